@@ -1,0 +1,58 @@
+//! Ranks tools by words and by meaning: documents and a query in, a ranking out.
+//!
+//! An [`Index`] searches by words as soon as it is built. A [`Space`] adds what one embedding
+//! model makes of the same documents, and may be filled a little at a time.
+//!
+//! ```
+//! use toolsift_index::{Document, Index, Options, Query};
+//!
+//! let tool = |name: &str, description: &str| Document {
+//!     name: name.into(),
+//!     description: description.into(),
+//!     ..Document::default()
+//! };
+//! let index = Index::new(vec![tool("git_log", "Shows commits"), tool("readFile", "Opens a file")]);
+//! let ranking = index.search(&Query::new("read a file"), &[], &Options::default());
+//! assert_eq!(ranking.hits[0].document, 1);
+//! ```
+//!
+//! With a model:
+//!
+//! ```no_run
+//! # use toolsift_index::{Index, Options, Query, Space, embed::{ENGLISH_MODEL, LocalModel}};
+//! # let index = Index::new(Vec::new());
+//! let model = LocalModel::new(ENGLISH_MODEL, None).load()?;
+//! let space = Space::embed(&index, &*model)?;
+//! let query = Query::new("what changed last week");
+//! let meaning = space.interpret(&query, |texts| model.embed(texts))?;
+//! let ranking = index.search(&query, &[meaning], &Options::default());
+//! # Ok::<(), toolsift_index::embed::Error>(())
+//! ```
+
+mod bm25;
+mod document;
+pub mod embed;
+mod graph;
+mod index;
+mod language;
+mod query;
+mod rank;
+mod simd;
+mod space;
+mod terms;
+
+pub use document::Document;
+pub use graph::Graph;
+pub use index::Index;
+pub use language::is_foreign;
+pub use query::Query;
+pub use rank::{Evidence, Hit, Options, Ranking};
+pub use space::{Gap, Meaning, Space, Vector};
+pub use terms::{keywords, words};
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
+    proptest::test_runner::Config { cases: 128, rng_seed, failure_persistence: None, ..Default::default() }
+}

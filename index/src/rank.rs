@@ -1,0 +1,288 @@
+//! Fusing meaning and words into one ranking. `docs/ranking.md` gives what each signal is worth.
+
+use std::collections::HashMap;
+
+use crate::{Index, Meaning, Query, simd::dot, space::best};
+
+/// The most that words can add to a cosine.
+const WORDS_WEIGHT: f32 = 0.45;
+/// Keeps the best word match from getting full weight when it is itself weak.
+const WORDS_DAMPING: f32 = 14.0;
+/// The most that a name adds when the query holds all its words, or words that mean the same.
+const NAME_WEIGHT: f32 = 0.15;
+/// Two words less alike than this are unrelated.
+const UNRELATED_WORDS: f32 = 0.25;
+/// How far a weak clause is lifted toward the strongest, so that each request gets its tool.
+const CLAUSE_LIFT: f32 = 0.5;
+/// The share of a score that comes from the best clause and not the whole.
+const CLAUSE_SHARE: f32 = 0.55;
+/// Tools are used together with others of their server.
+const GROUP_WEIGHT: f32 = 0.2;
+/// How far a cosine is drawn toward that of the requests that led to the tool, and the limit.
+const LESSON_PULL: f32 = 0.5;
+const LESSON_LIMIT: f32 = 0.3;
+/// What it adds to the fit if the catalog knows every word of the query.
+const KNOWN_WORDS_WEIGHT: f32 = 0.1;
+/// How many documents each signal proposes for exact scoring.
+const PROPOSALS: usize = 48;
+
+/// How to search.
+pub struct Options<'a> {
+    /// The most hits to return.
+    pub limit: usize,
+    /// If given, the only documents to consider, in ascending order.
+    pub among: Option<&'a [usize]>,
+    /// False ranks by meaning alone.
+    pub words: bool,
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self { limit: 10, among: None, words: true }
+    }
+}
+
+/// The result of a search.
+#[derive(Debug, Clone, Default)]
+pub struct Ranking {
+    /// Best first.
+    pub hits: Vec<Hit>,
+    /// How well anything fits the query, on the model's own scale; `None` without a model.
+    pub fit: Option<f32>,
+    /// The share of the query's terms that occur in any document.
+    pub known_words: f32,
+}
+
+/// One document, and why it ranks where it does.
+#[derive(Debug, Clone)]
+pub struct Hit {
+    /// Its position in the index.
+    pub document: usize,
+    /// The sum of its evidence. Comparable within one ranking only.
+    pub score: f32,
+    /// The terms of that sum.
+    pub evidence: Evidence,
+}
+
+/// What each signal added to a score.
+#[derive(Debug, Clone, Copy, Default, serde::Serialize)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// The cosine of the query and the document.
+    pub meaning: f32,
+    /// Words that they share.
+    pub words: f32,
+    /// How much of the name the query covers.
+    pub name: f32,
+    /// Likeness to requests that led to this document.
+    pub learned: f32,
+    /// What fitting one clause of the query adds, or fitting none takes away.
+    pub clause: f32,
+    /// How well the best document of its group fits.
+    pub group: f32,
+}
+
+impl Evidence {
+    fn total(&self) -> f32 {
+        self.meaning + self.words + self.name + self.learned + self.clause + self.group
+    }
+}
+
+/// One part of the query, scored by words against every document.
+struct WordScores {
+    scores: Vec<f32>,
+    best: f32,
+}
+
+struct Search<'a> {
+    index: &'a Index,
+    query: &'a Query,
+    meanings: &'a [Meaning<'a>],
+    options: &'a Options<'a>,
+}
+
+impl Index {
+    /// Ranks the documents. With no `meanings`, words alone decide. Each document is judged by
+    /// the first meaning that has a vector for it; the last is the main one.
+    ///
+    /// # Panics
+    ///
+    /// If a meaning was made for another query, or from a space of another index.
+    pub fn search(&self, query: &Query, meanings: &[Meaning], options: &Options) -> Ranking {
+        Search { index: self, query, meanings, options }.run()
+    }
+
+    /// The terms of `query` that `document` holds.
+    pub fn matched_terms<'a>(&self, query: &'a Query, document: usize) -> Vec<&'a str> {
+        query.parts[0]
+            .terms
+            .iter()
+            .map(String::as_str)
+            .filter(|term| self.bm25.holds(document, term))
+            .collect()
+    }
+}
+
+impl Search<'_> {
+    fn run(&self) -> Ranking {
+        let (words, candidates) = self.propose();
+        let mut likeness = HashMap::new();
+        let by_part: Vec<_> = words
+            .iter()
+            .enumerate()
+            .map(|(part, words)| self.score_part(part, words, &candidates, &mut likeness))
+            .collect();
+        let mut evidence = by_part[0].clone();
+        add_clauses(&mut evidence, &by_part[1..]);
+        self.add_groups(&mut evidence, &candidates);
+
+        let terms = &self.query.parts[0].terms;
+        let known_words = terms.iter().filter(|term| self.index.bm25.knows(term)).count() as f32
+            / terms.len().max(1) as f32;
+        // A query that is near the catalog as a whole is more likely to be meant for it.
+        let fit = self.meanings.last().map(|main| {
+            let nearest = highest(by_part[0].iter().map(|evidence| evidence.meaning + evidence.learned));
+            nearest + main.space.mean_cosine(&main.parts[0]) + KNOWN_WORDS_WEIGHT * known_words
+        });
+        let ranked = best(evidence.iter().map(Evidence::total).enumerate().collect(), self.options.limit);
+        let hits = ranked
+            .into_iter()
+            .map(|(i, score)| Hit { document: candidates[i], score, evidence: evidence[i] })
+            .collect();
+        Ranking { hits, fit, known_words }
+    }
+
+    /// Scores each part by words, and gathers the documents that any signal favours.
+    fn propose(&self) -> (Vec<WordScores>, Vec<usize>) {
+        let (among, count) = (self.options.among, PROPOSALS.max(2 * self.options.limit));
+        let allowed = || -> Box<dyn Iterator<Item = usize>> {
+            match among {
+                Some(documents) => Box::new(documents.iter().copied()),
+                None => Box::new(0..self.index.len()),
+            }
+        };
+        let (mut words, mut candidates) = (Vec::new(), Vec::new());
+        for (position, part) in self.query.parts.iter().enumerate() {
+            let scores = self.index.bm25.scores(if self.options.words { &part.terms } else { &[] });
+            let mut proposed = best(
+                allowed()
+                    .map(|document| (document, scores[document]))
+                    .filter(|(_, score)| *score > 0.0)
+                    .collect(),
+                count,
+            );
+            words.push(WordScores { best: proposed.first().map_or(0.0, |(_, score)| *score), scores });
+            for Meaning { space, parts, foreign_only, .. } in self.meanings {
+                let vector = &parts[position];
+                proposed.extend(match (among, foreign_only) {
+                    (None, false) => space.nearest(vector, count),
+                    _ => space.nearest_among(
+                        vector,
+                        count,
+                        allowed().filter(|&document| !foreign_only || self.index.foreign[document]),
+                    ),
+                });
+                let taught = space
+                    .lessons
+                    .iter()
+                    .filter(|(document, _)| among.is_none_or(|among| among.binary_search(document).is_ok()));
+                proposed.extend(best(
+                    taught.map(|(document, lesson)| (*document, dot(vector, lesson))).collect(),
+                    count / 4,
+                ));
+            }
+            candidates.extend(proposed.into_iter().map(|(document, _)| document));
+        }
+        candidates.sort_unstable();
+        candidates.dedup();
+        (words, candidates)
+    }
+
+    fn score_part(
+        &self,
+        part: usize,
+        words: &WordScores,
+        candidates: &[usize],
+        likeness: &mut HashMap<u32, Vec<f32>>,
+    ) -> Vec<Evidence> {
+        let cosines: Vec<_> = candidates.iter().map(|&document| self.cosines(part, document)).collect();
+        let best_cosine = highest(cosines.iter().flatten().map(|(cosine, _)| *cosine));
+        let evidence = |(&document, cosines): (&usize, Option<(f32, f32)>)| {
+            let bm25 = words.scores[document];
+            // A document that is not embedded yet is taken to be as near as its words suggest.
+            let (meaning, taught) =
+                cosines.unwrap_or((best_cosine * bm25 / words.best.max(f32::EPSILON), 0.0));
+            let covered = |&(word, share): &(u32, f32)| {
+                let likeness = likeness.entry(word).or_insert_with(|| self.likeness(word as usize));
+                share * highest(self.query.parts[part].keywords.iter().map(|&keyword| likeness[keyword]))
+            };
+            Evidence {
+                meaning,
+                words: WORDS_WEIGHT * bm25 / (words.best + WORDS_DAMPING),
+                name: if self.options.words {
+                    NAME_WEIGHT * self.index.names[document].iter().map(covered).sum::<f32>() + 0.0
+                } else {
+                    0.0
+                },
+                learned: (LESSON_PULL * (taught - meaning.max(0.0))).clamp(0.0, LESSON_LIMIT),
+                ..Evidence::default()
+            }
+        };
+        candidates.iter().zip(cosines).map(evidence).collect()
+    }
+
+    /// A part's cosine with a document, and with the requests that led to it.
+    fn cosines(&self, part: usize, document: usize) -> Option<(f32, f32)> {
+        let mut judges =
+            self.meanings.iter().filter(|meaning| !meaning.foreign_only || self.index.foreign[document]);
+        judges.find_map(|Meaning { space, parts, .. }| {
+            let taught = space.lessons.get(&document).map_or(0.0, |lesson| dot(&parts[part], lesson));
+            Some((space.cosine(&parts[part], document)?, taught))
+        })
+    }
+
+    /// From 0 to 1, how alike a word of some name is to each keyword of the query.
+    fn likeness(&self, word: usize) -> Vec<f32> {
+        let vectors =
+            self.meanings.last().and_then(|main| Some((main.space.words[word].as_ref()?, &main.keywords)));
+        let likeness = |(keyword, (_, stem)): (usize, &(String, String))| match vectors {
+            _ if *stem == self.index.name_words[word].1 => 1.0,
+            Some((vector, keywords)) => {
+                ((dot(vector, &keywords[keyword]) - UNRELATED_WORDS) / (1.0 - UNRELATED_WORDS)).max(0.0)
+            }
+            None => 0.0,
+        };
+        self.query.keywords.iter().enumerate().map(likeness).collect()
+    }
+
+    fn add_groups(&self, evidence: &mut [Evidence], candidates: &[usize]) {
+        if self.index.group_count < 2 {
+            return;
+        }
+        let groups = || candidates.iter().map(|&document| self.index.groups[document]);
+        let mut best_in_group = vec![0.0f32; self.index.group_count];
+        groups()
+            .zip(&*evidence)
+            .for_each(|(group, evidence)| best_in_group[group] = best_in_group[group].max(evidence.total()));
+        groups()
+            .zip(evidence)
+            .for_each(|(group, evidence)| evidence.group = GROUP_WEIGHT * best_in_group[group]);
+    }
+}
+
+fn add_clauses(whole: &mut [Evidence], clauses: &[Vec<Evidence>]) {
+    let tops: Vec<_> = clauses.iter().map(|clause| highest(clause.iter().map(Evidence::total))).collect();
+    let strongest = highest(tops.iter().copied());
+    for (i, evidence) in whole.iter_mut().enumerate().filter(|_| !clauses.is_empty()) {
+        let lifted = clauses
+            .iter()
+            .zip(&tops)
+            .map(|(clause, top)| clause[i].total() + CLAUSE_LIFT * (strongest - top));
+        evidence.clause = CLAUSE_SHARE * (highest(lifted) - evidence.total());
+    }
+}
+
+/// The highest value, or zero if none is above that.
+fn highest(values: impl Iterator<Item = f32>) -> f32 {
+    values.fold(0.0, f32::max)
+}

@@ -1,0 +1,202 @@
+//! The arithmetic that the model and the vector scan spend their time in.
+//!
+//! Instructions are chosen at run time, so one binary is fast on every processor of its kind.
+
+use pulp::{Arch, Simd, WithSimd};
+
+/// Runs `work` compiled for this processor's widest vectors. Only inlined code benefits.
+#[inline(always)]
+pub(crate) fn vectorized<T>(work: impl FnOnce() -> T) -> T {
+    Arch::new().dispatch(work)
+}
+
+/// The dot product, which is the cosine of two unit vectors.
+pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
+    struct Dot<'a>(&'a [f32], &'a [f32]);
+    impl WithSimd for Dot<'_> {
+        type Output = f32;
+        #[inline(always)]
+        fn with_simd<S: Simd>(self, simd: S) -> f32 {
+            tile::<S, 1, 1>(simd, [self.0], [self.1])[0][0]
+        }
+    }
+    let len = a.len().min(b.len());
+    Arch::new().dispatch(Dot(&a[..len], &b[..len]))
+}
+
+/// Scales `vector` to length one, unless it is zero.
+pub(crate) fn normalize(vector: &mut [f32]) {
+    let length = dot(vector, vector).sqrt();
+    if length > 0.0 {
+        vector.iter_mut().for_each(|x| *x /= length);
+    }
+}
+
+/// Adds `weight` times `addend` to `sum`.
+pub(crate) fn add_scaled(sum: &mut [f32], addend: &[f32], weight: f32) {
+    sum.iter_mut().zip(addend).for_each(|(s, a)| *s += weight * a);
+}
+
+/// Fills `out[i][j]` with the dot product of row `i` of `left` and row `j` of `right`.
+///
+/// Both sides are read along their rows, which is how model files store weights, so a memory map
+/// is used in place, with no packed copy. Each product is summed in the same order wherever its
+/// row falls, so a text's vector does not depend on its batch.
+pub(crate) fn cross(left: &[f32], right: &[f32], width: usize, out: &mut [f32]) {
+    Arch::new().dispatch(Cross { left, right, width, out });
+}
+
+struct Cross<'a> {
+    left: &'a [f32],
+    right: &'a [f32],
+    width: usize,
+    out: &'a mut [f32],
+}
+
+/// Twelve sums, three operands and one in flight fill AVX2's sixteen registers.
+const LEFT_ROWS: usize = 3;
+const RIGHT_ROWS: usize = 4;
+/// How many floats of `left` are worked through at a time, so that they stay in the L2 cache.
+const LEFT_BLOCK: usize = 48 * 1024;
+
+impl WithSimd for Cross<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Cross { left, right, width, out } = self;
+        let columns = right.len() / width;
+        if columns == 0 {
+            return;
+        }
+        let block_rows = (LEFT_BLOCK / width / LEFT_ROWS).max(1) * LEFT_ROWS;
+        for (left, out) in left.chunks(block_rows * width).zip(out.chunks_mut(block_rows * columns)) {
+            let rows = left.len() / width;
+            for column in (0..columns).step_by(RIGHT_ROWS) {
+                let b = rows_from::<RIGHT_ROWS>(right, width, column, columns);
+                let kept = RIGHT_ROWS.min(columns - column);
+                for row in (0..rows).step_by(LEFT_ROWS) {
+                    let sums = tile(simd, rows_from::<LEFT_ROWS>(left, width, row, rows), b);
+                    for (i, sums) in sums.iter().enumerate().take(rows - row) {
+                        let out = &mut out[(row + i) * columns + column..];
+                        match out.first_chunk_mut::<RIGHT_ROWS>() {
+                            Some(whole) if kept == RIGHT_ROWS => *whole = *sums,
+                            _ => out[..kept].copy_from_slice(&sums[..kept]),
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// `N` rows from `first` on. Past the end the last row repeats, which spares edge kernels.
+#[inline(always)]
+fn rows_from<const N: usize>(matrix: &[f32], width: usize, first: usize, count: usize) -> [&[f32]; N] {
+    let mut rows = [&matrix[..0]; N];
+    for (i, row) in rows.iter_mut().enumerate() {
+        *row = &matrix[(first + i).min(count - 1) * width..][..width];
+    }
+    rows
+}
+
+// Plain indexed loops: closures here would be compiled without the vector instructions.
+#[allow(clippy::needless_range_loop)]
+#[inline(always)]
+fn tile<S: Simd, const M: usize, const N: usize>(simd: S, a: [&[f32]; M], b: [&[f32]; N]) -> [[f32; N]; M] {
+    let (head, tail) = S::as_simd_f32s(a[0]);
+    let steps = head.len();
+    let (mut wide_a, mut wide_b) = ([head; M], [head; N]);
+    for i in 0..M {
+        wide_a[i] = &S::as_simd_f32s(a[i]).0[..steps];
+    }
+    for j in 0..N {
+        wide_b[j] = &S::as_simd_f32s(b[j]).0[..steps];
+    }
+    let mut wide_sums = [[simd.splat_f32s(0.0); N]; M];
+    for step in 0..steps {
+        for j in 0..N {
+            for i in 0..M {
+                wide_sums[i][j] = simd.mul_add_e_f32s(wide_a[i][step], wide_b[j][step], wide_sums[i][j]);
+            }
+        }
+    }
+    let mut sums = [[0.0; N]; M];
+    for i in 0..M {
+        for j in 0..N {
+            sums[i][j] = simd.reduce_sum_f32s(wide_sums[i][j]);
+        }
+    }
+    for k in a[0].len() - tail.len()..a[0].len() {
+        for i in 0..M {
+            for j in 0..N {
+                sums[i][j] += a[i][k] * b[j][k];
+            }
+        }
+    }
+    sums
+}
+
+/// e^x for x ≤ 0, to about seven digits, in a form that the compiler vectorises.
+#[inline(always)]
+pub(crate) fn exp_negative(x: f32) -> f32 {
+    // Adding this rounds to a whole number, which lands in the low bits of the mantissa.
+    const ROUND: f32 = 12_582_912.0;
+    let x = if x < -80.0 { -80.0 } else { x };
+    let shifted = x * std::f32::consts::LOG2_E + ROUND;
+    let r = x - (shifted - ROUND) * std::f32::consts::LN_2;
+    let series =
+        1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r / 720.0)))));
+    series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
+}
+
+/// The exact GELU, with erf from Abramowitz and Stegun 7.1.26.
+#[inline(always)]
+pub(crate) fn gelu(x: f32) -> f32 {
+    let z = x.abs() * std::f32::consts::FRAC_1_SQRT_2;
+    let t = 1.0 / (1.0 + 0.327_591_1 * z);
+    let series =
+        t * (0.254_829_6 + t * (-0.284_496_72 + t * (1.421_413_8 + t * (-1.453_152_1 + t * 1.061_405_4))));
+    let erf = 1.0 - series * exp_negative(-z * z);
+    0.5 * (x + x.abs() * erf)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn cross_equals_the_plain_sums(rows in 1..9usize, columns in 1..11usize, width in 1..70usize) {
+            let matrix = |rows: usize, step: f32| (0..rows * width).map(|i| (i as f32 * step).sin()).collect::<Vec<_>>();
+            let (left, right) = (matrix(rows, 0.7), matrix(columns, 1.3));
+            let mut out = vec![f32::NAN; rows * columns];
+            cross(&left, &right, width, &mut out);
+            for (i, a) in left.chunks(width).enumerate() {
+                for (j, b) in right.chunks(width).enumerate() {
+                    let plain: f32 = a.iter().zip(b).map(|(a, b)| a * b).sum();
+                    prop_assert!((out[i * columns + j] - plain).abs() < 1e-4);
+                    prop_assert_eq!(out[i * columns + j], dot(a, b));
+                }
+            }
+        }
+
+        #[test]
+        fn exp_is_accurate(x in -60.0..0.0f32) {
+            prop_assert!((exp_negative(x) / x.exp() - 1.0).abs() < 1e-5);
+        }
+    }
+
+    #[test]
+    fn gelu_matches_the_normal_distribution() {
+        for (x, expected) in
+            [(0.0, 0.0), (1.0, 0.841_344_7), (-1.0, -0.158_655_3), (3.0, 2.995_950_3), (-40.0, 0.0)]
+        {
+            assert!((gelu(x) - expected).abs() < 1e-6, "gelu({x})");
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! What one model makes of an index's documents.
+
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use crate::{
+    Graph, Index, Query,
+    embed::{Embedder, Error},
+    graph::Attached,
+    simd::{add_scaled, dot, normalize},
+};
+
+/// A unit vector, cheap to share.
+pub type Vector = Arc<[f32]>;
+
+/// The vectors of one [`Index`] under one model. Cloning copies no vector.
+#[derive(Clone)]
+pub struct Space {
+    pub(crate) rows: Vec<Option<Vector>>,
+    /// Tells which rows a later space can take over.
+    fingerprints: Arc<[u64]>,
+    /// The vectors of the words in names, by position and by spelling.
+    pub(crate) words: Vec<Option<Vector>>,
+    word_ids: Arc<HashMap<String, usize>>,
+    /// The sum of the rows, and their number.
+    sum: Vec<f32>,
+    filled: usize,
+    /// The mean of the requests that led to each document.
+    pub(crate) lessons: HashMap<usize, Vector>,
+    graph: Option<Attached>,
+}
+
+/// A vector that a space still lacks.
+#[derive(Debug, Clone, Copy)]
+pub struct Gap(GapKind);
+
+#[derive(Debug, Clone, Copy)]
+enum GapKind {
+    Document(usize),
+    Word(usize),
+}
+
+/// A query as one space's model sees it.
+pub struct Meaning<'a> {
+    pub(crate) space: &'a Space,
+    pub(crate) parts: Vec<Vector>,
+    pub(crate) keywords: Vec<Vector>,
+    pub(crate) foreign_only: bool,
+}
+
+impl Meaning<'_> {
+    /// Limits this to the documents that are not in English, leaving the rest to another meaning.
+    pub fn for_foreign_documents(self) -> Self {
+        Self { foreign_only: true, ..self }
+    }
+}
+
+impl Space {
+    /// A full space, embedded in one go.
+    pub fn embed(index: &Index, model: &dyn Embedder) -> Result<Self, Error> {
+        let mut space = Self::new(index, None);
+        space.fill(index, &space.gaps(), |texts| {
+            Ok::<_, Error>(model.embed(texts)?.into_iter().map(|vector| Some(vector.into())).collect())
+        })?;
+        Ok(space)
+    }
+
+    /// A space that holds only what it can take over from an earlier one of the same model.
+    pub fn new(index: &Index, earlier: Option<&Self>) -> Self {
+        let fingerprint = |document| {
+            let mut hasher = DefaultHasher::new();
+            (document, index.group_count > 1).hash(&mut hasher);
+            hasher.finish()
+        };
+        let mut space = Self {
+            rows: vec![None; index.len()],
+            fingerprints: index.documents.iter().map(fingerprint).collect(),
+            words: index.name_words.iter().map(|(word, _)| earlier?.word(word)).collect(),
+            word_ids: Arc::new(
+                index.name_words.iter().enumerate().map(|(id, (word, _))| (word.clone(), id)).collect(),
+            ),
+            sum: Vec::new(),
+            filled: 0,
+            lessons: HashMap::new(),
+            graph: None,
+        };
+        if let Some(earlier) = earlier {
+            let known: HashMap<_, _> = earlier.fingerprints.iter().zip(&earlier.rows).collect();
+            for (document, fingerprint) in space.fingerprints.clone().iter().enumerate() {
+                known
+                    .get(fingerprint)
+                    .copied()
+                    .into_iter()
+                    .flatten()
+                    .for_each(|row| space.set_row(document, row.clone()));
+            }
+            space.graph =
+                earlier.graph.as_ref().map(|attached| Attached::new(attached.graph.clone(), &space.rows));
+        }
+        space
+    }
+
+    fn word(&self, word: &str) -> Option<Vector> {
+        self.words[*self.word_ids.get(word)?].clone()
+    }
+
+    fn set_row(&mut self, document: usize, row: Vector) {
+        self.sum.resize(row.len(), 0.0);
+        add_scaled(&mut self.sum, &row, 1.0);
+        self.filled += 1;
+        self.rows[document] = Some(row);
+    }
+
+    /// How many documents have their vector.
+    pub fn filled(&self) -> usize {
+        self.filled
+    }
+
+    /// What is missing, most useful first.
+    pub fn gaps(&self) -> Vec<Gap> {
+        let documents = (0..self.rows.len()).filter(|&document| self.rows[document].is_none());
+        let words = (0..self.words.len()).filter(|&word| self.words[word].is_none());
+        documents.map(GapKind::Document).chain(words.map(GapKind::Word)).map(Gap).collect()
+    }
+
+    /// The gaps that matter to a meaning [for foreign documents](Meaning::for_foreign_documents).
+    pub fn foreign_gaps(&self, index: &Index) -> Vec<Gap> {
+        let missing =
+            (0..self.rows.len()).filter(|&document| self.rows[document].is_none() && index.foreign[document]);
+        missing.map(|document| Gap(GapKind::Document(document))).collect()
+    }
+
+    /// Fills the `gaps` for whose texts `source` has vectors. It is asked once, for distinct texts.
+    pub fn fill<E>(
+        &mut self,
+        index: &Index,
+        gaps: &[Gap],
+        source: impl FnOnce(&[&str]) -> Result<Vec<Option<Vector>>, E>,
+    ) -> Result<(), E> {
+        let views = |Gap(gap): &Gap| match *gap {
+            GapKind::Document(document) => index.documents[document].views(index.group_count > 1),
+            GapKind::Word(word) => vec![(index.name_words[word].0.clone(), 1.0)],
+        };
+        let views: Vec<_> = gaps.iter().map(views).collect();
+        let mut texts: Vec<_> = views.iter().flatten().map(|(text, _)| text.as_str()).collect();
+        texts.sort_unstable();
+        texts.dedup();
+        let vectors: HashMap<_, _> = texts.iter().copied().zip(source(&texts)?).collect();
+        for (Gap(gap), views) in gaps.iter().zip(&views) {
+            let weighted =
+                views.iter().map(|(text, weight)| Some((&**vectors.get(text.as_str())?.as_ref()?, *weight)));
+            match (*gap, weighted.collect::<Option<Vec<_>>>().map(blend)) {
+                (GapKind::Document(document), Some(row)) if self.rows[document].is_none() => {
+                    self.set_row(document, row)
+                }
+                (GapKind::Word(word), vector @ Some(_)) => self.words[word] = vector,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Draws searches like these `requests` toward `document`, in place of any earlier ones.
+    pub fn teach(&mut self, document: usize, requests: &[Vector]) {
+        if requests.is_empty() || document >= self.rows.len() {
+            self.lessons.remove(&document);
+        } else {
+            self.lessons.insert(document, blend(requests.iter().map(|request| (&**request, 1.0)).collect()));
+        }
+    }
+
+    /// Gets the vectors that `query` needs from `source`, in one batch.
+    pub fn interpret<V: Into<Vector>, E>(
+        &self,
+        query: &Query,
+        source: impl FnOnce(&[&str]) -> Result<Vec<V>, E>,
+    ) -> Result<Meaning<'_>, E> {
+        let known: Vec<_> = query.keywords.iter().map(|(word, _)| self.word(word)).collect();
+        let unknown = query
+            .keywords
+            .iter()
+            .zip(&known)
+            .filter(|(_, vector)| vector.is_none())
+            .map(|((word, _), _)| word.as_str());
+        let texts: Vec<_> = query.parts.iter().map(|part| part.text.as_str()).chain(unknown).collect();
+        let mut vectors = source(&texts)?.into_iter().map(Into::into);
+        let mut next = || vectors.next().unwrap_or_default();
+        let parts = query.parts.iter().map(|_| next()).collect();
+        let keywords = known.into_iter().map(|vector| vector.unwrap_or_else(&mut next)).collect();
+        Ok(Meaning { space: self, parts, keywords, foreign_only: false })
+    }
+
+    /// Whether there is no graph, or one that too many documents have changed under.
+    pub fn needs_graph(&self) -> bool {
+        const TOLERATED_DRIFT: f32 = 0.05;
+        self.graph.as_ref().is_none_or(|attached| attached.drift() > TOLERATED_DRIFT)
+    }
+
+    /// Builds a graph over the present vectors. Slow: do it aside, then [`attach`](Self::attach) it.
+    pub fn build_graph(&self) -> Graph {
+        Graph::build(self.rows.iter().flatten().cloned().collect())
+    }
+
+    /// Searches through `graph` from now on, or with `None` by exact scan. The graph may come from
+    /// an earlier space.
+    pub fn attach(&mut self, graph: Option<Arc<Graph>>) {
+        self.graph = graph.map(|graph| Attached::new(graph, &self.rows));
+    }
+
+    pub(crate) fn cosine(&self, query: &[f32], document: usize) -> Option<f32> {
+        self.rows[document].as_ref().map(|row| dot(query, row))
+    }
+
+    pub(crate) fn mean_cosine(&self, query: &[f32]) -> f32 {
+        dot(query, &self.sum) / self.filled.max(1) as f32
+    }
+
+    /// The `count` documents nearest to `query`, nearest first, with their cosines.
+    pub fn nearest(&self, query: &[f32], count: usize) -> Vec<(usize, f32)> {
+        match &self.graph {
+            Some(graph) => self.nearest_among(query, count, graph.candidates(query, count)),
+            None => self.nearest_among(query, count, 0..self.rows.len()),
+        }
+    }
+
+    pub(crate) fn nearest_among(
+        &self,
+        query: &[f32],
+        count: usize,
+        documents: impl Iterator<Item = usize>,
+    ) -> Vec<(usize, f32)> {
+        best(
+            documents.filter_map(|document| Some((document, self.cosine(query, document)?))).collect(),
+            count,
+        )
+    }
+}
+
+/// The `count` highest scores, highest first. Ties go to the earlier document.
+pub(crate) fn best(mut scored: Vec<(usize, f32)>, count: usize) -> Vec<(usize, f32)> {
+    let order = |a: &(usize, f32), b: &(usize, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+    if scored.len() > count {
+        scored.select_nth_unstable_by(count, order);
+        scored.truncate(count);
+    }
+    scored.sort_unstable_by(order);
+    scored
+}
+
+fn blend(weighted: Vec<(&[f32], f32)>) -> Vector {
+    let mut sum = vec![0.0; weighted.first().map_or(0, |(vector, _)| vector.len())];
+    weighted.into_iter().for_each(|(vector, weight)| add_scaled(&mut sum, vector, weight));
+    normalize(&mut sum);
+    sum.into()
+}

@@ -1,0 +1,128 @@
+//! Cutting text into words, and words into the terms that are matched.
+
+use rust_stemmers::{Algorithm, Stemmer};
+use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
+use unicode_script::{Script, UnicodeScript};
+
+/// Grammar and the politeness of requests. Words such as "not", "all" and "up" tell tools apart.
+#[rustfmt::skip]
+const STOP_WORDS: &[&str] = &[
+    "a", "about", "also", "am", "an", "and", "any", "are", "as", "at", "be", "been", "being", "but", "by", "can",
+    "could", "d", "did", "do", "does", "for", "from", "had", "has", "have", "he", "her", "him", "his", "how", "i",
+    "if", "in", "into", "is", "it", "its", "just", "like", "ll", "m", "me", "might", "must", "my", "need", "of",
+    "on", "or", "our", "please", "re", "s", "shall", "she", "should", "so", "some", "such", "t", "than", "that",
+    "the", "their", "them", "then", "there", "these", "they", "this", "those", "to", "us", "ve", "want", "was",
+    "we", "were", "what", "when", "where", "which", "while", "who", "whom", "why", "will", "with", "would", "you",
+    "your",
+];
+
+pub(crate) fn is_stop_word(word: &str) -> bool {
+    STOP_WORDS.binary_search(&word).is_ok()
+}
+
+/// Whether `c` is from a script whose words are not told apart by spaces alone.
+pub(crate) fn is_unspaced(c: char) -> bool {
+    use Script::{Han, Hangul, Hiragana, Katakana, Khmer, Lao, Myanmar, Thai};
+    !c.is_ascii()
+        && (c == 'ー'
+            || matches!(c.script(), Han | Hiragana | Katakana | Hangul | Thai | Lao | Khmer | Myanmar))
+}
+
+/// Lower-case words, with identifiers split. A run of unspaced script counts as one.
+pub fn words(text: &str) -> Vec<String> {
+    let chars: Vec<char> = if text.is_ascii() { text.chars().collect() } else { text.nfkc().collect() };
+    let is_lower = |at: usize| chars.get(at).is_some_and(|c| c.is_lowercase());
+    let mut words = Vec::new();
+    let mut word = String::new();
+    for (at, &c) in chars.iter().enumerate() {
+        let in_word = c.is_alphanumeric() || (!c.is_ascii() && is_combining_mark(c));
+        let ends_word = !word.is_empty() && {
+            let previous = chars[at - 1];
+            // "HTTPServer" splits and "URLs" does not.
+            let starts_capitalised = previous.is_lowercase() || (is_lower(at + 1) && is_lower(at + 2));
+            !in_word || is_unspaced(c) != is_unspaced(previous) || (c.is_uppercase() && starts_capitalised)
+        };
+        if ends_word {
+            words.push(std::mem::take(&mut word));
+        }
+        if in_word {
+            word.extend(c.to_lowercase());
+        }
+    }
+    words.extend((!word.is_empty()).then_some(word));
+    words
+}
+
+/// The alphabetic, meaningful words of `text`, in order, with identifiers split.
+pub fn keywords(text: &str) -> Vec<String> {
+    let mut words = words(text);
+    words.retain(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic()) && !is_stop_word(word));
+    words
+}
+
+pub(crate) fn stem(word: &str) -> String {
+    match word.chars().next() {
+        Some(c) if c.is_ascii_alphabetic() => Stemmer::create(Algorithm::English).stem(word).into_owned(),
+        Some(c) if c.script() == Script::Cyrillic => {
+            Stemmer::create(Algorithm::Russian).stem(word).into_owned()
+        }
+        _ => word.to_owned(),
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Side {
+    /// Single characters are indexed too, so that a one-character query finds them.
+    Document,
+    Query,
+}
+
+/// The terms of one word: its stem, or the overlapping pairs of an unspaced run.
+pub(crate) fn terms_of_word(word: &str, side: Side) -> Vec<String> {
+    if !word.starts_with(is_unspaced) {
+        return if is_stop_word(word) { Vec::new() } else { vec![stem(word)] };
+    }
+    let chars: Vec<char> = word.chars().collect();
+    let singles = chars.chunks(1).filter(|_| side == Side::Document || chars.len() == 1);
+    chars.windows(2).chain(singles).map(String::from_iter).collect()
+}
+
+pub(crate) fn terms(text: &str, side: Side) -> Vec<String> {
+    words(text).iter().flat_map(|word| terms_of_word(word, side)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn cuts_text_into_terms() {
+        assert!(STOP_WORDS.is_sorted());
+        for (text, expected) in [
+            ("addPerson get_HTTPServer-logs", "add person get http server log"),
+            ("Please list the URLs", "list url"),
+            ("查询天气ＡＰＩ，猫", "查询 询天 天气 api 猫"),
+            ("файлы", "файл"),
+        ] {
+            assert_eq!(terms(text, Side::Query).join(" "), expected);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_stretch_of_chinese_matches_its_sentence(text in "[一-龥]{1,12}", start in 0..12usize, len in 1..4usize) {
+            let part: String = text.chars().skip(start).take(len).collect();
+            let indexed = terms(&text, Side::Document);
+            prop_assert!(terms(&part, Side::Query).iter().all(|term| indexed.contains(term)));
+        }
+
+        #[test]
+        fn no_term_is_empty_or_spaced(text in "\\PC{0,40}") {
+            prop_assert!(terms(&text, Side::Document).iter().all(|term| !term.is_empty() && !term.contains(' ')));
+        }
+    }
+}
