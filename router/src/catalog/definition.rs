@@ -1,0 +1,131 @@
+//! A tool as its server defines it.
+
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json, value::RawValue};
+
+use crate::{
+    schema::Checker,
+    wire::{self, Era, Object},
+};
+
+/// The definition stays as text, which is a tenth the size of the parsed tree.
+#[derive(Deserialize)]
+#[serde(try_from = "Box<RawValue>")]
+pub struct Definition {
+    raw: Box<RawValue>,
+    pub name: String,
+    pub description: String,
+    pub read_only: bool,
+    /// It has an MCP Apps interface.
+    pub has_app: bool,
+    /// Only such an interface may call it, never a model.
+    pub app_only: bool,
+    checker: OnceLock<Box<Checker>>,
+}
+
+impl Definition {
+    /// None unless it is an object with a name. Any other flaw is mended where it matters.
+    pub fn parse(raw: Box<RawValue>) -> Option<Self> {
+        let tool: Value = serde_json::from_str(raw.get()).ok()?;
+        let texts = [&tool["description"], &tool["title"], &tool["annotations"]["title"]];
+        let app = &tool["_meta"]["ui"];
+        Some(Self {
+            name: tool["name"].as_str().filter(|name| !name.is_empty())?.to_owned(),
+            description: texts
+                .iter()
+                .filter_map(|text| text.as_str())
+                .find(|text| !text.trim().is_empty())
+                .unwrap_or_default()
+                .to_owned(),
+            read_only: tool["annotations"]["readOnlyHint"] == true
+                && tool["annotations"]["destructiveHint"] != true,
+            has_app: app["resourceUri"].is_string() || tool["_meta"]["ui/resourceUri"].is_string(),
+            app_only: app["visibility"].as_array().is_some_and(|seen_by| !seen_by.contains(&"model".into())),
+            checker: OnceLock::new(),
+            raw,
+        })
+    }
+
+    pub fn to_object(&self) -> Object {
+        serde_json::from_str(self.raw.get()).unwrap_or_default()
+    }
+
+    /// The input schema, in a form that strict clients accept.
+    pub fn schema(&self) -> Value {
+        object_schema(self.to_object().shift_remove("inputSchema").unwrap_or_default())
+    }
+
+    pub fn checker(&self) -> &Checker {
+        self.checker.get_or_init(|| Box::new(Checker::new(self.schema())))
+    }
+
+    /// The definition for a list. One malformed tool makes some SDKs reject the whole list, so
+    /// what they would reject is mended or left out; a sound definition is unchanged.
+    pub fn listable(&self, era: Era) -> Object {
+        let mut tool = self.to_object();
+        tool.retain(|key, value| match key.as_str() {
+            "title" | "description" => value.is_string(),
+            "annotations" | "execution" | "_meta" => value.is_object(),
+            "icons" => value.as_array().is_some_and(|icons| icons.iter().all(|icon| icon["src"].is_string())),
+            "outputSchema" => value["type"] == "object" || (era == Era::Modern && value.is_object()),
+            _ => true,
+        });
+        if let Some(Value::Object(annotations)) = tool.get_mut("annotations") {
+            annotations.retain(|key, value| {
+                if key == "title" { value.is_string() } else { !key.ends_with("Hint") || value.is_boolean() }
+            });
+        }
+        if let Some(output) = tool.get_mut("outputSchema").filter(|output| output["type"] == "object") {
+            *output = object_schema(output.take());
+        }
+        let input = tool.entry("inputSchema").or_insert(Value::Null);
+        *input = object_schema(input.take());
+        tool
+    }
+}
+
+fn object_schema(schema: Value) -> Value {
+    let mut schema = wire::object(schema);
+    schema.insert("type".into(), "object".into());
+    schema.retain(|key, value| match key.as_str() {
+        "properties" => value.is_object(),
+        "required" => value.as_array().is_some_and(|names| names.iter().all(Value::is_string)),
+        _ => true,
+    });
+    for property in
+        schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flat_map(Object::values_mut)
+    {
+        if !property.is_object() {
+            *property = if *property == false { json!({"not": {}}) } else { json!({}) };
+        }
+    }
+    schema.into()
+}
+
+impl TryFrom<Box<RawValue>> for Definition {
+    type Error = &'static str;
+
+    fn try_from(raw: Box<RawValue>) -> Result<Self, Self::Error> {
+        Self::parse(raw).ok_or("a tool must be an object with a name")
+    }
+}
+
+impl Serialize for Definition {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.raw.serialize(serializer)
+    }
+}
+
+impl PartialEq for Definition {
+    fn eq(&self, other: &Self) -> bool {
+        self.raw.get() == other.raw.get()
+    }
+}
+
+impl std::fmt::Debug for Definition {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}

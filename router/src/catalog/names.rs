@@ -1,0 +1,92 @@
+//! The names that clients see: legal for every host and model API, distinct, and stable.
+
+use std::collections::HashSet;
+
+use sha2::{Digest, Sha256};
+
+/// Leaves room for the prefix that a host adds, within the APIs' 64.
+const MAX_LEN: usize = 45;
+const HASH_LEN: usize = 6;
+/// How much of a prefix is kept when a name must be cut.
+const SHORT_PREFIX: usize = 12;
+
+fn is_legal(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+fn legalize(text: &str) -> String {
+    text.split(|c| !is_legal(c)).filter(|run| !run.is_empty()).collect::<Vec<_>>().join("_")
+}
+
+pub fn join(prefix: &str, name: &str) -> String {
+    if prefix.is_empty() { name.to_owned() } else { format!("{prefix}__{name}") }
+}
+
+/// Whether a server with this prefix could have given `name`. It says whom to wait for; routing
+/// itself is by look-up.
+pub fn may_come_from(name: &str, prefix: &str) -> bool {
+    let legal = legalize(prefix);
+    let has = |start: &str| name.strip_prefix(start).is_some_and(|rest| rest.starts_with("__"));
+    let is_hashed = name
+        .rsplit('_')
+        .next()
+        .is_some_and(|end| end.len() == HASH_LEN && end.chars().all(|c| c.is_ascii_hexdigit()));
+    prefix.is_empty()
+        || has(prefix)
+        || (is_hashed && name.starts_with(&legal[..legal.len().min(SHORT_PREFIX)]))
+}
+
+/// Hands out names; the first to ask for one keeps it.
+#[derive(Default)]
+pub struct Namer(HashSet<String>);
+
+impl Namer {
+    pub fn reserving(names: &[&str]) -> Self {
+        Self(names.iter().map(|name| (*name).to_owned()).collect())
+    }
+
+    pub fn name(&mut self, server: &str, prefix: &str, original: &str) -> String {
+        let plain = join(prefix, original);
+        if (1..=MAX_LEN).contains(&plain.len()) && plain.chars().all(is_legal) && self.0.insert(plain.clone())
+        {
+            return plain;
+        }
+        let (mut prefix, rest) = (legalize(prefix), legalize(original));
+        let room = MAX_LEN - HASH_LEN - 1;
+        // The tool's own name says more than the end of its server's.
+        prefix.truncate(SHORT_PREFIX.max(room.saturating_sub(rest.len() + 2)));
+        let mut stem =
+            Some(join(&prefix, &rest)).filter(|stem| !stem.is_empty()).unwrap_or_else(|| "tool".into());
+        stem.truncate(room);
+        let mut hash = Sha256::new().chain_update(server).chain_update([0]).chain_update(original).finalize();
+        loop {
+            let name = format!("{stem}_{}", &hex::encode(hash)[..HASH_LEN]);
+            if self.0.insert(name.clone()) {
+                return name;
+            }
+            hash = Sha256::digest(hash);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn names_are_legal_distinct_and_traceable(tools in prop::collection::vec(("[ab_./ 天]{0,3}|[a-z.]{10,60}", "[ab_. 气]{1,4}|[a-z]{30,70}"), 1..40)) {
+            let (mut namer, mut seen) = (Namer::reserving(&["a"]), HashSet::from(["a".to_owned()]));
+            for (server, tool) in &tools {
+                let name = namer.name(server, server, tool);
+                prop_assert!((1..=MAX_LEN).contains(&name.len()) && name.chars().all(is_legal), "{}", name);
+                prop_assert!(may_come_from(&name, server), "{} from {}", name, server);
+                prop_assert!(seen.insert(name));
+            }
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Understanding the name that a model or a person gave.
+
+use std::sync::Arc;
+
+use super::{Catalog, Tool};
+use crate::text;
+
+impl Catalog {
+    /// The tools that `name` can be read as. More than one means that it is ambiguous.
+    pub fn readings(&self, name: &str) -> Vec<&Arc<Tool>> {
+        let name = name.trim().trim_matches(['`', '"', '\'']).trim_end_matches("()");
+        // What hosts put before the names that they pass to a model.
+        let unhosted = name
+            .strip_prefix("mcp__")
+            .and_then(|rest| Some(rest.split_once("__")?.1))
+            .or(name.strip_prefix("functions."));
+        if let Some(tool) = [Some(name), unhosted].into_iter().flatten().find_map(|name| self.visible(name)) {
+            return vec![tool];
+        }
+        // The name of a tool that is kept out must not slide to another.
+        if self.withholds(name) {
+            return Vec::new();
+        }
+        let qualified = |tool: &Tool| {
+            let server = name.strip_suffix(tool.definition.name.as_str());
+            let server = server.and_then(|rest| {
+                ["__", "::", "_", ".", "/", ":"].iter().find_map(|separator| rest.strip_suffix(separator))
+            });
+            server.is_some_and(|server| server == tool.server.name || server == tool.server.prefix())
+        };
+        let readings: [&dyn Fn(&Tool) -> bool; 2] = [&|tool| tool.definition.name == name, &qualified];
+        let found =
+            readings.iter().map(|reads| self.tools.iter().filter(|tool| reads(tool)).collect::<Vec<_>>());
+        found.into_iter().find(|tools| !tools.is_empty()).unwrap_or_default()
+    }
+
+    /// The names that `name` is likeliest to be a slip for.
+    pub fn nearest_names(&self, name: &str) -> Vec<&str> {
+        text::nearest(name, self.tools.iter().map(|tool| tool.name.as_str()), 3)
+    }
+}

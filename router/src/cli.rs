@@ -1,0 +1,147 @@
+//! The command line.
+
+mod call;
+mod learned;
+mod output;
+mod search;
+mod serve;
+mod status;
+
+use std::{path::PathBuf, process::ExitCode, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use clap::{Args, Parser, Subcommand};
+use output::say;
+
+use crate::{
+    config::Config,
+    router::{Purpose, Router},
+    store::Store,
+};
+
+/// One MCP server in front of many: shows the model only the tools that fit, and forwards calls.
+#[derive(Parser)]
+#[command(name = "toolsift", version)]
+struct Cli {
+    #[command(flatten)]
+    source: Source,
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// Where the tools come from.
+#[derive(Args)]
+struct Source {
+    /// The mcpServers file [default: toolsift.json in your config folder]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Source")]
+    config: Option<PathBuf>,
+    /// A saved catalog to use instead; no server is started
+    #[arg(long, global = true, value_name = "FILE", conflicts_with = "config", help_heading = "Source")]
+    catalog: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the proxy, over stdio or HTTP
+    Serve(serve::Serve),
+    /// Rank the tools for a query
+    Search(search::SearchCommand),
+    /// Call a tool, and print its result as JSON
+    Call(call::CallCommand),
+    /// Connect to every server, index it, and show what is wrong
+    Status(status::Status),
+    /// Print the live catalog, in the form that --catalog reads
+    Catalog,
+    /// Show or reset what searches have learned from use
+    Learned(learned::Learned),
+}
+
+/// Marks an error as the user's to fix, which is exit status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+struct Usage(anyhow::Error);
+
+fn usage(error: anyhow::Error) -> anyhow::Error {
+    Usage(error).into()
+}
+
+impl Source {
+    fn config(&self) -> Result<Config> {
+        let path = self.config.clone().unwrap_or_else(Config::default_path);
+        if self.config.is_none() && !path.exists() {
+            return Err(usage(anyhow!(
+                "there is no config at {}; create it, or name your mcpServers file with --config",
+                path.display()
+            )));
+        }
+        Config::load(path).map_err(usage)
+    }
+
+    fn router(&self, purpose: Purpose) -> Result<Arc<Router>> {
+        match (&self.catalog, &self.config) {
+            (Some(_), Some(_)) => Err(usage(anyhow!("give --config or --catalog, not both"))),
+            (Some(path), None) => {
+                Router::from_saved(path, Config::default(), Store::open()?, purpose).map_err(usage)
+            }
+            (None, _) => Ok(Router::new(self.config()?, Store::open()?, purpose)),
+        }
+    }
+
+    /// Runs a command on a router, and stops its servers however the command ends.
+    async fn with_router(
+        &self,
+        command: impl AsyncFnOnce(&Arc<Router>) -> Result<ExitCode>,
+    ) -> Result<ExitCode> {
+        let router = self.router(Purpose::Command)?;
+        let outcome = command(&router).await;
+        router.shut_down().await;
+        outcome
+    }
+}
+
+async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
+    match command {
+        Command::Serve(serve) => serve.run(&source).await,
+        Command::Search(search) => source.with_router(async |router| search.run(router).await).await,
+        Command::Call(call) => source.with_router(async |router| call.run(router).await).await,
+        Command::Status(status) => source.with_router(async |router| status.run(router).await).await,
+        Command::Catalog => source.with_router(print_catalog).await,
+        Command::Learned(learned) => learned.run(&*Store::open()?),
+    }
+}
+
+async fn print_catalog(router: &Arc<Router>) -> Result<ExitCode> {
+    let catalog = router.complete(true).await;
+    say(serde_json::to_string_pretty(&catalog.to_saved())?)?;
+    Ok(output::success(catalog.upstreams().all(|upstream| upstream.status().fresh)))
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let serves_many = matches!(&cli.command, Command::Serve(serve) if serve.http.is_some());
+    output::start_logging(&cli.command);
+    // One client is served soonest on one thread, where no wake-up crosses cores.
+    let mut builder = if serves_many {
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    let outcome = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(cli));
+        // A read of stdin cannot be interrupted.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        // Whoever read the output has seen enough.
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("error: {error:#}");
+        ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+    })
+}

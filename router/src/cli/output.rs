@@ -1,0 +1,75 @@
+//! Writing to the terminal: results to stdout, logs and progress to stderr.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    process::ExitCode,
+    time::Duration,
+};
+
+use comfy_table::{Table, presets};
+use indicatif::ProgressBar;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+use super::Command;
+use crate::{router::Router, text};
+
+/// Prints a line. Unlike `println!`, it does not panic on a closed pipe.
+pub fn say(line: impl std::fmt::Display) -> io::Result<()> {
+    writeln!(io::stdout().lock(), "{line}")
+}
+
+pub fn say_json(value: &impl serde::Serialize) -> io::Result<()> {
+    say(text::printable_json(value))
+}
+
+pub fn success(succeeded: bool) -> ExitCode {
+    if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Aligned columns. Cells may hold outside text, so each is made one printable line.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::NOTHING)
+        .set_header(header)
+        .add_rows(rows.into_iter().map(|row| row.map(|cell| text::one_line(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// Awaits `work`, showing on a terminal how much is left to embed.
+pub async fn with_progress<T>(router: &Router, work: impl Future<Output = T>) -> T {
+    let bar = if io::stderr().is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+    let mut work = std::pin::pin!(work);
+    loop {
+        if let Ok(value) = tokio::time::timeout(Duration::from_millis(300), &mut work).await {
+            bar.finish_and_clear();
+            return value;
+        }
+        if let left @ 2.. = router.semantic.load().pending() {
+            bar.set_message(format!("Embedding, once: {left} to go"));
+            bar.tick();
+        }
+    }
+}
+
+pub fn start_logging(command: &Command) {
+    let default = match command {
+        Command::Serve(_) => LevelFilter::INFO,
+        // It reports the same troubles itself.
+        Command::Status(_) | Command::Call(_) => LevelFilter::ERROR,
+        _ => LevelFilter::WARN,
+    };
+    let level = std::env::var("TOOLSIFT_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(default);
+    // Libraries log URLs and headers, which hold secrets.
+    let ours = Targets::new().with_target("toolsift", level);
+    let lines = fmt::layer().with_writer(io::stderr).with_target(false);
+    let lines = match command {
+        Command::Serve(_) => lines.boxed(),
+        _ => lines.without_time().boxed(),
+    };
+    tracing_subscriber::registry().with(lines.with_filter(ours)).init();
+}

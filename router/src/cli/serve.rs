@@ -1,0 +1,55 @@
+use std::{net::SocketAddr, process::ExitCode, sync::Arc};
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+
+use super::{Source, usage};
+use crate::{
+    config::Mode,
+    front,
+    router::{Purpose, Router},
+};
+
+#[derive(Args)]
+pub struct Serve {
+    /// What tools/list holds [default: the config's, or search]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Serve Streamable HTTP at /mcp on this address or port, instead of stdio
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub http: Option<SocketAddr>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let on_loopback = |port| SocketAddr::from(([127, 0, 0, 1], port));
+    port.parse()
+        .map(on_loopback)
+        .or_else(|_| text.parse())
+        .map_err(|_| "expected a port, or an address such as 127.0.0.1:8080")
+}
+
+impl Serve {
+    pub async fn run(self, source: &Source) -> Result<ExitCode> {
+        let router = source.router(Purpose::Serve(self.mode))?;
+        let outcome = self.serve(router.clone()).await;
+        router.shut_down().await;
+        outcome.map(|()| ExitCode::SUCCESS)
+    }
+
+    async fn serve(self, router: Arc<Router>) -> Result<()> {
+        let Some(address) = self.http else {
+            front::stdio::serve(router).await;
+            return Ok(());
+        };
+        if !address.ip().is_loopback() && router.catalog().settings.http.tokens.is_empty() {
+            return Err(usage(anyhow!(
+                "{address} is not a loopback address, so it needs authentication: add a token under toolsift.http.tokens"
+            )));
+        }
+        let listener = tokio::net::TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}"))?;
+        Ok(front::http::serve(router, listener).await?)
+    }
+}

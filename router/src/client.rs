@@ -1,0 +1,177 @@
+//! Who is calling: a connected [`Client`], and one of its requests, a [`Caller`].
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    limits,
+    wire::{self, Era, Frame, Object, Payload, Revision, RpcError},
+};
+
+pub type Outbox = mpsc::Sender<Frame>;
+pub type Answer = Result<Payload, RpcError>;
+
+pub const LOG_LEVELS: [&str; 8] =
+    ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
+/// A stdio connection, an HTTP session, or a single request where there are no sessions.
+pub struct Client {
+    pub id: u64,
+    pub kind: ClientKind,
+    /// The name of the bearer token that it presented.
+    pub token: Option<String>,
+    pub state: Mutex<ClientState>,
+    questions: Mutex<HashMap<u64, oneshot::Sender<Answer>>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum ClientKind {
+    /// The only client of this process.
+    Sole,
+    Session,
+    Request,
+}
+
+#[derive(Default)]
+pub struct ClientState {
+    /// What a legacy client agreed in its handshake.
+    pub revision: Option<Revision>,
+    pub capabilities: Arc<Value>,
+    pub log_level: Option<String>,
+    /// Where messages go that belong to no request.
+    pub outbox: Option<Outbox>,
+    /// The server most likely to know a resource that no list names.
+    pub last_server: Option<String>,
+}
+
+fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Client {
+    pub fn new(kind: ClientKind, token: Option<String>) -> Arc<Self> {
+        Arc::new(Self { id: next_id(), kind, token, state: Mutex::default(), questions: Mutex::default() })
+    }
+
+    /// What ties this client's requests together, if anything does.
+    pub fn identity(&self) -> Option<String> {
+        match self.kind {
+            ClientKind::Sole | ClientKind::Session => Some(format!("client {}", self.id)),
+            ClientKind::Request => self.token.as_ref().map(|token| format!("token {token}")),
+        }
+    }
+
+    /// The client as it stands after its handshake, outside any request.
+    pub fn caller(self: &Arc<Self>) -> Caller {
+        let state = self.state.lock();
+        Caller {
+            client: self.clone(),
+            revision: state.revision.clone().unwrap_or(Revision::LATEST_WITH_INITIALIZE),
+            capabilities: state.capabilities.clone(),
+            log_level: Some(state.log_level.clone().unwrap_or_else(|| LOG_LEVELS[0].into())),
+            progress_token: None,
+            outbox: state.outbox.clone(),
+        }
+    }
+
+    /// Takes the client's reply to [`Caller::ask`].
+    pub fn answered(&self, id: &Value, answer: Answer) {
+        if let Some(question) = id.as_u64().and_then(|id| self.questions.lock().remove(&id)) {
+            let _ = question.send(answer);
+        }
+    }
+}
+
+/// One request's view of its client. A 2026-07-28 client states all this anew each time.
+#[derive(Clone)]
+pub struct Caller {
+    pub client: Arc<Client>,
+    pub revision: Revision,
+    pub capabilities: Arc<Value>,
+    /// The least severe level to pass on; none passes nothing.
+    pub log_level: Option<String>,
+    pub progress_token: Option<Value>,
+    pub outbox: Option<Outbox>,
+}
+
+impl Caller {
+    /// The command line, or a program that embeds the router. It cannot be asked anything.
+    pub fn local() -> Self {
+        Client::new(ClientKind::Sole, None).caller()
+    }
+
+    pub fn era(&self) -> Era {
+        Era::of(&self.revision)
+    }
+
+    pub async fn notify(&self, method: &str, params: Object) {
+        if let Some(outbox) = &self.outbox {
+            let _ = outbox.send(Frame::notification(method, params)).await;
+        }
+    }
+
+    /// Whether the params of a log message are severe enough for this caller.
+    pub fn wants_log(&self, params: &Object) -> bool {
+        let severity = |level: Option<&str>| LOG_LEVELS.iter().position(|known| Some(*known) == level);
+        self.log_level.is_some()
+            && severity(params.get("level").and_then(Value::as_str)) >= severity(self.log_level.as_deref())
+    }
+
+    /// An error unless the client declared that it takes this request.
+    pub fn accepts(&self, method: &str, params: &Object) -> Result<(), RpcError> {
+        let declared = &self.capabilities[method.split('/').next().unwrap_or_default()];
+        let needs_url_mode = params.get("mode").is_some_and(|mode| mode == "url");
+        if declared.is_object() && (!needs_url_mode || declared["url"].is_object()) {
+            return Ok(());
+        }
+        Err(RpcError::new(
+            wire::ErrorCode::METHOD_NOT_FOUND,
+            format!("the client does not support {method}"),
+            None,
+        ))
+    }
+
+    /// Sends a request to a legacy client and waits for its answer. Dropping this withdraws it.
+    pub async fn ask(&self, method: &str, params: Object) -> Answer {
+        self.accepts(method, &params)?;
+        let unreachable = || RpcError::internal_error("the client cannot be asked now", None);
+        let outbox = self.outbox.as_ref().filter(|_| self.era() == Era::Legacy).ok_or_else(unreachable)?;
+        let (question, (reply, answer)) = (Question { caller: self, id: next_id() }, oneshot::channel());
+        self.client.questions.lock().insert(question.id, reply);
+        outbox
+            .send(Frame::Request { id: question.id.into(), method: method.to_owned(), params })
+            .await
+            .map_err(|_| unreachable())?;
+        let answer = tokio::time::timeout(limits::ANSWER_TIME, answer).await;
+        answer
+            .map_err(|_| RpcError::internal_error("the client did not answer in time", None))?
+            .map_err(|_| unreachable())?
+    }
+}
+
+struct Question<'a> {
+    caller: &'a Caller,
+    id: u64,
+}
+
+impl Drop for Question<'_> {
+    fn drop(&mut self) {
+        let unanswered = self.caller.client.questions.lock().remove(&self.id).is_some();
+        if let (true, Some(outbox)) = (unanswered, &self.caller.outbox) {
+            let _ = outbox.try_send(Frame::notification(
+                "notifications/cancelled",
+                wire::object(json!({"requestId": self.id})),
+            ));
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The `mcpServers` file that users already have, and the `toolsift` object beside it.
+
+mod document;
+mod expand;
+mod recursion;
+mod secrets;
+mod server;
+mod settings;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use document::{Document, Problem};
+pub use expand::tilde;
+use indexmap::IndexMap;
+pub use recursion::ANCESTORS;
+pub use secrets::Secrets;
+use serde::Deserialize;
+pub use server::{Remote, RemoteKind, ServerConfig, Stdio, Transport};
+pub use settings::*;
+
+/// A checked configuration.
+#[derive(Debug, Clone, Default)]
+pub struct Config {
+    pub(crate) path: Option<PathBuf>,
+    pub(crate) servers: Vec<Arc<ServerConfig>>,
+    /// Entries that are not used, each with the reason.
+    pub(crate) skipped: Vec<(String, &'static str)>,
+    pub(crate) settings: Arc<Settings>,
+    /// How the file stood when it was read.
+    pub(crate) stamp: Option<(SystemTime, u64)>,
+}
+
+#[derive(Deserialize)]
+struct File {
+    #[serde(rename = "mcpServers", alias = "servers", alias = "context_servers")]
+    servers: Option<IndexMap<String, server::Entry>>,
+    #[serde(default)]
+    toolsift: Settings,
+}
+
+impl Config {
+    /// Reads and checks a file. An error names the file, the line and the key.
+    pub fn load(path: impl AsRef<Path>) -> anyhow::Result<Self> {
+        let path = path.as_ref();
+        let (stamp, document) = (Self::stamp(path), Document::read(path)?);
+        let given = std::path::absolute(path).ok();
+        let path = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        if recursion::is_nested(&path) {
+            tracing::warn!("started by a toolsift with the same config; serving nothing");
+            return Ok(Self {
+                settings: Settings { mode: Mode::All, ..Default::default() }.into(),
+                ..Default::default()
+            });
+        }
+        let config = Self::from_document(&document, &path).map_err(|problem| document.explain(&problem))?;
+        // Not the resolved path: a deployment may update the file by moving a link.
+        Ok(Self { path: given, stamp, ..config })
+    }
+
+    pub(crate) fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
+        let file = path.metadata().ok()?;
+        Some((file.modified().ok()?, file.len()))
+    }
+
+    fn from_document(document: &Document, path: &Path) -> Result<Self, Problem> {
+        // Other top-level keys are the host's. A misspelt "toolsift" would drop its rules unseen.
+        if let Some(key) = document.keys().find(|key| {
+            *key != "toolsift" && strsim::damerau_levenshtein(&key.to_lowercase(), "toolsift") <= 2
+        }) {
+            return Err(Problem::at([key], "unknown key; did you mean \"toolsift\"?"));
+        }
+        if let Some(key) = document.keys().find(|key| ["allow", "deny", "confirm", "pin"].contains(key)) {
+            return Err(Problem::at([key], "this belongs inside the \"toolsift\" object"));
+        }
+        let File { servers, toolsift: settings } = document.parse()?;
+        let Some(entries) = servers else {
+            let similar = crate::text::nearest("mcpServers", document.keys(), 1);
+            return Err(Problem::at(similar, "there is no \"mcpServers\" object"));
+        };
+        let root = document
+            .keys()
+            .find(|key| ["mcpServers", "servers", "context_servers"].contains(key))
+            .unwrap_or_default();
+        if let Some(name) = settings.servers.keys().find(|name| !entries.contains_key(*name)) {
+            let hint = crate::text::did_you_mean(name, entries.keys().map(String::as_str));
+            return Err(Problem::at(["toolsift", "servers", name], format!("no server has this name{hint}")));
+        }
+        if settings.embedding.url.is_some() && settings.embedding.model.is_none() {
+            return Err(Problem::at(["toolsift", "embedding", "url"], "an endpoint needs a \"model\" too"));
+        }
+        let mut config = Self { settings: settings.into(), ..Default::default() };
+        for (name, entry) in entries {
+            if entry.is_disabled() {
+                config.skipped.push((name, "disabled"));
+                continue;
+            }
+            let server = entry.check(&name, path).map_err(|problem| problem.inside([root, &name]))?;
+            if recursion::is_this_proxy(&server, path) {
+                config.skipped.push((name, "skipped"));
+            } else {
+                config.servers.push(Arc::new(server));
+            }
+        }
+        Ok(config)
+    }
+
+    /// `toolsift.json` in the user's config folder.
+    pub fn default_path() -> PathBuf {
+        folder(dirs::config_dir()).join("toolsift.json")
+    }
+}
+
+/// Where toolsift keeps what lasts.
+pub fn data_folder() -> PathBuf {
+    folder(dirs::data_local_dir())
+}
+
+fn folder(platform: Option<PathBuf>) -> PathBuf {
+    match std::env::var_os("TOOLSIFT_HOME").filter(|home| !home.is_empty()) {
+        Some(home) => home.into(),
+        None => platform.map_or_else(|| ".toolsift".into(), |folder| folder.join("toolsift")),
+    }
+}

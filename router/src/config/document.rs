@@ -1,0 +1,183 @@
+//! A JSON file with comments, able to say on which line a key stands.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{anyhow, bail};
+use jsonc_parser::{ParseOptions, ast, common::Ranged};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use crate::{limits, text};
+
+pub struct Document {
+    path: PathBuf,
+    text: String,
+    value: Value,
+}
+
+/// What is wrong, and the keys that lead to it.
+#[derive(Debug)]
+pub struct Problem {
+    keys: Vec<String>,
+    message: String,
+}
+
+impl Problem {
+    pub fn at<'a>(keys: impl IntoIterator<Item = &'a str>, message: impl Into<String>) -> Self {
+        Self { keys: keys.into_iter().map(str::to_owned).collect(), message: message.into() }
+    }
+
+    pub fn inside<'a>(mut self, keys: impl IntoIterator<Item = &'a str>) -> Self {
+        self.keys.splice(..0, keys.into_iter().map(str::to_owned));
+        self
+    }
+}
+
+/// Comments and trailing commas, as editors allow. Anything looser would hide a slip.
+pub fn syntax() -> ParseOptions {
+    ParseOptions {
+        allow_missing_commas: false,
+        allow_loose_object_property_names: false,
+        ..Default::default()
+    }
+}
+
+impl Document {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        if path.metadata().is_ok_and(|file| file.len() > limits::CONFIG_BYTES) {
+            bail!("{} is larger than the limit of {} MiB", path.display(), limits::CONFIG_BYTES >> 20);
+        }
+        let mut document = Self { path: path.to_owned(), text: text::read_file(path)?, value: Value::Null };
+        let tree = document.tree()?;
+        if let Some((offset, key)) = repeated_key(&tree) {
+            bail!(
+                "{}:{}: {key}: this key is given twice; remove or rename one",
+                path.display(),
+                document.line_of(offset)
+            );
+        }
+        document.value = tree.into();
+        Ok(document)
+    }
+
+    fn tree(&self) -> anyhow::Result<ast::Value<'_>> {
+        let path = self.path.display();
+        match jsonc_parser::parse_to_ast(&self.text, &Default::default(), &syntax()) {
+            Ok(parsed) => match parsed.value {
+                Some(tree @ ast::Value::Object(_)) => Ok(tree),
+                _ => bail!("{path}:1: expected an object such as {{\"mcpServers\": {{}}}}"),
+            },
+            Err(error) => {
+                let rest = self.text.get(error.range().start..).unwrap_or_default();
+                let hint = match rest.chars().next() {
+                    Some(c @ ('“' | '”' | '，' | '：' | '｛' | '｝')) => {
+                        format!("; type {c} in its plain ASCII form")
+                    }
+                    Some('\\') => "; in a Windows path, write each \\ as \\\\".to_owned(),
+                    _ => String::new(),
+                };
+                bail!("{path}:{}:{}: {}{hint}", error.line_display(), error.column_display(), error.kind())
+            }
+        }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str))
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        serde_path_to_error::deserialize(&self.value).map_err(|error| Problem {
+            keys: error
+                .path()
+                .iter()
+                .filter_map(|segment| match segment {
+                    Segment::Map { key } => Some(key.clone()),
+                    Segment::Seq { index } => Some(index.to_string()),
+                    _ => None,
+                })
+                .collect(),
+            message: reword(&error.inner().to_string()),
+        })
+    }
+
+    pub fn explain(&self, problem: &Problem) -> anyhow::Error {
+        let line = self.tree().map_or(1, |tree| self.line_of(offset_of(&tree, &problem.keys)));
+        let key =
+            if problem.keys.is_empty() { String::new() } else { format!(" {}:", problem.keys.join(".")) };
+        anyhow!("{}:{line}:{key} {}", self.path.display(), problem.message)
+    }
+
+    fn line_of(&self, offset: usize) -> usize {
+        self.text[..offset].matches('\n').count() + 1
+    }
+}
+
+/// serde's message in a user's words, less any string that it quotes: that may be a token.
+fn reword(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    for (start, what) in [("unknown field", "key"), ("unknown variant", "value")] {
+        if message.starts_with(start) {
+            let given = quoted.next().unwrap_or_default();
+            let known: Vec<_> = quoted.collect();
+            return match known
+                .iter()
+                .max_by_key(|name| (strsim::jaro_winkler(&given.to_lowercase(), name) * 1e6) as u32)
+            {
+                Some(nearest) => format!(
+                    "unknown {what} \"{given}\"; did you mean \"{nearest}\"? Known: {}",
+                    known.join(", ")
+                ),
+                None => format!("unknown {what} \"{given}\""),
+            };
+        }
+    }
+    match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
+        Some((found, expected)) => {
+            let plain = |kind: &str| {
+                kind.replace("a sequence", "a list")
+                    .replace("sequence", "list")
+                    .replace("a map", "an object")
+                    .replace("map", "object")
+            };
+            let expected =
+                if expected.starts_with("struct") { "an object".to_owned() } else { plain(expected) };
+            format!(
+                "expected {expected}, found {}",
+                plain(found.split([' ', '`']).next().unwrap_or_default())
+            )
+        }
+        None => message.to_owned(),
+    }
+}
+
+fn offset_of(tree: &ast::Value, keys: &[String]) -> usize {
+    let (mut node, mut offset) = (tree, tree.start());
+    for key in keys {
+        let child = match node {
+            ast::Value::Object(object) => object.get(key).map(|property| (&property.value, property.start())),
+            ast::Value::Array(array) => {
+                key.parse().ok().and_then(|i: usize| array.elements.get(i)).map(|item| (item, item.start()))
+            }
+            _ => None,
+        };
+        let Some(child) = child else { break };
+        (node, offset) = child;
+    }
+    offset
+}
+
+fn repeated_key(node: &ast::Value) -> Option<(usize, String)> {
+    let ast::Value::Object(object) = node else { return None };
+    let mut seen = HashSet::new();
+    object.properties.iter().find_map(|property| {
+        let key = property.name.as_str();
+        if !seen.insert(key) && !key.starts_with("//") {
+            return Some((property.start(), key.to_owned()));
+        }
+        repeated_key(&property.value).map(|(offset, inner)| (offset, format!("{key}.{inner}")))
+    })
+}

@@ -1,0 +1,76 @@
+//! Variables in config values, in the forms that hosts use.
+//!
+//! Only `${…}` is special. A shell's rules would also rewrite the `$` in a password or a script.
+
+/// Replaces `${NAME}`, `${env:NAME}`, `${NAME:-default}` and `${userHome}`; `$${` is a literal `${`.
+/// `look_up` is asked for each name. The error says which variable is missing.
+pub fn expand(text: &str, mut look_up: impl FnMut(&str) -> Option<String>) -> Result<String, String> {
+    let mut expanded = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("${") {
+        expanded.push_str(before);
+        let Some((inside, after_variable)) = after.split_once('}').filter(|_| !before.ends_with('$')) else {
+            expanded.push_str(if before.ends_with('$') { "{" } else { "${" });
+            rest = after;
+            continue;
+        };
+        rest = after_variable;
+        let (name, default) =
+            inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
+        let name = name.strip_prefix("env:").unwrap_or(name);
+        let value = match name {
+            "userHome" => std::env::home_dir().map(|home| home.display().to_string()),
+            "pathSeparator" | "/" => Some(std::path::MAIN_SEPARATOR.into()),
+            _ if needs_host(name) => {
+                return Err(format!("only the host can fill in ${{{name}}}; write the value in its place"));
+            }
+            _ if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
+                Some(format!("${{{inside}}}"))
+            }
+            _ => look_up(name).filter(|value| default.is_none() || !value.is_empty()),
+        };
+        let value = value.or(default.map(str::to_owned));
+        expanded.push_str(&value.ok_or_else(|| format!("the environment variable {name} is not set"))?);
+    }
+    Ok(expanded + rest)
+}
+
+fn needs_host(name: &str) -> bool {
+    ["workspaceFolder", "workspaceRoot", "input:", "command:", "config:", "file:"]
+        .iter()
+        .any(|start| name.starts_with(start))
+}
+
+/// [`expand`] from the process's environment.
+pub fn from_environment(text: &str) -> Result<String, String> {
+    expand(text, |name| std::env::var(name).ok())
+}
+
+/// `path` with a leading `~` replaced by the home folder.
+pub fn tilde(path: String) -> String {
+    match (path.strip_prefix('~'), std::env::home_dir()) {
+        (Some(rest), Some(home)) if rest.is_empty() || rest.starts_with(['/', '\\']) => {
+            format!("{}{rest}", home.display())
+        }
+        _ => path,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn expands_each_form_and_nothing_else() {
+        let look_up = |name: &str| {
+            [("A", "1${B}"), ("EMPTY", "")].iter().find(|(n, _)| *n == name).map(|(_, v)| (*v).to_owned())
+        };
+        for (text, expected) in [
+            ("x${A}y${env:A}", Ok("x1${B}y1${B}")),
+            ("${B:-d} ${EMPTY:-e} ${A:-f} [${EMPTY}]", Ok("d e 1${B} []")),
+            ("pa$$word $A ${#x} $${A} ${", Ok("pa$$word $A ${#x} ${A} ${")),
+            ("${B}", Err("the environment variable B is not set")),
+            ("${input:key}", Err("only the host can fill in ${input:key}; write the value in its place")),
+        ] {
+            assert_eq!(super::expand(text, look_up).as_deref().map_err(String::as_str), expected, "{text}");
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Keeping the proxy from starting itself when its config lists it.
+
+use std::path::{Path, PathBuf};
+
+use super::{ServerConfig, Transport};
+
+/// Passed to every child: the config files of the proxies above it.
+pub const ANCESTORS: &str = "TOOLSIFT_ANCESTORS";
+
+fn ancestors() -> Vec<PathBuf> {
+    std::env::var_os(ANCESTORS).map(|paths| std::env::split_paths(&paths).collect()).unwrap_or_default()
+}
+
+/// The value of [`ANCESTORS`] for the children of a proxy that reads `config`.
+pub fn ancestors_with(config: &Path) -> std::ffi::OsString {
+    std::env::join_paths(ancestors().iter().map(PathBuf::as_path).chain([config])).unwrap_or_default()
+}
+
+/// Catches the loops that [`is_this_proxy`] cannot see, such as a wrapper script.
+pub fn is_nested(config: &Path) -> bool {
+    ancestors().iter().any(|ancestor| ancestor == config)
+}
+
+/// Whether `server` runs toolsift on anything but another config or catalog.
+pub fn is_this_proxy(server: &ServerConfig, config: &Path) -> bool {
+    let Ok(Transport::Stdio(child)) = &server.transport else { return false };
+    let words: Vec<&str> =
+        [&child.command].into_iter().chain(&child.args).flat_map(|word| word.splitn(2, '=')).collect();
+    let is_toolsift = |word: &&str| {
+        Path::new(word.split('@').next().unwrap_or(word)).file_stem().is_some_and(|stem| stem == "toolsift")
+    };
+    let Some(program) = words.iter().position(is_toolsift) else { return false };
+    let source = words.windows(2).find(|pair| ["--config", "--catalog"].contains(&pair[0]));
+    words[program..].contains(&"serve")
+        && source.is_none_or(|pair| std::fs::canonicalize(pair[1]).is_ok_and(|path| path == config))
+}

@@ -1,0 +1,168 @@
+//! Keeping a server's credentials out of messages, its own stderr included.
+
+const MASK: &str = "***";
+/// Anything shorter would also mask ordinary words and numbers.
+const SHORTEST: usize = 4;
+
+/// The values in one server's entry that must not be shown.
+#[derive(Clone, Default, PartialEq)]
+pub struct Secrets {
+    /// Longest first.
+    values: Vec<String>,
+    /// Those that only look like a credential.
+    guessed: Vec<String>,
+}
+
+impl std::fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(MASK)
+    }
+}
+
+impl Secrets {
+    pub fn mask(&self, text: &str) -> String {
+        self.values.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
+    }
+
+    /// For data that is used again, where masking an ordinary word would do harm.
+    pub fn mask_certain(&self, text: String) -> String {
+        let certain = self.values.iter().filter(|secret| secret.len() > 8 && !self.guessed.contains(secret));
+        certain.fold(text, |text, secret| text.replace(secret, MASK))
+    }
+
+    fn guess(&mut self, word: &str) {
+        if looks_like_token(word) && !self.values.iter().any(|known| known == word) {
+            self.add(word);
+            self.guessed.push(word.to_owned());
+        }
+    }
+
+    pub fn add(&mut self, secret: &str) {
+        // Stderr is masked line by line, and a server may print a secret as JSON.
+        for line in secret.lines().map(str::trim) {
+            let quoted = serde_json::Value::from(line).to_string();
+            for form in [line, &quoted[1..quoted.len() - 1]] {
+                if form.len() >= SHORTEST && !self.values.iter().any(|known| known == form) {
+                    let place = self.values.partition_point(|known| known.len() > form.len());
+                    self.values.insert(place, form.to_owned());
+                }
+            }
+        }
+    }
+
+    /// Adds whatever is secret in the value of a variable, flag or header called `name`.
+    pub fn add_named(&mut self, name: &str, value: &str) {
+        if Self::is_secret_name(name) && !is_path(value) && !["true", "false"].contains(&value) {
+            self.add(value);
+            // "Bearer abc", "Basic abc".
+            self.add(value.rsplit(' ').next().filter(|last| last.len() >= 8).unwrap_or_default());
+        }
+        let mut previous = "";
+        for word in
+            value.split(|c: char| c.is_whitespace() || "\"',;{}".contains(c)).filter(|word| !word.is_empty())
+        {
+            if let Some(url) = word.find("://").and_then(|_| {
+                reqwest::Url::parse(
+                    word.split_once('=').filter(|(key, _)| !key.contains("://")).map_or(word, |(_, url)| url),
+                )
+                .ok()
+            }) {
+                self.add_url(&url);
+            } else if let Some((key, value)) =
+                word.split_once('=').filter(|(_, value)| value.contains(|c| c != '='))
+            {
+                self.add_named(key, value);
+            } else if previous.eq_ignore_ascii_case("bearer")
+                || (previous.starts_with('-') && Self::is_secret_name(previous))
+            {
+                self.add(word);
+            } else {
+                self.guess(word);
+            }
+            previous = word;
+        }
+    }
+
+    pub fn add_url(&mut self, url: &reqwest::Url) {
+        let escaped =
+            url.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
+        for (name, value) in escaped.map(|(name, value)| (name.into(), value.into())).chain(url.query_pairs())
+        {
+            if value.len() >= 8 || Self::is_secret_name(&name) {
+                self.add(&value);
+            }
+        }
+        // With no password, the user name is the credential.
+        let credential = url.password().unwrap_or(url.username());
+        self.add(credential);
+        self.add(&percent_encoding::percent_decode_str(credential).decode_utf8_lossy());
+        url.path().split('/').for_each(|segment| self.guess(segment));
+    }
+
+    pub fn is_secret_name(name: &str) -> bool {
+        let name = name.to_lowercase();
+        let last_word = name.rsplit(['_', '-']).next().unwrap_or_default();
+        [
+            "secret",
+            "password",
+            "passwd",
+            "passphrase",
+            "credential",
+            "authorization",
+            "cookie",
+            "apikey",
+            "privatekey",
+            "密码",
+            "密钥",
+        ]
+        .iter()
+        .any(|hint| name.contains(hint))
+            || name.ends_with("token")
+            || ["key", "pass", "pwd", "pat", "auth", "bearer"].contains(&last_word)
+    }
+}
+
+fn is_path(value: &str) -> bool {
+    std::path::Path::new(value).exists()
+}
+
+/// Long, with no spaces, and mixing letters with digits or shouting, unlike a package or file name.
+fn looks_like_token(word: &str) -> bool {
+    let count = |kind: fn(&u8) -> bool| word.bytes().filter(kind).count();
+    let is_file_or_package =
+        word.starts_with(['-', '/', '.', '~', '@']) || word.contains(['\\', '@']) || is_path(word);
+    word.len() >= 12
+        && !is_file_or_package
+        && count(u8::is_ascii_alphabetic) > 0
+        && (count(u8::is_ascii_digit) >= 2 || count(u8::is_ascii_uppercase) >= 6)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn masks_credentials_and_leaves_what_explains_an_error() {
+        for (name, value, printed, shown) in [
+            ("API_KEY", "hunter", "bad key hunter", "bad key ***"),
+            ("Authorization", "Bearer abcdefgh", "got abcdefgh", "got ***"),
+            ("", "--token=sesame", "--token=sesame", "--token=***"),
+            ("", "postgres://me:p%40ss!@db/app", "p@ss! at db/app", "*** at db/app"),
+            (
+                "",
+                "https://h.test/s/k3j4h5g6f7d8s9/mcp?k=abcdefghi",
+                "/s/k3j4h5g6f7d8s9/mcp?k=abcdefghi",
+                "/s/***/mcp?k=***",
+            ),
+            ("HEADERS", r#"{"Authorization": "Bearer opensesame"}"#, "opensesame", "***"),
+            ("PRIVATE_KEY", "first line\nsecond line", "second line", "***"),
+            ("", "mcp-server-git", "mcp-server-git not found", "mcp-server-git not found"),
+            ("", "/data/2026/projects", "no /data/2026/projects", "no /data/2026/projects"),
+            ("MAX_TOKENS", "4096", "4096", "4096"),
+        ] {
+            let mut secrets = Secrets::default();
+            secrets.add_named(name, value);
+            assert_eq!(secrets.mask(printed), shown, "{value}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The HTTP listener, and its life from binding to draining.
+
+mod mcp;
+mod reply;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{extract::DefaultBodyLimit, middleware, routing::post, serve::ListenerExt};
+pub use reply::Refusal;
+use tokio::net::TcpListener;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{access, sessions::Sessions};
+use crate::{
+    client::{Client, ClientKind},
+    limits,
+    router::Router,
+};
+
+/// Within the 30 seconds that Kubernetes allows by default.
+const DRAIN: Duration = Duration::from_secs(25);
+
+pub struct Server {
+    pub router: Arc<Router>,
+    pub is_loopback: bool,
+    sessions: Sessions,
+    tasks: TaskTracker,
+    closing: CancellationToken,
+}
+
+/// Serves until the process is asked to stop, then lets calls in flight end.
+pub async fn serve(router: Arc<Router>, listener: TcpListener) -> std::io::Result<()> {
+    let address = listener.local_addr()?;
+    router.index_servers(&Client::new(ClientKind::Request, None).caller());
+    let server = Arc::new(Server {
+        router,
+        is_loopback: address.ip().is_loopback(),
+        sessions: Sessions::default(),
+        tasks: TaskTracker::new(),
+        closing: CancellationToken::new(),
+    });
+    let app = axum::Router::new()
+        .route("/mcp", post(mcp::post).get(mcp::get).delete(mcp::delete))
+        .layer(DefaultBodyLimit::max(limits::MESSAGE_BYTES))
+        .layer(middleware::from_fn_with_state(server.clone(), access::check))
+        .with_state(server.clone());
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let connections =
+        axum::serve(listener, app).with_graceful_shutdown(server.closing.clone().cancelled_owned());
+    let drained = async {
+        connections.await?;
+        server.tasks.close();
+        server.tasks.wait().await;
+        Ok(())
+    };
+    let out_of_patience = async {
+        super::termination().await;
+        tracing::info!("draining");
+        server.closing.cancel();
+        let _ = tokio::time::timeout(DRAIN, super::termination()).await;
+    };
+    let expire_sessions = async {
+        tracing::info!("listening on http://{address}/mcp");
+        loop {
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            server.sessions.expire(limits::SESSION_IDLE);
+        }
+    };
+    tokio::select! {
+        biased;
+        () = out_of_patience => Ok(()),
+        outcome = drained => outcome,
+        () = expire_sessions => Ok(()),
+    }
+}

@@ -1,0 +1,185 @@
+//! Streamable HTTP at `/mcp`, for both eras.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension,
+    body::Bytes,
+    extract::{State, rejection::BytesRejection},
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response},
+};
+use futures::StreamExt;
+use tokio::sync::mpsc;
+
+use super::{
+    Server,
+    reply::{self, Refusal},
+};
+use crate::{
+    client::{Client, ClientKind, Outbox},
+    front::{
+        access::Principal,
+        dialect, mirror,
+        session::{Session, parse_batch},
+    },
+    limits, text,
+    wire::{self, Era, Frame, headers, meta},
+};
+
+type Outcome = Result<Response, Refusal>;
+
+fn text_of<'a>(given: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    given.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+impl Server {
+    fn session(&self, kind: ClientKind, Principal(token): Principal) -> Arc<Session> {
+        Session::new(self.router.clone(), Client::new(kind, token), self.tasks.clone(), self.closing.clone())
+    }
+
+    fn find_session(&self, given: &HeaderMap, Principal(token): &Principal) -> Result<Arc<Session>, Refusal> {
+        if text_of(given, headers::REVISION)
+            .is_some_and(|revision| dialect::known_revision(&revision.into()).is_none())
+        {
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, "unsupported MCP-Protocol-Version"));
+        }
+        let id = text_of(given, headers::SESSION).ok_or_else(|| {
+            Refusal::new(StatusCode::BAD_REQUEST, "send initialize first, then its Mcp-Session-Id")
+        })?;
+        self.sessions.get(id, token).ok_or_else(|| {
+            Refusal::new(StatusCode::NOT_FOUND, "this session has ended; send initialize again")
+        })
+    }
+}
+
+fn states_modern(given: &HeaderMap) -> bool {
+    text_of(given, headers::REVISION)
+        .and_then(|revision| dialect::known_revision(&revision.into()))
+        .is_some_and(|revision| Era::of(&revision) == Era::Modern)
+}
+
+/// The body as text, or the refusal for one that is too large.
+pub fn read_body(body: Result<Bytes, BytesRejection>) -> Result<String, Refusal> {
+    match body {
+        Ok(bytes) => Ok(text::from_bytes(bytes.into())),
+        Err(error) if error.status() == StatusCode::PAYLOAD_TOO_LARGE => {
+            Err(Refusal::new(error.status(), limits::message_too_large()))
+        }
+        Err(error) => Err(Refusal::new(error.status(), error.body_text())),
+    }
+}
+
+/// All that `start` and its tasks send. It ends when they have.
+fn collect(start: impl FnOnce(&Outbox)) -> mpsc::Receiver<Frame> {
+    let (outbox, frames) = mpsc::channel(64);
+    start(&outbox);
+    frames
+}
+
+/// A request that stands alone is cancelled by closing its response.
+struct EndOnDrop(Arc<Session>);
+
+impl Drop for EndOnDrop {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
+pub async fn post(
+    State(server): State<Arc<Server>>,
+    Extension(principal): Extension<Principal>,
+    given: HeaderMap,
+    body: Result<Bytes, BytesRejection>,
+) -> Outcome {
+    if !text_of(&given, "content-type")
+        .is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/json"))
+    {
+        return Err(Refusal::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "Content-Type must be application/json",
+        ));
+    }
+    let body = read_body(body)?;
+    let may_stream = text_of(&given, "accept")
+        .is_none_or(|accept| accept.contains(headers::EVENT_STREAM) || accept.contains("*/*"));
+    if let Some(items) = Frame::split_batch(&body) {
+        let session = server.find_session(&given, &principal)?;
+        let frames = collect(|outbox| session.accept_batch(parse_batch(&items), outbox));
+        return Ok(reply::relay(frames, Era::Legacy, may_stream, ()).await);
+    }
+    let frame = Frame::parse(&body).map_err(|bad| Refusal::of(StatusCode::BAD_REQUEST, bad.into_reply()))?;
+    drop(body);
+
+    let stands_alone = |params| {
+        let stated = wire::meta_of(params, meta::REVISION);
+        states_modern(&given)
+            || stated.is_some_and(|stated| {
+                dialect::known_revision(stated).is_none_or(|revision| Era::of(&revision) == Era::Modern)
+            })
+    };
+    match &frame {
+        Frame::Request { method, params, .. }
+            if method == "initialize" && wire::meta_of(params, meta::REVISION).is_none() =>
+        {
+            let session = server.session(ClientKind::Session, principal);
+            let full = || {
+                Refusal::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    format!("past the limit of {} sessions", limits::SESSIONS),
+                )
+            };
+            let id = server.sessions.insert(session.clone()).ok_or_else(full)?;
+            let frames = collect(|outbox| session.accept(frame, outbox));
+            Ok(([(headers::SESSION, id)], reply::relay(frames, Era::Legacy, may_stream, ()).await)
+                .into_response())
+        }
+        Frame::Request { id, method, params } if method == "server/discover" || stands_alone(params) => {
+            let error =
+                |status, error| Refusal::of(status, Frame::Response { id: id.clone(), outcome: Err(error) });
+            mirror::check(&server.router.catalog(), &given, method, params)
+                .map_err(|mismatch| error(StatusCode::BAD_REQUEST, mismatch))?;
+            if method == "initialize" {
+                return Err(error(StatusCode::NOT_FOUND, wire::method_not_found(method)));
+            }
+            let session = server.session(ClientKind::Request, principal);
+            let frames = collect(|outbox| session.accept(frame, outbox));
+            Ok(reply::relay(frames, Era::Modern, may_stream, EndOnDrop(session)).await)
+        }
+        Frame::Notification { .. } if states_modern(&given) => Ok(StatusCode::ACCEPTED.into_response()),
+        _ => {
+            let session = server.find_session(&given, &principal)?;
+            let frames = collect(|outbox| session.accept(frame, outbox));
+            Ok(reply::relay(frames, Era::Legacy, may_stream, ()).await)
+        }
+    }
+}
+
+/// A legacy session's stream for what belongs to no request.
+pub async fn get(
+    State(server): State<Arc<Server>>,
+    Extension(principal): Extension<Principal>,
+    given: HeaderMap,
+) -> Outcome {
+    let session = session_only(&server, &principal, &given)?;
+    let (outbox, frames) = mpsc::channel(256);
+    session.client.state.lock().outbox = Some(outbox);
+    Ok(reply::events(reply::receive(frames, ()).take_until(server.closing.clone().cancelled_owned())))
+}
+
+pub async fn delete(
+    State(server): State<Arc<Server>>,
+    Extension(principal): Extension<Principal>,
+    given: HeaderMap,
+) -> Outcome {
+    session_only(&server, &principal, &given)?;
+    server.sessions.end(text_of(&given, headers::SESSION).unwrap_or_default());
+    Ok(StatusCode::OK.into_response())
+}
+
+fn session_only(server: &Server, principal: &Principal, given: &HeaderMap) -> Result<Arc<Session>, Refusal> {
+    if states_modern(given) || !given.contains_key(headers::SESSION) {
+        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "without a session, use POST"));
+    }
+    server.find_session(given, principal)
+}

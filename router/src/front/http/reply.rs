@@ -1,0 +1,112 @@
+//! Turning what a request produces into an HTTP response.
+
+use std::{convert::Infallible, time::Duration};
+
+use axum::{
+    body::Body,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use futures::{Stream, StreamExt, stream};
+use serde_json::Value;
+use tokio::{sync::mpsc::Receiver, time::timeout};
+
+use crate::wire::{Era, ErrorCode, Frame, RpcError, headers};
+
+/// A quiet stream says something this often, so that nothing on the way gives up on it.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+/// An error status with a JSON-RPC error as its body.
+pub struct Refusal(StatusCode, Box<Frame>);
+
+impl Refusal {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self::of(
+            status,
+            Frame::Response {
+                id: Value::Null,
+                outcome: Err(RpcError::invalid_request(message.into(), None)),
+            },
+        )
+    }
+
+    pub fn of(status: StatusCode, reply: Frame) -> Self {
+        Self(status, Box::new(reply))
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let required = match self.0 {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::METHOD_NOT_ALLOWED => Some([(header::ALLOW, "POST")]),
+            _ => None,
+        };
+        (required, json(self.0, &self.1)).into_response()
+    }
+}
+
+fn json(status: StatusCode, frame: &Frame) -> Response {
+    (status, [(header::CONTENT_TYPE, "application/json")], frame.to_line()).into_response()
+}
+
+/// Plain JSON if the reply is the first thing to come, and otherwise an event stream. `guard`
+/// lives until the response ends or its client goes away.
+pub async fn relay(
+    mut frames: Receiver<Frame>,
+    era: Era,
+    may_stream: bool,
+    guard: impl Send + 'static,
+) -> Response {
+    loop {
+        let first = match timeout(KEEP_ALIVE, frames.recv()).await {
+            Ok(None) => return StatusCode::ACCEPTED.into_response(),
+            Ok(Some(reply @ (Frame::Response { .. } | Frame::Batch(_)))) => {
+                return json(status(&reply, era), &reply);
+            }
+            Ok(first) => first,
+            Err(_) => None,
+        };
+        if may_stream {
+            return events(stream::iter(first).chain(receive(frames, guard)));
+        }
+    }
+}
+
+fn status(reply: &Frame, era: Era) -> StatusCode {
+    let (Frame::Response { outcome: Err(error), .. }, Era::Modern) = (reply, era) else {
+        return StatusCode::OK;
+    };
+    match error.code {
+        ErrorCode::METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
+        ErrorCode::UNSUPPORTED_PROTOCOL_VERSION | ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY => {
+            StatusCode::BAD_REQUEST
+        }
+        _ => StatusCode::OK,
+    }
+}
+
+pub fn receive(
+    frames: Receiver<Frame>,
+    guard: impl Send + 'static,
+) -> impl Stream<Item = Frame> + Send + 'static {
+    stream::unfold((frames, guard), async |(mut frames, guard)| Some((frames.recv().await?, (frames, guard))))
+}
+
+pub fn events(frames: impl Stream<Item = Frame> + Send + 'static) -> Response {
+    let event = |frame: Frame| [b"event: message\ndata: ", &*frame.to_line(), b"\n"].concat();
+    let chunks = stream::unfold(frames.boxed(), move |mut frames| async move {
+        let chunk = match timeout(KEEP_ALIVE, frames.next()).await {
+            Ok(None) => return None,
+            Ok(Some(Frame::Batch(replies))) => replies.into_iter().flat_map(event).collect(),
+            Ok(Some(frame)) => event(frame),
+            Err(_) => b":\n\n".to_vec(),
+        };
+        Some((Ok::<_, Infallible>(chunk), frames))
+    });
+    // Some clients and gateways wait for a first byte before they report the response.
+    let chunks = stream::once(async { Ok(b":\n\n".to_vec()) }).chain(chunks);
+    let headers =
+        [("content-type", headers::EVENT_STREAM), ("cache-control", "no-cache"), ("x-accel-buffering", "no")];
+    (headers, Body::from_stream(chunks)).into_response()
+}

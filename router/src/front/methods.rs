@@ -1,0 +1,114 @@
+//! What each request does.
+
+use serde_json::{Value, json};
+
+use super::{dialect, lists::List, session::Session};
+use crate::{
+    catalog::APPS_EXTENSION,
+    client::{Answer, Caller},
+    config::Mode,
+    meta,
+    router::{Call, CallError, Via},
+    wire::{self, Era, Object, Payload, Revision, RpcError},
+};
+
+const SEARCH_FIRST: &str = "This server stands in front of many others, whose tools are not listed one by one. \
+     Use search_tools to find the tool for a task, then run it with call_tool or call_read_only_tool.";
+
+impl Session {
+    pub async fn answer(&self, caller: &Caller, method: &str, mut params: Object) -> Answer {
+        if let Some(list) = List::of(method) {
+            if params.get("cursor").is_some_and(|cursor| !cursor.is_null()) {
+                return Err(RpcError::invalid_params("unknown cursor: every list is one page", None));
+            }
+            let result = self.list(list, &*self.router.settled(caller, list.part()).await, caller.era());
+            self.seen.lock().insert(list, list.fingerprint(&result));
+            return Ok(result);
+        }
+        let field = |name| params.get(name).cloned().unwrap_or_default();
+        match (method, caller.era()) {
+            ("initialize", _) => {
+                Ok(self.greeting(json!({"protocolVersion": caller.revision, "serverInfo": wire::identity()})))
+            }
+            ("server/discover", _) => Ok(self.greeting(json!({
+                "supportedVersions": Revision::KNOWN_VERSIONS,
+                "_meta": {wire::meta::SERVER_INFO: wire::identity()},
+            }))),
+            ("tools/call", _) => {
+                let Some(Value::String(name)) = params.shift_remove("name") else {
+                    return Err(RpcError::invalid_params("tools/call needs a \"name\"", None));
+                };
+                let arguments = params.shift_remove("arguments").unwrap_or_default();
+                self.call(caller, name, arguments, params).await
+            }
+            ("prompts/get", _) => self.router.get_prompt(caller, params).await.map_err(to_rpc),
+            ("resources/read", _) => self.router.read_resource(caller, params).await.map_err(to_rpc),
+            ("completion/complete", _) => self.router.complete_argument(caller, params).await.map_err(to_rpc),
+            ("subscriptions/listen", Era::Modern) => {
+                Err(RpcError::invalid_params("\"notifications\" must be an object", None))
+            }
+            ("ping", Era::Legacy) => Ok(Payload::default()),
+            ("logging/setLevel", Era::Legacy) => {
+                self.client.state.lock().log_level = Some(dialect::read_log_level(&field("level"))?);
+                Ok(Payload::default())
+            }
+            ("resources/subscribe", Era::Legacy) => self.subscribe(caller, field("uri")).await,
+            ("resources/unsubscribe", Era::Legacy) => {
+                self.subscriptions.lock().remove(&field("uri"));
+                Ok(Payload::default())
+            }
+            _ => Err(wire::method_not_found(method)),
+        }
+    }
+
+    async fn call(&self, caller: &Caller, name: String, arguments: Value, rest: Object) -> Answer {
+        if meta::NAMES.contains(&name.as_str()) && self.router.mode() != Mode::All {
+            return meta::run(&self.router, caller, &name, arguments, rest).await;
+        }
+        meta::to_reply(
+            self.router.call(caller, Call { name, arguments, rest, via: Via::List }).await,
+            Via::List,
+        )
+    }
+
+    /// The handshake never waits for servers, and an edit may add one, so it offers all that
+    /// toolsift forwards and not only what today's servers have.
+    fn greeting(&self, mut greeting: Value) -> Payload {
+        greeting["capabilities"] = json!({
+            "tools": {"listChanged": true},
+            "prompts": {"listChanged": true},
+            "resources": {"listChanged": true, "subscribe": true},
+            "completions": {},
+            "logging": {},
+            "extensions": {APPS_EXTENSION: {}},
+        });
+        let catalog = self.router.catalog();
+        let listed_directly =
+            |server: &&_| self.router.mode() == Mode::All || catalog.tools_of(server).any(|tool| tool.pinned);
+        let servers = catalog
+            .servers
+            .iter()
+            .map(|server| &**server)
+            .filter(|server| !server.listing.instructions.is_empty());
+        let theirs = servers.filter(listed_directly).map(|server| match catalog.servers.len() {
+            1 => server.listing.instructions.clone(),
+            _ => format!("Server {}:\n{}", server.name, server.listing.instructions),
+        });
+        let parts: Vec<_> = (self.router.mode() != Mode::All)
+            .then(|| SEARCH_FIRST.to_owned())
+            .into_iter()
+            .chain(theirs)
+            .collect();
+        if !parts.is_empty() {
+            greeting["instructions"] = parts.join("\n\n").into();
+        }
+        Payload::of(greeting)
+    }
+}
+
+pub fn to_rpc(error: CallError) -> RpcError {
+    match error {
+        CallError::Rpc { error, .. } => error,
+        other => RpcError::internal_error(meta::explain(&other), None),
+    }
+}

@@ -1,0 +1,172 @@
+//! One client's conversation, whatever carries it.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::{Arc, OnceLock},
+};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
+
+use super::{dialect, watch::Seen};
+use crate::{
+    client::{Answer, Caller, Client, ClientKind, Outbox},
+    limits,
+    router::Router,
+    wire::{Era, Frame, Object, RpcError},
+};
+
+pub struct Session {
+    pub router: Arc<Router>,
+    pub client: Arc<Client>,
+    pub seen: Seen,
+    pub subscriptions: Mutex<HashMap<Value, AbortOnDropHandle<()>>>,
+    pub pusher: OnceLock<AbortOnDropHandle<()>>,
+    /// Ends what would otherwise run for ever, so that requests can drain.
+    pub closing: CancellationToken,
+    in_flight: Mutex<HashMap<Value, CancellationToken>>,
+    tasks: TaskTracker,
+}
+
+impl Session {
+    pub fn new(
+        router: Arc<Router>,
+        client: Arc<Client>,
+        tasks: TaskTracker,
+        closing: CancellationToken,
+    ) -> Arc<Self> {
+        let (seen, subscriptions, in_flight) = Default::default();
+        Arc::new(Self {
+            router,
+            client,
+            seen,
+            subscriptions,
+            pusher: OnceLock::new(),
+            closing,
+            in_flight,
+            tasks,
+        })
+    }
+
+    /// Takes one frame. Replies, and all that a request causes, go to `outbox`.
+    pub fn accept(self: &Arc<Self>, frame: Frame, outbox: &Outbox) {
+        match frame {
+            Frame::Request { id, method, params } => self.start(id, method, params, outbox.clone()),
+            Frame::Response { id, outcome } => self.client.answered(&id, outcome),
+            Frame::Notification { method, params } => self.hear(&method, &params),
+            Frame::Batch(frames) => self.accept_batch(frames.into_iter().map(Ok).collect(), outbox),
+        }
+    }
+
+    /// Takes a 2025-03-26 batch, in which an `Err` is the reply to an item that was no frame.
+    pub fn accept_batch(self: &Arc<Self>, items: Vec<Result<Frame, Frame>>, outbox: &Outbox) {
+        let ((inner, mut frames), outbox, mut replies) = (mpsc::channel(16), outbox.clone(), Vec::new());
+        for item in items {
+            match item {
+                Ok(frame) => self.accept(frame, &inner),
+                Err(refusal) => replies.push(refusal),
+            }
+        }
+        self.tasks.spawn(async move {
+            while let Some(frame) = frames.recv().await {
+                match frame {
+                    Frame::Response { .. } => replies.push(frame),
+                    other => drop(outbox.send(other).await),
+                }
+            }
+            if !replies.is_empty() {
+                let _ = outbox.send(Frame::Batch(replies)).await;
+            }
+        });
+    }
+
+    /// Whatever must keep the order of arrival happens here, before the request gets its own task.
+    fn start(self: &Arc<Self>, id: Value, method: String, mut params: Object, outbox: Outbox) {
+        if method == "initialize" {
+            dialect::initialize(&self.client, &params);
+            self.push_changes();
+        }
+        let admitted = dialect::caller(&self.client, &method, &mut params)
+            .and_then(|caller| Ok((caller, self.admit(&id)?)));
+        if let (Ok((caller, _)), ClientKind::Sole) = (&admitted, self.client.kind) {
+            self.router.index_servers(caller);
+        }
+        let session = self.clone();
+        self.tasks.spawn(async move {
+            let outcome = match admitted {
+                Ok((caller, cancelled)) => {
+                    let caller = Caller { outbox: Some(outbox.clone()), ..caller };
+                    let outcome =
+                        cancelled.run_until_cancelled(session.serve(&caller, &id, &method, params)).await;
+                    // A cancelled request gets no reply, and its id may be in use again.
+                    let Some(outcome) = outcome.filter(|_| !cancelled.is_cancelled()) else { return };
+                    session.in_flight.lock().remove(&id);
+                    dialect::shape(caller.era(), &method, outcome)
+                }
+                Err(error) => Err(error),
+            };
+            let _ = outbox.send(Frame::Response { id, outcome }).await;
+        });
+    }
+
+    async fn serve(&self, caller: &Caller, id: &Value, method: &str, params: Object) -> Answer {
+        match params.get("notifications").filter(|filter| filter.is_object()) {
+            Some(filter) if method == "subscriptions/listen" && caller.era() == Era::Modern => {
+                self.listen(caller, id, filter).await
+            }
+            _ => self.answer(caller, method, params).await,
+        }
+    }
+
+    fn admit(&self, id: &Value) -> Result<CancellationToken, RpcError> {
+        let mut in_flight = self.in_flight.lock();
+        if in_flight.len() >= limits::REQUESTS_PER_CLIENT {
+            return Err(RpcError::internal_error(
+                format!("past the limit of {} requests in flight", limits::REQUESTS_PER_CLIENT),
+                None,
+            ));
+        }
+        match in_flight.entry(id.clone()) {
+            Entry::Occupied(_) => {
+                Err(RpcError::invalid_request("a request with this id is still in flight", None))
+            }
+            Entry::Vacant(place) => Ok(place.insert(CancellationToken::new()).clone()),
+        }
+    }
+
+    fn hear(self: &Arc<Self>, method: &str, params: &Object) {
+        if let ("notifications/cancelled", Some(id)) = (method, params.get("requestId")) {
+            self.in_flight.lock().remove(id).iter().for_each(CancellationToken::cancel);
+        } else if method == "notifications/roots/list_changed" {
+            for upstream in self.router.catalog().upstreams().cloned() {
+                let client = self.client.clone();
+                self.tasks.spawn(async move { upstream.roots_changed(&client).await });
+            }
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.in_flight.lock().is_empty()
+            || self.client.state.lock().outbox.as_ref().is_some_and(|outbox| !outbox.is_closed())
+    }
+
+    /// Cancels what is in flight, and lets go of all that was kept for this client.
+    pub fn end(&self) {
+        self.in_flight.lock().drain().for_each(|(_, request)| request.cancel());
+        self.subscriptions.lock().clear();
+        self.client.state.lock().outbox = None;
+        if self.client.kind == ClientKind::Session {
+            self.router.catalog().upstreams().for_each(|upstream| upstream.client_left(&self.client));
+        }
+    }
+}
+
+/// The items of a batch, for [`Session::accept_batch`].
+pub fn parse_batch(items: &[&str]) -> Vec<Result<Frame, Frame>> {
+    items.iter().map(|item| Frame::parse(item).map_err(|bad| bad.into_reply())).collect()
+}

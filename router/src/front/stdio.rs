@@ -1,0 +1,86 @@
+//! Serving one client over stdin and stdout.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    sync::mpsc,
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::session::{Session, parse_batch};
+use crate::{
+    client::{Client, ClientKind, Outbox},
+    limits,
+    router::Router,
+    wire::{Frame, Line, LineReader, RpcError},
+};
+
+/// After end of input, requests in flight get this long, so that a piped script gets its replies.
+const DRAIN: Duration = Duration::from_secs(3);
+/// Servers are indexed as the client would see them, so its first request is worth a short wait.
+const FIRST_REQUEST: Duration = Duration::from_millis(300);
+
+pub async fn serve(router: Arc<Router>) {
+    let (input, output) = rmcp::transport::stdio_pipes();
+    let (outbox, frames) = mpsc::channel(256);
+    let client = Client::new(ClientKind::Sole, None);
+    client.state.lock().outbox = Some(outbox.clone());
+    let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
+    let session = Session::new(router.clone(), client.clone(), tasks.clone(), closing.clone());
+    let mut writer = tokio::spawn(write(output, frames));
+    tokio::spawn(async move {
+        tokio::time::sleep(FIRST_REQUEST).await;
+        router.index_servers(&client.caller());
+    });
+
+    let serve = async {
+        read(input, &session, outbox).await;
+        closing.cancel();
+        tasks.close();
+        let _ = timeout(DRAIN, tasks.wait()).await;
+    };
+    tokio::select! {
+        () = serve => {}
+        () = super::termination() => {}
+        _ = &mut writer => return session.end(),
+    }
+    session.end();
+    let _ = timeout(DRAIN / 3, writer).await;
+}
+
+async fn read(input: impl AsyncRead + Unpin, session: &Arc<Session>, outbox: Outbox) {
+    let mut lines = LineReader::new(input, limits::MESSAGE_BYTES);
+    while let Some(line) = lines.next().await {
+        let refusal = match line {
+            Line::TooLong { id } => Frame::Response {
+                id,
+                outcome: Err(RpcError::invalid_request(limits::message_too_large(), None)),
+            },
+            Line::Text(text) => {
+                // PowerShell starts what it pipes with a byte-order mark.
+                let text = text.trim_start_matches('\u{feff}').trim();
+                let outcome = match Frame::split_batch(text) {
+                    _ if text.is_empty() => Ok(()),
+                    Some(items) => Ok(session.accept_batch(parse_batch(&items), &outbox)),
+                    None => Frame::parse(text).map(|frame| session.accept(frame, &outbox)),
+                };
+                let Err(bad) = outcome else { continue };
+                bad.into_reply()
+            }
+        };
+        let _ = outbox.send(refusal).await;
+    }
+}
+
+async fn write(
+    mut output: impl AsyncWrite + Unpin,
+    mut frames: mpsc::Receiver<Frame>,
+) -> std::io::Result<()> {
+    while let Some(line) = frames.recv().await.map(|frame| frame.to_line()) {
+        output.write_all(&line).await?;
+        output.flush().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! Telling clients of changes: pushed to a legacy client, or on a modern one's `listen` request.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::{FutureExt, future::join_all};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::broadcast::{Receiver, error::RecvError};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{lists::List, methods::to_rpc, session::Session};
+use crate::{
+    client::{Answer, Caller},
+    config::Mode,
+    limits,
+    router::Change,
+    upstream::Subscription,
+    wire::{self, Era, Object, Payload, RpcError, meta},
+};
+
+/// The fingerprint of each list as the client last saw it.
+pub type Seen = Mutex<HashMap<List, u64>>;
+
+/// Where notifications go: a `listen` request, or else the client's general stream.
+#[derive(Clone)]
+struct Audience {
+    caller: Caller,
+    listen_id: Option<Value>,
+}
+
+impl Audience {
+    async fn tell(&self, method: &str, mut params: Object) {
+        match &self.listen_id {
+            Some(id) => {
+                wire::set_meta(&mut params, meta::SUBSCRIPTION, id.clone());
+                self.caller.notify(method, params).await;
+            }
+            None => self.caller.client.caller().notify(method, params).await,
+        }
+    }
+
+    async fn follow(self, uri: Value, mut subscription: Subscription) {
+        while let Some(mut update) = subscription.next().await {
+            // The client may know the resource by a longer URI than its server does.
+            if let (Some(Value::String(updated)), Some(alias)) =
+                (update.get_mut("uri"), uri.as_str().and_then(|uri| uri.strip_suffix(subscription.uri())))
+            {
+                updated.insert_str(0, alias);
+            }
+            self.tell("notifications/resources/updated", update).await;
+        }
+    }
+}
+
+fn too_many() -> RpcError {
+    RpcError::invalid_params(
+        format!("past the limit of {} subscriptions", limits::SUBSCRIPTIONS_PER_CLIENT),
+        None,
+    )
+}
+
+impl Session {
+    /// Pushes list changes to a legacy client, for as long as the session lasts.
+    pub fn push_changes(self: &Arc<Self>) {
+        let (session, mut changes) = (Arc::downgrade(self), self.router.changes());
+        let audience = Audience { caller: Caller { outbox: None, ..self.client.caller() }, listen_id: None };
+        self.pusher.get_or_init(|| {
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                while let (Some(change), Some(session)) = (next(&mut changes).await, session.upgrade()) {
+                    session.announce(change, &List::ALL, &session.seen, &audience).await;
+                }
+            }))
+        });
+    }
+
+    async fn announce(&self, change: Change, lists: &[List], seen: &Seen, audience: &Audience) {
+        let (catalog, mut notifications) = (self.router.catalog(), Vec::new());
+        for &list in lists {
+            let concerned = match change {
+                // The list of meta-tools stays as it is, whatever a server announces.
+                Change::Announced(method) => {
+                    method == list.notification() && (list != List::Tools || self.router.mode() == Mode::All)
+                }
+                Change::Catalog => seen.lock().get_mut(&list).is_some_and(|seen| {
+                    let now = list.fingerprint(&self.list(list, &catalog, audience.caller.era()));
+                    std::mem::replace(seen, now) != now
+                }),
+            };
+            notifications.extend(concerned.then(|| list.notification()));
+        }
+        notifications.dedup();
+        for method in notifications {
+            audience.tell(&method, Object::new()).await;
+        }
+    }
+
+    pub async fn subscribe(&self, caller: &Caller, uri: Value) -> Answer {
+        if self.subscriptions.lock().len() >= limits::SUBSCRIPTIONS_PER_CLIENT {
+            return Err(too_many());
+        }
+        let subscription = self.router.subscribe(caller, &uri).await.map_err(to_rpc)?;
+        let audience = Audience { caller: Caller { outbox: None, ..caller.clone() }, listen_id: None };
+        self.subscriptions
+            .lock()
+            .insert(uri.clone(), AbortOnDropHandle::new(tokio::spawn(audience.follow(uri, subscription))));
+        Ok(Payload::default())
+    }
+
+    /// Serves `subscriptions/listen` until it is cancelled or the session closes.
+    pub async fn listen(&self, caller: &Caller, id: &Value, filter: &Value) -> Answer {
+        let mut changes = self.router.changes();
+        let flag = |list: &List| format!("{}ListChanged", list.feature());
+        let lists: Vec<_> = List::ALL.into_iter().filter(|list| filter[flag(list)] == true).collect();
+        let uris = filter["resourceSubscriptions"].as_array().map_or(&[][..], Vec::as_slice);
+        if uris.len() > limits::SUBSCRIPTIONS_PER_CLIENT {
+            return Err(too_many());
+        }
+        let subscriptions = join_all(
+            uris.iter().map(async |uri| Some((uri.clone(), self.router.subscribe(caller, uri).await.ok()?))),
+        )
+        .await;
+        let subscriptions: Vec<_> = subscriptions.into_iter().flatten().collect();
+
+        let mut accepted: Object = lists.iter().map(|list| (flag(list), true.into())).collect();
+        if !subscriptions.is_empty() {
+            accepted.insert(
+                "resourceSubscriptions".into(),
+                subscriptions.iter().map(|(uri, _)| uri.clone()).collect(),
+            );
+        }
+        let catalog = self.router.catalog();
+        let seen = Mutex::new(
+            lists
+                .iter()
+                .map(|&list| (list, list.fingerprint(&self.list(list, &catalog, Era::Modern))))
+                .collect(),
+        );
+        let audience = Audience { caller: caller.clone(), listen_id: Some(id.clone()) };
+        audience
+            .tell(
+                "notifications/subscriptions/acknowledged",
+                wire::object(json!({"notifications": accepted})),
+            )
+            .await;
+
+        let updates = join_all(
+            subscriptions.into_iter().map(|(uri, subscription)| audience.clone().follow(uri, subscription)),
+        );
+        let announcements = async {
+            while let Some(change) = next(&mut changes).await {
+                self.announce(change, &lists, &seen, &audience).await;
+            }
+        };
+        self.closing.run_until_cancelled(futures::future::join(updates.map(drop), announcements)).await;
+        Ok(Payload::of(json!({"_meta": {meta::SUBSCRIPTION: id}})))
+    }
+}
+
+async fn next(changes: &mut Receiver<Change>) -> Option<Change> {
+    match changes.recv().await {
+        Ok(change) => Some(change),
+        Err(RecvError::Lagged(_)) => Some(Change::Catalog),
+        Err(RecvError::Closed) => None,
+    }
+}

@@ -1,0 +1,5 @@
+//! The `toolsift` command.
+
+fn main() -> std::process::ExitCode {
+    toolsift::cli::main()
+}

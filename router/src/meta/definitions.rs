@@ -1,0 +1,68 @@
+//! How the meta-tools describe themselves. With the servers' directory, under 4 KB in all.
+
+use serde_json::{Value, json};
+
+use super::{CALL, CALL_READ_ONLY, DESCRIBE, SEARCH, directory};
+use crate::catalog::Catalog;
+
+/// Keeps the description under the 2 KB at which some hosts cut it.
+const DIRECTORY_BYTES: usize = 1_400;
+
+pub fn definitions(catalog: &Catalog) -> [Value; 4] {
+    let reads = json!({"readOnlyHint": true, "openWorldHint": false});
+    let call_schema = json!({
+        "type": "object",
+        "properties": {
+            "name": {"type": "string", "description": "The tool's name, exactly as search_tools gave it."},
+            "arguments": {"type": "object", "additionalProperties": true, "description": "The tool's own arguments, as its signature shows them."},
+        },
+        "required": ["name"],
+    });
+    [
+        json!({
+            "name": SEARCH,
+            "description": format!(
+                "Finds the right tool among the many that the servers below provide. Search before you say that \
+                 something cannot be done, or do it a harder way. The reply has each tool's name and arguments; \
+                 then run it with the call tool shown beside it. Tools found earlier need no new search.\n\nServers: {}",
+                directory::brief(catalog, DIRECTORY_BYTES),
+            ),
+            "inputSchema": {
+                "type": "object",
+                "properties": {
+                    "query": {"type": "string", "description": format!(
+                        "What the tool must do, in a short phrase{}: an action and its object, such as \"list open pull \
+                         requests\", without the values to pass. Tool names work too. Empty lists the servers, or the tools of `server`.",
+                        directory::language(catalog),
+                    )},
+                    "server": {"type": "string", "description": "Search this server only."},
+                    "limit": {"type": "integer", "description": "How many tools. Default 10."},
+                },
+                "required": ["query"],
+            },
+            "annotations": reads,
+        }),
+        json!({
+            "name": DESCRIBE,
+            "description": "Gives tools' full descriptions and JSON Schemas. Use it for a tool that search_tools showed on one line, or shortened.",
+            "inputSchema": {
+                "type": "object",
+                "properties": {"names": {"type": "array", "items": {"type": "string"}, "description": "Tool names from search_tools."}},
+                "required": ["names"],
+            },
+            "annotations": reads,
+        }),
+        json!({
+            "name": CALL,
+            "description": "Runs a tool found with search_tools and returns its result. The tool may change things. Where the search shows call_read_only_tool, use that instead.",
+            "inputSchema": call_schema,
+            "annotations": {"readOnlyHint": false, "destructiveHint": true, "openWorldHint": true},
+        }),
+        json!({
+            "name": CALL_READ_ONLY,
+            "description": "Runs a tool that only reads, found with search_tools, and returns its result. Refuses every other tool.",
+            "inputSchema": call_schema,
+            "annotations": {"readOnlyHint": true, "openWorldHint": true},
+        }),
+    ]
+}

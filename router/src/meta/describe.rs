@@ -1,0 +1,72 @@
+//! `describe_tools`: whole definitions.
+
+use serde_json::Value;
+
+use super::{DESCRIBE, call_tool_for, explain, search::instructions};
+use crate::{
+    catalog::{Server, Tool},
+    client::Caller,
+    limits,
+    router::{CallError, Router},
+    text::{one_line, printable_json},
+    upstream::Part,
+    wire::Object,
+};
+
+pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<String, String> {
+    let names = arguments
+        .get("names")
+        .or(arguments.get("name"))
+        .and_then(read_names)
+        .filter(|names| !names.is_empty());
+    let names = names.ok_or_else(|| {
+        format!("{DESCRIBE} needs \"names\", a list of tool names. Send {{\"names\": [\"server__tool\"]}}.")
+    })?;
+    if names.len() > limits::SEARCH_HITS {
+        return Err(format!("{DESCRIBE} has a limit of {} names at a time.", limits::SEARCH_HITS));
+    }
+    let catalog = router.settled(caller, Part::Tools).await;
+    let (mut text, mut servers) = (String::new(), Vec::<&Server>::new());
+    for name in names {
+        let readings = catalog.readings(&name);
+        if let [tool] = readings[..] {
+            text.push_str(&describe(tool));
+            servers.extend(
+                Some(&*tool.server).filter(|server| servers.iter().all(|known| known.name != server.name)),
+            );
+        } else {
+            text.push_str(&format!("{}\n\n", explain(&CallError::unresolved(&catalog, &name, &readings))));
+        }
+    }
+    text.extend(servers.iter().map(|server| instructions(server, usize::MAX).trim_start().to_owned()));
+    let text = text.trim_end().to_owned();
+    if servers.is_empty() { Err(text) } else { Ok(text) }
+}
+
+fn read_names(names: &Value) -> Option<Vec<String>> {
+    match names {
+        Value::Array(names) => names.iter().map(|name| name.as_str().map(str::to_owned)).collect(),
+        Value::String(text) => serde_json::from_str(text).ok().or_else(|| {
+            Some(text.split([',', ' ', '\n']).filter(|name| !name.is_empty()).map(str::to_owned).collect())
+        }),
+        _ => None,
+    }
+}
+
+fn describe(tool: &Tool) -> String {
+    let mut text = format!("{} [{}]\n", tool.name, call_tool_for(tool));
+    // The margin keeps the server's lines apart from toolsift's.
+    text.extend(
+        tool.description()
+            .lines()
+            .map(one_line)
+            .filter(|line| !line.is_empty())
+            .map(|line| format!("  | {line}\n")),
+    );
+    text.push_str(&format!("  inputSchema: {}\n", printable_json(&tool.definition.schema())));
+    let definition = tool.definition.to_object();
+    for key in ["outputSchema", "annotations"] {
+        text.extend(definition.get(key).map(|value| format!("  {key}: {}\n", printable_json(value))));
+    }
+    text + "\n"
+}

@@ -1,0 +1,246 @@
+//! `search_tools`: a ranking, written to fit a budget.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{DESCRIBE, SEARCH, call_tool_for, directory, suppliers::suppliers};
+use crate::{
+    catalog::{Catalog, Server, Tool},
+    client::Caller,
+    limits,
+    router::{Found, Router, Search},
+    schema::{self, Detail},
+    semantic::Wait,
+    text::{self, excerpt, summary},
+    upstream::Part,
+    wire::Object,
+};
+
+const DEFAULT_LIMIT: usize = 10;
+/// A reply of ten tools stays under 5 KB as JSON, which is about 1,200 tokens.
+const BUDGET: usize = 4_850;
+const BUDGET_PER_EXTRA_HIT: usize = 250;
+/// How many hits come with all their arguments, if there is room.
+const IN_FULL: usize = 3;
+const INSTRUCTION_BYTES: usize = 600;
+/// How many of one server's tools an empty query lists.
+const LISTED: usize = 200;
+
+pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<String, String> {
+    let query = match arguments.get("query") {
+        Some(Value::String(query)) => query.clone(),
+        Some(Value::Array(parts)) if parts.iter().all(Value::is_string) => {
+            parts.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
+        }
+        Some(number @ Value::Number(_)) => number.to_string(),
+        None | Some(Value::Null)
+            if arguments.keys().all(|key| ["query", "server", "limit"].contains(&key.as_str())) =>
+        {
+            String::new()
+        }
+        _ => {
+            return Err(format!(
+                "{SEARCH} needs \"query\", a string. Send {{\"query\": \"what the tool must do\"}}."
+            ));
+        }
+    };
+    let limit = read_limit(arguments.get("limit").unwrap_or(&Value::Null))?;
+    let catalog = router.settled(caller, Part::Tools).await;
+    let server = read_server(&catalog, arguments.get("server").unwrap_or(&Value::Null))?;
+    let mut notes = directory::troubles(&catalog);
+    notes.extend(router.broken_edit().map(|error| {
+        format!("The last edit of toolsift's config is not in force: {}", excerpt(&error, 300))
+    }));
+
+    if query.trim().is_empty() {
+        return Ok(server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, server))
+            + &footer(&notes));
+    }
+    let shown = limit.min(limits::SEARCH_HITS);
+    let search = Search {
+        server: server.map(|server| server.name.as_str()),
+        ..Search::new(&query, shown, Wait::Briefly)
+    };
+    let found = router.search(&catalog, search).await?;
+    router.remember_search(caller, &query, &found);
+    if let Some(reason) = &found.degraded {
+        notes.insert(0, format!("Ranking is degraded, and leans on exact words: {}.", excerpt(reason, 250)));
+    }
+    if limit > shown && found.hits.len() == shown {
+        notes.push(format!("At most {shown} tools are shown."));
+    }
+    Ok(reply(&catalog, &found, &notes))
+}
+
+fn read_limit(limit: &Value) -> Result<usize, String> {
+    let number = match limit {
+        Value::Null => return Ok(DEFAULT_LIMIT),
+        Value::String(text) => text.trim().parse().ok(),
+        other => other.as_f64(),
+    };
+    let whole = number.filter(|number: &f64| *number >= 1.0 && number.fract() == 0.0);
+    whole.map(|number| number as usize).ok_or_else(|| {
+        format!("\"limit\" must be a whole number from 1 to {}, or left out.", limits::SEARCH_HITS)
+    })
+}
+
+fn read_server<'a>(catalog: &'a Catalog, server: &Value) -> Result<Option<&'a Arc<Server>>, String> {
+    let wanted = match server {
+        Value::Null => return Ok(None),
+        Value::String(name) if name.trim().is_empty() => return Ok(None),
+        Value::String(name) => name.trim().to_owned(),
+        other => other.to_string(),
+    };
+    let loosely = || {
+        catalog
+            .servers
+            .iter()
+            .find(|server| server.name.eq_ignore_ascii_case(&wanted) || server.prefix() == wanted)
+    };
+    catalog.server(&wanted).or_else(loosely).map(Some).ok_or_else(|| {
+        format!(
+            "There is no server \"{}\". Leave \"server\" out, or use one of: {}",
+            excerpt(&wanted, 60),
+            directory::brief(catalog, 800)
+        )
+    })
+}
+
+fn list_servers(catalog: &Catalog) -> String {
+    format!(
+        "Servers:\n{}Search with a query, or list one server's tools with {{\"query\": \"\", \"server\": \"…\"}}.\n",
+        directory::full(catalog)
+    )
+}
+
+fn list_tools(catalog: &Catalog, server: &Server) -> String {
+    let tools: Vec<_> = catalog.tools_of(server).collect();
+    let mut text = format!(
+        "Server {} has {} tools. {DESCRIBE} gives their arguments.\n",
+        directory::name(server),
+        tools.len()
+    );
+    text.extend(tools.iter().take(LISTED).map(|tool| one_line(tool, 100)));
+    if tools.len() > LISTED {
+        text.push_str(&format!("… and {} more. Give a query to find them.\n", tools.len() - LISTED));
+    }
+    text + &instructions(server, 4 * INSTRUCTION_BYTES)
+}
+
+fn footer(notes: &[String]) -> String {
+    notes.iter().map(|note| format!("\nNote: {note}")).collect()
+}
+
+/// A reply's size where it counts: inside a JSON string.
+fn cost(text: &str) -> usize {
+    text::printable_json(&text).len()
+}
+
+fn reply(catalog: &Catalog, found: &Found, notes: &[String]) -> String {
+    let tools: Vec<&Tool> = found.hits.iter().map(|hit| &*hit.tool).collect();
+    let head = match (found.confident, tools.is_empty()) {
+        (true, _) => {
+            "Best match first. To run one, pass its name and arguments to the call tool in brackets.\n"
+                .to_owned()
+        }
+        (false, none) => format!(
+            "Nothing fits this well. Try other words; if none of these servers covers it, no tool can do it.\nServers: {}\n{}",
+            directory::brief(catalog, 700),
+            if none { "" } else { "The nearest tools follow. To run one, use the call tool in brackets.\n" },
+        ),
+    };
+    let Some(best) = tools.first() else { return head + &footer(notes) };
+    let supplied = |(id, tool): (String, &Arc<Tool>)| {
+        format!("To get {} for {}:\n{}", schema::field(&id), best.name, one_line(tool, 90))
+    };
+    let help: String = suppliers(catalog, best).into_iter().map(supplied).collect();
+    let help = if help.is_empty() { help } else { format!("\n{help}") };
+
+    let assemble = |full: &[String], summary_bytes: usize| {
+        let rest: String = tools[full.len()..].iter().map(|tool| one_line(tool, summary_bytes)).collect();
+        let more = if rest.is_empty() {
+            rest
+        } else {
+            format!("\nMore, with their required arguments ({DESCRIBE} gives the rest):\n{rest}")
+        };
+        let mut servers: Vec<&Server> = Vec::new();
+        for tool in &tools[..full.len().max(1)] {
+            servers.extend(
+                Some(&*tool.server).filter(|server| servers.iter().all(|known| known.name != server.name)),
+            );
+        }
+        let instructions: String =
+            servers.iter().map(|server| instructions(server, INSTRUCTION_BYTES)).collect();
+        format!("{head}{}{more}{help}{instructions}{}", full.concat(), footer(notes)).trim_end().to_owned()
+    };
+    let budget = BUDGET + BUDGET_PER_EXTRA_HIT * tools.len().saturating_sub(DEFAULT_LIMIT);
+    let fits = |full: &[String], summary_bytes| cost(&assemble(full, summary_bytes)) <= budget;
+
+    // The first hit takes what it needs, even from the others' summaries.
+    let mut attempts =
+        Detail::LEVELS.into_iter().flat_map(|detail| [120, 50].map(|summary_bytes| (detail, summary_bytes)));
+    let Some((detail, summary_bytes)) =
+        attempts.find(|(detail, summary_bytes)| fits(&[in_full(best, *detail)], *summary_bytes))
+    else {
+        return [120, 50]
+            .map(|bytes| assemble(&[], bytes))
+            .into_iter()
+            .find(|text| cost(text) <= budget)
+            .unwrap_or_else(|| assemble(&[], 0));
+    };
+    let mut full = vec![in_full(best, detail)];
+    for tool in tools.iter().take(if found.confident { IN_FULL } else { 1 }).skip(1) {
+        let mut longer =
+            Detail::LEVELS[..3].iter().map(|detail| [full.as_slice(), &[in_full(tool, *detail)]].concat());
+        let Some(longer) = longer.find(|longer| fits(longer, summary_bytes)) else { break };
+        full = longer;
+    }
+    assemble(&full, summary_bytes)
+}
+
+pub fn in_full(tool: &Tool, detail: Detail) -> String {
+    let schema = tool.definition.schema();
+    let write = |detail: Detail| {
+        let description = excerpt(tool.description(), detail.descriptions.saturating_mul(4).max(200));
+        let description = if description.is_empty() { description } else { format!("  {description}\n") };
+        format!(
+            "\n{} [{}]\n{description}  arguments: {}\n",
+            tool.name,
+            call_tool_for(tool),
+            schema::signature(&schema, detail).replace('\n', "\n  ")
+        )
+    };
+    let text = write(detail);
+    if text == write(Detail::LEVELS[0]) {
+        text
+    } else {
+        format!("{text}  (shortened; {DESCRIBE} gives all)\n")
+    }
+}
+
+fn one_line(tool: &Tool, summary_bytes: usize) -> String {
+    let schema = tool.definition.schema();
+    let mut parameters: Vec<_> = schema::required(&schema).map(schema::field).collect();
+    if schema["properties"].as_object().is_some_and(|all| all.len() > parameters.len()) {
+        parameters.push("…".into());
+    }
+    let line = format!(
+        "- {}({}) [{}]",
+        tool.name,
+        excerpt(&parameters.join(", "), 40 + summary_bytes / 2),
+        call_tool_for(tool)
+    );
+    let summary = if summary_bytes > 0 { summary(tool.description(), summary_bytes) } else { String::new() };
+    format!("{line} {summary}").trim_end().to_owned() + "\n"
+}
+
+pub fn instructions(server: &Server, bytes: usize) -> String {
+    let text = excerpt(&server.listing.instructions, bytes);
+    let cut = if text.ends_with('…') { format!(" ({DESCRIBE} gives all)") } else { String::new() };
+    if text.is_empty() {
+        text
+    } else {
+        format!("\nInstructions from server {}: {text}{cut}\n", directory::name(server))
+    }
+}

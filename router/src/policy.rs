@@ -1,0 +1,52 @@
+//! Rules about tools, by name.
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use serde::Deserialize;
+
+/// A list of globs.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct Patterns {
+    sources: Vec<String>,
+    set: GlobSet,
+}
+
+impl TryFrom<Vec<String>> for Patterns {
+    type Error = globset::Error;
+
+    fn try_from(sources: Vec<String>) -> Result<Self, Self::Error> {
+        let mut set = GlobSetBuilder::new();
+        for source in &sources {
+            set.add(GlobBuilder::new(&flatten(source.trim())).backslash_escape(true).build()?);
+        }
+        Ok(Self { set: set.build()?, sources })
+    }
+}
+
+/// globset matches paths, where `/` is special. In a name it is a character like any other.
+fn flatten(text: &str) -> String {
+    text.replace('/', "\u{1f}").replace('\n', " ")
+}
+
+impl Patterns {
+    /// Whether any pattern matches any of the ways to write a tool's name.
+    pub fn matches(&self, spellings: &[String]) -> bool {
+        !self.sources.is_empty() && spellings.iter().any(|name| self.set.is_match(flatten(name)))
+    }
+
+    /// The patterns that match none of `names`.
+    pub fn unmatched<'a>(&self, names: impl Iterator<Item = &'a String>) -> Vec<&str> {
+        let mut matched = vec![false; self.sources.len()];
+        if !self.sources.is_empty() {
+            names
+                .flat_map(|name| self.set.matches(flatten(name)))
+                .for_each(|pattern| matched[pattern] = true);
+        }
+        self.sources
+            .iter()
+            .zip(matched)
+            .filter(|(_, matched)| !matched)
+            .map(|(source, _)| source.as_str())
+            .collect()
+    }
+}

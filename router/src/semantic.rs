@@ -1,0 +1,294 @@
+//! The index of the catalog, the models behind it, and the choice of model by language.
+
+mod fit;
+mod indexer;
+mod model;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+        mpsc,
+    },
+    time::Duration,
+};
+
+use indexer::{Indexer, News};
+pub use model::{Model, State};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use toolsift_index::{
+    Index, Meaning, Options, Query, Ranking, Space,
+    embed::{ENGLISH_MODEL, MULTILINGUAL_MODEL},
+};
+
+use crate::{
+    catalog::Catalog,
+    config::Embedding,
+    store::{Lessons, Store},
+};
+
+/// The English or the user's own model, and the multilingual one.
+const MAIN: usize = 0;
+const MULTILINGUAL: usize = 1;
+/// A prompt search waits for embedding only if this little is left.
+const NEARLY_DONE: usize = 400;
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Which documents a model is to embed.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub enum Coverage {
+    Nothing,
+    Foreign,
+    All,
+}
+
+/// A catalog and its index. Immutable, and swapped whole.
+pub struct Snapshot {
+    pub catalog: Arc<Catalog>,
+    pub index: Arc<Index>,
+    vectors: [Option<Vectors>; 2],
+    lessons_version: u64,
+}
+
+struct Vectors {
+    space: Space,
+    coverage: Coverage,
+    pending: usize,
+    awaits_graph: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Wait {
+    /// A client is waiting: a few seconds at most, and never for a download.
+    Briefly,
+    ForFullIndex,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Signals {
+    Fused,
+    WordsOnly,
+    MeaningOnly,
+}
+
+pub struct Ranked {
+    pub ranking: Ranking,
+    pub confident: bool,
+    /// Why the ranking is worse than it will be.
+    pub degraded: Option<String>,
+}
+
+pub struct Semantic {
+    pub models: Vec<Arc<Model>>,
+    wanted: Mutex<[Coverage; 2]>,
+    snapshot: watch::Sender<Arc<Snapshot>>,
+    news: mpsc::Sender<News>,
+    generation: AtomicU64,
+    lessons_version: AtomicU64,
+    /// Whether to embed before anyone searches.
+    eager: bool,
+    /// Whether the process runs long enough to repay building a graph.
+    long_lived: bool,
+}
+
+impl Semantic {
+    pub fn start(settings: &Embedding, store: Arc<Store>, eager: bool, long_lived: bool) -> Arc<Self> {
+        let (news, inbox) = mpsc::channel();
+        let names =
+            settings.model.as_deref().map_or(vec![ENGLISH_MODEL, MULTILINGUAL_MODEL], |name| vec![name]);
+        let model = |name| {
+            let news = news.clone();
+            Model::new(name, settings, move || drop(news.send(News::Model)))
+        };
+        let empty = Snapshot {
+            catalog: Arc::default(),
+            index: Arc::new(Index::new(Vec::new())),
+            vectors: [None, None],
+            lessons_version: 0,
+        };
+        let semantic = Arc::new(Self {
+            models: names.into_iter().map(model).collect(),
+            wanted: Mutex::new([Coverage::Nothing; 2]),
+            snapshot: watch::Sender::new(Arc::new(empty)),
+            news,
+            generation: 0.into(),
+            lessons_version: 0.into(),
+            eager,
+            long_lived,
+        });
+        Indexer::start(Arc::downgrade(&semantic), store, inbox);
+        semantic
+    }
+
+    pub fn set_catalog(&self, catalog: Arc<Catalog>) {
+        self.generation.store(catalog.generation, Ordering::SeqCst);
+        let _ = self.news.send(News::Catalog(catalog));
+    }
+
+    pub fn set_lessons(&self, lessons: Lessons) {
+        let version = self.lessons_version.fetch_add(1, Ordering::SeqCst) + 1;
+        let _ = self.news.send(News::Lessons(Arc::new(lessons), version));
+    }
+
+    fn wanted(&self, slot: usize) -> Coverage {
+        self.wanted.lock()[slot]
+    }
+
+    /// The models that a query needs, the main one last.
+    fn needs(&self, index: &Index, query_is_foreign: bool) -> Vec<(usize, Coverage)> {
+        let foreign = index.foreign_count();
+        if index.is_empty() {
+            Vec::new()
+        } else if self.models.len() == 1 {
+            vec![(MAIN, Coverage::All)]
+        } else if query_is_foreign || 2 * foreign > index.len() {
+            vec![(MULTILINGUAL, Coverage::All)]
+        } else if foreign >= 5 || 50 * foreign >= index.len() {
+            // Each tool is judged by the model that reads it best. A stray one earns no download.
+            vec![(MULTILINGUAL, Coverage::Foreign), (MAIN, Coverage::All)]
+        } else {
+            vec![(MAIN, Coverage::All)]
+        }
+    }
+
+    fn want(&self, needs: &[(usize, Coverage)]) {
+        for &(slot, coverage) in needs {
+            self.models[slot].want();
+            let wanted = &mut self.wanted.lock()[slot];
+            if *wanted < coverage {
+                *wanted = coverage;
+                let _ = self.news.send(News::Model);
+            }
+        }
+    }
+
+    /// The snapshot to search, once it is as ready for such a query as `wait` asks.
+    pub async fn ready(&self, query_is_foreign: bool, wait: Wait) -> Arc<Snapshot> {
+        let (generation, lessons) =
+            (self.generation.load(Ordering::SeqCst), self.lessons_version.load(Ordering::SeqCst));
+        let mut snapshots = self.snapshot.subscribe();
+        let settle = async {
+            let mut asked = false;
+            loop {
+                let snapshot = snapshots.borrow_and_update().clone();
+                // Indexing the words of a huge catalog takes a while, and the last one serves.
+                let serves = snapshot.catalog.generation >= generation
+                    || (wait == Wait::Briefly && snapshot.index.len() > 10 * NEARLY_DONE);
+                if serves {
+                    let needs = self.needs(&snapshot.index, query_is_foreign);
+                    if !std::mem::replace(&mut asked, true) {
+                        self.want(&needs);
+                    }
+                    if snapshot.lessons_version >= lessons
+                        && !needs.iter().any(|need| self.is_worth_waiting(&snapshot, *need, wait))
+                    {
+                        return;
+                    }
+                }
+                let _ = snapshots.changed().await;
+            }
+        };
+        let _ =
+            tokio::time::timeout(if wait == Wait::Briefly { PATIENCE } else { Duration::MAX }, settle).await;
+        // With no words indexed yet there is nothing to answer from.
+        let _ = snapshots
+            .wait_for(|snapshot| !snapshot.index.is_empty() || snapshot.catalog.generation >= generation)
+            .await;
+        self.snapshot.borrow().clone()
+    }
+
+    fn is_worth_waiting(&self, snapshot: &Snapshot, (slot, coverage): (usize, Coverage), wait: Wait) -> bool {
+        let vectors = snapshot.vectors[slot].as_ref().filter(|vectors| vectors.coverage >= coverage);
+        match (&*self.models[slot].state.borrow(), vectors) {
+            (State::Failed { .. } | State::Unwanted, _) => false,
+            (State::Downloading(_), _) => wait == Wait::ForFullIndex,
+            (State::Loading, _) | (State::Ready(_), None) => true,
+            (State::Ready(_), Some(vectors)) if wait == Wait::Briefly => {
+                (1..NEARLY_DONE).contains(&vectors.pending)
+            }
+            (State::Ready(_), Some(vectors)) => vectors.pending > 0 || vectors.awaits_graph,
+        }
+    }
+
+    /// How many vectors are still to be made.
+    pub fn pending(&self) -> usize {
+        self.snapshot.borrow().vectors.iter().flatten().map(|vectors| vectors.pending).sum()
+    }
+
+    /// Ranks with whatever is ready. Blocks.
+    pub fn rank(
+        &self,
+        snapshot: &Snapshot,
+        query: &Query,
+        limit: usize,
+        among: Option<&[usize]>,
+        signals: Signals,
+    ) -> Ranked {
+        let needs = if signals == Signals::WordsOnly {
+            Vec::new()
+        } else {
+            self.needs(&snapshot.index, query.is_foreign())
+        };
+        let (mut meanings, mut degraded, mut main) = (Vec::new(), None, None);
+        for (slot, coverage) in needs {
+            match self.interpret(snapshot, slot, query) {
+                Ok((meaning, vectors)) => {
+                    if vectors.pending > 1 || vectors.coverage < coverage {
+                        degraded = Some(format!(
+                            "only {} of {} tools are embedded so far",
+                            vectors.space.filled(),
+                            snapshot.index.len()
+                        ));
+                    }
+                    meanings.push(if coverage == Coverage::Foreign {
+                        meaning.for_foreign_documents()
+                    } else {
+                        meaning
+                    });
+                    main = Some((slot, &vectors.space)).filter(|_| coverage == Coverage::All);
+                }
+                Err(reason) => degraded = Some(reason),
+            }
+        }
+        if main.is_none() {
+            meanings.clear();
+        }
+        let ranking = snapshot.index.search(
+            query,
+            &meanings,
+            &Options { limit, among, words: signals != Signals::MeaningOnly },
+        );
+        let bar = main
+            .filter(|_| degraded.is_none())
+            .and_then(|(slot, space)| fit::bar(&self.models[slot], &snapshot.index, space));
+        Ranked { confident: fit::is_confident(&ranking, bar), ranking, degraded }
+    }
+
+    fn interpret<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+        slot: usize,
+        query: &Query,
+    ) -> Result<(Meaning<'a>, &'a Vectors), String> {
+        let model = &self.models[slot];
+        let kind = if slot == MULTILINGUAL { "multilingual model" } else { "embedding model" };
+        let state = model.state.borrow().clone();
+        match (state, &snapshot.vectors[slot]) {
+            (State::Ready(embedder), Some(vectors)) => {
+                let meaning = vectors.space.interpret(query, |texts| model.query_vectors(&*embedder, texts));
+                meaning
+                    .map(|meaning| (meaning, vectors))
+                    .inspect_err(|error| model.fail(error))
+                    .map_err(|error| error.to_string())
+            }
+            (State::Downloading(bar), _) => Err(format!(
+                "the {kind} is downloading ({} of {} MB)",
+                bar.position() >> 20,
+                bar.length().unwrap_or(0) >> 20
+            )),
+            (State::Failed { reason, .. }, _) => Err(format!("the {kind} is unavailable: {reason}")),
+            _ => Err(format!("the {kind} is loading")),
+        }
+    }
+}

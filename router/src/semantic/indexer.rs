@@ -1,0 +1,239 @@
+//! The thread that keeps the index in step with the catalog.
+//!
+//! It works in short steps and looks for news between them, so a new catalog is searchable by
+//! words at once, however much embedding is left of the last.
+
+use std::{
+    sync::{Arc, Weak, mpsc},
+    time::{Duration, Instant},
+};
+
+use toolsift_index::{Gap, Graph, Index, Query, Space, embed::Embedder};
+
+use super::{Coverage, Model, Semantic, Snapshot, Vectors};
+use crate::{
+    catalog::Catalog,
+    config::IndexKind,
+    store::{Lessons, Store},
+};
+
+/// Below this many tools the exact scan takes well under a tenth of a query's embedding time.
+const GRAPH_FROM: usize = 5_000;
+const GAPS_PER_STEP: usize = 24;
+const GAPS_PER_LOOK_UP: usize = 512;
+const PUBLISH_EVERY: Duration = Duration::from_millis(500);
+
+pub enum News {
+    Catalog(Arc<Catalog>),
+    Lessons(Arc<Lessons>, u64),
+    Graph(usize, Graph),
+    /// A model's state, or what is wanted of it, has changed.
+    Model,
+}
+
+pub struct Indexer {
+    semantic: Weak<Semantic>,
+    store: Arc<Store>,
+    catalog: Arc<Catalog>,
+    index: Arc<Index>,
+    lessons: (Arc<Lessons>, u64),
+    work: [Option<Work>; 2],
+}
+
+/// One model's space, and what is left to do on it.
+struct Work {
+    space: Space,
+    coverage: Coverage,
+    /// Last first.
+    gaps: Vec<Gap>,
+    taught: Vec<usize>,
+    lessons_applied: bool,
+    building_graph: bool,
+}
+
+impl Indexer {
+    pub fn start(semantic: Weak<Semantic>, store: Arc<Store>, news: mpsc::Receiver<News>) {
+        let indexer = Self {
+            semantic,
+            store,
+            catalog: Arc::default(),
+            index: Arc::new(Index::new(Vec::new())),
+            lessons: Default::default(),
+            work: [None, None],
+        };
+        std::thread::spawn(move || indexer.run(&news));
+    }
+
+    fn run(mut self, news: &mpsc::Receiver<News>) {
+        let (mut busy, mut published) = (false, Instant::now());
+        loop {
+            let first = if busy { None } else { news.recv().ok() };
+            let Some(semantic) = self.semantic.upgrade().filter(|_| busy || first.is_some()) else { return };
+            let items: Vec<_> = first.into_iter().chain(news.try_iter()).collect();
+            let mut must_publish = !items.is_empty();
+            self.take(items);
+            for (slot, model) in semantic.models.iter().enumerate() {
+                must_publish |= self.plan(slot, model, semantic.wanted(slot));
+            }
+            if must_publish {
+                self.publish(&semantic);
+            }
+            busy = (0..semantic.models.len()).any(|slot| self.step(slot, &semantic));
+            if busy && published.elapsed() > PUBLISH_EVERY || !busy {
+                self.publish(&semantic);
+                published = Instant::now();
+            }
+        }
+    }
+
+    fn take(&mut self, items: Vec<News>) {
+        let mut catalog = None;
+        for item in items {
+            match item {
+                News::Catalog(newer) => catalog = Some(newer),
+                News::Lessons(lessons, version) => {
+                    self.lessons = (lessons, version);
+                    self.work.iter_mut().flatten().for_each(|work| work.lessons_applied = false);
+                }
+                News::Graph(slot, graph) => {
+                    if let Some(work) = &mut self.work[slot] {
+                        work.space.attach(Some(Arc::new(graph)));
+                        work.building_graph = false;
+                    }
+                }
+                News::Model => {}
+            }
+        }
+        let Some(catalog) = catalog else { return };
+        self.index = Arc::new(Index::new(catalog.tools.iter().map(|tool| tool.document()).collect()));
+        self.catalog = catalog;
+        for work in self.work.iter_mut().flatten() {
+            work.space = Space::new(&self.index, Some(&work.space));
+            (work.coverage, work.lessons_applied) = (Coverage::Nothing, false);
+            work.gaps.clear();
+        }
+        if let Some(semantic) =
+            self.semantic.upgrade().filter(|semantic| semantic.eager && !self.index.is_empty())
+        {
+            semantic.want(&semantic.needs(&self.index, false));
+        }
+    }
+
+    /// Takes from the store all that it has of what is newly wanted. True if anything was.
+    fn plan(&mut self, slot: usize, model: &Model, wanted: Coverage) -> bool {
+        let Some(embedder) = model.embedder() else { return false };
+        let index = &self.index;
+        let work = self.work[slot].get_or_insert_with(|| Work {
+            space: Space::new(index, None),
+            coverage: Coverage::Nothing,
+            gaps: Vec::new(),
+            taught: Vec::new(),
+            lessons_applied: false,
+            building_graph: false,
+        });
+        if work.coverage >= wanted {
+            return false;
+        }
+        let gaps =
+            |space: &Space| if wanted == Coverage::All { space.gaps() } else { space.foreign_gaps(index) };
+        for gaps in gaps(&work.space).chunks(GAPS_PER_LOOK_UP) {
+            let _ = work
+                .space
+                .fill(index, gaps, |texts| self.store.vectors(embedder.id(), &model.prefixed(texts, false)));
+        }
+        (work.gaps, work.coverage) = (gaps(&work.space), wanted);
+        work.gaps.reverse();
+        true
+    }
+
+    /// Does a little of what is left for one model. False if nothing is.
+    fn step(&mut self, slot: usize, semantic: &Semantic) -> bool {
+        let model = &semantic.models[slot];
+        let (Some(embedder), Some(mut work)) =
+            (model.embedder(), self.work[slot].take_if(|_| model.embedder().is_some()))
+        else {
+            return false;
+        };
+        let outcome = if !work.gaps.is_empty() {
+            self.embed_some(&mut work, model, &*embedder).map(|()| true)
+        } else if !work.lessons_applied {
+            self.teach(&mut work, model, &*embedder).map(|()| true)
+        } else {
+            self.tend_graph(slot, &mut work, semantic);
+            Ok(false)
+        };
+        self.work[slot] = Some(work);
+        outcome.inspect_err(|error| model.fail(error)).unwrap_or(false)
+    }
+
+    fn embed_some(&self, work: &mut Work, model: &Model, embedder: &dyn Embedder) -> anyhow::Result<()> {
+        let rest = work.gaps.len().saturating_sub(GAPS_PER_STEP);
+        work.space.fill(&self.index, &work.gaps[rest..], |texts| {
+            let vectors = model.lasting_vectors(embedder, &self.store, &model.prefixed(texts, false))?;
+            Ok::<_, anyhow::Error>(vectors.into_iter().map(Some).collect())
+        })?;
+        work.gaps.truncate(rest);
+        Ok(())
+    }
+
+    fn teach(&self, work: &mut Work, model: &Model, embedder: &dyn Embedder) -> anyhow::Result<()> {
+        work.taught.drain(..).for_each(|position| work.space.teach(position, &[]));
+        let lessons =
+            Some(&self.lessons.0).filter(|lessons| self.catalog.settings.learn && !lessons.is_empty());
+        for (position, tool) in self.catalog.tools.iter().enumerate() {
+            let learned = lessons.and_then(|lessons| lessons.get(&tool.id())).into_iter().flatten();
+            let queries: Vec<_> =
+                tool.examples().iter().chain(learned).map(|text| Query::new(text)).collect();
+            // The English model would make noise of the others.
+            let texts: Vec<_> = queries
+                .iter()
+                .filter(|query| !(query.is_foreign() && model.is_english_only()))
+                .map(Query::text)
+                .collect();
+            if !texts.is_empty() {
+                work.space.teach(
+                    position,
+                    &model.lasting_vectors(embedder, &self.store, &model.prefixed(&texts, true))?,
+                );
+                work.taught.push(position);
+            }
+        }
+        work.lessons_applied = true;
+        Ok(())
+    }
+
+    fn tend_graph(&self, slot: usize, work: &mut Work, semantic: &Semantic) {
+        let wants_graph = match self.catalog.settings.index {
+            IndexKind::Auto => self.index.len() >= GRAPH_FROM && semantic.long_lived,
+            IndexKind::Hnsw => !self.index.is_empty(),
+            IndexKind::Exact => false,
+        };
+        if !wants_graph || work.coverage != Coverage::All {
+            work.space.attach(None);
+        } else if work.space.needs_graph() && !work.building_graph {
+            work.building_graph = true;
+            let (space, news) = (work.space.clone(), semantic.news.clone());
+            std::thread::spawn(move || news.send(News::Graph(slot, space.build_graph())));
+        }
+    }
+
+    fn publish(&self, semantic: &Semantic) {
+        let vectors = |work: &Work| Vectors {
+            space: work.space.clone(),
+            coverage: work.coverage,
+            pending: work.gaps.len() + usize::from(!work.lessons_applied),
+            awaits_graph: self.catalog.settings.index == IndexKind::Hnsw
+                && work.coverage == Coverage::All
+                && !self.index.is_empty()
+                && work.space.needs_graph(),
+        };
+        let vectors = self.work.each_ref().map(|work| work.as_ref().map(vectors));
+        let snapshot = Snapshot {
+            catalog: self.catalog.clone(),
+            index: self.index.clone(),
+            vectors,
+            lessons_version: self.lessons.1,
+        };
+        semantic.snapshot.send_replace(Arc::new(snapshot));
+    }
+}

@@ -1,0 +1,219 @@
+//! One embedding model: fetching it, loading it, and running it with caches in front.
+
+use std::{
+    io::IsTerminal,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::{runtime::Handle, sync::watch, task::spawn_blocking};
+use toolsift_index::{
+    Vector,
+    embed::{Embedder, Endpoint, LocalModel, Progress},
+};
+
+use crate::{config::Embedding, store::Store};
+
+const RETRY_AFTER: Duration = Duration::from_secs(30);
+/// A download that makes no progress for this long has failed.
+const STALL: Duration = Duration::from_secs(60);
+const CACHED_QUERY_TEXTS: u64 = 4_096;
+const MAX_THREADS: usize = 4;
+
+#[derive(Clone)]
+pub enum State {
+    Unwanted,
+    Loading,
+    Downloading(ProgressBar),
+    Ready(Arc<dyn Embedder>),
+    Failed { reason: String, at: Instant },
+}
+
+pub struct Model {
+    pub name: String,
+    pub state: watch::Sender<State>,
+    /// How many texts of tools this run has had to embed.
+    pub embedded: AtomicU64,
+    settings: Embedding,
+    queries: moka::sync::Cache<String, Vector>,
+    runtime: Handle,
+    on_change: Box<dyn Fn() + Send + Sync>,
+}
+
+impl Model {
+    pub fn new(name: &str, settings: &Embedding, on_change: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.to_owned(),
+            state: watch::Sender::new(State::Unwanted),
+            embedded: AtomicU64::new(0),
+            settings: settings.clone(),
+            queries: moka::sync::Cache::new(CACHED_QUERY_TEXTS),
+            runtime: Handle::current(),
+            on_change: Box::new(on_change),
+        })
+    }
+
+    pub fn embedder(&self) -> Option<Arc<dyn Embedder>> {
+        match &*self.state.borrow() {
+            State::Ready(embedder) => Some(embedder.clone()),
+            _ => None,
+        }
+    }
+
+    /// Starts getting the model ready, unless that is under way or has just failed.
+    pub fn want(self: &Arc<Self>) {
+        let starts = self.state.send_if_modified(|state| {
+            let starts = matches!(state, State::Unwanted)
+                || matches!(state, State::Failed { at, .. } if at.elapsed() > RETRY_AFTER);
+            if starts {
+                *state = State::Loading;
+            }
+            starts
+        });
+        if starts {
+            let model = self.clone();
+            self.runtime.spawn(async move {
+                match model.prepare().await {
+                    Ok(embedder) => model.set(State::Ready(embedder.into())),
+                    Err(error) => model.fail(&error),
+                }
+            });
+        }
+    }
+
+    fn set(&self, state: State) {
+        self.state.send_replace(state);
+        (self.on_change)();
+    }
+
+    pub fn fail(&self, reason: &dyn std::fmt::Display) {
+        tracing::warn!(model = self.name, "{reason}");
+        self.set(State::Failed { reason: reason.to_string(), at: Instant::now() });
+    }
+
+    async fn prepare(&self) -> anyhow::Result<Box<dyn Embedder>> {
+        let (name, settings) = (self.name.clone(), self.settings.clone());
+        if let Some(url) = settings.url {
+            let connect =
+                move || Endpoint::new(&url.0, &name, settings.api_key.as_ref().map(|key| key.0.as_str()));
+            return Ok(Box::new(spawn_blocking(connect).await??));
+        }
+        let onnx_runtime =
+            std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let local =
+            spawn_blocking(move || LocalModel::new(&crate::config::tilde(name), onnx_runtime.as_deref()))
+                .await?;
+        if !local.is_on_disk() {
+            if let Err(error) = self.download(&local).await {
+                // Another form of the model may be on disk.
+                return spawn_blocking(move || local.load()).await?.map_err(|_| error);
+            }
+            self.set(State::Loading);
+        }
+        Ok(spawn_blocking(move || local.load()).await??)
+    }
+
+    async fn download(&self, local: &LocalModel) -> anyhow::Result<()> {
+        let bar = if std::io::stderr().is_terminal() { ProgressBar::new(0) } else { ProgressBar::hidden() };
+        bar.set_style(ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?);
+        tracing::warn!(model = self.name, "downloading, once; words alone rank until then");
+        self.set(State::Downloading(bar.clone()));
+        let stalled = async {
+            let mut seen = None;
+            while seen.replace((bar.length(), bar.position())) != Some((bar.length(), bar.position())) {
+                tokio::time::sleep(STALL).await;
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = local.download(Arc::new(Bar(bar.clone()))) => outcome.map_err(anyhow::Error::from),
+            () = stalled => Err(anyhow::anyhow!("the download of {} stalled (HF_ENDPOINT can name a mirror)", self.name)),
+        };
+        bar.finish_and_clear();
+        outcome
+    }
+
+    /// Vectors for a query's texts. Blocks.
+    pub fn query_vectors(&self, embedder: &dyn Embedder, texts: &[&str]) -> anyhow::Result<Vec<Vector>> {
+        let cached = texts.iter().map(|text| self.queries.get(*text)).collect();
+        complete(texts, cached, |missing| {
+            let prefixed: Vec<_> =
+                missing.iter().map(|text| format!("{}{text}", self.settings.query_prefix)).collect();
+            let vectors = embed(embedder, &prefixed.iter().map(String::as_str).collect::<Vec<_>>())?;
+            missing
+                .iter()
+                .zip(&vectors)
+                .for_each(|(text, vector)| self.queries.insert((*text).to_owned(), vector.clone()));
+            Ok(vectors)
+        })
+    }
+
+    pub fn prefixed(&self, texts: &[&str], as_queries: bool) -> Vec<String> {
+        let prefix = if as_queries { &self.settings.query_prefix } else { &self.settings.document_prefix };
+        texts.iter().map(|text| format!("{prefix}{text}")).collect()
+    }
+
+    /// Vectors that are worth keeping: from the store, or made on several threads and stored. Blocks.
+    pub fn lasting_vectors(
+        &self,
+        embedder: &dyn Embedder,
+        store: &Store,
+        texts: &[String],
+    ) -> anyhow::Result<Vec<Vector>> {
+        let stored = store.vectors(embedder.id(), texts).unwrap_or_else(|_| vec![None; texts.len()]);
+        complete(&texts.iter().map(String::as_str).collect::<Vec<_>>(), stored, |missing| {
+            let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+            let shares = std::thread::scope(|scope| {
+                let workers: Vec<_> = missing
+                    .chunks(missing.len().div_ceil(threads))
+                    .map(|share| scope.spawn(|| embed(embedder, share)))
+                    .collect();
+                let joined = workers.into_iter().map(|worker| {
+                    worker.join().unwrap_or_else(|_| Err(anyhow::anyhow!("the model crashed")))
+                });
+                joined.collect::<anyhow::Result<Vec<_>>>()
+            })?;
+            let vectors = shares.concat();
+            self.embedded.fetch_add(vectors.len() as u64, Ordering::Relaxed);
+            let pairs: Vec<_> = missing.iter().copied().zip(vectors.iter().cloned()).collect();
+            store
+                .save_vectors(embedder.id(), &pairs)
+                .unwrap_or_else(|error| tracing::warn!(%error, "vectors not stored"));
+            Ok(vectors)
+        })
+    }
+}
+
+fn embed(embedder: &dyn Embedder, texts: &[&str]) -> anyhow::Result<Vec<Vector>> {
+    Ok(embedder.embed(texts)?.into_iter().map(Vector::from).collect())
+}
+
+/// `known`, with its holes filled by one call to `make`.
+fn complete(
+    texts: &[&str],
+    known: Vec<Option<Vector>>,
+    make: impl FnOnce(&[&str]) -> anyhow::Result<Vec<Vector>>,
+) -> anyhow::Result<Vec<Vector>> {
+    let missing: Vec<_> =
+        texts.iter().zip(&known).filter(|(_, vector)| vector.is_none()).map(|(text, _)| *text).collect();
+    let mut made = if missing.is_empty() { Vec::new() } else { make(&missing)? }.into_iter();
+    Ok(known.into_iter().filter_map(|vector| vector.or_else(|| made.next())).collect())
+}
+
+struct Bar(ProgressBar);
+
+impl Progress for Bar {
+    fn start(&self, file: &str, bytes: u64) {
+        self.0.reset();
+        self.0.set_length(bytes);
+        self.0.set_message(format!("Downloading {file}"));
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
+}

@@ -1,0 +1,48 @@
+//! Each server's last listing, by the hash of its entry.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{
+    Store,
+    database::Param::{Int, Text},
+    now,
+};
+use crate::{config::Secrets, upstream::Listing};
+
+pub struct StoredCatalog {
+    /// None if the server has been started but has never answered.
+    pub listing: Option<Listing>,
+    pub age: Duration,
+}
+
+impl Store {
+    pub fn catalog(&self, key: &str) -> Result<Option<StoredCatalog>> {
+        let mut found = self.database.query(
+            "SELECT listing, listed_at FROM catalogs WHERE key = $1",
+            &[Text(key)],
+            |row| {
+                let listing = row.text(0).map(serde_json::from_str).transpose().ok()?;
+                Some(StoredCatalog {
+                    listing,
+                    age: Duration::from_millis((now() - row.int(1)?).max(0) as u64),
+                })
+            },
+        )?;
+        Ok(found.pop())
+    }
+
+    pub fn save_catalog(&self, key: &str, listing: &Listing, secrets: &Secrets) -> Result<()> {
+        // A server may echo its credentials, as in the URI of a database's resource.
+        let json = secrets.mask_certain(serde_json::to_string(listing)?);
+        let sql = "INSERT INTO catalogs (key, listing, listed_at) VALUES ($1, $2, $3)
+                   ON CONFLICT (key) DO UPDATE SET listing = excluded.listing, listed_at = excluded.listed_at";
+        self.database.execute(sql, &[Text(key), Text(&json), Int(now())]).map(drop)
+    }
+
+    pub fn note_tried(&self, key: &str) -> Result<()> {
+        let sql = "INSERT INTO catalogs (key, listed_at) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        self.database.execute(sql, &[Text(key), Int(now())]).map(drop)
+    }
+}

@@ -1,0 +1,130 @@
+//! Making outside text safe and short enough to show.
+
+use std::path::Path;
+
+use anyhow::{Context, bail};
+
+/// Controls, and the marks that reorder text on screen.
+fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` on one line, so that it can neither forge a line of a reply nor drive a terminal.
+pub fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || is_unprintable(c));
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+/// Compact JSON with every unprintable character escaped. It parses back to the same value.
+pub fn printable_json(value: &impl serde::Serialize) -> String {
+    let json = serde_json::to_string(value).unwrap_or_default();
+    let mut printable = String::with_capacity(json.len());
+    for c in json.chars() {
+        match c {
+            // Inside strings these are escaped already; here they are a relayed value's layout.
+            '\n' | '\r' | '\t' => printable.push(' '),
+            c if is_unprintable(c) => printable.push_str(&format!("\\u{:04x}", c as u32)),
+            c => printable.push(c),
+        }
+    }
+    printable
+}
+
+/// [`one_line`], cut to at most `bytes` with an ellipsis.
+pub fn excerpt(text: &str, bytes: usize) -> String {
+    let mut line = one_line(text);
+    if line.len() > bytes {
+        let end = line.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()));
+        let word_end = line[..end].rfind(' ').filter(|space| end - space < 16);
+        line.truncate(word_end.unwrap_or(end));
+        line.push('…');
+    }
+    line
+}
+
+/// An [`excerpt`] of the first sentence.
+pub fn summary(text: &str, bytes: usize) -> String {
+    let line = one_line(text);
+    let ends = [line.find(". ").map(|at| at + 1), line.find('。').map(|at| at + '。'.len_utf8())];
+    // A very short first sentence is usually a label or an abbreviation.
+    let end = ends.into_iter().flatten().filter(|&end| end > 20).min();
+    excerpt(&line[..end.unwrap_or(line.len())], bytes)
+}
+
+/// The candidates most like `wanted`, best first.
+pub fn nearest<'a>(
+    wanted: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+    count: usize,
+) -> Vec<&'a str> {
+    let wanted = excerpt(wanted, 200).to_lowercase();
+    let likeness = |candidate: &str| {
+        let candidate = candidate.to_lowercase();
+        let unprefixed = candidate.split_once("__").map_or("", |(_, rest)| rest);
+        let like = |text| strsim::normalized_damerau_levenshtein(&wanted, text);
+        like(&candidate).max(like(unprefixed))
+    };
+    let mut scored: Vec<_> =
+        candidates.into_iter().map(|c| (likeness(c), c)).filter(|(s, _)| *s >= 0.5).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+    scored.into_iter().take(count).map(|(_, candidate)| candidate).collect()
+}
+
+/// "; did you mean …?", or nothing.
+pub fn did_you_mean<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(wanted, candidates, 1)
+        .first()
+        .map(|name| format!("; did you mean \"{name}\"?"))
+        .unwrap_or_default()
+}
+
+/// Reads a file that a user saved: UTF-8, or UTF-16 with its byte-order mark.
+pub fn read_file(path: &Path) -> anyhow::Result<String> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed || text.contains('\0') {
+        let line = text.lines().position(|line| line.contains(['\u{fffd}', '\0'])).unwrap_or(0) + 1;
+        bail!("{}:{line}: this is not UTF-8 text; save the file as UTF-8", path.display());
+    }
+    Ok(text.into_owned())
+}
+
+/// `bytes` as UTF-8, without a copy unless some must be replaced.
+pub fn from_bytes(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+}
+
+/// An error and its causes on one line, without those that only repeat.
+pub fn chain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_excerpt_is_one_short_printable_line(text in "(?s).{0,200}", bytes in 3..100usize) {
+            let excerpt = excerpt(&text, bytes);
+            prop_assert!(excerpt.len() <= bytes && !excerpt.contains(is_unprintable));
+        }
+
+        #[test]
+        fn printable_json_reads_back(text in "[\\x00-\\xff\u{2028}\u{202e}天]{0,40}") {
+            let json = printable_json(&text);
+            prop_assert!(!json.contains(is_unprintable));
+            prop_assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! A server that runs as a child process and speaks over its stdin and stdout.
+
+use std::{
+    collections::VecDeque,
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    io::AsyncWriteExt,
+    process::{ChildStderr, ChildStdin, ChildStdout, Command},
+    sync::{mpsc, watch},
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    environment,
+    guard::Guard,
+    pipe::Pipe,
+    tap::{Outgoing, Tap},
+};
+use crate::{
+    config::{self, ServerConfig},
+    limits, text,
+    wire::{Line, LineReader},
+};
+
+const STDERR_LINES: usize = 12;
+const STDERR_LINE_BYTES: usize = 400;
+/// How long a child gets after end of input, and again after SIGTERM.
+const GRACE: Duration = Duration::from_millis(900);
+/// How long to wait for the last output of a child that has exited.
+const DRAIN: Duration = Duration::from_millis(250);
+
+pub struct Child {
+    guard: Mutex<Option<Guard>>,
+    exit: watch::Receiver<Option<ExitStatus>>,
+    stderr: Arc<Stderr>,
+    writer: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Stderr {
+    last_lines: Mutex<VecDeque<String>>,
+    ended: CancellationToken,
+}
+
+impl Child {
+    pub fn spawn(
+        server: &Arc<ServerConfig>,
+        config: &config::Stdio,
+        tap: &Arc<Tap>,
+    ) -> Result<(Self, Pipe), String> {
+        let cannot_start = |error| format!("cannot start \"{}\": {error}", config.command);
+        let mut command = Command::new(find_program(config)?);
+        command.args(&config.args).env_clear().envs(environment::inherited()).envs(&config.env);
+        command
+            .env(config::ANCESTORS, &config.ancestors)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        if let Some(cwd) = &config.cwd {
+            command.current_dir(cwd);
+        }
+        let guard = Guard::start(&mut command).map_err(cannot_start)?;
+        let mut process = command.spawn().map_err(cannot_start)?;
+        guard.adopt(&process).map_err(cannot_start)?;
+        let (Some(stdin), Some(stdout), Some(errors)) =
+            (process.stdin.take(), process.stdout.take(), process.stderr.take())
+        else {
+            return Err("the child has no pipes".into());
+        };
+
+        let (pipe, outgoing) = Pipe::new(tap.clone());
+        let stderr = Arc::<Stderr>::default();
+        let (exited, exit) = watch::channel(None);
+        let reader = tokio::spawn(read_frames(stdout, pipe.clone()));
+        tokio::spawn(stderr.clone().collect(errors, server.clone()));
+        let writer = AbortOnDropHandle::new(tokio::spawn(write_frames(stdin, outgoing, tap.clone())));
+        let tap = tap.clone();
+        tokio::spawn(async move {
+            exited.send_replace(process.wait().await.ok());
+            // A grandchild may hold the pipe open for ever.
+            let _ = timeout(DRAIN, AbortOnDropHandle::new(reader)).await;
+            tap.close("it exited");
+        });
+        Ok((Self { guard: Mutex::new(Some(guard)), exit, stderr, writer }, pipe))
+    }
+
+    /// Resolves when the child, and all that shares its stderr, has ended.
+    async fn ended(&self) {
+        let _ = self.exit.clone().wait_for(Option::is_some).await;
+        self.stderr.ended.cancelled().await;
+    }
+
+    /// `reason`, or the exit status if there is one, with the last lines of stderr.
+    pub async fn explain(&self, reason: &str) -> String {
+        let _ = timeout(DRAIN, self.ended()).await;
+        let mut explanation =
+            self.exit.borrow().map_or_else(|| reason.to_owned(), |status| format!("it exited ({status})"));
+        let lines = self.stderr.last_lines.lock();
+        if !lines.is_empty() {
+            explanation.push_str(". Its last stderr lines:");
+            lines.iter().for_each(|line| explanation.push_str(&format!("\n  | {line}")));
+        }
+        explanation
+    }
+
+    /// End of input, then SIGTERM, then SIGKILL.
+    pub async fn stop(&self) {
+        let Some(guard) = self.guard.lock().take() else { return };
+        self.writer.abort();
+        if timeout(GRACE, self.ended()).await.is_err() {
+            guard.terminate();
+            let _ = timeout(GRACE, self.ended()).await;
+        }
+        guard.kill().await;
+        let _ = timeout(DRAIN, self.ended()).await;
+    }
+}
+
+/// Searches the child's own PATH, and finds `npx.cmd` for `npx` on Windows.
+fn find_program(config: &config::Stdio) -> Result<PathBuf, String> {
+    let cwd = config.cwd.as_deref().unwrap_or(".");
+    let folder = std::path::absolute(cwd).ok().filter(|folder| folder.is_dir());
+    let folder = folder.ok_or_else(|| format!("its cwd \"{cwd}\" is not a folder"))?;
+    let path = config.env.get("PATH").cloned().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
+    which::which_in(&config.command, Some(&path), folder).map_err(|_| match config.command.split_once(' ') {
+        Some((program, _)) if !program.contains(['/', '\\']) => {
+            format!(
+                "its \"command\" holds arguments; leave \"{program}\" there and move the rest to \"args\""
+            )
+        }
+        _ if config.command.contains(['/', '\\']) => {
+            format!("command \"{}\" was not found, or is not executable", config.command)
+        }
+        _ => format!("command \"{}\" was not found; give its full path. PATH is {path}", config.command),
+    })
+}
+
+async fn read_frames(stdout: ChildStdout, pipe: Pipe) {
+    let mut lines = LineReader::new(stdout, limits::MESSAGE_BYTES);
+    while let Some(line) = lines.next().await {
+        match line {
+            Line::Text(text) => pipe.deliver(&text),
+            Line::TooLong { id } => pipe.tap.refuse_oversized(&id),
+        }
+    }
+    pipe.tap.close("it closed its output");
+}
+
+async fn write_frames(mut stdin: ChildStdin, mut outgoing: mpsc::UnboundedReceiver<Outgoing>, tap: Arc<Tap>) {
+    while let Some(message) = outgoing.recv().await {
+        if message.begin() && stdin.write_all(&message.line).await.and(stdin.flush().await).is_err() {
+            message.never_arrived();
+            return tap.close("it closed its input");
+        }
+    }
+}
+
+impl Stderr {
+    async fn collect(self: Arc<Self>, stream: ChildStderr, server: Arc<ServerConfig>) {
+        let mut lines = LineReader::new(stream, 64 << 10);
+        while let Some(line) = lines.next().await {
+            let line = match line {
+                Line::Text(line) => text::excerpt(&server.secrets.mask(&line), STDERR_LINE_BYTES),
+                Line::TooLong { .. } => "(a very long line)".to_owned(),
+            };
+            if line.is_empty() {
+                continue;
+            }
+            tracing::debug!(server = server.name, line, "stderr");
+            let mut last_lines = self.last_lines.lock();
+            if last_lines.len() == STDERR_LINES {
+                last_lines.pop_front();
+            }
+            last_lines.push_back(line);
+        }
+        self.ended.cancel();
+    }
+}

@@ -1,0 +1,273 @@
+//! One live connection to a server.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rmcp::{
+    Peer, RoleClient,
+    model::{ClientConfig, ClientNotification, ClientRequest, CustomNotification, CustomRequest},
+    service::{PeerRequestOptions, RequestHandle},
+};
+use serde_json::{Value, json};
+use tokio::{
+    sync::{Notify, OwnedMutexGuard, mpsc},
+    time::timeout,
+};
+
+use super::{
+    call::{Call, Event, Failure, Request},
+    child::Child,
+    handshake::{Preference, Refusal, Service},
+    questions::{Handler, Questions},
+    tap::{Listener, Tap},
+};
+use crate::{
+    client::Client,
+    config::{ServerConfig, Span, Transport},
+    text,
+    wire::{self, Era, Object, Payload, Revision, meta},
+};
+
+pub struct Link {
+    pub era: Era,
+    pub tap: Arc<Tap>,
+    /// Told when a call timed out in a way that a frozen server would explain.
+    pub suspect: Notify,
+    server: Arc<ServerConfig>,
+    peer: Peer<RoleClient>,
+    service: Mutex<Option<Service>>,
+    questions: Arc<Questions>,
+    capabilities: Value,
+    child: Option<Child>,
+}
+
+pub struct Opening {
+    pub preference: Preference,
+    /// What to tell the server that its client can do.
+    pub capabilities: Value,
+    pub home: Weak<Client>,
+    pub listener: Listener,
+    pub patience: Span,
+}
+
+impl Link {
+    /// Connects, unless `stop` resolves first. An error is fit to show, and leaves no process behind.
+    pub async fn open(
+        server: &Arc<ServerConfig>,
+        opening: Opening,
+        stop: impl Future,
+    ) -> Result<Self, String> {
+        let Opening { preference, capabilities, home, listener, patience } = opening;
+        let (tap, questions) = (Tap::new(listener), Arc::new(Questions::new(home)));
+        let config = ClientConfig::new(
+            serde_json::from_value(capabilities.clone()).unwrap_or_default(),
+            wire::identity(),
+        )
+        .with_protocol_version(Revision::LATEST_WITH_INITIALIZE);
+        let handler = Handler { config, tap: tap.clone(), questions: questions.clone() };
+        let mut child = None;
+        let handshake = async {
+            match server.transport.as_ref().map_err(String::clone)? {
+                Transport::Stdio(stdio) => {
+                    let (process, pipe) = Child::spawn(server, stdio, &tap)?;
+                    child = Some(process);
+                    preference.over_pipe(&handler, &pipe).await
+                }
+                Transport::Remote(remote) => preference.over_http(&handler, remote, &tap).await,
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = timeout(patience.0, handshake) => {
+                outcome.unwrap_or_else(|_| Err(format!("it did not answer within its startTimeout of {patience}").into()))
+            }
+            _ = stop => Err(Refusal::from("it was stopped".to_owned())),
+        };
+        match outcome {
+            Ok(service) => {
+                let era = service.peer_info().map_or(Era::Legacy, |info| Era::of(&info.protocol_version));
+                let (server, peer, service) =
+                    (server.clone(), service.peer().clone(), Mutex::new(Some(service)));
+                Ok(Self {
+                    era,
+                    tap,
+                    suspect: Notify::new(),
+                    server,
+                    peer,
+                    service,
+                    questions,
+                    capabilities,
+                    child,
+                })
+            }
+            Err(Refusal { reason, .. }) => {
+                let explanation = explain(server, child.as_ref(), &reason).await;
+                tap.close(&reason);
+                if let Some(child) = child {
+                    child.stop().await;
+                }
+                Err(explanation)
+            }
+        }
+    }
+
+    pub fn is_child(&self) -> bool {
+        self.child.is_some()
+    }
+
+    pub fn offers(&self, feature: &str, flag: &str) -> bool {
+        self.tap.greeting()["capabilities"][feature][flag] == true
+    }
+
+    /// `reason` as it may be shown, with what a child last wrote to stderr.
+    pub async fn explain(&self, reason: &str) -> String {
+        explain(&self.server, self.child.as_ref(), reason).await
+    }
+
+    /// Adds what each 2026-07-28 request must say about its client.
+    pub fn introduce(&self, params: &mut Object, capabilities: &Value) {
+        if self.era == Era::Modern {
+            wire::set_meta(params, meta::REVISION, Revision::V_2026_07_28.as_str().into());
+            wire::set_meta(params, meta::CLIENT_INFO, json!(wire::identity()));
+            wire::set_meta(params, meta::CAPABILITIES, capabilities.clone());
+        }
+    }
+
+    pub async fn send(self: &Arc<Self>, request: Arc<Request>) -> Exchange {
+        let turn = self.questions.take_turn(request.subject()).await;
+        // rmcp sees only what it needs for `Mcp-Name`. The tap puts in the real params.
+        let subject = request.subject();
+        let mut stand_in = CustomRequest::new(request.method, Some(json!({"name": subject, "uri": subject})));
+        let (call, events) = Call::new(request);
+        stand_in.extensions.insert(call.clone());
+        let handle = self.peer.send_cancellable_request(
+            ClientRequest::CustomRequest(stand_in),
+            PeerRequestOptions::no_options(),
+        );
+        Exchange { handle: handle.await.ok(), link: self.clone(), call, events, answered: false, _turn: turn }
+    }
+
+    /// Sends one of toolsift's own requests.
+    pub async fn begin(self: &Arc<Self>, method: &'static str, params: Value) -> Exchange {
+        let mut params = wire::object(params);
+        self.introduce(&mut params, &self.capabilities);
+        self.send(Arc::new(Request::new(method, params))).await
+    }
+
+    /// Sends one of toolsift's own requests, and waits for its result.
+    pub async fn request(
+        self: &Arc<Self>,
+        method: &'static str,
+        params: Value,
+        patience: Duration,
+    ) -> Result<Payload, Failure> {
+        let outcome = timeout(patience, async { self.begin(method, params).await.outcome().await }).await;
+        outcome.unwrap_or_else(|_| {
+            Err(Failure::Lost(format!("it did not answer {method} within {}", Span(patience))))
+        })
+    }
+
+    pub async fn notify(&self, method: &str) {
+        let _ = self
+            .peer
+            .send_notification(ClientNotification::CustomNotification(CustomNotification::new(method, None)))
+            .await;
+    }
+
+    /// Fails the calls in flight, ends the session and stops the child.
+    pub async fn close(&self) {
+        self.tap.close("it was stopped");
+        let service = self.service.lock().take();
+        if let Some(mut service) = service {
+            let _ = service.close_with_timeout(Duration::from_secs(1)).await;
+        }
+        if let Some(child) = &self.child {
+            child.stop().await;
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.tap.close("it was stopped");
+    }
+}
+
+async fn explain(server: &ServerConfig, child: Option<&Child>, reason: &str) -> String {
+    let reason = text::excerpt(&server.secrets.mask(reason), 2000);
+    match child {
+        Some(child) => child.explain(&reason).await,
+        None => reason,
+    }
+}
+
+/// A request in flight. Dropping it unanswered cancels it.
+pub struct Exchange {
+    pub link: Arc<Link>,
+    call: Arc<Call>,
+    events: mpsc::Receiver<Event>,
+    handle: Option<RequestHandle<RoleClient>>,
+    answered: bool,
+    _turn: Option<OwnedMutexGuard<()>>,
+}
+
+impl Exchange {
+    /// The next event; `Done` is the last. Safe to cancel.
+    pub async fn next(&mut self) -> Event {
+        loop {
+            // rmcp hears of a reply after the tap, so news from it alone means a broken connection.
+            let broken = async {
+                if let Some(handle) = &mut self.handle {
+                    let _ = (&mut handle.rx).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                Some(event) = self.events.recv() => {
+                    self.answered = matches!(event, Event::Done(_));
+                    return event;
+                }
+                () = self.link.tap.closed.cancelled() => {}
+                () = broken => {}
+            }
+            self.handle.take().iter().for_each(|handle| self.link.tap.forget(&handle.id));
+            self.call.fail(
+                &self
+                    .link
+                    .tap
+                    .end_reason()
+                    .unwrap_or_else(|| "the connection broke before it answered".into()),
+            );
+        }
+    }
+
+    pub async fn outcome(&mut self) -> Result<Payload, Failure> {
+        loop {
+            if let Event::Done(outcome) = self.next().await {
+                return outcome;
+            }
+        }
+    }
+
+    /// Gives up. If no older call could be keeping the server busy, its health is checked.
+    pub fn time_out(self) {
+        let id = self.handle.as_ref().and_then(|handle| handle.id.clone().into_json_value().as_i64());
+        if self.link.tap.oldest_call() == id {
+            self.link.suspect.notify_one();
+        }
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.call.ended.cancel();
+        let Some(handle) = self.handle.take() else { return };
+        self.link.tap.forget(&handle.id);
+        if let (false, Ok(runtime)) = (self.answered, tokio::runtime::Handle::try_current()) {
+            self.call.withdraw();
+            runtime.spawn(handle.cancel(None));
+        }
+    }
+}

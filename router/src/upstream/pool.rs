@@ -1,0 +1,173 @@
+//! Choosing the instance that serves a caller, and starting it on first use.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
+
+use super::{
+    Upstream, forwardable,
+    instance::{Instance, State},
+    link::Link,
+};
+use crate::{
+    catalog::APPS_EXTENSION,
+    client::{Caller, Client, ClientKind},
+    config::Instances,
+    limits,
+    wire::Era,
+};
+
+/// A caller waits out a back-off this short. After that, the server fails fast.
+const BEARABLE_BACK_OFF: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Pool {
+    pub instances: Vec<Arc<Instance>>,
+    /// Set once the server has shown that it speaks one era only.
+    pub only_era: Option<Era>,
+}
+
+/// Keeps an instance from being stopped as idle.
+pub struct Lease {
+    pub(super) upstream: Arc<Upstream>,
+    pub(super) link: Arc<Link>,
+    pub(super) hold: Hold,
+    pub(super) _permit: Option<OwnedSemaphorePermit>,
+}
+
+pub(super) struct Hold(pub Arc<Instance>);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut usage = self.0.usage.lock();
+        usage.holders -= 1;
+        usage.last_used = Instant::now();
+    }
+}
+
+impl Upstream {
+    /// A connection that suits `caller`, and a place among the server's calls in flight.
+    pub async fn connect(self: &Arc<Self>, caller: &Caller) -> Result<Lease, String> {
+        let permit = self.calls.clone().try_acquire_owned();
+        let permit = permit
+            .map_err(|_| format!("it is at the limit of {} calls in flight", limits::CALLS_PER_SERVER))?;
+        Ok(Lease { _permit: Some(permit), ..self.lease(caller, true).await? })
+    }
+
+    /// With `for_client` false the instance is wanted for its lists alone, and any will do.
+    pub(super) async fn lease(self: &Arc<Self>, caller: &Caller, for_client: bool) -> Result<Lease, String> {
+        // An instance can end just as it is chosen, or give way to one of the right era.
+        for _ in 0..4 {
+            let hold = self.choose(caller, for_client)?;
+            match hold.0.started().await {
+                State::Running(link) if !link.tap.retired.is_cancelled() => {
+                    return Ok(Lease { upstream: self.clone(), link, hold, _permit: None });
+                }
+                State::Failed(reason) => return Err(reason),
+                _ => hold.0.usage.lock().closing = true,
+            }
+        }
+        Err(self
+            .status()
+            .failing
+            .map_or_else(|| "it keeps closing the connection".into(), |failing| failing.reason))
+    }
+
+    fn choose(self: &Arc<Self>, caller: &Caller, for_client: bool) -> Result<Hold, String> {
+        if self.stop.is_cancelled() {
+            return Err("it has been removed, or toolsift is shutting down".into());
+        }
+        let client = &caller.client;
+        let owner = match self.settings.instances {
+            Instances::PerClient if for_client && client.kind != ClientKind::Sole => Some(client.identity().ok_or(
+                "it runs one instance a client, and this request has neither a session nor a bearer token to tell its client by",
+            )?),
+            _ => None,
+        };
+        let exclusive = owner.is_some() || client.kind == ClientKind::Sole;
+        let capabilities = if exclusive { forwardable(&caller.capabilities) } else { every_capability() };
+
+        let mut pool = self.pool.lock();
+        let era = self.settings.era.or(pool.only_era).unwrap_or(caller.era());
+        let mut others = 0;
+        for instance in &pool.instances {
+            let mut usage = instance.usage.lock();
+            let suits = instance.owner == owner
+                && usage.era == era
+                && (usage.served || instance.capabilities == capabilities);
+            if !usage.closing && (suits || !for_client) {
+                usage.holders += 1;
+                usage.served |= for_client;
+                return Ok(Hold(instance.clone()));
+            }
+            others += usize::from(usage.served && !usage.closing);
+        }
+        if owner.is_some() && others >= self.settings.max_instances.get() {
+            return Err(format!("it is at its maxInstances limit of {others}; try again later"));
+        }
+        let failing = self.status().failing;
+        if let Some(failing) =
+            failing.as_ref().filter(|failing| failing.retry_at > Instant::now() + BEARABLE_BACK_OFF)
+        {
+            let wait = failing.retry_at.duration_since(Instant::now()).as_secs();
+            return Err(format!("it keeps failing, and will not be tried for {wait} s: {}", failing.reason));
+        }
+        // An instance that was only there to be listed makes way: many servers cannot run twice.
+        pool.instances
+            .iter()
+            .filter(|instance| !instance.usage.lock().served)
+            .for_each(|instance| instance.close());
+        let predecessors =
+            pool.instances.iter().filter(|instance| instance.usage.lock().closing).cloned().collect();
+        let home = if exclusive { Arc::downgrade(client) } else { Weak::new() };
+        let instance = Instance::new(owner, era, capabilities, home, for_client);
+        pool.instances.push(instance.clone());
+        self.tasks.spawn(instance.clone().run(
+            self.clone(),
+            predecessors,
+            failing.map(|failing| failing.retry_at),
+        ));
+        Ok(Hold(instance))
+    }
+
+    fn instances_of(&self, client: &Arc<Client>) -> Vec<Arc<Instance>> {
+        let pool = self.pool.lock();
+        pool.instances
+            .iter()
+            .filter(|instance| instance.home.ptr_eq(&Arc::downgrade(client)))
+            .cloned()
+            .collect()
+    }
+
+    /// Stops the instances that served only this session.
+    pub fn client_left(&self, client: &Arc<Client>) {
+        self.instances_of(client).iter().for_each(|instance| instance.close());
+    }
+
+    pub async fn roots_changed(&self, client: &Arc<Client>) {
+        for link in self.instances_of(client).iter().filter_map(|instance| instance.link()) {
+            if link.era == Era::Legacy {
+                link.notify("notifications/roots/list_changed").await;
+            }
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.pool.lock().instances.iter().any(|instance| instance.link().is_some())
+    }
+}
+
+/// A shared instance learns capabilities once, for all its callers. A request that its caller
+/// cannot take is declined then.
+fn every_capability() -> Value {
+    json!({
+        "roots": {},
+        "sampling": {},
+        "elicitation": {"form": {}, "url": {}},
+        "extensions": {APPS_EXTENSION: {"mimeTypes": ["text/html;profile=mcp-app"]}},
+    })
+}

@@ -1,0 +1,142 @@
+//! Finding the client that a legacy server's request is meant for.
+//!
+//! Over stdio nothing says which call caused a request. But a call that waits for an answer cannot
+//! end, so of the calls in flight when it came, the one left after the others end is the asker.
+
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rmcp::{
+    RoleClient, Service,
+    model::{ClientConfig, ClientResult, CustomResult, ServerNotification, ServerRequest},
+    service::{NotificationContext, RequestContext},
+};
+use tokio::sync::{OwnedMutexGuard, oneshot};
+
+use super::{
+    call::{Call, Event, Question},
+    tap::{Tap, Unrouted, sole_client},
+};
+use crate::{
+    client::{Answer, Client},
+    wire::RpcError,
+};
+
+/// How long a request waits for other clients' calls to end.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Questions {
+    /// The one client of this link, who takes requests that come outside any call.
+    home: Weak<Client>,
+    waiting: AtomicUsize,
+    /// Tools whose requests have collided. Their calls take turns from then on.
+    askers: Mutex<HashSet<String>>,
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Questions {
+    pub fn new(home: Weak<Client>) -> Self {
+        Self { home, ..Default::default() }
+    }
+
+    pub async fn take_turn(&self, subject: &str) -> Option<OwnedMutexGuard<()>> {
+        let asks = self.askers.lock().contains(subject);
+        if asks { Some(self.turn.clone().lock_owned().await) } else { None }
+    }
+
+    async fn answer(&self, Unrouted { method, params, candidates }: Unrouted) -> Answer {
+        if candidates.is_empty() {
+            let home = self.home.upgrade().ok_or_else(|| declined("no client is calling"))?;
+            return home.caller().ask(&method, params).await;
+        }
+        let asker = tokio::time::timeout(PATIENCE, self.eliminate(candidates)).await.ok().flatten();
+        let asker = asker.ok_or_else(|| {
+            declined(
+                "several clients are calling this server, and it is unclear whose call is asking; try again",
+            )
+        })?;
+        let (reply, answer) = oneshot::channel();
+        asker.emit(Event::Question(Question { method, params, reply }));
+        answer.await.map_err(|_| declined("the call has ended"))?
+    }
+
+    async fn eliminate(&self, mut candidates: Vec<Arc<Call>>) -> Option<Arc<Call>> {
+        let _waiting = Waiting::start(&self.waiting);
+        loop {
+            if let Some(call) = sole_client(&candidates) {
+                return Some(call);
+            }
+            if self.waiting.load(Ordering::SeqCst) >= candidates.len() {
+                // Each call waits for an answer, so none would end. This one gives way.
+                self.askers.lock().extend(candidates.iter().map(|call| call.request.subject().to_owned()));
+                return None;
+            }
+            futures::future::select_all(candidates.iter().map(|call| Box::pin(call.ended.cancelled()))).await;
+            if candidates.iter().any(|call| call.was_abandoned()) {
+                return None;
+            }
+            candidates.retain(|call| !call.ended.is_cancelled());
+        }
+    }
+}
+
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl<'a> Waiting<'a> {
+    fn start(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, Ordering::SeqCst);
+        Self(count)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+fn declined(reason: &'static str) -> RpcError {
+    RpcError::internal_error(reason, None)
+}
+
+/// toolsift as rmcp's client.
+#[derive(Clone)]
+pub struct Handler {
+    pub config: ClientConfig,
+    pub tap: Arc<Tap>,
+    pub questions: Arc<Questions>,
+}
+
+impl Service<RoleClient> for Handler {
+    async fn handle_request(
+        &self,
+        request: ServerRequest,
+        context: RequestContext<RoleClient>,
+    ) -> Result<ClientResult, RpcError> {
+        let ServerRequest::CustomRequest(request) = request else { return Ok(ClientResult::empty(())) };
+        let question = request.params.and_then(|params| self.tap.claim_question(params["ticket"].as_u64()?));
+        let question = question.ok_or_else(|| declined("unknown request"))?;
+        let answer = context.ct.run_until_cancelled(self.questions.answer(question)).await;
+        Ok(ClientResult::CustomResult(CustomResult(answer.ok_or_else(|| declined("cancelled"))??.to_value())))
+    }
+
+    async fn handle_notification(
+        &self,
+        _: ServerNotification,
+        _: NotificationContext<RoleClient>,
+    ) -> Result<(), RpcError> {
+        Ok(())
+    }
+
+    fn get_info(&self) -> ClientConfig {
+        self.config.clone()
+    }
+}

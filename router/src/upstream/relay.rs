@@ -1,0 +1,268 @@
+//! Carrying one client's request to a server and back, whichever era each of them speaks.
+//!
+//! | Client | Server | When the server needs input |
+//! |---|---|---|
+//! | legacy | legacy | Its request goes to the client. |
+//! | modern | modern | Its `input_required` result goes to the client, who repeats the call. |
+//! | legacy | modern | The proxy asks the client, and repeats the call itself. |
+//! | modern | legacy | The call is parked, and resumed when the client comes back with the answer. |
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{
+    sync::oneshot,
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    call::{Event, Failure, Question, Request},
+    forwardable,
+    link::Exchange,
+    pool::Lease,
+};
+use crate::{
+    client::{Answer, Caller},
+    config::Span,
+    limits,
+    wire::{self, Era, Object, Payload, RpcError, meta},
+};
+
+const HANDLE_PREFIX: &str = "toolsift-parked-";
+/// The key of the one input request in a parked call's result.
+const INPUT: &str = "input";
+
+/// Calls on legacy servers that wait for a modern client's answer.
+#[derive(Default, Clone)]
+pub struct Parked(Arc<Mutex<HashMap<String, ParkedCall>>>);
+
+struct ParkedCall {
+    flight: Flight,
+    reply: oneshot::Sender<Answer>,
+    token: Option<String>,
+    _expiry: AbortOnDropHandle<()>,
+}
+
+struct Flight {
+    lease: Lease,
+    request: Arc<Request>,
+    exchange: Exchange,
+    patience: Span,
+}
+
+impl Lease {
+    /// Sends `request`, and again only if it surely never arrived.
+    pub async fn relay(
+        mut self,
+        caller: &Caller,
+        mut request: Request,
+        patience: Span,
+        parked: &Parked,
+    ) -> Result<Payload, Failure> {
+        if let Some(flight) = parked.resume(caller, &request)? {
+            return flight.follow(caller, parked).await.0;
+        }
+        request.client = Some(caller.client.id);
+        let mut retries = 2;
+        for _ in 0..limits::INPUT_ROUNDS {
+            let (link, upstream) = (self.link.clone(), self.upstream.clone());
+            link.introduce(&mut request.params, &forwardable(&caller.capabilities));
+            if let (Era::Modern, Some(level)) = (link.era, &caller.log_level) {
+                wire::set_meta(&mut request.params, meta::LOG_LEVEL, level.as_str().into());
+            }
+            let sent = Arc::new(request);
+            let flight = Flight {
+                exchange: link.send(sent.clone()).await,
+                lease: self,
+                request: sent.clone(),
+                patience,
+            };
+            self = match flight.follow(caller, parked).await {
+                (Err(Failure::NotSent(_)), Some(lease)) if retries > 0 => {
+                    retries -= 1;
+                    drop(lease);
+                    request = Arc::unwrap_or_clone(sent);
+                    upstream.connect(caller).await.map_err(Failure::NotSent)?
+                }
+                (Ok(result), Some(lease)) if result.needs_input() && caller.era() == Era::Legacy => {
+                    request = Arc::unwrap_or_clone(sent);
+                    supply_input(caller, &result, &mut request.params).await?;
+                    lease
+                }
+                (outcome, _) => return outcome,
+            };
+        }
+        Err(Failure::Lost(format!(
+            "it asked for input more often than the limit of {} times",
+            limits::INPUT_ROUNDS
+        )))
+    }
+}
+
+impl Flight {
+    /// Passes on what the server says until it answers. The lease comes back unless it is parked.
+    async fn follow(mut self, caller: &Caller, parked: &Parked) -> (Result<Payload, Failure>, Option<Lease>) {
+        let last_moment = Instant::now() + limits::CALL_DURATION.max(self.patience.0);
+        let mut deadline = Instant::now() + self.patience.0;
+        let mut questions = JoinSet::new();
+        let outcome = loop {
+            let event = tokio::select! {
+                biased;
+                event = self.exchange.next() => event,
+                Some(_) = questions.join_next() => {
+                    deadline = Instant::now() + self.patience.0;
+                    continue;
+                }
+                // The time that a person takes to answer is not the server's.
+                () = sleep_until(deadline.min(last_moment)), if questions.is_empty() => {
+                    self.exchange.time_out();
+                    let reason = format!("it did not answer within its timeout of {}, and the request was cancelled", self.patience);
+                    return (Err(Failure::Lost(reason)), None);
+                }
+            };
+            match event {
+                Event::Done(outcome) => break outcome,
+                Event::Notification { method, mut params } if method == "notifications/progress" => {
+                    deadline = Instant::now() + self.patience.0;
+                    if let Some(token) = &caller.progress_token {
+                        params.insert(meta::PROGRESS_TOKEN.into(), token.clone());
+                        caller.notify(&method, params).await;
+                    }
+                }
+                Event::Notification { method, params } if caller.wants_log(&params) => {
+                    caller.notify(&method, params).await
+                }
+                Event::Notification { .. } => {}
+                Event::Question(question) if caller.era() == Era::Legacy => {
+                    drop(questions.spawn(pass_on(caller.clone(), question)))
+                }
+                Event::Question(question) => match caller.accepts(&question.method, &question.params) {
+                    Ok(()) => return (Ok(parked.park(self, caller, question)), None),
+                    Err(error) => drop(question.reply.send(Err(error))),
+                },
+            }
+        };
+        // A question that only happened to come during this call still gets its answer.
+        questions.detach_all();
+        let link = &self.lease.link;
+        let outcome = match outcome {
+            Err(Failure::Lost(reason)) => Err(Failure::Lost(link.explain(&reason).await)),
+            Err(Failure::NotSent(reason)) => Err(Failure::NotSent(link.explain(&reason).await)),
+            answered => {
+                self.lease.upstream.record_success();
+                answered.map(|result| strip_hop(result, link.era, caller.era()))
+            }
+        };
+        (outcome, Some(self.lease))
+    }
+}
+
+/// Removes what a modern server said about its own hop.
+fn strip_hop(mut result: Payload, server: Era, client: Era) -> Payload {
+    if server == Era::Legacy {
+        return result;
+    }
+    if let Some(mut result_meta) =
+        result.get::<Payload>("_meta").filter(|found| found.raw(meta::SERVER_INFO).is_some())
+    {
+        result_meta.remove(meta::SERVER_INFO);
+        if result_meta.is_empty() { result.remove("_meta") } else { result.set("_meta", &result_meta) }
+    }
+    if client == Era::Legacy && !result.needs_input() {
+        ["resultType", "ttlMs", "cacheScope"].iter().for_each(|key| result.remove(key));
+    }
+    result
+}
+
+async fn pass_on(caller: Caller, Question { method, params, mut reply }: Question) {
+    tokio::select! {
+        answer = caller.ask(&method, params) => drop(reply.send(answer)),
+        () = reply.closed() => {}
+    }
+}
+
+/// Asks a legacy client for what an `input_required` result needs, and adds it to `params`.
+async fn supply_input(caller: &Caller, result: &Payload, params: &mut Object) -> Result<(), Failure> {
+    let mut responses = Object::new();
+    for (key, request) in result.get::<Object>("inputRequests").unwrap_or_default() {
+        let (method, mut params) =
+            (request["method"].as_str().unwrap_or_default(), wire::object(request["params"].clone()));
+        if params.get("mode").is_some_and(|mode| mode == "url") {
+            params.entry("elicitationId").or_insert_with(|| uuid::Uuid::new_v4().to_string().into());
+        }
+        let answer = caller.ask(method, params).await.map_err(|error| {
+            Failure::Rpc(RpcError::internal_error(
+                format!("the server needs input that the client did not give: {}", error.message),
+                None,
+            ))
+        })?;
+        responses.insert(key, answer.to_value());
+    }
+    params.retain(|key, _| key != "inputResponses" && key != "requestState");
+    params.extend(result.get("requestState").map(|state| ("requestState".to_owned(), state)));
+    if responses.is_empty() {
+        // The server only asked to be called again.
+        sleep(Duration::from_millis(100)).await;
+    } else {
+        params.insert("inputResponses".into(), responses.into());
+    }
+    Ok(())
+}
+
+impl Parked {
+    fn park(
+        &self,
+        flight: Flight,
+        caller: &Caller,
+        Question { method, mut params, reply }: Question,
+    ) -> Payload {
+        // Random, so it cannot be guessed; removed on use, so it cannot be replayed.
+        let handle = format!("{HANDLE_PREFIX}{}", uuid::Uuid::new_v4().simple());
+        let (calls, expiring) = (Arc::downgrade(&self.0), handle.clone());
+        let expiry = AbortOnDropHandle::new(tokio::spawn(async move {
+            sleep(limits::ANSWER_TIME).await;
+            calls.upgrade().and_then(|calls| calls.lock().remove(&expiring));
+        }));
+        self.0.lock().insert(
+            handle.clone(),
+            ParkedCall { flight, reply, token: caller.client.token.clone(), _expiry: expiry },
+        );
+        params.shift_remove("elicitationId");
+        Payload::of(json!({
+            "resultType": "input_required",
+            "inputRequests": {INPUT: {"method": method, "params": params}},
+            "requestState": handle,
+        }))
+    }
+
+    pub fn is_handle(state: Option<&Value>) -> bool {
+        state.and_then(Value::as_str).is_some_and(|state| state.starts_with(HANDLE_PREFIX))
+    }
+
+    /// The parked call that `request` continues, now given its answer.
+    fn resume(&self, caller: &Caller, request: &Request) -> Result<Option<Flight>, Failure> {
+        let state = request.params.get("requestState");
+        let Some(handle) = state.and_then(Value::as_str).filter(|_| Self::is_handle(state)) else {
+            return Ok(None);
+        };
+        let invalid = |message| Failure::Rpc(RpcError::invalid_params(message, None));
+        let mut calls = self.0.lock();
+        let continues = |call: &ParkedCall| {
+            let first = &call.flight.request;
+            call.token == caller.client.token
+                && (first.method, first.subject(), first.params.get("arguments"))
+                    == (request.method, request.subject(), request.params.get("arguments"))
+        };
+        let answer = request.params.get("inputResponses").and_then(|responses| responses.get(INPUT));
+        let answer = answer.ok_or_else(|| invalid("inputResponses lacks the answer that was asked for"))?;
+        let call = calls.get(handle).is_some_and(continues).then(|| calls.remove(handle)).flatten();
+        let call = call.ok_or_else(|| {
+            invalid("this requestState has expired, has been used, or belongs to another request")
+        })?;
+        let _ = call.reply.send(Ok(Payload::of(answer.clone())));
+        Ok(Some(call.flight))
+    }
+}

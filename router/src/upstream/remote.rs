@@ -1,0 +1,102 @@
+//! What both HTTP transports share: the client, bounded bodies, and errors that hold no URL.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use reqwest::{Response, StatusCode, redirect::Policy};
+use sse_stream::{Sse, SseStream};
+
+use crate::{config::Remote, limits, text};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Below the five seconds after which Node.js and uvicorn drop an idle connection. A call that
+/// meets a closing connection could not be told from one that arrived, and so not be repeated.
+const KEEP_IDLE: Duration = Duration::from_secs(4);
+
+pub fn client(remote: &Remote) -> Result<reqwest::Client, String> {
+    // ring needs no CMake to build. An error means that the program has chosen a provider already.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    // Headers hold credentials, so they follow no redirect to another origin.
+    let redirects = Policy::custom(|attempt| {
+        let keeps_method =
+            matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+        let same_origin =
+            attempt.previous().first().is_some_and(|first| first.origin() == attempt.url().origin());
+        if keeps_method && same_origin && attempt.previous().len() < 10 {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    });
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("toolsift/", env!("CARGO_PKG_VERSION")))
+        .default_headers(remote.headers.iter().cloned().collect())
+        .redirect(redirects)
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(KEEP_IDLE);
+    if matches!(remote.url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        builder = builder.no_proxy();
+    }
+    builder.build().map_err(describe)
+}
+
+pub fn describe(error: reqwest::Error) -> String {
+    let host = error.url().map(|url| url.origin().ascii_serialization());
+    let cause = text::chain(&error.without_url());
+    host.map_or(cause.clone(), |host| {
+        format!("cannot reach {host}: {}", cause.rsplit_once("): ").map_or(cause.as_str(), |(_, root)| root))
+    })
+}
+
+pub fn describe_status(status: StatusCode, body: &str) -> String {
+    let hint = match status {
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "; check its \"headers\"",
+        StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => "; check its \"url\"",
+        _ if status.is_redirection() => "; set \"url\" to where it redirects",
+        _ => "",
+    };
+    // Cut by the caller, after masking: a secret that is cut in two would not be recognised.
+    format!("it answered HTTP {status}{hint} {}", text::excerpt(body, 64 << 10)).trim_end().to_owned()
+}
+
+pub fn is_event_stream(response: &Response) -> bool {
+    let kind = response.headers().get("content-type").and_then(|kind| kind.to_str().ok());
+    kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(crate::wire::headers::EVENT_STREAM))
+}
+
+pub async fn body(mut response: Response) -> Result<String, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(describe)? {
+        if body.len() + chunk.len() > limits::MESSAGE_BYTES {
+            return Err(limits::message_too_large());
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(text::from_bytes(body))
+}
+
+/// The events of a response. One past the size limit calls `oversized` and ends the stream.
+pub fn events(
+    response: Response,
+    oversized: impl Fn() + Send + 'static,
+) -> BoxStream<'static, Result<Sse, sse_stream::Error>> {
+    let since_event = Arc::new(AtomicUsize::new(0));
+    let counter = since_event.clone();
+    let bytes = response.bytes_stream().map(move |chunk| {
+        let chunk = chunk.map_err(|error| io::Error::other(describe(error)))?;
+        if counter.fetch_add(chunk.len(), Ordering::Relaxed) > limits::MESSAGE_BYTES {
+            oversized();
+            return Err(io::Error::other(limits::message_too_large()));
+        }
+        Ok(chunk)
+    });
+    SseStream::from_bytes_stream(bytes).inspect_ok(move |_| since_event.store(0, Ordering::Relaxed)).boxed()
+}

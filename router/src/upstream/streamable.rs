@@ -1,0 +1,235 @@
+//! The HTTP client under rmcp's Streamable HTTP transport.
+
+use std::{collections::HashMap, io, sync::Arc};
+
+use axum::http::{HeaderName, HeaderValue};
+use futures::{StreamExt, stream::BoxStream};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use rmcp::{
+    model::{ClientJsonRpcMessage, ClientRequest, JsonRpcMessage},
+    transport::{
+        StreamableHttpClientTransport,
+        streamable_http_client::{
+            SseError, StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
+            StreamableHttpPostResponse as Reply,
+        },
+    },
+};
+use sse_stream::Sse;
+
+use super::{
+    call::{Call, Failure},
+    remote,
+    tap::{Outgoing, Tap},
+};
+use crate::{
+    limits,
+    wire::{Frame, RpcError, headers},
+};
+
+type Error = StreamableHttpError<io::Error>;
+type Headers = HashMap<HeaderName, HeaderValue>;
+
+#[derive(Clone)]
+pub struct Streamable {
+    pub client: reqwest::Client,
+    pub url: reqwest::Url,
+    pub tap: Arc<Tap>,
+}
+
+impl Streamable {
+    pub fn transport(&self) -> StreamableHttpClientTransport<Self> {
+        // rmcp logs the URI that it is given, and the real one may hold a key.
+        let config = StreamableHttpClientTransportConfig::with_uri("upstream")
+            .max_concurrent_requests(2 * limits::CALLS_PER_SERVER)
+            // A server that lost its session has restarted. A new link lists and subscribes again.
+            .reinit_on_expired_session(false);
+        StreamableHttpClientTransport::with_client(self.clone(), config)
+    }
+
+    fn request(
+        &self,
+        method: Method,
+        session: Option<&str>,
+        token: Option<String>,
+        extra: Headers,
+    ) -> RequestBuilder {
+        let mut request = self.client.request(method, self.url.clone()).headers(extra.into_iter().collect());
+        if let Some(session) = session {
+            request = request.header(headers::SESSION, session);
+        }
+        if let Some(token) = token {
+            request = request.bearer_auth(token);
+        }
+        request.header("accept", "application/json, text/event-stream")
+    }
+
+    fn events(
+        &self,
+        response: Response,
+        call: Option<Arc<Call>>,
+    ) -> BoxStream<'static, Result<Sse, SseError>> {
+        let (tap, refused) = (self.tap.clone(), call.clone());
+        let refuse = move || {
+            refused.iter().for_each(|call| call.finish(Err(Failure::Lost(limits::message_too_large()))))
+        };
+        let stand_ins = move |event: Result<Sse, SseError>| match event {
+            Ok(mut event) => {
+                let data =
+                    event.data.take().filter(|_| event.event.as_deref().is_none_or(|kind| kind == "message"));
+                let messages = data.map(|data| tap.inbound(&data, call.as_ref())).unwrap_or_default();
+                let messages = messages
+                    .into_iter()
+                    .map(|message| Sse { data: serde_json::to_string(&message).ok(), ..Sse::default() });
+                // The emptied event keeps its id, from which rmcp resumes a broken stream.
+                std::iter::once(event).chain(messages).map(Ok).collect()
+            }
+            Err(error) => vec![Err(error)],
+        };
+        remote::events(response, refuse).map(stand_ins).flat_map(futures::stream::iter).boxed()
+    }
+
+    /// Ends the link because `outgoing` was not taken; a new link may send it again.
+    fn turned_away(&self, outgoing: &Outgoing, reason: String) -> Error {
+        outgoing.never_arrived();
+        self.tap.retire(&reason);
+        failed(outgoing, reason)
+    }
+
+    async fn refusal(
+        &self,
+        response: Response,
+        message: &ClientJsonRpcMessage,
+        outgoing: &Outgoing,
+        in_session: bool,
+    ) -> Result<Reply, Error> {
+        let status = response.status();
+        let body = remote::body(response).await.unwrap_or_default();
+        // The specification says 404, but the SDKs' examples answer 400.
+        let forgotten = status == StatusCode::NOT_FOUND
+            || (status == StatusCode::BAD_REQUEST && body.to_lowercase().contains("session"));
+        if in_session && forgotten {
+            return Err(self.turned_away(outgoing, "it no longer knows the session".into()));
+        }
+        let reason = remote::describe_status(status, &body);
+        if status == StatusCode::UNAUTHORIZED {
+            return Err(self.turned_away(outgoing, reason));
+        }
+        let JsonRpcMessage::Request(request) = message else { return Err(failed(outgoing, reason)) };
+        let error = match Frame::parse(&body) {
+            Ok(Frame::Response { outcome: Err(error), .. }) => error,
+            // Lets rmcp fall back from the probe, and toolsift from this transport.
+            _ if status.is_client_error() && !matches!(request.request, ClientRequest::CustomRequest(_)) => {
+                RpcError::invalid_request(reason, None)
+            }
+            _ => return Err(failed(outgoing, reason)),
+        };
+        // Errors of the HTTP layer carry no id, or a made-up one.
+        let reply =
+            Frame::Response { id: request.id.clone().into_json_value(), outcome: Err(error) }.to_line();
+        self.reply(&crate::text::from_bytes(reply), outgoing, None)
+    }
+
+    fn reply(&self, body: &str, outgoing: &Outgoing, session: Option<String>) -> Result<Reply, Error> {
+        match self.tap.inbound(body, outgoing.call.as_ref()).pop() {
+            Some(message) => Ok(Reply::Json(message, session)),
+            None => Err(failed(outgoing, "its reply is not JSON-RPC; check its \"url\"".into())),
+        }
+    }
+}
+
+fn failed(outgoing: &Outgoing, reason: String) -> Error {
+    outgoing.call.iter().for_each(|call| call.fail(&reason));
+    Error::Client(io::Error::other(reason))
+}
+
+fn client_error(error: reqwest::Error) -> Error {
+    Error::Client(io::Error::other(remote::describe(error)))
+}
+
+impl StreamableHttpClient for Streamable {
+    type Error = io::Error;
+
+    async fn post_message(
+        &self,
+        _: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        extra: Headers,
+    ) -> Result<Reply, Error> {
+        let mut outgoing = self.tap.outbound(&message);
+        let mut request = self
+            .request(Method::POST, session.as_deref(), token, extra)
+            .header("content-type", "application/json");
+        if let (Some(call), None) = (&outgoing.call, &session) {
+            request = request.headers(call.request.headers.clone());
+        }
+        if !outgoing.begin() {
+            return Err(failed(&outgoing, "withdrawn".into()));
+        }
+        let response = match request.body(std::mem::take(&mut outgoing.line)).send().await {
+            Ok(response) => response,
+            Err(error) if error.is_connect() => {
+                return Err(self.turned_away(&outgoing, remote::describe(error)));
+            }
+            Err(error) => return Err(failed(&outgoing, remote::describe(error))),
+        };
+        if !response.status().is_success() {
+            return self.refusal(response, &message, &outgoing, session.is_some()).await;
+        }
+        if !matches!(message, JsonRpcMessage::Request(_)) || response.status() == StatusCode::ACCEPTED {
+            return Ok(Reply::Accepted);
+        }
+        let session =
+            response.headers().get(headers::SESSION).and_then(|id| Some(id.to_str().ok()?.to_owned()));
+        if remote::is_event_stream(&response) {
+            return Ok(Reply::Sse(self.events(response, outgoing.call), session));
+        }
+        let body = remote::body(response).await.map_err(|reason| failed(&outgoing, reason))?;
+        self.reply(&body, &outgoing, session)
+    }
+
+    async fn get_stream(
+        &self,
+        _: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        token: Option<String>,
+        extra: Headers,
+    ) -> Result<BoxStream<'static, Result<Sse, SseError>>, Error> {
+        let mut request = self.request(Method::GET, session.as_deref(), token, extra);
+        if let Some(last_event) = last_event {
+            request = request.header("last-event-id", last_event);
+        }
+        match request.send().await {
+            Ok(response) if response.status().is_success() && remote::is_event_stream(&response) => {
+                Ok(self.events(response, None))
+            }
+            Ok(response) if response.status().is_server_error() => {
+                Err(Error::Client(io::Error::other("the server is failing")))
+            }
+            // Otherwise rmcp would keep trying, and a call on a dead server would wait out its timeout.
+            Ok(_) => Err(Error::ServerDoesNotSupportSse),
+            Err(error) if error.is_connect() => {
+                self.tap.retire(&remote::describe(error));
+                Err(Error::SessionExpired)
+            }
+            Err(error) => Err(client_error(error)),
+        }
+    }
+
+    async fn delete_session(
+        &self,
+        _: Arc<str>,
+        session: Arc<str>,
+        token: Option<String>,
+        extra: Headers,
+    ) -> Result<(), Error> {
+        self.request(Method::DELETE, Some(&session), token, extra)
+            .send()
+            .await
+            .map(drop)
+            .map_err(client_error)
+    }
+}
