@@ -114,6 +114,11 @@ impl Space {
         self.rows[document] = Some(row);
     }
 
+    /// A document's vector, if it has one yet.
+    pub fn vector(&self, document: usize) -> Option<&Vector> {
+        self.rows.get(document)?.as_ref()
+    }
+
     /// How many documents have their vector.
     pub fn filled(&self) -> usize {
         self.filled

@@ -1,7 +1,9 @@
 //! The command line.
 
 mod call;
+mod eval;
 mod learned;
+mod lint;
 mod output;
 mod search;
 mod serve;
@@ -52,6 +54,10 @@ enum Command {
     Status(status::Status),
     /// Print the live catalog, in the form that --catalog reads
     Catalog,
+    /// Measure how often the right tool is picked
+    Eval(eval::Eval),
+    /// Find tools that are hard to pick or costly, and overrides that would help
+    Lint(lint::Lint),
     /// Show or reset what searches have learned from use
     Learned(learned::Learned),
 }
@@ -106,6 +112,8 @@ async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
         Command::Call(call) => source.with_router(async |router| call.run(router).await).await,
         Command::Status(status) => source.with_router(async |router| status.run(router).await).await,
         Command::Catalog => source.with_router(print_catalog).await,
+        Command::Eval(eval) => eval.run(&source).await,
+        Command::Lint(lint) => source.with_router(async |router| lint.run(router).await).await,
         Command::Learned(learned) => learned.run(&*Store::open()?),
     }
 }

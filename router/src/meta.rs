@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 pub use definitions::definitions;
 pub use refusal::{explain, to_reply};
+pub use search::reply as search_reply;
 use serde_json::Value;
 
 use crate::{

@@ -167,6 +167,7 @@ impl Router {
                 let patience =
                     if status.tried && status.listing.is_none() { 2 * FIRST_START } else { 5 * FIRST_START };
                 let _ = timeout(patience, upstream.relist(&caller)).await;
+                upstream.mark_tried().await;
                 let _ =
                     timeout(RELIST_PATIENCE, upstream.wait_until(|status| !status.is_refreshing(Part::Rest)))
                         .await;

@@ -51,6 +51,35 @@ pub struct Snapshot {
     lessons_version: u64,
 }
 
+impl Snapshot {
+    /// A space that holds every tool.
+    pub fn main_space(&self) -> Option<&Space> {
+        self.vectors
+            .iter()
+            .flatten()
+            .map(|vectors| &vectors.space)
+            .find(|space| space.filled() == self.index.len())
+    }
+
+    /// Each tool's nearest other, where their cosine is at least `least`. Most alike first.
+    pub fn alike(&self, least: f32) -> Vec<(usize, usize, f32)> {
+        let Some(mut space) = self.main_space().cloned() else { return Vec::new() };
+        // Scanning for each tool would take the square of their number.
+        if self.index.len() >= indexer::GRAPH_FROM && space.needs_graph() {
+            space.attach(Some(Arc::new(space.build_graph())));
+        }
+        let nearest = |tool| {
+            let (other, cosine) =
+                space.nearest(space.vector(tool)?, 2).into_iter().find(|(other, _)| *other != tool)?;
+            (cosine >= least).then_some((tool.min(other), tool.max(other), cosine))
+        };
+        let mut pairs: Vec<_> = (0..self.index.len()).filter_map(nearest).collect();
+        pairs.sort_by(|a, b| b.2.total_cmp(&a.2).then((a.0, a.1).cmp(&(b.0, b.1))));
+        pairs.dedup();
+        pairs
+    }
+}
+
 struct Vectors {
     space: Space,
     coverage: Coverage,

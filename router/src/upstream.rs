@@ -177,16 +177,14 @@ impl Upstream {
 
     /// Stops every instance.
     pub async fn shut_down(&self) {
-        if !self.pool.lock().instances.is_empty() {
-            self.mark_tried().await;
-        }
         self.stop.cancel();
         self.tasks.close();
         self.tasks.wait().await;
     }
 
-    /// Notes that the server had its chance to answer, so that no later run waits for it.
-    async fn mark_tried(&self) {
+    /// Notes that the server had its chance to answer, so that no later run waits for it. Merely
+    /// starting it is not enough: some clients run the proxy for a moment first, to probe it.
+    pub async fn mark_tried(&self) {
         if self.status.send_if_modified(|status| !std::mem::replace(&mut status.tried, true)) {
             let key = self.config.key();
             self.store.write("note a start", move |store| store.note_tried(&key)).await;

@@ -34,6 +34,17 @@ impl Catalog {
         found.into_iter().find(|tools| !tools.is_empty()).unwrap_or_default()
     }
 
+    /// An MCP App calls its server's tools by their original names, which the host passes on.
+    pub fn called_by_app(&self, name: &str) -> Option<&Arc<Tool>> {
+        let has_app = |tool: &Tool| tool.server.listing.tools.iter().any(|other| other.has_app);
+        let mut tools = self
+            .tools
+            .iter()
+            .chain(&self.app_tools)
+            .filter(|tool| tool.definition.name == name && has_app(tool));
+        tools.next().filter(|_| tools.next().is_none() && !self.withholds(name))
+    }
+
     /// The names that `name` is likeliest to be a slip for.
     pub fn nearest_names(&self, name: &str) -> Vec<&str> {
         text::nearest(name, self.tools.iter().map(|tool| tool.name.as_str()), 3)

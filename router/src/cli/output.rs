@@ -27,13 +27,15 @@ pub fn success(succeeded: bool) -> ExitCode {
     if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Aligned columns. Cells may hold outside text, so each is made one printable line.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    grid(header.map(str::to_owned).into(), rows.into_iter().map(Vec::from))
+}
+
+/// Aligned columns. Cells may hold outside text, so each is made one printable line.
+pub fn grid(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
-    table
-        .load_preset(presets::NOTHING)
-        .set_header(header)
-        .add_rows(rows.into_iter().map(|row| row.map(|cell| text::one_line(&cell))));
+    let printable = |row: Vec<String>| row.iter().map(|cell| text::one_line(cell)).collect::<Vec<_>>();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows.map(printable));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -137,7 +137,7 @@ fn cost(text: &str) -> usize {
     text::printable_json(&text).len()
 }
 
-fn reply(catalog: &Catalog, found: &Found, notes: &[String]) -> String {
+pub fn reply(catalog: &Catalog, found: &Found, notes: &[String]) -> String {
     let tools: Vec<&Tool> = found.hits.iter().map(|hit| &*hit.tool).collect();
     let head = match (found.confident, tools.is_empty()) {
         (true, _) => {

@@ -144,6 +144,9 @@ impl Router {
             return Ok(tool);
         }
         let catalog = self.catalog();
+        if let Some(tool) = catalog.called_by_app(name).filter(|_| via == Via::List) {
+            return Ok(tool.clone());
+        }
         let ask = async |upstream: &Arc<Upstream>| {
             upstream
                 .relist(caller)

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Below this many tools the exact scan takes well under a tenth of a query's embedding time.
-const GRAPH_FROM: usize = 5_000;
+pub const GRAPH_FROM: usize = 5_000;
 const GAPS_PER_STEP: usize = 24;
 const GAPS_PER_LOOK_UP: usize = 512;
 const PUBLISH_EVERY: Duration = Duration::from_millis(500);

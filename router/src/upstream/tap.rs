@@ -125,9 +125,7 @@ impl Tap {
                 {
                     return Some(state.greet(handshake, outcome));
                 }
-                if let Some(call) = state.calls.remove(&id?) {
-                    call.finish(outcome.map_err(Failure::Rpc));
-                }
+                state.calls.remove(&id?)?.finish(outcome.map_err(Failure::Rpc));
                 Some(JsonRpcMessage::response(ServerResult::empty(()), RequestId::Number(id?)))
             }
             Frame::Request { id, method, params } => {

@@ -1,0 +1,44 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::output::{say, say_json, with_progress};
+use crate::{router::Router, semantic::Wait, text};
+
+#[derive(Args)]
+pub struct Lint {
+    /// Print a line of JSON for each finding
+    #[arg(long)]
+    json: bool,
+}
+
+impl Lint {
+    pub async fn run(self, router: &Router) -> Result<ExitCode> {
+        let (catalog, semantic) = (router.complete(false).await, router.semantic.load_full());
+        let snapshot = with_progress(router, semantic.ready(false, Wait::ForFullIndex)).await;
+        if snapshot.main_space().is_none() && !catalog.tools.is_empty() {
+            tracing::warn!("without a model, tools that are hard to tell apart cannot be found");
+        }
+        let findings = crate::lint::lint(&catalog, &snapshot);
+        if self.json {
+            findings.iter().try_for_each(say_json)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        for finding in &findings {
+            say(format!(
+                "{}: {}\n  {}\n  {}\n",
+                finding.kind,
+                finding.tools.join(", "),
+                finding.problem,
+                text::printable_json(&finding.fix)
+            ))?;
+        }
+        say(format!(
+            "{} findings in {} tools. Overrides go in the config's \"toolsift\" object.",
+            findings.len(),
+            catalog.tools.len()
+        ))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

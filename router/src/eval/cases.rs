@@ -1,0 +1,128 @@
+//! Reading labelled queries.
+
+use std::{collections::HashMap, path::Path};
+
+use anyhow::{Result, anyhow, bail};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::sheet;
+use crate::{catalog::Catalog, store::ToolId, text};
+
+pub struct Case {
+    /// Its file and line.
+    pub at: String,
+    pub query: String,
+    /// Exposed names. None means that no tool fits.
+    pub relevant: Vec<String>,
+    pub arguments: Option<Value>,
+}
+
+pub struct Cases {
+    pub cases: Vec<Case>,
+    pub unknown_labels: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Written {
+    #[serde(skip)]
+    pub line: usize,
+    pub query: String,
+    pub relevant: Labels,
+    pub arguments: Option<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "\"relevant\" must be a list of tool names, or of {\"server\", \"tool\"} objects"
+)]
+pub enum Labels {
+    Many(Vec<Label>),
+    One(Label),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub enum Label {
+    Name(String),
+    Exact(ToolId),
+}
+
+pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    if ["xlsx", "xls", "ods", "numbers"].contains(&extension.as_str()) {
+        bail!("{} is a workbook; save its sheet as CSV UTF-8", path.display());
+    }
+    let (content, file) = (text::read_file(path)?.replace("\r\n", "\n").replace('\r', "\n"), path.display());
+    let is_json = extension.contains("json") || content.trim_start().starts_with('{');
+    let written = if is_json { json_lines(&content) } else { sheet::rows(&content, catalog) };
+    let by_id: HashMap<_, _> = catalog.tools.iter().map(|tool| (tool.id(), tool)).collect();
+    let mut all = Cases { cases: Vec::new(), unknown_labels: Vec::new() };
+    for Written { line, query, relevant, arguments } in
+        written.map_err(|(line, problem)| anyhow!("{file}:{line}: {problem}"))?
+    {
+        let mut case = Case {
+            at: format!("{file}:{line}"),
+            query: query.trim().to_owned(),
+            relevant: Vec::new(),
+            arguments,
+        };
+        if case.query.is_empty() {
+            bail!("{}: the query is empty", case.at);
+        }
+        let labels = match relevant {
+            Labels::Many(labels) => labels,
+            Labels::One(label) => vec![label],
+        };
+        for label in &labels {
+            let (name, readings) = match label {
+                Label::Name(name) => (name.clone(), catalog.readings(name)),
+                Label::Exact(id) => (id.to_string(), by_id.get(id).copied().into_iter().collect()),
+            };
+            match readings[..] {
+                [tool] if case.relevant.contains(&tool.name) => {}
+                [tool] => case.relevant.push(tool.name.clone()),
+                [] => {
+                    let hint = text::did_you_mean(&name, catalog.tools.iter().map(|tool| tool.name.as_str()));
+                    all.unknown_labels.push(format!(
+                        "{}: no tool is called \"{}\"{hint}",
+                        case.at,
+                        text::excerpt(&name, 100)
+                    ));
+                }
+                _ => all.unknown_labels.push(format!(
+                    "{}: several tools are called \"{name}\"; write it as {}",
+                    case.at, readings[0].name
+                )),
+            }
+        }
+        // With no usable label it would count as a query that nothing should fit.
+        if labels.is_empty() || !case.relevant.is_empty() {
+            all.cases.push(case);
+        }
+    }
+    if all.cases.is_empty() {
+        bail!(
+            "{file} has no case that can be scored{}",
+            all.unknown_labels.iter().take(10).map(|label| format!("\n{label}")).collect::<String>()
+        );
+    }
+    Ok(all)
+}
+
+fn json_lines(content: &str) -> Result<Vec<Written>, (usize, String)> {
+    let parse = |(line, text): (usize, &str)| match serde_json::from_str(text) {
+        Ok(written) => Ok(Written { line, ..written }),
+        Err(error) => {
+            let problem = error.to_string().replace(" at line 1 column", " at column");
+            Err((
+                line,
+                format!(
+                    "{problem}; each line must be like {{\"query\": \"…\", \"relevant\": [\"server__tool\"]}}"
+                ),
+            ))
+        }
+    };
+    (1..).zip(content.lines()).filter(|(_, text)| !text.trim().is_empty()).map(parse).collect()
+}

@@ -1,0 +1,98 @@
+//! Cases as a spreadsheet saves them: a column of queries and a column of tools.
+
+use super::cases::{Label, Labels, Written};
+use crate::catalog::Catalog;
+
+const QUERY_HEADINGS: [&str; 9] =
+    ["query", "queries", "question", "questions", "prompt", "request", "问题", "查询", "提问"];
+const TOOL_HEADINGS: [&str; 7] = ["tool", "tools", "expected", "relevant", "answer", "label", "工具"];
+/// How far down a header may stand, under a title.
+const HEADER_ROWS: usize = 10;
+
+type Row = (usize, Vec<String>);
+
+pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<Written>, (usize, String)> {
+    let names_tools =
+        |cell: &String| labels(cell).next().is_some_and(|name| !catalog.readings(name).is_empty());
+    let votes = |rows: &[Row], column: usize| {
+        rows.iter().take(100).filter(|(_, cells)| cells.get(column).is_some_and(names_tools)).count()
+    };
+    // The locale decides the delimiter. The right one is the one that brings out tools' names.
+    let readings = [b'|', b'\t', b';', b','].map(|delimiter| split(content, delimiter));
+    let evidence = |rows: &Vec<Row>| {
+        (
+            header(rows).is_some(),
+            (1..4).map(|column| votes(rows, column)).max(),
+            rows.iter().filter(|(_, cells)| cells.len() > 1).count(),
+        )
+    };
+    let rows = readings.into_iter().max_by_key(evidence).unwrap_or_default();
+
+    let (first, query, tools, width) = header(&rows).unwrap_or_else(|| {
+        let tools_first = votes(&rows, 0) > votes(&rows, 1);
+        (0, usize::from(tools_first), usize::from(!tools_first), 2)
+    });
+    let is_heading = |cells: &[String]| first > 0 && cells == rows[first - 1].1;
+    let case = |(line, cells): &Row| {
+        let cell = |column: usize| cells.get(column).map_or("", String::as_str);
+        if cells.iter().skip(width).any(|cell| !cell.is_empty()) {
+            return Err((
+                *line,
+                format!(
+                    "expected {width} columns and found {}; put quotes around a cell that holds the delimiter",
+                    cells.len()
+                ),
+            ));
+        }
+        if cells.len() <= tools {
+            return Err((*line, "the tool's column is missing; for a query that no tool fits, end the line with the delimiter".into()));
+        }
+        let relevant = Labels::Many(labels(cell(tools)).map(|name| Label::Name(name.to_owned())).collect());
+        Ok(Written { line: *line, query: cell(query).to_owned(), relevant, arguments: None })
+    };
+    rows[first..].iter().filter(|(_, cells)| !is_heading(cells)).map(case).collect()
+}
+
+fn labels(cell: &str) -> impl Iterator<Item = &str> {
+    cell.split(|c: char| c.is_whitespace() || ",;|，；、".contains(c)).filter(|name| !name.is_empty())
+}
+
+fn split(content: &str, delimiter: u8) -> Vec<Row> {
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(content.as_bytes());
+    let row = |record: csv::StringRecord| {
+        // A record's position is that of the blank lines before it.
+        let line = record.position().map_or(0, |at| {
+            at.line() as usize
+                + content[at.byte() as usize..].bytes().take_while(|byte| *byte == b'\n').count()
+        });
+        (line, record.iter().map(|cell| cell.trim().to_owned()).collect::<Vec<_>>())
+    };
+    let is_filler = |cells: &[String]| {
+        cells.iter().all(String::is_empty) || cells[0].starts_with("sep=") && cells[0].len() <= 5
+    };
+    reader.records().flatten().map(row).filter(|(_, cells)| !is_filler(cells)).collect()
+}
+
+/// The row after the header, the columns of the queries and the tools, and how many there are.
+fn header(rows: &[Row]) -> Option<(usize, usize, usize, usize)> {
+    rows.iter().take(HEADER_ROWS).enumerate().find_map(|(row, (_, cells))| {
+        let column = |headings: &[&str]| {
+            let is_heading = |word: &String| {
+                headings
+                    .iter()
+                    .any(|heading| word == heading || (!heading.is_ascii() && word.contains(heading)))
+            };
+            cells.iter().position(|cell| {
+                cell.chars().count() <= 20
+                    && !cell.contains("__")
+                    && toolsift_index::words(cell).iter().any(is_heading)
+            })
+        };
+        let (query, tools) = (column(&QUERY_HEADINGS)?, column(&TOOL_HEADINGS)?);
+        (query != tools).then_some((row + 1, query, tools, cells.len()))
+    })
+}

@@ -1,0 +1,94 @@
+//! Finding the tools that will be picked badly or cost much, and the override that would help.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{
+    catalog::{Catalog, Tool},
+    semantic::Snapshot,
+    text, tokens,
+};
+
+/// The cosine above which searches start to swap two tools.
+const ALIKE: f32 = 0.92;
+const FEWEST_DESCRIPTION_TOKENS: usize = 3;
+const MOST_DESCRIPTION_TOKENS: usize = 250;
+const COSTLY_SCHEMA_TOKENS: usize = 400;
+const COSTLIEST: usize = 10;
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub kind: &'static str,
+    pub tools: Vec<String>,
+    pub problem: String,
+    /// To merge into the config's `toolsift` object.
+    #[serde(rename = "override")]
+    pub fix: Value,
+}
+
+pub fn lint(catalog: &Catalog, snapshot: &Snapshot) -> Vec<Finding> {
+    let tools = &snapshot.catalog.tools;
+    let mut findings: Vec<_> =
+        snapshot.alike(ALIKE).into_iter().map(|(a, b, cosine)| alike(&tools[a], &tools[b], cosine)).collect();
+    findings.extend(catalog.tools.iter().filter_map(|tool| description(tool)));
+    let mut costs: Vec<_> = catalog
+        .tools
+        .iter()
+        .map(|tool| (tokens::count(&tool.definition.schema().to_string()), tool))
+        .collect();
+    costs.sort_by_key(|(cost, _)| std::cmp::Reverse(*cost));
+    findings.extend(costs.into_iter().take(COSTLIEST).filter(|(cost, _)| *cost > COSTLY_SCHEMA_TOKENS).map(|(cost, tool)| Finding {
+        kind: "costly-schema",
+        tools: vec![tool.name.clone()],
+        problem: format!("Its schema takes {cost} tokens wherever it is listed. Do not pin it, and deny it if you never use it."),
+        fix: json!({"deny": [tool.name]}),
+    }));
+    findings
+}
+
+fn alike(a: &Tool, b: &Tool, cosine: f32) -> Finding {
+    let distinguish = |tool: &Tool, other: &Tool| {
+        let description = format!(
+            "{} Unlike {}, use it when …",
+            text::summary(tool.description(), 200),
+            other.definition.name
+        );
+        json!({"description": description.trim(), "examples": ["a request that only this tool serves"]})
+    };
+    Finding {
+        kind: "alike",
+        tools: vec![a.name.clone(), b.name.clone()],
+        problem: format!(
+            "These are hard to tell apart (cosine {cosine:.2}). Say how they differ, or deny one."
+        ),
+        fix: json!({"tools": {&a.name: distinguish(a, b), &b.name: distinguish(b, a)}}),
+    }
+}
+
+fn description(tool: &Tool) -> Option<Finding> {
+    let name = toolsift_index::words(&tool.definition.name);
+    let (kind, problem, better) = match tokens::count(&text::excerpt(tool.description(), 64 << 10)) {
+        count if count > MOST_DESCRIPTION_TOKENS => {
+            let problem = format!(
+                "Its description takes {count} tokens, and search reads only the start. Keep what a call needs."
+            );
+            ("bloated-description", problem, text::excerpt(tool.description(), 300))
+        }
+        count if count < FEWEST_DESCRIPTION_TOKENS || toolsift_index::words(tool.description()) == name => {
+            let problem =
+                "Its description says no more than its name, so only that name finds it.".to_owned();
+            (
+                "empty-description",
+                problem,
+                format!("{}: say what it does, to what, and what it returns", name.join(" ")),
+            )
+        }
+        _ => return None,
+    };
+    Some(Finding {
+        kind,
+        tools: vec![tool.name.clone()],
+        problem,
+        fix: json!({"tools": {&tool.name: {"description": better}}}),
+    })
+}

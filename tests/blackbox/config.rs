@@ -1,0 +1,161 @@
+//! Reading the config, and following edits to it.
+
+use crate::support::*;
+
+#[test]
+fn a_broken_config_names_the_file_line_and_key() {
+    let world = World::new();
+    let server = r#""a": {"command": "x"}"#;
+    for (config, expected) in [
+        (
+            format!("{{\"mcpServers\": {{{server}}},\n\"toolsift\": {{\n\"denny\": []}}}}"),
+            ":3: toolsift.denny: unknown key \"denny\"; did you mean \"deny\"?",
+        ),
+        (
+            format!("{{\"mcpServers\": {{{server}}},\n\"toolsift\": {{\"mode\": \"al\"}}}}"),
+            ":2: toolsift.mode: unknown value \"al\"; did you mean \"all\"?",
+        ),
+        (
+            format!(
+                "{{\"mcpServers\": {{{server}}},\n\"toolsift\": {{\"servers\": {{\"a\":\n{{\"timeout\": 60}}}}}}}}"
+            ),
+            ":3: toolsift.servers.a.timeout: expected a time with its unit",
+        ),
+        (
+            format!("{{\"mcpServers\": {{{server}}},\n\"toolsift\": {{\"servers\": {{\"ab\": {{}}}}}}}}"),
+            ":2: toolsift.servers.ab: no server has this name; did you mean \"a\"?",
+        ),
+        (
+            format!("{{\"mcpServers\": {{{server}}},\n\"toolsift\": {{\"deny\": [\"a[\"]}}}}"),
+            ":2: toolsift.deny: error parsing glob",
+        ),
+        (
+            format!("{{\"mcpServers\": {{{server}}},\n\"Toolsift\": {{}}}}"),
+            ":2: Toolsift: unknown key; did you mean \"toolsift\"?",
+        ),
+        (format!("{{\"mcpServers\": {{{server},\n{server}}}}}"), ":2: mcpServers.a: this key is given twice"),
+        (
+            "{\"mcpServers\": {\n\"a\": {\"command\": \"x\",\n\"args\": \"--key sesame\"}}}".into(),
+            ":3: mcpServers.a.args: expected a list, found string",
+        ),
+        (
+            "{\"mcpServers\": {\n\"a\": {}}}".into(),
+            ":2: mcpServers.a: a server needs a \"command\" or a \"url\"",
+        ),
+        (
+            "{\"mcpServers\": {\n\"a\": {\"url\": \"localhost:80\"}}}".into(),
+            ":2: mcpServers.a.url: expected a URL",
+        ),
+        ("{\"mcpServers\": {\n\"a\"：{}}}".into(), "type ： in its plain ASCII form"),
+        ("{\n\"mcpservers\": {}}".into(), ":2: mcpservers: there is no \"mcpServers\" object"),
+        ("[".repeat(100_000), ":1:"),
+        (String::new(), ":1: expected an object"),
+    ] {
+        let path = world.write("broken.json", &config);
+        let output = world.run(&["status", "--config", &path]);
+        assert_has(&output.stderr, &[&path, expected]);
+        assert!(output.code == 2 && !output.stderr.contains("sesame"), "{}", output.stderr);
+    }
+    assert_eq!(world.run(&["serve"]).code, 2);
+}
+
+#[test]
+fn a_config_loads_however_it_was_saved() {
+    let world = World::new();
+    let entry = with(
+        world.upstream("a", runner(json!({}))),
+        json!({"env": {"PORT": 80, "城市": "北京", "GONE": null}, "autoApprove": []}),
+    );
+    let text = format!(
+        "// mine\r\n{{\"globalShortcut\": \"\", \"mcpServers\": {{\"a\": {entry}, /* more */}},}}\r\n"
+    );
+    let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [text.clone().into_bytes(), format!("\u{feff}{text}").into_bytes(), utf16] {
+        world.write("toolsift.json", bytes);
+        let env = &report(&world.run(&["call", "a__run", r#"{"do": {"env": true}}"#]).json())["env"];
+        assert_eq!((&env["PORT"], &env["城市"], env.get("GONE")), (&json!("80"), &json!("北京"), None));
+    }
+    world.write("toolsift.json", b"{\"mcpServers\": {\n\"\xcc\xec\xc6\xf8\": {}}}");
+    assert_has(&world.run(&["status"]).stderr, &["toolsift.json:2: this is not UTF-8"]);
+}
+
+#[test]
+fn variables_cwd_and_disabled_are_honoured() {
+    let mut world = World::new();
+    world.env.push(("GREETING", "hi".into()));
+    let runs = |name, extra| with(world.upstream(name, runner(json!({}))), extra);
+    let servers = json!({
+        "a": runs("a", json!({"cwd": "/usr", "env": {"A": "${GREETING} ${env:GREETING} ${NOT_SET:-there} $5"}})),
+        "b": runs("b", json!({"env": {"A": "${NOT_SET}"}})),
+        "c": runs("c", json!({"disabled": true})),
+    });
+    world.configure(servers, json!({}));
+    let seen = report(&world.run(&["call", "a__run", r#"{"do": {"env": true}}"#]).json());
+    assert_eq!((&seen["env"]["A"], &seen["cwd"]), (&json!("hi hi there $5"), &json!("/usr")));
+    let status = world.run(&["status", "--json"]);
+    let servers = &status.json()["servers"];
+    assert_eq!(
+        [&servers[0]["state"], &servers[1]["error"], &servers[2]["state"]],
+        ["ready", "the environment variable NOT_SET is not set", "disabled"]
+    );
+    assert_eq!((status.code, world.received("c", "started").len()), (1, 0));
+}
+
+#[test]
+fn pins_rules_and_overrides_shape_the_catalog() {
+    let world = World::new();
+    let tools = ["read", "write", "delete_all", "drop/it", "other"].map(|name| tool(name, "Original"));
+    let settings = json!({
+        "pin": ["a__read", "a__delete_all"], "allow": ["a__*", "b__raed"], "deny": ["*__delete_*", "a__drop*"],
+        "tools": {"a__read": {"description": "Better"}}, "servers": {"a": {"prefix": "x"}},
+    });
+    let entry = with(world.upstream("a", json!({"tools": tools})), json!({"excludeTools": ["other"]}));
+    world.configure(json!({"a": entry, "b": world.upstream("b", json!({"tools": tools}))}), settings);
+    let pinned = world.serve().result("tools/list", json!({}))["tools"].as_array().unwrap()[4..].to_vec();
+    assert_eq!(pinned, [tool("x__read", "Better")]);
+    assert_eq!(world.start(&["--mode", "all"], LEGACY).greet(json!({})).listed(), ["x__read", "x__write"]);
+    assert_has(
+        &world.run(&["status"]).stdout,
+        &["\"b__raed\" in allow matches no tool; did you mean \"b__read\"?"],
+    );
+
+    let saved = world.run(&["catalog"]);
+    assert_eq!(
+        saved.json(),
+        json!({"servers": {"a": {"tools": [tool("read", "Better"), tool("write", "Original")]}, "b": {"tools": []}}})
+    );
+    let found = world
+        .run(&["search", "better", "--json", "--catalog", &world.write("saved.json", saved.stdout)])
+        .json();
+    assert_eq!(
+        [&found["tools"][0]["name"], &found["tools"][0]["server"], &found["tools"][0]["tool"]],
+        ["a__read", "a", "read"]
+    );
+}
+
+#[test]
+fn edits_take_effect_without_disturbing_other_servers() {
+    let world = World::new();
+    let [a, b, c] = ["a", "b", "c"].map(|name| world.upstream(name, runner(json!({}))));
+    world.configure(json!({"a": a, "b": b}), json!({"mode": "all"}));
+    let mut client = world.serve();
+    assert_eq!(client.listed(), ["a__run", "b__run"]);
+    let pid = report(&client.tool("a__run", json!({})))["pid"].clone();
+    let slow = client.send("tools/call", json!({"name": "b__run", "arguments": {"do": {"sleep": 1500}}}));
+    eventually("b is called", || !world.received("b", "tools/call").is_empty());
+
+    world.configure(json!({"a": a, "c": c}), json!({"mode": "all"}));
+    client.heard("notifications/tools/list_changed");
+    eventually("c replaces b", || client.listed() == ["a__run", "c__run"]);
+    assert_eq!(report(&client.reply(slow)["result"])["tool"], "run");
+    eventually("b stops", || world.running("b") == 0);
+
+    world.write("toolsift.json", "{\"mcpServers\": {");
+    eventually("the broken edit is reported", || world.stderr().contains("keeping the last good config"));
+    assert_eq!(report(&client.tool("a__run", json!({})))["pid"], pid);
+
+    world.configure(json!({"a": with(a, json!({"env": {"NEW": "1"}}))}), json!({"mode": "all"}));
+    eventually("a restarts with its new entry", || {
+        report(&client.tool("a__run", json!({"do": {"env": true}})))["env"]["NEW"] == "1"
+    });
+}

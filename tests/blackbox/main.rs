@@ -1,0 +1,18 @@
+//! Tests that drive the built binary as users and clients do, and judge by what reaches the upstream.
+//!
+//! Names such as `p1_` or `f6_` mark faults that are known from other proxies, clients and SDKs.
+
+#![cfg(unix)]
+#![allow(clippy::unwrap_used)]
+
+mod config;
+mod eval;
+mod features;
+mod fidelity;
+mod http;
+mod meta_tools;
+mod processes;
+mod questions;
+mod search;
+mod supervision;
+mod support;

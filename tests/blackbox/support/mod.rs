@@ -1,0 +1,272 @@
+//! A scratch world with upstreams in it, and clients to talk to the proxy.
+
+mod client;
+
+use std::{
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::Once,
+    time::{Duration, Instant},
+};
+
+pub use client::{Client, LEGACY, MODERN};
+pub use serde_json::{Value, json};
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TOOLSIFT: &str = env!("CARGO_BIN_EXE_toolsift");
+
+pub fn upstream_program() -> PathBuf {
+    let path = Path::new(TOOLSIFT).with_file_name("examples/upstream");
+    assert!(path.exists(), "build the test upstream first: cargo build --example upstream");
+    path
+}
+
+pub fn repository(path: &str) -> String {
+    format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+pub fn tool(name: &str, description: &str) -> Value {
+    json!({"name": name, "description": description, "inputSchema": {"type": "object"}})
+}
+
+pub fn with(mut base: Value, extra: Value) -> Value {
+    base.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+    base
+}
+
+pub fn read_only(tool: Value) -> Value {
+    with(tool, json!({"annotations": {"readOnlyHint": true}}))
+}
+
+/// The spec of an upstream with one tool, `run`.
+pub fn runner(extra: Value) -> Value {
+    with(json!({"tools": [tool("run", "Runs a script")]}), extra)
+}
+
+pub fn text(result: &Value) -> &str {
+    result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}"))
+}
+
+/// What the upstream says that it saw.
+#[track_caller]
+pub fn report(result: &Value) -> Value {
+    serde_json::from_str(text(result)).unwrap_or_else(|_| panic!("the upstream did not answer: {result}"))
+}
+
+/// The text of a result that must be an error.
+#[track_caller]
+pub fn refusal(result: &Value) -> &str {
+    assert_eq!(result["isError"], true, "{result}");
+    text(result)
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < PATIENCE, "it never happened that {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+pub fn signal(pid: impl ToString, name: &str) {
+    Command::new("kill").args([name, &pid.to_string()]).stderr(Stdio::null()).status().unwrap();
+}
+
+/// Whether a process runs. A zombie does not.
+pub fn is_alive(pid: impl ToString) -> bool {
+    let state = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap().stdout;
+    state.trim_ascii().first().is_some_and(|state| *state != b'Z')
+}
+
+/// A process that is killed when dropped.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|_| panic!("not JSON: {}\n{}", self.stdout, self.stderr))
+    }
+}
+
+pub struct World {
+    folder: tempfile::TempDir,
+    pub env: Vec<(&'static str, String)>,
+}
+
+impl World {
+    /// A world without a model, where words alone rank.
+    pub fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let env = vec![
+            ("HF_HUB_CACHE", folder.path().join("no-models").display().to_string()),
+            ("HF_HUB_OFFLINE", "1".into()),
+        ];
+        Self { folder, env }
+    }
+
+    /// A world with the English model, which is downloaded if need be.
+    pub fn with_model() -> Self {
+        static FETCH: Once = Once::new();
+        let world = || Self { env: Vec::new(), ..Self::new() };
+        FETCH.call_once(|| {
+            let found = world().run(&[
+                "search",
+                "--json",
+                "--catalog",
+                &repository("examples/catalog.json"),
+                "hello",
+            ]);
+            assert!(found.json()["degraded"].is_null(), "the model is missing: {}", found.stderr);
+        });
+        world()
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let (path, draft) = (self.path(name), self.path("draft"));
+        std::fs::write(&draft, content).unwrap();
+        std::fs::rename(draft, &path).unwrap();
+        path
+    }
+
+    /// The config entry of an upstream that logs under `name`.
+    pub fn upstream(&self, name: &str, spec: Value) -> Value {
+        let spec = with(json!({"log": self.path(&format!("{name}.log"))}), spec);
+        json!({"command": upstream_program(), "args": [self.write(&format!("{name}.spec"), spec.to_string())]})
+    }
+
+    /// Starts an upstream whose spec has `http`, and gives its URL.
+    pub fn remote(&self, name: &str, spec: Value) -> (Process, String) {
+        let spec = self.upstream(name, spec)["args"][0].clone();
+        let mut child = Command::new(upstream_program())
+            .arg(spec.as_str().unwrap())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let port = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        (Process(child), format!("http://127.0.0.1:{port}/mcp"))
+    }
+
+    pub fn configure(&self, servers: Value, settings: Value) {
+        self.write(
+            "toolsift.json",
+            serde_json::to_string_pretty(&json!({"mcpServers": servers, "toolsift": settings})).unwrap(),
+        );
+    }
+
+    /// One upstream, `a`.
+    pub fn one(self, spec: Value, settings: Value) -> Self {
+        self.configure(json!({"a": self.upstream("a", spec)}), settings);
+        self
+    }
+
+    /// The messages with this method that reached an upstream. "started" marks each process.
+    pub fn received(&self, name: &str, method: &str) -> Vec<Value> {
+        let log = std::fs::read_to_string(self.path(&format!("{name}.log"))).unwrap_or_default();
+        log.lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(|message| message["method"] == method)
+            .collect()
+    }
+
+    pub fn running(&self, name: &str) -> usize {
+        self.received(name, "started").iter().filter(|start| is_alive(&start["pid"])).count()
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(TOOLSIFT);
+        command
+            .args(args)
+            .env("TOOLSIFT_HOME", self.folder.path())
+            .env_remove("ORT_DYLIB_PATH")
+            .envs(self.env.iter().cloned());
+        command
+    }
+
+    pub fn run(&self, args: &[&str]) -> Output {
+        Output::of(&mut self.command(args))
+    }
+
+    /// The proxy on stdio, with a client that has not said anything yet.
+    pub fn start(&self, args: &[&str], revision: &'static str) -> Client {
+        let mut command = self.command(&[&["serve"], args].concat());
+        let log = std::fs::OpenOptions::new().create(true).append(true).open(self.path("stderr")).unwrap();
+        Client::over_stdio(
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn().unwrap(),
+            revision,
+        )
+    }
+
+    pub fn serve(&self) -> Client {
+        self.start(&[], LEGACY).greet(json!({}))
+    }
+
+    /// The proxy on HTTP, and the URL of its `/mcp`.
+    pub fn serve_http(&self, args: &[&str]) -> (Process, String) {
+        let path = self.path(&format!("stderr-{:?}", Instant::now()));
+        let mut command = self.command(&[&["serve", "--http", "127.0.0.1:0"], args].concat());
+        let process = Process(command.stderr(std::fs::File::create(&path).unwrap()).spawn().unwrap());
+        let url = || {
+            let log = std::fs::read_to_string(&path).unwrap();
+            Some(format!("{}/mcp", log.split_once("listening on ")?.1.split_once("/mcp")?.0))
+        };
+        eventually("the proxy listens", || url().is_some());
+        (process, url().unwrap())
+    }
+
+    /// All that proxies have logged.
+    pub fn stderr(&self) -> String {
+        let files = std::fs::read_dir(self.folder.path()).unwrap().map(|entry| entry.unwrap());
+        let logs = files.filter(|file| file.file_name().to_string_lossy().starts_with("stderr"));
+        logs.map(|file| std::fs::read_to_string(file.path()).unwrap()).collect()
+    }
+}
+
+pub fn http() -> reqwest::blocking::Client {
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    static CLIENT: std::sync::OnceLock<reqwest::blocking::Client> = std::sync::OnceLock::new();
+    CLIENT
+        .get_or_init(|| {
+            reqwest::blocking::Client::builder()
+                .no_proxy()
+                .timeout(None)
+                .pool_max_idle_per_host(0)
+                .build()
+                .unwrap()
+        })
+        .clone()
+}

@@ -1,0 +1,95 @@
+"""Real servers and clients around the built binary. `.ci/run` installs them."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+HERE = Path(__file__).parent
+ROOT = HERE.parent.parent
+TOOLSIFT = os.environ.get("TOOLSIFT_BINARY", str(ROOT / "target/debug/toolsift"))
+NODE_BIN = HERE / "node_modules/.bin"
+PYTHON_BIN = Path(sys.executable).parent
+
+
+class World:
+    """A scratch home, and the processes started in it."""
+
+    def __init__(self, home: Path, cleanup: ExitStack) -> None:
+        self.home, self.cleanup = home, cleanup
+        self.env = {name: value for name, value in os.environ.items() if name != "ORT_DYLIB_PATH"}
+        self.env["TOOLSIFT_HOME"] = str(home)
+
+    def configure(self, servers: dict[str, Any], /, **settings: Any) -> None:
+        (self.home / "toolsift.json").write_text(json.dumps({"mcpServers": servers, "toolsift": settings}))
+
+    def reference_servers(self) -> dict[str, Any]:
+        """The filesystem, memory, git and time servers, on a repository with one commit."""
+        self.files = self.home / "files"
+        self.files.mkdir()
+        (self.files / "note.txt").write_text("buy oranges")
+        git = ["git", "-C", str(self.files), "-c", "user.name=t", "-c", "user.email=t@example.com"]
+        for command in (["init"], ["add", "."], ["commit", "-m", "Add a note"]):
+            subprocess.run(git + command, check=True, capture_output=True)
+        return {
+            "filesystem": {"command": str(NODE_BIN / "mcp-server-filesystem"), "args": [str(self.files)]},
+            "memory": {
+                "command": str(NODE_BIN / "mcp-server-memory"),
+                "env": {"MEMORY_FILE_PATH": str(self.home / "memory.jsonl")},
+            },
+            "git": {"command": str(PYTHON_BIN / "mcp-server-git")},
+            "time": {"command": str(PYTHON_BIN / "mcp-server-time")},
+        }
+
+    def run(self, *command: str | Path) -> str:
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=300, check=False)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def status(self) -> Any:
+        return json.loads(self.run(TOOLSIFT, "status", "--json"))
+
+    def start(self, *command: str | Path) -> subprocess.Popen[bytes]:
+        process = self.cleanup.enter_context(subprocess.Popen(command, env=self.env))
+        self.cleanup.callback(process.kill)
+        return process
+
+    def listen(self, *command: str | Path) -> str:
+        """Starts a command whose last argument is a port, and gives its address once it listens."""
+        port = free_port()
+        wait_for_port(port, self.start(*command, str(port)))
+        return f"http://127.0.0.1:{port}"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def wait_for_port(port: int, process: subprocess.Popen[bytes]) -> None:
+    for _ in range(600):
+        assert process.poll() is None, f"{process.args!r} exited"
+        with socket.socket() as attempt:
+            if attempt.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.1)
+    raise TimeoutError(f"{process.args!r} does not listen")
+
+
+@pytest.fixture
+def world(tmp_path: Path) -> Iterator[World]:
+    with ExitStack() as cleanup:
+        yield World(tmp_path, cleanup)
+
+
+@pytest.fixture
+def anyio_backend() -> str:
+    return "asyncio"

@@ -1,0 +1,94 @@
+//! Streamable HTTP at `/mcp`, or HTTP+SSE at the same path.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{
+    Json,
+    body::Body,
+    extract::{DefaultBodyLimit, Request, State},
+    http::{HeaderMap, StatusCode},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+    serve::ListenerExt,
+};
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::server::{REVISION, Server};
+
+pub async fn serve(server: Arc<Server>) {
+    let listener = tokio::net::TcpListener::bind(("127.0.0.1", server.spec.port)).await.unwrap();
+    println!("{}", listener.local_addr().unwrap().port());
+    let routes = match server.spec.http.as_deref() {
+        Some("sse") => axum::Router::new().route("/mcp", get(general)).route("/messages", post(old_post)),
+        _ => axum::Router::new().route("/mcp", get(general).post(streamable_post)),
+    };
+    let routes = routes
+        .layer(DefaultBodyLimit::disable())
+        .layer(middleware::from_fn_with_state(server.clone(), authorize));
+    axum::serve(listener.tap_io(|stream| stream.set_nodelay(true).unwrap()), routes.with_state(server))
+        .await
+        .unwrap();
+}
+
+async fn authorize(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
+    match &server.spec.authorization {
+        Some(needed) if request.headers().get("authorization").is_none_or(|given| given != needed) => {
+            (StatusCode::UNAUTHORIZED, format!("{} with {:?}", request.uri(), request.headers()))
+                .into_response()
+        }
+        _ => next.run(request).await,
+    }
+}
+
+fn events(first: String, lines: mpsc::UnboundedReceiver<String>) -> Response {
+    let rest = stream::unfold(lines, async |mut lines| {
+        let data: String = lines.recv().await?.lines().map(|line| format!("data: {line}\n")).collect();
+        Some((format!("event: message\n{data}\n"), lines))
+    });
+    (
+        [("content-type", "text/event-stream")],
+        Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>)),
+    )
+        .into_response()
+}
+
+async fn general(State(server): State<Arc<Server>>) -> Response {
+    let (out, lines) = mpsc::unbounded_channel();
+    *server.general.lock().unwrap() = Some(out);
+    events("event: endpoint\ndata: /messages\n\n".into(), lines)
+}
+
+async fn old_post(State(server): State<Arc<Server>>, Json(message): Json<Value>) -> StatusCode {
+    let out = server.general.lock().unwrap().clone().unwrap();
+    server.receive(message, out);
+    StatusCode::ACCEPTED
+}
+
+async fn streamable_post(
+    State(server): State<Arc<Server>>,
+    headers: HeaderMap,
+    Json(mut message): Json<Value>,
+) -> Response {
+    // A restart forgets the session.
+    let session = std::process::id().to_string();
+    let in_session = message["method"] != "initialize" && !message["params"]["_meta"][REVISION].is_string();
+    if in_session && headers.get("mcp-session-id").is_none_or(|id| *id != session) {
+        return StatusCode::NOT_FOUND.into_response();
+    }
+    let expects_reply = message["method"].is_string() && !message["id"].is_null();
+    message["headers"] =
+        headers.iter().map(|(name, value)| (name.to_string(), json!(value.to_str().unwrap()))).collect();
+    let (out, mut lines) = mpsc::unbounded_channel();
+    server.receive(message, out);
+    let response = match server.spec.http.as_deref() {
+        _ if !expects_reply => StatusCode::ACCEPTED.into_response(),
+        Some("json") => {
+            ([("content-type", "application/json")], lines.recv().await.unwrap_or_default()).into_response()
+        }
+        _ => events(String::new(), lines),
+    };
+    ([("mcp-session-id", session)], response).into_response()
+}

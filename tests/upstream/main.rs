@@ -1,0 +1,90 @@
+//! An MCP server that does what it is told, however unwise. It shares no code with toolsift.
+//!
+//! Its one argument is a file that holds a [`Spec`]. A call's `do` argument scripts the call.
+
+#![allow(clippy::unwrap_used, clippy::print_stdout)]
+
+mod http;
+mod script;
+mod server;
+
+use std::{io::Write, path::PathBuf, sync::Arc, time::Duration};
+
+use serde::Deserialize;
+use serde_json::Value;
+use server::Server;
+use tokio::sync::mpsc;
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct Spec {
+    tools: Vec<Value>,
+    prompts: Vec<Value>,
+    resources: Vec<Value>,
+    templates: Vec<Value>,
+    instructions: Option<String>,
+    /// "legacy" (the default), "modern" or "both".
+    era: String,
+    /// The legacy revision to answer with, whatever is asked.
+    revision: Option<String>,
+    /// What `server/discover` does to a legacy server: "ignore" or "exit". Otherwise it is refused.
+    on_probe: String,
+    /// Every message received is appended here.
+    log: Option<PathBuf>,
+    start_delay_ms: u64,
+    /// Printed to stderr at the start, followed by the arguments and the environment; then it exits.
+    die_saying: Option<String>,
+    /// Prints junk around its frames.
+    noisy: bool,
+    page_size: Option<usize>,
+    repeat_cursor: bool,
+    /// "streamable", "json" or "sse". The port is printed on stdout.
+    http: Option<String>,
+    port: u16,
+    /// The `Authorization` header that HTTP requests must have.
+    authorization: Option<String>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let spec: Spec =
+        serde_json::from_slice(&std::fs::read(std::env::args().nth(1).unwrap()).unwrap()).unwrap();
+    if let Some(words) = &spec.die_saying {
+        let own = std::env::vars().filter(|(name, _)| name.starts_with("MY_"));
+        eprintln!(
+            "{:?}\n{:?}\n{words}",
+            std::env::args().skip(2).collect::<Vec<_>>(),
+            own.collect::<Vec<_>>()
+        );
+        std::process::exit(3);
+    }
+    let server = Server::new(spec);
+    server.record(&serde_json::json!({"method": "started"}));
+    std::thread::sleep(Duration::from_millis(server.spec.start_delay_ms));
+    if server.spec.http.is_some() { http::serve(server).await } else { serve_stdio(server).await }
+}
+
+async fn serve_stdio(server: Arc<Server>) {
+    let (out, mut lines) = mpsc::unbounded_channel::<String>();
+    let noisy = server.spec.noisy;
+    tokio::spawn(async move {
+        while let Some(line) = lines.recv().await {
+            let mut stdout = std::io::stdout().lock();
+            if noisy {
+                stdout
+                    .write_all(
+                        b"hello\n{oops\n{\"level\":\"info\",\"id\":1,\"result\":{}}\n\xff\xfe\nloading... ",
+                    )
+                    .unwrap();
+            }
+            stdout.write_all((line + "\n").as_bytes()).unwrap();
+        }
+    });
+    *server.general.lock().unwrap() = Some(out.clone());
+    let mut input =
+        tokio::io::AsyncBufReadExt::lines(tokio::io::BufReader::new(rmcp::transport::stdio_pipes().0));
+    while let Ok(Some(line)) = input.next_line().await {
+        server.receive(serde_json::from_str(&line).unwrap(), out.clone());
+    }
+    std::process::exit(0);
+}
