@@ -18,6 +18,8 @@ const CLAUSE_LIFT: f32 = 0.5;
 const CLAUSE_SHARE: f32 = 0.55;
 /// Tools are used together with others of their server.
 const GROUP_WEIGHT: f32 = 0.2;
+/// A tool that is typical of its catalog is asked for more often than an outlier.
+const TYPICAL_WEIGHT: f32 = 0.2;
 /// How far a cosine is drawn toward that of the requests that led to the tool, and the limit.
 const LESSON_PULL: f32 = 0.5;
 const LESSON_LIMIT: f32 = 0.3;
@@ -80,11 +82,13 @@ pub struct Evidence {
     pub clause: f32,
     /// How well the best document of its group fits.
     pub group: f32,
+    /// How near it is to the catalog as a whole.
+    pub typical: f32,
 }
 
 impl Evidence {
     fn total(&self) -> f32 {
-        self.meaning + self.words + self.name + self.learned + self.clause + self.group
+        self.meaning + self.words + self.name + self.learned + self.clause + self.group + self.typical
     }
 }
 
@@ -134,6 +138,7 @@ impl Search<'_> {
             .collect();
         let mut evidence = by_part[0].clone();
         add_clauses(&mut evidence, &by_part[1..]);
+        self.add_typicality(&mut evidence, &candidates);
         self.add_groups(&mut evidence, &candidates);
 
         let terms = &self.query.parts[0].terms;
@@ -253,6 +258,18 @@ impl Search<'_> {
             None => 0.0,
         };
         self.query.keywords.iter().enumerate().map(likeness).collect()
+    }
+
+    fn add_typicality(&self, evidence: &mut [Evidence], candidates: &[usize]) {
+        // In a small catalog, a tool's likeness to the mean is mostly its likeness to itself.
+        const ENOUGH_DOCUMENTS: usize = 100;
+        let Some(main) = self.meanings.last().filter(|_| self.index.len() >= ENOUGH_DOCUMENTS) else {
+            return;
+        };
+        for (evidence, &document) in evidence.iter_mut().zip(candidates) {
+            evidence.typical =
+                TYPICAL_WEIGHT * main.space.vector(document).map_or(0.0, |row| main.space.mean_cosine(row));
+        }
     }
 
     fn add_groups(&self, evidence: &mut [Evidence], candidates: &[usize]) {

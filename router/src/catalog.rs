@@ -6,9 +6,10 @@ mod resolve;
 mod resources;
 pub mod saved;
 mod tool;
+mod view;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     sync::{Arc, OnceLock},
 };
 
@@ -16,9 +17,10 @@ pub use definition::Definition;
 pub use names::may_come_from;
 pub use resources::{Item, Offerings};
 pub use tool::Tool;
+pub use view::Scope;
 
 use crate::{
-    config::{ServerSettings, Settings},
+    config::{Secrets, ServerSettings, Settings},
     meta,
     upstream::{Listing, Upstream},
 };
@@ -50,6 +52,16 @@ impl Server {
     }
 }
 
+/// Why a tool is kept out.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Withheld {
+    Denied,
+    /// It may change things, and only reading is allowed.
+    ReadOnly,
+    /// Its definition has changed, and nobody has accepted that yet.
+    Changed,
+}
+
 #[derive(Default)]
 pub struct Catalog {
     /// Counts up with each change.
@@ -61,48 +73,57 @@ pub struct Catalog {
     pub app_tools: Vec<Arc<Tool>>,
     by_name: HashMap<String, usize>,
     /// Every spelling of the tools that the rules keep out.
-    withheld: HashSet<String>,
+    withheld: HashMap<String, (Withheld, Arc<Tool>)>,
+    pub scope: Scope,
+    views: parking_lot::Mutex<HashMap<Scope, Arc<Self>>>,
+    secrets: OnceLock<Secrets>,
     /// Rules and overrides that match no tool, which are probably typos.
     pub idle_rules: Vec<String>,
     offerings: OnceLock<Offerings>,
 }
 
 impl Catalog {
-    pub fn build(sources: &[Source], settings: Arc<Settings>, previous: &Self) -> Self {
+    pub fn build(
+        sources: &[Source],
+        settings: Arc<Settings>,
+        previous: &Self,
+        is_held: impl Fn(&Arc<Definition>) -> bool,
+    ) -> Self {
         let mut catalog =
             Self { generation: previous.generation + 1, settings: settings.clone(), ..Self::default() };
-        let mut namer = names::Namer::reserving(&meta::NAMES);
+        let pager = settings.max_result_bytes.map(|_| meta::READ_RESULT);
+        let mut namer = names::Namer::reserving(&[&meta::NAMES[..], pager.as_slice()].concat());
         let mut all_spellings = Vec::new();
         for source in sources {
             let server = Arc::new(previous.next_server(source, &settings));
             for definition in server.listing.tools.iter() {
                 // Named before it is judged, so that no rule changes another tool's name.
                 let name = namer.name(&server.name, server.prefix(), &definition.name);
-                let spellings = [
-                    name.clone(),
-                    names::join(&server.name, &definition.name),
-                    names::join(server.prefix(), &definition.name),
-                ];
+                let mut tool = Tool {
+                    name,
+                    server: server.clone(),
+                    definition: definition.clone(),
+                    pinned: false,
+                    confirm: false,
+                    settings: None,
+                };
+                let spellings = tool.spellings();
+                tool.settings =
+                    spellings.iter().find_map(|spelling| settings.tools.get(spelling)).cloned().map(Box::new);
+                tool.pinned = settings.pin.matches(&spellings);
+                tool.confirm =
+                    settings.confirm.matches(&spellings) || (settings.confirm_writes && !tool.is_read_only());
                 let permitted =
                     server.upstream.as_ref().is_none_or(|upstream| upstream.config.offers(&definition.name))
                         && settings.allow.as_ref().is_none_or(|allow| allow.matches(&spellings))
                         && !settings.deny.matches(&spellings);
-                if permitted {
-                    let overrides = spellings
-                        .iter()
-                        .find_map(|spelling| settings.tools.get(spelling))
-                        .cloned()
-                        .map(Box::new);
-                    let pinned = settings.pin.matches(&spellings);
-                    catalog.add(Arc::new(Tool {
-                        name,
-                        server: server.clone(),
-                        definition: definition.clone(),
-                        pinned,
-                        settings: overrides,
-                    }));
-                } else {
-                    catalog.withheld.extend(spellings.iter().cloned());
+                match Arc::new(tool) {
+                    tool if !permitted => catalog.withhold(&tool, Withheld::Denied),
+                    tool if is_held(definition) => catalog.withhold(&tool, Withheld::Changed),
+                    tool if (settings.read_only || server.settings.read_only) && !tool.is_read_only() => {
+                        catalog.withhold(&tool, Withheld::ReadOnly)
+                    }
+                    tool => catalog.add(tool),
                 }
                 all_spellings.extend(spellings);
             }
@@ -156,8 +177,27 @@ impl Catalog {
         self.visible(name).or_else(|| self.app_tools.iter().find(|tool| tool.name == name))
     }
 
+    fn withhold(&mut self, tool: &Arc<Tool>, reason: Withheld) {
+        self.withheld.extend(tool.spellings().map(|spelling| (spelling, (reason, tool.clone()))));
+    }
+
     pub fn withholds(&self, name: &str) -> bool {
-        self.withheld.contains(name)
+        self.withheld.contains_key(name)
+    }
+
+    /// The tool that `name` would mean if the rules let it, and why they do not.
+    pub fn withheld(&self, name: &str) -> Option<&(Withheld, Arc<Tool>)> {
+        self.withheld.get(name).or_else(|| self.withheld.values().find(|(_, tool)| tool.is_written(name)))
+    }
+
+    /// All that the config holds secret.
+    pub fn secrets(&self) -> &Secrets {
+        self.secrets.get_or_init(|| {
+            let mut secrets = Secrets::default();
+            self.upstreams().for_each(|upstream| secrets.extend(&upstream.config.secrets));
+            self.settings.http.tokens.values().for_each(|token| secrets.add(&token.token.0));
+            secrets
+        })
     }
 
     pub fn server(&self, name: &str) -> Option<&Arc<Server>> {
@@ -194,13 +234,20 @@ fn idle_rules(settings: &Settings, spellings: &[String]) -> Vec<String> {
         let hint = crate::text::did_you_mean(rule, spellings.iter().map(String::as_str));
         idle.push(format!("\"{rule}\" in {key} matches no tool{hint}"));
     };
-    for (key, patterns) in
-        [("pin", Some(&settings.pin)), ("allow", settings.allow.as_ref()), ("deny", Some(&settings.deny))]
-    {
-        patterns
-            .iter()
-            .flat_map(|patterns| patterns.unmatched(spellings.iter()))
-            .for_each(|rule| note(key, rule));
+    let top = [Some(&settings.pin), settings.allow.as_ref(), Some(&settings.deny), Some(&settings.confirm)];
+    let profiles = settings.profiles.iter().map(|(name, own)| {
+        (
+            format!("profiles.{name}."),
+            [own.pin.as_ref(), own.allow.as_ref(), Some(&own.deny), Some(&own.confirm)],
+        )
+    });
+    for (place, lists) in std::iter::once((String::new(), top)).chain(profiles) {
+        for (key, patterns) in ["pin", "allow", "deny", "confirm"].into_iter().zip(lists) {
+            patterns
+                .iter()
+                .flat_map(|patterns| patterns.unmatched(spellings.iter()))
+                .for_each(|rule| note(&format!("{place}{key}"), rule));
+        }
     }
     settings.tools.keys().filter(|name| !spellings.contains(name)).for_each(|name| note("tools", name));
     idle

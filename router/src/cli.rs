@@ -1,5 +1,7 @@
 //! The command line.
 
+mod approve;
+mod audit;
 mod call;
 mod eval;
 mod learned;
@@ -7,6 +9,7 @@ mod lint;
 mod output;
 mod search;
 mod serve;
+mod stats;
 mod status;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc};
@@ -19,6 +22,7 @@ use crate::{
     config::Config,
     router::{Purpose, Router},
     store::Store,
+    text,
 };
 
 /// One MCP server in front of many: shows the model only the tools that fit, and forwards calls.
@@ -40,6 +44,9 @@ struct Source {
     /// A saved catalog to use instead; no server is started
     #[arg(long, global = true, value_name = "FILE", conflicts_with = "config", help_heading = "Source")]
     catalog: Option<PathBuf>,
+    /// Use this profile of the config
+    #[arg(long, global = true, value_name = "NAME", conflicts_with = "catalog", help_heading = "Source")]
+    profile: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -58,6 +65,12 @@ enum Command {
     Eval(eval::Eval),
     /// Find tools that are hard to pick or costly, and overrides that would help
     Lint(lint::Lint),
+    /// Approve calls that are waiting, and accept changes to tools
+    Approve,
+    /// Show or export recent calls and refusals
+    Audit(audit::Audit),
+    /// Show the most used and never used tools, failures, and tokens saved
+    Stats(stats::Stats),
     /// Show or reset what searches have learned from use
     Learned(learned::Learned),
 }
@@ -80,7 +93,18 @@ impl Source {
                 path.display()
             )));
         }
-        Config::load(path).map_err(usage)
+        let config = Config::load(path).map_err(usage)?;
+        match self
+            .profile
+            .as_ref()
+            .filter(|name| config.path.is_some() && !config.settings.profiles.contains_key(*name))
+        {
+            Some(name) => Err(usage(anyhow!(
+                "there is no profile \"{name}\"{}",
+                text::did_you_mean(name, config.settings.profiles.keys().map(String::as_str))
+            ))),
+            None => Ok(Config { profile: self.profile.clone(), ..config }),
+        }
     }
 
     fn router(&self, purpose: Purpose) -> Result<Arc<Router>> {
@@ -114,6 +138,9 @@ async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
         Command::Catalog => source.with_router(print_catalog).await,
         Command::Eval(eval) => eval.run(&source).await,
         Command::Lint(lint) => source.with_router(async |router| lint.run(router).await).await,
+        Command::Approve => source.with_router(async |router| approve::run(router)).await,
+        Command::Audit(audit) => audit.run(&*Store::open()?),
+        Command::Stats(stats) => source.with_router(async |router| stats.run(router).await).await,
         Command::Learned(learned) => learned.run(&*Store::open()?),
     }
 }

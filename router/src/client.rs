@@ -29,6 +29,8 @@ pub struct Client {
     pub kind: ClientKind,
     /// The name of the bearer token that it presented.
     pub token: Option<String>,
+    /// The profile that it asked for.
+    pub profile: Option<String>,
     pub state: Mutex<ClientState>,
     questions: Mutex<HashMap<u64, oneshot::Sender<Answer>>>,
 }
@@ -59,8 +61,15 @@ fn next_id() -> u64 {
 }
 
 impl Client {
-    pub fn new(kind: ClientKind, token: Option<String>) -> Arc<Self> {
-        Arc::new(Self { id: next_id(), kind, token, state: Mutex::default(), questions: Mutex::default() })
+    pub fn new(kind: ClientKind, token: Option<String>, profile: Option<String>) -> Arc<Self> {
+        Arc::new(Self {
+            id: next_id(),
+            kind,
+            token,
+            profile,
+            state: Mutex::default(),
+            questions: Mutex::default(),
+        })
     }
 
     /// What ties this client's requests together, if anything does.
@@ -105,11 +114,6 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// The command line, or a program that embeds the router. It cannot be asked anything.
-    pub fn local() -> Self {
-        Client::new(ClientKind::Sole, None).caller()
-    }
-
     pub fn era(&self) -> Era {
         Era::of(&self.revision)
     }
@@ -130,8 +134,12 @@ impl Caller {
     /// An error unless the client declared that it takes this request.
     pub fn accepts(&self, method: &str, params: &Object) -> Result<(), RpcError> {
         let declared = &self.capabilities[method.split('/').next().unwrap_or_default()];
-        let needs_url_mode = params.get("mode").is_some_and(|mode| mode == "url");
-        if declared.is_object() && (!needs_url_mode || declared["url"].is_object()) {
+        // A client that names no mode of elicitation takes forms.
+        let has_mode = match params.get("mode").is_some_and(|mode| mode == "url") {
+            true => declared["url"].is_object(),
+            false => declared["form"].is_object() || declared["url"].is_null(),
+        };
+        if declared.is_object() && has_mode {
             return Ok(());
         }
         Err(RpcError::new(

@@ -6,6 +6,7 @@ mod recursion;
 mod secrets;
 mod server;
 mod settings;
+mod values;
 
 use std::{
     path::{Path, PathBuf},
@@ -21,6 +22,7 @@ pub use secrets::Secrets;
 use serde::Deserialize;
 pub use server::{Remote, RemoteKind, ServerConfig, Stdio, Transport};
 pub use settings::*;
+pub use values::{Rate, Span};
 
 /// A checked configuration.
 #[derive(Debug, Clone, Default)]
@@ -30,6 +32,8 @@ pub struct Config {
     /// Entries that are not used, each with the reason.
     pub(crate) skipped: Vec<(String, &'static str)>,
     pub(crate) settings: Arc<Settings>,
+    /// The profile that commands work in.
+    pub(crate) profile: Option<String>,
     /// How the file stood when it was read.
     pub(crate) stamp: Option<(SystemTime, u64)>,
 }
@@ -73,7 +77,10 @@ impl Config {
         }) {
             return Err(Problem::at([key], "unknown key; did you mean \"toolsift\"?"));
         }
-        if let Some(key) = document.keys().find(|key| ["allow", "deny", "confirm", "pin"].contains(key)) {
+        if let Some(key) = document
+            .keys()
+            .find(|key| ["allow", "deny", "confirm", "confirmWrites", "readOnly", "pin"].contains(key))
+        {
             return Err(Problem::at([key], "this belongs inside the \"toolsift\" object"));
         }
         let File { servers, toolsift: settings } = document.parse()?;
@@ -85,13 +92,7 @@ impl Config {
             .keys()
             .find(|key| ["mcpServers", "servers", "context_servers"].contains(key))
             .unwrap_or_default();
-        if let Some(name) = settings.servers.keys().find(|name| !entries.contains_key(*name)) {
-            let hint = crate::text::did_you_mean(name, entries.keys().map(String::as_str));
-            return Err(Problem::at(["toolsift", "servers", name], format!("no server has this name{hint}")));
-        }
-        if settings.embedding.url.is_some() && settings.embedding.model.is_none() {
-            return Err(Problem::at(["toolsift", "embedding", "url"], "an endpoint needs a \"model\" too"));
-        }
+        check_references(&settings, &entries.keys().map(String::as_str).collect::<Vec<_>>())?;
         let mut config = Self { settings: settings.into(), ..Default::default() };
         for (name, entry) in entries {
             if entry.is_disabled() {
@@ -112,6 +113,44 @@ impl Config {
     pub fn default_path() -> PathBuf {
         folder(dirs::config_dir()).join("toolsift.json")
     }
+}
+
+/// Checks what one setting says of another.
+fn check_references(settings: &Settings, servers: &[&str]) -> Result<(), Problem> {
+    let profiles: Vec<_> = settings.profiles.keys().map(String::as_str).collect();
+    let known = |kind: &str, name: &str, names: &[&str], keys: &[&str]| {
+        let problem = || {
+            Problem::at(
+                keys.iter().copied(),
+                format!("no {kind} has this name{}", crate::text::did_you_mean(name, names.iter().copied())),
+            )
+        };
+        names.contains(&name).then_some(()).ok_or_else(|| problem().inside(["toolsift"]))
+    };
+    settings.servers.keys().try_for_each(|name| known("server", name, servers, &["servers", name]))?;
+    for (profile, rules) in &settings.profiles {
+        let mut listed = rules.servers.iter().flatten().enumerate();
+        listed.try_for_each(|(n, name)| {
+            known("server", name, servers, &["profiles", profile, "servers", &n.to_string()])
+        })?;
+    }
+    for (position, (name, token)) in settings.http.tokens.iter().enumerate() {
+        token.profile.iter().try_for_each(|profile| {
+            known("profile", profile, &profiles, &["http", "tokens", name, "profile"])
+        })?;
+        if name.is_empty()
+            || settings.http.tokens.values().take(position).any(|earlier| earlier.token == token.token)
+        {
+            return Err(Problem::at(
+                ["toolsift", "http", "tokens", name],
+                "each token needs a name and a value of its own",
+            ));
+        }
+    }
+    if settings.embedding.url.is_some() && settings.embedding.model.is_none() {
+        return Err(Problem::at(["toolsift", "embedding", "url"], "an endpoint needs a \"model\" too"));
+    }
+    Ok(())
 }
 
 /// Where toolsift keeps what lasts.

@@ -18,12 +18,10 @@ use toolsift_index::Query;
 
 use crate::{
     catalog::Catalog,
-    client::Caller,
     meta,
     router::{Call, Found, Router, Search, Via},
     semantic::{Signals, Wait},
     tokens,
-    wire::Object,
 };
 
 /// How deep each ranking is read, unless `k` is deeper.
@@ -194,10 +192,9 @@ impl Run<'_> {
     async fn call(&self, cases: &[&Case]) -> Calls {
         let mut calls = Calls::default();
         for (case, arguments) in cases.iter().filter_map(|case| Some((case, case.arguments.clone()?))) {
-            let call =
-                Call { name: case.relevant[0].clone(), arguments, rest: Object::new(), via: Via::Name };
+            let call = Call::new(case.relevant[0].clone(), arguments, Via::Name);
             calls.made += 1;
-            match self.router.call(&Caller::local(), call).await {
+            match self.router.call(&self.router.local, call).await {
                 Ok(result) if !result.is_error() => calls.succeeded += 1,
                 Ok(result) => calls.failures.push(format!(
                     "{}: {}",

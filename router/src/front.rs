@@ -11,8 +11,29 @@ mod methods;
 mod mirror;
 mod session;
 mod sessions;
+mod sidecar;
 pub mod stdio;
 mod watch;
+
+use serde_json::Value;
+
+use crate::{config::Mode, limits};
+
+/// What a client's `tools/list` is to hold, from the command line or the endpoint's URL.
+#[derive(Clone, Default)]
+pub struct Listing {
+    pub profile: Option<String>,
+    pub mode: Option<Mode>,
+    pub query: Option<String>,
+    pub limit: Option<usize>,
+}
+
+pub fn read_top_k(limit: &Value) -> Result<usize, String> {
+    let number = limit.as_u64().or_else(|| limit.as_str()?.trim().parse().ok()).map(|number| number as usize);
+    number
+        .filter(|number| (1..=limits::TOP_K).contains(number))
+        .ok_or_else(|| format!("the limit must be a whole number from 1 to {}", limits::TOP_K))
+}
 
 /// Resolves when the process is asked to stop.
 pub async fn termination() {

@@ -1,5 +1,20 @@
 //! One MCP server in front of many. It shows a model only the tools that fit, and forwards calls.
+//!
+//! The `toolsift` binary serves MCP and HTTP. This is the same router as a library; ranking alone
+//! is in the `toolsift-index` crate.
+//!
+//! ```no_run
+//! # async fn example() -> anyhow::Result<()> {
+//! let router = toolsift::Router::new(toolsift::Config::load("toolsift.json")?)?;
+//! let found = router.search("what time is it in Tokyo", 5).await?;
+//! let result = router.call(&found.tools[0].name, serde_json::json!({"timezone": "Asia/Tokyo"})).await;
+//! println!("{}", result["content"][0]["text"]);
+//! router.shut_down().await;
+//! # Ok(())
+//! # }
+//! ```
 
+mod api;
 mod catalog;
 #[doc(hidden)]
 pub mod cli;
@@ -11,6 +26,7 @@ mod front;
 mod limits;
 mod lint;
 mod meta;
+mod metrics;
 mod policy;
 mod router;
 mod schema;
@@ -20,6 +36,9 @@ mod text;
 mod tokens;
 mod upstream;
 mod wire;
+
+pub use api::{Found, FoundTool, Router};
+pub use config::Config;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -11,15 +11,15 @@ mod suppliers;
 
 use std::sync::Arc;
 
-pub use definitions::definitions;
-pub use refusal::{explain, to_reply};
+pub use definitions::{definitions, pager};
+pub use refusal::explain;
 pub use search::reply as search_reply;
 use serde_json::Value;
 
 use crate::{
     catalog::Tool,
     client::{Answer, Caller},
-    router::{Router, Via},
+    router::{Call, Found, Router, Via},
     wire::{Object, Payload},
 };
 
@@ -28,30 +28,52 @@ pub const DESCRIBE: &str = "describe_tools";
 pub const CALL: &str = "call_tool";
 pub const CALL_READ_ONLY: &str = "call_read_only_tool";
 pub const NAMES: [&str; 4] = [SEARCH, DESCRIBE, CALL, CALL_READ_ONLY];
+/// A fifth, which exists only where results have a size limit.
+pub const READ_RESULT: &str = "read_result";
 
-/// Runs the meta-tool `name`. `rest` is the request's other params.
-pub async fn run(
-    router: &Arc<Router>,
-    caller: &Caller,
-    name: &str,
-    arguments: Value,
-    rest: Object,
-) -> Answer {
-    let Some(arguments) = as_object(arguments) else {
-        return Ok(Payload::error(format!("{name} takes a JSON object of arguments.")));
+/// Runs the meta-tool that `call` names. `on_found` hears what a search finds.
+pub async fn run(router: &Arc<Router>, caller: &Caller, call: Call, on_found: impl FnOnce(&Found)) -> Answer {
+    let Some(arguments) = as_object(call.arguments) else {
+        return Ok(Payload::error(format!("{} takes a JSON object of arguments.", call.name)));
     };
-    let reply = match name {
-        SEARCH => search::run(router, caller, &arguments).await,
+    let reply = match call.name.as_str() {
+        SEARCH => search::run(router, caller, &arguments, on_found).await,
         DESCRIBE => describe::run(router, caller, &arguments).await,
-        _ => {
-            let via = if name == CALL { Via::Name } else { Via::ReadOnlyName };
-            match invoke::read(arguments, rest, via) {
-                Ok(call) => return to_reply(router.call(caller, call).await, via),
+        name => {
+            match invoke::read(arguments, call.rest, if name == CALL { Via::Name } else { Via::ReadOnlyName })
+            {
+                Ok(inner) => {
+                    return call_real(router, caller, Call { key: inner.key.clone().or(call.key), ..inner })
+                        .await;
+                }
                 Err(mistake) => Err(mistake),
             }
         }
     };
     Ok(reply.map_or_else(Payload::error, Payload::text))
+}
+
+/// Calls a server's tool, or reads a page of an earlier result.
+pub async fn call_real(router: &Arc<Router>, caller: &Caller, call: Call) -> Answer {
+    if call.name == READ_RESULT && pager(&router.catalog()).is_some() {
+        let arguments = Value::from(as_object(call.arguments).unwrap_or_default());
+        let page = arguments["page"].as_i64().or_else(|| arguments["page"].as_str()?.parse().ok());
+        return Ok(router
+            .read_result(caller, arguments["id"].as_str().unwrap_or_default(), page.unwrap_or(2))
+            .await);
+    }
+    let via = call.via;
+    refusal::to_reply(router.call(caller, call).await, via)
+}
+
+/// For callers that have no protocol errors: every failure is a result.
+pub async fn call_for_result(router: &Arc<Router>, caller: &Caller, call: Call) -> Payload {
+    let answer = if NAMES.contains(&call.name.as_str()) {
+        run(router, caller, call, |_| {}).await
+    } else {
+        call_real(router, caller, call).await
+    };
+    answer.unwrap_or_else(|error| Payload::error(error.to_string()))
 }
 
 fn as_object(value: Value) -> Option<Object> {

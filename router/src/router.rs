@@ -1,10 +1,18 @@
 //! The core that every front translates to: one catalog, one search path, one call path.
 
 mod call;
+mod changed;
+mod confirm;
+mod error;
 mod features;
+mod journal;
 mod learning;
+mod once;
+mod paging;
 mod reload;
+mod resolve;
 mod search;
+mod select;
 
 use std::{
     path::Path,
@@ -13,10 +21,14 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-pub use call::{Call, CallError, Via};
+use call::continues;
+pub use call::{Call, Via, fingerprint};
+pub use changed::Changed;
+pub use error::CallError;
 use futures::future::join_all;
 use parking_lot::Mutex;
 pub use search::{Found, Hit, Search};
+pub use select::{Conversation, DEFAULT_LIMIT};
 use tokio::{
     sync::broadcast,
     time::{Instant, timeout, timeout_at},
@@ -24,9 +36,10 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    catalog::{Catalog, Source, saved},
-    client::Caller,
+    catalog::{Catalog, Definition, Source, saved},
+    client::{Caller, Client, ClientKind},
     config::{Config, Mode},
+    metrics::Metrics,
     semantic::Semantic,
     store::Store,
     upstream::{FIRST_START, Observer, Parked, Part, Upstream},
@@ -39,6 +52,11 @@ pub struct Router {
     pub store: Arc<Store>,
     pub semantic: ArcSwap<Semantic>,
     pub purpose: Purpose,
+    pub metrics: Metrics,
+    /// The command line, or the program that embeds the router. It cannot be asked anything.
+    pub local: Caller,
+    journal: journal::Journal,
+    lists: select::Lists,
     catalog: ArcSwap<Catalog>,
     /// Held while a catalog is built, so that catalogs appear in order.
     setup: Mutex<Setup>,
@@ -82,6 +100,7 @@ impl Router {
         router.follow_lessons();
         if matches!(purpose, Purpose::Serve(_)) {
             router.follow_config();
+            router.follow_store();
         }
         router
     }
@@ -103,6 +122,10 @@ impl Router {
     fn empty(config: &Config, store: Arc<Store>, purpose: Purpose, learns: bool) -> Arc<Self> {
         Arc::new(Self {
             semantic: start_semantic(config, &store, purpose).into(),
+            journal: journal::Journal::start(store.clone()),
+            metrics: Metrics::default(),
+            local: Client::new(ClientKind::Sole, None, config.profile.clone()).caller(),
+            lists: select::Lists::default(),
             store,
             purpose,
             catalog: ArcSwap::default(),
@@ -139,34 +162,38 @@ impl Router {
         self.catalog.load_full()
     }
 
-    pub fn mode(&self) -> Mode {
-        match self.purpose {
-            Purpose::Serve(Some(mode)) => mode,
-            _ => self.catalog.load().settings.mode,
-        }
+    /// The part of the catalog that `caller` may use.
+    pub fn view(&self, caller: &Caller) -> Arc<Catalog> {
+        self.catalog.load().view(&caller.client)
+    }
+
+    /// The mode of a view's profile, or else the flag's, or else the config's.
+    pub fn mode(&self, view: &Catalog) -> Mode {
+        let flag = if let Purpose::Serve(mode) = self.purpose { mode } else { None };
+        view.profile().and_then(|profile| profile.mode).or(flag).unwrap_or(view.settings.mode)
     }
 
     /// The catalog, once servers on their first start and announced changes have had their time.
     pub async fn settled(&self, caller: &Caller, part: Part) -> Arc<Catalog> {
-        let (deadline, catalog) = (self.index_servers(caller), self.catalog());
+        let (deadline, catalog) = (self.index_servers(caller), self.view(caller));
         let settle = async |upstream: &Arc<Upstream>| {
             let _ = timeout_at(deadline, upstream.wait_until(|status| status.tried)).await;
             let _ = timeout(RELIST_PATIENCE, upstream.wait_until(|status| !status.is_refreshing(part))).await;
         };
         join_all(catalog.upstreams().map(settle)).await;
-        self.catalog()
+        self.view(caller)
     }
 
     /// The catalog, once every server has answered or failed. With `afresh`, stored lists won't do.
     pub async fn complete(&self, afresh: bool) -> Arc<Catalog> {
-        let (caller, catalog) = (Caller::local(), self.catalog());
+        let (caller, catalog) = (&self.local, self.view(&self.local));
         let list = async |upstream: &Arc<Upstream>| {
             let status = upstream.status();
             if afresh || status.listing.is_none() {
                 // A server that did not answer last time either is given less time.
                 let patience =
                     if status.tried && status.listing.is_none() { 2 * FIRST_START } else { 5 * FIRST_START };
-                let _ = timeout(patience, upstream.relist(&caller)).await;
+                let _ = timeout(patience, upstream.relist(caller)).await;
                 upstream.mark_tried().await;
                 let _ =
                     timeout(RELIST_PATIENCE, upstream.wait_until(|status| !status.is_refreshing(Part::Rest)))
@@ -174,7 +201,7 @@ impl Router {
             }
         };
         join_all(catalog.upstreams().map(list)).await;
-        self.catalog()
+        self.view(caller)
     }
 
     pub fn changes(&self) -> broadcast::Receiver<Change> {
@@ -195,11 +222,23 @@ impl Router {
         self.tasks.close();
         let catalog = self.catalog();
         tokio::join!(join_all(catalog.upstreams().map(|upstream| upstream.shut_down())), self.tasks.wait());
+        self.journal.flush().await;
     }
 
     fn rebuild(&self, setup: &Setup) {
         let previous = self.catalog();
-        let catalog = Arc::new(Catalog::build(&setup.sources, setup.config.settings.clone(), &previous));
+        let settings = setup.config.settings.clone();
+        let changed = settings.hold_changed_tools.then(|| self.changed_among(&setup.sources));
+        let is_held = |tool: &Arc<Definition>| match &changed {
+            Some(Ok(changed)) => changed.iter().any(|changed| Arc::ptr_eq(&changed.definition, tool)),
+            // Without the store, only what was let through before is known to be accepted.
+            Some(Err(_)) => !previous
+                .tools
+                .iter()
+                .any(|known| known.definition.name == tool.name && known.definition == *tool),
+            None => false,
+        };
+        let catalog = Arc::new(Catalog::build(&setup.sources, settings, &previous, is_held));
         if catalog.upstreams().all(|upstream| upstream.status().listing.is_some())
             && self.purpose != Purpose::Command
         {

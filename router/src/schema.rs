@@ -2,10 +2,12 @@
 
 mod check;
 mod signature;
+mod vendor;
 
 pub use check::Checker;
 use serde_json::Value;
 pub use signature::{Detail, field, signature};
+pub use vendor::{for_vendors, restore_names};
 
 /// The names in `required`.
 pub fn required(schema: &Value) -> impl Iterator<Item = &str> {

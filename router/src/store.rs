@@ -1,11 +1,16 @@
-//! What lasts: catalogs, vectors and usage, in one database that many processes share.
+//! What lasts: catalogs, vectors, usage and the audit log, in one database that many processes share.
 //!
 //! All SQL is here, and portable. Calls block, so async code goes through [`Store::write`] or
 //! `spawn_blocking`.
 
+mod approvals;
+mod audit;
 mod catalogs;
 mod database;
+mod keys;
+mod known;
 mod schema;
+mod short_lived;
 mod usage;
 mod vectors;
 
@@ -15,7 +20,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+pub use approvals::{APPROVED, Approval, WAITING};
+pub use audit::{Entry, UNFINISHED, Usage, id_prefix};
 use database::Database;
+pub use keys::{Claim, Key};
 pub use usage::{Lessons, ToolId};
 
 pub struct Store {

@@ -220,6 +220,9 @@ impl Upstream {
             let listing = Arc::new(listing);
             if changed {
                 listing.faults.values().for_each(|fault| tracing::warn!(server = upstream.name(), "{fault}"));
+                let noted =
+                    upstream.store.accept_new(upstream.name(), &upstream.config.secrets, &listing.tools);
+                noted.unwrap_or_else(|error| tracing::warn!(%error, "new tools not noted"));
                 upstream.status.send_modify(|status| status.listing = Some(listing.clone()));
                 upstream.observer.upgrade().iter().for_each(|observer| observer.listing_changed());
             }

@@ -18,6 +18,7 @@ pub struct Definition {
     pub name: String,
     pub description: String,
     pub read_only: bool,
+    pub has_output_schema: bool,
     /// It has an MCP Apps interface.
     pub has_app: bool,
     /// Only such an interface may call it, never a model.
@@ -41,6 +42,7 @@ impl Definition {
                 .to_owned(),
             read_only: tool["annotations"]["readOnlyHint"] == true
                 && tool["annotations"]["destructiveHint"] != true,
+            has_output_schema: tool["outputSchema"].is_object(),
             has_app: app["resourceUri"].is_string() || tool["_meta"]["ui/resourceUri"].is_string(),
             app_only: app["visibility"].as_array().is_some_and(|seen_by| !seen_by.contains(&"model".into())),
             checker: OnceLock::new(),
@@ -55,6 +57,18 @@ impl Definition {
     /// The input schema, in a form that strict clients accept.
     pub fn schema(&self) -> Value {
         object_schema(self.to_object().shift_remove("inputSchema").unwrap_or_default())
+    }
+
+    /// What steers a model or a rule, with keys sorted. A change to this is a change to the tool.
+    pub fn essence(&self) -> Value {
+        let mut essence = json!({"description": self.description, "inputSchema": self.schema(), "readOnly": self.read_only});
+        essence.sort_all_objects();
+        essence
+    }
+
+    /// The same for a stored definition, whose secrets are masked, as for the live one.
+    pub fn hash(&self, secrets: &crate::config::Secrets) -> String {
+        crate::router::fingerprint(secrets.mask_certain(self.essence().to_string()).into())
     }
 
     pub fn checker(&self) -> &Checker {

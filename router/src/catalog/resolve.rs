@@ -5,6 +5,17 @@ use std::sync::Arc;
 use super::{Catalog, Tool};
 use crate::text;
 
+impl Tool {
+    /// Whether `name` is its original name, bare or after its server's.
+    pub(super) fn is_written(&self, name: &str) -> bool {
+        let Some(start) = name.strip_suffix(self.definition.name.as_str()) else { return false };
+        let server =
+            ["__", "::", "_", ".", "/", ":"].iter().find_map(|separator| start.strip_suffix(separator));
+        start.is_empty()
+            || server.is_some_and(|server| server == self.server.name || server == self.server.prefix())
+    }
+}
+
 impl Catalog {
     /// The tools that `name` can be read as. More than one means that it is ambiguous.
     pub fn readings(&self, name: &str) -> Vec<&Arc<Tool>> {
@@ -21,14 +32,8 @@ impl Catalog {
         if self.withholds(name) {
             return Vec::new();
         }
-        let qualified = |tool: &Tool| {
-            let server = name.strip_suffix(tool.definition.name.as_str());
-            let server = server.and_then(|rest| {
-                ["__", "::", "_", ".", "/", ":"].iter().find_map(|separator| rest.strip_suffix(separator))
-            });
-            server.is_some_and(|server| server == tool.server.name || server == tool.server.prefix())
-        };
-        let readings: [&dyn Fn(&Tool) -> bool; 2] = [&|tool| tool.definition.name == name, &qualified];
+        let readings: [&dyn Fn(&Tool) -> bool; 2] =
+            [&|tool| tool.definition.name == name, &|tool| tool.is_written(name)];
         let found =
             readings.iter().map(|reads| self.tools.iter().filter(|tool| reads(tool)).collect::<Vec<_>>());
         found.into_iter().find(|tools| !tools.is_empty()).unwrap_or_default()

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::{Value, json};
 use toolsift_index::Document;
 
 use super::{Definition, Server};
@@ -9,15 +10,18 @@ use crate::{
     config::{Span, ToolSettings},
     schema,
     store::ToolId,
-    wire::{Era, Object},
+    wire::{self, Era, Object},
 };
 
+#[derive(Clone)]
 pub struct Tool {
     /// The name that clients use.
     pub name: String,
     pub server: Arc<Server>,
     pub definition: Arc<Definition>,
     pub pinned: bool,
+    /// A person must agree to each call.
+    pub confirm: bool,
     pub(super) settings: Option<Box<ToolSettings>>,
 }
 
@@ -39,7 +43,16 @@ impl Tool {
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.definition.read_only
+        let corrected = self.settings.as_ref().map(|settings| &settings.annotations);
+        let claimed = self.definition.read_only && self.server.settings.trust_annotations;
+        corrected.and_then(|hints| hints.read_only_hint).unwrap_or(claimed)
+            && corrected.is_none_or(|hints| hints.destructive_hint != Some(true))
+    }
+
+    /// The names that a rule may know it by.
+    pub fn spellings(&self) -> [String; 3] {
+        let original = |prefix| super::names::join(prefix, &self.definition.name);
+        [self.name.clone(), original(&self.server.name), original(self.server.prefix())]
     }
 
     pub fn timeout(&self) -> Span {
@@ -49,6 +62,17 @@ impl Tool {
     pub(super) fn apply_overrides(&self, definition: &mut Object) {
         if let Some(description) = self.description_override() {
             definition.insert("description".into(), description.into());
+        }
+        if let (false, Some(Value::Object(annotations))) =
+            (self.server.settings.trust_annotations, definition.get_mut("annotations"))
+        {
+            annotations.retain(|key, _| key == "title");
+        }
+        let corrections = wire::object(json!(self.settings.as_ref().map(|settings| &settings.annotations)));
+        for (hint, value) in corrections.into_iter().filter(|(_, value)| !value.is_null()) {
+            let mut annotations = wire::object(definition.get("annotations").cloned().unwrap_or_default());
+            annotations.insert(hint, value);
+            definition.insert("annotations".into(), annotations.into());
         }
     }
 

@@ -9,10 +9,8 @@ use super::{
     usage,
 };
 use crate::{
-    client::Caller,
     meta,
     router::{Call, Router, Via},
-    wire::{Object, Payload},
 };
 
 #[derive(Args)]
@@ -22,6 +20,9 @@ pub struct CallCommand {
     /// Its arguments as a JSON object; - reads them from stdin
     #[arg(value_name = "JSON")]
     arguments: Option<String>,
+    /// Run at most once for this key; a repeat gets the first result
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
 }
 
 impl CallCommand {
@@ -33,18 +34,8 @@ impl CallCommand {
         let arguments: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .context("the arguments must be a JSON object, such as '{\"path\": \"notes.txt\"}'")
             .map_err(usage)?;
-        let caller = Caller::local();
-        let result = if meta::NAMES.contains(&self.name.as_str()) {
-            meta::run(router, &caller, &self.name, arguments, Object::new()).await
-        } else {
-            meta::to_reply(
-                router
-                    .call(&caller, Call { name: self.name, arguments, rest: Object::new(), via: Via::Name })
-                    .await,
-                Via::Name,
-            )
-        };
-        let result = result.unwrap_or_else(|error| Payload::error(error.to_string()));
+        let call = Call { key: self.idempotency_key, ..Call::new(self.name, arguments, Via::Name) };
+        let result = meta::call_for_result(router, &router.local, call).await;
         say_json(&result)?;
         Ok(success(!result.is_error()))
     }

@@ -70,6 +70,7 @@ pub fn start_logging(command: &Command) {
     let ours = Targets::new().with_target("toolsift", level);
     let lines = fmt::layer().with_writer(io::stderr).with_target(false);
     let lines = match command {
+        Command::Serve(serve) if serve.log_json => lines.json().flatten_event(true).boxed(),
         Command::Serve(_) => lines.boxed(),
         _ => lines.without_time().boxed(),
     };

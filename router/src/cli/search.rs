@@ -117,14 +117,26 @@ fn plain(found: &Found) -> String {
 fn explained(found: &Found) -> String {
     let row = |hit: &Hit| {
         let e = hit.evidence.unwrap_or_default();
-        let [score, meaning, words, name, learned, clause, server] =
-            [hit.score, e.meaning, e.words, e.name, e.learned, e.clause, e.group].map(|x| format!("{x:.3}"));
+        let [score, meaning, words, name, learned, clause, server, typical] =
+            [hit.score, e.meaning, e.words, e.name, e.learned, e.clause, e.group, e.typical]
+                .map(|x| format!("{x:.3}"));
         let matched =
             if hit.evidence.is_some() { hit.matched.join(" ") } else { "(named in the query)".into() };
-        [hit.tool.name.clone(), score, meaning, words, name, learned, clause, server, matched]
+        [hit.tool.name.clone(), score, meaning, words, name, learned, clause, server, typical, matched]
     };
     table(
-        ["tool", "score =", "meaning", "words", "name", "learned", "clause", "server", "matched terms"],
+        [
+            "tool",
+            "score =",
+            "meaning",
+            "words",
+            "name",
+            "learned",
+            "clause",
+            "server",
+            "typical",
+            "matched terms",
+        ],
         found.hits.iter().map(row),
     )
 }

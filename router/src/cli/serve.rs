@@ -15,6 +15,15 @@ pub struct Serve {
     /// What tools/list holds [default: the config's, or search]
     #[arg(long)]
     mode: Option<Mode>,
+    /// The task that a top-k list is for [default: list the most used tools]
+    #[arg(long, value_name = "Q")]
+    query: Option<String>,
+    /// How many tools a top-k list holds [default: 5]
+    #[arg(long, value_name = "K", value_parser = |text: &str| front::read_top_k(&text.into()))]
+    limit: Option<usize>,
+    /// Write logs as lines of JSON
+    #[arg(long)]
+    pub log_json: bool,
     /// Serve Streamable HTTP at /mcp on this address or port, instead of stdio
     #[arg(long, value_name = "ADDR", value_parser = address)]
     pub http: Option<SocketAddr>,
@@ -32,14 +41,26 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 impl Serve {
     pub async fn run(self, source: &Source) -> Result<ExitCode> {
         let router = source.router(Purpose::Serve(self.mode))?;
-        let outcome = self.serve(router.clone()).await;
+        let outcome = self.serve(router.clone(), source).await;
         router.shut_down().await;
         outcome.map(|()| ExitCode::SUCCESS)
     }
 
-    async fn serve(self, router: Arc<Router>) -> Result<()> {
+    async fn serve(self, router: Arc<Router>, source: &Source) -> Result<()> {
+        let asks_for_top_k = self.query.is_some() || self.limit.is_some();
+        if asks_for_top_k && self.mode.is_some_and(|mode| mode != Mode::TopK) {
+            return Err(usage(anyhow!("--query and --limit are for --mode top-k")));
+        }
+        // Over HTTP, each profile in a URL keeps its own mode.
+        let mode = asks_for_top_k.then_some(Mode::TopK).or(self.mode.filter(|_| source.profile.is_some()));
+        let listing = front::Listing {
+            profile: source.profile.clone(),
+            mode,
+            query: self.query.filter(|query| !query.trim().is_empty()),
+            limit: self.limit,
+        };
         let Some(address) = self.http else {
-            front::stdio::serve(router).await;
+            front::stdio::serve(router, listing).await;
             return Ok(());
         };
         if !address.ip().is_loopback() && router.catalog().settings.http.tokens.is_empty() {
@@ -50,6 +71,6 @@ impl Serve {
         let listener = tokio::net::TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address}"))?;
-        Ok(front::http::serve(router, listener).await?)
+        Ok(front::http::serve(router, listener, listing).await?)
     }
 }

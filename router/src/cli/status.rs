@@ -28,6 +28,7 @@ pub struct Report {
     tokens: Tokens,
     models: Vec<ModelReport>,
     warnings: Vec<String>,
+    changed: Vec<ChangeReport>,
 }
 
 #[derive(Serialize)]
@@ -42,10 +43,40 @@ struct ServerReport {
 
 /// What the tool list costs in each request.
 #[derive(Serialize)]
-struct Tokens {
+pub struct Tokens {
     without: usize,
     with: usize,
     saved: usize,
+}
+
+impl Tokens {
+    pub fn of(router: &Router, catalog: &Catalog) -> Self {
+        let without = catalog.tools.iter().map(|tool| tokens::of_tool(tool)).sum();
+        let pins = catalog.pins().into_iter().map(|tool| tokens::of_tool(tool));
+        let with = match router.mode(catalog) {
+            Mode::All => without,
+            _ => meta::definitions(catalog).iter().map(tokens::of_definition).chain(pins).sum(),
+        };
+        Self { without, with, saved: usize::saturating_sub(without, with) }
+    }
+}
+
+impl std::fmt::Display for Tokens {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { without, with, saved } = self;
+        write!(
+            f,
+            "Tokens in every request: {without} without toolsift, {with} with it ({}% saved).",
+            100 * saved / without.max(&1)
+        )
+    }
+}
+
+#[derive(Serialize)]
+struct ChangeReport {
+    name: String,
+    held: bool,
+    difference: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -60,7 +91,7 @@ struct ModelReport {
 
 impl Status {
     pub async fn run(self, router: &Router) -> Result<ExitCode> {
-        let report = Report::gather(router).await;
+        let report = Report::gather(router).await?;
         if self.json {
             say_json(&report)?;
         } else {
@@ -71,12 +102,11 @@ impl Status {
 }
 
 impl Report {
-    pub async fn gather(router: &Router) -> Self {
+    pub async fn gather(router: &Router) -> Result<Self> {
         let (catalog, semantic) = (router.complete(true).await, router.semantic.load_full());
         with_progress(router, semantic.ready(false, Wait::ForFullIndex)).await;
         let mut servers: Vec<_> =
             catalog.servers.iter().map(|server| ServerReport::of(&catalog, server)).collect();
-        let without: usize = servers.iter().map(|server| server.tokens).sum();
         let skipped = router.skipped_servers().into_iter();
         servers.extend(skipped.map(|(name, state)| ServerReport {
             name,
@@ -85,24 +115,22 @@ impl Report {
             tokens: 0,
             error: None,
         }));
-        let with = match router.mode() {
-            Mode::All => without,
-            _ => meta::definitions(&catalog)
-                .iter()
-                .map(tokens::of_definition)
-                .chain(catalog.pins().into_iter().map(|tool| tokens::of_tool(tool)))
-                .sum(),
+        let held = catalog.settings.hold_changed_tools;
+        let describe = |change: &crate::router::Changed| {
+            Ok(ChangeReport { name: change.name(), held, difference: change.difference(router)? })
         };
+        let changed = router.changed_tools()?.iter().map(describe).collect::<Result<_>>()?;
         let faults = catalog.servers.iter().flat_map(|server| {
             server.listing.faults.values().map(|fault| format!("{}: {fault}", server.name))
         });
-        Self {
+        Ok(Self {
             servers,
+            changed,
             tools: catalog.tools.len(),
-            tokens: Tokens { without, with, saved: without.saturating_sub(with) },
+            tokens: Tokens::of(router, &catalog),
             models: semantic.models.iter().filter_map(|model| ModelReport::of(model)).collect(),
-            warnings: faults.chain(catalog.idle_rules.iter().cloned()).collect(),
-        }
+            warnings: faults.chain(router.catalog().idle_rules.iter().cloned()).collect(),
+        })
     }
 
     pub fn print(&self) -> Result<()> {
@@ -115,12 +143,7 @@ impl Report {
             ]
         };
         say(table(["server", "state", "tools", "tokens"], self.servers.iter().map(row)))?;
-        let Tokens { without, with, saved } = self.tokens;
-        let share = 100 * saved / without.max(1);
-        say(format!(
-            "\n{} tools take {without} tokens in every request. Behind toolsift: {with} tokens, {share}% saved.",
-            self.tools
-        ))?;
+        say(format!("\n{}", self.tokens))?;
         for model in &self.models {
             say(match (&model.engine, &model.error) {
                 (Some(engine), _) => format!(
@@ -138,6 +161,13 @@ impl Report {
             self.servers.iter().filter_map(|server| Some((&server.name, server.error.as_ref()?)))
         {
             say(format!("\n{} failed: {error}", text::one_line(name)))?;
+        }
+        for ChangeReport { name, held, difference } in &self.changed {
+            let consequence = if *held { "and is held back until" } else { "and is shown here until" };
+            say(format!(
+                "\n{name} has changed, {consequence} you run `toolsift approve`:\n  {}",
+                difference.join("\n  ")
+            ))?;
         }
         Ok(self
             .warnings

@@ -99,6 +99,35 @@ impl Secrets {
         url.path().split('/').for_each(|segment| self.guess(segment));
     }
 
+    pub fn extend(&mut self, other: &Self) {
+        other
+            .values
+            .iter()
+            .filter(|secret| !other.guessed.contains(secret))
+            .for_each(|secret| self.add(secret));
+    }
+
+    /// Masks credentials that are known by their form, whoever's they are.
+    pub fn mask_credentials(text: &str) -> String {
+        static FORMS: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+            let introduced = r#"((?i-u:bearer |(?:token|secret|password|api_?key)"?[=:] ?"?))[^ \t\r\n&"']{6,}|(://[^/:@ ]+:)[^/@ ]+(@)"#;
+            let prefixed =
+                r"(?-u:\b)(?:sk-|ghp_|gho_|github_pat_|glpat-|xox[abp]-|AKIA|eyJ)[0-9A-Za-z_.-]{16,}";
+            regex::Regex::new(&format!("{introduced}|{prefixed}")).expect("this pattern is valid")
+        });
+        FORMS.replace_all(text, "${1}${2}***${3}").into_owned()
+    }
+
+    /// Like [`Self::is_secret_name`], less the names that tools use for other things.
+    pub fn is_secret_argument(name: &str) -> bool {
+        let words = toolsift_index::words(name);
+        words != ["key"]
+            && Self::is_secret_name(&words.join("_"))
+            && !words.iter().any(|word| {
+                ["page", "next", "idempotency", "project", "issue", "sort", "object"].contains(&word.as_str())
+            })
+    }
+
     pub fn is_secret_name(name: &str) -> bool {
         let name = name.to_lowercase();
         let last_word = name.rsplit(['_', '-']).next().unwrap_or_default();

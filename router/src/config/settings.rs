@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::Value;
 
+use super::values::{Expanded, Network, PageSize, Rate, Span};
 use crate::{policy::Patterns, wire::Era};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -21,6 +21,14 @@ pub struct Settings {
     pub embedding: Embedding,
     pub learn: bool,
     pub http: Http,
+    pub profiles: IndexMap<String, Profile>,
+    pub read_only: bool,
+    pub confirm: Patterns,
+    pub confirm_writes: bool,
+    pub approval_timeout: Span,
+    pub hold_changed_tools: bool,
+    pub max_result_bytes: Option<PageSize>,
+    pub audit_retention: Span,
 }
 
 impl Default for Settings {
@@ -36,6 +44,14 @@ impl Default for Settings {
             embedding: Embedding::default(),
             learn: true,
             http: Http::default(),
+            profiles: IndexMap::new(),
+            read_only: false,
+            confirm: Patterns::default(),
+            confirm_writes: false,
+            approval_timeout: Span(Duration::from_secs(10 * 60)),
+            hold_changed_tools: false,
+            max_result_bytes: None,
+            audit_retention: Span(Duration::from_secs(90 * 24 * 60 * 60)),
         }
     }
 }
@@ -46,6 +62,20 @@ impl Settings {
     }
 }
 
+/// A subset of the servers, with rules that apply on top of the top-level ones.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Profile {
+    pub servers: Option<Vec<String>>,
+    pub mode: Option<Mode>,
+    pub pin: Option<Patterns>,
+    pub allow: Option<Patterns>,
+    pub deny: Patterns,
+    pub confirm: Patterns,
+    pub confirm_writes: bool,
+    pub read_only: bool,
+}
+
 /// What `tools/list` holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -53,6 +83,8 @@ pub enum Mode {
     /// The meta-tools and the pins
     #[default]
     Search,
+    /// Those, and the tools that best fit a query
+    TopK,
     /// Every permitted tool, and no meta-tools
     All,
 }
@@ -72,6 +104,17 @@ pub struct ToolSettings {
     pub description: Option<String>,
     pub examples: Vec<String>,
     pub timeout: Option<Span>,
+    pub annotations: Annotations,
+}
+
+/// Corrections to what a server says of a tool.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, serde::Serialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Annotations {
+    pub read_only_hint: Option<bool>,
+    pub destructive_hint: Option<bool>,
+    pub idempotent_hint: Option<bool>,
+    pub open_world_hint: Option<bool>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -80,6 +123,8 @@ pub struct ServerSettings {
     pub prefix: Option<String>,
     pub description: Option<String>,
     pub validate: bool,
+    pub read_only: bool,
+    pub trust_annotations: bool,
     pub timeout: Span,
     pub start_timeout: Span,
     pub idle_timeout: Option<Span>,
@@ -105,6 +150,8 @@ impl Default for ServerSettings {
             prefix: None,
             description: None,
             validate: true,
+            read_only: false,
+            trust_annotations: true,
             // Longer than hosts wait, so that the proxy is not what ends a slow call.
             timeout: Span(Duration::from_secs(10 * 60)),
             start_timeout: Span(Duration::from_secs(3 * 60)),
@@ -141,54 +188,15 @@ pub struct Http {
     pub tokens: IndexMap<String, Token>,
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
+    pub allowed_ips: Option<Vec<Network>>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Token {
     pub token: Expanded,
-}
-
-/// A value that may come from a variable, and is never shown.
-#[derive(Clone, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Expanded(pub String);
-
-impl TryFrom<String> for Expanded {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match super::expand::from_environment(&text)?.trim() {
-            "" => Err("this is empty".into()),
-            value => Ok(Self(value.to_owned())),
-        }
-    }
-}
-
-impl std::fmt::Debug for Expanded {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("***")
-    }
-}
-
-/// A length of time with its unit. Hosts disagree on what a bare number means.
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(try_from = "Value")]
-pub struct Span(pub Duration);
-
-impl TryFrom<Value> for Span {
-    type Error = &'static str;
-
-    fn try_from(value: Value) -> Result<Self, Self::Error> {
-        const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
-        let span = value.as_str().and_then(|text| humantime::parse_duration(text).ok());
-        let span = span.filter(|span| !span.is_zero() && *span <= CENTURY);
-        span.map(Self).ok_or("expected a time with its unit, such as \"90s\" or \"5m\"")
-    }
-}
-
-impl std::fmt::Display for Span {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
-    }
+    pub profile: Option<String>,
+    #[serde(default)]
+    pub read_only: bool,
+    pub rate_limit: Option<Rate>,
 }

@@ -1,9 +1,9 @@
 //! Who may use the HTTP endpoints.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
-    extract::{Request, State},
+    extract::{ConnectInfo, Request, State},
     http::{HeaderMap, StatusCode, Uri, header, uri::Authority},
     middleware::Next,
     response::Response,
@@ -12,28 +12,96 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::http::{Refusal, Server};
-use crate::config::Http;
+use crate::{
+    client::{Client, ClientKind},
+    config::{Http, Rate, Span},
+};
 
-/// The name of the token that a request presented, if tokens are configured.
-#[derive(Clone)]
-pub struct Principal(pub Option<String>);
+/// The token that a request presented, if tokens are configured.
+#[derive(Clone, Default)]
+pub struct Principal {
+    pub token: Option<String>,
+    pub profile: Option<String>,
+    rate: Option<Rate>,
+}
 
 pub async fn check(
     State(server): State<Arc<Server>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
     let catalog = server.router.catalog();
     let (settings, headers) = (&catalog.settings.http, request.headers());
+    // The socket's address. X-Forwarded-For is whatever the client says.
+    if settings
+        .allowed_ips
+        .as_ref()
+        .is_some_and(|networks| !networks.iter().any(|network| network.0.contains(&peer.ip().to_canonical())))
+    {
+        return Err(Refusal::new(StatusCode::FORBIDDEN, "this address is not in toolsift.http.allowedIps"));
+    }
     check_site(settings, headers, server.is_loopback)
         .map_err(|reason| Refusal::new(StatusCode::FORBIDDEN, reason))?;
-    let token = presented_token(settings, headers);
-    // An edit that removes the last token must not open a public address to all.
-    if token.is_none() && (!settings.tokens.is_empty() || !server.is_loopback) {
-        return Err(Refusal::new(StatusCode::UNAUTHORIZED, "send a bearer token from toolsift.http.tokens"));
-    }
-    request.extensions_mut().insert(Principal(token));
+    let principal = match presented_token(settings, headers) {
+        Some(name) => Principal {
+            profile: settings.tokens[&name].profile.clone(),
+            rate: settings.tokens[&name].rate_limit,
+            token: Some(name),
+        },
+        // An edit that removes the last token must not open a public address to all.
+        None if settings.tokens.is_empty() && server.is_loopback => Principal::default(),
+        None => {
+            return Err(Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "send a bearer token from toolsift.http.tokens",
+            ));
+        }
+    };
+    request.extensions_mut().insert(principal);
     Ok(next.run(request).await)
+}
+
+impl Server {
+    /// A client in the profile that it asks for, which its token and `--profile` must agree with.
+    pub fn client(
+        &self,
+        kind: ClientKind,
+        principal: &Principal,
+        asked: Option<String>,
+    ) -> Result<Arc<Client>, Refusal> {
+        let mut named = [&self.listing.profile, &principal.profile, &asked].into_iter().flatten();
+        let profile = named.next().cloned();
+        if named.any(|other| Some(other) != profile.as_ref()) {
+            return Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                "this token or server is bound to another profile",
+            ));
+        }
+        if profile.as_ref().is_some_and(|name| !self.router.catalog().settings.profiles.contains_key(name)) {
+            return Err(Refusal::new(StatusCode::NOT_FOUND, "there is no such profile"));
+        }
+        Ok(Client::new(kind, principal.token.clone(), profile))
+    }
+
+    /// Counts requests against the token's rate limit. Each call of a batch is one.
+    pub async fn charge(&self, principal: &Principal, requests: usize) -> Result<(), Refusal> {
+        let (Some(token), Some(rate)) = (principal.token.clone(), principal.rate) else { return Ok(()) };
+        let limit = format!("this token's limit is {} requests in {}", rate.requests, Span(rate.period));
+        if requests > rate.requests.get() as usize {
+            return Err(Refusal::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                format!("{limit}, so send smaller batches"),
+            )
+            .retry_after(rate.period));
+        }
+        let store = self.router.store.clone();
+        match tokio::task::spawn_blocking(move || store.spend(&token, rate, requests)).await {
+            Ok(Ok(Some(wait))) => Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, limit).retry_after(wait)),
+            // While the store is down, searches and reads go on uncounted.
+            _ => Ok(()),
+        }
+    }
 }
 
 fn is_loopback_name(host: &str) -> bool {

@@ -1,16 +1,23 @@
 //! The HTTP listener, and its life from binding to draining.
 
 mod mcp;
+mod operation;
 mod reply;
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{extract::DefaultBodyLimit, middleware, routing::post, serve::ListenerExt};
+use axum::{
+    extract::DefaultBodyLimit,
+    middleware,
+    routing::{get, post},
+    serve::ListenerExt,
+};
+pub use mcp::read_json;
 pub use reply::Refusal;
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{access, sessions::Sessions};
+use super::{Listing, access, sessions::Sessions, sidecar};
 use crate::{
     client::{Client, ClientKind},
     limits,
@@ -24,16 +31,19 @@ pub struct Server {
     pub router: Arc<Router>,
     pub is_loopback: bool,
     sessions: Sessions,
-    tasks: TaskTracker,
+    /// What the command line asks of every client's list.
+    pub listing: Listing,
+    pub tasks: TaskTracker,
     closing: CancellationToken,
 }
 
 /// Serves until the process is asked to stop, then lets calls in flight end.
-pub async fn serve(router: Arc<Router>, listener: TcpListener) -> std::io::Result<()> {
+pub async fn serve(router: Arc<Router>, listener: TcpListener, listing: Listing) -> std::io::Result<()> {
     let address = listener.local_addr()?;
-    router.index_servers(&Client::new(ClientKind::Request, None).caller());
+    router.index_servers(&Client::new(ClientKind::Request, None, None).caller());
     let server = Arc::new(Server {
         router,
+        listing,
         is_loopback: address.ip().is_loopback(),
         sessions: Sessions::default(),
         tasks: TaskTracker::new(),
@@ -41,12 +51,21 @@ pub async fn serve(router: Arc<Router>, listener: TcpListener) -> std::io::Resul
     });
     let app = axum::Router::new()
         .route("/mcp", post(mcp::post).get(mcp::get).delete(mcp::delete))
+        .route("/mcp/{profile}", post(mcp::post).get(mcp::get).delete(mcp::delete))
+        .route("/v1/select", post(sidecar::select))
+        .route("/v1/call", post(sidecar::call))
+        .route("/metrics", get(operation::metrics))
+        .route("/openapi.json", get(operation::openapi))
         .layer(DefaultBodyLimit::max(limits::MESSAGE_BYTES))
         .layer(middleware::from_fn_with_state(server.clone(), access::check))
+        // Probes come with no token, from addresses and under names of the platform's choosing.
+        .route("/healthz", get(operation::health))
+        .route("/readyz", get(operation::readiness))
         .with_state(server.clone());
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     let connections =
-        axum::serve(listener, app).with_graceful_shutdown(server.closing.clone().cancelled_owned());
+        axum::serve(listener, app.into_make_service_with_connect_info::<std::net::SocketAddr>())
+            .with_graceful_shutdown(server.closing.clone().cancelled_owned());
     let drained = async {
         connections.await?;
         server.tasks.close();

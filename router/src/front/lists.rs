@@ -1,16 +1,21 @@
 //! What the list methods answer.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
 use serde_json::Value;
 
 use super::session::Session;
 use crate::{
     catalog::{Catalog, Item},
+    client::Answer,
     config::Mode,
     meta,
+    router::DEFAULT_LIMIT,
     upstream::Part,
-    wire::{Era, Payload},
+    wire::{Era, Payload, RpcError},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -63,25 +68,44 @@ impl List {
 }
 
 impl Session {
+    pub fn mode(&self, view: &Catalog) -> Mode {
+        self.listing.mode.unwrap_or_else(|| self.router.mode(view))
+    }
+
+    pub fn top_k(&self) -> usize {
+        self.listing.limit.unwrap_or(DEFAULT_LIMIT)
+    }
+
     /// Always one page: some clients read no further.
-    pub fn list(&self, list: List, catalog: &Catalog, era: Era) -> Payload {
+    pub async fn list(&self, list: List, catalog: &Arc<Catalog>, era: Era) -> Answer {
         let listed = |items: &[Item]| items.iter().map(|item| item.listed.clone()).collect();
         let items: Vec<Value> = match list {
-            List::Tools => self.tools(catalog, era),
+            List::Tools => {
+                self.tools(catalog, era).await.map_err(|mistake| RpcError::invalid_params(mistake, None))?
+            }
             List::Prompts => listed(&catalog.offerings().prompts),
             List::Resources => listed(&catalog.offerings().resources),
             List::Templates => listed(&catalog.offerings().templates),
         };
         let mut result = Payload::default();
         result.set(list.field(), &items);
-        result
+        Ok(result)
     }
 
-    fn tools(&self, catalog: &Catalog, era: Era) -> Vec<Value> {
-        let (own, real) = match self.router.mode() {
-            Mode::Search => (meta::definitions(catalog).to_vec(), catalog.pins()),
-            Mode::All => (Vec::new(), catalog.tools.iter().chain(&catalog.app_tools).collect()),
+    async fn tools(&self, catalog: &Arc<Catalog>, era: Era) -> Result<Vec<Value>, String> {
+        let (mode, latest) = (self.mode(catalog), self.latest.lock().clone());
+        let real = match (mode, latest.filter(|_| era == Era::Legacy)) {
+            (Mode::Search, _) => catalog.with_pins(&[]),
+            (Mode::TopK, Some(names)) => catalog.with_pins(&names),
+            (Mode::TopK, None) => catalog
+                .with_pins(&self.router.top_k(catalog, self.listing.query.as_deref(), self.top_k()).await?),
+            (Mode::All, _) => [&catalog.tools[..], &catalog.app_tools].concat(),
         };
-        own.into_iter().chain(real.into_iter().map(|tool| tool.listed(era).into())).collect()
+        let own = (mode != Mode::All)
+            .then(|| meta::definitions(catalog))
+            .into_iter()
+            .flatten()
+            .chain(meta::pager(catalog));
+        Ok(own.chain(real.iter().map(|tool| tool.listed(era).into())).collect())
     }
 }

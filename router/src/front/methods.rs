@@ -21,7 +21,8 @@ impl Session {
             if params.get("cursor").is_some_and(|cursor| !cursor.is_null()) {
                 return Err(RpcError::invalid_params("unknown cursor: every list is one page", None));
             }
-            let result = self.list(list, &*self.router.settled(caller, list.part()).await, caller.era());
+            let result =
+                self.list(list, &self.router.settled(caller, list.part()).await, caller.era()).await?;
             self.seen.lock().insert(list, list.fingerprint(&result));
             return Ok(result);
         }
@@ -62,13 +63,23 @@ impl Session {
     }
 
     async fn call(&self, caller: &Caller, name: String, arguments: Value, rest: Object) -> Answer {
-        if meta::NAMES.contains(&name.as_str()) && self.router.mode() != Mode::All {
-            return meta::run(&self.router, caller, &name, arguments, rest).await;
+        let (call, mode) =
+            (Call { rest, ..Call::new(name, arguments, Via::List) }, self.mode(&self.router.view(caller)));
+        if mode == Mode::All || !meta::NAMES.contains(&call.name.as_str()) {
+            return meta::call_real(&self.router, caller, call).await;
         }
-        meta::to_reply(
-            self.router.call(caller, Call { name, arguments, rest, via: Via::List }).await,
-            Via::List,
-        )
+        let mut best = None;
+        let answer =
+            meta::run(&self.router, caller, call, |found| best = Some(found.unpinned(self.top_k()))).await;
+        // From 2026-07-28 on, a list may not change because of a request.
+        if best.is_some()
+            && mode == Mode::TopK
+            && caller.era() == Era::Legacy
+            && std::mem::replace(&mut *self.latest.lock(), best.clone()) != best
+        {
+            caller.notify(&List::Tools.notification(), Object::new()).await;
+        }
+        answer
     }
 
     /// The handshake never waits for servers, and an edit may add one, so it offers all that
@@ -82,9 +93,10 @@ impl Session {
             "logging": {},
             "extensions": {APPS_EXTENSION: {}},
         });
-        let catalog = self.router.catalog();
-        let listed_directly =
-            |server: &&_| self.router.mode() == Mode::All || catalog.tools_of(server).any(|tool| tool.pinned);
+        let catalog = self.router.catalog().view(&self.client);
+        let listed_directly = |server: &&_| {
+            self.mode(&catalog) == Mode::All || catalog.tools_of(server).any(|tool| tool.pinned)
+        };
         let servers = catalog
             .servers
             .iter()
@@ -94,7 +106,7 @@ impl Session {
             1 => server.listing.instructions.clone(),
             _ => format!("Server {}:\n{}", server.name, server.listing.instructions),
         });
-        let parts: Vec<_> = (self.router.mode() != Mode::All)
+        let parts: Vec<_> = (self.mode(&catalog) != Mode::All)
             .then(|| SEARCH_FIRST.to_owned())
             .into_iter()
             .chain(theirs)

@@ -13,7 +13,7 @@ use tokio_util::{
     task::{AbortOnDropHandle, TaskTracker},
 };
 
-use super::{dialect, watch::Seen};
+use super::{Listing, dialect, watch::Seen};
 use crate::{
     client::{Answer, Caller, Client, ClientKind, Outbox},
     limits,
@@ -24,6 +24,9 @@ use crate::{
 pub struct Session {
     pub router: Arc<Router>,
     pub client: Arc<Client>,
+    pub listing: Listing,
+    /// What the latest search found, for a legacy top-k list to follow.
+    pub latest: Mutex<Option<Vec<String>>>,
     pub seen: Seen,
     pub subscriptions: Mutex<HashMap<Value, AbortOnDropHandle<()>>>,
     pub pusher: OnceLock<AbortOnDropHandle<()>>,
@@ -37,13 +40,16 @@ impl Session {
     pub fn new(
         router: Arc<Router>,
         client: Arc<Client>,
+        listing: Listing,
         tasks: TaskTracker,
         closing: CancellationToken,
     ) -> Arc<Self> {
-        let (seen, subscriptions, in_flight) = Default::default();
+        let (seen, latest, subscriptions, in_flight) = Default::default();
         Arc::new(Self {
             router,
             client,
+            listing,
+            latest,
             seen,
             subscriptions,
             pusher: OnceLock::new(),

@@ -74,17 +74,18 @@ impl Session {
     }
 
     async fn announce(&self, change: Change, lists: &[List], seen: &Seen, audience: &Audience) {
-        let (catalog, mut notifications) = (self.router.catalog(), Vec::new());
+        let (catalog, mut notifications) = (self.router.view(&audience.caller), Vec::new());
         for &list in lists {
             let concerned = match change {
                 // The list of meta-tools stays as it is, whatever a server announces.
                 Change::Announced(method) => {
-                    method == list.notification() && (list != List::Tools || self.router.mode() == Mode::All)
+                    method == list.notification() && (list != List::Tools || self.mode(&catalog) == Mode::All)
                 }
-                Change::Catalog => seen.lock().get_mut(&list).is_some_and(|seen| {
-                    let now = list.fingerprint(&self.list(list, &catalog, audience.caller.era()));
-                    std::mem::replace(seen, now) != now
-                }),
+                Change::Catalog if !seen.lock().contains_key(&list) => false,
+                Change::Catalog => {
+                    let now = self.fingerprint(list, &catalog, audience.caller.era()).await;
+                    seen.lock().insert(list, now) != Some(now)
+                }
             };
             notifications.extend(concerned.then(|| list.notification()));
         }
@@ -92,6 +93,10 @@ impl Session {
         for method in notifications {
             audience.tell(&method, Object::new()).await;
         }
+    }
+
+    async fn fingerprint(&self, list: List, catalog: &Arc<crate::catalog::Catalog>, era: Era) -> u64 {
+        self.list(list, catalog, era).await.map_or(0, |result| list.fingerprint(&result))
     }
 
     pub async fn subscribe(&self, caller: &Caller, uri: Value) -> Answer {
@@ -128,13 +133,11 @@ impl Session {
                 subscriptions.iter().map(|(uri, _)| uri.clone()).collect(),
             );
         }
-        let catalog = self.router.catalog();
-        let seen = Mutex::new(
-            lists
-                .iter()
-                .map(|&list| (list, list.fingerprint(&self.list(list, &catalog, Era::Modern))))
-                .collect(),
-        );
+        let (catalog, seen) = (self.router.view(caller), Seen::default());
+        for &list in &lists {
+            let now = self.fingerprint(list, &catalog, Era::Modern).await;
+            seen.lock().insert(list, now);
+        }
         let audience = Audience { caller: caller.clone(), listen_id: Some(id.clone()) };
         audience
             .tell(

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{CALL, CALL_READ_ONLY, DESCRIBE, SEARCH, directory};
+use super::{CALL, CALL_READ_ONLY, DESCRIBE, READ_RESULT, SEARCH, directory};
 use crate::catalog::Catalog;
 
 /// Keeps the description under the 2 KB at which some hosts cut it.
@@ -18,6 +18,8 @@ pub fn definitions(catalog: &Catalog) -> [Value; 4] {
         },
         "required": ["name"],
     });
+    let mut keyed_schema = call_schema.clone();
+    keyed_schema["properties"]["idempotency_key"] = json!({"type": "string", "description": "Optional. A unique string for an action that must not happen twice; send the same one if you retry."});
     [
         json!({
             "name": SEARCH,
@@ -55,7 +57,7 @@ pub fn definitions(catalog: &Catalog) -> [Value; 4] {
         json!({
             "name": CALL,
             "description": "Runs a tool found with search_tools and returns its result. The tool may change things. Where the search shows call_read_only_tool, use that instead.",
-            "inputSchema": call_schema,
+            "inputSchema": keyed_schema,
             "annotations": {"readOnlyHint": false, "destructiveHint": true, "openWorldHint": true},
         }),
         json!({
@@ -65,4 +67,15 @@ pub fn definitions(catalog: &Catalog) -> [Value; 4] {
             "annotations": {"readOnlyHint": true, "openWorldHint": true},
         }),
     ]
+}
+
+pub fn pager(catalog: &Catalog) -> Option<Value> {
+    catalog.settings.max_result_bytes.map(|_| {
+        json!({
+            "name": READ_RESULT,
+            "description": "Gives another page of a tool result that was too long to show at once.",
+            "inputSchema": {"type": "object", "properties": {"id": {"type": "string"}, "page": {"type": "integer"}}, "required": ["id", "page"]},
+            "annotations": {"readOnlyHint": true, "openWorldHint": false},
+        })
+    })
 }

@@ -64,7 +64,7 @@ fn describe(tool: &Tool) -> String {
             .map(|line| format!("  | {line}\n")),
     );
     text.push_str(&format!("  inputSchema: {}\n", printable_json(&tool.definition.schema())));
-    let definition = tool.definition.to_object();
+    let definition = tool.listed(crate::wire::Era::Modern);
     for key in ["outputSchema", "annotations"] {
         text.extend(definition.get(key).map(|value| format!("  {key}: {}\n", printable_json(value))));
     }

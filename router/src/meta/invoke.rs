@@ -21,6 +21,11 @@ pub fn read(mut fields: Object, rest: Object, via: Via) -> Result<Call, String> 
         name = take_name(&mut fields);
     }
     let name = name.ok_or_else(|| format!("The tool's name is missing. {SHAPE}"))?;
+    let key = match fields.shift_remove("idempotency_key") {
+        None | Some(Value::Null) => None,
+        Some(Value::String(key)) => Some(key),
+        Some(other) => Some(other.to_string()),
+    };
     let given = ARGUMENT_KEYS.into_iter().find(|key| match fields.get(*key) {
         Some(value) => *key == "arguments" || (value.is_object() && fields.len() == 1),
         None => false,
@@ -40,7 +45,7 @@ pub fn read(mut fields: Object, rest: Object, via: Via) -> Result<Call, String> 
                 return Err(format!("It is unclear what these are for: {strays}. {SHAPE}"));
             }
         };
-    Ok(Call { name, arguments, rest, via })
+    Ok(Call { name, arguments, rest, via, key })
 }
 
 fn take_name(fields: &mut Object) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use super::{CALL, CALL_READ_ONLY, SEARCH, search::in_full};
 use crate::{
+    catalog::Withheld,
     client::Answer,
     router::{CallError, Via},
     schema::Detail,
@@ -16,10 +17,33 @@ const URL_ELICITATION_REQUIRED: ErrorCode = ErrorCode(-32042);
 pub fn explain(error: &CallError) -> String {
     let short = |name: &str| excerpt(name, 100);
     match error {
-        CallError::Unknown { name, nearest } if nearest.is_empty() => {
+        // A denied tool is not even admitted to exist.
+        CallError::Unknown { withheld: Some((Withheld::ReadOnly, tool)), .. } => {
+            format!(
+                "{} did not run: it may change things, and access here is read-only. Only the user can change that.",
+                tool.name
+            )
+        }
+        CallError::Unknown { withheld: Some((Withheld::Changed, tool)), .. } => {
+            format!(
+                "{} did not run: its definition has changed. Ask the user to review that with `toolsift approve` in a terminal.",
+                tool.name
+            )
+        }
+        CallError::NeedsApproval(name) => format!(
+            "{name} did not run: it needs the user's approval. Ask the user to run `toolsift approve` in a terminal, then send exactly the same call again. You cannot approve it yourself."
+        ),
+        CallError::Declined(name) => {
+            format!("{name} did not run: the user declined. Do not try it again unless they ask.")
+        }
+        CallError::Key(problem) => (*problem).to_owned(),
+        CallError::Store { needed_for, reason } => format!(
+            "Nothing ran: toolsift cannot reach its store for this call's {needed_for} ({reason}). Try again later."
+        ),
+        CallError::Unknown { name, nearest, .. } if nearest.is_empty() => {
             format!("There is no tool \"{}\". Find one with {SEARCH}.", short(name))
         }
-        CallError::Unknown { name, nearest } => {
+        CallError::Unknown { name, nearest, .. } => {
             format!(
                 "There is no tool \"{}\". Nearest names: {}. Or find one with {SEARCH}.",
                 short(name),
@@ -74,7 +98,9 @@ pub fn to_reply(outcome: Result<Payload, CallError>, via: Via) -> Answer {
         {
             Err(error)
         }
-        Err(CallError::Unknown { name, nearest }) if via == Via::List => {
+        Err(CallError::Unknown { name, nearest, withheld: None | Some((Withheld::Denied, _)) })
+            if via == Via::List =>
+        {
             let hint =
                 nearest.first().map(|nearest| format!(". Did you mean {nearest}?")).unwrap_or_default();
             Err(RpcError::invalid_params(format!("Unknown tool: {}{hint}", excerpt(&name, 100)), None))

@@ -27,7 +27,12 @@ const INSTRUCTION_BYTES: usize = 600;
 /// How many of one server's tools an empty query lists.
 const LISTED: usize = 200;
 
-pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<String, String> {
+pub async fn run(
+    router: &Router,
+    caller: &Caller,
+    arguments: &Object,
+    on_found: impl FnOnce(&Found),
+) -> Result<String, String> {
     let query = match arguments.get("query") {
         Some(Value::String(query)) => query.clone(),
         Some(Value::Array(parts)) if parts.iter().all(Value::is_string) => {
@@ -64,6 +69,7 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
     };
     let found = router.search(&catalog, search).await?;
     router.remember_search(caller, &query, &found);
+    on_found(&found);
     if let Some(reason) = &found.degraded {
         notes.insert(0, format!("Ranking is degraded, and leans on exact words: {}.", excerpt(reason, 250)));
     }

@@ -1,20 +1,24 @@
 //! The one call path: resolve, apply policy, validate, forward, record.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
-use super::{RELIST_PATIENCE, Router};
-use crate::{
-    catalog::{Catalog, Tool, may_come_from},
-    client::Caller,
-    upstream::{Failure, Part, Request, Upstream},
-    wire::{Object, Payload, RpcError, headers},
+use super::{
+    CallError, Router,
+    confirm::{self, Confirmation, Consent},
+    journal::Record,
+    once::{Attempt, Turn},
+    resolve::{checked, read_arguments},
 };
-
-/// A check that takes longer than this is left to the server.
-const CHECK_PATIENCE: Duration = Duration::from_secs(1);
+use crate::{
+    catalog::Tool,
+    client::Caller,
+    store::Store,
+    upstream::Request,
+    wire::{Object, Payload, headers},
+};
 
 pub struct Call {
     pub name: String,
@@ -23,6 +27,7 @@ pub struct Call {
     /// The request's other params, `_meta` among them, to pass on.
     pub rest: Object,
     pub via: Via,
+    pub key: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -35,67 +40,66 @@ pub enum Via {
     ReadOnlyName,
 }
 
-pub enum CallError {
-    Unknown {
-        name: String,
-        nearest: Vec<String>,
-    },
-    Ambiguous {
-        name: String,
-        candidates: Vec<String>,
-    },
-    NotReadOnly(Arc<Tool>),
-    Invalid {
-        tool: Arc<Tool>,
-        problems: Vec<String>,
-    },
-    /// The call did not reach the server.
-    Unavailable {
-        server: String,
-        reason: String,
-    },
-    /// The call may have run.
-    Lost {
-        server: String,
-        reason: String,
-    },
-    Rpc {
-        server: String,
-        error: RpcError,
-    },
-}
-
-impl CallError {
-    /// The error for a name with no reading, or with several.
-    pub fn unresolved(catalog: &Catalog, name: &str, readings: &[&Arc<Tool>]) -> Self {
-        let name = name.to_owned();
-        match readings {
-            [] => Self::Unknown {
-                nearest: catalog.nearest_names(&name).into_iter().map(str::to_owned).collect(),
-                name,
-            },
-            several => Self::Ambiguous {
-                name,
-                candidates: several.iter().take(20).map(|tool| tool.name.clone()).collect(),
-            },
-        }
-    }
-
-    pub fn from_failure(server: &str, failure: Failure) -> Self {
-        let server = server.to_owned();
-        match failure {
-            Failure::Rpc(error) => Self::Rpc { server, error },
-            Failure::NotSent(reason) => Self::Unavailable { server, reason },
-            Failure::Lost(reason) => Self::Lost { server, reason },
-        }
+impl Call {
+    pub fn new(name: String, arguments: Value, via: Via) -> Self {
+        Self { name, arguments, rest: Object::new(), via, key: None }
     }
 }
 
 impl Router {
     pub async fn call(self: &Arc<Self>, caller: &Caller, call: Call) -> Result<Payload, CallError> {
-        let Call { name, arguments, rest: mut params, via } = call;
-        let known = self.resolve(caller, &name, via).await?;
-        let server = known.server.name.clone();
+        let (mut record, via) = (Record::begin(self, caller, &call), call.via);
+        let (tool, outcome) = match self.resolve(caller, &call.name, via).await {
+            Ok(tool) => {
+                record.set_tool(&tool.name, tool.id());
+                let outcome = self.call_once(caller, &tool, call, &mut record).await;
+                (Some(tool), outcome)
+            }
+            Err(error) => (None, Err(error)),
+        };
+        if let Err(CallError::Unknown { withheld: Some((_, tool)), .. }) = &outcome {
+            record.set_tool(&tool.name, tool.id());
+        }
+        record.finish(&outcome);
+        let has_output_schema =
+            via == Via::List && tool.is_some_and(|tool| tool.definition.has_output_schema);
+        Ok(self.within_limit(caller, outcome?, has_output_schema).await)
+    }
+
+    /// A repeat is answered before anything is started or anyone is asked.
+    async fn call_once(
+        self: &Arc<Self>,
+        caller: &Caller,
+        tool: &Arc<Tool>,
+        mut call: Call,
+        record: &mut Record<'_>,
+    ) -> Result<Payload, CallError> {
+        call.arguments = read_arguments(tool, call.arguments, call.via)?;
+        let Some(key) = call.key.take().filter(|key| !key.is_empty()) else {
+            return self.forward_call(caller, tool, call, record, None).await;
+        };
+        match self.take_turn(caller, key, tool, &call.arguments, continues(&call.rest)).await? {
+            Turn::Repeat(outcome) => {
+                record.replayed();
+                outcome
+            }
+            Turn::First(mut attempt) => {
+                let outcome = self.forward_call(caller, tool, call, record, Some(&mut attempt)).await;
+                attempt.finish(&outcome).await;
+                outcome
+            }
+        }
+    }
+
+    async fn forward_call(
+        self: &Arc<Self>,
+        caller: &Caller,
+        known: &Tool,
+        call: Call,
+        record: &mut Record<'_>,
+        attempt: Option<&mut Attempt>,
+    ) -> Result<Payload, CallError> {
+        let (Call { name, arguments, rest: mut params, via, .. }, server) = (call, &known.server.name);
         let unavailable = |reason| CallError::Unavailable { server: server.clone(), reason };
         let upstream = known
             .server
@@ -104,16 +108,23 @@ impl Router {
             .ok_or_else(|| unavailable("it comes from a saved catalog, so nothing runs".into()))?;
         let lease = upstream.connect(caller).await.map_err(unavailable)?;
         // Starting the server may have replaced its stored catalog, and only its own word counts.
-        let catalog = self.catalog();
-        let tool = catalog
-            .get(&known.name)
-            .filter(|tool| tool.server.name == server)
-            .ok_or_else(|| CallError::unresolved(&catalog, &name, &[]))?;
+        let catalog = self.view(caller);
+        let tool = catalog.get(&known.name).filter(|tool| tool.id() == known.id());
+        let tool = tool.ok_or_else(|| CallError::unresolved(&catalog, &name, &[]))?;
 
         if via == Via::ReadOnlyName && !tool.is_read_only() {
             return Err(CallError::NotReadOnly(tool.clone()));
         }
-        let arguments = checked(tool, read_arguments(tool, arguments, via)?).await?;
+        let arguments = checked(tool, arguments).await?;
+        record.set_arguments(&arguments);
+        let confirmation = tool.confirm.then(|| Confirmation::new(self, caller, tool, &arguments));
+        if let Some(confirmation) = &confirmation
+            && let Consent::Ask(question) = confirmation.obtain(caller, &mut params).await?
+        {
+            return Ok(question);
+        }
+        record.before_forwarding(tool).await?;
+        attempt.into_iter().for_each(|attempt| attempt.may_have_run = true);
 
         let mirrored = tool.definition.checker().mirrored.iter();
         let headers = mirrored
@@ -126,118 +137,37 @@ impl Router {
         let result = lease
             .relay(caller, request, tool.timeout(), &self.parked)
             .await
-            .map_err(|failure| CallError::from_failure(&server, failure))?;
+            .map_err(|failure| CallError::from_failure(server, failure))?;
 
-        if !result.is_error() && !result.needs_input() {
-            self.learn_from(caller, tool);
+        match confirmation {
+            Some(confirmation) if result.needs_input() => confirmation.extend_to(&result).await?,
+            _ if result.needs_input() || result.is_error() => {}
+            _ => self.learn_from(caller, tool),
         }
         Ok(result)
     }
 
-    /// Finds the tool, waiting only for the servers that the name can belong to.
-    async fn resolve(&self, caller: &Caller, name: &str, via: Via) -> Result<Arc<Tool>, CallError> {
-        let exact = || {
-            let catalog = self.catalog.load();
-            if via == Via::List { catalog.get(name) } else { catalog.visible(name) }.cloned()
-        };
-        if let Some(tool) = exact() {
-            return Ok(tool);
-        }
-        let catalog = self.catalog();
-        if let Some(tool) = catalog.called_by_app(name).filter(|_| via == Via::List) {
-            return Ok(tool.clone());
-        }
-        let ask = async |upstream: &Arc<Upstream>| {
-            upstream
-                .relist(caller)
-                .await
-                .map_err(|reason| CallError::Unavailable { server: upstream.name().to_owned(), reason })?;
-            let _ = tokio::time::timeout(
-                RELIST_PATIENCE,
-                upstream.wait_until(|status| !status.is_refreshing(Part::Tools)),
-            )
-            .await;
-            Ok(())
-        };
-        // A server without a prefix could own any name, so it is not started for one that it lacked.
-        let owners = catalog
-            .servers
-            .iter()
-            .filter(|server| may_come_from(name, server.prefix()) && !catalog.withholds(name));
-        let owners = owners.filter_map(|server| {
-            server.upstream.as_ref().filter(|upstream| !server.prefix().is_empty() || upstream.is_running())
-        });
-        let mut answers: FuturesUnordered<_> = owners.map(ask).collect();
-        let mut failure = None;
-        while let Some(answer) = answers.next().await {
-            if let Some(tool) = exact() {
-                return Ok(tool);
-            }
-            failure = failure.or(answer.err());
-        }
-        if let Some(failure) = failure {
-            return Err(failure);
-        }
-        let mut changes = self.changes();
-        let appears = async { while exact().is_none() && changes.recv().await.is_ok() {} };
-        tokio::select! {
-            _ = self.settled(caller, Part::Tools) => {}
-            () = appears => {}
-        }
-        let catalog = self.catalog();
-        match (exact(), if via == Via::List { Vec::new() } else { catalog.readings(name) }.as_slice()) {
-            (Some(tool), _) => Ok(tool),
-            (None, [tool]) => Ok((*tool).clone()),
-            (None, readings) => Err(CallError::unresolved(&catalog, name, readings)),
-        }
+    /// Does store work that a call cannot go on without, off the async threads.
+    pub(super) async fn need_store<T: Send + 'static>(
+        &self,
+        needed_for: &'static str,
+        work: impl FnOnce(&Store) -> anyhow::Result<T> + Send + 'static,
+    ) -> Result<T, CallError> {
+        let store = self.store.clone();
+        let outcome =
+            tokio::task::spawn_blocking(move || work(&store)).await.unwrap_or_else(|error| Err(error.into()));
+        outcome.map_err(|error| CallError::Store { needed_for, reason: format!("{error:#}") })
     }
 }
 
-/// The arguments as an object. Models send them as a string, or wrapped once too often.
-fn read_arguments(tool: &Arc<Tool>, mut arguments: Value, via: Via) -> Result<Value, CallError> {
-    let invalid = |problem| Err(CallError::Invalid { tool: tool.clone(), problems: vec![problem] });
-    let is_wrapper = |fields: &Object| {
-        let names_this_tool = |name: &Value| {
-            name.as_str().is_some_and(|name| name == tool.name || name == tool.definition.name)
-        };
-        via != Via::List
-            && fields.get("arguments").is_some_and(|inner| inner.is_object() || inner.is_string())
-            && fields
-                .iter()
-                .all(|(key, value)| key == "arguments" || (key == "name" && names_this_tool(value)))
-            && !tool.definition.checker().has_property("arguments")
-    };
-    loop {
-        arguments = match arguments {
-            Value::Null => return Ok(Object::new().into()),
-            Value::Object(mut fields) if is_wrapper(&fields) => {
-                fields.shift_remove("arguments").unwrap_or_default()
-            }
-            Value::Object(_) => return Ok(arguments),
-            Value::String(text) if text.trim().is_empty() => Value::Null,
-            Value::String(text) => match serde_json::from_str(&text) {
-                Ok(parsed) => parsed,
-                Err(error) => {
-                    return invalid(format!(
-                        "arguments must be a JSON object, and this string is not valid JSON ({error})"
-                    ));
-                }
-            },
-            _ => return invalid("arguments must be a JSON object of parameter names and values".into()),
-        }
-    }
+/// Whether a request brings the input that a server asked for.
+pub(super) fn continues(params: &Object) -> bool {
+    (params.contains_key("requestState") || params.contains_key("inputResponses"))
+        && !confirm::is_own_state(params)
 }
 
-async fn checked(tool: &Arc<Tool>, arguments: Value) -> Result<Value, CallError> {
-    if !tool.server.settings.validate {
-        return Ok(arguments);
-    }
-    let outcome = if tool.definition.checker().may_be_slow {
-        let (definition, copy) = (tool.definition.clone(), arguments.clone());
-        let check = tokio::task::spawn_blocking(move || definition.checker().check(copy));
-        tokio::time::timeout(CHECK_PATIENCE, check).await.ok().and_then(Result::ok).unwrap_or(Ok(arguments))
-    } else {
-        tool.definition.checker().check(arguments)
-    };
-    outcome.map_err(|problems| CallError::Invalid { tool: tool.clone(), problems })
+/// A hash of `value` that the order of keys does not change.
+pub fn fingerprint(mut value: Value) -> String {
+    value.sort_all_objects();
+    hex::encode(Sha256::digest(value.to_string()))
 }

@@ -89,7 +89,7 @@ impl Router {
 
     /// What `find` finds at once, or else when the catalog has settled.
     async fn look_up<T>(&self, caller: &Caller, find: impl Fn(&Catalog) -> Option<T>) -> Option<T> {
-        match find(&self.catalog()) {
+        match find(&self.view(caller)) {
             None => find(&*self.settled(caller, Part::Rest).await),
             found => found,
         }
@@ -120,7 +120,7 @@ impl Router {
             return Ok(routes);
         }
         // Tool results and app interfaces link to resources that no list names.
-        let (catalog, last) = (self.catalog(), caller.client.state.lock().last_server.clone());
+        let (catalog, last) = (self.view(caller), caller.client.state.lock().last_server.clone());
         let mut servers: Vec<_> =
             catalog.servers.iter().filter(|server| server.listing.has("resources")).collect();
         servers.sort_by_key(|server| {

@@ -9,7 +9,11 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{Found, Router};
-use crate::{catalog::Tool, client::Caller, limits, text};
+use crate::{
+    catalog::Tool,
+    client::{Caller, ClientKind},
+    limits, text,
+};
 
 /// How long after a search a call still counts as following it.
 const MEMORY: Duration = Duration::from_secs(10 * 60);
@@ -92,10 +96,10 @@ impl Router {
         };
         let mut searches = searches.lock();
         searches.retain(|search| search.at.elapsed() < MEMORY);
-        // Without an identity, the latest search may well be someone else's.
+        // Without a session, the latest search may well be someone else's.
         let latest = searches
             .front()
-            .filter(|latest| !latest.followed && !tool.pinned && identity.is_some())
+            .filter(|latest| !latest.followed && !tool.pinned && caller.client.kind != ClientKind::Request)
             .map(|_| 0);
         let Some(position) =
             searches.iter().position(|search| search.untaught.contains(&tool.name)).or(latest)

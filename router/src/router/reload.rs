@@ -70,6 +70,26 @@ impl Router {
         });
     }
 
+    /// Notices changes that `toolsift approve` has accepted, and sweeps up what has expired.
+    pub(super) fn follow_store(self: &Arc<Self>) {
+        const SWEEP_EVERY: u32 = 600;
+        let (mut accepted, mut round) = (Vec::new(), 0);
+        self.every(Duration::from_secs(1), move |router| {
+            let settings = router.catalog().settings.clone();
+            if let Some(Ok(count)) = settings.hold_changed_tools.then(|| router.store.accepted_count())
+                && std::mem::replace(&mut accepted, count) != accepted
+            {
+                router.rebuild(&router.setup.lock());
+            }
+            if round == 0 {
+                let oldest = crate::store::now() - settings.audit_retention.0.as_millis() as i64;
+                let swept = router.store.sweep().and_then(|()| router.store.forget_audit_before(oldest));
+                swept.unwrap_or_else(|error| tracing::warn!(%error, "could not sweep the store"));
+            }
+            round = (round + 1) % SWEEP_EVERY;
+        });
+    }
+
     /// Runs `chore` off the async threads, again and again, for as long as the router runs.
     pub(super) fn every(
         self: &Arc<Self>,

@@ -58,7 +58,7 @@ impl Router {
         if text.trim().is_empty() {
             return Ok(Found::default());
         }
-        let query = Arc::new(Query::new(text));
+        let (began, query) = (std::time::Instant::now(), Arc::new(Query::new(text)));
         let semantic = self.semantic.load_full();
         let snapshot = semantic.ready(query.is_foreign(), wait).await;
         // The index may be of another moment, or of more tools, than the caller's catalog.
@@ -88,6 +88,14 @@ impl Router {
             }
         };
 
+        let outcome = if degraded.is_some() {
+            "degraded"
+        } else if confident {
+            "fit"
+        } else {
+            "no-fit"
+        };
+        self.metrics.searched(outcome, began.elapsed());
         let named: Vec<_> = named_tools(catalog, text).into_iter().filter_map(|tool| admit(tool)).collect();
         let above_all = ranking.hits.first().map_or(0.0, |best| best.score) + 1.0;
         let first = named.iter().map(|&tool| Hit {

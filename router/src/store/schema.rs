@@ -11,6 +11,27 @@ const MIGRATIONS: &[&[&str]] = &[&[
     "CREATE TABLE lessons (
         server TEXT NOT NULL, tool TEXT NOT NULL, query TEXT NOT NULL, learned_at BIGINT NOT NULL,
         PRIMARY KEY (server, tool, query))",
+    "CREATE TABLE usage (
+        server TEXT NOT NULL, tool TEXT NOT NULL, calls BIGINT NOT NULL, failures BIGINT NOT NULL,
+        PRIMARY KEY (server, tool))",
+    "CREATE TABLE audit (
+        id TEXT PRIMARY KEY, at BIGINT NOT NULL, who TEXT NOT NULL, name TEXT NOT NULL, server TEXT NOT NULL,
+        tool TEXT NOT NULL, arguments TEXT NOT NULL, outcome TEXT NOT NULL, detail TEXT NOT NULL,
+        micros BIGINT NOT NULL)",
+    "CREATE TABLE known_tools (
+        server TEXT NOT NULL, tool TEXT NOT NULL, hash TEXT NOT NULL, definition TEXT NOT NULL,
+        accepted_at BIGINT NOT NULL, PRIMARY KEY (server, tool, hash))",
+    "CREATE TABLE approvals (
+        fingerprint TEXT NOT NULL, state TEXT NOT NULL, who TEXT NOT NULL, name TEXT NOT NULL,
+        arguments TEXT NOT NULL, expires BIGINT NOT NULL, PRIMARY KEY (fingerprint, state))",
+    "CREATE TABLE idempotency (
+        token TEXT NOT NULL, key TEXT NOT NULL, fingerprint TEXT NOT NULL, attempt TEXT NOT NULL,
+        state TEXT NOT NULL, alive_at BIGINT NOT NULL, expires BIGINT NOT NULL, result TEXT NOT NULL,
+        PRIMARY KEY (token, key))",
+    "CREATE TABLE pages (
+        id TEXT NOT NULL, page BIGINT NOT NULL, pages BIGINT NOT NULL, token TEXT NOT NULL,
+        expires BIGINT NOT NULL, text BYTEA NOT NULL, PRIMARY KEY (id, page))",
+    "CREATE TABLE rates (token TEXT PRIMARY KEY, full_at BIGINT NOT NULL)",
 ]];
 
 pub fn migrate(database: &Database) -> Result<()> {

@@ -270,3 +270,35 @@ pub fn http() -> reqwest::blocking::Client {
         })
         .clone()
 }
+
+/// Posts to a sidecar route beside `mcp_url`, and gives the status and the body.
+pub fn post(mcp_url: &str, route: &str, token: Option<&str>, body: &Value) -> (u16, Value) {
+    let request = token
+        .iter()
+        .fold(http().post(mcp_url.replace("/mcp", route)), |request, token| request.bearer_auth(token));
+    let response = request.json(body).send().unwrap();
+    (response.status().as_u16(), response.json().unwrap())
+}
+
+impl World {
+    /// Runs `toolsift approve` at a terminal, typing `keys`, and gives what it showed.
+    pub fn approve(&self, keys: &str) -> String {
+        use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+        let keyboard = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+        grantpt(&keyboard).and_then(|()| unlockpt(&keyboard)).unwrap();
+        let terminal =
+            std::fs::File::open(ptsname(&keyboard, Vec::new()).unwrap().to_str().unwrap()).unwrap();
+        rustix::io::write(&keyboard, format!("{keys}{}", "\n".repeat(50)).as_bytes()).unwrap();
+        let output = Output::of(self.command(&["approve"]).stdin(terminal));
+        assert_eq!(output.code, 0, "{}", output.stderr);
+        output.stdout
+    }
+
+    pub fn audit(&self, filters: &[&str]) -> Vec<Value> {
+        self.run(&[&["audit", "--json"], filters].concat())
+            .stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+}

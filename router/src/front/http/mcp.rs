@@ -1,11 +1,14 @@
 //! Streamable HTTP at `/mcp`, for both eras.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use axum::{
     Extension,
     body::Bytes,
-    extract::{State, rejection::BytesRejection},
+    extract::{
+        Path, Query, State,
+        rejection::{BytesRejection, QueryRejection},
+    },
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
@@ -17,7 +20,8 @@ use super::{
     reply::{self, Refusal},
 };
 use crate::{
-    client::{Client, ClientKind, Outbox},
+    client::{ClientKind, Outbox},
+    config::Mode,
     front::{
         access::Principal,
         dialect, mirror,
@@ -27,6 +31,7 @@ use crate::{
     wire::{self, Era, Frame, headers, meta},
 };
 
+type UrlQuery = Result<Query<HashMap<String, String>>, QueryRejection>;
 type Outcome = Result<Response, Refusal>;
 
 fn text_of<'a>(given: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -34,11 +39,36 @@ fn text_of<'a>(given: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 impl Server {
-    fn session(&self, kind: ClientKind, Principal(token): Principal) -> Arc<Session> {
-        Session::new(self.router.clone(), Client::new(kind, token), self.tasks.clone(), self.closing.clone())
+    fn session(
+        &self,
+        kind: ClientKind,
+        principal: &Principal,
+        profile: Option<Path<String>>,
+        url: UrlQuery,
+    ) -> Result<Arc<Session>, Refusal> {
+        let bad = |message| Refusal::new(StatusCode::BAD_REQUEST, message);
+        let Query(mut url) = url.map_err(|error| bad(error.body_text()))?;
+        let mut listing = self.listing.clone();
+        let (query, limit) =
+            (url.remove("query").filter(|query| !query.trim().is_empty()), url.remove("limit"));
+        if query.is_some() || limit.is_some() {
+            listing.mode = Some(Mode::TopK);
+        }
+        listing.query = query.or(listing.query);
+        listing.limit = limit
+            .map(|limit| crate::front::read_top_k(&limit.into()))
+            .transpose()
+            .map_err(bad)?
+            .or(listing.limit);
+        let client = self.client(kind, principal, profile.map(|Path(name)| name))?;
+        Ok(Session::new(self.router.clone(), client, listing, self.tasks.clone(), self.closing.clone()))
     }
 
-    fn find_session(&self, given: &HeaderMap, Principal(token): &Principal) -> Result<Arc<Session>, Refusal> {
+    fn find_session(
+        &self,
+        given: &HeaderMap,
+        Principal { token, .. }: &Principal,
+    ) -> Result<Arc<Session>, Refusal> {
         if text_of(given, headers::REVISION)
             .is_some_and(|revision| dialect::known_revision(&revision.into()).is_none())
         {
@@ -59,8 +89,16 @@ fn states_modern(given: &HeaderMap) -> bool {
         .is_some_and(|revision| Era::of(&revision) == Era::Modern)
 }
 
-/// The body as text, or the refusal for one that is too large.
-pub fn read_body(body: Result<Bytes, BytesRejection>) -> Result<String, Refusal> {
+/// The body as text. A web page cannot send this content type to another origin unasked.
+pub fn read_json(given: &HeaderMap, body: Result<Bytes, BytesRejection>) -> Result<String, Refusal> {
+    if !text_of(given, "content-type")
+        .is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/json"))
+    {
+        return Err(Refusal::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "Content-Type must be application/json",
+        ));
+    }
     match body {
         Ok(bytes) => Ok(text::from_bytes(bytes.into())),
         Err(error) if error.status() == StatusCode::PAYLOAD_TOO_LARGE => {
@@ -89,27 +127,25 @@ impl Drop for EndOnDrop {
 pub async fn post(
     State(server): State<Arc<Server>>,
     Extension(principal): Extension<Principal>,
+    profile: Option<Path<String>>,
+    url: UrlQuery,
     given: HeaderMap,
     body: Result<Bytes, BytesRejection>,
 ) -> Outcome {
-    if !text_of(&given, "content-type")
-        .is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/json"))
-    {
-        return Err(Refusal::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "Content-Type must be application/json",
-        ));
-    }
-    let body = read_body(body)?;
+    let body = read_json(&given, body)?;
     let may_stream = text_of(&given, "accept")
         .is_none_or(|accept| accept.contains(headers::EVENT_STREAM) || accept.contains("*/*"));
     if let Some(items) = Frame::split_batch(&body) {
         let session = server.find_session(&given, &principal)?;
+        server.charge(&principal, items.len()).await?;
         let frames = collect(|outbox| session.accept_batch(parse_batch(&items), outbox));
         return Ok(reply::relay(frames, Era::Legacy, may_stream, ()).await);
     }
     let frame = Frame::parse(&body).map_err(|bad| Refusal::of(StatusCode::BAD_REQUEST, bad.into_reply()))?;
     drop(body);
+    if matches!(frame, Frame::Request { .. }) {
+        server.charge(&principal, 1).await?;
+    }
 
     let stands_alone = |params| {
         let stated = wire::meta_of(params, meta::REVISION);
@@ -122,7 +158,7 @@ pub async fn post(
         Frame::Request { method, params, .. }
             if method == "initialize" && wire::meta_of(params, meta::REVISION).is_none() =>
         {
-            let session = server.session(ClientKind::Session, principal);
+            let session = server.session(ClientKind::Session, &principal, profile, url)?;
             let full = || {
                 Refusal::new(
                     StatusCode::SERVICE_UNAVAILABLE,
@@ -142,7 +178,7 @@ pub async fn post(
             if method == "initialize" {
                 return Err(error(StatusCode::NOT_FOUND, wire::method_not_found(method)));
             }
-            let session = server.session(ClientKind::Request, principal);
+            let session = server.session(ClientKind::Request, &principal, profile, url)?;
             let frames = collect(|outbox| session.accept(frame, outbox));
             Ok(reply::relay(frames, Era::Modern, may_stream, EndOnDrop(session)).await)
         }

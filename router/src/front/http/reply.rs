@@ -17,7 +17,7 @@ use crate::wire::{Era, ErrorCode, Frame, RpcError, headers};
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// An error status with a JSON-RPC error as its body.
-pub struct Refusal(StatusCode, Box<Frame>);
+pub struct Refusal(StatusCode, Box<Frame>, Option<Duration>);
 
 impl Refusal {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
@@ -31,7 +31,11 @@ impl Refusal {
     }
 
     pub fn of(status: StatusCode, reply: Frame) -> Self {
-        Self(status, Box::new(reply))
+        Self(status, Box::new(reply), None)
+    }
+
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self(self.0, self.1, Some(wait))
     }
 }
 
@@ -42,7 +46,9 @@ impl IntoResponse for Refusal {
             StatusCode::METHOD_NOT_ALLOWED => Some([(header::ALLOW, "POST")]),
             _ => None,
         };
-        (required, json(self.0, &self.1)).into_response()
+        let retry =
+            self.2.map(|wait| [(header::RETRY_AFTER, wait.as_secs_f64().ceil().max(1.0).to_string())]);
+        (required, retry, json(self.0, &self.1)).into_response()
     }
 }
 

@@ -1,0 +1,100 @@
+//! The router, for programs that embed it.
+
+use std::{path::Path, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use serde_json::Value;
+
+use crate::{
+    config::Config,
+    meta,
+    router::{self, Call, Purpose, Search, Via},
+    semantic::Wait,
+    store::Store,
+    wire::Era,
+};
+
+/// Many MCP servers behind one search and one call, with the rules of their config.
+///
+/// It needs a tokio runtime. Clones share everything.
+#[derive(Clone)]
+pub struct Router {
+    core: Arc<router::Router>,
+}
+
+/// The result of a search.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Found {
+    /// Best first.
+    pub tools: Vec<FoundTool>,
+    /// False if nothing fits well.
+    pub confident: bool,
+    /// Why words alone had to rank, if they had to.
+    pub degraded: Option<String>,
+}
+
+/// One tool that a search found.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FoundTool {
+    /// The name to call it by.
+    pub name: String,
+    /// Comparable within one search only.
+    pub score: f32,
+    /// Its MCP definition.
+    pub definition: Value,
+}
+
+impl Router {
+    /// A router for the servers of `config`. They start when they are first needed.
+    pub fn new(config: Config) -> Result<Self> {
+        let store = Store::open()?;
+        Ok(Self { core: router::Router::new(config, store, Purpose::Serve(None)) })
+    }
+
+    /// A router that searches a catalog saved by `toolsift catalog`, and can call nothing.
+    pub fn from_catalog(path: impl AsRef<Path>) -> Result<Self> {
+        let core = router::Router::from_saved(
+            path.as_ref(),
+            Config::default(),
+            Store::open()?,
+            Purpose::Serve(None),
+        )?;
+        Ok(Self { core })
+    }
+
+    /// The `limit` tools that best fit `query`. The first search waits for the full index.
+    pub async fn search(&self, query: &str, limit: usize) -> Result<Found> {
+        let catalog = self.core.settled(&self.core.local, crate::upstream::Part::Tools).await;
+        let found = self
+            .core
+            .search(&catalog, Search::new(query, limit, Wait::ForFullIndex))
+            .await
+            .map_err(|mistake| anyhow!(mistake))?;
+        self.core.remember_search(&self.core.local, query, &found);
+        let tool = |hit: router::Hit| FoundTool {
+            name: hit.tool.name.clone(),
+            score: hit.score,
+            definition: hit.tool.listed(Era::Legacy).into(),
+        };
+        Ok(Found {
+            tools: found.hits.into_iter().map(tool).collect(),
+            confident: found.confident,
+            degraded: found.degraded,
+        })
+    }
+
+    /// Calls a tool and gives its MCP result. Any failure is a result with `isError`, written for
+    /// a model to read. Dropping the future cancels the call.
+    pub async fn call(&self, name: &str, arguments: Value) -> Value {
+        meta::call_for_result(&self.core, &self.core.local, Call::new(name.to_owned(), arguments, Via::Name))
+            .await
+            .to_value()
+    }
+
+    /// Stops the servers, and finishes pending writes.
+    pub async fn shut_down(self) {
+        self.core.shut_down().await;
+    }
+}

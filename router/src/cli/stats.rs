@@ -1,0 +1,69 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+
+use super::{
+    output::{say, say_json, table},
+    status::Tokens,
+};
+use crate::{
+    router::Router,
+    store::{ToolId, Usage},
+    text,
+};
+
+const SHOWN: usize = 10;
+
+#[derive(Args)]
+pub struct Stats {
+    /// Print everything as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Stats {
+    pub async fn run(self, router: &Router) -> Result<ExitCode> {
+        let (catalog, usage) = (router.complete(false).await, router.store.usage()?);
+        let unused: Vec<_> = catalog
+            .tools
+            .iter()
+            .filter(|tool| !usage.contains_key(&tool.id()))
+            .map(|tool| tool.name.as_str())
+            .collect();
+        let ranked = |count: fn(&Usage) -> i64| {
+            let mut tools: Vec<_> = usage.iter().filter(|(_, usage)| count(usage) > 0).collect();
+            tools.sort_by_key(|(_, usage)| -count(usage));
+            tools
+        };
+        let (most_used, failing, tokens) =
+            (ranked(|usage| usage.calls), ranked(|usage| usage.failures), Tokens::of(router, &catalog));
+        if self.json {
+            let entry = |(id, usage): &(&ToolId, &Usage)| json!({"name": id.to_string(), "calls": usage.calls, "failures": usage.failures});
+            let [most_used, failing] =
+                [most_used, failing].map(|tools| tools.iter().map(entry).collect::<Vec<_>>());
+            say_json(
+                &json!({"mostUsed": most_used, "failing": failing, "neverUsed": unused, "tokens": tokens}),
+            )?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        for (heading, tools) in [("most used", most_used), ("most failures", failing)]
+            .into_iter()
+            .filter(|(_, tools)| !tools.is_empty())
+        {
+            let rows = tools
+                .iter()
+                .take(SHOWN)
+                .map(|(id, usage)| [id.to_string(), usage.calls.to_string(), usage.failures.to_string()]);
+            say(table([heading, "calls", "failures"], rows) + "\n")?;
+        }
+        say(format!(
+            "Never used: {} of {} tools. {}\n\n{tokens}",
+            unused.len(),
+            catalog.tools.len(),
+            text::excerpt(&unused.join(", "), 1500)
+        ))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,48 @@
+//! Routes for whoever runs the service.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+};
+
+use super::{Refusal, Server};
+use crate::front::access::Principal;
+
+pub async fn health() -> &'static str {
+    "ok\n"
+}
+
+/// Ready once every server has had its first chance to list. One that fails takes no replica out.
+pub async fn readiness(State(server): State<Arc<Server>>) -> (StatusCode, &'static str) {
+    if server.closing.is_cancelled() {
+        (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+    } else if server.router.catalog().upstreams().any(|upstream| !upstream.status().tried) {
+        (StatusCode::SERVICE_UNAVAILABLE, "starting\n")
+    } else {
+        (StatusCode::OK, "ready\n")
+    }
+}
+
+pub async fn metrics(
+    State(server): State<Arc<Server>>,
+    Extension(principal): Extension<Principal>,
+) -> Result<impl IntoResponse, Refusal> {
+    if principal.profile.is_some() {
+        return Err(Refusal::new(
+            StatusCode::FORBIDDEN,
+            "metrics name every server, so they need a token without a profile",
+        ));
+    }
+    Ok((
+        [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        server.router.metrics.encode(&server.router.catalog()),
+    ))
+}
+
+pub async fn openapi() -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], include_str!("openapi.json"))
+}

@@ -1,0 +1,152 @@
+//! `/v1/select` and `/v1/call`: tools for agents that have no MCP code of their own.
+
+mod format;
+
+use std::sync::Arc;
+
+use axum::{
+    Extension, Json,
+    body::Bytes,
+    extract::{State, rejection::BytesRejection},
+    http::{HeaderMap, StatusCode},
+};
+use format::{Format, ModelCall};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{
+    access::Principal,
+    http::{Refusal, Server, read_json},
+};
+use crate::{
+    client::{Caller, ClientKind},
+    limits, meta,
+    router::{Call, Conversation, DEFAULT_LIMIT, Router, Via},
+    schema,
+    wire::{Era, Payload},
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Select {
+    query: Option<String>,
+    messages: Option<Vec<Value>>,
+    limit: Option<Value>,
+    format: Option<Format>,
+    profile: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Calls {
+    calls: Vec<Value>,
+    format: Option<Format>,
+    profile: Option<String>,
+    idempotency_key: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Results {
+    results: Vec<Payload>,
+}
+
+fn bad(message: impl Into<String>) -> Refusal {
+    Refusal::new(StatusCode::BAD_REQUEST, message)
+}
+
+fn parse<T: DeserializeOwned>(given: &HeaderMap, body: Result<Bytes, BytesRejection>) -> Result<T, Refusal> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&read_json(given, body)?))
+        .map_err(|error| bad(error.to_string()))
+}
+
+pub async fn select(
+    State(server): State<Arc<Server>>,
+    Extension(principal): Extension<Principal>,
+    given: HeaderMap,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Json<Value>, Refusal> {
+    let Select { query, messages, limit, format, profile } = parse(&given, body)?;
+    let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
+    server.charge(&principal, 1).await?;
+    let conversation = match (query, messages) {
+        (Some(query), None) if !query.trim().is_empty() => {
+            Conversation { turns: vec![query], used: Vec::new() }
+        }
+        (None, Some(messages)) => Some(format::conversation(&messages))
+            .filter(|read| !read.turns.is_empty())
+            .ok_or_else(|| bad("\"messages\" holds no text from the user"))?,
+        _ => return Err(bad("give either \"query\", a non-empty string, or \"messages\"")),
+    };
+    let limit = limit.as_ref().map_or(Ok(DEFAULT_LIMIT), super::read_top_k).map_err(bad)?;
+    let selection = server.router.select(&caller, &conversation, limit).await.map_err(bad)?;
+    let pager = meta::pager(&server.router.catalog()).map(crate::wire::object);
+    let listed = selection
+        .tools
+        .iter()
+        .map(|tool| tool.listed(Era::Legacy))
+        .chain(pager.filter(|_| !conversation.used.is_empty()));
+    let tools: Vec<_> = listed.map(|tool| format.unwrap_or_default().tool(tool)).collect();
+    let mut reply = json!({"tools": tools, "confident": selection.confident});
+    if let Some(reason) = selection.degraded {
+        reply["degraded"] = reason.into();
+    }
+    Ok(Json(reply))
+}
+
+pub async fn call(
+    State(server): State<Arc<Server>>,
+    Extension(principal): Extension<Principal>,
+    given: HeaderMap,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Json<Results>, Refusal> {
+    let Calls { calls, format, profile, idempotency_key } = parse(&given, body)?;
+    let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
+    if calls.len() > limits::CALLS_PER_BATCH {
+        return Err(bad(format!("past the limit of {} calls in one request", limits::CALLS_PER_BATCH)));
+    }
+    let (format, calls): (_, Vec<_>) = (
+        format.unwrap_or_default(),
+        calls.iter().filter_map(|item| Some((ModelCall::read(item)?, item))).collect(),
+    );
+    if format != Format::Mcp && calls.iter().any(|(call, _)| !call.id.is_string()) {
+        return Err(bad(
+            "each call needs the id that the model gave it; send the calls as they were received",
+        ));
+    }
+    server.charge(&principal, calls.len()).await?;
+    let shared_key =
+        idempotency_key.or_else(|| Some(given.get("idempotency-key")?.to_str().ok()?.to_owned()));
+    // Spawned, so that a client that times out and retries with its key finds the first result.
+    let start = |(position, (call, item)): (usize, (ModelCall, &Value))| {
+        let by_position = shared_key
+            .as_ref()
+            .map(|key| if position == 0 { key.clone() } else { format!("{key}#{position}") });
+        let key = item["idempotency_key"].as_str().map(str::to_owned).or(by_position);
+        (call.id.clone(), server.tasks.spawn(run(server.router.clone(), caller.clone(), call, format, key)))
+    };
+    let mut results = Vec::new();
+    for (id, task) in calls.into_iter().enumerate().map(start).collect::<Vec<_>>() {
+        results.push((
+            id,
+            task.await.unwrap_or_else(|_| Payload::error("toolsift failed while it ran this call")),
+        ));
+    }
+    Ok(Json(Results { results: format.results(results) }))
+}
+
+async fn run(
+    router: Arc<Router>,
+    caller: Caller,
+    ModelCall { name, mut arguments, .. }: ModelCall,
+    format: Format,
+    key: Option<String>,
+) -> Payload {
+    if let Some(tool) = router.view(&caller).visible(&name).filter(|_| format != Format::Mcp) {
+        arguments = arguments.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(arguments);
+        arguments
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| schema::restore_names(&tool.definition.checker().schema, fields));
+    }
+    meta::call_for_result(&router, &caller, Call { key, ..Call::new(name, arguments, Via::Name) }).await
+}

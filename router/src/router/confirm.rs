@@ -1,0 +1,113 @@
+//! Getting a person's yes before a call runs.
+//!
+//! A model controls a tool's name and arguments and nothing else, so an answer counts only if it
+//! comes from the host, through elicitation, or from `toolsift approve`.
+
+use serde_json::{Value, json};
+
+use super::{CallError, Router, fingerprint};
+use crate::{
+    catalog::Tool,
+    client::Caller,
+    store::{APPROVED, Approval, WAITING},
+    text,
+    wire::{self, Era, Object, Payload},
+};
+
+const STATE_PREFIX: &str = "toolsift-confirm-";
+const INPUT: &str = "confirm";
+
+pub enum Consent {
+    Given,
+    /// The result that asks a 2026-07-28 client.
+    Ask(Payload),
+}
+
+pub struct Confirmation<'a> {
+    router: &'a Router,
+    approval: std::sync::Arc<Approval>,
+    life: i64,
+}
+
+pub fn is_own_state(params: &Object) -> bool {
+    params.get("requestState").and_then(Value::as_str).is_some_and(|state| state.starts_with(STATE_PREFIX))
+}
+
+impl<'a> Confirmation<'a> {
+    pub fn new(router: &'a Router, caller: &Caller, tool: &Tool, arguments: &Value) -> Self {
+        // The server's entry is part of it: two projects may both have a "db".
+        let entry = tool.server.upstream.as_ref().map(|upstream| upstream.config.key());
+        let approval = Approval {
+            fingerprint: fingerprint(json!([caller.client.token, entry, tool.id(), arguments])),
+            who: caller.client.token.clone().unwrap_or_default(),
+            name: tool.name.clone(),
+            arguments: text::printable_json(arguments),
+        };
+        Self {
+            router,
+            approval: approval.into(),
+            life: router.catalog().settings.approval_timeout.0.as_millis() as i64,
+        }
+    }
+
+    async fn take(&self, state: String) -> Result<bool, CallError> {
+        let approval = self.approval.clone();
+        self.router
+            .need_store("approval", move |store| store.take_approval(&approval.fingerprint, &state))
+            .await
+    }
+
+    async fn put(&self, state: String) -> Result<(), CallError> {
+        let (approval, life) = (self.approval.clone(), self.life);
+        self.router.need_store("approval", move |store| store.put_approval(&approval, &state, life)).await
+    }
+
+    /// An answer to this question is taken out of `params`.
+    pub async fn obtain(&self, caller: &Caller, params: &mut Object) -> Result<Consent, CallError> {
+        let Approval { name, arguments, .. } = &*self.approval;
+        let judge = |answer: &Value| {
+            let agreed = answer["action"] == "accept" && answer["content"]["approve"] != false;
+            if agreed { Ok(Consent::Given) } else { Err(CallError::Declined(name.clone())) }
+        };
+        if is_own_state(params) {
+            let [state, responses] =
+                ["requestState", "inputResponses"].map(|key| params.shift_remove(key).unwrap_or_default());
+            if self.take(state.as_str().unwrap_or_default().to_owned()).await? {
+                return judge(&responses[INPUT]);
+            }
+        } else if super::continues(params) && self.take(continuation(params.get("requestState"))).await? {
+            return Ok(Consent::Given);
+        }
+        if self.take(APPROVED.into()).await? {
+            return Ok(Consent::Given);
+        }
+        let question = wire::object(json!({
+            "message": format!("Allow {name} to run with these arguments?\n\n{arguments}"),
+            "requestedSchema": {"type": "object", "properties": {"approve": {"type": "boolean", "title": "Run it", "default": true}}},
+        }));
+        if caller.accepts("elicitation/create", &question).is_ok() && caller.outbox.is_some() {
+            if caller.era() == Era::Modern {
+                let state = format!("{STATE_PREFIX}{}", uuid::Uuid::new_v4().simple());
+                self.put(state.clone()).await?;
+                let requests = json!({INPUT: {"method": "elicitation/create", "params": question}});
+                return Ok(Consent::Ask(Payload::of(
+                    json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}),
+                )));
+            }
+            if let Ok(answer) = caller.ask("elicitation/create", question).await {
+                return judge(&answer.to_value());
+            }
+        }
+        self.put(WAITING.into()).await?;
+        Err(CallError::NeedsApproval(name.clone()))
+    }
+
+    /// The server has a question of its own. The retry that answers it is the same, approved call.
+    pub async fn extend_to(&self, input_required: &Payload) -> Result<(), CallError> {
+        self.put(continuation(input_required.get("requestState").as_ref())).await
+    }
+}
+
+fn continuation(state: Option<&Value>) -> String {
+    format!("continuing-{}", fingerprint(json!(state)))
+}

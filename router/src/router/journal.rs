@@ -1,0 +1,210 @@
+//! Recording calls. One thread writes all that has queued up in one transaction.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+        mpsc,
+    },
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use super::{Call, CallError, Router};
+use crate::{
+    catalog::{Catalog, Tool},
+    client::{Caller, ClientKind},
+    config::Secrets,
+    store::{self, Entry, Store},
+    text,
+    wire::Payload,
+};
+
+/// Longer strings in arguments are recorded by their start and their length.
+const STRING_BYTES: usize = 16 << 10;
+/// How long an entry that nobody waits for may wait for company.
+const GATHER: Duration = Duration::from_millis(5);
+/// Entries that may wait for a database that is down. Past this, those of reads are dropped.
+const BACKLOG: usize = 50_000;
+
+pub struct Journal(mpsc::Sender<Write>);
+
+struct Write {
+    /// With whether the call failed, if it ran and has ended.
+    entry: Option<(Entry, Option<bool>)>,
+    done: Option<oneshot::Sender<Result<(), String>>>,
+}
+
+impl Journal {
+    pub fn start(store: Arc<Store>) -> Self {
+        let (writes, queue) = mpsc::channel::<Write>();
+        std::thread::spawn(move || {
+            let mut batch: Vec<Write> = Vec::new();
+            while let Some(first) = if batch.is_empty() {
+                queue.recv().ok().map(Some)
+            } else {
+                Some(queue.recv_timeout(200 * GATHER).ok())
+            } {
+                batch.extend(first);
+                let until = Instant::now() + GATHER;
+                while batch.last().is_some_and(|write| write.done.is_none()) {
+                    let Ok(next) = queue.recv_timeout(until.saturating_duration_since(Instant::now())) else {
+                        break;
+                    };
+                    batch.push(next);
+                }
+                batch.extend(queue.try_iter());
+                let entries = batch
+                    .iter()
+                    .filter_map(|write| write.entry.as_ref())
+                    .map(|(entry, failed)| (entry, *failed));
+                let outcome = store.record(entries).map_err(|error| format!("{error:#}"));
+                batch.retain_mut(|write| {
+                    write.done.take().map(|done| done.send(outcome.clone())).is_none() && outcome.is_err()
+                });
+                batch.truncate(BACKLOG);
+            }
+        });
+        Self(writes)
+    }
+
+    async fn write_now(&self, entry: Option<Entry>) -> Result<(), String> {
+        let (done, written) = oneshot::channel();
+        let _ = self.0.send(Write { entry: entry.map(|entry| (entry, None)), done: Some(done) });
+        written.await.unwrap_or_else(|_| Err("its writer has stopped".into()))
+    }
+
+    pub async fn flush(&self) {
+        if let Err(error) = self.write_now(None).await {
+            tracing::warn!(error, "audit entries are lost");
+        }
+    }
+}
+
+/// One call's entry. However the call ends, dropping this records it.
+pub struct Record<'a> {
+    router: &'a Router,
+    entry: Entry,
+    began: Instant,
+    forwarded: bool,
+}
+
+impl<'a> Record<'a> {
+    pub fn begin(router: &'a Router, caller: &Caller, call: &Call) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let (at, client) = (store::now(), &caller.client);
+        let who = client.token.as_deref().unwrap_or(if client.kind == ClientKind::Sole {
+            "local"
+        } else {
+            "anonymous"
+        });
+        let mut record = Self { router, entry: Entry::default(), began: Instant::now(), forwarded: false };
+        record.entry = Entry {
+            id: format!(
+                "{}{:08x}{:08x}",
+                store::id_prefix(at),
+                NEXT.fetch_add(1, Ordering::Relaxed),
+                fastrand::u32(..)
+            ),
+            at,
+            who: who.to_owned(),
+            name: text::excerpt(&call.name, 200),
+            outcome: "cancelled".into(),
+            ..Entry::default()
+        };
+        record.set_arguments(&call.arguments);
+        record
+    }
+
+    pub fn set_tool(&mut self, name: &str, id: store::ToolId) {
+        (self.entry.name, self.entry.server, self.entry.tool) = (name.to_owned(), id.server, id.tool);
+    }
+
+    pub fn set_arguments(&mut self, arguments: &Value) {
+        self.entry.arguments = masked("", arguments, &self.router.catalog.load()).to_string();
+    }
+
+    /// A call that may change things is on disk before it leaves, or does not leave.
+    pub async fn before_forwarding(&mut self, tool: &Tool) -> Result<(), CallError> {
+        if !tool.is_read_only() {
+            let entry = Entry { outcome: store::UNFINISHED.into(), ..self.entry.clone() };
+            self.router
+                .journal
+                .write_now(Some(entry))
+                .await
+                .map_err(|reason| CallError::Store { needed_for: "audit record", reason })?;
+        }
+        self.forwarded = true;
+        Ok(())
+    }
+
+    pub fn replayed(&mut self) {
+        self.entry.outcome = "replayed".into();
+    }
+
+    pub fn finish(mut self, outcome: &Result<Payload, CallError>) {
+        let name = match outcome {
+            Ok(result) if result.needs_input() => "input-required",
+            _ if self.entry.outcome == "replayed" => "replayed",
+            Ok(result) if result.is_error() => "error",
+            Ok(_) => "ok",
+            Err(error) => error.outcome(),
+        };
+        if let Err(error) = outcome {
+            let detail = crate::meta::explain(error);
+            // A complaint about an argument quotes it, and it may be a secret.
+            let detail = if matches!(error, CallError::Invalid { .. }) {
+                "its arguments do not fit its schema"
+            } else {
+                &detail
+            };
+            self.entry.detail = text::excerpt(&mask_text(detail, &self.router.catalog.load()), 300);
+        }
+        self.entry.outcome = name.into();
+    }
+}
+
+impl Drop for Record<'_> {
+    fn drop(&mut self) {
+        let (mut entry, time) = (std::mem::take(&mut self.entry), self.began.elapsed());
+        entry.micros = time.as_micros() as i64;
+        self.router.metrics.called(&entry.server, &entry.outcome, time);
+        let failed = (self.forwarded && entry.outcome != "input-required").then(|| entry.outcome != "ok");
+        let _ = self.router.journal.0.send(Write { entry: Some((entry, failed)), done: None });
+    }
+}
+
+fn mask_text(text: &str, catalog: &Catalog) -> String {
+    catalog.secrets().mask_certain(Secrets::mask_credentials(text))
+}
+
+fn masked(name: &str, value: &Value, catalog: &Catalog) -> Value {
+    match value {
+        Value::Object(_) | Value::Array(_) | Value::String(_) | Value::Number(_)
+            if Secrets::is_secret_argument(name) =>
+        {
+            "***".into()
+        }
+        Value::Object(fields) => {
+            fields.iter().map(|(name, value)| (name.clone(), masked(name, value, catalog))).collect()
+        }
+        Value::Array(items) => items.iter().map(|item| masked("", item, catalog)).collect(),
+        Value::String(text) if text.len() > STRING_BYTES => {
+            let start = mask_text(&text[..text.floor_char_boundary(STRING_BYTES + 1024)], catalog);
+            format!("{}… ({} bytes in all)", &start[..start.floor_char_boundary(STRING_BYTES)], text.len())
+                .into()
+        }
+        // Arguments, or a request's body, may come as a string of JSON.
+        Value::String(text) => {
+            match text.trim_start().starts_with('{').then(|| serde_json::from_str::<Value>(text)) {
+                Some(Ok(inner)) if masked("", &inner, catalog) != inner => {
+                    masked("", &inner, catalog).to_string().into()
+                }
+                _ => mask_text(text, catalog).into(),
+            }
+        }
+        plain => plain.clone(),
+    }
+}

@@ -1,0 +1,76 @@
+//! The definitions that each tool is known by, so that a change to one is noticed.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::{
+    Store,
+    database::Param::{Int, Text},
+    now,
+};
+use crate::{catalog::Definition, config::Secrets};
+
+impl Store {
+    /// For each tool of `server`, the hashes of its accepted definitions. There may be several,
+    /// since two projects can have different servers of one name.
+    pub fn accepted(&self, server: &str) -> Result<HashMap<String, Vec<String>>> {
+        let mut accepted = HashMap::<_, Vec<_>>::new();
+        self.database.query(
+            "SELECT tool, hash FROM known_tools WHERE server = $1",
+            &[Text(server)],
+            |row| {
+                accepted.entry(row.text(0)?.to_owned()).or_default().push(row.text(1)?.to_owned());
+                Some(())
+            },
+        )?;
+        Ok(accepted)
+    }
+
+    pub fn accept<'a>(
+        &self,
+        server: &str,
+        secrets: &Secrets,
+        tools: impl Iterator<Item = &'a Definition>,
+    ) -> Result<()> {
+        let sql = "INSERT INTO known_tools (server, tool, hash, definition, accepted_at) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+        let tools: Vec<_> = tools
+            .map(|tool| (&tool.name, tool.hash(secrets), secrets.mask_certain(tool.essence().to_string())))
+            .collect();
+        for batch in tools.chunks(1_000) {
+            self.database.transaction(|database| {
+                batch.iter().try_for_each(|(name, hash, text)| {
+                    database
+                        .execute(sql, &[Text(server), Text(name), Text(hash), Text(text), Int(now())])
+                        .map(drop)
+                })
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Accepts the tools that have never been seen before.
+    pub fn accept_new(
+        &self,
+        server: &str,
+        secrets: &Secrets,
+        tools: &[std::sync::Arc<Definition>],
+    ) -> Result<()> {
+        let known = self.accepted(server)?;
+        self.accept(
+            server,
+            secrets,
+            tools.iter().map(|tool| &**tool).filter(|tool| !known.contains_key(&tool.name)),
+        )
+    }
+
+    /// The definition that was accepted last, as JSON.
+    pub fn last_accepted(&self, server: &str, tool: &str) -> Result<Option<String>> {
+        let sql = "SELECT definition FROM known_tools WHERE server = $1 AND tool = $2 ORDER BY accepted_at DESC LIMIT 1";
+        Ok(self.database.query(sql, &[Text(server), Text(tool)], |row| Some(row.text(0)?.to_owned()))?.pop())
+    }
+
+    pub fn accepted_count(&self) -> Result<Vec<i64>> {
+        self.database.query("SELECT count(*) FROM known_tools", &[], |row| row.int(0))
+    }
+}

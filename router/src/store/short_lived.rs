@@ -1,0 +1,73 @@
+//! Rate limits, large results that wait to be read, and sweeping up what has expired.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{
+    Store,
+    database::Param::{Int, Text},
+    now,
+};
+use crate::config::Rate;
+
+const RESULT_LIFE: i64 = 24 * 60 * 60 * 1000;
+
+impl Store {
+    /// Spends `cost` requests of a token's allowance, or says how long to wait for them.
+    ///
+    /// This is the generic cell rate algorithm: `full_at` is when the allowance will be whole again.
+    pub fn spend(&self, token: &str, rate: Rate, cost: usize) -> Result<Option<Duration>> {
+        let (now, period) = (now() * 1000, rate.period.as_micros() as i64);
+        let price = period / i64::from(rate.requests.get()) * cost as i64;
+        let sql = "INSERT INTO rates (token, full_at) VALUES ($1, $2) ON CONFLICT (token) DO UPDATE
+                   SET full_at = CASE WHEN rates.full_at + $3 > excluded.full_at THEN rates.full_at + $3 ELSE excluded.full_at END
+                   WHERE rates.full_at + $3 <= $4";
+        if self.database.execute(sql, &[Text(token), Int(now + price), Int(price), Int(now + period)])? > 0 {
+            return Ok(None);
+        }
+        let full_at =
+            self.database
+                .query("SELECT full_at FROM rates WHERE token = $1", &[Text(token)], |row| row.int(0))?;
+        Ok(Some(
+            Duration::from_micros((full_at.first().unwrap_or(&now) + price - period - now).max(0) as u64),
+        ))
+    }
+
+    pub fn keep_result(&self, id: &str, token: &str, pages: &[&str]) -> Result<()> {
+        let sql = "INSERT INTO pages (id, page, pages, token, text, expires) VALUES ($1, $2, $3, $4, $5, $6)";
+        self.database.transaction(|database| {
+            (1..).zip(pages).try_for_each(|(number, page)| {
+                let text = super::database::Param::Bytes(page.as_bytes());
+                database
+                    .execute(
+                        sql,
+                        &[
+                            Text(id),
+                            Int(number),
+                            Int(pages.len() as i64),
+                            Text(token),
+                            text,
+                            Int(now() + RESULT_LIFE),
+                        ],
+                    )
+                    .map(drop)
+            })
+        })
+    }
+
+    /// One page of a kept result, and how many it has.
+    pub fn result_page(&self, id: &str, token: &str, page: i64) -> Result<Option<(String, i64)>> {
+        let sql = "SELECT text, pages FROM pages WHERE id = $1 AND token = $2 AND page = $3";
+        let read =
+            |row: &super::database::Row| Some((crate::text::from_bytes(row.bytes(0)?.to_vec()), row.int(1)?));
+        Ok(self.database.query(sql, &[Text(id), Text(token), Int(page)], read)?.pop())
+    }
+
+    pub fn sweep(&self) -> Result<()> {
+        let sweep = |table| {
+            self.database.execute(&format!("DELETE FROM {table} WHERE expires < $1"), &[Int(now())]).map(drop)
+        };
+        ["approvals", "idempotency", "pages"].into_iter().try_for_each(sweep)
+    }
+}

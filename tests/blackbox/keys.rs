@@ -1,0 +1,79 @@
+//! Idempotency keys, and what survives a kill.
+
+use crate::support::*;
+
+fn keyed(key: &str, script: Value) -> Value {
+    json!({"name": "call_tool", "arguments": {"name": "a__run", "arguments": {"do": script, "key": key}, "idempotency_key": key}})
+}
+
+#[test]
+fn a_hundred_duplicates_over_two_processes_run_once() {
+    let world = World::new().one(runner(json!({})), json!({}));
+    let mut clients = [world.serve(), world.serve()];
+    let ids: Vec<_> =
+        (0..100).map(|n| clients[n % 2].send("tools/call", keyed("k", json!({"sleep": 6000})))).collect();
+    let results: Vec<_> =
+        ids.iter().enumerate().map(|(n, id)| clients[n % 2].reply(*id)["result"].clone()).collect();
+    assert!(report(&results[0])["tool"] == "run" && results.iter().all(|result| *result == results[0]));
+    assert_has(refusal(&clients[0].result("tools/call", keyed("k", json!({})))), &["other arguments"]);
+
+    drop(clients);
+    world.upstream("a", json!({"die_saying": "a repeat needs no server"}));
+    assert_eq!(world.serve().result("tools/call", keyed("k", json!({"sleep": 6000}))), results[0]);
+    assert_eq!(world.received("a", "tools/call").len(), 1);
+}
+
+#[test]
+fn a_key_is_its_tokens_own_and_is_freed_if_nothing_ran() {
+    let tokens = json!({"http": {"tokens": {"ann": {"token": "anns"}, "bob": {"token": "bobs"}}}, "confirm": ["*careful"]});
+    let world = World::new().one(json!({"tools": [tool("run", ""), tool("careful", "")]}), tokens);
+    let (_proxy, url) = world.serve_http(&[]);
+    let call = |token, name| {
+        post(&url, "/v1/call", Some(token), &json!({"calls": [{"name": name}], "idempotency_key": name})).1["results"][0].clone()
+    };
+    ["anns", "bobs", "anns", "bobs"].into_iter().for_each(|token| drop(report(&call(token, "run"))));
+    assert_eq!(world.received("a", "tools/call").len(), 2);
+
+    refusal(&call("anns", "careful"));
+    world.approve("y\n");
+    refusal(&call("bobs", "careful"));
+    assert_eq!(report(&call("anns", "careful")), report(&call("anns", "careful")));
+    assert_eq!(world.received("a", "tools/call").len(), 3);
+}
+
+#[test]
+fn an_unknown_outcome_is_said_and_not_run_again() {
+    let world = World::new().one(runner(json!({})), json!({}));
+    let (mut client, crash) = (world.serve(), keyed("k", json!({"exit": ""})));
+    refusal(&client.result("tools/call", crash.clone()));
+    assert_has(refusal(&client.result("tools/call", crash)), &["is unknown"]);
+    assert_eq!(world.received("a", "tools/call").len(), 1);
+}
+
+#[test]
+fn a_kill_at_any_point_gives_no_second_run_and_no_unrecorded_one() {
+    let world = World::new().one(runner(json!({})), json!({}));
+    let keys = |round: u64| (0..8).map(move |n| (format!("{round}-{n}"), json!({"sleep": n})));
+    for round in 0..25 {
+        let mut client = world.serve();
+        client.perform(json!({}));
+        keys(round).for_each(|(key, script)| _ = client.send("tools/call", keyed(&key, script)));
+        std::thread::sleep(std::time::Duration::from_micros(round * round * 40));
+    }
+    let ran = || {
+        world
+            .received("a", "tools/call")
+            .iter()
+            .filter_map(|call| Some(call["params"]["arguments"]["key"].as_str()?.to_owned()))
+            .collect::<Vec<_>>()
+    };
+    let recorded: Vec<_> = world.audit(&[]).iter().map(|entry| entry["arguments"]["key"].clone()).collect();
+    assert!((1..200).contains(&ran().len()), "the kills did not fall among the calls");
+    assert!(ran().iter().all(|key| recorded.contains(&json!(key))));
+
+    let mut client = world.serve();
+    let ids: Vec<_> =
+        (0..25).flat_map(keys).map(|(key, script)| client.send("tools/call", keyed(&key, script))).collect();
+    ids.into_iter().for_each(|id| drop(client.reply(id)));
+    assert_eq!(ran().len(), ran().into_iter().collect::<std::collections::HashSet<_>>().len());
+}
