@@ -1,0 +1,167 @@
+"""Compares toolsift with a direct connection, FastMCP and mcp-compressor, in turns, over the same stub upstreams.
+
+With ORT_DYLIB_PATH set, toolsift's fastembed engine is measured too.
+"""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+import procfs
+import queries
+import world
+from report import table
+from stdio_client import Client, connect
+from world import PROBES, Json, World
+
+# Turns a probe tool's name and arguments into those of the call that reaches it.
+Route = Callable[[str, Json], tuple[str, Json]]
+
+
+@dataclass
+class Contender:
+    name: str
+    command: list[str]
+    env: dict[str, str]
+    route: Route
+    searches: bool
+    samples: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    def call(self, client: Client, tool: str) -> float:
+        key = str(time.monotonic_ns())
+        name, arguments = self.route(tool, {"id": key})
+        started = time.perf_counter()
+        text = client.call(name, arguments)
+        elapsed = (time.perf_counter() - started) * 1000
+        if key not in text:
+            raise RuntimeError(f"{self.name} did not relay the call: {text}")
+        return elapsed
+
+    def search(self, client: Client, query: str) -> float:
+        started = time.perf_counter()
+        client.search(query)
+        return (time.perf_counter() - started) * 1000
+
+    def figure(self, name: str, digits: int, less: float = 0) -> str:
+        return f"{median(self.samples[name]) - less:.{digits}f}" if self.samples[name] else "-"
+
+
+def via_toolsift(tool: str, arguments: Json) -> tuple[str, Json]:
+    return "call_read_only_tool" if tool == "read" else "call_tool", {"name": f"probe__{tool}", "arguments": arguments}
+
+
+def via_fastmcp(tool: str, arguments: Json) -> tuple[str, Json]:
+    return "call_tool", {"name": f"probe_{tool}", "arguments": arguments}
+
+
+def via_compressor(tool: str, arguments: Json) -> tuple[str, Json]:
+    return "probe_invoke_tool", {"tool_name": tool, "tool_input": arguments}
+
+
+def contenders(home: World, venv: Path) -> list[Contender]:
+    """The direct connection comes first."""
+    env, probe, config = dict(os.environ), home.servers["probe"], str(home.config)
+    found = [Contender("direct", [probe["command"], *probe["args"]], env, lambda *call: call, False)]
+    engines = {"built-in": ""}
+    if library := env.get("ORT_DYLIB_PATH"):
+        engines["fastembed"] = library
+    for engine, library in engines.items():
+        (home.folder / engine).mkdir()
+        home.env = {**env, "TOOLSIFT_HOME": str(home.folder / engine), "ORT_DYLIB_PATH": library}
+        if engine not in (model := home.index()):
+            raise RuntimeError(f"not the {engine} engine: {model}")
+        found.append(Contender(f"toolsift, {engine}", home.command("serve"), home.env, via_toolsift, True))
+    fastmcp = [str(venv / "bin/python"), str(Path(__file__).with_name("fastmcp_proxy.py")), config]
+    return [
+        *found,
+        Contender("FastMCP", fastmcp, {**env, "FASTMCP_CHECK_FOR_UPDATES": "off"}, via_fastmcp, True),
+        Contender("mcp-compressor", [str(venv / "bin/mcp-compressor"), "--config", config], env, via_compressor, False),
+    ]
+
+
+def time_start(contender: Contender, query: str) -> None:
+    with connect(contender.command, contender.env) as client:
+        client.request("tools/list", {})
+        contender.samples["list"].append(client.age_ms())
+        if contender.searches:
+            client.search(query)
+            contender.samples["first search"].append(client.age_ms())
+        contender.call(client, "read")
+        contender.samples["first call"].append(client.age_ms())
+
+
+def proxy_memory(pid: int, stub: str) -> float:
+    """The RSS of a proxy and of any helper process of its own, without the upstreams."""
+    helpers = (child for child in procfs.children(pid) if procfs.command_line(child)[:1] not in ([], [stub]))
+    return procfs.memory_mb(pid) + sum(proxy_memory(child, stub) for child in helpers)
+
+
+def time_use(everyone: list[Contender], rounds: int, burst: int, stub: str) -> None:
+    fresh = queries.fresh()
+    with ExitStack() as stack:
+        running = [(one, stack.enter_context(connect(one.command, one.env))) for one in everyone]
+        for one, client in running:
+            client.request("tools/list", {})
+            one.call(client, "read")
+            one.samples["idle"].append(proxy_memory(client.pid, stub))
+        for one, client in running:
+            if one.searches:
+                client.search("warm up")
+        for _ in range(rounds):
+            query = next(fresh)
+            for one, client in running:
+                for tool in ("read", "write"):
+                    one.samples[tool] += [one.call(client, tool) for _ in range(burst)]
+                if one.searches:
+                    one.samples["search"].append(one.search(client, query))
+        for one, client in running:
+            one.samples["used"].append(proxy_memory(client.pid, stub))
+
+
+def main() -> None:
+    parser = world.options(__doc__)
+    parser.add_argument("--peers-venv", type=Path, default=world.ROOT / "target/bench-venv", help="holds the peers")
+    parser.add_argument("--starts", type=int, default=3, help="of each proxy")
+    parser.add_argument("--rounds", type=int, default=20, help="turns of each proxy: one search, and calls")
+    parser.add_argument("--burst", type=int, default=3, help="calls of each kind in a turn")
+    args = parser.parse_args()
+    with world.temporary(args.bin_dir) as home:
+        home.replay(args.catalog)
+        home.stub("probe", PROBES)
+        home.configure()
+        direct, *proxies = contenders(home, args.peers_venv)
+        # First, so that memory before a search is measured with nothing learned from earlier runs.
+        time_use([direct, *proxies], args.rounds, args.burst, direct.command[0])
+        for _, query in zip(range(args.starts), queries.fresh(), strict=False):
+            for proxy in proxies:
+                time_start(proxy, query)
+    read, write = median(direct.samples["read"]), median(direct.samples["write"])
+    print(f"Medians. A direct call takes {read:.3f} ms.\n")
+    table(
+        [
+            "Proxy",
+            "added to a read, ms",
+            "added to a write, ms",
+            "new search, ms",
+            "RSS before search, MB",
+            "after, MB",
+        ],
+        (
+            [one.name, one.figure("read", 2, read), one.figure("write", 2, write)]
+            + [one.figure(name, 1) for name in ("search", "idle", "used")]
+            for one in proxies
+        ),
+    )
+    table(
+        ["From spawn, ms", "tools/list", "then a search", "then a call"],
+        ([one.name, *(one.figure(name, 0) for name in ("list", "first search", "first call"))] for one in proxies),
+    )
+
+
+if __name__ == "__main__":
+    main()
