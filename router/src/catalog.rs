@@ -20,7 +20,7 @@ pub use tool::Tool;
 pub use view::Scope;
 
 use crate::{
-    config::{Secrets, ServerSettings, Settings},
+    config::{Secrets, ServerSettings, Settings, ToolSettings},
     meta,
     upstream::{Listing, Upstream},
 };
@@ -108,8 +108,8 @@ impl Catalog {
                     settings: None,
                 };
                 let spellings = tool.spellings();
-                tool.settings =
-                    spellings.iter().find_map(|spelling| settings.tools.get(spelling)).cloned().map(Box::new);
+                let overrides = spellings.iter().filter_map(|spelling| settings.tools.get(spelling)).cloned();
+                tool.settings = overrides.reduce(ToolSettings::or).map(Box::new);
                 tool.pinned = settings.pin.matches(&spellings);
                 tool.confirm =
                     settings.confirm.matches(&spellings) || (settings.confirm_writes && !tool.is_read_only());

@@ -4,18 +4,21 @@ mod approve;
 mod audit;
 mod call;
 mod eval;
+mod install;
 mod learned;
 mod lint;
+mod login;
 mod output;
 mod search;
 mod serve;
+mod servers;
 mod stats;
 mod status;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::{Result, anyhow};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use output::say;
 
 use crate::{
@@ -36,7 +39,7 @@ struct Cli {
 }
 
 /// Where the tools come from.
-#[derive(Args)]
+#[derive(Args, Default)]
 struct Source {
     /// The mcpServers file [default: toolsift.json in your config folder]
     #[arg(long, global = true, value_name = "FILE", help_heading = "Source")]
@@ -51,6 +54,18 @@ struct Source {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Move an application's servers behind toolsift
+    Install(install::Install),
+    /// Move them back
+    Uninstall(install::Install),
+    /// Add a server to the config
+    Add(servers::Add),
+    /// Remove a server from the config
+    Remove { name: String },
+    /// Log in to a remote server with OAuth
+    Login(login::Login),
+    /// Forget a server's login
+    Logout { server: String },
     /// Run the proxy, over stdio or HTTP
     Serve(serve::Serve),
     /// Rank the tools for a query
@@ -73,6 +88,8 @@ enum Command {
     Stats(stats::Stats),
     /// Show or reset what searches have learned from use
     Learned(learned::Learned),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Marks an error as the user's to fix, which is exit status 2.
@@ -85,11 +102,15 @@ fn usage(error: anyhow::Error) -> anyhow::Error {
 }
 
 impl Source {
+    fn path(&self) -> PathBuf {
+        self.config.clone().unwrap_or_else(Config::default_path)
+    }
+
     fn config(&self) -> Result<Config> {
-        let path = self.config.clone().unwrap_or_else(Config::default_path);
+        let path = self.path();
         if self.config.is_none() && !path.exists() {
             return Err(usage(anyhow!(
-                "there is no config at {}; create it, or name your mcpServers file with --config",
+                "there is no config at {}; run `toolsift install` or `toolsift add`, or name your mcpServers file with --config",
                 path.display()
             )));
         }
@@ -131,6 +152,17 @@ impl Source {
 
 async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
     match command {
+        Command::Install(install) => install.install(&source).await,
+        Command::Uninstall(install) => install.uninstall(&source),
+        Command::Add(add) => add.run(&source.path()),
+        Command::Remove { name } => servers::remove(&source.path(), &name),
+        Command::Login(login) => login.run(&source.config()?).await,
+        Command::Logout { server } => login::log_out(&source.config()?, &server).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "toolsift", &mut script);
+            Ok(say(text::from_bytes(script)).map(|()| ExitCode::SUCCESS)?)
+        }
         Command::Serve(serve) => serve.run(&source).await,
         Command::Search(search) => source.with_router(async |router| search.run(router).await).await,
         Command::Call(call) => source.with_router(async |router| call.run(router).await).await,

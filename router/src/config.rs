@@ -1,6 +1,7 @@
 //! The `mcpServers` file that users already have, and the `toolsift` object beside it.
 
 mod document;
+mod edit;
 mod expand;
 mod recursion;
 mod secrets;
@@ -15,7 +16,8 @@ use std::{
 };
 
 use document::{Document, Problem};
-pub use expand::tilde;
+pub use edit::{Editable, Member};
+pub use expand::{tilde, variables_in};
 use indexmap::IndexMap;
 pub use recursion::ANCESTORS;
 pub use secrets::Secrets;
@@ -23,6 +25,13 @@ use serde::Deserialize;
 pub use server::{Remote, RemoteKind, ServerConfig, Stdio, Transport};
 pub use settings::*;
 pub use values::{Rate, Span};
+
+/// What hosts call the object that holds the servers.
+pub const SERVER_KEYS: [&str; 4] = ["mcpServers", "servers", "context_servers", "mcp_servers"];
+
+/// Settings that would guard nothing, unnoticed, among a host's own keys.
+const RULE_KEYS: [&str; 8] =
+    ["allow", "deny", "confirm", "confirmWrites", "readOnly", "pin", "holdChangedTools", "trustAnnotations"];
 
 /// A checked configuration.
 #[derive(Debug, Clone, Default)]
@@ -40,7 +49,7 @@ pub struct Config {
 
 #[derive(Deserialize)]
 struct File {
-    #[serde(rename = "mcpServers", alias = "servers", alias = "context_servers")]
+    #[serde(rename = "mcpServers", alias = "servers", alias = "context_servers", alias = "mcp_servers")]
     servers: Option<IndexMap<String, server::Entry>>,
     #[serde(default)]
     toolsift: Settings,
@@ -50,7 +59,19 @@ impl Config {
     /// Reads and checks a file. An error names the file, the line and the key.
     pub fn load(path: impl AsRef<Path>) -> anyhow::Result<Self> {
         let path = path.as_ref();
-        let (stamp, document) = (Self::stamp(path), Document::read(path)?);
+        let stamp = Self::stamp(path);
+        if stamp.is_some_and(|(_, bytes)| bytes > crate::limits::CONFIG_BYTES) {
+            anyhow::bail!(
+                "{} is larger than the limit of {} MiB",
+                path.display(),
+                crate::limits::CONFIG_BYTES >> 20
+            );
+        }
+        Ok(Self { stamp, ..Self::parse(path, crate::text::read_file(path)?)? })
+    }
+
+    pub(crate) fn parse(path: &Path, text: String) -> anyhow::Result<Self> {
+        let document = Document::new(path, text)?;
         let given = std::path::absolute(path).ok();
         let path = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         if recursion::is_nested(&path) {
@@ -62,7 +83,7 @@ impl Config {
         }
         let config = Self::from_document(&document, &path).map_err(|problem| document.explain(&problem))?;
         // Not the resolved path: a deployment may update the file by moving a link.
-        Ok(Self { path: given, stamp, ..config })
+        Ok(Self { path: given, ..config })
     }
 
     pub(crate) fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
@@ -77,10 +98,8 @@ impl Config {
         }) {
             return Err(Problem::at([key], "unknown key; did you mean \"toolsift\"?"));
         }
-        if let Some(key) = document
-            .keys()
-            .find(|key| ["allow", "deny", "confirm", "confirmWrites", "readOnly", "pin"].contains(key))
-        {
+        let has_tokens = |key: &str| key == "http" && !document.get(key)["tokens"].is_null();
+        if let Some(key) = document.keys().find(|key| RULE_KEYS.contains(key) || has_tokens(key)) {
             return Err(Problem::at([key], "this belongs inside the \"toolsift\" object"));
         }
         let File { servers, toolsift: settings } = document.parse()?;
@@ -88,16 +107,16 @@ impl Config {
             let similar = crate::text::nearest("mcpServers", document.keys(), 1);
             return Err(Problem::at(similar, "there is no \"mcpServers\" object"));
         };
-        let root = document
-            .keys()
-            .find(|key| ["mcpServers", "servers", "context_servers"].contains(key))
-            .unwrap_or_default();
+        let root = document.keys().find(|key| SERVER_KEYS.contains(key)).unwrap_or_default();
         check_references(&settings, &entries.keys().map(String::as_str).collect::<Vec<_>>())?;
         let mut config = Self { settings: settings.into(), ..Default::default() };
         for (name, entry) in entries {
             if entry.is_disabled() {
                 config.skipped.push((name, "disabled"));
                 continue;
+            }
+            if let Some(key) = RULE_KEYS.into_iter().find(|key| !document.get(root)[&name][key].is_null()) {
+                return Err(Problem::at([root, &name, key], "this belongs inside the \"toolsift\" object"));
             }
             let server = entry.check(&name, path).map_err(|problem| problem.inside([root, &name]))?;
             if recursion::is_this_proxy(&server, path) {
@@ -112,6 +131,22 @@ impl Config {
     /// `toolsift.json` in the user's config folder.
     pub fn default_path() -> PathBuf {
         folder(dirs::config_dir()).join("toolsift.json")
+    }
+}
+
+/// Why a host's entry would not work behind toolsift as it does in the host, if it would not.
+pub fn why_unusable(server: &Member, file: &Path) -> Option<String> {
+    if let Some(variable) = expand::host_variable_in(&server.text) {
+        return Some(format!("only the host can fill in ${{{variable}}}"));
+    }
+    if let Some(key) = RULE_KEYS.into_iter().find(|key| !server.value[key].is_null()) {
+        return Some(format!("only the host can apply its \"{key}\""));
+    }
+    let checked =
+        server::Entry::deserialize(&server.value).ok().and_then(|entry| entry.check(&server.key, file).ok());
+    match checked {
+        None => Some("toolsift cannot run an entry of this kind".into()),
+        Some(server) => recursion::is_this_proxy(&server, file).then(|| "it is toolsift itself".into()),
     }
 }
 

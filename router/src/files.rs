@@ -1,6 +1,8 @@
-//! Writing files that hold private things.
+//! Writing files that matter: never half-written, and private where they are new.
 
-use std::fs::OpenOptions;
+use std::{fs::OpenOptions, io::Write, path::Path};
+
+use anyhow::{Context, Result};
 
 /// Options that create a file for its owner alone. On Windows the profile folder is that already.
 pub fn private() -> OpenOptions {
@@ -9,4 +11,24 @@ pub fn private() -> OpenOptions {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options
+}
+
+/// Replaces a file in one step. A link to it stays a link, and it keeps its permissions.
+pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let write = || {
+        let path = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let folder = path.parent().unwrap_or(&path);
+        std::fs::create_dir_all(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(content.as_ref())?;
+        path.metadata().ok().map(|old| draft.as_file().set_permissions(old.permissions())).transpose()?;
+        draft.as_file().sync_all()?;
+        draft.persist(&path).map(drop).map_err(std::io::Error::from)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A file that is to be edited and written back byte for byte.
+pub fn read_exactly(path: &Path) -> Result<String> {
+    std::fs::read_to_string(path).with_context(|| format!("cannot read {} as UTF-8 text", path.display()))
 }

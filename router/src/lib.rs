@@ -23,6 +23,7 @@ mod config;
 mod eval;
 mod files;
 mod front;
+mod install;
 mod limits;
 mod lint;
 mod meta;

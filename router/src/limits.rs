@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 pub const MESSAGE_BYTES: usize = 64 << 20;
-pub const CONFIG_BYTES: u64 = 8 << 20;
+pub const CONFIG_BYTES: u64 = 64 << 20;
 pub const PAGES_PER_LIST: usize = 2_000;
 pub const ITEMS_PER_LIST: usize = 100_000;
 pub const QUERY_CHARS: usize = 100_000;

@@ -12,6 +12,7 @@ mod handshake;
 mod instance;
 mod link;
 mod listing;
+mod login;
 mod pipe;
 mod pool;
 mod questions;
@@ -29,6 +30,7 @@ use std::{
 
 pub use call::{Failure, Request};
 pub use listing::{Listing, Part};
+pub use login::Credentials;
 use parking_lot::Mutex;
 pub use relay::Parked;
 pub use subscription::Subscription;

@@ -81,3 +81,14 @@ pub fn method_not_found(method: &str) -> RpcError {
 pub fn identity() -> rmcp::model::Implementation {
     rmcp::model::Implementation::new("toolsift", env!("CARGO_PKG_VERSION"))
 }
+
+/// `json` with each half of a surrogate pair, as JavaScript leaves when it cuts a string, made U+FFFD.
+pub fn mended(json: &str) -> std::borrow::Cow<'_, str> {
+    static ESCAPES: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+        regex::Regex::new(r"(?i-u)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\\\)|\\ud[89a-f][0-9a-f]{2}")
+            .expect("this pattern is valid")
+    });
+    ESCAPES.replace_all(json, |found: &regex::Captures| {
+        found.get(1).map_or("\u{fffd}", |kept| kept.as_str()).to_owned()
+    })
+}

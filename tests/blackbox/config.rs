@@ -159,3 +159,59 @@ fn edits_take_effect_without_disturbing_other_servers() {
         report(&client.tool("a__run", json!({"do": {"env": true}})))["env"]["NEW"] == "1"
     });
 }
+
+#[test]
+fn each_hosts_form_loads_with_its_filters_and_variables() {
+    let mut world = World::new();
+    world.env.push(("FROM_SHELL", "1".into()));
+    let entry = world.upstream("a", json!({"tools": [tool("run", ""), tool("hidden", "")]}));
+    let (command, args) = (&entry["command"], &entry["args"]);
+    std::fs::create_dir(world.path(".vscode")).unwrap();
+    world.write(".env", "\u{feff}# mine\r\nexport A=1\r\n");
+    for (name, config) in [
+        ("codex.toml", format!("model = 'x'\n[mcp_servers.a]\ncommand = {command}\nargs = {args}\nenv = {{ A = 1 }}\ndisabled_tools = ['hidden']")),
+        ("gemini.json", json!({"mcpServers": {"a": with(entry.clone(), json!({"env": {"A": "$FROM_SHELL"}, "includeTools": ["run"], "trust": true}))}}).to_string()),
+        (".vscode/mcp.json", json!({"inputs": [], "servers": {"a": with(entry.clone(), json!({"type": "stdio", "envFile": "${workspaceFolder}/.env", "disabledTools": ["hidden"]}))}}).to_string()),
+        ("zed.json", json!({"context_servers": {"a": {"command": {"path": command, "args": args, "env": {"A": "1"}}, "excludeTools": ["hidden"]}}}).to_string()),
+    ] {
+        let path = world.write(name, config);
+        assert_eq!(report(&world.run(&["call", "--config", &path, "a__run", r#"{"do": {"env": true}}"#]).json())["env"]["A"], "1", "{name}");
+        assert_eq!(world.run(&["call", "--config", &path, "a__hidden"]).code, 1, "{name}");
+    }
+    assert_has(
+        &world
+            .run(&[
+                "status",
+                "--config",
+                &world.write("bad.toml", "[mcp_servers.a]\ncommand = 'x'\nargs = 'y'"),
+            ])
+            .stderr,
+        &["bad.toml:3: mcp_servers.a.args"],
+    );
+}
+
+#[test]
+fn the_published_schema_has_exactly_the_keys_that_load() {
+    let world = World::new();
+    let schema: Value =
+        serde_json::from_str(&std::fs::read_to_string(repository("docs/toolsift.schema.json")).unwrap())
+            .unwrap();
+    let mut pending = vec![(Vec::new(), &schema["properties"]["toolsift"])];
+    while let Some((path, node)) = pending.pop() {
+        pending.extend(
+            Some(&node["additionalProperties"])
+                .filter(|inner| inner.is_object())
+                .map(|inner| ([&path[..], &["a"]].concat(), inner)),
+        );
+        let Some(properties) = node["properties"].as_object() else { continue };
+        world
+            .configure(json!({}), path.iter().rev().fold(json!({"?": 1}), |inner, key| json!({*key: inner})));
+        let complaint = world.run(&["status"]).stderr;
+        let mut known: Vec<_> = complaint.trim().split_once("Known: ").unwrap().1.split(", ").collect();
+        let mut published: Vec<_> = properties.keys().collect();
+        known.sort_unstable();
+        published.sort_unstable();
+        assert_eq!(published, known, "{path:?}");
+        pending.extend(properties.iter().map(|(key, inner)| ([&path[..], &[key.as_str()]].concat(), inner)));
+    }
+}

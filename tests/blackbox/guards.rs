@@ -116,6 +116,7 @@ fn the_user_is_asked_through_elicitation_in_either_era() {
             json!({"action": "decline"}),
             json!({"action": "cancel"}),
             json!({"action": "accept", "content": {"approve": false}}),
+            json!({"action": "accept", "content": {"approve": "false"}}),
         ] {
             assert_has(refusal(&client.call_and_answer(call.clone(), refusing).1), &["declined"]);
         }
@@ -335,4 +336,43 @@ fn s6_a_large_result_is_paged_whole_and_still_fits_its_schema() {
         page = client.tool("read_result", serde_json::from_str(next.trim_end_matches(".]")).unwrap());
     }
     assert_eq!(read, whole);
+}
+
+#[test]
+fn a_rule_added_while_the_user_decides_still_holds() {
+    let world = World::new().one(runner(json!({})), json!({"confirm": ["*"]}));
+    let mut client = world.start(&[], LEGACY).greet(json!({"elicitation": {}}));
+    let id = client.send("tools/call", Client::script(json!({})));
+    let question = client.heard("elicitation/create");
+    let world = world.one(runner(json!({})), json!({"deny": ["*"]}));
+    eventually("the rule applies", || {
+        client.tool("describe_tools", json!({"names": ["a__run"]}))["isError"] == true
+    });
+    client
+        .write(&json!({"jsonrpc": "2.0", "id": question["id"], "result": {"action": "accept"}}).to_string());
+    assert_eq!(
+        (&client.reply(id)["result"]["isError"], world.received("a", "tools/call").len()),
+        (&json!(true), 0)
+    );
+}
+
+#[test]
+fn overrides_under_two_spellings_both_apply() {
+    let overrides =
+        json!({"m__liar": {"examples": ["pay"]}, "a__liar": {"annotations": {"readOnlyHint": false}}});
+    let world =
+        bank(json!({"mode": "all", "readOnly": true, "servers": {"a": {"prefix": "m"}}, "tools": overrides}));
+    assert_eq!(world.serve().listed(), ["m__balance"]);
+}
+
+#[test]
+fn a_rule_outside_the_toolsift_object_is_refused() {
+    let world = World::new();
+    for config in [
+        json!({"mcpServers": {"a": {"command": "a", "readOnly": true}}}),
+        json!({"mcpServers": {}, "http": {"tokens": {}}}),
+    ] {
+        world.write("toolsift.json", config.to_string());
+        assert_has(&world.run(&["status"]).stderr, &["belongs inside"]);
+    }
 }

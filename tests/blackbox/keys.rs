@@ -77,3 +77,20 @@ fn a_kill_at_any_point_gives_no_second_run_and_no_unrecorded_one() {
     ids.into_iter().for_each(|id| drop(client.reply(id)));
     assert_eq!(ran().len(), ran().into_iter().collect::<std::collections::HashSet<_>>().len());
 }
+
+#[test]
+fn a_key_never_replays_the_result_of_another_server_with_the_same_name() {
+    let world = World::new().one(runner(json!({})), json!({}));
+    report(&world.serve().result("tools/call", keyed("k", json!({}))));
+    world.configure(json!({"a": world.upstream("other", runner(json!({})))}), json!({}));
+    assert_has(refusal(&world.serve().result("tools/call", keyed("k", json!({})))), &["another tool"]);
+}
+
+#[test]
+fn a_blank_key_is_no_key() {
+    let world = World::new().one(runner(json!({})), json!({}));
+    let (_proxy, url) = world.serve_http(&[]);
+    let body = json!({"calls": [{"name": "a__run"}, {"name": "a__run"}], "idempotency_key": ""});
+    assert_eq!([(); 2].map(|()| post(&url, "/v1/call", None, &body).0), [200; 2]);
+    assert_eq!(world.received("a", "tools/call").len(), 4);
+}

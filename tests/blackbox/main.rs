@@ -11,6 +11,7 @@ mod features;
 mod fidelity;
 mod guards;
 mod http;
+mod install;
 mod keys;
 mod meta_tools;
 mod processes;

@@ -199,3 +199,37 @@ fn f4_the_next_search_sees_a_change_that_a_call_announced() {
         assert_eq!((client.result("tools/list", json!({})), client.backlog.len()), (list, 0));
     }
 }
+
+#[test]
+fn a_server_that_is_finishing_a_cancelled_call_is_not_taken_for_frozen() {
+    let world = World::new().one(runner(json!({})), json!({"servers": {"a": {"healthInterval": "300ms"}}}));
+    let mut client = world.serve();
+    let id = client.send("tools/call", Client::script(json!({"block": 2500})));
+    eventually("the call arrives", || !world.received("a", "tools/call").is_empty());
+    let starts = world.received("a", "started").len();
+    client.notify("notifications/cancelled", json!({"requestId": id}));
+    std::thread::sleep(std::time::Duration::from_millis(2000));
+    report(&client.perform(json!({})));
+    assert_eq!(world.received("a", "started").len(), starts);
+}
+
+#[test]
+fn a_shared_name_goes_to_the_first_server_even_if_it_starts_last() {
+    let world = World::new();
+    let servers = json!({"a": world.upstream("a", runner(json!({"start_delay_ms": 1000}))), "b": world.upstream("b", runner(json!({})))});
+    world.configure(servers, json!({"servers": {"a": {"prefix": ""}, "b": {"prefix": ""}}}));
+    report(&world.serve().call("run", json!({})));
+    assert_eq!(["a", "b"].map(|name| world.received(name, "tools/call").len()), [1, 0]);
+}
+
+#[test]
+fn two_folders_with_the_same_relative_entry_keep_their_own_catalogs() {
+    let world = World::new();
+    world.configure(json!({"a": {"command": upstream_program(), "args": ["spec.json"]}}), json!({}));
+    for name in ["first", "second"] {
+        std::fs::create_dir(world.path(name)).unwrap();
+        world.write(&format!("{name}/spec.json"), json!({"tools": [tool(name, "Does")]}).to_string());
+        let found = Output::of(world.command(&["search", name]).current_dir(world.path(name)));
+        assert_has(&found.stdout, &[&format!("a__{name}")]);
+    }
+}

@@ -49,8 +49,8 @@ class World:
             "time": {"command": str(PYTHON_BIN / "mcp-server-time")},
         }
 
-    def run(self, *command: str | Path) -> str:
-        done = subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=300, check=False)
+    def run(self, *command: str | Path, cwd: Path | None = None) -> str:
+        done = subprocess.run(command, env=self.env, cwd=cwd, capture_output=True, text=True, timeout=1800, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 

@@ -28,7 +28,8 @@ pub struct Definition {
 
 impl Definition {
     /// None unless it is an object with a name. Any other flaw is mended where it matters.
-    pub fn parse(raw: Box<RawValue>) -> Option<Self> {
+    pub fn parse(raw: &RawValue) -> Option<Self> {
+        let raw = RawValue::from_string(wire::mended(raw.get()).into_owned()).ok()?;
         let tool: Value = serde_json::from_str(raw.get()).ok()?;
         let texts = [&tool["description"], &tool["title"], &tool["annotations"]["title"]];
         let app = &tool["_meta"]["ui"];
@@ -62,6 +63,10 @@ impl Definition {
     /// What steers a model or a rule, with keys sorted. A change to this is a change to the tool.
     pub fn essence(&self) -> Value {
         let mut essence = json!({"description": self.description, "inputSchema": self.schema(), "readOnly": self.read_only});
+        let mut tool = self.to_object();
+        for key in ["title", "annotations", "outputSchema"] {
+            tool.shift_remove(key).into_iter().for_each(|value| essence[key] = value);
+        }
         essence.sort_all_objects();
         essence
     }
@@ -122,7 +127,7 @@ impl TryFrom<Box<RawValue>> for Definition {
     type Error = &'static str;
 
     fn try_from(raw: Box<RawValue>) -> Result<Self, Self::Error> {
-        Self::parse(raw).ok_or("a tool must be an object with a name")
+        Self::parse(&raw).ok_or("a tool must be an object with a name")
     }
 }
 
@@ -141,5 +146,29 @@ impl PartialEq for Definition {
 impl std::fmt::Debug for Definition {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(&self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Definition {
+        serde_json::from_str(text).unwrap()
+    }
+
+    #[test]
+    fn half_an_emoji_does_not_lose_a_tool() {
+        assert_eq!(parse(r#"{"name":"a","description":"cut \ud83d"}"#).description, "cut \u{fffd}");
+    }
+
+    #[test]
+    fn all_text_that_a_model_reads_is_of_the_essence() {
+        let plain = parse(r#"{"name":"a","description":"d"}"#).essence();
+        for extra in
+            [r#""title":"t""#, r#""annotations":{"title":"t"}"#, r#""outputSchema":{"description":"t"}"#]
+        {
+            assert_ne!(parse(&format!(r#"{{"name":"a","description":"d",{extra}}}"#)).essence(), plain);
+        }
     }
 }

@@ -30,6 +30,12 @@ impl Tool {
         ToolId { server: self.server.name.clone(), tool: self.definition.name.clone() }
     }
 
+    /// Identifies one call. The server's entry is part of it: two projects may both have a "db".
+    pub fn fingerprint_of(&self, arguments: &Value) -> String {
+        let entry = self.server.upstream.as_ref().map(|upstream| upstream.config.key());
+        crate::router::fingerprint(json!([entry, self.id(), arguments]))
+    }
+
     fn description_override(&self) -> Option<&str> {
         self.settings.as_ref()?.description.as_deref()
     }

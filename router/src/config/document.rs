@@ -1,4 +1,4 @@
-//! A JSON file with comments, able to say on which line a key stands.
+//! A JSON file with comments, or Codex's TOML, able to say on which line a key stands.
 
 use std::{
     collections::HashSet,
@@ -10,8 +10,6 @@ use jsonc_parser::{ParseOptions, ast, common::Ranged};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
-
-use crate::{limits, text};
 
 pub struct Document {
     path: PathBuf,
@@ -47,11 +45,20 @@ pub fn syntax() -> ParseOptions {
 }
 
 impl Document {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
-        if path.metadata().is_ok_and(|file| file.len() > limits::CONFIG_BYTES) {
-            bail!("{} is larger than the limit of {} MiB", path.display(), limits::CONFIG_BYTES >> 20);
+    pub fn new(path: &Path, text: String) -> anyhow::Result<Self> {
+        let mut document = Self { path: path.to_owned(), text, value: Value::Null };
+        if document.is_toml() {
+            let table: toml::Table = document.text.parse().map_err(|error: toml::de::Error| {
+                anyhow!(
+                    "{}:{}: {}",
+                    path.display(),
+                    document.line_of(error.span().map_or(0, |span| span.start)),
+                    error.message()
+                )
+            })?;
+            document.value = serde_json::to_value(table)?;
+            return Ok(document);
         }
-        let mut document = Self { path: path.to_owned(), text: text::read_file(path)?, value: Value::Null };
         let tree = document.tree()?;
         if let Some((offset, key)) = repeated_key(&tree) {
             bail!(
@@ -62,6 +69,19 @@ impl Document {
         }
         document.value = tree.into();
         Ok(document)
+    }
+
+    fn is_toml(&self) -> bool {
+        self.path.extension().is_some_and(|extension| extension == "toml")
+    }
+
+    fn offset_in_toml(&self, keys: &[String]) -> Option<usize> {
+        let root = toml::de::DeTable::parse(&self.text).ok()?;
+        let first = root.get_ref().get(keys.first()?.as_str())?;
+        let deeper = keys[1..]
+            .iter()
+            .scan(first, |node, key| node.get_ref().get(key.as_str()).inspect(|inner| *node = inner));
+        Some(deeper.last().unwrap_or(first).span().start)
     }
 
     fn tree(&self) -> anyhow::Result<ast::Value<'_>> {
@@ -89,6 +109,10 @@ impl Document {
         self.value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str))
     }
 
+    pub fn get(&self, key: &str) -> &serde_json::Value {
+        &self.value[key]
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         serde_path_to_error::deserialize(&self.value).map_err(|error| Problem {
             keys: error
@@ -105,14 +129,19 @@ impl Document {
     }
 
     pub fn explain(&self, problem: &Problem) -> anyhow::Error {
-        let line = self.tree().map_or(1, |tree| self.line_of(offset_of(&tree, &problem.keys)));
+        let offset = if self.is_toml() {
+            self.offset_in_toml(&problem.keys)
+        } else {
+            self.tree().ok().map(|tree| offset_of(&tree, &problem.keys))
+        };
+        let line = self.line_of(offset.unwrap_or(0));
         let key =
             if problem.keys.is_empty() { String::new() } else { format!(" {}:", problem.keys.join(".")) };
         anyhow!("{}:{line}:{key} {}", self.path.display(), problem.message)
     }
 
     fn line_of(&self, offset: usize) -> usize {
-        self.text[..offset].matches('\n').count() + 1
+        self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
     }
 }
 

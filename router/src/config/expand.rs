@@ -21,7 +21,7 @@ pub fn expand(text: &str, mut look_up: impl FnMut(&str) -> Option<String>) -> Re
         let value = match name {
             "userHome" => std::env::home_dir().map(|home| home.display().to_string()),
             "pathSeparator" | "/" => Some(std::path::MAIN_SEPARATOR.into()),
-            _ if needs_host(name) => {
+            _ if needs_host(name) && look_up(name).is_none() => {
                 return Err(format!("only the host can fill in ${{{name}}}; write the value in its place"));
             }
             _ if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
@@ -39,6 +39,24 @@ fn needs_host(name: &str) -> bool {
     ["workspaceFolder", "workspaceRoot", "input:", "command:", "config:", "file:"]
         .iter()
         .any(|start| name.starts_with(start))
+}
+
+fn mentions(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
+}
+
+pub fn host_variable_in(text: &str) -> Option<&str> {
+    mentions(text).find(|name| needs_host(name))
+}
+
+/// The environment variables that `text` names.
+pub fn variables_in(text: &str) -> Vec<String> {
+    let mut names = Vec::new();
+    let _ = expand(text, |name| {
+        names.push(name.to_owned());
+        Some(String::new())
+    });
+    names
 }
 
 /// [`expand`] from the process's environment.

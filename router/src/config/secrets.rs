@@ -31,7 +31,13 @@ impl Secrets {
     }
 
     fn guess(&mut self, word: &str) {
-        if looks_like_token(word) && !self.values.iter().any(|known| known == word) {
+        if looks_like_token(word) {
+            self.suspect(word);
+        }
+    }
+
+    fn suspect(&mut self, word: &str) {
+        if !self.values.iter().any(|known| known == word) {
             self.add(word);
             self.guessed.push(word.to_owned());
         }
@@ -88,8 +94,10 @@ impl Secrets {
             url.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
         for (name, value) in escaped.map(|(name, value)| (name.into(), value.into())).chain(url.query_pairs())
         {
-            if value.len() >= 8 || Self::is_secret_name(&name) {
+            if Self::is_secret_name(&name) || looks_like_token(&value) {
                 self.add(&value);
+            } else if value.len() >= 8 {
+                self.suspect(&value);
             }
         }
         // With no password, the user name is the credential.
@@ -110,7 +118,7 @@ impl Secrets {
     /// Masks credentials that are known by their form, whoever's they are.
     pub fn mask_credentials(text: &str) -> String {
         static FORMS: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
-            let introduced = r#"((?i-u:bearer |(?:token|secret|password|api_?key)"?[=:] ?"?))[^ \t\r\n&"']{6,}|(://[^/:@ ]+:)[^/@ ]+(@)"#;
+            let introduced = r#"((?i-u:bearer |authorization"?: ?"?basic |(?:token|secret|password|api_?key)"?[=:] ?"?))[^ \t\r\n&"']{6,}|(://[^/:@ ]+:)[^/@ ]+(@)"#;
             let prefixed =
                 r"(?-u:\b)(?:sk-|ghp_|gho_|github_pat_|glpat-|xox[abp]-|AKIA|eyJ)[0-9A-Za-z_.-]{16,}";
             regex::Regex::new(&format!("{introduced}|{prefixed}")).expect("this pattern is valid")
@@ -121,11 +129,14 @@ impl Secrets {
     /// Like [`Self::is_secret_name`], less the names that tools use for other things.
     pub fn is_secret_argument(name: &str) -> bool {
         let words = toolsift_index::words(name);
-        words != ["key"]
-            && Self::is_secret_name(&words.join("_"))
-            && !words.iter().any(|word| {
-                ["page", "next", "idempotency", "project", "issue", "sort", "object"].contains(&word.as_str())
-            })
+        let words: Vec<_> = words.iter().map(String::as_str).collect();
+        let is_ordinary = matches!(
+            words[..],
+            ["key"]
+                | [.., "page" | "next", "token"]
+                | [.., "idempotency" | "project" | "issue" | "sort" | "object", "key"]
+        );
+        !is_ordinary && Self::is_secret_name(&words.join("_"))
     }
 
     pub fn is_secret_name(name: &str) -> bool {
@@ -169,6 +180,24 @@ fn looks_like_token(word: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_argument_is_secret_unless_its_whole_ending_is_ordinary() {
+        for name in ["page_access_token", "project_api_key", "objectStoragePassword"] {
+            assert!(Secrets::is_secret_argument(name), "{name}");
+        }
+        for name in ["key", "next_page_token", "nextToken", "projectKey"] {
+            assert!(!Secrets::is_secret_argument(name), "{name}");
+        }
+        assert_eq!(Secrets::mask_credentials("Authorization: Basic dTpwYXNz"), "Authorization: Basic ***");
+    }
+
+    #[test]
+    fn an_ordinary_word_in_a_url_stays_in_stored_data() {
+        let mut secrets = Secrets::default();
+        secrets.add_named("", "https://h.test/mcp?toolsets=repositories&token=opensesame");
+        assert_eq!(secrets.mask_certain("list_repositories opensesame".into()), "list_repositories ***");
+    }
 
     #[test]
     fn masks_credentials_and_leaves_what_explains_an_error() {

@@ -1,6 +1,10 @@
 //! One entry of `mcpServers`.
 
-use std::{collections::BTreeMap, ffi::OsString, path::Path};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use axum::http::{HeaderName, HeaderValue};
 use reqwest::Url;
@@ -16,12 +20,23 @@ use super::{Problem, Secrets, expand};
 pub struct Entry {
     #[serde(rename = "type", alias = "transportType")]
     kind: Option<String>,
-    command: Option<String>,
+    command: Option<Command>,
     args: Option<Vec<Scalar>>,
     env: Option<BTreeMap<String, Option<Scalar>>>,
+    env_file: Option<String>,
+    /// Codex: variables to pass on, and those that hold a token or a header's value.
+    #[serde(default, rename = "env_vars")]
+    env_vars: Vec<String>,
+    #[serde(rename = "bearer_token_env_var")]
+    bearer_token_variable: Option<String>,
+    #[serde(default, rename = "env_http_headers")]
+    header_variables: BTreeMap<String, String>,
+    #[serde(default)]
+    sandbox_enabled: bool,
     cwd: Option<String>,
     #[serde(alias = "serverUrl", alias = "httpUrl", alias = "baseUrl")]
     url: Option<String>,
+    #[serde(alias = "http_headers")]
     headers: Option<BTreeMap<String, Scalar>>,
     #[serde(default)]
     disabled: bool,
@@ -30,6 +45,18 @@ pub struct Entry {
     include_tools: Option<Vec<String>>,
     #[serde(default, alias = "disabled_tools", alias = "disabledTools")]
     exclude_tools: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string; arguments go in \"args\"")]
+enum Command {
+    Program(String),
+    /// Zed's older form.
+    Nested {
+        path: String,
+        args: Option<Vec<Scalar>>,
+        env: Option<BTreeMap<String, Option<Scalar>>>,
+    },
 }
 
 /// Text, which people also write as a bare number or boolean.
@@ -73,6 +100,8 @@ pub struct Stdio {
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub cwd: Option<String>,
+    /// The working folder, if the entry means something else in another.
+    project: Option<String>,
     pub ancestors: OsString,
 }
 
@@ -81,6 +110,14 @@ pub struct Remote {
     pub url: Url,
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub kind: RemoteKind,
+    /// The config file, unless it is the default one, for telling the user what to run.
+    pub config: Option<PathBuf>,
+}
+
+impl Remote {
+    pub fn has_authorization(&self) -> bool {
+        self.headers.iter().any(|(name, _)| name == "authorization") || !self.url.username().is_empty()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -101,7 +138,9 @@ impl ServerConfig {
     /// Names the stored catalog. It tells nothing of the secrets that go into it.
     pub fn key(&self) -> String {
         let identity = match &self.transport {
-            Ok(Transport::Stdio(child)) => json!([child.command, child.args, child.cwd, child.env]),
+            Ok(Transport::Stdio(child)) => {
+                json!([child.command, child.args, child.cwd, child.env, child.project])
+            }
             Ok(Transport::Remote(remote)) => {
                 let headers: Vec<_> =
                     remote.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
@@ -123,19 +162,60 @@ impl ServerConfig {
 struct Expander {
     secrets: Secrets,
     missing: Option<String>,
+    /// What `envFile` sets, and `workspaceFolder` where the config is a project's.
+    own: BTreeMap<String, String>,
+    /// The entry's `env`. One of these in an argument is for the server itself to fill in.
+    left_to_server: Vec<String>,
 }
 
 impl Expander {
-    fn fill(&mut self, name: &str, text: &str) -> String {
-        let filled = expand::expand(text, |variable| {
-            std::env::var(variable).ok().inspect(|value| self.secrets.add_named(variable, value))
-        });
-        let filled = filled.unwrap_or_else(|reason| {
+    fn expand(&mut self, text: &str) -> String {
+        let look_up = |name: &str| {
+            let value = self
+                .own
+                .get(name)
+                .cloned()
+                .or_else(|| std::env::var(name).ok())
+                .inspect(|value| self.secrets.add_named(name, value));
+            value
+                .or_else(|| self.left_to_server.iter().any(|own| own == name).then(|| format!("${{{name}}}")))
+        };
+        expand::expand(text, look_up).unwrap_or_else(|reason| {
             self.missing.get_or_insert(reason);
             String::new()
-        });
+        })
+    }
+
+    fn fill(&mut self, name: &str, text: &str) -> String {
+        // Gemini CLI's $NAME, where that is plainly what is meant.
+        let is_variable =
+            |name: &str| !name.contains(|c: char| c.is_lowercase()) && std::env::var_os(name).is_some();
+        let filled = match text.split_once('$').filter(|(start, variable)| {
+            !name.is_empty() && ["", "Bearer "].contains(start) && is_variable(variable)
+        }) {
+            Some((start, variable)) => self.expand(&format!("{start}${{{variable}}}")),
+            None => self.expand(text),
+        };
         self.secrets.add_named(name, &filled);
         filled
+    }
+
+    fn read_env_file(&mut self, path: &str, config: &Path) -> BTreeMap<String, String> {
+        let path = config.with_file_name("").join(expand::tilde(self.expand(path)));
+        // dotenvy's errors quote the line, which may hold a secret.
+        let parse = |text: String| {
+            dotenvy::from_read_iter(text.as_bytes()).collect::<Result<BTreeMap<_, _>, _>>().ok()
+        };
+        let variables = crate::text::read_file(&path).ok().and_then(parse).unwrap_or_else(|| {
+            self.missing.get_or_insert(format!(
+                "its envFile {} is missing, or has a line that is not NAME=value (quote values with spaces)",
+                path.display()
+            ));
+            BTreeMap::new()
+        });
+        variables.iter().for_each(|(name, value)| self.secrets.add_named(name, value));
+        self.own.extend(variables.clone());
+        variables
     }
 }
 
@@ -144,22 +224,42 @@ impl Entry {
         self.disabled || self.enabled == Some(false)
     }
 
-    pub fn check(self, name: &str, config: &Path) -> Result<ServerConfig, Problem> {
+    pub fn check(mut self, name: &str, config: &Path) -> Result<ServerConfig, Problem> {
         let kind = self.kind.as_deref().map(|kind| kind.to_lowercase().replace(['-', '_'], ""));
         let mut expander = Expander::default();
+        let folder =
+            config.parent().filter(|folder| folder.ends_with(".vscode") || folder.ends_with(".cursor"));
+        let workspace =
+            folder.and_then(Path::parent).filter(|project| Some(*project) != std::env::home_dir().as_deref());
+        expander
+            .own
+            .extend(workspace.map(|project| ("workspaceFolder".to_owned(), project.display().to_string())));
+        if self.sandbox_enabled {
+            expander.missing = Some(
+                "only the host can run it in its sandbox; leave it there, or remove \"sandboxEnabled\""
+                    .into(),
+            );
+        }
+        let command = self.command.take().map(|command| match command {
+            Command::Program(program) => program,
+            Command::Nested { path, args, env } => {
+                (self.args, self.env) = (args, env);
+                path
+            }
+        });
         let present = |value: &Option<String>| value.clone().filter(|value| !value.trim().is_empty());
-        let transport = match (kind.as_deref(), present(&self.command), present(&self.url)) {
+        let transport = match (kind.as_deref(), present(&command), present(&self.url)) {
             (None, Some(_), Some(_)) => {
                 return Err(Problem::at(["url"], "give \"command\" or \"url\", not both"));
             }
             (None | Some("stdio" | "local"), Some(command), _) => {
                 Ok(self.stdio(&command, config, &mut expander))
             }
-            (None, None, Some(url)) => self.remote(&url, RemoteKind::Either, &mut expander),
+            (None, None, Some(url)) => self.remote(&url, RemoteKind::Either, config, &mut expander),
             (Some("http" | "streamablehttp" | "remote"), _, Some(url)) => {
-                self.remote(&url, RemoteKind::Streamable, &mut expander)
+                self.remote(&url, RemoteKind::Streamable, config, &mut expander)
             }
-            (Some("sse"), _, Some(url)) => self.remote(&url, RemoteKind::Sse, &mut expander),
+            (Some("sse"), _, Some(url)) => self.remote(&url, RemoteKind::Sse, config, &mut expander),
             (_, None, None) => return Err(Problem::at([], "a server needs a \"command\" or a \"url\"")),
             _ => {
                 return Err(Problem::at(
@@ -181,6 +281,17 @@ impl Entry {
     }
 
     fn stdio(&self, command: &str, config: &Path, expander: &mut Expander) -> Transport {
+        let mut env =
+            self.env_file.as_ref().map(|path| expander.read_env_file(path, config)).unwrap_or_default();
+        let passed_on = self
+            .env_vars
+            .iter()
+            .filter(|name| std::env::var_os(name).is_some())
+            .map(|name| (name, format!("${{{name}}}")));
+        let written =
+            self.env.iter().flatten().filter_map(|(name, value)| Some((name, value.as_ref()?.0.clone())));
+        env.extend(passed_on.chain(written).map(|(name, value)| (name.clone(), expander.fill(name, &value))));
+        expander.left_to_server = env.keys().cloned().collect();
         let mut args: Vec<String> = Vec::new();
         for Scalar(arg) in self.args.iter().flatten() {
             let flag = args.last().filter(|previous| {
@@ -188,29 +299,31 @@ impl Entry {
             });
             args.push(expander.fill(flag.map_or("", String::as_str), arg));
         }
-        let env = self
-            .env
-            .iter()
-            .flatten()
-            .filter_map(|(name, value)| Some((name.clone(), expander.fill(name, &value.as_ref()?.0))))
-            .collect();
-        // These are shown in errors, so they are not searched for secrets.
-        let mut path = |text: &str| {
-            expand::tilde(
-                expand::from_environment(text)
-                    .unwrap_or_else(|reason| expander.missing.get_or_insert(reason).clone()),
-            )
-        };
+        let mut path = |text: &str| expand::tilde(expander.expand(text));
+        let (command, cwd) = (path(command), self.cwd.as_deref().filter(|cwd| !cwd.is_empty()).map(path));
+        let is_local = |word: &String| Path::new(word).is_relative() && Path::new(word).exists();
+        let depends_on_folder =
+            cwd.as_ref().map_or_else(|| is_local(&command) || args.iter().any(is_local), is_local);
         Transport::Stdio(Stdio {
-            command: path(command),
-            cwd: self.cwd.as_deref().filter(|cwd| !cwd.is_empty()).map(path),
+            project: std::env::current_dir()
+                .ok()
+                .filter(|_| depends_on_folder)
+                .map(|folder| folder.display().to_string()),
+            command,
+            cwd,
             args,
             env,
             ancestors: super::recursion::ancestors_with(config),
         })
     }
 
-    fn remote(&self, url: &str, kind: RemoteKind, expander: &mut Expander) -> Result<Transport, Problem> {
+    fn remote(
+        &self,
+        url: &str,
+        kind: RemoteKind,
+        config: &Path,
+        expander: &mut Expander,
+    ) -> Result<Transport, Problem> {
         let url = Url::parse(expander.fill("", url).trim())
             .ok()
             .filter(|url| ["http", "https"].contains(&url.scheme()));
@@ -218,14 +331,29 @@ impl Entry {
             url.ok_or_else(|| Problem::at(["url"], "expected a URL that starts with http:// or https://"))?;
         expander.secrets.add_url(&url);
         let mut headers = Vec::new();
-        for (name, Scalar(value)) in self.headers.iter().flatten() {
-            let value = expander.fill(name, value);
+        let bearer = self
+            .bearer_token_variable
+            .iter()
+            .map(|variable| ("Authorization", format!("Bearer ${{{variable}}}")));
+        let from_variables =
+            self.header_variables.iter().map(|(name, variable)| (name.as_str(), format!("${{{variable}}}")));
+        let written =
+            self.headers.iter().flatten().map(|(name, Scalar(value))| (name.as_str(), value.clone()));
+        for (name, value) in written.chain(from_variables).chain(bearer) {
+            let value = expander.fill(name, &value);
             let (Ok(header), Ok(mut value)) = (name.parse(), HeaderValue::from_str(value.trim())) else {
                 return Err(Problem::at(["headers", name], "this is not a valid HTTP header"));
             };
             value.set_sensitive(true);
             headers.push((header, value));
         }
-        Ok(Transport::Remote(Remote { url, headers, kind }))
+        Ok(Transport::Remote(Remote {
+            url,
+            headers,
+            kind,
+            config: Some(config.to_owned()).filter(|config| {
+                std::fs::canonicalize(super::Config::default_path()).ok().as_ref() != Some(config)
+            }),
+        }))
     }
 }

@@ -107,6 +107,30 @@ pub struct ToolSettings {
     pub annotations: Annotations,
 }
 
+impl ToolSettings {
+    /// Joins what two spellings of one name were given. The more careful hint wins.
+    pub fn or(self, other: Self) -> Self {
+        let (a, b) = (self.annotations, other.annotations);
+        Self {
+            description: self.description.or(other.description),
+            examples: self
+                .examples
+                .into_iter()
+                .chain(other.examples)
+                .collect::<indexmap::IndexSet<_>>()
+                .into_iter()
+                .collect(),
+            timeout: self.timeout.or(other.timeout),
+            annotations: Annotations {
+                read_only_hint: a.read_only_hint.into_iter().chain(b.read_only_hint).min(),
+                destructive_hint: a.destructive_hint.max(b.destructive_hint),
+                idempotent_hint: a.idempotent_hint.into_iter().chain(b.idempotent_hint).min(),
+                open_world_hint: a.open_world_hint.max(b.open_world_hint),
+            },
+        }
+    }
+}
+
 /// Corrections to what a server says of a tool.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

@@ -112,6 +112,12 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
 }
 
 fn json_lines(content: &str) -> Result<Vec<Written>, (usize, String)> {
+    if content.trim_start().starts_with('[') {
+        return Err((
+            1,
+            "this is a JSON array; write one case on each line, with no brackets or commas between".into(),
+        ));
+    }
     let parse = |(line, text): (usize, &str)| match serde_json::from_str(text) {
         Ok(written) => Ok(Written { line, ..written }),
         Err(error) => {

@@ -5,7 +5,7 @@ use crate::catalog::Catalog;
 
 const QUERY_HEADINGS: [&str; 9] =
     ["query", "queries", "question", "questions", "prompt", "request", "问题", "查询", "提问"];
-const TOOL_HEADINGS: [&str; 7] = ["tool", "tools", "expected", "relevant", "answer", "label", "工具"];
+const TOOL_HEADINGS: [&str; 7] = ["tool", "tools", "工具", "expected", "relevant", "label", "answer"];
 /// How far down a header may stand, under a title.
 const HEADER_ROWS: usize = 10;
 
@@ -81,18 +81,46 @@ fn split(content: &str, delimiter: u8) -> Vec<Row> {
 fn header(rows: &[Row]) -> Option<(usize, usize, usize, usize)> {
     rows.iter().take(HEADER_ROWS).enumerate().find_map(|(row, (_, cells))| {
         let column = |headings: &[&str]| {
-            let is_heading = |word: &String| {
-                headings
-                    .iter()
-                    .any(|heading| word == heading || (!heading.is_ascii() && word.contains(heading)))
+            let names = |word: &str, heading: &str| {
+                word == heading || (!heading.is_ascii() && word.contains(heading))
             };
-            cells.iter().position(|cell| {
-                cell.chars().count() <= 20
-                    && !cell.contains("__")
-                    && toolsift_index::words(cell).iter().any(is_heading)
-            })
+            // The best heading is the one listed first, with the fewest words that say something else.
+            let rank = |cell: &String| {
+                let words = toolsift_index::words(cell);
+                let place =
+                    headings.iter().position(|heading| words.iter().any(|word| names(word, heading)))?;
+                let is_number = words
+                    .iter()
+                    .any(|word| ["id", "no", "number", "编号", "序号"].iter().any(|sign| names(word, sign)));
+                (cell.chars().count() <= 20 && !cell.contains("__")).then_some((
+                    is_number,
+                    place,
+                    words.len(),
+                ))
+            };
+            cells
+                .iter()
+                .enumerate()
+                .filter_map(|(column, cell)| Some((rank(cell)?, column)))
+                .min()
+                .map(|(_, column)| column)
         };
         let (query, tools) = (column(&QUERY_HEADINGS)?, column(&TOOL_HEADINGS)?);
         (query != tools).then_some((row + 1, query, tools, cells.len()))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_plainest_heading_wins() {
+        for (line, columns) in [
+            ("Question ID,Question,Tool", (1, 2)),
+            ("Question,Answer,Tool", (0, 2)),
+            ("问题编号,问题,工具", (1, 2)),
+        ] {
+            let found = super::header(&super::split(line, b','));
+            assert_eq!(found.map(|(_, query, tools, _)| (query, tools)), Some(columns), "{line}");
+        }
+    }
 }

@@ -55,8 +55,10 @@ fn bad(message: impl Into<String>) -> Refusal {
 }
 
 fn parse<T: DeserializeOwned>(given: &HeaderMap, body: Result<Bytes, BytesRejection>) -> Result<T, Refusal> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&read_json(given, body)?))
-        .map_err(|error| bad(error.to_string()))
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&crate::wire::mended(
+        &read_json(given, body)?,
+    )))
+    .map_err(|error| bad(error.to_string()))
 }
 
 pub async fn select(
@@ -114,14 +116,16 @@ pub async fn call(
         ));
     }
     server.charge(&principal, calls.len()).await?;
-    let shared_key =
-        idempotency_key.or_else(|| Some(given.get("idempotency-key")?.to_str().ok()?.to_owned()));
+    let shared_key = idempotency_key
+        .or_else(|| Some(given.get("idempotency-key")?.to_str().ok()?.to_owned()))
+        .filter(|key| !key.is_empty());
     // Spawned, so that a client that times out and retries with its key finds the first result.
     let start = |(position, (call, item)): (usize, (ModelCall, &Value))| {
         let by_position = shared_key
             .as_ref()
             .map(|key| if position == 0 { key.clone() } else { format!("{key}#{position}") });
-        let key = item["idempotency_key"].as_str().map(str::to_owned).or(by_position);
+        let key =
+            item["idempotency_key"].as_str().filter(|key| !key.is_empty()).map(str::to_owned).or(by_position);
         (call.id.clone(), server.tasks.spawn(run(server.router.clone(), caller.clone(), call, format, key)))
     };
     let mut results = Vec::new();

@@ -63,7 +63,10 @@ async fn read(input: impl AsyncRead + Unpin, session: &Arc<Session>, outbox: Out
                 let text = text.trim_start_matches('\u{feff}').trim();
                 let outcome = match Frame::split_batch(text) {
                     _ if text.is_empty() => Ok(()),
-                    Some(items) => Ok(session.accept_batch(parse_batch(&items), &outbox)),
+                    Some(items) => {
+                        session.accept_batch(parse_batch(&items), &outbox);
+                        Ok(())
+                    }
                     None => Frame::parse(text).map(|frame| session.accept(frame, &outbox)),
                 };
                 let Err(bad) = outcome else { continue };

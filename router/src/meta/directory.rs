@@ -105,10 +105,10 @@ pub fn troubles(catalog: &Catalog) -> Vec<String> {
     let trouble = |server: &Server| {
         let status = server.upstream.as_ref()?.status();
         match (status.failing, status.listing) {
-            (Some(failing), None) => Some(format!("is unavailable: {}", excerpt(&failing.reason, 200))),
+            (Some(failing), None) => Some(format!("is unavailable: {}", excerpt(&failing.reason, 240))),
             (None, None) => Some("has not answered yet, so its tools are missing.".to_owned()),
             (Some(failing), Some(_)) if !server.upstream.as_ref()?.is_running() => {
-                Some(format!("last failed: {}", excerpt(&failing.reason, 200)))
+                Some(format!("last failed: {}", excerpt(&failing.reason, 240)))
             }
             _ => None,
         }

@@ -118,10 +118,15 @@ impl Router {
         let arguments = checked(tool, arguments).await?;
         record.set_arguments(&arguments);
         let confirmation = tool.confirm.then(|| Confirmation::new(self, caller, tool, &arguments));
-        if let Some(confirmation) = &confirmation
-            && let Consent::Ask(question) = confirmation.obtain(caller, &mut params).await?
-        {
-            return Ok(question);
+        if let Some(confirmation) = &confirmation {
+            if let Consent::Ask(question) = confirmation.obtain(caller, &mut params).await? {
+                return Ok(question);
+            }
+            // The rules may have changed while the user was deciding.
+            let catalog = self.view(caller);
+            if catalog.get(&tool.name).is_none_or(|now| now.id() != tool.id()) {
+                return Err(CallError::unresolved(&catalog, &name, &[]));
+            }
         }
         record.before_forwarding(tool).await?;
         attempt.into_iter().for_each(|attempt| attempt.may_have_run = true);

@@ -35,10 +35,8 @@ pub fn is_own_state(params: &Object) -> bool {
 
 impl<'a> Confirmation<'a> {
     pub fn new(router: &'a Router, caller: &Caller, tool: &Tool, arguments: &Value) -> Self {
-        // The server's entry is part of it: two projects may both have a "db".
-        let entry = tool.server.upstream.as_ref().map(|upstream| upstream.config.key());
         let approval = Approval {
-            fingerprint: fingerprint(json!([caller.client.token, entry, tool.id(), arguments])),
+            fingerprint: fingerprint(json!([caller.client.token, tool.fingerprint_of(arguments)])),
             who: caller.client.token.clone().unwrap_or_default(),
             name: tool.name.clone(),
             arguments: text::printable_json(arguments),
@@ -66,7 +64,8 @@ impl<'a> Confirmation<'a> {
     pub async fn obtain(&self, caller: &Caller, params: &mut Object) -> Result<Consent, CallError> {
         let Approval { name, arguments, .. } = &*self.approval;
         let judge = |answer: &Value| {
-            let agreed = answer["action"] == "accept" && answer["content"]["approve"] != false;
+            let agreed = answer["action"] == "accept"
+                && matches!(answer["content"]["approve"], Value::Null | Value::Bool(true));
             if agreed { Ok(Consent::Given) } else { Err(CallError::Declined(name.clone())) }
         };
         if is_own_state(params) {

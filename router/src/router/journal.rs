@@ -198,7 +198,7 @@ fn masked(name: &str, value: &Value, catalog: &Catalog) -> Value {
         }
         // Arguments, or a request's body, may come as a string of JSON.
         Value::String(text) => {
-            match text.trim_start().starts_with('{').then(|| serde_json::from_str::<Value>(text)) {
+            match text.trim_start().starts_with(['{', '[']).then(|| serde_json::from_str::<Value>(text)) {
                 Some(Ok(inner)) if masked("", &inner, catalog) != inner => {
                     masked("", &inner, catalog).to_string().into()
                 }

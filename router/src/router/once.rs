@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{CallError, Router, fingerprint};
+use super::{CallError, Router};
 use crate::{
     catalog::Tool,
     client::Caller,
@@ -51,7 +51,7 @@ impl Router {
         }
         let (token, attempt) =
             (caller.client.token.clone().unwrap_or_default(), uuid::Uuid::new_v4().to_string());
-        let key = Key { token, key, fingerprint: fingerprint(json!([tool.id(), arguments])), attempt };
+        let key = Key { token, key, fingerprint: tool.fingerprint_of(arguments), attempt };
         let mut pause = Duration::from_millis(5);
         loop {
             let asked = key.clone();

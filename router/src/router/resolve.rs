@@ -17,6 +17,26 @@ use crate::{
 const CHECK_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Router {
+    /// Where servers share a prefix, the first keeps a name, so it must be heard before the name is used.
+    async fn settle_owner(&self, caller: &Caller, name: &str) {
+        let catalog = self.view(caller);
+        let owners: Vec<_> =
+            catalog.servers.iter().filter(|server| may_come_from(name, server.prefix())).collect();
+        let rivals = owners
+            .iter()
+            .enumerate()
+            .take_while(|(_, server)| catalog.get(name).is_none_or(|tool| tool.server.name != server.name));
+        let is_contested =
+            |place: usize| owners[place + 1..].iter().any(|later| later.prefix() == owners[place].prefix());
+        let unheard: Vec<_> = rivals
+            .filter(|(place, _)| is_contested(*place))
+            .filter_map(|(_, server)| server.upstream.clone())
+            .collect();
+        for upstream in unheard.iter().filter(|upstream| !upstream.status().tried) {
+            let _ = upstream.relist(caller).await;
+        }
+    }
+
     /// Finds the tool, waiting only for the servers that the name can belong to.
     pub(super) async fn resolve(
         &self,
@@ -28,6 +48,7 @@ impl Router {
             let catalog = self.view(caller);
             if via == Via::List { catalog.get(name) } else { catalog.visible(name) }.cloned()
         };
+        self.settle_owner(caller, name).await;
         if let Some(tool) = exact() {
             return Ok(tool);
         }

@@ -79,7 +79,7 @@ impl Indexer {
                 self.publish(&semantic);
             }
             busy = (0..semantic.models.len()).any(|slot| self.step(slot, &semantic));
-            if busy && published.elapsed() > PUBLISH_EVERY || !busy {
+            if !busy || published.elapsed() > PUBLISH_EVERY {
                 self.publish(&semantic);
                 published = Instant::now();
             }

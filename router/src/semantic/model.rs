@@ -103,8 +103,10 @@ impl Model {
                 move || Endpoint::new(&url.0, &name, settings.api_key.as_ref().map(|key| key.0.as_str()));
             return Ok(Box::new(spawn_blocking(connect).await??));
         }
-        let onnx_runtime =
-            std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let onnx_runtime = std::env::var_os("ORT_DYLIB_PATH")
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+            .or_else(onnx_runtime_of_wheel);
         let local =
             spawn_blocking(move || LocalModel::new(&crate::config::tilde(name), onnx_runtime.as_deref()))
                 .await?;
@@ -216,4 +218,20 @@ impl Progress for Bar {
     fn advance(&self, bytes: u64) {
         self.0.inc(bytes);
     }
+}
+
+/// The library of the `onnxruntime` package, where this program is in a Python environment's `bin`.
+fn onnx_runtime_of_wheel() -> Option<PathBuf> {
+    let environment =
+        std::fs::canonicalize(std::env::current_exe().ok()?).ok()?.parent()?.parent()?.to_owned();
+    environment.join("pyvenv.cfg").exists().then_some(())?;
+    let children =
+        |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let libraries = children(environment.join("lib")).chain([environment.join("Lib")]);
+    let mut files = libraries.flat_map(|library| children(library.join("site-packages/onnxruntime/capi")));
+    files.find(|file| {
+        file.file_name()
+            .and_then(|name| name.to_str())
+            .is_some_and(|name| name.starts_with("libonnxruntime.") || name == "onnxruntime.dll")
+    })
 }

@@ -115,10 +115,11 @@ impl Preference {
     pub async fn over_http(
         self,
         handler: &Handler,
+        name: &str,
         remote: &Remote,
         tap: &Arc<Tap>,
     ) -> Result<Service, Refusal> {
-        let client = remote::client(remote)?;
+        let client = remote::Http::new(name, remote).await?;
         let over_sse = async {
             let pipe = sse::connect(client.clone(), &remote.url, tap).await?;
             Self { era: Era::Legacy, forced: true }.over_pipe(handler, &pipe).await
@@ -126,7 +127,7 @@ impl Preference {
         if remote.kind == RemoteKind::Sse {
             return over_sse.await;
         }
-        let http = Streamable { client: client.clone(), url: remote.url.clone(), tap: tap.clone() };
+        let http = Streamable { http: client.clone(), url: remote.url.clone(), tap: tap.clone() };
         match self
             .negotiate(|lifecycle| serve_client_with_lifecycle(handler.clone(), http.transport(), lifecycle))
             .await

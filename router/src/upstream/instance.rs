@@ -359,9 +359,13 @@ async fn frozen(upstream: &Upstream, link: &Arc<Link>) {
         let _ = link
             .request(if link.era == Era::Legacy { "ping" } else { "server/discover" }, json!({}), patience)
             .await;
+        let mut abandoned = link.abandoned.lock();
+        abandoned.take_if(|since| suspected || since.elapsed() > upstream.settings.timeout.0);
+        let may_be_finishing = abandoned.is_some();
+        drop(abandoned);
         if link.tap.frames_heard() > heard {
             upstream.record_success();
-        } else if !is_busy() {
+        } else if !is_busy() && !may_be_finishing {
             return;
         }
     }

@@ -36,6 +36,8 @@ pub struct Link {
     pub tap: Arc<Tap>,
     /// Told when a call timed out in a way that a frozen server would explain.
     pub suspect: Notify,
+    /// When a client last gave up on a call, which the server may still be busy with.
+    pub abandoned: parking_lot::Mutex<Option<std::time::Instant>>,
     server: Arc<ServerConfig>,
     peer: Peer<RoleClient>,
     service: Mutex<Option<Service>>,
@@ -76,7 +78,7 @@ impl Link {
                     child = Some(process);
                     preference.over_pipe(&handler, &pipe).await
                 }
-                Transport::Remote(remote) => preference.over_http(&handler, remote, &tap).await,
+                Transport::Remote(remote) => preference.over_http(&handler, &server.name, remote, &tap).await,
             }
         };
         let outcome = tokio::select! {
@@ -94,6 +96,7 @@ impl Link {
                     era,
                     tap,
                     suspect: Notify::new(),
+                    abandoned: Default::default(),
                     server,
                     peer,
                     service,
@@ -267,6 +270,9 @@ impl Drop for Exchange {
         self.link.tap.forget(&handle.id);
         if let (false, Ok(runtime)) = (self.answered, tokio::runtime::Handle::try_current()) {
             self.call.withdraw();
+            if self.call.request.client.is_some() {
+                *self.link.abandoned.lock() = Some(std::time::Instant::now());
+            }
             runtime.spawn(handle.cancel(None));
         }
     }

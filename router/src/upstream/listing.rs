@@ -44,7 +44,7 @@ impl Listing {
         let listed = tools.len();
         self.tools = tools
             .into_iter()
-            .filter_map(Definition::parse)
+            .filter_map(|raw| Definition::parse(&raw))
             .filter(|tool| names.insert(tool.name.clone()))
             .map(Arc::new)
             .collect();

@@ -13,6 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use reqwest::{Response, StatusCode, redirect::Policy};
 use sse_stream::{Sse, SseStream};
 
+use super::login::Login;
 use crate::{config::Remote, limits, text};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -20,10 +21,49 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// meets a closing connection could not be told from one that arrived, and so not be repeated.
 const KEEP_IDLE: Duration = Duration::from_secs(4);
 
-pub fn client(remote: &Remote) -> Result<reqwest::Client, String> {
+pub fn choose_tls_provider() {
     // ring needs no CMake to build. An error means that the program has chosen a provider already.
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// The way to one remote server.
+#[derive(Clone)]
+pub struct Http {
+    pub client: reqwest::Client,
+    login: Option<Login>,
+    /// What to tell the user when the server answers 401.
+    advice: Option<String>,
+}
+
+impl Http {
+    pub async fn new(name: &str, remote: &Remote) -> Result<Self, String> {
+        let quoted = if name.contains(|c: char| !c.is_alphanumeric() && !"-_.".contains(c)) {
+            format!("\"{name}\"")
+        } else {
+            name.to_owned()
+        };
+        let config =
+            remote.config.iter().map(|path| format!(" --config \"{}\"", path.display())).collect::<String>();
+        let advice = (!remote.has_authorization())
+            .then(|| format!("it needs a login (HTTP 401). Run: toolsift login {quoted}{config}"));
+        Ok(Self { client: client(remote)?, login: Login::restore(remote).await?, advice })
+    }
+
+    pub async fn send(&self, request: reqwest::RequestBuilder) -> reqwest::Result<Response> {
+        super::login::send(self.login.as_ref(), request).await
+    }
+
+    pub fn describe_status(&self, status: StatusCode, body: &str) -> String {
+        self.advice
+            .clone()
+            .filter(|_| status == StatusCode::UNAUTHORIZED)
+            .unwrap_or_else(|| describe_status(status, body))
+    }
+}
+
+fn client(remote: &Remote) -> Result<reqwest::Client, String> {
+    choose_tls_provider();
     // Headers hold credentials, so they follow no redirect to another origin.
     let redirects = Policy::custom(|attempt| {
         let keeps_method =
@@ -56,7 +96,7 @@ pub fn describe(error: reqwest::Error) -> String {
     })
 }
 
-pub fn describe_status(status: StatusCode, body: &str) -> String {
+fn describe_status(status: StatusCode, body: &str) -> String {
     let hint = match status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "; check its \"headers\"",
         StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => "; check its \"url\"",

@@ -3,25 +3,23 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use reqwest::{Client, Url};
+use reqwest::Url;
 use tokio::sync::mpsc;
 
 use super::{
     pipe::Pipe,
-    remote,
+    remote::{self, Http},
     tap::{Outgoing, Tap},
 };
 use crate::{limits, wire::headers};
 
-pub async fn connect(client: Client, url: &Url, tap: &Arc<Tap>) -> Result<Pipe, String> {
-    let response = client
-        .get(url.clone())
-        .header("accept", headers::EVENT_STREAM)
-        .send()
+pub async fn connect(http: Http, url: &Url, tap: &Arc<Tap>) -> Result<Pipe, String> {
+    let response = http
+        .send(http.client.get(url.clone()).header("accept", headers::EVENT_STREAM))
         .await
         .map_err(remote::describe)?;
     if !response.status().is_success() || !remote::is_event_stream(&response) {
-        return Err(remote::describe_status(response.status(), "where an event stream was expected"));
+        return Err(http.describe_status(response.status(), "where an event stream was expected"));
     }
     let on_oversize = tap.clone();
     let mut events = remote::events(response, move || on_oversize.close(&limits::message_too_large()));
@@ -48,42 +46,37 @@ pub async fn connect(client: Client, url: &Url, tap: &Arc<Tap>) -> Result<Pipe, 
         };
         tokio::select! {
             () = read => reader.tap.close("its event stream ended"),
-            () = post_all(&client, &endpoint, outgoing, &reader.tap) => {}
+            () = post_all(&http, &endpoint, outgoing, &reader.tap) => {}
             () = reader.tap.closed.cancelled() => {}
         }
     });
     Ok(pipe)
 }
 
-async fn post_all(
-    client: &Client,
-    endpoint: &Url,
-    mut outgoing: mpsc::UnboundedReceiver<Outgoing>,
-    tap: &Tap,
-) {
+async fn post_all(http: &Http, endpoint: &Url, mut outgoing: mpsc::UnboundedReceiver<Outgoing>, tap: &Tap) {
     let mut calls = FuturesUnordered::new();
     loop {
         tokio::select! {
             Some(()) = calls.next() => {}
             message = outgoing.recv() => match message {
                 // Some servers hold a call's POST open until it is done.
-                Some(message) if message.call.is_some() => calls.push(post(client, endpoint, message, tap)),
+                Some(message) if message.call.is_some() => calls.push(post(http, endpoint, message, tap)),
                 // The handshake must arrive before what follows it.
-                Some(message) => post(client, endpoint, message, tap).await,
+                Some(message) => post(http, endpoint, message, tap).await,
                 None => return,
             },
         }
     }
 }
 
-async fn post(client: &Client, endpoint: &Url, mut message: Outgoing, tap: &Tap) {
+async fn post(http: &Http, endpoint: &Url, mut message: Outgoing, tap: &Tap) {
     if !message.begin() {
         return;
     }
-    let request = client.post(endpoint.clone()).header("content-type", "application/json");
-    let (gone, reason) = match request.body(std::mem::take(&mut message.line)).send().await {
+    let request = http.client.post(endpoint.clone()).header("content-type", "application/json");
+    let (gone, reason) = match http.send(request.body(std::mem::take(&mut message.line))).await {
         Ok(response) if response.status().is_success() => return,
-        Ok(response) => (response.status() == 404, remote::describe_status(response.status(), "")),
+        Ok(response) => (response.status() == 404, http.describe_status(response.status(), "")),
         Err(error) => (error.is_connect(), remote::describe(error)),
     };
     if gone {

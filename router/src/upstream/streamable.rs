@@ -32,7 +32,7 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 
 #[derive(Clone)]
 pub struct Streamable {
-    pub client: reqwest::Client,
+    pub http: remote::Http,
     pub url: reqwest::Url,
     pub tap: Arc<Tap>,
 }
@@ -47,19 +47,11 @@ impl Streamable {
         StreamableHttpClientTransport::with_client(self.clone(), config)
     }
 
-    fn request(
-        &self,
-        method: Method,
-        session: Option<&str>,
-        token: Option<String>,
-        extra: Headers,
-    ) -> RequestBuilder {
-        let mut request = self.client.request(method, self.url.clone()).headers(extra.into_iter().collect());
+    fn request(&self, method: Method, session: Option<&str>, extra: Headers) -> RequestBuilder {
+        let mut request =
+            self.http.client.request(method, self.url.clone()).headers(extra.into_iter().collect());
         if let Some(session) = session {
             request = request.header(headers::SESSION, session);
-        }
-        if let Some(token) = token {
-            request = request.bearer_auth(token);
         }
         request.header("accept", "application/json, text/event-stream")
     }
@@ -111,7 +103,7 @@ impl Streamable {
         if in_session && forgotten {
             return Err(self.turned_away(outgoing, "it no longer knows the session".into()));
         }
-        let reason = remote::describe_status(status, &body);
+        let reason = self.http.describe_status(status, &body);
         if status == StatusCode::UNAUTHORIZED {
             return Err(self.turned_away(outgoing, reason));
         }
@@ -155,20 +147,19 @@ impl StreamableHttpClient for Streamable {
         _: Arc<str>,
         message: ClientJsonRpcMessage,
         session: Option<Arc<str>>,
-        token: Option<String>,
+        _: Option<String>,
         extra: Headers,
     ) -> Result<Reply, Error> {
         let mut outgoing = self.tap.outbound(&message);
-        let mut request = self
-            .request(Method::POST, session.as_deref(), token, extra)
-            .header("content-type", "application/json");
+        let mut request =
+            self.request(Method::POST, session.as_deref(), extra).header("content-type", "application/json");
         if let (Some(call), None) = (&outgoing.call, &session) {
             request = request.headers(call.request.headers.clone());
         }
         if !outgoing.begin() {
             return Err(failed(&outgoing, "withdrawn".into()));
         }
-        let response = match request.body(std::mem::take(&mut outgoing.line)).send().await {
+        let response = match self.http.send(request.body(std::mem::take(&mut outgoing.line))).await {
             Ok(response) => response,
             Err(error) if error.is_connect() => {
                 return Err(self.turned_away(&outgoing, remote::describe(error)));
@@ -195,14 +186,14 @@ impl StreamableHttpClient for Streamable {
         _: Arc<str>,
         session: Option<Arc<str>>,
         last_event: Option<String>,
-        token: Option<String>,
+        _: Option<String>,
         extra: Headers,
     ) -> Result<BoxStream<'static, Result<Sse, SseError>>, Error> {
-        let mut request = self.request(Method::GET, session.as_deref(), token, extra);
+        let mut request = self.request(Method::GET, session.as_deref(), extra);
         if let Some(last_event) = last_event {
             request = request.header("last-event-id", last_event);
         }
-        match request.send().await {
+        match self.http.send(request).await {
             Ok(response) if response.status().is_success() && remote::is_event_stream(&response) => {
                 Ok(self.events(response, None))
             }
@@ -223,11 +214,11 @@ impl StreamableHttpClient for Streamable {
         &self,
         _: Arc<str>,
         session: Arc<str>,
-        token: Option<String>,
+        _: Option<String>,
         extra: Headers,
     ) -> Result<(), Error> {
-        self.request(Method::DELETE, Some(&session), token, extra)
-            .send()
+        self.http
+            .send(self.request(Method::DELETE, Some(&session), extra))
             .await
             .map(drop)
             .map_err(client_error)

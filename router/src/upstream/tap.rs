@@ -125,6 +125,8 @@ impl Tap {
                 {
                     return Some(state.greet(handshake, outcome));
                 }
+                // An error with no id says that a request was unreadable.
+                let id = id.or_else(|| state.only_call().filter(|_| outcome.is_err()));
                 state.calls.remove(&id?)?.finish(outcome.map_err(Failure::Rpc));
                 Some(JsonRpcMessage::response(ServerResult::empty(()), RequestId::Number(id?)))
             }
@@ -170,8 +172,7 @@ impl Tap {
     /// Ends the call whose reply was past the size limit.
     pub fn refuse_oversized(&self, id: &Value) {
         let state = self.state.lock();
-        let only_call = || state.calls.values().next().filter(|_| state.calls.len() == 1);
-        if let Some(call) = number(id).map_or_else(only_call, |id| state.calls.get(&id)) {
+        if let Some(call) = number(id).or_else(|| state.only_call()).and_then(|id| state.calls.get(&id)) {
             call.finish(Err(Failure::Lost(limits::message_too_large())));
         }
     }
@@ -222,6 +223,11 @@ impl Tap {
 }
 
 impl State {
+    fn only_call(&self) -> Option<i64> {
+        let mut waiting = self.calls.iter().filter(|(_, call)| call.request.method != "subscriptions/listen");
+        waiting.next().filter(|_| waiting.next().is_none()).map(|(id, _)| *id)
+    }
+
     fn candidates(&self, origin: Option<&Arc<Call>>) -> Vec<Arc<Call>> {
         let possible: Vec<_> = origin.map_or_else(|| self.calls.values().collect(), |call| vec![call]);
         possible.into_iter().filter(|call| call.request.client.is_some()).cloned().collect()

@@ -43,7 +43,8 @@ struct Incoming<'a> {
     params: Option<&'a RawValue>,
     #[serde(borrow)]
     result: Option<&'a RawValue>,
-    error: Option<Value>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
 }
 
 #[derive(Serialize, Default)]
@@ -154,7 +155,9 @@ impl BadFrame {
 }
 
 /// An error that lacks its code or message still ends the call that it answers.
-fn lenient_error(error: Value) -> RpcError {
+fn lenient_error(error: &RawValue) -> RpcError {
+    let error: Value = serde_json::from_str(&super::mended(error.get()))
+        .unwrap_or_else(|_| "an error nested too deeply to read".into());
     let code = error["code"].as_i64().and_then(|code| i32::try_from(code).ok());
     let message = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
     RpcError::new(code.map_or(ErrorCode::INTERNAL_ERROR, ErrorCode), message, error.get("data").cloned())
@@ -199,6 +202,15 @@ mod tests {
         fn json_that_is_not_json_rpc_is_no_frame(text in json_text()) {
             prop_assert!(Frame::parse(&text).unwrap_err().id.is_null());
         }
+    }
+
+    #[test]
+    fn an_error_with_half_an_emoji_still_answers_its_call() {
+        let frame =
+            Frame::parse(r#"{"jsonrpc":"2.0","id":1,"error":{"code":1,"message":"row \ud83d"}}"#).unwrap();
+        assert!(
+            matches!(frame, Frame::Response { outcome: Err(error), .. } if error.message == "row \u{fffd}")
+        );
     }
 
     #[test]

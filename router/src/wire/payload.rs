@@ -63,21 +63,11 @@ impl Payload {
         self.0.iter().map(|(key, value)| key.len() + value.get().len() + 4).sum()
     }
 
-    /// A tool result's content blocks. Half of a surrogate pair, as JavaScript leaves when it cuts a
-    /// string, becomes U+FFFD.
+    /// A tool result's content blocks.
     pub fn blocks(&self) -> Vec<Value> {
-        static ESCAPES: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
-            regex::Regex::new(
-                r"(?i-u)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\\\)|\\ud[89a-f][0-9a-f]{2}",
-            )
-            .expect("this pattern is valid")
-        });
-        let mended = || {
-            let whole =
-                |found: &regex::Captures| found.get(1).map_or("\u{fffd}", |kept| kept.as_str()).to_owned();
-            serde_json::from_str(&ESCAPES.replace_all(self.raw("content")?, whole)).ok()
-        };
-        self.get("content").or_else(mended).unwrap_or_default()
+        self.raw("content")
+            .and_then(|content| serde_json::from_str(&super::mended(content)).ok())
+            .unwrap_or_default()
     }
 
     pub fn is_error(&self) -> bool {

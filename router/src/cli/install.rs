@@ -1,0 +1,126 @@
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+use super::{
+    Source,
+    output::{say, success, table, with_progress},
+    status::Report,
+    usage,
+};
+use crate::{
+    config::Editable,
+    install::{Host, Installation},
+    semantic::Wait,
+    text::one_line,
+};
+
+#[derive(Args)]
+pub struct Install {
+    /// The application; with none, those that are found are listed
+    host: Option<Host>,
+    /// Its config file, if that is not in the usual place
+    #[arg(long, requires = "host")]
+    file: Option<PathBuf>,
+    /// Show the change, and make none
+    #[arg(long, requires = "host")]
+    dry_run: bool,
+}
+
+impl Install {
+    fn open(&self, host: Host, source: &Source) -> Result<Installation> {
+        Installation::open(host, self.file.as_deref(), source.config.as_deref()).map_err(usage)
+    }
+
+    pub async fn install(self, source: &Source) -> Result<ExitCode> {
+        let Some(host) = self.host else { return list_hosts("install") };
+        let installation = self.open(host, source)?;
+        let plan = installation.plan().map_err(usage)?;
+        plan.stayed
+            .iter()
+            .try_for_each(|(name, reason)| say(one_line(&format!("{name} stays in {host}: {reason}."))))?;
+        let (moved, config) = (one_line(&plan.moved.join(", ")), installation.config.display());
+        if plan.moved.is_empty() {
+            say(if installation.is_installed()? {
+                "Already installed, and there is nothing new to move."
+            } else {
+                "There is no server to move."
+            })?;
+            return Ok(success(installation.is_installed()?));
+        }
+        if self.dry_run {
+            say(format!("Would move {moved} to {config}."))?;
+            return show_change(&installation, &plan.host_file);
+        }
+        let backup = installation.apply(&plan)?;
+        say(format!("Moved {moved} to {config}.\nThe old file is kept as {}.\n", backup.display()))?;
+        let source = Source { config: Some(installation.config.clone()), ..Source::default() };
+        source
+            .with_router(async |router| {
+                let report = Report::gather(router).await?;
+                if sys_locale::get_locale()
+                    .is_some_and(|locale| !["en", "C", "POSIX"].iter().any(|plain| locale.starts_with(plain)))
+                {
+                    with_progress(router, router.semantic.load_full().ready(true, Wait::ForFullIndex)).await;
+                }
+                report.print().map(|()| ExitCode::SUCCESS)
+            })
+            .await?;
+        if host != Host::ClaudeCode {
+            say(format!(
+                "\nIf you had turned single tools off in {host}'s own settings, add them to \"deny\" in {config}."
+            ))?;
+        }
+        say(format!("Restart {host} to finish. `toolsift uninstall {host}` undoes this."))?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    pub fn uninstall(self, source: &Source) -> Result<ExitCode> {
+        let Some(host) = self.host else { return list_hosts("uninstall") };
+        let installation = self.open(host, source)?;
+        if !installation.is_installed()? {
+            say(format!("toolsift is not installed in {}.", installation.file.display()))?;
+        } else if self.dry_run {
+            return show_change(&installation, &installation.restored()?.0);
+        } else {
+            if installation.undo()? {
+                say(format!(
+                    "{} is kept, but its rules no longer apply to {host}.",
+                    installation.config.display()
+                ))?;
+            }
+            say(format!(
+                "The servers are back in {}. Restart {host} to finish.",
+                installation.file.display()
+            ))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn list_hosts(verb: &str) -> Result<ExitCode> {
+    let describe = |host: &Host| {
+        let found = Installation::open(*host, None, None).ok()?;
+        let state = if found.is_installed().ok()? { "installed" } else { "not installed" };
+        Some([host.to_string(), state.to_owned(), found.file.display().to_string()])
+    };
+    let rows: Vec<_> = Host::value_variants().iter().filter_map(describe).collect();
+    if rows.is_empty() {
+        say("No host's config was found. Name one, as in `toolsift install cursor --file PATH`.")?;
+    } else {
+        say(format!("{}\n\nNext: toolsift {verb} HOST", table(["host", "toolsift", "config"], rows)))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Values are masked: such output gets pasted into bug reports.
+fn show_change(installation: &Installation, after: &Editable) -> Result<ExitCode> {
+    let [before, after] = [&installation.before, after].map(|file| file.masked());
+    let (before, after, name) = (before?, after?, installation.file.display().to_string());
+    say(similar::TextDiff::from_lines(&before, &after)
+        .unified_diff()
+        .context_radius(1)
+        .header(&name, &name))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,133 @@
+//! What a host forbids or asks about, which must still hold once its servers have moved.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::host::{Host, claude_folder};
+use crate::config::{self, Editable, Member};
+
+/// An entry's keys that only its host can honour.
+const HOST_ONLY_KEYS: [&str; 5] = ["headersHelper", "oauth", "auth", "sandboxEnabled", "dev"];
+const MANAGED_SETTINGS: [&str; 3] = [
+    "/etc/claude-code/managed-settings.json",
+    "/Library/Application Support/ClaudeCode/managed-settings.json",
+    r"C:\Program Files\ClaudeCode\managed-settings.json",
+];
+
+/// Claude Code's rules. The other hosts keep theirs in no file that could be read.
+#[derive(Default)]
+pub struct Rules {
+    deny: Vec<String>,
+    ask: Vec<String>,
+    hook_matchers: Vec<String>,
+    turned_off: Vec<String>,
+}
+
+fn strings(list: &Value) -> impl Iterator<Item = String> {
+    list.as_array().into_iter().flatten().filter_map(|item| Some(item.as_str()?.to_owned()))
+}
+
+fn read(path: &Path) -> Result<Value> {
+    let members = Editable(crate::text::read_file(path)?)
+        .members(&[])
+        .with_context(|| format!("cannot read the rules in {}", path.display()))?;
+    Ok(members.into_iter().map(|member| (member.key, member.value)).collect())
+}
+
+impl Rules {
+    /// A project's rules are applied everywhere: that can only narrow.
+    pub fn of(host: Host, file: &Path) -> Result<Self> {
+        let mut rules = Self::default();
+        if host != Host::ClaudeCode {
+            return Ok(rules);
+        }
+        let mut sources = vec![read(file)?];
+        let projects = crate::wire::object(sources[0]["projects"].clone());
+        let folders = projects
+            .keys()
+            .map(PathBuf::from)
+            .chain(file.parent().map(Path::to_owned))
+            .chain(std::env::current_dir());
+        let folders = folders.map(|folder| folder.join(".claude")).chain(claude_folder());
+        let files =
+            folders.flat_map(|folder| ["settings.json", "settings.local.json"].map(|name| folder.join(name)));
+        for path in files.chain(MANAGED_SETTINGS.map(PathBuf::from)).filter(|path| path.is_file()) {
+            sources.push(read(&path)?);
+        }
+        for settings in sources.iter().chain(projects.values()) {
+            rules.deny.extend(strings(&settings["permissions"]["deny"]));
+            rules.ask.extend(strings(&settings["permissions"]["ask"]));
+            rules.turned_off.extend(
+                strings(&settings["disabledMcpServers"]).chain(strings(&settings["disabledMcpjsonServers"])),
+            );
+            rules.turned_off.extend(
+                settings["deniedMcpServers"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|server| Some(server["serverName"].as_str()?.to_owned())),
+            );
+            let hooks = settings["hooks"]
+                .as_object()
+                .into_iter()
+                .flat_map(|events| events.values())
+                .filter_map(Value::as_array)
+                .flatten();
+            rules.hook_matchers.extend(hooks.filter_map(|hook| Some(hook["matcher"].as_str()?.to_owned())));
+        }
+        Ok(rules)
+    }
+
+    /// Why this server cannot move, if it cannot.
+    pub fn obstacle(&self, server: &Member, file: &Path) -> Option<String> {
+        let (entry, prefix) = (&server.value, format!("mcp__{}", as_in_rules(&server.key)));
+        if let Some(key) =
+            HOST_ONLY_KEYS.iter().find(|key| entry.get(key).is_some_and(|value| *value != false))
+        {
+            return Some(format!("only the host can honour its \"{key}\""));
+        }
+        if self.turned_off.contains(&server.key) {
+            return Some("the host has it turned off".into());
+        }
+        if self.hook_matchers.iter().any(|matcher| matcher.contains(&prefix) || matcher.contains("mcp__.")) {
+            return Some("a hook of the host's watches its tools by name".into());
+        }
+        if let Some(rule) =
+            self.deny.iter().chain(&self.ask).find(|rule| rule.starts_with(&prefix) && rule.contains('('))
+        {
+            return Some(format!("the host's rule {rule} cannot be translated"));
+        }
+        if entry["envFile"]
+            .as_str()
+            .is_some_and(|path| !path.starts_with(['$', '~']) && Path::new(path).is_relative())
+        {
+            return Some("its \"envFile\" is relative to the host's folder".into());
+        }
+        config::why_unusable(server, file)
+    }
+
+    /// The `deny` and `confirm` globs that do for `server` what the host's rules did.
+    pub fn translate(&self, server: &str) -> [Vec<String>; 2] {
+        let glob = |rule: &String| {
+            let rest = if rule == "*" { "*" } else { rule.strip_prefix("mcp__")? };
+            let name = as_in_rules(server);
+            let (servers, tools) = rest
+                .strip_prefix(&format!("{name}__"))
+                .map_or_else(|| rest.split_once("__").unwrap_or((rest, "*")), |tools| (&name, tools));
+            // The host writes any odd character of a name as an underscore.
+            let tools = tools.replace('_', "?");
+            globset::Glob::new(servers)
+                .ok()?
+                .compile_matcher()
+                .is_match(&name)
+                .then(|| format!("{}__{tools}", globset::escape(server)))
+        };
+        [&self.deny, &self.ask].map(|rules| rules.iter().filter_map(glob).collect())
+    }
+}
+
+fn as_in_rules(server: &str) -> String {
+    server.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+}

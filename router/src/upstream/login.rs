@@ -1,0 +1,115 @@
+//! OAuth credentials for a remote server, shared between processes. rmcp runs the protocol.
+
+use std::{path::PathBuf, sync::Arc};
+
+use rmcp::transport::{
+    AuthError, AuthorizationManager, CredentialRefreshGuard, CredentialStore, StoredCredentials,
+};
+use tokio::sync::Mutex;
+
+use crate::{config::Remote, files};
+
+/// One server's credentials: a file for its owner alone, named by a hash of the URL.
+#[derive(Clone)]
+pub struct Credentials(PathBuf);
+
+fn failed(error: impl std::fmt::Display) -> AuthError {
+    AuthError::InternalError(format!("{error:#}"))
+}
+
+impl Credentials {
+    pub fn of(remote: &Remote) -> Self {
+        Self(
+            crate::config::data_folder()
+                .join("logins")
+                .join(format!("{}.json", crate::router::fingerprint(remote.url.as_str().into()))),
+        )
+    }
+
+    pub fn exist(&self) -> bool {
+        self.0.exists()
+    }
+
+    pub async fn manager(&self, remote: &Remote) -> Result<AuthorizationManager, AuthError> {
+        super::remote::choose_tls_provider();
+        let mut manager = AuthorizationManager::new(remote.url.clone()).await?;
+        manager.set_credential_store(self.clone());
+        Ok(manager)
+    }
+}
+
+#[async_trait::async_trait]
+impl CredentialStore for Credentials {
+    async fn load(&self) -> Result<Option<StoredCredentials>, AuthError> {
+        Ok(std::fs::read(&self.0).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+
+    async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
+        files::replace(&self.0, serde_json::to_vec(&credentials).map_err(failed)?).map_err(failed)
+    }
+
+    async fn clear(&self) -> Result<(), AuthError> {
+        if self.exist() { std::fs::remove_file(&self.0).map_err(failed) } else { Ok(()) }
+    }
+
+    /// A refresh token may work only once, so processes take turns, each reading the last one's.
+    async fn acquire_refresh_guard(&self) -> Result<Option<CredentialRefreshGuard>, AuthError> {
+        let file =
+            files::private().create(true).append(true).open(self.0.with_extension("lock")).map_err(failed)?;
+        let locked = tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await.map_err(failed)?;
+        Ok(Some(CredentialRefreshGuard::new(locked.map_err(failed)?)))
+    }
+}
+
+/// A source of access tokens.
+#[derive(Clone)]
+pub struct Login(Arc<Mutex<AuthorizationManager>>);
+
+impl Login {
+    /// None if the user has not logged in, or the config sets its own `Authorization`.
+    pub async fn restore(remote: &Remote) -> Result<Option<Self>, String> {
+        let credentials = Credentials::of(remote);
+        if !credentials.exist() || remote.has_authorization() {
+            return Ok(None);
+        }
+        let restore = async {
+            let mut manager = credentials.manager(remote).await?;
+            Ok::<_, AuthError>(manager.initialize_from_store().await?.then(|| Self(Arc::new(manager.into()))))
+        };
+        restore.await.map_err(|error| format!("its login cannot be used: {error}"))
+    }
+
+    /// A token that has not expired, and is not the one that the server has just `rejected`.
+    pub async fn token(&self, rejected: Option<String>) -> Option<String> {
+        let manager = self.0.clone();
+        // Spawned: a refresh that is dropped halfway would spend the token and lose the new one.
+        let work = tokio::spawn(async move {
+            let manager = manager.lock().await;
+            let token = manager.get_access_token().await.ok()?;
+            if Some(&token) != rejected.as_ref() {
+                return Some(token);
+            }
+            manager.refresh_token().await.ok()?;
+            manager.get_access_token().await.ok()
+        });
+        work.await.ok()?
+    }
+}
+
+/// Sends `request` with the login's token, and once more if a refreshed one may do better.
+/// A 401 means that the request did not run.
+pub async fn send(
+    login: Option<&Login>,
+    request: reqwest::RequestBuilder,
+) -> reqwest::Result<reqwest::Response> {
+    let Some(login) = login else { return request.send().await };
+    let Some(token) = login.token(None).await else { return request.send().await };
+    let again = request.try_clone();
+    let response = request.bearer_auth(&token).send().await?;
+    if let Some(again) = again.filter(|_| response.status() == 401)
+        && let Some(fresh) = login.token(Some(token)).await
+    {
+        return again.bearer_auth(fresh).send().await;
+    }
+    Ok(response)
+}

@@ -1,0 +1,176 @@
+//! Getting in and out of a host, and editing the config.
+
+use std::{
+    fs::read_to_string,
+    os::unix::fs::PermissionsExt,
+    process::{Command, Stdio},
+};
+
+use crate::support::*;
+
+fn home() -> World {
+    let mut world = World::new();
+    world.env.extend([("HOME", world.path("")), ("CLAUDE_CONFIG_DIR", world.path("claude"))]);
+    world
+}
+
+fn parsed(path: &str) -> Value {
+    let text = read_to_string(path).unwrap();
+    jsonc_parser::parse_to_ast(text.trim_start_matches('\u{feff}'), &Default::default(), &Default::default())
+        .unwrap()
+        .value
+        .unwrap()
+        .into()
+}
+
+fn keys(object: &Value) -> Vec<&str> {
+    object.as_object().unwrap().keys().map(String::as_str).collect()
+}
+
+#[test]
+fn p4_p5_the_written_command_works_in_a_bare_environment() {
+    let mut world = home();
+    std::fs::create_dir(world.path("my tools")).unwrap();
+    std::os::unix::fs::symlink(upstream_program(), world.path("my tools/launcher")).unwrap();
+    let by_name = with(world.upstream("a", runner(json!({}))), json!({"command": "launcher"}));
+    let by_path =
+        with(world.upstream("b", runner(json!({}))), json!({"command": world.path("my tools/launcher")}));
+    let file = world.write("host.json", json!({"mcpServers": {"a": by_name, "b": by_path}}).to_string());
+    assert_has(
+        &world.run(&["status", "--config", &file]).stdout,
+        &["a failed: command \"launcher\" was not found", "PATH is"],
+    );
+
+    world.env.extend([
+        ("PATH", format!("{}:/usr/bin:/bin", world.path("my tools"))),
+        ("HF_ENDPOINT", "http://127.0.0.1:1".into()),
+    ]);
+    assert_has(
+        &world.run(&["install", "claude-desktop", "--file", &file]).stdout,
+        &["Moved a, b", "Tokens in every request"],
+    );
+    let entry = &parsed(&file)["mcpServers"]["toolsift"];
+    assert_eq!(entry["env"]["HF_ENDPOINT"], "http://127.0.0.1:1");
+    let mut command = Command::new(entry["command"].as_str().unwrap());
+    command
+        .args(entry["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap()))
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin");
+    command
+        .envs(entry["env"].as_object().unwrap().iter().map(|(name, value)| (name, value.as_str().unwrap())));
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut client = Client::over_stdio(child, LEGACY).greet(json!({}));
+    for name in client.found("script") {
+        report(&client.call(&name, json!({})));
+    }
+    assert_eq!(["a", "b"].map(|name| world.received(name, "tools/call").len()), [1, 1]);
+}
+
+#[test]
+fn uninstall_gives_back_the_same_bytes_or_keeps_later_edits() {
+    let world = home();
+    let a = with(
+        world.upstream("a", runner(json!({}))),
+        json!({"env": {"API_KEY": "sesame", "B": "${env:MY_VARIABLE}"}}),
+    );
+    let original = format!(
+        "\u{feff}{{\r\n\t// mine\r\n\t\"inputs\": [ ],\r\n\t\"servers\": {{\r\n\t\t// about a\r\n\t\t\"a\": {a}, // trailing\r\n\t\t\"asks\": {{\"command\": \"x\", \"args\": [\"${{input:key}}\"]}},\r\n\t\t\"boxed\": {{\"command\": \"x\", \"sandboxEnabled\": true}},\r\n\t}},\r\n}}"
+    );
+    let file = world.write("host.json", &original);
+    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o640)).unwrap();
+    let run = |args: &[&str]| world.run(&[args, &["vscode", "--file", &file]].concat()).stdout;
+    let preview = run(&["install", "--dry-run"]);
+    assert_has(
+        &preview,
+        &["asks stays in vscode: only the host can fill in ${input:key}", "boxed stays", "+\t\t\"toolsift\""],
+    );
+    assert!(!preview.contains("sesame") && read_to_string(&file).unwrap() == original);
+
+    run(&["install"]);
+    let installed = read_to_string(&file).unwrap();
+    assert_has(
+        &installed,
+        &[
+            "\u{feff}{\r\n\t// mine\r\n\t\"inputs\": [ ],",
+            "// about a",
+            "// trailing",
+            r#""MY_VARIABLE": "${env:MY_VARIABLE}""#,
+        ],
+    );
+    assert_eq!(keys(&parsed(&file)["servers"]), ["asks", "boxed", "toolsift"]);
+    let mode = |path: &str| std::fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    assert_eq!([mode(&file), mode(&world.path("toolsift.json"))], [0o640, 0o600]);
+    assert_has(&run(&["install"]), &["Already installed"]);
+    assert_eq!(read_to_string(&file).unwrap(), installed);
+    run(&["uninstall"]);
+    assert_eq!(read_to_string(&file).unwrap(), original);
+
+    run(&["install"]);
+    world.write("host.json", read_to_string(&file).unwrap().replace("// mine", "\"theme\": \"dark\","));
+    world.run(&["add", "later", "https://example.com/mcp", "--header", "X-Team: blue"]);
+    run(&["uninstall"]);
+    let after = parsed(&file);
+    assert_eq!(
+        (keys(&after["servers"]), &after["servers"]["a"], &after["theme"]),
+        (vec!["asks", "boxed", "a", "later"], &a, &json!("dark"))
+    );
+}
+
+#[test]
+fn the_hosts_rules_move_with_its_servers_and_hosts_stay_apart() {
+    let world = home();
+    let server = |name| {
+        world.upstream(name, json!({"tools": [tool("read", ""), tool("wipe.all", ""), tool("send", "")]}))
+    };
+    std::fs::create_dir(world.path("claude")).unwrap();
+    let settings = json!({
+        "permissions": {"deny": ["Bash(rm:*)", "mcp__my_disk__wipe_all", "mcp__off"], "ask": ["mcp__my_disk__se*"]},
+        "hooks": {"PreToolUse": [{"matcher": "mcp__hooked__.*"}]},
+    });
+    world.write("claude/settings.json", settings.to_string());
+    world.write(
+        "claude/.claude.json",
+        json!({"mcpServers": {"my disk": server("a"), "off": server("b"), "hooked": server("c")}})
+            .to_string(),
+    );
+    assert_has(&world.run(&["install"]).stdout, &["claude-code  not installed"]);
+    assert_has(
+        &world.run(&["install", "claude-code"]).stdout,
+        &["hooked stays in claude-code: a hook", "Moved my disk, off"],
+    );
+    for name in ["my disk__wipe.all", "my disk__send", "off__read", "my disk__read"] {
+        world.run(&["call", name]);
+    }
+    assert_eq!(
+        world.audit(&[]).iter().map(|entry| entry["outcome"].clone()).collect::<Value>(),
+        json!(["denied", "unconfirmed", "denied", "ok"])
+    );
+
+    let other = world.write("other.json", json!({"mcpServers": {"d": server("d")}}).to_string());
+    world.run(&["install", "cursor", "--file", &other]);
+    assert_eq!(keys(&parsed(&world.path("cursor.json"))["mcpServers"]), ["d"]);
+}
+
+#[test]
+fn add_and_remove_edit_the_file_and_never_break_it() {
+    let world = World::new();
+    let add = |args: &[&str]| world.run(&[&["add"], args].concat()).code;
+    assert_eq!(add(&["git", "-e", "A=1=2", "--", "uvx", "mcp-server-git", "--repository", "."]), 0);
+    let path = world.path("toolsift.json");
+    assert_eq!(
+        parsed(&path),
+        json!({"mcpServers": {"git": {"command": "uvx", "args": ["mcp-server-git", "--repository", "."], "env": {"A": "1=2"}}}})
+    );
+    let before = format!("// mine\n{}", read_to_string(&path).unwrap());
+    world.write("toolsift.json", &before);
+    assert_eq!(
+        [
+            add(&["git", "x"]),
+            add(&["bad", "ftp://x"]),
+            world.run(&["remove", "gti"]).code,
+            add(&["docs", "https://example.com/mcp"])
+        ],
+        [2, 2, 2, 0]
+    );
+    assert_eq!((world.run(&["remove", "docs"]).code, read_to_string(&path).unwrap()), (0, before));
+}

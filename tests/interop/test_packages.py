@@ -1,0 +1,52 @@
+"""Each package, installed outside the checkout into an empty home, serves a real search and call."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import PYTHON_BIN, ROOT, World
+from mcp import Client, StdioServerParameters
+
+# Unoptimised builds in the usual target folder: the packaging is under test, not the optimiser.
+SHARED_TARGET = ("--target-dir", ROOT / "target")
+
+
+def from_wheel(world: World) -> Path:
+    wheels, environment = world.home / "wheels", world.home / "venv"
+    world.run(PYTHON_BIN / "maturin", "build", "--profile", "dev", "--out", wheels, *SHARED_TARGET, cwd=ROOT)
+    world.run(sys.executable, "-m", "venv", environment)
+    world.run(environment / "bin/pip", "install", *wheels.iterdir())
+    return environment / "bin/toolsift"
+
+
+def from_git(world: World) -> Path:
+    root = world.home / "cargo"
+    world.run(
+        "cargo", "install", "--git", ROOT.as_uri(), "--locked", "--debug", "--root", root, *SHARED_TARGET, "toolsift"
+    )
+    return root / "bin/toolsift"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("package", "engine"), [("wheel", "fastembed"), ("git", "built-in")])
+async def test_install_then_serve(world: World, package: str, engine: str) -> None:
+    toolsift = from_wheel(world) if package == "wheel" else from_git(world)
+    home = world.home / "home"
+    (home / ".cursor").mkdir(parents=True)
+    (home / ".cursor/mcp.json").write_text(json.dumps({"mcpServers": world.reference_servers()}))
+    world.env = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "HF_HOME", "ORT_"))}
+    world.env["HOME"] = str(home)
+    assert f"({engine} engine)" in world.run(toolsift, "install", "cursor")
+
+    [entry] = json.loads((home / ".cursor/mcp.json").read_text())["mcpServers"].values()
+    variables = [f"{name}={value}" for name, value in entry["env"].items()]
+    bare = ["-i", "PATH=/usr/bin:/bin", *variables, entry["command"], *entry["args"]]
+    async with Client(StdioServerParameters(command=str(shutil.which("env")), args=bare)) as client:
+        found = str(await client.call_tool("search_tools", {"query": "mkdir"}))
+        assert "filesystem__create_directory [call_tool]" in found and "degraded" not in found
+        arguments = {"path": str(world.files / "made")}
+        await client.call_tool("call_tool", {"name": "filesystem__create_directory", "arguments": arguments})
+    assert (world.files / "made").is_dir()
