@@ -149,7 +149,8 @@ impl Session {
         if let ("notifications/cancelled", Some(id)) = (method, params.get("requestId")) {
             self.in_flight.lock().remove(id).iter().for_each(CancellationToken::cancel);
         } else if method == "notifications/roots/list_changed" {
-            for upstream in self.router.catalog().upstreams() {
+            let catalog = self.router.catalog();
+            for upstream in catalog.upstreams() {
                 let client = self.client.clone();
                 self.tasks.spawn(async move { upstream.roots_changed(&client).await });
             }
