@@ -149,8 +149,8 @@ impl Session {
         if let ("notifications/cancelled", Some(id)) = (method, params.get("requestId")) {
             self.in_flight.lock().remove(id).iter().for_each(CancellationToken::cancel);
         } else if method == "notifications/roots/list_changed" {
-            let catalog = self.router.catalog();
-            for upstream in catalog.upstreams() {
+            let upstreams: Vec<_> = self.router.catalog().upstreams().cloned().collect();
+            for upstream in upstreams {
                 let client = self.client.clone();
                 self.tasks.spawn(async move { upstream.roots_changed(&client).await });
             }
