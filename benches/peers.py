@@ -1,6 +1,6 @@
-"""Compares toolsift with a direct connection, FastMCP and mcp-compressor, in turns, over the same stub upstreams.
+"""Compares toolsift with a direct connection, FastMCP and mcp-compressor, in turns, over the same upstreams.
 
-With ORT_DYLIB_PATH set, toolsift's fastembed engine is measured too.
+Calls, searches and memory are measured on stubs, and starts on real servers. Both of toolsift's engines are measured.
 """
 
 import os
@@ -67,10 +67,8 @@ def contenders(home: World, venv: Path) -> list[Contender]:
     """The direct connection comes first."""
     env, probe, config = dict(os.environ), home.servers["probe"], str(home.config)
     found = [Contender("direct", [probe["command"], *probe["args"]], env, lambda *call: call, False)]
-    engines = {"built-in": ""}
-    if library := env.get("ORT_DYLIB_PATH"):
-        engines["fastembed"] = library
-    for engine, library in engines.items():
+    (runtime,) = world.ROOT.glob("target/ci/tests/lib/*/site-packages/onnxruntime/capi/libonnxruntime.so.*")
+    for engine, library in {"built-in": "", "fastembed": str(runtime)}.items():
         (home.folder / engine).mkdir()
         home.env = {**env, "TOOLSIFT_HOME": str(home.folder / engine), "ORT_DYLIB_PATH": library}
         if engine not in (model := home.index()):
@@ -98,7 +96,7 @@ def time_start(contender: Contender, query: str) -> None:
 def proxy_memory(pid: int, stub: str) -> float:
     """The RSS of a proxy and of any helper process of its own, without the upstreams."""
     helpers = (child for child in procfs.children(pid) if procfs.command_line(child)[:1] not in ([], [stub]))
-    return procfs.memory_mb(pid) + sum(proxy_memory(child, stub) for child in helpers)
+    return procfs.memory_mib(pid) + sum(proxy_memory(child, stub) for child in helpers)
 
 
 def time_use(everyone: list[Contender], rounds: int, burst: int, stub: str) -> None:
@@ -135,10 +133,14 @@ def main() -> None:
         home.stub("probe", PROBES)
         home.configure()
         direct, *proxies = contenders(home, args.peers_venv)
-        # First, so that memory before a search is measured with nothing learned from earlier runs.
         time_use([direct, *proxies], args.rounds, args.burst, direct.command[0])
+    with world.temporary(args.bin_dir) as home:
+        home.real_servers()
+        home.stub("probe", PROBES)
+        home.configure()
+        _, *starters = contenders(home, args.peers_venv)
         for _, query in zip(range(args.starts), queries.fresh(), strict=False):
-            for proxy in proxies:
+            for proxy in starters:
                 time_start(proxy, query)
     read, write = median(direct.samples["read"]), median(direct.samples["write"])
     print(f"Medians. A direct call takes {read:.3f} ms.\n")
@@ -148,8 +150,8 @@ def main() -> None:
             "added to a read, ms",
             "added to a write, ms",
             "new search, ms",
-            "RSS before search, MB",
-            "after, MB",
+            "RSS before search, MiB",
+            "after, MiB",
         ],
         (
             [one.name, one.figure("read", 2, read), one.figure("write", 2, write)]
@@ -159,7 +161,7 @@ def main() -> None:
     )
     table(
         ["From spawn, ms", "tools/list", "then a search", "then a call"],
-        ([one.name, *(one.figure(name, 0) for name in ("list", "first search", "first call"))] for one in proxies),
+        ([one.name, *(one.figure(name, 0) for name in ("list", "first search", "first call"))] for one in starters),
     )
 
 

@@ -4,10 +4,16 @@ import os
 from pathlib import Path
 
 
-def memory_mb(pid: int, field: str = "VmRSS") -> float:
-    """Resident memory, or its peak with `VmHWM`, in millions of bytes."""
+def memory_mib(pid: int, field: str = "VmRSS") -> float:
+    """Resident memory, or its peak with `VmHWM`."""
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+    return int(status.split(f"{field}:")[1].split()[0]) / 1024
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of all its threads."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def open_files(pid: int) -> int:

@@ -24,15 +24,16 @@ def main() -> None:
         with connect(home.command("serve"), home.env) as client:
             client.call("call_tool", {"name": "probe__read", "arguments": {}})
             for n in range(1, args.calls + 1):
-                before = procfs.memory_mb(client.pid)
+                before = procfs.memory_mib(client.pid)
                 text = client.call("call_tool", {"name": "probe__read", "arguments": {"do": {"bytes": size}}})
                 if text != "0123456789" * (size // 10):
                     raise RuntimeError(f"the result was changed: {len(text)} of {size} bytes came")
                 time.sleep(SETTLE_SECONDS)
-                memory = before, procfs.memory_mb(client.pid, "VmHWM"), procfs.memory_mb(client.pid)
+                memory = before, procfs.memory_mib(client.pid, "VmHWM"), procfs.memory_mib(client.pid)
                 rows.append([n, *(f"{mb:.1f}" for mb in memory)])
     table(
-        [f"Result of {args.megabytes} MB", "RSS before, MB", "peak so far, MB", f"{SETTLE_SECONDS} s after, MB"], rows
+        [f"Result of {args.megabytes} MB", "RSS before, MiB", "peak so far, MiB", f"{SETTLE_SECONDS} s after, MiB"],
+        rows,
     )
 
 

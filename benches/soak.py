@@ -99,7 +99,7 @@ class Soak:
                 self.sample(f"{self.sample_at[self.done]}%")
 
     def sample(self, when: str) -> None:
-        rss = f"{procfs.memory_mb(self.pid):.1f}"
+        rss = f"{procfs.memory_mib(self.pid):.1f}"
         self.samples.append([when, rss, procfs.open_files(self.pid), len(procfs.children(self.pid))])
 
     async def await_recovery(self, connection: Connection) -> None:
@@ -170,7 +170,7 @@ def main() -> None:
         ["Calls", "clients", "seconds", "faults", "own answer", "error", "violations"],
         [[soak.done, args.clients, f"{seconds:.0f}", faults, soak.done - failed, failed, len(soak.violations)]],
     )
-    table(["Progress", "RSS MB", "open files", "children"], soak.samples)
+    table(["Progress", "RSS MiB", "open files", "children"], soak.samples)
     table(["Error", "calls"], soak.errors.most_common(8))
     if soak.violations:
         sys.exit("\n".join(soak.violations[:20]))

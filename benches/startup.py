@@ -1,7 +1,6 @@
 """Times a start with stored catalogs. Exits 1 if the median time to the tool list is over 100 ms."""
 
 import sys
-from pathlib import Path
 from statistics import median
 
 import queries
@@ -14,16 +13,12 @@ LIMIT_MS = 100
 
 def main() -> None:
     parser = world.options(__doc__)
-    parser.add_argument("--config", type=Path, help="real servers, instead of stubs that replay the catalog")
     parser.add_argument("--runs", type=int, default=21, help="starts to time")
     args = parser.parse_args()
     listed, searched, size, fresh = [], [], 0, queries.fresh()
     with world.temporary(args.bin_dir) as home:
-        if args.config:
-            home.config = args.config
-        else:
-            home.replay(args.catalog)
-            home.configure()
+        home.replay(args.catalog)
+        home.configure()
         print(home.index(), end="\n\n")
         for _ in range(args.runs):
             with connect(home.command("serve"), home.env) as client:

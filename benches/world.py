@@ -53,6 +53,19 @@ class World:
         for name, tools in catalog_tools(catalog).items():
             self.stub(name, tools)
 
+    def real_servers(self) -> None:
+        """Five reference servers, from where `benches/run` installs them."""
+        node, python = ROOT / "tests/interop/node_modules/.bin", ROOT / "target/ci/tests/bin"
+        commands = {
+            "filesystem": [node / "mcp-server-filesystem", self.folder],
+            "memory": [node / "mcp-server-memory"],
+            "everything": [node / "mcp-server-everything"],
+            "git": [python / "mcp-server-git"],
+            "time": [python / "mcp-server-time"],
+        }
+        for name, (command, *args) in commands.items():
+            self.servers[name] = {"command": str(command), "args": [str(arg) for arg in args]}
+
     def configure(self, **settings: object) -> None:
         self.config.write_text(json.dumps({"mcpServers": self.servers, **({"toolsift": settings} if settings else {})}))
 

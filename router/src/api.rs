@@ -49,7 +49,7 @@ pub struct FoundTool {
 impl Router {
     /// A router for the servers of `config`. They start when they are first needed.
     pub fn new(config: Config) -> Result<Self> {
-        let store = Store::open()?;
+        let store = Store::open(config.settings.store.as_ref())?;
         Ok(Self { core: router::Router::new(config, store, Purpose::Serve(None)) })
     }
 
@@ -58,7 +58,7 @@ impl Router {
         let core = router::Router::from_saved(
             path.as_ref(),
             Config::default(),
-            Store::open()?,
+            Store::open(None)?,
             Purpose::Serve(None),
         )?;
         Ok(Self { core })

@@ -3,6 +3,7 @@
 mod approve;
 mod audit;
 mod call;
+mod copy;
 mod eval;
 mod install;
 mod learned;
@@ -50,6 +51,9 @@ struct Source {
     /// Use this profile of the config
     #[arg(long, global = true, value_name = "NAME", conflicts_with = "catalog", help_heading = "Source")]
     profile: Option<String>,
+    /// A postgres:// URL, for replicas [default: the config's, or SQLite in your data folder]
+    #[arg(long, global = true, value_name = "URL", help_heading = "Source")]
+    store: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -88,6 +92,8 @@ enum Command {
     Stats(stats::Stats),
     /// Show or reset what searches have learned from use
     Learned(learned::Learned),
+    /// Copy a SQLite store into the PostgreSQL one that --store or the config names
+    CopyStore(copy::CopyStore),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -128,13 +134,31 @@ impl Source {
         }
     }
 
+    fn store_for(&self, config: &Config) -> Result<Arc<Store>> {
+        // Not left to clap, which would quote a wrong URL, password and all.
+        let given = self.store.as_deref().map(str::parse).transpose();
+        let given = given.map_err(|mistake| usage(anyhow!("--store: {mistake}")))?;
+        Store::open(given.as_ref().or(config.settings.store.as_ref()))
+    }
+
+    /// For the commands that need no servers, and so no config.
+    fn store(&self) -> Result<Arc<Store>> {
+        let is_configured = self.store.is_none() && (self.config.is_some() || self.path().exists());
+        self.store_for(&if is_configured { self.config()? } else { Config::default() })
+    }
+
     fn router(&self, purpose: Purpose) -> Result<Arc<Router>> {
         match (&self.catalog, &self.config) {
             (Some(_), Some(_)) => Err(usage(anyhow!("give --config or --catalog, not both"))),
             (Some(path), None) => {
-                Router::from_saved(path, Config::default(), Store::open()?, purpose).map_err(usage)
+                Router::from_saved(path, Config::default(), self.store_for(&Config::default())?, purpose)
+                    .map_err(usage)
             }
-            (None, _) => Ok(Router::new(self.config()?, Store::open()?, purpose)),
+            (None, _) => {
+                let config = self.config()?;
+                let store = self.store_for(&config)?;
+                Ok(Router::new(config, store, purpose))
+            }
         }
     }
 
@@ -171,9 +195,10 @@ async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
         Command::Eval(eval) => eval.run(&source).await,
         Command::Lint(lint) => source.with_router(async |router| lint.run(router).await).await,
         Command::Approve => source.with_router(async |router| approve::run(router)).await,
-        Command::Audit(audit) => audit.run(&*Store::open()?),
+        Command::Audit(audit) => audit.run(&*source.store()?),
         Command::Stats(stats) => source.with_router(async |router| stats.run(router).await).await,
-        Command::Learned(learned) => learned.run(&*Store::open()?),
+        Command::Learned(learned) => learned.run(&*source.store()?),
+        Command::CopyStore(copy) => copy.run(&*source.store()?),
     }
 }
 

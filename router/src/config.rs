@@ -24,7 +24,7 @@ pub use secrets::Secrets;
 use serde::Deserialize;
 pub use server::{Remote, RemoteKind, ServerConfig, Stdio, Transport};
 pub use settings::*;
-pub use values::{Rate, Span};
+pub use values::{Expanded, Rate, Span};
 
 /// What hosts call the object that holds the servers.
 pub const SERVER_KEYS: [&str; 4] = ["mcpServers", "servers", "context_servers", "mcp_servers"];
@@ -99,7 +99,10 @@ impl Config {
             return Err(Problem::at([key], "unknown key; did you mean \"toolsift\"?"));
         }
         let has_tokens = |key: &str| key == "http" && !document.get(key)["tokens"].is_null();
-        if let Some(key) = document.keys().find(|key| RULE_KEYS.contains(key) || has_tokens(key)) {
+        let is_store = |key: &str| key == "store" && document.get(key).as_str().is_some();
+        if let Some(key) =
+            document.keys().find(|key| RULE_KEYS.contains(key) || has_tokens(key) || is_store(key))
+        {
             return Err(Problem::at([key], "this belongs inside the \"toolsift\" object"));
         }
         let File { servers, toolsift: settings } = document.parse()?;

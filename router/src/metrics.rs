@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::catalog::Catalog;
+use crate::{catalog::Catalog, store::Store};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -57,7 +57,7 @@ impl Metrics {
     }
 
     /// In the OpenMetrics text format.
-    pub fn encode(&self, catalog: &Catalog) -> String {
+    pub fn encode(&self, catalog: &Catalog, store: &Store) -> String {
         let (states, tools) = (Family::<Labels, Gauge>::default(), Gauge::<i64>::default());
         tools.set(catalog.tools.len() as i64);
         for upstream in catalog.upstreams() {
@@ -85,6 +85,9 @@ impl Metrics {
         );
         registry.register("upstream_state", "1 for the state that each server is in", states);
         registry.register("tools", "Permitted tools", tools);
+        let store_up = Gauge::<i64>::default();
+        store_up.set(i64::from(!store.since_outage().is_zero()));
+        registry.register("store_up", "0 while the database is out of reach", store_up);
         let mut text = String::new();
         let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
         text

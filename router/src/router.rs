@@ -5,6 +5,7 @@ mod changed;
 mod confirm;
 mod error;
 mod features;
+mod follow;
 mod journal;
 mod learning;
 mod once;
@@ -13,6 +14,7 @@ mod reload;
 mod resolve;
 mod search;
 mod select;
+mod trail;
 
 use std::{
     path::Path,
@@ -63,6 +65,8 @@ pub struct Router {
     changes: broadcast::Sender<Change>,
     parked: Parked,
     learning: learning::Learning,
+    /// The last of the store's updates that has been applied.
+    store_version: Mutex<i64>,
     /// Set once servers are being indexed: whom for, and until when they are waited for.
     indexing: OnceLock<(Caller, Instant)>,
     tasks: TaskTracker,
@@ -97,7 +101,7 @@ impl Router {
     pub fn new(config: Config, store: Arc<Store>, purpose: Purpose) -> Arc<Self> {
         let router = Self::empty(&config, store, purpose, true);
         router.apply(config);
-        router.follow_lessons();
+        router.load_lessons();
         if matches!(purpose, Purpose::Serve(_)) {
             router.follow_config();
             router.follow_store();
@@ -126,6 +130,7 @@ impl Router {
             metrics: Metrics::default(),
             local: Client::new(ClientKind::Sole, None, config.profile.clone()).caller(),
             lists: select::Lists::default(),
+            store_version: store.version().unwrap_or(0).into(),
             store,
             purpose,
             catalog: ArcSwap::default(),

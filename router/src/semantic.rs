@@ -155,9 +155,9 @@ impl Semantic {
         let _ = self.news.send(News::Catalog(catalog));
     }
 
-    pub fn set_lessons(&self, lessons: Lessons) {
+    pub fn set_lessons(&self, lessons: Arc<Lessons>) {
         let version = self.lessons_version.fetch_add(1, Ordering::SeqCst) + 1;
-        let _ = self.news.send(News::Lessons(Arc::new(lessons), version));
+        let _ = self.news.send(News::Lessons(lessons, version));
     }
 
     fn wanted(&self, slot: usize) -> Coverage {
@@ -320,4 +320,11 @@ impl Semantic {
             _ => Err(format!("the {kind} is loading")),
         }
     }
+}
+
+/// Lets calls and searches have the processor before this thread. Only on Linux is priority a
+/// thread's own.
+fn give_way() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::nice(10);
 }

@@ -1,45 +1,79 @@
 //! What lasts: catalogs, vectors, usage and the audit log, in one database that many processes share.
 //!
-//! All SQL is here, and portable. Calls block, so async code goes through [`Store::write`] or
-//! `spawn_blocking`.
+//! All SQL is here, and runs on both SQLite and PostgreSQL. Calls block, so async code goes through
+//! [`Store::write`] or `spawn_blocking`.
 
 mod approvals;
 mod audit;
 mod catalogs;
+mod copy;
 mod database;
 mod keys;
 mod known;
 mod schema;
 mod short_lived;
+#[cfg(test)]
+mod tests;
+mod updates;
 mod usage;
 mod vectors;
 
 use std::{
+    path::{Path, PathBuf},
     sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use anyhow::{Context, Result};
 pub use approvals::{APPROVED, Approval, WAITING};
 pub use audit::{Entry, UNFINISHED, Usage, id_prefix};
-use database::Database;
+pub use database::{Address, NotSent};
+use database::{Database, Postgres, Sqlite};
 pub use keys::{Claim, Key};
-pub use usage::{Lessons, ToolId};
+pub use updates::Update;
+pub use usage::{Lessons, Shown, ToolId};
 
 pub struct Store {
     database: Database,
+    /// Where it is, without credentials.
+    pub place: String,
+    /// Tells this process's updates from others'.
+    writer: String,
 }
 
 impl Store {
-    /// Opens the user's store, creating or migrating it as needed.
-    pub fn open() -> Result<Arc<Self>> {
-        let path = crate::config::data_folder().join("toolsift.db");
-        let database =
-            Database::sqlite(&path).and_then(|database| schema::migrate(&database).map(|()| database));
-        let database = database.with_context(|| {
-            format!("cannot open the store {} (TOOLSIFT_HOME can name another folder)", path.display())
-        })?;
-        Ok(Arc::new(Self { database }))
+    /// Opens the store at `address`, or else the user's own, creating or migrating it as needed.
+    pub fn open(address: Option<&Address>) -> Result<Arc<Self>> {
+        let Some(address) = address else { return Self::open_file(&Self::default_path()) };
+        Postgres::connect(address)
+            .and_then(|postgres| Self::new(Database::Postgres(postgres), address.to_string()))
+            .with_context(|| format!("cannot open the store {address}"))
+    }
+
+    pub fn default_path() -> PathBuf {
+        crate::config::data_folder().join("toolsift.db")
+    }
+
+    fn open_file(path: &Path) -> Result<Arc<Self>> {
+        let place = path.display().to_string();
+        Sqlite::open(path)
+            .and_then(|sqlite| Self::new(Database::Sqlite(sqlite), place.clone()))
+            .with_context(|| format!("cannot open the store {place} (TOOLSIFT_HOME can name another folder)"))
+    }
+
+    fn new(database: Database, place: String) -> Result<Arc<Self>> {
+        schema::migrate(&database)?;
+        Ok(Arc::new(Self { database, place, writer: uuid::Uuid::new_v4().to_string() }))
+    }
+
+    /// Whether the processes that use it are replicas, which must behave as one.
+    pub fn is_for_replicas(&self) -> bool {
+        matches!(self.database, Database::Postgres(_))
+    }
+
+    /// How long ago it was last out of reach: zero if it still is.
+    pub fn since_outage(&self) -> Duration {
+        self.database.since_outage()
     }
 
     /// Does a write that may be lost, off the async threads. A failure is logged as `what`.
@@ -49,9 +83,14 @@ impl Store {
         write: impl FnOnce(&Self) -> Result<()> + Send + 'static,
     ) {
         let store = self.clone();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || write(&store)).await {
-            tracing::warn!(%error, "could not {what}");
-        }
+        let _ = tokio::task::spawn_blocking(move || log_failure(what, write(&store))).await;
+    }
+}
+
+/// An outage is logged once, where it is found.
+pub fn log_failure(what: &str, outcome: Result<()>) {
+    if let Some(error) = outcome.err().filter(|error| !error.is::<NotSent>()) {
+        tracing::warn!("could not {what}: {error:#}");
     }
 }
 

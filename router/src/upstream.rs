@@ -19,6 +19,7 @@ mod questions;
 mod relay;
 mod remote;
 mod sse;
+mod stored;
 mod streamable;
 mod subscription;
 mod tap;
@@ -69,6 +70,8 @@ pub struct Upstream {
     pool: Mutex<pool::Pool>,
     calls: Arc<Semaphore>,
     store: Arc<Store>,
+    /// Whether the listing has changed since it was last stored. Locked while it is being stored.
+    unsaved: Mutex<bool>,
     observer: Weak<dyn Observer>,
     tasks: TaskTracker,
     stop: CancellationToken,
@@ -124,6 +127,7 @@ impl Upstream {
             pool: Mutex::default(),
             calls: Arc::new(Semaphore::new(limits::CALLS_PER_SERVER)),
             store,
+            unsaved: Mutex::new(false),
             observer,
             tasks: TaskTracker::new(),
             stop: CancellationToken::new(),
@@ -212,27 +216,6 @@ impl Upstream {
 
     fn record_success(&self) {
         self.status.send_if_modified(|status| status.failing.take().is_some());
-    }
-
-    /// Makes `listing` the server's catalog, in the store and for the observer.
-    async fn publish(self: &Arc<Self>, listing: Listing) {
-        let upstream = self.clone();
-        let work = move || {
-            let changed = upstream.status().listing.is_none_or(|old| *old != listing);
-            let listing = Arc::new(listing);
-            if changed {
-                listing.faults.values().for_each(|fault| tracing::warn!(server = upstream.name(), "{fault}"));
-                let noted =
-                    upstream.store.accept_new(upstream.name(), &upstream.config.secrets, &listing.tools);
-                noted.unwrap_or_else(|error| tracing::warn!(%error, "new tools not noted"));
-                upstream.status.send_modify(|status| status.listing = Some(listing.clone()));
-                upstream.observer.upgrade().iter().for_each(|observer| observer.listing_changed());
-            }
-            let saved =
-                upstream.store.save_catalog(&upstream.config.key(), &listing, &upstream.config.secrets);
-            saved.unwrap_or_else(|error| tracing::warn!(%error, "catalog not stored"));
-        };
-        let _ = tokio::task::spawn_blocking(work).await;
     }
 }
 

@@ -184,7 +184,7 @@ impl Bert {
             let span = start..start + len * width;
             start = span.end;
             // Rounded up with zeros, so that sums over tokens are whole vectors.
-            let padded = len.next_multiple_of(8);
+            let padded = len.next_multiple_of(16);
             let (mut scores, mut shares) = (vec![0.0; len * len], vec![0.0; len * padded]);
             let (mut transposed, mut mixed) = (vec![0.0; head_width * padded], vec![0.0; len * head_width]);
             for head in (0..width).step_by(head_width) {

@@ -117,7 +117,7 @@ impl Eval {
         let mut settings = Settings::default();
         settings.embedding.model = self.model.clone();
         let config = Config { settings: settings.into(), ..Config::default() };
-        Router::from_saved(&folder.join("catalog.json"), config, Store::open()?, Purpose::Command)
+        Router::from_saved(&folder.join("catalog.json"), config, Store::open(None)?, Purpose::Command)
             .map_err(usage)
     }
 

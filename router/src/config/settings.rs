@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::values::{Expanded, Network, PageSize, Rate, Span};
-use crate::{policy::Patterns, wire::Era};
+use crate::{policy::Patterns, store::Address, wire::Era};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -29,6 +29,7 @@ pub struct Settings {
     pub hold_changed_tools: bool,
     pub max_result_bytes: Option<PageSize>,
     pub audit_retention: Span,
+    pub store: Option<Address>,
 }
 
 impl Default for Settings {
@@ -52,6 +53,7 @@ impl Default for Settings {
             hold_changed_tools: false,
             max_result_bytes: None,
             audit_retention: Span(Duration::from_secs(90 * 24 * 60 * 60)),
+            store: None,
         }
     }
 }

@@ -30,7 +30,7 @@ pub async fn simulate(run: &Run<'_>, cases: &[&Case]) -> Result<Option<Gains>> {
         return Ok(None);
     }
     let semantic = run.router.semantic.load_full();
-    semantic.set_lessons(Lessons::new());
+    semantic.set_lessons(Lessons::new().into());
     let mut before = Vec::new();
     for case in cases {
         before.push((*case, run.search(case, Signals::Fused).await?));
@@ -55,7 +55,7 @@ pub async fn simulate(run: &Run<'_>, cases: &[&Case]) -> Result<Option<Gains>> {
             lessons.entry(tool.id()).or_default().push(case.query.clone());
             used.push(&tool.name);
         }
-        semantic.set_lessons(lessons);
+        semantic.set_lessons(lessons.into());
         for (case, found) in &before[USES..] {
             let change = Sample::new(case, &run.search(case, Signals::Fused).await?).hit()
                 - Sample::new(case, found).hit();

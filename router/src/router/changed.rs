@@ -71,10 +71,6 @@ impl Changed {
     }
 
     pub fn accept(&self, router: &Router) -> Result<()> {
-        router.store.accept(
-            self.upstream.name(),
-            &self.upstream.config.secrets,
-            std::iter::once(&*self.definition),
-        )
+        router.store.accept(self.upstream.name(), &self.upstream.config.secrets, &self.definition)
     }
 }

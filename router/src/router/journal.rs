@@ -26,7 +26,8 @@ use crate::{
 const STRING_BYTES: usize = 16 << 10;
 /// How long an entry that nobody waits for may wait for company.
 const GATHER: Duration = Duration::from_millis(5);
-/// Entries that may wait for a database that is down. Past this, those of reads are dropped.
+const RETRY: Duration = Duration::from_millis(500);
+/// Entries that may wait for a database that is down. Past this, the newest are dropped.
 const BACKLOG: usize = 50_000;
 
 pub struct Journal(mpsc::Sender<Write>);
@@ -39,32 +40,11 @@ struct Write {
 
 impl Journal {
     pub fn start(store: Arc<Store>) -> Self {
-        let (writes, queue) = mpsc::channel::<Write>();
+        let (writes, queue) = mpsc::channel();
         std::thread::spawn(move || {
-            let mut batch: Vec<Write> = Vec::new();
-            while let Some(first) = if batch.is_empty() {
-                queue.recv().ok().map(Some)
-            } else {
-                Some(queue.recv_timeout(200 * GATHER).ok())
-            } {
-                batch.extend(first);
-                let until = Instant::now() + GATHER;
-                while batch.last().is_some_and(|write| write.done.is_none()) {
-                    let Ok(next) = queue.recv_timeout(until.saturating_duration_since(Instant::now())) else {
-                        break;
-                    };
-                    batch.push(next);
-                }
-                batch.extend(queue.try_iter());
-                let entries = batch
-                    .iter()
-                    .filter_map(|write| write.entry.as_ref())
-                    .map(|(entry, failed)| (entry, *failed));
-                let outcome = store.record(entries).map_err(|error| format!("{error:#}"));
-                batch.retain_mut(|write| {
-                    write.done.take().map(|done| done.send(outcome.clone())).is_none() && outcome.is_err()
-                });
-                batch.truncate(BACKLOG);
+            let mut batch = Vec::new();
+            while gather(&queue, &mut batch) {
+                write(&store, &mut batch);
             }
         });
         Self(writes)
@@ -81,6 +61,36 @@ impl Journal {
             tracing::warn!(error, "audit entries are lost");
         }
     }
+}
+
+/// Adds to `batch` until it is due to be written. False once nothing more can come.
+fn gather(queue: &mpsc::Receiver<Write>, batch: &mut Vec<Write>) -> bool {
+    match queue.recv_timeout(if batch.is_empty() { Duration::MAX } else { RETRY }) {
+        Ok(first) => batch.push(first),
+        Err(error) => return error == mpsc::RecvTimeoutError::Timeout,
+    }
+    let until = Instant::now() + GATHER;
+    while batch.last().is_some_and(|write| write.done.is_none()) {
+        let Ok(next) = queue.recv_timeout(until.saturating_duration_since(Instant::now())) else { break };
+        batch.push(next);
+    }
+    batch.extend(queue.try_iter());
+    true
+}
+
+/// Leaves in `batch` what is to be tried again.
+fn write(store: &Store, batch: &mut Vec<Write>) {
+    let entries = batch.iter().filter_map(|write| write.entry.as_ref());
+    let outcome = store.record(entries.map(|(entry, _)| entry)).map_err(|error| format!("{error:#}"));
+    batch.retain_mut(|write| write.done.take().map(|done| done.send(outcome.clone())).is_none());
+    if outcome.is_ok() {
+        let ended = batch.iter().filter_map(|write| write.entry.as_ref());
+        store::log_failure(
+            "count calls",
+            store.count_calls(ended.filter_map(|(entry, failed)| Some((entry, (*failed)?)))),
+        );
+    }
+    batch.truncate(if outcome.is_ok() { 0 } else { BACKLOG });
 }
 
 /// One call's entry. However the call ends, dropping this records it.

@@ -8,25 +8,25 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Found, Router};
+use super::{Found, Router, trail::Trail};
 use crate::{
     catalog::Tool,
     client::{Caller, ClientKind},
-    limits, text,
+    limits,
+    store::{self, Lessons, ToolId},
+    text,
 };
 
 /// How long after a search a call still counts as following it.
-const MEMORY: Duration = Duration::from_secs(10 * 60);
+pub const MEMORY: Duration = Duration::from_secs(10 * 60);
 const SEARCHES_KEPT: usize = 8;
 const QUERY_BYTES: usize = 600;
-/// How soon what other processes learn or forget shows here.
-const POLL: Duration = Duration::from_secs(1);
 
 pub struct Learning {
     enabled: bool,
     recent: moka::sync::Cache<String, Arc<Mutex<VecDeque<Recent>>>>,
-    /// The state of the stored lessons when the index last got them.
-    stamp: Mutex<Option<Vec<(i64, i64)>>>,
+    pub trail: Trail,
+    lessons: Mutex<Arc<Lessons>>,
 }
 
 struct Recent {
@@ -41,30 +41,33 @@ impl Learning {
     pub fn new(enabled: bool) -> Self {
         let recent =
             moka::sync::Cache::builder().max_capacity(limits::SESSIONS as u64).time_to_idle(MEMORY).build();
-        Self { enabled, recent, stamp: Mutex::default() }
+        Self { enabled, recent, trail: Trail::default(), lessons: Mutex::default() }
     }
 
-    pub fn resend(&self) {
-        *self.stamp.lock() = None;
+    pub fn lessons(&self) -> Arc<Lessons> {
+        self.lessons.lock().clone()
+    }
+
+    /// Replaces these tools' lessons, and gives all.
+    pub fn revise(&self, tools: impl IntoIterator<Item = (ToolId, Vec<String>)>) -> Arc<Lessons> {
+        let mut lessons = self.lessons.lock();
+        Arc::make_mut(&mut lessons).extend(tools);
+        lessons.clone()
     }
 }
 
 impl Router {
-    pub(super) fn follow_lessons(self: &Arc<Self>) {
-        self.load_lessons();
-        self.every(POLL, |router| router.load_lessons());
+    pub(super) fn load_lessons(&self) {
+        let loaded = self
+            .store
+            .lessons()
+            .map(|lessons| self.semantic.load().set_lessons(self.learning.revise(lessons)));
+        store::log_failure("read what was learned", loaded);
     }
 
-    fn load_lessons(&self) {
-        let mut known = self.learning.stamp.lock();
-        let Some(stamp) = self.store.lessons_stamp().ok().filter(|stamp| known.as_ref() != Some(stamp))
-        else {
-            return;
-        };
-        if let Ok(lessons) = self.store.lessons() {
-            *known = Some(stamp);
-            self.semantic.load().set_lessons(lessons);
-        }
+    /// Whether this caller's next request may reach another process.
+    fn roams(&self, caller: &Caller) -> bool {
+        caller.client.kind == ClientKind::Request && self.store.is_for_replicas()
     }
 
     pub fn remember_search(&self, caller: &Caller, query: &str, found: &Found) {
@@ -75,23 +78,24 @@ impl Router {
         {
             return;
         }
-        let searches =
-            self.learning.recent.get_with(caller.client.identity().unwrap_or_default(), Arc::default);
+        let (who, query) = (caller.client.identity().unwrap_or_default(), text::excerpt(query, QUERY_BYTES));
+        if self.roams(caller) {
+            return self.learning.trail.searched(&who, &query, found.hits.iter().map(|hit| hit.tool.id()));
+        }
+        let searches = self.learning.recent.get_with(who, Arc::default);
         let mut searches = searches.lock();
         searches.truncate(SEARCHES_KEPT - 1);
         let untaught = found.hits.iter().map(|hit| hit.tool.name.clone()).collect();
-        searches.push_front(Recent {
-            query: text::excerpt(query, QUERY_BYTES),
-            at: Instant::now(),
-            untaught,
-            followed: false,
-        });
+        searches.push_front(Recent { query, at: Instant::now(), untaught, followed: false });
     }
 
     /// Credits the latest search that showed `tool`, or else one that nothing has followed yet.
     pub(super) fn learn_from(self: &Arc<Self>, caller: &Caller, tool: &Tool) {
-        let identity = caller.client.identity();
-        let Some(searches) = self.learning.recent.get(identity.as_deref().unwrap_or_default()) else {
+        let who = caller.client.identity().unwrap_or_default();
+        if self.roams(caller) && self.catalog.load().settings.learn {
+            return self.learning.trail.called(&who, tool.id());
+        }
+        let Some(searches) = self.learning.recent.get(&who) else {
             return;
         };
         let mut searches = searches.lock();
@@ -110,9 +114,8 @@ impl Router {
         search.untaught.retain(|name| *name != tool.name);
         search.followed = true;
         let (router, id, query) = (self.clone(), tool.id(), search.query.clone());
-        self.tasks.spawn_blocking(move || match router.store.learn(&id, &query) {
-            Ok(()) => router.load_lessons(),
-            Err(error) => tracing::warn!(%error, "could not learn"),
+        self.tasks.spawn_blocking(move || {
+            store::log_failure("learn", router.store.learn(&id, &query).map(|()| router.catch_up()))
         });
     }
 }

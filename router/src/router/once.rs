@@ -10,13 +10,13 @@ use crate::{
     catalog::Tool,
     client::Caller,
     limits,
-    store::{Claim, Key},
+    store::{Claim, Key, NotSent, Store},
     wire::{Frame, Payload},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// An attempt that has been silent this long has died.
-const PRESUMED_DEAD_MS: i64 = 5_000;
+const PRESUMED_DEAD: Duration = Duration::from_secs(5);
 
 pub enum Turn {
     First(Attempt),
@@ -54,8 +54,16 @@ impl Router {
         let key = Key { token, key, fingerprint: tool.fingerprint_of(arguments), attempt };
         let mut pause = Duration::from_millis(5);
         loop {
-            let asked = key.clone();
-            match self.need_store("idempotency key", move |store| store.claim_key(&asked, continues)).await? {
+            let (store, asked) = (self.store.clone(), key.clone());
+            let claim = tokio::task::spawn_blocking(move || store.claim_key(&asked, continues)).await;
+            let claim = claim.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+                // The claim may have been made, and only its answer lost.
+                if !error.is::<NotSent>() {
+                    drop(Attempt::new(self.clone(), key.clone(), continues));
+                }
+                CallError::Store { needed_for: "idempotency key", reason: format!("{error:#}") }
+            })?;
+            match claim {
                 Claim::Won => return Ok(Turn::First(Attempt::new(self.clone(), key, continues))),
                 Claim::Done(frame) => {
                     let Ok(Frame::Response { outcome, .. }) = Frame::parse(&frame) else {
@@ -70,7 +78,9 @@ impl Router {
                         "This idempotency_key was used with another tool or other arguments. Nothing ran. Use a new key for a new call.",
                     ));
                 }
-                Claim::Running(silence) if silence < PRESUMED_DEAD_MS => {}
+                Claim::Running(silence) if silence < PRESUMED_DEAD.as_millis() as i64 => {}
+                // Nobody could show life while the store was down.
+                Claim::Running(_) if self.store.since_outage() < PRESUMED_DEAD => {}
                 Claim::Running(_) | Claim::Suspended | Claim::Unknown => return Err(unknown()),
             }
             tokio::time::sleep(pause).await;
@@ -117,10 +127,7 @@ impl Attempt {
         };
         let Some(key) = self.key.take() else { return };
         let frame = crate::text::from_bytes(Frame::Response { id: 0.into(), outcome: reply }.to_line());
-        self.router
-            .store
-            .write("store a keyed result", move |store| store.update_key(&key, state, &frame))
-            .await;
+        settle(self.router.clone(), move |store| store.update_key(&key, state, &frame)).await;
     }
 }
 
@@ -129,15 +136,29 @@ impl Drop for Attempt {
         let (Some(key), Ok(runtime)) = (self.key.take(), tokio::runtime::Handle::try_current()) else {
             return;
         };
-        let (store, ran, resumed) = (self.router.store.clone(), self.may_have_run, self.resumed);
-        let settle = move || match (ran, resumed) {
+        let (ran, resumed) = (self.may_have_run, self.resumed);
+        let write = move |store: &Store| match (ran, resumed) {
             (true, _) => store.update_key(&key, "unknown", ""),
             (false, true) => store.update_key(&key, "suspended", ""),
             (false, false) => store.release_key(&key),
         };
-        self.router.tasks.spawn_blocking_on(
-            move || settle().inspect_err(|error| tracing::warn!(%error, "could not settle a key")),
-            &runtime,
-        );
+        self.router.tasks.spawn_on(settle(self.router.clone(), write), &runtime);
+    }
+}
+
+/// Writes how an attempt ended: now, or else in the background once the store is back.
+async fn settle(router: Arc<Router>, write: impl Fn(&Store) -> anyhow::Result<()> + Send + Sync + 'static) {
+    let (write, store) = (Arc::new(write), router.store.clone());
+    let attempt = move || {
+        let (write, store) = (write.clone(), store.clone());
+        async move { matches!(tokio::task::spawn_blocking(move || write(&store)).await, Ok(Ok(()))) }
+    };
+    if !attempt().await {
+        tracing::warn!("a key's outcome is not stored yet");
+        router.tasks.spawn(router.stop.clone().run_until_cancelled_owned(async move {
+            while !attempt().await {
+                tokio::time::sleep(HEARTBEAT / 2).await;
+            }
+        }));
     }
 }

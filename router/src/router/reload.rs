@@ -29,7 +29,7 @@ impl Router {
         }
         if self.catalog().generation > 0 && config.settings.embedding != setup.config.settings.embedding {
             self.semantic.store(start_semantic(&config, &self.store, self.purpose));
-            self.learning.resend();
+            self.semantic.load().set_lessons(self.learning.lessons());
         }
         (setup.config, setup.broken_edit) = (config, None);
         self.rebuild(&setup);
@@ -60,6 +60,9 @@ impl Router {
             match Config::load(&path) {
                 Ok(config) => {
                     tracing::info!("config reloaded");
+                    if config.settings.store != router.catalog().settings.store {
+                        tracing::warn!("toolsift.store has changed, which takes a restart");
+                    }
                     router.apply(config);
                 }
                 Err(error) => {
@@ -67,26 +70,6 @@ impl Router {
                     router.setup.lock().broken_edit = Some(format!("{error:#}"));
                 }
             }
-        });
-    }
-
-    /// Notices changes that `toolsift approve` has accepted, and sweeps up what has expired.
-    pub(super) fn follow_store(self: &Arc<Self>) {
-        const SWEEP_EVERY: u32 = 600;
-        let (mut accepted, mut round) = (Vec::new(), 0);
-        self.every(Duration::from_secs(1), move |router| {
-            let settings = router.catalog().settings.clone();
-            if let Some(Ok(count)) = settings.hold_changed_tools.then(|| router.store.accepted_count())
-                && std::mem::replace(&mut accepted, count) != accepted
-            {
-                router.rebuild(&router.setup.lock());
-            }
-            if round == 0 {
-                let oldest = crate::store::now() - settings.audit_retention.0.as_millis() as i64;
-                let swept = router.store.sweep().and_then(|()| router.store.forget_audit_before(oldest));
-                swept.unwrap_or_else(|error| tracing::warn!(%error, "could not sweep the store"));
-            }
-            round = (round + 1) % SWEEP_EVERY;
         });
     }
 

@@ -4,6 +4,7 @@
 //! words at once, however much embedding is left of the last.
 
 use std::{
+    collections::HashMap,
     sync::{Arc, Weak, mpsc},
     time::{Duration, Instant},
 };
@@ -46,7 +47,8 @@ struct Work {
     coverage: Coverage,
     /// Last first.
     gaps: Vec<Gap>,
-    taught: Vec<usize>,
+    /// The requests that each document has been drawn toward.
+    taught: HashMap<usize, Vec<String>>,
     lessons_applied: bool,
     building_graph: bool,
 }
@@ -111,6 +113,7 @@ impl Indexer {
             work.space = Space::new(&self.index, Some(&work.space));
             (work.coverage, work.lessons_applied) = (Coverage::Nothing, false);
             work.gaps.clear();
+            work.taught.clear();
         }
         if let Some(semantic) =
             self.semantic.upgrade().filter(|semantic| semantic.eager && !self.index.is_empty())
@@ -127,7 +130,7 @@ impl Indexer {
             space: Space::new(index, None),
             coverage: Coverage::Nothing,
             gaps: Vec::new(),
-            taught: Vec::new(),
+            taught: HashMap::new(),
             lessons_applied: false,
             building_graph: false,
         });
@@ -177,26 +180,26 @@ impl Indexer {
     }
 
     fn teach(&self, work: &mut Work, model: &Model, embedder: &dyn Embedder) -> anyhow::Result<()> {
-        work.taught.drain(..).for_each(|position| work.space.teach(position, &[]));
         let lessons =
             Some(&self.lessons.0).filter(|lessons| self.catalog.settings.learn && !lessons.is_empty());
         for (position, tool) in self.catalog.tools.iter().enumerate() {
             let learned = lessons.and_then(|lessons| lessons.get(&tool.id())).into_iter().flatten();
-            let queries: Vec<_> =
-                tool.examples().iter().chain(learned).map(|text| Query::new(text)).collect();
+            let requests = tool.examples().iter().chain(learned);
+            if requests.clone().eq(work.taught.get(&position).into_iter().flatten()) {
+                continue;
+            }
+            let queries: Vec<_> = requests.clone().map(|text| Query::new(text)).collect();
             // The English model would make noise of the others.
             let texts: Vec<_> = queries
                 .iter()
                 .filter(|query| !(query.is_foreign() && model.is_english_only()))
                 .map(Query::text)
                 .collect();
-            if !texts.is_empty() {
-                work.space.teach(
-                    position,
-                    &model.lasting_vectors(embedder, &self.store, &model.prefixed(&texts, true))?,
-                );
-                work.taught.push(position);
-            }
+            work.space.teach(
+                position,
+                &model.lasting_vectors(embedder, &self.store, &model.prefixed(&texts, true))?,
+            );
+            work.taught.insert(position, requests.cloned().collect());
         }
         work.lessons_applied = true;
         Ok(())
@@ -213,7 +216,10 @@ impl Indexer {
         } else if work.space.needs_graph() && !work.building_graph {
             work.building_graph = true;
             let (space, news) = (work.space.clone(), semantic.news.clone());
-            std::thread::spawn(move || news.send(News::Graph(slot, space.build_graph())));
+            std::thread::spawn(move || {
+                super::give_way();
+                news.send(News::Graph(slot, space.build_graph()))
+            });
         }
     }
 

@@ -172,7 +172,12 @@ impl Model {
             let shares = std::thread::scope(|scope| {
                 let workers: Vec<_> = missing
                     .chunks(missing.len().div_ceil(threads))
-                    .map(|share| scope.spawn(|| embed(embedder, share)))
+                    .map(|share| {
+                        scope.spawn(|| {
+                            super::give_way();
+                            embed(embedder, share)
+                        })
+                    })
                     .collect();
                 let joined = workers.into_iter().map(|worker| {
                     worker.join().unwrap_or_else(|_| Err(anyhow::anyhow!("the model crashed")))
@@ -182,9 +187,7 @@ impl Model {
             let vectors = shares.concat();
             self.embedded.fetch_add(vectors.len() as u64, Ordering::Relaxed);
             let pairs: Vec<_> = missing.iter().copied().zip(vectors.iter().cloned()).collect();
-            store
-                .save_vectors(embedder.id(), &pairs)
-                .unwrap_or_else(|error| tracing::warn!(%error, "vectors not stored"));
+            crate::store::log_failure("store vectors", store.save_vectors(embedder.id(), &pairs));
             Ok(vectors)
         })
     }

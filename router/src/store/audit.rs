@@ -43,27 +43,42 @@ impl Usage {
 }
 
 impl Store {
-    /// Adds entries, or completes those that were written before their call. With each comes
-    /// whether its call failed, if it ran and has ended.
-    pub fn record<'a>(&self, entries: impl Iterator<Item = (&'a Entry, Option<bool>)>) -> Result<()> {
-        self.database.transaction(|database| {
-            for (e, failed) in entries {
-                database.execute(
-                    "INSERT INTO audit (id, at, who, name, server, tool, arguments, outcome, detail, micros)
-                     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
-                     ON CONFLICT (id) DO UPDATE SET outcome = excluded.outcome, detail = excluded.detail, micros = excluded.micros",
-                    &[Text(&e.id), Int(e.at), Text(&e.who), Text(&e.name), Text(&e.server), Text(&e.tool), Text(&e.arguments), Text(&e.outcome), Text(&e.detail), Int(e.micros)],
-                )?;
-                if let Some(failed) = failed {
-                    database.execute(
-                        "INSERT INTO usage (server, tool, calls, failures) VALUES ($1, $2, 1, $3)
-                         ON CONFLICT (server, tool) DO UPDATE SET calls = usage.calls + 1, failures = usage.failures + excluded.failures",
-                        &[Text(&e.server), Text(&e.tool), Int(failed.into())],
-                    )?;
-                }
-            }
-            Ok(())
-        })
+    /// Adds entries, or completes those that were written before their call.
+    pub fn record<'a>(&self, entries: impl Iterator<Item = &'a Entry>) -> Result<()> {
+        let sql = "INSERT INTO audit (id, at, who, name, server, tool, arguments, outcome, detail, micros)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+                   ON CONFLICT (id) DO UPDATE SET outcome = excluded.outcome, detail = excluded.detail, micros = excluded.micros";
+        let params = |e: &'a Entry| {
+            [
+                Text(&e.id),
+                Int(e.at),
+                Text(&e.who),
+                Text(&e.name),
+                Text(&e.server),
+                Text(&e.tool),
+                Text(&e.arguments),
+                Text(&e.outcome),
+                Text(&e.detail),
+                Int(e.micros),
+            ]
+        };
+        self.database.execute_all(sql, &entries.map(params).collect::<Vec<_>>()).map(drop)
+    }
+
+    /// Counts calls that ran and have ended. With each comes whether it failed.
+    pub fn count_calls<'a>(&self, calls: impl Iterator<Item = (&'a Entry, bool)>) -> Result<()> {
+        let mut counts = BTreeMap::<_, Usage>::new();
+        for (entry, failed) in calls {
+            let usage = counts.entry((&entry.server, &entry.tool)).or_default();
+            usage.calls += 1;
+            usage.failures += i64::from(failed);
+        }
+        let sql = "INSERT INTO usage (server, tool, calls, failures) VALUES ($1, $2, $3, $4) ON CONFLICT (server, tool)
+                   DO UPDATE SET calls = usage.calls + excluded.calls, failures = usage.failures + excluded.failures";
+        let sets = counts
+            .into_iter()
+            .map(|((server, tool), usage)| [Text(server), Text(tool), Int(usage.calls), Int(usage.failures)]);
+        self.database.execute_all(sql, &sets.collect::<Vec<_>>()).map(drop)
     }
 
     /// A page of the entries from `since` on whose id is below `before`, newest first.
@@ -89,7 +104,10 @@ impl Store {
     }
 
     pub fn forget_audit_before(&self, time: i64) -> Result<()> {
-        self.database.execute("DELETE FROM audit WHERE id < $1", &[Text(&id_prefix(time))]).map(drop)
+        // A little at a time, so that no call waits long for its record.
+        let sql = "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE id < $1 ORDER BY id LIMIT 2000)";
+        while self.database.execute(sql, &[Text(&id_prefix(time))])? > 0 {}
+        Ok(())
     }
 
     pub fn usage(&self) -> Result<BTreeMap<ToolId, Usage>> {

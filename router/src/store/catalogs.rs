@@ -5,11 +5,13 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{
-    Store,
+    Store, Update,
     database::Param::{Int, Text},
     now,
 };
 use crate::{config::Secrets, upstream::Listing};
+
+const RENEW: &str = "UPDATE catalogs SET listed_at = $2 WHERE key = $1";
 
 pub struct StoredCatalog {
     /// None if the server has been started but has never answered.
@@ -37,8 +39,17 @@ impl Store {
         // A server may echo its credentials, as in the URI of a database's resource.
         let json = secrets.mask_certain(serde_json::to_string(listing)?);
         let sql = "INSERT INTO catalogs (key, listing, listed_at) VALUES ($1, $2, $3)
-                   ON CONFLICT (key) DO UPDATE SET listing = excluded.listing, listed_at = excluded.listed_at";
-        self.database.execute(sql, &[Text(key), Text(&json), Int(now())]).map(drop)
+                   ON CONFLICT (key) DO UPDATE SET listing = excluded.listing WHERE catalogs.listing IS DISTINCT FROM excluded.listing";
+        self.database.transaction(|database| {
+            let changed = database.execute(sql, &[Text(key), Text(&json), Int(now())])? > 0;
+            database.execute(RENEW, &[Text(key), Int(now())])?;
+            if changed { self.announce(database, &Update::Catalog(key.to_owned())) } else { Ok(()) }
+        })
+    }
+
+    /// Notes that the server has been listed again, with no change.
+    pub fn renew_catalog(&self, key: &str) -> Result<()> {
+        self.database.execute(RENEW, &[Text(key), Int(now())]).map(drop)
     }
 
     pub fn note_tried(&self, key: &str) -> Result<()> {

@@ -1,79 +1,75 @@
 //! The few operations that the store needs of a database.
 
-use std::{path::Path, time::Duration};
+mod address;
+mod postgres;
+mod sqlite;
+mod tls;
 
+use std::time::Duration;
+
+pub use address::Address;
 use anyhow::Result;
-use parking_lot::ReentrantMutex;
-use rusqlite::{Connection, ErrorCode, params_from_iter};
+pub use postgres::{NotSent, Postgres};
+pub use sqlite::Sqlite;
 
-const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+pub enum Database {
+    Sqlite(Sqlite),
+    Postgres(Postgres),
+}
 
-pub struct Database(ReentrantMutex<Connection>);
-
-/// A parameter, written `$1`, `$2`, … in SQL.
-#[derive(Clone, Copy)]
+/// A parameter, written `$1`, `$2`, … in SQL, or a column of a row.
+#[derive(Debug, Clone, Copy)]
 pub enum Param<'a> {
     Int(i64),
     Text(&'a str),
     Bytes(&'a [u8]),
+    /// In place of a text.
+    Null,
 }
 
-pub struct Row<'a>(&'a rusqlite::Row<'a>);
+pub struct Row<'a>(pub &'a [Param<'a>]);
+
+/// Gets each row, with the position of the parameters that found it.
+type Reader<'a> = &'a mut dyn FnMut(usize, &Row);
 
 impl Row<'_> {
     pub fn int(&self, column: usize) -> Option<i64> {
-        self.0.get_ref(column).ok()?.as_i64().ok()
+        if let Param::Int(number) = self.0.get(column)? { Some(*number) } else { None }
     }
 
     pub fn text(&self, column: usize) -> Option<&str> {
-        self.0.get_ref(column).ok()?.as_str().ok()
+        if let Param::Text(text) = self.0.get(column)? { Some(text) } else { None }
     }
 
     pub fn bytes(&self, column: usize) -> Option<&[u8]> {
-        self.0.get_ref(column).ok()?.as_blob().ok()
-    }
-}
-
-impl Param<'_> {
-    fn for_sqlite(&self) -> &dyn rusqlite::ToSql {
-        match self {
-            Self::Int(number) => number,
-            Self::Text(text) => text,
-            Self::Bytes(bytes) => bytes,
-        }
+        if let Param::Bytes(bytes) = self.0.get(column)? { Some(bytes) } else { None }
     }
 }
 
 impl Database {
-    pub fn sqlite(path: &Path) -> Result<Self> {
-        path.parent().map(std::fs::create_dir_all).transpose()?;
-        if !path.exists() {
-            // It holds queries and arguments. SQLite gives its other files the same mode.
-            crate::files::private().create(true).append(true).open(path)?;
+    /// Runs `sql` once for each set of parameters, without a round trip for each. Returns how many
+    /// rows changed.
+    pub fn run<'a>(&self, sql: &str, sets: &[impl AsRef<[Param<'a>]>], read: Reader) -> Result<u64> {
+        let sets: Vec<_> = sets.iter().map(AsRef::as_ref).collect();
+        match self {
+            _ if sets.is_empty() => Ok(0),
+            Self::Sqlite(sqlite) => sqlite.run(sql, &sets, read),
+            Self::Postgres(postgres) => postgres.run(sql, &sets, read),
         }
-        let connection = Connection::open(path)?;
-        connection.busy_timeout(BUSY_TIMEOUT)?;
-        // Switching to WAL ignores the busy timeout, and processes often start together.
-        let began = std::time::Instant::now();
-        while let Err(error) = connection.pragma_update(None, "journal_mode", "wal") {
-            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || began.elapsed() > BUSY_TIMEOUT {
-                return Err(error.into());
-            }
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        // A commit then survives the death of the process, though not of the machine.
-        connection.pragma_update(None, "synchronous", "normal")?;
-        connection.set_prepared_statement_cache_capacity(64);
-        Ok(Self(ReentrantMutex::new(connection)))
     }
 
     /// Returns how many rows changed.
     pub fn execute(&self, sql: &str, params: &[Param]) -> Result<u64> {
-        Ok(self
-            .0
-            .lock()
-            .prepare_cached(&sql.replace('$', "?"))?
-            .execute(params_from_iter(params.iter().map(Param::for_sqlite)))? as u64)
+        self.run(sql, &[params], &mut |_, _| ())
+    }
+
+    /// Executes `sql` for every set, or for none. Sort the sets by key: writers that lock rows in
+    /// one order cannot deadlock.
+    pub fn execute_all<'a>(&self, sql: &str, sets: &[impl AsRef<[Param<'a>]>]) -> Result<u64> {
+        if sets.len() < 2 {
+            return self.run(sql, sets, &mut |_, _| ());
+        }
+        self.transaction(|database| database.run(sql, sets, &mut |_, _| ()))
     }
 
     /// What `read` makes of each row.
@@ -83,20 +79,24 @@ impl Database {
         params: &[Param],
         mut read: impl FnMut(&Row) -> Option<T>,
     ) -> Result<Vec<T>> {
-        let connection = self.0.lock();
-        let mut statement = connection.prepare_cached(&sql.replace('$', "?"))?;
-        let rows = statement
-            .query_map(params_from_iter(params.iter().map(Param::for_sqlite)), |row| Ok(read(&Row(row))))?;
-        Ok(rows.filter_map(Result::transpose).collect::<Result<_, _>>()?)
+        let mut found = Vec::new();
+        self.run(sql, &[params], &mut |_, row| found.extend(read(row)))?;
+        Ok(found)
     }
 
-    /// Runs `work` as one write transaction.
+    /// Runs `work` as one write transaction. They do not nest.
     pub fn transaction<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let connection = self.0.lock();
-        let transaction =
-            rusqlite::Transaction::new_unchecked(&connection, rusqlite::TransactionBehavior::Immediate)?;
-        let value = work(self)?;
-        transaction.commit()?;
-        Ok(value)
+        match self {
+            Self::Sqlite(sqlite) => sqlite.transaction(|| work(self)),
+            Self::Postgres(postgres) => postgres.transaction(work),
+        }
+    }
+
+    /// How long ago the database was last out of reach: zero if it still is.
+    pub fn since_outage(&self) -> Duration {
+        match self {
+            Self::Sqlite(_) => Duration::MAX,
+            Self::Postgres(postgres) => postgres.since_outage(),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use super::{
-    Store,
+    Store, Update,
     database::Param::{Int, Text},
     now,
 };
@@ -27,26 +27,28 @@ impl Store {
         Ok(accepted)
     }
 
-    pub fn accept<'a>(
+    /// Accepts a change, and tells the processes that are holding the tool back.
+    pub fn accept(&self, server: &str, secrets: &Secrets, tool: &Definition) -> Result<()> {
+        self.insert_known(server, secrets, std::iter::once(tool))?;
+        self.database.transaction(|database| self.announce(database, &Update::Accepted))
+    }
+
+    fn insert_known<'a>(
         &self,
         server: &str,
         secrets: &Secrets,
         tools: impl Iterator<Item = &'a Definition>,
     ) -> Result<()> {
         let sql = "INSERT INTO known_tools (server, tool, hash, definition, accepted_at) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
-        let tools: Vec<_> = tools
+        let mut tools: Vec<_> = tools
             .map(|tool| (&tool.name, tool.hash(secrets), secrets.mask_certain(tool.essence().to_string())))
             .collect();
-        for batch in tools.chunks(1_000) {
-            self.database.transaction(|database| {
-                batch.iter().try_for_each(|(name, hash, text)| {
-                    database
-                        .execute(sql, &[Text(server), Text(name), Text(hash), Text(text), Int(now())])
-                        .map(drop)
-                })
-            })?;
-        }
-        Ok(())
+        tools.sort_unstable();
+        let sets: Vec<_> = tools
+            .iter()
+            .map(|(name, hash, text)| [Text(server), Text(name), Text(hash), Text(text), Int(now())])
+            .collect();
+        sets.chunks(100).try_for_each(|batch| self.database.execute_all(sql, batch).map(drop))
     }
 
     /// Accepts the tools that have never been seen before.
@@ -57,7 +59,7 @@ impl Store {
         tools: &[std::sync::Arc<Definition>],
     ) -> Result<()> {
         let known = self.accepted(server)?;
-        self.accept(
+        self.insert_known(
             server,
             secrets,
             tools.iter().map(|tool| &**tool).filter(|tool| !known.contains_key(&tool.name)),
@@ -68,9 +70,5 @@ impl Store {
     pub fn last_accepted(&self, server: &str, tool: &str) -> Result<Option<String>> {
         let sql = "SELECT definition FROM known_tools WHERE server = $1 AND tool = $2 ORDER BY accepted_at DESC LIMIT 1";
         Ok(self.database.query(sql, &[Text(server), Text(tool)], |row| Some(row.text(0)?.to_owned()))?.pop())
-    }
-
-    pub fn accepted_count(&self) -> Result<Vec<i64>> {
-        self.database.query("SELECT count(*) FROM known_tools", &[], |row| row.int(0))
     }
 }

@@ -32,18 +32,52 @@ const MIGRATIONS: &[&[&str]] = &[&[
         id TEXT NOT NULL, page BIGINT NOT NULL, pages BIGINT NOT NULL, token TEXT NOT NULL,
         expires BIGINT NOT NULL, text BYTEA NOT NULL, PRIMARY KEY (id, page))",
     "CREATE TABLE rates (token TEXT PRIMARY KEY, full_at BIGINT NOT NULL)",
+    "CREATE TABLE shown (
+        who TEXT NOT NULL, server TEXT NOT NULL, tool TEXT NOT NULL, expires BIGINT NOT NULL,
+        query TEXT NOT NULL, PRIMARY KEY (who, server, tool, expires))",
+    "CREATE TABLE clock (version BIGINT NOT NULL)",
+    "INSERT INTO clock VALUES (0)",
+    "CREATE TABLE updates (
+        kind TEXT NOT NULL, subject TEXT NOT NULL, tool TEXT NOT NULL, writer TEXT NOT NULL,
+        version BIGINT NOT NULL, PRIMARY KEY (kind, subject, tool))",
+    "CREATE INDEX updates_by_version ON updates (version)",
 ]];
 
+pub const VERSION: usize = MIGRATIONS.len();
+
+/// The tables that a copy takes: all but the database's own bookkeeping.
+pub const DATA: [&str; 11] = [
+    "catalogs",
+    "vectors",
+    "lessons",
+    "usage",
+    "audit",
+    "known_tools",
+    "approvals",
+    "idempotency",
+    "pages",
+    "rates",
+    "shown",
+];
+
+/// "toolsift" as a number.
+const ADVISORY_LOCK: i64 = i64::from_be_bytes(*b"toolsift");
+
+pub fn version(database: &Database) -> Result<usize> {
+    let versions = database.query("SELECT max(version) FROM schema_versions", &[], |row| row.int(0))?;
+    Ok(versions.first().map_or(0, |&version| version as usize))
+}
+
 pub fn migrate(database: &Database) -> Result<()> {
-    let version = |database: &Database| {
-        let versions = database.query("SELECT max(version) FROM schema_versions", &[], |row| row.int(0))?;
-        Ok::<_, anyhow::Error>(versions.first().map_or(0, |&version| version as usize))
-    };
     // The usual start takes no write lock.
-    if version(database).is_ok_and(|version| version >= MIGRATIONS.len()) {
+    if version(database).is_ok_and(|version| version >= VERSION) {
         return Ok(());
     }
     database.transaction(|database| {
+        // SQLite has one writer anyway.
+        if let Database::Postgres(_) = database {
+            database.execute("SELECT pg_advisory_xact_lock($1)", &[Param::Int(ADVISORY_LOCK)])?;
+        }
         database.execute("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)", &[])?;
         for (number, statements) in (1..).zip(MIGRATIONS).skip(version(database)?) {
             statements.iter().try_for_each(|statement| database.execute(statement, &[]).map(drop))?;

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{
     Store,
-    database::Param::{Int, Text},
+    database::Param::{Bytes, Int, Text},
     now,
 };
 use crate::config::Rate;
@@ -36,24 +36,11 @@ impl Store {
 
     pub fn keep_result(&self, id: &str, token: &str, pages: &[&str]) -> Result<()> {
         let sql = "INSERT INTO pages (id, page, pages, token, text, expires) VALUES ($1, $2, $3, $4, $5, $6)";
-        self.database.transaction(|database| {
-            (1..).zip(pages).try_for_each(|(number, page)| {
-                let text = super::database::Param::Bytes(page.as_bytes());
-                database
-                    .execute(
-                        sql,
-                        &[
-                            Text(id),
-                            Int(number),
-                            Int(pages.len() as i64),
-                            Text(token),
-                            text,
-                            Int(now() + RESULT_LIFE),
-                        ],
-                    )
-                    .map(drop)
-            })
-        })
+        let (count, expires) = (Int(pages.len() as i64), Int(now() + RESULT_LIFE));
+        let sets = (1..).zip(pages).map(|(number, page)| {
+            [Text(id), Int(number), count, Text(token), Bytes(page.as_bytes()), expires]
+        });
+        self.database.execute_all(sql, &sets.collect::<Vec<_>>()).map(drop)
     }
 
     /// One page of a kept result, and how many it has.
@@ -68,6 +55,6 @@ impl Store {
         let sweep = |table| {
             self.database.execute(&format!("DELETE FROM {table} WHERE expires < $1"), &[Int(now())]).map(drop)
         };
-        ["approvals", "idempotency", "pages"].into_iter().try_for_each(sweep)
+        ["approvals", "idempotency", "pages", "shown"].into_iter().try_for_each(sweep)
     }
 }

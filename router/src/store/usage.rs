@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::{
-    Store,
-    database::Param::{Int, Text},
+    Store, Update,
+    database::Param::{self, Int, Text},
     now,
 };
 
@@ -29,21 +29,42 @@ impl std::fmt::Display for ToolId {
 /// The queries that led to each tool, oldest first.
 pub type Lessons = BTreeMap<ToolId, Vec<String>>;
 
+/// A tool that a search showed to a client. It counts until `expires`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shown {
+    pub who: String,
+    pub id: ToolId,
+    pub expires: i64,
+}
+
+impl Shown {
+    fn key(&self) -> [Param<'_>; 4] {
+        [Text(&self.who), Text(&self.id.server), Text(&self.id.tool), Int(self.expires)]
+    }
+}
+
 impl Store {
     pub fn learn(&self, id: &ToolId, query: &str) -> Result<()> {
         let (server, tool) = (Text(&id.server), Text(&id.tool));
+        self.database.execute(
+            "INSERT INTO lessons (server, tool, query, learned_at) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (server, tool, query) DO UPDATE SET learned_at = excluded.learned_at",
+            &[server, tool, Text(query), Int(now())],
+        )?;
+        self.keep_lessons(id, LESSONS_PER_TOOL).map(drop)
+    }
+
+    pub fn forget(&self, id: &ToolId) -> Result<u64> {
+        self.keep_lessons(id, 0)
+    }
+
+    /// Returns how many went.
+    fn keep_lessons(&self, id: &ToolId, newest: i64) -> Result<u64> {
+        let sql = "DELETE FROM lessons WHERE server = $1 AND tool = $2 AND query NOT IN
+                   (SELECT query FROM lessons WHERE server = $1 AND tool = $2 ORDER BY learned_at DESC LIMIT $3)";
         self.database.transaction(|database| {
-            database.execute(
-                "INSERT INTO lessons (server, tool, query, learned_at) VALUES ($1, $2, $3, $4)
-                 ON CONFLICT (server, tool, query) DO UPDATE SET learned_at = excluded.learned_at",
-                &[server, tool, Text(query), Int(now())],
-            )?;
-            database.execute(
-                "DELETE FROM lessons WHERE server = $1 AND tool = $2 AND query NOT IN
-                 (SELECT query FROM lessons WHERE server = $1 AND tool = $2 ORDER BY learned_at DESC LIMIT $3)",
-                &[server, tool, Int(LESSONS_PER_TOOL)],
-            )?;
-            Ok(())
+            let gone = database.execute(sql, &[Text(&id.server), Text(&id.tool), Int(newest)])?;
+            self.announce(database, &Update::Lessons(id.clone())).map(|()| gone)
         })
     }
 
@@ -57,17 +78,24 @@ impl Store {
         Ok(lessons)
     }
 
-    /// Differs whenever the lessons do, and is cheap to read.
-    pub fn lessons_stamp(&self) -> Result<Vec<(i64, i64)>> {
-        self.database.query("SELECT count(*), max(learned_at) FROM lessons", &[], |row| {
-            Some((row.int(0)?, row.int(1)?))
-        })
+    pub fn lessons_of(&self, id: &ToolId) -> Result<Vec<String>> {
+        let sql = "SELECT query FROM lessons WHERE server = $1 AND tool = $2 ORDER BY learned_at";
+        self.database.query(sql, &[Text(&id.server), Text(&id.tool)], |row| row.text(0).map(Into::into))
     }
 
-    pub fn forget(&self, id: &ToolId) -> Result<u64> {
-        self.database.execute(
-            "DELETE FROM lessons WHERE server = $1 AND tool = $2",
-            &[Text(&id.server), Text(&id.tool)],
-        )
+    /// Notes the query that showed each tool.
+    pub fn note_shown(&self, shown: &BTreeMap<Shown, String>) -> Result<()> {
+        let sql = "INSERT INTO shown (who, server, tool, expires, query) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
+        let sets: Vec<_> =
+            shown.iter().map(|(shown, query)| [&shown.key()[..], &[Text(query)]].concat()).collect();
+        self.database.execute_all(sql, &sets).map(drop)
+    }
+
+    /// Uses up the showings that are no later than `latest`, and gives the last one's query.
+    pub fn take_shown(&self, latest: &Shown) -> Result<Option<String>> {
+        let sql = "DELETE FROM shown WHERE who = $1 AND server = $2 AND tool = $3 AND expires <= $4 RETURNING expires, query";
+        let taken =
+            self.database.query(sql, &latest.key(), |row| Some((row.int(0)?, row.text(1)?.to_owned())))?;
+        Ok(taken.into_iter().max().filter(|(expires, _)| *expires > now()).map(|(_, query)| query))
     }
 }

@@ -274,6 +274,10 @@ impl Instance {
         }
     }
 
+    pub fn list_again(&self, upstream: &Upstream) {
+        [Part::Tools, Part::Rest].into_iter().for_each(|part| self.set_stale(upstream, part, true));
+    }
+
     fn set_stale(&self, upstream: &Upstream, part: Part, stale: bool) {
         let (mut lists, part) = (self.lists.lock(), part as usize);
         let stale = stale && !lists.ended;

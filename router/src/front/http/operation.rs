@@ -39,7 +39,7 @@ pub async fn metrics(
     }
     Ok((
         [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        server.router.metrics.encode(&server.router.catalog()),
+        server.router.metrics.encode(&server.router.catalog(), &server.router.store),
     ))
 }
 

@@ -1,0 +1,123 @@
+//! The index alone, on the catalogs and vectors that `benches/scale.py` leaves: Criterion timings,
+//! and the recall of the HNSW graph against the exact scan.
+//!
+//! Usage: `cargo bench --bench index`, after `benches/scale.py`.
+
+#![allow(clippy::print_stdout)]
+
+use std::{path::Path, sync::Arc, time::Instant};
+
+use anyhow::{Context, Result, ensure};
+use criterion::{BenchmarkId, Criterion};
+use rusqlite::{Connection, OpenFlags};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use toolsift_index::{
+    Document, Index, Options, Query, Space, Vector,
+    embed::{ENGLISH_MODEL, Embedder, LocalModel},
+};
+
+fn main() -> Result<()> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/scale");
+    let read = |name| std::fs::read(folder.join(name)).context("run benches/scale.py first");
+    let documents = documents(&serde_json::from_slice(&read("catalog.json")?)?);
+    let queries: Vec<String> = serde_json::from_slice(&read("queries.json")?)?;
+    let store = Connection::open_with_flags(folder.join("toolsift.db"), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let model = LocalModel::new(ENGLISH_MODEL, None).load()?;
+    let vectors = model.embed(&queries.iter().map(String::as_str).collect::<Vec<_>>())?;
+
+    let mut criterion = Criterion::default().sample_size(10).configure_from_args();
+    let mut texts = queries.iter().cycle();
+    criterion.bench_function("embed a query", |b| {
+        b.iter(|| model.embed(texts.next().map(String::as_str).as_slice()))
+    });
+    let mut table =
+        String::from("| Tools | Graph built, s | Recall@10 | With a tenth changed |\n|---|---|---|---|\n");
+    for size in [1_000, 5_000, 10_000, 100_000].into_iter().filter(|size| *size <= documents.len()) {
+        let index = Index::new(documents[..size].to_vec());
+        let exact = stored_space(&index, None, &store, &*model)?;
+        let (mut hnsw, began) = (exact.clone(), Instant::now());
+        hnsw.attach(Some(Arc::new(exact.build_graph())));
+        let building = began.elapsed().as_secs_f64();
+
+        criterion.bench_function(&format!("index words/{size}"), |b| {
+            b.iter(|| Index::new(documents[..size].to_vec()));
+        });
+        for (name, space) in [("rank by scan", &exact), ("rank by HNSW", &hnsw)] {
+            let parsed: Vec<_> = queries.iter().map(|text| Query::new(text)).collect();
+            let interpret = |query| Ok((query, [space.interpret(query, |texts| model.embed(texts))?]));
+            let prepared = parsed.iter().map(interpret).collect::<Result<Vec<_>>>()?;
+            let mut prepared = prepared.iter().cycle();
+            criterion.bench_with_input(BenchmarkId::new(name, size), &index, |b, index| {
+                b.iter(|| {
+                    prepared.next().map(|(query, meaning)| index.search(query, meaning, &Options::default()))
+                });
+            });
+        }
+
+        let later = stored_space(
+            &Index::new(with_a_tenth_changed(&documents[..size])),
+            Some(&hnsw),
+            &store,
+            &*model,
+        )?;
+        let [before, after] = [&hnsw, &later].map(|space| recall(space, &vectors));
+        table += &format!("| {size} | {building:.1} | {before:.3} | {after:.3} |\n");
+    }
+    println!("{table}");
+    Ok(())
+}
+
+fn documents(catalog: &Value) -> Vec<Document> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let mut documents = Vec::new();
+    for (group, server) in catalog["servers"].as_object().into_iter().flatten() {
+        documents.extend(server["tools"].as_array().into_iter().flatten().map(|tool| Document {
+            name: text(&tool["name"]),
+            description: text(&tool["description"]),
+            group: group.as_str().into(),
+            ..Document::default()
+        }));
+    }
+    documents
+}
+
+/// A tool that moves to another server gets a new vector, from texts that are stored already.
+fn with_a_tenth_changed(documents: &[Document]) -> Vec<Document> {
+    let mut changed = documents.to_vec();
+    for (position, document) in changed.iter_mut().enumerate().step_by(10) {
+        document.group = documents[(position + documents.len() / 2) % documents.len()].group.clone();
+    }
+    changed
+}
+
+fn stored_space(
+    index: &Index,
+    earlier: Option<&Space>,
+    store: &Connection,
+    model: &dyn Embedder,
+) -> Result<Space> {
+    let mut select = store.prepare("SELECT vector FROM vectors WHERE key = ?")?;
+    let mut stored = |text: &&str| {
+        let key = Sha256::new().chain_update(model.id()).chain_update([0]).chain_update(text).finalize();
+        let bytes: Vec<u8> = select.query_row([&key[..20]], |row| row.get(0)).ok()?;
+        Some(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect::<Vector>())
+    };
+    let mut space = Space::new(index, earlier);
+    for gaps in space.gaps().chunks(512) {
+        space.fill(index, gaps, |texts| anyhow::Ok(texts.iter().map(&mut stored).collect()))?;
+    }
+    ensure!(space.gaps().is_empty(), "vectors are missing; run benches/scale.py with the built-in engine");
+    Ok(space)
+}
+
+/// The share of the graph's ten that are as near as the scan's tenth.
+fn recall(space: &Space, queries: &[Vec<f32>]) -> f32 {
+    let mut exact = space.clone();
+    exact.attach(None);
+    let found = |query: &Vec<f32>| {
+        let least = exact.nearest(query, 10)[9].1;
+        space.nearest(query, 10).iter().filter(|(_, cosine)| *cosine >= least).count()
+    };
+    queries.iter().map(found).sum::<usize>() as f32 / (10 * queries.len()) as f32
+}

@@ -1,0 +1,55 @@
+//! Pairing a call with its search when, for want of a session, they may reach different replicas.
+//!
+//! Both are gathered here and meet in the store, a batch each poll, so no request waits for it.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::{follow::POLL, learning::MEMORY};
+use crate::store::{Shown, Store, ToolId, now};
+
+/// Past this many in one poll, the rest teach nothing.
+const PER_POLL: usize = 1_000;
+
+#[derive(Default)]
+pub struct Trail {
+    shown: Mutex<BTreeMap<Shown, String>>,
+    /// For each call, the latest showing that can have led to it.
+    called: Mutex<Vec<Shown>>,
+}
+
+fn at_present(who: &str, id: ToolId) -> Shown {
+    Shown { who: who.to_owned(), id, expires: now() + MEMORY.as_millis() as i64 }
+}
+
+impl Trail {
+    pub fn searched(&self, who: &str, query: &str, tools: impl Iterator<Item = ToolId>) {
+        let mut shown = self.shown.lock();
+        let room = PER_POLL.saturating_sub(shown.len());
+        shown.extend(tools.take(room).map(|id| (at_present(who, id), query.to_owned())));
+    }
+
+    pub fn called(&self, who: &str, id: ToolId) {
+        let mut called = self.called.lock();
+        if called.len() < PER_POLL / 10 {
+            called.push(at_present(who, id));
+        }
+    }
+
+    /// Blocks.
+    pub fn exchange(&self, store: &Store) -> Result<()> {
+        let shown = std::mem::take(&mut *self.shown.lock());
+        // A call waits until the replica that had its search has surely polled.
+        let due = now() + (MEMORY - 2 * POLL).as_millis() as i64;
+        let calls: Vec<_> = self.called.lock().extract_if(.., |call| call.expires <= due).collect();
+        store.note_shown(&shown)?;
+        for call in calls {
+            if let Some(query) = store.take_shown(&call)? {
+                store.learn(&call.id, &query)?;
+            }
+        }
+        Ok(())
+    }
+}

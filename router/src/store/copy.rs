@@ -1,0 +1,103 @@
+//! Moving from SQLite to PostgreSQL.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    Store,
+    database::{
+        Database,
+        Param::{self, Int, Text},
+        Sqlite,
+    },
+    schema,
+};
+
+const ROWS_PER_BATCH: i64 = 500;
+
+#[derive(Debug)]
+pub struct Copied {
+    pub table: String,
+    pub copied: u64,
+    /// Rows whose key was there already, and which were left as they were.
+    pub present: u64,
+}
+
+enum Owned {
+    Plain(Param<'static>),
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Store {
+    /// Adds every row of the SQLite store at `path`. If it is cut short, it can be run again.
+    pub fn copy_from(&self, path: &Path) -> Result<Vec<Copied>> {
+        ensure!(path.is_file(), "there is no store at {}", path.display());
+        let open = || {
+            Sqlite::open(path)
+                .map(Database::Sqlite)
+                .and_then(|source| Ok((schema::version(&source)?, source)))
+        };
+        let (version, source) =
+            open().with_context(|| format!("{} is not a toolsift store", path.display()))?;
+        ensure!(
+            version <= schema::VERSION,
+            "{} is from a newer toolsift; copy it with that one",
+            path.display()
+        );
+        // One snapshot, which lets a toolsift that still runs go on writing.
+        source.execute("BEGIN", &[])?;
+        let tables = names(&source, "SELECT name FROM sqlite_schema WHERE type = $1 ORDER BY name", "table")?;
+        let copy =
+            |table: &&str| self.copy_table(&source, table).with_context(|| format!("cannot copy {table}"));
+        schema::DATA.iter().filter(|table| tables.iter().any(|name| name == *table)).map(copy).collect()
+    }
+
+    fn copy_table(&self, source: &Database, table: &str) -> Result<Copied> {
+        let columns = names(source, "SELECT name FROM pragma_table_info($1)", table)?;
+        let places: Vec<_> = (1..=columns.len()).map(|n| format!("${n}")).collect();
+        let columns: Vec<_> =
+            columns.iter().map(|name| format!("\"{}\"", name.replace('"', "\"\""))).collect();
+        let (columns, places) = (columns.join(", "), places.join(", "));
+        let select = format!("SELECT rowid, {columns} FROM {table} WHERE rowid > $1 ORDER BY rowid LIMIT $2");
+        let insert = format!("INSERT INTO {table} ({columns}) VALUES ({places}) ON CONFLICT DO NOTHING");
+        let (mut total, mut last) = (Copied { table: table.into(), copied: 0, present: 0 }, 0);
+        loop {
+            let rows = source.query(&select, &[Int(last), Int(ROWS_PER_BATCH)], |row| {
+                last = row.int(0)?;
+                Some(row.0[1..].iter().map(Owned::of).collect::<Vec<_>>())
+            })?;
+            if rows.is_empty() {
+                return Ok(total);
+            }
+            let sets: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(Owned::param).collect()).collect();
+            let copied = self.database.execute_all(&insert, &sets)?;
+            total.copied += copied;
+            total.present += rows.len() as u64 - copied;
+        }
+    }
+}
+
+fn names(source: &Database, sql: &str, of: &str) -> Result<Vec<String>> {
+    source.query(sql, &[Text(of)], |row| row.text(0).map(str::to_owned))
+}
+
+impl Owned {
+    fn of(value: &Param) -> Self {
+        match *value {
+            Int(number) => Self::Plain(Int(number)),
+            Text(text) => Self::Text(text.to_owned()),
+            Param::Bytes(bytes) => Self::Bytes(bytes.to_vec()),
+            Param::Null => Self::Plain(Param::Null),
+        }
+    }
+
+    fn param(&self) -> Param<'_> {
+        match self {
+            Self::Plain(value) => *value,
+            Self::Text(text) => Text(text),
+            Self::Bytes(bytes) => Param::Bytes(bytes),
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! A pool of PostgreSQL connections behind blocking calls.
+//!
+//! Once the database is found to be out of reach, calls fail at once and one task waits for its
+//! return, so an outage slows nothing that can do without it.
+
+use std::{
+    borrow::Cow,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+use deadpool_postgres::{Manager, Object, Pool, PoolError, Runtime, TimeoutType};
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use tokio::{runtime::Handle, time::error::Elapsed};
+use tokio_postgres::{
+    error::{Severity, SqlState},
+    types::{ToSql, Type},
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{Address, Database, Param, Reader, Row};
+
+const CONNECTIONS: usize = 8;
+/// How long a connection, or the next row, may take.
+const PATIENCE: Duration = Duration::from_secs(5);
+const PROBE_EVERY: Duration = Duration::from_millis(200);
+const STATEMENTS_IN_FLIGHT: usize = 256;
+/// A replica that freezes in a transaction loses its locks before the others lose patience.
+const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '3s'";
+
+/// The statement never left, so it surely had no effect.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotSent(String);
+
+pub struct Postgres {
+    shared: Arc<Shared>,
+    /// The connection of the transaction that this stands for.
+    transaction: Option<Arc<Object>>,
+}
+
+struct Shared {
+    pool: Pool,
+    health: Arc<Mutex<Health>>,
+    /// Drives the connections. It is the store's own, since a caller may be blocking its runtime.
+    runtime: Handle,
+    _stop: DropGuard,
+}
+
+enum Health {
+    /// With when the last outage ended.
+    Up(Option<Instant>),
+    Down(String),
+}
+
+impl Postgres {
+    pub fn connect(address: &Address) -> Result<Self> {
+        let pool = Pool::builder(Manager::new(address.config.clone(), address.trust.connector()?))
+            .max_size(CONNECTIONS)
+            .runtime(Runtime::Tokio1)
+            .create_timeout(Some(PATIENCE))
+            .wait_timeout(Some(PATIENCE))
+            .build()?;
+        let (runtime, stop) =
+            (tokio::runtime::Builder::new_current_thread().enable_all().build()?, CancellationToken::new());
+        let shared = Shared {
+            pool,
+            health: Arc::new(Mutex::new(Health::Up(None))),
+            runtime: runtime.handle().clone(),
+            _stop: stop.clone().drop_guard(),
+        };
+        std::thread::spawn(move || runtime.block_on(stop.cancelled()));
+        drop(shared.wait(shared.pool.get()).map_err(|error| anyhow!(explain(error)))?);
+        Ok(Self { shared: Arc::new(shared), transaction: None })
+    }
+
+    pub(super) fn run(&self, sql: &str, sets: &[&[Param]], read: Reader) -> Result<u64> {
+        let mut work = |connection: &Arc<Object>| self.shared.wait(pipeline(connection, sql, sets, read));
+        match &self.transaction {
+            Some(connection) => work(connection),
+            None => self.shared.with_connection(work),
+        }
+    }
+
+    pub(super) fn transaction<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
+        self.shared.with_connection(|connection| {
+            let command = |sql| self.shared.wait(patiently(connection.batch_execute(sql)));
+            command(BEGIN)?;
+            let inside = Self { shared: self.shared.clone(), transaction: Some(connection.clone()) };
+            let value = work(&Database::Postgres(inside))?;
+            command("COMMIT").map(|()| value)
+        })
+    }
+
+    pub(super) fn since_outage(&self) -> Duration {
+        match *self.shared.health.lock() {
+            Health::Up(since) => since.map_or(Duration::MAX, |since| since.elapsed()),
+            Health::Down(_) => Duration::ZERO,
+        }
+    }
+}
+
+impl Shared {
+    fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        let _context = self.runtime.enter();
+        // The calling task's budget would never be renewed here.
+        futures::executor::block_on(tokio::task::coop::unconstrained(work))
+    }
+
+    fn with_connection<T>(&self, work: impl FnOnce(&Arc<Object>) -> Result<T>) -> Result<T> {
+        if let Health::Down(reason) = &*self.health.lock() {
+            return Err(NotSent(reason.clone()).into());
+        }
+        let connection = self.wait(self.pool.get()).map(Arc::new).map_err(|error| {
+            let is_busy = matches!(error, PoolError::Timeout(TimeoutType::Wait));
+            let reason = explain(error);
+            if !is_busy {
+                self.lose(&reason);
+            }
+            NotSent(reason)
+        })?;
+        work(&connection).inspect_err(|error| {
+            // Closing it rolls back whatever it was in the middle of.
+            drop(Arc::into_inner(connection).map(Object::take));
+            if is_outage(error) {
+                self.lose(&format!("{error:#}"));
+            }
+        })
+    }
+
+    fn lose(&self, reason: &str) {
+        if let Health::Down(_) = std::mem::replace(&mut *self.health.lock(), Health::Down(reason.to_owned()))
+        {
+            return;
+        }
+        tracing::warn!(reason, "the store is down; only searches and read-only calls go on");
+        let (pool, health) = (self.pool.clone(), self.health.clone());
+        self.runtime.spawn(async move {
+            loop {
+                pool.retain(|_, _| false);
+                if pool.get().await.is_ok() {
+                    break;
+                }
+                tokio::time::sleep(PROBE_EVERY).await;
+            }
+            *health.lock() = Health::Up(Some(Instant::now()));
+            tracing::warn!("the store is back");
+        });
+    }
+}
+
+async fn pipeline(connection: &Object, sql: &str, sets: &[&[Param<'_>]], read: Reader<'_>) -> Result<u64> {
+    let types: Vec<_> = sets.iter().take(1).flat_map(|set| set.iter().map(type_of)).collect();
+    let statement = patiently(connection.prepare_typed_cached(sql, &types)).await?;
+    let mut answers = stream::iter(sets)
+        .map(|set| connection.query_raw(&statement, set.iter().map(to_postgres)))
+        .buffered(STATEMENTS_IN_FLIGHT);
+    let (mut position, mut changed) = (0, 0);
+    while let Some(rows) = patiently(answers.try_next()).await? {
+        let mut rows = pin!(rows);
+        while let Some(row) = patiently(rows.try_next()).await? {
+            let texts: Vec<_> =
+                (0..row.len()).map(|column| row.try_get(column).ok().map(unescaped)).collect();
+            let value = |(column, text): (usize, _)| match (text, row.try_get(column)) {
+                (Some(text), _) => Param::Text(text),
+                (_, Ok(number)) => Param::Int(number),
+                _ => row.try_get(column).map_or(Param::Null, Param::Bytes),
+            };
+            read(
+                position,
+                &Row(&texts.iter().map(Option::as_deref).enumerate().map(value).collect::<Vec<_>>()),
+            );
+        }
+        (position, changed) = (position + 1, changed + rows.rows_affected().unwrap_or(0));
+    }
+    Ok(changed)
+}
+
+async fn patiently<T>(step: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+    let outcome = tokio::time::timeout(PATIENCE, step).await;
+    Ok(outcome.map_err(|elapsed| anyhow!(elapsed).context("the database does not answer"))??)
+}
+
+/// Whether the database is at fault, and not the statement. A failover leaves a read-only server.
+fn is_outage(error: &anyhow::Error) -> bool {
+    let is_refusal = |error: &tokio_postgres::error::DbError| {
+        error.parsed_severity() == Some(Severity::Error)
+            && *error.code() != SqlState::READ_ONLY_SQL_TRANSACTION
+    };
+    let driver = error.downcast_ref::<tokio_postgres::Error>();
+    error.is::<Elapsed>() || driver.is_some_and(|error| !error.as_db_error().is_some_and(is_refusal))
+}
+
+fn explain(error: PoolError) -> String {
+    match error {
+        PoolError::Backend(error) => format!("{:#}", anyhow!(error)),
+        PoolError::Timeout(TimeoutType::Wait) => {
+            format!("all {CONNECTIONS} connections to the database are busy")
+        }
+        _ => "the database does not answer".into(),
+    }
+}
+
+fn type_of(param: &Param) -> Type {
+    match param {
+        Param::Int(_) => Type::INT8,
+        Param::Text(_) | Param::Null => Type::TEXT,
+        Param::Bytes(_) => Type::BYTEA,
+    }
+}
+
+fn to_postgres<'a>(param: &Param<'a>) -> Box<dyn ToSql + Sync + 'a> {
+    match *param {
+        Param::Int(number) => Box::new(number),
+        Param::Text(text) => Box::new(escaped(text)),
+        Param::Bytes(bytes) => Box::new(bytes),
+        Param::Null => Box::new(None::<&str>),
+    }
+}
+
+/// PostgreSQL's text cannot hold NUL, which a client or a server may send.
+fn escaped(text: &str) -> Cow<'_, str> {
+    if text.contains('\0') || text.contains('\u{ffff}') {
+        return text.replace('\u{ffff}', "\u{ffff}1").replace('\0', "\u{ffff}0").into();
+    }
+    text.into()
+}
+
+fn unescaped(text: &str) -> Cow<'_, str> {
+    if text.contains('\u{ffff}') {
+        return text.replace("\u{ffff}0", "\0").replace("\u{ffff}1", "\u{ffff}").into();
+    }
+    text.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn escaping_hides_nul_and_loses_nothing(text in "[01a\0\u{ffff}]{0,12}") {
+            let stored = escaped(&text);
+            prop_assert!(!stored.contains('\0'));
+            prop_assert_eq!(&*unescaped(&stored), &text);
+        }
+    }
+}

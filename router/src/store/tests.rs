@@ -1,0 +1,280 @@
+//! One suite, run on both databases. PostgreSQL is found by the `PG*` variables, as
+//! `pg_virtualenv cargo test -- --ignored` sets them.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde_json::json;
+
+use super::{
+    database::{Database, Postgres},
+    *,
+};
+use crate::{
+    config::{Rate, Secrets},
+    upstream::Listing,
+};
+
+/// Text that a database might refuse, or take for SQL.
+const ODD: &str = "nul\0 '; -- $1 ? \\x00 \u{ffff}0 天气";
+
+/// An empty database. Each `open` is as another process's.
+enum Place {
+    File(tempfile::TempDir),
+    Server(Box<Address>),
+}
+
+impl Place {
+    fn sqlite() -> Self {
+        Self::File(tempfile::tempdir().unwrap())
+    }
+
+    fn postgres() -> Self {
+        let [user, host, port] = ["PGUSER", "PGHOST", "PGPORT"]
+            .map(|name| std::env::var(name).expect("run this under pg_virtualenv"));
+        let address = |database: &str| {
+            format!("postgres://{user}@{host}:{port}/{database}").parse::<Address>().unwrap()
+        };
+        let name = format!("test_{}", uuid::Uuid::new_v4().simple());
+        let admin = Database::Postgres(Postgres::connect(&address("postgres")).unwrap());
+        admin.execute(&format!("CREATE DATABASE {name} TEMPLATE template0"), &[]).unwrap();
+        Self::Server(address(&name).into())
+    }
+
+    fn open(&self) -> Arc<Store> {
+        match self {
+            Self::File(folder) => Store::open_file(&folder.path().join("store.db")).unwrap(),
+            Self::Server(address) => Store::open(Some(address)).unwrap(),
+        }
+    }
+
+    /// What eight processes get from doing `work` at once.
+    fn race<T: Send>(&self, work: impl Fn(usize, &Store) -> T + Sync) -> Vec<T> {
+        let (work, start) = (&work, &std::sync::Barrier::new(8));
+        std::thread::scope(|scope| {
+            let run = |n| {
+                scope.spawn(move || {
+                    start.wait();
+                    work(n, &self.open())
+                })
+            };
+            (0..8).map(run).collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).collect()
+        })
+    }
+}
+
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {
+        mod sqlite {
+            $(#[test] fn $test() { super::$test(&super::Place::sqlite()) })*
+        }
+        mod postgres {
+            $(#[test] #[ignore = "needs PostgreSQL"] fn $test() { super::$test(&super::Place::postgres()) })*
+        }
+    };
+}
+
+on_both!(
+    all_that_is_stored_comes_back,
+    processes_that_start_together_migrate_once,
+    a_store_that_a_newer_version_has_migrated_still_works,
+    one_claimant_wins_a_key_and_one_taker_an_approval,
+    a_rate_holds_across_processes,
+    writers_of_the_same_rows_do_not_deadlock,
+    updates_reach_others_once_each,
+    a_failed_transaction_leaves_nothing,
+    a_call_is_paired_with_the_last_search_before_it,
+    what_has_expired_goes,
+    a_copy_is_whole_and_can_be_repeated,
+);
+
+fn id(tool: &str) -> ToolId {
+    ToolId { server: ODD.into(), tool: tool.into() }
+}
+
+fn listing(description: &str) -> Listing {
+    serde_json::from_value(json!({"description": description, "tools": [{"name": ODD, "inputSchema": {}}]}))
+        .unwrap()
+}
+
+fn entry(at: i64, tool: &str) -> Entry {
+    let odd = || ODD.to_owned();
+    Entry {
+        id: format!("{}ab", id_prefix(at)),
+        at,
+        who: odd(),
+        name: odd(),
+        server: odd(),
+        tool: tool.into(),
+        arguments: odd(),
+        ..Entry::default()
+    }
+}
+
+fn key(attempt: usize) -> Key {
+    Key { token: ODD.into(), key: "k".into(), fingerprint: "f".into(), attempt: attempt.to_string() }
+}
+
+fn approval() -> Approval {
+    Approval { fingerprint: "f".into(), who: "ann".into(), name: ODD.into(), arguments: "{}".into() }
+}
+
+fn hourly(requests: u32) -> Rate {
+    Rate { requests: requests.try_into().unwrap(), period: Duration::from_secs(3600) }
+}
+
+fn shown(expires: i64) -> Shown {
+    Shown { who: "ann".into(), id: id("t"), expires }
+}
+
+fn fill(store: &Store) {
+    let entries: Vec<_> = (0..1_200).map(|at| entry(at, "t")).collect();
+    store.record(entries.iter()).unwrap();
+    store.count_calls(entries.iter().map(|entry| (entry, entry.at < 5))).unwrap();
+    store.note_tried("silent").unwrap();
+    store.save_catalog("k", &listing(ODD), &Secrets::default()).unwrap();
+    store.accept_new("s", &Secrets::default(), &listing("").tools).unwrap();
+    store.save_vectors("m", &[(ODD, [0.5, -0.0].into())]).unwrap();
+    store.learn(&id("t"), ODD).unwrap();
+    store.put_approval(&approval(), WAITING, 600_000).unwrap();
+    store.claim_key(&key(0), false).unwrap();
+    store.update_key(&key(0), "done", ODD).unwrap();
+    store.keep_result("r", "ann", &["one", ODD]).unwrap();
+    store.spend("ann", hourly(1), 1).unwrap();
+    store.note_shown(&BTreeMap::from([(shown(i64::MAX), ODD.into())])).unwrap();
+}
+
+fn assert_filled(store: &Store) {
+    let newest = store.audit(0, "g").unwrap();
+    assert_eq!((newest.len(), newest[0].at, &*newest[0].arguments), (500, 1_199, ODD));
+    assert_eq!(store.audit(100, &id_prefix(110)).unwrap().len(), 10);
+    assert_eq!(json!(store.usage().unwrap()[&id("t")]), json!({"calls": 1_200, "failures": 5}));
+    assert_eq!(store.catalog("silent").unwrap().unwrap().listing, None);
+    assert_eq!(store.catalog("k").unwrap().unwrap().listing, Some(listing(ODD)));
+    assert_eq!(store.accepted("s").unwrap()[ODD].len(), 1);
+    assert_eq!(store.vectors("m", &["other", ODD]).unwrap(), [None, Some([0.5, -0.0].into())]);
+    assert_eq!(store.lessons().unwrap(), Lessons::from([(id("t"), vec![ODD.into()])]));
+    assert_eq!(store.waiting_approvals().unwrap()[0].name, ODD);
+    assert!(matches!(store.claim_key(&key(1), false).unwrap(), Claim::Done(result) if result == ODD));
+    assert_eq!(store.result_page("r", "ann", 2).unwrap(), Some((ODD.into(), 2)));
+    assert!(store.spend("ann", hourly(1), 1).unwrap().is_some());
+    assert_eq!(store.take_shown(&shown(i64::MAX)).unwrap().unwrap(), ODD);
+}
+
+fn count(store: &Store, table: &str) -> i64 {
+    store.database.query(&format!("SELECT count(*) FROM {table}"), &[], |row| row.int(0)).unwrap()[0]
+}
+
+fn all_that_is_stored_comes_back(place: &Place) {
+    fill(&place.open());
+    assert_filled(&place.open());
+}
+
+fn processes_that_start_together_migrate_once(place: &Place) {
+    let counts = place.race(|_, store| (count(store, "schema_versions") as usize, count(store, "clock")));
+    assert_eq!(counts, [(schema::VERSION, 1); 8]);
+}
+
+fn a_store_that_a_newer_version_has_migrated_still_works(place: &Place) {
+    let (older, newer) = (place.open(), place.open());
+    fill(&older);
+    for table in schema::DATA {
+        newer
+            .database
+            .execute(&format!("ALTER TABLE {table} ADD COLUMN later BIGINT NOT NULL DEFAULT 0"), &[])
+            .unwrap();
+        newer.database.execute(&format!("DELETE FROM {table}"), &[]).unwrap();
+    }
+    newer.database.execute("INSERT INTO schema_versions VALUES (999)", &[]).unwrap();
+    fill(&older);
+    assert_filled(&place.open());
+}
+
+fn one_claimant_wins_a_key_and_one_taker_an_approval(place: &Place) {
+    place.open().put_approval(&approval(), APPROVED, 600_000).unwrap();
+    let wins = place.race(|n, store| {
+        (
+            matches!(store.claim_key(&key(n), false).unwrap(), Claim::Won),
+            store.take_approval("f", APPROVED).unwrap(),
+        )
+    });
+    assert_eq!((wins.iter().filter(|won| won.0).count(), wins.iter().filter(|won| won.1).count()), (1, 1));
+}
+
+fn a_rate_holds_across_processes(place: &Place) {
+    let allowed = place
+        .race(|_, store| (0..10).filter(|_| store.spend("ann", hourly(25), 1).unwrap().is_none()).count());
+    assert_eq!(allowed.iter().sum::<usize>(), 25);
+}
+
+fn writers_of_the_same_rows_do_not_deadlock(place: &Place) {
+    place.race(|n, store| {
+        let mut entries: Vec<_> = (0..200).map(|tool| entry(0, &tool.to_string())).collect();
+        fastrand::Rng::with_seed(n as u64).shuffle(&mut entries);
+        store.count_calls(entries.iter().map(|entry| (entry, false))).unwrap();
+        store
+            .save_vectors("m", &entries.iter().map(|entry| (&*entry.tool, [1.0].into())).collect::<Vec<_>>())
+            .unwrap();
+        (0..10).for_each(|query| store.learn(&id("t"), &format!("{n} {query}")).unwrap());
+    });
+    let store = place.open();
+    assert!(store.usage().unwrap().values().all(|usage| usage.calls == 8));
+    assert_eq!(["usage", "vectors", "lessons"].map(|table| count(&store, table)), [200, 200, 16]);
+}
+
+fn updates_reach_others_once_each(place: &Place) {
+    let (writer, reader) = (place.open(), place.open());
+    let save = |description| writer.save_catalog("k", &listing(description), &Secrets::default()).unwrap();
+    ["first", "second"].into_iter().for_each(save);
+    let (updates, version) = reader.updates_since(0).unwrap();
+    assert_eq!((updates, writer.updates_since(0).unwrap().0), (vec![Update::Catalog("k".into())], vec![]));
+    save("second");
+    writer.learn(&id("t"), "query").unwrap();
+    assert_eq!(
+        reader.updates_since(version).unwrap(),
+        (vec![Update::Lessons(id("t"))], reader.version().unwrap())
+    );
+}
+
+fn a_failed_transaction_leaves_nothing(place: &Place) {
+    let store = place.open();
+    let insert = |database: &Database| database.execute("INSERT INTO rates VALUES ('same', 1)", &[]);
+    assert!(store.database.transaction(|database| insert(database).and_then(|_| insert(database))).is_err());
+    assert_eq!((count(&store, "rates"), store.since_outage()), (0, Duration::MAX));
+}
+
+fn a_call_is_paired_with_the_last_search_before_it(place: &Place) {
+    let (store, time) = (place.open(), now() + 600_000);
+    let searches = [(1, "expired"), (time - 2, "earlier"), (time - 1, "last"), (time + 1, "after")];
+    store.note_shown(&searches.map(|(expires, query)| (shown(expires), query.into())).into()).unwrap();
+    assert_eq!(
+        [1, time, time].map(|expires| store.take_shown(&shown(expires)).unwrap()),
+        [None, Some("last".into()), None]
+    );
+}
+
+fn what_has_expired_goes(place: &Place) {
+    let store = place.open();
+    store.record((0..2_500).map(|at| entry(at, "t")).collect::<Vec<_>>().iter()).unwrap();
+    store.put_approval(&approval(), APPROVED, -1).unwrap();
+    store.put_approval(&approval(), WAITING, 600_000).unwrap();
+    assert!(!store.take_approval("f", APPROVED).unwrap());
+    store.sweep().and_then(|()| store.forget_audit_before(2_400)).unwrap();
+    assert_eq!((count(&store, "approvals"), count(&store, "audit")), (1, 100));
+}
+
+fn a_copy_is_whole_and_can_be_repeated(place: &Place) {
+    let (origin, target) = (Place::sqlite(), place.open());
+    let source = origin.open();
+    fill(&source);
+    assert_eq!(count(&source, "sqlite_schema WHERE type = 'table'") as usize, schema::DATA.len() + 3);
+    for repeat in [false, true] {
+        for table in target.copy_from(source.place.as_ref()).unwrap() {
+            let rows = count(&source, &table.table) as u64;
+            assert!(
+                rows > 0 && (table.copied, table.present) == if repeat { (0, rows) } else { (rows, 0) },
+                "{table:?}"
+            );
+        }
+    }
+    assert_filled(&target);
+}

@@ -1,0 +1,60 @@
+//! What has changed that processes keep in memory. Each polls for the rows past the last it saw.
+//!
+//! Unlike LISTEN, this misses nothing during an outage, and is the same on SQLite. A subject has
+//! one row, however often it changes.
+
+use anyhow::Result;
+
+use super::{
+    Store, ToolId,
+    database::{
+        Database,
+        Param::{Int, Text},
+    },
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Update {
+    /// By the catalog's key.
+    Catalog(String),
+    Lessons(ToolId),
+    /// A changed tool was accepted.
+    Accepted,
+}
+
+impl Store {
+    /// Call it last in the transaction that made the change. The clock's row stays locked until
+    /// the commit, so versions appear in order.
+    pub(super) fn announce(&self, transaction: &Database, update: &Update) -> Result<()> {
+        let (kind, subject, tool) = match update {
+            Update::Catalog(key) => ("catalog", &**key, ""),
+            Update::Lessons(id) => ("lessons", &*id.server, &*id.tool),
+            Update::Accepted => ("accepted", "", ""),
+        };
+        transaction.execute("UPDATE clock SET version = version + 1", &[])?;
+        let sql = "INSERT INTO updates (kind, subject, tool, writer, version) VALUES ($1, $2, $3, $4, (SELECT version FROM clock))
+                   ON CONFLICT (kind, subject, tool) DO UPDATE SET writer = excluded.writer, version = excluded.version";
+        transaction.execute(sql, &[Text(kind), Text(subject), Text(tool), Text(&self.writer)]).map(drop)
+    }
+
+    pub fn version(&self) -> Result<i64> {
+        Ok(self.database.query("SELECT version FROM clock", &[], |row| row.int(0))?.pop().unwrap_or(0))
+    }
+
+    /// What came after `version`, less the catalogs that this process saved, and the version now.
+    pub fn updates_since(&self, mut version: i64) -> Result<(Vec<Update>, i64)> {
+        let sql = "SELECT kind, subject, tool, writer, version FROM updates WHERE version > $1";
+        let updates = self.database.query(sql, &[Int(version)], |row| {
+            version = version.max(row.int(4)?);
+            match row.text(0)? {
+                "catalog" if row.text(3)? != self.writer => Some(Update::Catalog(row.text(1)?.into())),
+                "lessons" => {
+                    Some(Update::Lessons(ToolId { server: row.text(1)?.into(), tool: row.text(2)?.into() }))
+                }
+                "accepted" => Some(Update::Accepted),
+                _ => None,
+            }
+        })?;
+        Ok((updates, version))
+    }
+}
