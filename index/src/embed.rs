@@ -4,6 +4,7 @@ mod bert;
 mod builtin;
 mod endpoint;
 mod folder;
+mod hub;
 mod local;
 mod onnx;
 mod weights;
@@ -48,4 +49,10 @@ impl<T, E: Into<Box<dyn std::error::Error>>> Context<T> for Result<T, E> {
             }
         })
     }
+}
+
+fn choose_tls_provider() {
+    // ring needs no CMake to build. An error means that the program has chosen a provider already.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -37,9 +37,7 @@ impl Endpoint {
         let mut url = reqwest::Url::parse(url).context("the embedding endpoint's URL is not valid")?;
         let base = url.path().trim_end_matches('/').trim_end_matches("/embeddings").to_owned();
         url.set_path(&format!("{base}/embeddings"));
-        // ring needs no CMake to build. An error means that the program has chosen a provider already.
-        #[allow(deprecated)]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        super::choose_tls_provider();
         Ok(Self {
             id: format!("endpoint {model} at {}{base}", url.origin().ascii_serialization()),
             client: reqwest::blocking::Client::builder()

@@ -1,20 +1,12 @@
 //! Finding a model on disk, fetching it from the hub, and choosing the engine that runs it.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::UNIX_EPOCH,
-};
-
-use hf_hub::{
-    Cache,
-    api::tokio::{ApiBuilder, ApiError},
-};
+use std::{path::Path, sync::Arc, time::UNIX_EPOCH};
 
 use super::{
     Context, ENGLISH_MODEL, Embedder, Error, MULTILINGUAL_MODEL,
     builtin::BuiltIn,
     folder::{self, Folder},
+    hub::{Hub, Repo},
     onnx::{self, Onnx},
 };
 
@@ -56,43 +48,17 @@ impl Form {
     fn folder(&self) -> Option<Folder> {
         let folder = match Path::new(&self.repo) {
             own if own.is_dir() => own.to_owned(),
-            _ => cache().model(self.repo.clone()).get("config.json")?.parent()?.to_owned(),
+            _ => Repo::new(&self.repo).snapshot()?,
         };
         self.required_files().iter().all(|file| folder.join(file).exists()).then_some(Folder(folder))
     }
 
-    async fn download(&self, progress: &Arc<dyn Progress>) -> Result<(), ApiError> {
-        let mut api = ApiBuilder::from_cache(cache());
-        if let Ok(endpoint) = std::env::var("HF_ENDPOINT") {
-            api = api.with_endpoint(endpoint.trim_end_matches('/').to_owned());
-        }
-        if let Ok(token) = std::env::var("HF_TOKEN") {
-            api = api.with_token(Some(token));
-        }
-        let api = api.build()?;
-        let (remote, local) = (api.model(self.repo.clone()), cache().model(self.repo.clone()));
-        // Fails early, with nothing fetched, where the model is not published in this form.
-        api.metadata(&remote.url(self.weights)).await?;
-        let optional = [folder::POOLING, folder::LENGTH];
-        for file in optional.into_iter().chain(self.required_files()) {
-            while local.get(file).is_none() {
-                match remote.download_with_progress(file, Reporter(progress.clone())).await {
-                    // Another process is fetching the same file, and this one has waited a while.
-                    Err(ApiError::LockAcquisition(_)) => {}
-                    Err(ApiError::RequestError(error))
-                        if optional.contains(&file)
-                            && error.status().is_some_and(|s| s.is_client_error()) =>
-                    {
-                        break;
-                    }
-                    other => {
-                        other?;
-                        break;
-                    }
-                }
-            }
-        }
-        Ok(())
+    async fn download(&self, progress: &dyn Progress) -> Result<(), Error> {
+        let (repo, optional) = (Repo::new(&self.repo), [folder::POOLING, folder::LENGTH]);
+        let fetch =
+            async { Hub::from_env()?.fetch(&repo, &self.required_files(), &optional, progress).await };
+        let fetched = fetch.await.map_err(|error| error as Box<dyn std::error::Error>);
+        fetched.context(format_args!("cannot download {} (HF_ENDPOINT can name a mirror)", self.repo))
     }
 
     fn load(&self, folder: &Folder) -> Result<Box<dyn Embedder>, Error> {
@@ -155,12 +121,12 @@ impl LocalModel {
         }
         let mut outcome = Ok(());
         for form in &self.forms {
-            outcome = if form.folder().is_some() { Ok(()) } else { form.download(&progress).await };
+            outcome = if form.folder().is_some() { Ok(()) } else { form.download(&*progress).await };
             if outcome.is_ok() {
                 break;
             }
         }
-        outcome.context(format_args!("cannot download {name} (HF_ENDPOINT can name a mirror)"))
+        outcome
     }
 
     /// Loads the best form that is on disk.
@@ -169,31 +135,4 @@ impl LocalModel {
         let (form, folder) = found.ok_or_else(|| Error(format!("{} is not on disk", self.name)))?;
         form.load(&folder)
     }
-}
-
-/// The cache that Hugging Face's own clients use.
-fn cache() -> Cache {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let home = || {
-        let caches = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        caches.unwrap_or_else(std::env::temp_dir).join("huggingface")
-    };
-    Cache::new(
-        variable("HF_HUB_CACHE").unwrap_or_else(|| variable("HF_HOME").unwrap_or_else(home).join("hub")),
-    )
-}
-
-#[derive(Clone)]
-struct Reporter(Arc<dyn Progress>);
-
-impl hf_hub::api::tokio::Progress for Reporter {
-    async fn init(&mut self, size: usize, filename: &str) {
-        self.0.start(filename, size as u64);
-    }
-
-    async fn update(&mut self, size: usize) {
-        self.0.advance(size as u64);
-    }
-
-    async fn finish(&mut self) {}
 }

@@ -1,0 +1,106 @@
+use std::{
+    io::{BufRead, BufReader},
+    net::TcpListener,
+    sync::mpsc::{Receiver, channel},
+};
+
+use super::*;
+
+const ABC_SHA256: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+
+struct Silent;
+
+impl Progress for Silent {
+    fn start(&self, _: &str, _: u64) {}
+    fn advance(&self, _: u64) {}
+}
+
+/// Answers each request, given in lower case, and reports it.
+fn server(answer: impl Fn(&str) -> String + Send + 'static) -> (String, Receiver<String>) {
+    let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
+    let (url, (seen, requests)) = (format!("http://{}", listener.local_addr().expect("a port")), channel());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines =
+                BufReader::new(&stream).lines().map_while(io::Result::ok).take_while(|line| !line.is_empty());
+            let request = lines.collect::<Vec<_>>().join("\n").to_lowercase();
+            let answer = answer(&request).replacen('\n', "\nconnection: close\n", 1).replace('\n', "\r\n");
+            let _ = seen.send(request);
+            let _ = write!(stream, "HTTP/1.1 {answer}");
+        }
+    });
+    (url, requests)
+}
+
+/// A mirror whose one file is "abc". Like some real ones, it names the commit on a HEAD alone.
+fn mirror(commit: &'static str) -> Hub {
+    let (url, _) = server(move |request| match request {
+        _ if !request.contains(" /org/model/resolve/main/weights ") => "404 No\n\n".into(),
+        _ if request.starts_with("head") => {
+            format!("200 OK\ncontent-length: 3\netag: \"{ABC_SHA256}\"\nx-repo-commit: {commit}\n\n")
+        }
+        _ if request.contains("range: bytes=1-") => "206 Part\n\nbc".into(),
+        _ => "200 OK\n\nabc".into(),
+    });
+    Hub::new(&url, None).expect("a hub")
+}
+
+async fn weights(hub: &Hub, repo: &Repo) -> std::result::Result<String, String> {
+    hub.fetch(repo, &["weights"], &["absent"], &Silent).await.map_err(|error| error.to_string())?;
+    Ok(fs::read_to_string(repo.snapshot().expect("a snapshot").join("weights")).expect("the file"))
+}
+
+#[tokio::test]
+async fn a_download_resumes_and_a_damaged_one_starts_again() -> Result<()> {
+    for (held, is_damaged) in
+        [("", false), ("a", false), ("xx", false), ("abc", false), ("x", true), ("abcd", true)]
+    {
+        let cache = tempfile::tempdir()?;
+        let (hub, repo) = (mirror("c0ffee"), Repo::within(cache.path(), "org/model"));
+        let snapshot = cache.path().join("models--org--model/snapshots/c0ffee");
+        fs::create_dir_all(&snapshot)?;
+        fs::write(snapshot.join("weights.incomplete"), held)?;
+        if is_damaged {
+            assert!(weights(&hub, &repo).await.is_err_and(|error| error.contains("damaged")), "{held}");
+            assert_eq!(repo.snapshot(), None);
+        }
+        assert_eq!(weights(&hub, &repo).await?, "abc");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn two_downloads_at_once_take_turns() -> Result<()> {
+    let cache = tempfile::tempdir()?;
+    let (hub, repo) = (mirror("c0ffee"), Repo::within(cache.path(), "org/model"));
+    let (first, second) = tokio::join!(weights(&hub, &repo), weights(&hub, &repo));
+    assert_eq!([first?, second?], ["abc", "abc"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_missing_file_or_a_path_for_a_commit_writes_nothing() -> Result<()> {
+    let cache = tempfile::tempdir()?;
+    let repo = Repo::within(cache.path(), "org/model");
+    assert!(mirror("c0ffee").fetch(&repo, &["weights", "absent"], &[], &Silent).await.is_err());
+    assert_eq!(weights(&mirror("../.."), &repo).await, Err("the answer names no commit".into()));
+    assert_eq!(cache.path().read_dir()?.count(), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_token_does_not_follow_a_file_to_another_host() -> Result<()> {
+    let (cdn, at_cdn) = server(|_| "200 OK\n\nabc".into());
+    let (url, at_hub) = server(move |request| match request.contains("/weights ") {
+        true => format!("302 Found\nlocation: {cdn}/blob\nx-repo-commit: c0ffee\nx-linked-size: 3\n\n"),
+        false => "404 No\n\n".into(),
+    });
+    let cache = tempfile::tempdir()?;
+    let hub = Hub::new(&url, Some("secret".into()))?;
+    assert_eq!(weights(&hub, &Repo::within(cache.path(), "org/model")).await?, "abc");
+    let with_token = |requests: Receiver<String>| {
+        requests.try_iter().map(|one| one.contains("secret")).collect::<Vec<_>>()
+    };
+    assert_eq!((with_token(at_hub), with_token(at_cdn)), (vec![true; 3], vec![false]));
+    Ok(())
+}
