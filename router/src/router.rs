@@ -189,6 +189,16 @@ impl Router {
         self.view(caller)
     }
 
+    /// Gives servers that listed nothing in an earlier run a moment to answer, or to say why not.
+    pub async fn hear_second_tries(&self, caller: &Caller) {
+        const PATIENCE: Duration = Duration::from_secs(1);
+        let deadline = self.index_servers(caller) - (FIRST_START - PATIENCE);
+        for upstream in self.view(caller).upstreams() {
+            let heard = upstream.wait_until(|status| status.listing.is_some() || status.failing.is_some());
+            let _ = timeout_at(deadline, heard).await;
+        }
+    }
+
     /// The catalog, once every server has answered or failed. With `afresh`, stored lists won't do.
     pub async fn complete(&self, afresh: bool) -> Arc<Catalog> {
         let (caller, catalog) = (&self.local, self.view(&self.local));

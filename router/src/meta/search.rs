@@ -51,6 +51,7 @@ pub async fn run(
         }
     };
     let limit = read_limit(arguments.get("limit").unwrap_or(&Value::Null))?;
+    router.hear_second_tries(caller).await;
     let catalog = router.settled(caller, Part::Tools).await;
     let server = read_server(&catalog, arguments.get("server").unwrap_or(&Value::Null))?;
     let mut notes = directory::troubles(&catalog);
