@@ -7,6 +7,7 @@ mod folder;
 mod hub;
 mod local;
 mod onnx;
+mod panel;
 mod weights;
 
 pub use endpoint::Endpoint;

@@ -1,4 +1,4 @@
-//! Fusing meaning and words into one ranking. `docs/ranking.md` gives what each signal is worth.
+//! Fusing meaning and words into one ranking. `docs/ranking.md` describes the signals.
 
 use std::collections::HashMap;
 

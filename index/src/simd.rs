@@ -1,4 +1,4 @@
-//! The arithmetic that the model and the vector scan spend their time in.
+//! The arithmetic of attention and of the vector scan.
 //!
 //! Instructions are chosen at run time, so one binary is fast on every processor of its kind.
 
@@ -38,10 +38,6 @@ pub(crate) fn add_scaled(sum: &mut [f32], addend: &[f32], weight: f32) {
 }
 
 /// Fills `out[i][j]` with the dot product of row `i` of `left` and row `j` of `right`.
-///
-/// Both sides are read along their rows, which is how model files store weights, so a memory map
-/// is used in place, with no packed copy. Each product is summed in the same order wherever its
-/// row falls, so a text's vector does not depend on its batch.
 pub(crate) fn cross(left: &[f32], right: &[f32], width: usize, out: &mut [f32]) {
     Arch::new().dispatch(Cross { left, right, width, out });
 }
@@ -56,8 +52,6 @@ struct Cross<'a> {
 /// Twelve sums, three operands and one in flight fill AVX2's sixteen registers.
 const LEFT_ROWS: usize = 3;
 const RIGHT_ROWS: usize = 4;
-/// How many floats of `left` are worked through at a time, so that they stay in the L2 cache.
-const LEFT_BLOCK: usize = 48 * 1024;
 
 impl WithSimd for Cross<'_> {
     type Output = ();
@@ -66,23 +60,17 @@ impl WithSimd for Cross<'_> {
     fn with_simd<S: Simd>(self, simd: S) {
         let Cross { left, right, width, out } = self;
         let columns = right.len() / width;
-        if columns == 0 {
-            return;
-        }
-        let block_rows = (LEFT_BLOCK / width / LEFT_ROWS).max(1) * LEFT_ROWS;
-        for (left, out) in left.chunks(block_rows * width).zip(out.chunks_mut(block_rows * columns)) {
-            let rows = left.len() / width;
-            for column in (0..columns).step_by(RIGHT_ROWS) {
-                let b = rows_from::<RIGHT_ROWS>(right, width, column, columns);
-                let kept = RIGHT_ROWS.min(columns - column);
-                for row in (0..rows).step_by(LEFT_ROWS) {
-                    let sums = tile(simd, rows_from::<LEFT_ROWS>(left, width, row, rows), b);
-                    for (i, sums) in sums.iter().enumerate().take(rows - row) {
-                        let out = &mut out[(row + i) * columns + column..];
-                        match out.first_chunk_mut::<RIGHT_ROWS>() {
-                            Some(whole) if kept == RIGHT_ROWS => *whole = *sums,
-                            _ => out[..kept].copy_from_slice(&sums[..kept]),
-                        }
+        let rows = left.len() / width;
+        for column in (0..columns).step_by(RIGHT_ROWS) {
+            let b = rows_from::<RIGHT_ROWS>(right, width, column, columns);
+            let kept = RIGHT_ROWS.min(columns - column);
+            for row in (0..rows).step_by(LEFT_ROWS) {
+                let sums = tile(simd, rows_from::<LEFT_ROWS>(left, width, row, rows), b);
+                for (i, sums) in sums.iter().enumerate().take(rows - row) {
+                    let out = &mut out[(row + i) * columns + column..];
+                    match out.first_chunk_mut::<RIGHT_ROWS>() {
+                        Some(whole) if kept == RIGHT_ROWS => *whole = *sums,
+                        _ => out[..kept].copy_from_slice(&sums[..kept]),
                     }
                 }
             }

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::{
     Error,
+    panel::{self, Panel},
     weights::{Tensor, Weights},
 };
 use crate::simd::{add_scaled, cross, exp_negative, gelu, vectorized};
@@ -117,20 +118,24 @@ impl Bert {
         self.layer_norm(&mut states, &self.norm);
         for layer in &self.layers {
             let attended = self.attend(&states, sequences, layer);
-            add_scaled(&mut states, &self.linear(&attended, &layer.attention_out), 1.0);
-            self.layer_norm(&mut states, &layer.attention_norm);
+            for (states, attended) in
+                states.chunks_mut(self.panel_len()).zip(attended.chunks(self.panel_len()))
+            {
+                self.linear(&Panel::pack(attended, self.width()), &layer.attention_out).add_to(states);
+                self.layer_norm(states, &layer.attention_norm);
 
-            let mut inner = self.linear(&states, &layer.expand);
-            vectorized(
-                #[inline(always)]
-                || {
-                    for x in &mut inner {
-                        *x = gelu(*x);
-                    }
-                },
-            );
-            add_scaled(&mut states, &self.linear(&inner, &layer.contract), 1.0);
-            self.layer_norm(&mut states, &layer.output_norm);
+                let mut inner = self.linear(&Panel::pack(states, self.width()), &layer.expand);
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        for x in inner.values_mut() {
+                            *x = gelu(*x);
+                        }
+                    },
+                );
+                self.linear(&inner, &layer.contract).add_to(states);
+                self.layer_norm(states, &layer.output_norm);
+            }
         }
         Ok(states)
     }
@@ -151,13 +156,12 @@ impl Bert {
         Ok(states)
     }
 
-    fn linear(&self, input: &[f32], layer: &Affine) -> Vec<f32> {
-        let (weight, bias) = (self.weights.get(&layer.weight), self.weights.get(&layer.bias));
-        let inputs = weight.len() / bias.len();
-        let mut output = vec![0.0; input.len() / inputs * bias.len()];
-        cross(input, weight, inputs, &mut output);
-        output.chunks_mut(bias.len()).for_each(|row| add_scaled(row, bias, 1.0));
-        output
+    fn panel_len(&self) -> usize {
+        panel::TOKENS * self.width()
+    }
+
+    fn linear(&self, input: &Panel, layer: &Affine) -> Panel {
+        input.linear(self.weights.get(&layer.weight), self.weights.get(&layer.bias))
     }
 
     fn layer_norm(&self, states: &mut [f32], norm: &Affine) {
@@ -176,8 +180,15 @@ impl Bert {
     fn attend(&self, states: &[f32], sequences: &[&[u32]], layer: &Layer) -> Vec<f32> {
         let width = self.width();
         let head_width = width / self.config.num_attention_heads;
-        let [queries, keys, values] =
-            [&layer.query, &layer.key, &layer.value].map(|part| self.linear(states, part));
+        let panels: Vec<_> =
+            states.chunks(self.panel_len()).map(|states| Panel::pack(states, width)).collect();
+        let [queries, keys, values] = [&layer.query, &layer.key, &layer.value].map(|part| {
+            let mut rows = vec![0.0; states.len()];
+            for (panel, rows) in panels.iter().zip(rows.chunks_mut(self.panel_len())) {
+                self.linear(panel, part).add_to(rows);
+            }
+            rows
+        });
         let mut output = vec![0.0; states.len()];
         let mut start = 0;
         for len in sequences.iter().map(|tokens| tokens.len()) {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::simd::{add_scaled, normalize};
 
-/// Enough tokens to repay reading the weights, and few enough for the states to stay in cache.
+/// Enough tokens to fill most panels, and few enough for the states to stay in cache.
 const TOKENS_PER_PASS: usize = 256;
 
 pub(super) struct BuiltIn {
