@@ -4,14 +4,24 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from conftest import PYTHON_BIN, ROOT, World
+from conftest import PYTHON_BIN, ROOT, TOOLSIFT, World
 from mcp import Client, StdioServerParameters
 
 # Unoptimised builds in the usual target folder: the packaging is under test, not the optimiser.
 SHARED_TARGET = ("--target-dir", ROOT / "target")
+
+
+@pytest.fixture(autouse=True)
+def keep_the_binary_under_test(tmp_path: Path) -> Iterator[None]:
+    """Both builds replace it, and `cargo install` then moves it away."""
+    kept = shutil.copy2(TOOLSIFT, tmp_path / "kept")
+    yield
+    Path(TOOLSIFT).unlink(missing_ok=True)
+    shutil.move(kept, TOOLSIFT)
 
 
 def from_wheel(world: World) -> Path:
