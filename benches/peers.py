@@ -113,8 +113,9 @@ def time_use(everyone: list[Contender], rounds: int, burst: int, stub: str) -> N
         for _ in range(rounds):
             query = next(fresh)
             for one, client in running:
-                for tool in ("read", "write"):
-                    one.samples[tool] += [one.call(client, tool) for _ in range(burst)]
+                # In alternation, or the kind that came first would pay for the cold caches.
+                for tool in ("read", "write") * burst:
+                    one.samples[tool].append(one.call(client, tool))
                 if one.searches:
                     one.samples["search"].append(one.search(client, query))
         for one, client in running:
@@ -126,7 +127,7 @@ def main() -> None:
     parser.add_argument("--peers-venv", type=Path, default=world.ROOT / "target/bench-venv", help="holds the peers")
     parser.add_argument("--starts", type=int, default=3, help="of each proxy")
     parser.add_argument("--rounds", type=int, default=20, help="turns of each proxy: one search, and calls")
-    parser.add_argument("--burst", type=int, default=3, help="calls of each kind in a turn")
+    parser.add_argument("--burst", type=int, default=10, help="calls of each kind in a turn")
     args = parser.parse_args()
     with world.temporary(args.bin_dir) as home:
         home.replay(args.catalog)

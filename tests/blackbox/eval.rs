@@ -43,7 +43,7 @@ fn cases_read_the_same_however_they_were_saved() {
         ])
     };
     let jsonl = r#"{"query": "rain, or sun?", "relevant": [{"server": "weather", "tool": "get_forecast"}]}
-        {"query": "who wrote it", "relevant": ["git__blame", "log"]}
+        {"query": "who wrote it", "relevant": ["git__blame", " log "]}
         {"query": "order a pizza", "relevant": []}"#;
     let expected = measure("cases.jsonl", jsonl.as_bytes());
     assert_eq!([&expected[1], &expected[2]["cases"]], [2, 1]);
