@@ -72,6 +72,8 @@ pub struct Catalog {
     pub tools: Vec<Arc<Tool>>,
     pub app_tools: Vec<Arc<Tool>>,
     by_name: HashMap<String, usize>,
+    /// The positions of the tools, in the order of their original names.
+    by_original_name: OnceLock<Vec<usize>>,
     /// Every spelling of the tools that the rules keep out.
     withheld: HashMap<String, (Withheld, Arc<Tool>)>,
     pub scope: Scope,

@@ -32,11 +32,27 @@ impl Catalog {
         if self.withholds(name) {
             return Vec::new();
         }
-        let readings: [&dyn Fn(&Tool) -> bool; 2] =
-            [&|tool| tool.definition.name == name, &|tool| tool.is_written(name)];
-        let found =
-            readings.iter().map(|reads| self.tools.iter().filter(|tool| reads(tool)).collect::<Vec<_>>());
-        found.into_iter().find(|tools| !tools.is_empty()).unwrap_or_default()
+        let mut found: Vec<_> = self.originally(name).collect();
+        if found.is_empty() {
+            let ends = name.match_indices(['_', ':', '.', '/']).map(|(separator, _)| &name[separator + 1..]);
+            found.extend(
+                ends.flat_map(|end| self.originally(end)).filter(|&tool| self.tools[tool].is_written(name)),
+            );
+            found.sort_unstable();
+        }
+        found.into_iter().map(|tool| &self.tools[tool]).collect()
+    }
+
+    /// The positions of the tools that their servers call `name`. Every search asks, so this does not scan.
+    fn originally(&self, name: &str) -> impl Iterator<Item = usize> {
+        let original = |tool: &usize| self.tools[*tool].definition.name.as_str();
+        let sorted = self.by_original_name.get_or_init(|| {
+            let mut positions: Vec<_> = (0..self.tools.len()).collect();
+            positions.sort_by_key(original);
+            positions
+        });
+        let first = sorted.partition_point(|tool| original(tool) < name);
+        sorted[first..].iter().copied().take_while(move |tool| original(tool) == name)
     }
 
     /// An MCP App calls its server's tools by their original names, which the host passes on.

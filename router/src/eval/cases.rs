@@ -77,7 +77,7 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
         };
         for label in &labels {
             let (name, readings) = match label {
-                Label::Name(name) => (name.clone(), catalog.readings(name.trim())),
+                Label::Name(name) => (name.clone(), catalog.readings(name)),
                 Label::Exact(id) => (id.to_string(), by_id.get(id).copied().into_iter().collect()),
             };
             match readings[..] {

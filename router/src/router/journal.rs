@@ -82,7 +82,9 @@ fn gather(queue: &mpsc::Receiver<Write>, batch: &mut Vec<Write>) -> bool {
 fn write(store: &Store, batch: &mut Vec<Write>) {
     let entries = batch.iter().filter_map(|write| write.entry.as_ref());
     let outcome = store.record(entries.map(|(entry, _)| entry)).map_err(|error| format!("{error:#}"));
-    batch.retain_mut(|write| write.done.take().map(|done| done.send(outcome.clone())).is_none());
+    let answer = |write: &mut Write| write.done.take().map(|done| done.send(outcome.clone())).is_some();
+    // A call need not wait for the counts. A flush must, since the process ends after it.
+    batch.retain_mut(|write| write.entry.is_none() || !answer(write));
     if outcome.is_ok() {
         let ended = batch.iter().filter_map(|write| write.entry.as_ref());
         store::log_failure(
@@ -90,6 +92,7 @@ fn write(store: &Store, batch: &mut Vec<Write>) {
             store.count_calls(ended.filter_map(|(entry, failed)| Some((entry, (*failed)?)))),
         );
     }
+    batch.retain_mut(|write| !answer(write));
     batch.truncate(if outcome.is_ok() { 0 } else { BACKLOG });
 }
 

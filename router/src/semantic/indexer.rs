@@ -18,8 +18,8 @@ use crate::{
     store::{Lessons, Store},
 };
 
-/// Below this many tools the exact scan takes well under a tenth of a query's embedding time.
-pub const GRAPH_FROM: usize = 5_000;
+/// Below this many tools a search is as quick by exact scan; see `docs/performance.md`.
+pub const GRAPH_FROM: usize = 10_000;
 const GAPS_PER_STEP: usize = 24;
 const GAPS_PER_LOOK_UP: usize = 512;
 const PUBLISH_EVERY: Duration = Duration::from_millis(500);
