@@ -12,6 +12,9 @@ use crate::{Vector, simd::vectorized};
 const LINKS: usize = 16;
 const BUILD_BREADTH: usize = 128;
 const SEARCH_BREADTH: usize = 128;
+/// A larger graph needs a broader search for the same recall.
+const NODES_PER_BREADTH: usize = 200;
+const MAX_SEARCH_BREADTH: usize = 512;
 const LAYERS: usize = 16;
 /// A unit vector's components are nearly all below 0.3, so this spends the eight bits well.
 const SCALE: f32 = 127.0 / 0.3;
@@ -89,7 +92,8 @@ impl Attached {
 
     /// Documents among which the nearest to `query` are very likely to be.
     pub fn candidates(&self, query: &[f32], count: usize) -> impl Iterator<Item = usize> {
-        let breadth = SEARCH_BREADTH.max(count);
+        let breadth =
+            (self.documents.len() / NODES_PER_BREADTH).clamp(SEARCH_BREADTH, MAX_SEARCH_BREADTH).max(count);
         let found = self.graph.hnsw.search(&quantize(query), breadth, breadth);
         let found = found.into_iter().filter_map(|neighbour| self.documents[neighbour.d_id]);
         found.chain(self.delta.iter().copied()).map(|document| document as usize)
