@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use crate::{
     Document,
-    terms::{Side, terms_of_word, words},
+    shorthand::long_form,
+    terms::{Side, terms, terms_of_word, words},
 };
 
-/// Name, description, examples, group, parameters, group description.
-const FIELD_WEIGHTS: [f32; 6] = [2.0, 1.0, 1.0, 2.0, 0.5, 0.5];
+/// Name, description, examples, group, parameters, group description, phrasings.
+const FIELD_WEIGHTS: [f32; 7] = [2.0, 1.0, 1.0, 2.0, 0.5, 0.5, 1.0];
 /// How much a long field is discounted. Long descriptions are mostly better, not wordier.
 const B: f32 = 0.4;
 /// How soon repeats of a word stop counting.
@@ -21,29 +22,35 @@ pub(crate) struct Bm25 {
     /// For each term, the documents that hold it and its finished score in each.
     postings: Vec<Vec<(u32, f32)>>,
     documents: usize,
+    /// How often each word occurs as it is spelled.
+    spellings: HashMap<String, u32>,
 }
 
 impl Bm25 {
-    pub fn new(documents: &[Document]) -> Self {
+    pub fn new(documents: &[Document], phrasings: impl Fn(usize) -> String) -> Self {
         let mut ids = HashMap::new();
         // Stemming dominates the cost, and most words repeat.
-        let mut known_words: HashMap<String, Vec<u32>> = HashMap::new();
+        let mut known_words: HashMap<String, (u32, Vec<u32>)> = HashMap::new();
         let mut term_ids = |text: &str| {
             let mut found = Vec::new();
             for word in words(&text[..text.floor_char_boundary(FIELD_BYTES)]) {
-                found.extend_from_slice(known_words.entry(word).or_insert_with_key(|word| {
+                let (uses, terms) = known_words.entry(word).or_insert_with_key(|word| {
                     let id = |term| {
                         let next = ids.len();
                         *ids.entry(term).or_insert(next) as u32
                     };
-                    terms_of_word(word, Side::Document).into_iter().map(id).collect()
-                }));
+                    let long = terms(long_form(word).unwrap_or_default(), Side::Document);
+                    (0, terms_of_word(word, Side::Document).into_iter().chain(long).map(id).collect())
+                });
+                *uses += 1;
+                found.extend_from_slice(terms);
             }
             found
         };
-        let fields: Vec<[Vec<u32>; 6]> = documents
+        let fields: Vec<[Vec<u32>; 7]> = documents
             .iter()
-            .map(|d| {
+            .enumerate()
+            .map(|(position, d)| {
                 [
                     &*d.name,
                     &d.description,
@@ -51,11 +58,12 @@ impl Bm25 {
                     &d.group,
                     &d.parameters,
                     &d.group_description,
+                    &phrasings(position),
                 ]
                 .map(&mut term_ids)
             })
             .collect();
-        let mean_lengths: [f32; 6] = std::array::from_fn(|field| {
+        let mean_lengths: [f32; 7] = std::array::from_fn(|field| {
             let lengths = fields.iter().map(|fields| fields[field].len());
             lengths.clone().sum::<usize>() as f32 / lengths.filter(|&length| length > 0).count().max(1) as f32
         });
@@ -77,7 +85,14 @@ impl Bm25 {
             list.iter_mut().for_each(|(_, score)| *score = rarity * *score * (K1 + 1.0) / (*score + K1));
             list.shrink_to_fit();
         }
-        Self { ids, postings, documents: documents.len() }
+        let spelled =
+            known_words.into_iter().filter(|(word, _)| word.bytes().all(|byte| byte.is_ascii_alphabetic()));
+        let spellings = spelled.map(|(word, (uses, _))| (word, uses)).collect();
+        Self { ids, postings, documents: documents.len(), spellings }
+    }
+
+    pub fn uses_of(&self, word: &str) -> u32 {
+        self.spellings.get(word).copied().unwrap_or(0)
     }
 
     fn postings(&self, term: &str) -> &[(u32, f32)] {
@@ -96,11 +111,14 @@ impl Bm25 {
         self.postings(term).binary_search_by_key(&(document as u32), |(document, _)| *document).is_ok()
     }
 
-    /// Every document's score for these distinct terms.
-    pub fn scores(&self, terms: &[String]) -> Vec<f32> {
+    /// Every document's score for these distinct terms, each of which counts by its `weight`.
+    pub fn scores(&self, terms: &[String], weight: impl Fn(&str) -> f32) -> Vec<f32> {
         let mut scores = vec![0.0; self.documents];
-        for &(document, score) in terms.iter().flat_map(|term| self.postings(term)) {
-            scores[document as usize] += score;
+        for term in terms {
+            let weight = weight(term);
+            self.postings(term)
+                .iter()
+                .for_each(|&(document, score)| scores[document as usize] += weight * score);
         }
         scores
     }

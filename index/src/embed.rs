@@ -1,8 +1,10 @@
 //! Turning text into vectors: one trait, three engines, and fetching their models.
 
+mod adapter;
 mod bert;
 mod builtin;
 mod endpoint;
+mod english;
 mod folder;
 mod hub;
 mod local;
@@ -13,7 +15,8 @@ mod weights;
 pub use endpoint::Endpoint;
 pub use local::{LocalModel, Progress};
 
-/// The default model: small, quick, and English only.
+/// The default model: small and quick. It runs with an adapter for finding tools, and reads English
+/// and, through a glossary, Chinese.
 pub const ENGLISH_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
 /// The model for text in other languages.
 pub const MULTILINGUAL_MODEL: &str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
@@ -22,6 +25,11 @@ pub const MULTILINGUAL_MODEL: &str = "sentence-transformers/paraphrase-multiling
 pub trait Embedder: Send + Sync {
     /// Names the engine, the model and its revision. Vectors from different ids are not comparable.
     fn id(&self) -> &str;
+
+    /// The id under which an earlier release made the vectors that this one's take the place of.
+    fn replaces(&self) -> Option<&str> {
+        None
+    }
 
     /// One unit vector for each text, whatever else is in the batch.
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error>;

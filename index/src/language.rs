@@ -2,7 +2,10 @@
 //!
 //! A wrong "other" costs an English-only user a large download, so doubt means English.
 
-use crate::terms::{is_stop_word, is_unspaced, words};
+use crate::{
+    glossary::is_han,
+    terms::{is_stop_word, is_unspaced, words},
+};
 
 /// Common words of Latin-script languages that are not also English words, codes or names.
 #[rustfmt::skip]
@@ -15,10 +18,47 @@ const FOREIGN_WORDS: &[&str] = &[
     "voor", "wie", "yang", "zu", "zum", "zur",
 ];
 
+/// Common characters that Japanese alone writes this way.
+const JAPANESE_FORMS: &str = "気検読図駅円売発変関実広転対県続択録単様歴覧権処帰";
+
+/// In the order of what it takes to read them.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Language {
+    English,
+    /// The English model reads it through the glossary.
+    Chinese,
+    Other,
+}
+
+impl Language {
+    pub fn of(text: &str) -> Self {
+        // Japanese has Chinese characters too, but hardly a phrase without kana.
+        let count =
+            |is_kind: fn(char) -> bool| text.chars().filter(|c| c.is_alphabetic() && is_kind(*c)).count();
+        match is_foreign(text) {
+            false => Self::English,
+            true if text.contains(|c| JAPANESE_FORMS.contains(c)) => Self::Other,
+            true if count(is_han) > 5 * count(|c| c > '\u{36f}' && c < '\u{ff00}' && !is_han(c)) => {
+                Self::Chinese
+            }
+            true => Self::Other,
+        }
+    }
+}
+
+/// Domains, addresses, paths and identifiers are in no language, though "com" and "de" are words.
+fn without_addresses(text: &str) -> String {
+    let is_address =
+        |run: &str| run.trim_matches(|c: char| !c.is_ascii_alphanumeric()).contains(['.', '@', '/', '_']);
+    let runs = text.split_inclusive(|c: char| !c.is_ascii_graphic());
+    runs.map(|run| if is_address(run) { run.trim_start_matches(|c: char| c.is_ascii_graphic()) } else { run })
+        .collect()
+}
+
 /// Whether `text` is in a language other than English.
 pub fn is_foreign(text: &str) -> bool {
     let (mut plain, mut english, mut other_script, mut markers) = (0.0, 0.0, 0.0, 0.0);
-    for word in words(text).iter().filter(|word| word.chars().all(|c| !c.is_numeric())) {
+    for word in words(&without_addresses(text)).iter().filter(|word| word.chars().all(|c| !c.is_numeric())) {
         if word.starts_with(is_unspaced) {
             // About two characters make a word.
             other_script += word.chars().count() as f32 / 2.0;
@@ -44,6 +84,8 @@ mod tests {
         assert!(super::FOREIGN_WORDS.is_sorted());
         for english in [
             "git log",
+            "compare prices amazon.com ebay.com",
+            "mail jan@web.de, (la.mer@il.com)",
             "the weather in 北京",
             "book a café in São Paulo",
             "fly to Rio de Janeiro",
@@ -64,5 +106,18 @@ mod tests {
         ] {
             assert!(super::is_foreign(other), "{other}");
         }
+    }
+
+    #[test]
+    fn tells_chinese_from_its_neighbours() {
+        use super::Language::{self, Chinese, Other};
+        let texts = [
+            "列出 GitHub 的 pull request",
+            "查看提交歷史",
+            "天気予報",
+            "내일 날씨 어때",
+            "wie ist das Wetter",
+        ];
+        assert_eq!(texts.map(Language::of), [Chinese, Chinese, Other, Other, Other]);
     }
 }

@@ -30,23 +30,31 @@
 //! ```
 
 mod bm25;
+mod boilerplate;
+mod deprecation;
 mod document;
 pub mod embed;
+mod glossary;
 mod graph;
 mod index;
 mod language;
+mod offers;
+mod phrasebook;
+mod products;
 mod query;
 mod rank;
+mod shorthand;
 mod simd;
 mod space;
+mod spelling;
 mod terms;
 
 pub use document::Document;
 pub use graph::Graph;
-pub use index::Index;
+pub use index::{Index, Phrasings};
 pub use language::is_foreign;
 pub use query::Query;
-pub use rank::{Evidence, Hit, Options, Ranking};
+pub use rank::{Evidence, Hit, NamedProduct, Options, Ranking};
 pub use space::{Gap, Meaning, Space, Vector};
 pub use terms::{keywords, words};
 

@@ -6,22 +6,36 @@ use regex::Regex;
 
 use crate::{
     document::clip,
-    language::is_foreign,
+    glossary::gloss,
+    language::Language,
+    products::{Product, Role, mentions},
+    shorthand::spell_out,
     terms::{Side, keywords, stem, terms},
 };
 
 const MAX_CLAUSES: usize = 8;
 /// Each costs a pass through the model the first time that it is seen.
 const MAX_KEYWORDS: usize = 64;
+const MAX_PRODUCTS: usize = 8;
 
 /// What to search for: a few words, a sentence, or several requests in one.
 #[derive(Debug, Clone)]
 pub struct Query {
+    pub(crate) written: String,
     /// The whole, then its clauses if it has several.
     pub(crate) parts: Vec<Part>,
     /// Its distinct keywords, each with its stem.
     pub(crate) keywords: Vec<(String, String)>,
-    foreign: bool,
+    pub(crate) products: Vec<Named>,
+    language: Language,
+}
+
+/// A product that a query names.
+#[derive(Debug, Clone)]
+pub(crate) struct Named {
+    pub product: Product,
+    pub written: String,
+    pub role: Role,
 }
 
 #[derive(Debug, Clone)]
@@ -32,7 +46,7 @@ pub(crate) struct Part {
     pub keywords: Vec<usize>,
 }
 
-fn pattern(source: &str) -> Regex {
+pub(crate) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the patterns in this file are valid")
 }
 
@@ -54,13 +68,32 @@ static CLAUSE_BREAK: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+fn reduce_literals(text: &str) -> String {
+    LITERALS
+        .iter()
+        .fold(text.trim().to_owned(), |text, (literal, kind)| literal.replace_all(&text, *kind).into_owned())
+}
+
+/// What [`Query::text`] would be, without the rest of the work.
+pub(crate) fn text_of(request: &str) -> String {
+    clip(&spell_out(&reduce_literals(request)))
+}
+
 impl Query {
-    /// Parses `text`.
+    /// Parses `text`. [`Index::mend`](crate::Index::mend) can then mend its typos.
     pub fn new(text: &str) -> Self {
-        let whole = LITERALS.iter().fold(text.trim().to_owned(), |text, (literal, kind)| {
-            literal.replace_all(&text, *kind).into_owned()
-        });
-        let mut query = Self { parts: Vec::new(), keywords: Vec::new(), foreign: is_foreign(&whole) };
+        let reduced = reduce_literals(text);
+        let (language, whole) = (Language::of(&reduced), spell_out(&reduced));
+        let named = mentions(text).into_iter().filter(|mention| !mention.is_doubtful).take(MAX_PRODUCTS);
+        let products = named
+            .map(|mention| Named {
+                product: mention.product,
+                written: mention.written.to_owned(),
+                role: mention.role,
+            })
+            .collect();
+        let mut query =
+            Self { written: text.to_owned(), parts: Vec::new(), keywords: Vec::new(), products, language };
         let mut clauses: Vec<_> =
             CLAUSE_BREAK.split(&whole).filter(|clause| terms(clause, Side::Query).len() >= 2).collect();
         clauses.truncate(if clauses.len() > 1 { MAX_CLAUSES } else { 0 });
@@ -79,7 +112,7 @@ impl Query {
                 Some(next)
             })
         };
-        let keywords = keywords(text).into_iter().filter_map(&mut position).collect();
+        let keywords = keywords(&gloss(text)).into_iter().filter_map(&mut position).collect();
         self.parts.push(Part { text: clip(text), terms, keywords });
     }
 
@@ -90,7 +123,12 @@ impl Query {
 
     /// Whether it is in a language other than English.
     pub fn is_foreign(&self) -> bool {
-        self.foreign
+        self.language > Language::English
+    }
+
+    /// Whether it is in a language that the English model cannot read. That one reads Chinese.
+    pub fn needs_multilingual(&self) -> bool {
+        self.language == Language::Other
     }
 }
 

@@ -2,14 +2,18 @@
 
 use std::collections::HashMap;
 
-use crate::{Index, Meaning, Query, simd::dot, space::best};
+mod fit;
+mod named;
+
+use crate::{Index, Meaning, Query, language::Language, simd::dot, space::best};
+pub use named::NamedProduct;
 
 /// The most that words can add to a cosine.
-const WORDS_WEIGHT: f32 = 0.45;
+const WORDS_WEIGHT: f32 = 0.55;
 /// Keeps the best word match from getting full weight when it is itself weak.
 const WORDS_DAMPING: f32 = 14.0;
 /// The most that a name adds when the query holds all its words, or words that mean the same.
-const NAME_WEIGHT: f32 = 0.15;
+const NAME_WEIGHT: f32 = 0.12;
 /// Two words less alike than this are unrelated.
 const UNRELATED_WORDS: f32 = 0.25;
 /// How far a weak clause is lifted toward the strongest, so that each request gets its tool.
@@ -19,14 +23,23 @@ const CLAUSE_SHARE: f32 = 0.55;
 /// Tools are used together with others of their server.
 const GROUP_WEIGHT: f32 = 0.2;
 /// A tool that is typical of its catalog is asked for more often than an outlier.
-const TYPICAL_WEIGHT: f32 = 0.2;
+const TYPICAL_WEIGHT: f32 = 0.1;
 /// How far a cosine is drawn toward that of the requests that led to the tool, and the limit.
 const LESSON_PULL: f32 = 0.5;
 const LESSON_LIMIT: f32 = 0.3;
-/// What it adds to the fit if the catalog knows every word of the query.
-const KNOWN_WORDS_WEIGHT: f32 = 0.1;
+/// Phrasings bring any document nearer to a request, right or wrong. So that those without are not
+/// crowded out, one with them keeps this much of its lead over the mean cosine, and of its words.
+const PHRASED_MEANING: f32 = 0.87;
+const PHRASED_WORDS: f32 = 0.75;
+/// What Chinese counts for as it is, beside its English, in a catalog that is all English.
+const CHINESE_WEIGHT: f32 = 0.3;
+/// Puts the multilingual model's cosines on the English one's scale. `docs/ranking.md` has the method.
+const MULTILINGUAL_SCALE: f32 = 1.08;
+const DEPRECATED_PENALTY: f32 = 0.1;
 /// How many documents each signal proposes for exact scoring.
 const PROPOSALS: usize = 48;
+/// Up to this limit, a longer ranking begins as a shorter one does.
+const SAME_RANKING_TO: usize = 40;
 
 /// How to search.
 pub struct Options<'a> {
@@ -84,11 +97,23 @@ pub struct Evidence {
     pub group: f32,
     /// How near it is to the catalog as a whole.
     pub typical: f32,
+    /// That it is for a product which the query names.
+    pub product: f32,
+    /// What being deprecated takes away, or succeeding a deprecated document adds.
+    pub deprecated: f32,
 }
 
 impl Evidence {
     fn total(&self) -> f32 {
-        self.meaning + self.words + self.name + self.learned + self.clause + self.group + self.typical
+        self.meaning
+            + self.words
+            + self.name
+            + self.learned
+            + self.clause
+            + self.group
+            + self.typical
+            + self.product
+            + self.deprecated
     }
 }
 
@@ -139,16 +164,12 @@ impl Search<'_> {
         let mut evidence = by_part[0].clone();
         add_clauses(&mut evidence, &by_part[1..]);
         self.add_typicality(&mut evidence, &candidates);
+        self.add_products(&mut evidence, &candidates);
         self.add_groups(&mut evidence, &candidates);
+        self.add_deprecation(&mut evidence, &candidates);
 
-        let terms = &self.query.parts[0].terms;
-        let known_words = terms.iter().filter(|term| self.index.bm25.knows(term)).count() as f32
-            / terms.len().max(1) as f32;
-        // A query that is near the catalog as a whole is more likely to be meant for it.
-        let fit = self.meanings.last().map(|main| {
-            let nearest = highest(by_part[0].iter().map(|evidence| evidence.meaning + evidence.learned));
-            nearest + main.space.mean_cosine(&main.parts[0]) + KNOWN_WORDS_WEIGHT * known_words
-        });
+        let known_words = self.known_words();
+        let fit = self.fit(&by_part[0], &candidates, known_words);
         let ranked = best(evidence.iter().map(Evidence::total).enumerate().collect(), self.options.limit);
         let hits = ranked
             .into_iter()
@@ -157,40 +178,55 @@ impl Search<'_> {
         Ranking { hits, fit, known_words }
     }
 
+    /// Chinese is matched both as it is and as its English. As it is, it counts by how much of the
+    /// catalog is not English, or the few tools with Chinese descriptions would win every request.
+    fn term_weight(&self, term: &str) -> f32 {
+        let foreign = self.index.foreign_count() as f32 / self.index.len().max(1) as f32;
+        if term.starts_with(crate::glossary::is_han) && !self.query.needs_multilingual() {
+            CHINESE_WEIGHT + (1.0 - CHINESE_WEIGHT) * foreign
+        } else {
+            1.0
+        }
+    }
+
+    fn allowed(&self) -> Box<dyn Iterator<Item = usize> + '_> {
+        match self.options.among {
+            Some(documents) => Box::new(documents.iter().copied()),
+            None => Box::new(0..self.index.len()),
+        }
+    }
+
+    fn allows(&self, document: usize) -> bool {
+        self.options.among.is_none_or(|among| among.binary_search(&document).is_ok())
+    }
+
     /// Scores each part by words, and gathers the documents that any signal favours.
     fn propose(&self) -> (Vec<WordScores>, Vec<usize>) {
-        let (among, count) = (self.options.among, PROPOSALS.max(2 * self.options.limit));
-        let allowed = || -> Box<dyn Iterator<Item = usize>> {
-            match among {
-                Some(documents) => Box::new(documents.iter().copied()),
-                None => Box::new(0..self.index.len()),
-            }
-        };
+        let (among, count) =
+            (self.options.among, PROPOSALS + 2 * self.options.limit.saturating_sub(SAME_RANKING_TO));
         let (mut words, mut candidates) = (Vec::new(), Vec::new());
         for (position, part) in self.query.parts.iter().enumerate() {
-            let scores = self.index.bm25.scores(if self.options.words { &part.terms } else { &[] });
+            let terms: &[_] = if self.options.words { &part.terms } else { &[] };
+            let scores = self.index.bm25.scores(terms, |term| self.term_weight(term));
             let mut proposed = best(
-                allowed()
+                self.allowed()
                     .map(|document| (document, scores[document]))
                     .filter(|(_, score)| *score > 0.0)
                     .collect(),
                 count,
             );
             words.push(WordScores { best: proposed.first().map_or(0.0, |(_, score)| *score), scores });
-            for Meaning { space, parts, foreign_only, .. } in self.meanings {
+            for Meaning { space, parts, least, .. } in self.meanings {
                 let vector = &parts[position];
-                proposed.extend(match (among, foreign_only) {
-                    (None, false) => space.nearest(vector, count),
+                proposed.extend(match (among, least) {
+                    (None, Language::English) => space.nearest(vector, count),
                     _ => space.nearest_among(
                         vector,
                         count,
-                        allowed().filter(|&document| !foreign_only || self.index.foreign[document]),
+                        self.allowed().filter(|&document| self.index.languages[document] >= *least),
                     ),
                 });
-                let taught = space
-                    .lessons
-                    .iter()
-                    .filter(|(document, _)| among.is_none_or(|among| among.binary_search(document).is_ok()));
+                let taught = space.lessons.iter().filter(|(document, _)| self.allows(**document));
                 proposed.extend(best(
                     taught.map(|(document, lesson)| (*document, dot(vector, lesson))).collect(),
                     count / 4,
@@ -198,6 +234,9 @@ impl Search<'_> {
             }
             candidates.extend(proposed.into_iter().map(|(document, _)| document));
         }
+        candidates.extend(self.nearest_of_products(count / 4));
+        let successors = candidates.iter().filter_map(|document| *self.index.deprecated.get(document)?);
+        candidates.extend(Vec::from_iter(successors.filter(|successor| self.allows(*successor))));
         candidates.sort_unstable();
         candidates.dedup();
         (words, candidates)
@@ -223,7 +262,8 @@ impl Search<'_> {
             };
             Evidence {
                 meaning,
-                words: WORDS_WEIGHT * bm25 / (words.best + WORDS_DAMPING),
+                words: WORDS_WEIGHT * bm25 / (words.best + WORDS_DAMPING)
+                    * if self.index.has_phrasings(document) { PHRASED_WORDS } else { 1.0 },
                 name: if self.options.words {
                     NAME_WEIGHT * self.index.names[document].iter().map(covered).sum::<f32>() + 0.0
                 } else {
@@ -239,10 +279,19 @@ impl Search<'_> {
     /// A part's cosine with a document, and with the requests that led to it.
     fn cosines(&self, part: usize, document: usize) -> Option<(f32, f32)> {
         let mut judges =
-            self.meanings.iter().filter(|meaning| !meaning.foreign_only || self.index.foreign[document]);
-        judges.find_map(|Meaning { space, parts, .. }| {
+            self.meanings.iter().filter(|meaning| self.index.languages[document] >= meaning.least);
+        judges.find_map(|Meaning { space, parts, means, least, .. }| {
             let taught = space.lessons.get(&document).map_or(0.0, |lesson| dot(&parts[part], lesson));
-            Some((space.cosine(&parts[part], document)?, taught))
+            let cosine = match space.phrased.get(&document) {
+                Some(phrased) => {
+                    let nearest_use = highest(phrased.uses.iter().map(|vector| dot(&parts[part], vector)));
+                    let both = (nearest_use + dot(&parts[part], &phrased.text)) / 2.0;
+                    means[part] + PHRASED_MEANING * (both - means[part])
+                }
+                None => space.cosine(&parts[part], document)?,
+            };
+            let scale = if *least == Language::Other { MULTILINGUAL_SCALE } else { 1.0 };
+            Some((scale * cosine, scale * taught))
         })
     }
 
@@ -269,6 +318,17 @@ impl Search<'_> {
         for (evidence, &document) in evidence.iter_mut().zip(candidates) {
             evidence.typical =
                 TYPICAL_WEIGHT * main.space.vector(document).map_or(0.0, |row| main.space.mean_cosine(row));
+        }
+    }
+
+    /// A successor takes the place that its deprecated twin would have had.
+    fn add_deprecation(&self, evidence: &mut [Evidence], candidates: &[usize]) {
+        for (i, document) in candidates.iter().enumerate() {
+            let Some(successor) = self.index.deprecated.get(document) else { continue };
+            if let Some(next) = successor.and_then(|successor| candidates.binary_search(&successor).ok()) {
+                evidence[next].deprecated += (evidence[i].total() - evidence[next].total()).max(0.0);
+            }
+            evidence[i].deprecated = -DEPRECATED_PENALTY;
         }
     }
 

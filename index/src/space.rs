@@ -10,16 +10,27 @@ use crate::{
     Graph, Index, Query,
     embed::{Embedder, Error},
     graph::Attached,
+    language::Language,
+    query::text_of,
     simd::{add_scaled, dot, normalize},
 };
 
 /// A unit vector, cheap to share.
 pub type Vector = Arc<[f32]>;
 
+/// What a document with phrasings has beside its row.
+pub(crate) struct Phrased {
+    /// The vector of its own text.
+    pub text: Vector,
+    /// The mean of each use's phrasings.
+    pub uses: Vec<Vector>,
+}
+
 /// The vectors of one [`Index`] under one model. Cloning copies no vector.
 #[derive(Clone)]
 pub struct Space {
     pub(crate) rows: Vec<Option<Vector>>,
+    pub(crate) phrased: HashMap<usize, Arc<Phrased>>,
     /// Tells which rows a later space can take over.
     fingerprints: Arc<[u64]>,
     /// The vectors of the words in names, by position and by spelling.
@@ -48,13 +59,21 @@ pub struct Meaning<'a> {
     pub(crate) space: &'a Space,
     pub(crate) parts: Vec<Vector>,
     pub(crate) keywords: Vec<Vector>,
-    pub(crate) foreign_only: bool,
+    /// Each part's mean cosine with the documents.
+    pub(crate) means: Vec<f32>,
+    /// It judges only the documents that take at least as much to read.
+    pub(crate) least: Language,
 }
 
 impl Meaning<'_> {
     /// Limits this to the documents that are not in English, leaving the rest to another meaning.
     pub fn for_foreign_documents(self) -> Self {
-        Self { foreign_only: true, ..self }
+        Self { least: Language::Chinese, ..self }
+    }
+
+    /// Limits this to the documents that [need the multilingual model](Index::multilingual_count).
+    pub fn for_multilingual_documents(self) -> Self {
+        Self { least: Language::Other, ..self }
     }
 }
 
@@ -70,14 +89,15 @@ impl Space {
 
     /// A space that holds only what it can take over from an earlier one of the same model.
     pub fn new(index: &Index, earlier: Option<&Self>) -> Self {
-        let fingerprint = |document| {
+        let fingerprint = |(position, document)| {
             let mut hasher = DefaultHasher::new();
-            (document, index.group_count > 1).hash(&mut hasher);
+            (document, index.uses.get(&position), index.group_count > 1).hash(&mut hasher);
             hasher.finish()
         };
         let mut space = Self {
             rows: vec![None; index.len()],
-            fingerprints: index.documents.iter().map(fingerprint).collect(),
+            phrased: HashMap::new(),
+            fingerprints: index.documents.iter().enumerate().map(fingerprint).collect(),
             words: index.name_words.iter().map(|(word, _)| earlier?.word(word)).collect(),
             word_ids: Arc::new(
                 index.name_words.iter().enumerate().map(|(id, (word, _))| (word.clone(), id)).collect(),
@@ -88,14 +108,11 @@ impl Space {
             graph: None,
         };
         if let Some(earlier) = earlier {
-            let known: HashMap<_, _> = earlier.fingerprints.iter().zip(&earlier.rows).collect();
+            let known: HashMap<_, _> = earlier.fingerprints.iter().zip(0..).collect();
             for (document, fingerprint) in space.fingerprints.clone().iter().enumerate() {
-                known
-                    .get(fingerprint)
-                    .copied()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|row| space.set_row(document, row.clone()));
+                let Some(before) = known.get(fingerprint) else { continue };
+                earlier.vector(*before).into_iter().for_each(|row| space.set_row(document, row.clone()));
+                space.phrased.extend(earlier.phrased.get(before).map(|phrased| (document, phrased.clone())));
             }
             space.graph =
                 earlier.graph.as_ref().map(|attached| Attached::new(attached.graph.clone(), &space.rows));
@@ -133,8 +150,17 @@ impl Space {
 
     /// The gaps that matter to a meaning [for foreign documents](Meaning::for_foreign_documents).
     pub fn foreign_gaps(&self, index: &Index) -> Vec<Gap> {
-        let missing =
-            (0..self.rows.len()).filter(|&document| self.rows[document].is_none() && index.foreign[document]);
+        self.gaps_from(index, Language::Chinese)
+    }
+
+    /// The gaps that matter to a meaning [for multilingual documents](Meaning::for_multilingual_documents).
+    pub fn multilingual_gaps(&self, index: &Index) -> Vec<Gap> {
+        self.gaps_from(index, Language::Other)
+    }
+
+    fn gaps_from(&self, index: &Index, least: Language) -> Vec<Gap> {
+        let missing = (0..self.rows.len())
+            .filter(|&document| self.rows[document].is_none() && index.languages[document] >= least);
         missing.map(|document| Gap(GapKind::Document(document))).collect()
     }
 
@@ -145,24 +171,36 @@ impl Space {
         gaps: &[Gap],
         source: impl FnOnce(&[&str]) -> Result<Vec<Option<Vector>>, E>,
     ) -> Result<(), E> {
-        let views = |Gap(gap): &Gap| match *gap {
-            GapKind::Document(document) => index.documents[document].views(index.group_count > 1),
-            GapKind::Word(word) => vec![(index.name_words[word].0.clone(), 1.0)],
+        // Each gap takes one blend of texts, and one more for each use.
+        let blends = |Gap(gap): &Gap| match *gap {
+            GapKind::Document(document) => {
+                let uses = index.uses.get(&document).into_iter().flatten();
+                let uses = uses.map(|ways| ways.split('\t').map(|way| (text_of(way), 1.0)).collect());
+                std::iter::once(index.documents[document].views(index.group_count > 1)).chain(uses).collect()
+            }
+            GapKind::Word(word) => vec![vec![(index.name_words[word].0.clone(), 1.0)]],
         };
-        let views: Vec<_> = gaps.iter().map(views).collect();
-        let mut texts: Vec<_> = views.iter().flatten().map(|(text, _)| text.as_str()).collect();
+        let blends: Vec<Vec<_>> = gaps.iter().map(blends).collect();
+        let mut texts: Vec<_> = blends.iter().flatten().flatten().map(|(text, _)| text.as_str()).collect();
         texts.sort_unstable();
         texts.dedup();
         let vectors: HashMap<_, _> = texts.iter().copied().zip(source(&texts)?).collect();
-        for (Gap(gap), views) in gaps.iter().zip(&views) {
+        let blended = |texts: &Vec<(String, f32)>| {
             let weighted =
-                views.iter().map(|(text, weight)| Some((&**vectors.get(text.as_str())?.as_ref()?, *weight)));
-            match (*gap, weighted.collect::<Option<Vec<_>>>().map(blend)) {
-                (GapKind::Document(document), Some(row)) if self.rows[document].is_none() => {
-                    self.set_row(document, row)
+                texts.iter().map(|(text, weight)| Some((&**vectors.get(text.as_str())?.as_ref()?, *weight)));
+            weighted.collect::<Option<Vec<_>>>().map(blend)
+        };
+        for (Gap(gap), blends) in gaps.iter().zip(&blends) {
+            let Some(mut uses) = blends.iter().map(blended).collect::<Option<Vec<_>>>() else { continue };
+            let text = uses.remove(0);
+            match *gap {
+                GapKind::Word(word) => self.words[word] = Some(text),
+                GapKind::Document(document) if self.rows[document].is_some() => {}
+                GapKind::Document(document) if uses.is_empty() => self.set_row(document, text),
+                GapKind::Document(document) => {
+                    self.set_row(document, blend(vec![(&text, 1.0), (&mean(&uses), 1.0)]));
+                    self.phrased.insert(document, Arc::new(Phrased { text, uses }));
                 }
-                (GapKind::Word(word), vector @ Some(_)) => self.words[word] = vector,
-                _ => {}
             }
         }
         Ok(())
@@ -173,7 +211,7 @@ impl Space {
         if requests.is_empty() || document >= self.rows.len() {
             self.lessons.remove(&document);
         } else {
-            self.lessons.insert(document, blend(requests.iter().map(|request| (&**request, 1.0)).collect()));
+            self.lessons.insert(document, mean(requests));
         }
     }
 
@@ -193,9 +231,10 @@ impl Space {
         let texts: Vec<_> = query.parts.iter().map(|part| part.text.as_str()).chain(unknown).collect();
         let mut vectors = source(&texts)?.into_iter().map(Into::into);
         let mut next = || vectors.next().unwrap_or_default();
-        let parts = query.parts.iter().map(|_| next()).collect();
+        let parts: Vec<_> = query.parts.iter().map(|_| next()).collect();
+        let means = parts.iter().map(|part| self.mean_cosine(part)).collect();
         let keywords = known.into_iter().map(|vector| vector.unwrap_or_else(&mut next)).collect();
-        Ok(Meaning { space: self, parts, keywords, foreign_only: false })
+        Ok(Meaning { space: self, parts, keywords, means, least: Language::English })
     }
 
     /// Whether there is no graph, or one that too many documents have changed under.
@@ -253,6 +292,10 @@ pub(crate) fn best(mut scored: Vec<(usize, f32)>, count: usize) -> Vec<(usize, f
     }
     scored.sort_unstable_by(order);
     scored
+}
+
+fn mean(vectors: &[Vector]) -> Vector {
+    blend(vectors.iter().map(|vector| (&**vector, 1.0)).collect())
 }
 
 fn blend(weighted: Vec<(&[f32], f32)>) -> Vector {

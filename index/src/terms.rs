@@ -4,6 +4,8 @@ use rust_stemmers::{Algorithm, Stemmer};
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 use unicode_script::{Script, UnicodeScript};
 
+use crate::glossary;
+
 /// Grammar and the politeness of requests. Words such as "not", "all" and "up" tell tools apart.
 #[rustfmt::skip]
 const STOP_WORDS: &[&str] = &[
@@ -77,14 +79,16 @@ pub(crate) enum Side {
     Query,
 }
 
-/// The terms of one word: its stem, or the overlapping pairs of an unspaced run.
+/// The terms of one word: its stem, or the overlapping pairs of an unspaced run and its English.
 pub(crate) fn terms_of_word(word: &str, side: Side) -> Vec<String> {
     if !word.starts_with(is_unspaced) {
         return if is_stop_word(word) { Vec::new() } else { vec![stem(word)] };
     }
-    let chars: Vec<char> = word.chars().collect();
+    let chars: Vec<char> = word.chars().map(glossary::simplified).collect();
     let singles = chars.chunks(1).filter(|_| side == Side::Document || chars.len() == 1);
-    chars.windows(2).chain(singles).map(String::from_iter).collect()
+    let english = if word.contains(glossary::is_han) { glossary::english(word) } else { Vec::new() };
+    let english = english.into_iter().flat_map(|english| terms(english, side));
+    chars.windows(2).chain(singles).map(String::from_iter).chain(english).collect()
 }
 
 pub(crate) fn terms(text: &str, side: Side) -> Vec<String> {
@@ -103,7 +107,7 @@ mod tests {
         for (text, expected) in [
             ("addPerson get_HTTPServer-logs", "add person get http server log"),
             ("Please list the URLs", "list url"),
-            ("查询天气ＡＰＩ，猫", "查询 询天 天气 api 猫"),
+            ("刪除天气ＡＰＩ，猫", "删除 除天 天气 delet remov weather api 猫 cat"),
             ("файлы", "файл"),
         ] {
             assert_eq!(terms(text, Side::Query).join(" "), expected);
@@ -117,7 +121,7 @@ mod tests {
         fn any_stretch_of_chinese_matches_its_sentence(text in "[一-龥]{1,12}", start in 0..12usize, len in 1..4usize) {
             let part: String = text.chars().skip(start).take(len).collect();
             let indexed = terms(&text, Side::Document);
-            prop_assert!(terms(&part, Side::Query).iter().all(|term| indexed.contains(term)));
+            prop_assert!(terms(&part, Side::Query).iter().all(|term| term.is_ascii() || indexed.contains(term)));
         }
 
         #[test]

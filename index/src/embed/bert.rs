@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::{
     Error,
+    adapter::{Adapter, LowRank},
     panel::{self, Panel},
     weights::{Tensor, Weights},
 };
@@ -40,6 +41,8 @@ pub(super) struct Bert {
 struct Affine {
     weight: Tensor,
     bias: Tensor,
+    /// Kept apart, since a merged weight would no longer be shared with other processes.
+    change: Option<LowRank>,
 }
 
 struct Layer {
@@ -54,7 +57,7 @@ struct Layer {
 }
 
 impl Bert {
-    pub fn new(weights: Weights, config: Config) -> Result<Self, Error> {
+    pub fn new(weights: Weights, config: Config, adapter: Option<&Adapter>) -> Result<Self, Error> {
         let first_position = match config.model_type.as_str() {
             "bert" => 0,
             "roberta" | "xlm-roberta" => config.pad_token_id + 1,
@@ -74,11 +77,15 @@ impl Bert {
             Ok::<_, Error>(Affine {
                 weight: weights.tensor(&format!("{name}.weight"), Some(rows), width)?,
                 bias: weights.tensor(&format!("{name}.bias"), Some(1), outputs)?,
+                change: None,
             })
         };
         let layer = |i| {
-            let linear =
-                |name, outputs, inputs| affine(format!("encoder.layer.{i}.{name}"), outputs, inputs, outputs);
+            let linear = |name, outputs, inputs| {
+                let name = format!("encoder.layer.{i}.{name}");
+                let change = adapter.map(|adapter| adapter.layer(&name, outputs, inputs)).transpose()?;
+                Ok::<_, Error>(Affine { change, ..affine(name, outputs, inputs, outputs)? })
+            };
             let norm = |name| affine(format!("encoder.layer.{i}.{name}.LayerNorm"), 1, hidden, hidden);
             Ok(Layer {
                 query: linear("attention.self.query", hidden, hidden)?,
@@ -161,7 +168,11 @@ impl Bert {
     }
 
     fn linear(&self, input: &Panel, layer: &Affine) -> Panel {
-        input.linear(self.weights.get(&layer.weight), self.weights.get(&layer.bias))
+        let mut output = input.linear(self.weights.get(&layer.weight), self.weights.get(&layer.bias));
+        if let Some(LowRank { rank, down, up }) = &layer.change {
+            input.linear(down, &vec![0.0; *rank]).add_product(up, &mut output);
+        }
+        output
     }
 
     fn layer_norm(&self, states: &mut [f32], norm: &Affine) {

@@ -4,6 +4,7 @@ use tokenizers::{Tokenizer, TruncationParams};
 
 use super::{
     Context, Embedder, Error,
+    adapter::Adapter,
     bert::Bert,
     folder::{Folder, Pooling},
     weights::Weights,
@@ -21,11 +22,16 @@ pub(super) struct BuiltIn {
 }
 
 impl BuiltIn {
-    pub fn load(id: String, folder: &Folder, weights: &str) -> Result<Self, Error> {
+    pub fn load(
+        id: String,
+        folder: &Folder,
+        weights: &str,
+        adapter: Option<&Adapter>,
+    ) -> Result<Self, Error> {
         let kind: serde_json::Value = folder.json("config.json")?;
         let config = serde_json::from_value(kind.clone())
             .context(format_args!("the built-in engine cannot run a model of type {}", kind["model_type"]))?;
-        let bert = Bert::new(Weights::open(&folder.path(weights))?, config)?;
+        let bert = Bert::new(Weights::open(&folder.path(weights))?, config, adapter)?;
         let max_length = folder.max_tokens()?.min(bert.max_tokens());
         let mut tokenizer = Tokenizer::from_bytes(folder.read("tokenizer.json")?).map_err(tokenizing)?;
         tokenizer

@@ -4,7 +4,9 @@ use std::{path::Path, sync::Arc, time::UNIX_EPOCH};
 
 use super::{
     Context, ENGLISH_MODEL, Embedder, Error, MULTILINGUAL_MODEL,
+    adapter::Adapter,
     builtin::BuiltIn,
+    english::English,
     folder::{self, Folder},
     hub::{Hub, Repo},
     onnx::{self, Onnx},
@@ -61,7 +63,7 @@ impl Form {
         fetched.context(format_args!("cannot download {} (HF_ENDPOINT can name a mirror)", self.repo))
     }
 
-    fn load(&self, folder: &Folder) -> Result<Box<dyn Embedder>, Error> {
+    fn load(&self, folder: &Folder, adapter: Option<&Adapter>) -> Result<Box<dyn Embedder>, Error> {
         let revision = if Path::new(&self.repo).is_dir() {
             let file = folder.path(self.weights).metadata().context("cannot read the model")?;
             let modified = file.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
@@ -70,9 +72,19 @@ impl Form {
             folder.0.file_name().unwrap_or_default().to_string_lossy().chars().take(12).collect()
         };
         Ok(if self.is_onnx() {
-            Box::new(Onnx::load(format!("fastembed {}@{revision}", self.repo), folder, self.weights)?)
+            Box::new(Onnx::load(
+                format!("fastembed {}@{revision}", self.repo),
+                folder,
+                self.weights,
+                adapter,
+            )?)
         } else {
-            Box::new(BuiltIn::load(format!("built-in {}@{revision}", self.repo), folder, self.weights)?)
+            Box::new(BuiltIn::load(
+                format!("built-in {}@{revision}", self.repo),
+                folder,
+                self.weights,
+                adapter,
+            )?)
         })
     }
 }
@@ -133,6 +145,9 @@ impl LocalModel {
     pub fn load(&self) -> Result<Box<dyn Embedder>, Error> {
         let found = self.forms.iter().find_map(|form| Some((form, form.folder()?)));
         let (form, folder) = found.ok_or_else(|| Error(format!("{} is not on disk", self.name)))?;
-        form.load(&folder)
+        if self.name != ENGLISH_MODEL {
+            return form.load(&folder, None);
+        }
+        Ok(Box::new(English::new(form.load(&folder, Some(&Adapter::shipped()?))?)))
     }
 }

@@ -1,5 +1,7 @@
 //! The fastembed engine, on an ONNX Runtime that is loaded at run time.
 
+mod merge;
+
 use std::path::Path;
 
 use fastembed::{InitOptionsUserDefined, TextEmbedding, TokenizerFiles, UserDefinedEmbeddingModel};
@@ -7,6 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     Context, Embedder, Error,
+    adapter::Adapter,
     folder::{Folder, Pooling},
 };
 
@@ -23,19 +26,25 @@ pub(super) fn load_runtime(library: &Path) -> Result<(), Error> {
 }
 
 impl Onnx {
-    pub fn load(id: String, folder: &Folder, weights: &str) -> Result<Self, Error> {
+    pub fn load(
+        id: String,
+        folder: &Folder,
+        weights: &str,
+        adapter: Option<&Adapter>,
+    ) -> Result<Self, Error> {
         let tokenizer = TokenizerFiles {
             tokenizer_file: folder.read("tokenizer.json")?,
             config_file: folder.read("config.json")?,
             special_tokens_map_file: folder.read("special_tokens_map.json")?,
             tokenizer_config_file: folder.read("tokenizer_config.json")?,
         };
-        let model = UserDefinedEmbeddingModel::new(folder.read(weights)?, tokenizer).with_pooling(
-            match folder.pooling()? {
+        let mut model = folder.read(weights)?;
+        adapter.map_or(Ok(()), |adapter| merge::merge(&mut model, adapter))?;
+        let model =
+            UserDefinedEmbeddingModel::new(model, tokenizer).with_pooling(match folder.pooling()? {
                 Pooling::Mean => fastembed::Pooling::Mean,
                 Pooling::FirstToken => fastembed::Pooling::Cls,
-            },
-        );
+            });
         // Texts are short, and a pool of spinning threads would take cores from calls.
         let options =
             InitOptionsUserDefined::new().with_max_length(folder.max_tokens()?).with_intra_threads(1);

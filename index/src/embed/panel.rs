@@ -61,6 +61,40 @@ impl Panel {
         Arch::new().dispatch(Linear { input: self, weight, bias, output: output.values_mut() });
         output
     }
+
+    /// Adds a layer without bias to `output`. It suits few features, whose tokens stay in the L1 cache.
+    pub fn add_product(&self, weight: &[f32], output: &mut Self) {
+        Arch::new().dispatch(AddProduct { input: self, weight, output: output.values_mut() });
+    }
+}
+
+struct AddProduct<'a> {
+    input: &'a Panel,
+    weight: &'a [f32],
+    output: &'a mut [f32],
+}
+
+impl WithSimd for AddProduct<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let (input, registers) = (S::as_simd_f32s(self.input.values()).0, self.input.stride / S::F32_LANES);
+        let outputs = S::as_mut_simd_f32s(self.output).0.chunks_exact_mut(registers);
+        for (sums, weights) in outputs.zip(self.weight.chunks_exact(self.input.features)) {
+            for (register, sum) in sums.iter_mut().enumerate() {
+                let mut total = *sum;
+                for (feature, weight) in weights.iter().enumerate() {
+                    total = simd.mul_add_e_f32s(
+                        simd.splat_f32s(*weight),
+                        input[feature * registers + register],
+                        total,
+                    );
+                }
+                *sum = total;
+            }
+        }
+    }
 }
 
 struct Linear<'a> {
@@ -149,6 +183,11 @@ mod tests {
                 Panel::pack(rows, inputs).linear(&weight, &bias).add_to(&mut result);
                 result
             };
+            let (input, mut added) = (Panel::pack(&rows, inputs), vec![0.0; tokens * outputs]);
+            let mut output = input.linear(&vec![0.0; weight.len()], &bias);
+            input.add_product(&weight, &mut output);
+            output.add_to(&mut added);
+            prop_assert_eq!(added, layer(&rows));
             for (row, result) in rows.chunks(inputs).zip(layer(&rows).chunks(outputs)) {
                 prop_assert_eq!(layer(row), result);
                 for ((weights, bias), value) in weight.chunks(inputs).zip(&bias).zip(result) {

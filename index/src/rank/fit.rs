@@ -1,0 +1,47 @@
+//! How well anything fits a query.
+
+use super::{Evidence, Search, highest};
+use crate::{offers::Tie, products::Role};
+
+const WORDS_WEIGHT: f32 = 0.5;
+/// What it adds if the catalog knows every word of the query.
+const KNOWN_WORDS_WEIGHT: f32 = 0.15;
+/// A document is near any request that sounds like its phrasings, or names its product, whether or
+/// not it can serve it. Each costs this share of its lead over the mean cosine.
+const PHRASED_DISCOUNT: f32 = 0.2;
+const PRODUCT_DISCOUNT: f32 = 0.15;
+/// What it costs a document to be for another product than the one that is surely wanted, or perhaps
+/// wanted; and only to mention the right one.
+const WRONG_MEANS: f32 = 0.7;
+const WRONG_PRODUCT: f32 = 0.25;
+const ONLY_MENTIONS: f32 = 0.1;
+
+impl Search<'_> {
+    pub(super) fn known_words(&self) -> f32 {
+        let (mut known, mut all) = (0.0, 0.0);
+        for term in &self.query.parts[0].terms {
+            all += self.term_weight(term);
+            known += if self.index.bm25.knows(term) { self.term_weight(term) } else { 0.0 };
+        }
+        known / all.max(f32::EPSILON)
+    }
+
+    /// `evidence` is of the whole query, for each of the `candidates`.
+    pub(super) fn fit(&self, evidence: &[Evidence], candidates: &[usize], known_words: f32) -> Option<f32> {
+        let (mean, role) = (self.meanings.last()?.means[0], self.demands().map(|named| named.role).max());
+        let fit = |(evidence, &document): (&Evidence, &usize)| {
+            let lead = (evidence.meaning - mean).max(0.0);
+            let phrased = if self.index.has_phrasings(document) { PHRASED_DISCOUNT * lead } else { 0.0 };
+            let product = match (role, self.closest_tie(document)) {
+                (None, _) => 0.0,
+                (_, Tie::Serves) => PRODUCT_DISCOUNT * lead,
+                (_, Tie::Mentions) => ONLY_MENTIONS,
+                (Some(Role::Means), Tie::None) => WRONG_MEANS,
+                (_, Tie::None) => WRONG_PRODUCT,
+            };
+            evidence.meaning + evidence.learned + WORDS_WEIGHT * evidence.words - phrased - product
+        };
+        // A query that is near the catalog as a whole is more likely to be meant for it.
+        Some(highest(evidence.iter().zip(candidates).map(fit)) + mean + KNOWN_WORDS_WEIGHT * known_words)
+    }
+}
