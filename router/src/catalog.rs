@@ -17,6 +17,7 @@ pub use definition::Definition;
 pub use names::may_come_from;
 pub use resources::{Item, Offerings};
 pub use tool::Tool;
+use toolsift_index::Document;
 pub use view::Scope;
 
 use crate::{
@@ -202,6 +203,13 @@ impl Catalog {
         })
     }
 
+    /// What a tool's phrasings are stored under. It outlives a new name or token for the server.
+    pub fn phrasings_key(&self, tool: &Tool) -> String {
+        let Document { name, description, parameters, .. } = tool.document();
+        let texts = [name, description, parameters].map(|text| self.secrets().mask_certain(text));
+        crate::router::fingerprint(serde_json::json!(texts))
+    }
+
     pub fn server(&self, name: &str) -> Option<&Arc<Server>> {
         self.servers.iter().find(|server| server.name == name)
     }
@@ -212,6 +220,10 @@ impl Catalog {
 
     pub fn upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
         self.servers.iter().filter_map(|server| server.upstream.as_ref())
+    }
+
+    pub fn has_every_listing(&self) -> bool {
+        self.upstreams().all(|upstream| upstream.status().listing.is_some())
     }
 
     /// The pins, and the tools that their MCP Apps interfaces need.

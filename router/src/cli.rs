@@ -4,6 +4,7 @@ mod approve;
 mod audit;
 mod call;
 mod copy;
+mod enrich;
 mod eval;
 mod install;
 mod learned;
@@ -84,6 +85,8 @@ enum Command {
     Eval(eval::Eval),
     /// Find tools that are hard to pick or costly, and overrides that would help
     Lint(lint::Lint),
+    /// Have a language model write phrasings for the tools that have none
+    Enrich(enrich::Enrich),
     /// Approve calls that are waiting, and accept changes to tools
     Approve,
     /// Show or export recent calls and refusals
@@ -194,6 +197,7 @@ async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
         Command::Catalog => source.with_router(print_catalog).await,
         Command::Eval(eval) => eval.run(&source).await,
         Command::Lint(lint) => source.with_router(async |router| lint.run(router).await).await,
+        Command::Enrich(enrich) => source.with_router(async |router| enrich.run(router).await).await,
         Command::Approve => source.with_router(async |router| approve::run(router)).await,
         Command::Audit(audit) => audit.run(&*source.store()?),
         Command::Stats(stats) => source.with_router(async |router| stats.run(router).await).await,

@@ -7,11 +7,13 @@ mod learning;
 pub mod metrics;
 mod prose;
 mod sheet;
+pub mod styles;
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use anyhow::{Result, anyhow, bail};
 use cases::{Case, Cases};
+use indexmap::IndexMap;
 use metrics::{Quality, Sample};
 use serde::Serialize;
 use toolsift_index::Query;
@@ -26,8 +28,6 @@ use crate::{
 
 /// How deep each ranking is read, unless `k` is deeper.
 const DEPTH: usize = 20;
-/// What `search_tools` shows by default.
-const REPLY_HITS: usize = 10;
 
 #[derive(Clone, Copy)]
 pub struct Plan {
@@ -59,6 +59,9 @@ pub struct SetReport {
     /// The cases that some tool answers. The ranking metrics are over these.
     pub answerable: usize,
     pub rankings: Rankings,
+    /// The share of them for which a default reply of `search_tools` names a right tool.
+    pub named_in_reply: Option<f64>,
+    pub styles: IndexMap<String, styles::Style>,
     pub no_fit: NoFit,
     pub latency_ms: Latency,
     pub tokens: Tokens,
@@ -143,6 +146,19 @@ impl Report {
     }
 }
 
+/// A case, and what a client would get for it.
+pub struct Outcome<'a> {
+    case: &'a Case,
+    found: Found,
+    reply: String,
+}
+
+impl Outcome<'_> {
+    fn is_answerable(&self) -> bool {
+        !self.case.relevant.is_empty()
+    }
+}
+
 struct Run<'a> {
     router: &'a Arc<Router>,
     catalog: &'a Arc<Catalog>,
@@ -151,7 +167,11 @@ struct Run<'a> {
 
 impl Run<'_> {
     async fn search(&self, case: &Case, signals: Signals) -> Result<Found> {
-        let search = Search { signals, ..Search::new(&case.query, self.depth, Wait::ForFullIndex) };
+        self.search_to(self.depth, case, signals).await
+    }
+
+    async fn search_to(&self, depth: usize, case: &Case, signals: Signals) -> Result<Found> {
+        let search = Search { signals, ..Search::new(&case.query, depth, Wait::ForFullIndex) };
         let found = self
             .router
             .search(self.catalog, search)
@@ -171,19 +191,16 @@ impl Run<'_> {
         Ok(Quality::of(&samples, k, self.depth))
     }
 
-    fn tokens(&self, results: &mut [Found]) -> Tokens {
+    fn tokens(&self, results: &[Outcome]) -> Tokens {
         let costs: BTreeMap<_, _> =
             self.catalog.tools.iter().map(|tool| (&tool.name, tokens::of_tool(tool))).collect();
         let top = |k| {
-            metrics::mean(results.iter().map(|found| {
+            metrics::mean(results.iter().map(|Outcome { found, .. }| {
                 found.hits.iter().take(k).map(|hit| costs[&hit.tool.name]).sum::<usize>() as f64
             }))
         };
         let top_k = (1..=self.depth).filter_map(top).collect();
-        results.iter_mut().for_each(|found| found.hits.truncate(REPLY_HITS));
-        let replies = metrics::mean(
-            results.iter().map(|found| tokens::count(&meta::search_reply(self.catalog, found, &[])) as f64),
-        );
+        let replies = metrics::mean(results.iter().map(|outcome| tokens::count(&outcome.reply) as f64));
         let list: usize = meta::definitions(self.catalog).iter().map(tokens::of_definition).sum();
         Tokens { all_tools: costs.values().sum(), search_mode: list as f64 + replies.unwrap_or(0.0), top_k }
     }
@@ -222,18 +239,22 @@ pub async fn measure(
     let run = Run { router, catalog, depth: DEPTH.max(plan.k) };
     // Indexing is not part of a query's time.
     for foreign in [false, true] {
-        if cases.iter().any(|case| Query::new(&case.query).is_foreign() == foreign) {
+        if cases.iter().any(|case| Query::new(&case.query).needs_multilingual() == foreign) {
             router.semantic.load_full().ready(foreign, Wait::ForFullIndex).await;
         }
     }
     let (mut results, mut times) = (Vec::new(), Vec::new());
     for case in &cases {
         let began = Instant::now();
-        results.push(run.search(case, Signals::Fused).await?);
+        let mut found = run.search_to(run.depth.max(meta::DEFAULT_DEPTH), case, Signals::Fused).await?;
         times.push(began.elapsed().as_secs_f64() * 1e3);
+        let reply = meta::default_reply(catalog, &mut found);
+        found.hits.truncate(run.depth);
+        results.push(Outcome { case, found, reply });
     }
     let outcomes = |answerable: bool| {
-        cases.iter().zip(&results).filter(move |(case, _)| case.relevant.is_empty() != answerable)
+        let chosen = results.iter().filter(move |outcome| outcome.is_answerable() == answerable);
+        chosen.map(|outcome| (outcome.case, &outcome.found))
     };
     let flagged =
         |answerable| metrics::mean(outcomes(answerable).map(|(_, found)| f64::from(!found.confident)));
@@ -252,6 +273,8 @@ pub async fn measure(
             words: run.quality(&answerable, Signals::WordsOnly, plan.k).await?,
             meaning: run.quality(&answerable, Signals::MeaningOnly, plan.k).await?,
         },
+        named_in_reply: styles::named_in_reply(results.iter()),
+        styles: styles::by_style(&results, plan.k),
         no_fit: NoFit {
             cases: outcomes(false).count(),
             caught: flagged(false),
@@ -266,7 +289,7 @@ pub async fn measure(
         confused: confusions(&misses),
         misses,
         unknown_labels,
-        tokens: run.tokens(&mut results),
+        tokens: run.tokens(&results),
     })
 }
 

@@ -20,6 +20,7 @@ mod catalog;
 pub mod cli;
 mod client;
 mod config;
+mod enrich;
 mod eval;
 mod files;
 mod front;

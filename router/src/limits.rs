@@ -8,6 +8,7 @@ pub const PAGES_PER_LIST: usize = 2_000;
 pub const ITEMS_PER_LIST: usize = 100_000;
 pub const QUERY_CHARS: usize = 100_000;
 pub const SEARCH_HITS: usize = 50;
+pub const CHAT_ANSWER_BYTES: usize = 1 << 20;
 pub const TOP_K: usize = 128;
 pub const CALLS_PER_BATCH: usize = 256;
 pub const KEY_BYTES: usize = 256;

@@ -1,5 +1,7 @@
 //! Finding the tools that will be picked badly or cost much, and the override that would help.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -15,10 +17,15 @@ const FEWEST_DESCRIPTION_TOKENS: usize = 3;
 const MOST_DESCRIPTION_TOKENS: usize = 250;
 const COSTLY_SCHEMA_TOKENS: usize = 400;
 const COSTLIEST: usize = 10;
+/// A server with a few tools that are newer than its book is not worth a finding.
+const UNPHRASED_SHARE: f32 = 0.2;
 
 #[derive(Serialize)]
 pub struct Finding {
     pub kind: &'static str,
+    /// Set if the finding is about a server as a whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
     pub tools: Vec<String>,
     pub problem: String,
     /// To merge into the config's `toolsift` object.
@@ -39,11 +46,37 @@ pub fn lint(catalog: &Catalog, snapshot: &Snapshot) -> Vec<Finding> {
     costs.sort_by_key(|(cost, _)| std::cmp::Reverse(*cost));
     findings.extend(costs.into_iter().take(COSTLIEST).filter(|(cost, _)| *cost > COSTLY_SCHEMA_TOKENS).map(|(cost, tool)| Finding {
         kind: "costly-schema",
+        server: None,
         tools: vec![tool.name.clone()],
         problem: format!("Its schema takes {cost} tokens wherever it is listed. Do not pin it, and deny it if you never use it."),
         fix: json!({"deny": [tool.name]}),
     }));
+    findings.extend(unphrased(catalog, snapshot));
     findings
+}
+
+/// The servers that would gain from `enrich`.
+fn unphrased(catalog: &Catalog, snapshot: &Snapshot) -> Vec<Finding> {
+    let lacks = |tool: &&Arc<Tool>| {
+        snapshot.catalog.position(&tool.name).is_some_and(|position| !snapshot.index.has_phrasings(position))
+    };
+    let finding = |all: &[Arc<Tool>]| {
+        let tools: Vec<_> = all.iter().filter(lacks).map(|tool| tool.name.clone()).collect();
+        let problem = format!(
+            "{} of its {} tools have no phrasings, so everyday words find them less often. `toolsift enrich` has them written.",
+            tools.len(),
+            all.len()
+        );
+        let server = Some(all[0].server.name.clone());
+        (tools.len() as f32 >= UNPHRASED_SHARE * all.len() as f32).then(|| Finding {
+            kind: "no-phrasings",
+            server,
+            tools,
+            problem,
+            fix: json!({}),
+        })
+    };
+    catalog.tools.chunk_by(|a, b| Arc::ptr_eq(&a.server, &b.server)).filter_map(finding).collect()
 }
 
 fn alike(a: &Tool, b: &Tool, cosine: f32) -> Finding {
@@ -57,6 +90,7 @@ fn alike(a: &Tool, b: &Tool, cosine: f32) -> Finding {
     };
     Finding {
         kind: "alike",
+        server: None,
         tools: vec![a.name.clone(), b.name.clone()],
         problem: format!(
             "These are hard to tell apart (cosine {cosine:.2}). Say how they differ, or deny one."
@@ -87,6 +121,7 @@ fn description(tool: &Tool) -> Option<Finding> {
     };
     Some(Finding {
         kind,
+        server: None,
         tools: vec![tool.name.clone()],
         problem,
         fix: json!({"tools": {&tool.name: {"description": better}}}),

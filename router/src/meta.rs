@@ -8,12 +8,13 @@ mod invoke;
 mod refusal;
 mod search;
 mod suppliers;
+mod verdict;
 
 use std::sync::Arc;
 
 pub use definitions::{definitions, pager};
 pub use refusal::explain;
-pub use search::reply as search_reply;
+pub use search::{DEFAULT_DEPTH, default_reply};
 use serde_json::Value;
 
 use crate::{

@@ -3,6 +3,7 @@
 mod call;
 mod changed;
 mod confirm;
+mod doubt;
 mod error;
 mod features;
 mod follow;
@@ -26,6 +27,7 @@ use arc_swap::ArcSwap;
 use call::continues;
 pub use call::{Call, Via, fingerprint};
 pub use changed::Changed;
+pub use doubt::Doubt;
 pub use error::CallError;
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -43,7 +45,7 @@ use crate::{
     config::{Config, Mode},
     metrics::Metrics,
     semantic::Semantic,
-    store::Store,
+    store::{self, Store},
     upstream::{FIRST_START, Observer, Parked, Part, Upstream},
 };
 
@@ -124,13 +126,15 @@ impl Router {
     }
 
     fn empty(config: &Config, store: Arc<Store>, purpose: Purpose, learns: bool) -> Arc<Self> {
+        // Read first, so that whatever is written while the rest loads counts as an update.
+        let store_version = store.version().unwrap_or(0).into();
         Arc::new(Self {
             semantic: start_semantic(config, &store, purpose).into(),
             journal: journal::Journal::start(store.clone()),
             metrics: Metrics::default(),
             local: Client::new(ClientKind::Sole, None, config.profile.clone()).caller(),
             lists: select::Lists::default(),
-            store_version: store.version().unwrap_or(0).into(),
+            store_version,
             store,
             purpose,
             catalog: ArcSwap::default(),
@@ -254,9 +258,7 @@ impl Router {
             None => false,
         };
         let catalog = Arc::new(Catalog::build(&setup.sources, settings, &previous, is_held));
-        if catalog.upstreams().all(|upstream| upstream.status().listing.is_some())
-            && self.purpose != Purpose::Command
-        {
+        if catalog.has_every_listing() && self.purpose != Purpose::Command {
             catalog.idle_rules.iter().for_each(|rule| tracing::warn!("{rule}"));
         }
         self.semantic.load().set_catalog(catalog.clone());
@@ -268,7 +270,10 @@ impl Router {
 fn start_semantic(config: &Config, store: &Arc<Store>, purpose: Purpose) -> Arc<Semantic> {
     let searches =
         matches!(purpose, Purpose::Serve(mode) if mode.unwrap_or(config.settings.mode) != Mode::All);
-    Semantic::start(&config.settings.embedding, store.clone(), searches, purpose != Purpose::Command)
+    let semantic =
+        Semantic::start(&config.settings.embedding, store.clone(), searches, purpose != Purpose::Command);
+    store::log_failure("read phrasings", store.phrasings().map(|written| semantic.set_phrasings(written)));
+    semantic
 }
 
 impl Observer for Router {

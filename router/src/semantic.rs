@@ -25,7 +25,7 @@ use toolsift_index::{
 use crate::{
     catalog::Catalog,
     config::Embedding,
-    store::{Lessons, Store},
+    store::{Lessons, Store, Written},
 };
 
 /// The English or the user's own model, and the multilingual one.
@@ -39,6 +39,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub enum Coverage {
     Nothing,
+    /// Those that the English model cannot read.
     Foreign,
     All,
 }
@@ -48,7 +49,7 @@ pub struct Snapshot {
     pub catalog: Arc<Catalog>,
     pub index: Arc<Index>,
     vectors: [Option<Vectors>; 2],
-    lessons_version: u64,
+    news_version: u64,
 }
 
 impl Snapshot {
@@ -114,7 +115,8 @@ pub struct Semantic {
     snapshot: watch::Sender<Arc<Snapshot>>,
     news: mpsc::Sender<News>,
     generation: AtomicU64,
-    lessons_version: AtomicU64,
+    /// Counts the lessons and phrasings that have been sent to the indexer.
+    news_version: AtomicU64,
     /// Whether to embed before anyone searches.
     eager: bool,
     /// Whether the process runs long enough to repay building a graph.
@@ -134,7 +136,7 @@ impl Semantic {
             catalog: Arc::default(),
             index: Arc::new(Index::new(Vec::new())),
             vectors: [None, None],
-            lessons_version: 0,
+            news_version: 0,
         };
         let semantic = Arc::new(Self {
             models: names.into_iter().map(model).collect(),
@@ -142,7 +144,7 @@ impl Semantic {
             snapshot: watch::Sender::new(Arc::new(empty)),
             news,
             generation: 0.into(),
-            lessons_version: 0.into(),
+            news_version: 0.into(),
             eager,
             long_lived,
         });
@@ -156,8 +158,22 @@ impl Semantic {
     }
 
     pub fn set_lessons(&self, lessons: Arc<Lessons>) {
-        let version = self.lessons_version.fetch_add(1, Ordering::SeqCst) + 1;
-        let _ = self.news.send(News::Lessons(lessons, version));
+        self.tell(News::Lessons(lessons));
+    }
+
+    pub fn set_phrasings(&self, written: Written) {
+        // No search waits for these, since `enrich` sends more every second.
+        let _ = self.news.send(News::Phrasings(written));
+    }
+
+    pub fn leave_out_phrasebook(&self) {
+        self.tell(News::NoPhrasebook);
+    }
+
+    /// Sends news that later searches wait for.
+    fn tell(&self, news: News) {
+        let _ = self.news.send(news);
+        let _ = self.news.send(News::Version(self.news_version.fetch_add(1, Ordering::SeqCst) + 1));
     }
 
     fn wanted(&self, slot: usize) -> Coverage {
@@ -165,13 +181,13 @@ impl Semantic {
     }
 
     /// The models that a query needs, the main one last.
-    fn needs(&self, index: &Index, query_is_foreign: bool) -> Vec<(usize, Coverage)> {
-        let foreign = index.foreign_count();
+    fn needs(&self, index: &Index, multilingual_query: bool) -> Vec<(usize, Coverage)> {
+        let foreign = index.multilingual_count();
         if index.is_empty() {
             Vec::new()
         } else if self.models.len() == 1 {
             vec![(MAIN, Coverage::All)]
-        } else if query_is_foreign || 2 * foreign > index.len() {
+        } else if multilingual_query || 2 * foreign > index.len() {
             vec![(MULTILINGUAL, Coverage::All)]
         } else if foreign >= 5 || 50 * foreign >= index.len() {
             // Each tool is judged by the model that reads it best. A stray one earns no download.
@@ -193,9 +209,9 @@ impl Semantic {
     }
 
     /// The snapshot to search, once it is as ready for such a query as `wait` asks.
-    pub async fn ready(&self, query_is_foreign: bool, wait: Wait) -> Arc<Snapshot> {
-        let (generation, lessons) =
-            (self.generation.load(Ordering::SeqCst), self.lessons_version.load(Ordering::SeqCst));
+    pub async fn ready(&self, multilingual_query: bool, wait: Wait) -> Arc<Snapshot> {
+        let (generation, version) =
+            (self.generation.load(Ordering::SeqCst), self.news_version.load(Ordering::SeqCst));
         let mut snapshots = self.snapshot.subscribe();
         let settle = async {
             let mut asked = false;
@@ -205,11 +221,11 @@ impl Semantic {
                 let serves = snapshot.catalog.generation >= generation
                     || (wait == Wait::Briefly && snapshot.index.len() > 10 * NEARLY_DONE);
                 if serves {
-                    let needs = self.needs(&snapshot.index, query_is_foreign);
+                    let needs = self.needs(&snapshot.index, multilingual_query);
                     if !std::mem::replace(&mut asked, true) {
                         self.want(&needs);
                     }
-                    if snapshot.lessons_version >= lessons
+                    if snapshot.news_version >= version
                         && !needs.iter().any(|need| self.is_worth_waiting(&snapshot, *need, wait))
                     {
                         return;
@@ -257,7 +273,7 @@ impl Semantic {
         let needs = if signals == Signals::WordsOnly {
             Vec::new()
         } else {
-            self.needs(&snapshot.index, query.is_foreign())
+            self.needs(&snapshot.index, query.needs_multilingual())
         };
         let (mut meanings, mut degraded, mut main) = (Vec::new(), None, None);
         for (slot, coverage) in needs {
@@ -271,7 +287,7 @@ impl Semantic {
                         ));
                     }
                     meanings.push(if coverage == Coverage::Foreign {
-                        meaning.for_foreign_documents()
+                        meaning.for_multilingual_documents()
                     } else {
                         meaning
                     });

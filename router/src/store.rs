@@ -10,6 +10,7 @@ mod copy;
 mod database;
 mod keys;
 mod known;
+mod phrasings;
 mod schema;
 mod short_lived;
 #[cfg(test)]
@@ -30,6 +31,7 @@ pub use audit::{Entry, UNFINISHED, Usage, id_prefix};
 pub use database::{Address, NotSent};
 use database::{Database, Postgres, Sqlite};
 pub use keys::{Claim, Key};
+pub use phrasings::{Uses, Written};
 pub use updates::Update;
 pub use usage::{Lessons, Shown, ToolId};
 

@@ -34,6 +34,7 @@ pub use listing::{Listing, Part};
 pub use login::Credentials;
 use parking_lot::Mutex;
 pub use relay::Parked;
+pub use remote::{choose_tls_provider, describe as describe_http_error};
 pub use subscription::Subscription;
 use tokio::{
     sync::{Semaphore, watch},

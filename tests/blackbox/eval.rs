@@ -10,7 +10,7 @@ fn example() -> String {
 fn ranking_holds_its_level_on_the_example_set() {
     let world = World::with_model();
     let run = |least: &str| world.run(&["eval", &repository("examples"), "--json", "--fail-under", least]);
-    let output = run("ndcg@5=0.79");
+    let output = run("ndcg@5=0.88");
     assert_eq!(output.code, 0, "{}", output.stderr);
     let set = &output.json()["sets"][0];
     let ndcg = |ranking: &str| set["rankings"][ranking]["ndcg@5"]["value"].as_f64().unwrap();
@@ -21,7 +21,7 @@ fn ranking_holds_its_level_on_the_example_set() {
     );
     assert!(
         set["noFit"]["caught"].as_f64() >= Some(0.75)
-            && set["noFit"]["wronglyFlagged"].as_f64() <= Some(0.15),
+            && set["noFit"]["wronglyFlagged"].as_f64() <= Some(0.06),
         "{}",
         set["noFit"]
     );
@@ -139,14 +139,23 @@ fn lint_finds_each_kind_of_flaw_and_its_override_is_valid() {
         ["alike", ["a__read_file", "a__read_a_file"]],
         ["empty-description", ["a__frob"]],
         ["bloated-description", ["a__essay"]],
-        ["costly-schema", ["a__wide"]]
+        ["costly-schema", ["a__wide"]],
+        [
+            "no-phrasings",
+            tools
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|tool| format!("a__{}", tool["name"].as_str().unwrap()))
+                .collect::<Value>()
+        ]
     ]);
     assert_eq!(
         findings.iter().map(|finding| json!([finding["kind"], finding["tools"]])).collect::<Value>(),
         expected
     );
-    for finding in &findings[1..] {
+    for finding in &findings[1..4] {
         world = world.one(json!({"tools": tools}), finding["override"].clone());
-        assert_eq!(lint(&world).len(), 3);
+        assert_eq!(lint(&world).len(), 4);
     }
 }

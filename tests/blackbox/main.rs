@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod config;
+mod enrich;
 mod eval;
 mod features;
 mod fidelity;
@@ -16,6 +17,7 @@ mod keys;
 mod meta_tools;
 mod processes;
 mod questions;
+mod requests;
 mod search;
 mod sidecar;
 mod supervision;

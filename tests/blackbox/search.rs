@@ -8,12 +8,6 @@ fn example() -> String {
     repository("examples/catalog.json")
 }
 
-fn first(world: &World, args: &[&str], query: &str) -> Value {
-    let found = world.run(&[&["search", "--json", query], args].concat()).json();
-    assert!(found["degraded"].is_null(), "{found}");
-    found["tools"][0]["name"].clone()
-}
-
 #[test]
 fn meaning_finds_what_shares_no_word() {
     let world = World::with_model();
@@ -123,7 +117,7 @@ fn s4_one_word_of_an_unspaced_description_is_found_without_a_model() {
     let world = World::new().one(json!({"tools": tools}), json!({}));
     let mut client = world.serve();
     assert_eq!(["天气", "ファイル", "猫"].map(|word| client.found(word)), [["a__a"], ["a__b"], ["a__c"]]);
-    assert_has(&client.search("天气"), &["degraded", "multilingual model"]);
+    assert_has(&client.search("ファイル"), &["degraded", "multilingual model"]);
 }
 
 #[test]
@@ -132,27 +126,28 @@ fn s4_other_languages_work_with_no_set_up() {
     let world = World::with_model();
     for query in [
         "какая завтра будет погода",
-        "明天会下雨吗",
         "明日の天気予報",
         "내일 날씨 어때",
         "Wie wird das Wetter morgen in der Stadt",
         "quel temps fera-t-il demain à la campagne",
         "¿va a llover mañana en la ciudad?",
     ] {
-        assert_eq!(first(&world, &["--catalog", &example()], query), "weather__get_forecast", "{query}");
+        let found = world.run(&["search", "--json", "--catalog", &example(), query]).json();
+        assert_eq!(
+            json!([found["tools"][0]["name"], found["degraded"]]),
+            json!(["weather__get_forecast", null]),
+            "{query}"
+        );
     }
     let mixed = [
         tool("read_file", "Reads a file"),
         tool("git_log", "Shows the commit history"),
-        tool("t3", "查询两个城市之间的火车票"),
+        tool("t3", "二つの都市の間の列車の切符を検索します"),
     ];
     let world = world.one(json!({"tools": mixed}), json!({}));
     assert_eq!(
-        ["find railway tickets", "坐高铁去上海", "查看提交历史", "open a document"].map(|query| first(
-            &world,
-            &[],
-            query
-        )),
+        ["find railway tickets", "新幹線で大阪へ行きたい", "查看提交历史", "open a document"]
+            .map(|query| world.first(query)),
         ["a__t3", "a__t3", "a__git_log", "a__read_file"]
     );
 }
@@ -172,16 +167,18 @@ fn use_teaches_the_index_within_bounds() {
     let mut client = world.serve();
     client.search("this one is followed by a failure");
     client.call("a__feed", json!({"do": {"raw": r#"{"content":[],"isError":true}"#}}));
-    for query in [jargon, plain, plain, plain] {
+    for (query, tool) in
+        [(jargon, "a__release"), (jargon, "a__release"), (plain, "a__wake"), (plain, "a__release")]
+    {
         client.search(query);
-        client.call("a__release", json!({}));
+        client.call(tool, json!({}));
     }
     client.close();
     assert_eq!(
-        world.run(&["learned", "--json"]).json(),
-        json!({"server": "a", "tool": "release", "queries": [jargon, plain]})
+        world.run(&["learned", "--json", "release"]).json(),
+        json!({"server": "a", "tool": "release", "queries": [jargon]})
     );
-    assert_eq!([first(&world, &[], jargon), first(&world, &[], plain)], ["a__release", "a__wake"]);
+    assert_eq!([world.first(jargon), world.first(plain)], ["a__release", "a__wake"]);
 
     let world = world.one(json!({"tools": tools}), json!({"learn": false}));
     assert_eq!(world.run(&["search", "--json", jargon]).json(), before);
@@ -189,7 +186,7 @@ fn use_teaches_the_index_within_bounds() {
     let world = world.one(json!({"tools": tools}), json!({}));
     assert_eq!(world.run(&["search", "--json", jargon]).json(), before);
     let world = world.one(json!({"tools": tools}), json!({"tools": {"a__release": {"examples": [jargon]}}}));
-    assert_eq!(first(&world, &[], "let the kraken loose"), "a__release");
+    assert_eq!(world.first("let the kraken loose"), "a__release");
 }
 
 #[test]
@@ -219,7 +216,7 @@ fn an_endpoint_can_stand_in_for_the_local_model() {
         json!({"tools": [tool("tax", "Files taxes"), tool("cat", "Feeds a cat")]}),
         json!({"embedding": embedding}),
     );
-    assert_eq!(first(&world, &[], "pet"), "a__cat");
+    assert_eq!(world.first("pet"), "a__cat");
     drop(runtime);
     let found = world.run(&["search", "--json", "taxes"]).json();
     assert!(

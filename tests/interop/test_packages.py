@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import mean
 
 import pytest
 from conftest import PYTHON_BIN, ROOT, TOOLSIFT, World
@@ -40,6 +41,12 @@ def from_git(world: World) -> Path:
     return root / "bin/toolsift"
 
 
+def cosines(world: World, toolsift: Path) -> dict[str, float]:
+    search = ("search", "--json", "--explain", "--limit", "50", "--catalog", ROOT / "examples/catalog.json")
+    found = json.loads(world.run(toolsift, *search, "who broke the build"))
+    return {tool["name"]: tool["explain"]["signals"]["meaning"] for tool in found["tools"]}
+
+
 @pytest.mark.anyio
 @pytest.mark.parametrize(("package", "engine"), [("wheel", "fastembed"), ("git", "built-in")])
 async def test_install_then_serve(world: World, package: str, engine: str) -> None:
@@ -60,3 +67,7 @@ async def test_install_then_serve(world: World, package: str, engine: str) -> No
         arguments = {"path": str(world.files / "made")}
         await client.call_tool("call_tool", {"name": "filesystem__create_directory", "arguments": arguments})
     assert (world.files / "made").is_dir()
+    if engine == "fastembed":
+        # Without the adapter, 8-bit cosines would be several times further from the built-in engine's.
+        own, built_in = cosines(world, toolsift), cosines(world, world.home / "kept")
+        assert mean(abs(own[name] - built_in[name]) for name in own) < 0.02

@@ -1,11 +1,11 @@
-use std::{
-    io::{IsTerminal, Write},
-    process::ExitCode,
-};
+use std::{io::IsTerminal, process::ExitCode};
 
 use anyhow::{Result, anyhow};
 
-use super::{output::say, usage};
+use super::{
+    output::{ask, say},
+    usage,
+};
 use crate::{
     router::Router,
     store::{APPROVED, WAITING},
@@ -46,12 +46,4 @@ pub fn run(router: &Router) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn ask(question: &str) -> Result<bool> {
-    let (mut stdout, mut answer) = (std::io::stdout(), String::new());
-    write!(stdout, "{question} [y/N] ")?;
-    stdout.flush()?;
-    std::io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }

@@ -27,7 +27,7 @@ pub struct Eval {
     /// run against your config
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// The depth for nDCG and recall
+    /// The depth for hit, nDCG and recall
     #[arg(long, default_value = "5")]
     k: NonZeroUsize,
     /// Print the whole report as JSON
@@ -48,6 +48,9 @@ pub struct Eval {
     /// Also simulate learning from 100 uses, a fifth of them wrong
     #[arg(long)]
     learning: bool,
+    /// Rank as if the built-in phrasebook did not know these servers
+    #[arg(long)]
+    no_phrasebook: bool,
     /// The embedding model for data set folders: a Hugging Face name or a folder
     #[arg(long)]
     model: Option<String>,
@@ -122,6 +125,9 @@ impl Eval {
     }
 
     async fn measure(&self, router: &Arc<Router>, path: &Path, cases: &Path) -> Result<SetReport> {
+        if self.no_phrasebook {
+            router.semantic.load().leave_out_phrasebook();
+        }
         let catalog = router.complete(false).await;
         let cases = eval::cases::read(cases, &catalog).map_err(usage)?;
         let name =
@@ -167,6 +173,9 @@ impl Eval {
             set.facts(report.k).iter().try_for_each(|fact| say(text::one_line(fact)))?;
             say("")?;
             scores("ranking", &mut set.rankings.named().into_iter())?;
+            if let Some((heading, rows)) = eval::styles::table(&set.styles) {
+                say(format!("\n{}", grid(heading, rows.into_iter())))?;
+            }
             for miss in set.misses.iter().take(shown) {
                 let (expected, won) = (
                     miss.expectations().collect::<Vec<_>>().join(", "),

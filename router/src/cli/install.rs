@@ -59,9 +59,9 @@ impl Install {
         source
             .with_router(async |router| {
                 let report = Report::gather(router).await?;
-                if sys_locale::get_locale()
-                    .is_some_and(|locale| !["en", "C", "POSIX"].iter().any(|plain| locale.starts_with(plain)))
-                {
+                if sys_locale::get_locale().is_some_and(|locale| {
+                    !["en", "zh", "C", "POSIX"].iter().any(|plain| locale.starts_with(plain))
+                }) {
                     with_progress(router, router.semantic.load_full().ready(true, Wait::ForFullIndex)).await;
                 }
                 report.print().map(|()| ExitCode::SUCCESS)

@@ -41,7 +41,7 @@ impl Learned {
                 say_json(&json!({"server": id.server, "tool": id.tool, "queries": queries}))
             })?;
         } else if lessons.is_empty() {
-            say("Nothing is learned yet. A search that is followed by a successful call teaches toolsift.")?;
+            say("Nothing is learned yet. A successful call that answers a search teaches toolsift.")?;
         } else {
             say(table(
                 ["tool", "query"],

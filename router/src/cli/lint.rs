@@ -26,13 +26,11 @@ impl Lint {
             return Ok(ExitCode::SUCCESS);
         }
         for finding in &findings {
-            say(format!(
-                "{}: {}\n  {}\n  {}\n",
-                finding.kind,
-                finding.tools.join(", "),
-                finding.problem,
-                text::printable_json(&finding.fix)
-            ))?;
+            let (subject, fix) = match &finding.server {
+                Some(server) => (text::one_line(server), String::new()),
+                None => (finding.tools.join(", "), format!("  {}\n", text::printable_json(&finding.fix))),
+            };
+            say(format!("{}: {subject}\n  {}\n{fix}", finding.kind, finding.problem))?;
         }
         say(format!(
             "{} findings in {} tools. Overrides go in the config's \"toolsift\" object.",

@@ -23,6 +23,14 @@ pub fn say_json(value: &impl serde::Serialize) -> io::Result<()> {
     say(text::printable_json(value))
 }
 
+pub fn ask(question: &str) -> io::Result<bool> {
+    let (mut stdout, mut answer) = (io::stdout(), String::new());
+    write!(stdout, "{question} [y/N] ")?;
+    stdout.flush()?;
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 pub fn success(succeeded: bool) -> ExitCode {
     if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

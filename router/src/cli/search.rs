@@ -77,6 +77,9 @@ impl SearchCommand {
             if let Some(reason) = &found.degraded {
                 line["degraded"] = reason.as_str().into();
             }
+            if let Some(doubt) = &found.doubt {
+                line["doubt"] = doubt.to_string().into();
+            }
             if self.explain {
                 line["fit"] = json!(found.fit.map(rounded));
             }
@@ -85,6 +88,7 @@ impl SearchCommand {
         if self.query == ["-"] {
             say(format!("> {}", text::one_line(query)))?;
         }
+        found.doubt.iter().try_for_each(say)?;
         if !found.confident {
             let servers: Vec<_> = catalog.servers.iter().map(|server| server.name.as_str()).collect();
             say(format!("Nothing fits well. Servers: {}", text::excerpt(&servers.join(", "), 400)))?;
@@ -117,12 +121,35 @@ fn plain(found: &Found) -> String {
 fn explained(found: &Found) -> String {
     let row = |hit: &Hit| {
         let e = hit.evidence.unwrap_or_default();
-        let [score, meaning, words, name, learned, clause, server, typical] =
-            [hit.score, e.meaning, e.words, e.name, e.learned, e.clause, e.group, e.typical]
-                .map(|x| format!("{x:.3}"));
+        let [score, meaning, words, name, learned, clause, server, typical, product, deprecated] = [
+            hit.score,
+            e.meaning,
+            e.words,
+            e.name,
+            e.learned,
+            e.clause,
+            e.group,
+            e.typical,
+            e.product,
+            e.deprecated,
+        ]
+        .map(|x| format!("{x:.3}"));
         let matched =
             if hit.evidence.is_some() { hit.matched.join(" ") } else { "(named in the query)".into() };
-        [hit.tool.name.clone(), score, meaning, words, name, learned, clause, server, typical, matched]
+        [
+            hit.tool.name.clone(),
+            score,
+            meaning,
+            words,
+            name,
+            learned,
+            clause,
+            server,
+            typical,
+            product,
+            deprecated,
+            matched,
+        ]
     };
     table(
         [
@@ -135,6 +162,8 @@ fn explained(found: &Found) -> String {
             "clause",
             "server",
             "typical",
+            "product",
+            "deprecated",
             "matched terms",
         ],
         found.hits.iter().map(row),

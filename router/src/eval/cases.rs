@@ -15,6 +15,8 @@ pub struct Case {
     pub query: String,
     /// Exposed names. None means that no tool fits.
     pub relevant: Vec<String>,
+    /// What kind of request it is, or nothing.
+    pub style: String,
     pub arguments: Option<Value>,
 }
 
@@ -29,6 +31,8 @@ pub struct Written {
     pub line: usize,
     pub query: String,
     pub relevant: Labels,
+    #[serde(default)]
+    pub style: Value,
     pub arguments: Option<Value>,
 }
 
@@ -59,13 +63,18 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
     let written = if is_json { json_lines(&content) } else { sheet::rows(&content, catalog) };
     let by_id: HashMap<_, _> = catalog.tools.iter().map(|tool| (tool.id(), tool)).collect();
     let mut all = Cases { cases: Vec::new(), unknown_labels: Vec::new() };
-    for Written { line, query, relevant, arguments } in
+    for Written { line, query, relevant, style, arguments } in
         written.map_err(|(line, problem)| anyhow!("{file}:{line}: {problem}"))?
     {
         let mut case = Case {
             at: format!("{file}:{line}"),
             query: query.trim().to_owned(),
             relevant: Vec::new(),
+            style: match style {
+                Value::Null => String::new(),
+                Value::String(style) => style.trim().to_owned(),
+                other => other.to_string(),
+            },
             arguments,
         };
         if case.query.is_empty() {

@@ -79,6 +79,12 @@ fn section(set: &SetReport, k: usize) -> Markup {
         h2 { (set.name) }
         ul { @for fact in set.facts(k) { li { (fact) } } }
         (scores(k, "ranking", set.rankings.named().into_iter()))
+        @if let Some((heading, rows)) = super::styles::table(&set.styles) {
+            table {
+                tr { @for cell in heading { th { (cell) } } }
+                @for row in rows { tr { @for cell in row { td { (cell) } } } }
+            }
+        }
         div.charts {
             (against_k("Recall against k", &set.rankings))
             (recall_chart("Recall against tokens", &format!("tokens of the tools shown (all of them: {})", set.tokens.all_tools), &[by_tokens]))

@@ -52,13 +52,15 @@ pub async fn simulate(run: &Run<'_>, cases: &[&Case]) -> Result<Option<Gains>> {
             let Some(tool) = random.choice(wrong).filter(|_| n % WRONG_EVERY == 0).or_else(right) else {
                 continue;
             };
-            lessons.entry(tool.id()).or_default().push(case.query.clone());
+            if found.plausible().any(|hit| hit.tool.name == tool.name) {
+                lessons.entry(tool.id()).or_default().push(case.query.clone());
+            }
             used.push(&tool.name);
         }
         semantic.set_lessons(lessons.into());
         for (case, found) in &before[USES..] {
-            let change = Sample::new(case, &run.search(case, Signals::Fused).await?).hit()
-                - Sample::new(case, found).hit();
+            let change = Sample::new(case, &run.search(case, Signals::Fused).await?).hit(1)
+                - Sample::new(case, found).hit(1);
             changes.push((case.relevant.iter().any(|name| used.contains(&name)), 100.0 * change));
         }
     }

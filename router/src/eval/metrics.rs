@@ -30,8 +30,8 @@ impl Sample {
         self.ranks.iter().flatten().copied().filter(move |rank| *rank <= k)
     }
 
-    pub fn hit(&self) -> f64 {
-        f64::from(self.ranks.contains(&Some(1)))
+    pub fn hit(&self, k: usize) -> f64 {
+        f64::from(self.within(k).next().is_some())
     }
 
     fn recall(&self, k: usize) -> f64 {
@@ -84,6 +84,7 @@ pub struct Quality {
 pub fn names(k: usize) -> Vec<String> {
     let mut names = vec![
         "hit@1".into(),
+        format!("hit@{k}"),
         format!("ndcg@{k}"),
         format!("recall@{k}"),
         format!("recall@{DEEP}"),
@@ -99,7 +100,7 @@ impl Quality {
             .split_once('@')
             .map(|(kind, at)| (kind, at.parse().unwrap_or(k)))
         {
-            Some(("hit", _)) => sample.hit(),
+            Some(("hit", at)) => sample.hit(at),
             Some(("ndcg", at)) => sample.ndcg(at),
             Some((_, at)) => sample.recall(at),
             None => sample.reciprocal_rank(),
@@ -153,9 +154,14 @@ mod tests {
         let samples = [Sample { ranks: vec![Some(1)] }, Sample { ranks: vec![Some(3), Some(7), None] }];
         let metrics = Quality::of(&samples, 5, 20).metrics;
         // The second case's nDCG is (1/2) / (1 + 0.6309 + 1/2).
-        for (name, expected) in
-            [("hit@1", 0.5), ("ndcg@5", 0.6173), ("recall@5", 0.6667), ("recall@15", 0.8333), ("mrr", 0.6667)]
-        {
+        for (name, expected) in [
+            ("hit@1", 0.5),
+            ("hit@5", 1.0),
+            ("ndcg@5", 0.6173),
+            ("recall@5", 0.6667),
+            ("recall@15", 0.8333),
+            ("mrr", 0.6667),
+        ] {
             assert!((metrics[name].value - expected).abs() < 1e-4, "{name}");
         }
     }

@@ -20,6 +20,7 @@ impl SetReport {
                 ),
                 None => format!("\"Nothing fits\" wrongly flags {}.", percent(no_fit.wrongly_flagged)),
             },
+            format!("A default reply names a right tool for {}.", percent(self.named_in_reply)),
             format!("Latency: p50 {:.1} ms, p95 {:.1} ms.", latency_ms.p50, latency_ms.p95),
             format!(
                 "Tokens: {} for every tool; {top_k:.0} for the best {k}; {:.0} for the meta-tools and one search.",

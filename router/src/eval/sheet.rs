@@ -6,6 +6,7 @@ use crate::catalog::Catalog;
 const QUERY_HEADINGS: [&str; 9] =
     ["query", "queries", "question", "questions", "prompt", "request", "问题", "查询", "提问"];
 const TOOL_HEADINGS: [&str; 7] = ["tool", "tools", "工具", "expected", "relevant", "label", "answer"];
+const STYLE_HEADINGS: [&str; 2] = ["style", "风格"];
 /// How far down a header may stand, under a title.
 const HEADER_ROWS: usize = 10;
 
@@ -33,6 +34,9 @@ pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<Written>, (usize, St
         (0, usize::from(tools_first), usize::from(!tools_first), 2)
     });
     let is_heading = |cells: &[String]| first > 0 && cells == rows[first - 1].1;
+    let style = first.checked_sub(1).and_then(|heading| {
+        rows[heading].1.iter().position(|cell| STYLE_HEADINGS.contains(&cell.to_lowercase().as_str()))
+    });
     let case = |(line, cells): &Row| {
         let cell = |column: usize| cells.get(column).map_or("", String::as_str);
         if cells.iter().skip(width).any(|cell| !cell.is_empty()) {
@@ -48,7 +52,13 @@ pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<Written>, (usize, St
             return Err((*line, "the tool's column is missing; for a query that no tool fits, end the line with the delimiter".into()));
         }
         let relevant = Labels::Many(labels(cell(tools)).map(|name| Label::Name(name.to_owned())).collect());
-        Ok(Written { line: *line, query: cell(query).to_owned(), relevant, arguments: None })
+        Ok(Written {
+            line: *line,
+            query: cell(query).to_owned(),
+            relevant,
+            style: style.map(cell).into(),
+            arguments: None,
+        })
     };
     rows[first..].iter().filter(|(_, cells)| !is_heading(cells)).map(case).collect()
 }

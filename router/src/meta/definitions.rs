@@ -38,7 +38,7 @@ pub fn definitions(catalog: &Catalog) -> [Value; 4] {
                         directory::language(catalog),
                     )},
                     "server": {"type": "string", "description": "Search this server only."},
-                    "limit": {"type": "integer", "description": "How many tools. Default 10."},
+                    "limit": {"type": "integer", "description": "How many tools. Default 10, and 30 more by name."},
                 },
                 "required": ["query"],
             },

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{DESCRIBE, SEARCH, call_tool_for, directory, suppliers::suppliers};
+use super::{DESCRIBE, SEARCH, call_tool_for, directory, suppliers::suppliers, verdict::verdict};
 use crate::{
     catalog::{Catalog, Server, Tool},
     client::Caller,
     limits,
-    router::{Found, Router, Search},
+    router::{Found, Hit, Router, Search},
     schema::{self, Detail},
     semantic::Wait,
     text::{self, excerpt, summary},
@@ -18,7 +19,11 @@ use crate::{
 };
 
 const DEFAULT_LIMIT: usize = 10;
-/// A reply of ten tools stays under 5 KB as JSON, which is about 1,200 tokens.
+/// Without a `limit`, the tools after those are named, down to this rank.
+pub const DEFAULT_DEPTH: usize = 40;
+/// The most that those names may take.
+const NAMES_BYTES: usize = 1_400;
+/// A default reply stays under 5 KB as JSON, which is about 1,200 tokens.
 const BUDGET: usize = 4_850;
 const BUDGET_PER_EXTRA_HIT: usize = 250;
 /// How many hits come with all their arguments, if there is room.
@@ -63,31 +68,40 @@ pub async fn run(
         return Ok(server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, server))
             + &footer(&notes));
     }
-    let shown = limit.min(limits::SEARCH_HITS);
+    let depth = limit.unwrap_or(DEFAULT_DEPTH).min(limits::SEARCH_HITS);
     let search = Search {
         server: server.map(|server| server.name.as_str()),
-        ..Search::new(&query, shown, Wait::Briefly)
+        ..Search::new(&query, depth, Wait::Briefly)
     };
-    let found = router.search(&catalog, search).await?;
+    let mut found = router.search(&catalog, search).await?;
     router.remember_search(caller, &query, &found);
+    let further = found.hits.split_off(limit.unwrap_or(DEFAULT_LIMIT).min(found.hits.len()));
     on_found(&found);
     if let Some(reason) = &found.degraded {
         notes.insert(0, format!("Ranking is degraded, and leans on exact words: {}.", excerpt(reason, 250)));
     }
-    if limit > shown && found.hits.len() == shown {
-        notes.push(format!("At most {shown} tools are shown."));
+    if limit > Some(depth) && found.hits.len() == depth {
+        notes.push(format!("At most {depth} tools are shown."));
     }
-    Ok(reply(&catalog, &found, &notes))
+    Ok(reply(&catalog, &found, &further, &notes))
 }
 
-fn read_limit(limit: &Value) -> Result<usize, String> {
+/// What a search with no `limit` would reply, given hits to [`DEFAULT_DEPTH`] at least.
+pub fn default_reply(catalog: &Catalog, found: &mut Found) -> String {
+    let mut further = found.hits.split_off(DEFAULT_LIMIT.min(found.hits.len()));
+    let text = reply(catalog, found, &further[..further.len().min(DEFAULT_DEPTH - DEFAULT_LIMIT)], &[]);
+    found.hits.append(&mut further);
+    text
+}
+
+fn read_limit(limit: &Value) -> Result<Option<usize>, String> {
     let number = match limit {
-        Value::Null => return Ok(DEFAULT_LIMIT),
+        Value::Null => return Ok(None),
         Value::String(text) => text.trim().parse().ok(),
         other => other.as_f64(),
     };
     let whole = number.filter(|number: &f64| *number >= 1.0 && number.fract() == 0.0);
-    whole.map(|number| number as usize).ok_or_else(|| {
+    whole.map(|number| Some(number as usize)).ok_or_else(|| {
         format!("\"limit\" must be a whole number from 1 to {}, or left out.", limits::SEARCH_HITS)
     })
 }
@@ -144,19 +158,25 @@ fn cost(text: &str) -> usize {
     text::printable_json(&text).len()
 }
 
-pub fn reply(catalog: &Catalog, found: &Found, notes: &[String]) -> String {
+/// As many of these tools' names as fit in `bytes`, best first, with a line for each server.
+fn names(hits: &[Hit], bytes: usize) -> String {
+    let mut lines = IndexMap::<_, String>::new();
+    let mut left = bytes;
+    for Hit { tool, .. } in hits {
+        let is_first = !lines.contains_key(&tool.server.name);
+        let lead = if is_first { format!("\n{}:", directory::name(&tool.server)) } else { ",".into() };
+        let entry = format!("{lead} {}", tool.name);
+        let Some(rest) = left.checked_sub(entry.len()) else { break };
+        lines.entry(&tool.server.name).or_default().push_str(&entry);
+        left = rest;
+    }
+    let lines: String = lines.into_values().collect();
+    if lines.is_empty() { lines } else { format!("\nLess likely, by server:{lines}\n") }
+}
+
+fn reply(catalog: &Catalog, found: &Found, further: &[Hit], notes: &[String]) -> String {
     let tools: Vec<&Tool> = found.hits.iter().map(|hit| &*hit.tool).collect();
-    let head = match (found.confident, tools.is_empty()) {
-        (true, _) => {
-            "Best match first. To run one, pass its name and arguments to the call tool in brackets.\n"
-                .to_owned()
-        }
-        (false, none) => format!(
-            "Nothing fits this well. Try other words; if none of these servers covers it, no tool can do it.\nServers: {}\n{}",
-            directory::brief(catalog, 700),
-            if none { "" } else { "The nearest tools follow. To run one, use the call tool in brackets.\n" },
-        ),
-    };
+    let head = verdict(catalog, found);
     let Some(best) = tools.first() else { return head + &footer(notes) };
     let supplied = |(id, tool): (String, &Arc<Tool>)| {
         format!("To get {} for {}:\n{}", schema::field(&id), best.name, one_line(tool, 90))
@@ -164,7 +184,8 @@ pub fn reply(catalog: &Catalog, found: &Found, notes: &[String]) -> String {
     let help: String = suppliers(catalog, best).into_iter().map(supplied).collect();
     let help = if help.is_empty() { help } else { format!("\n{help}") };
 
-    let assemble = |full: &[String], summary_bytes: usize| {
+    let assemble = |full: &[String], (summary_bytes, name_bytes): (usize, usize)| {
+        let names = names(further, name_bytes);
         let rest: String = tools[full.len()..].iter().map(|tool| one_line(tool, summary_bytes)).collect();
         let more = if rest.is_empty() {
             rest
@@ -179,31 +200,31 @@ pub fn reply(catalog: &Catalog, found: &Found, notes: &[String]) -> String {
         }
         let instructions: String =
             servers.iter().map(|server| instructions(server, INSTRUCTION_BYTES)).collect();
-        format!("{head}{}{more}{help}{instructions}{}", full.concat(), footer(notes)).trim_end().to_owned()
+        format!("{head}{}{more}{names}{help}{instructions}{}", full.concat(), footer(notes))
+            .trim_end()
+            .to_owned()
     };
     let budget = BUDGET + BUDGET_PER_EXTRA_HIT * tools.len().saturating_sub(DEFAULT_LIMIT);
-    let fits = |full: &[String], summary_bytes| cost(&assemble(full, summary_bytes)) <= budget;
+    let fits = |full: &[String], room| cost(&assemble(full, room)) <= budget;
 
-    // The first hit takes what it needs, even from the others' summaries.
-    let mut attempts =
-        Detail::LEVELS.into_iter().flat_map(|detail| [120, 50].map(|summary_bytes| (detail, summary_bytes)));
-    let Some((detail, summary_bytes)) =
-        attempts.find(|(detail, summary_bytes)| fits(&[in_full(best, *detail)], *summary_bytes))
-    else {
-        return [120, 50]
-            .map(|bytes| assemble(&[], bytes))
-            .into_iter()
-            .find(|text| cost(text) <= budget)
-            .unwrap_or_else(|| assemble(&[], 0));
+    // The first hit takes what it needs from the others' summaries. Only to be shown at all does it
+    // take from the further names.
+    let rooms = |name_bytes| [120, 50].map(|summary_bytes| (summary_bytes, name_bytes));
+    let mut attempts = [NAMES_BYTES, NAMES_BYTES / 2, 0].into_iter().flat_map(|name_bytes| {
+        Detail::LEVELS.into_iter().flat_map(move |detail| rooms(name_bytes).map(|room| (detail, room)))
+    });
+    let Some((detail, room)) = attempts.find(|(detail, room)| fits(&[in_full(best, *detail)], *room)) else {
+        let room = [NAMES_BYTES, 0].into_iter().flat_map(rooms).find(|room| fits(&[], *room));
+        return assemble(&[], room.unwrap_or((0, 0)));
     };
     let mut full = vec![in_full(best, detail)];
     for tool in tools.iter().take(if found.confident { IN_FULL } else { 1 }).skip(1) {
         let mut longer =
             Detail::LEVELS[..3].iter().map(|detail| [full.as_slice(), &[in_full(tool, *detail)]].concat());
-        let Some(longer) = longer.find(|longer| fits(longer, summary_bytes)) else { break };
+        let Some(longer) = longer.find(|longer| fits(longer, room)) else { break };
         full = longer;
     }
-    assemble(&full, summary_bytes)
+    assemble(&full, room)
 }
 
 pub fn in_full(tool: &Tool, detail: Detail) -> String {

@@ -54,6 +54,7 @@ impl Router {
                 // A desktop host's list is not changed by what another host does with its servers.
                 Update::Catalog(key) => keys.extend(self.store.is_for_replicas().then_some(key)),
                 Update::Accepted => stale |= catalog.settings.hold_changed_tools,
+                Update::Phrasings => self.semantic.load().set_phrasings(self.store.phrasings()?),
             }
         }
         if !taught.is_empty() {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use toolsift_index::{Evidence, Query};
 
-use super::Router;
+use super::{Doubt, Router};
 use crate::{
     catalog::{Catalog, Tool},
     limits,
@@ -35,6 +35,10 @@ pub struct Found {
     /// Why the ranking is worse than it will be.
     pub degraded: Option<String>,
     pub fit: Option<f32>,
+    /// Why nothing fits, if the query names a product.
+    pub doubt: Option<Doubt>,
+    /// The query's words are mostly unknown, so only use can tell what it means.
+    pub is_jargon: bool,
 }
 
 pub struct Hit {
@@ -58,9 +62,10 @@ impl Router {
         if text.trim().is_empty() {
             return Ok(Found::default());
         }
-        let (began, query) = (std::time::Instant::now(), Arc::new(Query::new(text)));
+        let (began, query) = (std::time::Instant::now(), Query::new(text));
         let semantic = self.semantic.load_full();
-        let snapshot = semantic.ready(query.is_foreign(), wait).await;
+        let snapshot = semantic.ready(query.needs_multilingual(), wait).await;
+        let query = Arc::new(snapshot.index.mend(query));
         // The index may be of another moment, or of more tools, than the caller's catalog.
         let admit = |tool: &Tool| {
             catalog.visible(&tool.name).filter(|tool| server.is_none_or(|server| tool.server.name == server))
@@ -88,6 +93,9 @@ impl Router {
             }
         };
 
+        let is_behind = snapshot.catalog.generation < catalog.generation;
+        let degraded =
+            degraded.or_else(|| is_behind.then(|| "the latest tools are still being indexed".into()));
         let outcome = if degraded.is_some() {
             "degraded"
         } else if confident {
@@ -111,9 +119,17 @@ impl Router {
                 snapshot.index.matched_terms(&query, hit.document).into_iter().map(str::to_owned).collect();
             Some(Hit { tool: tool.clone(), score: hit.score, evidence: Some(hit.evidence), matched })
         });
+        // Only a finished search of every tool can show that one is not here.
+        let is_certain = degraded.is_none() && server.is_none() && catalog.has_every_listing();
+        let products = match is_certain && !confident && named.is_empty() {
+            true => snapshot.index.named_products(&query, among.as_deref()),
+            false => Vec::new(),
+        };
         Ok(Found {
             hits: first.chain(ranked).take(limit).collect(),
             confident: confident || !named.is_empty(),
+            doubt: Doubt::of(&snapshot.catalog, &products),
+            is_jargon: snapshot.index.is_jargon(&query),
             degraded,
             fit: ranking.fit,
         })

@@ -25,7 +25,8 @@ impl Model {
 /// The least [`Ranking::fit`] that counts as a fit. `docs/ranking.md` says how each was set.
 pub fn bar(model: &Model, index: &Index, space: &Space) -> Option<f32> {
     match model.name.as_str() {
-        ENGLISH_MODEL => Some(0.36),
+        // The more tools there are, the nearer one of them is by chance.
+        ENGLISH_MODEL => Some((0.36 + 0.025 * (index.len() as f32).log2()).clamp(0.5, 0.61)),
         MULTILINGUAL_MODEL => Some(0.40),
         _ => {
             let embedder = model.embedder()?;

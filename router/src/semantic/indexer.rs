@@ -9,13 +9,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use toolsift_index::{Gap, Graph, Index, Query, Space, embed::Embedder};
+use toolsift_index::{Gap, Graph, Index, Phrasings, Query, Space, embed::Embedder};
 
 use super::{Coverage, Model, Semantic, Snapshot, Vectors};
 use crate::{
     catalog::Catalog,
     config::IndexKind,
-    store::{Lessons, Store},
+    store::{Lessons, Store, Written},
 };
 
 /// Below this many tools a search is as quick by exact scan; see `docs/performance.md`.
@@ -26,7 +26,11 @@ const PUBLISH_EVERY: Duration = Duration::from_millis(500);
 
 pub enum News {
     Catalog(Arc<Catalog>),
-    Lessons(Arc<Lessons>, u64),
+    Lessons(Arc<Lessons>),
+    Phrasings(Written),
+    NoPhrasebook,
+    /// Numbers the news that came before it.
+    Version(u64),
     Graph(usize, Graph),
     /// A model's state, or what is wanted of it, has changed.
     Model,
@@ -37,7 +41,10 @@ pub struct Indexer {
     store: Arc<Store>,
     catalog: Arc<Catalog>,
     index: Arc<Index>,
-    lessons: (Arc<Lessons>, u64),
+    lessons: Arc<Lessons>,
+    written: Written,
+    without_phrasebook: bool,
+    news_version: u64,
     work: [Option<Work>; 2],
 }
 
@@ -60,7 +67,10 @@ impl Indexer {
             store,
             catalog: Arc::default(),
             index: Arc::new(Index::new(Vec::new())),
-            lessons: Default::default(),
+            lessons: Arc::default(),
+            written: Written::new(),
+            without_phrasebook: false,
+            news_version: 0,
             work: [None, None],
         };
         std::thread::spawn(move || indexer.run(&news));
@@ -93,8 +103,17 @@ impl Indexer {
         for item in items {
             match item {
                 News::Catalog(newer) => catalog = Some(newer),
-                News::Lessons(lessons, version) => {
-                    self.lessons = (lessons, version);
+                News::Phrasings(written) => {
+                    self.written = written;
+                    catalog.get_or_insert_with(|| self.catalog.clone());
+                }
+                News::NoPhrasebook => {
+                    self.without_phrasebook = true;
+                    catalog.get_or_insert_with(|| self.catalog.clone());
+                }
+                News::Version(version) => self.news_version = self.news_version.max(version),
+                News::Lessons(lessons) => {
+                    self.lessons = lessons;
                     self.work.iter_mut().flatten().for_each(|work| work.lessons_applied = false);
                 }
                 News::Graph(slot, graph) => {
@@ -107,7 +126,7 @@ impl Indexer {
             }
         }
         let Some(catalog) = catalog else { return };
-        self.index = Arc::new(Index::new(catalog.tools.iter().map(|tool| tool.document()).collect()));
+        self.index = Arc::new(self.index_of(&catalog));
         self.catalog = catalog;
         for work in self.work.iter_mut().flatten() {
             work.space = Space::new(&self.index, Some(&work.space));
@@ -120,6 +139,17 @@ impl Indexer {
         {
             semantic.want(&semantic.needs(&self.index, false));
         }
+    }
+
+    fn index_of(&self, catalog: &Catalog) -> Index {
+        let mut phrasings = Phrasings::default();
+        phrasings.without_phrasebook = self.without_phrasebook;
+        for (position, tool) in catalog.tools.iter().enumerate().filter(|_| !self.written.is_empty()) {
+            phrasings
+                .own
+                .extend(self.written.get(&catalog.phrasings_key(tool)).map(|uses| (position, uses.clone())));
+        }
+        Index::with_phrasings(catalog.tools.iter().map(|tool| tool.document()).collect(), phrasings)
     }
 
     /// Takes from the store all that it has of what is newly wanted. True if anything was.
@@ -137,8 +167,9 @@ impl Indexer {
         if work.coverage >= wanted {
             return false;
         }
-        let gaps =
-            |space: &Space| if wanted == Coverage::All { space.gaps() } else { space.foreign_gaps(index) };
+        let gaps = |space: &Space| {
+            if wanted == Coverage::All { space.gaps() } else { space.multilingual_gaps(index) }
+        };
         for gaps in gaps(&work.space).chunks(GAPS_PER_LOOK_UP) {
             let _ = work
                 .space
@@ -181,7 +212,7 @@ impl Indexer {
 
     fn teach(&self, work: &mut Work, model: &Model, embedder: &dyn Embedder) -> anyhow::Result<()> {
         let lessons =
-            Some(&self.lessons.0).filter(|lessons| self.catalog.settings.learn && !lessons.is_empty());
+            Some(&self.lessons).filter(|lessons| self.catalog.settings.learn && !lessons.is_empty());
         for (position, tool) in self.catalog.tools.iter().enumerate() {
             let learned = lessons.and_then(|lessons| lessons.get(&tool.id())).into_iter().flatten();
             let requests = tool.examples().iter().chain(learned);
@@ -192,7 +223,7 @@ impl Indexer {
             // The English model would make noise of the others.
             let texts: Vec<_> = queries
                 .iter()
-                .filter(|query| !(query.is_foreign() && model.is_english_only()))
+                .filter(|query| !(query.needs_multilingual() && model.is_english_only()))
                 .map(Query::text)
                 .collect();
             work.space.teach(
@@ -238,7 +269,7 @@ impl Indexer {
             catalog: self.catalog.clone(),
             index: self.index.clone(),
             vectors,
-            lessons_version: self.lessons.1,
+            news_version: self.news_version,
         };
         semantic.snapshot.send_replace(Arc::new(snapshot));
     }

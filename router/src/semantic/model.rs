@@ -76,6 +76,7 @@ impl Model {
             starts
         });
         if starts {
+            tracing::debug!(model = self.name, "loading");
             let model = self.clone();
             self.runtime.spawn(async move {
                 match model.prepare().await {
@@ -188,6 +189,9 @@ impl Model {
             self.embedded.fetch_add(vectors.len() as u64, Ordering::Relaxed);
             let pairs: Vec<_> = missing.iter().copied().zip(vectors.iter().cloned()).collect();
             crate::store::log_failure("store vectors", store.save_vectors(embedder.id(), &pairs));
+            if let Some(earlier) = embedder.replaces() {
+                crate::store::log_failure("drop old vectors", store.forget_vectors(earlier, missing));
+            }
             Ok(vectors)
         })
     }

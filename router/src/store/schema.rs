@@ -5,48 +5,51 @@ use anyhow::Result;
 use super::database::{Database, Param};
 
 /// Version `n` is reached by running the first `n` of these. Never edit a released one.
-const MIGRATIONS: &[&[&str]] = &[&[
-    "CREATE TABLE catalogs (key TEXT PRIMARY KEY, listing TEXT, listed_at BIGINT NOT NULL)",
-    "CREATE TABLE vectors (key BYTEA PRIMARY KEY, vector BYTEA NOT NULL)",
-    "CREATE TABLE lessons (
+const MIGRATIONS: &[&[&str]] = &[
+    &[
+        "CREATE TABLE catalogs (key TEXT PRIMARY KEY, listing TEXT, listed_at BIGINT NOT NULL)",
+        "CREATE TABLE vectors (key BYTEA PRIMARY KEY, vector BYTEA NOT NULL)",
+        "CREATE TABLE lessons (
         server TEXT NOT NULL, tool TEXT NOT NULL, query TEXT NOT NULL, learned_at BIGINT NOT NULL,
         PRIMARY KEY (server, tool, query))",
-    "CREATE TABLE usage (
+        "CREATE TABLE usage (
         server TEXT NOT NULL, tool TEXT NOT NULL, calls BIGINT NOT NULL, failures BIGINT NOT NULL,
         PRIMARY KEY (server, tool))",
-    "CREATE TABLE audit (
+        "CREATE TABLE audit (
         id TEXT PRIMARY KEY, at BIGINT NOT NULL, who TEXT NOT NULL, name TEXT NOT NULL, server TEXT NOT NULL,
         tool TEXT NOT NULL, arguments TEXT NOT NULL, outcome TEXT NOT NULL, detail TEXT NOT NULL,
         micros BIGINT NOT NULL)",
-    "CREATE TABLE known_tools (
+        "CREATE TABLE known_tools (
         server TEXT NOT NULL, tool TEXT NOT NULL, hash TEXT NOT NULL, definition TEXT NOT NULL,
         accepted_at BIGINT NOT NULL, PRIMARY KEY (server, tool, hash))",
-    "CREATE TABLE approvals (
+        "CREATE TABLE approvals (
         fingerprint TEXT NOT NULL, state TEXT NOT NULL, who TEXT NOT NULL, name TEXT NOT NULL,
         arguments TEXT NOT NULL, expires BIGINT NOT NULL, PRIMARY KEY (fingerprint, state))",
-    "CREATE TABLE idempotency (
+        "CREATE TABLE idempotency (
         token TEXT NOT NULL, key TEXT NOT NULL, fingerprint TEXT NOT NULL, attempt TEXT NOT NULL,
         state TEXT NOT NULL, alive_at BIGINT NOT NULL, expires BIGINT NOT NULL, result TEXT NOT NULL,
         PRIMARY KEY (token, key))",
-    "CREATE TABLE pages (
+        "CREATE TABLE pages (
         id TEXT NOT NULL, page BIGINT NOT NULL, pages BIGINT NOT NULL, token TEXT NOT NULL,
         expires BIGINT NOT NULL, text BYTEA NOT NULL, PRIMARY KEY (id, page))",
-    "CREATE TABLE rates (token TEXT PRIMARY KEY, full_at BIGINT NOT NULL)",
-    "CREATE TABLE shown (
+        "CREATE TABLE rates (token TEXT PRIMARY KEY, full_at BIGINT NOT NULL)",
+        "CREATE TABLE shown (
         who TEXT NOT NULL, server TEXT NOT NULL, tool TEXT NOT NULL, expires BIGINT NOT NULL,
         query TEXT NOT NULL, PRIMARY KEY (who, server, tool, expires))",
-    "CREATE TABLE clock (version BIGINT NOT NULL)",
-    "INSERT INTO clock VALUES (0)",
-    "CREATE TABLE updates (
+        "CREATE TABLE clock (version BIGINT NOT NULL)",
+        "INSERT INTO clock VALUES (0)",
+        "CREATE TABLE updates (
         kind TEXT NOT NULL, subject TEXT NOT NULL, tool TEXT NOT NULL, writer TEXT NOT NULL,
         version BIGINT NOT NULL, PRIMARY KEY (kind, subject, tool))",
-    "CREATE INDEX updates_by_version ON updates (version)",
-]];
+        "CREATE INDEX updates_by_version ON updates (version)",
+    ],
+    &["CREATE TABLE phrasings (key TEXT PRIMARY KEY, uses TEXT NOT NULL)"],
+];
 
 pub const VERSION: usize = MIGRATIONS.len();
 
 /// The tables that a copy takes: all but the database's own bookkeeping.
-pub const DATA: [&str; 11] = [
+pub const DATA: [&str; 12] = [
     "catalogs",
     "vectors",
     "lessons",
@@ -58,6 +61,7 @@ pub const DATA: [&str; 11] = [
     "pages",
     "rates",
     "shown",
+    "phrasings",
 ];
 
 /// "toolsift" as a number.

@@ -77,6 +77,8 @@ on_both!(
     all_that_is_stored_comes_back,
     processes_that_start_together_migrate_once,
     a_store_that_a_newer_version_has_migrated_still_works,
+    a_store_of_the_first_schema_opens_whole,
+    only_the_replaced_models_vectors_go,
     one_claimant_wins_a_key_and_one_taker_an_approval,
     a_rate_holds_across_processes,
     writers_of_the_same_rows_do_not_deadlock,
@@ -135,6 +137,7 @@ fn fill(store: &Store) {
     store.accept_new("s", &Secrets::default(), &listing("").tools).unwrap();
     store.save_vectors("m", &[(ODD, [0.5, -0.0].into())]).unwrap();
     store.learn(&id("t"), ODD).unwrap();
+    store.save_phrasings("k", &vec![vec![ODD.into()]]).unwrap();
     store.put_approval(&approval(), WAITING, 600_000).unwrap();
     store.claim_key(&key(0), false).unwrap();
     store.update_key(&key(0), "done", ODD).unwrap();
@@ -153,6 +156,7 @@ fn assert_filled(store: &Store) {
     assert_eq!(store.accepted("s").unwrap()[ODD].len(), 1);
     assert_eq!(store.vectors("m", &["other", ODD]).unwrap(), [None, Some([0.5, -0.0].into())]);
     assert_eq!(store.lessons().unwrap(), Lessons::from([(id("t"), vec![ODD.into()])]));
+    assert_eq!(store.phrasings().unwrap()["k"], [[ODD]]);
     assert_eq!(store.waiting_approvals().unwrap()[0].name, ODD);
     assert!(matches!(store.claim_key(&key(1), false).unwrap(), Claim::Done(result) if result == ODD));
     assert_eq!(store.result_page("r", "ann", 2).unwrap(), Some((ODD.into(), 2)));
@@ -172,6 +176,26 @@ fn all_that_is_stored_comes_back(place: &Place) {
 fn processes_that_start_together_migrate_once(place: &Place) {
     let counts = place.race(|_, store| (count(store, "schema_versions") as usize, count(store, "clock")));
     assert_eq!(counts, [(schema::VERSION, 1); 8]);
+}
+
+fn a_store_of_the_first_schema_opens_whole(place: &Place) {
+    let first = place.open();
+    fill(&first);
+    for undo in ["DROP TABLE phrasings", "DELETE FROM schema_versions WHERE version > 1"] {
+        first.database.execute(undo, &[]).unwrap();
+    }
+    let migrated = place.open();
+    migrated.save_phrasings("k", &vec![vec![ODD.into()]]).unwrap();
+    assert_filled(&migrated);
+}
+
+fn only_the_replaced_models_vectors_go(place: &Place) {
+    let store = place.open();
+    fill(&store);
+    store.save_vectors("old", &[(ODD, [1.0].into())]).unwrap();
+    store.forget_vectors("old", &[ODD]).unwrap();
+    assert_eq!(store.vectors("old", &[ODD]).unwrap(), [None]);
+    assert_filled(&store);
 }
 
 fn a_store_that_a_newer_version_has_migrated_still_works(place: &Place) {

@@ -20,6 +20,7 @@ pub enum Update {
     Lessons(ToolId),
     /// A changed tool was accepted.
     Accepted,
+    Phrasings,
 }
 
 impl Store {
@@ -30,6 +31,7 @@ impl Store {
             Update::Catalog(key) => ("catalog", &**key, ""),
             Update::Lessons(id) => ("lessons", &*id.server, &*id.tool),
             Update::Accepted => ("accepted", "", ""),
+            Update::Phrasings => ("phrasings", "", ""),
         };
         transaction.execute("UPDATE clock SET version = version + 1", &[])?;
         let sql = "INSERT INTO updates (kind, subject, tool, writer, version) VALUES ($1, $2, $3, $4, (SELECT version FROM clock))
@@ -52,6 +54,7 @@ impl Store {
                     Some(Update::Lessons(ToolId { server: row.text(1)?.into(), tool: row.text(2)?.into() }))
                 }
                 "accepted" => Some(Update::Accepted),
+                "phrasings" => Some(Update::Phrasings),
                 _ => None,
             }
         })?;

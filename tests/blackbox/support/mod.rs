@@ -220,6 +220,14 @@ impl World {
         Output::of(&mut self.command(args))
     }
 
+    /// The name of the best tool for `query`, with the model's help.
+    #[track_caller]
+    pub fn first(&self, query: &str) -> Value {
+        let found = self.run(&["search", "--json", query]).json();
+        assert!(found["degraded"].is_null(), "{found}");
+        found["tools"][0]["name"].clone()
+    }
+
     /// The proxy on stdio, with a client that has not said anything yet.
     pub fn start(&self, args: &[&str], revision: &'static str) -> Client {
         let mut command = self.command(&[&["serve"], args].concat());

@@ -1,0 +1,33 @@
+//! The first lines of a search's reply: whether anything fits, and if not, why.
+
+use super::directory;
+use crate::{
+    catalog::Catalog,
+    router::{Doubt, Found},
+};
+
+pub fn verdict(catalog: &Catalog, found: &Found) -> String {
+    if found.confident {
+        return "Best match first. To run one, pass its name and arguments to the call tool in brackets.\n"
+            .into();
+    }
+    let doubt = found.doubt.as_ref().map_or(String::new(), |doubt| format!("{doubt} "));
+    let advice = match &found.doubt {
+        _ if found.degraded.is_some() || !catalog.has_every_listing() => {
+            "The search is incomplete (see the note), so a tool may well exist. Try other words, or again shortly."
+        }
+        Some(Doubt::Absent(_)) => {
+            "If it is only the subject, a tool below may still do; if not, no tool can do it."
+        }
+        _ => "Try other words; if none of these servers covers it, no tool can do it.",
+    };
+    format!(
+        "Nothing fits this well. {doubt}{advice}\nServers: {}\n{}",
+        directory::brief(catalog, 700),
+        if found.hits.is_empty() {
+            ""
+        } else {
+            "The nearest tools follow. To run one, use the call tool in brackets.\n"
+        },
+    )
+}
