@@ -22,7 +22,7 @@ pub const MEMORY: Duration = Duration::from_secs(10 * 60);
 const SEARCHES_KEPT: usize = 8;
 const QUERY_BYTES: usize = 600;
 /// A tool that scores less than this share of the best was called for some other reason.
-const PLAUSIBLE_SHARE: f32 = 0.7;
+const PLAUSIBLE_SHARE: f32 = 0.8;
 const LOOKING_VERBS: [&str; 5] = ["find", "get", "list", "read", "search"];
 
 pub struct Learning {

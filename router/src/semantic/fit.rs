@@ -26,7 +26,7 @@ impl Model {
 pub fn bar(model: &Model, index: &Index, space: &Space) -> Option<f32> {
     match model.name.as_str() {
         // The more tools there are, the nearer one of them is by chance.
-        ENGLISH_MODEL => Some((0.36 + 0.025 * (index.len() as f32).log2()).clamp(0.5, 0.61)),
+        ENGLISH_MODEL => Some((0.255 + 0.04 * (index.len() as f32).log2()).clamp(0.5, 0.65)),
         MULTILINGUAL_MODEL => Some(0.40),
         _ => {
             let embedder = model.embedder()?;
