@@ -8,25 +8,41 @@ use crate::Document;
 const FEWEST_TOOLS: usize = 3;
 const SHARE: f32 = 0.8;
 
-/// Strips the documents at `members`, which are one group.
-pub(crate) fn strip(documents: &mut [Document], members: &[usize]) {
-    let fields: [fn(&mut Document) -> &mut String; 2] =
-        [|document| &mut document.description, |document| &mut document.parameters];
-    let least = FEWEST_TOOLS.max((SHARE * members.len() as f32).ceil() as usize);
-    // A description that is all shared is still the only word on what the tool does.
-    for (field, is_needed) in fields.into_iter().zip([true, false]) {
-        let texts: Vec<_> =
-            members.iter().map(|&member| std::mem::take(field(&mut documents[member]))).collect();
+/// The sentences and labels that nearly all of some texts share.
+#[derive(Debug, Clone)]
+pub struct Boilerplate(HashSet<String>);
+
+impl Boilerplate {
+    /// Finds it in `texts`, such as the descriptions of one server's tools.
+    pub fn of<'a>(texts: impl ExactSizeIterator<Item = &'a str>) -> Self {
+        let least = FEWEST_TOOLS.max((SHARE * texts.len() as f32).ceil() as usize);
         let mut counts = HashMap::<_, usize>::new();
-        for piece in texts.iter().flat_map(|text| pieces(text).map(bare).collect::<HashSet<_>>()) {
+        for piece in texts.flat_map(|text| pieces(text).map(bare).collect::<HashSet<_>>()) {
             *counts.entry(piece).or_default() += 1;
         }
-        let is_own = |piece: &&str| bare(piece).is_empty() || counts[bare(piece)] < least;
-        for (&member, text) in members.iter().zip(&texts) {
-            let own: String = pieces(text).filter(is_own).collect();
-            let keeps_all = is_needed && bare(&own).is_empty();
-            *field(&mut documents[member]) = if keeps_all { text.clone() } else { own };
-        }
+        counts.retain(|piece, count| *count >= least && !piece.is_empty());
+        Self(counts.into_keys().map(str::to_owned).collect())
+    }
+
+    /// `description` without it. One that is all shared stays, as the only word on what its tool does.
+    pub fn strip(&self, description: &str) -> String {
+        let own = self.remove_from(description);
+        if bare(&own).is_empty() { description.to_owned() } else { own }
+    }
+
+    fn remove_from(&self, text: &str) -> String {
+        pieces(text).filter(|piece| !self.0.contains(bare(piece))).collect()
+    }
+}
+
+/// Strips the documents at `members`, which are one group.
+pub(crate) fn strip(documents: &mut [Document], members: &[usize]) {
+    let in_descriptions = Boilerplate::of(members.iter().map(|&member| &*documents[member].description));
+    let in_parameters = Boilerplate::of(members.iter().map(|&member| &*documents[member].parameters));
+    for &member in members {
+        let document = &mut documents[member];
+        document.description = in_descriptions.strip(&document.description);
+        document.parameters = in_parameters.remove_from(&document.parameters);
     }
 }
 

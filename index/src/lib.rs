@@ -29,6 +29,7 @@
 //! # Ok::<(), toolsift_index::embed::Error>(())
 //! ```
 
+mod actions;
 mod bm25;
 mod boilerplate;
 mod deprecation;
@@ -49,6 +50,7 @@ mod space;
 mod spelling;
 mod terms;
 
+pub use boilerplate::Boilerplate;
 pub use document::Document;
 pub use graph::Graph;
 pub use index::{Index, Phrasings};

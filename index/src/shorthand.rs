@@ -25,14 +25,15 @@ static IDS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (r"![0-9]{1,6}", "merge request"),
         (r"#[a-z][a-z0-9_-]*[g-z][a-z0-9_-]*", "channel"),
         (r"[A-Z]{1,2}[0-9]{1,6}:[A-Z]{1,2}[0-9]{1,6}", "cell range"),
-        (r"[0-9]+[a-f]+[0-9][0-9a-f]{4,}|[a-f]+[0-9]+[a-f][0-9a-f]{4,}", "commit"),
+        (r"[0-9a-f]{7,12}|[0-9a-f]{40}", "commit"),
     ];
     shapes.into_iter().map(|(shape, kind)| (pattern(&format!("^(?:{shape})$")), kind)).collect()
 });
 
-/// Standards and the like, which look like the key of an issue.
-static STANDARDS: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(?:AES|COVID|CVE|GPT|ICD|IEEE|ISO|PEP|RFC|RSA|SHA|UTC|UTF|GMT)-"));
+/// Standards, which look like the key of an issue, and plain numbers and words, which look like a commit.
+static NOT_IDS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(?:(?:AES|COVID|CVE|GPT|ICD|IEEE|ISO|PEP|RFC|RSA|SHA|UTC|UTF|GMT)-|[0-9]+$|[a-f]+$)")
+});
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"[#!]?[0-9A-Za-z_]+(?:[-:./@][0-9A-Za-z_]+)*"));
 
@@ -48,7 +49,7 @@ pub(crate) fn spell_out(text: &str) -> String {
     let mut after_noun = false;
     let explain = |found: &Captures| {
         let token = &found[0];
-        let is_id = |shape: &Regex| shape.is_match(token) && !STANDARDS.is_match(token);
+        let is_id = |shape: &Regex| shape.is_match(token) && !NOT_IDS.is_match(token);
         let kind = || IDS.iter().find(|(shape, _)| !after_noun && is_id(shape)).map(|(_, kind)| *kind);
         let lower = token.to_lowercase();
         // "MR" is a merge request, and "Mr" is a man.
@@ -74,6 +75,8 @@ mod tests {
             ("合并!42", "合并merge request !42"),
             ("Mr Li has 5 lbs on flight UA-123", "Mr Li has 5 lbs on flight UA-123"),
             ("revert 3f9a2c1", "revert commit 3f9a2c1"),
+            ("8ae9305", "commit 8ae9305"),
+            ("defaced 12345678", "defaced 12345678"),
             ("refund order #12 in UTF-8, colour #ff00aa", "refund order #12 in UTF-8, colour #ff00aa"),
         ] {
             assert_eq!(super::spell_out(text), expected);

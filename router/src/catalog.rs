@@ -17,7 +17,7 @@ pub use definition::Definition;
 pub use names::may_come_from;
 pub use resources::{Item, Offerings};
 pub use tool::Tool;
-use toolsift_index::Document;
+use toolsift_index::{Boilerplate, Document};
 pub use view::Scope;
 
 use crate::{
@@ -45,11 +45,17 @@ pub struct Server {
     /// A few words on what it does. Kept from one catalog to the next, so that the description of
     /// `search_tools`, and with it the host's prompt cache, does not change with use.
     pub blurb: Arc<OnceLock<String>>,
+    boilerplate: OnceLock<Boilerplate>,
 }
 
 impl Server {
     pub fn prefix(&self) -> &str {
         self.settings.prefix.as_deref().unwrap_or(&self.name)
+    }
+
+    fn boilerplate(&self) -> &Boilerplate {
+        let descriptions = self.listing.tools.iter().map(|tool| &*tool.description);
+        self.boilerplate.get_or_init(|| Boilerplate::of(descriptions))
     }
 }
 
@@ -151,6 +157,7 @@ impl Catalog {
             name: name.to_owned(),
             description: own.description.as_deref().unwrap_or(&listing.description).into(),
             blurb: before.map(|before| before.blurb.clone()).unwrap_or_default(),
+            boilerplate: OnceLock::new(),
             settings: own,
             listing,
             upstream,

@@ -82,8 +82,10 @@ fn gather(value: &Value, uses: &mut Uses) {
         Value::Object(fields) => fields.values().for_each(|field| gather(field, uses)),
         Value::Array(items) => {
             let texts = items.iter().filter_map(Value::as_str).map(|text| excerpt(text, PHRASING_BYTES));
-            let texts: Vec<_> =
-                texts.filter(|text| text.contains(char::is_alphabetic)).take(MOST_PHRASINGS).collect();
+            // A small model may hand back the example that it was shown.
+            let is_own = |text: &String| !INSTRUCTIONS.contains(&format!("\"{text}\""));
+            let texts = texts.filter(|text| text.contains(char::is_alphabetic)).filter(is_own);
+            let texts: Vec<_> = texts.take(MOST_PHRASINGS).collect();
             uses.extend((!texts.is_empty()).then_some(texts));
             items.iter().for_each(|item| gather(item, uses));
         }
@@ -103,7 +105,9 @@ mod tests {
         ] {
             assert_eq!(read_answer(answer).unwrap(), [["a b", "c"]]);
         }
-        assert_eq!([read_answer("I cannot help"), read_answer(r#"{"error": "no"}"#)], [None, None]);
+        for useless in ["I cannot help", r#"{"error": "no"}"#, INSTRUCTIONS] {
+            assert_eq!(read_answer(useless), None, "{useless}");
+        }
         let flood = read_answer(&json!(vec![vec!["x".repeat(999); 50]; 50]).to_string()).unwrap();
         assert_eq!(flood.concat().concat().len(), MOST_USES * MOST_PHRASINGS * PHRASING_BYTES);
     }

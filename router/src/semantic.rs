@@ -327,7 +327,7 @@ impl Semantic {
                     .inspect_err(|error| model.fail(error))
                     .map_err(|error| error.to_string())
             }
-            (State::Downloading(bar), _) => Err(format!(
+            (State::Downloading(bar), _) if bar.length() > Some(0) => Err(format!(
                 "the {kind} is downloading ({} of {} MB)",
                 bar.position() >> 20,
                 bar.length().unwrap_or(0) >> 20

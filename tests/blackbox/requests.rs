@@ -103,6 +103,12 @@ fn what_all_of_a_servers_tools_say_counts_for_nothing() {
         world_of(json!({"a": tools, "b": tracker()})).run(&["search", "--json", "create a login"]).json()
     };
     assert_eq!(ranking("Create a login first. "), ranking(""));
+
+    let tools =
+        ["Reads", "Sends", "Sets"].map(|verb| tool(verb, &format!("You need a login first. {verb} it.")));
+    let world = World::new().one(json!({"tools": tools}), json!({}));
+    let listed = world.serve().tool("search_tools", json!({"server": "a"}));
+    assert_has(&text(&listed), &["] Reads it.", "] Sends it."]);
 }
 
 #[test]
@@ -120,6 +126,24 @@ fn doubt_names_the_absent_product_or_the_server_that_lacks_the_operation() {
     }
     let suite = world_of(json!({"atlassian": tracker()}));
     assert_eq!(suite.run(&["search", "--json", "create an issue in Jira"]).json()["confident"], true);
+}
+
+#[test]
+fn the_right_subject_is_no_fit_without_the_operation_and_nor_is_nonsense() {
+    let world = world_of(json!({
+        "slack": [tool("post_message", "Posts a message to a channel"), tool("channels", "Lists the channels")],
+        "notes": [tool("trash_note", "Puts a note in the trash"), tool("t2", "查询两个城市之间的火车票")],
+    }));
+    for (query, fits) in [
+        ("post a Slack message", true),
+        ("delete a Slack message", false),
+        ("删除这条 Slack 消息", false),
+        ("rename the Slack channel", false),
+        ("delete a note", true),
+        ("asdf qwer", false),
+    ] {
+        assert_eq!(world.run(&["search", "--json", query]).json()["confident"], fits, "{query}");
+    }
 }
 
 #[test]

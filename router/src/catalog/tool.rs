@@ -10,6 +10,7 @@ use crate::{
     config::{Span, ToolSettings},
     schema,
     store::ToolId,
+    text,
     wire::{self, Era, Object},
 };
 
@@ -42,6 +43,11 @@ impl Tool {
 
     pub fn description(&self) -> &str {
         self.description_override().unwrap_or(&self.definition.description)
+    }
+
+    /// The first sentence that tells it from its server's other tools.
+    pub fn summary(&self, bytes: usize) -> String {
+        text::summary(&self.server.boilerplate().strip(self.description()), bytes)
     }
 
     pub fn examples(&self) -> &[String] {

@@ -112,9 +112,7 @@ fn rounded(score: f32) -> f64 {
 }
 
 fn plain(found: &Found) -> String {
-    let row = |hit: &Hit| {
-        [format!("{:.2}", hit.score), hit.tool.name.clone(), text::summary(hit.tool.description(), 70)]
-    };
+    let row = |hit: &Hit| [format!("{:.2}", hit.score), hit.tool.name.clone(), hit.tool.summary(70)];
     table(["score", "tool", "description"], found.hits.iter().map(row))
 }
 

@@ -39,12 +39,16 @@ fn blurb<'a>(catalog: &Catalog, server: &'a Server) -> &'a str {
         let words: Vec<_> = counts.into_values().map(|(word, _)| word).take(14).collect();
         // Two or three names say less than the tools' own descriptions.
         if words.len() < 4 {
-            let leads: Vec<_> =
-                catalog.tools_of(server).take(3).map(|tool| summary(tool.description(), 80)).collect();
+            let leads = catalog.tools_of(server).take(3).map(|tool| tool.summary(80));
+            let leads: Vec<_> = leads.filter(|lead| !lead.is_empty()).map(as_sentence).collect();
             return excerpt(&leads.join(" "), BLURB_BYTES);
         }
         excerpt(&words.join(", "), BLURB_BYTES)
     })
+}
+
+fn as_sentence(text: String) -> String {
+    if text.ends_with(['.', '!', '?', '…', '。']) { text } else { text + "." }
 }
 
 /// The servers on one line of at most `bytes`, as JSON. Blurbs shrink first, then names drop.

@@ -13,7 +13,7 @@ use crate::{
     router::{Found, Hit, Router, Search},
     schema::{self, Detail},
     semantic::Wait,
-    text::{self, excerpt, summary},
+    text::{self, excerpt},
     upstream::Part,
     wire::Object,
 };
@@ -259,7 +259,7 @@ fn one_line(tool: &Tool, summary_bytes: usize) -> String {
         excerpt(&parameters.join(", "), 40 + summary_bytes / 2),
         call_tool_for(tool)
     );
-    let summary = if summary_bytes > 0 { summary(tool.description(), summary_bytes) } else { String::new() };
+    let summary = if summary_bytes > 0 { tool.summary(summary_bytes) } else { String::new() };
     format!("{line} {summary}").trim_end().to_owned() + "\n"
 }
 
