@@ -332,6 +332,7 @@ impl Semantic {
                 bar.position() >> 20,
                 bar.length().unwrap_or(0) >> 20
             )),
+            (State::Downloading(_), _) => Err(format!("the {kind} is downloading")),
             (State::Failed { reason, .. }, _) => Err(format!("the {kind} is unavailable: {reason}")),
             _ => Err(format!("the {kind} is loading")),
         }

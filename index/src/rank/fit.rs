@@ -16,7 +16,7 @@ const WRONG_MEANS: f32 = 0.7;
 const WRONG_PRODUCT: f32 = 0.25;
 const ONLY_MENTIONS: f32 = 0.1;
 /// What it costs a document to have no word for the operation that is asked for.
-const WRONG_ACTION: f32 = 0.3;
+const WRONG_ACTION: f32 = 0.4;
 
 impl Search<'_> {
     pub(super) fn known_words(&self) -> f32 {
@@ -33,6 +33,9 @@ impl Search<'_> {
         let (mean, role) = (self.meanings.last()?.means[0], self.demands().map(|named| named.role).max());
         let is_nonsense = known_words == 0.0 && self.index.is_jargon(self.query);
         let action = actions::asked_for(self.query.keywords.iter().map(|(word, _)| word.as_str()));
+        // In "delete a Slack message", it is no help that another server can delete.
+        let is_served = || candidates.iter().any(|&document| self.closest_tie(document) == Tie::Serves);
+        let role = role.map(|role| if action.is_some() && is_served() { Role::Means } else { role });
         let fit = |(evidence, &document): (&Evidence, &usize)| {
             let lead = (evidence.meaning - mean).max(0.0);
             let phrased = if self.index.has_phrasings(document) { PHRASED_DISCOUNT * lead } else { 0.0 };
@@ -54,7 +57,9 @@ impl Search<'_> {
             let meaning = if is_chance { 0.0 } else { evidence.meaning };
             meaning + evidence.learned + WORDS_WEIGHT * evidence.words - phrased - product - action
         };
-        // A query that is near the catalog as a whole is more likely to be meant for it.
-        Some(highest(evidence.iter().zip(candidates).map(fit)) + mean + KNOWN_WORDS_WEIGHT * known_words)
+        // A query that is near the catalog as a whole is more likely to be meant for it. But one that
+        // shares no word with it, such as "now the same for Berlin", may only be vague.
+        let nearness = if known_words == 0.0 { mean / 2.0 } else { mean };
+        Some(highest(evidence.iter().zip(candidates).map(fit)) + nearness + KNOWN_WORDS_WEIGHT * known_words)
     }
 }
