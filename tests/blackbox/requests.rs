@@ -108,7 +108,7 @@ fn what_all_of_a_servers_tools_say_counts_for_nothing() {
         ["Reads", "Sends", "Sets"].map(|verb| tool(verb, &format!("You need a login first. {verb} it.")));
     let world = World::new().one(json!({"tools": tools}), json!({}));
     let listed = world.serve().tool("search_tools", json!({"server": "a"}));
-    assert_has(&text(&listed), &["] Reads it.", "] Sends it."]);
+    assert_has(text(&listed), &["] Reads it.", "] Sends it."]);
 }
 
 #[test]
