@@ -32,7 +32,12 @@ async def test_a_tool_is_found_by_meaning_and_called(world: World, engine: str) 
     entity = {"name": "Ada", "entityType": "person", "observations": []}
     # Odd words, since the phrasebook has the usual ones and only the model is under test.
     cases: list[tuple[str, str, dict[str, Any], str]] = [
-        ("fabricate subdir", "filesystem__create_directory", {"path": str(world.files / "new")}, "Successfully created"),
+        (
+            "fabricate subdir",
+            "filesystem__create_directory",
+            {"path": str(world.files / "new")},
+            "Successfully created",
+        ),
         ("changeset chronology", "git__git_log", {"repo_path": str(world.files)}, "Add a note"),
         ("is it noon yet", "time__get_current_time", {"timezone": "Asia/Tokyo"}, "+09:00"),
         ("add concepts to an ontology", "memory__create_entities", {"entities": [entity]}, "Ada"),
