@@ -27,10 +27,18 @@ pub async fn serve(server: Arc<Server>) {
     };
     let routes = routes
         .layer(DefaultBodyLimit::disable())
-        .layer(middleware::from_fn_with_state(server.clone(), authorize));
+        .layer(middleware::from_fn_with_state(server.clone(), authorize))
+        .route("/.well-known/oauth-authorization-server", get(oauth_metadata));
     axum::serve(listener.tap_io(|stream| stream.set_nodelay(true).unwrap()), routes.with_state(server))
         .await
         .unwrap();
+}
+
+/// A client uses a stored login only at the issuer that gave it.
+async fn oauth_metadata(headers: HeaderMap) -> Json<Value> {
+    let origin = format!("http://{}", headers["host"].to_str().unwrap());
+    let [authorize, token] = ["authorize", "token"].map(|path| format!("{origin}/{path}"));
+    Json(json!({"issuer": origin, "authorization_endpoint": authorize, "token_endpoint": token}))
 }
 
 async fn authorize(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {

@@ -1,6 +1,7 @@
 //! An MCP server that does what it is told, however unwise. It shares no code with toolsift.
 //!
-//! Its one argument is a file that holds a [`Spec`]. A call's `do` argument scripts the call.
+//! Its one argument, `upstream.spec` by default, is a file that holds a [`Spec`]. A call's `do`
+//! argument scripts the call.
 
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
@@ -47,8 +48,8 @@ struct Spec {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let spec: Spec =
-        serde_json::from_slice(&std::fs::read(std::env::args().nth(1).unwrap()).unwrap()).unwrap();
+    let path = std::env::args().nth(1).unwrap_or("upstream.spec".into());
+    let spec: Spec = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     if let Some(words) = &spec.die_saying {
         let own = std::env::vars().filter(|(name, _)| name.starts_with("MY_"));
         eprintln!(

@@ -210,6 +210,7 @@ impl World {
         let mut command = Command::new(TOOLSIFT);
         command
             .args(args)
+            .current_dir(self.folder.path())
             .env("TOOLSIFT_HOME", self.folder.path())
             .env_remove("ORT_DYLIB_PATH")
             .envs(self.env.iter().cloned());
