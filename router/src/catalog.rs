@@ -1,6 +1,5 @@
 //! Every permitted tool of every server, named for clients. Immutable: a change builds a new one.
 
-mod definition;
 mod names;
 mod resolve;
 mod resources;
@@ -13,7 +12,6 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use definition::Definition;
 pub use names::may_come_from;
 pub use resources::{Item, Offerings};
 pub use tool::Tool;
@@ -21,12 +19,11 @@ use toolsift_index::{Boilerplate, Document};
 pub use view::Scope;
 
 use crate::{
-    config::{Secrets, ServerSettings, Settings, ToolSettings},
-    meta,
-    upstream::{Listing, Upstream},
+    base::Secrets,
+    config::{ServerSettings, Settings, ToolSettings},
+    tool::{Definition, Listing, meta_names},
+    upstream::Upstream,
 };
-
-pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
 
 /// Where a server's listing comes from.
 #[derive(Clone)]
@@ -100,8 +97,8 @@ impl Catalog {
     ) -> Self {
         let mut catalog =
             Self { generation: previous.generation + 1, settings: settings.clone(), ..Self::default() };
-        let pager = settings.max_result_bytes.map(|_| meta::READ_RESULT);
-        let mut namer = names::Namer::reserving(&[&meta::NAMES[..], pager.as_slice()].concat());
+        let pager = settings.max_result_bytes.map(|_| meta_names::READ_RESULT);
+        let mut namer = names::Namer::reserving(&[&meta_names::ALL[..], pager.as_slice()].concat());
         let mut all_spellings = Vec::new();
         for source in sources {
             let server = Arc::new(previous.next_server(source, &settings));
@@ -214,7 +211,7 @@ impl Catalog {
     pub fn phrasings_key(&self, tool: &Tool) -> String {
         let Document { name, description, parameters, .. } = tool.document();
         let texts = [name, description, parameters].map(|text| self.secrets().mask_certain(text));
-        crate::router::fingerprint(serde_json::json!(texts))
+        crate::base::fingerprint(serde_json::json!(texts))
     }
 
     pub fn server(&self, name: &str) -> Option<&Arc<Server>> {
@@ -252,7 +249,7 @@ impl Catalog {
 fn idle_rules(settings: &Settings, spellings: &[String]) -> Vec<String> {
     let mut idle = Vec::new();
     let mut note = |key: &str, rule: &str| {
-        let hint = crate::text::did_you_mean(rule, spellings.iter().map(String::as_str));
+        let hint = crate::base::text::did_you_mean(rule, spellings.iter().map(String::as_str));
         idle.push(format!("\"{rule}\" in {key} matches no tool{hint}"));
     };
     let top = [Some(&settings.pin), settings.allow.as_ref(), Some(&settings.deny), Some(&settings.confirm)];
@@ -263,10 +260,10 @@ fn idle_rules(settings: &Settings, spellings: &[String]) -> Vec<String> {
         )
     });
     for (place, lists) in std::iter::once((String::new(), top)).chain(profiles) {
-        for (key, patterns) in ["pin", "allow", "deny", "confirm"].into_iter().zip(lists) {
-            patterns
+        for (key, globs) in ["pin", "allow", "deny", "confirm"].into_iter().zip(lists) {
+            globs
                 .iter()
-                .flat_map(|patterns| patterns.unmatched(spellings.iter()))
+                .flat_map(|globs| globs.unmatched(spellings.iter()))
                 .for_each(|rule| note(&format!("{place}{key}"), rule));
         }
     }

@@ -24,10 +24,10 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use output::say;
 
 use crate::{
+    base::text,
     config::Config,
     router::{Purpose, Router},
     store::Store,
-    text,
 };
 
 /// One MCP server in front of many: shows the model only the tools that fit, and forwards calls.

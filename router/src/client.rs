@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    limits,
+    base::limits,
     wire::{self, Era, Frame, Object, Payload, Revision, RpcError},
 };
 

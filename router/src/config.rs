@@ -1,10 +1,10 @@
 //! The `mcpServers` file that users already have, and the `toolsift` object beside it.
 
+mod database;
 mod document;
 mod edit;
 mod expand;
 mod recursion;
-mod secrets;
 mod server;
 mod settings;
 mod values;
@@ -15,12 +15,12 @@ use std::{
     time::SystemTime,
 };
 
+pub use database::{Address, Check, Trust};
 use document::{Document, Problem};
 pub use edit::{Editable, Member};
 pub use expand::{tilde, variables_in};
 use indexmap::IndexMap;
 pub use recursion::ANCESTORS;
-pub use secrets::Secrets;
 use serde::Deserialize;
 pub use server::{Remote, RemoteKind, ServerConfig, Stdio, Transport};
 pub use settings::*;
@@ -60,14 +60,14 @@ impl Config {
     pub fn load(path: impl AsRef<Path>) -> anyhow::Result<Self> {
         let path = path.as_ref();
         let stamp = Self::stamp(path);
-        if stamp.is_some_and(|(_, bytes)| bytes > crate::limits::CONFIG_BYTES) {
+        if stamp.is_some_and(|(_, bytes)| bytes > crate::base::limits::CONFIG_BYTES) {
             anyhow::bail!(
                 "{} is larger than the limit of {} MiB",
                 path.display(),
-                crate::limits::CONFIG_BYTES >> 20
+                crate::base::limits::CONFIG_BYTES >> 20
             );
         }
-        Ok(Self { stamp, ..Self::parse(path, crate::text::read_file(path)?)? })
+        Ok(Self { stamp, ..Self::parse(path, crate::base::text::read_file(path)?)? })
     }
 
     pub(crate) fn parse(path: &Path, text: String) -> anyhow::Result<Self> {
@@ -107,7 +107,7 @@ impl Config {
         }
         let File { servers, toolsift: settings } = document.parse()?;
         let Some(entries) = servers else {
-            let similar = crate::text::nearest("mcpServers", document.keys(), 1);
+            let similar = crate::base::text::nearest("mcpServers", document.keys(), 1);
             return Err(Problem::at(similar, "there is no \"mcpServers\" object"));
         };
         let root = document.keys().find(|key| SERVER_KEYS.contains(key)).unwrap_or_default();
@@ -133,7 +133,7 @@ impl Config {
 
     /// `toolsift.json` in the user's config folder.
     pub fn default_path() -> PathBuf {
-        folder(dirs::config_dir()).join("toolsift.json")
+        crate::platform::default_config()
     }
 }
 
@@ -160,7 +160,10 @@ fn check_references(settings: &Settings, servers: &[&str]) -> Result<(), Problem
         let problem = || {
             Problem::at(
                 keys.iter().copied(),
-                format!("no {kind} has this name{}", crate::text::did_you_mean(name, names.iter().copied())),
+                format!(
+                    "no {kind} has this name{}",
+                    crate::base::text::did_you_mean(name, names.iter().copied())
+                ),
             )
         };
         names.contains(&name).then_some(()).ok_or_else(|| problem().inside(["toolsift"]))
@@ -189,16 +192,4 @@ fn check_references(settings: &Settings, servers: &[&str]) -> Result<(), Problem
         return Err(Problem::at(["toolsift", "embedding", "url"], "an endpoint needs a \"model\" too"));
     }
     Ok(())
-}
-
-/// Where toolsift keeps what lasts.
-pub fn data_folder() -> PathBuf {
-    folder(dirs::data_local_dir())
-}
-
-fn folder(platform: Option<PathBuf>) -> PathBuf {
-    match std::env::var_os("TOOLSIFT_HOME").filter(|home| !home.is_empty()) {
-        Some(home) => home.into(),
-        None => platform.map_or_else(|| ".toolsift".into(), |folder| folder.join("toolsift")),
-    }
 }

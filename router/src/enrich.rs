@@ -9,11 +9,10 @@ use serde_json::{Value, json};
 use toolsift_index::Index;
 
 use crate::{
+    base::{Secrets, text::excerpt},
     catalog::{Catalog, Tool},
-    config::Secrets,
-    schema,
     store::{Uses, Written},
-    text::excerpt,
+    tool::schema,
 };
 
 pub const INSTRUCTIONS: &str = "\

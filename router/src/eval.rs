@@ -216,12 +216,12 @@ impl Run<'_> {
                 Ok(result) => calls.failures.push(format!(
                     "{}: {}",
                     case.at,
-                    crate::text::excerpt(result.raw("content").unwrap_or_default(), 200)
+                    crate::base::text::excerpt(result.raw("content").unwrap_or_default(), 200)
                 )),
                 Err(error) => calls.failures.push(format!(
                     "{}: {}",
                     case.at,
-                    crate::text::excerpt(&meta::explain(&error), 200)
+                    crate::base::text::excerpt(&meta::explain(&error), 200)
                 )),
             }
         }

@@ -17,7 +17,7 @@ mod watch;
 
 use serde_json::Value;
 
-use crate::{config::Mode, limits};
+use crate::{base::limits, config::Mode};
 
 /// What a client's `tools/list` is to hold, from the command line or the endpoint's URL.
 #[derive(Clone, Default)]
@@ -33,24 +33,4 @@ pub fn read_top_k(limit: &Value) -> Result<usize, String> {
     number
         .filter(|number| (1..=limits::TOP_K).contains(number))
         .ok_or_else(|| format!("the limit must be a whole number from 1 to {}", limits::TOP_K))
-}
-
-/// Resolves when the process is asked to stop.
-pub async fn termination() {
-    #[cfg(unix)]
-    {
-        use tokio::signal::unix::{SignalKind, signal};
-        let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
-        let mut signals: Vec<_> = kinds.into_iter().filter_map(|kind| signal(kind).ok()).collect();
-        std::future::poll_fn(|cx| {
-            if signals.iter_mut().any(|signal| signal.poll_recv(cx).is_ready()) {
-                ().into()
-            } else {
-                std::task::Poll::Pending
-            }
-        })
-        .await
-    }
-    #[cfg(not(unix))]
-    let _ = tokio::signal::ctrl_c().await;
 }

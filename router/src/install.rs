@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
+    base::{files, fingerprint},
     config::{self, Config, Editable, Member},
-    files,
-    router::fingerprint,
+    platform,
 };
 
 const ENTRY: &str = "toolsift";
@@ -51,7 +51,7 @@ fn stamp(host_file: &Editable, config: &Editable) -> String {
 }
 
 fn receipt_path(file: &Path) -> PathBuf {
-    config::data_folder().join("installs").join(format!("{}.json", &fingerprint(json!(file))[..16]))
+    platform::data_folder().join("installs").join(format!("{}.json", &fingerprint(json!(file))[..16]))
 }
 
 impl Installation {
@@ -167,8 +167,11 @@ impl Installation {
     /// The host's file is written last, so that an interruption leaves the host as it was.
     pub fn apply(&self, plan: &Plan) -> Result<PathBuf> {
         let original = if self.is_installed()? { self.restored()?.0 } else { self.before.clone() };
-        let backup =
-            config::data_folder().join("backups").join(format!("{}-{}.json", self.host, crate::store::now()));
+        let backup = platform::data_folder().join("backups").join(format!(
+            "{}-{}.json",
+            self.host,
+            crate::store::now()
+        ));
         files::replace(&backup, &self.before.0)?;
         let made_config =
             !self.config.exists() || self.receipt.as_ref().is_some_and(|receipt| receipt.made_config);
@@ -196,7 +199,7 @@ impl Installation {
             bail!(
                 "{} is missing; restore the host's file from {}",
                 self.config.display(),
-                config::data_folder().join("backups").display()
+                platform::data_folder().join("backups").display()
             );
         }
         let (root, config) = (self.host.root(&self.before)?, self.read_config()?);

@@ -15,6 +15,7 @@
 //! ```
 
 mod api;
+mod base;
 mod catalog;
 #[doc(hidden)]
 pub mod cli;
@@ -22,20 +23,17 @@ mod client;
 mod config;
 mod enrich;
 mod eval;
-mod files;
 mod front;
 mod install;
-mod limits;
 mod lint;
 mod meta;
 mod metrics;
-mod policy;
+mod platform;
 mod router;
-mod schema;
 mod semantic;
 mod store;
-mod text;
 mod tokens;
+mod tool;
 mod upstream;
 mod wire;
 

@@ -6,9 +6,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
+    base::text,
     catalog::{Catalog, Tool},
     semantic::Snapshot,
-    text, tokens,
+    tokens,
 };
 
 /// The cosine above which searches start to swap two tools.

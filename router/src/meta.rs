@@ -21,16 +21,9 @@ use crate::{
     catalog::Tool,
     client::{Answer, Caller},
     router::{Call, Found, Router, Via},
+    tool::meta_names::{self, CALL, CALL_READ_ONLY, DESCRIBE, READ_RESULT, SEARCH},
     wire::{Object, Payload},
 };
-
-pub const SEARCH: &str = "search_tools";
-pub const DESCRIBE: &str = "describe_tools";
-pub const CALL: &str = "call_tool";
-pub const CALL_READ_ONLY: &str = "call_read_only_tool";
-pub const NAMES: [&str; 4] = [SEARCH, DESCRIBE, CALL, CALL_READ_ONLY];
-/// A fifth, which exists only where results have a size limit.
-pub const READ_RESULT: &str = "read_result";
 
 /// Runs the meta-tool that `call` names. `on_found` hears what a search finds.
 pub async fn run(router: &Arc<Router>, caller: &Caller, call: Call, on_found: impl FnOnce(&Found)) -> Answer {
@@ -69,7 +62,7 @@ pub async fn call_real(router: &Arc<Router>, caller: &Caller, call: Call) -> Ans
 
 /// For callers that have no protocol errors: every failure is a result.
 pub async fn call_for_result(router: &Arc<Router>, caller: &Caller, call: Call) -> Payload {
-    let answer = if NAMES.contains(&call.name.as_str()) {
+    let answer = if meta_names::ALL.contains(&call.name.as_str()) {
         run(router, caller, call, |_| {}).await
     } else {
         call_real(router, caller, call).await

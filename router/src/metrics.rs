@@ -30,7 +30,7 @@ fn histogram() -> Histogram {
 
 /// The encoder writes a label's value as it is given.
 fn label(name: &'static str, value: &str) -> (&'static str, String) {
-    (name, crate::text::one_line(value).replace('\\', "\\\\").replace('"', "\\\""))
+    (name, crate::base::text::one_line(value).replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 impl Default for Metrics {

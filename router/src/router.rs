@@ -24,8 +24,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use call::continues;
-pub use call::{Call, Via, fingerprint};
+pub use call::{Call, Via};
 pub use changed::Changed;
 pub use doubt::Doubt;
 pub use error::CallError;
@@ -40,12 +39,13 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    catalog::{Catalog, Definition, Source, saved},
+    catalog::{Catalog, Source, saved},
     client::{Caller, Client, ClientKind},
     config::{Config, Mode},
     metrics::Metrics,
     semantic::Semantic,
     store::{self, Store},
+    tool::Definition,
     upstream::{FIRST_START, Observer, Parked, Part, Upstream},
 };
 

@@ -338,10 +338,3 @@ impl Semantic {
         }
     }
 }
-
-/// Lets calls and searches have the processor before this thread. Only on Linux is priority a
-/// thread's own.
-fn give_way() {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::nice(10);
-}

@@ -28,12 +28,14 @@ use std::{
 use anyhow::{Context, Result};
 pub use approvals::{APPROVED, Approval, WAITING};
 pub use audit::{Entry, UNFINISHED, Usage, id_prefix};
-pub use database::{Address, NotSent};
+pub use database::NotSent;
 use database::{Database, Postgres, Sqlite};
 pub use keys::{Claim, Key};
 pub use phrasings::{Uses, Written};
 pub use updates::Update;
-pub use usage::{Lessons, Shown, ToolId};
+pub use usage::{Lessons, Shown};
+
+use crate::{config::Address, platform};
 
 pub struct Store {
     database: Database,
@@ -53,7 +55,7 @@ impl Store {
     }
 
     pub fn default_path() -> PathBuf {
-        crate::config::data_folder().join("toolsift.db")
+        platform::data_folder().join("toolsift.db")
     }
 
     fn open_file(path: &Path) -> Result<Arc<Self>> {

@@ -1,52 +1,44 @@
 //! One configured server: what it offers, its running instances, and its failures.
 //!
-//! From the bottom up: `child`, `streamable` and `sse` move bytes; `tap` keeps them away from
-//! rmcp's types; `link` is one connection; `instance` is the task that owns it; `relay` carries
-//! one client's request across.
+//! From the bottom up: `transport` moves bytes, `tap` takes the real messages before rmcp's types
+//! can change them, `link` is one connection, `supervise` starts and stops links, and `relay`
+//! carries one client's request across.
 
-mod call;
-mod child;
-mod environment;
-mod guard;
-mod handshake;
-mod instance;
 mod link;
-mod listing;
-mod login;
-mod pipe;
-mod pool;
-mod questions;
 mod relay;
-mod remote;
-mod sse;
+mod request;
 mod stored;
-mod streamable;
 mod subscription;
+mod supervise;
 mod tap;
+mod transport;
 
 use std::{
     sync::{Arc, Weak},
     time::Duration,
 };
 
-pub use call::{Failure, Request};
-pub use listing::{Listing, Part};
-pub use login::Credentials;
 use parking_lot::Mutex;
 pub use relay::Parked;
-pub use remote::{choose_tls_provider, describe as describe_http_error};
+pub use request::{Failure, Request};
 pub use subscription::Subscription;
+pub use supervise::fetch::Part;
 use tokio::{
     sync::{Semaphore, watch},
     time::Instant,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+pub use transport::{
+    http::{choose_tls_provider, describe as describe_http_error},
+    login::Credentials,
+};
 
 use crate::{
+    base::limits,
     client::Caller,
     config::{ServerConfig, ServerSettings},
-    limits,
     store::Store,
+    tool::Listing,
     wire::Object,
 };
 
@@ -68,7 +60,7 @@ pub struct Upstream {
     pub config: Arc<ServerConfig>,
     pub settings: ServerSettings,
     status: watch::Sender<Status>,
-    pool: Mutex<pool::Pool>,
+    pool: Mutex<supervise::pool::Pool>,
     calls: Arc<Semaphore>,
     store: Arc<Store>,
     /// Whether the listing has changed since it was last stored. Locked while it is being stored.
@@ -227,7 +219,7 @@ fn forwardable(capabilities: &serde_json::Value) -> serde_json::Value {
     if let Some(extensions) =
         capabilities.get_mut("extensions").and_then(|extensions| extensions.as_object_mut())
     {
-        extensions.retain(|name, _| name == crate::catalog::APPS_EXTENSION);
+        extensions.retain(|name, _| name == crate::wire::APPS_EXTENSION);
     }
     Object::into(capabilities)
 }

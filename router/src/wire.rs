@@ -16,6 +16,8 @@ use serde_json::Value;
 
 pub type Object = serde_json::Map<String, Value>;
 
+pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
+
 /// Keys of `_meta` that describe one hop and are not passed along.
 pub mod meta {
     pub const REVISION: &str = "io.modelcontextprotocol/protocolVersion";

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Catalog, Tool};
-use crate::text;
+use crate::base::text;
 
 impl Tool {
     /// Whether `name` is its original name, bare or after its server's.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Catalog, Source};
-use crate::{text, upstream::Listing, wire::Object};
+use crate::{base::text, tool::Listing, wire::Object};
 
 #[derive(Serialize, Deserialize)]
 pub struct Saved<Tool> {

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use toolsift_index::Document;
 
-use super::{Definition, Server};
+use super::Server;
 use crate::{
+    base::text,
     config::{Span, ToolSettings},
-    schema,
-    store::ToolId,
-    text,
+    tool::{Definition, ToolId, schema},
     wire::{self, Era, Object},
 };
 
@@ -34,7 +33,7 @@ impl Tool {
     /// Identifies one call. The server's entry is part of it: two projects may both have a "db".
     pub fn fingerprint_of(&self, arguments: &Value) -> String {
         let entry = self.server.upstream.as_ref().map(|upstream| upstream.config.key());
-        crate::router::fingerprint(json!([entry, self.id(), arguments]))
+        crate::base::fingerprint(json!([entry, self.id(), arguments]))
     }
 
     fn description_override(&self) -> Option<&str> {

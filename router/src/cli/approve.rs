@@ -7,9 +7,9 @@ use super::{
     usage,
 };
 use crate::{
+    base::text,
     router::Router,
     store::{APPROVED, WAITING},
-    text,
 };
 
 /// There is no flag that answers for the user: a model could be told to pass it.

@@ -12,9 +12,8 @@ use super::{
     usage,
 };
 use crate::{
-    policy::Patterns,
+    base::{Globs, text},
     store::{Entry, Store},
-    text,
 };
 
 const OUTCOMES: [&str; 11] = [
@@ -119,7 +118,7 @@ impl Audit {
         let glob = self
             .tool
             .clone()
-            .map(|glob| Patterns::try_from(vec![glob]))
+            .map(|glob| Globs::try_from(vec![glob]))
             .transpose()
             .map_err(|error| usage(error.into()))?;
         let is =

@@ -14,10 +14,10 @@ use super::{
     usage,
 };
 use crate::{
+    base::text,
     catalog::{Catalog, Tool},
     enrich::{self, Chat, Failure},
     router::Router,
-    text,
 };
 
 /// After this many failures with no success, the fault is the model's or the endpoint's.

@@ -14,11 +14,11 @@ use super::{
     usage,
 };
 use crate::{
+    base::text,
     config::{Config, Settings},
     eval::{self, Plan, Report, SetReport, metrics},
     router::{Purpose, Router},
     store::Store,
-    text,
 };
 
 #[derive(Args)]

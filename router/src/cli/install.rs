@@ -10,10 +10,10 @@ use super::{
     usage,
 };
 use crate::{
+    base::text::one_line,
     config::Editable,
     install::{Host, Installation},
     semantic::Wait,
-    text::one_line,
 };
 
 #[derive(Args)]

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::output::{say, say_json, with_progress};
-use crate::{router::Router, semantic::Wait, text};
+use crate::{base::text, router::Router, semantic::Wait};
 
 #[derive(Args)]
 pub struct Lint {

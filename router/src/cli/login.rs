@@ -7,8 +7,8 @@ use rmcp::transport::{AuthorizationRequest, AuthorizationSession, CredentialStor
 
 use super::{output::say, usage};
 use crate::{
+    base::text,
     config::{Config, Remote, Transport},
-    text,
     upstream::Credentials,
 };
 

@@ -12,7 +12,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use super::Command;
-use crate::{router::Router, text};
+use crate::{base::text, router::Router};
 
 /// Prints a line. Unlike `println!`, it does not panic on a closed pipe.
 pub fn say(line: impl std::fmt::Display) -> io::Result<()> {

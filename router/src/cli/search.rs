@@ -9,11 +9,10 @@ use super::{
     usage,
 };
 use crate::{
+    base::{limits, text},
     catalog::Catalog,
-    limits,
     router::{Found, Hit, Router, Search},
     semantic::Wait,
-    text,
     wire::{Line, LineReader},
 };
 

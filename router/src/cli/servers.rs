@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::{output::say, usage};
 use crate::{
+    base::{files, text},
     config::{self, Config, Editable, Member},
-    files, text,
 };
 
 #[derive(Args)]

@@ -8,11 +8,7 @@ use super::{
     output::{say, say_json, table},
     status::Tokens,
 };
-use crate::{
-    router::Router,
-    store::{ToolId, Usage},
-    text,
-};
+use crate::{base::text, router::Router, store::Usage, tool::ToolId};
 
 const SHOWN: usize = 10;
 

@@ -6,12 +6,13 @@ use serde::Serialize;
 
 use super::output::{say, say_json, success, table, with_progress};
 use crate::{
+    base::text,
     catalog::{Catalog, Server},
     config::Mode,
     meta,
     router::Router,
     semantic::{Model, State, Wait},
-    text, tokens,
+    tokens,
 };
 
 #[derive(Args)]

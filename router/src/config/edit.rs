@@ -5,6 +5,7 @@ use jsonc_parser::{CollectOptions, ast, common::Ranged, tokens::Token};
 use serde_json::Value;
 
 use super::document::syntax;
+use crate::base::Secrets;
 
 #[derive(Clone, PartialEq)]
 pub struct Editable(pub String);
@@ -70,7 +71,7 @@ impl Editable {
 
     /// The text, without what looks like a credential.
     pub fn masked(&self) -> Result<String> {
-        fn collect(name: &str, value: &Value, secrets: &mut super::Secrets) {
+        fn collect(name: &str, value: &Value, secrets: &mut Secrets) {
             match value {
                 Value::String(text) => secrets.add_named(name, text),
                 Value::Object(fields) => {
@@ -81,7 +82,7 @@ impl Editable {
                 _ => {}
             }
         }
-        let mut secrets = super::Secrets::default();
+        let mut secrets = Secrets::default();
         let members = self.members(&[])?;
         members
             .iter()

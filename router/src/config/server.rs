@@ -12,7 +12,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Problem, Secrets, expand};
+use super::{Problem, expand};
+use crate::base::Secrets;
 
 /// An entry as written. Hosts add keys of their own, so unknown ones pass.
 #[derive(Deserialize)]
@@ -206,7 +207,7 @@ impl Expander {
         let parse = |text: String| {
             dotenvy::from_read_iter(text.as_bytes()).collect::<Result<BTreeMap<_, _>, _>>().ok()
         };
-        let variables = crate::text::read_file(&path).ok().and_then(parse).unwrap_or_else(|| {
+        let variables = crate::base::text::read_file(&path).ok().and_then(parse).unwrap_or_else(|| {
             self.missing.get_or_insert(format!(
                 "its envFile {} is missing, or has a line that is not NAME=value (quote values with spaces)",
                 path.display()

@@ -5,16 +5,19 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::values::{Expanded, Network, PageSize, Rate, Span};
-use crate::{policy::Patterns, store::Address, wire::Era};
+use super::{
+    Address,
+    values::{Expanded, Network, PageSize, Rate, Span},
+};
+use crate::{base::Globs, wire::Era};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
     pub mode: Mode,
-    pub pin: Patterns,
-    pub allow: Option<Patterns>,
-    pub deny: Patterns,
+    pub pin: Globs,
+    pub allow: Option<Globs>,
+    pub deny: Globs,
     pub tools: IndexMap<String, ToolSettings>,
     pub servers: IndexMap<String, ServerSettings>,
     pub index: IndexKind,
@@ -23,7 +26,7 @@ pub struct Settings {
     pub http: Http,
     pub profiles: IndexMap<String, Profile>,
     pub read_only: bool,
-    pub confirm: Patterns,
+    pub confirm: Globs,
     pub confirm_writes: bool,
     pub approval_timeout: Span,
     pub hold_changed_tools: bool,
@@ -36,9 +39,9 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             mode: Mode::default(),
-            pin: Patterns::default(),
+            pin: Globs::default(),
             allow: None,
-            deny: Patterns::default(),
+            deny: Globs::default(),
             tools: IndexMap::new(),
             servers: IndexMap::new(),
             index: IndexKind::default(),
@@ -47,7 +50,7 @@ impl Default for Settings {
             http: Http::default(),
             profiles: IndexMap::new(),
             read_only: false,
-            confirm: Patterns::default(),
+            confirm: Globs::default(),
             confirm_writes: false,
             approval_timeout: Span(Duration::from_secs(10 * 60)),
             hold_changed_tools: false,
@@ -70,10 +73,10 @@ impl Settings {
 pub struct Profile {
     pub servers: Option<Vec<String>>,
     pub mode: Option<Mode>,
-    pub pin: Option<Patterns>,
-    pub allow: Option<Patterns>,
-    pub deny: Patterns,
-    pub confirm: Patterns,
+    pub pin: Option<Globs>,
+    pub allow: Option<Globs>,
+    pub deny: Globs,
+    pub confirm: Globs,
     pub confirm_writes: bool,
     pub read_only: bool,
 }

@@ -7,9 +7,7 @@ use reqwest::{Client, Response, StatusCode, Url, header::RETRY_AFTER, redirect::
 use serde_json::{Value, json};
 
 use crate::{
-    config::Secrets,
-    limits,
-    text::excerpt,
+    base::{Secrets, limits, text::excerpt},
     upstream::{choose_tls_provider, describe_http_error},
 };
 
@@ -119,5 +117,5 @@ async fn read_body(mut response: Response) -> Result<String, Failure> {
             return Err(Failure::OfThisTool(format!("the answer is larger than the limit of {limit} MiB")));
         }
     }
-    Ok(crate::text::from_bytes(body))
+    Ok(crate::base::text::from_bytes(body))
 }

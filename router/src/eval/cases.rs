@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::sheet;
-use crate::{catalog::Catalog, store::ToolId, text};
+use crate::{base::text, catalog::Catalog, tool::ToolId};
 
 pub struct Case {
     /// Its file and line.

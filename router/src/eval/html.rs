@@ -7,7 +7,7 @@ use super::{
     chart::{Series, recall_chart},
     metrics::{self, Quality},
 };
-use crate::text::excerpt;
+use crate::base::text::excerpt;
 
 impl Rankings {
     pub fn named(&self) -> [(&'static str, &Quality); 3] {

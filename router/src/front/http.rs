@@ -19,8 +19,9 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Listing, access, sessions::Sessions, sidecar};
 use crate::{
+    base::limits,
     client::{Client, ClientKind},
-    limits,
+    platform,
     router::Router,
 };
 
@@ -73,10 +74,10 @@ pub async fn serve(router: Arc<Router>, listener: TcpListener, listing: Listing)
         Ok(())
     };
     let out_of_patience = async {
-        super::termination().await;
+        platform::termination().await;
         tracing::info!("draining");
         server.closing.cancel();
-        let _ = tokio::time::timeout(DRAIN, super::termination()).await;
+        let _ = tokio::time::timeout(DRAIN, platform::termination()).await;
     };
     let expire_sessions = async {
         tracing::info!("listening on http://{address}/mcp");

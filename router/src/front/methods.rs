@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 use super::{dialect, lists::List, session::Session};
 use crate::{
-    catalog::APPS_EXTENSION,
     client::{Answer, Caller},
     config::Mode,
     meta,
     router::{Call, CallError, Via},
-    wire::{self, Era, Object, Payload, Revision, RpcError},
+    tool::meta_names,
+    wire::{self, APPS_EXTENSION, Era, Object, Payload, Revision, RpcError},
 };
 
 const SEARCH_FIRST: &str = "This server stands in front of many others, whose tools are not listed one by one. \
@@ -65,7 +65,7 @@ impl Session {
     async fn call(&self, caller: &Caller, name: String, arguments: Value, rest: Object) -> Answer {
         let (call, mode) =
             (Call { rest, ..Call::new(name, arguments, Via::List) }, self.mode(&self.router.view(caller)));
-        if mode == Mode::All || !meta::NAMES.contains(&call.name.as_str()) {
+        if mode == Mode::All || !meta_names::ALL.contains(&call.name.as_str()) {
             return meta::call_real(&self.router, caller, call).await;
         }
         let mut best = None;

@@ -15,8 +15,8 @@ use tokio_util::{
 
 use super::{Listing, dialect, watch::Seen};
 use crate::{
+    base::limits,
     client::{Answer, Caller, Client, ClientKind, Outbox},
-    limits,
     router::Router,
     wire::{Era, Frame, Object, RpcError},
 };

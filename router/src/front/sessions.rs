@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::session::Session;
-use crate::limits;
+use crate::base::limits;
 
 /// At the limit, a session that has been quiet this long gives way to a new one.
 const EXPENDABLE_AFTER: Duration = Duration::from_secs(60);

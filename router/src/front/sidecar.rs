@@ -19,10 +19,11 @@ use super::{
     http::{Refusal, Server, read_json},
 };
 use crate::{
+    base::limits,
     client::{Caller, ClientKind},
-    limits, meta,
+    meta,
     router::{Call, Conversation, DEFAULT_LIMIT, Router, Via},
-    schema,
+    tool::schema,
     wire::{Era, Payload},
 };
 

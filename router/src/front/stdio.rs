@@ -11,8 +11,9 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::session::{Session, parse_batch};
 use crate::{
+    base::limits,
     client::{Client, ClientKind, Outbox},
-    limits,
+    platform,
     router::Router,
     wire::{Frame, Line, LineReader, RpcError},
 };
@@ -43,7 +44,7 @@ pub async fn serve(router: Arc<Router>, listing: super::Listing) {
     };
     tokio::select! {
         () = serve => {}
-        () = super::termination() => {}
+        () = platform::termination() => {}
         _ = &mut writer => return session.end(),
     }
     session.end();

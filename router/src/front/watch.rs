@@ -10,9 +10,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{lists::List, methods::to_rpc, session::Session};
 use crate::{
+    base::limits,
     client::{Answer, Caller},
     config::Mode,
-    limits,
     router::Change,
     upstream::Subscription,
     wire::{self, Era, Object, Payload, RpcError, meta},

@@ -30,7 +30,7 @@ fn strings(list: &Value) -> impl Iterator<Item = String> {
 }
 
 fn read(path: &Path) -> Result<Value> {
-    let members = Editable(crate::text::read_file(path)?)
+    let members = Editable(crate::base::text::read_file(path)?)
         .members(&[])
         .with_context(|| format!("cannot read the rules in {}", path.display()))?;
     Ok(members.into_iter().map(|member| (member.key, member.value)).collect())

@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{CALL, CALL_READ_ONLY, DESCRIBE, READ_RESULT, SEARCH, directory};
-use crate::catalog::Catalog;
+use super::directory;
+use crate::{
+    catalog::Catalog,
+    tool::meta_names::{CALL, CALL_READ_ONLY, DESCRIBE, READ_RESULT, SEARCH},
+};
 
 /// Keeps the description under the 2 KB at which some hosts cut it.
 const DIRECTORY_BYTES: usize = 1_400;

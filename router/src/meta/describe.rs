@@ -2,13 +2,16 @@
 
 use serde_json::Value;
 
-use super::{DESCRIBE, call_tool_for, explain, search::instructions};
+use super::{call_tool_for, explain, search::instructions};
 use crate::{
+    base::{
+        limits,
+        text::{one_line, printable_json},
+    },
     catalog::{Server, Tool},
     client::Caller,
-    limits,
     router::{CallError, Router},
-    text::{one_line, printable_json},
+    tool::meta_names::DESCRIBE,
     upstream::Part,
     wire::Object,
 };

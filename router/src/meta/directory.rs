@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 
 use crate::{
+    base::text::{excerpt, printable_json, summary},
     catalog::{Catalog, Server},
-    text::{excerpt, printable_json, summary},
 };
 
 const BLURB_BYTES: usize = 160;

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::as_object;
 use crate::{
+    base::text::excerpt,
     router::{Call, Via},
-    text::excerpt,
     wire::Object,
 };
 

@@ -1,12 +1,15 @@
 //! Saying why a call did not go through, and what to do next.
 
-use super::{CALL, CALL_READ_ONLY, SEARCH, search::in_full};
+use super::search::in_full;
 use crate::{
+    base::text::{excerpt, printable_json},
     catalog::Withheld,
     client::Answer,
     router::{CallError, Via},
-    schema::Detail,
-    text::{excerpt, printable_json},
+    tool::{
+        meta_names::{CALL, CALL_READ_ONLY, SEARCH},
+        schema::Detail,
+    },
     wire::{ErrorCode, Payload, RpcError},
 };
 

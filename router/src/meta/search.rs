@@ -5,15 +5,20 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{DESCRIBE, SEARCH, call_tool_for, directory, suppliers::suppliers, verdict::verdict};
+use super::{call_tool_for, directory, suppliers::suppliers, verdict::verdict};
 use crate::{
+    base::{
+        limits,
+        text::{self, excerpt},
+    },
     catalog::{Catalog, Server, Tool},
     client::Caller,
-    limits,
     router::{Found, Hit, Router, Search},
-    schema::{self, Detail},
     semantic::Wait,
-    text::{self, excerpt},
+    tool::{
+        meta_names::{DESCRIBE, SEARCH},
+        schema::{self, Detail},
+    },
     upstream::Part,
     wire::Object,
 };

@@ -6,7 +6,7 @@ use toolsift_index::words;
 
 use crate::{
     catalog::{Catalog, Tool},
-    schema,
+    tool::schema,
 };
 
 const ID_WORDS: [&str; 5] = ["id", "ids", "uuid", "slug", "sid"];

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::{
     CallError, Router,
@@ -169,10 +168,4 @@ impl Router {
 pub(super) fn continues(params: &Object) -> bool {
     (params.contains_key("requestState") || params.contains_key("inputResponses"))
         && !confirm::is_own_state(params)
-}
-
-/// A hash of `value` that the order of keys does not change.
-pub fn fingerprint(mut value: Value) -> String {
-    value.sort_all_objects();
-    hex::encode(Sha256::digest(value.to_string()))
 }

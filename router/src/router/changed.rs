@@ -6,11 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::Router;
-use crate::{
-    catalog::{Definition, Source},
-    text,
-    upstream::Upstream,
-};
+use crate::{base::text, catalog::Source, tool::Definition, upstream::Upstream};
 
 pub struct Changed {
     pub upstream: Arc<Upstream>,

@@ -5,12 +5,12 @@
 
 use serde_json::{Value, json};
 
-use super::{CallError, Router, fingerprint};
+use super::{CallError, Router};
 use crate::{
+    base::{fingerprint, text},
     catalog::Tool,
     client::Caller,
     store::{APPROVED, Approval, WAITING},
-    text,
     wire::{self, Era, Object, Payload},
 };
 
@@ -74,7 +74,9 @@ impl<'a> Confirmation<'a> {
             if self.take(state.as_str().unwrap_or_default().to_owned()).await? {
                 return judge(&responses[INPUT]);
             }
-        } else if super::continues(params) && self.take(continuation(params.get("requestState"))).await? {
+        } else if super::call::continues(params)
+            && self.take(continuation(params.get("requestState"))).await?
+        {
             return Ok(Consent::Given);
         }
         if self.take(APPROVED.into()).await? {

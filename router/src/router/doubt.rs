@@ -2,7 +2,7 @@
 
 use toolsift_index::NamedProduct;
 
-use crate::{catalog::Catalog, text::excerpt};
+use crate::{base::text::excerpt, catalog::Catalog};
 
 pub enum Doubt {
     /// No server is for these products.

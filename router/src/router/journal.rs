@@ -14,11 +14,11 @@ use tokio::sync::oneshot;
 
 use super::{Call, CallError, Router};
 use crate::{
+    base::{Secrets, text},
     catalog::{Catalog, Tool},
     client::{Caller, ClientKind},
-    config::Secrets,
     store::{self, Entry, Store},
-    text,
+    tool::ToolId,
     wire::Payload,
 };
 
@@ -131,7 +131,7 @@ impl<'a> Record<'a> {
         record
     }
 
-    pub fn set_tool(&mut self, name: &str, id: store::ToolId) {
+    pub fn set_tool(&mut self, name: &str, id: ToolId) {
         (self.entry.name, self.entry.server, self.entry.tool) = (name.to_owned(), id.server, id.tool);
     }
 

@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 
 use super::{Found, Hit, Router, trail::Trail};
 use crate::{
+    base::{limits, text},
     catalog::Tool,
     client::{Caller, ClientKind},
-    limits,
-    store::{self, Lessons, ToolId},
-    text,
+    store::{self, Lessons},
+    tool::ToolId,
 };
 
 /// How long after a search a call still counts as following it.

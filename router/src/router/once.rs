@@ -7,9 +7,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{CallError, Router};
 use crate::{
+    base::limits,
     catalog::Tool,
     client::Caller,
-    limits,
     store::{Claim, Key, NotSent, Store},
     wire::{Frame, Payload},
 };
@@ -126,7 +126,7 @@ impl Attempt {
             Err(_) => return,
         };
         let Some(key) = self.key.take() else { return };
-        let frame = crate::text::from_bytes(Frame::Response { id: 0.into(), outcome: reply }.to_line());
+        let frame = crate::base::text::from_bytes(Frame::Response { id: 0.into(), outcome: reply }.to_line());
         settle(self.router.clone(), move |store| store.update_key(&key, state, &frame)).await;
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Router;
-use crate::{client::Caller, meta::READ_RESULT, wire::Payload};
+use crate::{client::Caller, tool::meta_names::READ_RESULT, wire::Payload};
 
 /// Room for the line that says how to go on.
 const FOOTER_BYTES: usize = 200;

@@ -6,8 +6,8 @@ use toolsift_index::{Evidence, Query};
 
 use super::{Doubt, Router};
 use crate::{
+    base::limits,
     catalog::{Catalog, Tool},
-    limits,
     semantic::{Ranked, Signals, Wait},
 };
 

@@ -8,7 +8,10 @@ use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::{follow::POLL, learning::MEMORY};
-use crate::store::{Shown, Store, ToolId, now};
+use crate::{
+    store::{Shown, Store, now},
+    tool::ToolId,
+};
 
 /// Past this many in one poll, the rest teach nothing.
 const PER_POLL: usize = 1_000;

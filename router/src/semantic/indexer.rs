@@ -15,6 +15,7 @@ use super::{Coverage, Model, Semantic, Snapshot, Vectors};
 use crate::{
     catalog::Catalog,
     config::IndexKind,
+    platform,
     store::{Lessons, Store, Written},
 };
 
@@ -248,7 +249,7 @@ impl Indexer {
             work.building_graph = true;
             let (space, news) = (work.space.clone(), semantic.news.clone());
             std::thread::spawn(move || {
-                super::give_way();
+                platform::lower_thread_priority();
                 news.send(News::Graph(slot, space.build_graph()))
             });
         }

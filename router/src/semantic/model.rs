@@ -17,7 +17,7 @@ use toolsift_index::{
     embed::{Embedder, Endpoint, LocalModel, Progress},
 };
 
-use crate::{config::Embedding, store::Store};
+use crate::{config::Embedding, platform, store::Store};
 
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 /// A download that makes no progress for this long has failed.
@@ -175,7 +175,7 @@ impl Model {
                     .chunks(missing.len().div_ceil(threads))
                     .map(|share| {
                         scope.spawn(|| {
-                            super::give_way();
+                            platform::lower_thread_priority();
                             embed(embedder, share)
                         })
                     })

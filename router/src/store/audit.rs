@@ -6,9 +6,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{
-    Store, ToolId,
+    Store,
     database::Param::{Int, Text},
 };
+use crate::tool::ToolId;
 
 /// The outcome of a call that has been forwarded and has not been heard of since.
 pub const UNFINISHED: &str = "unknown";

@@ -9,7 +9,7 @@ use super::{
     database::Param::{Int, Text},
     now,
 };
-use crate::{config::Secrets, upstream::Listing};
+use crate::{base::Secrets, tool::Listing};
 
 const RENEW: &str = "UPDATE catalogs SET listed_at = $2 WHERE key = $1";
 

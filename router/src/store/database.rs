@@ -1,13 +1,11 @@
 //! The few operations that the store needs of a database.
 
-mod address;
 mod postgres;
 mod sqlite;
 mod tls;
 
 use std::time::Duration;
 
-pub use address::Address;
 use anyhow::Result;
 pub use postgres::{NotSent, Postgres};
 pub use sqlite::Sqlite;

@@ -9,7 +9,7 @@ use super::{
     database::Param::{Int, Text},
     now,
 };
-use crate::{catalog::Definition, config::Secrets};
+use crate::{base::Secrets, tool::Definition};
 
 impl Store {
     /// For each tool of `server`, the hashes of its accepted definitions. There may be several,

@@ -46,8 +46,9 @@ impl Store {
     /// One page of a kept result, and how many it has.
     pub fn result_page(&self, id: &str, token: &str, page: i64) -> Result<Option<(String, i64)>> {
         let sql = "SELECT text, pages FROM pages WHERE id = $1 AND token = $2 AND page = $3";
-        let read =
-            |row: &super::database::Row| Some((crate::text::from_bytes(row.bytes(0)?.to_vec()), row.int(1)?));
+        let read = |row: &super::database::Row| {
+            Some((crate::base::text::from_bytes(row.bytes(0)?.to_vec()), row.int(1)?))
+        };
         Ok(self.database.query(sql, &[Text(id), Text(token), Int(page)], read)?.pop())
     }
 

@@ -10,8 +10,9 @@ use super::{
     *,
 };
 use crate::{
-    config::{Rate, Secrets},
-    upstream::Listing,
+    base::Secrets,
+    config::{Address, Rate},
+    tool::{Listing, ToolId},
 };
 
 /// Text that a database might refuse, or take for SQL.

@@ -6,12 +6,13 @@
 use anyhow::Result;
 
 use super::{
-    Store, ToolId,
+    Store,
     database::{
         Database,
         Param::{Int, Text},
     },
 };
+use crate::tool::ToolId;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Update {

@@ -9,22 +9,10 @@ use super::{
     database::Param::{self, Int, Text},
     now,
 };
+use crate::tool::ToolId;
 
 /// Older lessons give way, so a tool follows how it is used now.
 const LESSONS_PER_TOOL: i64 = 16;
-
-/// A tool by its original names.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-pub struct ToolId {
-    pub server: String,
-    pub tool: String,
-}
-
-impl std::fmt::Display for ToolId {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}__{}", self.server, self.tool)
-    }
-}
 
 /// The queries that led to each tool, oldest first.
 pub type Lessons = BTreeMap<ToolId, Vec<String>>;

@@ -1,11 +1,16 @@
 //! One live connection to a server.
 
+pub mod handshake;
+mod questions;
+
 use std::{
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use handshake::{Preference, Refusal, Service};
 use parking_lot::Mutex;
+use questions::{Handler, Questions};
 use rmcp::{
     Peer, RoleClient,
     model::{ClientConfig, ClientNotification, ClientRequest, CustomNotification, CustomRequest},
@@ -18,16 +23,14 @@ use tokio::{
 };
 
 use super::{
-    call::{Call, Event, Failure, Request},
-    child::Child,
-    handshake::{Preference, Refusal, Service},
-    questions::{Handler, Questions},
+    request::{Call, Event, Failure, Request},
     tap::{Listener, Tap},
+    transport::child::Child,
 };
 use crate::{
+    base::text,
     client::Client,
     config::{ServerConfig, Span, Transport},
-    text,
     wire::{self, Era, Object, Payload, Revision, meta},
 };
 

@@ -19,15 +19,15 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    call::{Event, Failure, Question, Request},
     forwardable,
     link::Exchange,
-    pool::Lease,
+    request::{Event, Failure, Question, Request},
+    supervise::pool::Lease,
 };
 use crate::{
+    base::limits,
     client::{Answer, Caller},
     config::Span,
-    limits,
     wire::{self, Era, Object, Payload, RpcError, meta},
 };
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Listing, Upstream};
-use crate::store::log_failure;
+use super::Upstream;
+use crate::{store::log_failure, tool::Listing};
 
 impl Upstream {
     /// Makes `listing` the server's catalog, for the observer and in the store.

@@ -12,9 +12,9 @@ use tokio::sync::broadcast;
 
 use super::{
     Upstream,
-    call::Failure,
     link::{Exchange, Link},
-    pool::Lease,
+    request::Failure,
+    supervise::pool::Lease,
 };
 use crate::{
     client::Caller,

@@ -17,10 +17,10 @@ use rmcp::model::{
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::call::{Call, Event, Failure};
+use super::request::{Call, Event, Failure};
 use crate::{
+    base::limits,
     client::Answer,
-    limits,
     wire::{self, Frame, Object, RpcError, meta},
 };
 

@@ -51,7 +51,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     }
 
     fn finish(&mut self) -> Line {
-        let line = crate::text::from_bytes(std::mem::take(&mut self.line));
+        let line = crate::base::text::from_bytes(std::mem::take(&mut self.line));
         match self.head.take() {
             None => Line::Text(line),
             Some(head) => Line::TooLong {

@@ -20,6 +20,7 @@ use super::{
     reply::{self, Refusal},
 };
 use crate::{
+    base::{limits, text},
     client::{ClientKind, Outbox},
     config::Mode,
     front::{
@@ -27,7 +28,6 @@ use crate::{
         dialect, mirror,
         session::{Session, parse_batch},
     },
-    limits, text,
     wire::{self, Era, Frame, headers, meta},
 };
 

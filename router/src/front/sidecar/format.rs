@@ -4,8 +4,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
+    base::text,
     router::Conversation,
-    schema, text,
+    tool::schema,
     wire::{Object, Payload},
 };
 

@@ -21,7 +21,8 @@ use tokio_postgres::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Address, Database, Param, Reader, Row};
+use super::{Database, Param, Reader, Row};
+use crate::config::Address;
 
 const CONNECTIONS: usize = 8;
 /// How long a connection, or the next row, may take.
@@ -58,12 +59,13 @@ enum Health {
 
 impl Postgres {
     pub fn connect(address: &Address) -> Result<Self> {
-        let pool = Pool::builder(Manager::new(address.config.clone(), address.trust.connector()?))
-            .max_size(CONNECTIONS)
-            .runtime(Runtime::Tokio1)
-            .create_timeout(Some(PATIENCE))
-            .wait_timeout(Some(PATIENCE))
-            .build()?;
+        let pool =
+            Pool::builder(Manager::new(address.config.clone(), super::tls::connector(&address.trust)?))
+                .max_size(CONNECTIONS)
+                .runtime(Runtime::Tokio1)
+                .create_timeout(Some(PATIENCE))
+                .wait_timeout(Some(PATIENCE))
+                .build()?;
         let (runtime, stop) =
             (tokio::runtime::Builder::new_current_thread().enable_all().build()?, CancellationToken::new());
         let shared = Shared {

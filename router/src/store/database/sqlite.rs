@@ -10,6 +10,7 @@ use parking_lot::ReentrantMutex;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior, params_from_iter, types::ValueRef};
 
 use super::{Param, Reader, Row};
+use crate::platform;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -20,7 +21,7 @@ impl Sqlite {
         path.parent().map(std::fs::create_dir_all).transpose()?;
         if !path.exists() {
             // It holds queries and arguments. SQLite gives its other files the same mode.
-            crate::files::private().create(true).append(true).open(path)?;
+            platform::private_file().create(true).append(true).open(path)?;
         }
         let connection = Connection::open(path)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;

@@ -1,6 +1,6 @@
 //! How much of the database's certificate is checked, by libpq's `sslmode`.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use rustls::{
@@ -15,48 +15,33 @@ use rustls::{
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Check {
-    Nothing,
-    Issuer,
-    IssuerAndName,
-}
+use crate::config::{Check, Trust};
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Trust {
-    pub check: Check,
-    /// A PEM file of authorities, in place of the system's.
-    pub roots: Option<PathBuf>,
-}
-
-impl Trust {
-    pub fn connector(&self) -> Result<MakeRustlsConnect> {
-        // ring needs no CMake to build.
-        #[allow(deprecated)]
-        let provider = Arc::new(crypto::ring::default_provider());
-        let issuers: Option<Arc<dyn ServerCertVerifier>> = match &self.roots {
-            _ if self.check == Check::Nothing => None,
-            None => Some(Arc::new(rustls_platform_verifier::Verifier::new(provider.clone())?)),
-            Some(file) => {
-                let read = || {
-                    let mut roots = RootCertStore::empty();
-                    for certificate in CertificateDer::pem_file_iter(file)? {
-                        roots.add(certificate?)?;
-                    }
-                    anyhow::Ok(
-                        WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
-                            .build()?,
-                    )
-                };
-                Some(read().with_context(|| format!("cannot use sslrootcert {}", file.display()))?)
-            }
-        };
-        let verifier =
-            Verifier { issuers, check: self.check, algorithms: provider.signature_verification_algorithms };
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-        Ok(MakeRustlsConnect::new(builder.with_no_client_auth()))
-    }
+pub fn connector(trust: &Trust) -> Result<MakeRustlsConnect> {
+    // ring needs no CMake to build.
+    #[allow(deprecated)]
+    let provider = Arc::new(crypto::ring::default_provider());
+    let issuers: Option<Arc<dyn ServerCertVerifier>> = match &trust.roots {
+        _ if trust.check == Check::Nothing => None,
+        None => Some(Arc::new(rustls_platform_verifier::Verifier::new(provider.clone())?)),
+        Some(file) => {
+            let read = || {
+                let mut roots = RootCertStore::empty();
+                for certificate in CertificateDer::pem_file_iter(file)? {
+                    roots.add(certificate?)?;
+                }
+                anyhow::Ok(
+                    WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?,
+                )
+            };
+            Some(read().with_context(|| format!("cannot use sslrootcert {}", file.display()))?)
+        }
+    };
+    let verifier =
+        Verifier { issuers, check: trust.check, algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(MakeRustlsConnect::new(builder.with_no_client_auth()))
 }
 
 #[derive(Debug)]

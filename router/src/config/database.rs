@@ -1,19 +1,33 @@
 //! A PostgreSQL URL, as libpq reads it. No message here quotes it: it may hold a password.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use tokio_postgres::config::{Host, SslMode};
 
-use super::tls::{Check, Trust};
-use crate::config::Expanded;
+use super::Expanded;
 
 #[derive(Debug, Clone, PartialEq, serde::Deserialize)]
 #[serde(try_from = "Expanded")]
 pub struct Address {
-    pub(super) config: tokio_postgres::Config,
-    pub(super) trust: Trust,
+    pub config: tokio_postgres::Config,
+    pub trust: Trust,
+}
+
+/// How much of the database's certificate is checked.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Check {
+    Nothing,
+    Issuer,
+    IssuerAndName,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trust {
+    pub check: Check,
+    /// A PEM file of authorities, in place of the system's.
+    pub roots: Option<PathBuf>,
 }
 
 impl TryFrom<Expanded> for Address {

@@ -7,10 +7,14 @@ use rmcp::{
     service::{ClientInitializeError, ClientLifecycleMode, RunningService, serve_client_with_lifecycle},
 };
 
-use super::{pipe::Pipe, questions::Handler, remote, sse, streamable::Streamable, tap::Tap};
+use super::questions::Handler;
 use crate::{
+    base::text,
     config::{Remote, RemoteKind},
-    text,
+    upstream::{
+        tap::Tap,
+        transport::{http, pipe::Pipe, sse, streamable::Streamable},
+    },
     wire::{Era, ErrorCode, Revision},
 };
 
@@ -119,7 +123,7 @@ impl Preference {
         remote: &Remote,
         tap: &Arc<Tap>,
     ) -> Result<Service, Refusal> {
-        let client = remote::Http::new(name, remote).await?;
+        let client = http::Http::new(name, remote).await?;
         let over_sse = async {
             let pipe = sse::connect(client.clone(), &remote.url, tap).await?;
             Self { era: Era::Legacy, forced: true }.over_pipe(handler, &pipe).await

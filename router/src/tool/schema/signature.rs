@@ -6,7 +6,7 @@
 use serde_json::Value;
 
 use super::{follow, required};
-use crate::text::{excerpt, printable_json};
+use crate::base::text::{excerpt, printable_json};
 
 /// Keywords that constrain no call, or that are shown elsewhere.
 const SILENT: [&str; 8] =

@@ -53,7 +53,7 @@ impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Rpc(error) => {
-                write!(f, "{} (code {})", crate::text::excerpt(&error.message, 1000), error.code.0)
+                write!(f, "{} (code {})", crate::base::text::excerpt(&error.message, 1000), error.code.0)
             }
             Self::NotSent(reason) | Self::Lost(reason) => f.write_str(reason),
         }

@@ -20,12 +20,12 @@ use rmcp::{
 };
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
-use super::{
-    call::{Call, Event, Question},
-    tap::{Tap, Unrouted, sole_client},
-};
 use crate::{
     client::{Answer, Client},
+    upstream::{
+        request::{Call, Event, Question},
+        tap::{Tap, Unrouted, sole_client},
+    },
     wire::RpcError,
 };
 

@@ -8,17 +8,13 @@ use std::{
 use serde_json::{Value, json};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
-use super::{
-    Upstream, forwardable,
-    instance::{Instance, State},
-    link::Link,
-};
+use super::instance::{Instance, State};
 use crate::{
-    catalog::APPS_EXTENSION,
+    base::limits,
     client::{Caller, Client, ClientKind},
     config::Instances,
-    limits,
-    wire::Era,
+    upstream::{Upstream, forwardable, link::Link},
+    wire::{APPS_EXTENSION, Era},
 };
 
 /// A caller waits out a back-off this short. After that, the server fails fast.
@@ -33,13 +29,13 @@ pub struct Pool {
 
 /// Keeps an instance from being stopped as idle.
 pub struct Lease {
-    pub(super) upstream: Arc<Upstream>,
-    pub(super) link: Arc<Link>,
-    pub(super) hold: Hold,
-    pub(super) _permit: Option<OwnedSemaphorePermit>,
+    pub(in crate::upstream) upstream: Arc<Upstream>,
+    pub(in crate::upstream) link: Arc<Link>,
+    pub(in crate::upstream) hold: Hold,
+    pub(in crate::upstream) _permit: Option<OwnedSemaphorePermit>,
 }
 
-pub(super) struct Hold(pub Arc<Instance>);
+pub(in crate::upstream) struct Hold(pub Arc<Instance>);
 
 impl Drop for Hold {
     fn drop(&mut self) {
@@ -59,7 +55,11 @@ impl Upstream {
     }
 
     /// With `for_client` false the instance is wanted for its lists alone, and any will do.
-    pub(super) async fn lease(self: &Arc<Self>, caller: &Caller, for_client: bool) -> Result<Lease, String> {
+    pub(in crate::upstream) async fn lease(
+        self: &Arc<Self>,
+        caller: &Caller,
+        for_client: bool,
+    ) -> Result<Lease, String> {
         // An instance can end just as it is chosen, or give way to one of the right era.
         for _ in 0..4 {
             let hold = self.choose(caller, for_client)?;

@@ -14,7 +14,10 @@ use reqwest::{Response, StatusCode, redirect::Policy};
 use sse_stream::{Sse, SseStream};
 
 use super::login::Login;
-use crate::{config::Remote, limits, text};
+use crate::{
+    base::{limits, text},
+    config::Remote,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Below the five seconds after which Node.js and uvicorn drop an idle connection. A call that

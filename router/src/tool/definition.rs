@@ -5,10 +5,8 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use crate::{
-    schema::Checker,
-    wire::{self, Era, Object},
-};
+use super::schema::Checker;
+use crate::wire::{self, Era, Object};
 
 /// The definition stays as text, which is a tenth the size of the parsed tree.
 #[derive(Deserialize)]
@@ -72,8 +70,8 @@ impl Definition {
     }
 
     /// The same for a stored definition, whose secrets are masked, as for the live one.
-    pub fn hash(&self, secrets: &crate::config::Secrets) -> String {
-        crate::router::fingerprint(secrets.mask_certain(self.essence().to_string()).into())
+    pub fn hash(&self, secrets: &crate::base::Secrets) -> String {
+        crate::base::fingerprint(secrets.mask_certain(self.essence().to_string()).into())
     }
 
     pub fn checker(&self) -> &Checker {

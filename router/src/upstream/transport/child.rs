@@ -17,15 +17,12 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{
-    environment,
-    guard::Guard,
-    pipe::Pipe,
-    tap::{Outgoing, Tap},
-};
+use super::pipe::Pipe;
 use crate::{
+    base::{limits, text},
     config::{self, ServerConfig},
-    limits, text,
+    platform::{self, ProcessGroup},
+    upstream::tap::{Outgoing, Tap},
     wire::{Line, LineReader},
 };
 
@@ -37,7 +34,7 @@ const GRACE: Duration = Duration::from_millis(900);
 const DRAIN: Duration = Duration::from_millis(250);
 
 pub struct Child {
-    guard: Mutex<Option<Guard>>,
+    group: Mutex<Option<ProcessGroup>>,
     exit: watch::Receiver<Option<ExitStatus>>,
     stderr: Arc<Stderr>,
     writer: AbortOnDropHandle<()>,
@@ -57,7 +54,7 @@ impl Child {
     ) -> Result<(Self, Pipe), String> {
         let cannot_start = |error| format!("cannot start \"{}\": {error}", config.command);
         let mut command = Command::new(find_program(config)?);
-        command.args(&config.args).env_clear().envs(environment::inherited()).envs(&config.env);
+        command.args(&config.args).env_clear().envs(platform::inherited_variables()).envs(&config.env);
         command
             .env(config::ANCESTORS, &config.ancestors)
             .stdin(Stdio::piped())
@@ -66,9 +63,9 @@ impl Child {
         if let Some(cwd) = &config.cwd {
             command.current_dir(cwd);
         }
-        let guard = Guard::start(&mut command).map_err(cannot_start)?;
+        let group = ProcessGroup::start(&mut command).map_err(cannot_start)?;
         let mut process = command.spawn().map_err(cannot_start)?;
-        guard.adopt(&process).map_err(cannot_start)?;
+        group.adopt(&process).map_err(cannot_start)?;
         let (Some(stdin), Some(stdout), Some(errors)) =
             (process.stdin.take(), process.stdout.take(), process.stderr.take())
         else {
@@ -88,7 +85,7 @@ impl Child {
             let _ = timeout(DRAIN, AbortOnDropHandle::new(reader)).await;
             tap.close("it exited");
         });
-        Ok((Self { guard: Mutex::new(Some(guard)), exit, stderr, writer }, pipe))
+        Ok((Self { group: Mutex::new(Some(group)), exit, stderr, writer }, pipe))
     }
 
     /// Resolves when the child, and all that shares its stderr, has ended.
@@ -112,13 +109,13 @@ impl Child {
 
     /// End of input, then SIGTERM, then SIGKILL.
     pub async fn stop(&self) {
-        let Some(guard) = self.guard.lock().take() else { return };
+        let Some(group) = self.group.lock().take() else { return };
         self.writer.abort();
         if timeout(GRACE, self.ended()).await.is_err() {
-            guard.terminate();
+            group.terminate();
             let _ = timeout(GRACE, self.ended()).await;
         }
-        guard.kill().await;
+        group.kill().await;
         let _ = timeout(DRAIN, self.ended()).await;
     }
 }

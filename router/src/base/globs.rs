@@ -1,17 +1,16 @@
-//! Rules about tools, by name.
+//! Matching tools' names against globs.
 
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::Deserialize;
 
-/// A list of globs.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(try_from = "Vec<String>")]
-pub struct Patterns {
+pub struct Globs {
     sources: Vec<String>,
     set: GlobSet,
 }
 
-impl TryFrom<Vec<String>> for Patterns {
+impl TryFrom<Vec<String>> for Globs {
     type Error = globset::Error;
 
     fn try_from(sources: Vec<String>) -> Result<Self, Self::Error> {
@@ -28,7 +27,7 @@ fn flatten(text: &str) -> String {
     text.replace('/', "\u{1f}").replace('\n', " ")
 }
 
-impl Patterns {
+impl Globs {
     /// Whether any pattern matches any of the ways to write a tool's name.
     pub fn matches(&self, spellings: &[String]) -> bool {
         !self.sources.is_empty() && spellings.iter().any(|name| self.set.is_match(flatten(name)))

@@ -7,7 +7,7 @@ use rmcp::transport::{
 };
 use tokio::sync::Mutex;
 
-use crate::{config::Remote, files};
+use crate::{base::files, config::Remote, platform};
 
 /// One server's credentials: a file for its owner alone, named by a hash of the URL.
 #[derive(Clone)]
@@ -20,9 +20,9 @@ fn failed(error: impl std::fmt::Display) -> AuthError {
 impl Credentials {
     pub fn of(remote: &Remote) -> Self {
         Self(
-            crate::config::data_folder()
+            platform::data_folder()
                 .join("logins")
-                .join(format!("{}.json", crate::router::fingerprint(remote.url.as_str().into()))),
+                .join(format!("{}.json", crate::base::fingerprint(remote.url.as_str().into()))),
         )
     }
 
@@ -31,7 +31,7 @@ impl Credentials {
     }
 
     pub async fn manager(&self, remote: &Remote) -> Result<AuthorizationManager, AuthError> {
-        super::remote::choose_tls_provider();
+        super::http::choose_tls_provider();
         let mut manager = AuthorizationManager::new(remote.url.clone()).await?;
         manager.set_credential_store(self.clone());
         Ok(manager)
@@ -54,8 +54,11 @@ impl CredentialStore for Credentials {
 
     /// A refresh token may work only once, so processes take turns, each reading the last one's.
     async fn acquire_refresh_guard(&self) -> Result<Option<CredentialRefreshGuard>, AuthError> {
-        let file =
-            files::private().create(true).append(true).open(self.0.with_extension("lock")).map_err(failed)?;
+        let file = platform::private_file()
+            .create(true)
+            .append(true)
+            .open(self.0.with_extension("lock"))
+            .map_err(failed)?;
         let locked = tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await.map_err(failed)?;
         Ok(Some(CredentialRefreshGuard::new(locked.map_err(failed)?)))
     }

@@ -1,7 +1,8 @@
-//! What a child inherits: what a program needs to run and reach the network, and no more.
+//! The process's own variables and folders.
 
-use std::ffi::OsString;
+use std::{ffi::OsString, path::PathBuf};
 
+/// What a child needs to run and reach the network, and no more.
 #[rustfmt::skip]
 const INHERITED: &[&str] = &[
     "PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ", "LANG", "LANGUAGE",
@@ -18,9 +19,25 @@ const INHERITED: &[&str] = &[
     "PROGRAMFILES", "PROGRAMFILES(X86)", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "TMP", "USERNAME", "USERPROFILE", "WINDIR",
 ];
 
-pub fn inherited() -> impl Iterator<Item = (OsString, OsString)> {
+pub fn inherited_variables() -> impl Iterator<Item = (OsString, OsString)> {
     std::env::vars_os().filter(|(name, _)| {
         let name = name.to_string_lossy().to_uppercase();
         INHERITED.contains(&name.as_str()) || name.starts_with("LC_") || name.starts_with("XDG_")
     })
+}
+
+pub fn default_config() -> PathBuf {
+    folder(dirs::config_dir()).join("toolsift.json")
+}
+
+/// Where toolsift keeps what lasts.
+pub fn data_folder() -> PathBuf {
+    folder(dirs::data_local_dir())
+}
+
+fn folder(system: Option<PathBuf>) -> PathBuf {
+    match std::env::var_os("TOOLSIFT_HOME").filter(|home| !home.is_empty()) {
+        Some(home) => home.into(),
+        None => system.map_or_else(|| ".toolsift".into(), |folder| folder.join("toolsift")),
+    }
 }

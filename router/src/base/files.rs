@@ -1,17 +1,8 @@
-//! Writing files that matter: never half-written, and private where they are new.
+//! Editing files that matter, which are never left half-written.
 
-use std::{fs::OpenOptions, io::Write, path::Path};
+use std::{io::Write, path::Path};
 
 use anyhow::{Context, Result};
-
-/// Options that create a file for its owner alone. On Windows the profile folder is that already.
-pub fn private() -> OpenOptions {
-    #[allow(unused_mut)]
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options
-}
 
 /// Replaces a file in one step. A link to it stays a link, and it keeps its permissions.
 pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {

@@ -7,22 +7,25 @@ use reqwest::Url;
 use tokio::sync::mpsc;
 
 use super::{
+    http::{self, Http},
     pipe::Pipe,
-    remote::{self, Http},
-    tap::{Outgoing, Tap},
 };
-use crate::{limits, wire::headers};
+use crate::{
+    base::limits,
+    upstream::tap::{Outgoing, Tap},
+    wire::headers,
+};
 
 pub async fn connect(http: Http, url: &Url, tap: &Arc<Tap>) -> Result<Pipe, String> {
     let response = http
         .send(http.client.get(url.clone()).header("accept", headers::EVENT_STREAM))
         .await
-        .map_err(remote::describe)?;
-    if !response.status().is_success() || !remote::is_event_stream(&response) {
+        .map_err(http::describe)?;
+    if !response.status().is_success() || !http::is_event_stream(&response) {
         return Err(http.describe_status(response.status(), "where an event stream was expected"));
     }
     let on_oversize = tap.clone();
-    let mut events = remote::events(response, move || on_oversize.close(&limits::message_too_large()));
+    let mut events = http::events(response, move || on_oversize.close(&limits::message_too_large()));
     let endpoint = loop {
         match events.next().await {
             Some(Ok(event)) if event.event.as_deref() == Some("endpoint") => {
@@ -77,7 +80,7 @@ async fn post(http: &Http, endpoint: &Url, mut message: Outgoing, tap: &Tap) {
     let (gone, reason) = match http.send(request.body(std::mem::take(&mut message.line))).await {
         Ok(response) if response.status().is_success() => return,
         Ok(response) => (response.status() == 404, http.describe_status(response.status(), "")),
-        Err(error) => (error.is_connect(), remote::describe(error)),
+        Err(error) => (error.is_connect(), http::describe(error)),
     };
     if gone {
         message.never_arrived();

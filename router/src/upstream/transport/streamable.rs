@@ -17,13 +17,13 @@ use rmcp::{
 };
 use sse_stream::Sse;
 
-use super::{
-    call::{Call, Failure},
-    remote,
-    tap::{Outgoing, Tap},
-};
+use super::http;
 use crate::{
-    limits,
+    base::limits,
+    upstream::{
+        request::{Call, Failure},
+        tap::{Outgoing, Tap},
+    },
     wire::{Frame, RpcError, headers},
 };
 
@@ -32,7 +32,7 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 
 #[derive(Clone)]
 pub struct Streamable {
-    pub http: remote::Http,
+    pub http: http::Http,
     pub url: reqwest::Url,
     pub tap: Arc<Tap>,
 }
@@ -78,7 +78,7 @@ impl Streamable {
             }
             Err(error) => vec![Err(error)],
         };
-        remote::events(response, refuse).map(stand_ins).flat_map(futures::stream::iter).boxed()
+        http::events(response, refuse).map(stand_ins).flat_map(futures::stream::iter).boxed()
     }
 
     /// Ends the link because `outgoing` was not taken; a new link may send it again.
@@ -96,7 +96,7 @@ impl Streamable {
         in_session: bool,
     ) -> Result<Reply, Error> {
         let status = response.status();
-        let body = remote::body(response).await.unwrap_or_default();
+        let body = http::body(response).await.unwrap_or_default();
         // The specification says 404, but the SDKs' examples answer 400.
         let forgotten = status == StatusCode::NOT_FOUND
             || (status == StatusCode::BAD_REQUEST && body.to_lowercase().contains("session"));
@@ -119,7 +119,7 @@ impl Streamable {
         // Errors of the HTTP layer carry no id, or a made-up one.
         let reply =
             Frame::Response { id: request.id.clone().into_json_value(), outcome: Err(error) }.to_line();
-        self.reply(&crate::text::from_bytes(reply), outgoing, None)
+        self.reply(&crate::base::text::from_bytes(reply), outgoing, None)
     }
 
     fn reply(&self, body: &str, outgoing: &Outgoing, session: Option<String>) -> Result<Reply, Error> {
@@ -136,7 +136,7 @@ fn failed(outgoing: &Outgoing, reason: String) -> Error {
 }
 
 fn client_error(error: reqwest::Error) -> Error {
-    Error::Client(io::Error::other(remote::describe(error)))
+    Error::Client(io::Error::other(http::describe(error)))
 }
 
 impl StreamableHttpClient for Streamable {
@@ -162,9 +162,9 @@ impl StreamableHttpClient for Streamable {
         let response = match self.http.send(request.body(std::mem::take(&mut outgoing.line))).await {
             Ok(response) => response,
             Err(error) if error.is_connect() => {
-                return Err(self.turned_away(&outgoing, remote::describe(error)));
+                return Err(self.turned_away(&outgoing, http::describe(error)));
             }
-            Err(error) => return Err(failed(&outgoing, remote::describe(error))),
+            Err(error) => return Err(failed(&outgoing, http::describe(error))),
         };
         if !response.status().is_success() {
             return self.refusal(response, &message, &outgoing, session.is_some()).await;
@@ -174,10 +174,10 @@ impl StreamableHttpClient for Streamable {
         }
         let session =
             response.headers().get(headers::SESSION).and_then(|id| Some(id.to_str().ok()?.to_owned()));
-        if remote::is_event_stream(&response) {
+        if http::is_event_stream(&response) {
             return Ok(Reply::Sse(self.events(response, outgoing.call), session));
         }
-        let body = remote::body(response).await.map_err(|reason| failed(&outgoing, reason))?;
+        let body = http::body(response).await.map_err(|reason| failed(&outgoing, reason))?;
         self.reply(&body, &outgoing, session)
     }
 
@@ -194,7 +194,7 @@ impl StreamableHttpClient for Streamable {
             request = request.header("last-event-id", last_event);
         }
         match self.http.send(request).await {
-            Ok(response) if response.status().is_success() && remote::is_event_stream(&response) => {
+            Ok(response) if response.status().is_success() && http::is_event_stream(&response) => {
                 Ok(self.events(response, None))
             }
             Ok(response) if response.status().is_server_error() => {
@@ -203,7 +203,7 @@ impl StreamableHttpClient for Streamable {
             // Otherwise rmcp would keep trying, and a call on a dead server would wait out its timeout.
             Ok(_) => Err(Error::ServerDoesNotSupportSse),
             Err(error) if error.is_connect() => {
-                self.tap.retire(&remote::describe(error));
+                self.tap.retire(&http::describe(error));
                 Err(Error::SessionExpired)
             }
             Err(error) => Err(client_error(error)),

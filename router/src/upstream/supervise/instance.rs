@@ -13,15 +13,15 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Part, Upstream,
-    call::Failure,
-    handshake::Preference,
-    link::{Link, Opening},
-    subscription::Subscribers,
-};
+use super::fetch;
 use crate::{
     client::{Client, ClientKind},
+    upstream::{
+        Part, Upstream,
+        link::{Exchange, Link, Opening, handshake::Preference},
+        request::Failure,
+        subscription::Subscribers,
+    },
     wire::{Era, Frame, Object},
 };
 
@@ -243,7 +243,7 @@ impl Instance {
         }
     }
 
-    async fn listen(&self, link: &Arc<Link>) -> Option<super::link::Exchange> {
+    async fn listen(&self, link: &Arc<Link>) -> Option<Exchange> {
         let lists =
             ["tools", "prompts", "resources"].into_iter().filter(|list| link.offers(list, "listChanged"));
         let filter: Object = lists.map(|list| (format!("{list}ListChanged"), true.into())).collect();
@@ -312,7 +312,7 @@ impl Instance {
             lists.announced.extract_if(.., |(_, of)| *of == part).collect()
         };
         let mut listing = upstream.status().listing.map(Arc::unwrap_or_clone).unwrap_or_default();
-        let outcome = listing.refresh(part, link, upstream.settings.start_timeout.0).await;
+        let outcome = fetch::refresh(&mut listing, part, link, upstream.settings.start_timeout.0).await;
         if outcome.is_ok() {
             upstream.publish(listing).await;
             if let Some(observer) = upstream.observer.upgrade() {

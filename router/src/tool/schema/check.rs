@@ -3,7 +3,7 @@
 use jsonschema::{ValidationError, Validator, error::ValidationErrorKind as Kind};
 use serde_json::Value;
 
-use crate::{text, wire::headers::Mirrored};
+use crate::{base::text, wire::headers::Mirrored};
 
 const MAX_PROBLEMS: usize = 6;
 

@@ -1,6 +1,6 @@
 //! Making sure that a child, and whatever it starts, never outlives the proxy.
 
-pub use imp::Guard;
+pub use imp::ProcessGroup;
 
 #[cfg(unix)]
 mod imp {
@@ -17,12 +17,12 @@ mod imp {
     /// The kernel closes its pipe however the proxy ends, SIGKILL included. A parent-death signal
     /// would reach only the direct child, and only on Linux. While the shell lives the group's id
     /// cannot be reused, so signals never hit a stranger.
-    pub struct Guard {
+    pub struct ProcessGroup {
         shell: Child,
         group: Pid,
     }
 
-    impl Guard {
+    impl ProcessGroup {
         pub fn start(child: &mut Command) -> io::Result<Self> {
             let mut shell = Command::new("/bin/sh");
             shell.args(["-c", SCRIPT]).env_clear().env("PATH", "/usr/bin:/bin").process_group(0);
@@ -60,9 +60,9 @@ mod imp {
     const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 
     /// A job object, whose processes end when its last handle closes.
-    pub struct Guard(Job);
+    pub struct ProcessGroup(Job);
 
-    impl Guard {
+    impl ProcessGroup {
         pub fn start(child: &mut Command) -> io::Result<Self> {
             child.creation_flags(CREATE_NO_WINDOW);
             Ok(Self(Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?))

@@ -9,7 +9,7 @@ use rmcp::{
 };
 use tokio::sync::{Mutex, mpsc};
 
-use super::tap::{Outgoing, Tap};
+use crate::upstream::tap::{Outgoing, Tap};
 
 /// Clones share the streams, so a failed handshake can be tried again without a restart.
 #[derive(Clone)]
