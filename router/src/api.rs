@@ -1,13 +1,16 @@
 //! The router, for programs that embed it.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 
 use crate::{
     config::Config,
-    meta,
+    meta, platform,
     router::{self, Call, Purpose, Search, Via},
     semantic::Wait,
     store::Store,
@@ -44,6 +47,18 @@ pub struct FoundTool {
     pub score: f32,
     /// Its MCP definition.
     pub definition: Value,
+}
+
+impl Config {
+    /// Reads and checks a file. An error names the file, the line and the key.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::read(path.as_ref(), &platform::environment())
+    }
+
+    /// `toolsift.json` in the user's config folder.
+    pub fn default_path() -> PathBuf {
+        platform::environment().default_config
+    }
 }
 
 impl Router {

@@ -84,7 +84,7 @@ pub struct Catalog {
     views: parking_lot::Mutex<HashMap<Scope, Arc<Self>>>,
     secrets: OnceLock<Secrets>,
     /// Rules and overrides that match no tool, which are probably typos.
-    pub idle_rules: Vec<String>,
+    pub unmatched_rules: Vec<String>,
     offerings: OnceLock<Offerings>,
 }
 
@@ -135,7 +135,7 @@ impl Catalog {
             }
             catalog.servers.push(server);
         }
-        catalog.idle_rules = idle_rules(&settings, &all_spellings);
+        catalog.unmatched_rules = unmatched_rules(&settings, &all_spellings);
         catalog
     }
 
@@ -194,7 +194,7 @@ impl Catalog {
 
     /// The tool that `name` would mean if the rules let it, and why they do not.
     pub fn withheld(&self, name: &str) -> Option<&(Withheld, Arc<Tool>)> {
-        self.withheld.get(name).or_else(|| self.withheld.values().find(|(_, tool)| tool.is_written(name)))
+        self.withheld.get(name).or_else(|| self.withheld.values().find(|(_, tool)| tool.answers_to(name)))
     }
 
     /// All that the config holds secret.
@@ -246,11 +246,11 @@ impl Catalog {
     }
 }
 
-fn idle_rules(settings: &Settings, spellings: &[String]) -> Vec<String> {
-    let mut idle = Vec::new();
+fn unmatched_rules(settings: &Settings, spellings: &[String]) -> Vec<String> {
+    let mut unmatched = Vec::new();
     let mut note = |key: &str, rule: &str| {
         let hint = crate::base::text::did_you_mean(rule, spellings.iter().map(String::as_str));
-        idle.push(format!("\"{rule}\" in {key} matches no tool{hint}"));
+        unmatched.push(format!("\"{rule}\" in {key} matches no tool{hint}"));
     };
     let top = [Some(&settings.pin), settings.allow.as_ref(), Some(&settings.deny), Some(&settings.confirm)];
     let profiles = settings.profiles.iter().map(|(name, own)| {
@@ -268,5 +268,5 @@ fn idle_rules(settings: &Settings, spellings: &[String]) -> Vec<String> {
         }
     }
     settings.tools.keys().filter(|name| !spellings.contains(name)).for_each(|name| note("tools", name));
-    idle
+    unmatched
 }

@@ -26,6 +26,7 @@ use output::say;
 use crate::{
     base::text,
     config::Config,
+    platform,
     router::{Purpose, Router},
     store::Store,
 };
@@ -104,15 +105,15 @@ enum Command {
 /// Marks an error as the user's to fix, which is exit status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
-struct Usage(anyhow::Error);
+struct UsageError(anyhow::Error);
 
 fn usage(error: anyhow::Error) -> anyhow::Error {
-    Usage(error).into()
+    UsageError(error).into()
 }
 
 impl Source {
     fn path(&self) -> PathBuf {
-        self.config.clone().unwrap_or_else(Config::default_path)
+        self.config.clone().unwrap_or_else(|| platform::environment().default_config)
     }
 
     fn config(&self) -> Result<Config> {
@@ -123,7 +124,7 @@ impl Source {
                 path.display()
             )));
         }
-        let config = Config::load(path).map_err(usage)?;
+        let config = Config::read(&path, &platform::environment()).map_err(usage)?;
         match self
             .profile
             .as_ref()
@@ -238,6 +239,6 @@ pub fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         eprintln!("error: {error:#}");
-        ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
     })
 }

@@ -3,7 +3,9 @@
 mod database;
 mod document;
 mod edit;
+mod environment;
 mod expand;
+mod expander;
 mod recursion;
 mod server;
 mod settings;
@@ -18,18 +20,21 @@ use std::{
 pub use database::{Address, Check, Trust};
 use document::{Document, Problem};
 pub use edit::{Editable, Member};
-pub use expand::{tilde, variables_in};
+pub use environment::Environment;
+pub use expand::variables_in;
 use indexmap::IndexMap;
 pub use recursion::ANCESTORS;
 use serde::Deserialize;
 pub use server::{Remote, RemoteKind, ServerConfig, Stdio, Transport};
 pub use settings::*;
-pub use values::{Expanded, Rate, Span};
+pub use values::{Hidden, Rate, Span};
+
+use crate::base::{limits, text};
 
 /// What hosts call the object that holds the servers.
 pub const SERVER_KEYS: [&str; 4] = ["mcpServers", "servers", "context_servers", "mcp_servers"];
 
-/// Settings that would guard nothing, unnoticed, among a host's own keys.
+/// Rules. Outside the `toolsift` object they would be taken for a host's keys, and silently ignored.
 const RULE_KEYS: [&str; 8] =
     ["allow", "deny", "confirm", "confirmWrites", "readOnly", "pin", "holdChangedTools", "trustAnnotations"];
 
@@ -39,12 +44,18 @@ pub struct Config {
     pub(crate) path: Option<PathBuf>,
     pub(crate) servers: Vec<Arc<ServerConfig>>,
     /// Entries that are not used, each with the reason.
-    pub(crate) skipped: Vec<(String, &'static str)>,
+    pub(crate) skipped: Vec<(String, Skipped)>,
     pub(crate) settings: Arc<Settings>,
     /// The profile that commands work in.
     pub(crate) profile: Option<String>,
-    /// How the file stood when it was read.
+    /// The file's time and size when it was read.
     pub(crate) stamp: Option<(SystemTime, u64)>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Skipped {
+    Disabled,
+    IsThisProxy,
 }
 
 #[derive(Deserialize)]
@@ -56,32 +67,31 @@ struct File {
 }
 
 impl Config {
-    /// Reads and checks a file. An error names the file, the line and the key.
-    pub fn load(path: impl AsRef<Path>) -> anyhow::Result<Self> {
-        let path = path.as_ref();
+    pub(crate) fn read(path: &Path, environment: &Environment) -> anyhow::Result<Self> {
         let stamp = Self::stamp(path);
-        if stamp.is_some_and(|(_, bytes)| bytes > crate::base::limits::CONFIG_BYTES) {
+        if stamp.is_some_and(|(_, bytes)| bytes > limits::CONFIG_BYTES) {
             anyhow::bail!(
                 "{} is larger than the limit of {} MiB",
                 path.display(),
-                crate::base::limits::CONFIG_BYTES >> 20
+                limits::CONFIG_BYTES >> 20
             );
         }
-        Ok(Self { stamp, ..Self::parse(path, crate::base::text::read_file(path)?)? })
+        Ok(Self { stamp, ..Self::parse(path, text::read_file(path)?, environment)? })
     }
 
-    pub(crate) fn parse(path: &Path, text: String) -> anyhow::Result<Self> {
-        let document = Document::new(path, text)?;
+    pub(crate) fn parse(path: &Path, text: String, environment: &Environment) -> anyhow::Result<Self> {
+        let mut document = Document::new(path, text)?;
         let given = std::path::absolute(path).ok();
         let path = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        if recursion::is_nested(&path) {
+        if recursion::ancestors(environment).contains(&path) {
             tracing::warn!("started by a toolsift with the same config; serving nothing");
             return Ok(Self {
                 settings: Settings { mode: Mode::All, ..Default::default() }.into(),
                 ..Default::default()
             });
         }
-        let config = Self::from_document(&document, &path).map_err(|problem| document.explain(&problem))?;
+        let config = Self::from_document(&mut document, &path, environment);
+        let config = config.map_err(|problem| document.explain(&problem))?;
         // Not the resolved path: a deployment may update the file by moving a link.
         Ok(Self { path: given, ..config })
     }
@@ -91,7 +101,11 @@ impl Config {
         Some((file.modified().ok()?, file.len()))
     }
 
-    fn from_document(document: &Document, path: &Path) -> Result<Self, Problem> {
+    fn from_document(
+        document: &mut Document,
+        path: &Path,
+        environment: &Environment,
+    ) -> Result<Self, Problem> {
         // Other top-level keys are the host's. A misspelt "toolsift" would drop its rules unseen.
         if let Some(key) = document.keys().find(|key| {
             *key != "toolsift" && strsim::damerau_levenshtein(&key.to_lowercase(), "toolsift") <= 2
@@ -105,9 +119,10 @@ impl Config {
         {
             return Err(Problem::at([key], "this belongs inside the \"toolsift\" object"));
         }
+        expand_settings(document, environment)?;
         let File { servers, toolsift: settings } = document.parse()?;
         let Some(entries) = servers else {
-            let similar = crate::base::text::nearest("mcpServers", document.keys(), 1);
+            let similar = text::nearest("mcpServers", document.keys(), 1);
             return Err(Problem::at(similar, "there is no \"mcpServers\" object"));
         };
         let root = document.keys().find(|key| SERVER_KEYS.contains(key)).unwrap_or_default();
@@ -115,55 +130,58 @@ impl Config {
         let mut config = Self { settings: settings.into(), ..Default::default() };
         for (name, entry) in entries {
             if entry.is_disabled() {
-                config.skipped.push((name, "disabled"));
+                config.skipped.push((name, Skipped::Disabled));
                 continue;
             }
             if let Some(key) = RULE_KEYS.into_iter().find(|key| !document.get(root)[&name][key].is_null()) {
                 return Err(Problem::at([root, &name, key], "this belongs inside the \"toolsift\" object"));
             }
-            let server = entry.check(&name, path).map_err(|problem| problem.inside([root, &name]))?;
+            let server =
+                entry.check(&name, path, environment).map_err(|problem| problem.inside([root, &name]))?;
             if recursion::is_this_proxy(&server, path) {
-                config.skipped.push((name, "skipped"));
+                config.skipped.push((name, Skipped::IsThisProxy));
             } else {
                 config.servers.push(Arc::new(server));
             }
         }
         Ok(config)
     }
-
-    /// `toolsift.json` in the user's config folder.
-    pub fn default_path() -> PathBuf {
-        crate::platform::default_config()
-    }
 }
 
 /// Why a host's entry would not work behind toolsift as it does in the host, if it would not.
-pub fn why_unusable(server: &Member, file: &Path) -> Option<String> {
+pub fn why_unusable(server: &Member, file: &Path, environment: &Environment) -> Option<String> {
     if let Some(variable) = expand::host_variable_in(&server.text) {
         return Some(format!("only the host can fill in ${{{variable}}}"));
     }
     if let Some(key) = RULE_KEYS.into_iter().find(|key| !server.value[key].is_null()) {
         return Some(format!("only the host can apply its \"{key}\""));
     }
-    let checked =
-        server::Entry::deserialize(&server.value).ok().and_then(|entry| entry.check(&server.key, file).ok());
-    match checked {
+    let entry = server::Entry::deserialize(&server.value).ok();
+    match entry.and_then(|entry| entry.check(&server.key, file, environment).ok()) {
         None => Some("toolsift cannot run an entry of this kind".into()),
         Some(server) => recursion::is_this_proxy(&server, file).then(|| "it is toolsift itself".into()),
     }
 }
 
-/// Checks what one setting says of another.
+/// Fills in the variables of the settings that may hold a secret.
+fn expand_settings(document: &mut Document, environment: &Environment) -> Result<(), Problem> {
+    let tokens = crate::wire::object(document.get("toolsift")["http"]["tokens"].clone());
+    let tokens = tokens.keys().map(|name| vec!["http", "tokens", name, "token"]);
+    let expand =
+        |text: &str| expand::expand(text, environment.home.as_deref(), |name| environment.text_of(name));
+    let mut paths =
+        [vec!["store"], vec!["embedding", "url"], vec!["embedding", "apiKey"]].into_iter().chain(tokens);
+    paths.try_for_each(|keys| document.rewrite(&[&["toolsift"], &keys[..]].concat(), expand))
+}
+
+/// Checks that the names which settings use exist.
 fn check_references(settings: &Settings, servers: &[&str]) -> Result<(), Problem> {
     let profiles: Vec<_> = settings.profiles.keys().map(String::as_str).collect();
     let known = |kind: &str, name: &str, names: &[&str], keys: &[&str]| {
         let problem = || {
             Problem::at(
                 keys.iter().copied(),
-                format!(
-                    "no {kind} has this name{}",
-                    crate::base::text::did_you_mean(name, names.iter().copied())
-                ),
+                format!("no {kind} has this name{}", text::did_you_mean(name, names.iter().copied())),
             )
         };
         names.contains(&name).then_some(()).ok_or_else(|| problem().inside(["toolsift"]))

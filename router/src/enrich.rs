@@ -4,14 +4,14 @@ mod chat;
 
 use std::{collections::HashSet, sync::Arc};
 
-pub use chat::{Chat, Failure};
+pub use chat::{Chat, ChatError};
 use serde_json::{Value, json};
 use toolsift_index::Index;
 
 use crate::{
     base::{Secrets, text::excerpt},
     catalog::{Catalog, Tool},
-    store::{Uses, Written},
+    store::{OwnPhrasings, Uses},
     tool::schema,
 };
 
@@ -33,7 +33,7 @@ const MOST_PHRASINGS: usize = 6;
 const PHRASING_BYTES: usize = 200;
 
 /// The positions of the tools that have no phrasings. Of tools that are the same, one stands for all.
-pub fn lacking(catalog: &Catalog, written: &Written, is_wanted: impl Fn(&Tool) -> bool) -> Vec<usize> {
+pub fn lacking(catalog: &Catalog, written: &OwnPhrasings, is_wanted: impl Fn(&Tool) -> bool) -> Vec<usize> {
     let index = Index::new(catalog.tools.iter().map(|tool| tool.document()).collect());
     let mut keys: HashSet<_> = written.keys().cloned().collect();
     let lacks = |(position, tool): &(usize, &Arc<Tool>)| {

@@ -21,7 +21,7 @@ use crate::{base::limits, config::Mode};
 
 /// What a client's `tools/list` is to hold, from the command line or the endpoint's URL.
 #[derive(Clone, Default)]
-pub struct Listing {
+pub struct ListOptions {
     pub profile: Option<String>,
     pub mode: Option<Mode>,
     pub query: Option<String>,

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     base::{files, fingerprint},
-    config::{self, Config, Editable, Member},
+    config::{self, Editable, Member},
     platform,
 };
 
@@ -80,7 +80,7 @@ impl Installation {
             )
         });
         // Each host has its own config, or one would reach the other's servers.
-        let default = Config::default_path();
+        let default = platform::environment().default_config;
         let free = || {
             (1..)
                 .map(|n| {

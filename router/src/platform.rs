@@ -5,7 +5,7 @@ mod process_group;
 
 use std::fs::OpenOptions;
 
-pub use environment::{data_folder, default_config, inherited_variables};
+pub use environment::{data_folder, environment, inherited_variables};
 pub use process_group::ProcessGroup;
 
 /// Options that create a file for its owner alone. On Windows the profile folder is that already.

@@ -50,7 +50,7 @@ use crate::{
 };
 
 /// How long a list or a search waits for a change that a server has announced.
-const RELIST_PATIENCE: Duration = Duration::from_secs(2);
+const RELIST_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Router {
     pub store: Arc<Store>,
@@ -187,7 +187,7 @@ impl Router {
         let (deadline, catalog) = (self.index_servers(caller), self.view(caller));
         let settle = async |upstream: &Arc<Upstream>| {
             let _ = timeout_at(deadline, upstream.wait_until(|status| status.tried)).await;
-            let _ = timeout(RELIST_PATIENCE, upstream.wait_until(|status| !status.is_refreshing(part))).await;
+            let _ = timeout(RELIST_TIMEOUT, upstream.wait_until(|status| !status.is_refreshing(part))).await;
         };
         join_all(catalog.upstreams().map(settle)).await;
         self.view(caller)
@@ -195,8 +195,8 @@ impl Router {
 
     /// Gives servers that listed nothing in an earlier run a moment to answer, or to say why not.
     pub async fn hear_second_tries(&self, caller: &Caller) {
-        const PATIENCE: Duration = Duration::from_secs(1);
-        let deadline = self.index_servers(caller) - (FIRST_START - PATIENCE);
+        const TIMEOUT: Duration = Duration::from_secs(1);
+        let deadline = self.index_servers(caller) - (FIRST_START - TIMEOUT);
         for upstream in self.view(caller).upstreams() {
             let heard = upstream.wait_until(|status| status.listing.is_some() || status.failing.is_some());
             let _ = timeout_at(deadline, heard).await;
@@ -210,12 +210,12 @@ impl Router {
             let status = upstream.status();
             if afresh || status.listing.is_none() {
                 // A server that did not answer last time either is given less time.
-                let patience =
+                let time_limit =
                     if status.tried && status.listing.is_none() { 2 * FIRST_START } else { 5 * FIRST_START };
-                let _ = timeout(patience, upstream.relist(caller)).await;
+                let _ = timeout(time_limit, upstream.relist(caller)).await;
                 upstream.mark_tried().await;
                 let _ =
-                    timeout(RELIST_PATIENCE, upstream.wait_until(|status| !status.is_refreshing(Part::Rest)))
+                    timeout(RELIST_TIMEOUT, upstream.wait_until(|status| !status.is_refreshing(Part::Rest)))
                         .await;
             }
         };
@@ -231,7 +231,7 @@ impl Router {
         self.setup.try_lock()?.broken_edit.clone()
     }
 
-    pub fn skipped_servers(&self) -> Vec<(String, &'static str)> {
+    pub fn skipped_servers(&self) -> Vec<(String, crate::config::Skipped)> {
         self.setup.lock().config.skipped.clone()
     }
 
@@ -259,7 +259,7 @@ impl Router {
         };
         let catalog = Arc::new(Catalog::build(&setup.sources, settings, &previous, is_held));
         if catalog.has_every_listing() && self.purpose != Purpose::Command {
-            catalog.idle_rules.iter().for_each(|rule| tracing::warn!("{rule}"));
+            catalog.unmatched_rules.iter().for_each(|rule| tracing::warn!("{rule}"));
         }
         self.semantic.load().set_catalog(catalog.clone());
         self.catalog.store(catalog);

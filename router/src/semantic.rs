@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use indexer::{Indexer, News};
+use indexer::{Indexer, Message};
 pub use model::{Model, State};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -25,7 +25,7 @@ use toolsift_index::{
 use crate::{
     catalog::Catalog,
     config::Embedding,
-    store::{Lessons, Store, Written},
+    store::{Lessons, OwnPhrasings, Store},
 };
 
 /// The English or the user's own model, and the multilingual one.
@@ -33,7 +33,7 @@ const MAIN: usize = 0;
 const MULTILINGUAL: usize = 1;
 /// A prompt search waits for embedding only if this little is left.
 const NEARLY_DONE: usize = 400;
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Which documents a model is to embed.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
@@ -49,7 +49,7 @@ pub struct Snapshot {
     pub catalog: Arc<Catalog>,
     pub index: Arc<Index>,
     vectors: [Option<Vectors>; 2],
-    news_version: u64,
+    version: u64,
 }
 
 impl Snapshot {
@@ -113,10 +113,10 @@ pub struct Semantic {
     pub models: Vec<Arc<Model>>,
     wanted: Mutex<[Coverage; 2]>,
     snapshot: watch::Sender<Arc<Snapshot>>,
-    news: mpsc::Sender<News>,
+    indexer: mpsc::Sender<Message>,
     generation: AtomicU64,
     /// Counts the lessons and phrasings that have been sent to the indexer.
-    news_version: AtomicU64,
+    version: AtomicU64,
     /// Whether to embed before anyone searches.
     eager: bool,
     /// Whether the process runs long enough to repay building a graph.
@@ -125,26 +125,26 @@ pub struct Semantic {
 
 impl Semantic {
     pub fn start(settings: &Embedding, store: Arc<Store>, eager: bool, long_lived: bool) -> Arc<Self> {
-        let (news, inbox) = mpsc::channel();
+        let (indexer, inbox) = mpsc::channel();
         let names =
             settings.model.as_deref().map_or(vec![ENGLISH_MODEL, MULTILINGUAL_MODEL], |name| vec![name]);
         let model = |name| {
-            let news = news.clone();
-            Model::new(name, settings, move || drop(news.send(News::Model)))
+            let indexer = indexer.clone();
+            Model::new(name, settings, move || drop(indexer.send(Message::Model)))
         };
         let empty = Snapshot {
             catalog: Arc::default(),
             index: Arc::new(Index::new(Vec::new())),
             vectors: [None, None],
-            news_version: 0,
+            version: 0,
         };
         let semantic = Arc::new(Self {
             models: names.into_iter().map(model).collect(),
             wanted: Mutex::new([Coverage::Nothing; 2]),
             snapshot: watch::Sender::new(Arc::new(empty)),
-            news,
+            indexer,
             generation: 0.into(),
-            news_version: 0.into(),
+            version: 0.into(),
             eager,
             long_lived,
         });
@@ -154,26 +154,26 @@ impl Semantic {
 
     pub fn set_catalog(&self, catalog: Arc<Catalog>) {
         self.generation.store(catalog.generation, Ordering::SeqCst);
-        let _ = self.news.send(News::Catalog(catalog));
+        let _ = self.indexer.send(Message::Catalog(catalog));
     }
 
     pub fn set_lessons(&self, lessons: Arc<Lessons>) {
-        self.tell(News::Lessons(lessons));
+        self.send_and_count(Message::Lessons(lessons));
     }
 
-    pub fn set_phrasings(&self, written: Written) {
+    pub fn set_phrasings(&self, written: OwnPhrasings) {
         // No search waits for these, since `enrich` sends more every second.
-        let _ = self.news.send(News::Phrasings(written));
+        let _ = self.indexer.send(Message::Phrasings(written));
     }
 
     pub fn leave_out_phrasebook(&self) {
-        self.tell(News::NoPhrasebook);
+        self.send_and_count(Message::NoPhrasebook);
     }
 
     /// Sends news that later searches wait for.
-    fn tell(&self, news: News) {
-        let _ = self.news.send(news);
-        let _ = self.news.send(News::Version(self.news_version.fetch_add(1, Ordering::SeqCst) + 1));
+    fn send_and_count(&self, message: Message) {
+        let _ = self.indexer.send(message);
+        let _ = self.indexer.send(Message::Version(self.version.fetch_add(1, Ordering::SeqCst) + 1));
     }
 
     fn wanted(&self, slot: usize) -> Coverage {
@@ -203,7 +203,7 @@ impl Semantic {
             let wanted = &mut self.wanted.lock()[slot];
             if *wanted < coverage {
                 *wanted = coverage;
-                let _ = self.news.send(News::Model);
+                let _ = self.indexer.send(Message::Model);
             }
         }
     }
@@ -211,7 +211,7 @@ impl Semantic {
     /// The snapshot to search, once it is as ready for such a query as `wait` asks.
     pub async fn ready(&self, multilingual_query: bool, wait: Wait) -> Arc<Snapshot> {
         let (generation, version) =
-            (self.generation.load(Ordering::SeqCst), self.news_version.load(Ordering::SeqCst));
+            (self.generation.load(Ordering::SeqCst), self.version.load(Ordering::SeqCst));
         let mut snapshots = self.snapshot.subscribe();
         let settle = async {
             let mut asked = false;
@@ -225,7 +225,7 @@ impl Semantic {
                     if !std::mem::replace(&mut asked, true) {
                         self.want(&needs);
                     }
-                    if snapshot.news_version >= version
+                    if snapshot.version >= version
                         && !needs.iter().any(|need| self.is_worth_waiting(&snapshot, *need, wait))
                     {
                         return;
@@ -235,7 +235,7 @@ impl Semantic {
             }
         };
         let _ =
-            tokio::time::timeout(if wait == Wait::Briefly { PATIENCE } else { Duration::MAX }, settle).await;
+            tokio::time::timeout(if wait == Wait::Briefly { TIMEOUT } else { Duration::MAX }, settle).await;
         // With no words indexed yet there is nothing to answer from.
         let _ = snapshots
             .wait_for(|snapshot| !snapshot.index.is_empty() || snapshot.catalog.generation >= generation)
@@ -304,10 +304,10 @@ impl Semantic {
             &meanings,
             &Options { limit, among, words: signals != Signals::MeaningOnly },
         );
-        let bar = main
+        let threshold = main
             .filter(|_| degraded.is_none())
-            .and_then(|(slot, space)| fit::bar(&self.models[slot], &snapshot.index, space));
-        Ranked { confident: fit::is_confident(&ranking, bar), ranking, degraded }
+            .and_then(|(slot, space)| fit::threshold(&self.models[slot], &snapshot.index, space));
+        Ranked { confident: fit::is_confident(&ranking, threshold), ranking, degraded }
     }
 
     fn interpret<'a>(

@@ -1,7 +1,7 @@
 //! What lasts: catalogs, vectors, usage and the audit log, in one database that many processes share.
 //!
 //! All SQL is here, and runs on both SQLite and PostgreSQL. Calls block, so async code goes through
-//! [`Store::write`] or `spawn_blocking`.
+//! [`Store::run`].
 
 mod approvals;
 mod audit;
@@ -26,12 +26,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-pub use approvals::{APPROVED, Approval, WAITING};
-pub use audit::{Entry, UNFINISHED, Usage, id_prefix};
+pub use approvals::{Approval, ApprovalState};
+pub use audit::{AuditEntry, Outcome, Usage, id_prefix};
 pub use database::NotSent;
 use database::{Database, Postgres, Sqlite};
-pub use keys::{Claim, Key};
-pub use phrasings::{Uses, Written};
+pub use keys::{Claim, Key, KeyState};
+pub use phrasings::{OwnPhrasings, Uses};
 pub use updates::Update;
 pub use usage::{Lessons, Shown};
 
@@ -80,18 +80,17 @@ impl Store {
         self.database.since_outage()
     }
 
-    /// Does a write that may be lost, off the async threads. A failure is logged as `what`.
-    pub async fn write(
+    /// Does `work` off the async threads.
+    pub async fn run<T: Send + 'static>(
         self: &Arc<Self>,
-        what: &'static str,
-        write: impl FnOnce(&Self) -> Result<()> + Send + 'static,
-    ) {
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let store = self.clone();
-        let _ = tokio::task::spawn_blocking(move || log_failure(what, write(&store))).await;
+        tokio::task::spawn_blocking(move || work(&store)).await?
     }
 }
 
-/// An outage is logged once, where it is found.
+/// For work that may be lost. An outage is not logged here, since the database has logged it once.
 pub fn log_failure(what: &str, outcome: Result<()>) {
     if let Some(error) = outcome.err().filter(|error| !error.is::<NotSent>()) {
         tracing::warn!("could not {what}: {error:#}");

@@ -20,7 +20,7 @@ use std::{
 
 use parking_lot::Mutex;
 pub use relay::Parked;
-pub use request::{Failure, Request};
+pub use request::{Failure, Request, Unavailable};
 pub use subscription::Subscription;
 pub use supervise::fetch::Part;
 use tokio::{
@@ -162,7 +162,7 @@ impl Upstream {
     }
 
     /// Starts the server, unless this run has listed it already.
-    pub async fn relist(self: &Arc<Self>, caller: &Caller) -> Result<(), String> {
+    pub async fn relist(self: &Arc<Self>, caller: &Caller) -> Result<(), Unavailable> {
         if !self.status.borrow().fresh {
             self.lease(caller, false).await?;
         }
@@ -186,7 +186,10 @@ impl Upstream {
     pub async fn mark_tried(&self) {
         if self.status.send_if_modified(|status| !std::mem::replace(&mut status.tried, true)) {
             let key = self.config.key();
-            self.store.write("note a start", move |store| store.note_tried(&key)).await;
+            crate::store::log_failure(
+                "note a start",
+                self.store.run(move |store| store.note_tried(&key)).await,
+            );
         }
     }
 

@@ -85,7 +85,7 @@ pub fn identity() -> rmcp::model::Implementation {
 }
 
 /// `json` with each half of a surrogate pair, as JavaScript leaves when it cuts a string, made U+FFFD.
-pub fn mended(json: &str) -> std::borrow::Cow<'_, str> {
+pub fn without_lone_surrogates(json: &str) -> std::borrow::Cow<'_, str> {
     static ESCAPES: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
         regex::Regex::new(r"(?i-u)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\\\)|\\ud[89a-f][0-9a-f]{2}")
             .expect("this pattern is valid")

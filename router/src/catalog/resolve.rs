@@ -7,7 +7,7 @@ use crate::base::text;
 
 impl Tool {
     /// Whether `name` is its original name, bare or after its server's.
-    pub(super) fn is_written(&self, name: &str) -> bool {
+    pub(super) fn answers_to(&self, name: &str) -> bool {
         let Some(start) = name.strip_suffix(self.definition.name.as_str()) else { return false };
         let server =
             ["__", "::", "_", ".", "/", ":"].iter().find_map(|separator| start.strip_suffix(separator));
@@ -18,7 +18,7 @@ impl Tool {
 
 impl Catalog {
     /// The tools that `name` can be read as. More than one means that it is ambiguous.
-    pub fn readings(&self, name: &str) -> Vec<&Arc<Tool>> {
+    pub fn matching(&self, name: &str) -> Vec<&Arc<Tool>> {
         let name = name.trim().trim_matches(['`', '"', '\'']).trim_end_matches("()");
         // What hosts put before the names that they pass to a model.
         let unhosted = name
@@ -32,11 +32,12 @@ impl Catalog {
         if self.withholds(name) {
             return Vec::new();
         }
-        let mut found: Vec<_> = self.originally(name).collect();
+        let mut found: Vec<_> = self.positions_by_original_name(name).collect();
         if found.is_empty() {
             let ends = name.match_indices(['_', ':', '.', '/']).map(|(separator, _)| &name[separator + 1..]);
             found.extend(
-                ends.flat_map(|end| self.originally(end)).filter(|&tool| self.tools[tool].is_written(name)),
+                ends.flat_map(|end| self.positions_by_original_name(end))
+                    .filter(|&tool| self.tools[tool].answers_to(name)),
             );
             found.sort_unstable();
         }
@@ -44,7 +45,7 @@ impl Catalog {
     }
 
     /// The positions of the tools that their servers call `name`. Every search asks, so this does not scan.
-    fn originally(&self, name: &str) -> impl Iterator<Item = usize> {
+    fn positions_by_original_name(&self, name: &str) -> impl Iterator<Item = usize> {
         let original = |tool: &usize| self.tools[*tool].definition.name.as_str();
         let sorted = self.by_original_name.get_or_init(|| {
             let mut positions: Vec<_> = (0..self.tools.len()).collect();

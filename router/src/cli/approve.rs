@@ -6,11 +6,7 @@ use super::{
     output::{ask, say},
     usage,
 };
-use crate::{
-    base::text,
-    router::Router,
-    store::{APPROVED, WAITING},
-};
+use crate::{base::text, router::Router, store::ApprovalState};
 
 /// There is no flag that answers for the user: a model could be told to pass it.
 pub fn run(router: &Router) -> Result<ExitCode> {
@@ -29,10 +25,10 @@ pub fn run(router: &Router) -> Result<ExitCode> {
             format!(", asked for by {}", text::one_line(&call.who))
         };
         let agreed = ask(&format!("\n{}{who}\n{}\nAllow this call, once?", call.name, call.arguments))?;
-        if !store.take_approval(&call.fingerprint, WAITING)? {
+        if !store.take_approval(&call.fingerprint, &ApprovalState::Waiting)? {
             say("That request has expired meanwhile.")?;
         } else if agreed {
-            store.put_approval(&call, APPROVED, life.0.as_millis() as i64)?;
+            store.put_approval(&call, &ApprovalState::Approved, life.0.as_millis() as i64)?;
             say(format!("Approved for {life}. Have the call made again."))?;
         }
     }

@@ -4,7 +4,7 @@ use std::{
 };
 
 use anyhow::Result;
-use clap::{Args, builder::PossibleValuesParser};
+use clap::Args;
 use serde_json::{Value, json};
 
 use super::{
@@ -13,22 +13,8 @@ use super::{
 };
 use crate::{
     base::{Globs, text},
-    store::{Entry, Store},
+    store::{AuditEntry, Outcome, Store},
 };
-
-const OUTCOMES: [&str; 11] = [
-    "ok",
-    "error",
-    "failed",
-    "unknown",
-    "cancelled",
-    "replayed",
-    "input-required",
-    "denied",
-    "refused",
-    "invalid",
-    "unconfirmed",
-];
 
 #[derive(Args)]
 pub struct Audit {
@@ -42,8 +28,8 @@ pub struct Audit {
     #[arg(long)]
     who: Option<String>,
     /// Only this outcome
-    #[arg(long, value_parser = PossibleValuesParser::new(OUTCOMES))]
-    outcome: Option<String>,
+    #[arg(long)]
+    outcome: Option<Outcome>,
     /// From this long ago (2h), or this UTC date or time (2026-12-01)
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<SystemTime>,
@@ -70,43 +56,36 @@ fn moment(text: &str) -> Result<SystemTime, &'static str> {
     ago.or_else(at).ok_or("expected a time such as 2h or 7d, or a date such as 2026-12-01")
 }
 
-fn time(entry: &Entry) -> String {
+fn time(entry: &AuditEntry) -> String {
     humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(entry.at.max(0) as u64)).to_string()
 }
 
 impl Audit {
     pub fn run(self, store: &Store) -> Result<ExitCode> {
         let entries = self.matching(store)?;
-        let millis = |entry: &Entry| entry.micros as f64 / 1e3;
+        let millis = |entry: &AuditEntry| entry.micros as f64 / 1e3;
         if self.json {
             for e in &entries {
                 let arguments: Value =
                     serde_json::from_str(&e.arguments).unwrap_or_else(|_| e.arguments.as_str().into());
                 say_json(&json!({
                     "time": time(e), "who": e.who, "name": e.name, "server": e.server, "tool": e.tool,
-                    "arguments": arguments, "outcome": e.outcome, "detail": e.detail, "durationMs": millis(e),
+                    "arguments": arguments, "outcome": e.outcome.to_string(), "detail": e.detail, "durationMs": millis(e),
                 }))?;
             }
         } else if self.csv {
             let mut sheet = csv::Writer::from_writer(std::io::stdout().lock());
             sheet.write_record(["time", "who", "name", "arguments", "outcome", "detail", "duration_ms"])?;
             for e in &entries {
-                sheet.write_record(
-                    [&time(e), &e.who, &e.name, &e.arguments, &e.outcome, &e.detail, &millis(e).to_string()]
-                        .map(|cell| inert(cell)),
-                )?;
+                let (outcome, millis) = (e.outcome.to_string(), millis(e).to_string());
+                let cells = [&time(e), &e.who, &e.name, &e.arguments, &outcome, &e.detail, &millis];
+                sheet.write_record(cells.map(|cell| escape_formula(cell)))?;
             }
             sheet.flush()?;
         } else {
-            let row = |e: &Entry| {
-                [
-                    time(e),
-                    e.who.clone(),
-                    e.name.clone(),
-                    e.outcome.clone(),
-                    format!("{:.0}", millis(e)),
-                    text::excerpt(&e.arguments, 70),
-                ]
+            let row = |e: &AuditEntry| {
+                let (millis, arguments) = (format!("{:.0}", millis(e)), text::excerpt(&e.arguments, 70));
+                [time(e), e.who.clone(), e.name.clone(), e.outcome.to_string(), millis, arguments]
             };
             say(table(["time", "who", "tool", "outcome", "ms", "arguments"], entries.iter().map(row)))?;
         }
@@ -114,31 +93,24 @@ impl Audit {
     }
 
     /// Oldest first.
-    fn matching(&self, store: &Store) -> Result<Vec<Entry>> {
-        let glob = self
-            .tool
-            .clone()
-            .map(|glob| Globs::try_from(vec![glob]))
-            .transpose()
-            .map_err(|error| usage(error.into()))?;
+    fn matching(&self, store: &Store) -> Result<Vec<AuditEntry>> {
+        let glob = self.tool.clone().map(|glob| Globs::try_from(vec![glob])).transpose();
+        let glob = glob.map_err(|error| usage(error.into()))?;
         let is =
             |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
-        let matches = |e: &Entry| {
+        let matches = |e: &AuditEntry| {
             let spellings = || [e.name.clone(), format!("{}__{}", e.server, e.tool), e.tool.clone()];
             is(&self.server, &e.server)
                 && is(&self.who, &e.who)
-                && is(&self.outcome, &e.outcome)
+                && self.outcome.as_ref().is_none_or(|wanted| *wanted == e.outcome)
                 && glob.as_ref().is_none_or(|glob| glob.matches(&spellings()))
         };
         let limit = self.limit.unwrap_or(if self.json || self.csv { usize::MAX } else { 50 });
-        let since = self
-            .since
-            .and_then(|since| since.duration_since(UNIX_EPOCH).ok())
-            .unwrap_or_default()
-            .as_millis() as i64;
+        let since = self.since.and_then(|since| since.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+        // Ids are hexadecimal, so all of them sort before "g".
         let (mut entries, mut before) = (Vec::new(), "g".to_owned());
         while entries.len() < limit {
-            let page = store.audit(since, &before)?;
+            let page = store.audit(since.as_millis() as i64, &before)?;
             let Some(last) = page.last() else { break };
             before = last.id.clone();
             entries.extend(page.into_iter().filter(matches));
@@ -150,7 +122,7 @@ impl Audit {
 }
 
 /// A cell that no spreadsheet takes for a formula.
-fn inert(cell: &str) -> String {
+fn escape_formula(cell: &str) -> String {
     let cell = text::one_line(cell);
     if cell.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
 }

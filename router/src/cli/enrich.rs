@@ -16,12 +16,12 @@ use super::{
 use crate::{
     base::text,
     catalog::{Catalog, Tool},
-    enrich::{self, Chat, Failure},
+    enrich::{self, Chat, ChatError},
     router::Router,
 };
 
 /// After this many failures with no success, the fault is the model's or the endpoint's.
-const HOPELESS_AFTER: usize = 8;
+const GIVE_UP_AFTER: usize = 8;
 
 #[derive(Args)]
 #[command(after_help = "The endpoint's API key, if it needs one, goes in TOOLSIFT_ENRICH_KEY.")]
@@ -84,7 +84,7 @@ impl Enrich {
             return Ok(ExitCode::FAILURE);
         }
         // Or a few tools that always fail would end every run before it reached the others.
-        if lacking.len() > HOPELESS_AFTER {
+        if lacking.len() > GIVE_UP_AFTER {
             fastrand::shuffle(&mut lacking);
         }
         self.write(router, &catalog, &chat, &lacking).await
@@ -103,7 +103,7 @@ impl Enrich {
             let read = |answer: String| {
                 let unusable =
                     || format!("the answer has no list of requests: {}", text::excerpt(&answer, 100));
-                enrich::read_answer(&answer).ok_or_else(|| Failure::OfThisTool(unusable()))
+                enrich::read_answer(&answer).ok_or_else(|| ChatError::Tool(unusable()))
             };
             (&catalog.tools[position], answer.and_then(read))
         };
@@ -118,13 +118,13 @@ impl Enrich {
                     router.store.save_phrasings(&catalog.phrasings_key(tool), &uses)?;
                     done += 1;
                 }
-                Err(Failure::OfThisTool(problem)) => {
+                Err(ChatError::Tool(problem)) => {
                     bar.suspend(|| tracing::warn!(tool = tool.name, "{problem}"));
                     failed += 1;
                 }
-                Err(Failure::OfTheEndpoint(problem)) => fatal = Some(problem),
+                Err(ChatError::Endpoint(problem)) => fatal = Some(problem),
             }
-            if done == 0 && failed == HOPELESS_AFTER && failed < total {
+            if done == 0 && failed == GIVE_UP_AFTER && failed < total {
                 fatal = Some(format!("the first {failed} tools all failed; try another model"));
             }
             if fatal.is_some() {

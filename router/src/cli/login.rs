@@ -12,7 +12,7 @@ use crate::{
     upstream::Credentials,
 };
 
-const PATIENCE: Duration = Duration::from_secs(10 * 60);
+const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Args)]
 pub struct Login {
@@ -96,7 +96,7 @@ impl Login {
         tokio::spawn(
             axum::serve(listener, axum::Router::new().route("/callback", get(receive))).into_future(),
         );
-        let uri = tokio::time::timeout(PATIENCE, redirect.recv())
+        let uri = tokio::time::timeout(TIMEOUT, redirect.recv())
             .await
             .ok()
             .flatten()

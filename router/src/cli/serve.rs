@@ -53,14 +53,14 @@ impl Serve {
         }
         // Over HTTP, each profile in a URL keeps its own mode.
         let mode = asks_for_top_k.then_some(Mode::TopK).or(self.mode.filter(|_| source.profile.is_some()));
-        let listing = front::Listing {
+        let list_options = front::ListOptions {
             profile: source.profile.clone(),
             mode,
             query: self.query.filter(|query| !query.trim().is_empty()),
             limit: self.limit,
         };
         let Some(address) = self.http else {
-            front::stdio::serve(router, listing).await;
+            front::stdio::serve(router, list_options).await;
             return Ok(());
         };
         if !address.ip().is_loopback() && router.catalog().settings.http.tokens.is_empty() {
@@ -71,6 +71,6 @@ impl Serve {
         let listener = tokio::net::TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address}"))?;
-        Ok(front::http::serve(router, listener, listing).await?)
+        Ok(front::http::serve(router, listener, list_options).await?)
     }
 }

@@ -10,6 +10,7 @@ use super::{output::say, usage};
 use crate::{
     base::{files, text},
     config::{self, Config, Editable, Member},
+    platform,
 };
 
 #[derive(Args)]
@@ -102,7 +103,7 @@ fn edit(path: &Path, change: impl FnOnce(&mut Editable, &str) -> Result<()>) -> 
                 .find(|key| keys.iter().any(|member| member.key == *key))
                 .unwrap_or(config::SERVER_KEYS[0]),
         )?;
-        Config::parse(path, file.0.trim_start_matches('\u{feff}').to_owned())
+        Config::parse(path, file.0.trim_start_matches('\u{feff}').to_owned(), &platform::environment())
             .context("nothing was changed, because the config would not load")?;
         Ok(file)
     };

@@ -111,7 +111,7 @@ impl Report {
         let skipped = router.skipped_servers().into_iter();
         servers.extend(skipped.map(|(name, state)| ServerReport {
             name,
-            state,
+            state: if matches!(state, crate::config::Skipped::Disabled) { "disabled" } else { "skipped" },
             tools: 0,
             tokens: 0,
             error: None,
@@ -130,7 +130,7 @@ impl Report {
             tools: catalog.tools.len(),
             tokens: Tokens::of(router, &catalog),
             models: semantic.models.iter().filter_map(|model| ModelReport::of(model)).collect(),
-            warnings: faults.chain(router.catalog().idle_rules.iter().cloned()).collect(),
+            warnings: faults.chain(router.catalog().unmatched_rules.iter().cloned()).collect(),
         })
     }
 

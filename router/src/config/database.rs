@@ -6,10 +6,10 @@ use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use tokio_postgres::config::{Host, SslMode};
 
-use super::Expanded;
+use super::Hidden;
 
 #[derive(Debug, Clone, PartialEq, serde::Deserialize)]
-#[serde(try_from = "Expanded")]
+#[serde(try_from = "Hidden")]
 pub struct Address {
     pub config: tokio_postgres::Config,
     pub trust: Trust,
@@ -30,24 +30,37 @@ pub struct Trust {
     pub roots: Option<PathBuf>,
 }
 
-impl TryFrom<Expanded> for Address {
-    type Error = String;
+#[derive(Debug, thiserror::Error)]
+pub enum BadAddress {
+    #[error(
+        "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any of / ? # % in the password percent-encoded"
+    )]
+    Form,
+    #[error("the system's certificates need sslmode=verify-full; or name a file with sslrootcert")]
+    SystemRoots,
+    #[error("sslmode is one of disable, prefer, require, verify-ca and verify-full")]
+    SslMode,
+    #[error("this URL is not valid: {0}")]
+    Invalid(String),
+}
 
-    fn try_from(text: Expanded) -> Result<Self, String> {
+impl TryFrom<Hidden> for Address {
+    type Error = BadAddress;
+
+    fn try_from(text: Hidden) -> Result<Self, BadAddress> {
         text.0.parse()
     }
 }
 
 impl std::str::FromStr for Address {
-    type Err = String;
+    type Err = BadAddress;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        const FORM: &str = "expected postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any of / ? # % in the password percent-encoded";
-        let mut url = Url::parse(text.trim()).map_err(|_| FORM)?;
-        // A later @ shows that a password has run on into the parts that are printed.
+    fn from_str(text: &str) -> Result<Self, BadAddress> {
+        let mut url = Url::parse(text.trim()).map_err(|_| BadAddress::Form)?;
+        // An @ after the host means that an unescaped password has spilled into parts that are printed.
         let runs_on = [Some(url.path()), url.query()].into_iter().flatten().any(|part| part.contains('@'));
         if !["postgres", "postgresql"].contains(&url.scheme()) || runs_on || url.fragment().is_some() {
-            return Err(FORM.into());
+            return Err(BadAddress::Form);
         }
         let (mut mode, mut roots, mut rest) = (None, None, Vec::new());
         for option in url.query().unwrap_or_default().split('&').filter(|option| !option.is_empty()) {
@@ -65,19 +78,12 @@ impl std::str::FromStr for Address {
             (Some("verify-ca" | "require"), Some(file)) if file != "system" => {
                 (SslMode::Require, Check::Issuer)
             }
-            // Anyone can get some certificate from a public authority.
-            (Some("verify-ca"), _) | (_, Some("system")) => {
-                return Err(
-                    "the system's certificates need sslmode=verify-full; or name a file with sslrootcert"
-                        .into(),
-                );
-            }
+            // Anyone can get a certificate from a public authority, so its name must be checked too.
+            (Some("verify-ca"), _) | (_, Some("system")) => return Err(BadAddress::SystemRoots),
             (Some("require"), _) => (SslMode::Require, Check::Nothing),
             (None | Some("allow" | "prefer"), None) => (SslMode::Prefer, Check::Nothing),
             (None | Some("allow" | "prefer"), Some(_)) => (SslMode::Prefer, Check::Issuer),
-            (Some(_), _) => {
-                return Err("sslmode is one of disable, prefer, require, verify-ca and verify-full".into());
-            }
+            (Some(_), _) => return Err(BadAddress::SslMode),
         };
         let rest = rest.join("&");
         url.set_query(Some(&*rest).filter(|rest| !rest.is_empty()));
@@ -86,21 +92,18 @@ impl std::str::FromStr for Address {
                 let cause = std::error::Error::source(&error).map(ToString::to_string).unwrap_or_default();
                 // What follows an & in a password would be quoted as an option.
                 if cause.contains('`') && rest.contains("password=") {
-                    FORM.to_owned()
+                    BadAddress::Form
                 } else {
-                    format!("this URL is not valid: {cause}")
+                    BadAddress::Invalid(cause)
                 }
             })?;
         if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-            return Err(FORM.into());
+            return Err(BadAddress::Form);
         }
         let idle = config.get_keepalives_idle().min(Duration::from_secs(60));
         config.ssl_mode(mode).keepalives_idle(idle);
         if config.get_application_name().is_none() {
             config.application_name("toolsift");
-        }
-        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-            config.password(password);
         }
         let roots = roots.filter(|file| file != "system").map(Into::into);
         Ok(Self { config, trust: Trust { check, roots } })
@@ -145,7 +148,7 @@ mod tests {
         fn no_part_of_a_password_is_shown(start in "[0-9]{0,3}", marks in "[@/?#:&%= ]{0,3}") {
             let password = format!("{start}{marks}hunter");
             for url in [format!("postgres://u:{password}@h/d"), format!("postgres://u@h/d?password={password}")] {
-                let shown = url.parse::<Address>().map_or_else(|error| error, |address| address.to_string());
+                let shown = url.parse::<Address>().map_or_else(|error| error.to_string(), |address| address.to_string());
                 prop_assert!(!shown.contains("hunter"), "{}", shown);
             }
         }

@@ -113,6 +113,20 @@ impl Document {
         &self.value[key]
     }
 
+    /// Rewrites the string that `keys` lead to, if there is one.
+    pub fn rewrite<E: ToString>(
+        &mut self,
+        keys: &[&str],
+        change: impl FnOnce(&str) -> Result<String, E>,
+    ) -> Result<(), Problem> {
+        if let Some(Value::String(text)) =
+            keys.iter().try_fold(&mut self.value, |value, key| value.get_mut(key))
+        {
+            *text = change(text).map_err(|error| Problem::at(keys.iter().copied(), error.to_string()))?;
+        }
+        Ok(())
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         serde_path_to_error::deserialize(&self.value).map_err(|error| Problem {
             keys: error

@@ -2,9 +2,22 @@
 //!
 //! Only `${…}` is special. A shell's rules would also rewrite the `$` in a password or a script.
 
+use std::path::Path;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Missing {
+    #[error("the environment variable {0} is not set")]
+    Variable(String),
+    #[error("only the host can fill in ${{{0}}}; write the value in its place")]
+    HostVariable(String),
+}
+
 /// Replaces `${NAME}`, `${env:NAME}`, `${NAME:-default}` and `${userHome}`; `$${` is a literal `${`.
-/// `look_up` is asked for each name. The error says which variable is missing.
-pub fn expand(text: &str, mut look_up: impl FnMut(&str) -> Option<String>) -> Result<String, String> {
+pub fn expand(
+    text: &str,
+    home: Option<&Path>,
+    mut look_up: impl FnMut(&str) -> Option<String>,
+) -> Result<String, Missing> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -19,10 +32,10 @@ pub fn expand(text: &str, mut look_up: impl FnMut(&str) -> Option<String>) -> Re
             inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
         let name = name.strip_prefix("env:").unwrap_or(name);
         let value = match name {
-            "userHome" => std::env::home_dir().map(|home| home.display().to_string()),
+            "userHome" => home.map(|home| home.display().to_string()),
             "pathSeparator" | "/" => Some(std::path::MAIN_SEPARATOR.into()),
             _ if needs_host(name) && look_up(name).is_none() => {
-                return Err(format!("only the host can fill in ${{{name}}}; write the value in its place"));
+                return Err(Missing::HostVariable(name.into()));
             }
             _ if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
                 Some(format!("${{{inside}}}"))
@@ -30,7 +43,7 @@ pub fn expand(text: &str, mut look_up: impl FnMut(&str) -> Option<String>) -> Re
             _ => look_up(name).filter(|value| default.is_none() || !value.is_empty()),
         };
         let value = value.or(default.map(str::to_owned));
-        expanded.push_str(&value.ok_or_else(|| format!("the environment variable {name} is not set"))?);
+        expanded.push_str(&value.ok_or_else(|| Missing::Variable(name.into()))?);
     }
     Ok(expanded + rest)
 }
@@ -52,26 +65,11 @@ pub fn host_variable_in(text: &str) -> Option<&str> {
 /// The environment variables that `text` names.
 pub fn variables_in(text: &str) -> Vec<String> {
     let mut names = Vec::new();
-    let _ = expand(text, |name| {
+    let _ = expand(text, Some(Path::new("")), |name| {
         names.push(name.to_owned());
         Some(String::new())
     });
     names
-}
-
-/// [`expand`] from the process's environment.
-pub fn from_environment(text: &str) -> Result<String, String> {
-    expand(text, |name| std::env::var(name).ok())
-}
-
-/// `path` with a leading `~` replaced by the home folder.
-pub fn tilde(path: String) -> String {
-    match (path.strip_prefix('~'), std::env::home_dir()) {
-        (Some(rest), Some(home)) if rest.is_empty() || rest.starts_with(['/', '\\']) => {
-            format!("{}{rest}", home.display())
-        }
-        _ => path,
-    }
 }
 
 #[cfg(test)]
@@ -88,7 +86,8 @@ mod tests {
             ("${B}", Err("the environment variable B is not set")),
             ("${input:key}", Err("only the host can fill in ${input:key}; write the value in its place")),
         ] {
-            assert_eq!(super::expand(text, look_up).as_deref().map_err(String::as_str), expected, "{text}");
+            let expanded = super::expand(text, None, look_up).map_err(|missing| missing.to_string());
+            assert_eq!(expanded.as_deref().map_err(String::as_str), expected, "{text}");
         }
     }
 }

@@ -2,23 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{ServerConfig, Transport};
+use super::{Environment, ServerConfig, Transport};
 
 /// Passed to every child: the config files of the proxies above it.
 pub const ANCESTORS: &str = "TOOLSIFT_ANCESTORS";
 
-fn ancestors() -> Vec<PathBuf> {
-    std::env::var_os(ANCESTORS).map(|paths| std::env::split_paths(&paths).collect()).unwrap_or_default()
-}
-
-/// The value of [`ANCESTORS`] for the children of a proxy that reads `config`.
-pub fn ancestors_with(config: &Path) -> std::ffi::OsString {
-    std::env::join_paths(ancestors().iter().map(PathBuf::as_path).chain([config])).unwrap_or_default()
-}
-
-/// Catches the loops that [`is_this_proxy`] cannot see, such as a wrapper script.
-pub fn is_nested(config: &Path) -> bool {
-    ancestors().iter().any(|ancestor| ancestor == config)
+/// The config files of the proxies above this one. They show the loops that [`is_this_proxy`]
+/// cannot see, such as a wrapper script.
+pub fn ancestors(environment: &Environment) -> Vec<PathBuf> {
+    (environment.variable)(ANCESTORS).map(|paths| std::env::split_paths(&paths).collect()).unwrap_or_default()
 }
 
 /// Whether `server` runs toolsift on anything but another config or catalog.

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Problem, expand};
+use super::{Environment, Problem, expander::Expander, recursion};
 use crate::base::Secrets;
 
 /// An entry as written. Hosts add keys of their own, so unknown ones pass.
@@ -158,83 +158,19 @@ impl ServerConfig {
     }
 }
 
-/// Fills in variables, noting their values as secrets and the first that is missing.
-#[derive(Default)]
-struct Expander {
-    secrets: Secrets,
-    missing: Option<String>,
-    /// What `envFile` sets, and `workspaceFolder` where the config is a project's.
-    own: BTreeMap<String, String>,
-    /// The entry's `env`. One of these in an argument is for the server itself to fill in.
-    left_to_server: Vec<String>,
-}
-
-impl Expander {
-    fn expand(&mut self, text: &str) -> String {
-        let look_up = |name: &str| {
-            let value = self
-                .own
-                .get(name)
-                .cloned()
-                .or_else(|| std::env::var(name).ok())
-                .inspect(|value| self.secrets.add_named(name, value));
-            value
-                .or_else(|| self.left_to_server.iter().any(|own| own == name).then(|| format!("${{{name}}}")))
-        };
-        expand::expand(text, look_up).unwrap_or_else(|reason| {
-            self.missing.get_or_insert(reason);
-            String::new()
-        })
-    }
-
-    fn fill(&mut self, name: &str, text: &str) -> String {
-        // Gemini CLI's $NAME, where that is plainly what is meant.
-        let is_variable =
-            |name: &str| !name.contains(|c: char| c.is_lowercase()) && std::env::var_os(name).is_some();
-        let filled = match text.split_once('$').filter(|(start, variable)| {
-            !name.is_empty() && ["", "Bearer "].contains(start) && is_variable(variable)
-        }) {
-            Some((start, variable)) => self.expand(&format!("{start}${{{variable}}}")),
-            None => self.expand(text),
-        };
-        self.secrets.add_named(name, &filled);
-        filled
-    }
-
-    fn read_env_file(&mut self, path: &str, config: &Path) -> BTreeMap<String, String> {
-        let path = config.with_file_name("").join(expand::tilde(self.expand(path)));
-        // dotenvy's errors quote the line, which may hold a secret.
-        let parse = |text: String| {
-            dotenvy::from_read_iter(text.as_bytes()).collect::<Result<BTreeMap<_, _>, _>>().ok()
-        };
-        let variables = crate::base::text::read_file(&path).ok().and_then(parse).unwrap_or_else(|| {
-            self.missing.get_or_insert(format!(
-                "its envFile {} is missing, or has a line that is not NAME=value (quote values with spaces)",
-                path.display()
-            ));
-            BTreeMap::new()
-        });
-        variables.iter().for_each(|(name, value)| self.secrets.add_named(name, value));
-        self.own.extend(variables.clone());
-        variables
-    }
-}
-
 impl Entry {
     pub fn is_disabled(&self) -> bool {
         self.disabled || self.enabled == Some(false)
     }
 
-    pub fn check(mut self, name: &str, config: &Path) -> Result<ServerConfig, Problem> {
+    pub fn check(
+        mut self,
+        name: &str,
+        config: &Path,
+        environment: &Environment,
+    ) -> Result<ServerConfig, Problem> {
         let kind = self.kind.as_deref().map(|kind| kind.to_lowercase().replace(['-', '_'], ""));
-        let mut expander = Expander::default();
-        let folder =
-            config.parent().filter(|folder| folder.ends_with(".vscode") || folder.ends_with(".cursor"));
-        let workspace =
-            folder.and_then(Path::parent).filter(|project| Some(*project) != std::env::home_dir().as_deref());
-        expander
-            .own
-            .extend(workspace.map(|project| ("workspaceFolder".to_owned(), project.display().to_string())));
+        let mut expander = Expander::new(config, environment);
         if self.sandbox_enabled {
             expander.missing = Some(
                 "only the host can run it in its sandbox; leave it there, or remove \"sandboxEnabled\""
@@ -253,14 +189,12 @@ impl Entry {
             (None, Some(_), Some(_)) => {
                 return Err(Problem::at(["url"], "give \"command\" or \"url\", not both"));
             }
-            (None | Some("stdio" | "local"), Some(command), _) => {
-                Ok(self.stdio(&command, config, &mut expander))
-            }
-            (None, None, Some(url)) => self.remote(&url, RemoteKind::Either, config, &mut expander),
+            (None | Some("stdio" | "local"), Some(command), _) => Ok(self.stdio(&command, &mut expander)),
+            (None, None, Some(url)) => self.remote(&url, RemoteKind::Either, &mut expander),
             (Some("http" | "streamablehttp" | "remote"), _, Some(url)) => {
-                self.remote(&url, RemoteKind::Streamable, config, &mut expander)
+                self.remote(&url, RemoteKind::Streamable, &mut expander)
             }
-            (Some("sse"), _, Some(url)) => self.remote(&url, RemoteKind::Sse, config, &mut expander),
+            (Some("sse"), _, Some(url)) => self.remote(&url, RemoteKind::Sse, &mut expander),
             (_, None, None) => return Err(Problem::at([], "a server needs a \"command\" or a \"url\"")),
             _ => {
                 return Err(Problem::at(
@@ -281,14 +215,11 @@ impl Entry {
         })
     }
 
-    fn stdio(&self, command: &str, config: &Path, expander: &mut Expander) -> Transport {
-        let mut env =
-            self.env_file.as_ref().map(|path| expander.read_env_file(path, config)).unwrap_or_default();
-        let passed_on = self
-            .env_vars
-            .iter()
-            .filter(|name| std::env::var_os(name).is_some())
-            .map(|name| (name, format!("${{{name}}}")));
+    fn stdio(&self, command: &str, expander: &mut Expander) -> Transport {
+        let environment = expander.environment;
+        let mut env = self.env_file.as_ref().map(|path| expander.read_env_file(path)).unwrap_or_default();
+        let passed_on = self.env_vars.iter().filter(|name| (environment.variable)(name).is_some());
+        let passed_on = passed_on.map(|name| (name, format!("${{{name}}}")));
         let written =
             self.env.iter().flatten().filter_map(|(name, value)| Some((name, value.as_ref()?.0.clone())));
         env.extend(passed_on.chain(written).map(|(name, value)| (name.clone(), expander.fill(name, &value))));
@@ -300,31 +231,22 @@ impl Entry {
             });
             args.push(expander.fill(flag.map_or("", String::as_str), arg));
         }
-        let mut path = |text: &str| expand::tilde(expander.expand(text));
+        let mut path = |text: &str| environment.expand_tilde(expander.expand(text));
         let (command, cwd) = (path(command), self.cwd.as_deref().filter(|cwd| !cwd.is_empty()).map(path));
-        let is_local = |word: &String| Path::new(word).is_relative() && Path::new(word).exists();
-        let depends_on_folder =
-            cwd.as_ref().map_or_else(|| is_local(&command) || args.iter().any(is_local), is_local);
-        Transport::Stdio(Stdio {
-            project: std::env::current_dir()
-                .ok()
-                .filter(|_| depends_on_folder)
-                .map(|folder| folder.display().to_string()),
-            command,
-            cwd,
-            args,
-            env,
-            ancestors: super::recursion::ancestors_with(config),
-        })
+        let is_local_to = |folder: &&PathBuf| {
+            let is_local = |word: &String| {
+                !word.is_empty() && Path::new(word).is_relative() && folder.join(word).exists()
+            };
+            cwd.as_ref().map_or_else(|| is_local(&command) || args.iter().any(is_local), is_local)
+        };
+        let project =
+            environment.working_folder.as_ref().filter(is_local_to).map(|path| path.display().to_string());
+        let ancestors = recursion::ancestors(environment).into_iter().chain([expander.config.to_owned()]);
+        let ancestors = std::env::join_paths(ancestors).unwrap_or_default();
+        Transport::Stdio(Stdio { command, args, env, cwd, project, ancestors })
     }
 
-    fn remote(
-        &self,
-        url: &str,
-        kind: RemoteKind,
-        config: &Path,
-        expander: &mut Expander,
-    ) -> Result<Transport, Problem> {
+    fn remote(&self, url: &str, kind: RemoteKind, expander: &mut Expander) -> Result<Transport, Problem> {
         let url = Url::parse(expander.fill("", url).trim())
             .ok()
             .filter(|url| ["http", "https"].contains(&url.scheme()));
@@ -332,10 +254,8 @@ impl Entry {
             url.ok_or_else(|| Problem::at(["url"], "expected a URL that starts with http:// or https://"))?;
         expander.secrets.add_url(&url);
         let mut headers = Vec::new();
-        let bearer = self
-            .bearer_token_variable
-            .iter()
-            .map(|variable| ("Authorization", format!("Bearer ${{{variable}}}")));
+        let bearer = self.bearer_token_variable.iter();
+        let bearer = bearer.map(|variable| ("Authorization", format!("Bearer ${{{variable}}}")));
         let from_variables =
             self.header_variables.iter().map(|(name, variable)| (name.as_str(), format!("${{{variable}}}")));
         let written =
@@ -348,13 +268,8 @@ impl Entry {
             value.set_sensitive(true);
             headers.push((header, value));
         }
-        Ok(Transport::Remote(Remote {
-            url,
-            headers,
-            kind,
-            config: Some(config.to_owned()).filter(|config| {
-                std::fs::canonicalize(super::Config::default_path()).ok().as_ref() != Some(config)
-            }),
-        }))
+        let default = std::fs::canonicalize(&expander.environment.default_config).ok();
+        let config = Some(expander.config.to_owned()).filter(|config| Some(config) != default.as_ref());
+        Ok(Transport::Remote(Remote { url, headers, kind, config }))
     }
 }

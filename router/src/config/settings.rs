@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{
     Address,
-    values::{Expanded, Network, PageSize, Rate, Span},
+    values::{Hidden, Network, PageSize, Rate, Span},
 };
 use crate::{base::Globs, wire::Era};
 
@@ -205,8 +205,8 @@ pub enum Instances {
 pub struct Embedding {
     /// Unset, the model is chosen by the language of the text.
     pub model: Option<String>,
-    pub url: Option<Expanded>,
-    pub api_key: Option<Expanded>,
+    pub url: Option<Hidden>,
+    pub api_key: Option<Hidden>,
     pub query_prefix: String,
     pub document_prefix: String,
 }
@@ -223,7 +223,7 @@ pub struct Http {
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Token {
-    pub token: Expanded,
+    pub token: Hidden,
     pub profile: Option<String>,
     #[serde(default)]
     pub read_only: bool,

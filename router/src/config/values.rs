@@ -5,23 +5,23 @@ use std::{net::IpAddr, num::NonZeroU32, time::Duration};
 use serde::Deserialize;
 use serde_json::Value;
 
-/// A value that may come from a variable, and is never shown.
+/// A value that is never shown.
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Expanded(pub String);
+pub struct Hidden(pub String);
 
-impl TryFrom<String> for Expanded {
-    type Error = String;
+impl TryFrom<String> for Hidden {
+    type Error = &'static str;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        match super::expand::from_environment(&text)?.trim() {
-            "" => Err("this is empty".into()),
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.trim() {
+            "" => Err("this is empty"),
             value => Ok(Self(value.to_owned())),
         }
     }
 }
 
-impl std::fmt::Debug for Expanded {
+impl std::fmt::Debug for Hidden {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str("***")
     }

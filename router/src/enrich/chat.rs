@@ -24,10 +24,10 @@ pub struct Chat {
     secrets: Secrets,
 }
 
-pub enum Failure {
+pub enum ChatError {
     /// Other tools may fare better.
-    OfThisTool(String),
-    OfTheEndpoint(String),
+    Tool(String),
+    Endpoint(String),
 }
 
 impl Chat {
@@ -57,7 +57,7 @@ impl Chat {
         self.url.origin().ascii_serialization()
     }
 
-    pub async fn ask(&self, instructions: &str, question: &str) -> Result<String, Failure> {
+    pub async fn ask(&self, instructions: &str, question: &str) -> Result<String, ChatError> {
         let messages =
             json!([{"role": "system", "content": instructions}, {"role": "user", "content": question}]);
         let response = self.send(&json!({"model": self.model, "messages": messages})).await?;
@@ -71,16 +71,16 @@ impl Chat {
         let said = excerpt(&self.secrets.mask(reply["error"]["message"].as_str().unwrap_or(&body)), 300);
         let problem = format!("{} answered {status}: {said}", self.origin());
         Err(match status.as_u16() {
-            200 if reply["choices"].is_array() => Failure::OfThisTool("the model gave no text".into()),
-            400 | 413 | 422 => Failure::OfThisTool(problem),
-            401 | 403 => Failure::OfTheEndpoint(format!("{problem}; check TOOLSIFT_ENRICH_KEY")),
-            200..400 | 404 | 405 => Failure::OfTheEndpoint(format!("{problem}; check --url and --model")),
-            _ => Failure::OfTheEndpoint(problem),
+            200 if reply["choices"].is_array() => ChatError::Tool("the model gave no text".into()),
+            400 | 413 | 422 => ChatError::Tool(problem),
+            401 | 403 => ChatError::Endpoint(format!("{problem}; check TOOLSIFT_ENRICH_KEY")),
+            200..400 | 404 | 405 => ChatError::Endpoint(format!("{problem}; check --url and --model")),
+            _ => ChatError::Endpoint(problem),
         })
     }
 
     /// Waits and tries again while the endpoint is busy.
-    async fn send(&self, body: &Value) -> Result<Response, Failure> {
+    async fn send(&self, body: &Value) -> Result<Response, ChatError> {
         let mut tries = 0;
         loop {
             let request = self
@@ -101,20 +101,20 @@ impl Chat {
     }
 }
 
-fn unreachable(error: reqwest::Error) -> Failure {
+fn unreachable(error: reqwest::Error) -> ChatError {
     match error.is_timeout() && !error.is_connect() {
-        true => Failure::OfThisTool(format!("no answer came in {} s", TIMEOUT.as_secs())),
-        false => Failure::OfTheEndpoint(describe_http_error(error)),
+        true => ChatError::Tool(format!("no answer came in {} s", TIMEOUT.as_secs())),
+        false => ChatError::Endpoint(describe_http_error(error)),
     }
 }
 
-async fn read_body(mut response: Response) -> Result<String, Failure> {
+async fn read_body(mut response: Response) -> Result<String, ChatError> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
         body.extend(chunk);
         if body.len() > limits::CHAT_ANSWER_BYTES {
             let limit = limits::CHAT_ANSWER_BYTES >> 20;
-            return Err(Failure::OfThisTool(format!("the answer is larger than the limit of {limit} MiB")));
+            return Err(ChatError::Tool(format!("the answer is larger than the limit of {limit} MiB")));
         }
     }
     Ok(crate::base::text::from_bytes(body))

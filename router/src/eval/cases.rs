@@ -85,11 +85,11 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
             Labels::One(label) => vec![label],
         };
         for label in &labels {
-            let (name, readings) = match label {
-                Label::Name(name) => (name.clone(), catalog.readings(name)),
+            let (name, matches) = match label {
+                Label::Name(name) => (name.clone(), catalog.matching(name)),
                 Label::Exact(id) => (id.to_string(), by_id.get(id).copied().into_iter().collect()),
             };
-            match readings[..] {
+            match matches[..] {
                 [tool] if case.relevant.contains(&tool.name) => {}
                 [tool] => case.relevant.push(tool.name.clone()),
                 [] => {
@@ -102,7 +102,7 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
                 }
                 _ => all.unknown_labels.push(format!(
                     "{}: several tools are called \"{name}\"; write it as {}",
-                    case.at, readings[0].name
+                    case.at, matches[0].name
                 )),
             }
         }

@@ -14,7 +14,7 @@ type Row = (usize, Vec<String>);
 
 pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<Written>, (usize, String)> {
     let names_tools =
-        |cell: &String| labels(cell).next().is_some_and(|name| !catalog.readings(name).is_empty());
+        |cell: &String| labels(cell).next().is_some_and(|name| !catalog.matching(name).is_empty());
     let votes = |rows: &[Row], column: usize| {
         rows.iter().take(100).filter(|(_, cells)| cells.get(column).is_some_and(names_tools)).count()
     };

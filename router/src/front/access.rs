@@ -11,7 +11,7 @@ use axum::{
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::http::{Refusal, Server};
+use super::http::{HttpError, HttpServer};
 use crate::{
     client::{Client, ClientKind},
     config::{Http, Rate, Span},
@@ -26,11 +26,11 @@ pub struct Principal {
 }
 
 pub async fn check(
-    State(server): State<Arc<Server>>,
+    State(server): State<Arc<HttpServer>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     mut request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Result<Response, HttpError> {
     let catalog = server.router.catalog();
     let (settings, headers) = (&catalog.settings.http, request.headers());
     // The socket's address. X-Forwarded-For is whatever the client says.
@@ -39,10 +39,10 @@ pub async fn check(
         .as_ref()
         .is_some_and(|networks| !networks.iter().any(|network| network.0.contains(&peer.ip().to_canonical())))
     {
-        return Err(Refusal::new(StatusCode::FORBIDDEN, "this address is not in toolsift.http.allowedIps"));
+        return Err(HttpError::new(StatusCode::FORBIDDEN, "this address is not in toolsift.http.allowedIps"));
     }
     check_site(settings, headers, server.is_loopback)
-        .map_err(|reason| Refusal::new(StatusCode::FORBIDDEN, reason))?;
+        .map_err(|reason| HttpError::new(StatusCode::FORBIDDEN, reason))?;
     let principal = match presented_token(settings, headers) {
         Some(name) => Principal {
             profile: settings.tokens[&name].profile.clone(),
@@ -52,7 +52,7 @@ pub async fn check(
         // An edit that removes the last token must not open a public address to all.
         None if settings.tokens.is_empty() && server.is_loopback => Principal::default(),
         None => {
-            return Err(Refusal::new(
+            return Err(HttpError::new(
                 StatusCode::UNAUTHORIZED,
                 "send a bearer token from toolsift.http.tokens",
             ));
@@ -62,34 +62,34 @@ pub async fn check(
     Ok(next.run(request).await)
 }
 
-impl Server {
+impl HttpServer {
     /// A client in the profile that it asks for, which its token and `--profile` must agree with.
     pub fn client(
         &self,
         kind: ClientKind,
         principal: &Principal,
         asked: Option<String>,
-    ) -> Result<Arc<Client>, Refusal> {
-        let mut named = [&self.listing.profile, &principal.profile, &asked].into_iter().flatten();
+    ) -> Result<Arc<Client>, HttpError> {
+        let mut named = [&self.list_options.profile, &principal.profile, &asked].into_iter().flatten();
         let profile = named.next().cloned();
         if named.any(|other| Some(other) != profile.as_ref()) {
-            return Err(Refusal::new(
+            return Err(HttpError::new(
                 StatusCode::FORBIDDEN,
                 "this token or server is bound to another profile",
             ));
         }
         if profile.as_ref().is_some_and(|name| !self.router.catalog().settings.profiles.contains_key(name)) {
-            return Err(Refusal::new(StatusCode::NOT_FOUND, "there is no such profile"));
+            return Err(HttpError::new(StatusCode::NOT_FOUND, "there is no such profile"));
         }
         Ok(Client::new(kind, principal.token.clone(), profile))
     }
 
     /// Counts requests against the token's rate limit. Each call of a batch is one.
-    pub async fn charge(&self, principal: &Principal, requests: usize) -> Result<(), Refusal> {
+    pub async fn charge(&self, principal: &Principal, requests: usize) -> Result<(), HttpError> {
         let (Some(token), Some(rate)) = (principal.token.clone(), principal.rate) else { return Ok(()) };
         let limit = format!("this token's limit is {} requests in {}", rate.requests, Span(rate.period));
         if requests > rate.requests.get() as usize {
-            return Err(Refusal::new(
+            return Err(HttpError::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 format!("{limit}, so send smaller batches"),
             )
@@ -97,7 +97,7 @@ impl Server {
         }
         let store = self.router.store.clone();
         match tokio::task::spawn_blocking(move || store.spend(&token, rate, requests)).await {
-            Ok(Ok(Some(wait))) => Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, limit).retry_after(wait)),
+            Ok(Ok(Some(wait))) => Err(HttpError::new(StatusCode::TOO_MANY_REQUESTS, limit).retry_after(wait)),
             // While the store is down, searches and reads go on uncounted.
             _ => Ok(()),
         }

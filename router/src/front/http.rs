@@ -13,11 +13,11 @@ use axum::{
     serve::ListenerExt,
 };
 pub use mcp::read_json;
-pub use reply::Refusal;
+pub use reply::HttpError;
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Listing, access, sessions::Sessions, sidecar};
+use super::{ListOptions, access, sessions::Sessions, sidecar};
 use crate::{
     base::limits,
     client::{Client, ClientKind},
@@ -28,23 +28,27 @@ use crate::{
 /// Within the 30 seconds that Kubernetes allows by default.
 const DRAIN: Duration = Duration::from_secs(25);
 
-pub struct Server {
+pub struct HttpServer {
     pub router: Arc<Router>,
     pub is_loopback: bool,
     sessions: Sessions,
     /// What the command line asks of every client's list.
-    pub listing: Listing,
+    pub list_options: ListOptions,
     pub tasks: TaskTracker,
     closing: CancellationToken,
 }
 
 /// Serves until the process is asked to stop, then lets calls in flight end.
-pub async fn serve(router: Arc<Router>, listener: TcpListener, listing: Listing) -> std::io::Result<()> {
+pub async fn serve(
+    router: Arc<Router>,
+    listener: TcpListener,
+    list_options: ListOptions,
+) -> std::io::Result<()> {
     let address = listener.local_addr()?;
     router.index_servers(&Client::new(ClientKind::Request, None, None).caller());
-    let server = Arc::new(Server {
+    let server = Arc::new(HttpServer {
         router,
-        listing,
+        list_options,
         is_loopback: address.ip().is_loopback(),
         sessions: Sessions::default(),
         tasks: TaskTracker::new(),
@@ -73,7 +77,7 @@ pub async fn serve(router: Arc<Router>, listener: TcpListener, listing: Listing)
         server.tasks.wait().await;
         Ok(())
     };
-    let out_of_patience = async {
+    let stopped_waiting = async {
         platform::termination().await;
         tracing::info!("draining");
         server.closing.cancel();
@@ -88,7 +92,7 @@ pub async fn serve(router: Arc<Router>, listener: TcpListener, listing: Listing)
     };
     tokio::select! {
         biased;
-        () = out_of_patience => Ok(()),
+        () = stopped_waiting => Ok(()),
         outcome = drained => outcome,
         () = expire_sessions => Ok(()),
     }

@@ -69,11 +69,11 @@ impl List {
 
 impl Session {
     pub fn mode(&self, view: &Catalog) -> Mode {
-        self.listing.mode.unwrap_or_else(|| self.router.mode(view))
+        self.list_options.mode.unwrap_or_else(|| self.router.mode(view))
     }
 
     pub fn top_k(&self) -> usize {
-        self.listing.limit.unwrap_or(DEFAULT_LIMIT)
+        self.list_options.limit.unwrap_or(DEFAULT_LIMIT)
     }
 
     /// Always one page: some clients read no further.
@@ -97,8 +97,9 @@ impl Session {
         let real = match (mode, latest.filter(|_| era == Era::Legacy)) {
             (Mode::Search, _) => catalog.with_pins(&[]),
             (Mode::TopK, Some(names)) => catalog.with_pins(&names),
-            (Mode::TopK, None) => catalog
-                .with_pins(&self.router.top_k(catalog, self.listing.query.as_deref(), self.top_k()).await?),
+            (Mode::TopK, None) => catalog.with_pins(
+                &self.router.top_k(catalog, self.list_options.query.as_deref(), self.top_k()).await?,
+            ),
             (Mode::All, _) => [&catalog.tools[..], &catalog.app_tools].concat(),
         };
         let own = (mode != Mode::All)

@@ -13,7 +13,7 @@ use tokio_util::{
     task::{AbortOnDropHandle, TaskTracker},
 };
 
-use super::{Listing, dialect, watch::Seen};
+use super::{ListOptions, dialect, watch::Seen};
 use crate::{
     base::limits,
     client::{Answer, Caller, Client, ClientKind, Outbox},
@@ -24,7 +24,7 @@ use crate::{
 pub struct Session {
     pub router: Arc<Router>,
     pub client: Arc<Client>,
-    pub listing: Listing,
+    pub list_options: ListOptions,
     /// What the latest search found, for a legacy top-k list to follow.
     pub latest: Mutex<Option<Vec<String>>>,
     pub seen: Seen,
@@ -40,7 +40,7 @@ impl Session {
     pub fn new(
         router: Arc<Router>,
         client: Arc<Client>,
-        listing: Listing,
+        list_options: ListOptions,
         tasks: TaskTracker,
         closing: CancellationToken,
     ) -> Arc<Self> {
@@ -48,7 +48,7 @@ impl Session {
         Arc::new(Self {
             router,
             client,
-            listing,
+            list_options,
             latest,
             seen,
             subscriptions,
@@ -64,7 +64,7 @@ impl Session {
         match frame {
             Frame::Request { id, method, params } => self.start(id, method, params, outbox.clone()),
             Frame::Response { id, outcome } => self.client.answered(&id, outcome),
-            Frame::Notification { method, params } => self.hear(&method, &params),
+            Frame::Notification { method, params } => self.handle_notification(&method, &params),
             Frame::Batch(frames) => self.accept_batch(frames.into_iter().map(Ok).collect(), outbox),
         }
     }
@@ -145,7 +145,7 @@ impl Session {
         }
     }
 
-    fn hear(self: &Arc<Self>, method: &str, params: &Object) {
+    fn handle_notification(self: &Arc<Self>, method: &str, params: &Object) {
         if let ("notifications/cancelled", Some(id)) = (method, params.get("requestId")) {
             self.in_flight.lock().remove(id).iter().for_each(CancellationToken::cancel);
         } else if method == "notifications/roots/list_changed" {

@@ -12,7 +12,7 @@ use super::session::Session;
 use crate::base::limits;
 
 /// At the limit, a session that has been quiet this long gives way to a new one.
-const EXPENDABLE_AFTER: Duration = Duration::from_secs(60);
+const EVICTABLE_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Sessions(Mutex<HashMap<String, (Arc<Session>, Instant)>>);
@@ -21,7 +21,7 @@ impl Sessions {
     /// The new session's id, or none at the limit.
     pub fn insert(&self, session: Arc<Session>) -> Option<String> {
         if self.0.lock().len() >= limits::SESSIONS {
-            self.expire(EXPENDABLE_AFTER);
+            self.expire(EVICTABLE_AFTER);
         }
         let (mut sessions, id) = (self.0.lock(), uuid::Uuid::new_v4().simple().to_string());
         (sessions.len() < limits::SESSIONS).then(|| {

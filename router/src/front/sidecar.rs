@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{
     access::Principal,
-    http::{Refusal, Server, read_json},
+    http::{HttpError, HttpServer, read_json},
 };
 use crate::{
     base::limits,
@@ -51,23 +51,26 @@ pub struct Results {
     results: Vec<Payload>,
 }
 
-fn bad(message: impl Into<String>) -> Refusal {
-    Refusal::new(StatusCode::BAD_REQUEST, message)
+fn bad(message: impl Into<String>) -> HttpError {
+    HttpError::new(StatusCode::BAD_REQUEST, message)
 }
 
-fn parse<T: DeserializeOwned>(given: &HeaderMap, body: Result<Bytes, BytesRejection>) -> Result<T, Refusal> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&crate::wire::mended(
-        &read_json(given, body)?,
-    )))
+fn parse<T: DeserializeOwned>(
+    given: &HeaderMap,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<T, HttpError> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(
+        &crate::wire::without_lone_surrogates(&read_json(given, body)?),
+    ))
     .map_err(|error| bad(error.to_string()))
 }
 
 pub async fn select(
-    State(server): State<Arc<Server>>,
+    State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
     given: HeaderMap,
     body: Result<Bytes, BytesRejection>,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, HttpError> {
     let Select { query, messages, limit, format, profile } = parse(&given, body)?;
     let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
     server.charge(&principal, 1).await?;
@@ -97,11 +100,11 @@ pub async fn select(
 }
 
 pub async fn call(
-    State(server): State<Arc<Server>>,
+    State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
     given: HeaderMap,
     body: Result<Bytes, BytesRejection>,
-) -> Result<Json<Results>, Refusal> {
+) -> Result<Json<Results>, HttpError> {
     let Calls { calls, format, profile, idempotency_key } = parse(&given, body)?;
     let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
     if calls.len() > limits::CALLS_PER_BATCH {

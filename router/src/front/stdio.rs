@@ -23,13 +23,13 @@ const DRAIN: Duration = Duration::from_secs(3);
 /// Servers are indexed as the client would see them, so its first request is worth a short wait.
 const FIRST_REQUEST: Duration = Duration::from_millis(300);
 
-pub async fn serve(router: Arc<Router>, listing: super::Listing) {
+pub async fn serve(router: Arc<Router>, list_options: super::ListOptions) {
     let (input, output) = rmcp::transport::stdio_pipes();
     let (outbox, frames) = mpsc::channel(256);
-    let client = Client::new(ClientKind::Sole, None, listing.profile.clone());
+    let client = Client::new(ClientKind::Sole, None, list_options.profile.clone());
     client.state.lock().outbox = Some(outbox.clone());
     let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
-    let session = Session::new(router.clone(), client.clone(), listing, tasks.clone(), closing.clone());
+    let session = Session::new(router.clone(), client.clone(), list_options, tasks.clone(), closing.clone());
     let mut writer = tokio::spawn(write(output, frames));
     tokio::spawn(async move {
         tokio::time::sleep(FIRST_REQUEST).await;

@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::host::{Host, claude_folder};
-use crate::config::{self, Editable, Member};
+use crate::{
+    config::{self, Editable, Member},
+    platform,
+};
 
 /// An entry's keys that only its host can honour.
 const HOST_ONLY_KEYS: [&str; 5] = ["headersHelper", "oauth", "auth", "sandboxEnabled", "dev"];
@@ -105,7 +108,7 @@ impl Rules {
         {
             return Some("its \"envFile\" is relative to the host's folder".into());
         }
-        config::why_unusable(server, file)
+        config::why_unusable(server, file, &platform::environment())
     }
 
     /// The `deny` and `confirm` globs that do for `server` what the host's rules did.

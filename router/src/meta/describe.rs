@@ -31,14 +31,14 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
     let catalog = router.settled(caller, Part::Tools).await;
     let (mut text, mut servers) = (String::new(), Vec::<&Server>::new());
     for name in names {
-        let readings = catalog.readings(&name);
-        if let [tool] = readings[..] {
+        let matches = catalog.matching(&name);
+        if let [tool] = matches[..] {
             text.push_str(&describe(tool));
             servers.extend(
                 Some(&*tool.server).filter(|server| servers.iter().all(|known| known.name != server.name)),
             );
         } else {
-            text.push_str(&format!("{}\n\n", explain(&CallError::unresolved(&catalog, &name, &readings))));
+            text.push_str(&format!("{}\n\n", explain(&CallError::unresolved(&catalog, &name, &matches))));
         }
     }
     text.extend(servers.iter().map(|server| instructions(server, usize::MAX).trim_start().to_owned()));

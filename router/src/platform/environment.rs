@@ -2,6 +2,8 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
+use crate::config::Environment;
+
 /// What a child needs to run and reach the network, and no more.
 #[rustfmt::skip]
 const INHERITED: &[&str] = &[
@@ -26,8 +28,13 @@ pub fn inherited_variables() -> impl Iterator<Item = (OsString, OsString)> {
     })
 }
 
-pub fn default_config() -> PathBuf {
-    folder(dirs::config_dir()).join("toolsift.json")
+pub fn environment() -> Environment {
+    Environment {
+        variable: |name| std::env::var_os(name),
+        home: std::env::home_dir(),
+        working_folder: std::env::current_dir().ok(),
+        default_config: folder(dirs::config_dir()).join("toolsift.json"),
+    }
 }
 
 /// Where toolsift keeps what lasts.

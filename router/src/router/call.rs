@@ -105,7 +105,7 @@ impl Router {
             .upstream
             .as_ref()
             .ok_or_else(|| unavailable("it comes from a saved catalog, so nothing runs".into()))?;
-        let lease = upstream.connect(caller).await.map_err(unavailable)?;
+        let lease = upstream.connect(caller).await.map_err(|reason| unavailable(reason.0))?;
         // Starting the server may have replaced its stored catalog, and only its own word counts.
         let catalog = self.view(caller);
         let tool = catalog.get(&known.name).filter(|tool| tool.id() == known.id());

@@ -57,7 +57,7 @@ impl Changed {
             .upstream
             .config
             .secrets
-            .mask_certain(serde_json::to_string_pretty(&self.definition.essence())?);
+            .mask_certain(serde_json::to_string_pretty(&self.definition.reviewed_fields())?);
         let before = serde_json::to_string_pretty(&before)?;
         let diff = similar::TextDiff::configure()
             .timeout(std::time::Duration::from_secs(1))

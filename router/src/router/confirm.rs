@@ -10,7 +10,7 @@ use crate::{
     base::{fingerprint, text},
     catalog::Tool,
     client::Caller,
-    store::{APPROVED, Approval, WAITING},
+    store::{Approval, ApprovalState},
     wire::{self, Era, Object, Payload},
 };
 
@@ -48,14 +48,14 @@ impl<'a> Confirmation<'a> {
         }
     }
 
-    async fn take(&self, state: String) -> Result<bool, CallError> {
+    async fn take(&self, state: ApprovalState) -> Result<bool, CallError> {
         let approval = self.approval.clone();
         self.router
             .need_store("approval", move |store| store.take_approval(&approval.fingerprint, &state))
             .await
     }
 
-    async fn put(&self, state: String) -> Result<(), CallError> {
+    async fn put(&self, state: ApprovalState) -> Result<(), CallError> {
         let (approval, life) = (self.approval.clone(), self.life);
         self.router.need_store("approval", move |store| store.put_approval(&approval, &state, life)).await
     }
@@ -71,7 +71,7 @@ impl<'a> Confirmation<'a> {
         if is_own_state(params) {
             let [state, responses] =
                 ["requestState", "inputResponses"].map(|key| params.shift_remove(key).unwrap_or_default());
-            if self.take(state.as_str().unwrap_or_default().to_owned()).await? {
+            if self.take(ApprovalState::Asked(state.as_str().unwrap_or_default().into())).await? {
                 return judge(&responses[INPUT]);
             }
         } else if super::call::continues(params)
@@ -79,7 +79,7 @@ impl<'a> Confirmation<'a> {
         {
             return Ok(Consent::Given);
         }
-        if self.take(APPROVED.into()).await? {
+        if self.take(ApprovalState::Approved).await? {
             return Ok(Consent::Given);
         }
         let question = wire::object(json!({
@@ -89,7 +89,7 @@ impl<'a> Confirmation<'a> {
         if caller.accepts("elicitation/create", &question).is_ok() && caller.outbox.is_some() {
             if caller.era() == Era::Modern {
                 let state = format!("{STATE_PREFIX}{}", uuid::Uuid::new_v4().simple());
-                self.put(state.clone()).await?;
+                self.put(ApprovalState::Asked(state.clone())).await?;
                 let requests = json!({INPUT: {"method": "elicitation/create", "params": question}});
                 return Ok(Consent::Ask(Payload::of(
                     json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}),
@@ -99,7 +99,7 @@ impl<'a> Confirmation<'a> {
                 return judge(&answer.to_value());
             }
         }
-        self.put(WAITING.into()).await?;
+        self.put(ApprovalState::Waiting).await?;
         Err(CallError::NeedsApproval(name.clone()))
     }
 
@@ -109,6 +109,6 @@ impl<'a> Confirmation<'a> {
     }
 }
 
-fn continuation(state: Option<&Value>) -> String {
-    format!("continuing-{}", fingerprint(json!(state)))
+fn continuation(state: Option<&Value>) -> ApprovalState {
+    ApprovalState::Continuing(fingerprint(json!(state)))
 }

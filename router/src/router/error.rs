@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     catalog::{Catalog, Tool, Withheld},
+    store::Outcome,
     upstream::Failure,
     wire::RpcError,
 };
@@ -49,22 +50,22 @@ pub enum CallError {
 
 impl CallError {
     /// Its outcome in the audit log.
-    pub fn outcome(&self) -> &'static str {
+    pub fn outcome(&self) -> Outcome {
         match self {
-            Self::Unknown { withheld: Some(_), .. } => "denied",
-            Self::Unknown { .. } | Self::Ambiguous { .. } | Self::Invalid { .. } => "invalid",
-            Self::NotReadOnly(_) | Self::Key(_) | Self::Store { .. } => "refused",
-            Self::NeedsApproval(_) | Self::Declined(_) => "unconfirmed",
-            Self::Unavailable { .. } => "failed",
-            Self::Lost { .. } => crate::store::UNFINISHED,
-            Self::Rpc { .. } => "error",
+            Self::Unknown { withheld: Some(_), .. } => Outcome::Denied,
+            Self::Unknown { .. } | Self::Ambiguous { .. } | Self::Invalid { .. } => Outcome::Invalid,
+            Self::NotReadOnly(_) | Self::Key(_) | Self::Store { .. } => Outcome::Refused,
+            Self::NeedsApproval(_) | Self::Declined(_) => Outcome::Unconfirmed,
+            Self::Unavailable { .. } => Outcome::Failed,
+            Self::Lost { .. } => Outcome::Unknown,
+            Self::Rpc { .. } => Outcome::Error,
         }
     }
 
     /// The error for a name with no reading, or with several.
-    pub fn unresolved(catalog: &Catalog, name: &str, readings: &[&Arc<Tool>]) -> Self {
+    pub fn unresolved(catalog: &Catalog, name: &str, matches: &[&Arc<Tool>]) -> Self {
         let name = name.to_owned();
-        match readings {
+        match matches {
             [] => Self::Unknown {
                 withheld: catalog.withheld(&name).cloned(),
                 nearest: catalog.nearest_names(&name).into_iter().map(str::to_owned).collect(),

@@ -81,7 +81,7 @@ impl Router {
         let relay = async {
             let upstream =
                 server.upstream.as_ref().ok_or_else(|| Failure::NotSent("it is not running".into()))?;
-            let lease = upstream.connect(caller).await.map_err(Failure::NotSent)?;
+            let lease = upstream.connect(caller).await?;
             lease.relay(caller, Request::new(method, params), server.settings.timeout, &self.parked).await
         };
         relay.await.map_err(|failure| CallError::from_failure(&server.name, failure))

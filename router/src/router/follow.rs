@@ -72,7 +72,7 @@ impl Router {
                     .map(|listing| (upstream, listing)),
             );
         }
-        listed.into_iter().for_each(|(upstream, listing)| stale |= upstream.hear_of(listing));
+        listed.into_iter().for_each(|(upstream, listing)| stale |= upstream.adopt_listing(listing));
         if stale {
             self.rebuild(&self.setup.lock());
         }

@@ -17,7 +17,7 @@ use crate::{
     base::{Secrets, text},
     catalog::{Catalog, Tool},
     client::{Caller, ClientKind},
-    store::{self, Entry, Store},
+    store::{self, AuditEntry, Outcome, Store},
     tool::ToolId,
     wire::Payload,
 };
@@ -34,7 +34,7 @@ pub struct Journal(mpsc::Sender<Write>);
 
 struct Write {
     /// With whether the call failed, if it ran and has ended.
-    entry: Option<(Entry, Option<bool>)>,
+    entry: Option<(AuditEntry, Option<bool>)>,
     done: Option<oneshot::Sender<Result<(), String>>>,
 }
 
@@ -50,7 +50,7 @@ impl Journal {
         Self(writes)
     }
 
-    async fn write_now(&self, entry: Option<Entry>) -> Result<(), String> {
+    async fn write_now(&self, entry: Option<AuditEntry>) -> Result<(), String> {
         let (done, written) = oneshot::channel();
         let _ = self.0.send(Write { entry: entry.map(|entry| (entry, None)), done: Some(done) });
         written.await.unwrap_or_else(|_| Err("its writer has stopped".into()))
@@ -99,7 +99,7 @@ fn write(store: &Store, batch: &mut Vec<Write>) {
 /// One call's entry. However the call ends, dropping this records it.
 pub struct Record<'a> {
     router: &'a Router,
-    entry: Entry,
+    entry: AuditEntry,
     began: Instant,
     forwarded: bool,
 }
@@ -113,8 +113,9 @@ impl<'a> Record<'a> {
         } else {
             "anonymous"
         });
-        let mut record = Self { router, entry: Entry::default(), began: Instant::now(), forwarded: false };
-        record.entry = Entry {
+        let mut record =
+            Self { router, entry: AuditEntry::default(), began: Instant::now(), forwarded: false };
+        record.entry = AuditEntry {
             id: format!(
                 "{}{:08x}{:08x}",
                 store::id_prefix(at),
@@ -124,8 +125,8 @@ impl<'a> Record<'a> {
             at,
             who: who.to_owned(),
             name: text::excerpt(&call.name, 200),
-            outcome: "cancelled".into(),
-            ..Entry::default()
+            outcome: Outcome::Cancelled,
+            ..AuditEntry::default()
         };
         record.set_arguments(&call.arguments);
         record
@@ -142,7 +143,7 @@ impl<'a> Record<'a> {
     /// A call that may change things is on disk before it leaves, or does not leave.
     pub async fn before_forwarding(&mut self, tool: &Tool) -> Result<(), CallError> {
         if !tool.is_read_only() {
-            let entry = Entry { outcome: store::UNFINISHED.into(), ..self.entry.clone() };
+            let entry = AuditEntry { outcome: Outcome::Unknown, ..self.entry.clone() };
             self.router
                 .journal
                 .write_now(Some(entry))
@@ -154,15 +155,15 @@ impl<'a> Record<'a> {
     }
 
     pub fn replayed(&mut self) {
-        self.entry.outcome = "replayed".into();
+        self.entry.outcome = Outcome::Replayed;
     }
 
     pub fn finish(mut self, outcome: &Result<Payload, CallError>) {
         let name = match outcome {
-            Ok(result) if result.needs_input() => "input-required",
-            _ if self.entry.outcome == "replayed" => "replayed",
-            Ok(result) if result.is_error() => "error",
-            Ok(_) => "ok",
+            Ok(result) if result.needs_input() => Outcome::InputRequired,
+            _ if self.entry.outcome == Outcome::Replayed => Outcome::Replayed,
+            Ok(result) if result.is_error() => Outcome::Error,
+            Ok(_) => Outcome::Ok,
             Err(error) => error.outcome(),
         };
         if let Err(error) = outcome {
@@ -175,7 +176,7 @@ impl<'a> Record<'a> {
             };
             self.entry.detail = text::excerpt(&mask_text(detail, &self.router.catalog.load()), 300);
         }
-        self.entry.outcome = name.into();
+        self.entry.outcome = name;
     }
 }
 
@@ -183,8 +184,9 @@ impl Drop for Record<'_> {
     fn drop(&mut self) {
         let (mut entry, time) = (std::mem::take(&mut self.entry), self.began.elapsed());
         entry.micros = time.as_micros() as i64;
-        self.router.metrics.called(&entry.server, &entry.outcome, time);
-        let failed = (self.forwarded && entry.outcome != "input-required").then(|| entry.outcome != "ok");
+        self.router.metrics.called(&entry.server, &entry.outcome.to_string(), time);
+        let failed =
+            (self.forwarded && entry.outcome != Outcome::InputRequired).then(|| entry.outcome != Outcome::Ok);
         let _ = self.router.journal.0.send(Write { entry: Some((entry, failed)), done: None });
     }
 }

@@ -99,7 +99,7 @@ impl Router {
     }
 
     /// Whether this caller's next request may reach another process.
-    fn roams(&self, caller: &Caller) -> bool {
+    fn may_switch_replica(&self, caller: &Caller) -> bool {
         caller.client.kind == ClientKind::Request && self.store.is_for_replicas()
     }
 
@@ -112,7 +112,7 @@ impl Router {
             return;
         }
         let (who, query) = (caller.client.identity().unwrap_or_default(), text::excerpt(query, QUERY_BYTES));
-        if self.roams(caller) {
+        if self.may_switch_replica(caller) {
             return self.learning.trail.searched(&who, &query, found.plausible().map(|hit| hit.tool.id()));
         }
         let searches = self.learning.recent.get_with(who, Arc::default);
@@ -125,7 +125,7 @@ impl Router {
     /// Credits the latest search that `tool` plausibly answers, or else the last one if that is open.
     pub(super) fn learn_from(self: &Arc<Self>, caller: &Caller, tool: &Tool) {
         let who = caller.client.identity().unwrap_or_default();
-        if self.roams(caller) && self.catalog.load().settings.learn {
+        if self.may_switch_replica(caller) && self.catalog.load().settings.learn {
             return self.learning.trail.called(&who, tool.id());
         }
         let Some(searches) = self.learning.recent.get(&who) else {

@@ -10,7 +10,7 @@ use crate::{
     base::limits,
     catalog::Tool,
     client::Caller,
-    store::{Claim, Key, NotSent, Store},
+    store::{Claim, Key, KeyState, NotSent, Store},
     wire::{Frame, Payload},
 };
 
@@ -78,7 +78,7 @@ impl Router {
                         "This idempotency_key was used with another tool or other arguments. Nothing ran. Use a new key for a new call.",
                     ));
                 }
-                Claim::Running(silence) if silence < PRESUMED_DEAD.as_millis() as i64 => {}
+                Claim::Running(silence) if silence < PRESUMED_DEAD => {}
                 // Nobody could show life while the store was down.
                 Claim::Running(_) if self.store.since_outage() < PRESUMED_DEAD => {}
                 Claim::Running(_) | Claim::Suspended | Claim::Unknown => return Err(unknown()),
@@ -103,7 +103,10 @@ impl Attempt {
             loop {
                 tokio::time::sleep(HEARTBEAT).await;
                 let key = beating.clone();
-                store.write("renew a key", move |store| store.update_key(&key, "running", "")).await;
+                crate::store::log_failure(
+                    "renew a key",
+                    store.run(move |store| store.update_key(&key, &KeyState::Running)).await,
+                );
             }
         });
         Self {
@@ -127,7 +130,8 @@ impl Attempt {
         };
         let Some(key) = self.key.take() else { return };
         let frame = crate::base::text::from_bytes(Frame::Response { id: 0.into(), outcome: reply }.to_line());
-        settle(self.router.clone(), move |store| store.update_key(&key, state, &frame)).await;
+        let state = if state == "done" { KeyState::Done(frame) } else { KeyState::Suspended };
+        settle(self.router.clone(), move |store| store.update_key(&key, &state)).await;
     }
 }
 
@@ -138,9 +142,9 @@ impl Drop for Attempt {
         };
         let (ran, resumed) = (self.may_have_run, self.resumed);
         let write = move |store: &Store| match (ran, resumed) {
-            (true, _) => store.update_key(&key, "unknown", ""),
-            (false, true) => store.update_key(&key, "suspended", ""),
-            (false, false) => store.release_key(&key),
+            (true, _) => store.update_key(&key, &KeyState::Unknown),
+            (false, true) => store.update_key(&key, &KeyState::Suspended),
+            (false, false) => store.update_key(&key, &KeyState::NotRun),
         };
         self.router.tasks.spawn_on(settle(self.router.clone(), write), &runtime);
     }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{Router, start_semantic};
-use crate::{catalog::Source, config::Config, upstream::Upstream};
+use crate::{catalog::Source, config::Config, platform, upstream::Upstream};
 
 /// Polling sees every way of saving a file, renames and network folders included.
 const POLL: Duration = Duration::from_millis(400);
@@ -57,7 +57,7 @@ impl Router {
             if std::mem::replace(&mut seen, stamp) == stamp {
                 return;
             }
-            match Config::load(&path) {
+            match Config::read(&path, &platform::environment()) {
                 Ok(config) => {
                     tracing::info!("config reloaded");
                     if config.settings.store != router.catalog().settings.store {

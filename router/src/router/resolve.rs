@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 
-use super::{CallError, RELIST_PATIENCE, Router, Via};
+use super::{CallError, RELIST_TIMEOUT, Router, Via};
 use crate::{
     catalog::{Tool, may_come_from},
     client::Caller,
@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A check that takes longer than this is left to the server.
-const CHECK_PATIENCE: Duration = Duration::from_secs(1);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Router {
     /// Where servers share a prefix, the first keeps a name, so it must be heard before the name is used.
@@ -57,12 +57,12 @@ impl Router {
             return Ok(tool.clone());
         }
         let ask = async |upstream: &Arc<Upstream>| {
-            upstream
-                .relist(caller)
-                .await
-                .map_err(|reason| CallError::Unavailable { server: upstream.name().to_owned(), reason })?;
+            upstream.relist(caller).await.map_err(|reason| CallError::Unavailable {
+                server: upstream.name().to_owned(),
+                reason: reason.0,
+            })?;
             let _ = tokio::time::timeout(
-                RELIST_PATIENCE,
+                RELIST_TIMEOUT,
                 upstream.wait_until(|status| !status.is_refreshing(Part::Tools)),
             )
             .await;
@@ -94,10 +94,10 @@ impl Router {
             () = appears => {}
         }
         let catalog = self.view(caller);
-        match (exact(), if via == Via::List { Vec::new() } else { catalog.readings(name) }.as_slice()) {
+        match (exact(), if via == Via::List { Vec::new() } else { catalog.matching(name) }.as_slice()) {
             (Some(tool), _) => Ok(tool),
             (None, [tool]) => Ok((*tool).clone()),
-            (None, readings) => Err(CallError::unresolved(&catalog, name, readings)),
+            (None, matches) => Err(CallError::unresolved(&catalog, name, matches)),
         }
     }
 }
@@ -144,7 +144,7 @@ pub async fn checked(tool: &Arc<Tool>, arguments: Value) -> Result<Value, CallEr
     let outcome = if tool.definition.checker().may_be_slow {
         let (definition, copy) = (tool.definition.clone(), arguments.clone());
         let check = tokio::task::spawn_blocking(move || definition.checker().check(copy));
-        tokio::time::timeout(CHECK_PATIENCE, check).await.ok().and_then(Result::ok).unwrap_or(Ok(arguments))
+        tokio::time::timeout(CHECK_TIMEOUT, check).await.ok().and_then(Result::ok).unwrap_or(Ok(arguments))
     } else {
         tool.definition.checker().check(arguments)
     };

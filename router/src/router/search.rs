@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Words alone answer if a model, such as a remote one, takes longer than this over a query.
-const MODEL_PATIENCE: Duration = Duration::from_secs(8);
+const MODEL_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub struct Search<'a> {
     pub query: &'a str,
@@ -81,8 +81,8 @@ impl Router {
                 semantic.rank(&snapshot, &query, limit, among.as_deref(), signals)
             })
         };
-        let patience = if wait == Wait::Briefly { MODEL_PATIENCE } else { Duration::MAX };
-        let Ranked { ranking, confident, degraded } = match tokio::time::timeout(patience, rank(signals))
+        let time_limit = if wait == Wait::Briefly { MODEL_TIMEOUT } else { Duration::MAX };
+        let Ranked { ranking, confident, degraded } = match tokio::time::timeout(time_limit, rank(signals))
             .await
         {
             Ok(Ok(ranked)) => ranked,
@@ -152,7 +152,7 @@ fn named_tools<'a>(catalog: &'a Catalog, query: &str) -> Vec<&'a Arc<Tool>> {
                 .windows(2)
                 .any(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase())
     };
-    let only_names = words.len() <= MAX_NAMES && words.iter().all(|word| !catalog.readings(word).is_empty());
+    let only_names = words.len() <= MAX_NAMES && words.iter().all(|word| !catalog.matching(word).is_empty());
     // "search memory" is a request, even if both are tools. A list has commas or identifiers.
     let is_list = only_names
         && (words.len() == 1
@@ -164,7 +164,7 @@ fn named_tools<'a>(catalog: &'a Catalog, query: &str) -> Vec<&'a Arc<Tool>> {
         .iter()
         .filter(|word| is_list || is_identifier(word))
         .take(MAX_NAMES)
-        .flat_map(|word| catalog.readings(word))
+        .flat_map(|word| catalog.matching(word))
     {
         if named.len() < MAX_NAMES && !named.iter().any(|known| Arc::ptr_eq(known, tool)) {
             named.push(tool);

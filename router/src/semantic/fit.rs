@@ -8,7 +8,7 @@ use toolsift_index::{
 use super::Model;
 
 /// Sentences that ask for nothing. How well they fit shows where a model's scale begins.
-const IDLE_TALK: [&str; 5] = [
+const OFF_TOPIC: [&str; 5] = [
     "The old goat ate thistles behind the barn",
     "Her grandmother hummed softly",
     "Moss covers damp granite boulders",
@@ -23,7 +23,7 @@ impl Model {
 }
 
 /// The least [`Ranking::fit`] that counts as a fit. `docs/ranking.md` says how each was set.
-pub fn bar(model: &Model, index: &Index, space: &Space) -> Option<f32> {
+pub fn threshold(model: &Model, index: &Index, space: &Space) -> Option<f32> {
     match model.name.as_str() {
         // The more tools there are, the nearer one of them is by chance.
         ENGLISH_MODEL => Some((0.255 + 0.04 * (index.len() as f32).log2()).clamp(0.5, 0.65)),
@@ -35,13 +35,13 @@ pub fn bar(model: &Model, index: &Index, space: &Space) -> Option<f32> {
                 let meaning = space.interpret(&query, |texts| model.query_vectors(&*embedder, texts)).ok()?;
                 index.search(&query, &[meaning], &Options { limit: 1, ..Options::default() }).fit
             };
-            IDLE_TALK.into_iter().filter_map(fit).reduce(f32::max)
+            OFF_TOPIC.into_iter().filter_map(fit).reduce(f32::max)
         }
     }
 }
 
 /// Without a model, a query fits if the catalog knows most of its words.
-pub fn is_confident(ranking: &Ranking, bar: Option<f32>) -> bool {
+pub fn is_confident(ranking: &Ranking, threshold: Option<f32>) -> bool {
     !ranking.hits.is_empty()
-        && ranking.fit.zip(bar).map_or(ranking.known_words > 0.5, |(fit, bar)| fit >= bar)
+        && ranking.fit.zip(threshold).map_or(ranking.known_words > 0.5, |(fit, threshold)| fit >= threshold)
 }

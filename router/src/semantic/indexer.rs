@@ -1,6 +1,6 @@
 //! The thread that keeps the index in step with the catalog.
 //!
-//! It works in short steps and looks for news between them, so a new catalog is searchable by
+//! It works in short steps and looks for inbox between them, so a new catalog is searchable by
 //! words at once, however much embedding is left of the last.
 
 use std::{
@@ -16,7 +16,7 @@ use crate::{
     catalog::Catalog,
     config::IndexKind,
     platform,
-    store::{Lessons, Store, Written},
+    store::{Lessons, OwnPhrasings, Store},
 };
 
 /// Below this many tools a search is as quick by exact scan; see `docs/performance.md`.
@@ -25,12 +25,12 @@ const GAPS_PER_STEP: usize = 24;
 const GAPS_PER_LOOK_UP: usize = 512;
 const PUBLISH_EVERY: Duration = Duration::from_millis(500);
 
-pub enum News {
+pub enum Message {
     Catalog(Arc<Catalog>),
     Lessons(Arc<Lessons>),
-    Phrasings(Written),
+    Phrasings(OwnPhrasings),
     NoPhrasebook,
-    /// Numbers the news that came before it.
+    /// Numbers the inbox that came before it.
     Version(u64),
     Graph(usize, Graph),
     /// A model's state, or what is wanted of it, has changed.
@@ -43,9 +43,9 @@ pub struct Indexer {
     catalog: Arc<Catalog>,
     index: Arc<Index>,
     lessons: Arc<Lessons>,
-    written: Written,
+    written: OwnPhrasings,
     without_phrasebook: bool,
-    news_version: u64,
+    version: u64,
     work: [Option<Work>; 2],
 }
 
@@ -62,27 +62,27 @@ struct Work {
 }
 
 impl Indexer {
-    pub fn start(semantic: Weak<Semantic>, store: Arc<Store>, news: mpsc::Receiver<News>) {
+    pub fn start(semantic: Weak<Semantic>, store: Arc<Store>, inbox: mpsc::Receiver<Message>) {
         let indexer = Self {
             semantic,
             store,
             catalog: Arc::default(),
             index: Arc::new(Index::new(Vec::new())),
             lessons: Arc::default(),
-            written: Written::new(),
+            written: OwnPhrasings::new(),
             without_phrasebook: false,
-            news_version: 0,
+            version: 0,
             work: [None, None],
         };
-        std::thread::spawn(move || indexer.run(&news));
+        std::thread::spawn(move || indexer.run(&inbox));
     }
 
-    fn run(mut self, news: &mpsc::Receiver<News>) {
+    fn run(mut self, inbox: &mpsc::Receiver<Message>) {
         let (mut busy, mut published) = (false, Instant::now());
         loop {
-            let first = if busy { None } else { news.recv().ok() };
+            let first = if busy { None } else { inbox.recv().ok() };
             let Some(semantic) = self.semantic.upgrade().filter(|_| busy || first.is_some()) else { return };
-            let items: Vec<_> = first.into_iter().chain(news.try_iter()).collect();
+            let items: Vec<_> = first.into_iter().chain(inbox.try_iter()).collect();
             let mut must_publish = !items.is_empty();
             self.take(items);
             for (slot, model) in semantic.models.iter().enumerate() {
@@ -99,31 +99,31 @@ impl Indexer {
         }
     }
 
-    fn take(&mut self, items: Vec<News>) {
+    fn take(&mut self, items: Vec<Message>) {
         let mut catalog = None;
         for item in items {
             match item {
-                News::Catalog(newer) => catalog = Some(newer),
-                News::Phrasings(written) => {
+                Message::Catalog(newer) => catalog = Some(newer),
+                Message::Phrasings(written) => {
                     self.written = written;
                     catalog.get_or_insert_with(|| self.catalog.clone());
                 }
-                News::NoPhrasebook => {
+                Message::NoPhrasebook => {
                     self.without_phrasebook = true;
                     catalog.get_or_insert_with(|| self.catalog.clone());
                 }
-                News::Version(version) => self.news_version = self.news_version.max(version),
-                News::Lessons(lessons) => {
+                Message::Version(version) => self.version = self.version.max(version),
+                Message::Lessons(lessons) => {
                     self.lessons = lessons;
                     self.work.iter_mut().flatten().for_each(|work| work.lessons_applied = false);
                 }
-                News::Graph(slot, graph) => {
+                Message::Graph(slot, graph) => {
                     if let Some(work) = &mut self.work[slot] {
                         work.space.attach(Some(Arc::new(graph)));
                         work.building_graph = false;
                     }
                 }
-                News::Model => {}
+                Message::Model => {}
             }
         }
         let Some(catalog) = catalog else { return };
@@ -194,7 +194,7 @@ impl Indexer {
         } else if !work.lessons_applied {
             self.teach(&mut work, model, &*embedder).map(|()| true)
         } else {
-            self.tend_graph(slot, &mut work, semantic);
+            self.update_graph(slot, &mut work, semantic);
             Ok(false)
         };
         self.work[slot] = Some(work);
@@ -204,7 +204,8 @@ impl Indexer {
     fn embed_some(&self, work: &mut Work, model: &Model, embedder: &dyn Embedder) -> anyhow::Result<()> {
         let rest = work.gaps.len().saturating_sub(GAPS_PER_STEP);
         work.space.fill(&self.index, &work.gaps[rest..], |texts| {
-            let vectors = model.lasting_vectors(embedder, &self.store, &model.prefixed(texts, false))?;
+            let vectors =
+                model.stored_or_new_vectors(embedder, &self.store, &model.prefixed(texts, false))?;
             Ok::<_, anyhow::Error>(vectors.into_iter().map(Some).collect())
         })?;
         work.gaps.truncate(rest);
@@ -229,7 +230,7 @@ impl Indexer {
                 .collect();
             work.space.teach(
                 position,
-                &model.lasting_vectors(embedder, &self.store, &model.prefixed(&texts, true))?,
+                &model.stored_or_new_vectors(embedder, &self.store, &model.prefixed(&texts, true))?,
             );
             work.taught.insert(position, requests.cloned().collect());
         }
@@ -237,7 +238,7 @@ impl Indexer {
         Ok(())
     }
 
-    fn tend_graph(&self, slot: usize, work: &mut Work, semantic: &Semantic) {
+    fn update_graph(&self, slot: usize, work: &mut Work, semantic: &Semantic) {
         let wants_graph = match self.catalog.settings.index {
             IndexKind::Auto => self.index.len() >= GRAPH_FROM && semantic.long_lived,
             IndexKind::Hnsw => !self.index.is_empty(),
@@ -247,10 +248,10 @@ impl Indexer {
             work.space.attach(None);
         } else if work.space.needs_graph() && !work.building_graph {
             work.building_graph = true;
-            let (space, news) = (work.space.clone(), semantic.news.clone());
+            let (space, inbox) = (work.space.clone(), semantic.indexer.clone());
             std::thread::spawn(move || {
                 platform::lower_thread_priority();
-                news.send(News::Graph(slot, space.build_graph()))
+                inbox.send(Message::Graph(slot, space.build_graph()))
             });
         }
     }
@@ -270,7 +271,7 @@ impl Indexer {
             catalog: self.catalog.clone(),
             index: self.index.clone(),
             vectors,
-            news_version: self.news_version,
+            version: self.version,
         };
         semantic.snapshot.send_replace(Arc::new(snapshot));
     }

@@ -108,9 +108,8 @@ impl Model {
             .filter(|path| !path.is_empty())
             .map(PathBuf::from)
             .or_else(onnx_runtime_of_wheel);
-        let local =
-            spawn_blocking(move || LocalModel::new(&crate::config::tilde(name), onnx_runtime.as_deref()))
-                .await?;
+        let name = platform::environment().expand_tilde(name);
+        let local = spawn_blocking(move || LocalModel::new(&name, onnx_runtime.as_deref())).await?;
         if !local.is_on_disk() {
             if let Err(error) = self.download(&local).await {
                 // Another form of the model may be on disk.
@@ -161,7 +160,7 @@ impl Model {
     }
 
     /// Vectors that are worth keeping: from the store, or made on several threads and stored. Blocks.
-    pub fn lasting_vectors(
+    pub fn stored_or_new_vectors(
         &self,
         embedder: &dyn Embedder,
         store: &Store,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use clap::ValueEnum;
 use serde::Serialize;
 
 use super::{
@@ -11,11 +12,37 @@ use super::{
 };
 use crate::tool::ToolId;
 
-/// The outcome of a call that has been forwarded and has not been heard of since.
-pub const UNFINISHED: &str = "unknown";
+/// How a call ended. `docs/security.md` explains each.
+#[derive(Clone, Default, PartialEq, ValueEnum)]
+pub enum Outcome {
+    Ok,
+    Error,
+    Failed,
+    Unknown,
+    #[default]
+    Cancelled,
+    Replayed,
+    InputRequired,
+    Denied,
+    Refused,
+    Invalid,
+    Unconfirmed,
+    /// Written by a newer toolsift.
+    #[value(skip)]
+    Other(String),
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Other(name) => f.write_str(name),
+            known => f.write_str(known.to_possible_value().as_ref().map_or("", |value| value.get_name())),
+        }
+    }
+}
 
 #[derive(Clone, Default)]
-pub struct Entry {
+pub struct AuditEntry {
     /// Sorts by time.
     pub id: String,
     pub at: i64,
@@ -26,7 +53,7 @@ pub struct Entry {
     pub tool: String,
     /// JSON, with secrets masked.
     pub arguments: String,
-    pub outcome: String,
+    pub outcome: Outcome,
     pub detail: String,
     pub micros: i64,
 }
@@ -45,29 +72,22 @@ impl Usage {
 
 impl Store {
     /// Adds entries, or completes those that were written before their call.
-    pub fn record<'a>(&self, entries: impl Iterator<Item = &'a Entry>) -> Result<()> {
+    pub fn record<'a>(&self, entries: impl Iterator<Item = &'a AuditEntry>) -> Result<()> {
         let sql = "INSERT INTO audit (id, at, who, name, server, tool, arguments, outcome, detail, micros)
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
                    ON CONFLICT (id) DO UPDATE SET outcome = excluded.outcome, detail = excluded.detail, micros = excluded.micros";
-        let params = |e: &'a Entry| {
-            [
-                Text(&e.id),
-                Int(e.at),
-                Text(&e.who),
-                Text(&e.name),
-                Text(&e.server),
-                Text(&e.tool),
-                Text(&e.arguments),
-                Text(&e.outcome),
-                Text(&e.detail),
-                Int(e.micros),
-            ]
-        };
-        self.database.execute_all(sql, &entries.map(params).collect::<Vec<_>>()).map(drop)
+        let entries: Vec<_> = entries.map(|entry| (entry, entry.outcome.to_string())).collect();
+        let sets = entries.iter().map(|(e, outcome)| {
+            let [id, who, name, server, tool, arguments, outcome, detail] =
+                [&e.id, &e.who, &e.name, &e.server, &e.tool, &e.arguments, outcome, &e.detail]
+                    .map(|text| Text(text));
+            [id, Int(e.at), who, name, server, tool, arguments, outcome, detail, Int(e.micros)]
+        });
+        self.database.execute_all(sql, &sets.collect::<Vec<_>>()).map(drop)
     }
 
     /// Counts calls that ran and have ended. With each comes whether it failed.
-    pub fn count_calls<'a>(&self, calls: impl Iterator<Item = (&'a Entry, bool)>) -> Result<()> {
+    pub fn count_calls<'a>(&self, calls: impl Iterator<Item = (&'a AuditEntry, bool)>) -> Result<()> {
         let mut counts = BTreeMap::<_, Usage>::new();
         for (entry, failed) in calls {
             let usage = counts.entry((&entry.server, &entry.tool)).or_default();
@@ -83,24 +103,15 @@ impl Store {
     }
 
     /// A page of the entries from `since` on whose id is below `before`, newest first.
-    pub fn audit(&self, since: i64, before: &str) -> Result<Vec<Entry>> {
+    pub fn audit(&self, since: i64, before: &str) -> Result<Vec<AuditEntry>> {
         let sql = "SELECT id, at, who, name, server, tool, arguments, outcome, detail, micros FROM audit
                    WHERE id >= $1 AND id < $2 ORDER BY id DESC LIMIT 500";
         self.database.query(sql, &[Text(&id_prefix(since)), Text(before)], |row| {
             let [id, who, name, server, tool, arguments, outcome, detail] =
                 [0, 2, 3, 4, 5, 6, 7, 8].map(|column| row.text(column).unwrap_or_default().to_owned());
-            Some(Entry {
-                id,
-                at: row.int(1)?,
-                who,
-                name,
-                server,
-                tool,
-                arguments,
-                outcome,
-                detail,
-                micros: row.int(9)?,
-            })
+            let outcome = Outcome::from_str(&outcome, false).unwrap_or(Outcome::Other(outcome));
+            let (at, micros) = (row.int(1)?, row.int(9)?);
+            Some(AuditEntry { id, at, who, name, server, tool, arguments, outcome, detail, micros })
         })
     }
 

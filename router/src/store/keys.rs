@@ -1,5 +1,7 @@
 //! Idempotency keys.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::{
@@ -21,13 +23,28 @@ pub struct Key {
     pub attempt: String,
 }
 
+/// What an attempt says of its call.
+#[derive(Clone)]
+pub enum KeyState {
+    Running,
+    /// With the reply, as a JSON-RPC frame.
+    Done(String),
+    /// The server asked for input.
+    Suspended,
+    /// It may have run.
+    Unknown,
+    /// It surely did not run, so the key is free again.
+    NotRun,
+}
+
 pub enum Claim {
     /// The caller runs the call.
     Won,
+    /// The key was used with another tool or other arguments.
     OtherCall,
     Done(String),
-    /// An attempt last showed life this many milliseconds ago.
-    Running(i64),
+    /// With the time since that attempt's last heartbeat.
+    Running(Duration),
     /// The server asked for input, and the attempt has not come back with it.
     Suspended,
     Unknown,
@@ -45,7 +62,7 @@ impl Store {
                 Some(match row.text(1)? {
                     _ if row.text(0)? != key.fingerprint => Claim::OtherCall,
                     "done" => Claim::Done(row.text(2)?.to_owned()),
-                    "running" => Claim::Running(now() - row.int(3)?),
+                    "running" => Claim::Running(Duration::from_millis((now() - row.int(3)?).max(0) as u64)),
                     "suspended" => Claim::Suspended,
                     _ => Claim::Unknown,
                 })
@@ -59,47 +76,30 @@ impl Store {
                        VALUES ($1, $2, $3, $4, 'running', '', $5, $6)
                        ON CONFLICT (token, key) DO UPDATE SET attempt = excluded.attempt, state = 'running', alive_at = excluded.alive_at
                        WHERE idempotency.state = 'suspended' AND idempotency.fingerprint = excluded.fingerprint AND $7 = 1";
-            if self.database.execute(
-                sql,
-                &[
-                    token,
-                    name,
-                    fingerprint,
-                    attempt,
-                    Int(now()),
-                    Int(now() + KEY_LIFE),
-                    Int(continues.into()),
-                ],
-            )? > 0
-            {
+            let (alive_at, expires) = (Int(now()), Int(now() + KEY_LIFE));
+            let params = [token, name, fingerprint, attempt, alive_at, expires, Int(continues.into())];
+            if self.database.execute(sql, &params)? > 0 {
                 return Ok(Claim::Won);
             }
         }
     }
 
-    /// Sets the state of a running attempt: "running" again, "done", "suspended" or "unknown".
-    pub fn update_key(&self, key: &Key, state: &str, result: &str) -> Result<()> {
+    /// Sets the state of an attempt that is running.
+    pub fn update_key(&self, key: &Key, state: &KeyState) -> Result<()> {
+        let [token, name, attempt] = [&key.token, &key.key, &key.attempt].map(|text| Text(text));
+        let (state, result) = match state {
+            KeyState::Running => ("running", ""),
+            KeyState::Done(reply) => ("done", reply.as_str()),
+            KeyState::Suspended => ("suspended", ""),
+            KeyState::Unknown => ("unknown", ""),
+            KeyState::NotRun => {
+                let sql = "DELETE FROM idempotency WHERE token = $1 AND key = $2 AND attempt = $3";
+                return self.database.execute(sql, &[token, name, attempt]).map(drop);
+            }
+        };
         let sql = "UPDATE idempotency SET state = $4, result = $5, alive_at = $6, expires = $7
                    WHERE token = $1 AND key = $2 AND attempt = $3 AND state = 'running'";
-        self.database
-            .execute(
-                sql,
-                &[
-                    Text(&key.token),
-                    Text(&key.key),
-                    Text(&key.attempt),
-                    Text(state),
-                    Text(result),
-                    Int(now()),
-                    Int(now() + KEY_LIFE),
-                ],
-            )
-            .map(drop)
-    }
-
-    /// Frees the key of a call that surely did not run.
-    pub fn release_key(&self, key: &Key) -> Result<()> {
-        let sql = "DELETE FROM idempotency WHERE token = $1 AND key = $2 AND attempt = $3";
-        self.database.execute(sql, &[Text(&key.token), Text(&key.key), Text(&key.attempt)]).map(drop)
+        let params = [token, name, attempt, Text(state), Text(result), Int(now()), Int(now() + KEY_LIFE)];
+        self.database.execute(sql, &params).map(drop)
     }
 }

@@ -41,7 +41,9 @@ impl Store {
     ) -> Result<()> {
         let sql = "INSERT INTO known_tools (server, tool, hash, definition, accepted_at) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
         let mut tools: Vec<_> = tools
-            .map(|tool| (&tool.name, tool.hash(secrets), secrets.mask_certain(tool.essence().to_string())))
+            .map(|tool| {
+                (&tool.name, tool.hash(secrets), secrets.mask_certain(tool.reviewed_fields().to_string()))
+            })
             .collect();
         tools.sort_unstable();
         let sets: Vec<_> = tools

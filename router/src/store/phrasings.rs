@@ -8,10 +8,10 @@ use super::{Store, Update, database::Param::Text};
 
 /// A tool's uses, each a few ways to ask for it.
 pub type Uses = Vec<Vec<String>>;
-pub type Written = HashMap<String, Uses>;
+pub type OwnPhrasings = HashMap<String, Uses>;
 
 impl Store {
-    pub fn phrasings(&self) -> Result<Written> {
+    pub fn phrasings(&self) -> Result<OwnPhrasings> {
         let rows = self.database.query("SELECT key, uses FROM phrasings", &[], |row| {
             Some((row.text(0)?.to_owned(), serde_json::from_str(row.text(1)?).ok()?))
         })?;

@@ -99,9 +99,9 @@ fn listing(description: &str) -> Listing {
         .unwrap()
 }
 
-fn entry(at: i64, tool: &str) -> Entry {
+fn entry(at: i64, tool: &str) -> AuditEntry {
     let odd = || ODD.to_owned();
-    Entry {
+    AuditEntry {
         id: format!("{}ab", id_prefix(at)),
         at,
         who: odd(),
@@ -109,7 +109,7 @@ fn entry(at: i64, tool: &str) -> Entry {
         server: odd(),
         tool: tool.into(),
         arguments: odd(),
-        ..Entry::default()
+        ..AuditEntry::default()
     }
 }
 
@@ -139,9 +139,9 @@ fn fill(store: &Store) {
     store.save_vectors("m", &[(ODD, [0.5, -0.0].into())]).unwrap();
     store.learn(&id("t"), ODD).unwrap();
     store.save_phrasings("k", &vec![vec![ODD.into()]]).unwrap();
-    store.put_approval(&approval(), WAITING, 600_000).unwrap();
+    store.put_approval(&approval(), &ApprovalState::Waiting, 600_000).unwrap();
     store.claim_key(&key(0), false).unwrap();
-    store.update_key(&key(0), "done", ODD).unwrap();
+    store.update_key(&key(0), &KeyState::Done(ODD.into())).unwrap();
     store.keep_result("r", "ann", &["one", ODD]).unwrap();
     store.spend("ann", hourly(1), 1).unwrap();
     store.note_shown(&BTreeMap::from([(shown(i64::MAX), ODD.into())])).unwrap();
@@ -215,11 +215,11 @@ fn a_store_that_a_newer_version_has_migrated_still_works(place: &Place) {
 }
 
 fn one_claimant_wins_a_key_and_one_taker_an_approval(place: &Place) {
-    place.open().put_approval(&approval(), APPROVED, 600_000).unwrap();
+    place.open().put_approval(&approval(), &ApprovalState::Approved, 600_000).unwrap();
     let wins = place.race(|n, store| {
         (
             matches!(store.claim_key(&key(n), false).unwrap(), Claim::Won),
-            store.take_approval("f", APPROVED).unwrap(),
+            store.take_approval("f", &ApprovalState::Approved).unwrap(),
         )
     });
     assert_eq!((wins.iter().filter(|won| won.0).count(), wins.iter().filter(|won| won.1).count()), (1, 1));
@@ -280,9 +280,9 @@ fn a_call_is_paired_with_the_last_search_before_it(place: &Place) {
 fn what_has_expired_goes(place: &Place) {
     let store = place.open();
     store.record((0..2_500).map(|at| entry(at, "t")).collect::<Vec<_>>().iter()).unwrap();
-    store.put_approval(&approval(), APPROVED, -1).unwrap();
-    store.put_approval(&approval(), WAITING, 600_000).unwrap();
-    assert!(!store.take_approval("f", APPROVED).unwrap());
+    store.put_approval(&approval(), &ApprovalState::Approved, -1).unwrap();
+    store.put_approval(&approval(), &ApprovalState::Waiting, 600_000).unwrap();
+    assert!(!store.take_approval("f", &ApprovalState::Approved).unwrap());
     store.sweep().and_then(|()| store.forget_audit_before(2_400)).unwrap();
     assert_eq!((count(&store, "approvals"), count(&store, "audit")), (1, 100));
 }

@@ -27,7 +27,7 @@ pub struct Definition {
 impl Definition {
     /// None unless it is an object with a name. Any other flaw is mended where it matters.
     pub fn parse(raw: &RawValue) -> Option<Self> {
-        let raw = RawValue::from_string(wire::mended(raw.get()).into_owned()).ok()?;
+        let raw = RawValue::from_string(wire::without_lone_surrogates(raw.get()).into_owned()).ok()?;
         let tool: Value = serde_json::from_str(raw.get()).ok()?;
         let texts = [&tool["description"], &tool["title"], &tool["annotations"]["title"]];
         let app = &tool["_meta"]["ui"];
@@ -59,19 +59,19 @@ impl Definition {
     }
 
     /// What steers a model or a rule, with keys sorted. A change to this is a change to the tool.
-    pub fn essence(&self) -> Value {
-        let mut essence = json!({"description": self.description, "inputSchema": self.schema(), "readOnly": self.read_only});
+    pub fn reviewed_fields(&self) -> Value {
+        let mut fields = json!({"description": self.description, "inputSchema": self.schema(), "readOnly": self.read_only});
         let mut tool = self.to_object();
         for key in ["title", "annotations", "outputSchema"] {
-            tool.shift_remove(key).into_iter().for_each(|value| essence[key] = value);
+            tool.shift_remove(key).into_iter().for_each(|value| fields[key] = value);
         }
-        essence.sort_all_objects();
-        essence
+        fields.sort_all_objects();
+        fields
     }
 
     /// The same for a stored definition, whose secrets are masked, as for the live one.
     pub fn hash(&self, secrets: &crate::base::Secrets) -> String {
-        crate::base::fingerprint(secrets.mask_certain(self.essence().to_string()).into())
+        crate::base::fingerprint(secrets.mask_certain(self.reviewed_fields().to_string()).into())
     }
 
     pub fn checker(&self) -> &Checker {
@@ -161,12 +161,15 @@ mod tests {
     }
 
     #[test]
-    fn all_text_that_a_model_reads_is_of_the_essence() {
-        let plain = parse(r#"{"name":"a","description":"d"}"#).essence();
+    fn all_text_that_a_model_reads_is_reviewed() {
+        let plain = parse(r#"{"name":"a","description":"d"}"#).reviewed_fields();
         for extra in
             [r#""title":"t""#, r#""annotations":{"title":"t"}"#, r#""outputSchema":{"description":"t"}"#]
         {
-            assert_ne!(parse(&format!(r#"{{"name":"a","description":"d",{extra}}}"#)).essence(), plain);
+            assert_ne!(
+                parse(&format!(r#"{{"name":"a","description":"d",{extra}}}"#)).reviewed_fields(),
+                plain
+            );
         }
     }
 }

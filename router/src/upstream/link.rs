@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use handshake::{Preference, Refusal, Service};
+use handshake::{Preference, Service};
 use parking_lot::Mutex;
 use questions::{Handler, Questions};
 use rmcp::{
@@ -23,9 +23,10 @@ use tokio::{
 };
 
 use super::{
-    request::{Call, Event, Failure, Request},
+    Unavailable,
+    request::{Event, Failure, InFlight, Request},
     tap::{Listener, Tap},
-    transport::child::Child,
+    transport::{TransportError, child::Child},
 };
 use crate::{
     base::text,
@@ -53,20 +54,20 @@ pub struct Opening {
     pub preference: Preference,
     /// What to tell the server that its client can do.
     pub capabilities: Value,
-    pub home: Weak<Client>,
+    pub sole_client: Weak<Client>,
     pub listener: Listener,
-    pub patience: Span,
+    pub time_limit: Span,
 }
 
 impl Link {
-    /// Connects, unless `stop` resolves first. An error is fit to show, and leaves no process behind.
+    /// Connects, unless `stop` resolves first. An error leaves no process behind.
     pub async fn open(
         server: &Arc<ServerConfig>,
         opening: Opening,
         stop: impl Future,
-    ) -> Result<Self, String> {
-        let Opening { preference, capabilities, home, listener, patience } = opening;
-        let (tap, questions) = (Tap::new(listener), Arc::new(Questions::new(home)));
+    ) -> Result<Self, Unavailable> {
+        let Opening { preference, capabilities, sole_client, listener, time_limit } = opening;
+        let (tap, questions) = (Tap::new(listener), Arc::new(Questions::new(sole_client)));
         let config = ClientConfig::new(
             serde_json::from_value(capabilities.clone()).unwrap_or_default(),
             wire::identity(),
@@ -85,10 +86,10 @@ impl Link {
             }
         };
         let outcome = tokio::select! {
-            outcome = timeout(patience.0, handshake) => {
-                outcome.unwrap_or_else(|_| Err(format!("it did not answer within its startTimeout of {patience}").into()))
+            outcome = timeout(time_limit.0, handshake) => {
+                outcome.unwrap_or_else(|_| Err(format!("it did not answer within its startTimeout of {time_limit}").into()))
             }
-            _ = stop => Err(Refusal::from("it was stopped".to_owned())),
+            _ = stop => Err("it was stopped".into()),
         };
         match outcome {
             Ok(service) => {
@@ -108,13 +109,13 @@ impl Link {
                     child,
                 })
             }
-            Err(Refusal { reason, .. }) => {
+            Err(TransportError { reason, .. }) => {
                 let explanation = explain(server, child.as_ref(), &reason).await;
                 tap.close(&reason);
                 if let Some(child) = child {
                     child.stop().await;
                 }
-                Err(explanation)
+                Err(Unavailable(explanation))
             }
         }
     }
@@ -146,7 +147,7 @@ impl Link {
         // rmcp sees only what it needs for `Mcp-Name`. The tap puts in the real params.
         let subject = request.subject();
         let mut stand_in = CustomRequest::new(request.method, Some(json!({"name": subject, "uri": subject})));
-        let (call, events) = Call::new(request);
+        let (call, events) = InFlight::new(request);
         stand_in.extensions.insert(call.clone());
         let handle = self.peer.send_cancellable_request(
             ClientRequest::CustomRequest(stand_in),
@@ -167,11 +168,11 @@ impl Link {
         self: &Arc<Self>,
         method: &'static str,
         params: Value,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Result<Payload, Failure> {
-        let outcome = timeout(patience, async { self.begin(method, params).await.outcome().await }).await;
+        let outcome = timeout(time_limit, async { self.begin(method, params).await.outcome().await }).await;
         outcome.unwrap_or_else(|_| {
-            Err(Failure::Lost(format!("it did not answer {method} within {}", Span(patience))))
+            Err(Failure::Lost(format!("it did not answer {method} within {}", Span(time_limit))))
         })
     }
 
@@ -212,7 +213,7 @@ async fn explain(server: &ServerConfig, child: Option<&Child>, reason: &str) -> 
 /// A request in flight. Dropping it unanswered cancels it.
 pub struct Exchange {
     pub link: Arc<Link>,
-    call: Arc<Call>,
+    call: Arc<InFlight>,
     events: mpsc::Receiver<Event>,
     handle: Option<RequestHandle<RoleClient>>,
     answered: bool,

@@ -50,7 +50,7 @@ struct Flight {
     lease: Lease,
     request: Arc<Request>,
     exchange: Exchange,
-    patience: Span,
+    time_limit: Span,
 }
 
 impl Lease {
@@ -59,7 +59,7 @@ impl Lease {
         mut self,
         caller: &Caller,
         mut request: Request,
-        patience: Span,
+        time_limit: Span,
         parked: &Parked,
     ) -> Result<Payload, Failure> {
         if let Some(flight) = parked.resume(caller, &request)? {
@@ -78,14 +78,14 @@ impl Lease {
                 exchange: link.send(sent.clone()).await,
                 lease: self,
                 request: sent.clone(),
-                patience,
+                time_limit,
             };
             self = match flight.follow(caller, parked).await {
                 (Err(Failure::NotSent(_)), Some(lease)) if retries > 0 => {
                     retries -= 1;
                     drop(lease);
                     request = Arc::unwrap_or_clone(sent);
-                    upstream.connect(caller).await.map_err(Failure::NotSent)?
+                    upstream.connect(caller).await?
                 }
                 (Ok(result), Some(lease)) if result.needs_input() && caller.era() == Era::Legacy => {
                     request = Arc::unwrap_or_clone(sent);
@@ -105,28 +105,28 @@ impl Lease {
 impl Flight {
     /// Passes on what the server says until it answers. The lease comes back unless it is parked.
     async fn follow(mut self, caller: &Caller, parked: &Parked) -> (Result<Payload, Failure>, Option<Lease>) {
-        let last_moment = Instant::now() + limits::CALL_DURATION.max(self.patience.0);
-        let mut deadline = Instant::now() + self.patience.0;
+        let last_moment = Instant::now() + limits::CALL_DURATION.max(self.time_limit.0);
+        let mut deadline = Instant::now() + self.time_limit.0;
         let mut questions = JoinSet::new();
         let outcome = loop {
             let event = tokio::select! {
                 biased;
                 event = self.exchange.next() => event,
                 Some(_) = questions.join_next() => {
-                    deadline = Instant::now() + self.patience.0;
+                    deadline = Instant::now() + self.time_limit.0;
                     continue;
                 }
                 // The time that a person takes to answer is not the server's.
                 () = sleep_until(deadline.min(last_moment)), if questions.is_empty() => {
                     self.exchange.time_out();
-                    let reason = format!("it did not answer within its timeout of {}, and the request was cancelled", self.patience);
+                    let reason = format!("it did not answer within its timeout of {}, and the request was cancelled", self.time_limit);
                     return (Err(Failure::Lost(reason)), None);
                 }
             };
             match event {
                 Event::Done(outcome) => break outcome,
                 Event::Notification { method, mut params } if method == "notifications/progress" => {
-                    deadline = Instant::now() + self.patience.0;
+                    deadline = Instant::now() + self.time_limit.0;
                     if let Some(token) = &caller.progress_token {
                         params.insert(meta::PROGRESS_TOKEN.into(), token.clone());
                         caller.notify(&method, params).await;

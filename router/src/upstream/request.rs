@@ -49,6 +49,23 @@ pub enum Failure {
     Lost(String),
 }
 
+/// Why there is no link to a server. Its secrets are masked.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub String);
+
+impl Unavailable {
+    pub fn removed() -> Self {
+        Self("it has been removed, or toolsift is shutting down".into())
+    }
+}
+
+impl From<Unavailable> for Failure {
+    fn from(Unavailable(reason): Unavailable) -> Self {
+        Self::NotSent(reason)
+    }
+}
+
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
@@ -77,7 +94,7 @@ const QUEUED: u8 = 0;
 const SENT: u8 = 1;
 const WITHDRAWN: u8 = 2;
 
-pub struct Call {
+pub struct InFlight {
     pub request: Arc<Request>,
     pub ended: CancellationToken,
     events: mpsc::Sender<Event>,
@@ -86,7 +103,7 @@ pub struct Call {
     delivery: AtomicU8,
 }
 
-impl Call {
+impl InFlight {
     pub fn new(request: Arc<Request>) -> (Arc<Self>, mpsc::Receiver<Event>) {
         let (events, receiver) = mpsc::channel(BACKLOG);
         let last_event = Mutex::new(events.clone().try_reserve_owned().ok());

@@ -43,11 +43,11 @@ impl Upstream {
 
     /// Takes the listing that another replica got. A copy of the server that is in use here is
     /// asked instead, since calls go to it. True if the listing has changed.
-    pub fn hear_of(&self, listing: Listing) -> bool {
+    pub fn adopt_listing(&self, listing: Listing) -> bool {
         let mut in_use = self.pool.lock().instances.clone();
         in_use.retain(|instance| {
-            let usage = instance.usage.lock();
-            usage.served && !usage.closing
+            let activity = instance.activity.lock();
+            activity.served && !activity.closing
         });
         in_use.iter().for_each(|instance| instance.list_again(self));
         in_use.is_empty() && self.replace_listing(listing)

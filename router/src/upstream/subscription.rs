@@ -68,7 +68,7 @@ pub struct Subscription {
 
 impl Upstream {
     pub async fn subscribe(self: &Arc<Self>, caller: &Caller, uri: &str) -> Result<Subscription, Failure> {
-        let lease = self.lease(caller, true).await.map_err(Failure::NotSent)?;
+        let lease = self.lease(caller, true).await?;
         let (link, subscribers) = (lease.link.clone(), &lease.hold.0.subscribers);
         let updates = subscribers.updates.subscribe();
         let shared = || subscribers.active.lock().get(uri).and_then(Weak::upgrade);

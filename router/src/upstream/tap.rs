@@ -17,7 +17,7 @@ use rmcp::model::{
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::request::{Call, Event, Failure};
+use super::request::{Event, Failure, InFlight};
 use crate::{
     base::limits,
     client::Answer,
@@ -38,8 +38,8 @@ pub struct Tap {
 
 #[derive(Default)]
 struct State {
-    calls: BTreeMap<i64, Arc<Call>>,
-    questions: HashMap<u64, Unrouted>,
+    calls: BTreeMap<i64, Arc<InFlight>>,
+    questions: HashMap<u64, ServerQuestion>,
     handshake: Option<Handshake>,
     greeting: Value,
     frames_heard: u64,
@@ -52,15 +52,15 @@ struct Handshake {
 }
 
 /// A server's request, with the calls that may have caused it.
-pub struct Unrouted {
+pub struct ServerQuestion {
     pub method: String,
     pub params: Object,
-    pub candidates: Vec<Arc<Call>>,
+    pub candidates: Vec<Arc<InFlight>>,
 }
 
 pub struct Outgoing {
     pub line: Vec<u8>,
-    pub call: Option<Arc<Call>>,
+    pub call: Option<Arc<InFlight>>,
 }
 
 impl Outgoing {
@@ -83,7 +83,7 @@ impl Tap {
     pub fn outbound(&self, message: &ClientJsonRpcMessage) -> Outgoing {
         if let JsonRpcMessage::Request(sent) = message {
             if let (Some(call), RequestId::Number(id)) =
-                (sent.request.extensions().get::<Arc<Call>>(), &sent.id)
+                (sent.request.extensions().get::<Arc<InFlight>>(), &sent.id)
             {
                 let mut state = self.state.lock();
                 if !call.ended.is_cancelled() {
@@ -108,12 +108,12 @@ impl Tap {
 
     /// Delivers what `text` holds, and returns what rmcp must hear of it. `origin` is the call
     /// whose HTTP response carried it.
-    pub fn inbound(&self, text: &str, origin: Option<&Arc<Call>>) -> Vec<ServerJsonRpcMessage> {
+    pub fn inbound(&self, text: &str, origin: Option<&Arc<InFlight>>) -> Vec<ServerJsonRpcMessage> {
         let items = Frame::split_batch(text).unwrap_or_else(|| vec![text]);
         items.into_iter().filter_map(|item| self.receive(find_frame(item)?, origin)).collect()
     }
 
-    fn receive(&self, frame: Frame, origin: Option<&Arc<Call>>) -> Option<ServerJsonRpcMessage> {
+    fn receive(&self, frame: Frame, origin: Option<&Arc<InFlight>>) -> Option<ServerJsonRpcMessage> {
         let mut state = self.state.lock();
         state.frames_heard += 1;
         match frame {
@@ -138,7 +138,7 @@ impl Tap {
                     "ping" => ServerRequest::PingRequest(Default::default()),
                     _ if state.handshake.is_some() => return None,
                     _ => {
-                        state.questions.insert(ticket, Unrouted { method, params, candidates });
+                        state.questions.insert(ticket, ServerQuestion { method, params, candidates });
                         ServerRequest::CustomRequest(CustomRequest::new(
                             "toolsift/question",
                             Some(json!({"ticket": ticket})),
@@ -156,7 +156,7 @@ impl Tap {
                     "notifications/progress" => {
                         Some(state.calls.get(&number(params.get(meta::PROGRESS_TOKEN)?)?)?.clone())
                     }
-                    "notifications/message" => sole_client(&state.candidates(origin)),
+                    "notifications/message" => latest_if_one_client(&state.candidates(origin)),
                     _ => None,
                 };
                 drop(state);
@@ -183,7 +183,7 @@ impl Tap {
         Some(JsonRpcMessage::error(wire::method_not_found("server/discover"), Some(probe.id)))
     }
 
-    pub fn claim_question(&self, ticket: u64) -> Option<Unrouted> {
+    pub fn claim_question(&self, ticket: u64) -> Option<ServerQuestion> {
         self.state.lock().questions.remove(&ticket)
     }
 
@@ -228,7 +228,7 @@ impl State {
         waiting.next().filter(|_| waiting.next().is_none()).map(|(id, _)| *id)
     }
 
-    fn candidates(&self, origin: Option<&Arc<Call>>) -> Vec<Arc<Call>> {
+    fn candidates(&self, origin: Option<&Arc<InFlight>>) -> Vec<Arc<InFlight>> {
         let possible: Vec<_> = origin.map_or_else(|| self.calls.values().collect(), |call| vec![call]);
         possible.into_iter().filter(|call| call.request.client.is_some()).cloned().collect()
     }
@@ -255,7 +255,7 @@ impl State {
 }
 
 /// The latest of `calls`, if one client made them all.
-pub fn sole_client(calls: &[Arc<Call>]) -> Option<Arc<Call>> {
+pub fn latest_if_one_client(calls: &[Arc<InFlight>]) -> Option<Arc<InFlight>> {
     let latest = calls.last()?;
     calls.iter().all(|call| call.request.client == latest.request.client).then(|| latest.clone())
 }

@@ -156,7 +156,7 @@ impl BadFrame {
 
 /// An error that lacks its code or message still ends the call that it answers.
 fn lenient_error(error: &RawValue) -> RpcError {
-    let error: Value = serde_json::from_str(&super::mended(error.get()))
+    let error: Value = serde_json::from_str(&super::without_lone_surrogates(error.get()))
         .unwrap_or_else(|_| "an error nested too deeply to read".into());
     let code = error["code"].as_i64().and_then(|code| i32::try_from(code).ok());
     let message = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);

@@ -66,7 +66,7 @@ impl Payload {
     /// A tool result's content blocks.
     pub fn blocks(&self) -> Vec<Value> {
         self.raw("content")
-            .and_then(|content| serde_json::from_str(&super::mended(content)).ok())
+            .and_then(|content| serde_json::from_str(&super::without_lone_surrogates(content)).ok())
             .unwrap_or_default()
     }
 

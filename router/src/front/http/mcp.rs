@@ -16,8 +16,8 @@ use futures::StreamExt;
 use tokio::sync::mpsc;
 
 use super::{
-    Server,
-    reply::{self, Refusal},
+    HttpServer,
+    reply::{self, HttpError},
 };
 use crate::{
     base::{limits, text},
@@ -32,53 +32,53 @@ use crate::{
 };
 
 type UrlQuery = Result<Query<HashMap<String, String>>, QueryRejection>;
-type Outcome = Result<Response, Refusal>;
+type Outcome = Result<Response, HttpError>;
 
 fn text_of<'a>(given: &'a HeaderMap, name: &str) -> Option<&'a str> {
     given.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-impl Server {
+impl HttpServer {
     fn session(
         &self,
         kind: ClientKind,
         principal: &Principal,
         profile: Option<Path<String>>,
         url: UrlQuery,
-    ) -> Result<Arc<Session>, Refusal> {
-        let bad = |message| Refusal::new(StatusCode::BAD_REQUEST, message);
+    ) -> Result<Arc<Session>, HttpError> {
+        let bad = |message| HttpError::new(StatusCode::BAD_REQUEST, message);
         let Query(mut url) = url.map_err(|error| bad(error.body_text()))?;
-        let mut listing = self.listing.clone();
+        let mut list_options = self.list_options.clone();
         let (query, limit) =
             (url.remove("query").filter(|query| !query.trim().is_empty()), url.remove("limit"));
         if query.is_some() || limit.is_some() {
-            listing.mode = Some(Mode::TopK);
+            list_options.mode = Some(Mode::TopK);
         }
-        listing.query = query.or(listing.query);
-        listing.limit = limit
+        list_options.query = query.or(list_options.query);
+        list_options.limit = limit
             .map(|limit| crate::front::read_top_k(&limit.into()))
             .transpose()
             .map_err(bad)?
-            .or(listing.limit);
+            .or(list_options.limit);
         let client = self.client(kind, principal, profile.map(|Path(name)| name))?;
-        Ok(Session::new(self.router.clone(), client, listing, self.tasks.clone(), self.closing.clone()))
+        Ok(Session::new(self.router.clone(), client, list_options, self.tasks.clone(), self.closing.clone()))
     }
 
     fn find_session(
         &self,
         given: &HeaderMap,
         Principal { token, .. }: &Principal,
-    ) -> Result<Arc<Session>, Refusal> {
+    ) -> Result<Arc<Session>, HttpError> {
         if text_of(given, headers::REVISION)
             .is_some_and(|revision| dialect::known_revision(&revision.into()).is_none())
         {
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "unsupported MCP-Protocol-Version"));
+            return Err(HttpError::new(StatusCode::BAD_REQUEST, "unsupported MCP-Protocol-Version"));
         }
         let id = text_of(given, headers::SESSION).ok_or_else(|| {
-            Refusal::new(StatusCode::BAD_REQUEST, "send initialize first, then its Mcp-Session-Id")
+            HttpError::new(StatusCode::BAD_REQUEST, "send initialize first, then its Mcp-Session-Id")
         })?;
         self.sessions.get(id, token).ok_or_else(|| {
-            Refusal::new(StatusCode::NOT_FOUND, "this session has ended; send initialize again")
+            HttpError::new(StatusCode::NOT_FOUND, "this session has ended; send initialize again")
         })
     }
 }
@@ -90,11 +90,11 @@ fn states_modern(given: &HeaderMap) -> bool {
 }
 
 /// The body as text. A web page cannot send this content type to another origin unasked.
-pub fn read_json(given: &HeaderMap, body: Result<Bytes, BytesRejection>) -> Result<String, Refusal> {
+pub fn read_json(given: &HeaderMap, body: Result<Bytes, BytesRejection>) -> Result<String, HttpError> {
     if !text_of(given, "content-type")
         .is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/json"))
     {
-        return Err(Refusal::new(
+        return Err(HttpError::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             "Content-Type must be application/json",
         ));
@@ -102,9 +102,9 @@ pub fn read_json(given: &HeaderMap, body: Result<Bytes, BytesRejection>) -> Resu
     match body {
         Ok(bytes) => Ok(text::from_bytes(bytes.into())),
         Err(error) if error.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-            Err(Refusal::new(error.status(), limits::message_too_large()))
+            Err(HttpError::new(error.status(), limits::message_too_large()))
         }
-        Err(error) => Err(Refusal::new(error.status(), error.body_text())),
+        Err(error) => Err(HttpError::new(error.status(), error.body_text())),
     }
 }
 
@@ -125,7 +125,7 @@ impl Drop for EndOnDrop {
 }
 
 pub async fn post(
-    State(server): State<Arc<Server>>,
+    State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
     profile: Option<Path<String>>,
     url: UrlQuery,
@@ -141,7 +141,8 @@ pub async fn post(
         let frames = collect(|outbox| session.accept_batch(parse_batch(&items), outbox));
         return Ok(reply::relay(frames, Era::Legacy, may_stream, ()).await);
     }
-    let frame = Frame::parse(&body).map_err(|bad| Refusal::of(StatusCode::BAD_REQUEST, bad.into_reply()))?;
+    let frame =
+        Frame::parse(&body).map_err(|bad| HttpError::of(StatusCode::BAD_REQUEST, bad.into_reply()))?;
     drop(body);
     if matches!(frame, Frame::Request { .. }) {
         server.charge(&principal, 1).await?;
@@ -160,7 +161,7 @@ pub async fn post(
         {
             let session = server.session(ClientKind::Session, &principal, profile, url)?;
             let full = || {
-                Refusal::new(
+                HttpError::new(
                     StatusCode::SERVICE_UNAVAILABLE,
                     format!("past the limit of {} sessions", limits::SESSIONS),
                 )
@@ -171,8 +172,9 @@ pub async fn post(
                 .into_response())
         }
         Frame::Request { id, method, params } if method == "server/discover" || stands_alone(params) => {
-            let error =
-                |status, error| Refusal::of(status, Frame::Response { id: id.clone(), outcome: Err(error) });
+            let error = |status, error| {
+                HttpError::of(status, Frame::Response { id: id.clone(), outcome: Err(error) })
+            };
             mirror::check(&server.router.catalog(), &given, method, params)
                 .map_err(|mismatch| error(StatusCode::BAD_REQUEST, mismatch))?;
             if method == "initialize" {
@@ -193,7 +195,7 @@ pub async fn post(
 
 /// A legacy session's stream for what belongs to no request.
 pub async fn get(
-    State(server): State<Arc<Server>>,
+    State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
     given: HeaderMap,
 ) -> Outcome {
@@ -204,7 +206,7 @@ pub async fn get(
 }
 
 pub async fn delete(
-    State(server): State<Arc<Server>>,
+    State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
     given: HeaderMap,
 ) -> Outcome {
@@ -213,9 +215,13 @@ pub async fn delete(
     Ok(StatusCode::OK.into_response())
 }
 
-fn session_only(server: &Server, principal: &Principal, given: &HeaderMap) -> Result<Arc<Session>, Refusal> {
+fn session_only(
+    server: &HttpServer,
+    principal: &Principal,
+    given: &HeaderMap,
+) -> Result<Arc<Session>, HttpError> {
     if states_modern(given) || !given.contains_key(headers::SESSION) {
-        return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "without a session, use POST"));
+        return Err(HttpError::new(StatusCode::METHOD_NOT_ALLOWED, "without a session, use POST"));
     }
     server.find_session(given, principal)
 }

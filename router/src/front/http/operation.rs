@@ -9,7 +9,7 @@ use axum::{
     response::IntoResponse,
 };
 
-use super::{Refusal, Server};
+use super::{HttpError, HttpServer};
 use crate::front::access::Principal;
 
 pub async fn health() -> &'static str {
@@ -17,7 +17,7 @@ pub async fn health() -> &'static str {
 }
 
 /// Ready once every server has had its first chance to list. One that fails takes no replica out.
-pub async fn readiness(State(server): State<Arc<Server>>) -> (StatusCode, &'static str) {
+pub async fn readiness(State(server): State<Arc<HttpServer>>) -> (StatusCode, &'static str) {
     if server.closing.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
     } else if server.router.catalog().upstreams().any(|upstream| !upstream.status().tried) {
@@ -28,11 +28,11 @@ pub async fn readiness(State(server): State<Arc<Server>>) -> (StatusCode, &'stat
 }
 
 pub async fn metrics(
-    State(server): State<Arc<Server>>,
+    State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
-) -> Result<impl IntoResponse, Refusal> {
+) -> Result<impl IntoResponse, HttpError> {
     if principal.profile.is_some() {
-        return Err(Refusal::new(
+        return Err(HttpError::new(
             StatusCode::FORBIDDEN,
             "metrics name every server, so they need a token without a profile",
         ));

@@ -17,9 +17,9 @@ use crate::wire::{Era, ErrorCode, Frame, RpcError, headers};
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// An error status with a JSON-RPC error as its body.
-pub struct Refusal(StatusCode, Box<Frame>, Option<Duration>);
+pub struct HttpError(StatusCode, Box<Frame>, Option<Duration>);
 
-impl Refusal {
+impl HttpError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self::of(
             status,
@@ -39,7 +39,7 @@ impl Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         let required = match self.0 {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),

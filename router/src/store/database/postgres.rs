@@ -26,10 +26,10 @@ use crate::config::Address;
 
 const CONNECTIONS: usize = 8;
 /// How long a connection, or the next row, may take.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_EVERY: Duration = Duration::from_millis(200);
 const STATEMENTS_IN_FLIGHT: usize = 256;
-/// A replica that freezes in a transaction loses its locks before the others lose patience.
+/// A replica that freezes in a transaction loses its locks before the others lose time_limit.
 const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '3s'";
 
 /// The statement never left, so it surely had no effect.
@@ -59,13 +59,16 @@ enum Health {
 
 impl Postgres {
     pub fn connect(address: &Address) -> Result<Self> {
-        let pool =
-            Pool::builder(Manager::new(address.config.clone(), super::tls::connector(&address.trust)?))
-                .max_size(CONNECTIONS)
-                .runtime(Runtime::Tokio1)
-                .create_timeout(Some(PATIENCE))
-                .wait_timeout(Some(PATIENCE))
-                .build()?;
+        let mut config = address.config.clone();
+        if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
+            config.password(password);
+        }
+        let pool = Pool::builder(Manager::new(config, super::tls::connector(&address.trust)?))
+            .max_size(CONNECTIONS)
+            .runtime(Runtime::Tokio1)
+            .create_timeout(Some(TIMEOUT))
+            .wait_timeout(Some(TIMEOUT))
+            .build()?;
         let (runtime, stop) =
             (tokio::runtime::Builder::new_current_thread().enable_all().build()?, CancellationToken::new());
         let shared = Shared {
@@ -89,7 +92,7 @@ impl Postgres {
 
     pub(super) fn transaction<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
         self.shared.with_connection(|connection| {
-            let command = |sql| self.shared.wait(patiently(connection.batch_execute(sql)));
+            let command = |sql| self.shared.wait(with_timeout(connection.batch_execute(sql)));
             command(BEGIN)?;
             let inside = Self { shared: self.shared.clone(), transaction: Some(connection.clone()) };
             let value = work(&Database::Postgres(inside))?;
@@ -156,14 +159,14 @@ impl Shared {
 
 async fn pipeline(connection: &Object, sql: &str, sets: &[&[Param<'_>]], read: Reader<'_>) -> Result<u64> {
     let types: Vec<_> = sets.iter().take(1).flat_map(|set| set.iter().map(type_of)).collect();
-    let statement = patiently(connection.prepare_typed_cached(sql, &types)).await?;
+    let statement = with_timeout(connection.prepare_typed_cached(sql, &types)).await?;
     let mut answers = stream::iter(sets)
         .map(|set| connection.query_raw(&statement, set.iter().map(to_postgres)))
         .buffered(STATEMENTS_IN_FLIGHT);
     let (mut position, mut changed) = (0, 0);
-    while let Some(rows) = patiently(answers.try_next()).await? {
+    while let Some(rows) = with_timeout(answers.try_next()).await? {
         let mut rows = pin!(rows);
-        while let Some(row) = patiently(rows.try_next()).await? {
+        while let Some(row) = with_timeout(rows.try_next()).await? {
             let texts: Vec<_> =
                 (0..row.len()).map(|column| row.try_get(column).ok().map(unescaped)).collect();
             let value = |(column, text): (usize, _)| match (text, row.try_get(column)) {
@@ -181,8 +184,8 @@ async fn pipeline(connection: &Object, sql: &str, sets: &[&[Param<'_>]], read: R
     Ok(changed)
 }
 
-async fn patiently<T>(step: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
-    let outcome = tokio::time::timeout(PATIENCE, step).await;
+async fn with_timeout<T>(step: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+    let outcome = tokio::time::timeout(TIMEOUT, step).await;
     Ok(outcome.map_err(|elapsed| anyhow!(elapsed).context("the database does not answer"))??)
 }
 

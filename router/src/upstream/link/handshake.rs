@@ -13,54 +13,36 @@ use crate::{
     config::{Remote, RemoteKind},
     upstream::{
         tap::Tap,
-        transport::{http, pipe::Pipe, sse, streamable::Streamable},
+        transport::{TransportError, http, pipe::Pipe, sse, streamable::Streamable},
     },
     wire::{Era, ErrorCode, Revision},
 };
 
 /// Some legacy servers ignore `server/discover`. A server that is merely slow loses nothing by
 /// this: it refuses the `initialize` that follows, and is probed again on the same pipe.
-const PROBE_PATIENCE: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub type Service = RunningService<RoleClient, Handler>;
 
-pub struct Refusal {
-    pub reason: String,
-    /// The server spoke, so another era or transport may work.
-    answered: bool,
-}
-
-impl From<String> for Refusal {
-    fn from(reason: String) -> Self {
-        Self { reason, answered: false }
-    }
-}
-
-impl From<ClientInitializeError> for Refusal {
-    fn from(error: ClientInitializeError) -> Self {
-        match error {
-            ClientInitializeError::LegacyFallbackFailed { fallback, .. } => (*fallback).into(),
-            ClientInitializeError::JsonRpcError(error) if error.code == ErrorCode::INVALID_REQUEST => {
-                Self { reason: error.message.into(), answered: true }
-            }
-            ClientInitializeError::JsonRpcError(error) => {
-                Self { reason: format!("it refused the handshake: {}", error.message), answered: true }
-            }
-            ClientInitializeError::NoCompatibleProtocolVersion { server_supported, .. } => {
-                let revisions: Vec<_> = server_supported.iter().map(Revision::as_str).collect();
-                Self {
-                    reason: format!("it speaks only the protocol revisions {}", revisions.join(", ")),
-                    answered: true,
-                }
-            }
-            ClientInitializeError::TransportError { error, .. } => {
-                error.error.to_string().trim_start_matches("Client error: ").to_owned().into()
-            }
-            ClientInitializeError::ConnectionClosed(_) => {
-                "it closed the connection during the handshake".to_owned().into()
-            }
-            other => text::chain(&other).into(),
+fn explain(error: ClientInitializeError) -> TransportError {
+    let answered = |reason| TransportError { reason, answered: true };
+    match error {
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => explain(*fallback),
+        ClientInitializeError::JsonRpcError(error) if error.code == ErrorCode::INVALID_REQUEST => {
+            answered(error.message.into())
         }
+        ClientInitializeError::JsonRpcError(error) => {
+            answered(format!("it refused the handshake: {}", error.message))
+        }
+        ClientInitializeError::NoCompatibleProtocolVersion { server_supported, .. } => {
+            let revisions: Vec<_> = server_supported.iter().map(Revision::as_str).collect();
+            answered(format!("it speaks only the protocol revisions {}", revisions.join(", ")))
+        }
+        ClientInitializeError::TransportError { error, .. } => {
+            error.error.to_string().trim_start_matches("Client error: ").into()
+        }
+        ClientInitializeError::ConnectionClosed(_) => "it closed the connection during the handshake".into(),
+        other => text::chain(&other).into(),
     }
 }
 
@@ -73,7 +55,7 @@ pub struct Preference {
 
 impl Preference {
     /// Runs `attempt` with the preferred lifecycle and, if the server turns that down, the other.
-    async fn negotiate<F>(self, attempt: impl Fn(ClientLifecycleMode) -> F) -> Result<Service, Refusal>
+    async fn negotiate<F>(self, attempt: impl Fn(ClientLifecycleMode) -> F) -> Result<Service, TransportError>
     where
         F: Future<Output = Result<Service, ClientInitializeError>>,
     {
@@ -84,29 +66,29 @@ impl Preference {
             Era::Modern if self.forced => (discover.clone(), discover),
             Era::Modern => (ClientLifecycleMode::Auto { preferred_versions, legacy_version: None }, discover),
         };
-        let (second, refusal) = match attempt(first).await {
+        let (second, first_error) = match attempt(first).await {
             Ok(service) => return Ok(service),
             // A legacy server that knows the probe, and says which revisions it has.
             Err(error @ ClientInitializeError::NoCompatibleProtocolVersion { .. })
                 if self.era == Era::Modern =>
             {
-                (ClientLifecycleMode::Initialize, Refusal::from(error))
+                (ClientLifecycleMode::Initialize, explain(error))
             }
-            Err(error) => (second, error.into()),
+            Err(error) => (second, explain(error)),
         };
-        if !refusal.answered || self.forced {
-            return Err(refusal);
+        if !first_error.answered || self.forced {
+            return Err(first_error);
         }
-        attempt(second).await.map_err(|_| refusal)
+        attempt(second).await.map_err(|_| first_error)
     }
 
-    pub async fn over_pipe(self, handler: &Handler, pipe: &Pipe) -> Result<Service, Refusal> {
+    pub async fn over_pipe(self, handler: &Handler, pipe: &Pipe) -> Result<Service, TransportError> {
         self.negotiate(|lifecycle| async move {
             let probes = matches!(lifecycle, ClientLifecycleMode::Auto { .. });
             let mut handshake =
                 std::pin::pin!(serve_client_with_lifecycle(handler.clone(), pipe.clone(), lifecycle));
             if probes {
-                if let Ok(outcome) = tokio::time::timeout(PROBE_PATIENCE, &mut handshake).await {
+                if let Ok(outcome) = tokio::time::timeout(PROBE_TIMEOUT, &mut handshake).await {
                     return outcome;
                 }
                 pipe.tap.give_up_probe().into_iter().for_each(|error| pipe.tell_rmcp(error));
@@ -122,7 +104,7 @@ impl Preference {
         name: &str,
         remote: &Remote,
         tap: &Arc<Tap>,
-    ) -> Result<Service, Refusal> {
+    ) -> Result<Service, TransportError> {
         let client = http::Http::new(name, remote).await?;
         let over_sse = async {
             let pipe = sse::connect(client.clone(), &remote.url, tap).await?;
@@ -136,8 +118,8 @@ impl Preference {
             .negotiate(|lifecycle| serve_client_with_lifecycle(handler.clone(), http.transport(), lifecycle))
             .await
         {
-            Err(refusal) if refusal.answered && remote.kind == RemoteKind::Either => {
-                over_sse.await.map_err(|_| refusal)
+            Err(first_error) if first_error.answered && remote.kind == RemoteKind::Either => {
+                over_sse.await.map_err(|_| first_error)
             }
             outcome => outcome,
         }

@@ -23,19 +23,19 @@ use tokio::sync::{OwnedMutexGuard, oneshot};
 use crate::{
     client::{Answer, Client},
     upstream::{
-        request::{Call, Event, Question},
-        tap::{Tap, Unrouted, sole_client},
+        request::{Event, InFlight, Question},
+        tap::{ServerQuestion, Tap, latest_if_one_client},
     },
     wire::RpcError,
 };
 
 /// How long a request waits for other clients' calls to end.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Questions {
     /// The one client of this link, who takes requests that come outside any call.
-    home: Weak<Client>,
+    client: Weak<Client>,
     waiting: AtomicUsize,
     /// Tools whose requests have collided. Their calls take turns from then on.
     askers: Mutex<HashSet<String>>,
@@ -43,8 +43,8 @@ pub struct Questions {
 }
 
 impl Questions {
-    pub fn new(home: Weak<Client>) -> Self {
-        Self { home, ..Default::default() }
+    pub fn new(client: Weak<Client>) -> Self {
+        Self { client, ..Default::default() }
     }
 
     pub async fn take_turn(&self, subject: &str) -> Option<OwnedMutexGuard<()>> {
@@ -52,12 +52,12 @@ impl Questions {
         if asks { Some(self.turn.clone().lock_owned().await) } else { None }
     }
 
-    async fn answer(&self, Unrouted { method, params, candidates }: Unrouted) -> Answer {
+    async fn answer(&self, ServerQuestion { method, params, candidates }: ServerQuestion) -> Answer {
         if candidates.is_empty() {
-            let home = self.home.upgrade().ok_or_else(|| declined("no client is calling"))?;
-            return home.caller().ask(&method, params).await;
+            let client = self.client.upgrade().ok_or_else(|| declined("no client is calling"))?;
+            return client.caller().ask(&method, params).await;
         }
-        let asker = tokio::time::timeout(PATIENCE, self.eliminate(candidates)).await.ok().flatten();
+        let asker = tokio::time::timeout(TIMEOUT, self.find_asker(candidates)).await.ok().flatten();
         let asker = asker.ok_or_else(|| {
             declined(
                 "several clients are calling this server, and it is unclear whose call is asking; try again",
@@ -68,10 +68,10 @@ impl Questions {
         answer.await.map_err(|_| declined("the call has ended"))?
     }
 
-    async fn eliminate(&self, mut candidates: Vec<Arc<Call>>) -> Option<Arc<Call>> {
+    async fn find_asker(&self, mut candidates: Vec<Arc<InFlight>>) -> Option<Arc<InFlight>> {
         let _waiting = Waiting::start(&self.waiting);
         loop {
-            if let Some(call) = sole_client(&candidates) {
+            if let Some(call) = latest_if_one_client(&candidates) {
                 return Some(call);
             }
             if self.waiting.load(Ordering::SeqCst) >= candidates.len() {

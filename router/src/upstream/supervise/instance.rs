@@ -17,7 +17,7 @@ use super::fetch;
 use crate::{
     client::{Client, ClientKind},
     upstream::{
-        Part, Upstream,
+        Part, Unavailable, Upstream,
         link::{Exchange, Link, Opening, handshake::Preference},
         request::Failure,
         subscription::Subscribers,
@@ -28,7 +28,7 @@ use crate::{
 /// An instance started only to be listed stays at least this long, in case a call follows.
 const LINGER: Duration = Duration::from_secs(1);
 const PER_CLIENT_IDLE: Duration = Duration::from_secs(30 * 60);
-const PING_PATIENCE: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a server that announces changes without pause from taking a core.
 const RELIST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -42,7 +42,7 @@ const LIST_CHANGES: [(&str, Part); 3] = [
 pub enum State {
     Starting,
     Running(Arc<Link>),
-    Failed(String),
+    Failed(Unavailable),
     Stopped,
 }
 
@@ -50,8 +50,8 @@ pub struct Instance {
     /// The identity of its one client, for a server that runs one instance a client.
     pub owner: Option<String>,
     pub capabilities: Value,
-    pub home: Weak<Client>,
-    pub usage: Mutex<Usage>,
+    pub sole_client: Weak<Client>,
+    pub activity: Mutex<Activity>,
     pub subscribers: Subscribers,
     state: watch::Sender<State>,
     lists: Mutex<Lists>,
@@ -59,7 +59,7 @@ pub struct Instance {
     stop: CancellationToken,
 }
 
-pub struct Usage {
+pub struct Activity {
     /// The era asked for, and after the handshake the era agreed.
     pub era: Era,
     pub holders: usize,
@@ -84,14 +84,20 @@ impl Instance {
         owner: Option<String>,
         era: Era,
         capabilities: Value,
-        home: Weak<Client>,
+        sole_client: Weak<Client>,
         served: bool,
     ) -> Arc<Self> {
         Arc::new(Self {
             owner,
             capabilities,
-            home,
-            usage: Mutex::new(Usage { era, holders: 1, last_used: Instant::now(), served, closing: false }),
+            sole_client,
+            activity: Mutex::new(Activity {
+                era,
+                holders: 1,
+                last_used: Instant::now(),
+                served,
+                closing: false,
+            }),
             subscribers: Subscribers::default(),
             state: watch::Sender::new(State::Starting),
             lists: Mutex::default(),
@@ -121,7 +127,7 @@ impl Instance {
     }
 
     pub fn close(&self) {
-        self.usage.lock().closing = true;
+        self.activity.lock().closing = true;
         self.stop.cancel();
     }
 
@@ -149,9 +155,9 @@ impl Instance {
                     () = self.stopped(&upstream) => None,
                     failure = self.serve(&upstream, &link, began) => failure,
                 };
-                self.usage.lock().closing = true;
+                self.activity.lock().closing = true;
                 let failure = match failure {
-                    Some(reason) => Some(link.explain(&reason).await),
+                    Some(reason) => Some(Unavailable(link.explain(&reason).await)),
                     None => None,
                 };
                 // Calls on a remote link that is merely retired find their own ends.
@@ -163,7 +169,7 @@ impl Instance {
             Err(reason) => Some(reason),
         };
         failure.take_if(|_| self.stop.is_cancelled() || upstream.stop.is_cancelled());
-        if let Some(reason) = &failure {
+        if let Some(Unavailable(reason)) = &failure {
             upstream.record_failure(reason).await;
         }
         self.lists.lock().ended = true;
@@ -172,23 +178,23 @@ impl Instance {
         self.state.send_replace(failure.map_or(State::Stopped, State::Failed));
     }
 
-    async fn open(self: &Arc<Self>, upstream: &Arc<Upstream>) -> Result<Arc<Link>, String> {
+    async fn open(self: &Arc<Self>, upstream: &Arc<Upstream>) -> Result<Arc<Link>, Unavailable> {
         let open = |era| {
             let (instance, of) = (Arc::downgrade(self), Arc::downgrade(upstream));
             let opening = Opening {
                 preference: Preference { era, forced: upstream.settings.era.is_some() },
                 capabilities: self.capabilities.clone(),
-                home: self.home.clone(),
+                sole_client: self.sole_client.clone(),
                 listener: Box::new(move |method, params| {
                     if let (Some(instance), Some(upstream)) = (instance.upgrade(), of.upgrade()) {
-                        instance.hear(&upstream, &method, params);
+                        instance.handle_notification(&upstream, &method, params);
                     }
                 }),
-                patience: upstream.settings.start_timeout,
+                time_limit: upstream.settings.start_timeout,
             };
             Link::open(&upstream.config, opening, self.stopped(upstream))
         };
-        let (wanted, began) = (self.usage.lock().era, Instant::now());
+        let (wanted, began) = (self.activity.lock().era, Instant::now());
         let mut link = open(wanted).await;
         // Some legacy servers exit when they are probed.
         let may_be_the_probe = wanted == Era::Modern
@@ -202,13 +208,13 @@ impl Instance {
             let mut pool = upstream.pool.lock();
             pool.only_era = Some(link.era);
             let serves_already = |other: &Arc<Self>| {
-                let usage = other.usage.lock();
-                other.owner == self.owner && usage.era == link.era && !usage.closing
+                let activity = other.activity.lock();
+                other.owner == self.owner && activity.era == link.era && !activity.closing
             };
             if pool.instances.iter().any(serves_already) {
                 self.close();
             }
-            self.usage.lock().era = link.era;
+            self.activity.lock().era = link.era;
         }
         Ok(link)
     }
@@ -254,7 +260,7 @@ impl Instance {
     }
 
     /// Takes a notification that belongs to no call.
-    fn hear(&self, upstream: &Upstream, method: &str, params: Object) {
+    fn handle_notification(&self, upstream: &Upstream, method: &str, params: Object) {
         if let Some(&(method, part)) = LIST_CHANGES.iter().find(|(known, _)| *known == method) {
             self.set_stale(upstream, part, true);
             let mut lists = self.lists.lock();
@@ -263,12 +269,14 @@ impl Instance {
             }
         } else if method == "notifications/resources/updated" {
             self.subscribers.updated(params);
-        } else if let Some(home) = self.home.upgrade().filter(|home| home.kind != ClientKind::Request) {
-            let home = home.caller();
+        } else if let Some(sole_client) =
+            self.sole_client.upgrade().filter(|sole_client| sole_client.kind != ClientKind::Request)
+        {
+            let sole_client = sole_client.caller();
             let wanted = method == "notifications/elicitation/complete"
-                || (method == "notifications/message" && home.wants_log(&params));
-            let is_legacy = home.client.state.lock().revision.is_some();
-            if let Some(outbox) = home.outbox.filter(|_| wanted && is_legacy) {
+                || (method == "notifications/message" && sole_client.wants_log(&params));
+            let is_legacy = sole_client.client.state.lock().revision.is_some();
+            if let Some(outbox) = sole_client.outbox.filter(|_| wanted && is_legacy) {
                 let _ = outbox.try_send(Frame::notification(method, params));
             }
         }
@@ -326,7 +334,7 @@ impl Instance {
 
     /// Resolves once the instance should stop for want of use.
     async fn idle(&self, upstream: &Upstream, start_time: Duration) {
-        self.usage.lock().last_used = Instant::now();
+        self.activity.lock().last_used = Instant::now();
         let when_served = upstream
             .settings
             .idle_timeout
@@ -335,13 +343,15 @@ impl Instance {
         loop {
             let listing = self.lists.lock().counted.contains(&true);
             let wait = {
-                let mut usage = self.usage.lock();
+                let mut activity = self.activity.lock();
                 // The slower a server is to start, the more a second start would cost.
-                let allowed = if usage.served { when_served } else { Some(LINGER.max(start_time)) };
+                let allowed = if activity.served { when_served } else { Some(LINGER.max(start_time)) };
                 match allowed {
-                    Some(allowed) if usage.holders > 0 || listing => Some(allowed.min(LINGER)),
-                    Some(allowed) if usage.last_used.elapsed() >= allowed => return usage.closing = true,
-                    allowed => allowed.map(|allowed| allowed.saturating_sub(usage.last_used.elapsed())),
+                    Some(allowed) if activity.holders > 0 || listing => Some(allowed.min(LINGER)),
+                    Some(allowed) if activity.last_used.elapsed() >= allowed => {
+                        return activity.closing = true;
+                    }
+                    allowed => allowed.map(|allowed| allowed.saturating_sub(activity.last_used.elapsed())),
                 }
             };
             sleep(wait.unwrap_or(Duration::MAX)).await;
@@ -359,9 +369,9 @@ async fn frozen(upstream: &Upstream, link: &Arc<Link>) {
             continue;
         }
         let heard = link.tap.frames_heard();
-        let patience = PING_PATIENCE.min(interval).min(upstream.settings.timeout.0);
+        let time_limit = PING_TIMEOUT.min(interval).min(upstream.settings.timeout.0);
         let _ = link
-            .request(if link.era == Era::Legacy { "ping" } else { "server/discover" }, json!({}), patience)
+            .request(if link.era == Era::Legacy { "ping" } else { "server/discover" }, json!({}), time_limit)
             .await;
         let mut abandoned = link.abandoned.lock();
         abandoned.take_if(|since| suspected || since.elapsed() > upstream.settings.timeout.0);

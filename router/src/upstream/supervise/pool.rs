@@ -13,12 +13,12 @@ use crate::{
     base::limits,
     client::{Caller, Client, ClientKind},
     config::Instances,
-    upstream::{Upstream, forwardable, link::Link},
+    upstream::{Unavailable, Upstream, forwardable, link::Link},
     wire::{APPS_EXTENSION, Era},
 };
 
 /// A caller waits out a back-off this short. After that, the server fails fast.
-const BEARABLE_BACK_OFF: Duration = Duration::from_secs(1);
+const SHORT_BACK_OFF: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Pool {
@@ -39,18 +39,18 @@ pub(in crate::upstream) struct Hold(pub Arc<Instance>);
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let mut usage = self.0.usage.lock();
-        usage.holders -= 1;
-        usage.last_used = Instant::now();
+        let mut activity = self.0.activity.lock();
+        activity.holders -= 1;
+        activity.last_used = Instant::now();
     }
 }
 
 impl Upstream {
     /// A connection that suits `caller`, and a place among the server's calls in flight.
-    pub async fn connect(self: &Arc<Self>, caller: &Caller) -> Result<Lease, String> {
-        let permit = self.calls.clone().try_acquire_owned();
-        let permit = permit
-            .map_err(|_| format!("it is at the limit of {} calls in flight", limits::CALLS_PER_SERVER))?;
+    pub async fn connect(self: &Arc<Self>, caller: &Caller) -> Result<Lease, Unavailable> {
+        let at_limit =
+            |_| Unavailable(format!("it is at the limit of {} calls in flight", limits::CALLS_PER_SERVER));
+        let permit = self.calls.clone().try_acquire_owned().map_err(at_limit)?;
         Ok(Lease { _permit: Some(permit), ..self.lease(caller, true).await? })
     }
 
@@ -59,7 +59,7 @@ impl Upstream {
         self: &Arc<Self>,
         caller: &Caller,
         for_client: bool,
-    ) -> Result<Lease, String> {
+    ) -> Result<Lease, Unavailable> {
         // An instance can end just as it is chosen, or give way to one of the right era.
         for _ in 0..4 {
             let hold = self.choose(caller, for_client)?;
@@ -68,24 +68,22 @@ impl Upstream {
                     return Ok(Lease { upstream: self.clone(), link, hold, _permit: None });
                 }
                 State::Failed(reason) => return Err(reason),
-                _ => hold.0.usage.lock().closing = true,
+                _ => hold.0.activity.lock().closing = true,
             }
         }
-        Err(self
-            .status()
-            .failing
-            .map_or_else(|| "it keeps closing the connection".into(), |failing| failing.reason))
+        let reason = self.status().failing.map(|failing| failing.reason);
+        Err(Unavailable(reason.unwrap_or_else(|| "it keeps closing the connection".into())))
     }
 
-    fn choose(self: &Arc<Self>, caller: &Caller, for_client: bool) -> Result<Hold, String> {
+    fn choose(self: &Arc<Self>, caller: &Caller, for_client: bool) -> Result<Hold, Unavailable> {
         if self.stop.is_cancelled() {
-            return Err("it has been removed, or toolsift is shutting down".into());
+            return Err(Unavailable::removed());
         }
         let client = &caller.client;
         let owner = match self.settings.instances {
-            Instances::PerClient if for_client && client.kind != ClientKind::Sole => Some(client.identity().ok_or(
-                "it runs one instance a client, and this request has neither a session nor a bearer token to tell its client by",
-            )?),
+            Instances::PerClient if for_client && client.kind != ClientKind::Sole => Some(client.identity().ok_or_else(|| Unavailable(
+                "it runs one instance a client, and this request has neither a session nor a bearer token to tell its client by".into(),
+            ))?),
             _ => None,
         };
         let exclusive = owner.is_some() || client.kind == ClientKind::Sole;
@@ -95,36 +93,39 @@ impl Upstream {
         let era = self.settings.era.or(pool.only_era).unwrap_or(caller.era());
         let mut others = 0;
         for instance in &pool.instances {
-            let mut usage = instance.usage.lock();
+            let mut activity = instance.activity.lock();
             let suits = instance.owner == owner
-                && usage.era == era
-                && (usage.served || instance.capabilities == capabilities);
-            if !usage.closing && (suits || !for_client) {
-                usage.holders += 1;
-                usage.served |= for_client;
+                && activity.era == era
+                && (activity.served || instance.capabilities == capabilities);
+            if !activity.closing && (suits || !for_client) {
+                activity.holders += 1;
+                activity.served |= for_client;
                 return Ok(Hold(instance.clone()));
             }
-            others += usize::from(usage.served && !usage.closing);
+            others += usize::from(activity.served && !activity.closing);
         }
         if owner.is_some() && others >= self.settings.max_instances.get() {
-            return Err(format!("it is at its maxInstances limit of {others}; try again later"));
+            return Err(Unavailable(format!("it is at its maxInstances limit of {others}; try again later")));
         }
         let failing = self.status().failing;
         if let Some(failing) =
-            failing.as_ref().filter(|failing| failing.retry_at > Instant::now() + BEARABLE_BACK_OFF)
+            failing.as_ref().filter(|failing| failing.retry_at > Instant::now() + SHORT_BACK_OFF)
         {
             let wait = failing.retry_at.duration_since(Instant::now()).as_secs();
-            return Err(format!("it keeps failing, and will not be tried for {wait} s: {}", failing.reason));
+            let reason = &failing.reason;
+            return Err(Unavailable(format!(
+                "it keeps failing, and will not be tried for {wait} s: {reason}"
+            )));
         }
         // An instance that was only there to be listed makes way: many servers cannot run twice.
         pool.instances
             .iter()
-            .filter(|instance| !instance.usage.lock().served)
+            .filter(|instance| !instance.activity.lock().served)
             .for_each(|instance| instance.close());
         let predecessors =
-            pool.instances.iter().filter(|instance| instance.usage.lock().closing).cloned().collect();
-        let home = if exclusive { Arc::downgrade(client) } else { Weak::new() };
-        let instance = Instance::new(owner, era, capabilities, home, for_client);
+            pool.instances.iter().filter(|instance| instance.activity.lock().closing).cloned().collect();
+        let sole_client = if exclusive { Arc::downgrade(client) } else { Weak::new() };
+        let instance = Instance::new(owner, era, capabilities, sole_client, for_client);
         pool.instances.push(instance.clone());
         self.tasks.spawn(instance.clone().run(
             self.clone(),
@@ -138,7 +139,7 @@ impl Upstream {
         let pool = self.pool.lock();
         pool.instances
             .iter()
-            .filter(|instance| instance.home.ptr_eq(&Arc::downgrade(client)))
+            .filter(|instance| instance.sole_client.ptr_eq(&Arc::downgrade(client)))
             .cloned()
             .collect()
     }

@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::pipe::Pipe;
+use super::{TransportError, pipe::Pipe};
 use crate::{
     base::{limits, text},
     config::{self, ServerConfig},
@@ -51,7 +51,7 @@ impl Child {
         server: &Arc<ServerConfig>,
         config: &config::Stdio,
         tap: &Arc<Tap>,
-    ) -> Result<(Self, Pipe), String> {
+    ) -> Result<(Self, Pipe), TransportError> {
         let cannot_start = |error| format!("cannot start \"{}\": {error}", config.command);
         let mut command = Command::new(find_program(config)?);
         command.args(&config.args).env_clear().envs(platform::inherited_variables()).envs(&config.env);
@@ -121,12 +121,12 @@ impl Child {
 }
 
 /// Searches the child's own PATH, and finds `npx.cmd` for `npx` on Windows.
-fn find_program(config: &config::Stdio) -> Result<PathBuf, String> {
+fn find_program(config: &config::Stdio) -> Result<PathBuf, TransportError> {
     let cwd = config.cwd.as_deref().unwrap_or(".");
     let folder = std::path::absolute(cwd).ok().filter(|folder| folder.is_dir());
     let folder = folder.ok_or_else(|| format!("its cwd \"{cwd}\" is not a folder"))?;
     let path = config.env.get("PATH").cloned().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
-    which::which_in(&config.command, Some(&path), folder).map_err(|_| match config.command.split_once(' ') {
+    let not_found = |_| match config.command.split_once(' ') {
         Some((program, _)) if !program.contains(['/', '\\']) => {
             format!(
                 "its \"command\" holds arguments; leave \"{program}\" there and move the rest to \"args\""
@@ -136,7 +136,8 @@ fn find_program(config: &config::Stdio) -> Result<PathBuf, String> {
             format!("command \"{}\" was not found, or is not executable", config.command)
         }
         _ => format!("command \"{}\" was not found; give its full path. PATH is {path}", config.command),
-    })
+    };
+    Ok(which::which_in(&config.command, Some(&path), folder).map_err(not_found)?)
 }
 
 async fn read_frames(stdout: ChildStdout, pipe: Pipe) {

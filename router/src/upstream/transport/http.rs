@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use reqwest::{Response, StatusCode, redirect::Policy};
 use sse_stream::{Sse, SseStream};
 
-use super::login::Login;
+use super::{TransportError, login::Login};
 use crate::{
     base::{limits, text},
     config::Remote,
@@ -40,7 +40,7 @@ pub struct Http {
 }
 
 impl Http {
-    pub async fn new(name: &str, remote: &Remote) -> Result<Self, String> {
+    pub async fn new(name: &str, remote: &Remote) -> Result<Self, TransportError> {
         let quoted = if name.contains(|c: char| !c.is_alphanumeric() && !"-_.".contains(c)) {
             format!("\"{name}\"")
         } else {
@@ -65,7 +65,7 @@ impl Http {
     }
 }
 
-fn client(remote: &Remote) -> Result<reqwest::Client, String> {
+fn client(remote: &Remote) -> Result<reqwest::Client, TransportError> {
     choose_tls_provider();
     // Headers hold credentials, so they follow no redirect to another origin.
     let redirects = Policy::custom(|attempt| {
@@ -88,7 +88,7 @@ fn client(remote: &Remote) -> Result<reqwest::Client, String> {
     if matches!(remote.url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
         builder = builder.no_proxy();
     }
-    builder.build().map_err(describe)
+    Ok(builder.build().map_err(describe)?)
 }
 
 pub fn describe(error: reqwest::Error) -> String {
@@ -115,11 +115,11 @@ pub fn is_event_stream(response: &Response) -> bool {
     kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(crate::wire::headers::EVENT_STREAM))
 }
 
-pub async fn body(mut response: Response) -> Result<String, String> {
+pub async fn body(mut response: Response) -> Result<String, TransportError> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(describe)? {
         if body.len() + chunk.len() > limits::MESSAGE_BYTES {
-            return Err(limits::message_too_large());
+            return Err(limits::message_too_large().into());
         }
         body.extend_from_slice(&chunk);
     }

@@ -7,6 +7,7 @@ use rmcp::transport::{
 };
 use tokio::sync::Mutex;
 
+use super::TransportError;
 use crate::{base::files, config::Remote, platform};
 
 /// One server's credentials: a file for its owner alone, named by a hash of the URL.
@@ -70,7 +71,7 @@ pub struct Login(Arc<Mutex<AuthorizationManager>>);
 
 impl Login {
     /// None if the user has not logged in, or the config sets its own `Authorization`.
-    pub async fn restore(remote: &Remote) -> Result<Option<Self>, String> {
+    pub async fn restore(remote: &Remote) -> Result<Option<Self>, TransportError> {
         let credentials = Credentials::of(remote);
         if !credentials.exist() || remote.has_authorization() {
             return Ok(None);
@@ -79,7 +80,7 @@ impl Login {
             let mut manager = credentials.manager(remote).await?;
             Ok::<_, AuthError>(manager.initialize_from_store().await?.then(|| Self(Arc::new(manager.into()))))
         };
-        restore.await.map_err(|error| format!("its login cannot be used: {error}"))
+        Ok(restore.await.map_err(|error| format!("its login cannot be used: {error}"))?)
     }
 
     /// A token that has not expired, and is not the one that the server has just `rejected`.

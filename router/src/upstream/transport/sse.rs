@@ -7,6 +7,7 @@ use reqwest::Url;
 use tokio::sync::mpsc;
 
 use super::{
+    TransportError,
     http::{self, Http},
     pipe::Pipe,
 };
@@ -16,13 +17,13 @@ use crate::{
     wire::headers,
 };
 
-pub async fn connect(http: Http, url: &Url, tap: &Arc<Tap>) -> Result<Pipe, String> {
+pub async fn connect(http: Http, url: &Url, tap: &Arc<Tap>) -> Result<Pipe, TransportError> {
     let response = http
         .send(http.client.get(url.clone()).header("accept", headers::EVENT_STREAM))
         .await
         .map_err(http::describe)?;
     if !response.status().is_success() || !http::is_event_stream(&response) {
-        return Err(http.describe_status(response.status(), "where an event stream was expected"));
+        return Err(http.describe_status(response.status(), "where an event stream was expected").into());
     }
     let on_oversize = tap.clone();
     let mut events = http::events(response, move || on_oversize.close(&limits::message_too_large()));

@@ -21,7 +21,7 @@ use super::http;
 use crate::{
     base::limits,
     upstream::{
-        request::{Call, Failure},
+        request::{Failure, InFlight},
         tap::{Outgoing, Tap},
     },
     wire::{Frame, RpcError, headers},
@@ -59,7 +59,7 @@ impl Streamable {
     fn events(
         &self,
         response: Response,
-        call: Option<Arc<Call>>,
+        call: Option<Arc<InFlight>>,
     ) -> BoxStream<'static, Result<Sse, SseError>> {
         let (tap, refused) = (self.tap.clone(), call.clone());
         let refuse = move || {
@@ -82,7 +82,7 @@ impl Streamable {
     }
 
     /// Ends the link because `outgoing` was not taken; a new link may send it again.
-    fn turned_away(&self, outgoing: &Outgoing, reason: String) -> Error {
+    fn not_sent(&self, outgoing: &Outgoing, reason: String) -> Error {
         outgoing.never_arrived();
         self.tap.retire(&reason);
         failed(outgoing, reason)
@@ -101,11 +101,11 @@ impl Streamable {
         let forgotten = status == StatusCode::NOT_FOUND
             || (status == StatusCode::BAD_REQUEST && body.to_lowercase().contains("session"));
         if in_session && forgotten {
-            return Err(self.turned_away(outgoing, "it no longer knows the session".into()));
+            return Err(self.not_sent(outgoing, "it no longer knows the session".into()));
         }
         let reason = self.http.describe_status(status, &body);
         if status == StatusCode::UNAUTHORIZED {
-            return Err(self.turned_away(outgoing, reason));
+            return Err(self.not_sent(outgoing, reason));
         }
         let JsonRpcMessage::Request(request) = message else { return Err(failed(outgoing, reason)) };
         let error = match Frame::parse(&body) {
@@ -162,7 +162,7 @@ impl StreamableHttpClient for Streamable {
         let response = match self.http.send(request.body(std::mem::take(&mut outgoing.line))).await {
             Ok(response) => response,
             Err(error) if error.is_connect() => {
-                return Err(self.turned_away(&outgoing, http::describe(error)));
+                return Err(self.not_sent(&outgoing, http::describe(error)));
             }
             Err(error) => return Err(failed(&outgoing, http::describe(error))),
         };
@@ -177,7 +177,7 @@ impl StreamableHttpClient for Streamable {
         if http::is_event_stream(&response) {
             return Ok(Reply::Sse(self.events(response, outgoing.call), session));
         }
-        let body = http::body(response).await.map_err(|reason| failed(&outgoing, reason))?;
+        let body = http::body(response).await.map_err(|error| failed(&outgoing, error.reason))?;
         self.reply(&body, &outgoing, session)
     }
 
