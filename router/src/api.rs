@@ -5,21 +5,23 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde_json::Value;
 
 use crate::{
-    config::Config,
-    meta, platform,
-    router::{self, Call, Purpose, Search, Via},
-    semantic::Wait,
+    call::{Call, Via},
+    config::{Config, Purpose},
+    meta, platform, router,
+    search::{Hit, Search, Wait},
+    servers::Need,
     store::Store,
+    upstream::Part,
     wire::Era,
 };
 
 /// Many MCP servers behind one search and one call, with the rules of their config.
 ///
-/// It needs a tokio runtime. Clones share everything.
+/// It needs a tokio runtime. Clones share everything, and the servers stop when the last is dropped.
 #[derive(Clone)]
 pub struct Router {
     core: Arc<router::Router>,
@@ -70,25 +72,17 @@ impl Router {
 
     /// A router that searches a catalog saved by `toolsift catalog`, and can call nothing.
     pub fn from_catalog(path: impl AsRef<Path>) -> Result<Self> {
-        let core = router::Router::from_saved(
-            path.as_ref(),
-            Config::default(),
-            Store::open(None)?,
-            Purpose::Serve(None),
-        )?;
-        Ok(Self { core })
+        let (config, store) = (Config::default(), Store::open(None)?);
+        Ok(Self { core: router::Router::from_saved(path.as_ref(), config, store, Purpose::Serve(None))? })
     }
 
     /// The `limit` tools that best fit `query`. The first search waits for the full index.
     pub async fn search(&self, query: &str, limit: usize) -> Result<Found> {
-        let catalog = self.core.settled(&self.core.local, crate::upstream::Part::Tools).await;
-        let found = self
-            .core
-            .search(&catalog, Search::new(query, limit, Wait::ForFullIndex))
-            .await
-            .map_err(|mistake| anyhow!(mistake))?;
-        self.core.remember_search(&self.core.local, query, &found);
-        let tool = |hit: router::Hit| FoundTool {
+        let router::Router { servers, searcher, local, .. } = &*self.core;
+        let catalog = servers.settled(local, Need::List(Part::Tools)).await;
+        let found = searcher.search(&catalog, Search::new(query, limit, Wait::ForFullIndex)).await?;
+        searcher.remember_search(local, query, &found);
+        let tool = |hit: Hit| FoundTool {
             name: hit.tool.name.clone(),
             score: hit.score,
             definition: hit.tool.listed(Era::Legacy).into(),
@@ -96,7 +90,7 @@ impl Router {
         Ok(Found {
             tools: found.hits.into_iter().map(tool).collect(),
             confident: found.confident,
-            degraded: found.degraded,
+            degraded: found.degraded.map(|reason| reason.to_string()),
         })
     }
 

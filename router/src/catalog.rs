@@ -20,25 +20,28 @@ pub use view::Scope;
 
 use crate::{
     base::Secrets,
-    config::{ServerSettings, Settings, ToolSettings},
+    config::{ServerConfig, ServerSettings, Settings, ToolSettings},
     tool::{Definition, Listing, meta_names},
-    upstream::Upstream,
 };
 
-/// Where a server's listing comes from.
+/// One server, as a catalog is built from it.
 #[derive(Clone)]
-pub enum Source {
-    Live(Arc<Upstream>),
-    Saved(String, Arc<Listing>),
+pub struct Source {
+    pub name: String,
+    /// None in a saved catalog.
+    pub entry: Option<Arc<ServerConfig>>,
+    /// None until the server has answered once.
+    pub listing: Option<Arc<Listing>>,
 }
 
 pub struct Server {
     pub name: String,
     pub description: Arc<str>,
     pub settings: ServerSettings,
-    /// Empty until the server has answered once.
+    pub entry: Option<Arc<ServerConfig>>,
+    /// Empty unless it `is_listed`.
     pub listing: Arc<Listing>,
-    pub upstream: Option<Arc<Upstream>>,
+    pub is_listed: bool,
     /// A few words on what it does. Kept from one catalog to the next, so that the description of
     /// `search_tools`, and with it the host's prompt cache, does not change with use.
     pub blurb: Arc<OnceLock<String>>,
@@ -103,7 +106,7 @@ impl Catalog {
         for source in sources {
             let server = Arc::new(previous.next_server(source, &settings));
             for definition in server.listing.tools.iter() {
-                // Named before it is judged, so that no rule changes another tool's name.
+                // Tools that are kept out get a name too, so that no rule changes another tool's name.
                 let name = namer.name(&server.name, server.prefix(), &definition.name);
                 let mut tool = Tool {
                     name,
@@ -119,10 +122,9 @@ impl Catalog {
                 tool.pinned = settings.pin.matches(&spellings);
                 tool.confirm =
                     settings.confirm.matches(&spellings) || (settings.confirm_writes && !tool.is_read_only());
-                let permitted =
-                    server.upstream.as_ref().is_none_or(|upstream| upstream.config.offers(&definition.name))
-                        && settings.allow.as_ref().is_none_or(|allow| allow.matches(&spellings))
-                        && !settings.deny.matches(&spellings);
+                let permitted = server.entry.as_ref().is_none_or(|entry| entry.offers(&definition.name))
+                    && settings.allow.as_ref().is_none_or(|allow| allow.matches(&spellings))
+                    && !settings.deny.matches(&spellings);
                 match Arc::new(tool) {
                     tool if !permitted => catalog.withhold(&tool, Withheld::Denied),
                     tool if is_held(definition) => catalog.withhold(&tool, Withheld::Changed),
@@ -140,12 +142,7 @@ impl Catalog {
     }
 
     fn next_server(&self, source: &Source, settings: &Arc<Settings>) -> Server {
-        let (name, listing, upstream) = match source {
-            Source::Live(upstream) => {
-                (upstream.name(), upstream.status().listing.unwrap_or_default(), Some(upstream.clone()))
-            }
-            Source::Saved(name, listing) => (name.as_str(), listing.clone(), None),
-        };
+        let (name, listing) = (&source.name, source.listing.clone().unwrap_or_default());
         let own = settings.server(name);
         let before = self
             .server(name)
@@ -157,7 +154,8 @@ impl Catalog {
             boilerplate: OnceLock::new(),
             settings: own,
             listing,
-            upstream,
+            entry: source.entry.clone(),
+            is_listed: source.listing.is_some(),
         }
     }
 
@@ -201,7 +199,10 @@ impl Catalog {
     pub fn secrets(&self) -> &Secrets {
         self.secrets.get_or_init(|| {
             let mut secrets = Secrets::default();
-            self.upstreams().for_each(|upstream| secrets.extend(&upstream.config.secrets));
+            self.servers
+                .iter()
+                .flat_map(|server| &server.entry)
+                .for_each(|entry| secrets.extend(&entry.secrets));
             self.settings.http.tokens.values().for_each(|token| secrets.add(&token.token.0));
             secrets
         })
@@ -222,12 +223,8 @@ impl Catalog {
         self.tools.iter().filter(move |tool| std::ptr::eq(&*tool.server, server))
     }
 
-    pub fn upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
-        self.servers.iter().filter_map(|server| server.upstream.as_ref())
-    }
-
     pub fn has_every_listing(&self) -> bool {
-        self.upstreams().all(|upstream| upstream.status().listing.is_some())
+        self.servers.iter().all(|server| server.is_listed)
     }
 
     /// The pins, and the tools that their MCP Apps interfaces need.
@@ -239,6 +236,14 @@ impl Catalog {
         let helpers: Vec<_> =
             self.app_tools.iter().filter(|tool| tool.pinned || has_pinned_app(tool)).collect();
         [pins, helpers].concat()
+    }
+
+    /// The pins, and then `names` in the catalog's order.
+    pub fn with_pins(&self, names: &[String]) -> Vec<Arc<Tool>> {
+        let mut positions: Vec<_> = names.iter().filter_map(|name| self.position(name)).collect();
+        positions.sort_unstable();
+        let chosen = positions.into_iter().map(|position| &self.tools[position]).filter(|tool| !tool.pinned);
+        self.pins().into_iter().chain(chosen).cloned().collect()
     }
 
     pub fn offerings(&self) -> &Offerings {

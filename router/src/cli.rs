@@ -25,9 +25,9 @@ use output::say;
 
 use crate::{
     base::text,
-    config::Config,
+    config::{Config, Purpose},
     platform,
-    router::{Purpose, Router},
+    router::Router,
     store::Store,
 };
 
@@ -199,7 +199,7 @@ async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
         Command::Eval(eval) => eval.run(&source).await,
         Command::Lint(lint) => source.with_router(async |router| lint.run(router).await).await,
         Command::Enrich(enrich) => source.with_router(async |router| enrich.run(router).await).await,
-        Command::Approve => source.with_router(async |router| approve::run(router)).await,
+        Command::Approve => source.with_router(async |router| approve::run(router).await).await,
         Command::Audit(audit) => audit.run(&*source.store()?),
         Command::Stats(stats) => source.with_router(async |router| stats.run(router).await).await,
         Command::Learned(learned) => learned.run(&*source.store()?),
@@ -208,9 +208,9 @@ async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
 }
 
 async fn print_catalog(router: &Arc<Router>) -> Result<ExitCode> {
-    let catalog = router.complete(true).await;
+    let catalog = router.fully_listed(true).await;
     say(serde_json::to_string_pretty(&catalog.to_saved())?)?;
-    Ok(output::success(catalog.upstreams().all(|upstream| upstream.status().fresh)))
+    Ok(output::success(router.servers.health(&catalog).iter().all(|health| health.fresh)))
 }
 
 /// Runs the command that the process was started with.

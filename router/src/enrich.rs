@@ -48,8 +48,7 @@ pub fn question(catalog: &Catalog, position: usize) -> String {
     let near = catalog.tools.iter().skip(position.saturating_sub(SIBLINGS / 2)).take(SIBLINGS + 1);
     let siblings = near.filter(|other| Arc::ptr_eq(&other.server, &tool.server) && other.name != tool.name);
     let safe = |text: &str, bytes| {
-        let text =
-            tool.server.upstream.iter().fold(text.to_owned(), |text, own| own.config.secrets.mask(&text));
+        let text = tool.server.entry.iter().fold(text.to_owned(), |text, entry| entry.secrets.mask(&text));
         excerpt(&Secrets::mask_credentials(&catalog.secrets().mask_certain(text)), bytes)
     };
     let question = json!({

@@ -19,10 +19,12 @@ use serde::Serialize;
 use toolsift_index::Query;
 
 use crate::{
+    base::text,
+    call::{Call, Via},
     catalog::Catalog,
     meta,
-    router::{Call, Found, Router, Search, Via},
-    semantic::{Signals, Wait},
+    router::Router,
+    search::{Found, Search, Signals, Wait},
     tokens,
 };
 
@@ -174,6 +176,7 @@ impl Run<'_> {
         let search = Search { signals, ..Search::new(&case.query, depth, Wait::ForFullIndex) };
         let found = self
             .router
+            .searcher
             .search(self.catalog, search)
             .await
             .map_err(|mistake| anyhow!("{}: {mistake}", case.at))?;
@@ -211,19 +214,16 @@ impl Run<'_> {
         for (case, arguments) in cases.iter().filter_map(|case| Some((case, case.arguments.clone()?))) {
             let call = Call::new(case.relevant[0].clone(), arguments, Via::Name);
             calls.made += 1;
-            match self.router.call(&self.router.local, call).await {
-                Ok(result) if !result.is_error() => calls.succeeded += 1,
-                Ok(result) => calls.failures.push(format!(
-                    "{}: {}",
-                    case.at,
-                    crate::base::text::excerpt(result.raw("content").unwrap_or_default(), 200)
-                )),
-                Err(error) => calls.failures.push(format!(
-                    "{}: {}",
-                    case.at,
-                    crate::base::text::excerpt(&meta::explain(&error), 200)
-                )),
-            }
+            let failure = match self.router.calls.call(&self.router.local, call).await {
+                Ok((_, result)) => {
+                    result.is_error().then(|| result.raw("content").unwrap_or_default().to_owned())
+                }
+                Err(error) => Some(meta::explain(&error)),
+            };
+            calls.succeeded += usize::from(failure.is_none());
+            calls
+                .failures
+                .extend(failure.map(|failure| format!("{}: {}", case.at, text::excerpt(&failure, 200))));
         }
         calls
     }
@@ -240,7 +240,7 @@ pub async fn measure(
     // Indexing is not part of a query's time.
     for foreign in [false, true] {
         if cases.iter().any(|case| Query::new(&case.query).needs_multilingual() == foreign) {
-            router.semantic.load_full().ready(foreign, Wait::ForFullIndex).await;
+            router.searcher.index().ready(foreign, Wait::ForFullIndex).await;
         }
     }
     let (mut results, mut times) = (Vec::new(), Vec::new());

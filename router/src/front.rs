@@ -28,9 +28,11 @@ pub struct ListOptions {
     pub limit: Option<usize>,
 }
 
-pub fn read_top_k(limit: &Value) -> Result<usize, String> {
+#[derive(Debug, thiserror::Error)]
+#[error("the limit must be a whole number from 1 to {}", limits::TOP_K)]
+pub struct BadLimit;
+
+pub fn read_top_k(limit: &Value) -> Result<usize, BadLimit> {
     let number = limit.as_u64().or_else(|| limit.as_str()?.trim().parse().ok()).map(|number| number as usize);
-    number
-        .filter(|number| (1..=limits::TOP_K).contains(number))
-        .ok_or_else(|| format!("the limit must be a whole number from 1 to {}", limits::TOP_K))
+    number.filter(|number| (1..=limits::TOP_K).contains(number)).ok_or(BadLimit)
 }

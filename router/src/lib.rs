@@ -15,7 +15,9 @@
 //! ```
 
 mod api;
+mod approvals;
 mod base;
+mod call;
 mod catalog;
 #[doc(hidden)]
 pub mod cli;
@@ -23,14 +25,16 @@ mod client;
 mod config;
 mod enrich;
 mod eval;
+mod features;
 mod front;
 mod install;
 mod lint;
 mod meta;
-mod metrics;
 mod platform;
 mod router;
-mod semantic;
+mod search;
+mod servers;
+mod status;
 mod store;
 mod tokens;
 mod tool;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     base::text,
     catalog::{Catalog, Tool},
-    semantic::Snapshot,
+    search::Snapshot,
     tokens,
 };
 

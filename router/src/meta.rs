@@ -10,64 +10,80 @@ mod search;
 mod suppliers;
 mod verdict;
 
-use std::sync::Arc;
-
 pub use definitions::{definitions, pager};
 pub use refusal::explain;
 pub use search::{DEFAULT_DEPTH, default_reply};
 use serde_json::Value;
 
 use crate::{
+    call::{Call, Via},
     catalog::Tool,
     client::{Answer, Caller},
-    router::{Call, Found, Router, Via},
+    config::Mode,
+    router::Router,
+    search::Found,
     tool::meta_names::{self, CALL, CALL_READ_ONLY, DESCRIBE, READ_RESULT, SEARCH},
     wire::{Object, Payload},
 };
 
-/// Runs the meta-tool that `call` names. `on_found` hears what a search finds.
-pub async fn run(router: &Arc<Router>, caller: &Caller, call: Call, on_found: impl FnOnce(&Found)) -> Answer {
-    let Some(arguments) = as_object(call.arguments) else {
-        return Ok(Payload::error(format!("{} takes a JSON object of arguments.", call.name)));
-    };
-    let reply = match call.name.as_str() {
-        SEARCH => search::run(router, caller, &arguments, on_found).await,
-        DESCRIBE => describe::run(router, caller, &arguments).await,
-        name => {
-            match invoke::read(arguments, call.rest, if name == CALL { Via::Name } else { Via::ReadOnlyName })
-            {
-                Ok(inner) => {
-                    return call_real(router, caller, Call { key: inner.key.clone().or(call.key), ..inner })
-                        .await;
-                }
-                Err(mistake) => Err(mistake),
-            }
-        }
-    };
-    Ok(reply.map_or_else(Payload::error, Payload::text))
+/// What a model got wrong, and what to send instead.
+pub struct Mistake(String);
+
+impl<T: ToString> From<T> for Mistake {
+    fn from(message: T) -> Self {
+        Self(message.to_string())
+    }
 }
 
-/// Calls a server's tool, or reads a page of an earlier result.
-pub async fn call_real(router: &Arc<Router>, caller: &Caller, call: Call) -> Answer {
-    if call.name == READ_RESULT && pager(&router.catalog()).is_some() {
+/// Runs the meta-tool or the real tool that `call` names. Every front's calls come here. In
+/// [`Mode::All`] the four meta-tools do not exist. With the answer comes what a search found.
+pub async fn dispatch(router: &Router, caller: &Caller, call: Call, mode: Mode) -> (Answer, Option<Found>) {
+    if mode == Mode::All || !meta_names::ALL.contains(&call.name.as_str()) {
+        return (call_or_read_page(router, caller, call).await, None);
+    }
+    let Call { name, arguments, rest, key, .. } = call;
+    let outcome = async {
+        let arguments =
+            as_object(arguments).ok_or_else(|| format!("{name} takes a JSON object of arguments."))?;
+        let (text, found) = match name.as_str() {
+            SEARCH => search::run(router, caller, &arguments).await?,
+            DESCRIBE => (describe::run(router, caller, &arguments).await?, None),
+            _ => {
+                let mut inner =
+                    invoke::read(arguments, rest, if name == CALL { Via::Name } else { Via::ReadOnlyName })?;
+                inner.key = inner.key.or(key);
+                return Ok((call_or_read_page(router, caller, inner).await, None));
+            }
+        };
+        Ok((Ok(Payload::text(text)), found))
+    };
+    outcome.await.unwrap_or_else(|Mistake(message)| (Ok(Payload::error(message)), None))
+}
+
+/// [`dispatch`], for callers that have no tool list and no protocol errors: every failure is a result.
+pub async fn call_for_result(router: &Router, caller: &Caller, call: Call) -> Payload {
+    let (answer, _) = dispatch(router, caller, call, Mode::Search).await;
+    answer.unwrap_or_else(|error| Payload::error(error.to_string()))
+}
+
+async fn call_or_read_page(router: &Router, caller: &Caller, call: Call) -> Answer {
+    let (limit, via) = (|| router.servers.catalog().settings.max_result_bytes, call.via);
+    if call.name == READ_RESULT && limit().is_some() {
         let arguments = Value::from(as_object(call.arguments).unwrap_or_default());
         let page = arguments["page"].as_i64().or_else(|| arguments["page"].as_str()?.parse().ok());
         return Ok(router
-            .read_result(caller, arguments["id"].as_str().unwrap_or_default(), page.unwrap_or(2))
+            .pages
+            .read(caller, arguments["id"].as_str().unwrap_or_default(), page.unwrap_or(2))
             .await);
     }
-    let via = call.via;
-    refusal::to_reply(router.call(caller, call).await, via)
-}
-
-/// For callers that have no protocol errors: every failure is a result.
-pub async fn call_for_result(router: &Arc<Router>, caller: &Caller, call: Call) -> Payload {
-    let answer = if meta_names::ALL.contains(&call.name.as_str()) {
-        run(router, caller, call, |_| {}).await
-    } else {
-        call_real(router, caller, call).await
-    };
-    answer.unwrap_or_else(|error| Payload::error(error.to_string()))
+    match (router.calls.call(caller, call).await, limit()) {
+        (Ok((tool, result)), Some(limit)) => {
+            let is_checked_by_host = via == Via::List && tool.definition.has_output_schema;
+            Ok(router.pages.first(caller, result, limit.0, is_checked_by_host).await)
+        }
+        (Ok((_, result)), None) => Ok(result),
+        (Err(error), _) => refusal::to_answer(error, via),
+    }
 }
 
 fn as_object(value: Value) -> Option<Object> {

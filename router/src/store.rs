@@ -32,7 +32,7 @@ pub use database::NotSent;
 use database::{Database, Postgres, Sqlite};
 pub use keys::{Claim, Key, KeyState};
 pub use phrasings::{OwnPhrasings, Uses};
-pub use updates::Update;
+pub use updates::{POLL, Update};
 pub use usage::{Lessons, Shown};
 
 use crate::{config::Address, platform};

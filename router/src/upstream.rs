@@ -5,9 +5,9 @@
 //! carries one client's request across.
 
 mod link;
+mod publish;
 mod relay;
 mod request;
-mod stored;
 mod subscription;
 mod supervise;
 mod tap;
@@ -22,22 +22,20 @@ use parking_lot::Mutex;
 pub use relay::Parked;
 pub use request::{Failure, Request, Unavailable};
 pub use subscription::Subscription;
-pub use supervise::fetch::Part;
+pub use supervise::{fetch::Part, pool::Lease};
 use tokio::{
     sync::{Semaphore, watch},
     time::Instant,
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use transport::{
     http::{choose_tls_provider, describe as describe_http_error},
     login::Credentials,
 };
 
 use crate::{
-    base::limits,
+    base::{Tasks, limits},
     client::Caller,
     config::{ServerConfig, ServerSettings},
-    store::Store,
     tool::Listing,
     wire::Object,
 };
@@ -46,12 +44,15 @@ use crate::{
 const CATALOG_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long lists and searches wait for a server that has never been started before.
 pub const FIRST_START: Duration = Duration::from_secs(9);
+/// How long a request waits for a change that a server has announced.
+const RELIST_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 
-/// Hears what happens to upstreams.
+/// Is told what happens to upstreams. The first two are called off the async threads, and may block.
 pub trait Observer: Send + Sync {
-    /// A listing has changed. Called off the async threads.
-    fn listing_changed(&self);
+    /// The server has had its first chance to answer.
+    fn tried(&self, upstream: &Upstream);
+    fn listed(&self, upstream: &Arc<Upstream>, changed: bool);
     /// A server said that a list changed, and it has been fetched again.
     fn list_announced(&self, method: &'static str);
 }
@@ -62,12 +63,8 @@ pub struct Upstream {
     status: watch::Sender<Status>,
     pool: Mutex<supervise::pool::Pool>,
     calls: Arc<Semaphore>,
-    store: Arc<Store>,
-    /// Whether the listing has changed since it was last stored. Locked while it is being stored.
-    unsaved: Mutex<bool>,
     observer: Weak<dyn Observer>,
-    tasks: TaskTracker,
-    stop: CancellationToken,
+    tasks: Tasks,
 }
 
 #[derive(Clone, Default)]
@@ -78,7 +75,7 @@ pub struct Status {
     /// Whether the listing came from the server during this run.
     pub fresh: bool,
     pub failing: Option<Failing>,
-    /// How many instances owe a fetch of each [`Part`].
+    /// How many instances have yet to fetch each [`Part`].
     refreshing: [usize; 2],
     listed_long_ago: bool,
 }
@@ -91,40 +88,29 @@ pub struct Failing {
 }
 
 impl Status {
-    pub fn is_refreshing(&self, part: Part) -> bool {
-        self.refreshing[part as usize] > 0
+    /// That of a server which an earlier run tried `age` ago.
+    pub fn remembered(listing: Option<Listing>, age: Duration) -> Self {
+        Self {
+            listing: listing.map(Arc::new),
+            tried: true,
+            listed_long_ago: age > CATALOG_LIFE,
+            ..Self::default()
+        }
     }
 }
 
 impl Upstream {
-    /// Reads what is stored about the server. Nothing is started.
+    /// Nothing is started yet.
     pub fn new(
         config: Arc<ServerConfig>,
         settings: ServerSettings,
-        store: Arc<Store>,
+        status: Status,
         observer: Weak<dyn Observer>,
+        tasks: Tasks,
     ) -> Arc<Self> {
-        let stored = store
-            .catalog(&config.key())
-            .inspect_err(|error| tracing::warn!(%error, "stored catalog unreadable"));
-        let status = stored.ok().flatten().map_or_else(Status::default, |stored| Status {
-            listing: stored.listing.map(Arc::new),
-            tried: true,
-            listed_long_ago: stored.age > CATALOG_LIFE,
-            ..Default::default()
-        });
-        Arc::new(Self {
-            config,
-            settings,
-            status: watch::Sender::new(status),
-            pool: Mutex::default(),
-            calls: Arc::new(Semaphore::new(limits::CALLS_PER_SERVER)),
-            store,
-            unsaved: Mutex::new(false),
-            observer,
-            tasks: TaskTracker::new(),
-            stop: CancellationToken::new(),
-        })
+        let (status, calls) =
+            (watch::Sender::new(status), Arc::new(Semaphore::new(limits::CALLS_PER_SERVER)));
+        Arc::new(Self { config, settings, status, pool: Mutex::default(), calls, observer, tasks })
     }
 
     pub fn name(&self) -> &str {
@@ -136,16 +122,22 @@ impl Upstream {
     }
 
     pub async fn wait_until(&self, condition: impl FnMut(&Status) -> bool) {
-        let _ = self.stop.run_until_cancelled(self.status.subscribe().wait_for(condition)).await;
+        let _ = self.tasks.stop.run_until_cancelled(self.status.subscribe().wait_for(condition)).await;
+    }
+
+    /// Waits a little for the lists that the server has said are out of date.
+    pub async fn wait_for_announced(&self, part: Part) {
+        let fetched = self.wait_until(|status| status.refreshing[part as usize] == 0);
+        let _ = tokio::time::timeout(RELIST_TIMEOUT, fetched).await;
     }
 
     /// Keeps trying to list the server in the background, if its catalog is unknown or old.
-    pub fn index(self: &Arc<Self>, likely_caller: Caller) {
+    pub fn list_in_background(self: &Arc<Self>, likely_caller: Caller) {
         let (upstream, status) = (self.clone(), self.status());
         if status.listing.is_some() && !status.listed_long_ago {
             return;
         }
-        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(async move {
+        self.tasks.spawn(async move {
             let retry = async {
                 let mut pause = Duration::from_secs(2);
                 while upstream.relist(&likely_caller).await.is_err() && status.listing.is_none() {
@@ -157,8 +149,8 @@ impl Upstream {
                 tokio::time::sleep(FIRST_START).await;
                 upstream.mark_tried().await;
             };
-            tokio::join!(retry, give_up_waiting)
-        }));
+            tokio::join!(retry, give_up_waiting);
+        });
     }
 
     /// Starts the server, unless this run has listed it already.
@@ -176,30 +168,27 @@ impl Upstream {
 
     /// Stops every instance.
     pub async fn shut_down(&self) {
-        self.stop.cancel();
-        self.tasks.close();
-        self.tasks.wait().await;
+        self.tasks.shut_down().await;
     }
 
     /// Notes that the server had its chance to answer, so that no later run waits for it. Merely
     /// starting it is not enough: some clients run the proxy for a moment first, to probe it.
-    pub async fn mark_tried(&self) {
+    pub async fn mark_tried(self: &Arc<Self>) {
         if self.status.send_if_modified(|status| !std::mem::replace(&mut status.tried, true)) {
-            let key = self.config.key();
-            crate::store::log_failure(
-                "note a start",
-                self.store.run(move |store| store.note_tried(&key)).await,
-            );
+            let upstream = self.clone();
+            let report =
+                move || upstream.observer.upgrade().iter().for_each(|observer| observer.tried(&upstream));
+            let _ = tokio::task::spawn_blocking(report).await;
         }
     }
 
-    async fn record_failure(&self, reason: &str) {
+    async fn record_failure(self: &Arc<Self>, reason: &str) {
         self.status.send_modify(|status| {
             if status.failing.as_ref().is_none_or(|failing| failing.reason != reason) {
                 tracing::warn!(server = self.name(), "failed: {reason}");
             }
             let count = status.failing.as_ref().map_or(0, |failing| failing.count) + 1;
-            // The first restart is immediate: one crash says little.
+            // The first restart is immediate, since one crash may be chance.
             let delay = Duration::from_millis(250) * (2u32.pow(count.min(16) - 1) - 1);
             status.failing = Some(Failing {
                 reason: reason.to_owned(),

@@ -30,7 +30,7 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Source>> {
             Listing { description: server.description.unwrap_or_default(), ..Listing::default() };
         listing.set_tools(server.tools);
         listing.faults.values().for_each(|fault| tracing::warn!(server = name, "{fault}"));
-        Source::Saved(name, Arc::new(listing))
+        Source { name, entry: None, listing: Some(Arc::new(listing)) }
     };
     Ok(saved.servers.into_iter().map(source).collect())
 }

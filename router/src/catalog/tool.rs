@@ -32,7 +32,7 @@ impl Tool {
 
     /// Identifies one call. The server's entry is part of it: two projects may both have a "db".
     pub fn fingerprint_of(&self, arguments: &Value) -> String {
-        let entry = self.server.upstream.as_ref().map(|upstream| upstream.config.key());
+        let entry = self.server.entry.as_ref().map(|entry| entry.key());
         crate::base::fingerprint(json!([entry, self.id(), arguments]))
     }
 

@@ -9,8 +9,9 @@ use super::{
     usage,
 };
 use crate::{
+    call::{Call, Via},
     meta,
-    router::{Call, Router, Via},
+    router::Router,
 };
 
 #[derive(Args)]

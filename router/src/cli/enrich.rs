@@ -54,7 +54,7 @@ impl Enrich {
         let key = std::env::var("TOOLSIFT_ENRICH_KEY").ok().map(|key| key.trim().to_owned());
         let endpoint = self.url.as_ref().zip(self.model.as_ref());
         let chat = endpoint.map(|(url, model)| Chat::new(url, model, key.filter(|key| !key.is_empty())));
-        let (chat, catalog) = (chat.transpose().map_err(usage)?, router.complete(false).await);
+        let (chat, catalog) = (chat.transpose().map_err(usage)?, router.fully_listed(false).await);
         if let Some(name) = self.servers.iter().find(|name| catalog.server(name).is_none()) {
             let hint = text::did_you_mean(name, catalog.servers.iter().map(|server| server.name.as_str()));
             return Err(usage(anyhow!("there is no server \"{name}\"{hint}")));
@@ -63,13 +63,13 @@ impl Enrich {
         if self.reset {
             let wanted = catalog.tools.iter().filter(|tool| is_wanted(tool));
             let keys: Vec<_> = wanted.map(|tool| catalog.phrasings_key(tool)).collect();
-            say(format!("Forgot the phrasings of {} tools.", router.store.forget_phrasings(&keys)?))?;
+            say(format!("Forgot the phrasings of {} tools.", router.searcher.forget_phrasings(&keys)?))?;
             return Ok(ExitCode::SUCCESS);
         }
-        for upstream in catalog.upstreams().filter(|upstream| upstream.status().listing.is_none()) {
-            tracing::warn!(server = upstream.name(), "has not listed its tools, and is left out");
+        for server in catalog.servers.iter().filter(|server| !server.is_listed) {
+            tracing::warn!(server = server.name, "has not listed its tools, and is left out");
         }
-        let mut lacking = enrich::lacking(&catalog, &router.store.phrasings()?, is_wanted);
+        let mut lacking = enrich::lacking(&catalog, &router.searcher.own_phrasings()?, is_wanted);
         if lacking.is_empty() {
             say("No tool lacks phrasings, so there is nothing to send.")?;
             return Ok(ExitCode::SUCCESS);
@@ -115,7 +115,7 @@ impl Enrich {
         while let Some((tool, outcome)) = answers.next().await {
             match outcome {
                 Ok(uses) => {
-                    router.store.save_phrasings(&catalog.phrasings_key(tool), &uses)?;
+                    router.searcher.save_phrasings(&catalog.phrasings_key(tool), &uses)?;
                     done += 1;
                 }
                 Err(ChatError::Tool(problem)) => {

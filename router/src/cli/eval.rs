@@ -15,9 +15,9 @@ use super::{
 };
 use crate::{
     base::text,
-    config::{Config, Settings},
+    config::{Config, Purpose, Settings},
     eval::{self, Plan, Report, SetReport, metrics},
-    router::{Purpose, Router},
+    router::Router,
     store::Store,
 };
 
@@ -126,9 +126,9 @@ impl Eval {
 
     async fn measure(&self, router: &Arc<Router>, path: &Path, cases: &Path) -> Result<SetReport> {
         if self.no_phrasebook {
-            router.semantic.load().leave_out_phrasebook();
+            router.searcher.index().leave_out_phrasebook();
         }
-        let catalog = router.complete(false).await;
+        let catalog = router.fully_listed(false).await;
         let cases = eval::cases::read(cases, &catalog).map_err(usage)?;
         let name =
             std::path::absolute(path)?.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();

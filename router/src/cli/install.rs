@@ -6,14 +6,14 @@ use clap::{Args, ValueEnum};
 use super::{
     Source,
     output::{say, success, table, with_progress},
-    status::Report,
-    usage,
+    status, usage,
 };
 use crate::{
     base::text::one_line,
     config::Editable,
     install::{Host, Installation},
-    semantic::Wait,
+    search::Wait,
+    status::Report,
 };
 
 #[derive(Args)]
@@ -58,13 +58,13 @@ impl Install {
         let source = Source { config: Some(installation.config.clone()), ..Source::default() };
         source
             .with_router(async |router| {
-                let report = Report::gather(router).await?;
+                let report = with_progress(router, Report::gather(router)).await?;
                 if sys_locale::get_locale().is_some_and(|locale| {
                     !["en", "zh", "C", "POSIX"].iter().any(|plain| locale.starts_with(plain))
                 }) {
-                    with_progress(router, router.semantic.load_full().ready(true, Wait::ForFullIndex)).await;
+                    with_progress(router, router.searcher.index().ready(true, Wait::ForFullIndex)).await;
                 }
-                report.print().map(|()| ExitCode::SUCCESS)
+                status::print(&report).map(|()| ExitCode::SUCCESS)
             })
             .await?;
         if host != Host::ClaudeCode {

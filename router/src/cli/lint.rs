@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::output::{say, say_json, with_progress};
-use crate::{base::text, router::Router, semantic::Wait};
+use crate::{base::text, router::Router, search::Wait};
 
 #[derive(Args)]
 pub struct Lint {
@@ -15,8 +15,8 @@ pub struct Lint {
 
 impl Lint {
     pub async fn run(self, router: &Router) -> Result<ExitCode> {
-        let (catalog, semantic) = (router.complete(false).await, router.semantic.load_full());
-        let snapshot = with_progress(router, semantic.ready(false, Wait::ForFullIndex)).await;
+        let (catalog, index) = (router.fully_listed(false).await, router.searcher.index());
+        let snapshot = with_progress(router, index.ready(false, Wait::ForFullIndex)).await;
         if snapshot.main_space().is_none() && !catalog.tools.is_empty() {
             tracing::warn!("without a model, tools that are hard to tell apart cannot be found");
         }

@@ -11,8 +11,9 @@ use super::{
 use crate::{
     base::{limits, text},
     catalog::Catalog,
-    router::{Found, Hit, Router, Search},
-    semantic::Wait,
+    router::Router,
+    search::{Found, Hit, Search, Wait},
+    servers::Health,
     wire::{Line, LineReader},
 };
 
@@ -34,12 +35,11 @@ pub struct SearchCommand {
 
 impl SearchCommand {
     pub async fn run(self, router: &Router) -> Result<ExitCode> {
-        let catalog = router.complete(false).await;
-        for upstream in catalog
-            .upstreams()
-            .filter(|upstream| upstream.status().listing.is_none() && upstream.status().failing.is_none())
-        {
-            tracing::warn!(server = upstream.name(), "has not answered; its tools are missing");
+        let catalog = router.fully_listed(false).await;
+        for Health { server, failure, .. } in router.servers.health(&catalog) {
+            if !server.is_listed && failure.is_none() {
+                tracing::warn!(server = server.name, "has not answered; its tools are missing");
+            }
         }
         if self.query != ["-"] {
             self.answer(router, &catalog, &self.query.join(" ")).await?;
@@ -65,7 +65,8 @@ impl SearchCommand {
         if query.trim().is_empty() {
             return Err(usage(anyhow!("the query is empty; say what the tool must do")));
         }
-        let search = router.search(catalog, Search::new(query, self.limit.get(), Wait::ForFullIndex));
+        let search =
+            router.searcher.search(catalog, Search::new(query, self.limit.get(), Wait::ForFullIndex));
         let found = with_progress(router, search).await.map_err(|mistake| usage(anyhow!(mistake)))?;
         if let Some(reason) = &found.degraded {
             tracing::warn!("ranking is degraded: {reason}");
@@ -74,7 +75,7 @@ impl SearchCommand {
             let tools: Vec<_> = found.hits.iter().map(|hit| self.hit_json(hit)).collect();
             let mut line = json!({"query": query, "confident": found.confident, "tools": tools});
             if let Some(reason) = &found.degraded {
-                line["degraded"] = reason.as_str().into();
+                line["degraded"] = reason.to_string().into();
             }
             if let Some(doubt) = &found.doubt {
                 line["doubt"] = doubt.to_string().into();

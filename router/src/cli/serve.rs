@@ -5,9 +5,9 @@ use clap::Args;
 
 use super::{Source, usage};
 use crate::{
-    config::Mode,
+    config::{Mode, Purpose},
     front,
-    router::{Purpose, Router},
+    router::Router,
 };
 
 #[derive(Args)]
@@ -63,7 +63,7 @@ impl Serve {
             front::stdio::serve(router, list_options).await;
             return Ok(());
         };
-        if !address.ip().is_loopback() && router.catalog().settings.http.tokens.is_empty() {
+        if !address.ip().is_loopback() && router.servers.catalog().settings.http.tokens.is_empty() {
             return Err(usage(anyhow!(
                 "{address} is not a loopback address, so it needs authentication: add a token under toolsift.http.tokens"
             )));

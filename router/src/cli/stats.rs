@@ -4,11 +4,8 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use super::{
-    output::{say, say_json, table},
-    status::Tokens,
-};
-use crate::{base::text, router::Router, store::Usage, tool::ToolId};
+use super::output::{say, say_json, table};
+use crate::{base::text, router::Router, status::Tokens, store::Usage, tool::ToolId};
 
 const SHOWN: usize = 10;
 
@@ -21,7 +18,7 @@ pub struct Stats {
 
 impl Stats {
     pub async fn run(self, router: &Router) -> Result<ExitCode> {
-        let (catalog, usage) = (router.complete(false).await, router.store.usage()?);
+        let (catalog, usage) = (router.fully_listed(false).await, router.searcher.usage().await?);
         let unused: Vec<_> = catalog
             .tools
             .iter()

@@ -94,6 +94,15 @@ pub enum Mode {
     All,
 }
 
+/// What a process is for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Runs for long, in this mode or else the config's.
+    Serve(Option<Mode>),
+    /// Does one thing and exits.
+    Command,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum IndexKind {

@@ -8,7 +8,7 @@ use super::{
     cases::Case,
     metrics::{Sample, mean},
 };
-use crate::{semantic::Signals, store::Lessons};
+use crate::{search::Signals, store::Lessons};
 
 const USES: usize = 100;
 /// Every fifth use is of a wrong tool from the first five hits.
@@ -29,8 +29,8 @@ pub async fn simulate(run: &Run<'_>, cases: &[&Case]) -> Result<Option<Gains>> {
     if cases.len() < 2 * USES {
         return Ok(None);
     }
-    let semantic = run.router.semantic.load_full();
-    semantic.set_lessons(Lessons::new().into());
+    let index = run.router.searcher.index();
+    index.set_lessons(Lessons::new().into());
     let mut before = Vec::new();
     for case in cases {
         before.push((*case, run.search(case, Signals::Fused).await?));
@@ -57,7 +57,7 @@ pub async fn simulate(run: &Run<'_>, cases: &[&Case]) -> Result<Option<Gains>> {
             }
             used.push(&tool.name);
         }
-        semantic.set_lessons(lessons.into());
+        index.set_lessons(lessons.into());
         for (case, found) in &before[USES..] {
             let change = Sample::new(case, &run.search(case, Signals::Fused).await?).hit(1)
                 - Sample::new(case, found).hit(1);

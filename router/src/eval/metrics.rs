@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::cases::Case;
-use crate::router::Found;
+use crate::search::Found;
 
 const RESAMPLES: usize = 1_000;
 /// How deep a model plausibly reads a list of one-line hits.

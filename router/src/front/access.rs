@@ -31,7 +31,7 @@ pub async fn check(
     mut request: Request,
     next: Next,
 ) -> Result<Response, HttpError> {
-    let catalog = server.router.catalog();
+    let catalog = server.router.servers.catalog();
     let (settings, headers) = (&catalog.settings.http, request.headers());
     // The socket's address. X-Forwarded-For is whatever the client says.
     if settings
@@ -78,7 +78,10 @@ impl HttpServer {
                 "this token or server is bound to another profile",
             ));
         }
-        if profile.as_ref().is_some_and(|name| !self.router.catalog().settings.profiles.contains_key(name)) {
+        if profile
+            .as_ref()
+            .is_some_and(|name| !self.router.servers.catalog().settings.profiles.contains_key(name))
+        {
             return Err(HttpError::new(StatusCode::NOT_FOUND, "there is no such profile"));
         }
         Ok(Client::new(kind, principal.token.clone(), profile))
@@ -95,12 +98,11 @@ impl HttpServer {
             )
             .retry_after(rate.period));
         }
-        let store = self.router.store.clone();
-        match tokio::task::spawn_blocking(move || store.spend(&token, rate, requests)).await {
-            Ok(Ok(Some(wait))) => Err(HttpError::new(StatusCode::TOO_MANY_REQUESTS, limit).retry_after(wait)),
-            // While the store is down, searches and reads go on uncounted.
-            _ => Ok(()),
-        }
+        let wait = self.router.rates.spend(token, rate, requests).await;
+        wait.map_or(
+            Ok(()),
+            |wait| Err(HttpError::new(StatusCode::TOO_MANY_REQUESTS, limit).retry_after(wait)),
+        )
     }
 }
 

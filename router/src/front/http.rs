@@ -45,7 +45,7 @@ pub async fn serve(
     list_options: ListOptions,
 ) -> std::io::Result<()> {
     let address = listener.local_addr()?;
-    router.index_servers(&Client::new(ClientKind::Request, None, None).caller());
+    router.servers.start_listing(&Client::new(ClientKind::Request, None, None).caller());
     let server = Arc::new(HttpServer {
         router,
         list_options,

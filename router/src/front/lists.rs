@@ -13,7 +13,7 @@ use crate::{
     client::Answer,
     config::Mode,
     meta,
-    router::DEFAULT_LIMIT,
+    search::{DEFAULT_LIMIT, SearchError},
     upstream::Part,
     wire::{Era, Payload, RpcError},
 };
@@ -80,9 +80,10 @@ impl Session {
     pub async fn list(&self, list: List, catalog: &Arc<Catalog>, era: Era) -> Answer {
         let listed = |items: &[Item]| items.iter().map(|item| item.listed.clone()).collect();
         let items: Vec<Value> = match list {
-            List::Tools => {
-                self.tools(catalog, era).await.map_err(|mistake| RpcError::invalid_params(mistake, None))?
-            }
+            List::Tools => self
+                .tools(catalog, era)
+                .await
+                .map_err(|mistake| RpcError::invalid_params(mistake.to_string(), None))?,
             List::Prompts => listed(&catalog.offerings().prompts),
             List::Resources => listed(&catalog.offerings().resources),
             List::Templates => listed(&catalog.offerings().templates),
@@ -92,13 +93,17 @@ impl Session {
         Ok(result)
     }
 
-    async fn tools(&self, catalog: &Arc<Catalog>, era: Era) -> Result<Vec<Value>, String> {
+    async fn tools(&self, catalog: &Arc<Catalog>, era: Era) -> Result<Vec<Value>, SearchError> {
         let (mode, latest) = (self.mode(catalog), self.latest.lock().clone());
         let real = match (mode, latest.filter(|_| era == Era::Legacy)) {
             (Mode::Search, _) => catalog.with_pins(&[]),
             (Mode::TopK, Some(names)) => catalog.with_pins(&names),
             (Mode::TopK, None) => catalog.with_pins(
-                &self.router.top_k(catalog, self.list_options.query.as_deref(), self.top_k()).await?,
+                &self
+                    .router
+                    .searcher
+                    .top_k(catalog, self.list_options.query.as_deref(), self.top_k())
+                    .await?,
             ),
             (Mode::All, _) => [&catalog.tools[..], &catalog.app_tools].concat(),
         };

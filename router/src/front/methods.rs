@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::{dialect, lists::List, session::Session};
 use crate::{
+    call::{Call, Via},
     client::{Answer, Caller},
     config::Mode,
     meta,
-    router::{Call, CallError, Via},
-    tool::meta_names,
+    servers::Need,
     wire::{self, APPS_EXTENSION, Era, Object, Payload, Revision, RpcError},
 };
 
@@ -21,8 +21,9 @@ impl Session {
             if params.get("cursor").is_some_and(|cursor| !cursor.is_null()) {
                 return Err(RpcError::invalid_params("unknown cursor: every list is one page", None));
             }
-            let result =
-                self.list(list, &self.router.settled(caller, list.part()).await, caller.era()).await?;
+            let result = self
+                .list(list, &self.router.servers.settled(caller, Need::List(list.part())).await, caller.era())
+                .await?;
             self.seen.lock().insert(list, list.fingerprint(&result));
             return Ok(result);
         }
@@ -42,9 +43,9 @@ impl Session {
                 let arguments = params.shift_remove("arguments").unwrap_or_default();
                 self.call(caller, name, arguments, params).await
             }
-            ("prompts/get", _) => self.router.get_prompt(caller, params).await.map_err(to_rpc),
-            ("resources/read", _) => self.router.read_resource(caller, params).await.map_err(to_rpc),
-            ("completion/complete", _) => self.router.complete_argument(caller, params).await.map_err(to_rpc),
+            ("prompts/get", _) => self.router.features.get_prompt(caller, params).await,
+            ("resources/read", _) => self.router.features.read_resource(caller, params).await,
+            ("completion/complete", _) => self.router.features.complete_argument(caller, params).await,
             ("subscriptions/listen", Era::Modern) => {
                 Err(RpcError::invalid_params("\"notifications\" must be an object", None))
             }
@@ -63,14 +64,10 @@ impl Session {
     }
 
     async fn call(&self, caller: &Caller, name: String, arguments: Value, rest: Object) -> Answer {
-        let (call, mode) =
-            (Call { rest, ..Call::new(name, arguments, Via::List) }, self.mode(&self.router.view(caller)));
-        if mode == Mode::All || !meta_names::ALL.contains(&call.name.as_str()) {
-            return meta::call_real(&self.router, caller, call).await;
-        }
-        let mut best = None;
-        let answer =
-            meta::run(&self.router, caller, call, |found| best = Some(found.unpinned(self.top_k()))).await;
+        let mode = self.mode(&self.router.servers.view(caller));
+        let call = Call { rest, ..Call::new(name, arguments, Via::List) };
+        let (answer, found) = meta::dispatch(&self.router, caller, call, mode).await;
+        let best = found.map(|found| found.unpinned(self.top_k()));
         // From 2026-07-28 on, a list may not change because of a request.
         if best.is_some()
             && mode == Mode::TopK
@@ -93,7 +90,7 @@ impl Session {
             "logging": {},
             "extensions": {APPS_EXTENSION: {}},
         });
-        let catalog = self.router.catalog().view(&self.client);
+        let catalog = self.router.servers.catalog().view(&self.client);
         let listed_directly = |server: &&_| {
             self.mode(&catalog) == Mode::All || catalog.tools_of(server).any(|tool| tool.pinned)
         };
@@ -115,12 +112,5 @@ impl Session {
             greeting["instructions"] = parts.join("\n\n").into();
         }
         Payload::of(greeting)
-    }
-}
-
-pub fn to_rpc(error: CallError) -> RpcError {
-    match error {
-        CallError::Rpc { error, .. } => error,
-        other => RpcError::internal_error(meta::explain(&other), None),
     }
 }

@@ -100,7 +100,7 @@ impl Session {
         let admitted = dialect::caller(&self.client, &method, &mut params)
             .and_then(|caller| Ok((caller, self.admit(&id)?)));
         if let (Ok((caller, _)), ClientKind::Sole) = (&admitted, self.client.kind) {
-            self.router.index_servers(caller);
+            self.router.servers.start_listing(caller);
         }
         let session = self.clone();
         self.tasks.spawn(async move {
@@ -149,11 +149,8 @@ impl Session {
         if let ("notifications/cancelled", Some(id)) = (method, params.get("requestId")) {
             self.in_flight.lock().remove(id).iter().for_each(CancellationToken::cancel);
         } else if method == "notifications/roots/list_changed" {
-            let upstreams: Vec<_> = self.router.catalog().upstreams().cloned().collect();
-            for upstream in upstreams {
-                let client = self.client.clone();
-                self.tasks.spawn(async move { upstream.roots_changed(&client).await });
-            }
+            let session = self.clone();
+            self.tasks.spawn(async move { session.router.servers.roots_changed(&session.client).await });
         }
     }
 
@@ -168,7 +165,7 @@ impl Session {
         self.subscriptions.lock().clear();
         self.client.state.lock().outbox = None;
         if self.client.kind == ClientKind::Session {
-            self.router.catalog().upstreams().for_each(|upstream| upstream.client_left(&self.client));
+            self.router.servers.client_left(&self.client);
         }
     }
 }

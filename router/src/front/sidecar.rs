@@ -20,10 +20,14 @@ use super::{
 };
 use crate::{
     base::limits,
+    call::{Call, Via},
     client::{Caller, ClientKind},
     meta,
-    router::{Call, Conversation, DEFAULT_LIMIT, Router, Via},
+    router::Router,
+    search::{Conversation, DEFAULT_LIMIT},
+    servers::Need,
     tool::schema,
+    upstream::Part,
     wire::{Era, Payload},
 };
 
@@ -51,8 +55,8 @@ pub struct Results {
     results: Vec<Payload>,
 }
 
-fn bad(message: impl Into<String>) -> HttpError {
-    HttpError::new(StatusCode::BAD_REQUEST, message)
+fn bad(message: impl ToString) -> HttpError {
+    HttpError::new(StatusCode::BAD_REQUEST, message.to_string())
 }
 
 fn parse<T: DeserializeOwned>(
@@ -84,8 +88,10 @@ pub async fn select(
         _ => return Err(bad("give either \"query\", a non-empty string, or \"messages\"")),
     };
     let limit = limit.as_ref().map_or(Ok(DEFAULT_LIMIT), super::read_top_k).map_err(bad)?;
-    let selection = server.router.select(&caller, &conversation, limit).await.map_err(bad)?;
-    let pager = meta::pager(&server.router.catalog()).map(crate::wire::object);
+    let catalog = server.router.servers.settled(&caller, Need::List(Part::Tools)).await;
+    let selection =
+        server.router.searcher.select(&catalog, &caller, &conversation, limit).await.map_err(bad)?;
+    let pager = meta::pager(&server.router.servers.catalog()).map(crate::wire::object);
     let listed = selection
         .tools
         .iter()
@@ -94,7 +100,7 @@ pub async fn select(
     let tools: Vec<_> = listed.map(|tool| format.unwrap_or_default().tool(tool)).collect();
     let mut reply = json!({"tools": tools, "confident": selection.confident});
     if let Some(reason) = selection.degraded {
-        reply["degraded"] = reason.into();
+        reply["degraded"] = reason.to_string().into();
     }
     Ok(Json(reply))
 }
@@ -149,7 +155,7 @@ async fn run(
     format: Format,
     key: Option<String>,
 ) -> Payload {
-    if let Some(tool) = router.view(&caller).visible(&name).filter(|_| format != Format::Mcp) {
+    if let Some(tool) = router.servers.view(&caller).visible(&name).filter(|_| format != Format::Mcp) {
         arguments = arguments.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(arguments);
         arguments
             .as_object_mut()

@@ -33,7 +33,7 @@ pub async fn serve(router: Arc<Router>, list_options: super::ListOptions) {
     let mut writer = tokio::spawn(write(output, frames));
     tokio::spawn(async move {
         tokio::time::sleep(FIRST_REQUEST).await;
-        router.index_servers(&client.caller());
+        router.servers.start_listing(&client.caller());
     });
 
     let serve = async {

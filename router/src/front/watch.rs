@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use tokio::sync::broadcast::{Receiver, error::RecvError};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{lists::List, methods::to_rpc, session::Session};
+use super::{lists::List, session::Session};
 use crate::{
     base::limits,
     client::{Answer, Caller},
     config::Mode,
-    router::Change,
+    servers::Change,
     upstream::Subscription,
     wire::{self, Era, Object, Payload, RpcError, meta},
 };
@@ -62,7 +62,7 @@ fn too_many() -> RpcError {
 impl Session {
     /// Pushes list changes to a legacy client, for as long as the session lasts.
     pub fn push_changes(self: &Arc<Self>) {
-        let (session, mut changes) = (Arc::downgrade(self), self.router.changes());
+        let (session, mut changes) = (Arc::downgrade(self), self.router.servers.changes());
         let audience = Audience { caller: Caller { outbox: None, ..self.client.caller() }, listen_id: None };
         self.pusher.get_or_init(|| {
             AbortOnDropHandle::new(tokio::spawn(async move {
@@ -74,7 +74,7 @@ impl Session {
     }
 
     async fn announce(&self, change: Change, lists: &[List], seen: &Seen, audience: &Audience) {
-        let (catalog, mut notifications) = (self.router.view(&audience.caller), Vec::new());
+        let (catalog, mut notifications) = (self.router.servers.view(&audience.caller), Vec::new());
         for &list in lists {
             let concerned = match change {
                 // The list of meta-tools stays as it is, whatever a server announces.
@@ -103,7 +103,7 @@ impl Session {
         if self.subscriptions.lock().len() >= limits::SUBSCRIPTIONS_PER_CLIENT {
             return Err(too_many());
         }
-        let subscription = self.router.subscribe(caller, &uri).await.map_err(to_rpc)?;
+        let subscription = self.router.features.subscribe(caller, &uri).await?;
         let audience = Audience { caller: Caller { outbox: None, ..caller.clone() }, listen_id: None };
         self.subscriptions
             .lock()
@@ -113,17 +113,18 @@ impl Session {
 
     /// Serves `subscriptions/listen` until it is cancelled or the session closes.
     pub async fn listen(&self, caller: &Caller, id: &Value, filter: &Value) -> Answer {
-        let mut changes = self.router.changes();
+        let mut changes = self.router.servers.changes();
         let flag = |list: &List| format!("{}ListChanged", list.feature());
         let lists: Vec<_> = List::ALL.into_iter().filter(|list| filter[flag(list)] == true).collect();
         let uris = filter["resourceSubscriptions"].as_array().map_or(&[][..], Vec::as_slice);
         if uris.len() > limits::SUBSCRIPTIONS_PER_CLIENT {
             return Err(too_many());
         }
-        let subscriptions = join_all(
-            uris.iter().map(async |uri| Some((uri.clone(), self.router.subscribe(caller, uri).await.ok()?))),
-        )
-        .await;
+        let subscriptions =
+            join_all(uris.iter().map(async |uri| {
+                Some((uri.clone(), self.router.features.subscribe(caller, uri).await.ok()?))
+            }))
+            .await;
         let subscriptions: Vec<_> = subscriptions.into_iter().flatten().collect();
 
         let mut accepted: Object = lists.iter().map(|list| (flag(list), true.into())).collect();
@@ -133,7 +134,7 @@ impl Session {
                 subscriptions.iter().map(|(uri, _)| uri.clone()).collect(),
             );
         }
-        let (catalog, seen) = (self.router.view(caller), Seen::default());
+        let (catalog, seen) = (self.router.servers.view(caller), Seen::default());
         for &list in &lists {
             let now = self.fingerprint(list, &catalog, Era::Modern).await;
             seen.lock().insert(list, now);

@@ -2,21 +2,23 @@
 
 use serde_json::Value;
 
-use super::{call_tool_for, explain, search::instructions};
+use super::{Mistake, call_tool_for, explain, search::instructions};
 use crate::{
     base::{
         limits,
         text::{one_line, printable_json},
     },
+    call::CallError,
     catalog::{Server, Tool},
     client::Caller,
-    router::{CallError, Router},
+    router::Router,
+    servers::Need,
     tool::meta_names::DESCRIBE,
     upstream::Part,
     wire::Object,
 };
 
-pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<String, String> {
+pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<String, Mistake> {
     let names = arguments
         .get("names")
         .or(arguments.get("name"))
@@ -26,9 +28,9 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
         format!("{DESCRIBE} needs \"names\", a list of tool names. Send {{\"names\": [\"server__tool\"]}}.")
     })?;
     if names.len() > limits::SEARCH_HITS {
-        return Err(format!("{DESCRIBE} has a limit of {} names at a time.", limits::SEARCH_HITS));
+        return Err(format!("{DESCRIBE} has a limit of {} names at a time.", limits::SEARCH_HITS).into());
     }
-    let catalog = router.settled(caller, Part::Tools).await;
+    let catalog = router.servers.settled(caller, Need::List(Part::Tools)).await;
     let (mut text, mut servers) = (String::new(), Vec::<&Server>::new());
     for name in names {
         let matches = catalog.matching(&name);
@@ -43,7 +45,7 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
     }
     text.extend(servers.iter().map(|server| instructions(server, usize::MAX).trim_start().to_owned()));
     let text = text.trim_end().to_owned();
-    if servers.is_empty() { Err(text) } else { Ok(text) }
+    if servers.is_empty() { Err(text.into()) } else { Ok(text) }
 }
 
 fn read_names(names: &Value) -> Option<Vec<String>> {

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use crate::{
     base::text::{excerpt, printable_json, summary},
     catalog::{Catalog, Server},
+    servers::Health,
 };
 
 const BLURB_BYTES: usize = 160;
@@ -104,21 +105,15 @@ pub fn language(catalog: &Catalog) -> &'static str {
 }
 
 /// A line for each server that is failing or has not answered yet.
-pub fn troubles(catalog: &Catalog) -> Vec<String> {
+pub fn troubles(health: &[Health]) -> Vec<String> {
     const SHOWN: usize = 4;
-    let trouble = |server: &Server| {
-        let status = server.upstream.as_ref()?.status();
-        match (status.failing, status.listing) {
-            (Some(failing), None) => Some(format!("is unavailable: {}", excerpt(&failing.reason, 240))),
-            (None, None) => Some("has not answered yet, so its tools are missing.".to_owned()),
-            (Some(failing), Some(_)) if !server.upstream.as_ref()?.is_running() => {
-                Some(format!("last failed: {}", excerpt(&failing.reason, 240)))
-            }
-            _ => None,
-        }
+    let trouble = |health: &Health| match (&health.failure, health.server.is_listed) {
+        (Some(reason), false) => Some(format!("is unavailable: {}", excerpt(reason, 240))),
+        (None, false) => Some("has not answered yet, so its tools are missing.".to_owned()),
+        (Some(reason), true) if !health.running => Some(format!("last failed: {}", excerpt(reason, 240))),
+        _ => None,
     };
-    let troubled: Vec<_> =
-        catalog.servers.iter().filter_map(|server| Some((name(server), trouble(server)?))).collect();
+    let troubled: Vec<_> = health.iter().filter_map(|one| Some((name(&one.server), trouble(one)?))).collect();
     let mut lines: Vec<_> =
         troubled.iter().take(SHOWN).map(|(name, trouble)| format!("Server {name} {trouble}")).collect();
     let others: Vec<_> = troubled.iter().skip(SHOWN).map(|(name, _)| name.as_str()).collect();

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::as_object;
+use super::{Mistake, as_object};
 use crate::{
     base::text::excerpt,
-    router::{Call, Via},
+    call::{Call, Via},
     wire::Object,
 };
 
@@ -13,7 +13,7 @@ const NAME_KEYS: [&str; 4] = ["tool_name", "toolName", "tool", "name"];
 const ARGUMENT_KEYS: [&str; 5] = ["arguments", "args", "params", "parameters", "input"];
 const SHAPE: &str = r#"Send {"name": "server__tool", "arguments": {…}}, with all the tool's own arguments inside "arguments"."#;
 
-pub fn read(mut fields: Object, rest: Object, via: Via) -> Result<Call, String> {
+pub fn read(mut fields: Object, rest: Object, via: Via) -> Result<Call, Mistake> {
     let mut name = take_name(&mut fields);
     // The whole call, one level too deep.
     if name.is_none() && fields.len() == 1 {
@@ -42,7 +42,7 @@ pub fn read(mut fields: Object, rest: Object, via: Via) -> Result<Call, String> 
             (false, true) => fields.into(),
             (false, false) => {
                 let strays = excerpt(&fields.keys().cloned().collect::<Vec<_>>().join(", "), 200);
-                return Err(format!("It is unclear what these are for: {strays}. {SHAPE}"));
+                return Err(format!("It is unclear what these are for: {strays}. {SHAPE}").into());
             }
         };
     Ok(Call { name, arguments, rest, via, key })

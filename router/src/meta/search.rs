@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::{call_tool_for, directory, suppliers::suppliers, verdict::verdict};
+use super::{Mistake, call_tool_for, directory, suppliers::suppliers, verdict::verdict};
 use crate::{
     base::{
         limits,
@@ -13,13 +13,13 @@ use crate::{
     },
     catalog::{Catalog, Server, Tool},
     client::Caller,
-    router::{Found, Hit, Router, Search},
-    semantic::Wait,
+    router::Router,
+    search::{Found, Hit, Search, Wait},
+    servers::Need,
     tool::{
         meta_names::{DESCRIBE, SEARCH},
         schema::{self, Detail},
     },
-    upstream::Part,
     wire::Object,
 };
 
@@ -41,8 +41,7 @@ pub async fn run(
     router: &Router,
     caller: &Caller,
     arguments: &Object,
-    on_found: impl FnOnce(&Found),
-) -> Result<String, String> {
+) -> Result<(String, Option<Found>), Mistake> {
     let query = match arguments.get("query") {
         Some(Value::String(query)) => query.clone(),
         Some(Value::Array(parts)) if parts.iter().all(Value::is_string) => {
@@ -55,40 +54,40 @@ pub async fn run(
             String::new()
         }
         _ => {
-            return Err(format!(
-                "{SEARCH} needs \"query\", a string. Send {{\"query\": \"what the tool must do\"}}."
-            ));
+            let example = r#"{"query": "what the tool must do"}"#;
+            return Err(format!("{SEARCH} needs \"query\", a string. Send {example}.").into());
         }
     };
     let limit = read_limit(arguments.get("limit").unwrap_or(&Value::Null))?;
-    router.hear_second_tries(caller).await;
-    let catalog = router.settled(caller, Part::Tools).await;
+    let catalog = router.servers.settled(caller, Need::Search).await;
     let server = read_server(&catalog, arguments.get("server").unwrap_or(&Value::Null))?;
-    let mut notes = directory::troubles(&catalog);
-    notes.extend(router.broken_edit().map(|error| {
+    let mut notes = directory::troubles(&router.servers.health(&catalog));
+    notes.extend(router.servers.broken_edit().map(|error| {
         format!("The last edit of toolsift's config is not in force: {}", excerpt(&error, 300))
     }));
 
     if query.trim().is_empty() {
-        return Ok(server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, server))
-            + &footer(&notes));
+        let list = server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, server));
+        return Ok((list + &footer(&notes), None));
     }
     let depth = limit.unwrap_or(DEFAULT_DEPTH).min(limits::SEARCH_HITS);
     let search = Search {
         server: server.map(|server| server.name.as_str()),
         ..Search::new(&query, depth, Wait::Briefly)
     };
-    let mut found = router.search(&catalog, search).await?;
-    router.remember_search(caller, &query, &found);
+    let mut found = router.searcher.search(&catalog, search).await?;
+    router.searcher.remember_search(caller, &query, &found);
     let further = found.hits.split_off(limit.unwrap_or(DEFAULT_LIMIT).min(found.hits.len()));
-    on_found(&found);
     if let Some(reason) = &found.degraded {
-        notes.insert(0, format!("Ranking is degraded, and leans on exact words: {}.", excerpt(reason, 250)));
+        notes.insert(
+            0,
+            format!("Ranking is degraded, and leans on exact words: {}.", excerpt(&reason.to_string(), 250)),
+        );
     }
     if limit > Some(depth) && found.hits.len() == depth {
         notes.push(format!("At most {depth} tools are shown."));
     }
-    Ok(reply(&catalog, &found, &further, &notes))
+    Ok((reply(&catalog, &found, &further, &notes), Some(found)))
 }
 
 /// What a search with no `limit` would reply, given hits to [`DEFAULT_DEPTH`] at least.
@@ -99,7 +98,7 @@ pub fn default_reply(catalog: &Catalog, found: &mut Found) -> String {
     text
 }
 
-fn read_limit(limit: &Value) -> Result<Option<usize>, String> {
+fn read_limit(limit: &Value) -> Result<Option<usize>, Mistake> {
     let number = match limit {
         Value::Null => return Ok(None),
         Value::String(text) => text.trim().parse().ok(),
@@ -107,29 +106,23 @@ fn read_limit(limit: &Value) -> Result<Option<usize>, String> {
     };
     let whole = number.filter(|number: &f64| *number >= 1.0 && number.fract() == 0.0);
     whole.map(|number| Some(number as usize)).ok_or_else(|| {
-        format!("\"limit\" must be a whole number from 1 to {}, or left out.", limits::SEARCH_HITS)
+        format!("\"limit\" must be a whole number from 1 to {}, or left out.", limits::SEARCH_HITS).into()
     })
 }
 
-fn read_server<'a>(catalog: &'a Catalog, server: &Value) -> Result<Option<&'a Arc<Server>>, String> {
+fn read_server<'a>(catalog: &'a Catalog, server: &Value) -> Result<Option<&'a Arc<Server>>, Mistake> {
     let wanted = match server {
         Value::Null => return Ok(None),
         Value::String(name) if name.trim().is_empty() => return Ok(None),
         Value::String(name) => name.trim().to_owned(),
         other => other.to_string(),
     };
-    let loosely = || {
-        catalog
-            .servers
-            .iter()
-            .find(|server| server.name.eq_ignore_ascii_case(&wanted) || server.prefix() == wanted)
-    };
+    let is_meant =
+        |server: &&Arc<Server>| server.name.eq_ignore_ascii_case(&wanted) || server.prefix() == wanted;
+    let loosely = || catalog.servers.iter().find(is_meant);
     catalog.server(&wanted).or_else(loosely).map(Some).ok_or_else(|| {
-        format!(
-            "There is no server \"{}\". Leave \"server\" out, or use one of: {}",
-            excerpt(&wanted, 60),
-            directory::brief(catalog, 800)
-        )
+        let (wanted, known) = (excerpt(&wanted, 60), directory::brief(catalog, 800));
+        format!("There is no server \"{wanted}\". Leave \"server\" out, or use one of: {known}").into()
     })
 }
 
@@ -212,8 +205,8 @@ fn reply(catalog: &Catalog, found: &Found, further: &[Hit], notes: &[String]) ->
     let budget = BUDGET + BUDGET_PER_EXTRA_HIT * tools.len().saturating_sub(DEFAULT_LIMIT);
     let fits = |full: &[String], room| cost(&assemble(full, room)) <= budget;
 
-    // The first hit takes what it needs from the others' summaries. Only to be shown at all does it
-    // take from the further names.
+    // To make room for the first hit's arguments, the other hits' summaries shrink first, then its own
+    // detail, and the list of further names last.
     let rooms = |name_bytes| [120, 50].map(|summary_bytes| (summary_bytes, name_bytes));
     let mut attempts = [NAMES_BYTES, NAMES_BYTES / 2, 0].into_iter().flat_map(|name_bytes| {
         Detail::LEVELS.into_iter().flat_map(move |detail| rooms(name_bytes).map(|room| (detail, room)))

@@ -3,7 +3,7 @@
 use super::directory;
 use crate::{
     catalog::Catalog,
-    router::{Doubt, Found},
+    search::{Doubt, Found},
 };
 
 pub fn verdict(catalog: &Catalog, found: &Found) -> String {

@@ -29,7 +29,6 @@ impl ApprovalState {
     }
 }
 
-#[derive(Clone)]
 pub struct Approval {
     /// Stands for the token, the server, the tool and the arguments.
     pub fingerprint: String,

@@ -24,7 +24,6 @@ pub struct Key {
 }
 
 /// What an attempt says of its call.
-#[derive(Clone)]
 pub enum KeyState {
     Running,
     /// With the reply, as a JSON-RPC frame.

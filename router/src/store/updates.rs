@@ -3,6 +3,8 @@
 //! Unlike LISTEN, this misses nothing during an outage, and is the same on SQLite. A subject has
 //! one row, however often it changes.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::{
@@ -13,6 +15,9 @@ use super::{
     },
 };
 use crate::tool::ToolId;
+
+/// How often a replica polls. When nothing has changed, that is one read of an index.
+pub const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Update {

@@ -10,7 +10,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::{
     sync::oneshot,
     task::JoinSet,
@@ -231,23 +231,13 @@ impl Parked {
             ParkedCall { flight, reply, token: caller.client.token.clone(), _expiry: expiry },
         );
         params.shift_remove("elicitationId");
-        Payload::of(json!({
-            "resultType": "input_required",
-            "inputRequests": {INPUT: {"method": method, "params": params}},
-            "requestState": handle,
-        }))
-    }
-
-    pub fn is_handle(state: Option<&Value>) -> bool {
-        state.and_then(Value::as_str).is_some_and(|state| state.starts_with(HANDLE_PREFIX))
+        Payload::input_required(INPUT, &method, params, &handle)
     }
 
     /// The parked call that `request` continues, now given its answer.
     fn resume(&self, caller: &Caller, request: &Request) -> Result<Option<Flight>, Failure> {
-        let state = request.params.get("requestState");
-        let Some(handle) = state.and_then(Value::as_str).filter(|_| Self::is_handle(state)) else {
-            return Ok(None);
-        };
+        let state = request.params.get("requestState").and_then(Value::as_str);
+        let Some(handle) = state.filter(|state| state.starts_with(HANDLE_PREFIX)) else { return Ok(None) };
         let invalid = |message| Failure::Rpc(RpcError::invalid_params(message, None));
         let mut calls = self.0.lock();
         let continues = |call: &ParkedCall| {

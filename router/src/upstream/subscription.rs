@@ -136,7 +136,7 @@ impl Subscription {
 
     async fn renew(&self, uri: &str) -> Option<Self> {
         let upstream = &self.lease.upstream;
-        while !upstream.stop.is_cancelled() {
+        while !upstream.tasks.stop.is_cancelled() {
             tokio::time::sleep(RENEWAL_PAUSE).await;
             match upstream.subscribe(&self.caller, uri).await {
                 Ok(renewed) => return Some(renewed),

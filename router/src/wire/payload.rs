@@ -29,6 +29,12 @@ impl Payload {
         result
     }
 
+    /// The result that puts one question, under `key`, to a 2026-07-28 client.
+    pub fn input_required(key: &str, method: &str, params: super::Object, state: &str) -> Self {
+        let requests = json!({key: {"method": method, "params": params}});
+        Self::of(json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}))
+    }
+
     pub fn raw(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(|raw| raw.get())
     }

@@ -55,11 +55,8 @@ impl HttpServer {
             list_options.mode = Some(Mode::TopK);
         }
         list_options.query = query.or(list_options.query);
-        list_options.limit = limit
-            .map(|limit| crate::front::read_top_k(&limit.into()))
-            .transpose()
-            .map_err(bad)?
-            .or(list_options.limit);
+        let limit = limit.map(|limit| crate::front::read_top_k(&limit.into())).transpose();
+        list_options.limit = limit.map_err(|error| bad(error.to_string()))?.or(list_options.limit);
         let client = self.client(kind, principal, profile.map(|Path(name)| name))?;
         Ok(Session::new(self.router.clone(), client, list_options, self.tasks.clone(), self.closing.clone()))
     }
@@ -175,7 +172,7 @@ pub async fn post(
             let error = |status, error| {
                 HttpError::of(status, Frame::Response { id: id.clone(), outcome: Err(error) })
             };
-            mirror::check(&server.router.catalog(), &given, method, params)
+            mirror::check(&server.router.servers.catalog(), &given, method, params)
                 .map_err(|mismatch| error(StatusCode::BAD_REQUEST, mismatch))?;
             if method == "initialize" {
                 return Err(error(StatusCode::NOT_FOUND, wire::method_not_found(method)));

@@ -18,9 +18,10 @@ pub async fn health() -> &'static str {
 
 /// Ready once every server has had its first chance to list. One that fails takes no replica out.
 pub async fn readiness(State(server): State<Arc<HttpServer>>) -> (StatusCode, &'static str) {
+    let servers = &server.router.servers;
     if server.closing.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
-    } else if server.router.catalog().upstreams().any(|upstream| !upstream.status().tried) {
+    } else if servers.health(&servers.catalog()).iter().any(|health| !health.tried) {
         (StatusCode::SERVICE_UNAVAILABLE, "starting\n")
     } else {
         (StatusCode::OK, "ready\n")
@@ -39,7 +40,7 @@ pub async fn metrics(
     }
     Ok((
         [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        server.router.metrics.encode(&server.router.catalog(), &server.router.store),
+        server.router.metrics(),
     ))
 }
 

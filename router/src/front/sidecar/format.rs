@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     base::text,
-    router::Conversation,
+    search::Conversation,
     tool::schema,
     wire::{Object, Payload},
 };

@@ -132,7 +132,7 @@ impl Instance {
     }
 
     async fn stopped(&self, upstream: &Upstream) {
-        self.stop.run_until_cancelled(upstream.stop.cancelled()).await;
+        self.stop.run_until_cancelled(upstream.tasks.stop.cancelled()).await;
     }
 
     pub async fn run(
@@ -168,7 +168,7 @@ impl Instance {
             }
             Err(reason) => Some(reason),
         };
-        failure.take_if(|_| self.stop.is_cancelled() || upstream.stop.is_cancelled());
+        failure.take_if(|_| self.stop.is_cancelled() || upstream.tasks.stop.is_cancelled());
         if let Some(Unavailable(reason)) = &failure {
             upstream.record_failure(reason).await;
         }
@@ -200,7 +200,11 @@ impl Instance {
         let may_be_the_probe = wanted == Era::Modern
             && upstream.settings.era.is_none()
             && began.elapsed() < upstream.settings.start_timeout.0;
-        if link.is_err() && may_be_the_probe && !upstream.stop.is_cancelled() && !self.stop.is_cancelled() {
+        if link.is_err()
+            && may_be_the_probe
+            && !upstream.tasks.stop.is_cancelled()
+            && !self.stop.is_cancelled()
+        {
             link = open(Era::Legacy).await;
         }
         let link = Arc::new(link?);

@@ -76,7 +76,7 @@ impl Upstream {
     }
 
     fn choose(self: &Arc<Self>, caller: &Caller, for_client: bool) -> Result<Hold, Unavailable> {
-        if self.stop.is_cancelled() {
+        if self.tasks.stop.is_cancelled() {
             return Err(Unavailable::removed());
         }
         let client = &caller.client;
@@ -127,7 +127,7 @@ impl Upstream {
         let sole_client = if exclusive { Arc::downgrade(client) } else { Weak::new() };
         let instance = Instance::new(owner, era, capabilities, sole_client, for_client);
         pool.instances.push(instance.clone());
-        self.tasks.spawn(instance.clone().run(
+        self.tasks.tracker.spawn(instance.clone().run(
             self.clone(),
             predecessors,
             failing.map(|failing| failing.retry_at),

@@ -11,13 +11,14 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
 use tokio::{runtime::Handle, sync::watch, task::spawn_blocking};
 use toolsift_index::{
     Vector,
     embed::{Embedder, Endpoint, LocalModel, Progress},
 };
 
-use crate::{config::Embedding, platform, store::Store};
+use crate::{base::text, config::Embedding, platform, store::Store};
 
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 /// A download that makes no progress for this long has failed.
@@ -38,11 +39,21 @@ pub struct Model {
     pub name: String,
     pub state: watch::Sender<State>,
     /// How many texts of tools this run has had to embed.
-    pub embedded: AtomicU64,
-    settings: Embedding,
+    embedded: AtomicU64,
+    pub settings: Embedding,
     queries: moka::sync::Cache<String, Vector>,
     runtime: Handle,
     on_change: Box<dyn Fn() + Send + Sync>,
+}
+
+#[derive(Serialize)]
+pub struct ModelReport {
+    pub name: String,
+    pub engine: Option<String>,
+    /// Texts embedded by this run. Zero means that the store had them all.
+    pub embedded: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 impl Model {
@@ -63,6 +74,20 @@ impl Model {
             State::Ready(embedder) => Some(embedder.clone()),
             _ => None,
         }
+    }
+
+    pub fn report(&self) -> Option<ModelReport> {
+        let (engine, error) = match &*self.state.borrow() {
+            State::Ready(embedder) => (embedder.id().split(' ').next().map(str::to_owned), None),
+            State::Failed { reason, .. } => (None, Some(text::one_line(reason))),
+            _ => return None,
+        };
+        Some(ModelReport {
+            name: self.name.clone(),
+            engine,
+            error,
+            embedded: self.embedded.load(Ordering::Relaxed),
+        })
     }
 
     /// Starts getting the model ready, unless that is under way or has just failed.

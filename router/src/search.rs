@@ -1,14 +1,30 @@
-//! The one search path.
+//! The one search path, and all that it keeps: the index, its models, and what use has taught.
+
+mod doubt;
+mod learning;
+mod live_index;
+mod named;
+mod pairing;
+mod phrasings;
+mod select;
 
 use std::{sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
+pub use doubt::Doubt;
+use learning::Learning;
+use live_index::Ranked;
+pub use live_index::{Degraded, LiveIndex, ModelReport, Signals, Snapshot, Wait};
+use named::named_tools;
+pub use select::{Conversation, DEFAULT_LIMIT};
+use tokio::time::timeout;
 use toolsift_index::{Evidence, Query};
 
-use super::{Doubt, Router};
 use crate::{
-    base::limits,
+    base::{Metrics, Tasks, limits},
     catalog::{Catalog, Tool},
-    semantic::{Ranked, Signals, Wait},
+    config::{Purpose, Settings},
+    store::{Store, Update},
 };
 
 /// Words alone answer if a model, such as a remote one, takes longer than this over a query.
@@ -33,7 +49,7 @@ pub struct Found {
     pub hits: Vec<Hit>,
     pub confident: bool,
     /// Why the ranking is worse than it will be.
-    pub degraded: Option<String>,
+    pub degraded: Option<Degraded>,
     pub fit: Option<f32>,
     /// Why nothing fits, if the query names a product.
     pub doubt: Option<Doubt>,
@@ -49,24 +65,78 @@ pub struct Hit {
     pub matched: Vec<String>,
 }
 
-impl Router {
-    /// Ranks the tools of `catalog`. An error says what is wrong with the query.
-    pub async fn search(&self, catalog: &Arc<Catalog>, search: Search<'_>) -> Result<Found, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum SearchError {
+    #[error(
+        "The query is longer than the limit of {} characters. Say in a sentence what the tool must do.",
+        limits::QUERY_CHARS
+    )]
+    TooLong,
+    #[error("The search failed: {0}")]
+    Crashed(tokio::task::JoinError),
+}
+
+pub struct Searcher {
+    /// Replaced when the config names another model.
+    index: ArcSwap<LiveIndex>,
+    lists: select::Lists,
+    learning: Learning,
+    store: Arc<Store>,
+    purpose: Purpose,
+    metrics: Arc<Metrics>,
+    tasks: Tasks,
+}
+
+impl Searcher {
+    /// Unless it `learns`, it neither reads nor writes lessons, and its results are repeatable.
+    pub fn new(
+        settings: &Settings,
+        store: Arc<Store>,
+        purpose: Purpose,
+        learns: bool,
+        metrics: Arc<Metrics>,
+        tasks: Tasks,
+    ) -> Self {
+        let learning = Learning::new(store.clone(), learns);
+        let index = LiveIndex::start(settings, store.clone(), purpose, learning.lessons()).into();
+        Self { index, lists: select::Lists::default(), learning, store, purpose, metrics, tasks }
+    }
+
+    pub fn index(&self) -> Arc<LiveIndex> {
+        self.index.load_full()
+    }
+
+    pub fn set_catalog(&self, catalog: Arc<Catalog>) {
+        if !self.index.load().is_for(&catalog.settings.embedding) {
+            let lessons = self.learning.lessons();
+            self.index.store(LiveIndex::start(&catalog.settings, self.store.clone(), self.purpose, lessons));
+        }
+        self.learning.set_enabled(catalog.settings.learn);
+        self.index.load().set_catalog(catalog);
+    }
+
+    /// Takes in what has been written to the store. Blocks.
+    pub fn apply_updates(&self, updates: &[Update]) -> anyhow::Result<()> {
+        if updates.contains(&Update::Phrasings) {
+            self.index.load().set_phrasings(self.store.phrasings()?);
+        }
+        self.reload_lessons(updates)
+    }
+
+    /// Ranks the tools of `catalog`.
+    pub async fn search(&self, catalog: &Arc<Catalog>, search: Search<'_>) -> Result<Found, SearchError> {
         let Search { query: text, limit, server, wait, signals } = search;
         if text.chars().nth(limits::QUERY_CHARS).is_some() {
-            return Err(format!(
-                "The query is longer than the limit of {} characters. Say in a sentence what the tool must do.",
-                limits::QUERY_CHARS
-            ));
+            return Err(SearchError::TooLong);
         }
         if text.trim().is_empty() {
             return Ok(Found::default());
         }
         let (began, query) = (std::time::Instant::now(), Query::new(text));
-        let semantic = self.semantic.load_full();
-        let snapshot = semantic.ready(query.needs_multilingual(), wait).await;
+        let index = self.index();
+        let snapshot = index.ready(query.needs_multilingual(), wait).await;
         let query = Arc::new(snapshot.index.mend(query));
-        // The index may be of another moment, or of more tools, than the caller's catalog.
+        // The index may be older or newer than the caller's catalog, and holds every caller's tools.
         let admit = |tool: &Tool| {
             catalog.visible(&tool.name).filter(|tool| server.is_none_or(|server| tool.server.name == server))
         };
@@ -75,33 +145,27 @@ impl Router {
             .then(|| (0..indexed.len()).filter(|&position| admit(&indexed[position]).is_some()).collect());
 
         let rank = |signals| {
-            let (semantic, snapshot, query, among) =
-                (semantic.clone(), snapshot.clone(), query.clone(), among.clone());
+            let (index, snapshot, query, among) =
+                (index.clone(), snapshot.clone(), query.clone(), among.clone());
             tokio::task::spawn_blocking(move || {
-                semantic.rank(&snapshot, &query, limit, among.as_deref(), signals)
+                index.rank(&snapshot, &query, limit, among.as_deref(), signals)
             })
         };
         let time_limit = if wait == Wait::Briefly { MODEL_TIMEOUT } else { Duration::MAX };
-        let Ranked { ranking, confident, degraded } = match tokio::time::timeout(time_limit, rank(signals))
-            .await
-        {
+        let Ranked { ranking, confident, degraded } = match timeout(time_limit, rank(signals)).await {
             Ok(Ok(ranked)) => ranked,
             _ => {
-                let ranked =
-                    rank(Signals::WordsOnly).await.map_err(|error| format!("The search failed: {error}"))?;
-                Ranked { degraded: Some("the embedding model did not answer".into()), ..ranked }
+                let ranked = rank(Signals::WordsOnly).await.map_err(SearchError::Crashed)?;
+                Ranked { degraded: Some(Degraded::TimedOut), ..ranked }
             }
         };
 
         let is_behind = snapshot.catalog.generation < catalog.generation;
-        let degraded =
-            degraded.or_else(|| is_behind.then(|| "the latest tools are still being indexed".into()));
-        let outcome = if degraded.is_some() {
-            "degraded"
-        } else if confident {
-            "fit"
-        } else {
-            "no-fit"
+        let degraded = degraded.or(is_behind.then_some(Degraded::Behind));
+        let outcome = match (&degraded, confident) {
+            (Some(_), _) => "degraded",
+            (None, true) => "fit",
+            (None, false) => "no-fit",
         };
         self.metrics.searched(outcome, began.elapsed());
         let named: Vec<_> = named_tools(catalog, text).into_iter().filter_map(|tool| admit(tool)).collect();
@@ -134,41 +198,4 @@ impl Router {
             fit: ranking.fit,
         })
     }
-}
-
-/// The tools that the query names. An ordinary word, such as "search", counts as a name only in a
-/// query that holds nothing but names.
-fn named_tools<'a>(catalog: &'a Catalog, query: &str) -> Vec<&'a Arc<Tool>> {
-    const MAX_NAMES: usize = 64;
-    let words = query.split(|c: char| c.is_whitespace() || ",;，、`\"'()[]".contains(c));
-    let words: Vec<_> = words
-        .map(|word| word.trim_end_matches(['.', '?', '!', ':']))
-        .filter(|word| !word.is_empty())
-        .collect();
-    let is_identifier = |word: &str| {
-        word.contains(['_', '-'])
-            || word
-                .as_bytes()
-                .windows(2)
-                .any(|pair| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase())
-    };
-    let only_names = words.len() <= MAX_NAMES && words.iter().all(|word| !catalog.matching(word).is_empty());
-    // "search memory" is a request, even if both are tools. A list has commas or identifiers.
-    let is_list = only_names
-        && (words.len() == 1
-            || words.len() > 3
-            || query.contains(',')
-            || words.iter().any(|word| is_identifier(word)));
-    let mut named: Vec<&Arc<Tool>> = Vec::new();
-    for tool in words
-        .iter()
-        .filter(|word| is_list || is_identifier(word))
-        .take(MAX_NAMES)
-        .flat_map(|word| catalog.matching(word))
-    {
-        if named.len() < MAX_NAMES && !named.iter().any(|known| Arc::ptr_eq(known, tool)) {
-            named.push(tool);
-        }
-    }
-    named
 }

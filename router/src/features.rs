@@ -4,25 +4,35 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{CallError, Router};
 use crate::{
+    call::CallError,
     catalog::{Catalog, Server},
-    client::Caller,
-    upstream::{Failure, Part, Request, Subscription},
+    client::{Answer, Caller},
+    servers::{Need, Servers},
+    upstream::{Failure, Parked, Part, Request, Subscription},
     wire::{ErrorCode, Object, Payload, RpcError},
 };
 
 /// A server, and its own name or URI for the thing asked for.
 type Route = (Arc<Server>, String);
 
-impl Router {
-    pub async fn get_prompt(&self, caller: &Caller, mut params: Object) -> Result<Payload, CallError> {
+pub struct Features {
+    servers: Arc<Servers>,
+    parked: Parked,
+}
+
+impl Features {
+    pub fn new(servers: Arc<Servers>) -> Self {
+        Self { servers, parked: Parked::default() }
+    }
+
+    pub async fn get_prompt(&self, caller: &Caller, mut params: Object) -> Answer {
         let (server, name) = self.prompt_route(caller, params.get("name")).await?;
         params.insert("name".into(), name.into());
         self.forward(caller, &server, "prompts/get", params).await
     }
 
-    pub async fn read_resource(&self, caller: &Caller, params: Object) -> Result<Payload, CallError> {
+    pub async fn read_resource(&self, caller: &Caller, params: Object) -> Answer {
         let mut outcome = Err(no_such_resource(params.get("uri")));
         for (server, uri) in self.resource_routes(caller, params.get("uri")).await? {
             let mut params = params.clone();
@@ -35,14 +45,11 @@ impl Router {
         outcome
     }
 
-    pub async fn subscribe(&self, caller: &Caller, uri: &Value) -> Result<Subscription, CallError> {
+    pub async fn subscribe(&self, caller: &Caller, uri: &Value) -> Result<Subscription, RpcError> {
         let mut outcome = Err(no_such_resource(Some(uri)));
         for (server, uri) in self.resource_routes(caller, Some(uri)).await? {
-            let Some(upstream) = &server.upstream else { continue };
-            outcome = upstream
-                .subscribe(caller, &uri)
-                .await
-                .map_err(|failure| CallError::from_failure(&server.name, failure));
+            let Some(upstream) = self.servers.upstream(&server) else { continue };
+            outcome = upstream.subscribe(caller, &uri).await.map_err(|failure| to_rpc(&server, failure));
             if outcome.is_ok() {
                 break;
             }
@@ -50,7 +57,7 @@ impl Router {
         outcome
     }
 
-    pub async fn complete_argument(&self, caller: &Caller, mut params: Object) -> Result<Payload, CallError> {
+    pub async fn complete_argument(&self, caller: &Caller, mut params: Object) -> Answer {
         let mut reference = params.get("ref").cloned().unwrap_or_default();
         let (field, (server, original)) = match reference["type"].as_str() {
             Some("ref/prompt") => ("name", self.prompt_route(caller, reference.get("name")).await?),
@@ -58,13 +65,15 @@ impl Router {
                 let route = self.resource_routes(caller, reference.get("uri")).await?.into_iter().next();
                 ("uri", route.ok_or_else(|| no_such_resource(reference.get("uri")))?)
             }
-            _ => return Err(invalid("\"ref\" must be a ref/prompt or a ref/resource".into())),
+            _ => {
+                return Err(RpcError::invalid_params("\"ref\" must be a ref/prompt or a ref/resource", None));
+            }
         };
         reference[field] = original.into();
         params.insert("ref".into(), reference);
         match self.forward(caller, &server, "completion/complete", params).await {
             // The proxy offers completion for all its servers, and this one has none.
-            Err(CallError::Rpc { error, .. }) if error.code == ErrorCode::METHOD_NOT_FOUND => {
+            Err(error) if error.code == ErrorCode::METHOD_NOT_FOUND => {
                 Ok(Payload::of(json!({"completion": {"values": []}})))
             }
             outcome => outcome,
@@ -77,42 +86,44 @@ impl Router {
         server: &Server,
         method: &'static str,
         params: Object,
-    ) -> Result<Payload, CallError> {
+    ) -> Answer {
         let relay = async {
             let upstream =
-                server.upstream.as_ref().ok_or_else(|| Failure::NotSent("it is not running".into()))?;
+                self.servers.upstream(server).ok_or_else(|| Failure::NotSent("it is not running".into()))?;
             let lease = upstream.connect(caller).await?;
             lease.relay(caller, Request::new(method, params), server.settings.timeout, &self.parked).await
         };
-        relay.await.map_err(|failure| CallError::from_failure(&server.name, failure))
+        relay.await.map_err(|failure| to_rpc(server, failure))
     }
 
     /// What `find` finds at once, or else when the catalog has settled.
     async fn look_up<T>(&self, caller: &Caller, find: impl Fn(&Catalog) -> Option<T>) -> Option<T> {
-        match find(&self.view(caller)) {
-            None => find(&*self.settled(caller, Part::Rest).await),
+        match find(&self.servers.view(caller)) {
+            None => find(&*self.servers.settled(caller, Need::List(Part::Rest)).await),
             found => found,
         }
     }
 
-    async fn prompt_route(&self, caller: &Caller, name: Option<&Value>) -> Result<Route, CallError> {
+    async fn prompt_route(&self, caller: &Caller, name: Option<&Value>) -> Result<Route, RpcError> {
         let name = name.and_then(Value::as_str).unwrap_or_default();
         let find = |catalog: &Catalog| {
             let prompt = catalog.offerings().prompts.iter().find(|prompt| prompt.exposed == name)?;
             Some((prompt.server.clone(), prompt.original.clone()))
         };
-        self.look_up(caller, find).await.ok_or_else(|| invalid(format!("Unknown prompt: {name}")))
+        self.look_up(caller, find)
+            .await
+            .ok_or_else(|| RpcError::invalid_params(format!("Unknown prompt: {name}"), None))
     }
 
     /// The servers to try for a URI, likeliest first.
-    async fn resource_routes(&self, caller: &Caller, uri: Option<&Value>) -> Result<Vec<Route>, CallError> {
-        let uri = uri.and_then(Value::as_str).ok_or_else(|| invalid("\"uri\" must be a string".into()))?;
+    async fn resource_routes(&self, caller: &Caller, uri: Option<&Value>) -> Result<Vec<Route>, RpcError> {
+        let uri = uri
+            .and_then(Value::as_str)
+            .ok_or_else(|| RpcError::invalid_params("\"uri\" must be a string", None))?;
         let owners = |catalog: &Catalog| {
-            let mut routes: Vec<Route> = catalog
-                .offerings()
-                .owners(uri)
-                .map(|(server, uri)| (server.clone(), uri.to_owned()))
-                .collect();
+            let owners = catalog.offerings().owners(uri);
+            let mut routes: Vec<Route> =
+                owners.map(|(server, uri)| (server.clone(), uri.to_owned())).collect();
             routes.dedup_by(|a, b| Arc::ptr_eq(&a.0, &b.0));
             Some(routes).filter(|routes| !routes.is_empty())
         };
@@ -120,26 +131,22 @@ impl Router {
             return Ok(routes);
         }
         // Tool results and app interfaces link to resources that no list names.
-        let (catalog, last) = (self.view(caller), caller.client.state.lock().last_server.clone());
+        let (catalog, last) = (self.servers.view(caller), caller.client.state.lock().last_server.clone());
         let mut servers: Vec<_> =
             catalog.servers.iter().filter(|server| server.listing.has("resources")).collect();
-        servers.sort_by_key(|server| {
-            (
-                Some(&server.name) != last.as_ref(),
-                !server.upstream.as_ref().is_some_and(|upstream| upstream.is_running()),
-            )
-        });
+        let is_running = |server| self.servers.upstream(server).is_some_and(|upstream| upstream.is_running());
+        servers.sort_by_key(|server| (Some(&server.name) != last.as_ref(), !is_running(server)));
         Ok(servers.into_iter().map(|server| (server.clone(), uri.to_owned())).collect())
     }
 }
 
-fn invalid(message: String) -> CallError {
-    CallError::Rpc { server: String::new(), error: RpcError::invalid_params(message, None) }
+fn to_rpc(server: &Server, failure: Failure) -> RpcError {
+    match CallError::from_failure(server, failure) {
+        CallError::Rpc { error, .. } => error,
+        other => RpcError::internal_error(other.to_string(), None),
+    }
 }
 
-fn no_such_resource(uri: Option<&Value>) -> CallError {
-    CallError::Rpc {
-        server: String::new(),
-        error: RpcError::resource_not_found("Resource not found", Some(json!({"uri": uri}))),
-    }
+fn no_such_resource(uri: Option<&Value>) -> RpcError {
+    RpcError::resource_not_found("Resource not found", Some(json!({"uri": uri})))
 }

@@ -2,18 +2,21 @@
 
 use std::{
     collections::VecDeque,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 
-use super::{Found, Hit, Router, trail::Trail};
+use super::{Found, Hit, Searcher, pairing::Pairing};
 use crate::{
     base::{limits, text},
     catalog::Tool,
     client::{Caller, ClientKind},
-    store::{self, Lessons},
+    store::{self, Lessons, Store, Update},
     tool::ToolId,
 };
 
@@ -26,12 +29,16 @@ const PLAUSIBLE_SHARE: f32 = 0.8;
 const LOOKING_VERBS: [&str; 5] = ["find", "get", "list", "read", "search"];
 
 pub struct Learning {
-    enabled: bool,
+    /// False for a saved catalog.
+    allowed: bool,
+    /// The config's `learn`.
+    enabled: AtomicBool,
     recent: moka::sync::Cache<String, Arc<Mutex<VecDeque<Recent>>>>,
-    /// Calls that have followed an open search once. Once may be chance.
+    /// Calls that have followed an open search one time. It takes a second to learn from them.
     seen_once: moka::sync::Cache<(String, ToolId), ()>,
-    pub trail: Trail,
+    pairing: Pairing,
     lessons: Mutex<Arc<Lessons>>,
+    store: Arc<Store>,
 }
 
 struct Recent {
@@ -55,12 +62,10 @@ impl Found {
             let name = toolsift_index::words(&hit.tool.definition.name);
             hit.tool.is_read_only() || name.iter().any(|word| LOOKING_VERBS.contains(&word.as_str()))
         };
-        // Words alone are too strict a judge of fit, so then it is enough that some match.
-        let best = self
-            .hits
-            .first()
-            .filter(|best| self.confident || (self.degraded.is_some() && !best.matched.is_empty()));
-        // On the way to a change, a model looks things up.
+        // Without a model, few searches are confident, so it is enough that some word matches.
+        let fits = |best: &&Hit| self.confident || (self.degraded.is_some() && !best.matched.is_empty());
+        let best = self.hits.first().filter(fits);
+        // A model looks things up on its way to a change, so a look-up does not answer a search for one.
         self.hits.iter().filter(move |hit| {
             best.is_some_and(|best| {
                 hit.score >= PLAUSIBLE_SHARE * best.score && (only_looks(best) || !only_looks(hit))
@@ -70,50 +75,66 @@ impl Found {
 }
 
 impl Learning {
-    pub fn new(enabled: bool) -> Self {
+    pub fn new(store: Arc<Store>, allowed: bool) -> Self {
         let recent =
             moka::sync::Cache::builder().max_capacity(limits::SESSIONS as u64).time_to_idle(MEMORY).build();
         let seen_once = moka::sync::Cache::new(limits::SESSIONS as u64);
-        Self { enabled, recent, seen_once, trail: Trail::default(), lessons: Mutex::default() }
+        let (enabled, pairing, mut lessons) = <(_, _, Mutex<_>)>::default();
+        if allowed {
+            store::log_failure(
+                "read what was learned",
+                store.lessons().map(|all| lessons = Mutex::new(all.into())),
+            );
+        }
+        Self { allowed, enabled, recent, seen_once, pairing, lessons, store }
     }
 
     pub fn lessons(&self) -> Arc<Lessons> {
         self.lessons.lock().clone()
     }
 
-    /// Replaces these tools' lessons, and gives all.
-    pub fn revise(&self, tools: impl IntoIterator<Item = (ToolId, Vec<String>)>) -> Arc<Lessons> {
-        let mut lessons = self.lessons.lock();
-        Arc::make_mut(&mut lessons).extend(tools);
-        lessons.clone()
+    pub fn set_enabled(&self, enabled: bool) {
+        self.enabled.store(enabled && self.allowed, Ordering::Relaxed);
+    }
+
+    fn is_enabled(&self) -> bool {
+        self.enabled.load(Ordering::Relaxed)
+    }
+
+    fn may_switch_replica(&self, caller: &Caller) -> bool {
+        caller.client.kind == ClientKind::Request && self.store.is_for_replicas()
     }
 }
 
-impl Router {
-    pub(super) fn load_lessons(&self) {
-        let loaded = self
-            .store
-            .lessons()
-            .map(|lessons| self.semantic.load().set_lessons(self.learning.revise(lessons)));
-        store::log_failure("read what was learned", loaded);
+impl Searcher {
+    /// Blocks.
+    pub(super) fn reload_lessons(&self, updates: &[Update]) -> anyhow::Result<()> {
+        for update in updates {
+            let Update::Lessons(id) = update else { continue };
+            // Read under the lock, so that an older list cannot replace a newer one.
+            let mut lessons = self.learning.lessons.lock();
+            let queries = self.store.lessons_of(id)?;
+            if lessons.get(id) != Some(&queries) {
+                Arc::make_mut(&mut lessons).insert(id.clone(), queries);
+                self.index.load().set_lessons(lessons.clone());
+            }
+        }
+        Ok(())
     }
 
-    /// Whether this caller's next request may reach another process.
-    fn may_switch_replica(&self, caller: &Caller) -> bool {
-        caller.client.kind == ClientKind::Request && self.store.is_for_replicas()
+    /// Learns from the calls whose searches went to other replicas. Blocks.
+    pub fn pair_with_replicas(&self) {
+        store::log_failure("learn", self.learning.pairing.exchange(&self.store));
     }
 
     pub fn remember_search(&self, caller: &Caller, query: &str, found: &Found) {
         // A search for names says nothing about what words mean.
-        if !self.learning.enabled
-            || !self.catalog.load().settings.learn
-            || found.hits.iter().any(|hit| hit.evidence.is_none())
-        {
+        if !self.learning.is_enabled() || found.hits.iter().any(|hit| hit.evidence.is_none()) {
             return;
         }
         let (who, query) = (caller.client.identity().unwrap_or_default(), text::excerpt(query, QUERY_BYTES));
-        if self.may_switch_replica(caller) {
-            return self.learning.trail.searched(&who, &query, found.plausible().map(|hit| hit.tool.id()));
+        if self.learning.may_switch_replica(caller) {
+            return self.learning.pairing.searched(&who, &query, found.plausible().map(|hit| hit.tool.id()));
         }
         let searches = self.learning.recent.get_with(who, Arc::default);
         let mut searches = searches.lock();
@@ -123,34 +144,34 @@ impl Router {
     }
 
     /// Credits the latest search that `tool` plausibly answers, or else the last one if that is open.
-    pub(super) fn learn_from(self: &Arc<Self>, caller: &Caller, tool: &Tool) {
+    pub fn learn_from(self: &Arc<Self>, caller: &Caller, tool: &Tool) {
         let who = caller.client.identity().unwrap_or_default();
-        if self.may_switch_replica(caller) && self.catalog.load().settings.learn {
-            return self.learning.trail.called(&who, tool.id());
+        if self.learning.may_switch_replica(caller) && self.learning.is_enabled() {
+            return self.learning.pairing.called(&who, tool.id());
         }
-        let Some(searches) = self.learning.recent.get(&who) else {
-            return;
-        };
+        let Some(searches) = self.learning.recent.get(&who) else { return };
         let mut searches = searches.lock();
         searches.retain(|search| search.at.elapsed() < MEMORY);
         // Without a session, the latest search may well be someone else's.
-        let latest = searches
-            .front()
-            .filter(|latest| latest.is_open && !tool.pinned && caller.client.kind != ClientKind::Request)
-            .map(|_| 0);
+        let may_follow = !tool.pinned && caller.client.kind != ClientKind::Request;
+        let latest = searches.front().filter(|latest| latest.is_open && may_follow).map(|_| 0);
         let answered = searches.iter().position(|search| search.untaught.contains(&tool.name));
         let Some(position) = answered.or(latest) else { return };
         let search = &mut searches[position];
         search.untaught.retain(|name| *name != tool.name);
         search.is_open = false;
-        let (router, id, query) = (self.clone(), tool.id(), search.query.clone());
+        let (searcher, id, query) = (self.clone(), tool.id(), search.query.clone());
         if answered.is_none()
             && self.learning.seen_once.entry((query.clone(), id.clone())).or_insert(()).is_fresh()
         {
             return;
         }
-        self.tasks.spawn_blocking(move || {
-            store::log_failure("learn", router.store.learn(&id, &query).map(|()| router.catch_up()))
+        self.tasks.tracker.spawn_blocking(move || {
+            let learned = searcher.store.learn(&id, &query);
+            store::log_failure(
+                "learn",
+                learned.and_then(|()| searcher.reload_lessons(&[Update::Lessons(id)])),
+            );
         });
     }
 }

@@ -1,15 +1,15 @@
-//! Pairing a call with its search when, for want of a session, they may reach different replicas.
+//! Pairing a call with its search when there is no session, so that they may reach different replicas.
 //!
-//! Both are gathered here and meet in the store, a batch each poll, so no request waits for it.
+//! Both are queued here and matched in the store once a poll, so that no request waits for the store.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::{follow::POLL, learning::MEMORY};
+use super::learning::MEMORY;
 use crate::{
-    store::{Shown, Store, now},
+    store::{POLL, Shown, Store, now},
     tool::ToolId,
 };
 
@@ -17,27 +17,27 @@ use crate::{
 const PER_POLL: usize = 1_000;
 
 #[derive(Default)]
-pub struct Trail {
+pub struct Pairing {
     shown: Mutex<BTreeMap<Shown, String>>,
-    /// For each call, the latest showing that can have led to it.
+    /// Each call, in the form of the latest search result that can have led to it.
     called: Mutex<Vec<Shown>>,
 }
 
-fn at_present(who: &str, id: ToolId) -> Shown {
+fn shown_now(who: &str, id: ToolId) -> Shown {
     Shown { who: who.to_owned(), id, expires: now() + MEMORY.as_millis() as i64 }
 }
 
-impl Trail {
+impl Pairing {
     pub fn searched(&self, who: &str, query: &str, tools: impl Iterator<Item = ToolId>) {
         let mut shown = self.shown.lock();
         let room = PER_POLL.saturating_sub(shown.len());
-        shown.extend(tools.take(room).map(|id| (at_present(who, id), query.to_owned())));
+        shown.extend(tools.take(room).map(|id| (shown_now(who, id), query.to_owned())));
     }
 
     pub fn called(&self, who: &str, id: ToolId) {
         let mut called = self.called.lock();
         if called.len() < PER_POLL / 10 {
-            called.push(at_present(who, id));
+            called.push(shown_now(who, id));
         }
     }
 

@@ -14,7 +14,8 @@ use std::{
 };
 
 use indexer::{Indexer, Message};
-pub use model::{Model, State};
+pub use model::ModelReport;
+use model::{Model, State};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use toolsift_index::{
@@ -24,14 +25,14 @@ use toolsift_index::{
 
 use crate::{
     catalog::Catalog,
-    config::Embedding,
-    store::{Lessons, OwnPhrasings, Store},
+    config::{Embedding, Mode, Purpose, Settings},
+    store::{Lessons, OwnPhrasings, Store, log_failure},
 };
 
 /// The English or the user's own model, and the multilingual one.
 const MAIN: usize = 0;
 const MULTILINGUAL: usize = 1;
-/// A prompt search waits for embedding only if this little is left.
+/// A client's search waits for embedding only if fewer vectors than this are left to make.
 const NEARLY_DONE: usize = 400;
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -105,12 +106,30 @@ pub enum Signals {
 pub struct Ranked {
     pub ranking: Ranking,
     pub confident: bool,
-    /// Why the ranking is worse than it will be.
-    pub degraded: Option<String>,
+    pub degraded: Option<Degraded>,
 }
 
-pub struct Semantic {
-    pub models: Vec<Arc<Model>>,
+/// Why a ranking is worse than it will be. The texts say which model is meant.
+#[derive(Debug, thiserror::Error)]
+pub enum Degraded {
+    #[error("the {0} is loading")]
+    Loading(&'static str),
+    #[error("the {0} is downloading{progress}", progress = .1.map_or(String::new(), |(done, all)| format!(" ({done} of {all} MB)")))]
+    Downloading(&'static str, Option<(u64, u64)>),
+    #[error("the {0} is unavailable: {1}")]
+    Unavailable(&'static str, String),
+    #[error("{0}")]
+    Failed(anyhow::Error),
+    #[error("the embedding model did not answer")]
+    TimedOut,
+    #[error("only {done} of {all} tools are embedded so far")]
+    Embedding { done: usize, all: usize },
+    #[error("the latest tools are still being indexed")]
+    Behind,
+}
+
+pub struct LiveIndex {
+    models: Vec<Arc<Model>>,
     wanted: Mutex<[Coverage; 2]>,
     snapshot: watch::Sender<Arc<Snapshot>>,
     indexer: mpsc::Sender<Message>,
@@ -123,8 +142,14 @@ pub struct Semantic {
     long_lived: bool,
 }
 
-impl Semantic {
-    pub fn start(settings: &Embedding, store: Arc<Store>, eager: bool, long_lived: bool) -> Arc<Self> {
+impl LiveIndex {
+    pub fn start(
+        all_settings: &Settings,
+        store: Arc<Store>,
+        purpose: Purpose,
+        lessons: Arc<Lessons>,
+    ) -> Arc<Self> {
+        let settings = &all_settings.embedding;
         let (indexer, inbox) = mpsc::channel();
         let names =
             settings.model.as_deref().map_or(vec![ENGLISH_MODEL, MULTILINGUAL_MODEL], |name| vec![name]);
@@ -138,21 +163,32 @@ impl Semantic {
             vectors: [None, None],
             version: 0,
         };
-        let semantic = Arc::new(Self {
+        let live = Arc::new(Self {
             models: names.into_iter().map(model).collect(),
             wanted: Mutex::new([Coverage::Nothing; 2]),
             snapshot: watch::Sender::new(Arc::new(empty)),
             indexer,
             generation: 0.into(),
             version: 0.into(),
-            eager,
-            long_lived,
+            eager: matches!(purpose, Purpose::Serve(mode) if mode.unwrap_or(all_settings.mode) != Mode::All),
+            long_lived: purpose != Purpose::Command,
         });
-        Indexer::start(Arc::downgrade(&semantic), store, inbox);
-        semantic
+        log_failure("read phrasings", store.phrasings().map(|written| live.set_phrasings(written)));
+        live.set_lessons(lessons);
+        Indexer::start(Arc::downgrade(&live), store, inbox);
+        live
     }
 
-    pub fn set_catalog(&self, catalog: Arc<Catalog>) {
+    pub fn is_for(&self, settings: &Embedding) -> bool {
+        self.models[MAIN].settings == *settings
+    }
+
+    /// Those that are loaded or have failed.
+    pub fn models(&self) -> Vec<ModelReport> {
+        self.models.iter().filter_map(|model| model.report()).collect()
+    }
+
+    pub(super) fn set_catalog(&self, catalog: Arc<Catalog>) {
         self.generation.store(catalog.generation, Ordering::SeqCst);
         let _ = self.indexer.send(Message::Catalog(catalog));
     }
@@ -161,7 +197,7 @@ impl Semantic {
         self.send_and_count(Message::Lessons(lessons));
     }
 
-    pub fn set_phrasings(&self, written: OwnPhrasings) {
+    pub(super) fn set_phrasings(&self, written: OwnPhrasings) {
         // No search waits for these, since `enrich` sends more every second.
         let _ = self.indexer.send(Message::Phrasings(written));
     }
@@ -170,7 +206,7 @@ impl Semantic {
         self.send_and_count(Message::NoPhrasebook);
     }
 
-    /// Sends news that later searches wait for.
+    /// Sends a message that later searches wait for.
     fn send_and_count(&self, message: Message) {
         let _ = self.indexer.send(message);
         let _ = self.indexer.send(Message::Version(self.version.fetch_add(1, Ordering::SeqCst) + 1));
@@ -190,7 +226,7 @@ impl Semantic {
         } else if multilingual_query || 2 * foreign > index.len() {
             vec![(MULTILINGUAL, Coverage::All)]
         } else if foreign >= 5 || 50 * foreign >= index.len() {
-            // Each tool is judged by the model that reads it best. A stray one earns no download.
+            // Each tool is judged by the model that reads it. A few are not worth downloading a model for.
             vec![(MULTILINGUAL, Coverage::Foreign), (MAIN, Coverage::All)]
         } else {
             vec![(MAIN, Coverage::All)]
@@ -217,7 +253,7 @@ impl Semantic {
             let mut asked = false;
             loop {
                 let snapshot = snapshots.borrow_and_update().clone();
-                // Indexing the words of a huge catalog takes a while, and the last one serves.
+                // Indexing a huge catalog takes a while, so a client is answered from the one before it.
                 let serves = snapshot.catalog.generation >= generation
                     || (wait == Wait::Briefly && snapshot.index.len() > 10 * NEARLY_DONE);
                 if serves {
@@ -262,7 +298,7 @@ impl Semantic {
     }
 
     /// Ranks with whatever is ready. Blocks.
-    pub fn rank(
+    pub(super) fn rank(
         &self,
         snapshot: &Snapshot,
         query: &Query,
@@ -280,11 +316,8 @@ impl Semantic {
             match self.interpret(snapshot, slot, query) {
                 Ok((meaning, vectors)) => {
                     if vectors.pending > 1 || vectors.coverage < coverage {
-                        degraded = Some(format!(
-                            "only {} of {} tools are embedded so far",
-                            vectors.space.filled(),
-                            snapshot.index.len()
-                        ));
+                        let (done, all) = (vectors.space.filled(), snapshot.index.len());
+                        degraded = Some(Degraded::Embedding { done, all });
                     }
                     meanings.push(if coverage == Coverage::Foreign {
                         meaning.for_multilingual_documents()
@@ -299,11 +332,8 @@ impl Semantic {
         if main.is_none() {
             meanings.clear();
         }
-        let ranking = snapshot.index.search(
-            query,
-            &meanings,
-            &Options { limit, among, words: signals != Signals::MeaningOnly },
-        );
+        let options = Options { limit, among, words: signals != Signals::MeaningOnly };
+        let ranking = snapshot.index.search(query, &meanings, &options);
         let threshold = main
             .filter(|_| degraded.is_none())
             .and_then(|(slot, space)| fit::threshold(&self.models[slot], &snapshot.index, space));
@@ -315,26 +345,22 @@ impl Semantic {
         snapshot: &'a Snapshot,
         slot: usize,
         query: &Query,
-    ) -> Result<(Meaning<'a>, &'a Vectors), String> {
+    ) -> Result<(Meaning<'a>, &'a Vectors), Degraded> {
         let model = &self.models[slot];
         let kind = if slot == MULTILINGUAL { "multilingual model" } else { "embedding model" };
         let state = model.state.borrow().clone();
         match (state, &snapshot.vectors[slot]) {
             (State::Ready(embedder), Some(vectors)) => {
                 let meaning = vectors.space.interpret(query, |texts| model.query_vectors(&*embedder, texts));
-                meaning
-                    .map(|meaning| (meaning, vectors))
-                    .inspect_err(|error| model.fail(error))
-                    .map_err(|error| error.to_string())
+                Ok((meaning.inspect_err(|error| model.fail(error)).map_err(Degraded::Failed)?, vectors))
             }
-            (State::Downloading(bar), _) if bar.length() > Some(0) => Err(format!(
-                "the {kind} is downloading ({} of {} MB)",
-                bar.position() >> 20,
-                bar.length().unwrap_or(0) >> 20
-            )),
-            (State::Downloading(_), _) => Err(format!("the {kind} is downloading")),
-            (State::Failed { reason, .. }, _) => Err(format!("the {kind} is unavailable: {reason}")),
-            _ => Err(format!("the {kind} is loading")),
+            (State::Downloading(bar), _) => {
+                let megabytes =
+                    bar.length().filter(|all| *all > 0).map(|all| (bar.position() >> 20, all >> 20));
+                Err(Degraded::Downloading(kind, megabytes))
+            }
+            (State::Failed { reason, .. }, _) => Err(Degraded::Unavailable(kind, reason)),
+            _ => Err(Degraded::Loading(kind)),
         }
     }
 }

@@ -1,18 +1,18 @@
 //! Choosing a few real tools: for a top-k list, or for an agent's next request.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Found, Router, Search};
+use super::{Degraded, Found, Search, SearchError, Searcher, live_index::Wait};
 use crate::{
     catalog::{Catalog, Scope, Tool},
     client::Caller,
-    semantic::Wait,
-    upstream::Part,
+    store::{Store, Usage},
+    tool::ToolId,
 };
 
 pub const DEFAULT_LIMIT: usize = 5;
-/// How long a top-k list stays as it is. Use and learning move it on this timer and never at once,
-/// so that no request changes another client's list.
+/// How long a top-k list is cached. Use and learning change it only when it expires, so that no
+/// request changes another client's list.
 const LIST_LIFE: Duration = Duration::from_secs(10 * 60);
 /// What an earlier turn's scores are worth. A follow-up that names no task scores far below this.
 const EARLIER_TURN: f32 = 0.7;
@@ -27,7 +27,6 @@ impl Default for Lists {
     }
 }
 
-/// What a selection goes by.
 #[derive(Default)]
 pub struct Conversation {
     /// What the user said, oldest first.
@@ -40,17 +39,7 @@ pub struct Selection {
     /// The pins, then the chosen tools in the catalog's order: the same set is always the same list.
     pub tools: Vec<Arc<Tool>>,
     pub confident: bool,
-    pub degraded: Option<String>,
-}
-
-impl Catalog {
-    /// The pins, and then `names` in the catalog's order.
-    pub fn with_pins(&self, names: &[String]) -> Vec<Arc<Tool>> {
-        let mut positions: Vec<_> = names.iter().filter_map(|name| self.position(name)).collect();
-        positions.sort_unstable();
-        let chosen = positions.into_iter().map(|position| &self.tools[position]).filter(|tool| !tool.pinned);
-        self.pins().into_iter().chain(chosen).cloned().collect()
-    }
+    pub degraded: Option<Degraded>,
 }
 
 impl Found {
@@ -60,14 +49,18 @@ impl Found {
     }
 }
 
-impl Router {
+impl Searcher {
+    pub async fn usage(&self) -> anyhow::Result<BTreeMap<ToolId, Usage>> {
+        self.store.run(Store::usage).await
+    }
+
     /// The `limit` tools that best fit `query` or, without one, are used most.
     pub async fn top_k(
         &self,
         catalog: &Arc<Catalog>,
         query: Option<&str>,
         limit: usize,
-    ) -> Result<Vec<String>, String> {
+    ) -> Result<Vec<String>, SearchError> {
         let key = (catalog.generation, catalog.scope.clone(), query.map(str::to_owned), limit);
         if let Some(names) = self.lists.0.get(&key) {
             return Ok(names);
@@ -80,41 +73,28 @@ impl Router {
             }
             found.unpinned(limit)
         } else {
-            let store = self.store.clone();
-            let usage = tokio::task::spawn_blocking(move || store.usage())
-                .await
-                .ok()
-                .and_then(Result::ok)
-                .unwrap_or_default();
-            let mut used: Vec<_> = catalog
-                .tools
-                .iter()
-                .filter(|tool| !tool.pinned)
-                .filter_map(|tool| Some((usage.get(&tool.id())?.successes(), tool)))
-                .collect();
+            let usage = self.usage().await.unwrap_or_default();
+            let unpinned = catalog.tools.iter().filter(|tool| !tool.pinned);
+            let mut used: Vec<_> =
+                unpinned.filter_map(|tool| Some((usage.get(&tool.id())?.successes(), tool))).collect();
+            used.retain(|(calls, _)| *calls > 0);
             used.sort_by_key(|(calls, _)| std::cmp::Reverse(*calls));
-            used.into_iter()
-                .take_while(|(calls, _)| *calls > 0)
-                .take(limit)
-                .map(|(_, tool)| tool.name.clone())
-                .collect()
+            used.into_iter().take(limit).map(|(_, tool)| tool.name.clone()).collect()
         };
         Ok(self.lists.0.get_with(key, || names))
     }
 
     pub async fn select(
         &self,
+        catalog: &Arc<Catalog>,
         caller: &Caller,
         conversation: &Conversation,
         limit: usize,
-    ) -> Result<Selection, String> {
-        let catalog = self.settled(caller, Part::Tools).await;
+    ) -> Result<Selection, SearchError> {
         let mut turns = Vec::new();
         for text in conversation.turns.iter().rev().take(TURNS) {
-            turns.push((
-                text,
-                self.search(&catalog, Search::new(text, limit + catalog.pins().len(), Wait::Briefly)).await?,
-            ));
+            let search = Search::new(text, limit + catalog.pins().len(), Wait::Briefly);
+            turns.push((text, self.search(catalog, search).await?));
         }
         let weighted = turns.iter().zip(0..).flat_map(|((_, found), age)| {
             found.hits.iter().map(move |hit| (hit.score * EARLIER_TURN.powi(age), &hit.tool))
@@ -126,14 +106,11 @@ impl Router {
         let latest =
             turns.first().filter(|(_, found)| found.confident).and_then(|(_, found)| found.hits.first());
         let used = conversation.used.iter().rev().filter_map(|name| catalog.visible(name));
+        let latest = latest.map(|hit| &hit.tool);
         let (first, last) =
             if limit > 1 || conversation.used.is_empty() { (latest, None) } else { (None, latest) };
-        let candidates = first
-            .map(|hit| &hit.tool)
-            .into_iter()
-            .chain(used)
-            .chain(last.map(|hit| &hit.tool))
-            .chain(ranked.into_iter().map(|(_, tool)| tool));
+        let candidates =
+            first.into_iter().chain(used).chain(last).chain(ranked.into_iter().map(|(_, tool)| tool));
         let mut names: Vec<String> = Vec::new();
         for tool in candidates.filter(|tool| !tool.pinned) {
             if names.len() < limit && !names.contains(&tool.name) {

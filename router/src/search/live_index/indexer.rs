@@ -1,6 +1,6 @@
 //! The thread that keeps the index in step with the catalog.
 //!
-//! It works in short steps and looks for inbox between them, so a new catalog is searchable by
+//! It works in short steps and reads its messages between them, so a new catalog is searchable by
 //! words at once, however much embedding is left of the last.
 
 use std::{
@@ -11,7 +11,7 @@ use std::{
 
 use toolsift_index::{Gap, Graph, Index, Phrasings, Query, Space, embed::Embedder};
 
-use super::{Coverage, Model, Semantic, Snapshot, Vectors};
+use super::{Coverage, LiveIndex, Model, Snapshot, Vectors};
 use crate::{
     catalog::Catalog,
     config::IndexKind,
@@ -38,7 +38,7 @@ pub enum Message {
 }
 
 pub struct Indexer {
-    semantic: Weak<Semantic>,
+    live: Weak<LiveIndex>,
     store: Arc<Store>,
     catalog: Arc<Catalog>,
     index: Arc<Index>,
@@ -62,9 +62,9 @@ struct Work {
 }
 
 impl Indexer {
-    pub fn start(semantic: Weak<Semantic>, store: Arc<Store>, inbox: mpsc::Receiver<Message>) {
+    pub fn start(live: Weak<LiveIndex>, store: Arc<Store>, inbox: mpsc::Receiver<Message>) {
         let indexer = Self {
-            semantic,
+            live,
             store,
             catalog: Arc::default(),
             index: Arc::new(Index::new(Vec::new())),
@@ -81,19 +81,19 @@ impl Indexer {
         let (mut busy, mut published) = (false, Instant::now());
         loop {
             let first = if busy { None } else { inbox.recv().ok() };
-            let Some(semantic) = self.semantic.upgrade().filter(|_| busy || first.is_some()) else { return };
+            let Some(live) = self.live.upgrade().filter(|_| busy || first.is_some()) else { return };
             let items: Vec<_> = first.into_iter().chain(inbox.try_iter()).collect();
             let mut must_publish = !items.is_empty();
             self.take(items);
-            for (slot, model) in semantic.models.iter().enumerate() {
-                must_publish |= self.plan(slot, model, semantic.wanted(slot));
+            for (slot, model) in live.models.iter().enumerate() {
+                must_publish |= self.plan(slot, model, live.wanted(slot));
             }
             if must_publish {
-                self.publish(&semantic);
+                self.publish(&live);
             }
-            busy = (0..semantic.models.len()).any(|slot| self.step(slot, &semantic));
+            busy = (0..live.models.len()).any(|slot| self.step(slot, &live));
             if !busy || published.elapsed() > PUBLISH_EVERY {
-                self.publish(&semantic);
+                self.publish(&live);
                 published = Instant::now();
             }
         }
@@ -135,10 +135,8 @@ impl Indexer {
             work.gaps.clear();
             work.taught.clear();
         }
-        if let Some(semantic) =
-            self.semantic.upgrade().filter(|semantic| semantic.eager && !self.index.is_empty())
-        {
-            semantic.want(&semantic.needs(&self.index, false));
+        if let Some(live) = self.live.upgrade().filter(|live| live.eager && !self.index.is_empty()) {
+            live.want(&live.needs(&self.index, false));
         }
     }
 
@@ -182,8 +180,8 @@ impl Indexer {
     }
 
     /// Does a little of what is left for one model. False if nothing is.
-    fn step(&mut self, slot: usize, semantic: &Semantic) -> bool {
-        let model = &semantic.models[slot];
+    fn step(&mut self, slot: usize, live: &LiveIndex) -> bool {
+        let model = &live.models[slot];
         let (Some(embedder), Some(mut work)) =
             (model.embedder(), self.work[slot].take_if(|_| model.embedder().is_some()))
         else {
@@ -194,7 +192,7 @@ impl Indexer {
         } else if !work.lessons_applied {
             self.teach(&mut work, model, &*embedder).map(|()| true)
         } else {
-            self.update_graph(slot, &mut work, semantic);
+            self.update_graph(slot, &mut work, live);
             Ok(false)
         };
         self.work[slot] = Some(work);
@@ -238,9 +236,9 @@ impl Indexer {
         Ok(())
     }
 
-    fn update_graph(&self, slot: usize, work: &mut Work, semantic: &Semantic) {
+    fn update_graph(&self, slot: usize, work: &mut Work, live: &LiveIndex) {
         let wants_graph = match self.catalog.settings.index {
-            IndexKind::Auto => self.index.len() >= GRAPH_FROM && semantic.long_lived,
+            IndexKind::Auto => self.index.len() >= GRAPH_FROM && live.long_lived,
             IndexKind::Hnsw => !self.index.is_empty(),
             IndexKind::Exact => false,
         };
@@ -248,7 +246,7 @@ impl Indexer {
             work.space.attach(None);
         } else if work.space.needs_graph() && !work.building_graph {
             work.building_graph = true;
-            let (space, inbox) = (work.space.clone(), semantic.indexer.clone());
+            let (space, inbox) = (work.space.clone(), live.indexer.clone());
             std::thread::spawn(move || {
                 platform::lower_thread_priority();
                 inbox.send(Message::Graph(slot, space.build_graph()))
@@ -256,7 +254,7 @@ impl Indexer {
         }
     }
 
-    fn publish(&self, semantic: &Semantic) {
+    fn publish(&self, live: &LiveIndex) {
         let vectors = |work: &Work| Vectors {
             space: work.space.clone(),
             coverage: work.coverage,
@@ -273,6 +271,6 @@ impl Indexer {
             vectors,
             version: self.version,
         };
-        semantic.snapshot.send_replace(Arc::new(snapshot));
+        live.snapshot.send_replace(Arc::new(snapshot));
     }
 }

@@ -3,10 +3,13 @@
 //! A model controls a tool's name and arguments and nothing else, so an answer counts only if it
 //! comes from the host, through elicitation, or from `toolsift approve`.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
-use super::{CallError, Router};
+use super::CallError;
 use crate::{
+    approvals::Approvals,
     base::{fingerprint, text},
     catalog::Tool,
     client::Caller,
@@ -24,40 +27,37 @@ pub enum Consent {
 }
 
 pub struct Confirmation<'a> {
-    router: &'a Router,
-    approval: std::sync::Arc<Approval>,
-    life: i64,
+    approvals: &'a Approvals,
+    approval: Arc<Approval>,
 }
 
-pub fn is_own_state(params: &Object) -> bool {
+/// Whether a request answers toolsift's own question.
+fn is_own_state(params: &Object) -> bool {
     params.get("requestState").and_then(Value::as_str).is_some_and(|state| state.starts_with(STATE_PREFIX))
 }
 
+/// Whether a request brings the input that a server asked for.
+pub fn continues(params: &Object) -> bool {
+    (params.contains_key("requestState") || params.contains_key("inputResponses")) && !is_own_state(params)
+}
+
 impl<'a> Confirmation<'a> {
-    pub fn new(router: &'a Router, caller: &Caller, tool: &Tool, arguments: &Value) -> Self {
-        let approval = Approval {
+    pub fn new(approvals: &'a Approvals, caller: &Caller, tool: &Tool, arguments: &Value) -> Self {
+        let approval = Arc::new(Approval {
             fingerprint: fingerprint(json!([caller.client.token, tool.fingerprint_of(arguments)])),
             who: caller.client.token.clone().unwrap_or_default(),
             name: tool.name.clone(),
             arguments: text::printable_json(arguments),
-        };
-        Self {
-            router,
-            approval: approval.into(),
-            life: router.catalog().settings.approval_timeout.0.as_millis() as i64,
-        }
+        });
+        Self { approvals, approval }
     }
 
     async fn take(&self, state: ApprovalState) -> Result<bool, CallError> {
-        let approval = self.approval.clone();
-        self.router
-            .need_store("approval", move |store| store.take_approval(&approval.fingerprint, &state))
-            .await
+        self.approvals.take(&self.approval, state).await.map_err(CallError::store("approval"))
     }
 
     async fn put(&self, state: ApprovalState) -> Result<(), CallError> {
-        let (approval, life) = (self.approval.clone(), self.life);
-        self.router.need_store("approval", move |store| store.put_approval(&approval, &state, life)).await
+        self.approvals.put(&self.approval, state).await.map_err(CallError::store("approval"))
     }
 
     /// An answer to this question is taken out of `params`.
@@ -74,9 +74,7 @@ impl<'a> Confirmation<'a> {
             if self.take(ApprovalState::Asked(state.as_str().unwrap_or_default().into())).await? {
                 return judge(&responses[INPUT]);
             }
-        } else if super::call::continues(params)
-            && self.take(continuation(params.get("requestState"))).await?
-        {
+        } else if continues(params) && self.take(continuation(params.get("requestState"))).await? {
             return Ok(Consent::Given);
         }
         if self.take(ApprovalState::Approved).await? {
@@ -90,9 +88,11 @@ impl<'a> Confirmation<'a> {
             if caller.era() == Era::Modern {
                 let state = format!("{STATE_PREFIX}{}", uuid::Uuid::new_v4().simple());
                 self.put(ApprovalState::Asked(state.clone())).await?;
-                let requests = json!({INPUT: {"method": "elicitation/create", "params": question}});
-                return Ok(Consent::Ask(Payload::of(
-                    json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}),
+                return Ok(Consent::Ask(Payload::input_required(
+                    INPUT,
+                    "elicitation/create",
+                    question,
+                    &state,
                 )));
             }
             if let Ok(answer) = caller.ask("elicitation/create", question).await {

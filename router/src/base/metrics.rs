@@ -6,13 +6,11 @@ use prometheus_client::{
     metrics::{
         counter::Counter,
         family::Family,
-        gauge::Gauge,
+        gauge::{ConstGauge, Gauge},
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
 };
-
-use crate::{catalog::Catalog, store::Store};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -28,7 +26,7 @@ fn histogram() -> Histogram {
     Histogram::new(exponential_buckets(0.0005, 2.0, 19))
 }
 
-/// The encoder writes a label's value as it is given.
+/// Escapes the value, which the encoder does not.
 fn label(name: &'static str, value: &str) -> (&'static str, String) {
     (name, crate::base::text::one_line(value).replace('\\', "\\\\").replace('"', "\\\""))
 }
@@ -50,43 +48,36 @@ impl Metrics {
         self.search_seconds.observe(time.as_secs_f64());
     }
 
-    /// Tools are no label: there may be a hundred thousand.
+    /// The tool is not a label, since there may be a hundred thousand.
     pub fn called(&self, server: &str, outcome: &str, time: Duration) {
         self.calls.get_or_create(&vec![label("server", server), label("outcome", outcome)]).inc();
         self.call_seconds.get_or_create(&vec![label("server", server)]).observe(time.as_secs_f64());
     }
 
-    /// In the OpenMetrics text format.
-    pub fn encode(&self, catalog: &Catalog, store: &Store) -> String {
-        let (states, tools) = (Family::<Labels, Gauge>::default(), Gauge::<i64>::default());
-        tools.set(catalog.tools.len() as i64);
-        for upstream in catalog.upstreams() {
-            let now = if upstream.is_running() {
-                "running"
-            } else if upstream.status().failing.is_some() {
-                "failing"
-            } else {
-                "stopped"
-            };
-            for state in ["running", "failing", "stopped"] {
-                states
-                    .get_or_create(&vec![label("server", upstream.name()), label("state", state)])
-                    .set(i64::from(state == now));
+    /// In the OpenMetrics text format. With each server come whether it runs and whether it is failing.
+    pub fn encode<'a>(
+        &self,
+        tools: usize,
+        store_is_up: bool,
+        servers: impl Iterator<Item = (&'a str, bool, bool)>,
+    ) -> String {
+        let states = Family::<Labels, Gauge>::default();
+        for (name, running, failing) in servers {
+            for (state, is_in) in
+                [("running", running), ("failing", !running && failing), ("stopped", !running && !failing)]
+            {
+                states.get_or_create(&vec![label("server", name), label("state", state)]).set(is_in.into());
             }
         }
         let mut registry = Registry::with_prefix("toolsift");
         registry.register("searches", "Searches, by whether anything fitted", self.searches.clone());
         registry.register("search_duration_seconds", "Time to rank", self.search_seconds.clone());
         registry.register("calls", "Tool calls and refusals", self.calls.clone());
-        registry.register(
-            "call_duration_seconds",
-            "Time to answer a call, the server's included",
-            self.call_seconds.clone(),
-        );
+        let help = "Time to answer a call, the server's included";
+        registry.register("call_duration_seconds", help, self.call_seconds.clone());
         registry.register("upstream_state", "1 for the state that each server is in", states);
-        registry.register("tools", "Permitted tools", tools);
-        let store_up = Gauge::<i64>::default();
-        store_up.set(i64::from(!store.since_outage().is_zero()));
+        registry.register("tools", "Permitted tools", ConstGauge::new(tools as i64));
+        let store_up = ConstGauge::new(i64::from(store_is_up));
         registry.register("store_up", "0 while the database is out of reach", store_up);
         let mut text = String::new();
         let _ = prometheus_client::encoding::text::encode(&mut text, &registry);

@@ -1,0 +1,162 @@
+//! The one call path. [`Calls::run`] has its stages in order, and each stage has a file.
+
+mod audit_log;
+mod confirm;
+mod deduplicate;
+mod error;
+mod forward;
+mod permit;
+mod record;
+mod resolve;
+mod validate;
+
+use std::sync::Arc;
+
+use audit_log::AuditLog;
+use confirm::{Confirmation, Consent};
+use deduplicate::{Keys, Turn};
+pub use error::CallError;
+use permit::permit;
+use record::Record;
+use resolve::resolve;
+use serde_json::Value;
+
+use crate::{
+    approvals::Approvals,
+    base::{Metrics, Tasks},
+    catalog::Tool,
+    client::Caller,
+    search::Searcher,
+    servers::Servers,
+    store::Store,
+    upstream::Parked,
+    wire::{Object, Payload},
+};
+
+pub struct Call {
+    pub name: String,
+    /// Null if left out.
+    pub arguments: Value,
+    /// The request's other params, `_meta` among them, to pass on.
+    pub rest: Object,
+    pub via: Via,
+    pub key: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Via {
+    /// A host calls a tool from its list, by its exact name.
+    List,
+    /// A model or a person gives a name, which may be loosely written.
+    Name,
+    /// The same, through the call tool that may only read.
+    ReadOnlyName,
+}
+
+impl Call {
+    pub fn new(name: String, arguments: Value, via: Via) -> Self {
+        Self { name, arguments, rest: Object::new(), via, key: None }
+    }
+}
+
+pub struct Calls {
+    servers: Arc<Servers>,
+    approvals: Arc<Approvals>,
+    searcher: Arc<Searcher>,
+    keys: Keys,
+    audit_log: AuditLog,
+    metrics: Arc<Metrics>,
+    parked: Parked,
+}
+
+impl Calls {
+    pub fn new(
+        servers: Arc<Servers>,
+        approvals: Arc<Approvals>,
+        searcher: Arc<Searcher>,
+        store: Arc<Store>,
+        metrics: Arc<Metrics>,
+        tasks: Tasks,
+    ) -> Self {
+        let (audit_log, keys) = (AuditLog::start(store.clone()), Keys { store, tasks });
+        Self { servers, approvals, searcher, keys, audit_log, metrics, parked: Parked::default() }
+    }
+
+    /// The tool that was called, and its whole result. However the call ends, it is recorded.
+    pub async fn call(&self, caller: &Caller, call: Call) -> Result<(Arc<Tool>, Payload), CallError> {
+        let mut record = Record::begin(self, caller, &call);
+        let outcome = self.run(caller, call, &mut record).await;
+        record.finish(outcome.as_ref().map(|(_, result)| result));
+        outcome
+    }
+
+    async fn run(
+        &self,
+        caller: &Caller,
+        call: Call,
+        record: &mut Record<'_>,
+    ) -> Result<(Arc<Tool>, Payload), CallError> {
+        let Call { name, arguments, rest: mut params, via, key } = call;
+
+        // Resolve.
+        let tool = resolve(&self.servers, caller, &name, via).await?;
+        record.set_tool(&tool);
+        let arguments = validate::as_object(&tool, arguments, via)?;
+
+        // Deduplicate. A repeat is answered before anything is started or anyone is asked.
+        let mut attempt =
+            match self.keys.claim(caller, key, &tool, &arguments, confirm::continues(&params)).await? {
+                Turn::First(attempt) => attempt,
+                Turn::Repeat(outcome) => {
+                    record.set_replayed();
+                    return Ok((tool, outcome?));
+                }
+            };
+
+        // Permit. Starting the server may replace its stored listing, so the rules are applied after that.
+        let lease = forward::connect(&self.servers, caller, &tool.server).await?;
+        let tool = permit(&self.servers.view(caller), &tool, &name, via)?;
+
+        // Validate.
+        let arguments = validate::against_schema(&tool, arguments).await?;
+        record.set_arguments(&arguments);
+
+        // Confirm.
+        let confirmation =
+            tool.confirm.then(|| Confirmation::new(&self.approvals, caller, &tool, &arguments));
+        if let Some(confirmation) = &confirmation {
+            if let Consent::Ask(question) = confirmation.obtain(caller, &mut params).await? {
+                return Ok((tool, question));
+            }
+            // The rules may have changed while the user was deciding.
+            permit(&self.servers.view(caller), &tool, &name, via)?;
+        }
+
+        // Record.
+        record.before_forwarding(&tool).await?;
+
+        // Forward.
+        attempt.iter_mut().for_each(|attempt| attempt.set_sent());
+        let outcome = forward::send(lease, caller, &tool, arguments, params, &self.parked).await;
+        match (&outcome, confirmation) {
+            (Ok(result), Some(confirmation)) if result.needs_input() => {
+                confirmation.extend_to(result).await?
+            }
+            (Ok(result), _) if !result.needs_input() && !result.is_error() => {
+                self.searcher.learn_from(caller, &tool)
+            }
+            _ => {}
+        }
+        if let Some(attempt) = attempt {
+            attempt.finish(&outcome).await;
+        }
+        Ok((tool, outcome?))
+    }
+
+    /// Waits until all that has been recorded is in the store.
+    pub async fn flush(&self) {
+        if let Err(error) = self.audit_log.write_now(None).await {
+            tracing::warn!(error = format!("{error:#}"), "audit entries are lost");
+        }
+    }
+}

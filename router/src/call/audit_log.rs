@@ -1,0 +1,84 @@
+//! Writing the audit log. One thread writes all that has queued up, in one transaction.
+
+use std::{
+    sync::{Arc, mpsc},
+    time::{Duration, Instant},
+};
+
+use anyhow::anyhow;
+use tokio::sync::oneshot;
+
+use crate::store::{self, AuditEntry, Store};
+
+/// How long an entry that nobody waits for is held back, to share a transaction with later ones.
+const GATHER: Duration = Duration::from_millis(5);
+const RETRY: Duration = Duration::from_millis(500);
+/// Entries that may wait for a database that is down. Past this, the newest are dropped.
+const BACKLOG: usize = 50_000;
+
+pub struct AuditLog(mpsc::Sender<Write>);
+
+/// All who wait for one batch share its error.
+type Written = Result<(), Arc<anyhow::Error>>;
+
+struct Write {
+    /// With whether the call failed, if it ran and has ended.
+    entry: Option<(AuditEntry, Option<bool>)>,
+    done: Option<oneshot::Sender<Written>>,
+}
+
+impl AuditLog {
+    pub fn start(store: Arc<Store>) -> Self {
+        let (writes, queue) = mpsc::channel();
+        std::thread::spawn(move || {
+            let mut batch = Vec::new();
+            while gather(&queue, &mut batch) {
+                write(&store, &mut batch);
+            }
+        });
+        Self(writes)
+    }
+
+    /// Waits until `entry`, and all that came before it, is in the store.
+    pub async fn write_now(&self, entry: Option<AuditEntry>) -> Written {
+        let (done, written) = oneshot::channel();
+        let _ = self.0.send(Write { entry: entry.map(|entry| (entry, None)), done: Some(done) });
+        written.await.unwrap_or_else(|_| Err(anyhow!("its writer has stopped").into()))
+    }
+
+    /// `failed` is given for a call that ran and has ended.
+    pub fn write_soon(&self, entry: AuditEntry, failed: Option<bool>) {
+        let _ = self.0.send(Write { entry: Some((entry, failed)), done: None });
+    }
+}
+
+/// Adds to `batch` until it is due to be written. False once nothing more can come.
+fn gather(queue: &mpsc::Receiver<Write>, batch: &mut Vec<Write>) -> bool {
+    match queue.recv_timeout(if batch.is_empty() { Duration::MAX } else { RETRY }) {
+        Ok(first) => batch.push(first),
+        Err(error) => return error == mpsc::RecvTimeoutError::Timeout,
+    }
+    let until = Instant::now() + GATHER;
+    while batch.last().is_some_and(|write| write.done.is_none()) {
+        let Ok(next) = queue.recv_timeout(until.saturating_duration_since(Instant::now())) else { break };
+        batch.push(next);
+    }
+    batch.extend(queue.try_iter());
+    true
+}
+
+/// Leaves in `batch` what is to be tried again.
+fn write(store: &Store, batch: &mut Vec<Write>) {
+    let entries = batch.iter().filter_map(|write| write.entry.as_ref());
+    let outcome = store.record(entries.map(|(entry, _)| entry)).map_err(Arc::new);
+    let answer = |write: &mut Write| write.done.take().map(|done| done.send(outcome.clone())).is_some();
+    // A call need not wait for the counts. A flush must, since the process ends after it.
+    batch.retain_mut(|write| write.entry.is_none() || !answer(write));
+    if outcome.is_ok() {
+        let ended = batch.iter().filter_map(|write| write.entry.as_ref());
+        let ended = ended.filter_map(|(entry, failed)| Some((entry, (*failed)?)));
+        store::log_failure("count calls", store.count_calls(ended));
+    }
+    batch.retain_mut(|write| !answer(write));
+    batch.truncate(if outcome.is_ok() { 0 } else { BACKLOG });
+}

@@ -1,0 +1,147 @@
+//! Idempotency keys: a call runs at most once, across retries, processes and crashes.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::CallError;
+use crate::{
+    base::{Tasks, limits, text},
+    catalog::Tool,
+    client::Caller,
+    store::{Claim, Key, KeyState, NotSent, Store, log_failure},
+    wire::{Frame, Payload},
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// An attempt that has been silent this long has died.
+const PRESUMED_DEAD: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Keys {
+    pub store: Arc<Store>,
+    pub tasks: Tasks,
+}
+
+pub enum Turn {
+    /// The call is to run. Without a key, there is no attempt to keep track of.
+    First(Option<Attempt>),
+    Repeat(Result<Payload, CallError>),
+}
+
+/// The right to run a keyed call.
+pub struct Attempt {
+    keys: Keys,
+    key: Key,
+    /// It took over an attempt that the server had answered with a question.
+    resumed: bool,
+    /// What is stored if it is dropped now. None once its outcome is being stored.
+    if_dropped: Option<KeyState>,
+    _heartbeat: AbortOnDropHandle<()>,
+}
+
+impl Keys {
+    /// Waits while a duplicate is running. A request that `continues` brings input that its server asked for.
+    pub async fn claim(
+        &self,
+        caller: &Caller,
+        key: Option<String>,
+        tool: &Tool,
+        arguments: &Value,
+        continues: bool,
+    ) -> Result<Turn, CallError> {
+        let Some(key) = key.filter(|key| !key.is_empty()) else { return Ok(Turn::First(None)) };
+        if key.len() > limits::KEY_BYTES || key.contains('\0') {
+            return Err(CallError::BadKey);
+        }
+        let (token, attempt) =
+            (caller.client.token.clone().unwrap_or_default(), uuid::Uuid::new_v4().to_string());
+        let key = Key { token, key, fingerprint: tool.fingerprint_of(arguments), attempt };
+        let mut pause = Duration::from_millis(5);
+        loop {
+            let asked = key.clone();
+            let claim = self.store.run(move |store| store.claim_key(&asked, continues)).await;
+            // The claim may have been made and only its answer lost, so it is released.
+            if claim.as_ref().is_err_and(|error| !error.is::<NotSent>()) {
+                drop(self.attempt(key.clone(), continues));
+            }
+            match claim.map_err(CallError::store("idempotency key"))? {
+                Claim::Won => return Ok(Turn::First(Some(self.attempt(key, continues)))),
+                Claim::Done(frame) => {
+                    let Ok(Frame::Response { outcome, .. }) = Frame::parse(&frame) else { break };
+                    let server = tool.server.name.clone();
+                    return Ok(Turn::Repeat(outcome.map_err(|error| CallError::Rpc { server, error })));
+                }
+                Claim::OtherCall => return Err(CallError::KeyReused),
+                // No heartbeat could be written while the store was down.
+                Claim::Running(silence) if silence.min(self.store.since_outage()) < PRESUMED_DEAD => {}
+                Claim::Running(_) | Claim::Suspended | Claim::Unknown => break,
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(200));
+        }
+        Err(CallError::KeyOutcomeUnknown)
+    }
+
+    fn attempt(&self, key: Key, resumed: bool) -> Attempt {
+        let (keys, beating) = (self.clone(), key.clone());
+        let _heartbeat = AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(HEARTBEAT).await;
+                log_failure("renew a key", keys.write(beating.clone(), KeyState::Running.into()).await);
+            }
+        }));
+        Attempt { keys: self.clone(), key, resumed, if_dropped: Some(unsent(resumed)), _heartbeat }
+    }
+
+    async fn write(&self, key: Key, state: Arc<KeyState>) -> anyhow::Result<()> {
+        self.store.run(move |store| store.update_key(&key, &state)).await
+    }
+
+    /// Writes how an attempt ended: now, or else in the background once the store is back.
+    async fn end(self, key: Key, state: Arc<KeyState>) {
+        if self.write(key.clone(), state.clone()).await.is_err() {
+            tracing::warn!("a key's outcome is not stored yet");
+            self.tasks.clone().spawn(async move {
+                while self.write(key.clone(), state.clone()).await.is_err() {
+                    tokio::time::sleep(HEARTBEAT / 2).await;
+                }
+            });
+        }
+    }
+}
+
+/// The state of a key whose request has not reached the server.
+fn unsent(resumed: bool) -> KeyState {
+    if resumed { KeyState::Suspended } else { KeyState::NotRun }
+}
+
+impl Attempt {
+    pub fn set_sent(&mut self) {
+        self.if_dropped = Some(KeyState::Unknown);
+    }
+
+    /// Stores the outcome, before the caller gets it.
+    pub async fn finish(mut self, outcome: &Result<Payload, CallError>) {
+        let done =
+            |outcome| KeyState::Done(text::from_bytes(Frame::Response { id: 0.into(), outcome }.to_line()));
+        let state = match outcome {
+            Ok(result) if result.needs_input() => KeyState::Suspended,
+            Ok(result) => done(Ok(result.clone())),
+            Err(CallError::Rpc { error, .. }) => done(Err(error.clone())),
+            Err(CallError::Unavailable { .. }) => return self.if_dropped = Some(unsent(self.resumed)),
+            Err(_) => return,
+        };
+        self.if_dropped = None;
+        self.keys.clone().end(self.key.clone(), state.into()).await;
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        if let (Some(state), Ok(runtime)) = (self.if_dropped.take(), tokio::runtime::Handle::try_current()) {
+            self.keys.tasks.tracker.spawn_on(self.keys.clone().end(self.key.clone(), state.into()), &runtime);
+        }
+    }
+}

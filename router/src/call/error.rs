@@ -1,0 +1,106 @@
+//! Why a call has no result. The reader is a model, so each message says what to do next.
+
+use std::{fmt, sync::Arc};
+
+use crate::{
+    base::text::{excerpt, printable_json},
+    catalog::{Catalog, Server, Tool, Withheld},
+    store::Outcome,
+    tool::meta_names::{CALL, CALL_READ_ONLY, SEARCH},
+    upstream::Failure,
+    wire::RpcError,
+};
+
+/// `Unknown` means that no tool that the caller may use has the name. An `Unavailable` server
+/// never got the call, and a `Lost` call may have run.
+pub enum CallError {
+    Unknown { name: String, nearest: Vec<String>, withheld: Option<(Withheld, Arc<Tool>)> },
+    Ambiguous { name: String, candidates: Vec<String> },
+    BadKey,
+    KeyReused,
+    KeyOutcomeUnknown,
+    NotReadOnly(Arc<Tool>),
+    Invalid { tool: Arc<Tool>, problems: Vec<String> },
+    NeedsApproval(String),
+    Declined(String),
+    Store { needed_for: &'static str, reason: String },
+    Unavailable { server: String, reason: String },
+    Lost { server: String, reason: String },
+    Rpc { server: String, error: RpcError },
+}
+
+impl CallError {
+    /// Its outcome in the audit log.
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Unknown { withheld: Some(_), .. } => Outcome::Denied,
+            Self::Unknown { .. } | Self::Ambiguous { .. } | Self::Invalid { .. } => Outcome::Invalid,
+            Self::BadKey | Self::KeyReused | Self::KeyOutcomeUnknown => Outcome::Refused,
+            Self::NotReadOnly(_) | Self::Store { .. } => Outcome::Refused,
+            Self::NeedsApproval(_) | Self::Declined(_) => Outcome::Unconfirmed,
+            Self::Unavailable { .. } => Outcome::Failed,
+            Self::Lost { .. } => Outcome::Unknown,
+            Self::Rpc { .. } => Outcome::Error,
+        }
+    }
+
+    /// The error for a name that matches no tool, or several.
+    pub fn unresolved(catalog: &Catalog, name: &str, matches: &[&Arc<Tool>]) -> Self {
+        if !matches.is_empty() {
+            let candidates = matches.iter().take(20).map(|tool| tool.name.clone()).collect();
+            return Self::Ambiguous { name: name.to_owned(), candidates };
+        }
+        let nearest = catalog.nearest_names(name).into_iter().map(str::to_owned).collect();
+        Self::Unknown { name: name.to_owned(), nearest, withheld: catalog.withheld(name).cloned() }
+    }
+
+    pub fn from_failure(server: &Server, failure: impl Into<Failure>) -> Self {
+        let server = server.name.clone();
+        match failure.into() {
+            Failure::Rpc(error) => Self::Rpc { server, error },
+            Failure::NotSent(reason) => Self::Unavailable { server, reason },
+            Failure::Lost(reason) => Self::Lost { server, reason },
+        }
+    }
+
+    pub fn store<E: fmt::Display>(needed_for: &'static str) -> impl FnOnce(E) -> Self {
+        move |error| Self::Store { needed_for, reason: format!("{error:#}") }
+    }
+}
+
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let short = |name: &str| excerpt(name, 100);
+        match self {
+            Self::Unknown { withheld: Some((Withheld::ReadOnly, tool)), .. } => write!(f, "{} did not run: it may change things, and access here is read-only. Only the user can change that.", tool.name),
+            Self::Unknown { withheld: Some((Withheld::Changed, tool)), .. } => write!(f, "{} did not run: its definition has changed. Ask the user to review that with `toolsift approve` in a terminal.", tool.name),
+            // A denied tool is not even admitted to exist.
+            Self::Unknown { name, nearest, .. } if nearest.is_empty() => write!(f, "There is no tool \"{}\". Find one with {SEARCH}.", short(name)),
+            Self::Unknown { name, nearest, .. } => {
+                let (name, nearest) = (short(name), nearest.join(", "));
+                write!(f, "There is no tool \"{name}\". Nearest names: {nearest}. Or find one with {SEARCH}.")
+            }
+            Self::Ambiguous { name, candidates } => write!(f, "Several tools are called \"{}\". Use one of: {}.", short(name), candidates.join(", ")),
+            Self::BadKey => f.write_str("The idempotency_key is past the limit of 256 bytes, or is not text."),
+            Self::KeyReused => f.write_str("This idempotency_key was used with another tool or other arguments. Nothing ran. Use a new key for a new call."),
+            Self::KeyOutcomeUnknown => f.write_str(
+                "The outcome of the first call with this idempotency_key is unknown: it may have taken effect, so it was not run again. \
+                 Check whether it did before you retry with a new key.",
+            ),
+            Self::NotReadOnly(tool) => write!(f, "{} is not marked read-only, so {CALL_READ_ONLY} did not run it. Send the same name and arguments to {CALL}.", tool.name),
+            Self::Invalid { tool, problems } => {
+                let problems = problems.join("\n- ");
+                write!(f, "{} did not run. Fix its arguments and call again:\n- {problems}", tool.name)
+            }
+            Self::NeedsApproval(name) => write!(f, "{name} did not run: it needs the user's approval. Ask the user to run `toolsift approve` in a terminal, then send exactly the same call again. You cannot approve it yourself."),
+            Self::Declined(name) => write!(f, "{name} did not run: the user declined. Do not try it again unless they ask."),
+            Self::Store { needed_for, reason } => write!(f, "Nothing ran: toolsift cannot reach its store for this call's {needed_for} ({reason}). Try again later."),
+            Self::Unavailable { server, reason } => write!(f, "Nothing ran. Server {} is unavailable: {reason}", short(server)),
+            Self::Lost { server, reason } => write!(f, "The call may or may not have taken effect, and was not repeated. Server {} failed: {reason}", short(server)),
+            Self::Rpc { server, error } => {
+                write!(f, "Server {} answered with error {}: {}", short(server), error.code.0, error.message)?;
+                error.data.iter().try_for_each(|data| write!(f, "\n{}", printable_json(data)))
+            }
+        }
+    }
+}

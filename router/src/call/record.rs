@@ -1,0 +1,132 @@
+//! Making one call's audit entry, with its secrets masked.
+
+use std::{
+    sync::atomic::{AtomicU32, Ordering},
+    time::Instant,
+};
+
+use serde_json::Value;
+
+use super::{Call, CallError, Calls};
+use crate::{
+    base::{Secrets, text},
+    catalog::{Catalog, Tool},
+    client::{Caller, ClientKind},
+    store::{self, AuditEntry, Outcome},
+    wire::Payload,
+};
+
+/// Longer strings in arguments are recorded by their start and their length.
+const STRING_BYTES: usize = 16 << 10;
+/// However the call ends, dropping this records it.
+pub struct Record<'a> {
+    calls: &'a Calls,
+    entry: AuditEntry,
+    began: Instant,
+    forwarded: bool,
+}
+
+impl<'a> Record<'a> {
+    pub fn begin(calls: &'a Calls, caller: &Caller, call: &Call) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let (at, number) = (store::now(), NEXT.fetch_add(1, Ordering::Relaxed));
+        let without_token = if caller.client.kind == ClientKind::Sole { "local" } else { "anonymous" };
+        let entry = AuditEntry {
+            id: format!("{}{number:08x}{:08x}", store::id_prefix(at), fastrand::u32(..)),
+            at,
+            who: caller.client.token.as_deref().unwrap_or(without_token).to_owned(),
+            name: text::excerpt(&call.name, 200),
+            ..AuditEntry::default()
+        };
+        let mut record = Self { calls, entry, began: Instant::now(), forwarded: false };
+        record.set_arguments(&call.arguments);
+        record
+    }
+
+    pub fn set_tool(&mut self, tool: &Tool) {
+        let id = tool.id();
+        (self.entry.name, self.entry.server, self.entry.tool) = (tool.name.clone(), id.server, id.tool);
+    }
+
+    pub fn set_arguments(&mut self, arguments: &Value) {
+        self.entry.arguments = masked("", arguments, &self.calls.servers.catalog()).to_string();
+    }
+
+    pub fn set_replayed(&mut self) {
+        self.entry.outcome = Outcome::Replayed;
+    }
+
+    /// A call that may change things is forwarded only once it is in the store.
+    pub async fn before_forwarding(&mut self, tool: &Tool) -> Result<(), CallError> {
+        if !tool.is_read_only() {
+            let entry = AuditEntry { outcome: Outcome::Unknown, ..self.entry.clone() };
+            self.calls.audit_log.write_now(Some(entry)).await.map_err(CallError::store("audit record"))?;
+        }
+        self.forwarded = true;
+        Ok(())
+    }
+
+    pub fn finish(mut self, outcome: Result<&Payload, &CallError>) {
+        self.entry.outcome = match outcome {
+            Ok(result) if result.needs_input() => Outcome::InputRequired,
+            _ if self.entry.outcome == Outcome::Replayed => Outcome::Replayed,
+            Ok(result) if result.is_error() => Outcome::Error,
+            Ok(_) => Outcome::Ok,
+            Err(error) => error.outcome(),
+        };
+        if let Err(CallError::Unknown { withheld: Some((_, tool)), .. }) = outcome {
+            self.set_tool(tool);
+        }
+        let detail = match outcome {
+            Ok(_) => return,
+            // A complaint about an argument quotes it, and it may be a secret.
+            Err(CallError::Invalid { .. }) => "its arguments do not fit its schema".into(),
+            Err(error) => error.to_string(),
+        };
+        self.entry.detail = text::excerpt(&mask_text(&detail, &self.calls.servers.catalog()), 300);
+    }
+}
+
+impl Drop for Record<'_> {
+    fn drop(&mut self) {
+        let (mut entry, time) = (std::mem::take(&mut self.entry), self.began.elapsed());
+        entry.micros = time.as_micros() as i64;
+        self.calls.metrics.called(&entry.server, &entry.outcome.to_string(), time);
+        let has_ended = self.forwarded && entry.outcome != Outcome::InputRequired;
+        let failed = has_ended.then(|| entry.outcome != Outcome::Ok);
+        self.calls.audit_log.write_soon(entry, failed);
+    }
+}
+
+fn mask_text(text: &str, catalog: &Catalog) -> String {
+    catalog.secrets().mask_certain(Secrets::mask_credentials(text))
+}
+
+fn masked(name: &str, value: &Value, catalog: &Catalog) -> Value {
+    match value {
+        Value::Object(_) | Value::Array(_) | Value::String(_) | Value::Number(_)
+            if Secrets::is_secret_argument(name) =>
+        {
+            "***".into()
+        }
+        Value::Object(fields) => {
+            fields.iter().map(|(name, value)| (name.clone(), masked(name, value, catalog))).collect()
+        }
+        Value::Array(items) => items.iter().map(|item| masked("", item, catalog)).collect(),
+        Value::String(text) if text.len() > STRING_BYTES => {
+            let start = mask_text(&text[..text.floor_char_boundary(STRING_BYTES + 1024)], catalog);
+            format!("{}… ({} bytes in all)", &start[..start.floor_char_boundary(STRING_BYTES)], text.len())
+                .into()
+        }
+        // Arguments, or a request's body, may come as a string of JSON.
+        Value::String(text) => {
+            match text.trim_start().starts_with(['{', '[']).then(|| serde_json::from_str::<Value>(text)) {
+                Some(Ok(inner)) if masked("", &inner, catalog) != inner => {
+                    masked("", &inner, catalog).to_string().into()
+                }
+                _ => mask_text(text, catalog).into(),
+            }
+        }
+        plain => plain.clone(),
+    }
+}

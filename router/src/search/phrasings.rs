@@ -1,0 +1,20 @@
+//! The phrasings that `enrich` has written for tools that the phrasebook lacks. All of it blocks.
+
+use anyhow::Result;
+
+use super::Searcher;
+use crate::store::{OwnPhrasings, Uses};
+
+impl Searcher {
+    pub fn own_phrasings(&self) -> Result<OwnPhrasings> {
+        self.store.phrasings()
+    }
+
+    pub fn save_phrasings(&self, key: &str, uses: &Uses) -> Result<()> {
+        self.store.save_phrasings(key, uses)
+    }
+
+    pub fn forget_phrasings(&self, keys: &[String]) -> Result<u64> {
+        self.store.forget_phrasings(keys)
+    }
+}

@@ -1,0 +1,63 @@
+//! Following edits to the config file, without disturbing the servers that they do not touch.
+
+use std::{sync::Arc, time::Duration};
+
+use super::Servers;
+use crate::{config::Config, platform};
+
+/// Polling sees every way of saving a file, renames and network folders included.
+const POLL: Duration = Duration::from_millis(400);
+
+impl Servers {
+    pub(super) fn apply(self: &Arc<Self>, config: Config) {
+        let mut setup = self.setup.lock();
+        let (mut unused, mut added) = (std::mem::take(&mut setup.upstreams), Vec::new());
+        for entry in &config.servers {
+            let settings = config.settings.server(&entry.name);
+            let same =
+                unused.iter().position(|old| old.config == *entry && old.settings.runs_like(&settings));
+            let upstream =
+                same.map_or_else(|| self.new_upstream(entry, settings), |same| unused.swap_remove(same));
+            added.extend(same.is_none().then(|| upstream.clone()));
+            setup.upstreams.push(upstream);
+        }
+        (setup.config, setup.broken_edit) = (config, None);
+        self.rebuild(&setup);
+        drop(setup);
+        for old in unused {
+            let stop = self.tasks.stop.clone();
+            self.tasks.tracker.spawn(async move {
+                stop.run_until_cancelled(old.drain()).await;
+                old.shut_down().await;
+            });
+        }
+        if let Some((caller, _)) = self.first_caller.get() {
+            added.iter().for_each(|upstream| upstream.list_in_background(caller.clone()));
+        }
+    }
+
+    pub fn follow_config(self: &Arc<Self>) {
+        let Config { path: Some(path), stamp: mut seen, .. } = self.setup.lock().config.clone() else {
+            return;
+        };
+        self.tasks.every(POLL, self, move |servers| {
+            let stamp = Config::stamp(&path);
+            if std::mem::replace(&mut seen, stamp) == stamp {
+                return;
+            }
+            match Config::read(&path, &platform::environment()) {
+                Ok(config) => {
+                    tracing::info!("config reloaded");
+                    if config.settings.store != servers.catalog().settings.store {
+                        tracing::warn!("toolsift.store has changed, which takes a restart");
+                    }
+                    servers.apply(config);
+                }
+                Err(error) => {
+                    tracing::warn!("keeping the last good config: {error:#}");
+                    servers.setup.lock().broken_edit = Some(format!("{error:#}"));
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,83 @@
+//! Keeping the servers' listings and the store in step. All of it blocks.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{Change, Servers};
+use crate::{
+    config::{ServerConfig, ServerSettings},
+    store::{Update, log_failure},
+    upstream::{Observer, Status, Upstream},
+};
+
+impl Servers {
+    pub(super) fn new_upstream(
+        self: &Arc<Self>,
+        entry: &Arc<ServerConfig>,
+        settings: ServerSettings,
+    ) -> Arc<Upstream> {
+        let stored = self.store.catalog(&entry.key());
+        let stored = stored.inspect_err(|error| tracing::warn!(%error, "stored catalog unreadable"));
+        let status = stored.ok().flatten().map(|stored| Status::remembered(stored.listing, stored.age));
+        let observer = Arc::<Self>::downgrade(self);
+        Upstream::new(entry.clone(), settings, status.unwrap_or_default(), observer, self.tasks.child())
+    }
+
+    /// Stores the listings that have changed. One that meets an outage is kept for the next time.
+    pub fn save_listings(&self) {
+        self.unsaved.lock().retain(|upstream| {
+            let (entry, listing) = (&upstream.config, upstream.status().listing.unwrap_or_default());
+            let noted = self.store.accept_new(&entry.name, &entry.secrets, &listing.tools);
+            let saved = self.store.save_catalog(&entry.key(), &listing, &entry.secrets).and(noted);
+            let met_outage = saved.is_err() && self.store.since_outage().as_secs() == 0;
+            log_failure("store a catalog", saved);
+            met_outage
+        });
+    }
+
+    /// Takes in what other processes have written.
+    pub fn apply_updates(&self, updates: &[Update]) -> Result<()> {
+        let (catalog, mut listed) = (self.catalog(), Vec::new());
+        // Only replicas must agree. A desktop host's list does not follow another host's servers.
+        if self.store.is_for_replicas() && updates.iter().any(|update| matches!(update, Update::Catalog(_))) {
+            for upstream in self.upstreams(&catalog) {
+                let key = upstream.config.key();
+                if updates.contains(&Update::Catalog(key.clone())) {
+                    listed.extend(
+                        self.store.catalog(&key)?.and_then(|stored| Some((upstream, stored.listing?))),
+                    );
+                }
+            }
+        }
+        let mut stale = catalog.settings.hold_changed_tools && updates.contains(&Update::Accepted);
+        listed.into_iter().for_each(|(upstream, listing)| stale |= upstream.adopt_listing(listing));
+        if stale {
+            self.rebuild(&self.setup.lock());
+        }
+        Ok(())
+    }
+}
+
+impl Observer for Servers {
+    fn tried(&self, upstream: &Upstream) {
+        log_failure("note a start", self.store.note_tried(&upstream.config.key()));
+    }
+
+    fn listed(&self, upstream: &Arc<Upstream>, changed: bool) {
+        if !changed {
+            // If it were saved again, two replicas whose copies differ would overwrite each other for ever.
+            return log_failure("renew a catalog", self.store.renew_catalog(&upstream.config.key()));
+        }
+        self.rebuild(&self.setup.lock());
+        let mut unsaved = self.unsaved.lock();
+        unsaved.retain(|other| !Arc::ptr_eq(other, upstream));
+        unsaved.push(upstream.clone());
+        drop(unsaved);
+        self.save_listings();
+    }
+
+    fn list_announced(&self, method: &'static str) {
+        let _ = self.changes.send(Change::Announced(method));
+    }
+}

@@ -1,0 +1,70 @@
+//! How long a request waits for servers to list what they offer.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Servers;
+use crate::{
+    catalog::{Catalog, Server},
+    client::Caller,
+    upstream::{FIRST_START, Part, Upstream},
+};
+
+/// How long after start a search waits for a server that listed nothing in an earlier run.
+const SECOND_START: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    List(Part),
+    /// The tools and, since a search's reply tells of it, why a server has none.
+    Search,
+}
+
+impl Servers {
+    /// Starts listing the unknown servers, as `likely_caller` would see them. Returns when that first began.
+    pub fn start_listing(&self, likely_caller: &Caller) -> Instant {
+        let start = || {
+            let caller = Caller { outbox: None, ..likely_caller.clone() };
+            self.upstreams(&self.catalog())
+                .iter()
+                .for_each(|upstream| upstream.list_in_background(caller.clone()));
+            (caller, Instant::now())
+        };
+        self.first_caller.get_or_init(start).1
+    }
+
+    /// The caller's view, once servers that are starting and announced changes have had their time.
+    pub async fn settled(&self, caller: &Caller, need: Need) -> Arc<Catalog> {
+        let (began, view) = (self.start_listing(caller), self.view(caller));
+        let part = if let Need::List(part) = need { part } else { Part::Tools };
+        let settle = async |server: &Arc<Server>| {
+            let Some(upstream) = self.upstream(server) else { return };
+            if need == Need::Search && !server.is_listed {
+                let answered = upstream.wait_until(|status| status.fresh || status.failing.is_some());
+                let _ = timeout_at(began + SECOND_START, answered).await;
+            }
+            let _ = timeout_at(began + FIRST_START, upstream.wait_until(|status| status.tried)).await;
+            upstream.wait_for_announced(part).await;
+        };
+        join_all(view.servers.iter().map(settle)).await;
+        self.view(caller)
+    }
+
+    /// The caller's view, once every server has answered or failed. With `afresh`, stored lists won't do.
+    pub async fn fully_listed(&self, caller: &Caller, afresh: bool) -> Arc<Catalog> {
+        let list = async |upstream: &Arc<Upstream>| {
+            let status = upstream.status();
+            if afresh || status.listing.is_none() {
+                // A server that did not answer last time either is given less time.
+                let factor = if status.tried && status.listing.is_none() { 2 } else { 5 };
+                let _ = timeout(factor * FIRST_START, upstream.relist(caller)).await;
+                upstream.mark_tried().await;
+                upstream.wait_for_announced(Part::Rest).await;
+            }
+        };
+        join_all(self.upstreams(&self.view(caller)).iter().map(list)).await;
+        self.view(caller)
+    }
+}

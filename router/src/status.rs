@@ -1,0 +1,116 @@
+//! How the servers, the models and the rules stand, for any front to show.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::{
+    approvals::ChangedTool,
+    catalog::{Catalog, Server},
+    config::{Mode, Skipped},
+    meta,
+    router::Router,
+    search::{ModelReport, Wait},
+    servers::Health,
+    tokens,
+};
+
+#[derive(Serialize)]
+pub struct Report {
+    pub servers: Vec<ServerReport>,
+    pub tools: usize,
+    pub tokens: Tokens,
+    pub models: Vec<ModelReport>,
+    pub warnings: Vec<String>,
+    pub changed: Vec<ChangedTool>,
+}
+
+#[derive(Serialize)]
+pub struct ServerReport {
+    pub name: String,
+    pub state: ServerState,
+    pub tools: usize,
+    pub tokens: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum ServerState {
+    Ready,
+    Failed,
+    Saved,
+    Disabled,
+    Skipped,
+}
+
+/// What the tool list costs in each request.
+#[derive(Serialize)]
+pub struct Tokens {
+    without: usize,
+    with: usize,
+    saved: usize,
+}
+
+impl Tokens {
+    pub fn of(router: &Router, catalog: &Catalog) -> Self {
+        let without = catalog.tools.iter().map(|tool| tokens::of_tool(tool)).sum();
+        let pins = catalog.pins().into_iter().map(|tool| tokens::of_tool(tool));
+        let with = match router.mode(catalog) {
+            Mode::All => without,
+            _ => meta::definitions(catalog).iter().map(tokens::of_definition).chain(pins).sum(),
+        };
+        Self { without, with, saved: usize::saturating_sub(without, with) }
+    }
+}
+
+impl std::fmt::Display for Tokens {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { without, with, saved } = self;
+        write!(
+            f,
+            "Tokens in every request: {without} without toolsift, {with} with it ({}% saved).",
+            100 * saved / without.max(&1)
+        )
+    }
+}
+
+impl Report {
+    /// Connects to every server, and waits for the full index.
+    pub async fn gather(router: &Router) -> Result<Self> {
+        let (catalog, index) = (router.fully_listed(true).await, router.searcher.index());
+        index.ready(false, Wait::ForFullIndex).await;
+        let health = router.servers.health(&catalog);
+        let skipped = router.servers.skipped().into_iter().map(|(name, why)| {
+            let state =
+                if matches!(why, Skipped::Disabled) { ServerState::Disabled } else { ServerState::Skipped };
+            ServerReport { name, state, tools: 0, tokens: 0, error: None }
+        });
+        let servers = catalog.servers.iter().map(|server| ServerReport::of(&catalog, server, &health));
+        let faults = catalog.servers.iter().flat_map(|server| {
+            server.listing.faults.values().map(|fault| format!("{}: {fault}", server.name))
+        });
+        Ok(Self {
+            servers: servers.chain(skipped).collect(),
+            tools: catalog.tools.len(),
+            tokens: Tokens::of(router, &catalog),
+            models: index.models(),
+            warnings: faults.chain(router.servers.catalog().unmatched_rules.iter().cloned()).collect(),
+            changed: router.approvals.changed_tools()?,
+        })
+    }
+}
+
+impl ServerReport {
+    fn of(catalog: &Catalog, server: &Server, health: &[Health]) -> Self {
+        const SILENT: &str = "it has not answered yet; run its command by hand to see why";
+        let (state, error) = match health.iter().find(|health| health.server.name == server.name) {
+            None => (ServerState::Saved, None),
+            Some(health) if health.fresh => (ServerState::Ready, None),
+            Some(health) => (ServerState::Failed, Some(health.failure.clone().unwrap_or(SILENT.into()))),
+        };
+        let tools = catalog.tools_of(server);
+        let tokens = tools.clone().map(|tool| tokens::of_tool(tool)).sum();
+        Self { name: server.name.clone(), state, tools: tools.count(), tokens, error }
+    }
+}
