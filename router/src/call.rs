@@ -23,12 +23,11 @@ use serde_json::Value;
 
 use crate::{
     approvals::Approvals,
-    base::{Metrics, Tasks},
     catalog::Tool,
     client::Caller,
     search::Searcher,
     servers::Servers,
-    store::Store,
+    shared::Shared,
     upstream::Parked,
     wire::{Object, Payload},
 };
@@ -65,8 +64,8 @@ pub struct Calls {
     searcher: Arc<Searcher>,
     keys: Keys,
     audit_log: AuditLog,
-    metrics: Arc<Metrics>,
     parked: Parked,
+    shared: Shared,
 }
 
 impl Calls {
@@ -74,12 +73,18 @@ impl Calls {
         servers: Arc<Servers>,
         approvals: Arc<Approvals>,
         searcher: Arc<Searcher>,
-        store: Arc<Store>,
-        metrics: Arc<Metrics>,
-        tasks: Tasks,
+        shared: Shared,
     ) -> Self {
-        let (audit_log, keys) = (AuditLog::start(store.clone()), Keys { store, tasks });
-        Self { servers, approvals, searcher, keys, audit_log, metrics, parked: Parked::default() }
+        let audit_log = AuditLog::start(shared.store.clone());
+        Self {
+            servers,
+            approvals,
+            searcher,
+            keys: Keys(shared.clone()),
+            audit_log,
+            parked: Parked::default(),
+            shared,
+        }
     }
 
     /// The tool that was called, and its whole result. However the call ends, it is recorded.

@@ -168,6 +168,11 @@ impl Catalog {
         }
     }
 
+    /// Those of models and those of apps.
+    pub fn all_tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
+        self.tools.iter().chain(&self.app_tools)
+    }
+
     pub fn position(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
     }
@@ -199,10 +204,8 @@ impl Catalog {
     pub fn secrets(&self) -> &Secrets {
         self.secrets.get_or_init(|| {
             let mut secrets = Secrets::default();
-            self.servers
-                .iter()
-                .flat_map(|server| &server.entry)
-                .for_each(|entry| secrets.extend(&entry.secrets));
+            let entries = self.servers.iter().flat_map(|server| &server.entry);
+            entries.for_each(|entry| secrets.extend(&entry.secrets));
             self.settings.http.tokens.values().for_each(|token| secrets.add(&token.token.0));
             secrets
         })
@@ -259,17 +262,13 @@ fn unmatched_rules(settings: &Settings, spellings: &[String]) -> Vec<String> {
     };
     let top = [Some(&settings.pin), settings.allow.as_ref(), Some(&settings.deny), Some(&settings.confirm)];
     let profiles = settings.profiles.iter().map(|(name, own)| {
-        (
-            format!("profiles.{name}."),
-            [own.pin.as_ref(), own.allow.as_ref(), Some(&own.deny), Some(&own.confirm)],
-        )
+        let lists = [own.pin.as_ref(), own.allow.as_ref(), Some(&own.deny), Some(&own.confirm)];
+        (format!("profiles.{name}."), lists)
     });
     for (place, lists) in std::iter::once((String::new(), top)).chain(profiles) {
         for (key, globs) in ["pin", "allow", "deny", "confirm"].into_iter().zip(lists) {
-            globs
-                .iter()
-                .flat_map(|globs| globs.unmatched(spellings.iter()))
-                .for_each(|rule| note(&format!("{place}{key}"), rule));
+            let rules = globs.iter().flat_map(|globs| globs.unmatched(spellings.iter()));
+            rules.for_each(|rule| note(&format!("{place}{key}"), rule));
         }
     }
     settings.tools.keys().filter(|name| !spellings.contains(name)).for_each(|name| note("tools", name));

@@ -1,5 +1,12 @@
 //! The command line.
 
+/// Like `bail!`, for an error that is the user's to fix.
+macro_rules! bail_usage {
+    ($($message:tt)+) => {
+        return Err($crate::cli::usage(anyhow::anyhow!($($message)+)))
+    };
+}
+
 mod approve;
 mod audit;
 mod call;
@@ -119,23 +126,20 @@ impl Source {
     fn config(&self) -> Result<Config> {
         let path = self.path();
         if self.config.is_none() && !path.exists() {
-            return Err(usage(anyhow!(
-                "there is no config at {}; run `toolsift install` or `toolsift add`, or name your mcpServers file with --config",
-                path.display()
-            )));
+            let advice =
+                "run `toolsift install` or `toolsift add`, or name your mcpServers file with --config";
+            bail_usage!("there is no config at {}; {advice}", path.display());
         }
         let config = Config::read(&path, &platform::environment()).map_err(usage)?;
-        match self
-            .profile
-            .as_ref()
-            .filter(|name| config.path.is_some() && !config.settings.profiles.contains_key(*name))
+        let profiles = &config.settings.profiles;
+        if let Some(name) = &self.profile
+            && config.path.is_some()
+            && !profiles.contains_key(name)
         {
-            Some(name) => Err(usage(anyhow!(
-                "there is no profile \"{name}\"{}",
-                text::did_you_mean(name, config.settings.profiles.keys().map(String::as_str))
-            ))),
-            None => Ok(Config { profile: self.profile.clone(), ..config }),
+            let hint = text::did_you_mean(name, profiles.keys().map(String::as_str));
+            bail_usage!("there is no profile \"{name}\"{hint}");
         }
+        Ok(Config { profile: self.profile.clone(), ..config })
     }
 
     fn store_for(&self, config: &Config) -> Result<Arc<Store>> {

@@ -142,27 +142,22 @@ impl Caller {
         if declared.is_object() && has_mode {
             return Ok(());
         }
-        Err(RpcError::new(
-            wire::ErrorCode::METHOD_NOT_FOUND,
-            format!("the client does not support {method}"),
-            None,
-        ))
+        let message = format!("the client does not support {method}");
+        Err(RpcError::new(wire::ErrorCode::METHOD_NOT_FOUND, message, None))
     }
 
     /// Sends a request to a legacy client and waits for its answer. Dropping this withdraws it.
     pub async fn ask(&self, method: &str, params: Object) -> Answer {
         self.accepts(method, &params)?;
-        let unreachable = || RpcError::internal_error("the client cannot be asked now", None);
+        let unreachable = || wire::internal_error("the client cannot be asked now");
         let outbox = self.outbox.as_ref().filter(|_| self.era() == Era::Legacy).ok_or_else(unreachable)?;
         let (question, (reply, answer)) = (Question { caller: self, id: next_id() }, oneshot::channel());
         self.client.questions.lock().insert(question.id, reply);
-        outbox
-            .send(Frame::Request { id: question.id.into(), method: method.to_owned(), params })
-            .await
-            .map_err(|_| unreachable())?;
+        let request = Frame::Request { id: question.id.into(), method: method.to_owned(), params };
+        outbox.send(request).await.map_err(|_| unreachable())?;
         let answer = tokio::time::timeout(limits::ANSWER_TIME, answer).await;
         answer
-            .map_err(|_| RpcError::internal_error("the client did not answer in time", None))?
+            .map_err(|_| wire::internal_error("the client did not answer in time"))?
             .map_err(|_| unreachable())?
     }
 }
@@ -176,10 +171,8 @@ impl Drop for Question<'_> {
     fn drop(&mut self) {
         let unanswered = self.caller.client.questions.lock().remove(&self.id).is_some();
         if let (true, Some(outbox)) = (unanswered, &self.caller.outbox) {
-            let _ = outbox.try_send(Frame::notification(
-                "notifications/cancelled",
-                wire::object(json!({"requestId": self.id})),
-            ));
+            let params = wire::object(json!({"requestId": self.id}));
+            let _ = outbox.try_send(Frame::notification("notifications/cancelled", params));
         }
     }
 }

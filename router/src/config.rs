@@ -27,7 +27,7 @@ pub use recursion::ANCESTORS;
 use serde::Deserialize;
 pub use server::{Remote, RemoteKind, ServerConfig, Stdio, Transport};
 pub use settings::*;
-pub use values::{Hidden, Rate, Span};
+pub use values::{Hidden, Network, Rate, Span};
 
 use crate::base::{limits, text};
 
@@ -70,11 +70,8 @@ impl Config {
     pub(crate) fn read(path: &Path, environment: &Environment) -> anyhow::Result<Self> {
         let stamp = Self::stamp(path);
         if stamp.is_some_and(|(_, bytes)| bytes > limits::CONFIG_BYTES) {
-            anyhow::bail!(
-                "{} is larger than the limit of {} MiB",
-                path.display(),
-                limits::CONFIG_BYTES >> 20
-            );
+            let limit = limits::CONFIG_BYTES >> 20;
+            anyhow::bail!("{} is larger than the limit of {limit} MiB", path.display());
         }
         Ok(Self { stamp, ..Self::parse(path, text::read_file(path)?, environment)? })
     }
@@ -179,10 +176,8 @@ fn check_references(settings: &Settings, servers: &[&str]) -> Result<(), Problem
     let profiles: Vec<_> = settings.profiles.keys().map(String::as_str).collect();
     let known = |kind: &str, name: &str, names: &[&str], keys: &[&str]| {
         let problem = || {
-            Problem::at(
-                keys.iter().copied(),
-                format!("no {kind} has this name{}", text::did_you_mean(name, names.iter().copied())),
-            )
+            let hint = text::did_you_mean(name, names.iter().copied());
+            Problem::at(keys.iter().copied(), format!("no {kind} has this name{hint}"))
         };
         names.contains(&name).then_some(()).ok_or_else(|| problem().inside(["toolsift"]))
     };
@@ -200,10 +195,8 @@ fn check_references(settings: &Settings, servers: &[&str]) -> Result<(), Problem
         if name.is_empty()
             || settings.http.tokens.values().take(position).any(|earlier| earlier.token == token.token)
         {
-            return Err(Problem::at(
-                ["toolsift", "http", "tokens", name],
-                "each token needs a name and a value of its own",
-            ));
+            let keys = ["toolsift", "http", "tokens", name];
+            return Err(Problem::at(keys, "each token needs a name and a value of its own"));
         }
     }
     if settings.embedding.url.is_some() && settings.embedding.model.is_none() {

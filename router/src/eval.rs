@@ -131,13 +131,8 @@ pub struct Confusion {
 impl Report {
     pub fn new(k: usize, sets: Vec<SetReport>) -> Self {
         let mean = |pick: fn(&Rankings) -> &Quality| {
-            Quality::mean(
-                &sets
-                    .iter()
-                    .filter(|set| set.answerable > 0)
-                    .map(|set| pick(&set.rankings))
-                    .collect::<Vec<_>>(),
-            )
+            let scored = sets.iter().filter(|set| set.answerable > 0);
+            Quality::mean(&scored.map(|set| pick(&set.rankings)).collect::<Vec<_>>())
         };
         let mean = Rankings {
             fused: mean(|all| &all.fused),
@@ -174,12 +169,8 @@ impl Run<'_> {
 
     async fn search_to(&self, depth: usize, case: &Case, signals: Signals) -> Result<Found> {
         let search = Search { signals, ..Search::new(&case.query, depth, Wait::ForFullIndex) };
-        let found = self
-            .router
-            .searcher
-            .search(self.catalog, search)
-            .await
-            .map_err(|mistake| anyhow!("{}: {mistake}", case.at))?;
+        let found = self.router.searcher.search(self.catalog, search).await;
+        let found = found.map_err(|mistake| anyhow!("{}: {mistake}", case.at))?;
         match &found.degraded {
             Some(reason) => bail!("the figures would be wrong, because {reason}"),
             None => Ok(found),
@@ -260,10 +251,9 @@ pub async fn measure(
         |answerable| metrics::mean(outcomes(answerable).map(|(_, found)| f64::from(!found.confident)));
     let answerable: Vec<_> = outcomes(true).map(|(case, _)| case).collect();
     let samples: Vec<_> = outcomes(true).map(|(case, found)| Sample::new(case, found)).collect();
-    let misses: Vec<_> = outcomes(true)
-        .zip(&samples)
-        .filter_map(|((case, found), sample)| miss(case, found, sample, plan.k))
-        .collect();
+    let scored = outcomes(true).zip(&samples);
+    let misses: Vec<_> =
+        scored.filter_map(|((case, found), sample)| miss(case, found, sample, plan.k)).collect();
     Ok(SetReport {
         name,
         tools: catalog.tools.len(),

@@ -10,7 +10,7 @@ use crate::{
     client::{Answer, Caller},
     servers::{Need, Servers},
     upstream::{Failure, Parked, Part, Request, Subscription},
-    wire::{ErrorCode, Object, Payload, RpcError},
+    wire::{self, ErrorCode, Object, Payload, RpcError},
 };
 
 /// A server, and its own name or URI for the thing asked for.
@@ -66,7 +66,7 @@ impl Features {
                 ("uri", route.ok_or_else(|| no_such_resource(reference.get("uri")))?)
             }
             _ => {
-                return Err(RpcError::invalid_params("\"ref\" must be a ref/prompt or a ref/resource", None));
+                return Err(wire::invalid_params("\"ref\" must be a ref/prompt or a ref/resource"));
             }
         };
         reference[field] = original.into();
@@ -112,14 +112,13 @@ impl Features {
         };
         self.look_up(caller, find)
             .await
-            .ok_or_else(|| RpcError::invalid_params(format!("Unknown prompt: {name}"), None))
+            .ok_or_else(|| wire::invalid_params(format!("Unknown prompt: {name}")))
     }
 
     /// The servers to try for a URI, likeliest first.
     async fn resource_routes(&self, caller: &Caller, uri: Option<&Value>) -> Result<Vec<Route>, RpcError> {
-        let uri = uri
-            .and_then(Value::as_str)
-            .ok_or_else(|| RpcError::invalid_params("\"uri\" must be a string", None))?;
+        let uri =
+            uri.and_then(Value::as_str).ok_or_else(|| wire::invalid_params("\"uri\" must be a string"))?;
         let owners = |catalog: &Catalog| {
             let owners = catalog.offerings().owners(uri);
             let mut routes: Vec<Route> =
@@ -143,7 +142,7 @@ impl Features {
 fn to_rpc(server: &Server, failure: Failure) -> RpcError {
     match CallError::from_failure(server, failure) {
         CallError::Rpc { error, .. } => error,
-        other => RpcError::internal_error(other.to_string(), None),
+        other => wire::internal_error(other.to_string()),
     }
 }
 

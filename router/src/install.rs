@@ -50,22 +50,21 @@ fn stamp(host_file: &Editable, config: &Editable) -> String {
     fingerprint(json!([host_file.0, config.0]))
 }
 
+fn backups() -> PathBuf {
+    platform::data_folder().join("backups")
+}
+
 fn receipt_path(file: &Path) -> PathBuf {
     platform::data_folder().join("installs").join(format!("{}.json", &fingerprint(json!(file))[..16]))
 }
 
 impl Installation {
     pub fn open(host: Host, file: Option<&Path>, config: Option<&Path>) -> Result<Self> {
-        let file = std::path::absolute(
-            file.map(Path::to_owned)
-                .or_else(|| host.default_file())
-                .context("there is no home folder; use --file")?,
-        )?;
+        let file = file.map(Path::to_owned).or_else(|| host.default_file());
+        let file = std::path::absolute(file.context("there is no home folder; use --file")?)?;
         if !file.is_file() {
-            bail!(
-                "{host} has no config at {}; add a server there first, or name the file with --file",
-                file.display()
-            );
+            let file = file.display();
+            bail!("{host} has no config at {file}; add a server there first, or name the file with --file");
         }
         let before = Editable(files::read_exactly(&file)?);
         let root = host.root(&before).with_context(|| format!("cannot read {}", file.display()))?;
@@ -73,25 +72,13 @@ impl Installation {
             std::fs::read(receipt_path(&file)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let entry = before.members(&[root])?.into_iter().find(|member| member.key == ENTRY);
         let in_use = entry.as_ref().and_then(|entry| {
-            Some(
-                entry.value["args"].as_array()?.windows(2).find(|pair| pair[0] == "--config")?[1]
-                    .as_str()?
-                    .into(),
-            )
+            let flag = entry.value["args"].as_array()?.windows(2).find(|pair| pair[0] == "--config")?;
+            flag[1].as_str().map(PathBuf::from)
         });
         // Each host has its own config, or one would reach the other's servers.
         let default = platform::environment().default_config;
-        let free = || {
-            (1..)
-                .map(|n| {
-                    default.with_file_name(if n == 1 {
-                        format!("{host}.json")
-                    } else {
-                        format!("{host}-{n}.json")
-                    })
-                })
-                .find(|path| !path.exists())
-        };
+        let name = |n| if n == 1 { format!("{host}.json") } else { format!("{host}-{n}.json") };
+        let free = || (1..).map(|n| default.with_file_name(name(n))).find(|path| !path.exists());
         let config = in_use
             .or(config.map(Path::to_owned))
             .or_else(|| Some(default.clone()).filter(|path| entry.is_some() || !path.exists()))
@@ -128,10 +115,8 @@ impl Installation {
         };
         let taken = plan.config.members(SERVERS)?;
         for server in self.before.members(&[root])?.into_iter().filter(|member| member.key != ENTRY) {
-            let clash = taken
-                .iter()
-                .any(|other| other.key == server.key)
-                .then(|| "toolsift's config has a server of this name".to_owned());
+            let is_taken = taken.iter().any(|other| other.key == server.key);
+            let clash = is_taken.then(|| "toolsift's config has a server of this name".to_owned());
             if let Some(reason) = clash.or_else(|| rules.obstacle(&server, &self.file)) {
                 plan.stayed.push((server.key, reason));
                 continue;
@@ -152,10 +137,8 @@ impl Installation {
             {
                 let mut env = crate::wire::object(entry["env"].take());
                 env.extend(crate::wire::object(earlier["env"].clone()));
-                earlier
-                    .as_object_mut()
-                    .context("the host's toolsift entry is not an object")?
-                    .insert("env".into(), env.into());
+                let fields = earlier.as_object_mut().context("the host's toolsift entry is not an object")?;
+                fields.insert("env".into(), env.into());
                 entry = earlier;
             }
             plan.host_file.remove(&[root], ENTRY)?;
@@ -167,11 +150,7 @@ impl Installation {
     /// The host's file is written last, so that an interruption leaves the host as it was.
     pub fn apply(&self, plan: &Plan) -> Result<PathBuf> {
         let original = if self.is_installed()? { self.restored()?.0 } else { self.before.clone() };
-        let backup = platform::data_folder().join("backups").join(format!(
-            "{}-{}.json",
-            self.host,
-            crate::store::now()
-        ));
+        let backup = backups().join(format!("{}-{}.json", self.host, crate::store::now()));
         files::replace(&backup, &self.before.0)?;
         let made_config =
             !self.config.exists() || self.receipt.as_ref().is_some_and(|receipt| receipt.made_config);
@@ -199,7 +178,7 @@ impl Installation {
             bail!(
                 "{} is missing; restore the host's file from {}",
                 self.config.display(),
-                platform::data_folder().join("backups").display()
+                backups().display()
             );
         }
         let (root, config) = (self.host.root(&self.before)?, self.read_config()?);

@@ -34,6 +34,7 @@ mod platform;
 mod router;
 mod search;
 mod servers;
+mod shared;
 mod status;
 mod store;
 mod tokens;

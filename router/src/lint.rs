@@ -39,11 +39,8 @@ pub fn lint(catalog: &Catalog, snapshot: &Snapshot) -> Vec<Finding> {
     let mut findings: Vec<_> =
         snapshot.alike(ALIKE).into_iter().map(|(a, b, cosine)| alike(&tools[a], &tools[b], cosine)).collect();
     findings.extend(catalog.tools.iter().filter_map(|tool| description(tool)));
-    let mut costs: Vec<_> = catalog
-        .tools
-        .iter()
-        .map(|tool| (tokens::count(&tool.definition.schema().to_string()), tool))
-        .collect();
+    let cost = |tool: &Tool| tokens::count(&tool.definition.schema().to_string());
+    let mut costs: Vec<_> = catalog.tools.iter().map(|tool| (cost(tool), tool)).collect();
     costs.sort_by_key(|(cost, _)| std::cmp::Reverse(*cost));
     findings.extend(costs.into_iter().take(COSTLIEST).filter(|(cost, _)| *cost > COSTLY_SCHEMA_TOKENS).map(|(cost, tool)| Finding {
         kind: "costly-schema",
@@ -82,11 +79,8 @@ fn unphrased(catalog: &Catalog, snapshot: &Snapshot) -> Vec<Finding> {
 
 fn alike(a: &Tool, b: &Tool, cosine: f32) -> Finding {
     let distinguish = |tool: &Tool, other: &Tool| {
-        let description = format!(
-            "{} Unlike {}, use it when …",
-            text::summary(tool.description(), 200),
-            other.definition.name
-        );
+        let (summary, other) = (text::summary(tool.description(), 200), &other.definition.name);
+        let description = format!("{summary} Unlike {other}, use it when …");
         json!({"description": description.trim(), "examples": ["a request that only this tool serves"]})
     };
     Finding {
@@ -112,11 +106,8 @@ fn description(tool: &Tool) -> Option<Finding> {
         count if count < FEWEST_DESCRIPTION_TOKENS || toolsift_index::words(tool.description()) == name => {
             let problem =
                 "Its description says no more than its name, so only that name finds it.".to_owned();
-            (
-                "empty-description",
-                problem,
-                format!("{}: say what it does, to what, and what it returns", name.join(" ")),
-            )
+            let better = format!("{}: say what it does, to what, and what it returns", name.join(" "));
+            ("empty-description", problem, better)
         }
         _ => return None,
     };

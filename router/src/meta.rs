@@ -71,10 +71,8 @@ async fn call_or_read_page(router: &Router, caller: &Caller, call: Call) -> Answ
     if call.name == READ_RESULT && limit().is_some() {
         let arguments = Value::from(as_object(call.arguments).unwrap_or_default());
         let page = arguments["page"].as_i64().or_else(|| arguments["page"].as_str()?.parse().ok());
-        return Ok(router
-            .pages
-            .read(caller, arguments["id"].as_str().unwrap_or_default(), page.unwrap_or(2))
-            .await);
+        let id = arguments["id"].as_str().unwrap_or_default();
+        return Ok(router.pages.read(caller, id, page.unwrap_or(2)).await);
     }
     match (router.calls.call(caller, call).await, limit()) {
         (Ok((tool, result)), Some(limit)) => {

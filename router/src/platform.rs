@@ -3,18 +3,17 @@
 mod environment;
 mod process_group;
 
-use std::fs::OpenOptions;
+use std::{fs::File, path::Path};
 
 pub use environment::{data_folder, environment, inherited_variables};
 pub use process_group::ProcessGroup;
 
-/// Options that create a file for its owner alone. On Windows the profile folder is that already.
-pub fn private_file() -> OpenOptions {
-    #[allow(unused_mut)]
-    let mut options = OpenOptions::new();
+/// Opens a file to append to, creating it for its owner alone. On Windows the profile folder is private already.
+pub fn open_private(path: &Path) -> std::io::Result<File> {
+    let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options
+    options.create(true).append(true).open(path)
 }
 
 /// Resolves when the process is asked to stop.
@@ -24,14 +23,9 @@ pub async fn termination() {
         use tokio::signal::unix::{SignalKind, signal};
         let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
         let mut signals: Vec<_> = kinds.into_iter().filter_map(|kind| signal(kind).ok()).collect();
-        std::future::poll_fn(|cx| {
-            if signals.iter_mut().any(|signal| signal.poll_recv(cx).is_ready()) {
-                ().into()
-            } else {
-                std::task::Poll::Pending
-            }
-        })
-        .await
+        let mut is_asked =
+            |cx: &mut std::task::Context| signals.iter_mut().any(|signal| signal.poll_recv(cx).is_ready());
+        std::future::poll_fn(|cx| if is_asked(cx) { ().into() } else { std::task::Poll::Pending }).await
     }
     #[cfg(not(unix))]
     let _ = tokio::signal::ctrl_c().await;

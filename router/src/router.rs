@@ -11,7 +11,7 @@ use rates::Rates;
 
 use crate::{
     approvals::Approvals,
-    base::{Metrics, Tasks},
+    base::Tasks,
     call::Calls,
     catalog::{Catalog, Source, saved},
     client::{Caller, Client, ClientKind},
@@ -19,6 +19,7 @@ use crate::{
     features::Features,
     search::Searcher,
     servers::Servers,
+    shared::Shared,
     store::Store,
 };
 
@@ -33,10 +34,7 @@ pub struct Router {
     pub rates: Rates,
     /// The command line, or the program that embeds the router. It cannot be asked anything.
     pub local: Caller,
-    store: Arc<Store>,
-    metrics: Arc<Metrics>,
-    purpose: Purpose,
-    tasks: Tasks,
+    shared: Shared,
 }
 
 impl Router {
@@ -68,44 +66,22 @@ impl Router {
         store: Arc<Store>,
         purpose: Purpose,
     ) -> Arc<Self> {
-        let (metrics, tasks, learns) = (Arc::<Metrics>::default(), Tasks::default(), saved.is_none());
+        let shared =
+            Shared { store: store.clone(), metrics: Arc::default(), tasks: Tasks::default(), purpose };
         let local = Client::new(ClientKind::Sole, None, config.profile.clone()).caller();
-        let searcher =
-            Searcher::new(&config.settings, store.clone(), purpose, learns, metrics.clone(), tasks.clone());
-        let (searcher, saved) = (Arc::new(searcher), saved.unwrap_or_default());
+        let searcher = Arc::new(Searcher::new(&config.settings, saved.is_none(), shared.clone()));
         let follower = searcher.clone();
         let on_catalog = move |catalog| follower.set_catalog(catalog);
-        let servers = Servers::new(config, saved, store.clone(), purpose, tasks.clone(), on_catalog);
+        let servers = Servers::new(config, saved.unwrap_or_default(), on_catalog, shared.clone());
         let approvals = Arc::new(Approvals::new(servers.clone(), store.clone()));
-        let calls = Calls::new(
-            servers.clone(),
-            approvals.clone(),
-            searcher.clone(),
-            store.clone(),
-            metrics.clone(),
-            tasks.clone(),
-        );
-        let (features, pages, rates) =
-            (Features::new(servers.clone()), Pages(store.clone()), Rates(store.clone()));
-        Arc::new(Self {
-            servers,
-            searcher,
-            approvals,
-            calls,
-            features,
-            pages,
-            rates,
-            local,
-            store,
-            metrics,
-            purpose,
-            tasks,
-        })
+        let calls = Calls::new(servers.clone(), approvals.clone(), searcher.clone(), shared.clone());
+        let (features, pages, rates) = (Features::new(servers.clone()), Pages(store.clone()), Rates(store));
+        Arc::new(Self { servers, searcher, approvals, calls, features, pages, rates, local, shared })
     }
 
     /// The mode of a view's profile, or else the flag's, or else the config's.
     pub fn mode(&self, view: &Catalog) -> Mode {
-        let flag = if let Purpose::Serve(mode) = self.purpose { mode } else { None };
+        let flag = if let Purpose::Serve(mode) = self.shared.purpose { mode } else { None };
         view.profile().and_then(|profile| profile.mode).or(flag).unwrap_or(view.settings.mode)
     }
 
@@ -119,12 +95,12 @@ impl Router {
         let catalog = self.servers.catalog();
         let health = self.servers.health(&catalog);
         let states = health.iter().map(|one| (one.server.name.as_str(), one.running, one.failure.is_some()));
-        self.metrics.encode(catalog.tools.len(), !self.store.since_outage().is_zero(), states)
+        self.shared.metrics.encode(catalog.tools.len(), !self.shared.store.since_outage().is_zero(), states)
     }
 
     /// Stops every server, and finishes pending writes.
     pub async fn shut_down(&self) {
-        tokio::join!(self.tasks.shut_down(), self.servers.shut_down());
+        tokio::join!(self.shared.tasks.shut_down(), self.servers.shut_down());
         self.calls.flush().await;
     }
 }
@@ -132,6 +108,6 @@ impl Router {
 /// Stops the servers without waiting for them.
 impl Drop for Router {
     fn drop(&mut self) {
-        self.tasks.stop.cancel();
+        self.shared.tasks.stop.cancel();
     }
 }

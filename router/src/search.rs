@@ -21,10 +21,11 @@ use tokio::time::timeout;
 use toolsift_index::{Evidence, Query};
 
 use crate::{
-    base::{Metrics, Tasks, limits},
+    base::limits,
     catalog::{Catalog, Tool},
-    config::{Purpose, Settings},
-    store::{Store, Update},
+    config::Settings,
+    shared::Shared,
+    store::Update,
 };
 
 /// Words alone answer if a model, such as a remote one, takes longer than this over a query.
@@ -81,25 +82,15 @@ pub struct Searcher {
     index: ArcSwap<LiveIndex>,
     lists: select::Lists,
     learning: Learning,
-    store: Arc<Store>,
-    purpose: Purpose,
-    metrics: Arc<Metrics>,
-    tasks: Tasks,
+    shared: Shared,
 }
 
 impl Searcher {
     /// Unless it `learns`, it neither reads nor writes lessons, and its results are repeatable.
-    pub fn new(
-        settings: &Settings,
-        store: Arc<Store>,
-        purpose: Purpose,
-        learns: bool,
-        metrics: Arc<Metrics>,
-        tasks: Tasks,
-    ) -> Self {
-        let learning = Learning::new(store.clone(), learns);
-        let index = LiveIndex::start(settings, store.clone(), purpose, learning.lessons()).into();
-        Self { index, lists: select::Lists::default(), learning, store, purpose, metrics, tasks }
+    pub fn new(settings: &Settings, learns: bool, shared: Shared) -> Self {
+        let learning = Learning::new(shared.store.clone(), learns);
+        let index = LiveIndex::start(settings, learning.lessons(), &shared).into();
+        Self { index, lists: select::Lists::default(), learning, shared }
     }
 
     pub fn index(&self) -> Arc<LiveIndex> {
@@ -109,7 +100,7 @@ impl Searcher {
     pub fn set_catalog(&self, catalog: Arc<Catalog>) {
         if !self.index.load().is_for(&catalog.settings.embedding) {
             let lessons = self.learning.lessons();
-            self.index.store(LiveIndex::start(&catalog.settings, self.store.clone(), self.purpose, lessons));
+            self.index.store(LiveIndex::start(&catalog.settings, lessons, &self.shared));
         }
         self.learning.set_enabled(catalog.settings.learn);
         self.index.load().set_catalog(catalog);
@@ -118,7 +109,7 @@ impl Searcher {
     /// Takes in what has been written to the store. Blocks.
     pub fn apply_updates(&self, updates: &[Update]) -> anyhow::Result<()> {
         if updates.contains(&Update::Phrasings) {
-            self.index.load().set_phrasings(self.store.phrasings()?);
+            self.index.load().set_phrasings(self.shared.store.phrasings()?);
         }
         self.reload_lessons(updates)
     }
@@ -167,7 +158,7 @@ impl Searcher {
             (None, true) => "fit",
             (None, false) => "no-fit",
         };
-        self.metrics.searched(outcome, began.elapsed());
+        self.shared.metrics.searched(outcome, began.elapsed());
         let named: Vec<_> = named_tools(catalog, text).into_iter().filter_map(|tool| admit(tool)).collect();
         let above_all = ranking.hits.first().map_or(0.0, |best| best.score) + 1.0;
         let first = named.iter().map(|&tool| Hit {

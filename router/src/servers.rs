@@ -18,11 +18,10 @@ use tokio::{sync::broadcast, time::Instant};
 pub use waiting::Need;
 
 use crate::{
-    base::Tasks,
     catalog::{Catalog, Server, Source},
     client::{Caller, Client},
     config::{Config, Purpose, Skipped},
-    store::Store,
+    shared::Shared,
     tool::Definition,
     upstream::{Status, Upstream},
 };
@@ -38,9 +37,7 @@ pub struct Servers {
     first_caller: OnceLock<(Caller, Instant)>,
     /// Those whose latest listing is not in the store yet. Locked while they are being stored.
     unsaved: Mutex<Vec<Arc<Upstream>>>,
-    store: Arc<Store>,
-    purpose: Purpose,
-    tasks: Tasks,
+    shared: Shared,
 }
 
 /// A catalog and the upstreams that it was built from, which are replaced together.
@@ -82,10 +79,8 @@ impl Servers {
     pub fn new(
         config: Config,
         saved: Vec<Source>,
-        store: Arc<Store>,
-        purpose: Purpose,
-        tasks: Tasks,
         on_catalog: impl Fn(Arc<Catalog>) + Send + Sync + 'static,
+        shared: Shared,
     ) -> Arc<Self> {
         let servers = Arc::new(Self {
             current: ArcSwap::default(),
@@ -94,9 +89,7 @@ impl Servers {
             changes: broadcast::Sender::new(64),
             first_caller: OnceLock::new(),
             unsaved: Mutex::default(),
-            store,
-            purpose,
-            tasks,
+            shared,
         });
         servers.apply(config);
         servers
@@ -165,7 +158,7 @@ impl Servers {
 
     fn rebuild(&self, setup: &Setup) {
         let (previous, settings, sources) = (self.catalog(), setup.config.settings.clone(), setup.sources());
-        let changed = settings.hold_changed_tools.then(|| changed::among(&sources, &self.store));
+        let changed = settings.hold_changed_tools.then(|| changed::among(&sources, &self.shared.store));
         let was_let_through = |tool: &Arc<Definition>| {
             previous.tools.iter().any(|known| known.definition.name == tool.name && known.definition == *tool)
         };
@@ -176,7 +169,7 @@ impl Servers {
             None => false,
         };
         let catalog = Arc::new(Catalog::build(&sources, settings, &previous, is_held));
-        if catalog.has_every_listing() && self.purpose != Purpose::Command {
+        if catalog.has_every_listing() && self.shared.purpose != Purpose::Command {
             catalog.unmatched_rules.iter().for_each(|rule| tracing::warn!("{rule}"));
         }
         (self.on_catalog)(catalog.clone());

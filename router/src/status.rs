@@ -67,11 +67,8 @@ impl Tokens {
 impl std::fmt::Display for Tokens {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let Self { without, with, saved } = self;
-        write!(
-            f,
-            "Tokens in every request: {without} without toolsift, {with} with it ({}% saved).",
-            100 * saved / without.max(&1)
-        )
+        let share = 100 * saved / without.max(&1);
+        write!(f, "Tokens in every request: {without} without toolsift, {with} with it ({share}% saved).")
     }
 }
 

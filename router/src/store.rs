@@ -101,3 +101,7 @@ pub fn log_failure(what: &str, outcome: Result<()>) {
 pub fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as i64)
 }
+
+fn since(time: i64) -> Duration {
+    Duration::from_millis((now() - time).max(0) as u64)
+}

@@ -53,6 +53,16 @@ pub fn object(value: Value) -> Object {
     }
 }
 
+/// The items of `value`; none unless it is an array.
+pub fn items(value: &Value) -> impl DoubleEndedIterator<Item = &Value> + Clone {
+    value.as_array().into_iter().flatten()
+}
+
+/// The fields of `value`; none unless it is an object.
+pub fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
 /// The value of `key` in the `_meta` of `params`.
 pub fn meta_of<'a>(params: &'a Object, key: &str) -> Option<&'a Value> {
     params.get("_meta")?.get(key)
@@ -73,6 +83,14 @@ pub fn take_meta(params: &mut Object, key: &str) -> Option<Value> {
         params.shift_remove("_meta");
     }
     Some(value)
+}
+
+pub fn invalid_params(message: impl ToString) -> RpcError {
+    RpcError::invalid_params(message.to_string(), None)
+}
+
+pub fn internal_error(message: impl ToString) -> RpcError {
+    RpcError::internal_error(message.to_string(), None)
 }
 
 pub fn method_not_found(method: &str) -> RpcError {

@@ -41,11 +41,7 @@ impl Globs {
                 .flat_map(|name| self.set.matches(flatten(name)))
                 .for_each(|pattern| matched[pattern] = true);
         }
-        self.sources
-            .iter()
-            .zip(matched)
-            .filter(|(_, matched)| !matched)
-            .map(|(source, _)| source.as_str())
-            .collect()
+        let unmatched = self.sources.iter().zip(matched).filter(|(_, matched)| !matched);
+        unmatched.map(|(source, _)| source.as_str()).collect()
     }
 }

@@ -4,6 +4,11 @@ const MASK: &str = "***";
 /// Anything shorter would also mask ordinary words and numbers.
 const SHORTEST: usize = 4;
 
+#[rustfmt::skip]
+const SECRET_WORDS: [&str; 11] = [
+    "secret", "password", "passwd", "passphrase", "credential", "authorization", "cookie", "apikey", "privatekey", "密码", "密钥",
+];
+
 /// The values in one server's entry that must not be shown.
 #[derive(Clone, Default, PartialEq)]
 pub struct Secrets {
@@ -108,11 +113,8 @@ impl Secrets {
     }
 
     pub fn extend(&mut self, other: &Self) {
-        other
-            .values
-            .iter()
-            .filter(|secret| !other.guessed.contains(secret))
-            .for_each(|secret| self.add(secret));
+        let certain = other.values.iter().filter(|secret| !other.guessed.contains(secret));
+        certain.for_each(|secret| self.add(secret));
     }
 
     /// Masks credentials that are known by their form, whoever's they are.
@@ -142,21 +144,7 @@ impl Secrets {
     pub fn is_secret_name(name: &str) -> bool {
         let name = name.to_lowercase();
         let last_word = name.rsplit(['_', '-']).next().unwrap_or_default();
-        [
-            "secret",
-            "password",
-            "passwd",
-            "passphrase",
-            "credential",
-            "authorization",
-            "cookie",
-            "apikey",
-            "privatekey",
-            "密码",
-            "密钥",
-        ]
-        .iter()
-        .any(|hint| name.contains(hint))
+        SECRET_WORDS.iter().any(|hint| name.contains(hint))
             || name.ends_with("token")
             || ["key", "pass", "pwd", "pat", "auth", "bearer"].contains(&last_word)
     }
@@ -166,7 +154,7 @@ fn is_path(value: &str) -> bool {
     std::path::Path::new(value).exists()
 }
 
-/// Long, with no spaces, and mixing letters with digits or shouting, unlike a package or file name.
+/// Long, with no spaces, and mixing letters with digits or many capitals, unlike a package or file name.
 fn looks_like_token(word: &str) -> bool {
     let count = |kind: fn(&u8) -> bool| word.bytes().filter(kind).count();
     let is_file_or_package =

@@ -72,10 +72,8 @@ pub fn nearest<'a>(
 
 /// "; did you mean …?", or nothing.
 pub fn did_you_mean<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(wanted, candidates, 1)
-        .first()
-        .map(|name| format!("; did you mean \"{name}\"?"))
-        .unwrap_or_default()
+    let nearest = nearest(wanted, candidates, 1);
+    nearest.first().map(|name| format!("; did you mean \"{name}\"?")).unwrap_or_default()
 }
 
 /// Reads a file that a user saved: UTF-8, or UTF-16 with its byte-order mark.

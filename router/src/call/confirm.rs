@@ -88,12 +88,8 @@ impl<'a> Confirmation<'a> {
             if caller.era() == Era::Modern {
                 let state = format!("{STATE_PREFIX}{}", uuid::Uuid::new_v4().simple());
                 self.put(ApprovalState::Asked(state.clone())).await?;
-                return Ok(Consent::Ask(Payload::input_required(
-                    INPUT,
-                    "elicitation/create",
-                    question,
-                    &state,
-                )));
+                let result = Payload::input_required(INPUT, "elicitation/create", question, &state);
+                return Ok(Consent::Ask(result));
             }
             if let Ok(answer) = caller.ask("elicitation/create", question).await {
                 return judge(&answer.to_value());

@@ -7,10 +7,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::CallError;
 use crate::{
-    base::{Tasks, limits, text},
+    base::{limits, text},
     catalog::Tool,
     client::Caller,
-    store::{Claim, Key, KeyState, NotSent, Store, log_failure},
+    shared::Shared,
+    store::{Claim, Key, KeyState, NotSent, log_failure},
     wire::{Frame, Payload},
 };
 
@@ -19,10 +20,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const PRESUMED_DEAD: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct Keys {
-    pub store: Arc<Store>,
-    pub tasks: Tasks,
-}
+pub struct Keys(pub Shared);
 
 pub enum Turn {
     /// The call is to run. Without a key, there is no attempt to keep track of.
@@ -61,7 +59,7 @@ impl Keys {
         let mut pause = Duration::from_millis(5);
         loop {
             let asked = key.clone();
-            let claim = self.store.run(move |store| store.claim_key(&asked, continues)).await;
+            let claim = self.0.store.run(move |store| store.claim_key(&asked, continues)).await;
             // The claim may have been made and only its answer lost, so it is released.
             if claim.as_ref().is_err_and(|error| !error.is::<NotSent>()) {
                 drop(self.attempt(key.clone(), continues));
@@ -75,7 +73,7 @@ impl Keys {
                 }
                 Claim::OtherCall => return Err(CallError::KeyReused),
                 // No heartbeat could be written while the store was down.
-                Claim::Running(silence) if silence.min(self.store.since_outage()) < PRESUMED_DEAD => {}
+                Claim::Running(silence) if silence.min(self.0.store.since_outage()) < PRESUMED_DEAD => {}
                 Claim::Running(_) | Claim::Suspended | Claim::Unknown => break,
             }
             tokio::time::sleep(pause).await;
@@ -96,14 +94,14 @@ impl Keys {
     }
 
     async fn write(&self, key: Key, state: Arc<KeyState>) -> anyhow::Result<()> {
-        self.store.run(move |store| store.update_key(&key, &state)).await
+        self.0.store.run(move |store| store.update_key(&key, &state)).await
     }
 
     /// Writes how an attempt ended: now, or else in the background once the store is back.
     async fn end(self, key: Key, state: Arc<KeyState>) {
         if self.write(key.clone(), state.clone()).await.is_err() {
             tracing::warn!("a key's outcome is not stored yet");
-            self.tasks.clone().spawn(async move {
+            self.0.tasks.clone().spawn(async move {
                 while self.write(key.clone(), state.clone()).await.is_err() {
                     tokio::time::sleep(HEARTBEAT / 2).await;
                 }
@@ -141,7 +139,11 @@ impl Attempt {
 impl Drop for Attempt {
     fn drop(&mut self) {
         if let (Some(state), Ok(runtime)) = (self.if_dropped.take(), tokio::runtime::Handle::try_current()) {
-            self.keys.tasks.tracker.spawn_on(self.keys.clone().end(self.key.clone(), state.into()), &runtime);
+            self.keys
+                .0
+                .tasks
+                .tracker
+                .spawn_on(self.keys.clone().end(self.key.clone(), state.into()), &runtime);
         }
     }
 }

@@ -91,7 +91,7 @@ impl Drop for Record<'_> {
     fn drop(&mut self) {
         let (mut entry, time) = (std::mem::take(&mut self.entry), self.began.elapsed());
         entry.micros = time.as_micros() as i64;
-        self.calls.metrics.called(&entry.server, &entry.outcome.to_string(), time);
+        self.calls.shared.metrics.called(&entry.server, &entry.outcome.to_string(), time);
         let has_ended = self.forwarded && entry.outcome != Outcome::InputRequired;
         let failed = has_ended.then(|| entry.outcome != Outcome::Ok);
         self.calls.audit_log.write_soon(entry, failed);

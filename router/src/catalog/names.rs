@@ -27,10 +27,8 @@ pub fn join(prefix: &str, name: &str) -> String {
 pub fn may_come_from(name: &str, prefix: &str) -> bool {
     let legal = legalize(prefix);
     let has = |start: &str| name.strip_prefix(start).is_some_and(|rest| rest.starts_with("__"));
-    let is_hashed = name
-        .rsplit('_')
-        .next()
-        .is_some_and(|end| end.len() == HASH_LEN && end.chars().all(|c| c.is_ascii_hexdigit()));
+    let end = name.rsplit('_').next().unwrap_or_default();
+    let is_hashed = end.len() == HASH_LEN && end.chars().all(|c| c.is_ascii_hexdigit());
     prefix.is_empty()
         || has(prefix)
         || (is_hashed && name.starts_with(&legal[..legal.len().min(SHORT_PREFIX)]))

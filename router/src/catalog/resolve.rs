@@ -21,10 +21,8 @@ impl Catalog {
     pub fn matching(&self, name: &str) -> Vec<&Arc<Tool>> {
         let name = name.trim().trim_matches(['`', '"', '\'']).trim_end_matches("()");
         // What hosts put before the names that they pass to a model.
-        let unhosted = name
-            .strip_prefix("mcp__")
-            .and_then(|rest| Some(rest.split_once("__")?.1))
-            .or(name.strip_prefix("functions."));
+        let after_host = name.strip_prefix("mcp__").and_then(|rest| Some(rest.split_once("__")?.1));
+        let unhosted = after_host.or(name.strip_prefix("functions."));
         if let Some(tool) = [Some(name), unhosted].into_iter().flatten().find_map(|name| self.visible(name)) {
             return vec![tool];
         }
@@ -35,10 +33,8 @@ impl Catalog {
         let mut found: Vec<_> = self.positions_by_original_name(name).collect();
         if found.is_empty() {
             let ends = name.match_indices(['_', ':', '.', '/']).map(|(separator, _)| &name[separator + 1..]);
-            found.extend(
-                ends.flat_map(|end| self.positions_by_original_name(end))
-                    .filter(|&tool| self.tools[tool].answers_to(name)),
-            );
+            let candidates = ends.flat_map(|end| self.positions_by_original_name(end));
+            found.extend(candidates.filter(|&tool| self.tools[tool].answers_to(name)));
             found.sort_unstable();
         }
         found.into_iter().map(|tool| &self.tools[tool]).collect()
@@ -59,11 +55,7 @@ impl Catalog {
     /// An MCP App calls its server's tools by their original names, which the host passes on.
     pub fn called_by_app(&self, name: &str) -> Option<&Arc<Tool>> {
         let has_app = |tool: &Tool| tool.server.listing.tools.iter().any(|other| other.has_app);
-        let mut tools = self
-            .tools
-            .iter()
-            .chain(&self.app_tools)
-            .filter(|tool| tool.definition.name == name && has_app(tool));
+        let mut tools = self.all_tools().filter(|tool| tool.definition.name == name && has_app(tool));
         tools.next().filter(|_| tools.next().is_none() && !self.withholds(name))
     }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::{Server, names::Namer};
@@ -66,10 +67,7 @@ impl Offerings {
 }
 
 fn alias_of(server: &Server) -> String {
-    format!(
-        "{ALIAS}{}/",
-        percent_encoding::utf8_percent_encode(&server.name, percent_encoding::NON_ALPHANUMERIC)
-    )
+    format!("{ALIAS}{}/", utf8_percent_encode(&server.name, NON_ALPHANUMERIC))
 }
 
 /// Whether `uri` has a URI template's literal parts, in order. The server judges the rest.

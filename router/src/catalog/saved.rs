@@ -44,7 +44,7 @@ impl Catalog {
         };
         let mut servers: IndexMap<_, _> =
             self.servers.iter().map(|server| (server.name.clone(), empty(&server.description))).collect();
-        for tool in self.tools.iter().chain(&self.app_tools) {
+        for tool in self.all_tools() {
             let mut definition = tool.definition.to_object();
             tool.apply_overrides(&mut definition);
             servers[&tool.server.name].tools.push(definition);

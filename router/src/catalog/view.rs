@@ -47,7 +47,7 @@ impl Catalog {
             |name: &String| profile.servers.as_ref().is_none_or(|servers| servers.contains(name));
         view.servers = self.servers.iter().filter(|server| has_server(&server.name)).cloned().collect();
         view.withheld = self.withheld.clone();
-        for tool in self.tools.iter().chain(&self.app_tools) {
+        for tool in self.all_tools() {
             let spellings = tool.spellings();
             let allowed = profile.allow.as_ref().is_none_or(|allow| allow.matches(&spellings));
             if !has_server(&tool.server.name) || !allowed || profile.deny.matches(&spellings) {

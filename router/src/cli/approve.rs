@@ -1,17 +1,14 @@
 use std::{io::IsTerminal, process::ExitCode};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
-use super::{
-    output::{ask, say},
-    usage,
-};
+use super::output::{ask, say};
 use crate::{base::text, router::Router};
 
 /// There is no flag that answers for the user: a model could be told to pass it.
 pub async fn run(router: &Router) -> Result<ExitCode> {
     if !std::io::stdin().is_terminal() {
-        return Err(usage(anyhow!("approving needs a person: run `toolsift approve` in a terminal")));
+        bail_usage!("approving needs a person: run `toolsift approve` in a terminal");
     }
     let approvals = &router.approvals;
     let (calls, changes) = (approvals.waiting().await?, approvals.changed_tools()?);
@@ -32,11 +29,8 @@ pub async fn run(router: &Router) -> Result<ExitCode> {
         }
     }
     for tool in changes {
-        if ask(&format!(
-            "\n{} has changed:\n  {}\nAccept the change?",
-            tool.name,
-            tool.difference.join("\n  ")
-        ))? {
+        let (name, difference) = (&tool.name, tool.difference.join("\n  "));
+        if ask(&format!("\n{name} has changed:\n  {difference}\nAccept the change?"))? {
             approvals.accept(&tool)?;
         }
     }

@@ -1,12 +1,9 @@
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Args;
 
-use super::{
-    output::{say, table},
-    usage,
-};
+use super::output::{say, table};
 use crate::store::Store;
 
 #[derive(Args)]
@@ -18,13 +15,11 @@ pub struct CopyStore {
 impl CopyStore {
     pub fn run(self, target: &Store) -> Result<ExitCode> {
         if !target.is_for_replicas() {
-            return Err(usage(anyhow!("name the database to copy into with --store postgres://…")));
+            bail_usage!("name the database to copy into with --store postgres://…");
         }
         let file = self.file.unwrap_or_else(Store::default_path);
-        let rows = target
-            .copy_from(&file)?
-            .into_iter()
-            .map(|rows| [rows.table, rows.copied.to_string(), rows.present.to_string()]);
+        let tables = target.copy_from(&file)?.into_iter();
+        let rows = tables.map(|rows| [rows.table, rows.copied.to_string(), rows.present.to_string()]);
         say(table(["table", "copied", "there already"], rows))?;
         say(format!("\nCopied {} into {}.", file.display(), target.place))?;
         Ok(ExitCode::SUCCESS)

@@ -3,7 +3,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::Args;
 use futures::StreamExt;
 use indexmap::IndexMap;
@@ -57,7 +57,7 @@ impl Enrich {
         let (chat, catalog) = (chat.transpose().map_err(usage)?, router.fully_listed(false).await);
         if let Some(name) = self.servers.iter().find(|name| catalog.server(name).is_none()) {
             let hint = text::did_you_mean(name, catalog.servers.iter().map(|server| server.name.as_str()));
-            return Err(usage(anyhow!("there is no server \"{name}\"{hint}")));
+            bail_usage!("there is no server \"{name}\"{hint}");
         }
         let is_wanted = |tool: &Tool| self.servers.is_empty() || self.servers.contains(&tool.server.name);
         if self.reset {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::Args;
 
 use super::{
@@ -57,27 +57,22 @@ pub struct Eval {
 }
 
 fn threshold(text: &str) -> Result<(String, f64), &'static str> {
-    let parsed = text
-        .split_once('=')
-        .and_then(|(metric, value)| Some((metric.trim().to_lowercase(), value.trim().parse().ok()?)));
-    parsed
-        .filter(|(_, value)| (0.0..=1.0).contains(value))
-        .ok_or("expected a metric and a value from 0 to 1, as in ndcg@5=0.8")
+    const EXPECTED: &str = "expected a metric and a value from 0 to 1, as in ndcg@5=0.8";
+    let (metric, value) = text.split_once('=').ok_or(EXPECTED)?;
+    let value = value.trim().parse().ok().filter(|value| (0.0..=1.0).contains(value));
+    Ok((metric.trim().to_lowercase(), value.ok_or(EXPECTED)?))
 }
 
 impl Eval {
     pub async fn run(self, source: &Source) -> Result<ExitCode> {
         let (k, mut sets) = (self.k.get(), Vec::new());
         if k > 1000 {
-            return Err(usage(anyhow!("--k is past the limit of 1000")));
+            bail_usage!("--k is past the limit of 1000");
         }
         if let Some((unknown, _)) =
             self.fail_under.iter().find(|(metric, _)| !metrics::names(k).contains(metric))
         {
-            return Err(usage(anyhow!(
-                "there is no metric {unknown}; use one of {}",
-                metrics::names(k).join(", ")
-            )));
+            bail_usage!("there is no metric {unknown}; use one of {}", metrics::names(k).join(", "));
         }
         for path in &self.paths {
             let (router, cases) = if path.is_dir() {
@@ -88,9 +83,9 @@ impl Eval {
                 }
                 (self.data_set(path)?, cases)
             } else if self.model.is_some() {
-                return Err(usage(anyhow!(
+                bail_usage!(
                     "--model is for data set folders; for your own cases, set toolsift.embedding.model"
-                )));
+                );
             } else {
                 (source.router(Purpose::Command)?, path.clone())
             };
@@ -99,7 +94,7 @@ impl Eval {
             sets.push(set?);
         }
         if sets.is_empty() {
-            return Err(usage(anyhow!("there is nothing to measure")));
+            bail_usage!("there is nothing to measure");
         }
         let report = Report::new(k, sets);
         if let Some(path) = &self.html {
@@ -142,12 +137,8 @@ impl Eval {
             (value < *least).then(|| format!("{metric} is {value:.4}, under {least}"))
         };
         // Otherwise a tool that vanished would take its cases with it, and the run would pass.
-        let unscored = report
-            .sets
-            .iter()
-            .flat_map(|set| &set.unknown_labels)
-            .filter(|_| !self.fail_under.is_empty())
-            .cloned();
+        let unscored = report.sets.iter().flat_map(|set| &set.unknown_labels);
+        let unscored = unscored.filter(|_| !self.fail_under.is_empty()).cloned();
         self.fail_under.iter().filter_map(below).chain(unscored).collect()
     }
 
@@ -177,14 +168,10 @@ impl Eval {
                 say(format!("\n{}", grid(heading, rows.into_iter())))?;
             }
             for miss in set.misses.iter().take(shown) {
-                let (expected, won) = (
-                    miss.expectations().collect::<Vec<_>>().join(", "),
-                    miss.won.as_deref().unwrap_or("nothing"),
-                );
-                say(format!(
-                    "\nmiss: {}\n  expected {expected}; {won} won instead",
-                    text::excerpt(&miss.query, 160)
-                ))?;
+                let expected = miss.expectations().collect::<Vec<_>>().join(", ");
+                let (query, won) =
+                    (text::excerpt(&miss.query, 160), miss.won.as_deref().unwrap_or("nothing"));
+                say(format!("\nmiss: {query}\n  expected {expected}; {won} won instead"))?;
             }
             if set.misses.len() > shown {
                 say(format!("\n{} more misses; --misses lists all.", set.misses.len() - shown))?;
@@ -193,14 +180,9 @@ impl Eval {
         }
         if report.sets.len() > 1 {
             let sets = report.sets.iter().map(|set| (set.name.as_str(), &set.rankings.fused));
-            scores(
-                "set",
-                &mut sets.chain(
-                    ["mean", "mean, words only", "mean, meaning only"]
-                        .into_iter()
-                        .zip(report.mean.named().map(|(_, quality)| quality)),
-                ),
-            )?;
+            let means = report.mean.named().map(|(_, quality)| quality);
+            let means = ["mean", "mean, words only", "mean, meaning only"].into_iter().zip(means);
+            scores("set", &mut sets.chain(means))?;
         }
         Ok(())
     }

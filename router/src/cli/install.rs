@@ -1,4 +1,4 @@
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -12,6 +12,7 @@ use crate::{
     base::text::one_line,
     config::Editable,
     install::{Host, Installation},
+    router::Router,
     search::Wait,
     status::Report,
 };
@@ -56,17 +57,15 @@ impl Install {
         let backup = installation.apply(&plan)?;
         say(format!("Moved {moved} to {config}.\nThe old file is kept as {}.\n", backup.display()))?;
         let source = Source { config: Some(installation.config.clone()), ..Source::default() };
-        source
-            .with_router(async |router| {
-                let report = with_progress(router, Report::gather(router)).await?;
-                if sys_locale::get_locale().is_some_and(|locale| {
-                    !["en", "zh", "C", "POSIX"].iter().any(|plain| locale.starts_with(plain))
-                }) {
-                    with_progress(router, router.searcher.index().ready(true, Wait::ForFullIndex)).await;
-                }
-                status::print(&report).map(|()| ExitCode::SUCCESS)
-            })
-            .await?;
+        let locale = sys_locale::get_locale().unwrap_or("C".into());
+        let needs_multilingual = !["en", "zh", "C", "POSIX"].iter().any(|known| locale.starts_with(known));
+        let prepare = async |router: &Arc<Router>| {
+            let report = with_progress(router, Report::gather(router)).await?;
+            with_progress(router, router.searcher.index().ready(needs_multilingual, Wait::ForFullIndex))
+                .await;
+            status::print(&report).map(|()| ExitCode::SUCCESS)
+        };
+        source.with_router(prepare).await?;
         if host != Host::ClaudeCode {
             say(format!(
                 "\nIf you had turned single tools off in {host}'s own settings, add them to \"deny\" in {config}."
@@ -79,21 +78,16 @@ impl Install {
     pub fn uninstall(self, source: &Source) -> Result<ExitCode> {
         let Some(host) = self.host else { return list_hosts("uninstall") };
         let installation = self.open(host, source)?;
+        let (file, config) = (installation.file.display(), installation.config.display());
         if !installation.is_installed()? {
-            say(format!("toolsift is not installed in {}.", installation.file.display()))?;
+            say(format!("toolsift is not installed in {file}."))?;
         } else if self.dry_run {
             return show_change(&installation, &installation.restored()?.0);
         } else {
             if installation.undo()? {
-                say(format!(
-                    "{} is kept, but its rules no longer apply to {host}.",
-                    installation.config.display()
-                ))?;
+                say(format!("{config} is kept, but its rules no longer apply to {host}."))?;
             }
-            say(format!(
-                "The servers are back in {}. Restart {host} to finish.",
-                installation.file.display()
-            ))?;
+            say(format!("The servers are back in {file}. Restart {host} to finish."))?;
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -118,9 +112,7 @@ fn list_hosts(verb: &str) -> Result<ExitCode> {
 fn show_change(installation: &Installation, after: &Editable) -> Result<ExitCode> {
     let [before, after] = [&installation.before, after].map(|file| file.masked());
     let (before, after, name) = (before?, after?, installation.file.display().to_string());
-    say(similar::TextDiff::from_lines(&before, &after)
-        .unified_diff()
-        .context_radius(1)
-        .header(&name, &name))?;
+    let diff = similar::TextDiff::from_lines(&before, &after);
+    say(diff.unified_diff().context_radius(1).header(&name, &name))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,13 +1,10 @@
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use super::{
-    output::{say, say_json, table},
-    usage,
-};
+use super::output::{say, say_json, table};
 use crate::store::Store;
 
 #[derive(Args)]
@@ -28,9 +25,7 @@ impl Learned {
         if let Some(name) = &self.tool {
             lessons.retain(|id, _| id.to_string() == *name || id.tool == *name);
             if lessons.is_empty() {
-                return Err(usage(anyhow!(
-                    "nothing has been learned for {name}; `toolsift learned` shows all"
-                )));
+                bail_usage!("nothing has been learned for {name}; `toolsift learned` shows all");
             }
         }
         if self.reset {
@@ -43,12 +38,8 @@ impl Learned {
         } else if lessons.is_empty() {
             say("Nothing is learned yet. A successful call that answers a search teaches toolsift.")?;
         } else {
-            say(table(
-                ["tool", "query"],
-                lessons.iter().flat_map(|(id, queries)| {
-                    queries.iter().map(move |query| [id.to_string(), query.clone()])
-                }),
-            ))?;
+            let pairs = lessons.iter().flat_map(|(id, queries)| std::iter::repeat(id).zip(queries));
+            say(table(["tool", "query"], pairs.map(|(id, query)| [id.to_string(), query.clone()])))?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -32,11 +32,8 @@ impl Lint {
             };
             say(format!("{}: {subject}\n  {}\n{fix}", finding.kind, finding.problem))?;
         }
-        say(format!(
-            "{} findings in {} tools. Overrides go in the config's \"toolsift\" object.",
-            findings.len(),
-            catalog.tools.len()
-        ))?;
+        let (found, tools) = (findings.len(), catalog.tools.len());
+        say(format!("{found} findings in {tools} tools. Overrides go in the config's \"toolsift\" object."))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -48,17 +48,13 @@ impl Login {
     pub async fn run(self, config: &Config) -> Result<ExitCode> {
         let (name, remote) = (self.server.clone(), remote(config, &self.server)?);
         if remote.has_authorization() {
-            return Err(usage(anyhow!(
-                "{name} has an Authorization header in the config; remove that to log in instead"
-            )));
+            bail_usage!("{name} has an Authorization header in the config; remove that to log in instead");
         }
         self.authorize(remote).await.map_err(|error| {
             let secrets =
                 config.servers.iter().filter(|server| server.name == name).map(|server| &server.secrets);
-            anyhow!(
-                "cannot log in to {name}: {}",
-                text::one_line(&secrets.fold(format!("{error:#}"), |text, secrets| secrets.mask(&text)))
-            )
+            let reason = secrets.fold(format!("{error:#}"), |text, secrets| secrets.mask(&text));
+            anyhow!("cannot log in to {name}: {}", text::one_line(&reason))
         })?;
         say(format!("Logged in to {name}."))?;
         Ok(ExitCode::SUCCESS)
@@ -96,11 +92,8 @@ impl Login {
         tokio::spawn(
             axum::serve(listener, axum::Router::new().route("/callback", get(receive))).into_future(),
         );
-        let uri = tokio::time::timeout(TIMEOUT, redirect.recv())
-            .await
-            .ok()
-            .flatten()
-            .context("nobody logged in within ten minutes")?;
+        let uri = tokio::time::timeout(TIMEOUT, redirect.recv()).await.ok().flatten();
+        let uri = uri.context("nobody logged in within ten minutes")?;
         session.handle_callback_url(&format!("{origin}{uri}")).await?;
         Ok(())
     }

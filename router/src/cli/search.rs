@@ -5,7 +5,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::{
-    output::{say, say_json, table, with_progress},
+    output::{grid, say, say_json, table, with_progress},
     usage,
 };
 use crate::{
@@ -48,10 +48,7 @@ impl SearchCommand {
         let mut lines = LineReader::new(tokio::io::stdin(), 8 * limits::QUERY_CHARS);
         while let Some(line) = lines.next().await {
             let Line::Text(line) = line else {
-                return Err(usage(anyhow!(
-                    "a query is longer than the limit of {} characters",
-                    limits::QUERY_CHARS
-                )));
+                bail_usage!("a query is longer than the limit of {} characters", limits::QUERY_CHARS);
             };
             let query = line.trim_start_matches('\u{feff}').trim_end_matches('\r');
             if !query.trim().is_empty() {
@@ -63,7 +60,7 @@ impl SearchCommand {
 
     async fn answer(&self, router: &Router, catalog: &Arc<Catalog>, query: &str) -> Result<()> {
         if query.trim().is_empty() {
-            return Err(usage(anyhow!("the query is empty; say what the tool must do")));
+            bail_usage!("the query is empty; say what the tool must do");
         }
         let search =
             router.searcher.search(catalog, Search::new(query, self.limit.get(), Wait::ForFullIndex));
@@ -119,51 +116,14 @@ fn plain(found: &Found) -> String {
 fn explained(found: &Found) -> String {
     let row = |hit: &Hit| {
         let e = hit.evidence.unwrap_or_default();
-        let [score, meaning, words, name, learned, clause, server, typical, product, deprecated] = [
-            hit.score,
-            e.meaning,
-            e.words,
-            e.name,
-            e.learned,
-            e.clause,
-            e.group,
-            e.typical,
-            e.product,
-            e.deprecated,
-        ]
-        .map(|x| format!("{x:.3}"));
-        let matched =
-            if hit.evidence.is_some() { hit.matched.join(" ") } else { "(named in the query)".into() };
-        [
-            hit.tool.name.clone(),
-            score,
-            meaning,
-            words,
-            name,
-            learned,
-            clause,
-            server,
-            typical,
-            product,
-            deprecated,
-            matched,
-        ]
+        let parts =
+            [e.meaning, e.words, e.name, e.learned, e.clause, e.group, e.typical, e.product, e.deprecated];
+        let numbers = [hit.score].into_iter().chain(parts).map(|x| format!("{x:.3}"));
+        let matched = hit.evidence.map_or("(named in the query)".into(), |_| hit.matched.join(" "));
+        [hit.tool.name.clone()].into_iter().chain(numbers).chain([matched]).collect()
     };
-    table(
-        [
-            "tool",
-            "score =",
-            "meaning",
-            "words",
-            "name",
-            "learned",
-            "clause",
-            "server",
-            "typical",
-            "product",
-            "deprecated",
-            "matched terms",
-        ],
-        found.hits.iter().map(row),
-    )
+    let parts =
+        ["meaning", "words", "name", "learned", "clause", "server", "typical", "product", "deprecated"];
+    let header = ["tool", "score ="].into_iter().chain(parts).chain(["matched terms"]);
+    grid(header.map(str::to_owned).collect(), found.hits.iter().map(row))
 }

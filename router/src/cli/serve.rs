@@ -1,9 +1,9 @@
 use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use clap::Args;
 
-use super::{Source, usage};
+use super::Source;
 use crate::{
     config::{Mode, Purpose},
     front,
@@ -32,10 +32,8 @@ pub struct Serve {
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
     let on_loopback = |port| SocketAddr::from(([127, 0, 0, 1], port));
-    port.parse()
-        .map(on_loopback)
-        .or_else(|_| text.parse())
-        .map_err(|_| "expected a port, or an address such as 127.0.0.1:8080")
+    let address = port.parse().map(on_loopback).or_else(|_| text.parse());
+    address.map_err(|_| "expected a port, or an address such as 127.0.0.1:8080")
 }
 
 impl Serve {
@@ -49,7 +47,7 @@ impl Serve {
     async fn serve(self, router: Arc<Router>, source: &Source) -> Result<()> {
         let asks_for_top_k = self.query.is_some() || self.limit.is_some();
         if asks_for_top_k && self.mode.is_some_and(|mode| mode != Mode::TopK) {
-            return Err(usage(anyhow!("--query and --limit are for --mode top-k")));
+            bail_usage!("--query and --limit are for --mode top-k");
         }
         // Over HTTP, each profile in a URL keeps its own mode.
         let mode = asks_for_top_k.then_some(Mode::TopK).or(self.mode.filter(|_| source.profile.is_some()));
@@ -64,9 +62,9 @@ impl Serve {
             return Ok(());
         };
         if !address.ip().is_loopback() && router.servers.catalog().settings.http.tokens.is_empty() {
-            return Err(usage(anyhow!(
+            bail_usage!(
                 "{address} is not a loopback address, so it needs authentication: add a token under toolsift.http.tokens"
-            )));
+            );
         }
         let listener = tokio::net::TcpListener::bind(address)
             .await

@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::ExitCode};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use super::{output::say, usage};
 use crate::{
     base::{files, text},
     config::{self, Config, Editable, Member},
-    platform,
+    platform, wire,
 };
 
 #[derive(Args)]
@@ -32,42 +32,28 @@ fn pairs(items: &[String], separator: char) -> Result<Value> {
     let pair = |item: &String| {
         item.split_once(separator).map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
     };
-    items
-        .iter()
-        .map(pair)
-        .collect::<Option<Value>>()
-        .with_context(|| format!("expected NAME{separator}VALUE"))
+    let pairs: Option<Value> = items.iter().map(pair).collect();
+    pairs.with_context(|| format!("expected NAME{separator}VALUE")).map_err(usage)
 }
 
 impl Add {
     pub fn run(self, path: &Path) -> Result<ExitCode> {
         let (target, args) = (&self.target[0], &self.target[1..]);
-        let mut entry =
-            match (target.contains("://"), self.env.is_empty() && args.is_empty(), self.header.is_empty()) {
-                (true, true, _) => {
-                    json!({"url": target, "headers": pairs(&self.header, ':').map_err(usage)?})
-                }
-                (false, _, true) => {
-                    json!({"command": target, "args": args, "env": pairs(&self.env, '=').map_err(usage)?})
-                }
-                _ => {
-                    return Err(usage(anyhow!(
-                        "--header is for a URL; --env and arguments are for a command"
-                    )));
-                }
-            };
-        entry
-            .as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|_, value| *value != json!({}) && *value != json!([])));
+        let mut entry = wire::object(match target.contains("://") {
+            true if self.env.is_empty() && args.is_empty() => {
+                json!({"url": target, "headers": pairs(&self.header, ':')?})
+            }
+            false if self.header.is_empty() => {
+                json!({"command": target, "args": args, "env": pairs(&self.env, '=')?})
+            }
+            _ => bail_usage!("--header is for a URL; --env and arguments are for a command"),
+        });
+        entry.retain(|_, value| *value != json!({}) && *value != json!([]));
         edit(path, |file, root| {
             if file.members(&[root])?.iter().any(|server| server.key == self.name) {
-                return Err(anyhow!(
-                    "there is a server called {0} already; `toolsift remove {0}` removes it",
-                    self.name
-                ));
+                bail!("there is a server called {0} already; `toolsift remove {0}` removes it", self.name);
             }
-            file.insert(&[root], &Member::new(&self.name, entry))
+            file.insert(&[root], &Member::new(&self.name, entry.into()))
         })?;
         say(format!("Added {} to {}. `toolsift status` tries it.", self.name, path.display()))?;
         Ok(ExitCode::SUCCESS)
@@ -78,10 +64,8 @@ pub fn remove(path: &Path, name: &str) -> Result<ExitCode> {
     edit(path, |file, root| {
         let servers = file.members(&[root])?;
         if !file.remove(&[root], name)? {
-            return Err(anyhow!(
-                "there is no server called {name}{}",
-                text::did_you_mean(name, servers.iter().map(|server| server.key.as_str()))
-            ));
+            let hint = text::did_you_mean(name, servers.iter().map(|server| server.key.as_str()));
+            bail!("there is no server called {name}{hint}");
         }
         file.remove(&["toolsift", "servers"], name).map(drop)
     })?;
@@ -96,13 +80,8 @@ fn edit(path: &Path, change: impl FnOnce(&mut Editable, &str) -> Result<()>) -> 
         let keys = file
             .members(&[])
             .with_context(|| format!("cannot edit {}, which must be JSON", path.display()))?;
-        change(
-            &mut file,
-            config::SERVER_KEYS
-                .into_iter()
-                .find(|key| keys.iter().any(|member| member.key == *key))
-                .unwrap_or(config::SERVER_KEYS[0]),
-        )?;
+        let root = config::SERVER_KEYS.into_iter().find(|key| keys.iter().any(|member| member.key == *key));
+        change(&mut file, root.unwrap_or(config::SERVER_KEYS[0]))?;
         Config::parse(path, file.0.trim_start_matches('\u{feff}').to_owned(), &platform::environment())
             .context("nothing was changed, because the config would not load")?;
         Ok(file)

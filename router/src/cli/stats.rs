@@ -19,12 +19,8 @@ pub struct Stats {
 impl Stats {
     pub async fn run(self, router: &Router) -> Result<ExitCode> {
         let (catalog, usage) = (router.fully_listed(false).await, router.searcher.usage().await?);
-        let unused: Vec<_> = catalog
-            .tools
-            .iter()
-            .filter(|tool| !usage.contains_key(&tool.id()))
-            .map(|tool| tool.name.as_str())
-            .collect();
+        let unused = catalog.tools.iter().filter(|tool| !usage.contains_key(&tool.id()));
+        let unused: Vec<_> = unused.map(|tool| tool.name.as_str()).collect();
         let ranked = |count: fn(&Usage) -> i64| {
             let mut tools: Vec<_> = usage.iter().filter(|(_, usage)| count(usage) > 0).collect();
             tools.sort_by_key(|(_, usage)| -count(usage));
@@ -45,18 +41,14 @@ impl Stats {
             .into_iter()
             .filter(|(_, tools)| !tools.is_empty())
         {
-            let rows = tools
-                .iter()
-                .take(SHOWN)
-                .map(|(id, usage)| [id.to_string(), usage.calls.to_string(), usage.failures.to_string()]);
+            let row = |(id, usage): (&ToolId, &Usage)| {
+                [id.to_string(), usage.calls.to_string(), usage.failures.to_string()]
+            };
+            let rows = tools.into_iter().take(SHOWN).map(row);
             say(table([heading, "calls", "failures"], rows) + "\n")?;
         }
-        say(format!(
-            "Never used: {} of {} tools. {}\n\n{tokens}",
-            unused.len(),
-            catalog.tools.len(),
-            text::excerpt(&unused.join(", "), 1500)
-        ))?;
+        let names = text::excerpt(&unused.join(", "), 1500);
+        say(format!("Never used: {} of {} tools. {names}\n\n{tokens}", unused.len(), catalog.tools.len()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

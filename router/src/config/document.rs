@@ -49,23 +49,16 @@ impl Document {
         let mut document = Self { path: path.to_owned(), text, value: Value::Null };
         if document.is_toml() {
             let table: toml::Table = document.text.parse().map_err(|error: toml::de::Error| {
-                anyhow!(
-                    "{}:{}: {}",
-                    path.display(),
-                    document.line_of(error.span().map_or(0, |span| span.start)),
-                    error.message()
-                )
+                let line = document.line_of(error.span().map_or(0, |span| span.start));
+                anyhow!("{}:{line}: {}", path.display(), error.message())
             })?;
             document.value = serde_json::to_value(table)?;
             return Ok(document);
         }
         let tree = document.tree()?;
         if let Some((offset, key)) = repeated_key(&tree) {
-            bail!(
-                "{}:{}: {key}: this key is given twice; remove or rename one",
-                path.display(),
-                document.line_of(offset)
-            );
+            let line = document.line_of(offset);
+            bail!("{}:{line}: {key}: this key is given twice; remove or rename one", path.display());
         }
         document.value = tree.into();
         Ok(document)
@@ -128,16 +121,13 @@ impl Document {
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        let key = |segment: &Segment| match segment {
+            Segment::Map { key } => Some(key.clone()),
+            Segment::Seq { index } => Some(index.to_string()),
+            _ => None,
+        };
         serde_path_to_error::deserialize(&self.value).map_err(|error| Problem {
-            keys: error
-                .path()
-                .iter()
-                .filter_map(|segment| match segment {
-                    Segment::Map { key } => Some(key.clone()),
-                    Segment::Seq { index } => Some(index.to_string()),
-                    _ => None,
-                })
-                .collect(),
+            keys: error.path().iter().filter_map(key).collect(),
             message: reword(&error.inner().to_string()),
         })
     }
@@ -166,16 +156,10 @@ fn reword(message: &str) -> String {
         if message.starts_with(start) {
             let given = quoted.next().unwrap_or_default();
             let known: Vec<_> = quoted.collect();
-            return match known
-                .iter()
-                .max_by_key(|name| (strsim::jaro_winkler(&given.to_lowercase(), name) * 1e6) as u32)
-            {
-                Some(nearest) => format!(
-                    "unknown {what} \"{given}\"; did you mean \"{nearest}\"? Known: {}",
-                    known.join(", ")
-                ),
-                None => format!("unknown {what} \"{given}\""),
-            };
+            let likeness = |name: &&&str| (strsim::jaro_winkler(&given.to_lowercase(), name) * 1e6) as u32;
+            let hint = |nearest| format!("; did you mean \"{nearest}\"? Known: {}", known.join(", "));
+            let hint = known.iter().max_by_key(likeness).map(hint).unwrap_or_default();
+            return format!("unknown {what} \"{given}\"{hint}");
         }
     }
     match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
@@ -188,10 +172,8 @@ fn reword(message: &str) -> String {
             };
             let expected =
                 if expected.starts_with("struct") { "an object".to_owned() } else { plain(expected) };
-            format!(
-                "expected {expected}, found {}",
-                plain(found.split([' ', '`']).next().unwrap_or_default())
-            )
+            let found = plain(found.split([' ', '`']).next().unwrap_or_default());
+            format!("expected {expected}, found {found}")
         }
         None => message.to_owned(),
     }

@@ -30,18 +30,10 @@ impl Editable {
         // Spaces in place of a byte-order mark keep every offset.
         let text =
             self.0.strip_prefix('\u{feff}').map_or_else(|| self.0.clone(), |rest| format!("   {rest}"));
-        let parsed = jsonc_parser::parse_to_ast(
-            &text,
-            &CollectOptions { tokens: true, ..Default::default() },
-            &syntax(),
-        )?;
-        let commas: Vec<_> = parsed
-            .tokens
-            .iter()
-            .flatten()
-            .filter(|token| token.token == Token::Comma)
-            .map(|token| token.range.start)
-            .collect();
+        let with_tokens = CollectOptions { tokens: true, ..Default::default() };
+        let parsed = jsonc_parser::parse_to_ast(&text, &with_tokens, &syntax())?;
+        let commas = parsed.tokens.iter().flatten().filter(|token| token.token == Token::Comma);
+        let commas: Vec<_> = commas.map(|token| token.range.start).collect();
         let mut object =
             parsed.value.as_ref().and_then(ast::Value::as_object).context("it is not a JSON object")?;
         for key in path {
@@ -84,10 +76,8 @@ impl Editable {
         }
         let mut secrets = Secrets::default();
         let members = self.members(&[])?;
-        members
-            .iter()
-            .filter(|member| super::SERVER_KEYS.contains(&member.key.as_str()))
-            .for_each(|member| collect("", &member.value, &mut secrets));
+        let servers = members.iter().filter(|member| super::SERVER_KEYS.contains(&member.key.as_str()));
+        servers.for_each(|member| collect("", &member.value, &mut secrets));
         Ok(secrets.mask(&self.0))
     }
 
@@ -99,10 +89,8 @@ impl Editable {
                 let next = object.properties.get(position + 1).map_or(object.end(), Ranged::start);
                 commas.iter().copied().find(|comma| (object.properties[position].end()..next).contains(comma))
             };
-            Some((
-                object.properties[position].range(),
-                comma_after(position).or_else(|| comma_after(position.checked_sub(1)?)),
-            ))
+            let comma = comma_after(position).or_else(|| comma_after(position.checked_sub(1)?));
+            Some((object.properties[position].range(), comma))
         };
         let Some((range, comma)) = self.inspect(path, find)?.flatten() else { return Ok(false) };
         let (mut start, mut end) = (range.start, range.end);
@@ -112,11 +100,8 @@ impl Editable {
         }
         let (before, after) =
             (self.0[..start].trim_end_matches([' ', '\t']), self.0[end..].trim_start_matches([' ', '\t']));
-        self.0 = match after
-            .strip_prefix('\n')
-            .or(after.strip_prefix("\r\n"))
-            .filter(|_| before.ends_with('\n'))
-        {
+        let next_line = after.strip_prefix('\n').or(after.strip_prefix("\r\n"));
+        self.0 = match next_line.filter(|_| before.ends_with('\n')) {
             Some(next_line) => format!("{before}{next_line}"),
             None => format!("{}{after}", &self.0[..start]),
         };
@@ -139,10 +124,8 @@ impl Editable {
         let newline = if self.0.contains("\r\n") { "\r\n" } else { "\n" };
         let outer = self.indent_at(object.start).to_owned();
         let step = if outer.starts_with('\t') { "\t" } else { "  " };
-        let indent = sibling
-            .map(|start| self.indent_at(start))
-            .filter(|indent| indent.len() > outer.len())
-            .map_or_else(|| format!("{outer}{step}"), str::to_owned);
+        let indent = sibling.map(|start| self.indent_at(start)).filter(|indent| indent.len() > outer.len());
+        let indent = indent.map_or_else(|| format!("{outer}{step}"), str::to_owned);
         let text = format!("\n{}: {}", Value::from(member.key.as_str()), member.text)
             .replace('\n', &format!("{newline}{indent}"));
         let end_of_content = self.0[..object.end - 1].trim_end().len();

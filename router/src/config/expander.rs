@@ -69,10 +69,8 @@ impl<'a> Expander<'a> {
             dotenvy::from_read_iter(text.as_bytes()).collect::<Result<BTreeMap<_, _>, _>>().ok()
         };
         let variables = crate::base::text::read_file(&path).ok().and_then(parse).unwrap_or_else(|| {
-            self.missing.get_or_insert(format!(
-                "its envFile {} is missing, or has a line that is not NAME=value (quote values with spaces)",
-                path.display()
-            ));
+            let problem = "is missing, or has a line that is not NAME=value (quote values with spaces)";
+            self.missing.get_or_insert(format!("its envFile {} {problem}", path.display()));
             BTreeMap::new()
         });
         variables.iter().for_each(|(name, value)| self.secrets.add_named(name, value));

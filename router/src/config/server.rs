@@ -172,10 +172,9 @@ impl Entry {
         let kind = self.kind.as_deref().map(|kind| kind.to_lowercase().replace(['-', '_'], ""));
         let mut expander = Expander::new(config, environment);
         if self.sandbox_enabled {
-            expander.missing = Some(
-                "only the host can run it in its sandbox; leave it there, or remove \"sandboxEnabled\""
-                    .into(),
-            );
+            let reason =
+                "only the host can run it in its sandbox; leave it there, or remove \"sandboxEnabled\"";
+            expander.missing = Some(reason.into());
         }
         let command = self.command.take().map(|command| match command {
             Command::Program(program) => program,
@@ -197,10 +196,8 @@ impl Entry {
             (Some("sse"), _, Some(url)) => self.remote(&url, RemoteKind::Sse, &mut expander),
             (_, None, None) => return Err(Problem::at([], "a server needs a \"command\" or a \"url\"")),
             _ => {
-                return Err(Problem::at(
-                    ["type"],
-                    "expected \"stdio\" with a command, or \"http\" or \"sse\" with a url",
-                ));
+                let expected = "expected \"stdio\" with a command, or \"http\" or \"sse\" with a url";
+                return Err(Problem::at(["type"], expected));
             }
         };
         Ok(ServerConfig {

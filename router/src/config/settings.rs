@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
 
 use super::{
@@ -125,15 +125,10 @@ impl ToolSettings {
     /// Joins what two spellings of one name were given. The more careful hint wins.
     pub fn or(self, other: Self) -> Self {
         let (a, b) = (self.annotations, other.annotations);
+        let examples: IndexSet<_> = self.examples.into_iter().chain(other.examples).collect();
         Self {
             description: self.description.or(other.description),
-            examples: self
-                .examples
-                .into_iter()
-                .chain(other.examples)
-                .collect::<indexmap::IndexSet<_>>()
-                .into_iter()
-                .collect(),
+            examples: examples.into_iter().collect(),
             timeout: self.timeout.or(other.timeout),
             annotations: Annotations {
                 read_only_hint: a.read_only_hint.into_iter().chain(b.read_only_hint).min(),

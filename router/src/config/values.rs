@@ -100,10 +100,7 @@ impl TryFrom<Value> for PageSize {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        value
-            .as_u64()
-            .filter(|bytes| *bytes >= 1_000)
-            .map(|bytes| Self(bytes as usize))
-            .ok_or("expected a number of bytes, from 1000 up")
+        let bytes = value.as_u64().filter(|bytes| *bytes >= 1_000);
+        bytes.map(|bytes| Self(bytes as usize)).ok_or("expected a number of bytes, from 1000 up")
     }
 }

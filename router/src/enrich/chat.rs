@@ -83,10 +83,8 @@ impl Chat {
     async fn send(&self, body: &Value) -> Result<Response, ChatError> {
         let mut tries = 0;
         loop {
-            let request = self
-                .key
-                .iter()
-                .fold(self.client.post(self.url.clone()), |request, key| request.bearer_auth(key));
+            let request = self.client.post(self.url.clone());
+            let request = self.key.iter().fold(request, |request, key| request.bearer_auth(key));
             let response = request.json(body).send().await.map_err(unreachable)?;
             let is_busy =
                 response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().is_server_error();

@@ -20,6 +20,9 @@ pub struct Case {
     pub arguments: Option<Value>,
 }
 
+/// A line's number, and what is wrong with it.
+pub struct BadLine(pub usize, pub String);
+
 pub struct Cases {
     pub cases: Vec<Case>,
     pub unknown_labels: Vec<String>,
@@ -64,7 +67,7 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
     let by_id: HashMap<_, _> = catalog.tools.iter().map(|tool| (tool.id(), tool)).collect();
     let mut all = Cases { cases: Vec::new(), unknown_labels: Vec::new() };
     for Written { line, query, relevant, style, arguments } in
-        written.map_err(|(line, problem)| anyhow!("{file}:{line}: {problem}"))?
+        written.map_err(|BadLine(line, problem)| anyhow!("{file}:{line}: {problem}"))?
     {
         let mut case = Case {
             at: format!("{file}:{line}"),
@@ -94,11 +97,8 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
                 [tool] => case.relevant.push(tool.name.clone()),
                 [] => {
                     let hint = text::did_you_mean(&name, catalog.tools.iter().map(|tool| tool.name.as_str()));
-                    all.unknown_labels.push(format!(
-                        "{}: no tool is called \"{}\"{hint}",
-                        case.at,
-                        text::excerpt(&name, 100)
-                    ));
+                    let name = text::excerpt(&name, 100);
+                    all.unknown_labels.push(format!("{}: no tool is called \"{name}\"{hint}", case.at));
                 }
                 _ => all.unknown_labels.push(format!(
                     "{}: several tools are called \"{name}\"; write it as {}",
@@ -112,31 +112,23 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
         }
     }
     if all.cases.is_empty() {
-        bail!(
-            "{file} has no case that can be scored{}",
-            all.unknown_labels.iter().take(10).map(|label| format!("\n{label}")).collect::<String>()
-        );
+        let unknown: String = all.unknown_labels.iter().take(10).map(|label| format!("\n{label}")).collect();
+        bail!("{file} has no case that can be scored{unknown}");
     }
     Ok(all)
 }
 
-fn json_lines(content: &str) -> Result<Vec<Written>, (usize, String)> {
+fn json_lines(content: &str) -> Result<Vec<Written>, BadLine> {
     if content.trim_start().starts_with('[') {
-        return Err((
-            1,
-            "this is a JSON array; write one case on each line, with no brackets or commas between".into(),
-        ));
+        let problem = "this is a JSON array; write one case on each line, with no brackets or commas between";
+        return Err(BadLine(1, problem.into()));
     }
     let parse = |(line, text): (usize, &str)| match serde_json::from_str(text) {
         Ok(written) => Ok(Written { line, ..written }),
         Err(error) => {
             let problem = error.to_string().replace(" at line 1 column", " at column");
-            Err((
-                line,
-                format!(
-                    "{problem}; each line must be like {{\"query\": \"…\", \"relevant\": [\"server__tool\"]}}"
-                ),
-            ))
+            let example = r#"{"query": "…", "relevant": ["server__tool"]}"#;
+            Err(BadLine(line, format!("{problem}; each line must be like {example}")))
         }
     };
     (1..).zip(content.lines()).filter(|(_, text)| !text.trim().is_empty()).map(parse).collect()

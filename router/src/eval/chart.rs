@@ -18,11 +18,8 @@ pub struct Series<'a> {
 pub fn recall_chart(title: &str, x_label: &str, series: &[Series]) -> Markup {
     let highest = series.iter().flat_map(|series| &series.points).map(|(x, _)| *x).fold(1.0, f64::max);
     let magnitude = 10f64.powf((highest / 5.0).log10().floor());
-    let step = [1.0, 2.0, 5.0, 10.0]
-        .map(|factor| factor * magnitude)
-        .into_iter()
-        .find(|step| highest / step <= 5.0)
-        .unwrap_or(magnitude);
+    let mut steps = [1.0, 2.0, 5.0, 10.0].into_iter().map(|factor| factor * magnitude);
+    let step = steps.find(|step| highest / step <= 5.0).unwrap_or(magnitude);
     let ticks = (highest / step).ceil();
     let x = |value: f64| (LEFT + value / (ticks * step) * (WIDTH - LEFT - RIGHT)).round();
     let y = |value: f64| (TOP + (1.0 - value) * (HEIGHT - TOP - BOTTOM)).round();

@@ -65,16 +65,8 @@ fn against_k(title: &str, rankings: &Rankings) -> Markup {
 }
 
 fn section(set: &SetReport, k: usize) -> Markup {
-    let by_tokens = Series {
-        name: "fused",
-        points: set
-            .tokens
-            .top_k
-            .iter()
-            .copied()
-            .zip(set.rankings.fused.recall_curve.iter().copied())
-            .collect(),
-    };
+    let recalls = set.rankings.fused.recall_curve.iter().copied();
+    let by_tokens = Series { name: "fused", points: set.tokens.top_k.iter().copied().zip(recalls).collect() };
     html! {
         h2 { (set.name) }
         ul { @for fact in set.facts(k) { li { (fact) } } }

@@ -41,13 +41,8 @@ pub async fn simulate(run: &Run<'_>, cases: &[&Case]) -> Result<Option<Gains>> {
         random.shuffle(&mut before);
         let (mut lessons, mut used) = (Lessons::new(), Vec::new());
         for (n, (case, found)) in before[..USES].iter().enumerate() {
-            let wrong: Vec<_> = found
-                .hits
-                .iter()
-                .take(5)
-                .map(|hit| &hit.tool)
-                .filter(|tool| !case.relevant.contains(&tool.name))
-                .collect();
+            let shown = found.hits.iter().take(5).map(|hit| &hit.tool);
+            let wrong: Vec<_> = shown.filter(|tool| !case.relevant.contains(&tool.name)).collect();
             let right = || run.catalog.visible(&case.relevant[0]);
             let Some(tool) = random.choice(wrong).filter(|_| n % WRONG_EVERY == 0).or_else(right) else {
                 continue;

@@ -17,13 +17,8 @@ pub struct Sample {
 
 impl Sample {
     pub fn new(case: &Case, found: &Found) -> Self {
-        Self {
-            ranks: case
-                .relevant
-                .iter()
-                .map(|name| Some(found.hits.iter().position(|hit| hit.tool.name == *name)? + 1))
-                .collect(),
-        }
+        let rank = |name: &String| Some(found.hits.iter().position(|hit| hit.tool.name == *name)? + 1);
+        Self { ranks: case.relevant.iter().map(rank).collect() }
     }
 
     fn within(&self, k: usize) -> impl Iterator<Item = usize> {

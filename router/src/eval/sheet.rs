@@ -1,31 +1,29 @@
 //! Cases as a spreadsheet saves them: a column of queries and a column of tools.
 
-use super::cases::{Label, Labels, Written};
+use super::cases::{BadLine, Label, Labels, Written};
 use crate::catalog::Catalog;
 
 const QUERY_HEADINGS: [&str; 9] =
     ["query", "queries", "question", "questions", "prompt", "request", "问题", "查询", "提问"];
 const TOOL_HEADINGS: [&str; 7] = ["tool", "tools", "工具", "expected", "relevant", "label", "answer"];
 const STYLE_HEADINGS: [&str; 2] = ["style", "风格"];
+const NUMBER_HEADINGS: [&str; 5] = ["id", "no", "number", "编号", "序号"];
 /// How far down a header may stand, under a title.
 const HEADER_ROWS: usize = 10;
 
 type Row = (usize, Vec<String>);
 
-pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<Written>, (usize, String)> {
+pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<Written>, BadLine> {
     let names_tools =
         |cell: &String| labels(cell).next().is_some_and(|name| !catalog.matching(name).is_empty());
     let votes = |rows: &[Row], column: usize| {
         rows.iter().take(100).filter(|(_, cells)| cells.get(column).is_some_and(names_tools)).count()
     };
-    // The locale decides the delimiter. The right one is the one that brings out tools' names.
+    // The delimiter depends on the locale. The right one gives a header, or a column of tools' names.
     let readings = [b'|', b'\t', b';', b','].map(|delimiter| split(content, delimiter));
     let evidence = |rows: &Vec<Row>| {
-        (
-            header(rows).is_some(),
-            (1..4).map(|column| votes(rows, column)).max(),
-            rows.iter().filter(|(_, cells)| cells.len() > 1).count(),
-        )
+        let split_rows = rows.iter().filter(|(_, cells)| cells.len() > 1).count();
+        (header(rows).is_some(), (1..4).map(|column| votes(rows, column)).max(), split_rows)
     };
     let rows = readings.into_iter().max_by_key(evidence).unwrap_or_default();
 
@@ -40,16 +38,11 @@ pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<Written>, (usize, St
     let case = |(line, cells): &Row| {
         let cell = |column: usize| cells.get(column).map_or("", String::as_str);
         if cells.iter().skip(width).any(|cell| !cell.is_empty()) {
-            return Err((
-                *line,
-                format!(
-                    "expected {width} columns and found {}; put quotes around a cell that holds the delimiter",
-                    cells.len()
-                ),
-            ));
+            let (found, advice) = (cells.len(), "put quotes around a cell that holds the delimiter");
+            return Err(BadLine(*line, format!("expected {width} columns and found {found}; {advice}")));
         }
         if cells.len() <= tools {
-            return Err((*line, "the tool's column is missing; for a query that no tool fits, end the line with the delimiter".into()));
+            return Err(BadLine(*line, "the tool's column is missing; for a query that no tool fits, end the line with the delimiter".into()));
         }
         let relevant = Labels::Many(labels(cell(tools)).map(|name| Label::Name(name.to_owned())).collect());
         Ok(Written {
@@ -99,21 +92,12 @@ fn header(rows: &[Row]) -> Option<(usize, usize, usize, usize)> {
                 let words = toolsift_index::words(cell);
                 let place =
                     headings.iter().position(|heading| words.iter().any(|word| names(word, heading)))?;
-                let is_number = words
-                    .iter()
-                    .any(|word| ["id", "no", "number", "编号", "序号"].iter().any(|sign| names(word, sign)));
-                (cell.chars().count() <= 20 && !cell.contains("__")).then_some((
-                    is_number,
-                    place,
-                    words.len(),
-                ))
+                let is_number = words.iter().any(|word| NUMBER_HEADINGS.iter().any(|sign| names(word, sign)));
+                let is_heading = cell.chars().count() <= 20 && !cell.contains("__");
+                is_heading.then_some((is_number, place, words.len()))
             };
-            cells
-                .iter()
-                .enumerate()
-                .filter_map(|(column, cell)| Some((rank(cell)?, column)))
-                .min()
-                .map(|(_, column)| column)
+            let ranked = cells.iter().enumerate().filter_map(|(column, cell)| Some((rank(cell)?, column)));
+            ranked.min().map(|(_, column)| column)
         };
         let (query, tools) = (column(&QUERY_HEADINGS)?, column(&TOOL_HEADINGS)?);
         (query != tools).then_some((row + 1, query, tools, cells.len()))

@@ -14,7 +14,7 @@ use subtle::ConstantTimeEq;
 use super::http::{HttpError, HttpServer};
 use crate::{
     client::{Client, ClientKind},
-    config::{Http, Rate, Span},
+    config::{Http, Network, Rate, Span, Token},
 };
 
 /// The token that a request presented, if tokens are configured.
@@ -34,15 +34,12 @@ pub async fn check(
     let catalog = server.router.servers.catalog();
     let (settings, headers) = (&catalog.settings.http, request.headers());
     // The socket's address. X-Forwarded-For is whatever the client says.
-    if settings
-        .allowed_ips
-        .as_ref()
-        .is_some_and(|networks| !networks.iter().any(|network| network.0.contains(&peer.ip().to_canonical())))
-    {
-        return Err(HttpError::new(StatusCode::FORBIDDEN, "this address is not in toolsift.http.allowedIps"));
+    let has_peer =
+        |networks: &Vec<Network>| networks.iter().any(|one| one.0.contains(&peer.ip().to_canonical()));
+    if !settings.allowed_ips.as_ref().is_none_or(has_peer) {
+        return Err(HttpError::forbidden("this address is not in toolsift.http.allowedIps"));
     }
-    check_site(settings, headers, server.is_loopback)
-        .map_err(|reason| HttpError::new(StatusCode::FORBIDDEN, reason))?;
+    check_site(settings, headers, server.is_loopback).map_err(HttpError::forbidden)?;
     let principal = match presented_token(settings, headers) {
         Some(name) => Principal {
             profile: settings.tokens[&name].profile.clone(),
@@ -52,10 +49,8 @@ pub async fn check(
         // An edit that removes the last token must not open a public address to all.
         None if settings.tokens.is_empty() && server.is_loopback => Principal::default(),
         None => {
-            return Err(HttpError::new(
-                StatusCode::UNAUTHORIZED,
-                "send a bearer token from toolsift.http.tokens",
-            ));
+            let advice = "send a bearer token from toolsift.http.tokens";
+            return Err(HttpError::new(StatusCode::UNAUTHORIZED, advice));
         }
     };
     request.extensions_mut().insert(principal);
@@ -73,10 +68,7 @@ impl HttpServer {
         let mut named = [&self.list_options.profile, &principal.profile, &asked].into_iter().flatten();
         let profile = named.next().cloned();
         if named.any(|other| Some(other) != profile.as_ref()) {
-            return Err(HttpError::new(
-                StatusCode::FORBIDDEN,
-                "this token or server is bound to another profile",
-            ));
+            return Err(HttpError::forbidden("this token or server is bound to another profile"));
         }
         if profile
             .as_ref()
@@ -92,17 +84,10 @@ impl HttpServer {
         let (Some(token), Some(rate)) = (principal.token.clone(), principal.rate) else { return Ok(()) };
         let limit = format!("this token's limit is {} requests in {}", rate.requests, Span(rate.period));
         if requests > rate.requests.get() as usize {
-            return Err(HttpError::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                format!("{limit}, so send smaller batches"),
-            )
-            .retry_after(rate.period));
+            return Err(HttpError::too_many(format!("{limit}, so send smaller batches"), rate.period));
         }
         let wait = self.router.rates.spend(token, rate, requests).await;
-        wait.map_or(
-            Ok(()),
-            |wait| Err(HttpError::new(StatusCode::TOO_MANY_REQUESTS, limit).retry_after(wait)),
-        )
+        wait.map_or(Ok(()), |wait| Err(HttpError::too_many(limit, wait)))
     }
 }
 
@@ -128,12 +113,8 @@ fn check_site(settings: &Http, headers: &HeaderMap, is_loopback: bool) -> Result
     let is_local = origin
         .parse::<Uri>()
         .is_ok_and(|origin| origin.scheme().is_some() && origin.host().is_some_and(is_loopback_name));
-    if is_local
-        || settings
-            .allowed_origins
-            .iter()
-            .any(|allowed| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin))
-    {
+    let is_listed = |allowed: &String| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin);
+    if is_local || settings.allowed_origins.iter().any(is_listed) {
         return Ok(());
     }
     Err("this Origin is not allowed; add it to toolsift.http.allowedOrigins")
@@ -143,10 +124,7 @@ fn presented_token(settings: &Http, headers: &HeaderMap) -> Option<String> {
     let (scheme, given) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     // Digests have one length, and every token is compared, so timing tells nothing.
     let given = Sha256::digest(given.trim());
-    let matches: Vec<_> = settings
-        .tokens
-        .iter()
-        .filter(|(_, token)| Sha256::digest(&token.token.0)[..].ct_eq(&given).into())
-        .collect();
+    let is_given = |token: &Token| bool::from(Sha256::digest(&token.token.0)[..].ct_eq(&given));
+    let matches: Vec<_> = settings.tokens.iter().filter(|(_, token)| is_given(token)).collect();
     matches.first().filter(|_| scheme.eq_ignore_ascii_case("bearer")).map(|(name, _)| (*name).clone())
 }

@@ -24,7 +24,7 @@ pub fn known_revision(name: &Value) -> Option<Revision> {
 }
 
 pub fn missing_meta(key: &str) -> RpcError {
-    RpcError::invalid_params(format!("_meta lacks {key}"), None)
+    wire::invalid_params(format!("_meta lacks {key}"))
 }
 
 /// Notes a legacy client's handshake.
@@ -63,7 +63,7 @@ pub fn caller(client: &Arc<Client>, method: &str, params: &mut Object) -> Result
 pub fn read_log_level(level: &Value) -> Result<String, RpcError> {
     let known = level.as_str().filter(|level| LOG_LEVELS.contains(level));
     known.map(str::to_owned).ok_or_else(|| {
-        RpcError::invalid_params(format!("the log level must be one of {}", LOG_LEVELS.join(", ")), None)
+        wire::invalid_params(format!("the log level must be one of {}", LOG_LEVELS.join(", ")))
     })
 }
 

@@ -15,7 +15,7 @@ use crate::{
     meta,
     search::{DEFAULT_LIMIT, SearchError},
     upstream::Part,
-    wire::{Era, Payload, RpcError},
+    wire::{self, Era, Payload},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -80,10 +80,7 @@ impl Session {
     pub async fn list(&self, list: List, catalog: &Arc<Catalog>, era: Era) -> Answer {
         let listed = |items: &[Item]| items.iter().map(|item| item.listed.clone()).collect();
         let items: Vec<Value> = match list {
-            List::Tools => self
-                .tools(catalog, era)
-                .await
-                .map_err(|mistake| RpcError::invalid_params(mistake.to_string(), None))?,
+            List::Tools => self.tools(catalog, era).await.map_err(wire::invalid_params)?,
             List::Prompts => listed(&catalog.offerings().prompts),
             List::Resources => listed(&catalog.offerings().resources),
             List::Templates => listed(&catalog.offerings().templates),
@@ -95,23 +92,17 @@ impl Session {
 
     async fn tools(&self, catalog: &Arc<Catalog>, era: Era) -> Result<Vec<Value>, SearchError> {
         let (mode, latest) = (self.mode(catalog), self.latest.lock().clone());
+        let query = self.list_options.query.as_deref();
         let real = match (mode, latest.filter(|_| era == Era::Legacy)) {
             (Mode::Search, _) => catalog.with_pins(&[]),
             (Mode::TopK, Some(names)) => catalog.with_pins(&names),
-            (Mode::TopK, None) => catalog.with_pins(
-                &self
-                    .router
-                    .searcher
-                    .top_k(catalog, self.list_options.query.as_deref(), self.top_k())
-                    .await?,
-            ),
+            (Mode::TopK, None) => {
+                catalog.with_pins(&self.router.searcher.top_k(catalog, query, self.top_k()).await?)
+            }
             (Mode::All, _) => [&catalog.tools[..], &catalog.app_tools].concat(),
         };
-        let own = (mode != Mode::All)
-            .then(|| meta::definitions(catalog))
-            .into_iter()
-            .flatten()
-            .chain(meta::pager(catalog));
+        let own = (mode != Mode::All).then(|| meta::definitions(catalog));
+        let own = own.into_iter().flatten().chain(meta::pager(catalog));
         Ok(own.chain(real.iter().map(|tool| tool.listed(era).into())).collect())
     }
 }

@@ -1,15 +1,18 @@
 //! What each request does.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{dialect, lists::List, session::Session};
 use crate::{
     call::{Call, Via},
+    catalog::Server,
     client::{Answer, Caller},
     config::Mode,
     meta,
     servers::Need,
-    wire::{self, APPS_EXTENSION, Era, Object, Payload, Revision, RpcError},
+    wire::{self, APPS_EXTENSION, Era, Object, Payload, Revision},
 };
 
 const SEARCH_FIRST: &str = "This server stands in front of many others, whose tools are not listed one by one. \
@@ -19,7 +22,7 @@ impl Session {
     pub async fn answer(&self, caller: &Caller, method: &str, mut params: Object) -> Answer {
         if let Some(list) = List::of(method) {
             if params.get("cursor").is_some_and(|cursor| !cursor.is_null()) {
-                return Err(RpcError::invalid_params("unknown cursor: every list is one page", None));
+                return Err(wire::invalid_params("unknown cursor: every list is one page"));
             }
             let result = self
                 .list(list, &self.router.servers.settled(caller, Need::List(list.part())).await, caller.era())
@@ -38,7 +41,7 @@ impl Session {
             }))),
             ("tools/call", _) => {
                 let Some(Value::String(name)) = params.shift_remove("name") else {
-                    return Err(RpcError::invalid_params("tools/call needs a \"name\"", None));
+                    return Err(wire::invalid_params("tools/call needs a \"name\""));
                 };
                 let arguments = params.shift_remove("arguments").unwrap_or_default();
                 self.call(caller, name, arguments, params).await
@@ -47,7 +50,7 @@ impl Session {
             ("resources/read", _) => self.router.features.read_resource(caller, params).await,
             ("completion/complete", _) => self.router.features.complete_argument(caller, params).await,
             ("subscriptions/listen", Era::Modern) => {
-                Err(RpcError::invalid_params("\"notifications\" must be an object", None))
+                Err(wire::invalid_params("\"notifications\" must be an object"))
             }
             ("ping", Era::Legacy) => Ok(Payload::default()),
             ("logging/setLevel", Era::Legacy) => {
@@ -91,23 +94,16 @@ impl Session {
             "extensions": {APPS_EXTENSION: {}},
         });
         let catalog = self.router.servers.catalog().view(&self.client);
-        let listed_directly = |server: &&_| {
+        let listed_directly = |server: &&Arc<Server>| {
             self.mode(&catalog) == Mode::All || catalog.tools_of(server).any(|tool| tool.pinned)
         };
-        let servers = catalog
-            .servers
-            .iter()
-            .map(|server| &**server)
-            .filter(|server| !server.listing.instructions.is_empty());
+        let servers = catalog.servers.iter().filter(|server| !server.listing.instructions.is_empty());
         let theirs = servers.filter(listed_directly).map(|server| match catalog.servers.len() {
             1 => server.listing.instructions.clone(),
             _ => format!("Server {}:\n{}", server.name, server.listing.instructions),
         });
-        let parts: Vec<_> = (self.mode(&catalog) != Mode::All)
-            .then(|| SEARCH_FIRST.to_owned())
-            .into_iter()
-            .chain(theirs)
-            .collect();
+        let own = (self.mode(&catalog) != Mode::All).then(|| SEARCH_FIRST.to_owned());
+        let parts: Vec<_> = own.into_iter().chain(theirs).collect();
         if !parts.is_empty() {
             greeting["instructions"] = parts.join("\n\n").into();
         }

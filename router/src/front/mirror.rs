@@ -32,11 +32,8 @@ pub fn check(catalog: &Catalog, given: &HeaderMap, method: &str, params: &Object
     let Some(subject) = subject.and_then(Value::as_str) else { return Ok(()) };
     expect(given, "mcp-name", Some(subject))?;
     let arguments = params.get("arguments").unwrap_or(&Value::Null);
-    let mut mirrored = catalog
-        .get(subject)
-        .filter(|_| method == "tools/call")
-        .into_iter()
-        .flat_map(|tool| &tool.definition.checker().mirrored);
+    let tool = catalog.get(subject).filter(|_| method == "tools/call");
+    let mut mirrored = tool.iter().flat_map(|tool| &tool.definition.checker().mirrored);
     mirrored.try_for_each(|param| expect(given, param.header.as_str(), param.text(arguments).as_deref()))
 }
 

@@ -18,7 +18,7 @@ use crate::{
     base::limits,
     client::{Answer, Caller, Client, ClientKind, Outbox},
     router::Router,
-    wire::{Era, Frame, Object, RpcError},
+    wire::{self, Era, Frame, Object, RpcError},
 };
 
 pub struct Session {
@@ -132,10 +132,8 @@ impl Session {
     fn admit(&self, id: &Value) -> Result<CancellationToken, RpcError> {
         let mut in_flight = self.in_flight.lock();
         if in_flight.len() >= limits::REQUESTS_PER_CLIENT {
-            return Err(RpcError::internal_error(
-                format!("past the limit of {} requests in flight", limits::REQUESTS_PER_CLIENT),
-                None,
-            ));
+            let limit = limits::REQUESTS_PER_CLIENT;
+            return Err(wire::internal_error(format!("past the limit of {limit} requests in flight")));
         }
         match in_flight.entry(id.clone()) {
             Entry::Occupied(_) => {

@@ -8,7 +8,7 @@ use axum::{
     Extension, Json,
     body::Bytes,
     extract::{State, rejection::BytesRejection},
-    http::{HeaderMap, StatusCode},
+    http::HeaderMap,
 };
 use format::{Format, ModelCall};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -55,10 +55,6 @@ pub struct Results {
     results: Vec<Payload>,
 }
 
-fn bad(message: impl ToString) -> HttpError {
-    HttpError::new(StatusCode::BAD_REQUEST, message.to_string())
-}
-
 fn parse<T: DeserializeOwned>(
     given: &HeaderMap,
     body: Result<Bytes, BytesRejection>,
@@ -66,7 +62,7 @@ fn parse<T: DeserializeOwned>(
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(
         &crate::wire::without_lone_surrogates(&read_json(given, body)?),
     ))
-    .map_err(|error| bad(error.to_string()))
+    .map_err(HttpError::bad_request)
 }
 
 pub async fn select(
@@ -84,19 +80,23 @@ pub async fn select(
         }
         (None, Some(messages)) => Some(format::conversation(&messages))
             .filter(|read| !read.turns.is_empty())
-            .ok_or_else(|| bad("\"messages\" holds no text from the user"))?,
-        _ => return Err(bad("give either \"query\", a non-empty string, or \"messages\"")),
+            .ok_or_else(|| HttpError::bad_request("\"messages\" holds no text from the user"))?,
+        _ => {
+            return Err(HttpError::bad_request("give either \"query\", a non-empty string, or \"messages\""));
+        }
     };
-    let limit = limit.as_ref().map_or(Ok(DEFAULT_LIMIT), super::read_top_k).map_err(bad)?;
+    let limit =
+        limit.as_ref().map_or(Ok(DEFAULT_LIMIT), super::read_top_k).map_err(HttpError::bad_request)?;
     let catalog = server.router.servers.settled(&caller, Need::List(Part::Tools)).await;
-    let selection =
-        server.router.searcher.select(&catalog, &caller, &conversation, limit).await.map_err(bad)?;
+    let selection = server
+        .router
+        .searcher
+        .select(&catalog, &caller, &conversation, limit)
+        .await
+        .map_err(HttpError::bad_request)?;
     let pager = meta::pager(&server.router.servers.catalog()).map(crate::wire::object);
-    let listed = selection
-        .tools
-        .iter()
-        .map(|tool| tool.listed(Era::Legacy))
-        .chain(pager.filter(|_| !conversation.used.is_empty()));
+    let pager = pager.filter(|_| !conversation.used.is_empty());
+    let listed = selection.tools.iter().map(|tool| tool.listed(Era::Legacy)).chain(pager);
     let tools: Vec<_> = listed.map(|tool| format.unwrap_or_default().tool(tool)).collect();
     let mut reply = json!({"tools": tools, "confident": selection.confident});
     if let Some(reason) = selection.degraded {
@@ -114,14 +114,15 @@ pub async fn call(
     let Calls { calls, format, profile, idempotency_key } = parse(&given, body)?;
     let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
     if calls.len() > limits::CALLS_PER_BATCH {
-        return Err(bad(format!("past the limit of {} calls in one request", limits::CALLS_PER_BATCH)));
+        return Err(HttpError::bad_request(format!(
+            "past the limit of {} calls in one request",
+            limits::CALLS_PER_BATCH
+        )));
     }
-    let (format, calls): (_, Vec<_>) = (
-        format.unwrap_or_default(),
-        calls.iter().filter_map(|item| Some((ModelCall::read(item)?, item))).collect(),
-    );
+    let format = format.unwrap_or_default();
+    let calls: Vec<_> = calls.iter().filter_map(|item| Some((ModelCall::read(item)?, item))).collect();
     if format != Format::Mcp && calls.iter().any(|(call, _)| !call.id.is_string()) {
-        return Err(bad(
+        return Err(HttpError::bad_request(
             "each call needs the id that the model gave it; send the calls as they were received",
         ));
     }
@@ -140,10 +141,8 @@ pub async fn call(
     };
     let mut results = Vec::new();
     for (id, task) in calls.into_iter().enumerate().map(start).collect::<Vec<_>>() {
-        results.push((
-            id,
-            task.await.unwrap_or_else(|_| Payload::error("toolsift failed while it ran this call")),
-        ));
+        let result = task.await.unwrap_or_else(|_| Payload::error("toolsift failed while it ran this call"));
+        results.push((id, result));
     }
     Ok(Json(Results { results: format.results(results) }))
 }
@@ -157,10 +156,9 @@ async fn run(
 ) -> Payload {
     if let Some(tool) = router.servers.view(&caller).visible(&name).filter(|_| format != Format::Mcp) {
         arguments = arguments.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(arguments);
-        arguments
-            .as_object_mut()
-            .into_iter()
-            .for_each(|fields| schema::restore_names(&tool.definition.checker().schema, fields));
+        if let Value::Object(fields) = &mut arguments {
+            schema::restore_names(&tool.definition.checker().schema, fields);
+        }
     }
     meta::call_for_result(&router, &caller, Call { key, ..Call::new(name, arguments, Via::Name) }).await
 }

@@ -53,10 +53,7 @@ impl Audience {
 }
 
 fn too_many() -> RpcError {
-    RpcError::invalid_params(
-        format!("past the limit of {} subscriptions", limits::SUBSCRIPTIONS_PER_CLIENT),
-        None,
-    )
+    wire::invalid_params(format!("past the limit of {} subscriptions", limits::SUBSCRIPTIONS_PER_CLIENT))
 }
 
 impl Session {
@@ -129,10 +126,8 @@ impl Session {
 
         let mut accepted: Object = lists.iter().map(|list| (flag(list), true.into())).collect();
         if !subscriptions.is_empty() {
-            accepted.insert(
-                "resourceSubscriptions".into(),
-                subscriptions.iter().map(|(uri, _)| uri.clone()).collect(),
-            );
+            let uris = subscriptions.iter().map(|(uri, _)| uri.clone());
+            accepted.insert("resourceSubscriptions".into(), uris.collect());
         }
         let (catalog, seen) = (self.router.servers.view(caller), Seen::default());
         for &list in &lists {
@@ -140,12 +135,8 @@ impl Session {
             seen.lock().insert(list, now);
         }
         let audience = Audience { caller: caller.clone(), listen_id: Some(id.clone()) };
-        audience
-            .tell(
-                "notifications/subscriptions/acknowledged",
-                wire::object(json!({"notifications": accepted})),
-            )
-            .await;
+        let accepted = wire::object(json!({"notifications": accepted}));
+        audience.tell("notifications/subscriptions/acknowledged", accepted).await;
 
         let updates = join_all(
             subscriptions.into_iter().map(|(uri, subscription)| audience.clone().follow(uri, subscription)),

@@ -30,11 +30,13 @@ impl std::fmt::Display for Host {
     }
 }
 
+fn claude_variable() -> Option<PathBuf> {
+    std::env::var_os("CLAUDE_CONFIG_DIR").map(PathBuf::from)
+}
+
 /// Where Claude Code keeps a user's settings.
 pub fn claude_folder() -> Option<PathBuf> {
-    std::env::var_os("CLAUDE_CONFIG_DIR")
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(".claude")))
+    claude_variable().or_else(|| Some(std::env::home_dir()?.join(".claude")))
 }
 
 impl Host {
@@ -42,10 +44,7 @@ impl Host {
         Some(match self {
             Self::ClaudeDesktop => dirs::config_dir()?.join("Claude").join("claude_desktop_config.json"),
             Self::Cursor => std::env::home_dir()?.join(".cursor").join("mcp.json"),
-            Self::ClaudeCode => std::env::var_os("CLAUDE_CONFIG_DIR")
-                .map(PathBuf::from)
-                .or_else(std::env::home_dir)?
-                .join(".claude.json"),
+            Self::ClaudeCode => claude_variable().or_else(std::env::home_dir)?.join(".claude.json"),
             Self::Vscode => dirs::config_dir()?.join("Code").join("User").join("mcp.json"),
         })
     }
@@ -58,10 +57,8 @@ impl Host {
 
     /// The host's entry for toolsift. `variables` are those that the moved servers use.
     pub fn entry(self, config: &Path, variables: &[String]) -> Result<Value> {
-        let mut env: Object = RECORDED
-            .iter()
-            .filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?.into())))
-            .collect();
+        let record = |name: &&str| Some(((*name).to_owned(), std::env::var(name).ok()?.into()));
+        let mut env: Object = RECORDED.iter().filter_map(record).collect();
         // These two fill in variables themselves, so no secret need be written down.
         for name in variables.iter().filter(|_| matches!(self, Self::Cursor | Self::Vscode)) {
             env.entry(name).or_insert_with(|| format!("${{env:{name}}}").into());

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::host::{Host, claude_folder};
 use crate::{
     config::{self, Editable, Member},
-    platform,
+    platform, wire,
 };
 
 /// An entry's keys that only its host can honour.
@@ -48,11 +48,8 @@ impl Rules {
         }
         let mut sources = vec![read(file)?];
         let projects = crate::wire::object(sources[0]["projects"].clone());
-        let folders = projects
-            .keys()
-            .map(PathBuf::from)
-            .chain(file.parent().map(Path::to_owned))
-            .chain(std::env::current_dir());
+        let nearby = file.parent().map(Path::to_owned).into_iter().chain(std::env::current_dir());
+        let folders = projects.keys().map(PathBuf::from).chain(nearby);
         let folders = folders.map(|folder| folder.join(".claude")).chain(claude_folder());
         let files =
             folders.flat_map(|folder| ["settings.json", "settings.local.json"].map(|name| folder.join(name)));
@@ -65,19 +62,11 @@ impl Rules {
             rules.turned_off.extend(
                 strings(&settings["disabledMcpServers"]).chain(strings(&settings["disabledMcpjsonServers"])),
             );
-            rules.turned_off.extend(
-                settings["deniedMcpServers"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|server| Some(server["serverName"].as_str()?.to_owned())),
-            );
-            let hooks = settings["hooks"]
-                .as_object()
-                .into_iter()
-                .flat_map(|events| events.values())
-                .filter_map(Value::as_array)
-                .flatten();
+            let denied = wire::items(&settings["deniedMcpServers"]);
+            rules
+                .turned_off
+                .extend(denied.filter_map(|server| Some(server["serverName"].as_str()?.to_owned())));
+            let hooks = wire::fields(&settings["hooks"]).flat_map(|(_, hooks)| wire::items(hooks));
             rules.hook_matchers.extend(hooks.filter_map(|hook| Some(hook["matcher"].as_str()?.to_owned())));
         }
         Ok(rules)
@@ -121,11 +110,8 @@ impl Rules {
                 .map_or_else(|| rest.split_once("__").unwrap_or((rest, "*")), |tools| (&name, tools));
             // The host writes any odd character of a name as an underscore.
             let tools = tools.replace('_', "?");
-            globset::Glob::new(servers)
-                .ok()?
-                .compile_matcher()
-                .is_match(&name)
-                .then(|| format!("{}__{tools}", globset::escape(server)))
+            let applies = globset::Glob::new(servers).ok()?.compile_matcher().is_match(&name);
+            applies.then(|| format!("{}__{tools}", globset::escape(server)))
         };
         [&self.deny, &self.ask].map(|rules| rules.iter().filter_map(glob).collect())
     }

@@ -19,11 +19,8 @@ use crate::{
 };
 
 pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<String, Mistake> {
-    let names = arguments
-        .get("names")
-        .or(arguments.get("name"))
-        .and_then(read_names)
-        .filter(|names| !names.is_empty());
+    let names = arguments.get("names").or(arguments.get("name"));
+    let names = names.and_then(read_names).filter(|names| !names.is_empty());
     let names = names.ok_or_else(|| {
         format!("{DESCRIBE} needs \"names\", a list of tool names. Send {{\"names\": [\"server__tool\"]}}.")
     })?;
@@ -61,13 +58,8 @@ fn read_names(names: &Value) -> Option<Vec<String>> {
 fn describe(tool: &Tool) -> String {
     let mut text = format!("{} [{}]\n", tool.name, call_tool_for(tool));
     // The margin keeps the server's lines apart from toolsift's.
-    text.extend(
-        tool.description()
-            .lines()
-            .map(one_line)
-            .filter(|line| !line.is_empty())
-            .map(|line| format!("  | {line}\n")),
-    );
+    let lines = tool.description().lines().map(one_line).filter(|line| !line.is_empty());
+    text.extend(lines.map(|line| format!("  | {line}\n")));
     text.push_str(&format!("  inputSchema: {}\n", printable_json(&tool.definition.schema())));
     let definition = tool.listed(crate::wire::Era::Modern);
     for key in ["outputSchema", "annotations"] {

@@ -71,27 +71,19 @@ pub fn brief(catalog: &Catalog, bytes: usize) -> String {
         servers[..count].iter().map(entry).chain(more).collect::<Vec<_>>().join("; ")
     };
     let shown = servers.len().min(bytes / 4);
-    let lines = [BLURB_BYTES, 120, 90, 70, 50, 35, 24]
-        .into_iter()
-        .filter(|blurb| shown * blurb < 4 * bytes)
-        .map(|blurb_bytes| line(shown, blurb_bytes));
+    let sizes = [BLURB_BYTES, 120, 90, 70, 50, 35, 24].into_iter().filter(|blurb| shown * blurb < 4 * bytes);
+    let lines = sizes.map(|blurb_bytes| line(shown, blurb_bytes));
     let mut lines = lines.chain((0..=shown).rev().map(|count| line(count, 0)));
-    lines
-        .find(|line| printable_json(line).len() <= bytes)
-        .filter(|line| !line.is_empty())
-        .unwrap_or_else(|| "none".into())
+    let fitting = lines.find(|line| printable_json(line).len() <= bytes);
+    fitting.filter(|line| !line.is_empty()).unwrap_or_else(|| "none".into())
 }
 
 /// A line for each server.
 pub fn full(catalog: &Catalog) -> String {
     let line = |server: &Server| {
         let tools = catalog.tools_of(server).count();
-        format!(
-            "- {} ({tools} {}): {}",
-            name(server),
-            if tools == 1 { "tool" } else { "tools" },
-            blurb(catalog, server)
-        )
+        let unit = if tools == 1 { "tool" } else { "tools" };
+        format!("- {} ({tools} {unit}): {}", name(server), blurb(catalog, server))
     };
     catalog.servers.iter().map(|server| line(server).trim_end_matches([':', ' ']).to_owned() + "\n").collect()
 }

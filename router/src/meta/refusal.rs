@@ -7,7 +7,7 @@ use crate::{
     catalog::Withheld,
     client::Answer,
     tool::schema::Detail,
-    wire::{ErrorCode, Payload, RpcError},
+    wire::{self, ErrorCode, Payload},
 };
 
 const SIGNATURE_BYTES: usize = 6_000;
@@ -33,7 +33,7 @@ pub fn to_answer(error: CallError, via: Via) -> Answer {
         {
             let hint =
                 nearest.first().map(|nearest| format!(". Did you mean {nearest}?")).unwrap_or_default();
-            Err(RpcError::invalid_params(format!("Unknown tool: {}{hint}", excerpt(&name, 100)), None))
+            Err(wire::invalid_params(format!("Unknown tool: {}{hint}", excerpt(&name, 100))))
         }
         error => Ok(Payload::error(explain(&error))),
     }

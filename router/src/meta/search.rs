@@ -79,10 +79,8 @@ pub async fn run(
     router.searcher.remember_search(caller, &query, &found);
     let further = found.hits.split_off(limit.unwrap_or(DEFAULT_LIMIT).min(found.hits.len()));
     if let Some(reason) = &found.degraded {
-        notes.insert(
-            0,
-            format!("Ranking is degraded, and leans on exact words: {}.", excerpt(&reason.to_string(), 250)),
-        );
+        let reason = excerpt(&reason.to_string(), 250);
+        notes.insert(0, format!("Ranking is degraded, and leans on exact words: {reason}."));
     }
     if limit > Some(depth) && found.hits.len() == depth {
         notes.push(format!("At most {depth} tools are shown."));
@@ -135,11 +133,8 @@ fn list_servers(catalog: &Catalog) -> String {
 
 fn list_tools(catalog: &Catalog, server: &Server) -> String {
     let tools: Vec<_> = catalog.tools_of(server).collect();
-    let mut text = format!(
-        "Server {} has {} tools. {DESCRIBE} gives their arguments.\n",
-        directory::name(server),
-        tools.len()
-    );
+    let (name, count) = (directory::name(server), tools.len());
+    let mut text = format!("Server {name} has {count} tools. {DESCRIBE} gives their arguments.\n");
     text.extend(tools.iter().take(LISTED).map(|tool| one_line(tool, 100)));
     if tools.len() > LISTED {
         text.push_str(&format!("… and {} more. Give a query to find them.\n", tools.len() - LISTED));
@@ -230,12 +225,8 @@ pub fn in_full(tool: &Tool, detail: Detail) -> String {
     let write = |detail: Detail| {
         let description = excerpt(tool.description(), detail.descriptions.saturating_mul(4).max(200));
         let description = if description.is_empty() { description } else { format!("  {description}\n") };
-        format!(
-            "\n{} [{}]\n{description}  arguments: {}\n",
-            tool.name,
-            call_tool_for(tool),
-            schema::signature(&schema, detail).replace('\n', "\n  ")
-        )
+        let signature = schema::signature(&schema, detail).replace('\n', "\n  ");
+        format!("\n{} [{}]\n{description}  arguments: {signature}\n", tool.name, call_tool_for(tool))
     };
     let text = write(detail);
     if text == write(Detail::LEVELS[0]) {
@@ -251,12 +242,8 @@ fn one_line(tool: &Tool, summary_bytes: usize) -> String {
     if schema["properties"].as_object().is_some_and(|all| all.len() > parameters.len()) {
         parameters.push("…".into());
     }
-    let line = format!(
-        "- {}({}) [{}]",
-        tool.name,
-        excerpt(&parameters.join(", "), 40 + summary_bytes / 2),
-        call_tool_for(tool)
-    );
+    let parameters = excerpt(&parameters.join(", "), 40 + summary_bytes / 2);
+    let line = format!("- {}({parameters}) [{}]", tool.name, call_tool_for(tool));
     let summary = if summary_bytes > 0 { tool.summary(summary_bytes) } else { String::new() };
     format!("{line} {summary}").trim_end().to_owned() + "\n"
 }

@@ -30,11 +30,8 @@ pub fn suppliers<'a>(catalog: &'a Catalog, tool: &'a Tool) -> Vec<(String, &'a A
             }
             let verb = FINDING_VERBS.iter().position(|verb| name.iter().any(|word| word == verb))?;
             // "list_team_members" gives members, not teams.
-            let object = name
-                .iter()
-                .take_while(|word| *word != "by")
-                .filter(|word| !FINDING_VERBS.contains(&word.as_str()))
-                .last()?;
+            let before_by = name.iter().take_while(|word| *word != "by");
+            let object = before_by.filter(|word| !FINDING_VERBS.contains(&word.as_str())).last()?;
             (singular(object) == singular(noun)).then_some((verb + 1, name.len()))
         };
         let needs_it_too = |other: &Tool| {

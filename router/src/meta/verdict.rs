@@ -21,13 +21,8 @@ pub fn verdict(catalog: &Catalog, found: &Found) -> String {
         }
         _ => "Try other words; if none of these servers covers it, no tool can do it.",
     };
-    format!(
-        "Nothing fits this well. {doubt}{advice}\nServers: {}\n{}",
-        directory::brief(catalog, 700),
-        if found.hits.is_empty() {
-            ""
-        } else {
-            "The nearest tools follow. To run one, use the call tool in brackets.\n"
-        },
-    )
+    const NEAREST: &str = "The nearest tools follow. To run one, use the call tool in brackets.\n";
+    let (servers, nearest) =
+        (directory::brief(catalog, 700), if found.hits.is_empty() { "" } else { NEAREST });
+    format!("Nothing fits this well. {doubt}{advice}\nServers: {servers}\n{nearest}")
 }

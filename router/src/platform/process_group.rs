@@ -27,10 +27,8 @@ mod imp {
             let mut shell = Command::new("/bin/sh");
             shell.args(["-c", SCRIPT]).env_clear().env("PATH", "/usr/bin:/bin").process_group(0);
             let shell = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-            let group = shell
-                .id()
-                .and_then(|id| Pid::from_raw(id.try_into().ok()?))
-                .ok_or(io::ErrorKind::NotFound)?;
+            let group = shell.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+            let group = group.ok_or(io::ErrorKind::NotFound)?;
             child.process_group(group.as_raw_nonzero().get());
             Ok(Self { shell, group })
         }

@@ -14,22 +14,21 @@ const SWEEP_EVERY: Duration = Duration::from_secs(10 * 60);
 /// `seen` is the last of the store's updates that the router's parts know of.
 pub fn store(router: &Arc<Router>, mut seen: i64) {
     let mut swept: Option<Instant> = None;
-    router.tasks.every(POLL_ALONE, router, move |router| {
+    router.shared.tasks.every(POLL_ALONE, router, move |router| {
         router.servers.save_listings();
         if swept.is_none_or(|swept| swept.elapsed() > SWEEP_EVERY) {
             swept = Some(Instant::now());
             let oldest =
                 store::now() - router.servers.catalog().settings.audit_retention.0.as_millis() as i64;
-            log_failure(
-                "sweep the store",
-                router.store.sweep().and_then(|()| router.store.forget_audit_before(oldest)),
-            );
+            let outcome =
+                router.shared.store.sweep().and_then(|()| router.shared.store.forget_audit_before(oldest));
+            log_failure("sweep the store", outcome);
         }
     });
-    let period = if router.store.is_for_replicas() { store::POLL } else { POLL_ALONE };
-    router.tasks.every(period, router, move |router| {
+    let period = if router.shared.store.is_for_replicas() { store::POLL } else { POLL_ALONE };
+    router.shared.tasks.every(period, router, move |router| {
         router.searcher.pair_with_replicas();
-        let applied = router.store.updates_since(seen).and_then(|(updates, version)| {
+        let applied = router.shared.store.updates_since(seen).and_then(|(updates, version)| {
             router.searcher.apply_updates(&updates)?;
             router.servers.apply_updates(&updates).map(|()| seen = version)
         });

@@ -13,10 +13,8 @@ fn footer(id: &str, page: i64, pages: i64) -> String {
     if page == pages {
         return format!("[Page {page} of {pages}: the end.]");
     }
-    format!(
-        "[Page {page} of {pages}. For the next, call {READ_RESULT} with {{\"id\": \"{id}\", \"page\": {}}}.]",
-        page + 1
-    )
+    let next = format!("{{\"id\": \"{id}\", \"page\": {}}}", page + 1);
+    format!("[Page {page} of {pages}. For the next, call {READ_RESULT} with {next}.]")
 }
 
 fn text_block(text: &str) -> Value {
@@ -51,10 +49,8 @@ impl Pages {
         // Structured content usually repeats the text, or wraps it in one field.
         let repeats = |raw: &str| {
             let value: Value = serde_json::from_str(raw).unwrap_or_default();
-            let wrapped = value
-                .as_object()
-                .filter(|fields| fields.len() == 1)
-                .and_then(|fields| fields.values().next()?.as_str());
+            let wrapper = value.as_object().filter(|fields| fields.len() == 1);
+            let wrapped = wrapper.and_then(|fields| fields.values().next()?.as_str());
             texts.iter().any(|text| {
                 wrapped == Some(text)
                     || serde_json::from_str::<Value>(text).is_ok_and(|parsed| parsed == value)

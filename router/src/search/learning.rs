@@ -81,10 +81,8 @@ impl Learning {
         let seen_once = moka::sync::Cache::new(limits::SESSIONS as u64);
         let (enabled, pairing, mut lessons) = <(_, _, Mutex<_>)>::default();
         if allowed {
-            store::log_failure(
-                "read what was learned",
-                store.lessons().map(|all| lessons = Mutex::new(all.into())),
-            );
+            let loaded = store.lessons().map(|all| lessons = Mutex::new(all.into()));
+            store::log_failure("read what was learned", loaded);
         }
         Self { allowed, enabled, recent, seen_once, pairing, lessons, store }
     }
@@ -113,7 +111,7 @@ impl Searcher {
             let Update::Lessons(id) = update else { continue };
             // Read under the lock, so that an older list cannot replace a newer one.
             let mut lessons = self.learning.lessons.lock();
-            let queries = self.store.lessons_of(id)?;
+            let queries = self.shared.store.lessons_of(id)?;
             if lessons.get(id) != Some(&queries) {
                 Arc::make_mut(&mut lessons).insert(id.clone(), queries);
                 self.index.load().set_lessons(lessons.clone());
@@ -124,7 +122,7 @@ impl Searcher {
 
     /// Learns from the calls whose searches went to other replicas. Blocks.
     pub fn pair_with_replicas(&self) {
-        store::log_failure("learn", self.learning.pairing.exchange(&self.store));
+        store::log_failure("learn", self.learning.pairing.exchange(&self.shared.store));
     }
 
     pub fn remember_search(&self, caller: &Caller, query: &str, found: &Found) {
@@ -166,12 +164,10 @@ impl Searcher {
         {
             return;
         }
-        self.tasks.tracker.spawn_blocking(move || {
-            let learned = searcher.store.learn(&id, &query);
-            store::log_failure(
-                "learn",
-                learned.and_then(|()| searcher.reload_lessons(&[Update::Lessons(id)])),
-            );
+        self.shared.tasks.tracker.spawn_blocking(move || {
+            let learned = searcher.shared.store.learn(&id, &query);
+            let applied = learned.and_then(|()| searcher.reload_lessons(&[Update::Lessons(id)]));
+            store::log_failure("learn", applied);
         });
     }
 }

@@ -26,7 +26,8 @@ use toolsift_index::{
 use crate::{
     catalog::Catalog,
     config::{Embedding, Mode, Purpose, Settings},
-    store::{Lessons, OwnPhrasings, Store, log_failure},
+    shared::Shared,
+    store::{Lessons, OwnPhrasings, log_failure},
 };
 
 /// The English or the user's own model, and the multilingual one.
@@ -56,11 +57,8 @@ pub struct Snapshot {
 impl Snapshot {
     /// A space that holds every tool.
     pub fn main_space(&self) -> Option<&Space> {
-        self.vectors
-            .iter()
-            .flatten()
-            .map(|vectors| &vectors.space)
-            .find(|space| space.filled() == self.index.len())
+        let mut spaces = self.vectors.iter().flatten().map(|vectors| &vectors.space);
+        spaces.find(|space| space.filled() == self.index.len())
     }
 
     /// Each tool's nearest other, where their cosine is at least `least`. Most alike first.
@@ -143,13 +141,8 @@ pub struct LiveIndex {
 }
 
 impl LiveIndex {
-    pub fn start(
-        all_settings: &Settings,
-        store: Arc<Store>,
-        purpose: Purpose,
-        lessons: Arc<Lessons>,
-    ) -> Arc<Self> {
-        let settings = &all_settings.embedding;
+    pub fn start(all_settings: &Settings, lessons: Arc<Lessons>, shared: &Shared) -> Arc<Self> {
+        let (settings, store, purpose) = (&all_settings.embedding, shared.store.clone(), shared.purpose);
         let (indexer, inbox) = mpsc::channel();
         let names =
             settings.model.as_deref().map_or(vec![ENGLISH_MODEL, MULTILINGUAL_MODEL], |name| vec![name]);

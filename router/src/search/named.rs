@@ -9,10 +9,8 @@ use crate::catalog::{Catalog, Tool};
 pub fn named_tools<'a>(catalog: &'a Catalog, query: &str) -> Vec<&'a Arc<Tool>> {
     const MAX_NAMES: usize = 64;
     let words = query.split(|c: char| c.is_whitespace() || ",;，、`\"'()[]".contains(c));
-    let words: Vec<_> = words
-        .map(|word| word.trim_end_matches(['.', '?', '!', ':']))
-        .filter(|word| !word.is_empty())
-        .collect();
+    let words = words.map(|word| word.trim_end_matches(['.', '?', '!', ':']));
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
     let is_camel_case = |pair: &[u8]| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase();
     let is_identifier =
         |word: &str| word.contains(['_', '-']) || word.as_bytes().windows(2).any(is_camel_case);

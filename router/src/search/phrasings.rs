@@ -7,14 +7,14 @@ use crate::store::{OwnPhrasings, Uses};
 
 impl Searcher {
     pub fn own_phrasings(&self) -> Result<OwnPhrasings> {
-        self.store.phrasings()
+        self.shared.store.phrasings()
     }
 
     pub fn save_phrasings(&self, key: &str, uses: &Uses) -> Result<()> {
-        self.store.save_phrasings(key, uses)
+        self.shared.store.save_phrasings(key, uses)
     }
 
     pub fn forget_phrasings(&self, keys: &[String]) -> Result<u64> {
-        self.store.forget_phrasings(keys)
+        self.shared.store.forget_phrasings(keys)
     }
 }

@@ -51,7 +51,7 @@ impl Found {
 
 impl Searcher {
     pub async fn usage(&self) -> anyhow::Result<BTreeMap<ToolId, Usage>> {
-        self.store.run(Store::usage).await
+        self.shared.store.run(Store::usage).await
     }
 
     /// The `limit` tools that best fit `query` or, without one, are used most.

@@ -30,6 +30,6 @@ pub fn among(sources: &[Source], store: &Store) -> Result<Vec<Changed>> {
 impl Servers {
     pub fn changed_tools(&self) -> Result<Vec<Changed>> {
         let sources = self.setup.lock().sources();
-        among(&sources, &self.store)
+        among(&sources, &self.shared.store)
     }
 }

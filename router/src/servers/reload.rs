@@ -25,8 +25,8 @@ impl Servers {
         self.rebuild(&setup);
         drop(setup);
         for old in unused {
-            let stop = self.tasks.stop.clone();
-            self.tasks.tracker.spawn(async move {
+            let stop = self.shared.tasks.stop.clone();
+            self.shared.tasks.tracker.spawn(async move {
                 stop.run_until_cancelled(old.drain()).await;
                 old.shut_down().await;
             });
@@ -40,7 +40,7 @@ impl Servers {
         let Config { path: Some(path), stamp: mut seen, .. } = self.setup.lock().config.clone() else {
             return;
         };
-        self.tasks.every(POLL, self, move |servers| {
+        self.shared.tasks.every(POLL, self, move |servers| {
             let stamp = Config::stamp(&path);
             if std::mem::replace(&mut seen, stamp) == stamp {
                 return;

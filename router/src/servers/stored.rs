@@ -17,20 +17,26 @@ impl Servers {
         entry: &Arc<ServerConfig>,
         settings: ServerSettings,
     ) -> Arc<Upstream> {
-        let stored = self.store.catalog(&entry.key());
+        let stored = self.shared.store.catalog(&entry.key());
         let stored = stored.inspect_err(|error| tracing::warn!(%error, "stored catalog unreadable"));
         let status = stored.ok().flatten().map(|stored| Status::remembered(stored.listing, stored.age));
         let observer = Arc::<Self>::downgrade(self);
-        Upstream::new(entry.clone(), settings, status.unwrap_or_default(), observer, self.tasks.child())
+        Upstream::new(
+            entry.clone(),
+            settings,
+            status.unwrap_or_default(),
+            observer,
+            self.shared.tasks.child(),
+        )
     }
 
     /// Stores the listings that have changed. One that meets an outage is kept for the next time.
     pub fn save_listings(&self) {
         self.unsaved.lock().retain(|upstream| {
             let (entry, listing) = (&upstream.config, upstream.status().listing.unwrap_or_default());
-            let noted = self.store.accept_new(&entry.name, &entry.secrets, &listing.tools);
-            let saved = self.store.save_catalog(&entry.key(), &listing, &entry.secrets).and(noted);
-            let met_outage = saved.is_err() && self.store.since_outage().as_secs() == 0;
+            let noted = self.shared.store.accept_new(&entry.name, &entry.secrets, &listing.tools);
+            let saved = self.shared.store.save_catalog(&entry.key(), &listing, &entry.secrets).and(noted);
+            let met_outage = saved.is_err() && self.shared.store.since_outage().as_secs() == 0;
             log_failure("store a catalog", saved);
             met_outage
         });
@@ -40,12 +46,14 @@ impl Servers {
     pub fn apply_updates(&self, updates: &[Update]) -> Result<()> {
         let (catalog, mut listed) = (self.catalog(), Vec::new());
         // Only replicas must agree. A desktop host's list does not follow another host's servers.
-        if self.store.is_for_replicas() && updates.iter().any(|update| matches!(update, Update::Catalog(_))) {
+        if self.shared.store.is_for_replicas()
+            && updates.iter().any(|update| matches!(update, Update::Catalog(_)))
+        {
             for upstream in self.upstreams(&catalog) {
                 let key = upstream.config.key();
                 if updates.contains(&Update::Catalog(key.clone())) {
                     listed.extend(
-                        self.store.catalog(&key)?.and_then(|stored| Some((upstream, stored.listing?))),
+                        self.shared.store.catalog(&key)?.and_then(|stored| Some((upstream, stored.listing?))),
                     );
                 }
             }
@@ -61,13 +69,13 @@ impl Servers {
 
 impl Observer for Servers {
     fn tried(&self, upstream: &Upstream) {
-        log_failure("note a start", self.store.note_tried(&upstream.config.key()));
+        log_failure("note a start", self.shared.store.note_tried(&upstream.config.key()));
     }
 
     fn listed(&self, upstream: &Arc<Upstream>, changed: bool) {
         if !changed {
             // If it were saved again, two replicas whose copies differ would overwrite each other for ever.
-            return log_failure("renew a catalog", self.store.renew_catalog(&upstream.config.key()));
+            return log_failure("renew a catalog", self.shared.store.renew_catalog(&upstream.config.key()));
         }
         self.rebuild(&self.setup.lock());
         let mut unsaved = self.unsaved.lock();

@@ -124,10 +124,7 @@ impl Store {
 
     pub fn usage(&self) -> Result<BTreeMap<ToolId, Usage>> {
         let rows = self.database.query("SELECT server, tool, calls, failures FROM usage", &[], |row| {
-            Some((
-                ToolId { server: row.text(0)?.into(), tool: row.text(1)?.into() },
-                Usage { calls: row.int(2)?, failures: row.int(3)? },
-            ))
+            Some((row.tool_id(0)?, Usage { calls: row.int(2)?, failures: row.int(3)? }))
         })?;
         Ok(rows.into_iter().collect())
     }

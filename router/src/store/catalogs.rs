@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{
     Store, Update,
     database::Param::{Int, Text},
-    now,
+    now, since,
 };
 use crate::{base::Secrets, tool::Listing};
 
@@ -21,17 +21,11 @@ pub struct StoredCatalog {
 
 impl Store {
     pub fn catalog(&self, key: &str) -> Result<Option<StoredCatalog>> {
-        let mut found = self.database.query(
-            "SELECT listing, listed_at FROM catalogs WHERE key = $1",
-            &[Text(key)],
-            |row| {
-                let listing = row.text(0).map(serde_json::from_str).transpose().ok()?;
-                Some(StoredCatalog {
-                    listing,
-                    age: Duration::from_millis((now() - row.int(1)?).max(0) as u64),
-                })
-            },
-        )?;
+        let sql = "SELECT listing, listed_at FROM catalogs WHERE key = $1";
+        let mut found = self.database.query(sql, &[Text(key)], |row| {
+            let listing = row.text(0).map(serde_json::from_str).transpose().ok()?;
+            Some(StoredCatalog { listing, age: since(row.int(1)?) })
+        })?;
         Ok(found.pop())
     }
 

@@ -41,11 +41,8 @@ impl Store {
         };
         let (version, source) =
             open().with_context(|| format!("{} is not a toolsift store", path.display()))?;
-        ensure!(
-            version <= schema::VERSION,
-            "{} is from a newer toolsift; copy it with that one",
-            path.display()
-        );
+        let is_known = version <= schema::VERSION;
+        ensure!(is_known, "{} is from a newer toolsift; copy it with that one", path.display());
         // One snapshot, which lets a toolsift that still runs go on writing.
         source.execute("BEGIN", &[])?;
         let tables = names(&source, "SELECT name FROM sqlite_schema WHERE type = $1 ORDER BY name", "table")?;

@@ -10,6 +10,8 @@ use anyhow::Result;
 pub use postgres::{NotSent, Postgres};
 pub use sqlite::Sqlite;
 
+use crate::tool::ToolId;
+
 pub enum Database {
     Sqlite(Sqlite),
     Postgres(Postgres),
@@ -37,6 +39,11 @@ impl Row<'_> {
 
     pub fn text(&self, column: usize) -> Option<&str> {
         if let Param::Text(text) = self.0.get(column)? { Some(text) } else { None }
+    }
+
+    /// From the server's name at `column` and the tool's after it.
+    pub fn tool_id(&self, column: usize) -> Option<ToolId> {
+        Some(ToolId { server: self.text(column)?.into(), tool: self.text(column + 1)?.into() })
     }
 
     pub fn bytes(&self, column: usize) -> Option<&[u8]> {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{
     Store,
     database::Param::{Int, Text},
-    now,
+    now, since,
 };
 
 const KEY_LIFE: i64 = 24 * 60 * 60 * 1000;
@@ -61,7 +61,7 @@ impl Store {
                 Some(match row.text(1)? {
                     _ if row.text(0)? != key.fingerprint => Claim::OtherCall,
                     "done" => Claim::Done(row.text(2)?.to_owned()),
-                    "running" => Claim::Running(Duration::from_millis((now() - row.int(3)?).max(0) as u64)),
+                    "running" => Claim::Running(since(row.int(3)?)),
                     "suspended" => Claim::Suspended,
                     _ => Claim::Unknown,
                 })

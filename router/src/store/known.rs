@@ -16,14 +16,11 @@ impl Store {
     /// since two projects can have different servers of one name.
     pub fn accepted(&self, server: &str) -> Result<HashMap<String, Vec<String>>> {
         let mut accepted = HashMap::<_, Vec<_>>::new();
-        self.database.query(
-            "SELECT tool, hash FROM known_tools WHERE server = $1",
-            &[Text(server)],
-            |row| {
-                accepted.entry(row.text(0)?.to_owned()).or_default().push(row.text(1)?.to_owned());
-                Some(())
-            },
-        )?;
+        let sql = "SELECT tool, hash FROM known_tools WHERE server = $1";
+        self.database.query(sql, &[Text(server)], |row| {
+            accepted.entry(row.text(0)?.to_owned()).or_default().push(row.text(1)?.to_owned());
+            Some(())
+        })?;
         Ok(accepted)
     }
 
@@ -40,11 +37,8 @@ impl Store {
         tools: impl Iterator<Item = &'a Definition>,
     ) -> Result<()> {
         let sql = "INSERT INTO known_tools (server, tool, hash, definition, accepted_at) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
-        let mut tools: Vec<_> = tools
-            .map(|tool| {
-                (&tool.name, tool.hash(secrets), secrets.mask_certain(tool.reviewed_fields().to_string()))
-            })
-            .collect();
+        let text = |tool: &Definition| secrets.mask_certain(tool.reviewed_fields().to_string());
+        let mut tools: Vec<_> = tools.map(|tool| (&tool.name, tool.hash(secrets), text(tool))).collect();
         tools.sort_unstable();
         let sets: Vec<_> = tools
             .iter()
@@ -61,11 +55,8 @@ impl Store {
         tools: &[std::sync::Arc<Definition>],
     ) -> Result<()> {
         let known = self.accepted(server)?;
-        self.insert_known(
-            server,
-            secrets,
-            tools.iter().map(|tool| &**tool).filter(|tool| !known.contains_key(&tool.name)),
-        )
+        let new = tools.iter().map(|tool| &**tool).filter(|tool| !known.contains_key(&tool.name));
+        self.insert_known(server, secrets, new)
     }
 
     /// The definition that was accepted last, as JSON.

@@ -56,9 +56,7 @@ impl Store {
             version = version.max(row.int(4)?);
             match row.text(0)? {
                 "catalog" if row.text(3)? != self.writer => Some(Update::Catalog(row.text(1)?.into())),
-                "lessons" => {
-                    Some(Update::Lessons(ToolId { server: row.text(1)?.into(), tool: row.text(2)?.into() }))
-                }
+                "lessons" => row.tool_id(1).map(Update::Lessons),
                 "accepted" => Some(Update::Accepted),
                 "phrasings" => Some(Update::Phrasings),
                 _ => None,

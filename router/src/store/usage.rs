@@ -34,11 +34,9 @@ impl Shown {
 impl Store {
     pub fn learn(&self, id: &ToolId, query: &str) -> Result<()> {
         let (server, tool) = (Text(&id.server), Text(&id.tool));
-        self.database.execute(
-            "INSERT INTO lessons (server, tool, query, learned_at) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (server, tool, query) DO UPDATE SET learned_at = excluded.learned_at",
-            &[server, tool, Text(query), Int(now())],
-        )?;
+        let sql = "INSERT INTO lessons (server, tool, query, learned_at) VALUES ($1, $2, $3, $4)
+                   ON CONFLICT (server, tool, query) DO UPDATE SET learned_at = excluded.learned_at";
+        self.database.execute(sql, &[server, tool, Text(query), Int(now())])?;
         self.keep_lessons(id, LESSONS_PER_TOOL).map(drop)
     }
 
@@ -59,8 +57,7 @@ impl Store {
     pub fn lessons(&self) -> Result<Lessons> {
         let mut lessons = Lessons::new();
         self.database.query("SELECT server, tool, query FROM lessons ORDER BY learned_at", &[], |row| {
-            let id = ToolId { server: row.text(0)?.into(), tool: row.text(1)?.into() };
-            lessons.entry(id).or_default().push(row.text(2)?.into());
+            lessons.entry(row.tool_id(0)?).or_default().push(row.text(2)?.into());
             Some(())
         })?;
         Ok(lessons)

@@ -30,15 +30,11 @@ impl Definition {
         let raw = RawValue::from_string(wire::without_lone_surrogates(raw.get()).into_owned()).ok()?;
         let tool: Value = serde_json::from_str(raw.get()).ok()?;
         let texts = [&tool["description"], &tool["title"], &tool["annotations"]["title"]];
+        let mut texts = texts.into_iter().filter_map(Value::as_str);
         let app = &tool["_meta"]["ui"];
         Some(Self {
             name: tool["name"].as_str().filter(|name| !name.is_empty())?.to_owned(),
-            description: texts
-                .iter()
-                .filter_map(|text| text.as_str())
-                .find(|text| !text.trim().is_empty())
-                .unwrap_or_default()
-                .to_owned(),
+            description: texts.find(|text| !text.trim().is_empty()).unwrap_or_default().to_owned(),
             read_only: tool["annotations"]["readOnlyHint"] == true
                 && tool["annotations"]["destructiveHint"] != true,
             has_output_schema: tool["outputSchema"].is_object(),

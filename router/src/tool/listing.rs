@@ -30,17 +30,10 @@ impl Listing {
     pub fn set_tools(&mut self, tools: Vec<Box<RawValue>>) {
         let mut names = HashSet::new();
         let listed = tools.len();
-        self.tools = tools
-            .into_iter()
-            .filter_map(|raw| Definition::parse(&raw))
-            .filter(|tool| names.insert(tool.name.clone()))
-            .map(Arc::new)
-            .collect();
-        if self.tools.len() < listed {
-            let fault = format!(
-                "{} of its tools have no name, or repeat one, and are left out",
-                listed - self.tools.len()
-            );
+        let tools = tools.into_iter().filter_map(|raw| Definition::parse(&raw));
+        self.tools = tools.filter(|tool| names.insert(tool.name.clone())).map(Arc::new).collect();
+        if let left_out @ 1.. = listed - self.tools.len() {
+            let fault = format!("{left_out} of its tools have no name, or repeat one, and are left out");
             self.faults.entry("tools/list".into()).or_insert(fault);
         }
     }

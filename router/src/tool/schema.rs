@@ -9,14 +9,21 @@ use serde_json::Value;
 pub use signature::{Detail, field, signature};
 pub use vendor::{for_vendors, restore_names};
 
+use crate::wire;
+
 /// The names in `required`.
 pub fn required(schema: &Value) -> impl Iterator<Item = &str> {
-    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    wire::items(&schema["required"]).filter_map(Value::as_str)
 }
 
 /// The part of `root` that a local `$ref` names.
 pub fn follow<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
     root.pointer(&percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8_lossy())
+}
+
+/// What `schema` refers to, if it has a local `$ref`.
+fn target<'a>(root: &'a Value, schema: &Value) -> Option<&'a Value> {
+    follow(root, schema["$ref"].as_str()?)
 }
 
 /// Parameter names, descriptions and allowed values as running text, for the index.
@@ -25,39 +32,28 @@ pub fn parameter_text(schema: &Value) -> String {
     const BYTES: usize = 8 << 10;
 
     /// A schema, its items, its branches, and what it refers to.
-    fn faces<'a>(root: &'a Value, schema: &'a Value) -> impl Iterator<Item = &'a Value> {
-        let branches = ["anyOf", "oneOf", "allOf"]
-            .into_iter()
-            .flat_map(|key| schema[key].as_array().into_iter().flatten());
+    fn variants<'a>(root: &'a Value, schema: &'a Value) -> impl Iterator<Item = &'a Value> {
+        let branches = ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|key| wire::items(&schema[key]));
         let direct = [schema, &schema["items"]].into_iter().chain(branches);
-        direct.map(|face| face["$ref"].as_str().and_then(|reference| follow(root, reference)).unwrap_or(face))
+        direct.map(|variant| target(root, variant).unwrap_or(variant))
     }
 
     fn collect<'a>(root: &'a Value, schema: &'a Value, path: &mut Vec<&'a Value>, text: &mut String) {
-        for face in faces(root, schema) {
-            if path.len() >= DEPTH || path.iter().any(|outer| std::ptr::eq(*outer, face)) {
+        for variant in variants(root, schema) {
+            if path.len() >= DEPTH || path.iter().any(|outer| std::ptr::eq(*outer, variant)) {
                 continue;
             }
-            path.push(face);
-            for (name, property) in face["properties"].as_object().into_iter().flatten() {
+            path.push(variant);
+            for (name, property) in wire::fields(&variant["properties"]) {
                 if text.len() > BYTES {
                     break;
                 }
-                let values = faces(root, property)
-                    .flat_map(|face| face["enum"].as_array().into_iter().flatten())
-                    .filter_map(Value::as_str);
-                let words: Vec<_> = property["description"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .split_whitespace()
-                    .chain(values)
-                    .collect();
-                let separator = if text.is_empty() { "" } else { "; " };
-                text.push_str(&format!(
-                    "{separator}{}: {}",
-                    toolsift_index::words(name).join(" "),
-                    words.join(" ")
-                ));
+                let values = variants(root, property).flat_map(|variant| wire::items(&variant["enum"]));
+                let description = property["description"].as_str().unwrap_or_default().split_whitespace();
+                let words: Vec<_> = description.chain(values.filter_map(Value::as_str)).collect();
+                let (separator, name) =
+                    (if text.is_empty() { "" } else { "; " }, toolsift_index::words(name));
+                text.push_str(&format!("{separator}{}: {}", name.join(" "), words.join(" ")));
                 collect(root, property, path, text);
             }
             path.pop();

@@ -68,11 +68,9 @@ impl Link {
     ) -> Result<Self, Unavailable> {
         let Opening { preference, capabilities, sole_client, listener, time_limit } = opening;
         let (tap, questions) = (Tap::new(listener), Arc::new(Questions::new(sole_client)));
-        let config = ClientConfig::new(
-            serde_json::from_value(capabilities.clone()).unwrap_or_default(),
-            wire::identity(),
-        )
-        .with_protocol_version(Revision::LATEST_WITH_INITIALIZE);
+        let declared = serde_json::from_value(capabilities.clone()).unwrap_or_default();
+        let config = ClientConfig::new(declared, wire::identity())
+            .with_protocol_version(Revision::LATEST_WITH_INITIALIZE);
         let handler = Handler { config, tap: tap.clone(), questions: questions.clone() };
         let mut child = None;
         let handshake = async {
@@ -149,10 +147,8 @@ impl Link {
         let mut stand_in = CustomRequest::new(request.method, Some(json!({"name": subject, "uri": subject})));
         let (call, events) = InFlight::new(request);
         stand_in.extensions.insert(call.clone());
-        let handle = self.peer.send_cancellable_request(
-            ClientRequest::CustomRequest(stand_in),
-            PeerRequestOptions::no_options(),
-        );
+        let stand_in = ClientRequest::CustomRequest(stand_in);
+        let handle = self.peer.send_cancellable_request(stand_in, PeerRequestOptions::no_options());
         Exchange { handle: handle.await.ok(), link: self.clone(), call, events, answered: false, _turn: turn }
     }
 
@@ -177,10 +173,8 @@ impl Link {
     }
 
     pub async fn notify(&self, method: &str) {
-        let _ = self
-            .peer
-            .send_notification(ClientNotification::CustomNotification(CustomNotification::new(method, None)))
-            .await;
+        let notification = ClientNotification::CustomNotification(CustomNotification::new(method, None));
+        let _ = self.peer.send_notification(notification).await;
     }
 
     /// Fails the calls in flight, ends the session and stops the child.
@@ -240,13 +234,8 @@ impl Exchange {
                 () = broken => {}
             }
             self.handle.take().iter().for_each(|handle| self.link.tap.forget(&handle.id));
-            self.call.fail(
-                &self
-                    .link
-                    .tap
-                    .end_reason()
-                    .unwrap_or_else(|| "the connection broke before it answered".into()),
-            );
+            let reason = self.link.tap.end_reason();
+            self.call.fail(reason.as_deref().unwrap_or("the connection broke before it answered"));
         }
     }
 

@@ -28,7 +28,7 @@ use crate::{
     base::limits,
     client::{Answer, Caller},
     config::Span,
-    wire::{self, Era, Object, Payload, RpcError, meta},
+    wire::{self, Era, Object, Payload, meta},
 };
 
 const HANDLE_PREFIX: &str = "toolsift-parked-";
@@ -95,10 +95,8 @@ impl Lease {
                 (outcome, _) => return outcome,
             };
         }
-        Err(Failure::Lost(format!(
-            "it asked for input more often than the limit of {} times",
-            limits::INPUT_ROUNDS
-        )))
+        let limit = limits::INPUT_ROUNDS;
+        Err(Failure::Lost(format!("it asked for input more often than the limit of {limit} times")))
     }
 }
 
@@ -194,10 +192,8 @@ async fn supply_input(caller: &Caller, result: &Payload, params: &mut Object) ->
             params.entry("elicitationId").or_insert_with(|| uuid::Uuid::new_v4().to_string().into());
         }
         let answer = caller.ask(method, params).await.map_err(|error| {
-            Failure::Rpc(RpcError::internal_error(
-                format!("the server needs input that the client did not give: {}", error.message),
-                None,
-            ))
+            let message = format!("the server needs input that the client did not give: {}", error.message);
+            Failure::Rpc(wire::internal_error(message))
         })?;
         responses.insert(key, answer.to_value());
     }
@@ -226,10 +222,8 @@ impl Parked {
             sleep(limits::ANSWER_TIME).await;
             calls.upgrade().and_then(|calls| calls.lock().remove(&expiring));
         }));
-        self.0.lock().insert(
-            handle.clone(),
-            ParkedCall { flight, reply, token: caller.client.token.clone(), _expiry: expiry },
-        );
+        let call = ParkedCall { flight, reply, token: caller.client.token.clone(), _expiry: expiry };
+        self.0.lock().insert(handle.clone(), call);
         params.shift_remove("elicitationId");
         Payload::input_required(INPUT, &method, params, &handle)
     }
@@ -238,7 +232,7 @@ impl Parked {
     fn resume(&self, caller: &Caller, request: &Request) -> Result<Option<Flight>, Failure> {
         let state = request.params.get("requestState").and_then(Value::as_str);
         let Some(handle) = state.filter(|state| state.starts_with(HANDLE_PREFIX)) else { return Ok(None) };
-        let invalid = |message| Failure::Rpc(RpcError::invalid_params(message, None));
+        let invalid = |message| Failure::Rpc(wire::invalid_params(message));
         let mut calls = self.0.lock();
         let continues = |call: &ParkedCall| {
             let first = &call.flight.request;

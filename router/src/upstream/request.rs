@@ -107,16 +107,8 @@ impl InFlight {
     pub fn new(request: Arc<Request>) -> (Arc<Self>, mpsc::Receiver<Event>) {
         let (events, receiver) = mpsc::channel(BACKLOG);
         let last_event = Mutex::new(events.clone().try_reserve_owned().ok());
-        (
-            Arc::new(Self {
-                request,
-                ended: CancellationToken::new(),
-                events,
-                last_event,
-                delivery: QUEUED.into(),
-            }),
-            receiver,
-        )
+        let ended = CancellationToken::new();
+        (Arc::new(Self { request, ended, events, last_event, delivery: QUEUED.into() }), receiver)
     }
 
     pub fn emit(&self, event: Event) {

@@ -74,26 +74,18 @@ impl Upstream {
         let shared = || subscribers.active.lock().get(uri).and_then(Weak::upgrade);
         let mut active = shared();
         if active.is_none() {
-            let listening = match link.era {
-                Era::Legacy => link
-                    .request("resources/subscribe", json!({"uri": uri}), self.settings.timeout.0)
-                    .await
-                    .map(|_| None)?,
-                Era::Modern => Some(
-                    link.begin(
-                        "subscriptions/listen",
-                        json!({"notifications": {"resourceSubscriptions": [uri]}}),
-                    )
-                    .await,
-                ),
+            let listening = if link.era == Era::Legacy {
+                link.request("resources/subscribe", json!({"uri": uri}), self.settings.timeout.0).await?;
+                None
+            } else {
+                let filter = json!({"notifications": {"resourceSubscriptions": [uri]}});
+                Some(link.begin("subscriptions/listen", filter).await)
             };
             let mut all = subscribers.active.lock();
             all.retain(|_, active| active.strong_count() > 0);
             // Another client may have subscribed meanwhile.
-            active = all
-                .get(uri)
-                .and_then(Weak::upgrade)
-                .or_else(|| Some(Arc::new(Active { link, uri: uri.to_owned(), _listening: listening })));
+            let own = || Arc::new(Active { link, uri: uri.to_owned(), _listening: listening });
+            active = Some(all.get(uri).and_then(Weak::upgrade).unwrap_or_else(own));
             all.extend(active.iter().map(|active| (uri.to_owned(), Arc::downgrade(active))));
         }
         let active = active.ok_or_else(|| Failure::NotSent("the subscription was lost".into()))?;

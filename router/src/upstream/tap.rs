@@ -139,10 +139,8 @@ impl Tap {
                     _ if state.handshake.is_some() => return None,
                     _ => {
                         state.questions.insert(ticket, ServerQuestion { method, params, candidates });
-                        ServerRequest::CustomRequest(CustomRequest::new(
-                            "toolsift/question",
-                            Some(json!({"ticket": ticket})),
-                        ))
+                        let ticket = Some(json!({"ticket": ticket}));
+                        ServerRequest::CustomRequest(CustomRequest::new("toolsift/question", ticket))
                     }
                 };
                 Some(JsonRpcMessage::request(request, id))

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
 use super::{ErrorCode, Object, Payload, RpcError};
+use crate::wire;
 
 #[derive(Debug, Clone)]
 pub enum Frame {
@@ -103,7 +104,7 @@ impl Frame {
                         let message = format!(
                             "params must be a JSON object within the nesting limit of 127 levels: {error}"
                         );
-                        Err(bad(id, false, RpcError::invalid_params(message, None)))
+                        Err(bad(id, false, wire::invalid_params(message)))
                     }
                 }
             }

@@ -7,6 +7,8 @@ use rmcp::transport::common::http_header::{
 };
 use serde_json::Value;
 
+use crate::wire;
+
 pub const SESSION: &str = "mcp-session-id";
 pub const REVISION: &str = "mcp-protocol-version";
 pub const EVENT_STREAM: &str = "text/event-stream";
@@ -24,7 +26,7 @@ impl Mirrored {
         let mut found = Vec::new();
         let mut pending = vec![(Vec::new(), schema)];
         while let Some((path, schema)) = pending.pop() {
-            for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+            for (name, property) in wire::fields(&schema["properties"]) {
                 let path = [path.as_slice(), std::slice::from_ref(name)].concat();
                 let mark = property["x-mcp-header"].as_str().filter(|mark| !mark.is_empty());
                 if let Some(Ok(header)) = mark.map(|mark| format!("{HEADER_MCP_PARAM_PREFIX}{mark}").parse())

@@ -46,8 +46,7 @@ impl HttpServer {
         profile: Option<Path<String>>,
         url: UrlQuery,
     ) -> Result<Arc<Session>, HttpError> {
-        let bad = |message| HttpError::new(StatusCode::BAD_REQUEST, message);
-        let Query(mut url) = url.map_err(|error| bad(error.body_text()))?;
+        let Query(mut url) = url.map_err(|error| HttpError::bad_request(error.body_text()))?;
         let mut list_options = self.list_options.clone();
         let (query, limit) =
             (url.remove("query").filter(|query| !query.trim().is_empty()), url.remove("limit"));
@@ -56,7 +55,7 @@ impl HttpServer {
         }
         list_options.query = query.or(list_options.query);
         let limit = limit.map(|limit| crate::front::read_top_k(&limit.into())).transpose();
-        list_options.limit = limit.map_err(|error| bad(error.to_string()))?.or(list_options.limit);
+        list_options.limit = limit.map_err(HttpError::bad_request)?.or(list_options.limit);
         let client = self.client(kind, principal, profile.map(|Path(name)| name))?;
         Ok(Session::new(self.router.clone(), client, list_options, self.tasks.clone(), self.closing.clone()))
     }
@@ -69,11 +68,10 @@ impl HttpServer {
         if text_of(given, headers::REVISION)
             .is_some_and(|revision| dialect::known_revision(&revision.into()).is_none())
         {
-            return Err(HttpError::new(StatusCode::BAD_REQUEST, "unsupported MCP-Protocol-Version"));
+            return Err(HttpError::bad_request("unsupported MCP-Protocol-Version"));
         }
-        let id = text_of(given, headers::SESSION).ok_or_else(|| {
-            HttpError::new(StatusCode::BAD_REQUEST, "send initialize first, then its Mcp-Session-Id")
-        })?;
+        let id = text_of(given, headers::SESSION)
+            .ok_or_else(|| HttpError::bad_request("send initialize first, then its Mcp-Session-Id"))?;
         self.sessions.get(id, token).ok_or_else(|| {
             HttpError::new(StatusCode::NOT_FOUND, "this session has ended; send initialize again")
         })
@@ -88,13 +86,10 @@ fn states_modern(given: &HeaderMap) -> bool {
 
 /// The body as text. A web page cannot send this content type to another origin unasked.
 pub fn read_json(given: &HeaderMap, body: Result<Bytes, BytesRejection>) -> Result<String, HttpError> {
-    if !text_of(given, "content-type")
-        .is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/json"))
-    {
-        return Err(HttpError::new(
-            StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            "Content-Type must be application/json",
-        ));
+    let kind = text_of(given, "content-type").unwrap_or_default();
+    if !kind.to_ascii_lowercase().starts_with("application/json") {
+        let advice = "Content-Type must be application/json";
+        return Err(HttpError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, advice));
     }
     match body {
         Ok(bytes) => Ok(text::from_bytes(bytes.into())),
@@ -158,10 +153,8 @@ pub async fn post(
         {
             let session = server.session(ClientKind::Session, &principal, profile, url)?;
             let full = || {
-                HttpError::new(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    format!("past the limit of {} sessions", limits::SESSIONS),
-                )
+                let message = format!("past the limit of {} sessions", limits::SESSIONS);
+                HttpError::new(StatusCode::SERVICE_UNAVAILABLE, message)
             };
             let id = server.sessions.insert(session.clone()).ok_or_else(full)?;
             let frames = collect(|outbox| session.accept(frame, outbox));

@@ -33,15 +33,12 @@ pub async fn metrics(
     Extension(principal): Extension<Principal>,
 ) -> Result<impl IntoResponse, HttpError> {
     if principal.profile.is_some() {
-        return Err(HttpError::new(
-            StatusCode::FORBIDDEN,
+        return Err(HttpError::forbidden(
             "metrics name every server, so they need a token without a profile",
         ));
     }
-    Ok((
-        [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        server.router.metrics(),
-    ))
+    let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    Ok(([(CONTENT_TYPE, kind)], server.router.metrics()))
 }
 
 pub async fn openapi() -> impl IntoResponse {

@@ -17,38 +17,46 @@ use crate::wire::{Era, ErrorCode, Frame, RpcError, headers};
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// An error status with a JSON-RPC error as its body.
-pub struct HttpError(StatusCode, Box<Frame>, Option<Duration>);
+pub struct HttpError {
+    status: StatusCode,
+    reply: Box<Frame>,
+    retry_after: Option<Duration>,
+}
 
 impl HttpError {
-    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self::of(
-            status,
-            Frame::Response {
-                id: Value::Null,
-                outcome: Err(RpcError::invalid_request(message.into(), None)),
-            },
-        )
+    pub fn new(status: StatusCode, message: impl ToString) -> Self {
+        let outcome = Err(RpcError::invalid_request(message.to_string(), None));
+        Self::of(status, Frame::Response { id: Value::Null, outcome })
+    }
+
+    pub fn bad_request(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn forbidden(message: impl ToString) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
     }
 
     pub fn of(status: StatusCode, reply: Frame) -> Self {
-        Self(status, Box::new(reply), None)
+        Self { status, reply: Box::new(reply), retry_after: None }
     }
 
-    pub fn retry_after(self, wait: Duration) -> Self {
-        Self(self.0, self.1, Some(wait))
+    pub fn too_many(message: String, retry_after: Duration) -> Self {
+        Self { retry_after: Some(retry_after), ..Self::new(StatusCode::TOO_MANY_REQUESTS, message) }
     }
 }
 
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
-        let required = match self.0 {
+        let required = match self.status {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             StatusCode::METHOD_NOT_ALLOWED => Some([(header::ALLOW, "POST")]),
             _ => None,
         };
-        let retry =
-            self.2.map(|wait| [(header::RETRY_AFTER, wait.as_secs_f64().ceil().max(1.0).to_string())]);
-        (required, retry, json(self.0, &self.1)).into_response()
+        let retry = self
+            .retry_after
+            .map(|wait| [(header::RETRY_AFTER, wait.as_secs_f64().ceil().max(1.0).to_string())]);
+        (required, retry, json(self.status, &self.reply)).into_response()
     }
 }
 

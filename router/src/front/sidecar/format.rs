@@ -7,7 +7,7 @@ use crate::{
     base::text,
     search::Conversation,
     tool::schema,
-    wire::{Object, Payload},
+    wire::{self, Object, Payload},
 };
 
 /// The image types that both vendors take.
@@ -34,22 +34,14 @@ pub struct ModelCall {
 impl ModelCall {
     /// Reads any vendor's shape. None for the other things in a model's output, such as its text.
     pub fn read(item: &Value) -> Option<Self> {
-        let call = ["function", "params"]
-            .iter()
-            .map(|key| &item[key])
-            .find(|inner| inner.is_object())
-            .unwrap_or(item);
-        let is_call = item["type"]
-            .as_str()
-            .is_none_or(|kind| ["function", "function_call", "tool_use", "tool_call"].contains(&kind));
-        is_call.then(|| Self {
+        const TYPES: [&str; 4] = ["function", "function_call", "tool_use", "tool_call"];
+        let call =
+            [&item["function"], &item["params"]].into_iter().find(|inner| inner.is_object()).unwrap_or(item);
+        let arguments = ["arguments", "input", "args"].iter().find_map(|key| call.get(key));
+        item["type"].as_str().is_none_or(|kind| TYPES.contains(&kind)).then(|| Self {
             id: item.get("call_id").unwrap_or(&item["id"]).clone(),
             name: call["name"].as_str().unwrap_or_default().to_owned(),
-            arguments: ["arguments", "input", "args"]
-                .iter()
-                .find_map(|key| call.get(key))
-                .cloned()
-                .unwrap_or_default(),
+            arguments: arguments.cloned().unwrap_or_default(),
         })
     }
 }
@@ -58,27 +50,21 @@ impl ModelCall {
 pub fn conversation(messages: &[Value]) -> Conversation {
     let mut conversation = Conversation::default();
     for message in messages {
-        let parts = || message["content"].as_array().into_iter().flatten();
+        let parts = || wire::items(&message["content"]);
         if message["role"] == "user" {
             let texts = parts()
                 .chain([&message["content"]])
                 .filter_map(|part| part.as_str().or(part["text"].as_str()));
             let said = texts.collect::<Vec<_>>().join("\n");
             // In a long message the request is at one end, around whatever was pasted.
-            let (head, tail) = (
-                said.floor_char_boundary(TURN_BYTES / 8),
-                said.ceil_char_boundary(said.len().saturating_sub(TURN_BYTES / 8)),
-            );
+            let head = said.floor_char_boundary(TURN_BYTES / 8);
+            let tail = said.ceil_char_boundary(said.len().saturating_sub(TURN_BYTES / 8));
             let said =
                 if said.len() > TURN_BYTES { format!("{}\n{}", &said[..head], &said[tail..]) } else { said };
             conversation.turns.extend(Some(said).filter(|said| !said.trim().is_empty()));
         }
-        let items = message["tool_calls"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .chain(parts())
-            .chain(Some(message).filter(|item| item["role"].is_null()));
+        let bare_item = Some(message).filter(|item| item["role"].is_null());
+        let items = wire::items(&message["tool_calls"]).chain(parts()).chain(bare_item);
         conversation.used.extend(items.filter_map(ModelCall::read).map(|call| call.name));
     }
     conversation
@@ -142,10 +128,8 @@ impl Format {
         let text_part = |text: &str| json!({"type": if self == Self::OpenaiResponses { "input_text" } else { "text" }, "text": text});
         let part = |block: &Value| {
             let block = if block["type"] == "resource" { &block["resource"] } else { block };
-            let (kind, data) = (
-                block["mimeType"].as_str().unwrap_or("unknown type"),
-                block["data"].as_str().or(block["blob"].as_str()),
-            );
+            let kind = block["mimeType"].as_str().unwrap_or("unknown type");
+            let data = block["data"].as_str().or(block["blob"].as_str());
             match (block["text"].as_str(), data, self) {
                 (Some(text), ..) => text_part(text),
                 (_, Some(data), Self::Anthropic) if IMAGE_TYPES.contains(&kind) => {
@@ -161,15 +145,10 @@ impl Format {
             }
         };
         // Anthropic refuses an empty text block.
-        let mut parts: Vec<_> = result
-            .blocks()
-            .iter()
-            .map(part)
-            .filter(|part| part["text"].as_str().is_none_or(|text| !text.trim().is_empty()))
-            .collect();
-        let structured = result
-            .raw("structuredContent")
-            .filter(|raw| *raw != "null" && parts.iter().all(|part| part["text"].is_null()));
+        let is_kept = |part: &Value| part["text"].as_str().is_none_or(|text| !text.trim().is_empty());
+        let mut parts: Vec<_> = result.blocks().iter().map(part).filter(is_kept).collect();
+        let has_text = parts.iter().any(|part| !part["text"].is_null());
+        let structured = result.raw("structuredContent").filter(|raw| *raw != "null" && !has_text);
         parts.extend(structured.map(text_part));
         if parts.is_empty() { vec![text_part("(no output)")] } else { parts }
     }

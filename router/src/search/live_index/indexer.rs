@@ -221,15 +221,11 @@ impl Indexer {
             }
             let queries: Vec<_> = requests.clone().map(|text| Query::new(text)).collect();
             // The English model would make noise of the others.
-            let texts: Vec<_> = queries
-                .iter()
-                .filter(|query| !(query.needs_multilingual() && model.is_english_only()))
-                .map(Query::text)
-                .collect();
-            work.space.teach(
-                position,
-                &model.stored_or_new_vectors(embedder, &self.store, &model.prefixed(&texts, true))?,
-            );
+            let can_read = |query: &&Query| !(query.needs_multilingual() && model.is_english_only());
+            let texts: Vec<_> = queries.iter().filter(can_read).map(Query::text).collect();
+            let vectors =
+                model.stored_or_new_vectors(embedder, &self.store, &model.prefixed(&texts, true))?;
+            work.space.teach(position, &vectors);
             work.taught.insert(position, requests.cloned().collect());
         }
         work.lessons_applied = true;

@@ -129,10 +129,8 @@ impl Model {
                 move || Endpoint::new(&url.0, &name, settings.api_key.as_ref().map(|key| key.0.as_str()));
             return Ok(Box::new(spawn_blocking(connect).await??));
         }
-        let onnx_runtime = std::env::var_os("ORT_DYLIB_PATH")
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from)
-            .or_else(onnx_runtime_of_wheel);
+        let named = std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty());
+        let onnx_runtime = named.map(PathBuf::from).or_else(onnx_runtime_of_wheel);
         let name = platform::environment().expand_tilde(name);
         let local = spawn_blocking(move || LocalModel::new(&name, onnx_runtime.as_deref())).await?;
         if !local.is_on_disk() {
@@ -171,10 +169,8 @@ impl Model {
             let prefixed: Vec<_> =
                 missing.iter().map(|text| format!("{}{text}", self.settings.query_prefix)).collect();
             let vectors = embed(embedder, &prefixed.iter().map(String::as_str).collect::<Vec<_>>())?;
-            missing
-                .iter()
-                .zip(&vectors)
-                .for_each(|(text, vector)| self.queries.insert((*text).to_owned(), vector.clone()));
+            let made = missing.iter().zip(&vectors);
+            made.for_each(|(text, vector)| self.queries.insert((*text).to_owned(), vector.clone()));
             Ok(vectors)
         })
     }
@@ -195,15 +191,12 @@ impl Model {
         complete(&texts.iter().map(String::as_str).collect::<Vec<_>>(), stored, |missing| {
             let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
             let shares = std::thread::scope(|scope| {
-                let workers: Vec<_> = missing
-                    .chunks(missing.len().div_ceil(threads))
-                    .map(|share| {
-                        scope.spawn(|| {
-                            platform::lower_thread_priority();
-                            embed(embedder, share)
-                        })
-                    })
-                    .collect();
+                let work = move |share| {
+                    platform::lower_thread_priority();
+                    embed(embedder, share)
+                };
+                let shares = missing.chunks(missing.len().div_ceil(threads));
+                let workers: Vec<_> = shares.map(|share| scope.spawn(move || work(share))).collect();
                 let joined = workers.into_iter().map(|worker| {
                     worker.join().unwrap_or_else(|_| Err(anyhow::anyhow!("the model crashed")))
                 });

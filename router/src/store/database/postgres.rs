@@ -174,10 +174,8 @@ async fn pipeline(connection: &Object, sql: &str, sets: &[&[Param<'_>]], read: R
                 (_, Ok(number)) => Param::Int(number),
                 _ => row.try_get(column).map_or(Param::Null, Param::Bytes),
             };
-            read(
-                position,
-                &Row(&texts.iter().map(Option::as_deref).enumerate().map(value).collect::<Vec<_>>()),
-            );
+            let values: Vec<_> = texts.iter().map(Option::as_deref).enumerate().map(value).collect();
+            read(position, &Row(&values));
         }
         (position, changed) = (position + 1, changed + rows.rows_affected().unwrap_or(0));
     }

@@ -21,7 +21,7 @@ impl Sqlite {
         path.parent().map(std::fs::create_dir_all).transpose()?;
         if !path.exists() {
             // It holds queries and arguments. SQLite gives its other files the same mode.
-            platform::private_file().create(true).append(true).open(path)?;
+            platform::open_private(path)?;
         }
         let connection = Connection::open(path)?;
         connection.busy_timeout(BUSY_TIMEOUT)?;

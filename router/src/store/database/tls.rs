@@ -60,11 +60,8 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self
-            .issuers
-            .as_ref()
-            .map(|issuers| issuers.verify_server_cert(certificate, chain, name, ocsp, now))
-        {
+        let issuers = self.issuers.as_ref();
+        match issuers.map(|issuers| issuers.verify_server_cert(certificate, chain, name, ocsp, now)) {
             // rustls checks the name last.
             Some(Err(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })))
                 if self.check == Check::Issuer =>

@@ -6,7 +6,10 @@
 use serde_json::Value;
 
 use super::{follow, required};
-use crate::base::text::{excerpt, printable_json};
+use crate::{
+    base::text::{excerpt, printable_json},
+    wire,
+};
 
 /// Keywords that constrain no call, or that are shown elsewhere.
 const SILENT: [&str; 8] =
@@ -73,21 +76,14 @@ impl<'a> Writer<'a> {
             parts.push(printable_json(value));
             shown.extend(["const", "type"]);
         } else {
-            let types: Vec<_> = type_names(schema)
-                .into_iter()
-                .map(|name| self.plain_type(name, schema, depth, &mut shown))
-                .collect();
+            let plain = |name| self.plain_type(name, schema, depth, &mut shown);
+            let types: Vec<_> = type_names(schema).into_iter().map(plain).collect();
             parts.extend((!types.is_empty()).then(|| types.join(" | ")));
         }
         for (keyword, separator) in [("anyOf", " | "), ("oneOf", " | "), ("allOf", " & ")] {
             if let Some(branches) = schema[keyword].as_array().filter(|branches| !branches.is_empty()) {
-                parts.push(
-                    branches
-                        .iter()
-                        .map(|branch| self.inline(branch, depth))
-                        .collect::<Vec<_>>()
-                        .join(separator),
-                );
+                let branches: Vec<_> = branches.iter().map(|branch| self.inline(branch, depth)).collect();
+                parts.push(branches.join(separator));
                 shown.push(keyword);
             }
         }
@@ -103,10 +99,10 @@ impl<'a> Writer<'a> {
         };
         let notes: Vec<_> = keywords.iter().filter(|(key, value)| !says_nothing(key, value)).collect();
         if !notes.is_empty() {
-            let notes: Vec<_> = notes
-                .into_iter()
-                .map(|(key, value)| format!("{} {}", field(key), printable_json(&self.with_names(value))))
-                .collect();
+            let note = |(key, value): (&String, _)| {
+                format!("{} {}", field(key), printable_json(&self.with_names(value)))
+            };
+            let notes: Vec<_> = notes.into_iter().map(note).collect();
             text.push_str(&format!(" ({})", notes.join(", ")));
         }
         text
@@ -130,7 +126,7 @@ impl<'a> Writer<'a> {
     fn object(&mut self, schema: &'a Value, depth: usize) -> String {
         let (mut lines, mut elided) = (Vec::new(), Vec::new());
         let needed: std::collections::HashSet<_> = required(schema).collect();
-        for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        for (name, property) in wire::fields(&schema["properties"]) {
             let mark = if needed.contains(name.as_str()) { "" } else { "?" };
             if mark.is_empty() || self.detail.optional {
                 let (kind, comment) = (self.type_of(property, depth + 1), self.comment(property));
@@ -141,11 +137,8 @@ impl<'a> Writer<'a> {
                 elided.push(field(name));
             }
         }
-        lines.extend(
-            required(schema)
-                .filter(|name| schema["properties"].get(name).is_none())
-                .map(|name| format!("{}: any", field(name))),
-        );
+        let undescribed = required(schema).filter(|name| schema["properties"].get(name).is_none());
+        lines.extend(undescribed.map(|name| format!("{}: any", field(name))));
         let others = &schema["additionalProperties"];
         if others.is_object() || (*others == true && !lines.is_empty()) {
             lines.push(format!("[key: string]: {}", self.inline(others, depth + 1)));
@@ -155,10 +148,8 @@ impl<'a> Writer<'a> {
             return if *others == false || (depth == 0 && *others != true) { "{}" } else { "object" }.into();
         }
         let indent = "  ".repeat(depth);
-        format!(
-            "{{\n{}{indent}}}",
-            lines.iter().map(|line| format!("{indent}  {line}\n")).collect::<String>()
-        )
+        let lines: String = lines.iter().map(|line| format!("{indent}  {line}\n")).collect();
+        format!("{{\n{lines}{indent}}}")
     }
 
     /// A type with its description, where there is no line end to put that at.
@@ -196,10 +187,8 @@ impl<'a> Writer<'a> {
             Value::Array(items) => items.iter().map(|item| self.with_names(item)).collect(),
             Value::Object(fields) => {
                 let renamed = |(key, value): (&String, &Value)| {
-                    let name = value
-                        .as_str()
-                        .filter(|_| key == "$ref")
-                        .and_then(|reference| self.name_of(reference));
+                    let name =
+                        value.as_str().filter(|_| key == "$ref").and_then(|target| self.name_of(target));
                     (key.clone(), name.map_or_else(|| self.with_names(value), Value::from))
                 };
                 fields.iter().map(renamed).collect()

@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 
-use super::{follow, required};
+use super::{follow, required, target};
 use crate::wire::{self, Object};
 
 /// Refused at the root: the first three by both vendors, the next two by OpenAI.
@@ -22,10 +22,8 @@ pub fn for_vendors(original: &Value) -> Value {
     let rename = |name: &str| {
         names.iter().find(|(_, original)| original == name).map_or(name, |(legal, _)| legal).to_owned()
     };
-    root["properties"] = wire::object(root["properties"].take())
-        .into_iter()
-        .map(|(name, property)| (rename(&name), property))
-        .collect();
+    let properties = wire::object(root["properties"].take());
+    root["properties"] = properties.into_iter().map(|(name, property)| (rename(&name), property)).collect();
     if root["required"].is_array() {
         root["required"] = required(&root).map(rename).collect();
     }
@@ -71,7 +69,7 @@ fn flatten_root(original: &Value, root: &mut Value) {
             continue;
         }
         seen.push(schema);
-        for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        for (name, property) in wire::fields(&schema["properties"]) {
             match properties.get_mut(name) {
                 Some(known) if known != property && original["properties"].get(name).is_none() => {
                     *known = json!({"anyOf": [known, property]})
@@ -81,24 +79,13 @@ fn flatten_root(original: &Value, root: &mut Value) {
             }
         }
         needed.extend(required(schema).filter(|name| always && !needed.contains(name)).collect::<Vec<_>>());
-        pending.extend(
-            schema["$ref"]
-                .as_str()
-                .and_then(|reference| follow(original, reference))
-                .map(|target| (target, always)),
-        );
+        pending.extend(target(original, schema).map(|target| (target, always)));
         for keyword in ["allOf", "anyOf", "oneOf"] {
-            let branches = schema[keyword].as_array().into_iter().flatten();
+            let branches = wire::items(&schema[keyword]);
             pending.extend(branches.clone().rev().map(|branch| (branch, always && keyword == "allOf")));
-            let resolved = branches.map(|branch| {
-                branch["$ref"].as_str().and_then(|reference| follow(original, reference)).unwrap_or(branch)
-            });
-            choices.extend(
-                resolved
-                    .filter(|_| keyword != "allOf")
-                    .map(|branch| required(branch).collect::<Vec<_>>().join(" and "))
-                    .filter(|set| !set.is_empty()),
-            );
+            let resolved = branches.map(|branch| target(original, branch).unwrap_or(branch));
+            let sets = resolved.map(|branch| required(branch).collect::<Vec<_>>().join(" and "));
+            choices.extend(sets.filter(|set| keyword != "allOf" && !set.is_empty()));
         }
     }
     let mut flat = wire::object(root.take());
@@ -106,11 +93,8 @@ fn flatten_root(original: &Value, root: &mut Value) {
     flat.insert("properties".into(), properties.into());
     flat.extend((!needed.is_empty()).then(|| ("required".to_owned(), json!(needed))));
     if !choices.is_empty() {
-        let description = format!(
-            "{} Give one of: {}.",
-            original["description"].as_str().unwrap_or_default(),
-            choices.join("; ")
-        );
+        let own = original["description"].as_str().unwrap_or_default();
+        let description = format!("{own} Give one of: {}.", choices.join("; "));
         flat.insert("description".into(), description.trim().into());
     }
     *root = flat.into();
@@ -120,15 +104,9 @@ fn flatten_root(original: &Value, root: &mut Value) {
 fn drop_unused_definitions(root: &mut Value) {
     fn references<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
         found.extend(value["$ref"].as_str());
-        let fields = value
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, _)| !DEFINITIONS.contains(&key.as_str()) || value.get("type").is_none());
-        fields
-            .map(|(_, value)| value)
-            .chain(value.as_array().into_iter().flatten())
-            .for_each(|inner| references(inner, found));
+        let is_in_use = |key: &str| !DEFINITIONS.contains(&key) || value.get("type").is_none();
+        let fields = wire::fields(value).filter(|(key, _)| is_in_use(key)).map(|(_, value)| value);
+        fields.chain(wire::items(value)).for_each(|inner| references(inner, found));
     }
     let (whole, mut used) = (root.clone(), std::collections::HashSet::new());
     let mut pending = Vec::new();

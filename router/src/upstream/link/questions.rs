@@ -26,7 +26,7 @@ use crate::{
         request::{Event, InFlight, Question},
         tap::{ServerQuestion, Tap, latest_if_one_client},
     },
-    wire::RpcError,
+    wire::{self, RpcError},
 };
 
 /// How long a request waits for other clients' calls to end.
@@ -104,7 +104,7 @@ impl Drop for Waiting<'_> {
 }
 
 fn declined(reason: &'static str) -> RpcError {
-    RpcError::internal_error(reason, None)
+    wire::internal_error(reason)
 }
 
 /// toolsift as rmcp's client.

@@ -103,11 +103,8 @@ impl Fetcher<'_> {
                 break "gave the same cursor twice".to_owned();
             }
             if cursors.len() >= limits::PAGES_PER_LIST || bytes > LIST_BYTES {
-                break format!(
-                    "is past the limit of {} pages or {} MiB",
-                    limits::PAGES_PER_LIST,
-                    LIST_BYTES >> 20
-                );
+                let (pages, size) = (limits::PAGES_PER_LIST, LIST_BYTES >> 20);
+                break format!("is past the limit of {pages} pages or {size} MiB");
             }
         };
         self.listing.faults.insert(method.into(), format!("{method} {fault}; what came before is used"));

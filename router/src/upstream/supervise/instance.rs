@@ -115,10 +115,8 @@ impl Instance {
 
     pub async fn started(&self) -> State {
         let mut state = self.state.subscribe();
-        state
-            .wait_for(|state| !matches!(state, State::Starting))
-            .await
-            .map_or(State::Stopped, |state| state.clone())
+        let started = state.wait_for(|state| !matches!(state, State::Starting)).await;
+        started.map_or(State::Stopped, |state| state.clone())
     }
 
     pub async fn ended(&self) {
@@ -339,11 +337,8 @@ impl Instance {
     /// Resolves once the instance should stop for want of use.
     async fn idle(&self, upstream: &Upstream, start_time: Duration) {
         self.activity.lock().last_used = Instant::now();
-        let when_served = upstream
-            .settings
-            .idle_timeout
-            .map(|span| span.0)
-            .or(self.owner.as_ref().map(|_| PER_CLIENT_IDLE));
+        let default = self.owner.as_ref().map(|_| PER_CLIENT_IDLE);
+        let when_served = upstream.settings.idle_timeout.map(|span| span.0).or(default);
         loop {
             let listing = self.lists.lock().counted.contains(&true);
             let wait = {

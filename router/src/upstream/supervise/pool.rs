@@ -118,30 +118,21 @@ impl Upstream {
             )));
         }
         // An instance that was only there to be listed makes way: many servers cannot run twice.
-        pool.instances
-            .iter()
-            .filter(|instance| !instance.activity.lock().served)
-            .for_each(|instance| instance.close());
+        let unused = pool.instances.iter().filter(|instance| !instance.activity.lock().served);
+        unused.for_each(|instance| instance.close());
         let predecessors =
             pool.instances.iter().filter(|instance| instance.activity.lock().closing).cloned().collect();
         let sole_client = if exclusive { Arc::downgrade(client) } else { Weak::new() };
         let instance = Instance::new(owner, era, capabilities, sole_client, for_client);
         pool.instances.push(instance.clone());
-        self.tasks.tracker.spawn(instance.clone().run(
-            self.clone(),
-            predecessors,
-            failing.map(|failing| failing.retry_at),
-        ));
+        let not_before = failing.map(|failing| failing.retry_at);
+        self.tasks.tracker.spawn(instance.clone().run(self.clone(), predecessors, not_before));
         Ok(Hold(instance))
     }
 
     fn instances_of(&self, client: &Arc<Client>) -> Vec<Arc<Instance>> {
-        let pool = self.pool.lock();
-        pool.instances
-            .iter()
-            .filter(|instance| instance.sole_client.ptr_eq(&Arc::downgrade(client)))
-            .cloned()
-            .collect()
+        let (pool, client) = (self.pool.lock(), Arc::downgrade(client));
+        pool.instances.iter().filter(|instance| instance.sole_client.ptr_eq(&client)).cloned().collect()
     }
 
     /// Stops the instances that served only this session.

@@ -55,11 +55,8 @@ impl Child {
         let cannot_start = |error| format!("cannot start \"{}\": {error}", config.command);
         let mut command = Command::new(find_program(config)?);
         command.args(&config.args).env_clear().envs(platform::inherited_variables()).envs(&config.env);
-        command
-            .env(config::ANCESTORS, &config.ancestors)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
+        command.env(config::ANCESTORS, &config.ancestors);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if let Some(cwd) = &config.cwd {
             command.current_dir(cwd);
         }

@@ -58,10 +58,8 @@ impl Http {
     }
 
     pub fn describe_status(&self, status: StatusCode, body: &str) -> String {
-        self.advice
-            .clone()
-            .filter(|_| status == StatusCode::UNAUTHORIZED)
-            .unwrap_or_else(|| describe_status(status, body))
+        let advice = self.advice.clone().filter(|_| status == StatusCode::UNAUTHORIZED);
+        advice.unwrap_or_else(|| describe_status(status, body))
     }
 }
 

@@ -20,11 +20,8 @@ fn failed(error: impl std::fmt::Display) -> AuthError {
 
 impl Credentials {
     pub fn of(remote: &Remote) -> Self {
-        Self(
-            platform::data_folder()
-                .join("logins")
-                .join(format!("{}.json", crate::base::fingerprint(remote.url.as_str().into()))),
-        )
+        let name = crate::base::fingerprint(remote.url.as_str().into());
+        Self(platform::data_folder().join("logins").join(format!("{name}.json")))
     }
 
     pub fn exist(&self) -> bool {
@@ -55,11 +52,7 @@ impl CredentialStore for Credentials {
 
     /// A refresh token may work only once, so processes take turns, each reading the last one's.
     async fn acquire_refresh_guard(&self) -> Result<Option<CredentialRefreshGuard>, AuthError> {
-        let file = platform::private_file()
-            .create(true)
-            .append(true)
-            .open(self.0.with_extension("lock"))
-            .map_err(failed)?;
+        let file = platform::open_private(&self.0.with_extension("lock")).map_err(failed)?;
         let locked = tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await.map_err(failed)?;
         Ok(Some(CredentialRefreshGuard::new(locked.map_err(failed)?)))
     }

@@ -18,10 +18,8 @@ use crate::{
 };
 
 pub async fn connect(http: Http, url: &Url, tap: &Arc<Tap>) -> Result<Pipe, TransportError> {
-    let response = http
-        .send(http.client.get(url.clone()).header("accept", headers::EVENT_STREAM))
-        .await
-        .map_err(http::describe)?;
+    let request = http.client.get(url.clone()).header("accept", headers::EVENT_STREAM);
+    let response = http.send(request).await.map_err(http::describe)?;
     if !response.status().is_success() || !http::is_event_stream(&response) {
         return Err(http.describe_status(response.status(), "where an event stream was expected").into());
     }

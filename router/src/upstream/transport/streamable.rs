@@ -217,10 +217,7 @@ impl StreamableHttpClient for Streamable {
         _: Option<String>,
         extra: Headers,
     ) -> Result<(), Error> {
-        self.http
-            .send(self.request(Method::DELETE, Some(&session), extra))
-            .await
-            .map(drop)
-            .map_err(client_error)
+        let request = self.request(Method::DELETE, Some(&session), extra);
+        self.http.send(request).await.map(drop).map_err(client_error)
     }
 }
