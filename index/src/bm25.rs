@@ -81,8 +81,8 @@ impl Bm25 {
             }
         }
         for list in &mut postings {
-            let rarity = rarity(list.len(), documents.len());
-            list.iter_mut().for_each(|(_, score)| *score = rarity * *score * (K1 + 1.0) / (*score + K1));
+            let idf = idf(list.len(), documents.len());
+            list.iter_mut().for_each(|(_, score)| *score = idf * *score * (K1 + 1.0) / (*score + K1));
             list.shrink_to_fit();
         }
         let spelled =
@@ -99,8 +99,8 @@ impl Bm25 {
         self.ids.get(term).map_or(&[], |&id| &self.postings[id])
     }
 
-    pub fn rarity(&self, term: &str) -> f32 {
-        rarity(self.postings(term).len(), self.documents)
+    pub fn idf(&self, term: &str) -> f32 {
+        idf(self.postings(term).len(), self.documents)
     }
 
     pub fn knows(&self, term: &str) -> bool {
@@ -124,6 +124,59 @@ impl Bm25 {
     }
 }
 
-fn rarity(holders: usize, documents: usize) -> f32 {
+/// Inverse document frequency: a term that few documents hold counts for more.
+fn idf(holders: usize, documents: usize) -> f32 {
     (1.0 + (documents as f32 - holders as f32 + 0.5) / (holders as f32 + 0.5)).ln()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// BM25F as the textbooks give it, with no index. Each document is its fields' words.
+    fn plain_score(documents: &[[Vec<&str>; 7]], document: usize, term: &str) -> f32 {
+        let mut frequency = 0.0;
+        for (field, words) in documents[document].iter().enumerate().filter(|(_, words)| !words.is_empty()) {
+            let lengths: Vec<_> = documents.iter().map(|d| d[field].len()).filter(|len| *len > 0).collect();
+            let mean = lengths.iter().sum::<usize>() as f32 / lengths.len() as f32;
+            let count = words.iter().filter(|word| **word == term).count() as f32;
+            frequency += FIELD_WEIGHTS[field] * count / (1.0 - B + B * words.len() as f32 / mean);
+        }
+        let holders = documents.iter().filter(|fields| fields.concat().contains(&term)).count() as f32;
+        let idf = ((documents.len() as f32 + 1.0) / (holders + 0.5)).ln();
+        idf * frequency * (K1 + 1.0) / (frequency + K1)
+    }
+
+    /// Each is its own stem, and none is a stop word or a short form.
+    const WORDS: [&str; 12] =
+        ["cat", "dog", "fox", "hen", "owl", "pig", "ant", "bee", "elk", "eel", "yak", "emu"];
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn scores_equal_the_textbook_formula(
+            fields in prop::collection::vec(prop::array::uniform7(prop::collection::vec(prop::sample::select(&WORDS[1..]), 0..4)), 1..12),
+            query in prop::sample::subsequence(&WORDS[..], 1..5),
+        ) {
+            let document = |fields: &[Vec<&str>; 7]| Document {
+                name: fields[0].join("_"),
+                description: fields[1].join(" "),
+                examples: fields[2].iter().map(|word| (*word).into()).collect(),
+                group: fields[3].join("-").into(),
+                parameters: fields[4].join("; "),
+                group_description: fields[5].join(" ").into(),
+            };
+            let bm25 = Bm25::new(&fields.iter().map(document).collect::<Vec<_>>(), |d| fields[d][6].join(" "));
+            let weight = |term: &str| if term < "f" { 1.0 } else { 0.5 };
+            let scores = bm25.scores(&query.iter().map(|term| (*term).into()).collect::<Vec<_>>(), weight);
+            prop_assert_eq!(scores.len(), fields.len());
+            for (document, score) in scores.iter().enumerate() {
+                let plain: f32 = query.iter().map(|term| weight(term) * plain_score(&fields, document, term)).sum();
+                prop_assert!((score - plain).abs() < 1e-4, "{} is not {}", score, plain);
+            }
+        }
+    }
 }

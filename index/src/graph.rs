@@ -99,3 +99,80 @@ impl Attached {
         found.chain(self.delta.iter().copied()).map(|document| document as usize)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::hash::{DefaultHasher, Hash, Hasher};
+
+    use super::*;
+    use crate::{Document, Index, Space};
+
+    /// Far more than one search visits, so that a badly linked graph loses neighbours.
+    const TOOLS: usize = 20 * SEARCH_BREADTH;
+
+    /// A unit vector that depends only on `text`.
+    fn vector_of(text: &str) -> Vector {
+        let component = |position: usize| {
+            let mut hasher = DefaultHasher::new();
+            (text, position).hash(&mut hasher);
+            hasher.finish() as i32 as f32 / i32::MAX as f32
+        };
+        let mut vector: Vec<_> = (0..96).map(component).collect();
+        crate::simd::normalize(&mut vector);
+        vector.into()
+    }
+
+    /// Tools come in families of twenty, which share their first sentence.
+    fn tool(number: usize, version: usize) -> Document {
+        let description = format!("Family {}. Version {version}", number / 20 + 1_000 * version);
+        Document { name: format!("tool{number}"), description, ..Document::default() }
+    }
+
+    fn space_of(tools: Vec<Document>, earlier: Option<&Space>) -> Space {
+        let index = Index::new(tools);
+        let mut space = Space::new(&index, earlier);
+        let embed = |texts: &[&str]| Ok::<_, ()>(texts.iter().map(|text| Some(vector_of(text))).collect());
+        space.fill(&index, &space.gaps(), embed).unwrap();
+        space
+    }
+
+    /// The share of a plain scan's nearest ten that `space` finds.
+    fn recall(space: &Space, queries: &[Vector]) -> f32 {
+        let found = |query: &Vector| {
+            let cosine =
+                |tool| space.vector(tool).unwrap().iter().zip(&**query).map(|(a, b)| a * b).sum::<f32>();
+            let mut scan: Vec<_> = (0..space.filled()).map(|tool| (tool, cosine(tool))).collect();
+            scan.sort_by(|a, b| b.1.total_cmp(&a.1));
+            let nearest = space.nearest(query, 10);
+            scan[..10].iter().filter(|(tool, _)| nearest.iter().any(|(found, _)| found == tool)).count()
+        };
+        queries.iter().map(found).sum::<usize>() as f32 / (10 * queries.len()) as f32
+    }
+
+    #[test]
+    fn finds_what_a_scan_finds_also_after_tools_change_or_go() {
+        let mut before = space_of((0..TOOLS).map(|number| tool(number, 0)).collect(), None);
+        let graph = Arc::new(before.build_graph());
+        before.attach(Some(graph.clone()));
+        let vectors =
+            |space: &Space, step| -> Vec<_> { space.rows.iter().flatten().step_by(step).cloned().collect() };
+        let queries = vectors(&before, 25);
+        assert!(Attached::new(graph, &before.rows).candidates(&queries[0], 10).count() <= SEARCH_BREADTH);
+        assert!(recall(&before, &queries) >= 0.98);
+
+        // One in fifty goes, which moves all the later ones, and one in fifty changes.
+        let kept = (0..TOOLS).filter(|number| number % 50 != 0);
+        let after =
+            space_of(kept.map(|number| tool(number, usize::from(number % 50 == 1))).collect(), Some(&before));
+        assert!(!after.needs_graph());
+        // The old queries include every tool that went, and the new ones every tool that changed.
+        let changed = vectors(&after, 49);
+        assert!(recall(&after, &queries) >= 0.98 && recall(&after, &changed) >= 0.98);
+        for (position, vector) in changed.iter().enumerate() {
+            assert_eq!(after.nearest(vector, 1)[0].0, 49 * position);
+        }
+
+        let mostly_changed = (0..TOOLS).map(|number| tool(number, number % 2)).collect();
+        assert!(space_of(mostly_changed, Some(&before)).needs_graph());
+    }
+}

@@ -98,11 +98,11 @@ impl Index {
                     name_words.push((word.clone(), stem(&word)));
                 }
                 if shares.iter().all(|(known, _)| *known as usize != id) {
-                    shares.push((id as u32, bm25.rarity(&name_words[id].1)));
+                    shares.push((id as u32, bm25.idf(&name_words[id].1)));
                 }
             }
-            let total: f32 = shares.iter().map(|(_, rarity)| rarity).sum();
-            shares.into_iter().map(|(id, rarity)| (id, rarity / total)).collect()
+            let total: f32 = shares.iter().map(|(_, idf)| idf).sum();
+            shares.into_iter().map(|(id, idf)| (id, idf / total)).collect()
         };
         let names = documents.iter().map(&mut name_of).collect();
         let count = |least| languages.iter().filter(|language| **language >= least).count();

@@ -18,15 +18,30 @@
 //!
 //! With a model:
 //!
-//! ```no_run
-//! # use toolsift_index::{Index, Options, Query, Space, embed::{ENGLISH_MODEL, LocalModel}};
-//! # let index = Index::new(Vec::new());
-//! let model = LocalModel::new(ENGLISH_MODEL, None).load()?;
+//! ```
+//! # use std::sync::Arc;
+//! # use toolsift_index::{Document, Index, Options, Query, Space, embed::*};
+//! # struct Quiet;
+//! # impl Progress for Quiet {
+//! #     fn start(&self, _: &str, _: u64) {}
+//! #     fn advance(&self, _: u64) {}
+//! # }
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Error> {
+//! # let tool = |name: &str, text: &str| Document { name: name.into(), description: text.into(), ..Document::default() };
+//! # let index = Index::new(vec![tool("readFile", "Opens a file"), tool("git_log", "Shows commits")]);
+//! let model = LocalModel::new(ENGLISH_MODEL, None);
+//! if !model.is_on_disk() {
+//!     model.download(Arc::new(Quiet)).await?;
+//! }
+//! let model = model.load()?;
 //! let space = Space::embed(&index, &*model)?;
 //! let query = Query::new("what changed last week");
 //! let meaning = space.interpret(&query, |texts| model.embed(texts))?;
 //! let ranking = index.search(&query, &[meaning], &Options::default());
-//! # Ok::<(), toolsift_index::embed::Error>(())
+//! # assert_eq!(ranking.hits[0].document, 1);
+//! # Ok(())
+//! # }
 //! ```
 
 mod actions;

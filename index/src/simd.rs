@@ -17,11 +17,26 @@ pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
         type Output = f32;
         #[inline(always)]
         fn with_simd<S: Simd>(self, simd: S) -> f32 {
-            tile::<S, 1, 1>(simd, [self.0], [self.1])[0][0]
+            dot_with(simd, self.0, self.1)
         }
     }
     let len = a.len().min(b.len());
     Arch::new().dispatch(Dot(&a[..len], &b[..len]))
+}
+
+// Plain loops: closures here would be compiled without the vector instructions.
+#[inline(always)]
+fn dot_with<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
+    let ((wide_a, rest_a), (wide_b, rest_b)) = (S::as_simd_f32s(a), S::as_simd_f32s(b));
+    let mut wide_sum = simd.splat_f32s(0.0);
+    for (a, b) in wide_a.iter().zip(wide_b) {
+        wide_sum = simd.mul_add_e_f32s(*a, *b, wide_sum);
+    }
+    let mut sum = simd.reduce_sum_f32s(wide_sum);
+    for (a, b) in rest_a.iter().zip(rest_b) {
+        sum += a * b;
+    }
+    sum
 }
 
 /// Scales `vector` to length one, unless it is zero.
@@ -49,80 +64,18 @@ struct Cross<'a> {
     out: &'a mut [f32],
 }
 
-/// Twelve sums, three operands and one in flight fill AVX2's sixteen registers.
-const LEFT_ROWS: usize = 3;
-const RIGHT_ROWS: usize = 4;
-
 impl WithSimd for Cross<'_> {
     type Output = ();
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
         let Cross { left, right, width, out } = self;
-        let columns = right.len() / width;
-        let rows = left.len() / width;
-        for column in (0..columns).step_by(RIGHT_ROWS) {
-            let b = rows_from::<RIGHT_ROWS>(right, width, column, columns);
-            let kept = RIGHT_ROWS.min(columns - column);
-            for row in (0..rows).step_by(LEFT_ROWS) {
-                let sums = tile(simd, rows_from::<LEFT_ROWS>(left, width, row, rows), b);
-                for (i, sums) in sums.iter().enumerate().take(rows - row) {
-                    let out = &mut out[(row + i) * columns + column..];
-                    match out.first_chunk_mut::<RIGHT_ROWS>() {
-                        Some(whole) if kept == RIGHT_ROWS => *whole = *sums,
-                        _ => out[..kept].copy_from_slice(&sums[..kept]),
-                    }
-                }
+        for (a, out) in left.chunks_exact(width).zip(out.chunks_exact_mut(right.len() / width)) {
+            for (b, out) in right.chunks_exact(width).zip(out) {
+                *out = dot_with(simd, a, b);
             }
         }
     }
-}
-
-/// `N` rows from `first` on. Past the end the last row repeats, which spares edge kernels.
-#[inline(always)]
-fn rows_from<const N: usize>(matrix: &[f32], width: usize, first: usize, count: usize) -> [&[f32]; N] {
-    let mut rows = [&matrix[..0]; N];
-    for (i, row) in rows.iter_mut().enumerate() {
-        *row = &matrix[(first + i).min(count - 1) * width..][..width];
-    }
-    rows
-}
-
-// Plain indexed loops: closures here would be compiled without the vector instructions.
-#[allow(clippy::needless_range_loop)]
-#[inline(always)]
-fn tile<S: Simd, const M: usize, const N: usize>(simd: S, a: [&[f32]; M], b: [&[f32]; N]) -> [[f32; N]; M] {
-    let (head, tail) = S::as_simd_f32s(a[0]);
-    let steps = head.len();
-    let (mut wide_a, mut wide_b) = ([head; M], [head; N]);
-    for i in 0..M {
-        wide_a[i] = &S::as_simd_f32s(a[i]).0[..steps];
-    }
-    for j in 0..N {
-        wide_b[j] = &S::as_simd_f32s(b[j]).0[..steps];
-    }
-    let mut wide_sums = [[simd.splat_f32s(0.0); N]; M];
-    for step in 0..steps {
-        for j in 0..N {
-            for i in 0..M {
-                wide_sums[i][j] = simd.mul_add_e_f32s(wide_a[i][step], wide_b[j][step], wide_sums[i][j]);
-            }
-        }
-    }
-    let mut sums = [[0.0; N]; M];
-    for i in 0..M {
-        for j in 0..N {
-            sums[i][j] = simd.reduce_sum_f32s(wide_sums[i][j]);
-        }
-    }
-    for k in a[0].len() - tail.len()..a[0].len() {
-        for i in 0..M {
-            for j in 0..N {
-                sums[i][j] += a[i][k] * b[j][k];
-            }
-        }
-    }
-    sums
 }
 
 /// e^x for x ≤ 0, to about seven digits, in a form that the compiler vectorises.

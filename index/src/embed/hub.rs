@@ -43,7 +43,7 @@ struct Published {
 
 impl Repo {
     pub fn new(name: &str) -> Self {
-        let variable = |name| variable(name).map(PathBuf::from);
+        let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
         let home = || {
             let caches = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
             caches.unwrap_or_else(std::env::temp_dir).join("huggingface")

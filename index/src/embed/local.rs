@@ -151,3 +151,6 @@ impl LocalModel {
         Ok(Box::new(English::new(form.load(&folder, Some(&Adapter::shipped()?))?)))
     }
 }
+
+#[cfg(test)]
+mod tests;
