@@ -160,7 +160,7 @@ fn an_answer_serves_once_and_only_for_what_was_asked() {
 
 #[test]
 fn a_terminal_approval_covers_those_arguments_once_and_expires() {
-    let world = bank(json!({"confirm": ["*money"], "approvalTimeout": "5s"}));
+    let world = bank(json!({"confirm": ["*money"], "approvalTimeout": "1h"}));
     let mut client = world.serve();
     let mut pay = |arguments| client.call(RISKY, arguments);
     let small = json!({"amount": 1, "to": "bob"});
@@ -170,8 +170,11 @@ fn a_terminal_approval_covers_those_arguments_once_and_expires() {
     refusal(&pay(json!({"amount": 1000, "to": "bob"})));
     assert_eq!(report(&pay(json!({"to": "bob", "amount": 1})))["tool"], RISKY);
     refusal(&pay(small.clone()));
-    world.approve("y\ny\n");
-    std::thread::sleep(std::time::Duration::from_millis(5100));
+    let config = std::fs::read_to_string(world.path("toolsift.json")).unwrap();
+    world.write("toolsift.json", config.replace("\"1h\"", "\"1ms\""));
+    assert_eq!(world.approve("y\ny\n").matches("Approved for 1ms").count(), 2);
+    let live = "SELECT 1 FROM approvals WHERE expires > 1000 * unixepoch('subsec')";
+    eventually("the approvals expire", || !world.store().prepare(live).unwrap().exists([]).unwrap());
     refusal(&pay(small));
     assert_eq!(world.received("a", "tools/call").len(), 1);
 }
@@ -236,7 +239,7 @@ fn a_write_that_cannot_be_recorded_does_not_run() {
     let world = bank(json!({}));
     let mut client = world.serve();
     client.call(RISKY, json!({}));
-    let database = rusqlite::Connection::open(world.path("toolsift.db")).unwrap();
+    let database = world.store();
     database
         .execute_batch(
             "CREATE TRIGGER full BEFORE INSERT ON audit BEGIN SELECT RAISE(FAIL, 'disk full'); END",

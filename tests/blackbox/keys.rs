@@ -1,5 +1,7 @@
 //! Idempotency keys, and what survives a kill.
 
+use std::time::Duration;
+
 use crate::support::*;
 
 fn keyed(key: &str, script: Value) -> Value {
@@ -54,19 +56,29 @@ fn an_unknown_outcome_is_said_and_not_run_again() {
 fn a_kill_at_any_point_gives_no_second_run_and_no_unrecorded_one() {
     let world = World::new().one(runner(json!({})), json!({}));
     let keys = |round: u64| (0..8).map(move |n| (format!("{round}-{n}"), json!({"sleep": n})));
+    let ran = || {
+        let calls = world.received("a", "tools/call");
+        let key = |call: &Value| Some(call["params"]["arguments"]["key"].as_str()?.to_owned());
+        calls.iter().filter_map(key).collect::<Vec<_>>()
+    };
     for round in 0..25 {
         let mut client = world.serve();
         client.perform(json!({}));
+        let (store, prefix) = (world.store(), format!("{round}-"));
+        let rows = |sql| store.query_row(sql, [&prefix], |row| row.get::<_, i64>(0)).unwrap() as u64;
+        // Eight rounds each are killed at the nth claim, record and arrival. The last reads no call.
+        let reached = || match round / 8 {
+            0 => rows("SELECT count(*) FROM idempotency WHERE key LIKE ? || '%'"),
+            1 => rows(r#"SELECT count(*) FROM audit WHERE arguments LIKE '%"' || ? || '%'"#),
+            2 => ran().iter().filter(|key| key.starts_with(&prefix)).count() as u64,
+            _ => 8,
+        };
+        if round == 24 {
+            signal(client.process.as_ref().unwrap().0.id(), "-STOP");
+        }
         keys(round).for_each(|(key, script)| _ = client.send("tools/call", keyed(&key, script)));
-        std::thread::sleep(std::time::Duration::from_micros(round * round * 40));
+        poll("the point of the kill is reached", Duration::from_micros(100), || reached() > round % 8);
     }
-    let ran = || {
-        world
-            .received("a", "tools/call")
-            .iter()
-            .filter_map(|call| Some(call["params"]["arguments"]["key"].as_str()?.to_owned()))
-            .collect::<Vec<_>>()
-    };
     let recorded: Vec<_> = world.audit(&[]).iter().map(|entry| entry["arguments"]["key"].clone()).collect();
     assert!((1..200).contains(&ran().len()), "the kills did not fall among the calls");
     assert!(ran().iter().all(|key| recorded.contains(&json!(key))));

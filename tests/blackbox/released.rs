@@ -41,7 +41,7 @@ fn world(store: Option<String>) -> World {
 #[test]
 fn a_released_sqlite_store_opens_whole() {
     let (world, dump) = (world(None), stored("sqlite.sql"));
-    rusqlite::Connection::open(world.path("toolsift.db")).unwrap().execute_batch(&dump).unwrap();
+    world.store().execute_batch(&dump).unwrap();
     assert_whole(&world, &dump);
 }
 

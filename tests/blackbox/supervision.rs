@@ -204,11 +204,12 @@ fn f4_the_next_search_sees_a_change_that_a_call_announced() {
 fn a_server_that_is_finishing_a_cancelled_call_is_not_taken_for_frozen() {
     let world = World::new().one(runner(json!({})), json!({"servers": {"a": {"healthInterval": "300ms"}}}));
     let mut client = world.serve();
-    let id = client.send("tools/call", Client::script(json!({"block": 2500})));
+    let id = client.send("tools/call", Client::script(json!({"silent_until": world.path("finished")})));
     eventually("the call arrives", || !world.received("a", "tools/call").is_empty());
-    let starts = world.received("a", "started").len();
+    let [starts, pings] = ["started", "ping"].map(|method| world.received("a", method).len());
     client.notify("notifications/cancelled", json!({"requestId": id}));
-    std::thread::sleep(std::time::Duration::from_millis(2000));
+    eventually("health checks go unanswered", || world.received("a", "ping").len() >= pings + 3);
+    world.write("finished", "");
     report(&client.perform(json!({})));
     assert_eq!(world.received("a", "started").len(), starts);
 }

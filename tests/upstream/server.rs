@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     io::Write,
+    path::PathBuf,
     sync::{Arc, Mutex},
 };
 
@@ -25,6 +26,8 @@ pub struct Server {
     pub general: Mutex<Option<Out>>,
     pub questions: Mutex<HashMap<Value, oneshot::Sender<Value>>>,
     pub memory: Mutex<Value>,
+    /// Until this file exists, messages are logged and none is answered.
+    silent_until: Mutex<Option<PathBuf>>,
     pub capabilities: Mutex<Value>,
     /// Like the Python SDK's, a stdio connection keeps the era that it opened with.
     opened_modern: Mutex<bool>,
@@ -57,6 +60,9 @@ impl Server {
 
     pub fn receive(self: &Arc<Self>, message: Value, out: Out) {
         self.record(&message);
+        if let Some(path) = message["params"]["arguments"]["do"]["silent_until"].as_str() {
+            *self.silent_until.lock().unwrap() = Some(path.into());
+        }
         let id = message["id"].clone();
         match message["method"].as_str() {
             None => drop(self.questions.lock().unwrap().remove(&id).map(|question| question.send(message))),
@@ -104,6 +110,9 @@ impl Server {
 
     async fn answer(&self, message: &Value, out: &Out) -> Result<String, Value> {
         let (method, params, spec) = (message["method"].as_str().unwrap(), &message["params"], &self.spec);
+        while self.silent_until.lock().unwrap().as_ref().is_some_and(|path| !path.exists()) {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
         let modern = params["_meta"][REVISION].is_string();
         let capabilities = json!({
             "tools": {"listChanged": true}, "prompts": {}, "resources": {"subscribe": true}, "completions": {}, "logging": {},

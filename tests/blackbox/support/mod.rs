@@ -69,11 +69,16 @@ pub fn assert_has(text: &str, parts: &[&str]) {
 }
 
 #[track_caller]
-pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
+    poll(what, Duration::from_millis(25), condition);
+}
+
+#[track_caller]
+pub fn poll(what: &str, pause: Duration, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
         assert!(began.elapsed() < PATIENCE, "it never happened that {what}");
-        std::thread::sleep(Duration::from_millis(25));
+        std::thread::sleep(pause);
     }
 }
 
@@ -200,6 +205,10 @@ impl World {
             .filter_map(|line| serde_json::from_str::<Value>(line).ok())
             .filter(|message| message["method"] == method)
             .collect()
+    }
+
+    pub fn store(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path("toolsift.db")).unwrap()
     }
 
     pub fn running(&self, name: &str) -> usize {
