@@ -32,7 +32,7 @@ const MOST_USES: usize = 6;
 const MOST_PHRASINGS: usize = 6;
 const PHRASING_BYTES: usize = 200;
 
-/// The positions of the tools that have no phrasings. Of tools that are the same, one stands for all.
+/// The positions of the tools that have no phrasings. Identical tools share theirs, so only the first is given.
 pub fn lacking(catalog: &Catalog, written: &OwnPhrasings, is_wanted: impl Fn(&Tool) -> bool) -> Vec<usize> {
     let index = Index::new(catalog.tools.iter().map(|tool| tool.document()).collect());
     let mut keys: HashSet<_> = written.keys().cloned().collect();

@@ -4,14 +4,7 @@
 //! is in the `toolsift-index` crate.
 //!
 //! ```no_run
-//! # async fn example() -> anyhow::Result<()> {
-//! let router = toolsift::Router::new(toolsift::Config::load("toolsift.json")?)?;
-//! let found = router.search("what time is it in Tokyo", 5).await?;
-//! let result = router.call(&found.tools[0].name, serde_json::json!({"timezone": "Asia/Tokyo"})).await;
-//! println!("{}", result["content"][0]["text"]);
-//! router.shut_down().await;
-//! # Ok(())
-//! # }
+#![doc = include_str!("../examples/search_and_call.rs")]
 //! ```
 
 mod api;

@@ -14,6 +14,8 @@ mod guards;
 mod http;
 mod install;
 mod keys;
+mod layers;
+mod library;
 mod meta_tools;
 mod processes;
 mod questions;

@@ -29,7 +29,7 @@ impl Secrets {
         self.values.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
     }
 
-    /// For data that is used again, where masking an ordinary word would do harm.
+    /// Masks only what is surely secret. For stored data, which masking an ordinary word would damage.
     pub fn mask_certain(&self, text: String) -> String {
         let certain = self.values.iter().filter(|secret| secret.len() > 8 && !self.guessed.contains(secret));
         certain.fold(text, |text, secret| text.replace(secret, MASK))

@@ -72,7 +72,7 @@ fn write(store: &Store, batch: &mut Vec<Write>) {
     let entries = batch.iter().filter_map(|write| write.entry.as_ref());
     let outcome = store.record(entries.map(|(entry, _)| entry)).map_err(Arc::new);
     let answer = |write: &mut Write| write.done.take().map(|done| done.send(outcome.clone())).is_some();
-    // A call need not wait for the counts. A flush must, since the process ends after it.
+    // Calls are answered before usage is counted. A flush waits for that too, since the process then ends.
     batch.retain_mut(|write| write.entry.is_none() || !answer(write));
     if outcome.is_ok() {
         let ended = batch.iter().filter_map(|write| write.entry.as_ref());

@@ -22,8 +22,8 @@ pub fn join(prefix: &str, name: &str) -> String {
     if prefix.is_empty() { name.to_owned() } else { format!("{prefix}__{name}") }
 }
 
-/// Whether a server with this prefix could have given `name`. It says whom to wait for; routing
-/// itself is by look-up.
+/// Whether a server with this prefix could have given `name`. This only decides which servers a
+/// call waits for.
 pub fn may_come_from(name: &str, prefix: &str) -> bool {
     let legal = legalize(prefix);
     let has = |start: &str| name.strip_prefix(start).is_some_and(|rest| rest.starts_with("__"));

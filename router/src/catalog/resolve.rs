@@ -17,7 +17,7 @@ impl Tool {
 }
 
 impl Catalog {
-    /// The tools that `name` can be read as. More than one means that it is ambiguous.
+    /// The tools that `name` may mean. More than one means that it is ambiguous.
     pub fn matching(&self, name: &str) -> Vec<&Arc<Tool>> {
         let name = name.trim().trim_matches(['`', '"', '\'']).trim_end_matches("()");
         // What hosts put before the names that they pass to a model.
@@ -26,7 +26,7 @@ impl Catalog {
         if let Some(tool) = [Some(name), unhosted].into_iter().flatten().find_map(|name| self.visible(name)) {
             return vec![tool];
         }
-        // The name of a tool that is kept out must not slide to another.
+        // A denied tool's name must not be taken for another server's tool of the same name.
         if self.withholds(name) {
             return Vec::new();
         }
@@ -59,7 +59,7 @@ impl Catalog {
         tools.next().filter(|_| tools.next().is_none() && !self.withholds(name))
     }
 
-    /// The names that `name` is likeliest to be a slip for.
+    /// The names that `name` is likeliest to be a typo of.
     pub fn nearest_names(&self, name: &str) -> Vec<&str> {
         text::nearest(name, self.tools.iter().map(|tool| tool.name.as_str()), 3)
     }

@@ -44,7 +44,7 @@ impl Tool {
         self.description_override().unwrap_or(&self.definition.description)
     }
 
-    /// The first sentence that tells it from its server's other tools.
+    /// Its first sentence, leaving out text that all of its server's tools share.
     pub fn summary(&self, bytes: usize) -> String {
         text::summary(&self.server.boilerplate().strip(self.description()), bytes)
     }

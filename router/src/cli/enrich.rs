@@ -83,7 +83,7 @@ impl Enrich {
         if !self.yes && stdin().is_terminal() && !ask("Send them?")? {
             return Ok(ExitCode::FAILURE);
         }
-        // Or a few tools that always fail would end every run before it reached the others.
+        // In a fixed order, a few tools that always fail could end every run before it reached the others.
         if lacking.len() > GIVE_UP_AFTER {
             fastrand::shuffle(&mut lacking);
         }

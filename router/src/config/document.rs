@@ -35,7 +35,7 @@ impl Problem {
     }
 }
 
-/// Comments and trailing commas, as editors allow. Anything looser would hide a slip.
+/// Comments and trailing commas, as editors allow. Anything looser would hide a typo.
 pub fn syntax() -> ParseOptions {
     ParseOptions {
         allow_missing_commas: false,

@@ -13,7 +13,7 @@ pub struct Expander<'a> {
     pub missing: Option<String>,
     /// What `envFile` sets, and `workspaceFolder` where the config is a project's.
     own: BTreeMap<String, String>,
-    /// The entry's `env`. One of these in an argument is for the server itself to fill in.
+    /// The names in the entry's `env`. If an argument uses one that is not set here, it is left as written.
     pub left_to_server: Vec<String>,
 }
 

@@ -101,7 +101,7 @@ pub struct Stdio {
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub cwd: Option<String>,
-    /// The working folder, if the entry means something else in another.
+    /// toolsift's working folder, if the entry has paths that are relative to it.
     project: Option<String>,
     pub ancestors: OsString,
 }
@@ -136,7 +136,7 @@ impl std::fmt::Debug for ServerConfig {
 }
 
 impl ServerConfig {
-    /// Names the stored catalog. It tells nothing of the secrets that go into it.
+    /// The hash that its listing is stored under.
     pub fn key(&self) -> String {
         let identity = match &self.transport {
             Ok(Transport::Stdio(child)) => {

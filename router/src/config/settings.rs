@@ -1,4 +1,4 @@
-//! The `toolsift` object. Every key is checked: a rule that is accepted and ignored is a hole.
+//! The `toolsift` object. Every key is checked: a misspelt rule that was ignored would guard nothing.
 
 use std::time::Duration;
 

@@ -25,7 +25,7 @@ pub struct Chat {
 }
 
 pub enum ChatError {
-    /// Other tools may fare better.
+    /// Only this tool is affected.
     Tool(String),
     Endpoint(String),
 }
@@ -42,7 +42,7 @@ impl Chat {
         secrets.add_url(&url);
         key.iter().for_each(|key| secrets.add(key));
         choose_tls_provider();
-        // The user agreed to one address.
+        // The user agreed to send to this address only, so no redirect is followed.
         let mut client = Client::builder()
             .timeout(TIMEOUT)
             .connect_timeout(Duration::from_secs(15))

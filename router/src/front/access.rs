@@ -105,7 +105,8 @@ fn check_site(settings: &Http, headers: &HeaderMap, is_loopback: bool) -> Result
     let listed = settings.allowed_hosts.iter().any(|allowed| {
         allowed.eq_ignore_ascii_case(host.host()) || allowed.eq_ignore_ascii_case(host.as_str())
     });
-    // A public address has tokens, which a rebinding page lacks, and names that cannot be known here.
+    // On a public address any Host passes unless some are listed: its names are not known here, and a
+    // rebinding page would lack the token that it requires.
     if !(listed || is_loopback_name(host.host()) || (!is_loopback && settings.allowed_hosts.is_empty())) {
         return Err("this Host is not allowed; add it to toolsift.http.allowedHosts");
     }
@@ -122,7 +123,7 @@ fn check_site(settings: &Http, headers: &HeaderMap, is_loopback: bool) -> Result
 
 fn presented_token(settings: &Http, headers: &HeaderMap) -> Option<String> {
     let (scheme, given) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    // Digests have one length, and every token is compared, so timing tells nothing.
+    // Digests have equal lengths and every token is compared, so the time taken reveals nothing.
     let given = Sha256::digest(given.trim());
     let is_given = |token: &Token| bool::from(Sha256::digest(&token.token.0)[..].ct_eq(&given));
     let matches: Vec<_> = settings.tokens.iter().filter(|(_, token)| is_given(token)).collect();

@@ -30,7 +30,7 @@ pub struct Session {
     pub seen: Seen,
     pub subscriptions: Mutex<HashMap<Value, AbortOnDropHandle<()>>>,
     pub pusher: OnceLock<AbortOnDropHandle<()>>,
-    /// Ends what would otherwise run for ever, so that requests can drain.
+    /// Cancelled at shutdown. It ends `listen` requests, which would never finish by themselves.
     pub closing: CancellationToken,
     in_flight: Mutex<HashMap<Value, CancellationToken>>,
     tasks: TaskTracker,

@@ -40,7 +40,7 @@ fn read(path: &Path) -> Result<Value> {
 }
 
 impl Rules {
-    /// A project's rules are applied everywhere: that can only narrow.
+    /// Each project's rules are applied in all projects, which can only narrow access.
     pub fn of(host: Host, file: &Path) -> Result<Self> {
         let mut rules = Self::default();
         if host != Host::ClaudeCode {

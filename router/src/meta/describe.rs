@@ -57,7 +57,7 @@ fn read_names(names: &Value) -> Option<Vec<String>> {
 
 fn describe(tool: &Tool) -> String {
     let mut text = format!("{} [{}]\n", tool.name, call_tool_for(tool));
-    // The margin keeps the server's lines apart from toolsift's.
+    // The margin keeps a server's text from passing for toolsift's own.
     let lines = tool.description().lines().map(one_line).filter(|line| !line.is_empty());
     text.extend(lines.map(|line| format!("  | {line}\n")));
     text.push_str(&format!("  inputSchema: {}\n", printable_json(&tool.definition.schema())));

@@ -38,7 +38,7 @@ fn blurb<'a>(catalog: &Catalog, server: &'a Server) -> &'a str {
         }
         counts.sort_by(|_, a, _, b| b.1.cmp(&a.1));
         let words: Vec<_> = counts.into_values().map(|(word, _)| word).take(14).collect();
-        // Two or three names say less than the tools' own descriptions.
+        // So few words would say less than the tools' own descriptions do.
         if words.len() < 4 {
             let leads = catalog.tools_of(server).take(3).map(|tool| tool.summary(80));
             let leads: Vec<_> = leads.filter(|lead| !lead.is_empty()).map(as_sentence).collect();

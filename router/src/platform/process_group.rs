@@ -16,7 +16,7 @@ mod imp {
     ///
     /// The kernel closes its pipe however the proxy ends, SIGKILL included. A parent-death signal
     /// would reach only the direct child, and only on Linux. While the shell lives the group's id
-    /// cannot be reused, so signals never hit a stranger.
+    /// cannot be reused, so a signal never reaches an unrelated process.
     pub struct ProcessGroup {
         shell: Child,
         group: Pid,

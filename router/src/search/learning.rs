@@ -45,8 +45,8 @@ struct Recent {
     query: String,
     at: Instant,
     /// The tools that may answer it, and have not been called since.
-    untaught: Vec<String>,
-    /// Any tool may answer it, if it is the next to be called.
+    candidates: Vec<String>,
+    /// Its words were unknown, so whichever tool is called next may be its answer.
     is_open: bool,
 }
 
@@ -137,8 +137,8 @@ impl Searcher {
         let searches = self.learning.recent.get_with(who, Arc::default);
         let mut searches = searches.lock();
         searches.truncate(SEARCHES_KEPT - 1);
-        let untaught = found.plausible().map(|hit| hit.tool.name.clone()).collect();
-        searches.push_front(Recent { query, at: Instant::now(), untaught, is_open: found.is_open() });
+        let candidates = found.plausible().map(|hit| hit.tool.name.clone()).collect();
+        searches.push_front(Recent { query, at: Instant::now(), candidates, is_open: found.is_open() });
     }
 
     /// Credits the latest search that `tool` plausibly answers, or else the last one if that is open.
@@ -153,10 +153,10 @@ impl Searcher {
         // Without a session, the latest search may well be someone else's.
         let may_follow = !tool.pinned && caller.client.kind != ClientKind::Request;
         let latest = searches.front().filter(|latest| latest.is_open && may_follow).map(|_| 0);
-        let answered = searches.iter().position(|search| search.untaught.contains(&tool.name));
+        let answered = searches.iter().position(|search| search.candidates.contains(&tool.name));
         let Some(position) = answered.or(latest) else { return };
         let search = &mut searches[position];
-        search.untaught.retain(|name| *name != tool.name);
+        search.candidates.retain(|name| *name != tool.name);
         search.is_open = false;
         let (searcher, id, query) = (self.clone(), tool.id(), search.query.clone());
         if answered.is_none()

@@ -46,7 +46,7 @@ pub enum Coverage {
     All,
 }
 
-/// A catalog and its index. Immutable, and swapped whole.
+/// An index, with the catalog that it was built from. Immutable, and swapped whole.
 pub struct Snapshot {
     pub catalog: Arc<Catalog>,
     pub index: Arc<Index>,
@@ -132,11 +132,11 @@ pub struct LiveIndex {
     snapshot: watch::Sender<Arc<Snapshot>>,
     indexer: mpsc::Sender<Message>,
     generation: AtomicU64,
-    /// Counts the lessons and phrasings that have been sent to the indexer.
+    /// Counts the messages that searches wait for.
     version: AtomicU64,
     /// Whether to embed before anyone searches.
     eager: bool,
-    /// Whether the process runs long enough to repay building a graph.
+    /// Whether the process runs long enough for a graph to be worth building.
     long_lived: bool,
 }
 
@@ -247,9 +247,9 @@ impl LiveIndex {
             loop {
                 let snapshot = snapshots.borrow_and_update().clone();
                 // Indexing a huge catalog takes a while, so a client is answered from the one before it.
-                let serves = snapshot.catalog.generation >= generation
+                let is_usable = snapshot.catalog.generation >= generation
                     || (wait == Wait::Briefly && snapshot.index.len() > 10 * NEARLY_DONE);
-                if serves {
+                if is_usable {
                     let needs = self.needs(&snapshot.index, multilingual_query);
                     if !std::mem::replace(&mut asked, true) {
                         self.want(&needs);

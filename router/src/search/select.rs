@@ -14,7 +14,7 @@ pub const DEFAULT_LIMIT: usize = 5;
 /// How long a top-k list is cached. Use and learning change it only when it expires, so that no
 /// request changes another client's list.
 const LIST_LIFE: Duration = Duration::from_secs(10 * 60);
-/// What an earlier turn's scores are worth. A follow-up that names no task scores far below this.
+/// Scales the scores of each earlier turn. They still beat those of a follow-up such as "and Berlin?".
 const EARLIER_TURN: f32 = 0.7;
 const TURNS: usize = 3;
 

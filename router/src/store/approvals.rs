@@ -1,4 +1,4 @@
-//! What a person has been asked to approve, or has approved. Each row serves once, and expires.
+//! What a person has been asked to approve, or has approved. Each row is used once, or expires.
 
 use anyhow::Result;
 
@@ -30,7 +30,7 @@ impl ApprovalState {
 }
 
 pub struct Approval {
-    /// Stands for the token, the server, the tool and the arguments.
+    /// A hash of the token, the server, the tool and the arguments.
     pub fingerprint: String,
     pub who: String,
     pub name: String,

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::tool::ToolId;
 
-/// How a call ended. `docs/security.md` explains each.
+/// How a call ended. `Error` is the server's own, a `Failed` call never reached it, and an `Unknown` one may have run.
 #[derive(Clone, Default, PartialEq, ValueEnum)]
 pub enum Outcome {
     Ok,

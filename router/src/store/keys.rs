@@ -17,7 +17,7 @@ const KEY_LIFE: i64 = 24 * 60 * 60 * 1000;
 pub struct Key {
     pub token: String,
     pub key: String,
-    /// Stands for the tool and the arguments.
+    /// A hash of the tool and the arguments.
     pub fingerprint: String,
     /// Names this attempt, so that no other can end or release its claim.
     pub attempt: String,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::tool::ToolId;
 
-/// Older lessons give way, so a tool follows how it is used now.
+/// The oldest are dropped first, so that a tool follows how it is used now.
 const LESSONS_PER_TOOL: i64 = 16;
 
 /// The queries that led to each tool, oldest first.
@@ -76,7 +76,7 @@ impl Store {
         self.database.execute_all(sql, &sets).map(drop)
     }
 
-    /// Uses up the showings that are no later than `latest`, and gives the last one's query.
+    /// Deletes the rows up to `latest` for its client and tool, and gives the last one's query.
     pub fn take_shown(&self, latest: &Shown) -> Result<Option<String>> {
         let sql = "DELETE FROM shown WHERE who = $1 AND server = $2 AND tool = $3 AND expires <= $4 RETURNING expires, query";
         let taken =

@@ -38,8 +38,8 @@ use crate::{
 pub struct Link {
     pub era: Era,
     pub tap: Arc<Tap>,
-    /// Told when a call timed out in a way that a frozen server would explain.
-    pub suspect: Notify,
+    /// Notified when the oldest call times out, which starts a health check.
+    pub check_health: Notify,
     /// When a client last gave up on a call, which the server may still be busy with.
     pub abandoned: parking_lot::Mutex<Option<std::time::Instant>>,
     server: Arc<ServerConfig>,
@@ -97,7 +97,7 @@ impl Link {
                 Ok(Self {
                     era,
                     tap,
-                    suspect: Notify::new(),
+                    check_health: Notify::new(),
                     abandoned: Default::default(),
                     server,
                     peer,
@@ -218,7 +218,7 @@ impl Exchange {
     /// The next event; `Done` is the last. Safe to cancel.
     pub async fn next(&mut self) -> Event {
         loop {
-            // rmcp hears of a reply after the tap, so news from it alone means a broken connection.
+            // The tap delivers a reply before rmcp sees it, so if rmcp resolves first, the connection broke.
             let broken = async {
                 if let Some(handle) = &mut self.handle {
                     let _ = (&mut handle.rx).await;
@@ -251,7 +251,7 @@ impl Exchange {
     pub fn time_out(self) {
         let id = self.handle.as_ref().and_then(|handle| handle.id.clone().into_json_value().as_i64());
         if self.link.tap.oldest_call() == id {
-            self.link.suspect.notify_one();
+            self.link.check_health.notify_one();
         }
     }
 }

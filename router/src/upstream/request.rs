@@ -134,7 +134,7 @@ impl InFlight {
         self.finish(Err(failure(reason.to_owned())));
     }
 
-    /// Claims the right to write the request. False if it has been withdrawn.
+    /// Marks the request as sent, just before it is written. False if it has been withdrawn.
     pub fn begin(&self) -> bool {
         self.delivery.compare_exchange(QUEUED, SENT, Ordering::SeqCst, Ordering::SeqCst).is_ok()
     }

@@ -1,4 +1,4 @@
-//! What makes rmcp lossless: every message of a link passes here, below rmcp's types.
+//! Every message of a link passes here before rmcp's types, which drop unknown fields, can change it.
 //!
 //! rmcp runs the handshake, ids, sessions, resumption and cancellation. Real params go out from
 //! here, and real results and notifications go from here straight to their call, in order. rmcp

@@ -84,7 +84,7 @@ fn states_modern(given: &HeaderMap) -> bool {
         .is_some_and(|revision| Era::of(&revision) == Era::Modern)
 }
 
-/// The body as text. A web page cannot send this content type to another origin unasked.
+/// The body as text. A web page cannot send this content type to another origin without a CORS preflight.
 pub fn read_json(given: &HeaderMap, body: Result<Bytes, BytesRejection>) -> Result<String, HttpError> {
     let kind = text_of(given, "content-type").unwrap_or_default();
     if !kind.to_ascii_lowercase().starts_with("application/json") {
@@ -100,7 +100,7 @@ pub fn read_json(given: &HeaderMap, body: Result<Bytes, BytesRejection>) -> Resu
     }
 }
 
-/// All that `start` and its tasks send. It ends when they have.
+/// The frames that `start` and its tasks send. The channel closes when they have all ended.
 fn collect(start: impl FnOnce(&Outbox)) -> mpsc::Receiver<Frame> {
     let (outbox, frames) = mpsc::channel(64);
     start(&outbox);

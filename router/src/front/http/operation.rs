@@ -16,7 +16,7 @@ pub async fn health() -> &'static str {
     "ok\n"
 }
 
-/// Ready once every server has had its first chance to list. One that fails takes no replica out.
+/// Ready once every server has had its first chance to list. A server that fails does not make it unready.
 pub async fn readiness(State(server): State<Arc<HttpServer>>) -> (StatusCode, &'static str) {
     let servers = &server.router.servers;
     if server.closing.is_cancelled() {

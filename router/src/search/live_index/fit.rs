@@ -7,7 +7,7 @@ use toolsift_index::{
 
 use super::Model;
 
-/// Sentences that ask for nothing. How well they fit shows where a model's scale begins.
+/// Sentences that no tool serves. For an unknown model, a query must fit better than they do.
 const OFF_TOPIC: [&str; 5] = [
     "The old goat ate thistles behind the barn",
     "Her grandmother hummed softly",

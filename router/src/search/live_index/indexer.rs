@@ -30,7 +30,7 @@ pub enum Message {
     Lessons(Arc<Lessons>),
     Phrasings(OwnPhrasings),
     NoPhrasebook,
-    /// Numbers the inbox that came before it.
+    /// A search that waits for this version has seen every message before it.
     Version(u64),
     Graph(usize, Graph),
     /// A model's state, or what is wanted of it, has changed.
@@ -53,9 +53,9 @@ pub struct Indexer {
 struct Work {
     space: Space,
     coverage: Coverage,
-    /// Last first.
+    /// In reverse order, so that the next are taken from the end.
     gaps: Vec<Gap>,
-    /// The requests that each document has been drawn toward.
+    /// The examples and learned queries that have been applied to each document.
     taught: HashMap<usize, Vec<String>>,
     lessons_applied: bool,
     building_graph: bool,
@@ -84,9 +84,9 @@ impl Indexer {
             let Some(live) = self.live.upgrade().filter(|_| busy || first.is_some()) else { return };
             let items: Vec<_> = first.into_iter().chain(inbox.try_iter()).collect();
             let mut must_publish = !items.is_empty();
-            self.take(items);
+            self.handle(items);
             for (slot, model) in live.models.iter().enumerate() {
-                must_publish |= self.plan(slot, model, live.wanted(slot));
+                must_publish |= self.load_stored(slot, model, live.wanted(slot));
             }
             if must_publish {
                 self.publish(&live);
@@ -99,7 +99,7 @@ impl Indexer {
         }
     }
 
-    fn take(&mut self, items: Vec<Message>) {
+    fn handle(&mut self, items: Vec<Message>) {
         let mut catalog = None;
         for item in items {
             match item {
@@ -151,8 +151,8 @@ impl Indexer {
         Index::with_phrasings(catalog.tools.iter().map(|tool| tool.document()).collect(), phrasings)
     }
 
-    /// Takes from the store all that it has of what is newly wanted. True if anything was.
-    fn plan(&mut self, slot: usize, model: &Model, wanted: Coverage) -> bool {
+    /// If more is wanted of a model than before, reads what the store has of it, and returns true.
+    fn load_stored(&mut self, slot: usize, model: &Model, wanted: Coverage) -> bool {
         let Some(embedder) = model.embedder() else { return false };
         let index = &self.index;
         let work = self.work[slot].get_or_insert_with(|| Work {
@@ -220,7 +220,7 @@ impl Indexer {
                 continue;
             }
             let queries: Vec<_> = requests.clone().map(|text| Query::new(text)).collect();
-            // The English model would make noise of the others.
+            // The English model gives meaningless vectors for languages that it cannot read.
             let can_read = |query: &&Query| !(query.needs_multilingual() && model.is_english_only());
             let texts: Vec<_> = queries.iter().filter(can_read).map(Query::text).collect();
             let vectors =

@@ -165,7 +165,7 @@ impl Model {
     /// Vectors for a query's texts. Blocks.
     pub fn query_vectors(&self, embedder: &dyn Embedder, texts: &[&str]) -> anyhow::Result<Vec<Vector>> {
         let cached = texts.iter().map(|text| self.queries.get(*text)).collect();
-        complete(texts, cached, |missing| {
+        fill_missing(texts, cached, |missing| {
             let prefixed: Vec<_> =
                 missing.iter().map(|text| format!("{}{text}", self.settings.query_prefix)).collect();
             let vectors = embed(embedder, &prefixed.iter().map(String::as_str).collect::<Vec<_>>())?;
@@ -180,7 +180,7 @@ impl Model {
         texts.iter().map(|text| format!("{prefix}{text}")).collect()
     }
 
-    /// Vectors that are worth keeping: from the store, or made on several threads and stored. Blocks.
+    /// Those that the store lacks are made on several threads, and stored. Blocks.
     pub fn stored_or_new_vectors(
         &self,
         embedder: &dyn Embedder,
@@ -188,7 +188,7 @@ impl Model {
         texts: &[String],
     ) -> anyhow::Result<Vec<Vector>> {
         let stored = store.vectors(embedder.id(), texts).unwrap_or_else(|_| vec![None; texts.len()]);
-        complete(&texts.iter().map(String::as_str).collect::<Vec<_>>(), stored, |missing| {
+        fill_missing(&texts.iter().map(String::as_str).collect::<Vec<_>>(), stored, |missing| {
             let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
             let shares = std::thread::scope(|scope| {
                 let work = move |share| {
@@ -219,7 +219,7 @@ fn embed(embedder: &dyn Embedder, texts: &[&str]) -> anyhow::Result<Vec<Vector>>
 }
 
 /// `known`, with its holes filled by one call to `make`.
-fn complete(
+fn fill_missing(
     texts: &[&str],
     known: Vec<Option<Vector>>,
     make: impl FnOnce(&[&str]) -> anyhow::Result<Vec<Vector>>,

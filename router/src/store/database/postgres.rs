@@ -29,7 +29,7 @@ const CONNECTIONS: usize = 8;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_EVERY: Duration = Duration::from_millis(200);
 const STATEMENTS_IN_FLIGHT: usize = 256;
-/// A replica that freezes in a transaction loses its locks before the others lose time_limit.
+/// If a replica freezes in a transaction, its locks are released before the others' statements time out.
 const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '3s'";
 
 /// The statement never left, so it surely had no effect.
@@ -39,7 +39,7 @@ pub struct NotSent(String);
 
 pub struct Postgres {
     shared: Arc<Shared>,
-    /// The connection of the transaction that this stands for.
+    /// Set in the handle that the body of a transaction gets.
     transaction: Option<Arc<Object>>,
 }
 
@@ -111,7 +111,7 @@ impl Postgres {
 impl Shared {
     fn wait<T>(&self, work: impl Future<Output = T>) -> T {
         let _context = self.runtime.enter();
-        // The calling task's budget would never be renewed here.
+        // Tokio's cooperative budget is not refilled inside `block_on`, so it would stall.
         futures::executor::block_on(tokio::task::coop::unconstrained(work))
     }
 
@@ -123,7 +123,7 @@ impl Shared {
             let is_busy = matches!(error, PoolError::Timeout(TimeoutType::Wait));
             let reason = explain(error);
             if !is_busy {
-                self.lose(&reason);
+                self.mark_down(&reason);
             }
             NotSent(reason)
         })?;
@@ -131,12 +131,12 @@ impl Shared {
             // Closing it rolls back whatever it was in the middle of.
             drop(Arc::into_inner(connection).map(Object::take));
             if is_outage(error) {
-                self.lose(&format!("{error:#}"));
+                self.mark_down(&format!("{error:#}"));
             }
         })
     }
 
-    fn lose(&self, reason: &str) {
+    fn mark_down(&self, reason: &str) {
         if let Health::Down(_) = std::mem::replace(&mut *self.health.lock(), Health::Down(reason.to_owned()))
         {
             return;
@@ -187,7 +187,7 @@ async fn with_timeout<T>(step: impl Future<Output = Result<T, tokio_postgres::Er
     Ok(outcome.map_err(|elapsed| anyhow!(elapsed).context("the database does not answer"))??)
 }
 
-/// Whether the database is at fault, and not the statement. A failover leaves a read-only server.
+/// Whether the database is at fault, and not the statement. After a failover, the old primary is read-only.
 fn is_outage(error: &anyhow::Error) -> bool {
     let is_refusal = |error: &tokio_postgres::error::DbError| {
         error.parsed_severity() == Some(Severity::Error)

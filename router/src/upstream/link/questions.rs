@@ -37,7 +37,7 @@ pub struct Questions {
     /// The one client of this link, who takes requests that come outside any call.
     client: Weak<Client>,
     waiting: AtomicUsize,
-    /// Tools whose requests have collided. Their calls take turns from then on.
+    /// Tools whose questions could not be told apart. From then on, their calls run one at a time.
     askers: Mutex<HashSet<String>>,
     turn: Arc<tokio::sync::Mutex<()>>,
 }
@@ -75,7 +75,7 @@ impl Questions {
                 return Some(call);
             }
             if self.waiting.load(Ordering::SeqCst) >= candidates.len() {
-                // Each call waits for an answer, so none would end. This one gives way.
+                // Every call waits for an answer, so none would ever end. This question is declined.
                 self.askers.lock().extend(candidates.iter().map(|call| call.request.subject().to_owned()));
                 return None;
             }

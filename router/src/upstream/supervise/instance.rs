@@ -64,7 +64,7 @@ pub struct Activity {
     pub era: Era,
     pub holders: usize,
     pub last_used: Instant,
-    /// It has been given a client's request, so it may hold state.
+    /// It has served a client's request, so it may hold state.
     pub served: bool,
     pub closing: bool,
 }
@@ -158,7 +158,7 @@ impl Instance {
                     Some(reason) => Some(Unavailable(link.explain(&reason).await)),
                     None => None,
                 };
-                // Calls on a remote link that is merely retired find their own ends.
+                // A remote link that failed stays open, since its calls in flight may still be answered.
                 if link.is_child() || failure.is_none() {
                     link.close().await;
                 }
@@ -223,7 +223,7 @@ impl Instance {
 
     /// Runs until the instance is idle, or has failed for the reason returned.
     async fn serve(&self, upstream: &Arc<Upstream>, link: &Arc<Link>, began: Instant) -> Option<String> {
-        // A modern server tells of changes only while it is asked to. Asking first misses none.
+        // A modern server sends changes only to a `listen` request. Sending that before listing misses none.
         let _listening = match link.era {
             Era::Modern => self.listen(link).await,
             Era::Legacy => None,
@@ -362,7 +362,7 @@ impl Instance {
 async fn frozen(upstream: &Upstream, link: &Arc<Link>) {
     let interval = upstream.settings.health_interval.0;
     loop {
-        let suspected = tokio::time::timeout(interval, link.suspect.notified()).await.is_ok();
+        let suspected = tokio::time::timeout(interval, link.check_health.notified()).await.is_ok();
         let is_busy = || !suspected && link.tap.oldest_call().is_some();
         if is_busy() {
             continue;

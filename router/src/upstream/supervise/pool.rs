@@ -60,7 +60,7 @@ impl Upstream {
         caller: &Caller,
         for_client: bool,
     ) -> Result<Lease, Unavailable> {
-        // An instance can end just as it is chosen, or give way to one of the right era.
+        // An instance may end just as it is chosen, or be replaced by one of the right era.
         for _ in 0..4 {
             let hold = self.choose(caller, for_client)?;
             match hold.0.started().await {
@@ -117,7 +117,7 @@ impl Upstream {
                 "it keeps failing, and will not be tried for {wait} s: {reason}"
             )));
         }
-        // An instance that was only there to be listed makes way: many servers cannot run twice.
+        // An instance that was started only to be listed is stopped first, since many servers cannot run twice.
         let unused = pool.instances.iter().filter(|instance| !instance.activity.lock().served);
         unused.for_each(|instance| instance.close());
         let predecessors =

@@ -85,7 +85,7 @@ impl Child {
         Ok((Self { group: Mutex::new(Some(group)), exit, stderr, writer }, pipe))
     }
 
-    /// Resolves when the child, and all that shares its stderr, has ended.
+    /// Resolves when the child has exited, and so has every process that inherited its stderr.
     async fn ended(&self) {
         let _ = self.exit.clone().wait_for(Option::is_some).await;
         self.stderr.ended.cancelled().await;

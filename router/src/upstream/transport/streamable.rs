@@ -110,7 +110,7 @@ impl Streamable {
         let JsonRpcMessage::Request(request) = message else { return Err(failed(outgoing, reason)) };
         let error = match Frame::parse(&body) {
             Ok(Frame::Response { outcome: Err(error), .. }) => error,
-            // Lets rmcp fall back from the probe, and toolsift from this transport.
+            // As a JSON-RPC error, it makes rmcp try `initialize`, and toolsift the older transport.
             _ if status.is_client_error() && !matches!(request.request, ClientRequest::CustomRequest(_)) => {
                 RpcError::invalid_request(reason, None)
             }
