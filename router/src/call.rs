@@ -80,7 +80,7 @@ impl Calls {
             servers,
             approvals,
             searcher,
-            keys: Keys(shared.clone()),
+            keys: Keys { shared: shared.clone() },
             audit_log,
             parked: Parked::default(),
             shared,

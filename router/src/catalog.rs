@@ -168,7 +168,7 @@ impl Catalog {
         }
     }
 
-    /// Those of models and those of apps.
+    /// With those that only MCP Apps may call.
     pub fn all_tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
         self.tools.iter().chain(&self.app_tools)
     }

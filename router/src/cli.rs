@@ -43,14 +43,14 @@ use crate::{
 #[command(name = "toolsift", version)]
 struct Cli {
     #[command(flatten)]
-    source: Source,
+    source: GlobalOptions,
     #[command(subcommand)]
     command: Command,
 }
 
 /// Where the tools come from.
 #[derive(Args, Default)]
-struct Source {
+struct GlobalOptions {
     /// The mcpServers file [default: toolsift.json in your config folder]
     #[arg(long, global = true, value_name = "FILE", help_heading = "Source")]
     config: Option<PathBuf>,
@@ -118,7 +118,7 @@ fn usage(error: anyhow::Error) -> anyhow::Error {
     UsageError(error).into()
 }
 
-impl Source {
+impl GlobalOptions {
     fn path(&self) -> PathBuf {
         self.config.clone().unwrap_or_else(|| platform::environment().default_config)
     }

@@ -151,7 +151,8 @@ impl Caller {
         self.accepts(method, &params)?;
         let unreachable = || wire::internal_error("the client cannot be asked now");
         let outbox = self.outbox.as_ref().filter(|_| self.era() == Era::Legacy).ok_or_else(unreachable)?;
-        let (question, (reply, answer)) = (Question { caller: self, id: next_id() }, oneshot::channel());
+        let (question, (reply, answer)) =
+            (PendingQuestion { caller: self, id: next_id() }, oneshot::channel());
         self.client.questions.lock().insert(question.id, reply);
         let request = Frame::Request { id: question.id.into(), method: method.to_owned(), params };
         outbox.send(request).await.map_err(|_| unreachable())?;
@@ -162,12 +163,12 @@ impl Caller {
     }
 }
 
-struct Question<'a> {
+struct PendingQuestion<'a> {
     caller: &'a Caller,
     id: u64,
 }
 
-impl Drop for Question<'_> {
+impl Drop for PendingQuestion<'_> {
     fn drop(&mut self) {
         let unanswered = self.caller.client.questions.lock().remove(&self.id).is_some();
         if let (true, Some(outbox)) = (unanswered, &self.caller.outbox) {

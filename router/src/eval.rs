@@ -68,7 +68,7 @@ pub struct SetReport {
     pub latency_ms: Latency,
     pub tokens: Tokens,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub calls: Option<Calls>,
+    pub calls: Option<CallCounts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub learning: Option<learning::Gains>,
     pub misses: Vec<Miss>,
@@ -104,7 +104,7 @@ pub struct Tokens {
 }
 
 #[derive(Serialize, Default)]
-pub struct Calls {
+pub struct CallCounts {
     pub made: usize,
     pub succeeded: usize,
     pub failures: Vec<String>,
@@ -144,13 +144,13 @@ impl Report {
 }
 
 /// A case, and what a client would get for it.
-pub struct Outcome<'a> {
+pub struct CaseResult<'a> {
     case: &'a Case,
     found: Found,
     reply: String,
 }
 
-impl Outcome<'_> {
+impl CaseResult<'_> {
     fn is_answerable(&self) -> bool {
         !self.case.relevant.is_empty()
     }
@@ -185,11 +185,11 @@ impl Run<'_> {
         Ok(Quality::of(&samples, k, self.depth))
     }
 
-    fn tokens(&self, results: &[Outcome]) -> Tokens {
+    fn tokens(&self, results: &[CaseResult]) -> Tokens {
         let costs: BTreeMap<_, _> =
             self.catalog.tools.iter().map(|tool| (&tool.name, tokens::of_tool(tool))).collect();
         let top = |k| {
-            metrics::mean(results.iter().map(|Outcome { found, .. }| {
+            metrics::mean(results.iter().map(|CaseResult { found, .. }| {
                 found.hits.iter().take(k).map(|hit| costs[&hit.tool.name]).sum::<usize>() as f64
             }))
         };
@@ -199,9 +199,9 @@ impl Run<'_> {
         Tokens { all_tools: costs.values().sum(), search_mode: list as f64 + replies.unwrap_or(0.0), top_k }
     }
 
-    /// Calls the labelled tool, never the one that ranked first: a miss must not run something else.
-    async fn call(&self, cases: &[&Case]) -> Calls {
-        let mut calls = Calls::default();
+    /// CallCounts the labelled tool, never the one that ranked first: a miss must not run something else.
+    async fn call(&self, cases: &[&Case]) -> CallCounts {
+        let mut calls = CallCounts::default();
         for (case, arguments) in cases.iter().filter_map(|case| Some((case, case.arguments.clone()?))) {
             let call = Call::new(case.relevant[0].clone(), arguments, Via::Name);
             calls.made += 1;
@@ -241,7 +241,7 @@ pub async fn measure(
         times.push(began.elapsed().as_secs_f64() * 1e3);
         let reply = meta::default_reply(catalog, &mut found);
         found.hits.truncate(run.depth);
-        results.push(Outcome { case, found, reply });
+        results.push(CaseResult { case, found, reply });
     }
     let outcomes = |answerable: bool| {
         let chosen = results.iter().filter(move |outcome| outcome.is_answerable() == answerable);

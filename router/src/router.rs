@@ -57,7 +57,7 @@ impl Router {
         store: Arc<Store>,
         purpose: Purpose,
     ) -> anyhow::Result<Arc<Self>> {
-        Ok(Self::assemble(config, Some(saved::read(path)?), store, purpose))
+        Ok(Self::assemble(Config { servers: Vec::new(), ..config }, Some(saved::read(path)?), store, purpose))
     }
 
     fn assemble(

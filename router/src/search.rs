@@ -80,7 +80,7 @@ pub enum SearchError {
 pub struct Searcher {
     /// Replaced when the config names another model.
     index: ArcSwap<LiveIndex>,
-    lists: select::Lists,
+    lists: select::TopKCache,
     learning: Learning,
     shared: Shared,
 }
@@ -89,8 +89,8 @@ impl Searcher {
     /// Unless it `learns`, it neither reads nor writes lessons, and its results are repeatable.
     pub fn new(settings: &Settings, learns: bool, shared: Shared) -> Self {
         let learning = Learning::new(shared.store.clone(), learns);
-        let index = LiveIndex::start(settings, learning.lessons(), &shared).into();
-        Self { index, lists: select::Lists::default(), learning, shared }
+        let index = LiveIndex::start(settings, learning.lessons().clone(), &shared).into();
+        Self { index, lists: select::TopKCache::default(), learning, shared }
     }
 
     pub fn index(&self) -> Arc<LiveIndex> {
@@ -100,7 +100,7 @@ impl Searcher {
     pub fn set_catalog(&self, catalog: Arc<Catalog>) {
         if !self.index.load().is_for(&catalog.settings.embedding) {
             let lessons = self.learning.lessons();
-            self.index.store(LiveIndex::start(&catalog.settings, lessons, &self.shared));
+            self.index.store(LiveIndex::start(&catalog.settings, lessons.clone(), &self.shared));
         }
         self.learning.set_enabled(catalog.settings.learn);
         self.index.load().set_catalog(catalog);
@@ -153,12 +153,7 @@ impl Searcher {
 
         let is_behind = snapshot.catalog.generation < catalog.generation;
         let degraded = degraded.or(is_behind.then_some(Degraded::Behind));
-        let outcome = match (&degraded, confident) {
-            (Some(_), _) => "degraded",
-            (None, true) => "fit",
-            (None, false) => "no-fit",
-        };
-        self.shared.metrics.searched(outcome, began.elapsed());
+        self.shared.metrics.searched(confident, degraded.is_some(), began.elapsed());
         let named: Vec<_> = named_tools(catalog, text).into_iter().filter_map(|tool| admit(tool)).collect();
         let above_all = ranking.hits.first().map_or(0.0, |best| best.score) + 1.0;
         let first = named.iter().map(|&tool| Hit {

@@ -33,10 +33,10 @@ pub struct Servers {
     /// Gets each catalog before anyone else can see it.
     on_catalog: Box<dyn Fn(Arc<Catalog>) + Send + Sync>,
     changes: broadcast::Sender<Change>,
-    /// Whom unknown servers are being listed for, and since when.
+    /// The first caller, whose capabilities unknown servers are listed with, and when it came.
     first_caller: OnceLock<(Caller, Instant)>,
-    /// Those whose latest listing is not in the store yet. Locked while they are being stored.
-    unsaved: Mutex<Vec<Arc<Upstream>>>,
+    /// For each server, whether its latest listing is not in the store yet. Locked while that is being stored.
+    unsaved: Mutex<HashMap<String, Arc<Mutex<bool>>>>,
     shared: Shared,
 }
 

@@ -48,11 +48,11 @@ pub const FIRST_START: Duration = Duration::from_secs(9);
 const RELIST_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 
-/// Is told what happens to upstreams. The first two are called off the async threads, and may block.
+/// Receives the events of upstreams. `tried` and `listed` run off the async threads, and may block.
 pub trait Observer: Send + Sync {
     /// The server has had its first chance to answer.
     fn tried(&self, upstream: &Upstream);
-    fn listed(&self, upstream: &Arc<Upstream>, changed: bool);
+    fn listed(&self, upstream: &Upstream, changed: bool);
     /// A server said that a list changed, and it has been fetched again.
     fn list_announced(&self, method: &'static str);
 }
@@ -88,7 +88,7 @@ pub struct Failing {
 }
 
 impl Status {
-    /// That of a server which an earlier run tried `age` ago.
+    /// The status that an earlier run stored, `age` ago.
     pub fn remembered(listing: Option<Listing>, age: Duration) -> Self {
         Self {
             listing: listing.map(Arc::new),

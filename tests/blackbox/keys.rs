@@ -55,7 +55,7 @@ fn an_unknown_outcome_is_said_and_not_run_again() {
 #[test]
 fn a_kill_at_any_point_gives_no_second_run_and_no_unrecorded_one() {
     let world = World::new().one(runner(json!({})), json!({}));
-    let keys = |round: u64| (0..8).map(move |n| (format!("{round}-{n}"), json!({"sleep": n})));
+    let keys = |round: u64| (0..8).map(move |n| (format!("{round}-{n}"), json!({"sleep": 10 * n})));
     let ran = || {
         let calls = world.received("a", "tools/call");
         let key = |call: &Value| Some(call["params"]["arguments"]["key"].as_str()?.to_owned());
@@ -86,7 +86,8 @@ fn a_kill_at_any_point_gives_no_second_run_and_no_unrecorded_one() {
     let mut client = world.serve();
     let ids: Vec<_> =
         (0..25).flat_map(keys).map(|(key, script)| client.send("tools/call", keyed(&key, script))).collect();
-    ids.into_iter().for_each(|id| drop(client.reply(id)));
+    let replies: Vec<_> = ids.into_iter().map(|id| client.reply(id).to_string()).collect();
+    assert!(replies.iter().any(|reply| reply.contains("is unknown")), "no kill fell inside a call");
     assert_eq!(ran().len(), ran().into_iter().collect::<std::collections::HashSet<_>>().len());
 }
 

@@ -80,9 +80,9 @@ fn a_module_needs_only_those_in_lower_layers() {
                 path.display()
             );
         }
-        // An inline module is indented, and there `super` is the file itself.
-        let to_root = format!("\nuse {}", "super::".repeat(depth));
-        assert!(!source.contains(&to_root) && !source.contains("super::super"), "{}", path.display());
+        // `super` must not lead to the crate's root. In a file's inline tests it means the file itself.
+        let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        assert!(!code.contains(&"super::".repeat(depth)), "{} goes around `crate::`", path.display());
     }
 }
 

@@ -22,6 +22,12 @@ fn only_file_in(folder: &str) -> (String, String) {
     (name, text)
 }
 
+/// Keys and pages expire a day after they were written, so their life is extended.
+fn dump(name: &str) -> String {
+    let extend = |table| format!("UPDATE {table} SET expires = expires * 2;");
+    stored(name) + &extend("idempotency") + &extend("pages")
+}
+
 fn hash(value: Value) -> String {
     hex::encode(Sha256::digest(value.to_string()))
 }
@@ -40,7 +46,7 @@ fn world(store: Option<String>) -> World {
 
 #[test]
 fn a_released_sqlite_store_opens_whole() {
-    let (world, dump) = (world(None), stored("sqlite.sql"));
+    let (world, dump) = (world(None), dump("sqlite.sql"));
     world.store().execute_batch(&dump).unwrap();
     assert_whole(&world, &dump);
 }
@@ -50,7 +56,7 @@ fn a_released_sqlite_store_opens_whole() {
 fn a_released_postgres_store_opens_whole() {
     let [user, host, port] =
         ["PGUSER", "PGHOST", "PGPORT"].map(|name| std::env::var(name).expect("run this under pg_virtualenv"));
-    let (name, dump) = (format!("released_{}", std::process::id()), stored("postgres.sql"));
+    let (name, dump) = (format!("released_{}", std::process::id()), dump("postgres.sql"));
     for (database, sql) in [("postgres", &format!("CREATE DATABASE {name}")), (&name, &dump)] {
         let loaded = Output::of(std::process::Command::new("psql").args([database, "-c", sql]));
         assert_eq!(loaded.code, 0, "{}", loaded.stderr);

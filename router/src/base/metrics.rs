@@ -43,7 +43,9 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn searched(&self, outcome: &str, time: Duration) {
+    pub fn searched(&self, confident: bool, degraded: bool, time: Duration) {
+        let fit = if confident { "fit" } else { "no-fit" };
+        let outcome = if degraded { "degraded" } else { fit };
         self.searches.get_or_create(&vec![label("outcome", outcome)]).inc();
         self.search_seconds.observe(time.as_secs_f64());
     }

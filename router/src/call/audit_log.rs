@@ -19,12 +19,12 @@ const BACKLOG: usize = 50_000;
 pub struct AuditLog(mpsc::Sender<Write>);
 
 /// All who wait for one batch share its error.
-type Written = Result<(), Arc<anyhow::Error>>;
+type WriteResult = Result<(), Arc<anyhow::Error>>;
 
 struct Write {
     /// With whether the call failed, if it ran and has ended.
     entry: Option<(AuditEntry, Option<bool>)>,
-    done: Option<oneshot::Sender<Written>>,
+    done: Option<oneshot::Sender<WriteResult>>,
 }
 
 impl AuditLog {
@@ -40,7 +40,7 @@ impl AuditLog {
     }
 
     /// Waits until `entry`, and all that came before it, is in the store.
-    pub async fn write_now(&self, entry: Option<AuditEntry>) -> Written {
+    pub async fn write_now(&self, entry: Option<AuditEntry>) -> WriteResult {
         let (done, written) = oneshot::channel();
         let _ = self.0.send(Write { entry: entry.map(|entry| (entry, None)), done: Some(done) });
         written.await.unwrap_or_else(|_| Err(anyhow!("its writer has stopped").into()))

@@ -20,7 +20,9 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const PRESUMED_DEAD: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct Keys(pub Shared);
+pub struct Keys {
+    pub shared: Shared,
+}
 
 pub enum Turn {
     /// The call is to run. Without a key, there is no attempt to keep track of.
@@ -59,7 +61,7 @@ impl Keys {
         let mut pause = Duration::from_millis(5);
         loop {
             let asked = key.clone();
-            let claim = self.0.store.run(move |store| store.claim_key(&asked, continues)).await;
+            let claim = self.shared.store.run(move |store| store.claim_key(&asked, continues)).await;
             // The claim may have been made and only its answer lost, so it is released.
             if claim.as_ref().is_err_and(|error| !error.is::<NotSent>()) {
                 drop(self.attempt(key.clone(), continues));
@@ -73,7 +75,7 @@ impl Keys {
                 }
                 Claim::OtherCall => return Err(CallError::KeyReused),
                 // No heartbeat could be written while the store was down.
-                Claim::Running(silence) if silence.min(self.0.store.since_outage()) < PRESUMED_DEAD => {}
+                Claim::Running(silence) if silence.min(self.shared.store.since_outage()) < PRESUMED_DEAD => {}
                 Claim::Running(_) | Claim::Suspended | Claim::Unknown => break,
             }
             tokio::time::sleep(pause).await;
@@ -94,14 +96,14 @@ impl Keys {
     }
 
     async fn write(&self, key: Key, state: Arc<KeyState>) -> anyhow::Result<()> {
-        self.0.store.run(move |store| store.update_key(&key, &state)).await
+        self.shared.store.run(move |store| store.update_key(&key, &state)).await
     }
 
     /// Writes how an attempt ended: now, or else in the background once the store is back.
     async fn end(self, key: Key, state: Arc<KeyState>) {
         if self.write(key.clone(), state.clone()).await.is_err() {
             tracing::warn!("a key's outcome is not stored yet");
-            self.0.tasks.clone().spawn(async move {
+            self.shared.tasks.clone().spawn(async move {
                 while self.write(key.clone(), state.clone()).await.is_err() {
                     tokio::time::sleep(HEARTBEAT / 2).await;
                 }
@@ -128,7 +130,10 @@ impl Attempt {
             Ok(result) if result.needs_input() => KeyState::Suspended,
             Ok(result) => done(Ok(result.clone())),
             Err(CallError::Rpc { error, .. }) => done(Err(error.clone())),
-            Err(CallError::Unavailable { .. }) => return self.if_dropped = Some(unsent(self.resumed)),
+            Err(CallError::Unavailable { .. }) => {
+                self.if_dropped = Some(unsent(self.resumed));
+                return;
+            }
             Err(_) => return,
         };
         self.if_dropped = None;
@@ -140,7 +145,7 @@ impl Drop for Attempt {
     fn drop(&mut self) {
         if let (Some(state), Ok(runtime)) = (self.if_dropped.take(), tokio::runtime::Handle::try_current()) {
             self.keys
-                .0
+                .shared
                 .tasks
                 .tracker
                 .spawn_on(self.keys.clone().end(self.key.clone(), state.into()), &runtime);

@@ -18,6 +18,7 @@ use crate::{
 
 /// Longer strings in arguments are recorded by their start and their length.
 const STRING_BYTES: usize = 16 << 10;
+
 /// However the call ends, dropping this records it.
 pub struct Record<'a> {
     calls: &'a Calls,

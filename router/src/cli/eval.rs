@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::{
-    Source,
+    GlobalOptions,
     output::{grid, say, say_json, success, with_progress},
     usage,
 };
@@ -64,7 +64,7 @@ fn threshold(text: &str) -> Result<(String, f64), &'static str> {
 }
 
 impl Eval {
-    pub async fn run(self, source: &Source) -> Result<ExitCode> {
+    pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
         let (k, mut sets) = (self.k.get(), Vec::new());
         if k > 1000 {
             bail_usage!("--k is past the limit of 1000");

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::{
-    Source,
+    GlobalOptions,
     output::{say, success, table, with_progress},
     status, usage,
 };
@@ -30,11 +30,11 @@ pub struct Install {
 }
 
 impl Install {
-    fn open(&self, host: Host, source: &Source) -> Result<Installation> {
+    fn open(&self, host: Host, source: &GlobalOptions) -> Result<Installation> {
         Installation::open(host, self.file.as_deref(), source.config.as_deref()).map_err(usage)
     }
 
-    pub async fn install(self, source: &Source) -> Result<ExitCode> {
+    pub async fn install(self, source: &GlobalOptions) -> Result<ExitCode> {
         let Some(host) = self.host else { return list_hosts("install") };
         let installation = self.open(host, source)?;
         let plan = installation.plan().map_err(usage)?;
@@ -56,7 +56,7 @@ impl Install {
         }
         let backup = installation.apply(&plan)?;
         say(format!("Moved {moved} to {config}.\nThe old file is kept as {}.\n", backup.display()))?;
-        let source = Source { config: Some(installation.config.clone()), ..Source::default() };
+        let source = GlobalOptions { config: Some(installation.config.clone()), ..GlobalOptions::default() };
         let locale = sys_locale::get_locale().unwrap_or("C".into());
         let needs_multilingual = !["en", "zh", "C", "POSIX"].iter().any(|known| locale.starts_with(known));
         let prepare = async |router: &Arc<Router>| {
@@ -75,7 +75,7 @@ impl Install {
         Ok(ExitCode::SUCCESS)
     }
 
-    pub fn uninstall(self, source: &Source) -> Result<ExitCode> {
+    pub fn uninstall(self, source: &GlobalOptions) -> Result<ExitCode> {
         let Some(host) = self.host else { return list_hosts("uninstall") };
         let installation = self.open(host, source)?;
         let (file, config) = (installation.file.display(), installation.config.display());

@@ -3,7 +3,7 @@ use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 use anyhow::{Context, Result};
 use clap::Args;
 
-use super::Source;
+use super::GlobalOptions;
 use crate::{
     config::{Mode, Purpose},
     front,
@@ -37,14 +37,14 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 impl Serve {
-    pub async fn run(self, source: &Source) -> Result<ExitCode> {
+    pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
         let router = source.router(Purpose::Serve(self.mode))?;
         let outcome = self.serve(router.clone(), source).await;
         router.shut_down().await;
         outcome.map(|()| ExitCode::SUCCESS)
     }
 
-    async fn serve(self, router: Arc<Router>, source: &Source) -> Result<()> {
+    async fn serve(self, router: Arc<Router>, source: &GlobalOptions) -> Result<()> {
         let asks_for_top_k = self.query.is_some() || self.limit.is_some();
         if asks_for_top_k && self.mode.is_some_and(|mode| mode != Mode::TopK) {
             bail_usage!("--query and --limit are for --mode top-k");

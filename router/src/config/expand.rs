@@ -4,12 +4,17 @@
 
 use std::path::Path;
 
-#[derive(Debug, thiserror::Error)]
+/// What an entry needs and toolsift cannot supply.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Missing {
     #[error("the environment variable {0} is not set")]
     Variable(String),
     #[error("only the host can fill in ${{{0}}}; write the value in its place")]
     HostVariable(String),
+    #[error("its envFile {0} is missing, or has a line that is not NAME=value (quote values with spaces)")]
+    EnvFile(std::path::PathBuf),
+    #[error("only the host can run it in its sandbox; leave it there, or remove \"sandboxEnabled\"")]
+    Sandbox,
 }
 
 /// Replaces `${NAME}`, `${env:NAME}`, `${NAME:-default}` and `${userHome}`; `$${` is a literal `${`.

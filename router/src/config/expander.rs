@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use super::{Environment, expand};
+use super::{
+    Environment,
+    expand::{self, Missing},
+};
 use crate::base::Secrets;
 
 /// Fills in variables, noting their values as secrets and the first that is missing.
@@ -10,7 +13,7 @@ pub struct Expander<'a> {
     pub environment: &'a Environment,
     pub config: &'a Path,
     pub secrets: Secrets,
-    pub missing: Option<String>,
+    pub missing: Option<Missing>,
     /// What `envFile` sets, and `workspaceFolder` where the config is a project's.
     own: BTreeMap<String, String>,
     /// The names in the entry's `env`. If an argument uses one that is not set here, it is left as written.
@@ -42,7 +45,7 @@ impl<'a> Expander<'a> {
             value.or_else(|| self.left_to_server.contains(&name.into()).then(|| format!("${{{name}}}")))
         };
         expand::expand(text, self.environment.home.as_deref(), look_up).unwrap_or_else(|missing| {
-            self.missing.get_or_insert(missing.to_string());
+            self.missing.get_or_insert(missing);
             String::new()
         })
     }
@@ -69,8 +72,7 @@ impl<'a> Expander<'a> {
             dotenvy::from_read_iter(text.as_bytes()).collect::<Result<BTreeMap<_, _>, _>>().ok()
         };
         let variables = crate::base::text::read_file(&path).ok().and_then(parse).unwrap_or_else(|| {
-            let problem = "is missing, or has a line that is not NAME=value (quote values with spaces)";
-            self.missing.get_or_insert(format!("its envFile {} {problem}", path.display()));
+            self.missing.get_or_insert(Missing::EnvFile(path.clone()));
             BTreeMap::new()
         });
         variables.iter().for_each(|(name, value)| self.secrets.add_named(name, value));

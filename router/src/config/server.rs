@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Environment, Problem, expander::Expander, recursion};
+use super::{Environment, Problem, expand::Missing, expander::Expander, recursion};
 use crate::base::Secrets;
 
 /// An entry as written. Hosts add keys of their own, so unknown ones pass.
@@ -82,7 +82,7 @@ impl TryFrom<Value> for Scalar {
 pub struct ServerConfig {
     pub name: String,
     /// An error here, such as an unset variable, fails this server alone.
-    pub transport: Result<Transport, String>,
+    pub transport: Result<Transport, Missing>,
     pub secrets: Secrets,
     /// The host's own filters, by the server's names for its tools.
     include_tools: Option<Vec<String>>,
@@ -147,7 +147,7 @@ impl ServerConfig {
                     remote.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
                 json!([remote.url.as_str(), headers])
             }
-            Err(reason) => json!(reason),
+            Err(reason) => json!(reason.to_string()),
         };
         hex::encode(Sha256::digest(identity.to_string()))
     }
@@ -172,9 +172,7 @@ impl Entry {
         let kind = self.kind.as_deref().map(|kind| kind.to_lowercase().replace(['-', '_'], ""));
         let mut expander = Expander::new(config, environment);
         if self.sandbox_enabled {
-            let reason =
-                "only the host can run it in its sandbox; leave it there, or remove \"sandboxEnabled\"";
-            expander.missing = Some(reason.into());
+            expander.missing = Some(Missing::Sandbox);
         }
         let command = self.command.take().map(|command| match command {
             Command::Program(program) => program,

@@ -29,7 +29,7 @@ pub struct Cases {
 }
 
 #[derive(Deserialize)]
-pub struct Written {
+pub struct RawCase {
     #[serde(skip)]
     pub line: usize,
     pub query: String,
@@ -66,7 +66,7 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
     let written = if is_json { json_lines(&content) } else { sheet::rows(&content, catalog) };
     let by_id: HashMap<_, _> = catalog.tools.iter().map(|tool| (tool.id(), tool)).collect();
     let mut all = Cases { cases: Vec::new(), unknown_labels: Vec::new() };
-    for Written { line, query, relevant, style, arguments } in
+    for RawCase { line, query, relevant, style, arguments } in
         written.map_err(|BadLine(line, problem)| anyhow!("{file}:{line}: {problem}"))?
     {
         let mut case = Case {
@@ -118,13 +118,13 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
     Ok(all)
 }
 
-fn json_lines(content: &str) -> Result<Vec<Written>, BadLine> {
+fn json_lines(content: &str) -> Result<Vec<RawCase>, BadLine> {
     if content.trim_start().starts_with('[') {
         let problem = "this is a JSON array; write one case on each line, with no brackets or commas between";
         return Err(BadLine(1, problem.into()));
     }
     let parse = |(line, text): (usize, &str)| match serde_json::from_str(text) {
-        Ok(written) => Ok(Written { line, ..written }),
+        Ok(written) => Ok(RawCase { line, ..written }),
         Err(error) => {
             let problem = error.to_string().replace(" at line 1 column", " at column");
             let example = r#"{"query": "…", "relevant": ["server__tool"]}"#;

@@ -1,6 +1,6 @@
 //! Cases as a spreadsheet saves them: a column of queries and a column of tools.
 
-use super::cases::{BadLine, Label, Labels, Written};
+use super::cases::{BadLine, Label, Labels, RawCase};
 use crate::catalog::Catalog;
 
 const QUERY_HEADINGS: [&str; 9] =
@@ -13,7 +13,7 @@ const HEADER_ROWS: usize = 10;
 
 type Row = (usize, Vec<String>);
 
-pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<Written>, BadLine> {
+pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<RawCase>, BadLine> {
     let names_tools =
         |cell: &String| labels(cell).next().is_some_and(|name| !catalog.matching(name).is_empty());
     let votes = |rows: &[Row], column: usize| {
@@ -45,7 +45,7 @@ pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<Written>, BadLine> {
             return Err(BadLine(*line, "the tool's column is missing; for a query that no tool fits, end the line with the delimiter".into()));
         }
         let relevant = Labels::Many(labels(cell(tools)).map(|name| Label::Name(name.to_owned())).collect());
-        Ok(Written {
+        Ok(RawCase {
             line: *line,
             query: cell(query).to_owned(),
             relevant,

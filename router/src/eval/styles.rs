@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::{
-    Outcome,
+    CaseResult,
     metrics::{Sample, mean},
 };
 
@@ -21,8 +21,8 @@ pub struct Style {
 }
 
 /// The share of answerable cases whose reply names a right tool.
-pub fn named_in_reply<'a>(outcomes: impl Iterator<Item = &'a Outcome<'a>>) -> Option<f64> {
-    let names_one = |outcome: &Outcome| {
+pub fn named_in_reply<'a>(outcomes: impl Iterator<Item = &'a CaseResult<'a>>) -> Option<f64> {
+    let names_one = |outcome: &CaseResult| {
         let mut words = outcome.reply.split([' ', '\n', '(', ',']);
         f64::from(words.any(|word| outcome.case.relevant.iter().any(|name| name == word)))
     };
@@ -30,12 +30,12 @@ pub fn named_in_reply<'a>(outcomes: impl Iterator<Item = &'a Outcome<'a>>) -> Op
 }
 
 /// In the order that the styles first occur. Cases without one are left out.
-pub fn by_style(outcomes: &[Outcome], k: usize) -> IndexMap<String, Style> {
+pub fn by_style(outcomes: &[CaseResult], k: usize) -> IndexMap<String, Style> {
     let mut styles = IndexMap::<_, Vec<_>>::new();
     for outcome in outcomes.iter().filter(|outcome| !outcome.case.style.is_empty()) {
         styles.entry(outcome.case.style.clone()).or_default().push(outcome);
     }
-    let summary = |outcomes: Vec<&Outcome>| {
+    let summary = |outcomes: Vec<&CaseResult>| {
         let answerable = || outcomes.iter().filter(|outcome| outcome.is_answerable());
         let hit = |k| mean(answerable().map(|outcome| Sample::new(outcome.case, &outcome.found).hit(k)));
         Style {

@@ -39,7 +39,7 @@ pub async fn check(
     if !settings.allowed_ips.as_ref().is_none_or(has_peer) {
         return Err(HttpError::forbidden("this address is not in toolsift.http.allowedIps"));
     }
-    check_site(settings, headers, server.is_loopback).map_err(HttpError::forbidden)?;
+    check_site(settings, headers, server.is_loopback)?;
     let principal = match presented_token(settings, headers) {
         Some(name) => Principal {
             profile: settings.tokens[&name].profile.clone(),
@@ -97,18 +97,18 @@ fn is_loopback_name(host: &str) -> bool {
 }
 
 /// Keeps web pages out, whether they call directly or by rebinding a name of theirs to loopback.
-fn check_site(settings: &Http, headers: &HeaderMap, is_loopback: bool) -> Result<(), &'static str> {
+fn check_site(settings: &Http, headers: &HeaderMap, is_loopback: bool) -> Result<(), HttpError> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let host = text(header::HOST)
         .and_then(|host| host.parse::<Authority>().ok())
-        .ok_or("the Host header is missing or malformed")?;
+        .ok_or_else(|| HttpError::forbidden("the Host header is missing or malformed"))?;
     let listed = settings.allowed_hosts.iter().any(|allowed| {
         allowed.eq_ignore_ascii_case(host.host()) || allowed.eq_ignore_ascii_case(host.as_str())
     });
     // On a public address any Host passes unless some are listed: its names are not known here, and a
     // rebinding page would lack the token that it requires.
     if !(listed || is_loopback_name(host.host()) || (!is_loopback && settings.allowed_hosts.is_empty())) {
-        return Err("this Host is not allowed; add it to toolsift.http.allowedHosts");
+        return Err(HttpError::forbidden("this Host is not allowed; add it to toolsift.http.allowedHosts"));
     }
     let Some(origin) = text(header::ORIGIN) else { return Ok(()) };
     let is_local = origin
@@ -118,7 +118,7 @@ fn check_site(settings: &Http, headers: &HeaderMap, is_loopback: bool) -> Result
     if is_local || settings.allowed_origins.iter().any(is_listed) {
         return Ok(());
     }
-    Err("this Origin is not allowed; add it to toolsift.http.allowedOrigins")
+    Err(HttpError::forbidden("this Origin is not allowed; add it to toolsift.http.allowedOrigins"))
 }
 
 fn presented_token(settings: &Http, headers: &HeaderMap) -> Option<String> {

@@ -33,7 +33,7 @@ use crate::{
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Select {
+struct SelectRequest {
     query: Option<String>,
     messages: Option<Vec<Value>>,
     limit: Option<Value>,
@@ -43,7 +43,7 @@ struct Select {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Calls {
+struct CallRequest {
     calls: Vec<Value>,
     format: Option<Format>,
     profile: Option<String>,
@@ -71,7 +71,7 @@ pub async fn select(
     given: HeaderMap,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Json<Value>, HttpError> {
-    let Select { query, messages, limit, format, profile } = parse(&given, body)?;
+    let SelectRequest { query, messages, limit, format, profile } = parse(&given, body)?;
     let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
     server.charge(&principal, 1).await?;
     let conversation = match (query, messages) {
@@ -111,7 +111,7 @@ pub async fn call(
     given: HeaderMap,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Json<Results>, HttpError> {
-    let Calls { calls, format, profile, idempotency_key } = parse(&given, body)?;
+    let CallRequest { calls, format, profile, idempotency_key } = parse(&given, body)?;
     let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
     if calls.len() > limits::CALLS_PER_BATCH {
         return Err(HttpError::bad_request(format!(

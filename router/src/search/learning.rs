@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Found, Hit, Searcher, pairing::Pairing};
 use crate::{
@@ -34,7 +34,7 @@ pub struct Learning {
     /// The config's `learn`.
     enabled: AtomicBool,
     recent: moka::sync::Cache<String, Arc<Mutex<VecDeque<Recent>>>>,
-    /// Calls that have followed an open search one time. It takes a second to learn from them.
+    /// Calls that have followed a search in unknown words once. They are learned when seen again.
     seen_once: moka::sync::Cache<(String, ToolId), ()>,
     pairing: Pairing,
     lessons: Mutex<Arc<Lessons>>,
@@ -47,12 +47,12 @@ struct Recent {
     /// The tools that may answer it, and have not been called since.
     candidates: Vec<String>,
     /// Its words were unknown, so whichever tool is called next may be its answer.
-    is_open: bool,
+    accepts_any_tool: bool,
 }
 
 impl Found {
     /// Nothing fits because its words are unknown, and not because no tool can do it.
-    fn is_open(&self) -> bool {
+    fn accepts_any_tool(&self) -> bool {
         self.is_jargon && !self.confident && self.doubt.is_none()
     }
 
@@ -87,8 +87,9 @@ impl Learning {
         Self { allowed, enabled, recent, seen_once, pairing, lessons, store }
     }
 
-    pub fn lessons(&self) -> Arc<Lessons> {
-        self.lessons.lock().clone()
+    /// No lesson is added while the guard is held.
+    pub fn lessons(&self) -> MutexGuard<'_, Arc<Lessons>> {
+        self.lessons.lock()
     }
 
     pub fn set_enabled(&self, enabled: bool) {
@@ -107,15 +108,16 @@ impl Learning {
 impl Searcher {
     /// Blocks.
     pub(super) fn reload_lessons(&self, updates: &[Update]) -> anyhow::Result<()> {
+        // Read under the lock, so that an older list cannot replace a newer one.
+        let (mut lessons, mut changed) = (self.learning.lessons.lock(), Vec::new());
         for update in updates {
             let Update::Lessons(id) = update else { continue };
-            // Read under the lock, so that an older list cannot replace a newer one.
-            let mut lessons = self.learning.lessons.lock();
             let queries = self.shared.store.lessons_of(id)?;
-            if lessons.get(id) != Some(&queries) {
-                Arc::make_mut(&mut lessons).insert(id.clone(), queries);
-                self.index.load().set_lessons(lessons.clone());
-            }
+            changed.extend((lessons.get(id) != Some(&queries)).then(|| (id.clone(), queries)));
+        }
+        if !changed.is_empty() {
+            Arc::make_mut(&mut lessons).extend(changed);
+            self.index.load().set_lessons(lessons.clone());
         }
         Ok(())
     }
@@ -138,10 +140,15 @@ impl Searcher {
         let mut searches = searches.lock();
         searches.truncate(SEARCHES_KEPT - 1);
         let candidates = found.plausible().map(|hit| hit.tool.name.clone()).collect();
-        searches.push_front(Recent { query, at: Instant::now(), candidates, is_open: found.is_open() });
+        searches.push_front(Recent {
+            query,
+            at: Instant::now(),
+            candidates,
+            accepts_any_tool: found.accepts_any_tool(),
+        });
     }
 
-    /// Credits the latest search that `tool` plausibly answers, or else the last one if that is open.
+    /// Credits the latest search that `tool` plausibly answers, or else the last one if its words were unknown.
     pub fn learn_from(self: &Arc<Self>, caller: &Caller, tool: &Tool) {
         let who = caller.client.identity().unwrap_or_default();
         if self.learning.may_switch_replica(caller) && self.learning.is_enabled() {
@@ -152,12 +159,12 @@ impl Searcher {
         searches.retain(|search| search.at.elapsed() < MEMORY);
         // Without a session, the latest search may well be someone else's.
         let may_follow = !tool.pinned && caller.client.kind != ClientKind::Request;
-        let latest = searches.front().filter(|latest| latest.is_open && may_follow).map(|_| 0);
+        let latest = searches.front().filter(|latest| latest.accepts_any_tool && may_follow).map(|_| 0);
         let answered = searches.iter().position(|search| search.candidates.contains(&tool.name));
         let Some(position) = answered.or(latest) else { return };
         let search = &mut searches[position];
         search.candidates.retain(|name| *name != tool.name);
-        search.is_open = false;
+        search.accepts_any_tool = false;
         let (searcher, id, query) = (self.clone(), tool.id(), search.query.clone());
         if answered.is_none()
             && self.learning.seen_once.entry((query.clone(), id.clone())).or_insert(()).is_fresh()

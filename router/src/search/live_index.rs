@@ -107,7 +107,7 @@ pub struct Ranked {
     pub degraded: Option<Degraded>,
 }
 
-/// Why a ranking is worse than it will be. The texts say which model is meant.
+/// Why a ranking is worse than it will be. A `&str` names the model.
 #[derive(Debug, thiserror::Error)]
 pub enum Degraded {
     #[error("the {0} is loading")]
@@ -148,7 +148,7 @@ impl LiveIndex {
             settings.model.as_deref().map_or(vec![ENGLISH_MODEL, MULTILINGUAL_MODEL], |name| vec![name]);
         let model = |name| {
             let indexer = indexer.clone();
-            Model::new(name, settings, move || drop(indexer.send(Message::Model)))
+            Model::new(name, settings, shared.tasks.stop.clone(), move || drop(indexer.send(Message::Model)))
         };
         let empty = Snapshot {
             catalog: Arc::default(),

@@ -19,9 +19,9 @@ const EARLIER_TURN: f32 = 0.7;
 const TURNS: usize = 3;
 
 /// Top-k lists, by the catalog's generation, the scope, the query and the limit.
-pub struct Lists(moka::sync::Cache<(u64, Scope, Option<String>, usize), Vec<String>>);
+pub struct TopKCache(moka::sync::Cache<(u64, Scope, Option<String>, usize), Vec<String>>);
 
-impl Default for Lists {
+impl Default for TopKCache {
     fn default() -> Self {
         Self(moka::sync::Cache::builder().max_capacity(1_024).time_to_live(LIST_LIFE).build())
     }

@@ -30,16 +30,20 @@ impl Servers {
         )
     }
 
-    /// Stores the listings that have changed. One that meets an outage is kept for the next time.
+    /// Stores the listings that changed while the store was down.
     pub fn save_listings(&self) {
-        self.unsaved.lock().retain(|upstream| {
-            let (entry, listing) = (&upstream.config, upstream.status().listing.unwrap_or_default());
-            let noted = self.shared.store.accept_new(&entry.name, &entry.secrets, &listing.tools);
-            let saved = self.shared.store.save_catalog(&entry.key(), &listing, &entry.secrets).and(noted);
-            let met_outage = saved.is_err() && self.shared.store.since_outage().as_secs() == 0;
-            log_failure("store a catalog", saved);
-            met_outage
-        });
+        self.upstreams(&self.catalog()).iter().for_each(|upstream| self.save(upstream, false));
+    }
+
+    fn save(&self, upstream: &Upstream, changed: bool) {
+        let (entry, own) =
+            (&upstream.config, self.unsaved.lock().entry(upstream.name().into()).or_default().clone());
+        let mut unsaved = own.lock();
+        let Some(listing) = upstream.status().listing.filter(|_| changed || *unsaved) else { return };
+        let noted = self.shared.store.accept_new(&entry.name, &entry.secrets, &listing.tools);
+        let saved = self.shared.store.save_catalog(&entry.key(), &listing, &entry.secrets).and(noted);
+        *unsaved = saved.is_err() && self.shared.store.since_outage().as_secs() == 0;
+        log_failure("store a catalog", saved);
     }
 
     /// Takes in what other processes have written.
@@ -72,17 +76,13 @@ impl Observer for Servers {
         log_failure("note a start", self.shared.store.note_tried(&upstream.config.key()));
     }
 
-    fn listed(&self, upstream: &Arc<Upstream>, changed: bool) {
+    fn listed(&self, upstream: &Upstream, changed: bool) {
         if !changed {
             // If it were saved again, two replicas whose copies differ would overwrite each other for ever.
             return log_failure("renew a catalog", self.shared.store.renew_catalog(&upstream.config.key()));
         }
         self.rebuild(&self.setup.lock());
-        let mut unsaved = self.unsaved.lock();
-        unsaved.retain(|other| !Arc::ptr_eq(other, upstream));
-        unsaved.push(upstream.clone());
-        drop(unsaved);
-        self.save_listings();
+        self.save(upstream, true);
     }
 
     fn list_announced(&self, method: &'static str) {

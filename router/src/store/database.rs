@@ -23,7 +23,7 @@ pub enum Param<'a> {
     Int(i64),
     Text(&'a str),
     Bytes(&'a [u8]),
-    /// In place of a text.
+    /// As a parameter, it has the type of a text.
     Null,
 }
 

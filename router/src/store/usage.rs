@@ -44,7 +44,7 @@ impl Store {
         self.keep_lessons(id, 0)
     }
 
-    /// Returns how many went.
+    /// Returns how many were deleted.
     fn keep_lessons(&self, id: &ToolId, newest: i64) -> Result<u64> {
         let sql = "DELETE FROM lessons WHERE server = $1 AND tool = $2 AND query NOT IN
                    (SELECT query FROM lessons WHERE server = $1 AND tool = $2 ORDER BY learned_at DESC LIMIT $3)";

@@ -74,7 +74,7 @@ impl Link {
         let handler = Handler { config, tap: tap.clone(), questions: questions.clone() };
         let mut child = None;
         let handshake = async {
-            match server.transport.as_ref().map_err(String::clone)? {
+            match server.transport.as_ref().map_err(ToString::to_string)? {
                 Transport::Stdio(stdio) => {
                     let (process, pipe) = Child::spawn(server, stdio, &tap)?;
                     child = Some(process);

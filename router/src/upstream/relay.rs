@@ -143,7 +143,7 @@ impl Flight {
                 },
             }
         };
-        // A question that only happened to come during this call still gets its answer.
+        // A question that this call did not cause is still answered.
         questions.detach_all();
         let link = &self.lease.link;
         let outcome = match outcome {

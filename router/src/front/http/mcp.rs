@@ -32,7 +32,7 @@ use crate::{
 };
 
 type UrlQuery = Result<Query<HashMap<String, String>>, QueryRejection>;
-type Outcome = Result<Response, HttpError>;
+type HttpResult = Result<Response, HttpError>;
 
 fn text_of<'a>(given: &'a HeaderMap, name: &str) -> Option<&'a str> {
     given.get(name).map(|value| value.to_str().unwrap_or_default())
@@ -123,7 +123,7 @@ pub async fn post(
     url: UrlQuery,
     given: HeaderMap,
     body: Result<Bytes, BytesRejection>,
-) -> Outcome {
+) -> HttpResult {
     let body = read_json(&given, body)?;
     let may_stream = text_of(&given, "accept")
         .is_none_or(|accept| accept.contains(headers::EVENT_STREAM) || accept.contains("*/*"));
@@ -188,7 +188,7 @@ pub async fn get(
     State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
     given: HeaderMap,
-) -> Outcome {
+) -> HttpResult {
     let session = session_only(&server, &principal, &given)?;
     let (outbox, frames) = mpsc::channel(256);
     session.client.state.lock().outbox = Some(outbox);
@@ -199,7 +199,7 @@ pub async fn delete(
     State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
     given: HeaderMap,
-) -> Outcome {
+) -> HttpResult {
     session_only(&server, &principal, &given)?;
     server.sessions.end(text_of(&given, headers::SESSION).unwrap_or_default());
     Ok(StatusCode::OK.into_response())

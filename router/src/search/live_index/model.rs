@@ -13,6 +13,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tokio::{runtime::Handle, sync::watch, task::spawn_blocking};
+use tokio_util::sync::CancellationToken;
 use toolsift_index::{
     Vector,
     embed::{Embedder, Endpoint, LocalModel, Progress},
@@ -43,6 +44,7 @@ pub struct Model {
     pub settings: Embedding,
     queries: moka::sync::Cache<String, Vector>,
     runtime: Handle,
+    stop: CancellationToken,
     on_change: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -57,7 +59,12 @@ pub struct ModelReport {
 }
 
 impl Model {
-    pub fn new(name: &str, settings: &Embedding, on_change: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+    pub fn new(
+        name: &str,
+        settings: &Embedding,
+        stop: CancellationToken,
+        on_change: impl Fn() + Send + Sync + 'static,
+    ) -> Arc<Self> {
         Arc::new(Self {
             name: name.to_owned(),
             state: watch::Sender::new(State::Unwanted),
@@ -65,6 +72,7 @@ impl Model {
             settings: settings.clone(),
             queries: moka::sync::Cache::new(CACHED_QUERY_TEXTS),
             runtime: Handle::current(),
+            stop,
             on_change: Box::new(on_change),
         })
     }
@@ -104,9 +112,10 @@ impl Model {
             tracing::debug!(model = self.name, "loading");
             let model = self.clone();
             self.runtime.spawn(async move {
-                match model.prepare().await {
-                    Ok(embedder) => model.set(State::Ready(embedder.into())),
-                    Err(error) => model.fail(&error),
+                match model.stop.run_until_cancelled(model.prepare()).await {
+                    Some(Ok(embedder)) => model.set(State::Ready(embedder.into())),
+                    Some(Err(error)) => model.fail(&error),
+                    None => model.set(State::Unwanted),
                 }
             });
         }

@@ -38,20 +38,20 @@ const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '3s'
 pub struct NotSent(String);
 
 pub struct Postgres {
-    shared: Arc<Shared>,
+    shared: Arc<Connections>,
     /// Set in the handle that the body of a transaction gets.
     transaction: Option<Arc<Object>>,
 }
 
-struct Shared {
+struct Connections {
     pool: Pool,
-    health: Arc<Mutex<Health>>,
+    health: Arc<Mutex<Reachability>>,
     /// Drives the connections. It is the store's own, since a caller may be blocking its runtime.
     runtime: Handle,
     _stop: DropGuard,
 }
 
-enum Health {
+enum Reachability {
     /// With when the last outage ended.
     Up(Option<Instant>),
     Down(String),
@@ -71,9 +71,9 @@ impl Postgres {
             .build()?;
         let (runtime, stop) =
             (tokio::runtime::Builder::new_current_thread().enable_all().build()?, CancellationToken::new());
-        let shared = Shared {
+        let shared = Connections {
             pool,
-            health: Arc::new(Mutex::new(Health::Up(None))),
+            health: Arc::new(Mutex::new(Reachability::Up(None))),
             runtime: runtime.handle().clone(),
             _stop: stop.clone().drop_guard(),
         };
@@ -102,13 +102,13 @@ impl Postgres {
 
     pub(super) fn since_outage(&self) -> Duration {
         match *self.shared.health.lock() {
-            Health::Up(since) => since.map_or(Duration::MAX, |since| since.elapsed()),
-            Health::Down(_) => Duration::ZERO,
+            Reachability::Up(since) => since.map_or(Duration::MAX, |since| since.elapsed()),
+            Reachability::Down(_) => Duration::ZERO,
         }
     }
 }
 
-impl Shared {
+impl Connections {
     fn wait<T>(&self, work: impl Future<Output = T>) -> T {
         let _context = self.runtime.enter();
         // Tokio's cooperative budget is not refilled inside `block_on`, so it would stall.
@@ -116,7 +116,7 @@ impl Shared {
     }
 
     fn with_connection<T>(&self, work: impl FnOnce(&Arc<Object>) -> Result<T>) -> Result<T> {
-        if let Health::Down(reason) = &*self.health.lock() {
+        if let Reachability::Down(reason) = &*self.health.lock() {
             return Err(NotSent(reason.clone()).into());
         }
         let connection = self.wait(self.pool.get()).map(Arc::new).map_err(|error| {
@@ -137,7 +137,8 @@ impl Shared {
     }
 
     fn mark_down(&self, reason: &str) {
-        if let Health::Down(_) = std::mem::replace(&mut *self.health.lock(), Health::Down(reason.to_owned()))
+        if let Reachability::Down(_) =
+            std::mem::replace(&mut *self.health.lock(), Reachability::Down(reason.to_owned()))
         {
             return;
         }
@@ -151,7 +152,7 @@ impl Shared {
                 }
                 tokio::time::sleep(PROBE_EVERY).await;
             }
-            *health.lock() = Health::Up(Some(Instant::now()));
+            *health.lock() = Reachability::Up(Some(Instant::now()));
             tracing::warn!("the store is back");
         });
     }

@@ -46,7 +46,7 @@ fn explain(error: ClientInitializeError) -> TransportError {
     }
 }
 
-/// Which era to ask for, and whether the other will do.
+/// Which era to ask for, and whether falling back to the other is ruled out.
 #[derive(Clone, Copy)]
 pub struct Preference {
     pub era: Era,
@@ -105,7 +105,7 @@ impl Preference {
         remote: &Remote,
         tap: &Arc<Tap>,
     ) -> Result<Service, TransportError> {
-        let client = http::Http::new(name, remote).await?;
+        let client = http::HttpClient::new(name, remote).await?;
         let over_sse = async {
             let pipe = sse::connect(client.clone(), &remote.url, tap).await?;
             Self { era: Era::Legacy, forced: true }.over_pipe(handler, &pipe).await

@@ -32,14 +32,14 @@ pub fn choose_tls_provider() {
 
 /// The way to one remote server.
 #[derive(Clone)]
-pub struct Http {
+pub struct HttpClient {
     pub client: reqwest::Client,
     login: Option<Login>,
     /// What to tell the user when the server answers 401.
     advice: Option<String>,
 }
 
-impl Http {
+impl HttpClient {
     pub async fn new(name: &str, remote: &Remote) -> Result<Self, TransportError> {
         let quoted = if name.contains(|c: char| !c.is_alphanumeric() && !"-_.".contains(c)) {
             format!("\"{name}\"")

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::{
     TransportError,
-    http::{self, Http},
+    http::{self, HttpClient},
     pipe::Pipe,
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
     wire::headers,
 };
 
-pub async fn connect(http: Http, url: &Url, tap: &Arc<Tap>) -> Result<Pipe, TransportError> {
+pub async fn connect(http: HttpClient, url: &Url, tap: &Arc<Tap>) -> Result<Pipe, TransportError> {
     let request = http.client.get(url.clone()).header("accept", headers::EVENT_STREAM);
     let response = http.send(request).await.map_err(http::describe)?;
     if !response.status().is_success() || !http::is_event_stream(&response) {
@@ -55,7 +55,12 @@ pub async fn connect(http: Http, url: &Url, tap: &Arc<Tap>) -> Result<Pipe, Tran
     Ok(pipe)
 }
 
-async fn post_all(http: &Http, endpoint: &Url, mut outgoing: mpsc::UnboundedReceiver<Outgoing>, tap: &Tap) {
+async fn post_all(
+    http: &HttpClient,
+    endpoint: &Url,
+    mut outgoing: mpsc::UnboundedReceiver<Outgoing>,
+    tap: &Tap,
+) {
     let mut calls = FuturesUnordered::new();
     loop {
         tokio::select! {
@@ -71,7 +76,7 @@ async fn post_all(http: &Http, endpoint: &Url, mut outgoing: mpsc::UnboundedRece
     }
 }
 
-async fn post(http: &Http, endpoint: &Url, mut message: Outgoing, tap: &Tap) {
+async fn post(http: &HttpClient, endpoint: &Url, mut message: Outgoing, tap: &Tap) {
     if !message.begin() {
         return;
     }

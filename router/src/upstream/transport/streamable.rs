@@ -32,7 +32,7 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 
 #[derive(Clone)]
 pub struct Streamable {
-    pub http: http::Http,
+    pub http: http::HttpClient,
     pub url: reqwest::Url,
     pub tap: Arc<Tap>,
 }
