@@ -46,7 +46,7 @@ pub(crate) fn strip(documents: &mut [Document], members: &[usize]) {
     }
 }
 
-/// Sentences, lines, parameters, and labels such as "[Acme]" or "Acme | ". Together they are `text`.
+/// Sentences, lines, parameters, and labels such as `[Acme]` or "Acme | ". Together they are `text`.
 fn pieces(text: &str) -> impl Iterator<Item = &str> {
     let mut previous = ' ';
     text.split_inclusive(move |c| {
