@@ -47,6 +47,8 @@ def git_repository(folder: Path) -> None:
 class World:
     def __init__(self, folder: Path, bin_dir: Path) -> None:
         self.folder = folder
+        # What the real servers work on.
+        self.files = folder
         self.bin_dir = bin_dir.resolve()
         self.config = folder / "config.json"
         self.env = {**os.environ, "TOOLSIFT_HOME": str(folder)}
@@ -65,7 +67,7 @@ class World:
         """Five reference servers, from where `benches/run` installs them."""
         node, python = ROOT / "tests/interop/node_modules/.bin", ROOT / "target/ci/tests/bin"
         commands = {
-            "filesystem": [node / "mcp-server-filesystem", self.folder],
+            "filesystem": [node / "mcp-server-filesystem", self.files],
             "memory": [node / "mcp-server-memory"],
             "everything": [node / "mcp-server-everything"],
             "git": [python / "mcp-server-git"],
@@ -73,11 +75,12 @@ class World:
         }
         for name, (command, *args) in commands.items():
             self.servers[name] = {"command": str(command), "args": [str(arg) for arg in args]}
+        self.servers["memory"]["env"] = {"MEMORY_FILE_PATH": str(self.files / "memory.jsonl")}
 
     def table_servers(self) -> None:
         """SQLite's reference server on shop.db, and one for Excel."""
         python = ROOT / "target/bench-servers/bin"
-        database = str(self.folder / "shop.db")
+        database = str(self.files / "shop.db")
         self.servers["sqlite"] = {"command": str(python / "mcp-server-sqlite"), "args": ["--db-path", database]}
         self.servers["excel"] = {"command": str(python / "excel-mcp-server"), "args": ["stdio"]}
 

@@ -11,15 +11,14 @@ mod readables;
 mod refusal;
 mod script;
 mod search;
-mod suppliers;
 pub mod task;
 mod verdict;
 
 use std::sync::Arc;
 
-pub use definitions::{definitions, reader, script_runner};
+pub use definitions::{definitions, reader, script_runner, tool_finder};
 pub use refusal::explain;
-pub use search::{DEFAULT_DEPTH, default_reply};
+pub use search::{DEFAULT_DEPTH, default_reply, shortlist};
 
 use crate::{
     call::{Call, Via},

@@ -1,12 +1,16 @@
 //! The one search path, and all that it keeps: the index, its models, and what use has taught.
 
+mod companions;
 mod doubt;
 mod learning;
 mod live_index;
 mod named;
 mod pairing;
+mod pairs;
 mod phrasings;
 mod select;
+mod suppliers;
+mod top_k;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,16 +20,18 @@ use learning::Learning;
 use live_index::Ranked;
 pub use live_index::{Degraded, LiveIndex, ModelReport, Signals, Snapshot, Wait};
 use named::named_tools;
-pub use select::{Conversation, DEFAULT_LIMIT};
+pub use select::{Conversation, Wanted};
+pub use suppliers::suppliers;
 use tokio::time::timeout;
 use toolsift_index::{Evidence, Query};
+pub use top_k::DEFAULT_LIMIT;
 
 use crate::{
     base::limits,
     catalog::{Catalog, Tool},
     config::Settings,
     shared::Shared,
-    store::Update,
+    store::{Update, log_failure},
 };
 
 /// Words alone answer if a model, such as a remote one, takes longer than this over a query.
@@ -83,8 +89,10 @@ pub enum SearchError {
 pub struct Searcher {
     /// Replaced when the config names another model.
     index: ArcSwap<LiveIndex>,
-    lists: select::TopKCache,
+    lists: top_k::TopKCache,
+    companions: companions::CompanionCache,
     learning: Learning,
+    pairs: pairs::Pairs,
     shared: Shared,
 }
 
@@ -93,7 +101,11 @@ impl Searcher {
     pub fn new(settings: &Settings, learns: bool, shared: Shared) -> Self {
         let learning = Learning::new(&shared.store, learns);
         let index = LiveIndex::start(settings, learning.lessons().clone(), &shared).into();
-        Self { index, lists: select::TopKCache::default(), learning, shared }
+        let (lists, companions, pairs) = <(_, _, pairs::Pairs)>::default();
+        if learns {
+            log_failure("read what was learned", pairs.load(&shared.store));
+        }
+        Self { index, lists, companions, learning, pairs, shared }
     }
 
     pub fn index(&self) -> Arc<LiveIndex> {
@@ -113,6 +125,9 @@ impl Searcher {
     pub fn apply_updates(&self, updates: &[Update]) -> anyhow::Result<()> {
         if updates.contains(&Update::Phrasings) {
             self.index.load().set_phrasings(self.shared.store.phrasings()?);
+        }
+        if updates.contains(&Update::Pairs) && self.learning.is_allowed() {
+            self.pairs.load(&self.shared.store)?;
         }
         self.reload_lessons(updates)
     }

@@ -30,6 +30,9 @@ pub const QUERY_CHARS: usize = 100_000;
 pub const SEARCH_HITS: usize = 50;
 pub const CHAT_ANSWER_BYTES: usize = 1 << 20;
 pub const TOP_K: usize = 128;
+/// Of the tools that a conversation's searches found, and of those searches.
+pub const FOUND_TOOLS: usize = 64;
+pub const PAST_SEARCHES: usize = 16;
 pub const CALLS_PER_BATCH: usize = 256;
 pub const GREP_BYTES: usize = 500;
 pub const GREP_LINES: usize = 5_000;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Catalog, Tool};
-use crate::base::text;
+use crate::{base::text, tool::ToolId};
 
 /// How many of a name's last separators are tried as the end of a server's name.
 const SEPARATORS: usize = 64;
@@ -44,6 +44,11 @@ impl Catalog {
             found.sort_unstable();
         }
         found.into_iter().map(|tool| &self.tools[tool]).collect()
+    }
+
+    pub fn with_id(&self, id: &ToolId) -> Option<&Arc<Tool>> {
+        let mut namesakes = self.positions_by_original_name(&id.tool).map(|position| &self.tools[position]);
+        namesakes.find(|tool| tool.server.name == id.server)
     }
 
     /// The positions of the tools that their servers call `name`. Every search asks, so this does not scan.

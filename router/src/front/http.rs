@@ -75,6 +75,7 @@ pub async fn serve(
         .route("/mcp", post(mcp::post).get(mcp::get).delete(mcp::delete))
         .route("/mcp/{profile}", post(mcp::post).get(mcp::get).delete(mcp::delete))
         .route("/v1/select", post(sidecar::select))
+        .route("/v1/tools", post(sidecar::tools))
         .route("/v1/call", post(sidecar::call))
         .route("/metrics", get(operation::metrics))
         .route("/openapi.json", get(operation::openapi))

@@ -83,6 +83,10 @@ pub fn vendor_schemas(bytes: &[u8]) {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
     assert!(names.clone().all(|name| (1..=64).contains(&name.len()) && name.chars().all(is_legal)));
 
+    let inlined = schema::without_references(&flat);
+    assert!(wire::weight(&inlined) <= (2 << 20) + 8 * wire::weight(&flat));
+    assert!(wire::fields(&inlined["properties"]).all(|(_, property)| property.get("$ref").is_none()));
+
     let sent = Payload::of(names.map(|name| (name, 1)).collect());
     let restored = schema::restore_names(&original, sent.clone());
     assert_eq!(restored.keys().len(), sent.keys().len());

@@ -13,6 +13,8 @@ use crate::{
 const DIRECTORY_BYTES: usize = 1_400;
 /// What the directory gives up for `run_script`.
 const SCRIPT_BYTES: usize = 470;
+/// Keeps that description under the 1,024 characters that Chat Completions takes.
+const FINDER_DIRECTORY_BYTES: usize = 700;
 
 pub fn definitions(catalog: &Catalog) -> [Value; 4] {
     let reads = json!({"readOnlyHint": true, "openWorldHint": false});
@@ -74,6 +76,31 @@ pub fn definitions(catalog: &Catalog) -> [Value; 4] {
         }),
     ];
     definitions.map(|definition| hidden_from_apps(with_tasks(definition, catalog), catalog))
+}
+
+/// `search_tools` for an agent that is given what it finds as real tools, and so has no call tool.
+pub fn tool_finder(catalog: &Catalog) -> Value {
+    json!({
+        "name": SEARCH,
+        "description": format!(
+            "Finds more tools, which you can then call. You see only a few of the many that the servers below \
+             provide, so search whenever you lack one for a step, and before you say that something cannot be done.\n\nServers: {}",
+            directory::brief(catalog, FINDER_DIRECTORY_BYTES),
+        ),
+        "inputSchema": {
+            "type": "object",
+            "properties": {
+                "query": {"type": "string", "description": format!(
+                    "What the tool must do, in a short phrase{}, such as \"list open pull requests\".",
+                    directory::language(catalog),
+                )},
+                "server": {"type": "string", "description": "Search this server only."},
+                "limit": {"type": "integer", "description": "How many tools. Default 5."},
+            },
+            "required": ["query"],
+        },
+        "annotations": {"readOnlyHint": true, "openWorldHint": false},
+    })
 }
 
 /// A 2025-11-25 client asks for a task only from a tool that offers one.

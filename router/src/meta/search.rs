@@ -1,23 +1,23 @@
 //! `search_tools`: a ranking, written to fit a budget.
 
+mod request;
+pub mod shortlist;
+
 use std::{collections::HashMap, sync::Arc};
 
 use indexmap::IndexMap;
+use request::Searched;
 use serde_json::Value;
 
-use super::{Mistake, call_tool_for, directory, readables, suppliers::suppliers, verdict::verdict};
+use super::{Mistake, call_tool_for, directory, readables, verdict::verdict};
 use crate::{
-    base::{
-        limits,
-        text::{self, excerpt},
-    },
+    base::text::{self, excerpt},
     catalog::{Catalog, Server, Tool},
     client::Caller,
     router::Router,
-    search::{Found, Hit, Search, Wait},
-    servers::Need,
+    search::{Found, Hit, suppliers},
     tool::{
-        meta_names::{DESCRIBE, SEARCH},
+        meta_names::DESCRIBE,
         schema::{self, Detail},
     },
     wire::Object,
@@ -53,59 +53,19 @@ pub async fn run(
     caller: &Caller,
     arguments: &Object,
 ) -> Result<(String, Option<Found>), Mistake> {
-    let query = match arguments.get("query") {
-        Some(Value::String(query)) => query.clone(),
-        Some(Value::Array(parts)) if parts.iter().all(Value::is_string) => {
-            parts.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
-        }
-        Some(number @ Value::Number(_)) => number.to_string(),
-        None | Some(Value::Null)
-            if arguments.keys().all(|key| ["query", "server", "limit"].contains(&key.as_str())) =>
-        {
-            String::new()
-        }
-        _ => {
-            let example = r#"{"query": "what the tool must do"}"#;
-            return Err(format!("{SEARCH} needs \"query\", a string. Send {example}.").into());
-        }
-    };
-    let limit = read_limit(arguments.get("limit").unwrap_or(&Value::Null))?;
-    let catalog = router.servers.settled(caller, Need::Search).await;
-    let server = read_server(&catalog, arguments.get("server").unwrap_or(&Value::Null))?;
-    let mut notes = directory::troubles(&router.servers.health(&catalog));
-    notes.extend(router.servers.broken_edit().map(|error| {
-        // It may quote the config, which tells of other tokens and servers.
-        let error = if caller.client.token.is_some() { "toolsift's log says why".into() } else { error };
-        format!("The last edit of toolsift's config is not in force: {}", excerpt(&error, 300))
-    }));
-
-    if query.trim().is_empty() {
-        let list = server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, server));
+    let Searched { catalog, query, limit, server, found, notes } =
+        request::search(router, caller, arguments, DEFAULT_DEPTH).await?;
+    let Some(mut found) = found else {
+        let list = server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, &server));
         return Ok((list + &footer(&notes), None));
-    }
-    let depth = limit.unwrap_or(DEFAULT_DEPTH).min(limits::SEARCH_HITS);
-    let search = || Search {
-        server: server.map(|server| server.name.as_str()),
-        ..Search::new(&query, depth, Wait::Briefly)
     };
-    let (mut found, mut catalog) = (router.searcher.search(&catalog, search()).await?, catalog.clone());
-    if router.servers.recheck(caller, &catalog, !found.confident).await {
-        catalog = router.servers.view(caller);
-        found = router.searcher.search(&catalog, search()).await?;
-    }
     router.searcher.remember_search(caller, &query, &found);
     let further = found.hits.split_off(limit.unwrap_or(DEFAULT_LIMIT).min(found.hits.len()));
-    if let Some(reason) = &found.degraded {
-        let reason = excerpt(&reason.to_string(), 250);
-        notes.insert(0, format!("Ranking is degraded, and leans on exact words: {reason}."));
-    }
-    if limit > Some(depth) && found.hits.len() == depth {
-        notes.push(format!("At most {depth} tools are shown."));
-    }
     let best: Vec<_> = found.hits.iter().take(IN_FULL).map(|hit| &*hit.tool).collect();
     let shapes =
         if catalog.settings.scripts { router.shapes.of(caller, &best).await } else { HashMap::new() };
-    let readables = router.searcher.readables(&catalog, &query, search().server).await;
+    let server = server.as_ref().map(|server| server.name.as_str());
+    let readables = router.searcher.readables(&catalog, &query, server).await;
     let extras = Extras { notes, shapes, readables: readables::section(&readables, READABLE_BYTES) };
     Ok((reply(&catalog, &found, &further, &extras), Some(found)))
 }
@@ -121,34 +81,6 @@ pub fn default_reply(catalog: &Catalog, found: &mut Found) -> String {
     );
     found.hits.append(&mut further);
     text
-}
-
-fn read_limit(limit: &Value) -> Result<Option<usize>, Mistake> {
-    let number = match limit {
-        Value::Null => return Ok(None),
-        Value::String(text) => text.trim().parse().ok(),
-        other => other.as_f64(),
-    };
-    let whole = number.filter(|number: &f64| *number >= 1.0 && number.fract() == 0.0);
-    whole.map(|number| Some(number as usize)).ok_or_else(|| {
-        format!("\"limit\" must be a whole number from 1 to {}, or left out.", limits::SEARCH_HITS).into()
-    })
-}
-
-fn read_server<'a>(catalog: &'a Catalog, server: &Value) -> Result<Option<&'a Arc<Server>>, Mistake> {
-    let wanted = match server {
-        Value::Null => return Ok(None),
-        Value::String(name) if name.trim().is_empty() => return Ok(None),
-        Value::String(name) => name.trim().to_owned(),
-        other => other.to_string(),
-    };
-    let is_meant =
-        |server: &&Arc<Server>| server.name.eq_ignore_ascii_case(&wanted) || server.prefix() == wanted;
-    let loosely = || catalog.servers.iter().find(is_meant);
-    catalog.server(&wanted).or_else(loosely).map(Some).ok_or_else(|| {
-        let (wanted, known) = (excerpt(&wanted, 60), directory::brief(catalog, 800));
-        format!("There is no server \"{wanted}\". Leave \"server\" out, or use one of: {known}").into()
-    })
 }
 
 fn list_servers(catalog: &Catalog) -> String {

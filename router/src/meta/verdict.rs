@@ -11,6 +11,11 @@ pub fn verdict(catalog: &Catalog, found: &Found) -> String {
         return "Best match first. To run one, pass its name and arguments to the call tool in brackets.\n"
             .into();
     }
+    const NEAREST: &str = "The nearest tools follow. To run one, use the call tool in brackets.\n";
+    nothing_fits(catalog, found) + if found.hits.is_empty() { "" } else { NEAREST }
+}
+
+pub fn nothing_fits(catalog: &Catalog, found: &Found) -> String {
     let doubt = found.doubt.as_ref().map_or(String::new(), |doubt| format!("{doubt} "));
     let advice = match &found.doubt {
         _ if found.degraded.is_some() || !catalog.has_every_listing() => {
@@ -21,8 +26,5 @@ pub fn verdict(catalog: &Catalog, found: &Found) -> String {
         }
         _ => "Try other words; if none of these servers covers it, no tool can do it.",
     };
-    const NEAREST: &str = "The nearest tools follow. To run one, use the call tool in brackets.\n";
-    let (servers, nearest) =
-        (directory::brief(catalog, 700), if found.hits.is_empty() { "" } else { NEAREST });
-    format!("Nothing fits this well. {doubt}{advice}\nServers: {servers}\n{nearest}")
+    format!("Nothing fits this well. {doubt}{advice}\nServers: {}\n", directory::brief(catalog, 700))
 }

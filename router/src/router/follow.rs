@@ -25,7 +25,7 @@ pub fn store(router: &Arc<Router>, mut seen: i64) {
     });
     let period = if router.shared.store.is_for_replicas() { store::POLL } else { POLL_ALONE };
     router.shared.tasks.every(period, router, move |router| {
-        router.searcher.pair_with_replicas();
+        router.searcher.learn_from_queued();
         let applied = router.shared.store.updates_since(seen).and_then(|(updates, version)| {
             router.searcher.apply_updates(&updates)?;
             router.servers.apply_updates(&updates).map(|()| seen = version)

@@ -22,7 +22,7 @@ use crate::{
 
 /// How long after a search a call still counts as following it.
 pub const MEMORY: Duration = Duration::from_secs(10 * 60);
-const CLIENTS_KEPT: u64 = 4_096;
+pub const CLIENTS_KEPT: u64 = 4_096;
 const SEARCHES_KEPT: usize = 8;
 const QUERY_BYTES: usize = 600;
 /// A tool that scores less than this share of the best was called for some other reason.
@@ -97,6 +97,10 @@ impl Learning {
         self.enabled.store(enabled && self.allowed, Ordering::Relaxed);
     }
 
+    pub fn is_allowed(&self) -> bool {
+        self.allowed
+    }
+
     fn is_enabled(&self) -> bool {
         self.enabled.load(Ordering::Relaxed)
     }
@@ -123,8 +127,9 @@ impl Searcher {
         Ok(())
     }
 
-    /// Learns from the calls whose searches went to other replicas. Blocks.
-    pub fn pair_with_replicas(&self) {
+    /// Stores which tools were used together, and learns from the calls whose searches went to other replicas. Blocks.
+    pub fn learn_from_queued(&self) {
+        store::log_failure("learn", self.pairs.save(&self.shared.store));
         store::log_failure("learn", self.learning.pairing.exchange(&self.shared.store));
     }
 
@@ -152,6 +157,9 @@ impl Searcher {
     /// Credits the latest search that `tool` plausibly answers, or else the last one if its words were unknown.
     pub fn learn_from(self: &Arc<Self>, caller: &Caller, tool: &Tool) {
         let who = caller.client.identity().unwrap_or_default();
+        if self.learning.is_enabled() {
+            self.pairs.called(&who, tool.id());
+        }
         if self.learning.may_switch_replica(caller) && self.learning.is_enabled() {
             return self.learning.pairing.called(&who, tool.id());
         }

@@ -70,12 +70,15 @@ const MIGRATIONS: &[&[&str]] = &[
         expires BIGINT NOT NULL, PRIMARY KEY (token, server, tool))",
         "ALTER TABLE audit ADD COLUMN script TEXT NOT NULL DEFAULT ''",
     ],
+    &["CREATE TABLE pairs (
+        server TEXT NOT NULL, tool TEXT NOT NULL, other_server TEXT NOT NULL, other_tool TEXT NOT NULL,
+        times BIGINT NOT NULL, expires BIGINT NOT NULL, PRIMARY KEY (server, tool, other_server, other_tool))"],
 ];
 
 pub const VERSION: usize = MIGRATIONS.len();
 
 /// The tables that a copy takes: all but the database's own bookkeeping.
-pub const DATA: [&str; 17] = [
+pub const DATA: [&str; 18] = [
     "catalogs",
     "vectors",
     "lessons",
@@ -93,6 +96,7 @@ pub const DATA: [&str; 17] = [
     "scripts",
     "steps",
     "shapes",
+    "pairs",
 ];
 
 /// "toolsift" as a number.

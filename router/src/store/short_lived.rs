@@ -74,8 +74,19 @@ impl Store {
         let sweep = |table| {
             self.database.execute(&format!("DELETE FROM {table} WHERE expires < $1"), &[Int(now())]).map(drop)
         };
-        ["approvals", "idempotency", "pages", "shown", "jobs", "job_questions", "scripts", "steps", "shapes"]
-            .into_iter()
-            .try_for_each(sweep)
+        [
+            "approvals",
+            "idempotency",
+            "pages",
+            "shown",
+            "jobs",
+            "job_questions",
+            "scripts",
+            "steps",
+            "shapes",
+            "pairs",
+        ]
+        .into_iter()
+        .try_for_each(sweep)
     }
 }

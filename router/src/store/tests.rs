@@ -172,6 +172,8 @@ fn write_step() -> Step {
 fn fill_what_the_first_schema_lacks(store: &Store) {
     store.save_phrasings("k", &vec![vec![ODD.into()]]).unwrap();
     store.save_shape("ann", &id("t"), ODD).unwrap();
+    let pairs = [("t", 8), (ODD, 4), ("seldom", 3)].map(|(other, times)| ((id("t"), id(other)), times));
+    store.count_pairs(&pairs.into()).unwrap();
     store.start_job("j", "ann").unwrap();
     store.ask_for_job("j", &[("q".into(), "{}".into())], &[]).unwrap();
     store.answer_job("j", "q", ODD).unwrap();
@@ -207,6 +209,7 @@ fn assert_filled(store: &Store) {
     assert_eq!(store.accepted("s").unwrap()[ODD].len(), 1);
     assert_eq!(store.vectors("m", &["other", ODD]).unwrap(), [None, Some([0.5, -0.0].into())]);
     assert_eq!(store.lessons().unwrap(), Lessons::from([(id("t"), vec![ODD.into()])]));
+    assert_eq!(store.used_with().unwrap(), UsedWith::from([(id("t"), vec![id(ODD)])]));
     assert_eq!(store.phrasings().unwrap()["k"], [[ODD]]);
     assert_eq!(store.waiting_approvals().unwrap()[0].name, ODD);
     assert!(matches!(store.claim_key(&key(1), None).unwrap(), Claim::Done(result) if result == ODD));
@@ -246,6 +249,7 @@ fn a_store_of_the_first_schema_opens_whole(place: &Place) {
         "DROP TABLE scripts",
         "DROP TABLE steps",
         "DROP TABLE shapes",
+        "DROP TABLE pairs",
         "ALTER TABLE audit DROP COLUMN script",
         "DROP INDEX vectors_by_use",
         "ALTER TABLE vectors DROP COLUMN used_at",

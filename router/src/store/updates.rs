@@ -27,6 +27,7 @@ pub enum Update {
     /// A changed tool was accepted.
     Accepted,
     Phrasings,
+    Pairs,
 }
 
 impl Store {
@@ -38,6 +39,7 @@ impl Store {
             Update::Lessons(id) => ("lessons", &*id.server, &*id.tool),
             Update::Accepted => ("accepted", "", ""),
             Update::Phrasings => ("phrasings", "", ""),
+            Update::Pairs => ("pairs", "", ""),
         };
         transaction.execute("UPDATE clock SET version = version + 1", &[])?;
         let sql = "INSERT INTO updates (kind, subject, tool, writer, version) VALUES ($1, $2, $3, $4, (SELECT version FROM clock))
@@ -59,6 +61,7 @@ impl Store {
                 "lessons" => row.tool_id(1).map(Update::Lessons),
                 "accepted" => Some(Update::Accepted),
                 "phrasings" => Some(Update::Phrasings),
+                "pairs" => Some(Update::Pairs),
                 _ => None,
             }
         })?;

@@ -2,11 +2,13 @@
 
 mod check;
 mod infer;
+mod inline;
 mod signature;
 mod vendor;
 
 pub use check::Checker;
 pub use infer::{infer, merge, outline};
+pub use inline::without_references;
 use serde_json::Value;
 pub use signature::{Detail, field, signature};
 pub use vendor::{for_vendors, restore_names};

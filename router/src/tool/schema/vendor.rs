@@ -1,4 +1,4 @@
-//! A schema as the OpenAI and Anthropic APIs accept it. Either refuses a whole request over one tool.
+//! A schema as the vendors' APIs accept it. Each refuses a whole request over one tool.
 //!
 //! This only loosens. The call is still checked against the server's own schema.
 
@@ -16,7 +16,7 @@ use crate::{
 /// Refused at the root: the first three by both vendors, the next two by OpenAI.
 const NOT_AT_ROOT: [&str; 7] = ["oneOf", "anyOf", "allOf", "enum", "not", "const", "$ref"];
 const CHOICES_BYTES: usize = 4 << 10;
-const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
+pub(super) const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 
 pub fn for_vendors(original: &Value) -> Value {
     let mut root = flatten_root(original);
@@ -161,19 +161,34 @@ fn mend(root: &Value, schema: &mut Value) {
     }) {
         keywords.entry("items").or_insert(Value::Null);
     }
+    for_subschemas(keywords, &mut |inner| mend(root, inner));
+}
+
+/// Visits the schemas directly inside one.
+pub(super) fn for_subschemas(keywords: &mut Object, visit: &mut dyn FnMut(&mut Value)) {
     for (key, value) in keywords {
         match (key.as_str(), value) {
-            ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
-                named.values_mut().for_each(|inner| mend(root, inner))
-            }
+            (
+                "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions",
+                Value::Object(named),
+            ) => named.values_mut().for_each(&mut *visit),
             ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(branches)) => {
-                branches.iter_mut().for_each(|inner| mend(root, inner))
+                branches.iter_mut().for_each(&mut *visit)
             }
             ("items", inner)
             | (
-                "additionalProperties" | "not" | "if" | "then" | "else" | "contains",
+                "additionalProperties"
+                | "additionalItems"
+                | "unevaluatedProperties"
+                | "unevaluatedItems"
+                | "propertyNames"
+                | "not"
+                | "if"
+                | "then"
+                | "else"
+                | "contains",
                 inner @ Value::Object(_),
-            ) => mend(root, inner),
+            ) => visit(inner),
             _ => {}
         }
     }

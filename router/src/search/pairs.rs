@@ -1,0 +1,70 @@
+//! Learning which tools are used together. Calls are counted here and stored once a poll, so that
+//! none waits for the store.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use anyhow::Result;
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+use super::learning::{CLIENTS_KEPT, MEMORY};
+use crate::{
+    store::{PairCounts, Store, UsedWith},
+    tool::ToolId,
+};
+
+/// How many of the tools that a client has just used count as used with the next.
+const WINDOW: usize = 3;
+/// Past this many pairs in one poll, further calls teach nothing.
+const PER_POLL: usize = 1_000;
+
+pub struct Pairs {
+    /// By client, newest first.
+    recent: moka::sync::Cache<String, Arc<Mutex<VecDeque<ToolId>>>>,
+    unsaved: Mutex<PairCounts>,
+    usual: ArcSwap<UsedWith>,
+}
+
+impl Default for Pairs {
+    fn default() -> Self {
+        let recent = moka::sync::Cache::builder().max_capacity(CLIENTS_KEPT).time_to_idle(MEMORY).build();
+        Self { recent, unsaved: Mutex::default(), usual: ArcSwap::default() }
+    }
+}
+
+impl Pairs {
+    /// A run of calls to one tool counts as one use.
+    pub fn called(&self, who: &str, id: ToolId) {
+        let recent = self.recent.get_with_by_ref(who, Arc::default);
+        let mut recent = recent.lock();
+        if recent.front() == Some(&id) {
+            return;
+        }
+        recent.retain(|other| *other != id);
+        recent.truncate(WINDOW);
+        let mut unsaved = self.unsaved.lock();
+        if unsaved.len() < PER_POLL {
+            let both_ways = recent.iter().flat_map(|other| [(&id, other), (other, &id)]);
+            for (one, other) in both_ways.chain([(&id, &id)]) {
+                *unsaved.entry((one.clone(), other.clone())).or_default() += 1;
+            }
+        }
+        recent.push_front(id);
+    }
+
+    /// Most often first.
+    pub fn used_with(&self, id: &ToolId) -> Vec<ToolId> {
+        self.usual.load().get(id).cloned().unwrap_or_default()
+    }
+
+    /// Blocks.
+    pub fn save(&self, store: &Store) -> Result<()> {
+        let counts = std::mem::take(&mut *self.unsaved.lock());
+        if counts.is_empty() { Ok(()) } else { store.count_pairs(&counts) }
+    }
+
+    /// Blocks.
+    pub fn load(&self, store: &Store) -> Result<()> {
+        store.used_with().map(|usual| self.usual.store(usual.into()))
+    }
+}
