@@ -13,8 +13,6 @@ use crate::{
 const DIRECTORY_BYTES: usize = 1_400;
 /// What the directory gives up for `run_script`.
 const SCRIPT_BYTES: usize = 470;
-/// Keeps that description under the 1,024 characters that Chat Completions takes.
-const FINDER_DIRECTORY_BYTES: usize = 700;
 
 pub fn definitions(catalog: &Catalog) -> [Value; 4] {
     let reads = json!({"readOnlyHint": true, "openWorldHint": false});
@@ -80,22 +78,24 @@ pub fn definitions(catalog: &Catalog) -> [Value; 4] {
 
 /// `search_tools` for an agent that is given what it finds as real tools, and so has no call tool.
 pub fn tool_finder(catalog: &Catalog) -> Value {
+    // It is in every request, and Chat Completions takes 1,024 characters.
+    let directory_bytes = (50 * catalog.servers.len()).clamp(200, 800);
     json!({
         "name": SEARCH,
         "description": format!(
-            "Finds more tools, which you can then call. You see only a few of the many that the servers below \
-             provide, so search whenever you lack one for a step, and before you say that something cannot be done.\n\nServers: {}",
-            directory::brief(catalog, FINDER_DIRECTORY_BYTES),
+            "Finds more tools to call. You see only a few, so search whenever you lack one, and before you say \
+             that something cannot be done. Servers: {}",
+            directory::brief(catalog, directory_bytes),
         ),
         "inputSchema": {
             "type": "object",
             "properties": {
                 "query": {"type": "string", "description": format!(
-                    "What the tool must do, in a short phrase{}, such as \"list open pull requests\".",
+                    "What the tool must do, in a short phrase{}.",
                     directory::language(catalog),
                 )},
                 "server": {"type": "string", "description": "Search this server only."},
-                "limit": {"type": "integer", "description": "How many tools. Default 5."},
+                "limit": {"type": "integer"},
             },
             "required": ["query"],
         },

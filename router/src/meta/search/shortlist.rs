@@ -1,7 +1,7 @@
 //! `search_tools` for an agent that is given what it finds as real tools. Their definitions come
 //! separately, so the reply only names them.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use indexmap::IndexMap;
 
@@ -14,11 +14,15 @@ use crate::{
     catalog::Tool,
     client::Caller,
     router::Router,
-    search::DEFAULT_LIMIT,
     tool::meta_names::DESCRIBE,
     wire::{Object, Payload},
 };
 
+/// Without a `limit`, a search offers this many hits: those with [`NEAR_BEST`] of the best score.
+const OFFERED: RangeInclusive<usize> = 3..=8;
+const NEAR_BEST: f32 = 0.8;
+/// The hits after those are only named, down to this rank.
+const DEPTH: usize = 12;
 const COMPANIONS: usize = 2;
 
 pub struct Shortlist {
@@ -28,7 +32,7 @@ pub struct Shortlist {
 }
 
 pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Shortlist {
-    let searched = match request::search(router, caller, arguments, DEFAULT_LIMIT).await {
+    let searched = match request::search(router, caller, arguments, DEPTH).await {
         Ok(searched) => searched,
         Err(Mistake(message)) => return Shortlist { tools: Vec::new(), reply: Payload::error(message) },
     };
@@ -46,12 +50,17 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Shortl
         let first: Vec<_> = tools.iter().take(IN_FULL).map(|tool| &**tool).collect();
         let shapes =
             if catalog.settings.scripts { router.shapes.of(caller, &first).await } else { <_>::default() };
-        text += "You can now call these, the nearest first:\n";
+        text += "You can now call:\n";
         text.extend(
             tools
                 .iter()
                 .map(|tool| format!("- {}\n{}", tool.name, returns(shapes.get(&tool.name), SHAPE_BYTES))),
         );
+        let further = found.iter().flat_map(|found| &found.hits).map(|hit| hit.tool.name.as_str());
+        let further: Vec<_> = further.filter(|name| tools.iter().all(|tool| tool.name != *name)).collect();
+        if !further.is_empty() {
+            text += &format!("For one of these, search for its name: {}\n", further.join(", "));
+        }
         text += &instructions(&best.server, 2 * INSTRUCTION_BYTES)
             .replace(&format!(" ({DESCRIBE} gives all)"), "");
     } else if text.is_empty() {
@@ -62,7 +71,7 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Shortl
 
 /// The tools of an earlier search whose reply is not at hand. It teaches nothing.
 pub async fn repeat(router: &Router, caller: &Caller, arguments: &Object) -> Vec<Arc<Tool>> {
-    let searched = request::search(router, caller, arguments, DEFAULT_LIMIT).await;
+    let searched = request::search(router, caller, arguments, DEPTH).await;
     searched.map(|searched| choose(router, &searched)).unwrap_or_default()
 }
 
@@ -72,7 +81,9 @@ fn choose(router: &Router, Searched { catalog, server, found, limit, .. }: &Sear
         let own = server.iter().flat_map(|server| catalog.tools_of(server));
         return own.take(limit.unwrap_or(usize::MAX).min(limits::SEARCH_HITS)).cloned().collect();
     };
-    let mut tools: IndexMap<_, _> = found.hits.iter().map(|hit| (&hit.tool.name, &hit.tool)).collect();
+    let near_best = found.hits.iter().take_while(|hit| hit.score >= NEAR_BEST * found.hits[0].score).count();
+    let offered = found.hits.iter().take(limit.unwrap_or(near_best.clamp(*OFFERED.start(), *OFFERED.end())));
+    let mut tools: IndexMap<_, _> = offered.map(|hit| (&hit.tool.name, &hit.tool)).collect();
     let most = tools.len() + COMPANIONS;
     // A model that gives a limit gets no more.
     let best = found.hits.first().filter(|_| found.confident && limit.is_none());

@@ -104,16 +104,19 @@ fn finders<'a>(
 ) -> Vec<&'a Arc<Tool>> {
     let own = object(name, &[&FINDING_VERBS[..], &MAKING_VERBS, &CHANGING_VERBS, &["delete"]].concat());
     let is_key = |word: &str| ID_WORDS.contains(&word) || KEY_WORDS.contains(&word);
+    let makes = |noun: &str| has_any(name, &MAKING_VERBS) && own.map(singular) == Some(singular(noun));
     let finder = |(parameter, schema): &(&str, &Value)| {
         let parameter_words = words(parameter);
         let (noun, is_id) = match parameter_words.as_slice() {
             [.., noun, last] if is_key(last) => (noun.as_str(), ID_WORDS.contains(&last.as_str())),
             [only] if is_key(only) => (own?, false),
             // As "collection" is, where there is a list of collections.
-            [only] if schema["type"] == "string" && schema["enum"].is_null() => (only.as_str(), false),
+            [only] if schema["type"] == "string" && schema["enum"].is_null() && !makes(only) => {
+                return doing(catalog, tool, &["list"], only);
+            }
             _ => return None,
         };
-        let is_new = !is_id && has_any(name, &MAKING_VERBS) && own.map(singular) == Some(singular(noun));
+        let is_new = !is_id && makes(noun);
         let description = schema["description"].as_str().unwrap_or_default();
         let described =
             || (parameter_words.len() > 1).then(|| described_as_finding(catalog, tool, parameter, noun))?;
