@@ -16,7 +16,7 @@ model = Anthropic()
 
 
 def ask_sidecar(route: str, **request: Any) -> Any:
-    return sidecar.post(route, json={"format": "anthropic", **request}).raise_for_status().json()
+    return sidecar.post(route, json={"format": "anthropic", "search": True, **request}).raise_for_status().json()
 
 
 messages: list[Any] = [{"role": "user", "content": question}]

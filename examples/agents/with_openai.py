@@ -16,7 +16,7 @@ model = OpenAI()
 
 
 def ask_sidecar(route: str, **request: Any) -> Any:
-    return sidecar.post(route, json={"format": "openai", **request}).raise_for_status().json()
+    return sidecar.post(route, json={"format": "openai", "search": True, **request}).raise_for_status().json()
 
 
 messages: list[Any] = [{"role": "user", "content": question}]

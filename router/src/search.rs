@@ -9,6 +9,7 @@ mod pairing;
 mod pairs;
 mod phrasings;
 mod select;
+mod steps;
 mod suppliers;
 mod top_k;
 

@@ -5,6 +5,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod agents;
 mod bounds;
 mod config;
 mod deployed;
@@ -40,5 +41,6 @@ mod support;
 mod surface;
 mod tasks;
 mod top_k;
+mod vendors;
 #[cfg(windows)]
 mod windows;

@@ -2,7 +2,7 @@
 
 use crate::{support::*, top_k::zoo};
 
-fn selected(url: &str, request: Value) -> Vec<String> {
+pub fn selected(url: &str, request: Value) -> Vec<String> {
     let (status, reply) = post(url, "/v1/select", None, &request);
     assert_eq!(status, 200, "{reply}");
     reply["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap().to_owned()).collect()
@@ -24,6 +24,10 @@ fn tools_come_in_each_apis_shape() {
             json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": false}),
         ),
         ("anthropic", json!({"name": name, "description": description, "input_schema": schema})),
+        (
+            "gemini",
+            json!({"functionDeclarations": [{"name": name, "description": description, "parametersJsonSchema": schema}]}),
+        ),
     ] {
         let reply =
             post(&url, "/v1/select", None, &json!({"query": "send mail", "limit": 1, "format": format})).1;
@@ -31,7 +35,7 @@ fn tools_come_in_each_apis_shape() {
     }
     for (request, complaint) in [
         (json!({}), "either"),
-        (json!({"query": "x", "format": "gemini"}), "openai-responses"),
+        (json!({"query": "x", "format": "claude"}), "openai-responses"),
         (json!({"query": "x", "limit": 0}), "from 1 to 128"),
         (json!({"query": "x", "limt": 1}), "limt"),
         (json!({"messages": [{"role": "system", "content": "x"}]}), "no text from the user"),

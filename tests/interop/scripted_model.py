@@ -1,83 +1,115 @@
-"""Stands in for both vendors' APIs. It checks each request against the SDKs' own types and the
-schema rules that the APIs enforce, asks for the time in Tokyo, and then repeats what it was told.
+"""Stands in for the vendors' APIs, and checks each request against their rules.
+
+It asks for the time in Tokyo and, unless its list is a fixed one from MCP, for the knowledge graph, which
+no question leads to. It calls only what it was given, and then repeats the last result and counts its searches.
 
 Usage: scripted_model.py PORT
 """
 
 import json
-import re
 import sys
-from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from anthropic.types import MessageParam, ToolParam
-from jsonschema import Draft202012Validator
-from openai.types.chat import ChatCompletionFunctionToolParam, ChatCompletionMessageParam
-from pydantic import TypeAdapter
+from vendor_rules import check_messages, check_tools, objects
 
-TOOL, ARGUMENTS = "time__get_current_time", {"timezone": "Asia/Tokyo"}
+Json = dict[str, Any]
+Move = str | tuple[str, Json]
 
-
-def check_type(kind: Any, items: list[Any]) -> None:
-    def consume(value: Any) -> None:
-        # pydantic checks an Iterable only as it is read.
-        if isinstance(value, dict | list | Iterator):
-            for inner in value.values() if isinstance(value, dict) else value:
-                consume(inner)
-
-    adapter = TypeAdapter(list[kind])
-    consume(adapter.validate_python(items))
+SEARCH = "search_tools"
+STEPS = [
+    ("time__get_current_time", {"timezone": "Asia/Tokyo"}, "tell the time in a city"),
+    ("memory__read_graph", {}, "show everything that is remembered"),
+]
 
 
-def check_tool(name: str, schema: dict[str, Any]) -> None:
-    def arrays_have_items(value: Any) -> bool:
-        if isinstance(value, dict):
-            return (value.get("type") != "array" or "items" in value) and arrays_have_items(list(value.values()))
-        return not isinstance(value, list) or all(map(arrays_have_items, value))
+def next_move(offered: list[str], called: list[str], conversation: list[Any]) -> Move:
+    for tool, arguments, phrase in STEPS[:1] if "call_tool" in offered else STEPS:
+        if tool in called:
+            continue
+        if tool in offered:
+            return tool, arguments
+        assert called[-1:] != [SEARCH], f"the search did not bring {tool}"
+        return SEARCH, {"query": phrase}
+    return f"After {called.count(SEARCH)} searches: {conversation[1:]}"
 
-    Draft202012Validator.check_schema(schema)
-    assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
-    assert schema["type"] == "object" and not schema.keys() & {"oneOf", "anyOf", "allOf", "enum", "not"}
-    assert arrays_have_items(schema) and all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", key) for key in schema["properties"])
+
+def of_type(kind: str, conversation: list[Any]) -> list[Json]:
+    return [part for part in objects(conversation) if part.get("type") == kind]
 
 
-def chat_completion(request: dict[str, Any]) -> dict[str, Any]:
-    check_type(ChatCompletionFunctionToolParam, request["tools"])
-    check_type(ChatCompletionMessageParam, request["messages"])
-    tools = {tool["function"]["name"]: tool["function"]["parameters"] for tool in request["tools"]}
-    assert TOOL in tools and len(tools) <= 9
-    for name, schema in tools.items():
-        check_tool(name, schema)
-    last = request["messages"][-1]
-    if last["role"] == "tool":
-        assert last["tool_call_id"] == "call_1"
-        message: dict[str, Any] = {"content": f"The tool said {last['content']}"}
-    else:
-        function = {"name": TOOL, "arguments": json.dumps(ARGUMENTS)}
-        message = {"tool_calls": [{"id": "call_1", "type": "function", "function": function}]}
+def chat_completion(request: Json) -> Json:
+    messages = request["messages"]
+    check_messages("openai", messages)
+    called = [call["function"]["name"] for call in of_type("function", messages)]
+    match next_move(check_tools("openai", request["tools"]), called, messages):
+        case (name, arguments):
+            function = {"name": name, "arguments": json.dumps(arguments)}
+            message: Json = {"tool_calls": [{"id": f"call_{len(called)}", "type": "function", "function": function}]}
+        case text:
+            message = {"content": text}
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", **message}}
-    return {"id": "1", "object": "chat.completion", "created": 0, "model": request["model"], "choices": [choice]}
+    return {"id": str(len(called)), "object": "chat.completion", "created": 0, "model": "m", "choices": [choice]}
 
 
-def anthropic_message(request: dict[str, Any]) -> dict[str, Any]:
-    check_type(ToolParam, request["tools"])
-    check_type(MessageParam, request["messages"])
-    assert TOOL in [tool["name"] for tool in request["tools"]]
-    for tool in request["tools"]:
-        check_tool(tool["name"], tool["input_schema"])
+def response(request: Json) -> Json:
+    items = request["input"]
+    check_messages("openai-responses", items)
+    lists = [holder["tools"] for holder in [request, *of_type("tool_search_output", items)]]
+    offered = [name for tools in lists for name in check_tools("openai-responses", tools)]
+    offered += [SEARCH] * len(of_type("tool_search", request["tools"]))
+    called = [item.get("name", SEARCH) for item in items if item.get("type", "").endswith("_call")]
+    item = {"id": "1", "call_id": f"call_{len(called)}", "status": "completed"}
+    match next_move(offered, called, items):
+        case (name, arguments) if name == SEARCH:
+            output: Json = item | {"type": "tool_search_call", "execution": "client", "arguments": arguments}
+        case (name, arguments):
+            output = item | {"type": "function_call", "name": name, "arguments": json.dumps(arguments)}
+        case text:
+            content = [{"type": "output_text", "text": text, "annotations": []}]
+            output = {"id": "1", "type": "message", "role": "assistant", "status": "completed", "content": content}
+    return {"id": "1", "object": "response", "created_at": 0, "model": "m", "output": [output]}
+
+
+def anthropic_message(request: Json) -> Json:
+    messages, declared = request["messages"], check_tools("anthropic", request["tools"])
+    check_messages("anthropic", messages)
+    referred = [block["tool_name"] for block in of_type("tool_reference", messages)]
+    assert set(referred) <= set(declared)
+    offered = [tool["name"] for tool in request["tools"] if not tool.get("defer_loading")] + referred
+    called = [block["name"] for block in of_type("tool_use", messages)]
     reply = {"id": "1", "type": "message", "role": "assistant", "usage": {"input_tokens": 1, "output_tokens": 1}}
-    if len(request["messages"]) == 1:
-        call = {"type": "tool_use", "id": "toolu_1", "name": TOOL, "input": ARGUMENTS}
-        return reply | {"stop_reason": "tool_use", "content": [{"type": "text", "text": "Let me look."}, call]}
-    [result] = request["messages"][-1]["content"]
-    assert result["type"] == "tool_result" and result["tool_use_id"] == "toolu_1"
-    return reply | {"stop_reason": "end_turn", "content": [{"type": "text", "text": f"The tool said {result}"}]}
+    match next_move(offered, called, messages):
+        case (name, arguments):
+            call = {"type": "tool_use", "id": f"toolu_{len(called)}", "name": name, "input": arguments}
+            return reply | {"stop_reason": "tool_use", "content": [{"type": "text", "text": "One moment."}, call]}
+        case text:
+            return reply | {"stop_reason": "end_turn", "content": [{"type": "text", "text": text}]}
+
+
+def gemini_content(request: Json) -> Json:
+    contents = request["contents"]
+    check_messages("gemini", contents)
+    calls = [part for part in objects(contents) if "functionCall" in part]
+    assert all(part["thoughtSignature"] == "AAAA" for part in calls)
+    match next_move(
+        check_tools("gemini", request["tools"]), [part["functionCall"]["name"] for part in calls], contents
+    ):
+        case (name, arguments):
+            part: Json = {"functionCall": {"name": name, "args": arguments}, "thoughtSignature": "AAAA"}
+        case text:
+            part = {"text": text}
+    return {"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
-        answer = {"/v1/chat/completions": chat_completion, "/v1/messages": anthropic_message}[self.path]
+        answer = {
+            "/v1/chat/completions": chat_completion,
+            "/v1/responses": response,
+            "/v1/messages": anthropic_message,
+            "/v1/models/scripted:generateContent": gemini_content,
+        }[self.path]
         reply = json.dumps(answer(json.loads(self.rfile.read(int(self.headers["content-length"])))))
         self.send_response(200)
         self.send_header("content-type", "application/json")

@@ -1,19 +1,18 @@
-"""The example agents, and the sidecar's output against the vendors' SDK types."""
+"""The example agents, and the sidecar's output against the vendors' SDK types and limits."""
 
 import json
 import os
 import sys
+from pathlib import Path
 from typing import Any
 from urllib.request import Request, urlopen
 
 import pytest
-from anthropic.types import MessageParam, ToolParam
 from conftest import HERE, NODE_BIN, ROOT, TOOLSIFT, World
-from openai.types.chat import ChatCompletionFunctionToolParam, ChatCompletionMessageParam
-from openai.types.responses import FunctionToolParam
-from openai.types.responses.response_input_item_param import FunctionCallOutput
 from openapi_spec_validator import validate
-from scripted_model import check_tool, check_type
+from vendor_rules import TOOL_TYPES, check_messages, check_tools
+
+CATALOGS = os.environ.get("TOOLSIFT_CATALOGS", str(ROOT / "examples/catalog.json")).split(os.pathsep)
 
 
 def fetch(url: str, **body: Any) -> Any:
@@ -23,41 +22,58 @@ def fetch(url: str, **body: Any) -> Any:
 
 
 @pytest.mark.parametrize(
-    ("example", "question"),
+    ("example", "question", "searches"),
     [
-        ("openai", "What time is it in Tokyo?"),
-        ("anthropic", "What time is it in Tokyo?"),
-        ("langchain", "东京现在几点？"),
+        ("openai", "What time is it in Tokyo?", 1),
+        ("anthropic", "What time is it in Tokyo?", 1),
+        ("gemini", "What time is it in Tokyo?", 1),
+        ("langchain", "东京现在几点？", 1),
+        ("openai_tool_search", "What time is it in Tokyo?", 2),
+        ("anthropic_tool_search", "What time is it in Tokyo?", 2),
+        ("langchain_mcp", "东京现在几点？", 0),
     ],
 )
-def test_an_example_selects_calls_and_answers(world: World, example: str, question: str) -> None:
+def test_an_example_selects_searches_calls_and_answers(
+    world: World, example: str, question: str, searches: int
+) -> None:
     world.configure(world.reference_servers())
     world.run(TOOLSIFT, "search", question)
     sidecar, model = world.listen(TOOLSIFT, "serve", "--http"), world.listen(sys.executable, HERE / "scripted_model.py")
-    world.env |= {"OPENAI_BASE_URL": f"{model}/v1", "ANTHROPIC_BASE_URL": model, "MODEL": "scripted"}
-    world.env |= {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none"}
+    world.env |= {"OPENAI_BASE_URL": f"{model}/v1", "ANTHROPIC_BASE_URL": model, "GOOGLE_GEMINI_BASE_URL": model}
+    world.env |= {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none", "GEMINI_API_KEY": "none", "MODEL": "scripted"}
     # LangChain's adapter needs an older `mcp` package, so the examples have their own environment.
     answer = world.run(os.environ["EXAMPLES_PYTHON"], ROOT / f"examples/agents/with_{example}.py", sidecar, question)
-    assert answer.startswith("The tool said") and "+09:00" in answer
+    assert answer.startswith(f"After {searches} searches") and "+09:00" in answer
+    assert ('"relations": []' in answer) == (searches > 0)
 
 
-def test_real_schemas_and_results_fit_the_vendors_types(world: World) -> None:
-    world.configure(
-        world.reference_servers() | {"all": {"command": str(NODE_BIN / "mcp-server-everything")}}, pin=["*"]
-    )
+def check_every_tool(url: str) -> int:
+    """In every format. They are asked for by name, since no one request may hold them all."""
+    names = [tool["name"] for tool in fetch(f"{url}/v1/tools", format="mcp")["tools"]]
+    for api in TOOL_TYPES:
+        for start in range(0, len(names), 60):
+            batch = names[start : start + 60]
+            reply = fetch(f"{url}/v1/select", query=", ".join(batch), limit=128, format=api, search=True)
+            assert set(batch) <= {name.removeprefix("tool.") for name in check_tools(api, reply["tools"])}
+    assert len(check_tools("anthropic", fetch(f"{url}/v1/tools", format="anthropic", defer=True)["tools"])) > len(names)
+    return len(names)
+
+
+def test_real_servers_tools_and_results_fit_every_vendor(world: World) -> None:
+    world.configure(world.reference_servers() | {"all": {"command": str(NODE_BIN / "mcp-server-everything")}})
     url = world.listen(TOOLSIFT, "serve", "--http")
     validate(fetch(f"{url}/openapi.json"))
-    call = {"id": "1", "name": "all__get-tiny-image", "arguments": "{}"}
-    for name, tool_type, result_type, image in (
-        ("openai", ChatCompletionFunctionToolParam, ChatCompletionMessageParam, "image/png, "),
-        ("openai-responses", FunctionToolParam, FunctionCallOutput, "data:image/png;base64,"),
-        ("anthropic", ToolParam, MessageParam, "media_type"),
-    ):
-        tools = fetch(f"{url}/v1/select", query="anything", format=name)["tools"]
-        check_type(tool_type, tools)
-        assert len(tools) >= 50
-        for tool in (tool.get("function", tool) for tool in tools):
-            check_tool(tool["name"], tool.get("parameters") or tool["input_schema"])
-        results = fetch(f"{url}/v1/call", calls=[call], format=name)["results"]
-        check_type(result_type, results)
+    assert check_every_tool(url) >= 50
+    calls = [{"id": "1", "name": "all__get-tiny-image", "arguments": "{}"}, {"id": "2", "name": "nope"}]
+    images = {"openai": "image/png, ", "openai-responses": "data:image/png;", "anthropic": "media_type"}
+    for api, image in (images | {"gemini": "inlineData"}).items():
+        results = fetch(f"{url}/v1/call", calls=calls, format=api)["results"]
+        check_messages(api, results)
         assert image in str(results)
+
+
+@pytest.mark.parametrize("catalog", CATALOGS)
+def test_a_saved_catalogs_tools_fit_every_vendor(world: World, catalog: str) -> None:
+    servers = json.loads(Path(catalog).read_text())["servers"].values()
+    url = world.listen(TOOLSIFT, "serve", "--catalog", catalog, "--http")
+    assert check_every_tool(url) == sum(len(server["tools"]) for server in servers)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use super::{Degraded, Search, SearchError, Searcher, live_index::Wait};
+use super::{Degraded, Found, Search, SearchError, Searcher, live_index::Wait, steps::steps};
 use crate::{
     catalog::{Catalog, Tool},
     client::Caller,
@@ -14,6 +14,8 @@ use crate::{
 const EARLIER_TURN: f32 = 0.7;
 /// The share of the best score that the tool used last has, for lifting its companions.
 const LAST_USED: f32 = 0.9;
+/// The same for the best tool of each step that the request spells out.
+const STEP: f32 = 0.9;
 const TURNS: usize = 3;
 /// How many chosen tools get a place even if pins alone would fill a vendor's list.
 const FEWEST_CHOSEN: usize = 16;
@@ -47,7 +49,14 @@ pub struct Selection {
     pub degraded: Option<Degraded>,
 }
 
-type Scored<'a> = (f32, &'a Arc<Tool>);
+type Scored = (f32, Arc<Tool>);
+
+/// What a search for one thing that was said found.
+struct Heard {
+    found: Found,
+    /// How many of the user's turns came after it.
+    age: usize,
+}
 
 impl Searcher {
     pub async fn select(
@@ -57,92 +66,125 @@ impl Searcher {
         conversation: &Conversation,
         wanted: Wanted,
     ) -> Result<Selection, SearchError> {
-        let (limit, pins) = (wanted.limit, catalog.pins().len());
-        let search = |text, limit| self.search(catalog, Search::new(text, limit + pins, Wait::Briefly));
-        let mut turns = Vec::new();
-        for text in conversation.turns.iter().rev().take(TURNS) {
-            turns.push(search(text, limit).await?);
-        }
-        // The assistant speaks of one step, and must not crowd out the rest of the task.
-        let words = match conversation.last_words.as_ref().filter(|(_, age)| *age < 2) {
-            Some((text, age)) => {
-                let mut found = search(text, limit).await?;
-                let kept = found.unpinned(limit.div_ceil(3));
-                found.hits.retain(|hit| hit.tool.pinned || kept.contains(&hit.tool.name));
-                Some((found, *age))
-            }
-            None => None,
-        };
-        let said = || turns.iter().zip(0..).chain(words.iter().map(|(found, age)| (found, *age)));
-        let weighted = said().flat_map(|(found, age)| {
-            found.hits.iter().map(move |hit| (hit.score * EARLIER_TURN.powi(age as i32), &hit.tool))
+        let (limit, request) = (wanted.limit, conversation.turns.last().map_or("", String::as_str));
+        let heard = self.search_conversation(catalog, conversation, limit).await?;
+        let scored = heard.iter().flat_map(|Heard { found, age }| {
+            found.hits.iter().map(|hit| (hit.score * EARLIER_TURN.powi(*age as i32), hit.tool.clone()))
         });
-        let mut ranked: Vec<Scored> = weighted.collect();
-        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-
+        let mut ranked: Vec<Scored> = scored.collect();
+        sort(&mut ranked);
         let used: Vec<_> = conversation.used.iter().rev().filter_map(|name| catalog.visible(name)).collect();
-        if let Some(request) = conversation.turns.last().filter(|_| wanted.companions) {
+        if wanted.companions && limit > 1 {
+            // A model that has just timed out would do so again for each step.
+            if heard.iter().all(|heard| !matches!(heard.found.degraded, Some(Degraded::TimedOut))) {
+                let for_steps = self.best_for_steps(catalog, request, &ranked).await?;
+                lift(&mut ranked, for_steps, limit / 2);
+            }
             let needed = self.needed(catalog, request, &ranked, used.first().copied(), limit / 2);
             lift(&mut ranked, needed, limit / 2);
         }
+
         // What was said last gets its best tool, however many are in use already.
-        let newest = said().filter(|(found, age)| *age == 0 && found.confident);
-        let mut best: Vec<_> = newest.filter_map(|(found, _)| Some(&found.hits.first()?.tool)).collect();
-        best.reverse();
+        let newest = heard.iter().rev().filter(|heard| heard.age == 0 && heard.found.confident);
+        let best: Vec<_> = newest.filter_map(|heard| Some(&heard.found.hits.first()?.tool)).collect();
         let (first, later) = best.split_at(best.len().min(limit - usize::from(!used.is_empty())));
         let used = used.iter().filter(|tool| tool.pinned || !conversation.found.contains(&tool.name));
-        let in_order = first.iter().chain(used).chain(later).chain(ranked.iter().map(|(_, tool)| tool));
-        let mut places = limit;
-        let in_order: IndexSet<_> = in_order.map(|tool| (&tool.name, tool.pinned)).collect();
-        let chosen = in_order
-            .into_iter()
-            .filter(|(_, pinned)| *pinned || places.checked_sub(1).map(|rest| places = rest).is_some());
-        let names = conversation.found.iter().chain(chosen.map(|(name, _)| name)).collect();
-        let (tools, omitted) = fit(catalog, &names, wanted.room);
+        let in_order =
+            first.iter().chain(used).chain(later).copied().chain(ranked.iter().map(|(_, tool)| tool));
+        let (pins, chosen): (Vec<_>, Vec<_>) = in_order.partition(|tool| tool.pinned);
+        let chosen: IndexSet<_> = chosen.into_iter().map(|tool| &tool.name).collect();
+        let names = conversation.found.iter().chain(chosen.into_iter().take(limit));
+        let (tools, omitted) =
+            fit(catalog, &names.chain(pins.iter().map(|pin| &pin.name)).collect(), wanted.room);
 
         // A follow-up such as "and for Berlin" describes no tool, and should teach nothing.
-        if let Some((text, found)) = conversation.turns.last().zip(turns.first())
-            && (found.confident || turns.len() == 1)
+        if let Some(latest) =
+            heard.first().filter(|latest| latest.found.confident || conversation.turns.len() == 1)
         {
-            self.remember_search(caller, text, found);
+            self.remember_search(caller, request, &latest.found);
         }
-        let confident = said().any(|(found, _)| found.confident);
+        let confident = heard.iter().any(|heard| heard.found.confident);
         Ok(Selection {
             tools,
             omitted,
             confident,
-            degraded: turns.into_iter().find_map(|found| found.degraded),
+            degraded: heard.into_iter().find_map(|heard| heard.found.degraded),
         })
     }
 
-    /// What the request, its `most` best tools and the one used last need, each scored just below what needs it.
-    fn needed<'a>(
+    /// The user's turns, newest first, and then the assistant's last words.
+    async fn search_conversation(
         &self,
-        catalog: &'a Catalog,
+        catalog: &Arc<Catalog>,
+        conversation: &Conversation,
+        limit: usize,
+    ) -> Result<Vec<Heard>, SearchError> {
+        let depth = limit + catalog.pins().len();
+        let search = |text| self.search(catalog, Search::new(text, depth, Wait::Briefly));
+        let mut heard = Vec::new();
+        for (age, text) in conversation.turns.iter().rev().take(TURNS).enumerate() {
+            heard.push(Heard { found: search(text).await?, age });
+        }
+        if let Some((text, age @ (0 | 1))) = &conversation.last_words {
+            let mut found = search(text).await?;
+            // They speak of one step, and must not crowd out the rest of the task.
+            let kept = found.unpinned(limit.div_ceil(3));
+            found.hits.retain(|hit| hit.tool.pinned || kept.contains(&hit.tool.name));
+            heard.push(Heard { found, age: *age });
+        }
+        Ok(heard)
+    }
+
+    /// The best tool for each step that `request` spells out.
+    async fn best_for_steps(
+        &self,
+        catalog: &Arc<Catalog>,
         request: &str,
-        ranked: &[Scored<'a>],
+        ranked: &[Scored],
+    ) -> Result<Vec<Scored>, SearchError> {
+        let (score, mut best) = (ranked.first().map_or(0.0, |(best, _)| STEP * best), Vec::new());
+        for step in steps(request) {
+            let found = self.search(catalog, Search::new(step, 1, Wait::Briefly)).await?;
+            best.extend(found.hits.into_iter().filter(|_| found.confident).map(|hit| (score, hit.tool)));
+        }
+        Ok(best)
+    }
+
+    /// What the request, its `most` best tools and the one used last need, each scored just below what needs it.
+    fn needed(
+        &self,
+        catalog: &Catalog,
+        request: &str,
+        ranked: &[Scored],
         last_used: Option<&Arc<Tool>>,
         most: usize,
-    ) -> Vec<Scored<'a>> {
+    ) -> Vec<Scored> {
         let Some((best, _)) = ranked.first() else { return Vec::new() };
-        let leaders = ranked.iter().copied().take(most).chain(last_used.map(|tool| (best * LAST_USED, tool)));
+        let leaders = ranked.iter().take(most).map(|(score, tool)| (*score, tool));
+        let leaders = leaders.chain(last_used.map(|tool| (best * LAST_USED, tool)));
         let groups = leaders.map(|(score, tool)| (score, self.companions(catalog, tool)));
         let groups = groups.chain([(*best, self.request_companions(catalog, request))]);
         groups
-            .flat_map(|(score, group)| group.into_iter().map(move |(share, tool)| (share * score, tool)))
+            .flat_map(|(score, group)| {
+                group.into_iter().map(move |(share, tool)| (share * score, tool.clone()))
+            })
             .collect()
     }
 }
 
+fn sort(scored: &mut [Scored]) {
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+}
+
 /// Puts the best `most` of `needed` into `ranked`, leaving out those that stand as high already.
-fn lift<'a>(ranked: &mut Vec<Scored<'a>>, mut needed: Vec<Scored<'a>>, most: usize) {
+fn lift(ranked: &mut Vec<Scored>, mut needed: Vec<Scored>, most: usize) {
     needed.retain(|(score, tool)| {
         !tool.pinned && ranked.iter().all(|(own, other)| own < score || other.name != tool.name)
     });
-    needed.sort_by(|a, b| b.0.total_cmp(&a.0));
+    sort(&mut needed);
     let mut seen = IndexSet::new();
-    ranked.extend(needed.into_iter().filter(|(_, tool)| seen.insert(&tool.name)).take(most));
-    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    ranked.extend(needed.into_iter().filter(|(_, tool)| seen.insert(tool.name.clone())).take(most));
+    sort(ranked);
 }
 
 /// The pins and `names`, which come most needed first, and how many of them `room` leaves out.

@@ -1,0 +1,205 @@
+//! The vendors' own tool search, and that the sidecar sends nothing which they refuse.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use crate::{
+    agents::{calling, declared, names},
+    support::*,
+    top_k::zoo,
+};
+
+#[test]
+fn openais_tool_search_is_answered_with_tools() {
+    let world = zoo(json!({"pin": ["b__mail"], "deny": ["b__fire"]}));
+    let (_proxy, url) = world.serve_http(&[]);
+    let tools =
+        &post(&url, "/v1/tools", None, &json!({"format": "openai-responses", "defer": true})).1["tools"];
+    assert_eq!(
+        [&tools[0]["type"], &tools[0]["execution"], &tools[1]["name"]],
+        ["tool_search", "client", "b__mail"]
+    );
+    assert!(tools[0]["parameters"]["properties"]["query"].is_object() && tools[2].is_null());
+
+    let search = |execution, arguments| {
+        let call = json!({"type": "tool_search_call", "id": "i", "call_id": "c", "execution": execution, "status": "completed", "arguments": arguments});
+        post(&url, "/v1/call", None, &json!({"format": "openai-responses", "calls": [call]})).1["results"]
+            .clone()
+    };
+    let output = |tools| json!([{"type": "tool_search_output", "call_id": "c", "execution": "client", "status": "completed", "tools": tools}]);
+    let otters = json!({"type": "function", "name": "a__otters", "description": "Counts the otters", "parameters": {"type": "object", "properties": {}}, "strict": false, "defer_loading": true});
+    assert_eq!(search("client", json!({"query": "otters"})), output(json!([otters])));
+    assert_eq!(search("client", json!({"goal": "otters"})), output(json!([otters])));
+    assert_eq!(search("client", json!({"query": "dismisses"})), output(json!([])));
+    assert_eq!(search("server", json!({"query": "otters"})), json!([]));
+}
+
+#[test]
+fn anthropics_tool_search_is_answered_with_references() {
+    let world = zoo(json!({"pin": ["b__mail"], "profiles": {"office": {"servers": ["b"]}}}));
+    let (_proxy, url) = world.serve_http(&[]);
+    let ask = |route, request| {
+        post(&url, route, None, &with(json!({"format": "anthropic", "defer": true}), request)).1
+    };
+    let all = ask("/v1/tools", json!({}));
+    assert_eq!(
+        names(&all),
+        ["search_tools", "b__mail", "a__penguins", "a__otters", "a__camels", "a__lemurs", "b__fire"]
+    );
+    assert!(
+        declared(&all).iter().enumerate().all(|(place, tool)| (tool["defer_loading"] == true) == (place > 1))
+    );
+
+    let search = |query| {
+        let (call, message) = calling("anthropic", "search_tools", json!({"query": query}));
+        [message, ask("/v1/call", json!({"calls": [call]}))["results"][0].clone()]
+    };
+    let messages = search("otters");
+    assert_eq!(
+        messages[1]["content"][0]["content"],
+        json!([{"type": "tool_reference", "tool_name": "a__otters"}])
+    );
+    assert_has(
+        search("xylophone")[1]["content"][0]["content"][0]["text"].as_str().unwrap(),
+        &["Nothing fits"],
+    );
+    assert_eq!(ask("/v1/tools", json!({"messages": messages})), all);
+
+    // A reference to a tool that has gone would fail every later request.
+    let narrowed = ask("/v1/tools", json!({"messages": messages, "profile": "office"}));
+    assert_eq!(names(&narrowed), ["search_tools", "b__mail", "b__fire", "a__otters"]);
+    assert_eq!(narrowed["tools"][3]["description"], "No longer available.");
+    assert_has(&ask("/v1/tools", json!({"format": "gemini"})).to_string(), &["needs the format anthropic"]);
+}
+
+#[test]
+fn gemini_gets_legal_names_and_needs_no_ids() {
+    let world = World::new();
+    let schema = json!({"type": "object", "properties": {"to": {"$ref": "#/$defs/Stop"}}, "$defs": {"Stop": {"type": "string"}}});
+    let spec = json!({"tools": [with(tool("trains", "Finds trains"), json!({"inputSchema": schema}))]});
+    world.configure(json!({"12306": world.upstream("a", spec)}), json!({}));
+    let (_proxy, url) = world.serve_http(&[]);
+    let ask = |route, request| post(&url, route, None, &with(json!({"format": "gemini"}), request));
+    let name = "tool.12306__trains";
+    let parameters = json!({"type": "object", "properties": {"to": {"type": "string"}}});
+    assert_eq!(
+        ask("/v1/select", json!({"query": "trains"})).1["tools"],
+        json!([{"functionDeclarations": [{"name": name, "description": "Finds trains", "parametersJsonSchema": parameters}]}])
+    );
+    assert_eq!(ask("/v1/select", json!({"query": "xylophone"})).1["tools"], json!([]));
+
+    let parts = json!([
+        {"text": "Let me look.", "function_call": null},
+        {"functionCall": {"name": name, "args": {"to": "西安"}}, "thoughtSignature": "AAAA"},
+        {"function_call": {"id": "7", "name": "nope", "args": {}}},
+    ]);
+    let results = &ask("/v1/call", json!({"calls": parts})).1["results"];
+    let [found, failed] = [0, 1].map(|place| &results[0]["parts"][place]["functionResponse"]);
+    assert!(results[0]["role"] == "user" && results[0]["parts"][2].is_null() && results[1].is_null());
+    assert!(found["name"] == name && found.get("id").is_none() && failed["id"] == "7");
+    assert_has(found["response"]["output"].as_str().unwrap(), &["西安"]);
+    assert_has(failed["response"]["error"].as_str().unwrap(), &["There is no tool"]);
+    let whole_message = json!({"role": "model", "parts": parts});
+    assert_eq!(ask("/v1/call", json!({"calls": [whole_message]})).0, 400);
+    let messages = json!([{"parts": [{"text": "xylophone"}]}, whole_message]);
+    assert_eq!(names(&ask("/v1/select", json!({"messages": messages})).1), [name]);
+}
+
+#[test]
+fn a_list_stays_within_the_vendors_limits() {
+    let long = "Sorts parcels by their weight. ".repeat(60);
+    let tools = (0..600).map(|n| tool(&format!("t{n}"), if n == 599 { &long } else { "Counts sheep" }));
+    let profiles = json!({"few": {"pin": ["a__t?"]}, "all": {"pin": ["*"]}});
+    let world = World::new()
+        .one(json!({"tools": Vec::from_iter(tools)}), json!({"profiles": profiles, "scripts": true}));
+    let (_proxy, url) = world.serve_http(&[]);
+    let select = |format, profile, query| {
+        post(
+            &url,
+            "/v1/select",
+            None,
+            &json!({"format": format, "profile": profile, "query": query, "limit": 128, "search": true}),
+        )
+        .1
+    };
+    let reply = select("openai", "few", "sheep");
+    assert!(names(&reply).len() == 128 && reply["omitted"] == 12 && names(&reply).contains(&"a__t9"));
+    assert!(select("anthropic", "few", "sheep").get("omitted").is_none());
+    // If the pins alone are too many, those that fit the request stay.
+    for (format, most) in [("openai", 128), ("gemini", 512)] {
+        let reply = select(format, "all", "parcels");
+        assert_eq!((names(&reply).len(), &names(&reply)[most - 2..]), (most, &["a__t599", "run_script"][..]));
+        let (status, refusal) = post(&url, "/v1/tools", None, &json!({"format": format}));
+        assert!(status == 400 && refusal.to_string().contains(&format!("limit of {most}")));
+    }
+    assert_eq!(names(&post(&url, "/v1/tools", None, &json!({})).1).len(), 601);
+
+    let reply = select("openai", "all", "parcels");
+    let tool = declared(&reply)[126];
+    let [start, rest] =
+        [&tool["description"], &tool["parameters"]["description"]].map(|text| text.as_str().unwrap());
+    assert!(start.len() <= 1024 && format!("{start} {rest} ") == long);
+}
+
+/// The start of a PNG, padded to `bytes`, in base64.
+fn png(width: u32, height: u32, bytes: usize) -> String {
+    let mut file =
+        [&b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"[..], &width.to_be_bytes(), &height.to_be_bytes()].concat();
+    file.resize(bytes, 0);
+    BASE64_STANDARD.encode(file)
+}
+
+#[test]
+fn what_a_vendor_would_refuse_in_a_result_is_named_instead() {
+    let world = World::new().one(runner(json!({})), json!({}));
+    let (_proxy, url) = world.serve_http(&[]);
+    let relay = |format, content: Value, failed: bool| {
+        let call = calling(
+            format,
+            "a__run",
+            json!({"do": answering(json!({"content": content, "isError": failed}))}),
+        )
+        .0;
+        post(&url, "/v1/call", None, &json!({"format": format, "calls": [call]})).1["results"][0].to_string()
+    };
+    let image = |kind: &str, data: &str| json!({"type": "image", "mimeType": kind, "data": data});
+    let (small, gif) = (png(9, 9, 40), BASE64_STANDARD.encode(b"GIF89a\x01\0\x01\0\0\0\0"));
+    let (wrapped, heavy) =
+        (format!("{}\n{}", &small[..8], small[8..].trim_end_matches('=')), png(9, 9, 7_600_000));
+    for (format, block, failed, expected) in [
+        (
+            "anthropic",
+            image("image/png", &small),
+            true,
+            "[image/png, 42 bytes: this API takes only text in an error]",
+        ),
+        ("anthropic", image("image/png", &heavy), false, "too large"),
+        ("anthropic", image("image/png", &png(10, 8_001, 40)), false, "too large"),
+        (
+            "anthropic",
+            image("image/jpeg", &wrapped),
+            false,
+            &format!(r#""media_type":"image/png","data":"{small}""#),
+        ),
+        ("anthropic", image("image/png", "not base64!"), false, "damaged"),
+        ("anthropic", image("image/svg+xml", "PHN2Zy8+"), false, "cannot show"),
+        ("anthropic", image("image/gif", &gif), false, &gif),
+        ("gemini", image("image/gif", &gif), false, "cannot show"),
+        (
+            "gemini",
+            image("image/png", &small),
+            true,
+            &format!(r#""parts":[{{"inlineData":{{"mimeType":"image/png","data":"{small}""#),
+        ),
+        ("openai-responses", image("image/png", &png(6_000, 6_000, 40)), false, "too large"),
+        ("openai-responses", image("image/png", &small), true, r#""text":"Error:"},{"type":"input_image""#),
+    ] {
+        assert_has(&relay(format, json!([block]), failed), &[expected]);
+    }
+    // Past twenty images, Anthropic takes only small ones.
+    for (side, count) in [(2_000, 30), (2_001, 20)] {
+        let images = vec![image("image/png", &png(side, 9, 40)); 30];
+        assert_eq!(relay("anthropic", json!(images), false).matches("base64").count(), count);
+    }
+    let reply = relay("openai", json!([{"type": "text", "text": "a".repeat(10_500_000)}]), false);
+    assert!(reply.len() < 10_485_760 && reply.contains("[500000 more bytes are past"));
+}
