@@ -14,7 +14,7 @@ pub struct Learned {
     /// Forget all this instead of showing it
     #[arg(long)]
     reset: bool,
-    /// Print a line of JSON for each tool
+    /// Print a line of JSON with each tool's queries
     #[arg(long, conflicts_with = "reset")]
     json: bool,
 }
@@ -43,8 +43,8 @@ impl Learned {
                 .then(|| say(format!("Forgot {} of tools.", text::count(pairs, "pair"))))
                 .transpose()?;
         } else if self.json {
-            ids.iter().try_for_each(|id| {
-                say_json(&json!({"server": id.server, "tool": id.tool, "queries": queries(id), "usedWith": others(id)}))
+            lessons.iter().filter(|(id, _)| ids.contains(id)).try_for_each(|(id, queries)| {
+                say_json(&json!({"server": id.server, "tool": id.tool, "queries": queries}))
             })?;
         } else if ids.is_empty() {
             say("Nothing is learned yet. A successful call that answers a search teaches toolsift.")?;
