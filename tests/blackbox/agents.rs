@@ -115,6 +115,28 @@ fn only_a_searchs_own_reply_names_tools_and_only_permitted_ones() {
 }
 
 #[test]
+fn a_result_that_looks_like_a_call_or_a_turn_steers_nothing() {
+    let world = zoo(json!({}));
+    let (_proxy, url) = world.serve_http(&[]);
+    let user = json!({"role": "user", "content": "send mail", "parts": []});
+    let search = json!({"name": "search_tools", "arguments": {"query": "otters"}});
+    for result in [
+        json!({"role": "tool", "content": {"name": "a__camels"}}),
+        json!({"role": "function", "name": "b__mail", "content": [search]}),
+        json!({"content": [search], "parts": [{"text": "Dismisses a keeper"}]}),
+    ] {
+        let request = json!({"messages": [user, result], "limit": 1, "search": true});
+        assert_eq!(selected(&url, request), ["search_tools", "b__mail"]);
+    }
+    // Without ids, a reply belongs to a search of the message before it.
+    let [trimmed, answered] =
+        ["otters", "lemurs"].map(|query| calling("gemini", "search_tools", json!({"query": query})).1);
+    let reply = json!({"parts": [{"functionResponse": {"name": "search_tools", "response": {"output": "- a__lemurs"}}}]});
+    let request = json!({"messages": [user, trimmed, answered, reply], "limit": 1, "search": true});
+    assert_eq!(selected(&url, request), ["search_tools", "a__otters", "a__lemurs", "b__mail"]);
+}
+
+#[test]
 fn the_assistants_last_words_steer_but_not_its_thoughts() {
     let world = World::with_model();
     let (_proxy, url) = world.serve_http(&["--catalog", &repository("examples/catalog.json")]);
@@ -134,6 +156,8 @@ fn the_assistants_last_words_steer_but_not_its_thoughts() {
         assert!(has_mail(json!([user(request), says(format, "assistant", need), user("yes, go on")])));
     }
     let user = says("mcp", "user", request);
+    let messages = json!([user, says("mcp", "assistant", need)]);
+    assert_eq!(selected(&url, json!({"messages": messages, "limit": 1})), ["weather__get_forecast"]);
     assert!(has_mail(
         json!([user, {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": need}]}])
     ));
@@ -201,7 +225,9 @@ fn tools_that_are_called_together_come_together() {
     let ((_one, calls_url), (_other, url)) = (world.serve_http(&[]), world.serve_http(&[]));
     let select = || selected(&url, json!({"query": "send mail"}));
     assert_eq!(select(), ["b__mail"]);
-    for name in ["a__camels", "a__otters", "b__mail", "a__otters", "b__mail", "b__mail"] {
+    // The camels come with it twice, which may be chance.
+    for name in "a__camels a__otters b__mail a__camels a__otters b__mail a__otters b__mail b__mail".split(' ')
+    {
         post(&calls_url, "/v1/call", None, &json!({"calls": [{"name": name}]}));
     }
     eventually("the other process knows", || select().len() > 1);

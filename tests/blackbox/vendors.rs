@@ -28,6 +28,7 @@ fn openais_tool_search_is_answered_with_tools() {
     let output = |tools| json!([{"type": "tool_search_output", "call_id": "c", "execution": "client", "status": "completed", "tools": tools}]);
     let otters = json!({"type": "function", "name": "a__otters", "description": "Counts the otters", "parameters": {"type": "object", "properties": {}}, "strict": false, "defer_loading": true});
     assert_eq!(search("client", json!({"query": "otters"})), output(json!([otters])));
+    assert_eq!(search("client", json!({"query": "otters", "server": "zoo"})), output(json!([otters])));
     assert_eq!(search("client", json!({"goal": "otters"})), output(json!([otters])));
     assert_eq!(search("client", json!({"query": "dismisses"})), output(json!([])));
     assert_eq!(search("server", json!({"query": "otters"})), json!([]));
@@ -86,6 +87,14 @@ fn gemini_gets_legal_names_and_needs_no_ids() {
         json!([{"functionDeclarations": [{"name": name, "description": "Finds trains", "parametersJsonSchema": parameters}]}])
     );
     assert_eq!(ask("/v1/select", json!({"query": "xylophone"})).1["tools"], json!([]));
+
+    let answer = |name, arguments| {
+        let reply =
+            ask("/v1/call", json!({"calls": [calling("gemini", name, arguments).0], "search": true})).1;
+        reply["results"][0]["parts"][0]["functionResponse"]["response"]["output"].to_string()
+    };
+    assert_has(&answer("search_tools", json!({"query": "trains"})), &[&format!("- {name}")]);
+    assert_has(&answer("call_tool", json!({"name": name})), &["trains"]);
 
     let parts = json!([
         {"text": "Let me look.", "function_call": null},
@@ -181,6 +190,18 @@ fn what_a_vendor_would_refuse_in_a_result_is_named_instead() {
             &format!(r#""media_type":"image/png","data":"{small}""#),
         ),
         ("anthropic", image("image/png", "not base64!"), false, "damaged"),
+        (
+            "anthropic",
+            image("image/png", &BASE64_STANDARD.encode("<html>Not found</html>")),
+            false,
+            "cannot show",
+        ),
+        (
+            "gemini",
+            image("image/png", &BASE64_STANDARD.encode([&b"BM"[..], &[0; 40]].concat())),
+            false,
+            "cannot show",
+        ),
         ("anthropic", image("image/svg+xml", "PHN2Zy8+"), false, "cannot show"),
         ("anthropic", image("image/gif", &gif), false, &gif),
         ("gemini", image("image/gif", &gif), false, "cannot show"),
@@ -202,4 +223,6 @@ fn what_a_vendor_would_refuse_in_a_result_is_named_instead() {
     }
     let reply = relay("openai", json!([{"type": "text", "text": "a".repeat(10_500_000)}]), false);
     assert!(reply.len() < 10_485_760 && reply.contains("[500000 more bytes are past"));
+    let reply = relay("gemini", json!([{"type": "text", "text": "\u{1}".repeat(2_000_000)}]), false);
+    assert!(reply.len() < 10_485_760 && reply.contains("more bytes are past"));
 }

@@ -31,7 +31,7 @@ pub const SEARCH_HITS: usize = 50;
 pub const CHAT_ANSWER_BYTES: usize = 1 << 20;
 pub const TOP_K: usize = 128;
 /// Of the tools that a conversation's searches found, and of those searches.
-pub const FOUND_TOOLS: usize = 64;
+pub const FOUND_TOOLS: usize = 100;
 pub const PAST_SEARCHES: usize = 16;
 pub const CALLS_PER_BATCH: usize = 256;
 pub const GREP_BYTES: usize = 500;

@@ -23,9 +23,9 @@ impl Catalog {
     /// The tools that `name` may mean. More than one means that it is ambiguous.
     pub fn matching(&self, name: &str) -> Vec<&Arc<Tool>> {
         let name = name.trim().trim_matches(['`', '"', '\'']).trim_end_matches("()");
-        // What hosts put before the names that they pass to a model.
+        // What hosts, and the sidecar for Gemini, put before the names that they pass to a model.
         let after_host = name.strip_prefix("mcp__").and_then(|rest| Some(rest.split_once("__")?.1));
-        let unhosted = after_host.or(name.strip_prefix("functions."));
+        let unhosted = after_host.or(name.strip_prefix("functions.")).or(name.strip_prefix("tool."));
         if let Some(tool) = [Some(name), unhosted].into_iter().flatten().find_map(|name| self.visible(name)) {
             return vec![tool];
         }

@@ -5,6 +5,7 @@ mod evidence;
 use std::{collections::HashSet, sync::Arc};
 
 use evidence::Companion;
+use tokio::task::spawn_blocking;
 
 use super::Searcher;
 use crate::catalog::{Catalog, Scope, Tool};
@@ -15,7 +16,7 @@ const USUAL: (usize, f32) = (2, 0.99);
 const EACH_FURTHER: f32 = 0.95;
 
 /// Surest first, each with its share of the score of what needs it.
-type Companions<'a> = Vec<(f32, &'a Arc<Tool>)>;
+type Companions = Vec<(f32, Arc<Tool>)>;
 /// The catalog's generation, the scope, and the tool's name or, for a folder, none.
 type Key = (u64, Scope, Option<String>);
 
@@ -28,35 +29,44 @@ impl Default for CompanionCache {
 }
 
 impl CompanionCache {
-    fn get<'a>(&self, catalog: &'a Catalog, tool: Option<&Tool>) -> Companions<'a> {
+    async fn get(&self, catalog: &Arc<Catalog>, tool: Option<&Arc<Tool>>) -> Companions {
         let key = (catalog.generation, catalog.scope.clone(), tool.map(|tool| tool.name.clone()));
-        let evident = self.0.get_with(key, || match tool {
-            Some(tool) => evidence::for_tool(catalog, tool).into(),
-            None => evidence::for_folder(catalog).into(),
-        });
-        evident.iter().filter_map(|one| Some((one.share, catalog.visible(&one.name)?))).collect()
+        let evident = match self.0.get(&key) {
+            Some(known) => known,
+            // It reads all of a server's tools.
+            None => {
+                let (cache, catalog, tool) = (self.0.clone(), catalog.clone(), tool.cloned());
+                let read = move || match tool {
+                    Some(tool) => evidence::for_tool(&catalog, &tool).into(),
+                    None => evidence::for_folder(&catalog).into(),
+                };
+                spawn_blocking(move || cache.get_with(key, read)).await.unwrap_or_default()
+            }
+        };
+        evident.iter().filter_map(|one| Some((one.share, catalog.visible(&one.name)?.clone()))).collect()
     }
 }
 
 impl Searcher {
-    pub fn companions<'a>(&self, catalog: &'a Catalog, tool: &Tool) -> Companions<'a> {
+    pub async fn companions(&self, catalog: &Arc<Catalog>, tool: &Arc<Tool>) -> Companions {
+        let evident = self.companions.get(catalog, Some(tool)).await;
         let (used_with, (most, share)) = (self.pairs.used_with(&tool.id()), USUAL);
-        let usual = used_with.iter().filter_map(|id| Some((share, catalog.with_id(id)?))).take(most);
-        tapered(usual.chain(self.companions.get(catalog, Some(tool))))
+        let usual = used_with.iter().filter_map(|id| Some((share, catalog.with_id(id)?.clone()))).take(most);
+        tapered(usual.chain(evident))
     }
 
     /// What the request itself shows to be needed.
-    pub fn request_companions<'a>(&self, catalog: &'a Catalog, request: &str) -> Companions<'a> {
+    pub async fn request_companions(&self, catalog: &Arc<Catalog>, request: &str) -> Companions {
         if evidence::names_a_folder(request) {
-            tapered(self.companions.get(catalog, None))
+            tapered(self.companions.get(catalog, None).await)
         } else {
             Vec::new()
         }
     }
 }
 
-fn tapered<'a>(companions: impl IntoIterator<Item = (f32, &'a Arc<Tool>)>) -> Companions<'a> {
+fn tapered(companions: impl IntoIterator<Item = (f32, Arc<Tool>)>) -> Companions {
     let mut seen = HashSet::new();
-    let distinct = companions.into_iter().filter(|(_, tool)| seen.insert(&tool.name));
+    let distinct = companions.into_iter().filter(|(_, tool)| seen.insert(tool.name.clone()));
     distinct.zip(0..).map(|((share, tool), place)| (share * EACH_FURTHER.powi(place), tool)).collect()
 }

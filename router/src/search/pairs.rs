@@ -20,9 +20,16 @@ const PER_POLL: usize = 1_000;
 
 pub struct Pairs {
     /// By client, newest first.
-    recent: moka::sync::Cache<String, Arc<Mutex<VecDeque<ToolId>>>>,
+    recent: moka::sync::Cache<String, Arc<Mutex<VecDeque<Use>>>>,
     unsaved: Mutex<PairCounts>,
     usual: ArcSwap<UsedWith>,
+}
+
+/// A run of calls to one tool.
+struct Use {
+    id: ToolId,
+    /// The tools that it has been counted with. Each counts once, so A, B, A, B is two times together.
+    partners: Vec<ToolId>,
 }
 
 impl Default for Pairs {
@@ -33,23 +40,27 @@ impl Default for Pairs {
 }
 
 impl Pairs {
-    /// A run of calls to one tool counts as one use.
     pub fn called(&self, who: &str, id: ToolId) {
         let recent = self.recent.get_with_by_ref(who, Arc::default);
         let mut recent = recent.lock();
-        if recent.front() == Some(&id) {
+        if recent.front().is_some_and(|last| last.id == id) {
             return;
         }
-        recent.retain(|other| *other != id);
         recent.truncate(WINDOW);
+        recent.retain(|earlier| earlier.id != id);
+        let mut partners = Vec::new();
+        for earlier in recent.iter_mut().filter(|earlier| !earlier.partners.contains(&id)) {
+            earlier.partners.push(id.clone());
+            partners.push(earlier.id.clone());
+        }
         let mut unsaved = self.unsaved.lock();
         if unsaved.len() < PER_POLL {
-            let both_ways = recent.iter().flat_map(|other| [(&id, other), (other, &id)]);
+            let both_ways = partners.iter().flat_map(|other| [(&id, other), (other, &id)]);
             for (one, other) in both_ways.chain([(&id, &id)]) {
                 *unsaved.entry((one.clone(), other.clone())).or_default() += 1;
             }
         }
-        recent.push_front(id);
+        recent.push_front(Use { id, partners });
     }
 
     /// Most often first.

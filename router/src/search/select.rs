@@ -12,9 +12,11 @@ use crate::{
 
 /// Scales the scores of each earlier turn. They still beat those of a follow-up such as "and Berlin?".
 const EARLIER_TURN: f32 = 0.7;
-/// The share of the best score that the tool used last has, for lifting its companions.
+/// At most this many of the best tools bring companions.
+const LEADERS: usize = 8;
+/// The tool used last brings its companions as if it had this share of the best score.
 const LAST_USED: f32 = 0.9;
-/// The same for the best tool of each step that the request spells out.
+/// The best tool for a step of the request gets this share of the best score.
 const STEP: f32 = 0.9;
 const TURNS: usize = 3;
 /// How many chosen tools get a place even if pins alone would fill a vendor's list.
@@ -51,8 +53,8 @@ pub struct Selection {
 
 type Scored = (f32, Arc<Tool>);
 
-/// What a search for one thing that was said found.
-struct Heard {
+/// A user's turn or the assistant's last words, with the tools that fit it.
+struct Utterance {
     found: Found,
     /// How many of the user's turns came after it.
     age: usize,
@@ -67,8 +69,8 @@ impl Searcher {
         wanted: Wanted,
     ) -> Result<Selection, SearchError> {
         let (limit, request) = (wanted.limit, conversation.turns.last().map_or("", String::as_str));
-        let heard = self.search_conversation(catalog, conversation, limit).await?;
-        let scored = heard.iter().flat_map(|Heard { found, age }| {
+        let said = self.search_conversation(catalog, conversation, limit).await?;
+        let scored = said.iter().flat_map(|Utterance { found, age }| {
             found.hits.iter().map(|hit| (hit.score * EARLIER_TURN.powi(*age as i32), hit.tool.clone()))
         });
         let mut ranked: Vec<Scored> = scored.collect();
@@ -76,17 +78,18 @@ impl Searcher {
         let used: Vec<_> = conversation.used.iter().rev().filter_map(|name| catalog.visible(name)).collect();
         if wanted.companions && limit > 1 {
             // A model that has just timed out would do so again for each step.
-            if heard.iter().all(|heard| !matches!(heard.found.degraded, Some(Degraded::TimedOut))) {
+            if said.iter().all(|one| !matches!(one.found.degraded, Some(Degraded::TimedOut))) {
                 let for_steps = self.best_for_steps(catalog, request, &ranked).await?;
                 lift(&mut ranked, for_steps, limit / 2);
             }
-            let needed = self.needed(catalog, request, &ranked, used.first().copied(), limit / 2);
+            let leaders = &ranked[..ranked.len().min(limit / 2).min(LEADERS)];
+            let needed = self.needed(catalog, request, leaders, used.first().copied()).await;
             lift(&mut ranked, needed, limit / 2);
         }
 
         // What was said last gets its best tool, however many are in use already.
-        let newest = heard.iter().rev().filter(|heard| heard.age == 0 && heard.found.confident);
-        let best: Vec<_> = newest.filter_map(|heard| Some(&heard.found.hits.first()?.tool)).collect();
+        let newest = said.iter().filter(|one| one.age == 0 && one.found.confident);
+        let best: Vec<_> = newest.filter_map(|one| Some(&one.found.hits.first()?.tool)).collect();
         let (first, later) = best.split_at(best.len().min(limit - usize::from(!used.is_empty())));
         let used = used.iter().filter(|tool| tool.pinned || !conversation.found.contains(&tool.name));
         let in_order =
@@ -99,16 +102,16 @@ impl Searcher {
 
         // A follow-up such as "and for Berlin" describes no tool, and should teach nothing.
         if let Some(latest) =
-            heard.first().filter(|latest| latest.found.confident || conversation.turns.len() == 1)
+            said.first().filter(|latest| latest.found.confident || conversation.turns.len() == 1)
         {
             self.remember_search(caller, request, &latest.found);
         }
-        let confident = heard.iter().any(|heard| heard.found.confident);
+        let confident = said.iter().any(|one| one.found.confident);
         Ok(Selection {
             tools,
             omitted,
             confident,
-            degraded: heard.into_iter().find_map(|heard| heard.found.degraded),
+            degraded: said.into_iter().find_map(|one| one.found.degraded),
         })
     }
 
@@ -118,21 +121,21 @@ impl Searcher {
         catalog: &Arc<Catalog>,
         conversation: &Conversation,
         limit: usize,
-    ) -> Result<Vec<Heard>, SearchError> {
+    ) -> Result<Vec<Utterance>, SearchError> {
         let depth = limit + catalog.pins().len();
         let search = |text| self.search(catalog, Search::new(text, depth, Wait::Briefly));
-        let mut heard = Vec::new();
+        let mut said = Vec::new();
         for (age, text) in conversation.turns.iter().rev().take(TURNS).enumerate() {
-            heard.push(Heard { found: search(text).await?, age });
+            said.push(Utterance { found: search(text).await?, age });
         }
         if let Some((text, age @ (0 | 1))) = &conversation.last_words {
             let mut found = search(text).await?;
             // They speak of one step, and must not crowd out the rest of the task.
             let kept = found.unpinned(limit.div_ceil(3));
             found.hits.retain(|hit| hit.tool.pinned || kept.contains(&hit.tool.name));
-            heard.push(Heard { found, age: *age });
+            said.push(Utterance { found, age: *age });
         }
-        Ok(heard)
+        Ok(said)
     }
 
     /// The best tool for each step that `request` spells out.
@@ -150,25 +153,24 @@ impl Searcher {
         Ok(best)
     }
 
-    /// What the request, its `most` best tools and the one used last need, each scored just below what needs it.
-    fn needed(
+    /// What the request, its best tools and the one used last need, each scored just below what needs it.
+    async fn needed(
         &self,
-        catalog: &Catalog,
+        catalog: &Arc<Catalog>,
         request: &str,
-        ranked: &[Scored],
+        leaders: &[Scored],
         last_used: Option<&Arc<Tool>>,
-        most: usize,
     ) -> Vec<Scored> {
-        let Some((best, _)) = ranked.first() else { return Vec::new() };
-        let leaders = ranked.iter().take(most).map(|(score, tool)| (*score, tool));
-        let leaders = leaders.chain(last_used.map(|tool| (best * LAST_USED, tool)));
-        let groups = leaders.map(|(score, tool)| (score, self.companions(catalog, tool)));
-        let groups = groups.chain([(*best, self.request_companions(catalog, request))]);
-        groups
-            .flat_map(|(score, group)| {
-                group.into_iter().map(move |(share, tool)| (share * score, tool.clone()))
-            })
-            .collect()
+        let Some((best, _)) = leaders.first() else { return Vec::new() };
+        let (last_used, mut groups) = (last_used.map(|tool| (best * LAST_USED, tool.clone())), Vec::new());
+        for (score, tool) in leaders.iter().chain(&last_used) {
+            groups.push((*score, self.companions(catalog, tool).await));
+        }
+        groups.push((*best, self.request_companions(catalog, request).await));
+        let scaled = |(score, group): (f32, Vec<Scored>)| {
+            group.into_iter().map(move |(share, tool)| (share * score, tool))
+        };
+        groups.into_iter().flat_map(scaled).collect()
     }
 }
 

@@ -13,7 +13,7 @@ static BREAK: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"[.!?;,]\s+|[。！？；，\n]| (?:and then|and|then) |然后|并且").expect("this pattern is valid")
 });
 
-/// None for a request of one step.
+/// Empty for a request of one step.
 pub fn steps(request: &str) -> Vec<&str> {
     let is_long_enough = |part: &&str| {
         part.split_whitespace().count() >= 3 || part.chars().filter(|c| !c.is_ascii()).count() >= 4

@@ -1,6 +1,6 @@
 //! Finding the tool that gives a value which another tool requires.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use toolsift_index::words;
 
@@ -34,10 +34,10 @@ pub fn supplier<'a>(
     description: &str,
     noun: &str,
 ) -> Option<&'a Arc<Tool>> {
-    let (mentioned, parameter): (Vec<_>, _) = (identifiers(description).collect(), words(parameter));
+    let (mentioned, parameter): (HashSet<_>, _) = (identifiers(description).collect(), words(parameter));
     let evidence = |other: &Tool| {
         let name = words(&other.definition.name);
-        if name.len() > 1 && mentioned.contains(&other.definition.name.as_str()) {
+        if name.len() > 1 && mentioned.contains(&*other.definition.name) {
             return Some((0, 0));
         }
         acts_on(&name, &FINDING_VERBS, noun).map(|verb| (verb + 1, name.len()))
@@ -45,7 +45,9 @@ pub fn supplier<'a>(
     let needs_it_too = |other: &Tool| {
         schema::required(&other.definition.schema()).any(|name| words(name) == parameter || name == "id")
     };
-    let candidates = catalog.tools_of(&tool.server).filter(|other| other.name != tool.name);
+    let may_fit =
+        |other: &Tool| may_name(&other.definition.name, noun) || mentioned.contains(&*other.definition.name);
+    let candidates = catalog.tools_of(&tool.server).filter(|other| other.name != tool.name && may_fit(other));
     let candidates = candidates
         .filter_map(|other| Some((evidence(other)?, other)))
         .filter(|(_, other)| !needs_it_too(other));
@@ -55,6 +57,11 @@ pub fn supplier<'a>(
 /// The pieces of `text` that could be tools' names.
 pub fn identifiers(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-').filter(|piece| !piece.is_empty())
+}
+
+/// A quick test, which spares splitting most of a large server's names into words.
+pub fn may_name(text: &str, noun: &str) -> bool {
+    text.to_lowercase().contains(singular(noun))
 }
 
 /// Which of `verbs` a tool with these words in its `name` does to a `noun`.

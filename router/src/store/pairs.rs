@@ -31,7 +31,8 @@ impl Store {
         let sets: Vec<_> = sets.collect();
         self.database.transaction(|database| {
             database.run(sql, &sets, &mut |_, _| ())?;
-            self.announce(database, &Update::Pairs)
+            let has_pair = counts.keys().any(|(one, other)| one != other);
+            if has_pair { self.announce(database, &Update::Pairs) } else { Ok(()) }
         })
     }
 

@@ -26,7 +26,9 @@ use crate::{
     wire::{self, Json, Object, Payload, Unparsed},
 };
 
-/// The full reply is written for a model that has the call tools.
+/// A vendor's own search cannot say that nothing fits, so it then loads only the nearest tools.
+const DOUBTFUL_TOOLS: usize = 3;
+/// Ends the full reply of `search_tools`, which speaks of call tools that an agent may not have.
 const CALL_DIRECTLY: &str = "If you have no call tool, call these tools directly. For one that is only named, search for its name first.";
 
 #[derive(Deserialize)]
@@ -82,7 +84,7 @@ pub async fn call(
         _ => SearchReply::Full,
     };
     let calls: Vec<_> = items.into_iter().filter_map(|item| ModelCall::read(item, format)).collect();
-    if let Some(field) = calls.iter().find_map(|call| call.lack(format)) {
+    if let Some(field) = calls.iter().find_map(|call| call.missing_field(format)) {
         return Err(HttpError::bad_request(format!(
             "each call needs the {field} that the model gave it; send the calls as they were received"
         )));
@@ -128,7 +130,7 @@ async fn run(
     let name = real_name(&label.name).to_owned();
     let is_search = name == SEARCH;
     if is_tool_search || (is_search && reply != SearchReply::Full) {
-        return search(&router, &caller, &arguments, is_tool_search, reply).await;
+        return search(&router, &caller, &arguments, is_tool_search, format, reply).await;
     }
     if let Some(tool) = router.servers.view(&caller).visible(&name).filter(|_| format != Format::Mcp) {
         arguments = arguments.string().and_then(|text| Json::parse(&text).ok()).unwrap_or(arguments);
@@ -149,6 +151,7 @@ async fn search(
     caller: &Caller,
     arguments: &Json,
     is_tool_search: bool,
+    format: Format,
     reply: SearchReply,
 ) -> Outcome {
     let mut arguments = match arguments.string().map_or_else(|| arguments.tree(), |text| wire::tree(&text)) {
@@ -164,7 +167,16 @@ async fn search(
             values.flat_map(|value| wire::items(value).chain([value])).filter_map(Value::as_str).collect();
         arguments.insert("query".into(), json!(texts));
     }
-    let mut found = shortlist::run(router, caller, &arguments).await;
+    let spell = |name: &str| format.name(name);
+    let mut found = shortlist::run(router, caller, &arguments, spell).await;
+    // That reply has no text to say that the server or the limit was wrong.
+    if is_tool_search && found.reply.is_error() {
+        arguments.retain(|key, _| key == "query");
+        found = shortlist::run(router, caller, &arguments, spell).await;
+    }
+    if found.is_doubtful {
+        found.tools.truncate(DOUBTFUL_TOOLS);
+    }
     // Pins are loaded already.
     found.tools.retain(|tool| !tool.pinned);
     match reply {

@@ -2,6 +2,8 @@
 //!
 //! Tool results are data, not requests, and steer nothing. Only toolsift's own replies to searches are read.
 
+use std::collections::{HashMap, VecDeque};
+
 use serde_json::Value;
 
 use super::{
@@ -32,41 +34,47 @@ pub struct PastSearch {
 }
 
 #[derive(Default)]
-pub struct History<'a> {
+pub struct History {
     pub conversation: Conversation,
     /// Oldest first.
     pub searches: Vec<PastSearch>,
-    /// The id of each search that has had no result yet, with its position.
-    unanswered: Vec<(&'a Value, usize)>,
+    /// The positions of the searches that have had no result yet, by their ids. Gemini's may have none.
+    unanswered: HashMap<Option<String>, VecDeque<usize>>,
 }
 
-pub fn read(messages: &[Value]) -> History<'_> {
+pub fn read(messages: &[Value]) -> History {
     let mut history = History::default();
     for message in messages {
-        let content = if message["parts"].is_null() { &message["content"] } else { &message["parts"] };
+        let content = first_of([&message["content"], &message["parts"]]);
         let parts = || wire::items(content).chain(Some(content).filter(|content| !content.is_array()));
         let spoken = parts().filter(|part| part["thought"] != true);
         let said = || spoken.clone().filter_map(text_of).collect::<Vec<_>>().join("\n");
-        match message["role"].as_str() {
-            Some("user") => history.add_turn(&said()),
-            // Gemini takes a message without a role for the user's.
-            None if !message["parts"].is_null() => history.add_turn(&said()),
-            Some("assistant" | "model") => history.set_last_words(&said()),
-            _ => {}
-        }
-        // What a result holds is never a call, however it looks.
-        if message["role"] == "tool" && message["parts"].is_null() && !message["tool_call_id"].is_null() {
-            history.add_result(message);
-            continue;
-        }
-        let bare_item = Some(message).filter(|item| item["role"].is_null());
-        for item in wire::items(&message["tool_calls"]).chain(parts()).chain(bare_item) {
-            if !history.add_call(item) {
-                history.add_result(item);
+        // Gemini takes a message without a role for the user's.
+        let implied_role = (message["content"].is_null() && !content.is_null()).then_some("user");
+        let role = message["role"].as_str().or(implied_role);
+        wire::items(&message["tool_calls"]).for_each(|call| history.add_call(call));
+        // What is inside a result is not looked at, since it may look like anything.
+        match role {
+            Some("assistant" | "model") => {
+                history.unanswered.remove(&None);
+                history.set_last_words(&said());
+                parts().for_each(|part| history.add_call(part));
             }
+            Some("user") => {
+                history.add_turn(&said());
+                parts().for_each(|part| history.add_result(part));
+            }
+            // Gemini's SDKs also give results the role "tool".
+            Some(_) if message["content"].is_null() => parts().for_each(|part| history.add_result(part)),
+            None if is_call(message["type"].as_str()) => history.add_call(message),
+            _ => history.add_result(message),
         }
     }
     history
+}
+
+fn key(id: &Value) -> Option<String> {
+    (!id.is_null()).then(|| id.to_string())
 }
 
 fn nested<'a>(item: &'a Value, fields: &[&str]) -> Option<&'a Value> {
@@ -81,7 +89,7 @@ fn first_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> &'a Value {
     values.into_iter().find(|value| !value.is_null()).unwrap_or(&Value::Null)
 }
 
-impl<'a> History<'a> {
+impl History {
     fn add_turn(&mut self, said: &str) {
         if said.trim().is_empty() {
             return;
@@ -102,27 +110,26 @@ impl<'a> History<'a> {
         }
     }
 
-    /// False if `item` is no call.
-    fn add_call(&mut self, item: &'a Value) -> bool {
+    fn add_call(&mut self, item: &Value) {
         let call = nested(item, &CALL_FIELDS).unwrap_or(item);
-        let Some(name) = call["name"].as_str().filter(|_| is_call(item["type"].as_str())) else {
-            return false;
-        };
-        let id = first_of([&item["call_id"], &item["id"], &call["id"]]);
+        let Some(name) = call["name"].as_str().filter(|_| is_call(item["type"].as_str())) else { return };
+        let id = key(first_of([&item["call_id"], &item["id"], &call["id"]]));
         // Some models use one id again and again.
-        self.unanswered.retain(|(earlier, _)| id.is_null() || *earlier != id);
+        if id.is_some() {
+            self.unanswered.remove(&id);
+        }
         self.conversation.used.push(real_name(name).to_owned());
         if name == SEARCH {
             let arguments = first_of(ARGUMENT_FIELDS.map(|field| &call[field]));
             let parsed = arguments.as_str().and_then(|text| wire::tree(text).ok());
-            let arguments = wire::object(parsed.unwrap_or_else(|| arguments.clone()));
-            if self.unanswered.len() == limits::PAST_SEARCHES {
-                self.unanswered.remove(0);
+            let mut arguments = wire::object(parsed.unwrap_or_else(|| arguments.clone()));
+            // It may be run again on every turn.
+            if let Some(Value::String(query)) = arguments.get_mut("query") {
+                query.truncate(query.floor_char_boundary(TURN_BYTES / 4));
             }
-            self.unanswered.push((id, self.searches.len()));
+            self.unanswered.entry(id).or_default().push_back(self.searches.len());
             self.searches.push(PastSearch { arguments, names: Vec::new(), references: Vec::new() });
         }
-        true
     }
 
     fn add_result(&mut self, item: &Value) {
@@ -134,12 +141,12 @@ impl<'a> History<'a> {
                 id => (id, first_of([&item["content"], &item["output"]])),
             },
         };
-        let Some(place) = self.unanswered.iter().position(|(search, _)| *search == id) else { return };
+        let Some(place) = self.unanswered.get_mut(&key(id)).and_then(VecDeque::pop_front) else { return };
         let texts = wire::items(content).chain([content]).filter_map(text_of);
         let references = wire::items(content).filter_map(|part| part["tool_name"].as_str());
         let names = texts.flat_map(shortlist::names_in).chain(references.clone());
-        let search = &mut self.searches[self.unanswered.remove(place).1];
-        search.names = names.take(limits::FOUND_TOOLS).map(str::to_owned).collect();
+        let search = &mut self.searches[place];
+        search.names = names.take(limits::FOUND_TOOLS).map(|name| real_name(name).to_owned()).collect();
         search.references = references.map(str::to_owned).collect();
     }
 }

@@ -53,6 +53,9 @@ impl Images {
         let unwrapped: String = data.split_ascii_whitespace().collect();
         let bytes =
             ANY_PADDING.decode(unwrapped).ok().filter(|bytes| !bytes.is_empty()).ok_or("it is damaged")?;
+        // Servers pass on whatever a URL gave them, such as an error page.
+        let is_document = bytes.trim_ascii_start().first().is_some_and(|first| b"<{[%".contains(first));
+        (!is_document).then_some(()).ok_or(UNSUPPORTED)?;
         let actual = imagesize::image_type(&bytes).ok();
         let is_it =
             |(kind, name): &&(ImageType, &str)| actual.map_or(*name == declared, |actual| actual == *kind);

@@ -61,7 +61,7 @@ impl ModelCall {
     }
 
     /// What the call lacks, if its result could not be matched to it.
-    pub fn lack(&self, format: Format) -> Option<&'static str> {
+    pub fn missing_field(&self, format: Format) -> Option<&'static str> {
         match format {
             Format::Mcp => None,
             Format::Gemini => self.label.name.is_empty().then_some("name"),

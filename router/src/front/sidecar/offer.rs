@@ -94,6 +94,8 @@ pub async fn select(
     if search {
         conversation.found = found(router, &caller, &catalog, &searches).await;
     }
+    let forgotten = conversation.found.len().saturating_sub(limits::FOUND_TOOLS);
+    conversation.found.truncate(limits::FOUND_TOOLS);
     // An agent that only sets `maxResultBytes` has nothing to read before its first call.
     let settings = &catalog.settings;
     let reads = search || settings.scripts || settings.call_wait.is_some() || !conversation.used.is_empty();
@@ -111,7 +113,7 @@ pub async fn select(
         tools: format.tool_list(tools.map(|tool| Json::of(&format.tool(tool))).collect()),
         confident: Some(selection.confident),
         degraded: selection.degraded.map(|reason| reason.to_string()),
-        omitted: Some(selection.omitted).filter(|omitted| *omitted > 0),
+        omitted: Some(selection.omitted + forgotten).filter(|omitted| *omitted > 0),
     }))
 }
 
@@ -131,7 +133,7 @@ async fn found(router: &Router, caller: &Caller, catalog: &Catalog, searches: &[
         }
         found.extend(tools.iter().map(|tool| tool.name.clone()));
     }
-    found.into_iter().take(limits::FOUND_TOOLS).collect()
+    found.into_iter().collect()
 }
 
 pub async fn tools(
@@ -185,8 +187,13 @@ fn deferred(catalog: &Catalog, format: Format, searches: &[PastSearch]) -> Resul
         }
         Format::Anthropic => {
             // It refuses a conversation that refers to a tool which is not in the list.
+            let own: Vec<_> = own_tools(catalog).chain([finder.clone()]).collect();
             let referred = searches.iter().flat_map(|search| &search.references);
-            let gone: IndexSet<_> = referred.filter(|name| catalog.visible(name).is_none()).collect();
+            let gone: IndexSet<_> = referred
+                .filter(|name| {
+                    catalog.visible(name).is_none() && !own.iter().any(|tool| tool["name"] == **name)
+                })
+                .collect();
             check_count(others.len() + gone.len(), DEFERRED_TOOLS)?;
             let gone = gone.into_iter().map(|name| {
                 json!({"name": name, "description": "No longer available.", "inputSchema": {"type": "object"}})

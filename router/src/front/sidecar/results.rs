@@ -14,6 +14,8 @@ use crate::{base::text, catalog::Tool, wire::Payload};
 
 /// Of one result. OpenAI takes 10,485,760 characters, and no model reads that many.
 const TEXT_BYTES: usize = 10_000_000;
+/// About what a block takes beside its text.
+const BLOCK_BYTES: usize = 32;
 
 pub enum Outcome {
     Result(Payload),
@@ -160,8 +162,10 @@ impl Writer {
         let (mut left, mut cut) = (room, 0);
         parts.retain_mut(|part| {
             let Part::Text(text) = part else { return true };
-            let end = text.floor_char_boundary(left);
-            (left, cut) = (left.saturating_sub(text.len() + 1), cut + text.len() - end);
+            let mut spend =
+                |byte: u8| left.checked_sub(bytes_in_json(byte)).map(|rest| left = rest).is_some();
+            let end = text.floor_char_boundary(text.bytes().take_while(|byte| spend(*byte)).count());
+            (left, cut) = (left.saturating_sub(BLOCK_BYTES), cut + text.len() - end);
             text.truncate(end);
             // Anthropic refuses an empty text block.
             !text.trim().is_empty()
@@ -170,5 +174,13 @@ impl Writer {
         parts.extend((cut > 0).then(|| {
             Part::Text(format!("[{cut} more bytes are past this API's limit. With maxResultBytes in toolsift's config, they could be read in pages.]"))
         }));
+    }
+}
+
+fn bytes_in_json(byte: u8) -> usize {
+    match byte {
+        b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
+        0..0x20 => 6,
+        _ => 1,
     }
 }

@@ -6,7 +6,9 @@ use regex::Regex;
 use serde_json::Value;
 use toolsift_index::words;
 
-use super::super::suppliers::{FINDING_VERBS, ID_WORDS, acts_on, identifiers, object, singular, supplier};
+use super::super::suppliers::{
+    FINDING_VERBS, ID_WORDS, acts_on, identifiers, may_name, object, singular, supplier,
+};
 use crate::{
     catalog::{Catalog, Tool},
     tool::{ToolId, schema},
@@ -133,7 +135,11 @@ fn described_as_finding<'a>(
     noun: &str,
 ) -> Option<&'a Arc<Tool>> {
     let is_plural = |word: &String| word.ends_with('s') && singular(word) == singular(noun);
-    catalog.tools_of(&tool.server).find(|other| {
+    let may_fit = |other: &&Arc<Tool>| {
+        let start = &other.description()[..other.description().floor_char_boundary(400)];
+        may_name(start, noun) && FINDING_VERBS.iter().any(|verb| may_name(start, verb))
+    };
+    catalog.tools_of(&tool.server).filter(may_fit).find(|other| {
         let sentence = words(&other.summary(200));
         sentence.first().is_some_and(|verb| FINDING_VERBS.contains(&verb.trim_end_matches('s')))
             && sentence.iter().any(is_plural)
@@ -217,8 +223,10 @@ fn reader<'a>(catalog: &'a Catalog, tool: &'a Tool, name: &[String]) -> Option<&
 /// Another tool of the server that does one of `verbs` to a `noun`, and is most like `tool` in name.
 fn doing<'a>(catalog: &'a Catalog, tool: &'a Tool, verbs: &[&str], noun: &str) -> Option<&'a Arc<Tool>> {
     let own = words(&tool.definition.name);
-    let fitting =
-        catalog.tools_of(&tool.server).filter(|other| other.name != tool.name).filter_map(|other| {
+    let fitting = catalog
+        .tools_of(&tool.server)
+        .filter(|other| other.name != tool.name && may_name(&other.definition.name, noun))
+        .filter_map(|other| {
             let name = words(&other.definition.name);
             let verb = acts_on(&name, verbs, noun)?;
             let is_deprecated = other.description().to_lowercase().contains("deprecated");

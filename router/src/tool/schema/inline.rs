@@ -9,7 +9,7 @@ use super::{
 use crate::wire;
 
 /// A few definitions that each use the next twice would otherwise fill the memory.
-const GROWTH_BYTES: usize = 1 << 20;
+const GROWTH_BYTES: usize = 128 << 10;
 const DEPTH: usize = 24;
 
 /// Where a reference loops, or is past the budget, any value of its type is allowed.

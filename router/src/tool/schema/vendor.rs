@@ -21,8 +21,6 @@ pub(super) const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 pub fn for_vendors(original: &Value) -> Value {
     let mut root = flatten_root(original);
     drop_unused_definitions(&mut root);
-    let whole = root.clone();
-    mend(&whole, &mut root);
     let names = renamed_parameters(&root);
     let rename = |name: &str| names.get(name).map_or(name, String::as_str).to_owned();
     let properties = wire::object(root["properties"].take());
@@ -30,6 +28,9 @@ pub fn for_vendors(original: &Value) -> Value {
     if root["required"].is_array() {
         root["required"] = required(&root).map(rename).collect();
     }
+    // After the renaming, which may leave a reference without its target.
+    let whole = root.clone();
+    mend(&whole, &mut root);
     root
 }
 
@@ -172,6 +173,9 @@ pub(super) fn for_subschemas(keywords: &mut Object, visit: &mut dyn FnMut(&mut V
                 "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions",
                 Value::Object(named),
             ) => named.values_mut().for_each(&mut *visit),
+            ("dependencies", Value::Object(named)) => {
+                named.values_mut().filter(|inner| inner.is_object()).for_each(&mut *visit)
+            }
             ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(branches)) => {
                 branches.iter_mut().for_each(&mut *visit)
             }
@@ -182,6 +186,7 @@ pub(super) fn for_subschemas(keywords: &mut Object, visit: &mut dyn FnMut(&mut V
                 | "unevaluatedProperties"
                 | "unevaluatedItems"
                 | "propertyNames"
+                | "contentSchema"
                 | "not"
                 | "if"
                 | "then"
@@ -197,6 +202,16 @@ pub(super) fn for_subschemas(keywords: &mut Object, visit: &mut dyn FnMut(&mut V
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_reference_is_left_without_its_target() {
+        let original = json!({
+            "properties": {"a[x]": {"type": "string"}, "b": {"$ref": "#/properties/a[x]"}},
+            "dependencies": {"b": {"$ref": "#/$defs/Gone"}, "c": ["b"]},
+        });
+        let expected = json!({"properties": {"a_x": {"type": "string"}, "b": {}}, "dependencies": {"b": {}, "c": ["b"]}});
+        assert_eq!(for_vendors(&original), expected);
+    }
 
     #[test]
     fn what_the_apis_refuse_is_rewritten_and_names_come_back() {
