@@ -85,7 +85,7 @@ fn keep(store: &Store, token: &str, result: &Payload, cut: &Cut) -> Result<Optio
     if texts.iter().map(String::len).chain(structured.map(str::len)).sum::<usize>() <= cut.limit {
         return Ok(None);
     }
-    texts.extend(structured.filter(|raw| !repeats(raw, &texts)).map(str::to_owned));
+    texts.extend(result.readable_structure(&others).filter(|raw| !repeats(raw, &texts)).map(String::from));
     let whole = texts.join("\n");
     drop(texts);
 

@@ -157,6 +157,9 @@ fn the_assistants_last_words_steer_but_not_its_thoughts() {
     }
     let user = says("mcp", "user", request);
     let messages = json!([user, says("mcp", "assistant", need)]);
+    let (before, after) =
+        (selected(&url, json!({"messages": [user]})), selected(&url, json!({"messages": messages})));
+    assert!(after.iter().filter(|name| !before.contains(name)).count() <= 2, "{after:?}");
     assert_eq!(selected(&url, json!({"messages": messages, "limit": 1})), ["weather__get_forecast"]);
     assert!(has_mail(
         json!([user, {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": need}]}])

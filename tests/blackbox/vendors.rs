@@ -226,3 +226,20 @@ fn what_a_vendor_would_refuse_in_a_result_is_named_instead() {
     let reply = relay("gemini", json!([{"type": "text", "text": "\u{1}".repeat(2_000_000)}]), false);
     assert!(reply.len() < 10_485_760 && reply.contains("more bytes are past"));
 }
+
+#[test]
+fn an_image_that_is_repeated_as_structured_content_is_not_sent_as_text() {
+    let data = png(9, 9, 30_000);
+    let blocks = json!([{"type": "image", "mimeType": "image/png", "data": data}]);
+    let result = json!({"content": blocks, "structuredContent": {"content": blocks, "camera": "north gate"}});
+    for settings in [json!({}), json!({"maxResultBytes": 2000})] {
+        let world = World::new().one(runner(json!({})), settings);
+        let (_proxy, url) = world.serve_http(&[]);
+        for (format, copies) in [("openai", 0), ("openai-responses", 1), ("anthropic", 1), ("gemini", 1)] {
+            let call = calling(format, "a__run", json!({"do": answering(result.clone())})).0;
+            let reply =
+                post(&url, "/v1/call", None, &json!({"format": format, "calls": [call]})).1.to_string();
+            assert!(reply.matches(&data[..40]).count() == copies && reply.contains("north gate"), "{format}");
+        }
+    }
+}

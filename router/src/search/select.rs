@@ -60,6 +60,12 @@ struct Utterance {
     age: usize,
 }
 
+impl Utterance {
+    fn scored(&self) -> impl Iterator<Item = Scored> {
+        self.found.hits.iter().map(|hit| (hit.score * EARLIER_TURN.powi(self.age as i32), hit.tool.clone()))
+    }
+}
+
 impl Searcher {
     pub async fn select(
         &self,
@@ -70,10 +76,8 @@ impl Searcher {
     ) -> Result<Selection, SearchError> {
         let (limit, request) = (wanted.limit, conversation.turns.last().map_or("", String::as_str));
         let said = self.search_conversation(catalog, conversation, limit).await?;
-        let scored = said.iter().flat_map(|Utterance { found, age }| {
-            found.hits.iter().map(|hit| (hit.score * EARLIER_TURN.powi(*age as i32), hit.tool.clone()))
-        });
-        let mut ranked: Vec<Scored> = scored.collect();
+        let (turns, last_words) = said.split_at(conversation.turns.len().min(TURNS));
+        let mut ranked: Vec<Scored> = turns.iter().flat_map(Utterance::scored).collect();
         sort(&mut ranked);
         let used: Vec<_> = conversation.used.iter().rev().filter_map(|name| catalog.visible(name)).collect();
         if wanted.companions && limit > 1 {
@@ -86,6 +90,9 @@ impl Searcher {
             let needed = self.needed(catalog, request, leaders, used.first().copied()).await;
             lift(&mut ranked, needed, limit / 2);
         }
+        // These bring no companions, which would crowd out the task's own tools.
+        ranked.extend(last_words.iter().flat_map(Utterance::scored));
+        sort(&mut ranked);
 
         // What was said last gets its best tool, however many are in use already.
         let newest = said.iter().filter(|one| one.age == 0 && one.found.confident);

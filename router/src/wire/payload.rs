@@ -1,3 +1,5 @@
+use std::{borrow::Cow, collections::HashSet};
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -123,6 +125,27 @@ impl Payload {
             }
         }
         (texts, others)
+    }
+
+    /// A tool result's structured content for a model to read: without the base64 that its `blocks` hold too.
+    pub fn readable_structure(&self, blocks: &[Value]) -> Option<Cow<'_, str>> {
+        fn elide(value: &mut Value, data: &HashSet<&str>) {
+            match value {
+                Value::String(text) if data.contains(text.as_str()) => *text = "…".into(),
+                Value::Array(items) => items.iter_mut().for_each(|item| elide(item, data)),
+                Value::Object(fields) => fields.values_mut().for_each(|field| elide(field, data)),
+                _ => {}
+            }
+        }
+        let structured = self.json("structuredContent").filter(|json| !json.is_null())?;
+        let data =
+            blocks.iter().filter_map(|block| block["data"].as_str().or(block["resource"]["blob"].as_str()));
+        let data: HashSet<_> = data.filter(|data| !data.is_empty()).collect();
+        let Some(mut value) = (!data.is_empty()).then(|| structured.tree().ok()).flatten() else {
+            return Some(structured.text().into());
+        };
+        elide(&mut value, &data);
+        Some(value.to_string().into())
     }
 
     /// A tool result as a script gets it: its structured content, else its text as JSON, else its text.

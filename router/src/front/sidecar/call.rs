@@ -84,10 +84,8 @@ pub async fn call(
         _ => SearchReply::Full,
     };
     let calls: Vec<_> = items.into_iter().filter_map(|item| ModelCall::read(item, format)).collect();
-    if let Some(field) = calls.iter().find_map(|call| call.missing_field(format)) {
-        return Err(HttpError::bad_request(format!(
-            "each call needs the {field} that the model gave it; send the calls as they were received"
-        )));
+    if let Some(fault) = calls.iter().find_map(|call| call.fault(format)) {
+        return Err(HttpError::bad_request(fault));
     }
     server.charge(&principal, calls.len()).await?;
     let shared_key = idempotency_key

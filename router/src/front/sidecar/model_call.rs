@@ -60,12 +60,18 @@ impl ModelCall {
         })
     }
 
-    /// What the call lacks, if its result could not be matched to it.
-    pub fn missing_field(&self, format: Format) -> Option<&'static str> {
+    /// What to send instead, if a result could not be matched to this call.
+    pub fn fault(&self, format: Format) -> Option<&'static str> {
         match format {
             Format::Mcp => None,
-            Format::Gemini => self.label.name.is_empty().then_some("name"),
-            _ => (!self.label.id.is_string()).then_some("id"),
+            Format::Gemini => self
+                .label
+                .name
+                .is_empty()
+                .then_some("each call needs a name; send the \"parts\" of the model's message"),
+            _ => (!self.label.id.is_string()).then_some(
+                "each call needs the id that the model gave it; send the calls as they were received",
+            ),
         }
     }
 }

@@ -129,8 +129,8 @@ impl Writer {
         let mut texts =
             blocks.iter().filter_map(|block| block["text"].as_str().or(block["resource"]["text"].as_str()));
         let has_text = texts.any(|text| !text.trim().is_empty());
-        let structured = result.raw("structuredContent").filter(|raw| *raw != "null" && !has_text);
-        parts.extend(structured.map(|raw| Part::Text(raw.to_owned())));
+        let structured = (!has_text).then(|| result.readable_structure(&blocks)).flatten();
+        parts.extend(structured.map(|text| Part::Text(text.into())));
         self.cut_text(&mut parts);
         if parts.is_empty() { vec![Part::Text("(no output)".into())] } else { parts }
     }
