@@ -189,7 +189,8 @@ impl World {
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         let (path, draft) = (self.path(name), self.path("draft"));
         std::fs::write(&draft, content).unwrap();
-        std::fs::rename(draft, &path).unwrap();
+        // Windows may refuse while a proxy reads the file.
+        eventually("the file is replaced", || std::fs::rename(&draft, &path).is_ok());
         path
     }
 
