@@ -1,93 +1,113 @@
 //! What waits for a person: calls that need a yes, and tools that have changed.
 
-use std::{sync::Arc, time::Duration};
+mod answer;
+mod changes;
+mod request;
 
+use std::{
+    sync::{Arc, atomic::AtomicU32},
+    time::Duration,
+};
+
+pub use answer::{Answer, Extent, Place};
 use anyhow::Result;
-use serde::Serialize;
-use serde_json::Value;
-use similar::{ChangeTag, TextDiff};
+pub use changes::ChangedTool;
+pub use request::Request;
+use tokio::sync::broadcast;
 
 use crate::{
-    base::text,
+    base::{limits, text},
     config::Span,
-    servers::{Changed, Servers},
-    store::{Approval, ApprovalState, Store},
-    tool::ToolId,
+    servers::Servers,
+    shared::Shared,
+    store::{Approval, ApprovalState, Grant, Store},
 };
 
 pub struct Approvals {
     servers: Arc<Servers>,
-    store: Arc<Store>,
+    /// How many of this process's calls are waiting.
+    waiters: AtomicU32,
+    unseen: broadcast::Sender<Unseen>,
+    shared: Shared,
 }
 
-#[derive(Serialize)]
-pub struct ChangedTool {
-    pub name: String,
-    /// It cannot be called until the change is accepted.
-    pub held: bool,
-    /// The changed lines, each starting with - or +.
-    pub difference: Vec<String>,
-    #[serde(skip)]
-    change: Changed,
+/// A request that the user may not know of.
+#[derive(Clone)]
+pub struct Unseen {
+    pub id: String,
+    /// The host has this long to get an answer first.
+    pub grace: Duration,
 }
 
 impl Approvals {
-    pub fn new(servers: Arc<Servers>, store: Arc<Store>) -> Self {
-        Self { servers, store }
+    pub fn new(servers: Arc<Servers>, shared: Shared) -> Self {
+        Self { servers, waiters: AtomicU32::new(0), unseen: broadcast::Sender::new(16), shared }
     }
 
-    /// How long a request waits for its answer, and a yes for its call.
+    /// How long a request waits for its answer, and an answer for its call.
     pub fn timeout(&self) -> Span {
         self.servers.catalog().settings.approval_timeout
     }
 
-    pub async fn put(&self, approval: &Arc<Approval>, state: ApprovalState) -> Result<()> {
-        let (approval, life) = (approval.clone(), self.timeout().0.as_millis() as i64);
-        self.store.run(move |store| store.put_approval(&approval, &state, life)).await
+    fn life(&self) -> i64 {
+        self.timeout().0.as_millis() as i64
     }
 
-    /// Whether the call was in `state`. Of any number of takers, one gets true.
-    pub async fn take(&self, approval: &Approval, state: ApprovalState) -> Result<bool> {
-        let fingerprint = approval.fingerprint.clone();
-        self.store.run(move |store| store.take_approval(&fingerprint, &state)).await
+    /// Set if a call may wait for its answer, since its request will get a handle after so long.
+    pub fn call_wait(&self) -> Option<Duration> {
+        self.servers.catalog().settings.call_wait_for(self.shared.purpose)
     }
 
-    /// Newest first.
-    pub async fn waiting(&self) -> Result<Vec<Approval>> {
-        self.store.run(Store::waiting_approvals).await
+    pub fn unseen(&self) -> broadcast::Receiver<Unseen> {
+        self.unseen.subscribe()
     }
 
-    /// Takes a person's answer to a waiting call. False if the request has expired.
-    pub async fn answer(&self, approval: Approval, agreed: bool) -> Result<bool> {
-        let was_waiting = self.take(&approval, ApprovalState::Waiting).await?;
-        if was_waiting && agreed {
-            self.put(&approval.into(), ApprovalState::Approved).await?;
-        }
-        Ok(was_waiting)
+    /// Newest first. Blocks.
+    pub fn waiting(&self) -> Result<Vec<Approval>> {
+        self.shared.store.waiting_approvals()
     }
 
-    /// Blocks.
-    pub fn changed_tools(&self) -> Result<Vec<ChangedTool>> {
-        let held = self.servers.catalog().settings.hold_changed_tools;
-        let describe = |change: Changed| {
-            let id = ToolId { server: change.entry.name.clone(), tool: change.definition.name.clone() };
-            let name = text::one_line(&id.to_string());
-            Ok(ChangedTool { name, held, difference: self.difference(&change)?, change })
+    /// The first so many characters of a call's arguments. None unless it still waits. Blocks.
+    pub fn arguments(&self, approval: &Approval, chars: usize) -> Result<Option<String>> {
+        self.shared.store.waiting_arguments(&approval.fingerprint, chars)
+    }
+
+    /// Takes a person's answer to a waiting call. False if it no longer waits. Blocks.
+    pub fn answer(&self, approval: &Approval, answer: &Answer, place: Place) -> Result<bool> {
+        let store = &self.shared.store;
+        let state = match answer {
+            Answer::No(reason) => ApprovalState::Declined(text::excerpt(reason, limits::REASON_BYTES)),
+            Answer::Yes(Extent::Once) => ApprovalState::Approved,
+            Answer::Yes(extent) => {
+                let is_waiting =
+                    store.approval_states(&approval.fingerprint)?.contains(&ApprovalState::Waiting);
+                return is_waiting
+                    .then(|| grant(store, approval, *extent, place))
+                    .transpose()
+                    .map(|_| is_waiting);
+            }
         };
-        self.servers.changed_tools()?.into_iter().map(describe).collect()
+        store.answer_approval(approval, &state, self.life())
     }
 
-    fn difference(&self, Changed { entry, definition }: &Changed) -> Result<Vec<String>> {
-        let before = self.store.last_accepted(&entry.name, &definition.name)?.unwrap_or_default();
-        let before = format!("{:#}", serde_json::from_str::<Value>(&before)?);
-        let after = entry.secrets.mask_certain(format!("{:#}", definition.reviewed_fields()));
-        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
-        let changes = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
-        Ok(changes.map(|change| format!("{} {}", change.tag(), text::one_line(change.value()))).collect())
+    /// The standing approvals, oldest first. Blocks.
+    pub fn standing(&self) -> Result<Vec<Grant>> {
+        self.shared.store.grants()
     }
 
-    /// Blocks.
-    pub fn accept(&self, ChangedTool { change, .. }: &ChangedTool) -> Result<()> {
-        self.store.accept(&change.entry.name, &change.entry.secrets, &change.definition)
+    /// False if it had ended already. Blocks.
+    pub fn revoke(&self, grant: &Grant, place: Place) -> Result<bool> {
+        self.shared.store.revoke(grant, &place.taken_back())
     }
+}
+
+/// Makes a standing approval, and ends the requests that it covers.
+fn grant(store: &Store, approval: &Approval, extent: Extent, place: Place) -> Result<()> {
+    let Some(grant) = extent.grant(approval) else { return Ok(()) };
+    store.grant(&grant, &format!("approved {}, {place}", extent.name()))?;
+    let is_covered = |other: &Approval| {
+        other.grants().any(|own| (&own.id, &own.definition) == (&grant.id, &grant.definition))
+    };
+    let mut covered = store.waiting_approvals()?.into_iter().filter(is_covered);
+    covered.try_for_each(|other| store.take_approval(&other.fingerprint, &ApprovalState::Waiting).map(drop))
 }

@@ -18,8 +18,7 @@ use audit_log::AuditLog;
 use confirm::{Confirmation, Consent};
 use deduplicate::{Keys, Turn};
 pub use error::CallError;
-#[cfg(any(test, fuzzing))]
-pub use masking::arguments as masked_arguments;
+pub use masking::{arguments as masked_arguments, text as masked_text};
 use permit::permit;
 use record::Record;
 use resolve::resolve;
@@ -27,7 +26,7 @@ use resolve::resolve;
 use crate::{
     approvals::Approvals,
     catalog::{Kind, Tool},
-    client::Caller,
+    client::{Caller, ScriptRun},
     search::Searcher,
     servers::Servers,
     shapes::Shapes,
@@ -44,8 +43,7 @@ pub struct Call {
     pub rest: Object,
     pub via: Via,
     pub key: Option<String>,
-    /// The key of the script that makes it.
-    pub script: Option<String>,
+    pub script: Option<Arc<ScriptRun>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -115,7 +113,7 @@ impl Calls {
         call: Call,
         record: &mut Record<'_>,
     ) -> Result<(Arc<Tool>, Payload), CallError> {
-        let Call { name, arguments, rest: mut params, via, key, .. } = call;
+        let Call { name, arguments, rest: mut params, via, key, script } = call;
 
         // Resolve.
         let tool = resolve(&self.servers, caller, &name, via).await?;
@@ -136,7 +134,7 @@ impl Calls {
         };
 
         // Permit. Starting the server may replace its stored listing, so the rules are applied after that.
-        let lease = forward::connect(&self.servers, caller, &tool.server).await?;
+        let mut lease = forward::connect(&self.servers, caller, &tool.server).await?;
         let tool = permit(&self.servers.view(caller), &tool, &name, via)?;
 
         // Validate.
@@ -146,14 +144,18 @@ impl Calls {
         }
 
         // Confirm.
-        let confirmation =
-            tool.confirm.then(|| Confirmation::new(&self.approvals, caller, &tool, &arguments));
+        let confirmation = tool
+            .confirm
+            .then(|| Box::new(Confirmation::new(&self.approvals, caller, &tool, &arguments, script)));
         if let Some(confirmation) = &confirmation {
-            if let Consent::Ask(question) = confirmation.obtain(caller, &mut params).await? {
-                return Ok((tool, question));
+            // A person may take minutes, in which the server, its tools and the rules may all change.
+            drop(lease);
+            match Box::pin(confirmation.obtain(&mut params)).await? {
+                Consent::Ask(question) => return Ok((tool, question)),
+                Consent::Given(how) => record.set_approval(how),
             }
-            // The rules may have changed while the user was deciding.
-            permit(&self.servers.view(caller), &tool, &name, via)?;
+            lease = forward::connect(&self.servers, caller, &tool.server).await?;
+            confirmation.check_unchanged(&*permit(&self.servers.view(caller), &tool, &name, via)?)?;
         }
 
         // Record.

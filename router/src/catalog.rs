@@ -2,6 +2,7 @@
 
 mod apps;
 mod names;
+mod overrides;
 mod readable;
 mod resolve;
 mod resources;
@@ -15,6 +16,7 @@ use std::{
 };
 
 pub use names::may_come_from;
+use overrides::Overrides;
 pub use readable::PROMPT_PREFIX;
 pub use resources::{Item, Offerings};
 pub use tool::{Kind, Tool};
@@ -23,7 +25,7 @@ pub use view::Scope;
 
 use crate::{
     base::Secrets,
-    config::{ServerConfig, ServerSettings, Settings, ToolSettings},
+    config::{ServerConfig, ServerSettings, Settings},
     tool::{Definition, Listing, meta_names},
 };
 
@@ -110,6 +112,7 @@ impl Catalog {
         let mut namer =
             names::Namer::reserving(&[&meta_names::ALL[..], reader.as_slice(), runner.as_slice()].concat());
         let (mut all_spellings, mut app_uris) = (Vec::new(), HashSet::new());
+        let overrides = Overrides::new(&settings, sources);
         for source in sources {
             let server = Arc::new(previous.next_server(source, &settings, &mut app_uris));
             for definition in server.listing.tools.iter() {
@@ -125,8 +128,7 @@ impl Catalog {
                     settings: None,
                 };
                 let spellings = tool.spellings();
-                let overrides = spellings.iter().filter_map(|spelling| settings.tools.get(spelling)).cloned();
-                tool.settings = overrides.reduce(ToolSettings::or).map(Box::new);
+                tool.settings = overrides.of(&spellings).map(Box::new);
                 tool.pinned = settings.pin.matches(&spellings);
                 tool.confirm = settings.confirm.matches(&spellings)
                     || (settings.confirm_writes && !tool.is_read_only())
@@ -151,9 +153,9 @@ impl Catalog {
             }
             catalog.servers.push(server);
         }
-        if !unmatched_rules(&settings, &all_spellings).is_empty() {
+        if !unmatched_rules(&settings, &overrides, &all_spellings).is_empty() {
             all_spellings.extend(Offerings::new(&catalog.servers).spellings());
-            catalog.unmatched_rules = unmatched_rules(&settings, &all_spellings);
+            catalog.unmatched_rules = unmatched_rules(&settings, &overrides, &all_spellings);
         }
         catalog
     }
@@ -216,6 +218,14 @@ impl Catalog {
 
     pub fn withholds(&self, name: &str) -> bool {
         self.withheld.contains_key(name)
+    }
+
+    /// The tools that the rules keep out, in no order.
+    pub fn withheld_tools(&self) -> impl Iterator<Item = &(Withheld, Arc<Tool>)> {
+        self.withheld
+            .iter()
+            .filter(|(spelling, (_, tool))| **spelling == tool.name)
+            .map(|(_, withheld)| withheld)
     }
 
     /// The tool that `name` would mean if the rules let it, and why they do not.
@@ -284,7 +294,7 @@ impl Catalog {
     }
 }
 
-fn unmatched_rules(settings: &Settings, spellings: &[String]) -> Vec<String> {
+fn unmatched_rules(settings: &Settings, overrides: &Overrides, spellings: &[String]) -> Vec<String> {
     let mut unmatched = Vec::new();
     let mut note = |key: &str, rule: &str| {
         let hint = crate::base::text::did_you_mean(rule, spellings.iter().map(String::as_str));
@@ -308,6 +318,6 @@ fn unmatched_rules(settings: &Settings, spellings: &[String]) -> Vec<String> {
             rules.for_each(|rule| note(&format!("{place}{key}"), rule));
         }
     }
-    settings.tools.keys().filter(|name| !spellings.contains(name)).for_each(|name| note("tools", name));
+    overrides.unmatched(spellings).for_each(|name| note("tools", name));
     unmatched
 }

@@ -7,6 +7,7 @@ macro_rules! bail_usage {
     };
 }
 
+mod approvals;
 mod approve;
 mod audit;
 mod call;
@@ -24,6 +25,7 @@ mod serve;
 mod servers;
 mod stats;
 mod status;
+mod ui;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
@@ -101,6 +103,10 @@ enum Command {
     Enrich(enrich::Enrich),
     /// Approve calls that are waiting, and accept changes to tools
     Approve,
+    /// List the standing approvals, or take them back
+    Approvals(approvals::Approvals),
+    /// Open the local page: approvals, servers, search and activity
+    Ui(ui::Ui),
     /// Show or export recent calls and refusals
     Audit(audit::Audit),
     /// Show the most used and never used tools, failures, and tokens saved
@@ -238,7 +244,9 @@ async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
         Command::Eval(eval) => eval.run(&source).await,
         Command::Lint(lint) => source.with_router(async |router| lint.run(router).await).await,
         Command::Enrich(enrich) => source.with_router(async |router| enrich.run(router).await).await,
-        Command::Approve => source.with_router(async |router| approve::run(router).await).await,
+        Command::Approve => source.with_router(async |router| approve::run(router)).await,
+        Command::Approvals(approvals) => approvals.run(&*source.store()?),
+        Command::Ui(ui) => ui.run(&source).await,
         Command::Audit(audit) => audit.run(&*source.store()?),
         Command::Stats(stats) => source.with_router(async |router| stats.run(router).await).await,
         Command::Learned(learned) => learned.run(&*source.store()?),

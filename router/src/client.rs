@@ -2,6 +2,7 @@
 
 mod job;
 mod outbox;
+mod script;
 
 use std::{
     collections::HashMap,
@@ -14,6 +15,7 @@ use std::{
 pub use job::{JobLink, Question};
 pub use outbox::{Frames, Outbox};
 use parking_lot::Mutex;
+pub use script::ScriptRun;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
@@ -59,6 +61,8 @@ pub struct ClientState {
     pub outbox: Option<Outbox>,
     /// The server most likely to know a resource that no list names.
     pub last_server: Option<String>,
+    /// It has answered a request for approval, so it does show them to its user.
+    pub shows_questions: bool,
 }
 
 fn next_id() -> u64 {
@@ -138,6 +142,12 @@ impl Caller {
     /// Whom what is stored for this request belongs to.
     pub fn owner(&self) -> String {
         self.client.token.clone().unwrap_or_default()
+    }
+
+    /// What the audit log calls it.
+    pub fn name(&self) -> &str {
+        let without_token = if self.client.kind == ClientKind::Sole { "local" } else { "anonymous" };
+        self.client.token.as_deref().unwrap_or(without_token)
     }
 
     pub async fn notify(&self, method: &str, params: Object) {

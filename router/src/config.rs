@@ -13,6 +13,7 @@ mod identity;
 mod recursion;
 mod server;
 mod settings;
+mod switches;
 mod values;
 
 use std::{

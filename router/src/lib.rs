@@ -22,10 +22,13 @@ mod features;
 mod front;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod history;
 mod install;
 mod jobs;
 mod lint;
+mod login;
 mod meta;
+mod page;
 mod platform;
 mod results;
 mod router;

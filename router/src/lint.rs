@@ -1,7 +1,10 @@
 //! Finding the tools that will be picked badly or cost much, and the override that would help.
 
+mod read_only;
+
 use std::sync::Arc;
 
+pub use read_only::{Proposal, mark_read_only, proposals};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -51,6 +54,7 @@ pub fn lint(catalog: &Catalog, snapshot: &Snapshot) -> Vec<Finding> {
         fix: json!({"deny": [tool.name]}),
     }));
     findings.extend(unphrased(catalog, snapshot));
+    findings.extend(proposals(catalog).iter().map(Proposal::finding));
     findings.extend(settings(catalog));
     findings
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub use definitions::{definitions, reader, script_runner, tool_finder};
 pub use refusal::explain;
-pub use search::{DEFAULT_DEPTH, default_reply, shortlist};
+pub use search::{DEFAULT_DEPTH, default_reply, preview, shortlist};
 
 use crate::{
     call::{Call, Via},

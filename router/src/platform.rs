@@ -43,6 +43,15 @@ pub async fn termination() {
     }
 }
 
+/// Whether a person would see a browser that this process opened.
+pub fn has_desktop() -> bool {
+    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    match cfg!(any(windows, target_os = "macos")) {
+        true => !["SSH_CONNECTION", "CI"].iter().any(is_set),
+        false => ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(is_set),
+    }
+}
+
 /// Lets calls and searches run before this thread. Only Linux can lower one thread's priority.
 pub fn lower_thread_priority() {
     #[cfg(target_os = "linux")]

@@ -15,6 +15,7 @@ use crate::{
     client::{Caller, Client, ClientKind},
     config::{Config, Mode, Purpose, Settings},
     features::Features,
+    history::History,
     jobs::Jobs,
     results::Results,
     script::Scripts,
@@ -32,6 +33,7 @@ pub struct Router {
     pub approvals: Arc<Approvals>,
     pub calls: Calls,
     pub features: Features,
+    pub history: History,
     pub jobs: Jobs,
     pub results: Results,
     pub scripts: Scripts,
@@ -51,6 +53,9 @@ impl Router {
         if purpose != Purpose::Command {
             router.servers.follow_config();
             follow::store(&router, version);
+        }
+        if let Purpose::Serve(_) = purpose {
+            router.servers.report_running();
         }
         router
     }
@@ -78,7 +83,7 @@ impl Router {
         let follower = searcher.clone();
         let on_catalog = move |catalog| follower.set_catalog(catalog);
         let servers = Servers::new(config, saved.unwrap_or_default(), on_catalog, shared.clone());
-        let approvals = Arc::new(Approvals::new(servers.clone(), store.clone()));
+        let approvals = Arc::new(Approvals::new(servers.clone(), shared.clone()));
         let shapes = Arc::new(Shapes::new(shared.clone()));
         let calls =
             Calls::new(servers.clone(), approvals.clone(), searcher.clone(), shapes.clone(), shared.clone());
@@ -91,6 +96,7 @@ impl Router {
             approvals,
             calls,
             features,
+            history: History(shared.store.clone()),
             jobs,
             results,
             scripts,
@@ -107,10 +113,9 @@ impl Router {
         view.profile().and_then(|profile| profile.mode).or(flag).unwrap_or(view.settings.mode)
     }
 
-    /// How long a request waits for its call. A command ends with its call, so it gives no handle.
+    /// How long a request waits for its call.
     pub fn call_wait(&self) -> Option<Duration> {
-        let wait = self.servers.catalog().settings.call_wait;
-        wait.filter(|_| self.shared.purpose != Purpose::Command).map(|wait| wait.0)
+        self.servers.catalog().settings.call_wait_for(self.shared.purpose)
     }
 
     /// [`Servers::fully_listed`], for the local caller.
@@ -131,6 +136,9 @@ impl Router {
         self.jobs.shut_down().await;
         tokio::join!(self.shared.tasks.shut_down(), self.servers.shut_down());
         self.calls.flush().await;
+        if let Purpose::Serve(_) = self.shared.purpose {
+            log_failure("note what runs", self.shared.store.run(|store| store.note_running(&[])).await);
+        }
         log_failure("note the use of vectors", self.shared.store.run(Store::renew_vectors).await);
     }
 }

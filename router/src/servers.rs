@@ -2,11 +2,13 @@
 
 mod changed;
 mod reload;
+mod running;
 mod stored;
 mod waiting;
 
 use std::{
     collections::HashMap,
+    path::PathBuf,
     sync::{Arc, OnceLock},
 };
 
@@ -144,6 +146,10 @@ impl Servers {
         self.setup.try_lock()?.broken_edit.clone()
     }
 
+    pub fn config_path(&self) -> Option<PathBuf> {
+        self.setup.lock().config.path.clone()
+    }
+
     pub fn skipped(&self) -> Vec<(String, Skipped)> {
         self.setup.lock().config.skipped.clone()
     }
@@ -173,7 +179,7 @@ impl Servers {
             None => false,
         };
         let catalog = Arc::new(Catalog::build(&sources, settings, &previous, is_held));
-        if catalog.has_every_listing() && self.shared.purpose != Purpose::Command {
+        if catalog.has_every_listing() && matches!(self.shared.purpose, Purpose::Serve(_)) {
             catalog.unmatched_rules.iter().for_each(|rule| tracing::warn!("{rule}"));
         }
         (self.on_catalog)(catalog.clone());

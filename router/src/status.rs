@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     approvals::ChangedTool,
-    catalog::{Catalog, Server},
+    catalog::{Catalog, Server, Tool},
     config::{Mode, Skipped},
     meta,
     router::Router,
@@ -49,15 +49,20 @@ pub enum ServerState {
 /// What the tool list costs in each request.
 #[derive(Serialize)]
 pub struct Tokens {
-    without: usize,
-    with: usize,
-    saved: usize,
+    pub without: usize,
+    pub with: usize,
+    pub saved: usize,
 }
 
 impl Tokens {
     pub fn of(router: &Router, catalog: &Catalog) -> Self {
-        let without = catalog.tools.iter().map(|tool| tokens::of_tool(tool)).sum();
-        let pins = catalog.pins().into_iter().map(|tool| tokens::of_tool(tool));
+        Self::given(router, catalog, tokens::of_tool)
+    }
+
+    /// `cost` gives the tokens of one tool.
+    pub fn given(router: &Router, catalog: &Catalog, cost: impl Fn(&Tool) -> usize) -> Self {
+        let without = catalog.tools.iter().map(|tool| cost(tool)).sum();
+        let pins = catalog.pins().into_iter().map(|tool| cost(tool));
         let with = match router.mode(catalog) {
             Mode::All => without,
             _ => meta::definitions(catalog).iter().map(tokens::of_definition).chain(pins).sum(),

@@ -3,11 +3,14 @@
 //! All SQL is here, and runs on both SQLite and PostgreSQL. Calls block, so async code goes through
 //! [`Store::run`].
 
+mod activity;
 mod approvals;
 mod audit;
 mod catalogs;
 mod copy;
 mod database;
+mod grants;
+mod health;
 mod jobs;
 mod keys;
 mod known;
@@ -29,11 +32,14 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+pub use activity::{AuditFilter, Tally};
 use anyhow::{Context, Result};
-pub use approvals::{Approval, ApprovalState};
+pub use approvals::{Approval, ApprovalState, Details};
 pub use audit::{AuditEntry, Outcome, Usage, id_prefix};
 pub use database::NotSent;
 use database::{Database, Postgres, Sqlite};
+pub use grants::{Grant, NEVER};
+pub use health::{RUNNING_LIFE, StoredHealth};
 pub use jobs::{Job, JobState};
 pub use keys::{Claim, Key, KeyState};
 pub use pairs::{PairCounts, UsedWith};

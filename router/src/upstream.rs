@@ -19,7 +19,7 @@ mod transport;
 
 use std::{
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 pub use delivery::Delivery;
@@ -55,10 +55,11 @@ pub const FIRST_START: Duration = Duration::from_secs(9);
 const RELIST_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 
-/// Receives the events of upstreams. `tried` and `listed` run off the async threads, and may block.
+/// Receives the events of upstreams. All but `list_announced` run off the async threads, and may block.
 pub trait Observer: Send + Sync {
     /// The server has had its first chance to answer.
     fn tried(&self, upstream: &Upstream);
+    fn failed(&self, upstream: &Upstream, reason: &str, at: SystemTime);
     fn listed(&self, upstream: &Upstream, changed: bool);
     /// A server said that a list changed, and it has been fetched again.
     fn list_announced(&self, method: &'static str);
@@ -195,6 +196,11 @@ impl Upstream {
         Ok(())
     }
 
+    /// Starts the server unless it runs, to see whether it works.
+    pub async fn check(self: &Arc<Self>, caller: &Caller) -> Result<(), Unavailable> {
+        self.lease(caller, false).await.map(drop)
+    }
+
     /// Resolves when no call is in flight.
     pub async fn drain(&self) {
         let _ = self.calls.acquire_many(limits::CALLS_PER_SERVER as u32).await;
@@ -230,6 +236,11 @@ impl Upstream {
                 count,
                 retry_at: Instant::now() + delay.min(LONGEST_BACK_OFF),
             });
+        });
+        // Not awaited, so that a slow store does not hold up the calls that are to learn of it.
+        let (upstream, reason, at) = (self.clone(), reason.to_owned(), SystemTime::now());
+        self.tasks.tracker.spawn_blocking(move || {
+            upstream.observer.upgrade().iter().for_each(|observer| observer.failed(&upstream, &reason, at));
         });
         self.mark_tried().await;
     }

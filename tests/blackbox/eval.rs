@@ -149,14 +149,15 @@ fn lint_finds_each_kind_of_flaw_and_its_override_is_valid() {
                 .map(|tool| format!("a__{}", tool["name"].as_str().unwrap()))
                 .collect::<Value>()
         ],
+        ["no-annotations", ["a__read_file", "a__read_a_file"]],
         ["whole-results", []]
     ]);
     assert_eq!(
         findings.iter().map(|finding| json!([finding["kind"], finding["tools"]])).collect::<Value>(),
         expected
     );
-    for finding in findings[1..4].iter().chain(findings.last()) {
+    for finding in findings[1..4].iter().chain(&findings[5..]) {
         world = world.one(json!({"tools": tools}), finding["override"].clone());
-        assert_eq!(lint(&world).len(), 5);
+        assert_eq!(lint(&world).len(), 6);
     }
 }

@@ -165,6 +165,23 @@ fn o3_a_server_that_does_not_start_in_the_hosts_environment_stays() {
 }
 
 #[test]
+fn install_proposes_read_only_tools_and_marks_them_only_for_a_person() {
+    for is_at_terminal in [false, true] {
+        let world = home();
+        let entry = world.upstream("a", json!({"tools": [tool("list_tables", ""), tool("drop_table", "")]}));
+        let file = world.write("host.json", json!({"mcpServers": {"a": entry}}).to_string());
+        let args = ["install", "claude-desktop", "--file", &file];
+        let shown = if is_at_terminal { world.at_terminal(&args, "y\n") } else { world.run(&args).stdout };
+        assert_has(&shown, &["2 of its tools do not say", "a__list_tables"]);
+        let marked = json!({"a__list_tables": {"annotations": {"readOnlyHint": true}}});
+        assert_eq!(
+            parsed(&world.path("toolsift.json"))["toolsift"]["tools"],
+            json!(is_at_terminal.then_some(marked))
+        );
+    }
+}
+
+#[test]
 fn a_new_config_has_what_suits_its_host_and_an_existing_one_is_left() {
     let settings = |host, own: Option<&str>| {
         let world = home();

@@ -6,6 +6,7 @@
 
 mod access;
 mod agents;
+mod approvals;
 mod bounds;
 mod config;
 mod deployed;
@@ -26,6 +27,7 @@ mod logins;
 mod meta_tools;
 mod models;
 mod once;
+mod page;
 mod processes;
 mod questions;
 mod readables;

@@ -9,6 +9,11 @@ fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// What takes no room on screen. The joiners are left out, since emoji and Persian need them.
+fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}
+
 /// `text` on one line, so that it can neither forge a line of a reply nor drive a terminal.
 pub fn one_line(text: &str) -> String {
     excerpt(text, usize::MAX)
@@ -24,12 +29,14 @@ pub fn printable_json(value: &impl serde::Serialize) -> String {
     escape_unprintable(&serde_json::to_string(value).unwrap_or_default().replace(['\n', '\r', '\t'], " "))
 }
 
-/// `json` with every unprintable character escaped, but for its line breaks.
+/// `json` with every unprintable or invisible character escaped, but for its line breaks.
 pub fn escape_unprintable(json: &str) -> String {
     let mut printable = String::with_capacity(json.len());
     for c in json.chars() {
         match c {
-            c if is_unprintable(c) && c != '\n' => printable.push_str(&format!("\\u{:04x}", c as u32)),
+            c if (is_unprintable(c) && c != '\n') || is_invisible(c) => {
+                printable.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")))
+            }
             c => printable.push(c),
         }
     }
@@ -77,6 +84,14 @@ pub fn summary(text: &str, bytes: usize) -> String {
 /// As in "1 line" and "2 lines".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A time in milliseconds since 1970, as RFC 3339 writes it.
+pub fn timestamp(millis: i64) -> String {
+    /// The end of the year 9999, past which there is no such form.
+    const LATEST: i64 = 253_402_300_799_999;
+    let since = std::time::Duration::from_millis(millis.clamp(0, LATEST) as u64);
+    humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + since).to_string()
 }
 
 /// The candidates most like `wanted`, best first.
@@ -147,9 +162,9 @@ mod tests {
         }
 
         #[test]
-        fn printable_json_reads_back(text in "[\\x00-\\xff\u{2028}\u{202e}天]{0,40}") {
+        fn printable_json_reads_back(text in "[\\x00-\\xff\u{2028}\u{202e}\u{200b}\u{e0041}天]{0,40}") {
             let json = printable_json(&text);
-            prop_assert!(!json.contains(is_unprintable));
+            prop_assert!(!json.contains(is_unprintable) && !json.contains(is_invisible));
             prop_assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
         }
     }

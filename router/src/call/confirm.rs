@@ -1,34 +1,44 @@
 //! Getting a person's yes before a call runs.
 //!
 //! A model controls a tool's name and arguments and nothing else, so an answer counts only if it
-//! comes from the host, through elicitation, or from `toolsift approve`.
+//! comes from the host, through elicitation, or from the terminal or the page, through the store.
 
-use std::sync::Arc;
+mod form;
 
+use std::{sync::Arc, time::Duration};
+
+use futures::future::OptionFuture;
 use serde_json::{Value, json};
 
 use super::CallError;
 use crate::{
-    approvals::Approvals,
-    base::{fingerprint, text},
+    approvals::{Answer, Approvals, Extent, Request},
+    base::fingerprint,
     catalog::Tool,
-    client::Caller,
-    store::{Approval, ApprovalState},
-    wire::{self, Json, Object, Payload},
+    client::{Caller, ScriptRun},
+    store::{self, ApprovalState},
+    wire::{Json, Object, Payload},
 };
 
 const STATE_PREFIX: &str = "toolsift-confirm-";
 const INPUT: &str = "confirm";
+const METHOD: &str = "elicitation/create";
+/// Some hosts say that they can ask, and never do. One that has yet to prove it gets this long.
+const GRACE: Duration = Duration::from_secs(20);
 
 pub enum Consent {
-    Given,
+    /// With how far the yes goes, in words.
+    Given(&'static str),
     /// The result that asks a 2026-07-28 client.
     Ask(Payload),
 }
 
 pub struct Confirmation<'a> {
     approvals: &'a Approvals,
-    approval: Arc<Approval>,
+    request: Request<'a>,
+    caller: &'a Caller,
+    tool: Arc<Tool>,
+    script: Option<Arc<ScriptRun>>,
 }
 
 /// Whether a request answers toolsift's own question.
@@ -41,72 +51,128 @@ pub fn continues(params: &Object) -> bool {
     (params.contains_key("requestState") || params.contains_key("inputResponses")) && !is_own_state(params)
 }
 
+fn stored<T>(outcome: anyhow::Result<T>) -> Result<T, CallError> {
+    outcome.map_err(CallError::store("approval"))
+}
+
 impl<'a> Confirmation<'a> {
-    pub fn new(approvals: &'a Approvals, caller: &Caller, tool: &Tool, arguments: &Json) -> Self {
-        // Unlike a key, an approval holds only for the server's entry exactly as it is now.
-        let entry = tool.server.entry.as_ref().map(|entry| entry.key());
-        let approval = Arc::new(Approval {
-            fingerprint: fingerprint(json!([
-                caller.client.token,
-                tool.fingerprint_of(entry.as_deref(), arguments)
-            ])),
-            who: caller.owner(),
-            name: tool.name.clone(),
-            arguments: text::printable_json(arguments),
-        });
-        Self { approvals, approval }
-    }
-
-    async fn take(&self, state: ApprovalState) -> Result<bool, CallError> {
-        self.approvals.take(&self.approval, state).await.map_err(CallError::store("approval"))
-    }
-
-    async fn put(&self, state: ApprovalState) -> Result<(), CallError> {
-        self.approvals.put(&self.approval, state).await.map_err(CallError::store("approval"))
+    pub fn new(
+        approvals: &'a Approvals,
+        caller: &'a Caller,
+        tool: &Arc<Tool>,
+        arguments: &Json,
+        script: Option<Arc<ScriptRun>>,
+    ) -> Self {
+        let request = approvals.request(caller, tool, arguments, script.as_deref());
+        Self { approvals, request, caller, tool: tool.clone(), script }
     }
 
     /// An answer to this question is taken out of `params`.
-    pub async fn obtain(&self, caller: &Caller, params: &mut Object) -> Result<Consent, CallError> {
-        let Approval { name, arguments, .. } = &*self.approval;
-        let judge = |answer: &Value| {
-            let agreed = answer["action"] == "accept"
-                && matches!(answer["content"]["approve"], Value::Null | Value::Bool(true));
-            if agreed { Ok(Consent::Given) } else { Err(CallError::Declined(name.clone())) }
+    pub async fn obtain(&self, params: &mut Object) -> Result<Consent, CallError> {
+        let (request, name) = (&self.request, || self.tool.name.clone());
+        let judge = |answer| match answer {
+            Answer::Yes(extent) => Ok(Consent::Given(Extent::name(extent))),
+            Answer::No(reason) => Err(CallError::Declined { name: name(), reason }),
         };
         if is_own_state(params) {
             let [state, responses] =
                 ["requestState", "inputResponses"].map(|key| params.shift_remove(key).unwrap_or_default());
-            if self.take(ApprovalState::Asked(state.as_str().unwrap_or_default().into())).await? {
-                return judge(&responses[INPUT]);
+            if stored(request.take(self.asked(state.as_str().unwrap_or_default())).await)? {
+                return judge(self.take_reply(&responses[INPUT]).await?);
             }
-        } else if continues(params) && self.take(continuation(params.get("requestState"))).await? {
-            return Ok(Consent::Given);
+        } else if continues(params) && stored(request.take(continuation(params.get("requestState"))).await)? {
+            return Ok(Consent::Given("before its server's question"));
         }
-        if self.take(ApprovalState::Approved).await? {
-            return Ok(Consent::Given);
+        if let Some(answer) = stored(request.earlier_answer().await)? {
+            return judge(answer);
         }
-        let question = wire::object(json!({
-            "message": format!("Allow {name} to run with these arguments?\n\n{arguments}"),
-            "requestedSchema": {"type": "object", "properties": {"approve": {"type": "boolean", "title": "Run it", "default": true}}},
-        }));
-        if caller.accepts("elicitation/create", &question).is_ok() {
-            if caller.return_question() {
-                let state = format!("{STATE_PREFIX}{}", uuid::Uuid::new_v4().simple());
-                self.put(ApprovalState::Asked(state.clone())).await?;
-                let result = Payload::input_required(INPUT, "elicitation/create", question, &state);
-                return Ok(Consent::Ask(result));
+
+        let can_ask = self.caller.accepts(METHOD, &Object::new()).is_ok();
+        if can_ask && self.caller.return_question() {
+            let state = format!("{STATE_PREFIX}{}", uuid::Uuid::new_v4().simple());
+            stored(request.put(self.asked(&state)).await.and(request.put(ApprovalState::Waiting).await))?;
+            self.doubt_host();
+            return Ok(Consent::Ask(Payload::input_required(INPUT, METHOD, form::question(request), &state)));
+        }
+        if (can_ask || self.may_wait())
+            && let Some(answer) = self.wait(can_ask).await?
+        {
+            return judge(answer);
+        }
+        stored(request.put(ApprovalState::Waiting).await)?;
+        request.draw_attention(Duration::ZERO);
+        Err(CallError::NeedsApproval(name()))
+    }
+
+    /// The reply counts only for the tool as it was when the host was asked.
+    fn asked(&self, request_state: &str) -> ApprovalState {
+        ApprovalState::Asked(format!("{request_state} {}", self.request.approval.id()))
+    }
+
+    fn may_wait(&self) -> bool {
+        self.approvals.call_wait().is_some() && self.caller.job.is_some()
+    }
+
+    /// The first answer from anywhere. None if the host failed to ask, and the call may not wait.
+    async fn wait(&self, can_ask: bool) -> Result<Option<Answer>, CallError> {
+        let (held, name) = (stored(self.request.hold().await)?, || self.tool.name.clone());
+        let from_host = async {
+            if can_ask && let Some(answer) = self.ask_host().await? {
+                return Ok(Some(answer));
             }
-            if let Ok(answer) = caller.ask("elicitation/create", question).await {
-                return judge(&answer.to_object().unwrap_or_default().into());
+            if !self.may_wait() {
+                return Ok(None);
             }
+            self.request.draw_attention(Duration::ZERO);
+            let waited = store::now() - self.request.approval.details.asked_at;
+            let left = self.approvals.timeout().0.saturating_sub(Duration::from_millis(waited.max(0) as u64));
+            tokio::time::sleep(left).await;
+            Err(CallError::Unanswered(name()))
+        };
+        let script_ended = OptionFuture::from(self.script.as_ref().map(|script| script.ended.cancelled()));
+        tokio::select! {
+            biased;
+            Some(()) = script_ended => Err(CallError::Withdrawn(name())),
+            answer = from_host => answer,
+            answer = held.answer() => Ok(Some(answer)),
         }
-        self.put(ApprovalState::Waiting).await?;
-        Err(CallError::NeedsApproval(name.clone()))
+    }
+
+    /// None if the host gives an error, or nothing in time.
+    async fn ask_host(&self) -> Result<Option<Answer>, CallError> {
+        let turn = OptionFuture::from(self.script.as_ref().map(|script| script.asking.lock())).await;
+        if turn.is_some()
+            && let Some(answer) = stored(self.request.earlier_answer().await)?
+        {
+            return Ok(Some(answer));
+        }
+        self.doubt_host();
+        let Ok(reply) = self.caller.ask(METHOD, form::question(&self.request)).await else { return Ok(None) };
+        let answer = self.take_reply(&reply.to_object().unwrap_or_default().into()).await?;
+        Ok(Some(answer))
+    }
+
+    async fn take_reply(&self, reply: &Value) -> Result<Answer, CallError> {
+        self.caller.client.state.lock().shows_questions = true;
+        stored(self.request.settle(form::read(reply, &self.request.approval)).await)
+    }
+
+    fn doubt_host(&self) {
+        if !self.caller.client.state.lock().shows_questions {
+            self.request.draw_attention(self.approvals.call_wait().map_or(GRACE, |wait| GRACE.min(wait / 2)));
+        }
+    }
+
+    /// An error if the tool, as it is `now`, is not the one that was approved.
+    pub fn check_unchanged(&self, now: &Tool) -> Result<(), CallError> {
+        let [then, now] = [&self.tool.definition, &now.definition];
+        let is_same = Arc::ptr_eq(then, now) || then.reviewed_fields() == now.reviewed_fields();
+        is_same.then_some(()).ok_or_else(|| CallError::ChangedMeanwhile(self.tool.name.clone()))
     }
 
     /// The server has a question of its own. The retry that answers it is the same, approved call.
     pub async fn extend_to(&self, input_required: &Payload) -> Result<(), CallError> {
-        self.put(continuation(input_required.get("requestState").as_ref())).await
+        stored(self.request.put(continuation(input_required.get("requestState").as_ref())).await)
     }
 }
 

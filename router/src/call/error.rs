@@ -6,7 +6,7 @@ use crate::{
     base::text::{excerpt, printable_json},
     catalog::{Catalog, Server, Tool, Withheld},
     store::Outcome,
-    tool::meta_names::{CALL, CALL_READ_ONLY, SEARCH},
+    tool::meta_names::{CALL, CALL_READ_ONLY, DESCRIBE, SEARCH},
     upstream::Failure,
     wire::RpcError,
 };
@@ -22,7 +22,10 @@ pub enum CallError {
     NotReadOnly(Arc<Tool>),
     Invalid { tool: Arc<Tool>, problems: Vec<String> },
     NeedsApproval(String),
-    Declined(String),
+    Declined { name: String, reason: String },
+    Unanswered(String),
+    Withdrawn(String),
+    ChangedMeanwhile(String),
     Store { needed_for: &'static str, reason: String },
     Unavailable { server: String, reason: String },
     Lost { server: String, reason: String },
@@ -37,7 +40,8 @@ impl CallError {
             Self::Unknown { .. } | Self::Ambiguous { .. } | Self::Invalid { .. } => Outcome::Invalid,
             Self::BadKey | Self::KeyReused | Self::KeyOutcomeUnknown => Outcome::Refused,
             Self::NotReadOnly(_) | Self::Store { .. } => Outcome::Refused,
-            Self::NeedsApproval(_) | Self::Declined(_) => Outcome::Unconfirmed,
+            Self::NeedsApproval(_) | Self::Declined { .. } => Outcome::Unconfirmed,
+            Self::Unanswered(_) | Self::Withdrawn(_) | Self::ChangedMeanwhile(_) => Outcome::Unconfirmed,
             Self::Unavailable { .. } => Outcome::Failed,
             Self::Lost { .. } => Outcome::Unknown,
             Self::Rpc { .. } => Outcome::Error,
@@ -93,8 +97,14 @@ impl fmt::Display for CallError {
                 let problems = problems.join("\n- ");
                 write!(f, "{} did not run. Fix its arguments and call again:\n- {problems}", tool.name)
             }
-            Self::NeedsApproval(name) => write!(f, "{name} did not run: it needs the user's approval. Ask the user to run `toolsift approve` in a terminal, then send exactly the same call again. You cannot approve it yourself."),
-            Self::Declined(name) => write!(f, "{name} did not run: the user declined. Do not try it again unless they ask."),
+            Self::NeedsApproval(name) => write!(f, "{name} did not run: it needs the user's approval. Ask the user to answer on toolsift's page, which `toolsift ui` opens, or to run `toolsift approve` in a terminal. Then send exactly the same call again. You cannot approve it yourself."),
+            Self::Declined { name, reason } => {
+                write!(f, "{name} did not run: the user declined. Do not try it again unless they ask.")?;
+                if reason.is_empty() { Ok(()) } else { write!(f, " Their reason: {reason}") }
+            }
+            Self::Unanswered(name) => write!(f, "{name} did not run: nobody approved it in time. Send it again only if the user still wants it."),
+            Self::Withdrawn(name) => write!(f, "{name} did not run: its script ended before the user approved it."),
+            Self::ChangedMeanwhile(name) => write!(f, "{name} did not run: its definition changed after it was approved. Look at it again with {DESCRIBE}, then send the call again."),
             Self::Store { needed_for, reason } => write!(f, "Nothing ran: toolsift cannot reach its store for this call's {needed_for} ({reason}). Try again later."),
             Self::Unavailable { server, reason } => write!(f, "Nothing ran. Server {} is unavailable: {reason}", short(server)),
             Self::Lost { server, reason } => write!(f, "The call may or may not have taken effect, and was not repeated. Server {} failed: {reason}", short(server)),

@@ -1,16 +1,13 @@
 //! Making one call's audit entry, with its secrets masked.
 
-use std::{
-    sync::atomic::{AtomicU32, Ordering},
-    time::Instant,
-};
+use std::time::Instant;
 
 use super::{Call, CallError, Calls, masking};
 use crate::{
     base::text,
     catalog::{Kind, Tool},
-    client::{Caller, ClientKind},
-    store::{self, AuditEntry, Outcome},
+    client::Caller,
+    store::{AuditEntry, Outcome},
     wire::{Json, Payload},
 };
 
@@ -25,16 +22,11 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     pub fn begin(calls: &'a Calls, caller: &Caller, call: &Call) -> Self {
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        let (at, number) = (store::now(), NEXT.fetch_add(1, Ordering::Relaxed));
-        let without_token = if caller.client.kind == ClientKind::Sole { "local" } else { "anonymous" };
         let entry = AuditEntry {
-            id: format!("{}{number:08x}{:08x}", store::id_prefix(at), fastrand::u32(..)),
-            at,
-            who: caller.client.token.as_deref().unwrap_or(without_token).to_owned(),
+            who: caller.name().to_owned(),
             name: text::excerpt(&call.name, 200),
-            script: call.script.clone().unwrap_or_default(),
-            ..AuditEntry::default()
+            script: call.script.as_ref().map(|script| script.key.clone()).unwrap_or_default(),
+            ..AuditEntry::now()
         };
         let mut record = Self { calls, entry, began: Instant::now(), is_counted: false };
         record.set_arguments(&call.arguments);
@@ -48,6 +40,10 @@ impl<'a> Record<'a> {
 
     pub fn set_arguments(&mut self, arguments: &Json) {
         self.entry.arguments = masking::arguments(arguments, self.calls.servers.catalog().secrets());
+    }
+
+    pub fn set_approval(&mut self, how: &str) {
+        self.entry.detail = format!("approved {how}");
     }
 
     pub fn set_replayed(&mut self) {

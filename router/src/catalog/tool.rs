@@ -73,6 +73,13 @@ impl Tool {
             && corrected.is_none_or(|hints| hints.destructive_hint != Some(true))
     }
 
+    /// Whether its server or the config says if it changes things.
+    pub fn is_annotated(&self) -> bool {
+        let corrected = self.settings.as_ref().map(|settings| &settings.annotations);
+        self.definition.is_annotated
+            || corrected.is_some_and(|hints| hints.read_only_hint.or(hints.destructive_hint).is_some())
+    }
+
     /// The names that a rule may know it by.
     pub fn spellings(&self) -> [String; 3] {
         let original = |prefix| super::names::join(prefix, &self.definition.name);

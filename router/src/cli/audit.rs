@@ -1,6 +1,6 @@
 use std::{
     process::ExitCode,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{SystemTime, UNIX_EPOCH},
 };
 
 use anyhow::Result;
@@ -59,10 +59,6 @@ fn moment(text: &str) -> Result<SystemTime, &'static str> {
     ago.or_else(at).ok_or("expected a time such as 2h or 7d, or a date such as 2026-12-01")
 }
 
-fn time(entry: &AuditEntry) -> String {
-    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(entry.at.max(0) as u64)).to_string()
-}
-
 impl Audit {
     pub fn run(self, store: &Store) -> Result<ExitCode> {
         let entries = self.matching(store)?;
@@ -72,7 +68,7 @@ impl Audit {
                 let arguments: Value =
                     serde_json::from_str(&e.arguments).unwrap_or_else(|_| e.arguments.as_str().into());
                 say_json(&json!({
-                    "time": time(e), "who": e.who, "name": e.name, "server": e.server, "tool": e.tool,
+                    "time": text::timestamp(e.at), "who": e.who, "name": e.name, "server": e.server, "tool": e.tool,
                     "arguments": arguments, "outcome": e.outcome.to_string(), "detail": e.detail, "durationMs": millis(e),
                     "script": Some(&e.script).filter(|key| !key.is_empty()),
                 }))?;
@@ -82,14 +78,22 @@ impl Audit {
             sheet.write_record(["time", "who", "name", "arguments", "outcome", "detail", "duration_ms"])?;
             for e in &entries {
                 let (outcome, millis) = (e.outcome.to_string(), millis(e).to_string());
-                let cells = [&time(e), &e.who, &e.name, &e.arguments, &outcome, &e.detail, &millis];
+                let cells =
+                    [&text::timestamp(e.at), &e.who, &e.name, &e.arguments, &outcome, &e.detail, &millis];
                 sheet.write_record(cells.map(|cell| escape_formula(cell)))?;
             }
             sheet.flush()?;
         } else {
             let row = |e: &AuditEntry| {
                 let (millis, arguments) = (format!("{:.0}", millis(e)), text::excerpt(&e.arguments, 70));
-                [time(e), e.who.clone(), e.name.clone(), e.outcome.to_string(), millis, arguments]
+                [
+                    text::timestamp(e.at),
+                    e.who.clone(),
+                    e.name.clone(),
+                    e.outcome.to_string(),
+                    millis,
+                    arguments,
+                ]
             };
             say(table(["time", "who", "tool", "outcome", "ms", "arguments"], entries.iter().map(row)))?;
         }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::{
-    GlobalOptions,
+    GlobalOptions, lint,
     output::{say, success, table, with_progress},
     status, usage,
 };
@@ -112,6 +112,7 @@ async fn prepare(router: &Arc<Router>) -> Result<ExitCode> {
         with_progress(router, index.ready(true, Wait::ForFullIndex)).await;
     }
     status::print_models(&index.models())?;
+    lint::propose_read_only(router, &catalog)?.then(|| say("")).transpose()?;
     Ok(say(Tokens::of(router, &catalog)).map(|()| ExitCode::SUCCESS)?)
 }
 

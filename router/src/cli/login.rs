@@ -1,198 +1,60 @@
-mod callback;
+use std::{io::IsTerminal, process::ExitCode};
 
-use std::{io::IsTerminal, process::ExitCode, time::Duration};
-
-use anyhow::{Context, Result, anyhow, bail};
-use callback::Callback;
+use anyhow::{Result, anyhow};
 use clap::Args;
-use reqwest::Url;
-use rmcp::transport::auth::OAuthClientConfig;
 
 use super::{output::say, usage};
 use crate::{
     base::text,
-    config::{Config, Remote, Transport},
-    upstream::{Credentials, OAuthClient, Provider, is_about_client, is_of_any_tenant},
+    config::{Config, Remote, ServerConfig, Transport},
+    login,
+    upstream::Credentials,
 };
-
-/// The first is what RFC 8252 advises, but some providers take only the second.
-const CALLBACK_HOSTS: [&str; 2] = ["127.0.0.1", "localhost"];
-const SECRET_VARIABLE: &str = "TOOLSIFT_CLIENT_SECRET";
 
 #[derive(Args)]
 pub struct Login {
     /// A server of the config that has a "url"
     server: String,
-    /// A client that is registered already, where the server registers none itself
-    #[arg(long, value_name = "ID")]
-    client_id: Option<String>,
-    /// That client's secret, which may also be in TOOLSIFT_CLIENT_SECRET
-    #[arg(long, value_name = "SECRET", requires = "client_id")]
-    client_secret: Option<String>,
-    /// The address of a client ID metadata document, for a provider that takes one
-    #[arg(long, value_name = "URL", conflicts_with = "client_id")]
-    client_metadata_url: Option<String>,
-    /// The host of the redirect URI [default: the one that the provider accepts]
-    #[arg(long, value_name = "HOST", value_parser = CALLBACK_HOSTS)]
-    callback_host: Option<String>,
-    /// A scope to add to those granted so far [default: those that the server names]. May be repeated
-    #[arg(long)]
-    scope: Vec<String>,
-    /// The port of the redirect URI, http://HOST:PORT/callback [default: any]
-    #[arg(long)]
-    port: Option<u16>,
+    #[command(flatten)]
+    login: login::Login,
     /// Only print the address to visit
     #[arg(long)]
     no_browser: bool,
 }
 
-fn remote<'a>(config: &'a Config, name: &str) -> Result<&'a Remote> {
-    let hint = || text::did_you_mean(name, config.servers.iter().map(|server| server.name.as_str()));
-    match config.servers.iter().find(|server| server.name == name).map(|server| &server.transport) {
-        Some(Ok(Transport::Remote(remote))) => Ok(remote),
-        Some(Ok(Transport::Stdio(_))) => {
-            Err(usage(anyhow!("{name} is a command, and takes its credentials from \"env\"")))
-        }
-        Some(Err(reason)) => Err(usage(anyhow!("{name}: {reason}"))),
-        None => Err(usage(anyhow!("there is no server called {name}{}", hint()))),
+fn remote<'a>(config: &'a Config, name: &str) -> Result<(&'a ServerConfig, &'a Remote)> {
+    let Some(server) = config.servers.iter().find(|server| server.name == name) else {
+        let hint = text::did_you_mean(name, config.servers.iter().map(|server| server.name.as_str()));
+        bail_usage!("there is no server called {name}{hint}");
+    };
+    match &server.transport {
+        Ok(Transport::Remote(remote)) => Ok((server, remote)),
+        Ok(Transport::Stdio(_)) => bail_usage!("{name} is a command, and takes its credentials from \"env\""),
+        Err(reason) => Err(usage(anyhow!("{name}: {reason}"))),
     }
 }
 
 impl Login {
     pub async fn run(self, config: &Config) -> Result<ExitCode> {
-        let (name, remote) = (self.server.clone(), remote(config, &self.server)?);
+        let (name, (server, remote)) = (&self.server, remote(config, &self.server)?);
         if remote.has_authorization() {
             bail_usage!("{name} has an Authorization header in the config; remove that to log in instead");
         }
-        self.authorize(remote).await.map_err(|error| {
-            let secrets =
-                config.servers.iter().filter(|server| server.name == name).map(|server| &server.secrets);
-            let reason = secrets.fold(format!("{error:#}"), |text, secrets| secrets.mask(&text));
-            anyhow!("cannot log in to {name}: {}", text::one_line(&reason))
-        })?;
+        let show = |url: &str| {
+            say(format!("Visit this address to log in:\n{url}"))?;
+            if !self.no_browser && std::io::stdout().is_terminal() {
+                let _ = open::that_detached(url);
+            }
+            Ok(())
+        };
+        self.login.run(server, remote, show).await?;
         say(format!("Logged in to {name}."))?;
         Ok(ExitCode::SUCCESS)
     }
-
-    async fn authorize(mut self, remote: &Remote) -> Result<()> {
-        let (mut provider, mut credentials) =
-            (Provider::of(&remote.url).await?, Credentials::of(&remote.url));
-        self.take_defaults(&provider, &credentials);
-        let callback = Callback::listen(self.port.unwrap_or(0)).await?;
-        let (url, client) = self.begin(&mut provider, callback.port).await?;
-        // The server chose this address, and the system would open any kind.
-        if !["http", "https"].contains(&url.scheme()) {
-            bail!("its authorization endpoint is not a web address");
-        }
-        say(format!("Visit this address to log in:\n{url}"))?;
-        if !self.no_browser && std::io::stdout().is_terminal() {
-            let _ = open::that_detached(url.as_str());
-        }
-        let (_, state) =
-            url.query_pairs().filter(|(name, _)| name == "state").last().context("it has no state")?;
-        let (code, issuer) = callback.wait(&state).await?;
-        let template = provider.metadata.issuer.as_deref().unwrap_or_default();
-        let issuer = issuer
-            .as_deref()
-            .map(|issuer| if is_of_any_tenant(template, issuer) { template } else { issuer });
-        let has_secret = client.client_secret.is_some();
-        credentials.client = client;
-        provider.manager.set_credential_store(credentials);
-        match provider.manager.exchange_code_for_token_with_issuer(&code, &state, issuer).await {
-            Err(error) if !has_secret && (self.client_id.is_some() || is_about_client(&error)) => {
-                bail!("{error}. If the client has a secret, give it with --client-secret")
-            }
-            outcome => Ok(outcome.map(drop)?),
-        }
-    }
-
-    /// A login for more scopes keeps the earlier one's, and the client that the user registered.
-    fn take_defaults(&mut self, provider: &Provider, credentials: &Credentials) {
-        let from_variable = || std::env::var(SECRET_VARIABLE).ok().filter(|secret| !secret.is_empty());
-        if self.client_id.is_some() {
-            self.client_secret = self.client_secret.take().or_else(from_variable);
-        }
-        let metadata = &provider.metadata;
-        let supports = |field| metadata.additional_fields.get(field).is_some_and(|value| *value == true);
-        if supports("client_id_metadata_document_supported") && self.client_id.is_none() {
-            self.client_id = self.client_metadata_url.take();
-        }
-        let issuer = metadata.issuer.as_ref().unwrap_or(&metadata.token_endpoint);
-        if let Some((stored, client)) =
-            credentials.stored().filter(|(stored, _)| stored.issuer.as_ref() == Some(issuer))
-        {
-            if !self.scope.is_empty() {
-                self.scope.splice(..0, stored.granted_scopes);
-            }
-            let is_same = self.client_id.as_ref().is_none_or(|id| *id == stored.client_id);
-            if let Some(uri) = client.redirect_uri.and_then(|uri| Url::parse(&uri).ok()).filter(|_| is_same) {
-                self.client_id = Some(stored.client_id);
-                self.client_secret =
-                    self.client_secret.take().or_else(from_variable).or(client.client_secret);
-                self.port = self.port.or(uri.port());
-                self.callback_host = self.callback_host.take().or(uri.host_str().map(str::to_owned));
-            }
-        }
-        if self.scope.is_empty() {
-            self.scope = provider.manager.select_scopes(None, &[]);
-        }
-        let offline = metadata.scopes_supported.iter().flatten().find(|scope| *scope == "offline_access");
-        let offline = offline.filter(|_| !self.scope.is_empty()).cloned();
-        self.scope =
-            self.scope.drain(..).chain(offline).collect::<indexmap::IndexSet<_>>().into_iter().collect();
-    }
-
-    /// The address to visit, with the first callback that the provider does not turn down.
-    async fn begin(&self, provider: &mut Provider, port: u16) -> Result<(Url, OAuthClient)> {
-        let uri = |host| format!("http://{host}:{port}/callback");
-        if let Some(host) = &self.callback_host {
-            return self.begin_with(provider, &uri(host.as_str())).await;
-        }
-        for host in CALLBACK_HOSTS {
-            if let Ok((url, client)) = self.begin_with(provider, &uri(host)).await
-                // A client that has just been registered has this callback for sure.
-                && (self.client_id.is_none() || !is_refused(&url).await)
-            {
-                return Ok((url, client));
-            }
-        }
-        // The reason lies elsewhere, and the error or the browser will show it.
-        self.begin_with(provider, &uri(CALLBACK_HOSTS[0])).await
-    }
-
-    async fn begin_with(&self, provider: &mut Provider, uri: &str) -> Result<(Url, OAuthClient)> {
-        const ADVICE: &str = "Register a client there whose redirect URI is http://127.0.0.1:PORT/callback, \
-                              and give --client-id, --port and, if it has one, --client-secret";
-        let scopes: Vec<_> = self.scope.iter().map(String::as_str).collect();
-        let client = match &self.client_id {
-            Some(id) => {
-                let mut config = OAuthClientConfig::new(id, uri);
-                config.client_secret.clone_from(&self.client_secret);
-                provider.manager.configure_client(config)?;
-                OAuthClient { client_secret: self.client_secret.clone(), redirect_uri: Some(uri.to_owned()) }
-            }
-            None => {
-                let registered = provider.manager.register_client("toolsift", uri, &scopes).await;
-                let config = registered
-                    .map_err(|error| anyhow!("its provider did not register toolsift ({error}). {ADVICE}"))?;
-                OAuthClient { client_secret: config.client_secret, redirect_uri: None }
-            }
-        };
-        Ok((Url::parse(&provider.manager.get_authorization_url(&scopes).await?)?, client))
-    }
-}
-
-/// A provider must answer a redirect URI that it does not know with an error page, and not with a redirect.
-async fn is_refused(url: &Url) -> bool {
-    let Ok(client) = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build() else {
-        return false;
-    };
-    let response = client.get(url.clone()).timeout(Duration::from_secs(10)).send().await;
-    response.is_ok_and(|response| response.status().is_client_error())
 }
 
 pub fn log_out(config: &Config, name: &str) -> Result<ExitCode> {
-    let was_logged_in = Credentials::of(&remote(config, name)?.url).forget()?;
+    let was_logged_in = Credentials::of(&remote(config, name)?.1.url).forget()?;
     let message = if was_logged_in { "Logged out of" } else { "You were not logged in to" };
     say(format!("{message} {name}."))?;
     Ok(ExitCode::SUCCESS)

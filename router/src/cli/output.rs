@@ -23,12 +23,17 @@ pub fn say_json(value: &impl serde::Serialize) -> io::Result<()> {
     say(text::printable_json(value))
 }
 
-pub fn ask(question: &str) -> io::Result<bool> {
+/// The line that is typed after `question`. None at the end of the input.
+pub fn prompt(question: &str) -> io::Result<Option<String>> {
     let (mut stdout, mut answer) = (io::stdout(), String::new());
-    write!(stdout, "{question} [y/N] ")?;
+    write!(stdout, "{question} ")?;
     stdout.flush()?;
-    io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    Ok((io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().to_owned()))
+}
+
+pub fn ask(question: &str) -> io::Result<bool> {
+    let answer = prompt(&format!("{question} [y/N]"))?.unwrap_or_default();
+    Ok(["y", "yes"].contains(&answer.to_lowercase().as_str()))
 }
 
 pub fn success(succeeded: bool) -> ExitCode {
@@ -70,7 +75,9 @@ pub fn start_logging(command: &Command) {
     let default = match command {
         Command::Serve(_) => LevelFilter::INFO,
         // It reports the same troubles itself.
-        Command::Status(_) | Command::Add(_) | Command::Call(_) | Command::Install(_) => LevelFilter::ERROR,
+        Command::Status(_) | Command::Add(_) | Command::Call(_) | Command::Install(_) | Command::Ui(_) => {
+            LevelFilter::ERROR
+        }
         _ => LevelFilter::WARN,
     };
     let level = std::env::var("TOOLSIFT_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(default);

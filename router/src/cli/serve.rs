@@ -2,11 +2,12 @@ use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::GlobalOptions;
 use crate::{
     config::{Mode, Purpose},
-    front,
+    front, page,
     router::Router,
 };
 
@@ -39,7 +40,9 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 impl Serve {
     pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
         let router = source.router(Purpose::Serve(self.mode))?;
+        let opener = AbortOnDropHandle::new(tokio::spawn(page::open_when_needed(router.clone())));
         let outcome = self.serve(router.clone(), source).await;
+        drop(opener);
         router.shut_down().await;
         outcome.map(|()| ExitCode::SUCCESS)
     }

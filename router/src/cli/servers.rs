@@ -223,18 +223,8 @@ pub fn remove(path: &Path, name: &str) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Saves the change only if the config still loads.
 fn edit(path: &Path, change: impl FnOnce(&mut Editable, &[&str]) -> Result<()>) -> Result<()> {
-    let edited = || {
-        let mut file = Editable(if path.exists() { files::read_exactly(path)? } else { "{}\n".into() });
-        let keys = file
-            .members(&[])
-            .with_context(|| format!("cannot edit {}, which must be JSON", path.display()))?;
-        let whole: Value = keys.into_iter().map(|member| (member.key, member.value)).collect();
-        change(&mut file, dialect::roots(&whole).first().copied().unwrap_or(&["mcpServers"]))?;
-        Config::parse(path, file.0.trim_start_matches('\u{feff}').to_owned(), &platform::environment())
-            .context("nothing was changed, because the config would not load")?;
-        Ok(file)
-    };
-    files::replace(path, edited().map_err(usage)?.0)
+    let change =
+        |file: &mut Editable| change(file, file.roots()?.first().copied().unwrap_or(&["mcpServers"]));
+    files::replace(path, Editable::changed(path, &platform::environment(), change).map_err(usage)?.0)
 }

@@ -33,6 +33,7 @@ pub struct Settings {
     pub confirm: Globs,
     pub confirm_writes: bool,
     pub approval_timeout: Span,
+    pub open_page: bool,
     pub hold_changed_tools: bool,
     pub max_result_bytes: Option<PageSize>,
     pub scripts: bool,
@@ -61,6 +62,7 @@ impl Default for Settings {
             confirm: Globs::default(),
             confirm_writes: false,
             approval_timeout: Span(Duration::from_secs(10 * 60)),
+            open_page: true,
             hold_changed_tools: false,
             max_result_bytes: None,
             scripts: false,
@@ -81,6 +83,11 @@ impl Settings {
     /// Whether a reply may leave something for `read_result`.
     pub fn leaves_results(&self) -> bool {
         self.max_result_bytes.is_some() || self.call_wait.is_some()
+    }
+
+    /// A command ends with its call, so it gives no handle.
+    pub fn call_wait_for(&self, purpose: Purpose) -> Option<Duration> {
+        self.call_wait.filter(|_| purpose != Purpose::Command).map(|wait| wait.0)
     }
 
     pub fn server(&self, name: &str) -> ServerSettings {
@@ -121,6 +128,8 @@ pub enum Mode {
 pub enum Purpose {
     /// Runs for long, in this mode or else the config's.
     Serve(Option<Mode>),
+    /// Shows the page, and serves no client.
+    Page,
     /// Does one thing and exits.
     Command,
 }
@@ -144,7 +153,7 @@ pub struct ToolSettings {
 }
 
 impl ToolSettings {
-    /// Joins what two spellings of one name were given. The more careful hint wins.
+    /// Joins what two spellings of one name, or two globs, were given. The more careful hint wins.
     pub fn or(self, other: Self) -> Self {
         let (a, b) = (self.annotations, other.annotations);
         let examples: IndexSet<_> = self.examples.into_iter().chain(other.examples).collect();
@@ -159,6 +168,21 @@ impl ToolSettings {
                 open_world_hint: a.open_world_hint.max(b.open_world_hint),
             },
         }
+    }
+
+    /// Fills in from `general` what this leaves open.
+    pub fn over(self, general: Self) -> Self {
+        let (own, other) = (self.annotations.clone(), general.annotations.clone());
+        let annotations = Annotations {
+            read_only_hint: own.read_only_hint.or(other.read_only_hint),
+            // It would undo the tool's own `readOnlyHint`.
+            destructive_hint: own
+                .destructive_hint
+                .or(other.destructive_hint.filter(|_| own.read_only_hint != Some(true))),
+            idempotent_hint: own.idempotent_hint.or(other.idempotent_hint),
+            open_world_hint: own.open_world_hint.or(other.open_world_hint),
+        };
+        Self { annotations, ..self.or(general) }
     }
 }
 

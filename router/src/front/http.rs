@@ -1,7 +1,7 @@
 //! The HTTP listener, and its life from binding to draining.
 
 mod body;
-mod connections;
+pub mod connections;
 mod mcp;
 mod operation;
 mod reply;

@@ -119,8 +119,15 @@ pub fn answer(job: &Job, caller: &Caller, is_typed: bool) -> Answer {
             })))
         }
         JobState::Running(_) => {
+            let state = match job.awaits_approval {
+                true => {
+                    "it waits for the user's approval, and goes on by itself once they give it. Ask them to answer on \
+                         toolsift's page, which `toolsift ui` opens, or with `toolsift approve` in a terminal. You cannot approve it yourself"
+                }
+                false => "it is still running",
+            };
             let text = format!(
-                "The call has not failed: it is still running. Do not send it again. \
+                "The call has not failed: {state}. Do not send it again. \
                  To wait for its result, call {READ_RESULT} with {{\"id\": \"{id}\"}}."
             );
             Ok(if is_typed { Payload::error(text) } else { Payload::text(text) })

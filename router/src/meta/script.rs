@@ -12,7 +12,7 @@ use crate::{
     base::limits,
     call::{Call, CallError, Via},
     catalog::Tool,
-    client::Caller,
+    client::{Caller, ScriptRun},
     router::Router,
     script::{Host, Outcome},
     store::WriteState,
@@ -103,7 +103,7 @@ impl Host for Calling<'_> {
 
     async fn call(
         &self,
-        script: &str,
+        script: Arc<ScriptRun>,
         name: String,
         arguments: Json,
         key: Option<String>,
@@ -120,7 +120,7 @@ impl Host for Calling<'_> {
             return (Outcome::Error(message), WriteState::NotRun);
         }
         let via = if key.is_some() { Via::Name } else { Via::ReadOnlyName };
-        let call = Call { key, script: Some(script.to_owned()), ..Call::new(name, arguments, via) };
+        let call = Call { key, script: Some(script), ..Call::new(name, arguments, via) };
         match self.router.calls.call(self.caller, call).await {
             Ok((_, result)) => (
                 outcome_of(&result),

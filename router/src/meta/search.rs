@@ -15,7 +15,7 @@ use crate::{
     catalog::{Catalog, Server, Tool},
     client::Caller,
     router::Router,
-    search::{Found, Hit, suppliers},
+    search::{Found, Hit, Search, SearchError, Wait, suppliers},
     tool::{
         meta_names::DESCRIBE,
         schema::{self, Detail},
@@ -53,13 +53,28 @@ pub async fn run(
     caller: &Caller,
     arguments: &Object,
 ) -> Result<(String, Option<Found>), Mistake> {
-    let Searched { catalog, query, limit, server, found, notes } =
-        request::search(router, caller, arguments, DEFAULT_DEPTH).await?;
+    let searched = request::search(router, caller, arguments, DEFAULT_DEPTH).await?;
+    searched.found.iter().for_each(|found| router.searcher.remember_search(caller, &searched.query, found));
+    Ok(answer(router, caller, searched).await)
+}
+
+/// What a model would get for `query` from the catalog as it stands. No server starts, and nothing is learned.
+pub async fn preview(router: &Router, query: &str) -> Result<(String, Found), SearchError> {
+    let catalog = router.servers.view(&router.local);
+    let found = router.searcher.search(&catalog, Search::new(query, DEFAULT_DEPTH, Wait::Briefly)).await?;
+    let notes = found.degraded.iter().map(request::degraded_note).collect();
+    let searched =
+        Searched { catalog, query: query.into(), limit: None, server: None, found: Some(found), notes };
+    let (reply, found) = answer(router, &router.local, searched).await;
+    Ok((reply, found.unwrap_or_default()))
+}
+
+async fn answer(router: &Router, caller: &Caller, searched: Searched) -> (String, Option<Found>) {
+    let Searched { catalog, query, limit, server, found, notes } = searched;
     let Some(mut found) = found else {
         let list = server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, &server));
-        return Ok((list + &footer(&notes), None));
+        return (list + &footer(&notes), None);
     };
-    router.searcher.remember_search(caller, &query, &found);
     let further = found.hits.split_off(limit.unwrap_or(DEFAULT_LIMIT).min(found.hits.len()));
     let best: Vec<_> = found.hits.iter().take(IN_FULL).map(|hit| &*hit.tool).collect();
     let shapes =
@@ -67,7 +82,7 @@ pub async fn run(
     let server = server.as_ref().map(|server| server.name.as_str());
     let readables = router.searcher.readables(&catalog, &query, server).await;
     let extras = Extras { notes, shapes, readables: readables::section(&readables, READABLE_BYTES) };
-    Ok((reply(&catalog, &found, &further, &extras), Some(found)))
+    (reply(&catalog, &found, &further, &extras), Some(found))
 }
 
 /// What a search with no `limit` would reply, given hits to [`DEFAULT_DEPTH`] at least.

@@ -1,11 +1,10 @@
 //! A job as an MCP task, in the form of the client's era.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 use serde_json::{Value, json};
 
 use super::job;
 use crate::{
+    base::text::timestamp,
     client::{Answer, Caller},
     jobs::input_requests,
     router::Router,
@@ -66,12 +65,9 @@ pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Obj
 }
 
 fn describe(job: &Job, era: Era) -> Payload {
-    let time = |millis: i64| {
-        humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(millis.max(0) as u64)).to_string()
-    };
     let [ttl, poll] = if era == Era::Modern { ["ttlMs", "pollIntervalMs"] } else { ["ttl", "pollInterval"] };
     let mut task = Payload::of(json!({
-        "taskId": job.id, "createdAt": time(job.created_at), "lastUpdatedAt": time(job.updated_at),
+        "taskId": job.id, "createdAt": timestamp(job.created_at), "lastUpdatedAt": timestamp(job.updated_at),
         ttl: job.updated_at - job.created_at + RESULT_LIFE, poll: POLL_MILLIS,
     }));
     let outcome: Option<Result<Payload, RpcError>> = match &job.state {

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     base::{fingerprint, limits, text},
     catalog::Tool,
+    client::ScriptRun,
     store::{Step, WriteState},
     wire::Json,
 };
@@ -24,7 +25,7 @@ pub trait Host: Sync {
     /// Only a call with a `key` may change things.
     fn call(
         &self,
-        script: &str,
+        script: Arc<ScriptRun>,
         name: String,
         arguments: Json,
         key: Option<String>,
@@ -43,6 +44,7 @@ type Answered = (u64, Step, Outcome);
 pub struct Run<'a, H> {
     host: &'a H,
     journal: &'a mut Journal,
+    script: Arc<ScriptRun>,
     /// Those that an earlier run has had answered.
     known: Vec<Pending>,
     queue: VecDeque<Pending>,
@@ -59,10 +61,19 @@ pub struct Run<'a, H> {
 }
 
 impl<'a, H: Host> Run<'a, H> {
-    pub fn new(host: &'a H, journal: &'a mut Journal, stopped: Option<Stopped>) -> Self {
+    /// `code` is the hash of the script's code.
+    pub fn new(host: &'a H, journal: &'a mut Journal, code: String, stopped: Option<Stopped>) -> Self {
         let (known, queue, writes, reads, timers) = Default::default();
+        let (key, id) = (journal.script.key.clone(), journal.script.id.clone());
         Self {
             host,
+            script: Arc::new(ScriptRun {
+                key,
+                id,
+                code,
+                ended: Default::default(),
+                asking: Default::default(),
+            }),
             journal,
             known,
             queue,
@@ -82,6 +93,7 @@ impl<'a, H: Host> Run<'a, H> {
         let end =
             self.converse(code, most_bytes).await.unwrap_or_else(|error| End::failed(format!("{error:#}")));
         self.reads.clear();
+        self.script.ended.cancel();
         while let Some((_, step, _)) = self.writes.next().await {
             // The script never had this answer. Its key keeps it.
             self.journal.note(Step { outcome: String::new(), ..step });
@@ -221,17 +233,12 @@ impl<'a, H: Host> Run<'a, H> {
     }
 
     fn perform(&self, Pending { ask, mut step }: Pending) -> BoxFuture<'a, Answered> {
-        let (host, script) = (self.host, self.journal.script.clone());
+        let (host, script) = (self.host, self.script.clone());
         let perform = async move {
             let (outcome, state) = match ask.kind {
                 Kind::Call => {
-                    host.call(
-                        &script.key,
-                        ask.name,
-                        ask.arguments,
-                        step.write.as_ref().map(|_| step.id.clone()),
-                    )
-                    .await
+                    host.call(script, ask.name, ask.arguments, step.write.as_ref().map(|_| step.id.clone()))
+                        .await
                 }
                 Kind::Result => (host.result(ask.name).await, WriteState::Completed),
                 Kind::Timer => {

@@ -133,6 +133,19 @@ impl Searcher {
         store::log_failure("learn", self.learning.pairing.exchange(&self.shared.store));
     }
 
+    /// Learns, at a person's word, that this tool answers `query`, or forgets that it does. Blocks.
+    pub fn teach(&self, id: ToolId, query: &str, is_right: bool) -> anyhow::Result<()> {
+        let (store, query) = (&self.shared.store, text::excerpt(query, QUERY_BYTES));
+        if is_right { store.learn(&id, &query) } else { store.forget_lesson(&id, &query) }?;
+        self.reload_lessons(&[Update::Lessons(id)])
+    }
+
+    /// The tools that have been learned for just this query.
+    pub fn taught(&self, query: &str) -> Vec<ToolId> {
+        let (lessons, query) = (self.learning.lessons().clone(), text::excerpt(query, QUERY_BYTES));
+        lessons.iter().filter(|(_, queries)| queries.contains(&query)).map(|(id, _)| id.clone()).collect()
+    }
+
     pub fn remember_search(&self, caller: &Caller, query: &str, found: &Found) {
         // A search for names says nothing about what words mean.
         if !self.learning.is_enabled() || found.hits.iter().any(|hit| hit.evidence.is_none()) {

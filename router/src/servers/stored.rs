@@ -1,13 +1,16 @@
 //! Keeping the servers' listings and the store in step. All of it blocks.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use anyhow::Result;
 
 use super::{Change, Servers};
 use crate::{
-    config::{ServerConfig, ServerSettings},
-    store::{Update, log_failure},
+    config::{Purpose, ServerConfig, ServerSettings},
+    store::{Grant, Update, log_failure},
     upstream::{Observer, Status, Upstream},
 };
 
@@ -42,6 +45,11 @@ impl Servers {
         let Some(listing) = upstream.status().listing.filter(|_| changed || *unsaved) else { return };
         let noted = self.shared.store.accept_new(&entry.name, &entry.secrets, &listing.tools);
         let saved = self.shared.store.save_catalog(&entry.key(), &listing, &entry.secrets).and(noted);
+        let has_changed = |grant: &Grant| {
+            let mut namesakes = listing.tools.iter().filter(|tool| tool.name == grant.tool);
+            grant.server == entry.name && namesakes.any(|tool| tool.hash(&entry.secrets) != grant.definition)
+        };
+        let saved = self.shared.store.revoke_changed(&entry.identity, has_changed).and(saved);
         *unsaved = saved.is_err() && self.shared.store.since_outage().as_secs() == 0;
         log_failure("store a catalog", saved);
     }
@@ -49,8 +57,8 @@ impl Servers {
     /// Takes in what other processes have written.
     pub fn apply_updates(&self, updates: &[Update]) -> Result<()> {
         let (catalog, mut listed) = (self.catalog(), Vec::new());
-        // Only replicas must agree. A desktop host's list does not follow another host's servers.
-        if self.shared.store.is_for_replicas()
+        // Only replicas and the page must agree. A desktop host's list does not follow another host's servers.
+        if (self.shared.store.is_for_replicas() || self.shared.purpose == Purpose::Page)
             && updates.iter().any(|update| matches!(update, Update::Catalog(_)))
         {
             for upstream in self.upstreams(&catalog) {
@@ -74,6 +82,11 @@ impl Servers {
 impl Observer for Servers {
     fn tried(&self, upstream: &Upstream) {
         log_failure("note a start", self.shared.store.note_tried(&upstream.config.key()));
+    }
+
+    fn failed(&self, upstream: &Upstream, reason: &str, at: SystemTime) {
+        let at = at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        log_failure("note a failure", self.shared.store.note_failure(&upstream.config.key(), reason, at));
     }
 
     fn listed(&self, upstream: &Upstream, changed: bool) {

@@ -1,18 +1,27 @@
 //! The audit log, and the count of each tool's calls, which outlives it.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU32, Ordering},
+};
 
 use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
 
 use super::{
-    Store,
-    database::Param::{Int, Text},
+    AuditFilter, Store,
+    database::{
+        Database,
+        Param::{Int, Text},
+        Row,
+    },
+    now,
 };
 use crate::tool::ToolId;
 
 /// How a call ended. `Error` is the server's own, a `Failed` call never reached it, and an `Unknown` one may have run.
+/// `Granted` and `Revoked` are not calls, but the start and the early end of a standing approval.
 #[derive(Clone, Default, PartialEq, ValueEnum)]
 pub enum Outcome {
     Ok,
@@ -27,9 +36,17 @@ pub enum Outcome {
     Refused,
     Invalid,
     Unconfirmed,
+    Granted,
+    Revoked,
     /// Written by a newer toolsift.
     #[value(skip)]
     Other(String),
+}
+
+impl From<&str> for Outcome {
+    fn from(stored: &str) -> Self {
+        Self::from_str(stored, false).unwrap_or_else(|_| Self::Other(stored.into()))
+    }
 }
 
 impl std::fmt::Display for Outcome {
@@ -60,6 +77,40 @@ pub struct AuditEntry {
     pub script: String,
 }
 
+impl AuditEntry {
+    /// An empty entry with a new id.
+    pub fn now() -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let (at, number) = (now(), NEXT.fetch_add(1, Ordering::Relaxed));
+        Self { id: format!("{}{number:08x}{:08x}", id_prefix(at), fastrand::u32(..)), at, ..Self::default() }
+    }
+}
+
+pub(super) const COLUMNS: &str =
+    "id, at, who, name, server, tool, arguments, outcome, detail, micros, script";
+
+pub(super) fn read(row: &Row) -> Option<AuditEntry> {
+    let [id, who, name, server, tool, arguments, detail, script] =
+        [0, 2, 3, 4, 5, 6, 8, 10].map(|column| row.text(column).unwrap_or_default().to_owned());
+    let (at, outcome, micros) = (row.int(1)?, row.text(7)?.into(), row.int(9)?);
+    Some(AuditEntry { id, at, who, name, server, tool, arguments, outcome, detail, micros, script })
+}
+
+/// Within a transaction, give it one entry at most.
+pub(super) fn record<'a>(database: &Database, entries: impl Iterator<Item = &'a AuditEntry>) -> Result<()> {
+    let sql = "INSERT INTO audit (id, at, who, name, server, tool, arguments, outcome, detail, micros, script)
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+               ON CONFLICT (id) DO UPDATE SET outcome = excluded.outcome, detail = excluded.detail, micros = excluded.micros";
+    let entries: Vec<_> = entries.map(|entry| (entry, entry.outcome.to_string())).collect();
+    let sets = entries.iter().map(|(e, outcome)| {
+        let [id, who, name, server, tool, arguments, outcome, detail, script] =
+            [&e.id, &e.who, &e.name, &e.server, &e.tool, &e.arguments, outcome, &e.detail, &e.script]
+                .map(|text| Text(text));
+        [id, Int(e.at), who, name, server, tool, arguments, outcome, detail, Int(e.micros), script]
+    });
+    database.execute_all(sql, &sets.collect::<Vec<_>>()).map(drop)
+}
+
 #[derive(Default, Clone, Copy, Serialize)]
 pub struct Usage {
     pub calls: i64,
@@ -75,29 +126,7 @@ impl Usage {
 impl Store {
     /// Adds entries, or completes those that were written before their call.
     pub fn record<'a>(&self, entries: impl Iterator<Item = &'a AuditEntry>) -> Result<()> {
-        let sql = "INSERT INTO audit (id, at, who, name, server, tool, arguments, outcome, detail, micros, script)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
-                   ON CONFLICT (id) DO UPDATE SET outcome = excluded.outcome, detail = excluded.detail, micros = excluded.micros";
-        let entries: Vec<_> = entries.map(|entry| (entry, entry.outcome.to_string())).collect();
-        let sets = entries.iter().map(|(e, outcome)| {
-            let [id, who, name, server, tool, arguments, outcome, detail] =
-                [&e.id, &e.who, &e.name, &e.server, &e.tool, &e.arguments, outcome, &e.detail]
-                    .map(|text| Text(text));
-            [
-                id,
-                Int(e.at),
-                who,
-                name,
-                server,
-                tool,
-                arguments,
-                outcome,
-                detail,
-                Int(e.micros),
-                Text(&e.script),
-            ]
-        });
-        self.database.execute_all(sql, &sets.collect::<Vec<_>>()).map(drop)
+        record(&self.database, entries)
     }
 
     /// Counts calls that ran and have ended. With each comes whether it failed.
@@ -118,16 +147,7 @@ impl Store {
 
     /// A page of the entries from `since` on whose id is below `before`, newest first.
     pub fn audit(&self, since: i64, before: &str) -> Result<Vec<AuditEntry>> {
-        let sql =
-            "SELECT id, at, who, name, server, tool, arguments, outcome, detail, micros, script FROM audit
-                   WHERE id >= $1 AND id < $2 ORDER BY id DESC LIMIT 500";
-        self.database.query(sql, &[Text(&id_prefix(since)), Text(before)], |row| {
-            let [id, who, name, server, tool, arguments, outcome, detail, script] =
-                [0, 2, 3, 4, 5, 6, 7, 8, 10].map(|column| row.text(column).unwrap_or_default().to_owned());
-            let outcome = Outcome::from_str(&outcome, false).unwrap_or(Outcome::Other(outcome));
-            let (at, micros) = (row.int(1)?, row.int(9)?);
-            Some(AuditEntry { id, at, who, name, server, tool, arguments, outcome, detail, micros, script })
-        })
+        self.filtered_audit(&AuditFilter { since, ..AuditFilter::default() }, before, 500)
     }
 
     pub fn forget_audit_before(&self, time: i64) -> Result<()> {

@@ -18,6 +18,8 @@ pub struct Job {
     pub state: JobState,
     pub created_at: i64,
     pub updated_at: i64,
+    /// It runs, and a call of it waits for a person's yes.
+    pub awaits_approval: bool,
 }
 
 pub enum JobState {
@@ -37,7 +39,13 @@ impl Store {
             now(),
         );
         self.database.execute(sql, &[Text(id), Text(token), Int(now), Int(now + RESULT_LIFE)])?;
-        Ok(Job { id: id.to_owned(), state: JobState::Running(Vec::new()), created_at: now, updated_at: now })
+        Ok(Job {
+            id: id.to_owned(),
+            state: JobState::Running(Vec::new()),
+            created_at: now,
+            updated_at: now,
+            awaits_approval: false,
+        })
     }
 
     /// Sets the state of a job that is running, which is also its heartbeat. False if there is no such job.
@@ -67,7 +75,13 @@ impl Store {
                 "cancelled" => JobState::Cancelled,
                 _ => JobState::Lost,
             };
-            Some(Job { id: id.to_owned(), state, created_at: row.int(2)?, updated_at: row.int(3)? })
+            Some(Job {
+                id: id.to_owned(),
+                state,
+                created_at: row.int(2)?,
+                updated_at: row.int(3)?,
+                awaits_approval: false,
+            })
         })?;
         let Some(mut job) = found.pop() else { return Ok(None) };
         if let JobState::Running(_) = job.state {
@@ -75,6 +89,7 @@ impl Store {
                 true => JobState::Lost,
                 false => JobState::Running(self.job_questions(id, "request", "=")?),
             };
+            job.awaits_approval = self.awaits_approval(id)?;
         }
         Ok(Some(job))
     }

@@ -73,12 +73,23 @@ const MIGRATIONS: &[&[&str]] = &[
     &["CREATE TABLE pairs (
         server TEXT NOT NULL, tool TEXT NOT NULL, other_server TEXT NOT NULL, other_tool TEXT NOT NULL,
         times BIGINT NOT NULL, expires BIGINT NOT NULL, PRIMARY KEY (server, tool, other_server, other_tool))"],
+    &[
+        "ALTER TABLE approvals ADD COLUMN job TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE approvals ADD COLUMN details TEXT NOT NULL DEFAULT ''",
+        "CREATE TABLE grants (
+        id TEXT PRIMARY KEY, identity TEXT NOT NULL, script TEXT NOT NULL, terms TEXT NOT NULL,
+        expires BIGINT NOT NULL)",
+        "ALTER TABLE catalogs ADD COLUMN error TEXT",
+        "ALTER TABLE catalogs ADD COLUMN failed_at BIGINT NOT NULL DEFAULT 0",
+        "CREATE TABLE running (
+        process TEXT NOT NULL, key TEXT NOT NULL, expires BIGINT NOT NULL, PRIMARY KEY (process, key))",
+    ],
 ];
 
 pub const VERSION: usize = MIGRATIONS.len();
 
 /// The tables that a copy takes: all but the database's own bookkeeping.
-pub const DATA: [&str; 18] = [
+pub const DATA: [&str; 19] = [
     "catalogs",
     "vectors",
     "lessons",
@@ -97,6 +108,7 @@ pub const DATA: [&str; 18] = [
     "steps",
     "shapes",
     "pairs",
+    "grants",
 ];
 
 /// "toolsift" as a number.

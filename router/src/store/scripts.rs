@@ -212,6 +212,7 @@ impl Store {
         let keys: Vec<_> = retry.iter().map(|step| [token, Text(step)]).collect();
         self.database
             .execute_all("DELETE FROM idempotency WHERE token = $1 AND key = $2 AND state = 'done'", &keys)?;
+        is_finished.then(|| self.revoke_for_script(&script.id)).transpose()?;
         let sql = "DELETE FROM scripts WHERE token = $1 AND key = $2 AND job = $3 AND NOT EXISTS (SELECT 1 FROM steps WHERE script = id)";
         if self.database.execute(sql, &[token, key, job])? == 0 {
             let sql = "UPDATE scripts SET state = $4 WHERE token = $1 AND key = $2 AND job = $3";

@@ -85,6 +85,8 @@ impl Store {
             "steps",
             "shapes",
             "pairs",
+            "grants",
+            "running",
         ]
         .into_iter()
         .try_for_each(sweep)

@@ -81,6 +81,10 @@ on_both!(
     a_store_of_the_first_schema_opens_whole,
     only_the_replaced_models_vectors_go,
     one_claimant_wins_a_key_and_one_taker_an_approval,
+    one_answer_ends_a_wait,
+    a_grant_ends_with_its_time_or_its_tool,
+    the_audit_log_is_filtered_and_tallied,
+    health_covers_every_process,
     one_job_at_a_time_holds_a_script,
     a_rate_holds_across_processes,
     writers_of_the_same_rows_do_not_deadlock,
@@ -125,7 +129,18 @@ fn key(attempt: usize) -> Key {
 }
 
 fn approval() -> Approval {
-    Approval { fingerprint: "f".into(), who: "ann".into(), name: ODD.into(), arguments: "{}".into() }
+    Approval { fingerprint: "f".into(), who: "ann".into(), name: ODD.into(), ..Approval::default() }
+}
+
+fn grant(id: &str, expires: i64) -> Grant {
+    Grant {
+        id: id.into(),
+        name: ODD.into(),
+        identity: "i".into(),
+        definition: "d".into(),
+        expires,
+        ..Grant::default()
+    }
 }
 
 fn hourly(requests: u32) -> Rate {
@@ -145,7 +160,7 @@ fn fill(store: &Store) {
     store.accept_new("s", &Secrets::default(), &listing("").tools).unwrap();
     store.save_vectors("m", &[(ODD, [0.5, -0.0].into())], false).unwrap();
     store.learn(&id("t"), ODD).unwrap();
-    store.put_approval(&approval(), &ApprovalState::Waiting, 600_000).unwrap();
+    store.put_approval(&approval(), "{}", &ApprovalState::Waiting, 600_000).unwrap();
     store.claim_key(&key(0), None).unwrap();
     store.update_key(&key(0), &KeyState::Done(ODD.into())).unwrap();
     store.keep_result("r", "ann", &["one", ODD], None).unwrap();
@@ -170,6 +185,8 @@ fn write_step() -> Step {
 }
 
 fn fill_what_the_first_schema_lacks(store: &Store) {
+    store.grant(&grant("g", NEVER), "").unwrap();
+    store.database.execute("DELETE FROM audit WHERE outcome = 'granted'", &[]).unwrap();
     store.save_phrasings("k", &vec![vec![ODD.into()]]).unwrap();
     store.save_shape("ann", &id("t"), ODD).unwrap();
     let pairs = [("t", 8), (ODD, 4), ("seldom", 3)].map(|(other, times)| ((id("t"), id(other)), times));
@@ -212,6 +229,8 @@ fn assert_filled(store: &Store) {
     assert_eq!(store.used_with().unwrap(), UsedWith::from([(id("t"), vec![id(ODD)])]));
     assert_eq!(store.phrasings().unwrap()["k"], [[ODD]]);
     assert_eq!(store.waiting_approvals().unwrap()[0].name, ODD);
+    assert_eq!(store.waiting_arguments("f", usize::MAX).unwrap().unwrap(), "{}");
+    assert_eq!(store.grants().unwrap()[0].name, ODD);
     assert!(matches!(store.claim_key(&key(1), None).unwrap(), Claim::Done(result) if result == ODD));
     assert_eq!(store.result_page("r", "ann", 2).unwrap(), Some((ODD.into(), 2)));
     assert_eq!(store.result_text("r", "ann").unwrap(), Some(format!("one{ODD}")));
@@ -250,6 +269,12 @@ fn a_store_of_the_first_schema_opens_whole(place: &Place) {
         "DROP TABLE steps",
         "DROP TABLE shapes",
         "DROP TABLE pairs",
+        "DROP TABLE grants",
+        "DROP TABLE running",
+        "ALTER TABLE approvals DROP COLUMN job",
+        "ALTER TABLE approvals DROP COLUMN details",
+        "ALTER TABLE catalogs DROP COLUMN error",
+        "ALTER TABLE catalogs DROP COLUMN failed_at",
         "ALTER TABLE audit DROP COLUMN script",
         "DROP INDEX vectors_by_use",
         "ALTER TABLE vectors DROP COLUMN used_at",
@@ -289,7 +314,7 @@ fn a_store_that_a_newer_version_has_migrated_still_works(place: &Place) {
 }
 
 fn one_claimant_wins_a_key_and_one_taker_an_approval(place: &Place) {
-    place.open().put_approval(&approval(), &ApprovalState::Approved, 600_000).unwrap();
+    place.open().put_approval(&approval(), "{}", &ApprovalState::Approved, 600_000).unwrap();
     let wins = place.race(|n, store| {
         (
             matches!(store.claim_key(&key(n), None).unwrap(), Claim::Won),
@@ -297,6 +322,83 @@ fn one_claimant_wins_a_key_and_one_taker_an_approval(place: &Place) {
         )
     });
     assert_eq!((wins.iter().filter(|won| won.0).count(), wins.iter().filter(|won| won.1).count()), (1, 1));
+}
+
+fn one_answer_ends_a_wait(place: &Place) {
+    let store = place.open();
+    store
+        .put_approval(&Approval { job: "j".into(), ..approval() }, "{}", &ApprovalState::Waiting, 600_000)
+        .unwrap();
+    store.withdraw_approval(&approval()).unwrap();
+    assert!(store.awaits_approval("j").unwrap());
+    let no = |n: usize| ApprovalState::Declined(n.to_string());
+    let taken =
+        place.race(|n, store| store.answer_approval(&approval(), &no(n), 600_000).unwrap().then_some(n));
+    let [winner] = taken.into_iter().flatten().collect::<Vec<_>>()[..] else { panic!("not one winner") };
+    store.put_approval(&approval(), "", &ApprovalState::Approved, 600_000).unwrap();
+    assert!(store.approval_states("f").unwrap() == [no(winner), ApprovalState::Approved]);
+}
+
+fn a_grant_ends_with_its_time_or_its_tool(place: &Place) {
+    let store = place.open();
+    let [over, live, changed] =
+        [grant("over", now() - 1), grant("live", now() + 600_000), grant("changed", NEVER)];
+    [&over, &live, &changed].into_iter().for_each(|grant| store.grant(grant, "").unwrap());
+    let stands = |grant: &Grant| store.standing(grant).unwrap().is_some();
+    let other = Grant { definition: "other".into(), ..changed.clone() };
+    assert_eq!([&over, &live, &changed, &other, &changed].map(stands), [false, true, true, false, false]);
+    assert_eq!(
+        place.race(|_, store| store.revoke(&live, "").unwrap()).iter().filter(|stood| **stood).count(),
+        1
+    );
+    let ended = AuditFilter { outcomes: vec![Outcome::Revoked], ..AuditFilter::default() };
+    assert_eq!(store.filtered_audit(&ended, "g", 10).unwrap().len(), 2);
+}
+
+fn the_audit_log_is_filtered_and_tallied(place: &Place) {
+    let store = place.open();
+    let named = |at, name: &str, script: &str| AuditEntry {
+        name: name.into(),
+        script: script.into(),
+        ..entry(at, "t")
+    };
+    let entries = [
+        named(5, "a_B", ""),
+        named(10, "A_b", ""),
+        named(11, "a_b", "s"),
+        named(20, "a_b", ""),
+        named(21, "axb", ""),
+    ];
+    store.record(entries.iter()).unwrap();
+    let filter = AuditFilter { since: 10, name: "a_B".into(), who: ODD.into(), ..AuditFilter::default() };
+    let times = |before: &str| {
+        Vec::from_iter(store.filtered_audit(&filter, before, 2).unwrap().iter().map(|entry| entry.at))
+    };
+    assert_eq!([times("g"), times(&entries[2].id)], [vec![20, 11], vec![10]]);
+    let mut tallies = Vec::from_iter(
+        store.tally_audit(&filter, 10).unwrap().iter().map(|t| (t.period, t.entries, t.direct)),
+    );
+    tallies.sort_unstable();
+    assert_eq!((tallies, store.audit_stamp().unwrap().len()), (vec![(0, 2, 1), (1, 1, 1)], 5));
+}
+
+fn health_covers_every_process(place: &Place) {
+    let (one, other) = (place.open(), place.open());
+    [&one, &other].into_iter().for_each(|store| store.note_running(&["k".into()]).unwrap());
+    ["k", "never"].into_iter().for_each(|key| one.note_failure(key, ODD, 1).unwrap());
+    let state = |key: &str| {
+        other
+            .health()
+            .unwrap()
+            .remove(key)
+            .map(|health| (health.running, health.is_failing, health.last_error))
+    };
+    assert_eq!(state("k"), Some((2, true, Some((ODD.into(), 1)))));
+    one.save_catalog("k", &listing(""), &Secrets::default()).and_then(|()| one.note_running(&[])).unwrap();
+    assert_eq!(
+        [state("k"), state("never")],
+        [Some((1, false, Some((ODD.into(), 1)))), Some((0, true, Some((ODD.into(), 1))))]
+    );
 }
 
 fn a_rate_holds_across_processes(place: &Place) {
@@ -358,8 +460,8 @@ fn a_call_is_paired_with_the_last_search_before_it(place: &Place) {
 fn what_has_expired_goes(place: &Place) {
     let store = place.open();
     store.record((0..2_500).map(|at| entry(at, "t")).collect::<Vec<_>>().iter()).unwrap();
-    store.put_approval(&approval(), &ApprovalState::Approved, -1).unwrap();
-    store.put_approval(&approval(), &ApprovalState::Waiting, 600_000).unwrap();
+    store.put_approval(&approval(), "{}", &ApprovalState::Approved, -1).unwrap();
+    store.put_approval(&approval(), "{}", &ApprovalState::Waiting, 600_000).unwrap();
     assert!(!store.take_approval("f", &ApprovalState::Approved).unwrap());
     store.sweep().and_then(|()| store.forget_audit_before(2_400)).unwrap();
     assert_eq!((count(&store, "approvals"), count(&store, "audit")), (1, 100));
@@ -369,7 +471,7 @@ fn a_copy_is_whole_and_can_be_repeated(place: &Place) {
     let (origin, target) = (Place::sqlite(), place.open());
     let source = origin.open();
     fill(&source);
-    assert_eq!(count(&source, "sqlite_schema WHERE type = 'table'") as usize, schema::DATA.len() + 3);
+    assert_eq!(count(&source, "sqlite_schema WHERE type = 'table'") as usize, schema::DATA.len() + 4);
     for repeat in [false, true] {
         for table in target.copy_from(source.place.as_ref()).unwrap() {
             let rows = count(&source, &table.table) as u64;

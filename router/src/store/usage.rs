@@ -44,6 +44,12 @@ impl Store {
         self.keep_lessons(id, 0)
     }
 
+    pub fn forget_lesson(&self, id: &ToolId, query: &str) -> Result<()> {
+        let sql = "DELETE FROM lessons WHERE server = $1 AND tool = $2 AND query = $3";
+        self.database.execute(sql, &[Text(&id.server), Text(&id.tool), Text(query)])?;
+        self.keep_lessons(id, LESSONS_PER_TOOL).map(drop)
+    }
+
     /// Returns how many were deleted.
     fn keep_lessons(&self, id: &ToolId, newest: i64) -> Result<u64> {
         let sql = "DELETE FROM lessons WHERE server = $1 AND tool = $2 AND query NOT IN

@@ -16,6 +16,8 @@ pub struct Definition {
     pub name: String,
     pub description: String,
     pub read_only: bool,
+    /// Its server says whether it changes things.
+    pub is_annotated: bool,
     pub has_output_schema: bool,
     /// Its server wants a person to approve each call.
     pub needs_user: bool,
@@ -52,6 +54,8 @@ impl Definition {
             description: texts.find(|text| !text.trim().is_empty()).unwrap_or_default().to_owned(),
             read_only: tool["annotations"]["readOnlyHint"] == true
                 && tool["annotations"]["destructiveHint"] != true,
+            is_annotated: tool["annotations"]["readOnlyHint"].is_boolean()
+                || tool["annotations"]["destructiveHint"] == true,
             has_output_schema: tool["outputSchema"].is_object(),
             needs_user: tool["_meta"]["anthropic/requiresUserInteraction"] == true,
             needs_task: tool["execution"]["taskSupport"] == "required",

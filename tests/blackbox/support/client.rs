@@ -220,7 +220,7 @@ impl Client {
         let mut result = Value::Null;
         super::eventually("the call ends", || {
             result = self.tool("read_result", json!({"id": id}));
-            !result.to_string().contains("still running")
+            !result.to_string().contains("The call has not failed")
         });
         result
     }

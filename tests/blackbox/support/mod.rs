@@ -258,6 +258,10 @@ impl World {
             .current_dir(self.folder.path())
             .env("TOOLSIFT_HOME", self.folder.path())
             .env_remove("ORT_DYLIB_PATH")
+            // No test opens a browser on the desktop of whoever runs it.
+            .env_remove("DISPLAY")
+            .env_remove("WAYLAND_DISPLAY")
+            .env("CI", "1")
             .envs(self.env.iter().cloned());
         command
     }
@@ -363,8 +367,12 @@ pub fn post(mcp_url: &str, route: &str, token: Option<&str>, body: &Value) -> (u
 impl World {
     /// Runs `toolsift approve` at a terminal, typing `keys`, and gives what it showed.
     pub fn approve(&self, keys: &str) -> String {
+        self.at_terminal(&["approve"], keys)
+    }
+
+    pub fn at_terminal(&self, args: &[&str], keys: &str) -> String {
         let (_keyboard, terminal) = system::terminal(&format!("{keys}{}", "\n".repeat(50)));
-        let output = Output::of(self.command(&["approve"]).stdin(terminal));
+        let output = Output::of(self.command(args).stdin(terminal));
         assert_eq!(output.code, 0, "{}", output.stderr);
         output.stdout
     }

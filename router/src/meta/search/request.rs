@@ -10,7 +10,7 @@ use crate::{
     catalog::{Catalog, Server},
     client::Caller,
     router::Router,
-    search::{Found, Search, Wait},
+    search::{Degraded, Found, Search, Wait},
     servers::Need,
     tool::meta_names::SEARCH,
     wire::Object,
@@ -73,13 +73,16 @@ pub async fn search(
         found = router.searcher.search(&catalog, search()).await?;
     }
     if let Some(reason) = &found.degraded {
-        let reason = excerpt(&reason.to_string(), 250);
-        notes.insert(0, format!("Ranking is degraded, and leans on exact words: {reason}."));
+        notes.insert(0, degraded_note(reason));
     }
     if limit > Some(depth) && found.hits.len() == depth {
         notes.push(format!("At most {depth} tools are shown."));
     }
     Ok(Searched { catalog, query, limit, server, found: Some(found), notes })
+}
+
+pub fn degraded_note(reason: &Degraded) -> String {
+    format!("Ranking is degraded, and leans on exact words: {}.", excerpt(&reason.to_string(), 250))
 }
 
 fn read_limit(limit: &Value) -> Result<Option<usize>, Mistake> {

@@ -1,0 +1,57 @@
+//! Tools whose definition has changed, for a person to review.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+use similar::{ChangeTag, TextDiff};
+
+use super::Approvals;
+use crate::{
+    base::{fingerprint, text},
+    servers::Changed,
+    tool::ToolId,
+};
+
+#[derive(Serialize)]
+pub struct ChangedTool {
+    pub name: String,
+    /// It cannot be called until the change is accepted.
+    pub held: bool,
+    /// The changed lines, each starting with - or +.
+    pub difference: Vec<String>,
+    /// Names this one change.
+    #[serde(skip)]
+    pub id: String,
+    #[serde(skip)]
+    change: Changed,
+}
+
+impl Approvals {
+    /// Blocks.
+    pub fn changed_tools(&self) -> Result<Vec<ChangedTool>> {
+        let held = self.servers.catalog().settings.hold_changed_tools;
+        let describe = |change: Changed| {
+            let id = ToolId { server: change.entry.name.clone(), tool: change.definition.name.clone() };
+            let name = text::one_line(&id.to_string());
+            let id = fingerprint(json!([id, change.definition.hash(&change.entry.secrets)]));
+            Ok(ChangedTool { name, id, held, difference: self.difference(&change)?, change })
+        };
+        self.servers.changed_tools()?.into_iter().map(describe).collect()
+    }
+
+    fn difference(&self, Changed { entry, definition }: &Changed) -> Result<Vec<String>> {
+        let before = self.shared.store.last_accepted(&entry.name, &definition.name)?.unwrap_or_default();
+        let before = format!("{:#}", serde_json::from_str::<Value>(&before)?);
+        let after = entry.secrets.mask_certain(format!("{:#}", definition.reviewed_fields()));
+        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
+        let changes = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
+        Ok(changes.map(|change| format!("{} {}", change.tag(), text::one_line(change.value()))).collect())
+    }
+
+    /// Blocks.
+    pub fn accept(&self, ChangedTool { change, .. }: &ChangedTool) -> Result<()> {
+        self.shared.store.accept(&change.entry.name, &change.entry.secrets, &change.definition)
+    }
+}

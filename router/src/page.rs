@@ -1,0 +1,118 @@
+//! The local page. Each screen is rendered here, whole. Its script only sends actions, and swaps in what has changed.
+
+mod actions;
+mod activity;
+mod approvals;
+mod costs;
+mod guard;
+mod layout;
+mod logins;
+mod opener;
+mod plot;
+mod screen;
+mod search;
+mod servers;
+mod tools;
+mod view;
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use anyhow::{Context, Result};
+use axum::{
+    http::header::CONTENT_TYPE,
+    middleware,
+    routing::{get, post},
+};
+use costs::Costs;
+use guard::Guard;
+pub use opener::open_when_needed;
+use parking_lot::Mutex;
+use screen::Screen;
+use tokio::net::TcpListener;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{approvals::ChangedTool, call::masked_text, front::http::connections, router::Router};
+
+const ASSETS: [(&str, &str, &str); 3] = [
+    ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
+    ("/page.js", "text/javascript; charset=utf-8", include_str!("page/page.js")),
+    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+];
+
+type Changes = Arc<Vec<ChangedTool>>;
+
+pub struct Page {
+    router: Arc<Router>,
+    guard: Guard,
+    costs: Costs,
+    logins: logins::Logins,
+    /// With the catalog's generation and the store's version that they are of.
+    changes: Mutex<((u64, i64), Changes)>,
+    /// Held while the config is edited.
+    editing: Mutex<()>,
+}
+
+impl Page {
+    /// Serves on loopback until the second value is dropped. Port 0 is any.
+    pub async fn start(router: Arc<Router>, port: u16) -> Result<(Arc<Self>, DropGuard)> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+        let listener = listener.with_context(|| format!("cannot listen on 127.0.0.1:{port}"))?;
+        let (costs, logins, changes, editing) = Default::default();
+        let guard = Guard::new(listener.local_addr()?.port());
+        let page = Arc::new(Self { router, guard, costs, logins, changes, editing });
+
+        let screens = Screen::ALL.into_iter().fold(axum::Router::new(), |routes, screen| {
+            routes.route(screen.path(), get(move |page, query, headers| screen.show(page, query, headers)))
+        });
+        let private = screens
+            .route("/arguments", get(approvals::exact_arguments))
+            .route("/act", post(actions::perform))
+            .route_layer(middleware::from_fn_with_state(page.clone(), guard::require_login));
+        let app = ASSETS
+            .into_iter()
+            .fold(private, |routes, (path, kind, text)| {
+                routes.route(path, get(([(CONTENT_TYPE, kind)], text)))
+            })
+            .route("/login", get(guard::log_in))
+            .layer(middleware::from_fn(guard::check_site))
+            .with_state(page.clone());
+        let closing = CancellationToken::new();
+        tokio::spawn(connections::serve(listener, app, closing.clone()));
+        Ok((page, closing.drop_guard()))
+    }
+
+    /// A link that logs in once, and leads to `path`.
+    pub fn link(&self, path: String) -> String {
+        self.guard.link(path)
+    }
+
+    /// Starts the work that the screens will need: listing the servers that the store lacks, and counting tokens.
+    pub fn prepare(self: &Arc<Self>) {
+        self.router.servers.start_listing(&self.router.local);
+        self.costs();
+    }
+
+    /// Blocks.
+    fn changed_tools(&self) -> Result<Changes> {
+        let now = (self.router.servers.catalog().generation, self.router.history.version()?);
+        let mut known = self.changes.lock();
+        if known.0 != now {
+            *known = (now, self.router.approvals.changed_tools()?.into());
+        }
+        Ok(known.1.clone())
+    }
+
+    /// Runs `work` off the async threads, which a host's calls may share.
+    async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let page = self.clone();
+        tokio::task::spawn_blocking(move || work(&page)).await?
+    }
+
+    /// Outside text, without the secrets in it.
+    fn masked(&self, text: &str) -> String {
+        masked_text(text, self.router.servers.catalog().secrets())
+    }
+}

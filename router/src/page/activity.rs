@@ -1,0 +1,220 @@
+//! The screen of the audit log.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use maud::{Markup, html};
+
+use super::{
+    Page,
+    plot::Plot,
+    view::{View, empty, number, query, time},
+};
+use crate::{
+    base::text,
+    store::{self, AuditEntry, AuditFilter, Outcome},
+};
+
+const ROWS: usize = 50;
+const MINUTE: i64 = 60 * 1000;
+const HOUR: i64 = 60 * MINUTE;
+
+/// Each with the length and the number of its plot's periods.
+const RANGES: [(&str, [&str; 2], i64, i64); 5] = [
+    ("1h", ["Last hour", "最近 1 小时"], MINUTE, 60),
+    ("1d", ["Last day", "最近 1 天"], HOUR / 2, 48),
+    ("7d", ["Last 7 days", "最近 7 天"], 3 * HOUR, 56),
+    ("30d", ["Last 30 days", "最近 30 天"], 12 * HOUR, 60),
+    ("1y", ["Last year", "最近 1 年"], 5 * 24 * HOUR, 73),
+];
+const DEFAULT_RANGE: usize = 2;
+
+/// The kinds of entry, each with its colour. All but the last are calls.
+const KINDS: [(&str, [&str; 2], &str, &[Outcome]); 4] = [
+    ("ran", ["Ran", "成功"], "good", &[Outcome::Ok, Outcome::Replayed, Outcome::InputRequired]),
+    (
+        "failed",
+        ["Failed", "失败"],
+        "bad",
+        &[Outcome::Error, Outcome::Failed, Outcome::Unknown, Outcome::Cancelled],
+    ),
+    (
+        "refused",
+        ["Refused", "被拒绝"],
+        "warn",
+        &[Outcome::Denied, Outcome::Refused, Outcome::Invalid, Outcome::Unconfirmed],
+    ),
+    ("approvals", ["Standing approvals", "持续批准"], "", &[Outcome::Granted, Outcome::Revoked]),
+];
+const CALL_KINDS: usize = 3;
+
+fn range(view: &View) -> usize {
+    RANGES.iter().position(|(name, ..)| *name == view.param("range")).unwrap_or(DEFAULT_RANGE)
+}
+
+/// In milliseconds.
+pub fn period(view: &View) -> i64 {
+    RANGES[range(view)].2
+}
+
+fn kind_of(outcome: &Outcome) -> Option<usize> {
+    KINDS.iter().position(|(.., outcomes)| outcomes.contains(outcome))
+}
+
+pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
+    let (history, (_, _, period, periods)) = (&page.router.history, RANGES[range(view)]);
+    let [name, server, who, script] =
+        ["tool", "server", "who", "script"].map(|name| view.param(name).to_owned());
+    let kind = KINDS.iter().find(|(name, ..)| *name == view.param("kind"));
+    let since = (store::now() / period + 1 - periods) * period;
+    let filter = AuditFilter {
+        since,
+        name,
+        server,
+        who,
+        script,
+        outcomes: kind.map_or(Vec::new(), |kind| kind.3.into()),
+    };
+    // Ids are hexadecimal, so all of them sort before "g".
+    let before = Some(view.param("before")).filter(|id| !id.is_empty());
+    let entries = history.entries(&filter, before.unwrap_or("g"), ROWS + 1)?;
+
+    let (mut calls, mut direct) = (vec![[0; CALL_KINDS]; periods as usize], vec![0; periods as usize]);
+    for tally in history.tallies(&filter, period)? {
+        let place = tally.period.clamp(0, periods - 1) as usize;
+        if let Some(kind) = kind_of(&tally.outcome).filter(|kind| *kind < CALL_KINDS) {
+            calls[place][kind] += tally.entries;
+            direct[place] += tally.direct;
+        }
+    }
+    let each = page.costs().map(|costs| costs.total.saved as i64);
+    let saved: Vec<_> = direct
+        .iter()
+        .scan(0, |sum, count| {
+            *sum += count * each.unwrap_or(0);
+            Some(*sum)
+        })
+        .collect();
+    let (plot, label) =
+        (Plot { since, period }, |[english, chinese]: [&'static str; 2]| view.t(english, chinese));
+    let kinds = std::array::from_fn(|kind| (label(KINDS[kind].1), KINDS[kind].2));
+    let each = each.map_or("…".into(), number);
+    Ok(html! {
+        h1 { (view.t("Activity", "活动")) }
+        (filters(page, view))
+        .columns {
+            figure.card {
+                figcaption {
+                    b { (view.t("Calls", "调用")) }
+                    @for (kind, (label, tone)) in (0..).zip(kinds) {
+                        span.key.(tone) { (label) " " (number(calls.iter().map(|counts| counts[kind]).sum::<i64>())) }
+                    }
+                }
+                (plot.bars(view.t("Calls in each period", "各时段的调用次数"), &calls, kinds))
+            }
+            figure.card {
+                figcaption { b { (view.t("Tokens saved", "节省的 token")) } span { "≈ " (number(saved.last().unwrap_or(&0))) } }
+                (plot.area(view.t("Tokens saved, in all", "累计节省的 token"), &saved))
+                p.muted.small {
+                    (view.t(
+                        format!("An estimate: one request for each call outside a script, each {each} tokens shorter with today's tools."),
+                        format!("估算：脚本之外的每次调用计为一次请求，按当前工具每次少用 {each} 个 token。"),
+                    ))
+                }
+            }
+        }
+        @if entries.is_empty() { (empty(html! { (view.t("No call in this time fits.", "这段时间内没有符合条件的调用。")) })) } @else {
+            #entries.scroll { table {
+                thead { tr {
+                    @for heading in view.t(["Time", "Who", "Tool", "Outcome"], ["时间", "调用方", "工具", "结果"]) { th { (heading) } }
+                    th.end { (view.t("ms", "毫秒")) } th { (view.t("Arguments", "参数")) }
+                } }
+                tbody { @for entry in entries.iter().take(ROWS) { (row(page, view, entry)) } }
+            } }
+        }
+        p #pages.inline {
+            @if before.is_some() { a href=(view.with("before", "")) { (view.t("Newest", "最新")) } }
+            @if entries.len() > ROWS { a href=(view.with("before", &entries[ROWS - 1].id)) { (view.t("Older", "更早")) } }
+        }
+    })
+}
+
+fn filters(page: &Page, view: &View) -> Markup {
+    let catalog = page.router.servers.catalog();
+    let select = |name: &str, label: &str, chosen: &str, mut options: Vec<(String, String)>| {
+        // A link may name what this config lacks, such as another host's server.
+        options
+            .extend(options.iter().all(|(value, _)| value != chosen).then(|| (chosen.into(), chosen.into())));
+        html! {
+            select name=(name) aria-label=(label) {
+                @for (value, text) in options { option value=(value) selected[value == chosen] { (text::one_line(&text)) } }
+            }
+        }
+    };
+    let among = |name, any: &str, options: Vec<(&str, &str)>| {
+        let options = [("", any)].into_iter().chain(options).map(|(value, text)| (value.into(), text.into()));
+        select(name, any, view.param(name), options.collect())
+    };
+    let ranges = RANGES
+        .iter()
+        .map(|(name, [english, chinese], ..)| (name.to_string(), view.t(english, chinese).to_string()));
+    let callers =
+        ["local", "anonymous"].into_iter().chain(catalog.settings.http.tokens.keys().map(String::as_str));
+    let hint = view.t("Tool name", "工具名称");
+    html! {
+        form.filters role="search" {
+            (select("range", view.t("Time", "时间"), RANGES[range(view)].0, ranges.collect()))
+            (among("kind", view.t("Any outcome", "全部结果"), KINDS.iter().map(|(name, [english, chinese], ..)| (*name, view.t(*english, *chinese))).collect()))
+            (among("server", view.t("Any server", "全部服务器"), catalog.servers.iter().map(|server| (&*server.name, &*server.name)).collect()))
+            (among("who", view.t("Any caller", "全部调用方"), callers.map(|who| (who, view.who(who))).collect()))
+            @if !view.param("script").is_empty() { (among("script", view.t("Any script", "全部脚本"), Vec::new())) }
+            input type="search" name="tool" value=(view.param("tool")) placeholder=(hint) aria-label=(hint);
+            button { (view.t("Filter", "筛选")) }
+        }
+    }
+}
+
+fn row(page: &Page, view: &View, entry: &AuditEntry) -> Markup {
+    let (arguments, detail) =
+        (text::escape_unprintable(&page.masked(&entry.arguments)), page.masked(&entry.detail));
+    let short = text::excerpt(&arguments, 90);
+    html! {
+        tr #{ "entry-" (entry.id) } {
+            td.fit { (time(entry.at)) }
+            td.fit { (text::one_line(view.who(&entry.who))) }
+            td {
+                code { (text::one_line(&entry.name)) }
+                @if !entry.script.is_empty() {
+                    br; a.small href=(query([("script", &*entry.script), ("range", view.param("range"))])) { (text::excerpt(&entry.script, 40)) }
+                }
+            }
+            td { span.tag.(kind_of(&entry.outcome).map_or("", |kind| KINDS[kind].2)) { (outcome(view, &entry.outcome)) } }
+            td.end { (number(entry.micros / 1000)) }
+            td.wide {
+                @if short == arguments { code { (short) } } @else { details { summary { code { (short) } } pre { (text::excerpt(&arguments, 20_000)) } } }
+                @if !detail.is_empty() { .muted.small { (text::one_line(&detail)) } }
+            }
+        }
+    }
+}
+
+/// In English, as `toolsift audit` has it.
+fn outcome(view: &View, outcome: &Outcome) -> String {
+    let chinese = match outcome {
+        Outcome::Ok => "成功",
+        Outcome::Error => "出错",
+        Outcome::Failed => "未送达",
+        Outcome::Unknown => "结果未知",
+        Outcome::Cancelled => "已取消",
+        Outcome::Replayed => "重放",
+        Outcome::InputRequired => "需要输入",
+        Outcome::Denied => "被禁止",
+        Outcome::Refused => "被拒绝",
+        Outcome::Invalid => "调用无效",
+        Outcome::Unconfirmed => "未获批准",
+        Outcome::Granted => "已授予",
+        Outcome::Revoked => "已撤销",
+        Outcome::Other(name) => name,
+    };
+    view.t(outcome.to_string(), chinese.to_owned())
+}

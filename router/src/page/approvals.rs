@@ -1,0 +1,191 @@
+//! The screen of waiting calls, changed tools and standing approvals.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::{
+    extract::{Query, State},
+    http::StatusCode,
+};
+use maud::{Markup, html};
+use serde_json::Value;
+
+use super::{
+    Page,
+    view::{Params, View, action, empty, query, time},
+};
+use crate::{
+    approvals::{ChangedTool, Extent},
+    base::{limits, text},
+    call::masked_arguments,
+    store::{Approval, Grant},
+    wire::Json,
+};
+
+/// Of calls, and of changes. The others come up as these are answered.
+const SHOWN: usize = 30;
+const DIFFERENCE_LINES: usize = 2_000;
+
+pub fn render(page: &Page, view: &View) -> Result<Markup> {
+    let (approvals, changes) = (&page.router.approvals, page.changed_tools()?);
+    let (mut calls, standing) = (approvals.waiting()?, approvals.standing()?);
+    // A new call goes last, so that nothing moves under the pointer.
+    calls.sort_by_cached_key(|call| (call.id() != view.param("request"), call.details.asked_at, call.id()));
+    let cards = calls.iter().take(SHOWN).map(|call| card(page, view, call)).collect::<Result<Vec<_>>>()?;
+    let more = |count: usize| {
+        html! { @if count > SHOWN { p.muted { (count - SHOWN) (view.t(" more are waiting.", " 项仍在等待。")) } } }
+    };
+    Ok(html! {
+        section #calls {
+            h1 { (view.t("Waiting calls", "等待批准的调用")) }
+            @if calls.is_empty() {
+                (empty(html! {
+                    (view.t("No call is waiting. Those that ", "没有等待批准的调用。配置中 "))
+                    code { "confirm" } (view.t(" or ", " 或 ")) code { "confirmWrites" }
+                    (view.t(" covers in the config show here as they come.", " 所涵盖的调用会实时显示在这里。"))
+                }))
+            }
+            @for card in cards { (card) }
+            (more(calls.len()))
+        }
+        @if !changes.is_empty() {
+            section #changes {
+                h2 { (view.t("Changed tools", "有变更的工具")) }
+                @for tool in changes.iter().take(SHOWN) { (change(page, view, tool)) }
+                (more(changes.len()))
+            }
+        }
+        section #standing {
+            h2 { (view.t("Standing approvals", "持续生效的批准")) }
+            @if standing.is_empty() {
+                (empty(html! { (view.t("None. An answer that goes beyond one call shows here.", "暂无。超出单次调用的批准会显示在这里。")) }))
+            } @else {
+                .scroll { table {
+                    thead { tr {
+                        @for heading in view.t(["Tool", "For", "Since", "Until"], ["工具", "调用方", "开始", "截止"]) { th { (heading) } }
+                        td {}
+                    } }
+                    tbody { @for grant in &standing { (row(view, grant)) } }
+                } }
+            }
+        }
+    })
+}
+
+/// The arguments as the audit log would have them, and whether that is all of them.
+fn shown_arguments(page: &Page, call: &Approval) -> Result<(String, bool)> {
+    let exact = page.router.approvals.arguments(call, limits::AUDIT_ARGUMENT_BYTES)?.unwrap_or_default();
+    let Ok(exact) = Json::parse(&exact) else { return Ok(("…".into(), false)) };
+    let shown: Value =
+        serde_json::from_str(&masked_arguments(&exact, page.router.servers.catalog().secrets()))?;
+    Ok((text::escape_unprintable(&format!("{shown:#}")), exact.tree().is_ok_and(|exact| exact == shown)))
+}
+
+fn card(page: &Page, view: &View, call: &Approval) -> Result<Markup> {
+    let (id, details, (arguments, is_exact)) = (call.id(), &call.details, shown_arguments(page, call)?);
+    let who = details.for_tool.as_ref().map_or(&call.who, |grant| &grant.who);
+    let label = |extent| match extent {
+        Extent::Once => view.t("Allow once", "允许一次"),
+        Extent::TenMinutes => view.t("For 10 minutes", "10 分钟内允许"),
+        Extent::Script => view.t("For this script", "此脚本内允许"),
+        Extent::Always => view.t("Always", "始终允许"),
+    };
+    Ok(html! {
+        article.card.guarded.wanted[id == view.param("request")] #{ "call-" (id) } tabindex="-1" {
+            .heading {
+                h3 { code { (text::one_line(&call.name)) } }
+                span.muted {
+                    (view.who(who))
+                    @if let Some(grant) = &details.for_script { (view.t(" · script ", " · 脚本 ")) (text::one_line(&grant.script_key)) }
+                    @if details.asked_at > 0 { " · " (time(details.asked_at)) }
+                }
+            }
+            @if !details.summary.is_empty() { p.muted { (details.summary) } }
+            pre { (arguments) }
+            @if !is_exact {
+                p.notice.warn {
+                    (view.t("What looks secret or is very long is left out above. ", "上面省略了疑似机密或过长的内容。"))
+                    a href={ "/arguments" (query([("request", &*id)])) } target="_blank" { (view.t("See the exact arguments", "查看完整参数")) }
+                }
+            }
+            .answers {
+                form method="post" {
+                    (action("answer", &id))
+                    @for extent in Extent::offered(call) {
+                        button.primary[extent == Extent::Once] name="choice" value=(extent.name())
+                            title=[(extent != Extent::Once).then(|| view.t("Covers this tool, with any arguments", "适用于此工具的任何参数"))] {
+                            (label(extent))
+                        }
+                    }
+                }
+                // A form of its own, so that Enter in its field can only say no.
+                form.grow method="post" {
+                    (action("answer", &id))
+                    @let hint = view.t("Why not? The model is told.", "拒绝原因（会告知模型）");
+                    input name="text" placeholder=(hint) aria-label=(hint) autocomplete="off";
+                    button.danger name="choice" value="no" { (view.t("Decline", "拒绝")) }
+                }
+            }
+        }
+    })
+}
+
+fn change(page: &Page, view: &View, tool: &ChangedTool) -> Markup {
+    let hidden = tool.difference.len().saturating_sub(DIFFERENCE_LINES);
+    html! {
+        article.card.guarded #{ "change-" (tool.id) } {
+            .heading {
+                h3 { code { (tool.name) } }
+                @if tool.held { span.tag.warn { (view.t("held back until you accept", "接受前暂停使用")) } }
+                @else { span.tag { (view.t("in use", "仍在使用")) } }
+            }
+            pre {
+                @for line in tool.difference.iter().take(DIFFERENCE_LINES).map(|line| page.masked(line)) {
+                    @if line.starts_with('+') { ins { (line) } } @else { del { (line) } }
+                }
+            }
+            @if hidden > 0 {
+                p.notice.warn { (hidden) (view.t(" more lines are shown by ", " 行未显示，查看请运行 ")) code { "toolsift approve" } }
+            }
+            form method="post" { (action("accept", &tool.id)) button { (view.t("Accept the change", "接受变更")) } }
+        }
+    }
+}
+
+fn row(view: &View, grant: &Grant) -> Markup {
+    html! {
+        tr #{ "grant-" (grant.id) } {
+            td { code { (text::one_line(&grant.name)) } }
+            td { (view.who(&grant.who)) }
+            td { (time(grant.granted_at)) }
+            td {
+                @match Extent::of(grant) {
+                    Extent::Always => (view.t("the tool changes", "工具变更时")),
+                    Extent::Script => { (view.t("this script finishes: ", "此脚本完成时：")) (text::one_line(&grant.script_key)) }
+                    _ => (time(grant.expires)),
+                }
+            }
+            td.end { form method="post" { (action("revoke", &grant.id)) button { (view.t("Take back", "撤销")) } } }
+        }
+    }
+}
+
+/// As plain text. Only the config's own secrets are masked.
+pub async fn exact_arguments(
+    State(page): State<Arc<Page>>,
+    Query(params): Query<Params>,
+) -> (StatusCode, String) {
+    let read = page.blocking(move |page| {
+        let approvals = &page.router.approvals;
+        let call = approvals.waiting()?.into_iter().find(|call| params.get("request") == Some(&call.id()));
+        let arguments = call.map(|call| approvals.arguments(&call, usize::MAX)).transpose()?.flatten();
+        Ok(page
+            .router
+            .servers
+            .catalog()
+            .secrets()
+            .mask_certain(arguments.context("That request has ended.")?))
+    });
+    read.await
+        .map_or_else(|error| (StatusCode::NOT_FOUND, format!("{error:#}")), |text| (StatusCode::OK, text))
+}

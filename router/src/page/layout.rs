@@ -1,0 +1,75 @@
+//! What every screen has around it.
+
+use axum::response::Html;
+use maud::{DOCTYPE, Markup, html};
+
+use super::{
+    screen::{Glance, Screen},
+    view::View,
+};
+
+fn document(view: &View, title: &str, body: Markup) -> Html<String> {
+    let document = html! {
+        (DOCTYPE)
+        html lang=(view.t("en", "zh-Hans")) data-theme=[view.theme] {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · toolsift" }
+                link rel="icon" href="/icon.svg";
+                link rel="stylesheet" href="/page.css";
+                script type="module" src="/page.js" {}
+            }
+            body { (body) }
+        }
+    };
+    Html(document.into_string())
+}
+
+pub fn screen(view: &View, current: Screen, glance: &Glance, content: Markup) -> Html<String> {
+    let count = if glance.waiting > 0 { format!("({}) ", glance.waiting) } else { String::new() };
+    let body = html! {
+        #live data-stamp=(glance.stamp) {
+            a.skip href="#main" { (view.t("Skip to content", "跳到正文")) }
+            header {
+                span.brand { img src="/icon.svg" alt="" width="22" height="22"; "toolsift" }
+                nav aria-label=(view.t("Screens", "页面")) {
+                    @for screen in Screen::ALL {
+                        a href=(screen.path()) aria-current=[(screen == current).then_some("page")] {
+                            (screen.title(view))
+                            @if screen == Screen::Approvals && glance.waiting > 0 { " " span.count { (glance.waiting) } }
+                        }
+                    }
+                }
+                button.quiet data-language=(view.t("zh", "en")) lang=(view.t("zh-Hans", "en")) { (view.t("中文", "English")) }
+                button.quiet #theme { (view.t("Light / dark", "浅色 / 深色")) }
+            }
+            main #main tabindex="-1" { (content) }
+        }
+        #messages {
+            p #offline.notice.bad role="alert" hidden {
+                (view.t("This page has lost its toolsift, or its login. For a new link, run ", "本页已与 toolsift 断开，或登录已失效。要获取新链接，请运行 "))
+                code { "toolsift ui" }
+            }
+            p #said role="status" {}
+        }
+    };
+    document(view, &format!("{count}{}", current.title(view)), body)
+}
+
+pub fn logged_out(view: &View) -> Html<String> {
+    let title = view.t("Not logged in", "尚未登录");
+    let body = html! {
+        main {
+            h1 { (title) }
+            p {
+                (view.t(
+                    "A link logs in once, within two minutes. For a new one, run this in a terminal, or press Enter where it runs: ",
+                    "登录链接只能使用一次，两分钟内有效。要获取新链接，请在终端运行以下命令；若已在运行，按回车即可：",
+                ))
+                code { "toolsift ui" }
+            }
+        }
+    };
+    document(view, title, body)
+}

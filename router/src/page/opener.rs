@@ -1,0 +1,86 @@
+//! Opening the page by itself, for a request that the user would not see otherwise.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::Result;
+use futures::{StreamExt, stream};
+use tokio::sync::{OnceCell, broadcast::error::RecvError};
+
+use super::Page;
+use crate::{approvals::Unseen, platform, router::Router};
+
+/// How long no other page opens, after one that nobody looks at.
+const AFTER_OPENING: Duration = Duration::from_secs(10 * 60);
+/// The same, after a tab's last poll. A browser lets a hidden tab poll once a minute.
+const AFTER_A_POLL: Duration = Duration::from_secs(75);
+const WATCHED_AT_ONCE: usize = 64;
+
+/// Runs until it is dropped, and with it the page that it has started.
+pub async fn open_when_needed(router: Arc<Router>) {
+    if !platform::has_desktop() {
+        return;
+    }
+    let started = OnceCell::new();
+    let open = async |Unseen { id, grace }| {
+        tokio::time::sleep(grace).await;
+        let (own, wanted) = (router.clone(), id.clone());
+        let is_due = tokio::task::spawn_blocking(move || {
+            let is_wanted = own.servers.catalog().settings.open_page && !is_quiet()?;
+            anyhow::Ok(
+                is_wanted && own.approvals.waiting()?.iter().any(|call| call.id() == wanted) && claim()?,
+            )
+        });
+        if is_due.await?? {
+            let (page, _) = started.get_or_try_init(|| Page::start(router.clone(), 0)).await?;
+            let link = page.link(format!("/?request={id}"));
+            tokio::task::spawn_blocking(|| open::that_detached(link)).await??;
+        }
+        anyhow::Ok(())
+    };
+    let requests = stream::unfold(router.approvals.unseen(), async |mut unseen| {
+        loop {
+            match unseen.recv().await {
+                Ok(request) => return Some((request, unseen)),
+                Err(RecvError::Lagged(_)) => {}
+                Err(RecvError::Closed) => return None,
+            }
+        }
+    });
+    let mut outcomes = std::pin::pin!(requests.map(&open).buffer_unordered(WATCHED_AT_ONCE));
+    while let Some(outcome) = outcomes.next().await {
+        // The error would quote the browser's command, and so the link. A host may show this log to its model.
+        if outcome.is_err() {
+            tracing::warn!("could not open the page for an approval; run `toolsift ui`");
+        }
+    }
+}
+
+/// This user's processes agree through a file, whose time of change says until when none opens a page.
+fn marker() -> std::io::Result<std::fs::File> {
+    let folder = platform::data_folder();
+    std::fs::create_dir_all(&folder)?;
+    std::fs::File::options().create(true).truncate(false).write(true).open(folder.join("page-open"))
+}
+
+fn is_quiet() -> Result<bool> {
+    let left = marker()?.metadata()?.modified()?.duration_since(SystemTime::now());
+    // A new file's time may be a little ahead, and a clock may have been set back.
+    Ok(left.is_ok_and(|left| (Duration::from_secs(1)..=AFTER_OPENING).contains(&left)))
+}
+
+/// Of the processes that try at once, one gets true.
+fn claim() -> Result<bool> {
+    let file = marker()?;
+    file.lock()?;
+    let is_won = !is_quiet()?;
+    is_won.then(|| file.set_modified(SystemTime::now() + AFTER_OPENING)).transpose()?;
+    Ok(is_won)
+}
+
+/// A tab is open, and in use. Blocks.
+pub fn note_watching() {
+    let _ = marker().and_then(|file| file.set_modified(SystemTime::now() + AFTER_A_POLL));
+}

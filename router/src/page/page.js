@@ -1,0 +1,172 @@
+// Keeps the screen up to date, and sends its forms. All markup comes from the server.
+/* global document, DOMParser, Element, fetch, FormData, history, HTMLElement, HTMLFormElement,
+   localStorage, location, matchMedia, performance, setTimeout, clearTimeout, URLSearchParams */
+
+const POLL_MS = 1000;
+/** A tab that was in view this recently keeps toolsift from opening another. */
+const WATCHING_MS = 10 * 60 * 1000;
+/** A card that has just appeared or moved takes no answer, since the click was meant for another. */
+const SETTLE_MS = 500;
+
+let lastSeen = Date.now();
+let newest = 0;
+/** @type {number | undefined} */
+let messageTimer;
+/** @type {WeakMap<Element, number>} */
+const settling = new WeakMap();
+
+/** @type {(id: string) => HTMLElement} */
+const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/** @type {(root: Document) => void} */
+function localizeTimes(root) {
+  const format = new Intl.DateTimeFormat(root.documentElement.lang, {
+    month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23",
+  });
+  for (const element of root.querySelectorAll("[data-time]")) {
+    element.textContent = format.format(Number(element.getAttribute("data-time")));
+  }
+}
+
+/**
+ * Makes `old` like `fresh` and keeps its nodes, so that focus, typed text and open details stay.
+ * @type {(old: Node, fresh: Node) => void}
+ */
+function morph(old, fresh) {
+  if (!(old instanceof Element && fresh instanceof Element)) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || name === "aria-disabled" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  /** @type {(node: Node) => string} */
+  const keyOf = (node) => `${node.nodeName}#${node instanceof Element ? node.getAttribute("id") : ""}`;
+  const unused = Map.groupBy(old.childNodes, keyOf);
+  const pairs = [...fresh.childNodes].map((node) => [unused.get(keyOf(node))?.shift() ?? node, node]);
+  for (const node of [...unused.values()].flat()) node.remove();
+  let next = old.firstChild;
+  for (const [kept, node] of pairs) {
+    if (kept === next) next = kept.nextSibling;
+    else old.insertBefore(kept, next);
+    if (kept !== node) morph(kept, node);
+  }
+}
+
+/** @type {() => Map<Element, number>} */
+const places = () => new Map([...document.querySelectorAll(".guarded")].map((card) => [card, card.getBoundingClientRect().top]));
+
+/** @type {(before: Map<Element, number>) => void} */
+function settle(before) {
+  for (const [card, top] of places()) {
+    if (before.get(card) === top) continue;
+    const buttons = card.querySelectorAll("button");
+    buttons.forEach((button) => button.setAttribute("aria-disabled", "true"));
+    clearTimeout(settling.get(card));
+    settling.set(card, setTimeout(() => buttons.forEach((button) => button.removeAttribute("aria-disabled")), SETTLE_MS));
+  }
+}
+
+/** @type {(html: string) => void} */
+function show(html) {
+  const fresh = new DOMParser().parseFromString(html, "text/html");
+  const [before, focused] = [places(), document.activeElement];
+  localizeTimes(fresh);
+  morph(byId("live"), /** @type {Node} */ (fresh.getElementById("live")));
+  document.title = fresh.title;
+  settle(before);
+  if (focused instanceof HTMLElement && focused !== document.activeElement) {
+    (focused.isConnected ? focused : byId("main")).focus({ preventScroll: true });
+  }
+}
+
+/** @type {() => Promise<void>} */
+async function refresh() {
+  const turn = ++newest;
+  if (!document.hidden) lastSeen = Date.now();
+  /** @type {Record<string, string>} */
+  const headers = { "x-toolsift-stamp": byId("live").dataset.stamp ?? "" };
+  if (Date.now() - lastSeen < WATCHING_MS) headers["x-toolsift-watching"] = "1";
+  try {
+    const response = await fetch(location.pathname + location.search, { headers });
+    const html = await response.text();
+    byId("offline").hidden = response.status !== 401;
+    if (turn === newest && [200, 503].includes(response.status)) show(html);
+  } catch {
+    byId("offline").hidden = false;
+  }
+}
+
+/** @type {() => Promise<void>} */
+async function poll() {
+  const began = performance.now();
+  await refresh();
+  // A screen that is slow to make is asked for less often.
+  setTimeout(poll, Math.max(POLL_MS, 4 * Math.min(performance.now() - began, 2000)));
+}
+
+/** @type {(text: string, isError: boolean) => void} */
+function say(text, isError) {
+  const line = byId("said");
+  line.textContent = text;
+  line.className = text && `notice ${isError ? "bad" : "good"}`;
+  clearTimeout(messageTimer);
+  if (text) messageTimer = setTimeout(() => say("", false), isError ? 15000 : 4000);
+}
+
+/** @type {(event: SubmitEvent) => Promise<void>} */
+async function act(event) {
+  const { target: form, submitter: button } = event;
+  if (!(form instanceof HTMLFormElement) || form.method !== "post") return;
+  event.preventDefault();
+  if (!button || button.hasAttribute("aria-disabled")) return;
+  const body = JSON.stringify(Object.fromEntries(new FormData(form, button)));
+  const headers = { "content-type": "application/json", "x-toolsift-key": localStorage.getItem("key") ?? "" };
+  button.setAttribute("aria-disabled", "true");
+  try {
+    const response = await fetch("/act", { method: "POST", headers, body });
+    say(response.status === 401 ? (byId("offline").textContent ?? "") : await response.text(), !response.ok);
+  } catch {
+    byId("offline").hidden = false;
+  }
+  await refresh();
+  button.removeAttribute("aria-disabled");
+}
+
+/** @type {(name: string, value: string) => void} */
+function remember(name, value) {
+  document.cookie = `toolsift-${name}=${value}; path=/; max-age=31536000; samesite=strict`;
+}
+
+/** @type {(event: MouseEvent) => void} */
+function choose({ target }) {
+  if (!(target instanceof HTMLElement)) return;
+  if (target.dataset.language) {
+    remember("language", target.dataset.language);
+    location.reload();
+  } else if (target.id === "theme") {
+    const { dataset } = document.documentElement;
+    const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    remember("theme", (dataset.theme = isDark ? "light" : "dark"));
+  }
+}
+
+const key = new URLSearchParams(location.hash.slice(1)).get("key");
+if (key) {
+  localStorage.setItem("key", key);
+  history.replaceState(null, "", location.pathname + location.search);
+}
+if (document.getElementById("live")) {
+  localizeTimes(document);
+  settle(new Map());
+  /** @type {HTMLElement | null} */ (document.querySelector(".wanted"))?.focus();
+  document.addEventListener("submit", act);
+  document.addEventListener("click", choose);
+  document.addEventListener("visibilitychange", refresh);
+  setTimeout(poll, POLL_MS / 4);
+}
+
+export {};

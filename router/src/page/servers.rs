@@ -1,0 +1,157 @@
+//! The screen of servers: how each fares in all windows and replicas, and what it costs.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use maud::{Markup, html};
+
+use super::{
+    Page,
+    costs::Counted,
+    logins::LoginState,
+    tools,
+    view::{View, action, empty, number, query, switch, time},
+};
+use crate::{
+    base::{hash_of, text},
+    catalog::{Catalog, Server},
+    config::Skipped,
+    store::StoredHealth,
+};
+
+pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
+    let (servers, costs) = (&page.router.servers, page.costs());
+    let (catalog, chosen) = (servers.view(&page.router.local), view.param("server"));
+    let shows_tools = !chosen.is_empty() || !view.param("q").is_empty();
+    let is_shown = |name: &str| !shows_tools || name.trim() == chosen;
+    let active = catalog
+        .servers
+        .iter()
+        .zip(servers.stored_health(&catalog)?)
+        .filter(|(server, _)| is_shown(&server.name));
+    let active = active.map(|(server, health)| {
+        (server.name.clone(), row(page, view, &catalog, server, &health, costs.as_deref()))
+    });
+    let skipped = servers.skipped().into_iter().filter(|(name, _)| is_shown(name));
+    let mut rows: Vec<_> =
+        active.chain(skipped.map(|(name, why)| (name.clone(), skipped_row(view, &name, why)))).collect();
+    // By name, so that a switch stays where it is when it is pressed.
+    rows.sort_by_key(|(name, _)| name.to_lowercase());
+    let hint = view.t("Find a tool by name", "按名称查找工具");
+    Ok(html! {
+        .heading {
+            h1 {
+                @if shows_tools { a href="/servers" { (view.t("Servers", "服务器")) } @if !chosen.is_empty() { " / " (text::one_line(chosen)) } }
+                @else { (view.t("Servers", "服务器")) }
+            }
+            form role="search" {
+                @if !chosen.is_empty() { input type="hidden" name="server" value=(chosen); }
+                input type="search" name="q" value=(view.param("q")) placeholder=(hint) aria-label=(hint);
+            }
+        }
+        @if let Some(error) = servers.broken_edit() {
+            p #broken.notice.bad { (view.t("The last edit of the config is not in force: ", "配置文件的最近一次修改未生效：")) (page.masked(&error)) }
+        }
+        @if !shows_tools { (totals(view, &catalog, costs.as_deref())) }
+        @if !rows.is_empty() {
+            #servers.scroll { table {
+                thead { tr {
+                    @for heading in view.t(["On", "Server", "State", "Login"], ["启用", "服务器", "状态", "登录"]) { th { (heading) } }
+                    @for heading in view.t(["Tools", "Tokens"], ["工具数", "Token 数"]) { th.end { (heading) } }
+                    td {}
+                } }
+                @for (name, row) in rows { tbody #{ "server-" (hash_of(name)) } { (row) } }
+            } }
+        } @else if !shows_tools {
+            (empty(html! {
+                (view.t("There are no servers yet. Bring a host's over with ", "还没有服务器。可用 "))
+                code { "toolsift install" } (view.t(", or add one with ", " 迁入宿主应用的服务器，或用 "))
+                code { "toolsift add" } (view.t(".", " 添加。"))
+            }))
+        }
+        @if shows_tools { (tools::render(page, view, &catalog, costs.as_deref())) }
+        @if let Some(path) = servers.config_path() {
+            p #config.muted { (view.t("The switches edit ", "开关会修改 ")) code { (path.display()) } }
+        }
+    })
+}
+
+fn totals(view: &View, catalog: &Catalog, costs: Option<&Counted>) -> Markup {
+    let count = |pick: fn(&Counted) -> usize| costs.map_or("…".into(), |costs| number(pick(costs)));
+    html! {
+        dl #totals.figures {
+            div { dt { (view.t("Tools offered", "可用工具")) } dd { (number(catalog.tools.len())) } }
+            div { dt { (view.t("Tokens in each request, without toolsift", "不用 toolsift 时每次请求的 token")) } dd { (count(|costs| costs.total.without)) } }
+            div { dt { (view.t("With toolsift", "使用 toolsift 后")) } dd { (count(|costs| costs.total.with)) } }
+        }
+    }
+}
+
+fn row(
+    page: &Page,
+    view: &View,
+    catalog: &Catalog,
+    server: &Server,
+    health: &StoredHealth,
+    costs: Option<&Counted>,
+) -> Markup {
+    let (name, tools, login) = (server.name.as_str(), catalog.tools_of(server), page.logins.state_of(server));
+    let tokens = costs
+        .map_or("…".into(), |costs| number(tools.clone().filter_map(|tool| costs.of(tool)).sum::<usize>()));
+    let (tone, state) = match health.running {
+        _ if health.is_failing => ("bad", view.t("failing", "故障").to_owned()),
+        0 if server.is_listed => ("", view.t("idle", "空闲").into()),
+        0 => ("warn", view.t("no answer yet", "尚未响应").into()),
+        1 => ("good", view.t("running", "运行中").into()),
+        count => ("good", view.t(format!("running in {count}"), format!("{count} 处运行中"))),
+    };
+    html! {
+        tr {
+            td { (switch("switch-server", name, true, server.entry.is_none())) }
+            th scope="row" { a href=(query([("server", name)])) { (text::one_line(name)) } }
+            td { span.tag.(tone) { (state) } }
+            td { (login_cell(view, name, &login)) }
+            td.end { (number(tools.count())) @if server.listing.tools.len() > catalog.tools_of(server).count() { span.muted { " / " (number(server.listing.tools.len())) } } }
+            td.end { (tokens) }
+            td.end { @if server.entry.is_some() { form method="post" { (action("check", name)) button.quiet { (view.t("Check", "检查")) } } } }
+        }
+        @if let LoginState::Failed(error) = &login { tr.more { td {} td colspan="6" { pre.bad { (page.masked(error)) } } } }
+        @if let Some((error, at)) = &health.last_error {
+            tr.more { td {} td colspan="6" {
+                details open[health.is_failing] {
+                    summary.muted { (view.t("Last error, ", "最近的错误，")) (time(*at)) }
+                    pre.bad[health.is_failing] { @for line in page.masked(error).lines() { (text::one_line(line)) "\n" } }
+                }
+            } }
+        }
+    }
+}
+
+fn login_cell(view: &View, name: &str, login: &LoginState) -> Markup {
+    let button = |what, label| html! { form method="post" { (action(what, name)) button.quiet { (label) } } };
+    html! {
+        @match login {
+            LoginState::NotRemote => span.muted { "—" },
+            LoginState::InConfig => span.muted { (view.t("header in the config", "配置中的请求头")) },
+            LoginState::LoggedIn => .inline { (view.t("logged in", "已登录")) (button("log-out", view.t("Log out", "退出"))) },
+            LoginState::Begun(url) => a href=(url) target="_blank" rel="noreferrer" { (view.t("Continue at its provider", "前往授权页面")) },
+            LoginState::LoggedOut | LoginState::Failed(_) => .inline { span.muted { (view.t("none", "未登录")) } (button("log-in", view.t("Log in", "登录"))) },
+        }
+    }
+}
+
+fn skipped_row(view: &View, name: &str, why: Skipped) -> Markup {
+    let state = match why {
+        Skipped::Disabled => view.t("off", "已停用"),
+        Skipped::IsThisProxy => view.t("toolsift itself", "toolsift 自身"),
+        Skipped::IsHostsOwn => view.t("the host's own", "宿主应用内置"),
+    };
+    html! {
+        tr {
+            td { (switch("switch-server", name, false, !matches!(why, Skipped::Disabled))) }
+            th.muted scope="row" { (text::one_line(name)) }
+            td { span.tag { (state) } }
+            td colspan="4" {}
+        }
+    }
+}

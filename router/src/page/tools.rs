@@ -1,0 +1,110 @@
+//! The list of a server's tools, each with its switch.
+
+use std::{collections::HashSet, sync::Arc};
+
+use maud::{Markup, html};
+
+use super::{
+    Page,
+    costs::Counted,
+    view::{View, action, empty, number, switch},
+};
+use crate::{
+    base::Globs,
+    catalog::{Catalog, Tool, Withheld},
+    lint,
+};
+
+const PER_PAGE: usize = 200;
+
+/// The rules in `deny` that name `tool` alone. None if something else keeps it out too, which no switch can undo.
+pub fn own_rules<'a>(catalog: &'a Catalog, tool: &Tool) -> Option<Vec<&'a str>> {
+    let (settings, spellings) = (&catalog.settings, tool.spellings());
+    let rules = settings.deny.matching(&spellings);
+    let is_own = |rule: &&str| spellings.iter().any(|name| Globs::literal(name) == *rule);
+    let is_permitted = settings.allow.as_ref().is_none_or(|allow| allow.matches(&spellings))
+        && tool.server.entry.as_ref().is_none_or(|entry| entry.filters.offers(&tool.definition.name));
+    (is_permitted && !rules.is_empty() && rules.iter().all(is_own)).then_some(rules)
+}
+
+pub fn off_by_rule(view: &View) -> &'static str {
+    view.t("off by a wider rule in the config", "被配置中的其他规则停用")
+}
+
+pub fn render(page: &Page, view: &View, catalog: &Catalog, costs: Option<&Counted>) -> Markup {
+    let (server, part) = (view.param("server"), view.param("q").to_lowercase());
+    let offered = catalog.all_tools().map(|tool| (None, tool));
+    let mut tools: Vec<_> =
+        offered.chain(catalog.withheld_tools().map(|(why, tool)| (Some(*why), tool))).collect();
+    tools.retain(|(_, tool)| {
+        (server.is_empty() || tool.server.name.trim() == server)
+            && tool.spellings().iter().any(|name| name.to_lowercase().contains(&part))
+    });
+    tools.sort_by_key(|(_, tool)| &tool.name);
+    let readers = lint::proposals(catalog).into_iter().flat_map(|proposal| proposal.readers);
+    let readers: HashSet<_> = readers.map(|tool| tool.name.clone()).collect();
+    let from = view.param("from").parse().unwrap_or(0).min(tools.len());
+    let to = (from + PER_PAGE).min(tools.len());
+    html! {
+        section #tools {
+            h2 { (view.t("Tools", "工具")) }
+            @if tools.is_empty() { (empty(html! { (view.t("No tool fits.", "没有符合的工具。")) })) } @else {
+                .scroll { table {
+                    thead { tr {
+                        @for heading in view.t(["On", "Tool", "Kind"], ["启用", "工具", "类型"]) { th { (heading) } }
+                        th.end { (view.t("Tokens", "Token 数")) }
+                    } }
+                    tbody {
+                        @for (why, tool) in &tools[from..to] {
+                            tr #{ "tool-" (tool.name) } {
+                                (cells(page, view, catalog, tool, *why, readers.contains(&tool.name)))
+                                td.end { (costs.and_then(|costs| costs.of(tool)).map_or("…".into(), number)) }
+                            }
+                        }
+                    }
+                } }
+            }
+            @if tools.len() > PER_PAGE {
+                p.inline {
+                    @if from > 0 { a href=(view.with("from", &from.saturating_sub(PER_PAGE).to_string())) { (view.t("Previous", "上一页")) } }
+                    span.muted { (from + 1) "–" (to) " / " (number(tools.len())) }
+                    @if to < tools.len() { a href=(view.with("from", &to.to_string())) { (view.t("Next", "下一页")) } }
+                }
+            }
+        }
+    }
+}
+
+fn cells(
+    page: &Page,
+    view: &View,
+    catalog: &Catalog,
+    tool: &Arc<Tool>,
+    why: Option<Withheld>,
+    seems_to_read: bool,
+) -> Markup {
+    let is_off = why == Some(Withheld::Denied);
+    let is_fixed = is_off && own_rules(catalog, tool).is_none();
+    let note = match why {
+        Some(Withheld::Denied) => is_fixed.then(|| off_by_rule(view)),
+        Some(Withheld::ReadOnly) => Some(view.t("left out: access is read-only", "未提供：仅允许只读")),
+        Some(Withheld::Changed) => Some(view.t("held back: it has changed", "已暂停：定义有变更")),
+        None => tool.confirm.then(|| view.t("asks first", "需要批准")),
+    };
+    html! {
+        td { (switch("switch-tool", &tool.name, !is_off, is_fixed || tool.server.entry.is_none())) }
+        td { code { (tool.name) } br; span.muted { (page.masked(&tool.summary(160))) } }
+        td { .inline {
+            @if tool.is_read_only() { span.tag.good { (view.t("reads", "只读")) } }
+            @else if tool.is_annotated() { span.tag { (view.t("writes", "写入")) } }
+            @else { span.tag { (view.t("does not say", "未标注")) } }
+            @if let Some(note) = note { span.tag.warn { (note) } }
+            @if seems_to_read && tool.server.entry.is_some() {
+                form method="post" {
+                    (action("mark-read-only", &tool.name))
+                    button.quiet title=(view.t("Its name suggests that it only reads", "从名称看，它只读取数据")) { (view.t("Mark read-only", "标为只读")) }
+                }
+            }
+        } }
+    }
+}

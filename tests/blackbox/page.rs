@@ -1,0 +1,249 @@
+//! The page's guards, its edits to the config, and its opening by itself. `tests/interop` drives it in a browser.
+
+use std::io::{BufRead, BufReader};
+
+use reqwest::blocking::{RequestBuilder, Response};
+
+use crate::support::*;
+
+/// A page, and a browser that has logged in to it.
+struct Visit {
+    _process: Option<Process>,
+    link: String,
+    origin: String,
+    cookie: String,
+    key: String,
+}
+
+fn browser() -> reqwest::blocking::Client {
+    // This also chooses the TLS provider.
+    http();
+    reqwest::blocking::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+        .unwrap()
+}
+
+fn header(response: &Response, name: &str) -> String {
+    response.headers()[name].to_str().unwrap().to_owned()
+}
+
+impl Visit {
+    fn new(world: &World) -> Self {
+        let mut child =
+            world.command(&["ui", "--no-browser"]).stdout(std::process::Stdio::piped()).spawn().unwrap();
+        let link = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        Self { _process: Some(Process(child)), ..Self::by(&link).0 }
+    }
+
+    /// With the path that the link leads to.
+    fn by(link: &str) -> (Self, String) {
+        let response = browser().get(link).send().unwrap();
+        let (cookie, location) = (header(&response, "set-cookie"), header(&response, "location"));
+        assert_has(&cookie, &["HttpOnly", "SameSite=Strict"]);
+        let (path, key) = location.split_once("#key=").unwrap();
+        let [origin, cookie] =
+            [link.split_once("/login"), cookie.split_once(';')].map(|parts| parts.unwrap().0.to_owned());
+        (Self { _process: None, link: link.into(), origin, cookie, key: key.into() }, path.into())
+    }
+
+    fn get(&self, path: &str) -> RequestBuilder {
+        browser().get(format!("{}{path}", self.origin)).header("cookie", &self.cookie)
+    }
+
+    fn html(&self, path: &str) -> String {
+        self.get(path).send().unwrap().error_for_status().unwrap().text().unwrap()
+    }
+
+    fn post(&self, form: &Value, headers: &[(&str, &str)]) -> Response {
+        let request = browser().post(format!("{}/act", self.origin)).json(form);
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).send().unwrap()
+    }
+
+    fn credentials(&self) -> [(&str, &str); 3] {
+        [("cookie", &self.cookie), ("origin", &self.origin), ("x-toolsift-key", &self.key)]
+    }
+
+    fn act(&self, action: &str, subject: &str, choice: &str) -> u16 {
+        self.post(&json!({"action": action, "subject": subject, "choice": choice}), &self.credentials())
+            .status()
+            .as_u16()
+    }
+
+    /// The id of the first card whose own starts with `kind`.
+    fn first(&self, kind: &str) -> String {
+        self.html("/").split_once(&format!("id=\"{kind}-")).unwrap().1.split('"').next().unwrap().to_owned()
+    }
+}
+
+#[test]
+fn only_the_browser_that_used_the_link_sees_and_acts() {
+    let world = World::new().one(runner(json!({})), json!({"confirmWrites": true}));
+    world.run(&["call", "a__run"]);
+    let visit = Visit::new(&world);
+    assert!(visit.origin.starts_with("http://127.0.0.1:"));
+    let status = |request: RequestBuilder| request.send().unwrap().status().as_u16();
+    assert_eq!(status(browser().get(&visit.link)), 401);
+    for path in [
+        "/",
+        "/servers",
+        "/search?q=run",
+        "/activity",
+        &format!("/arguments?request={}", visit.first("call")),
+    ] {
+        let stranger =
+            browser().get(format!("{}{path}", visit.origin)).header("cookie", format!("{}0", visit.cookie));
+        let rebound = visit.get(path).header("host", "127.0.0.1.example.test");
+        let foreign = visit.get(path).header("origin", "http://127.0.0.1:1");
+        let embedded =
+            visit.get(path).header("sec-fetch-site", "same-site").header("sec-fetch-dest", "iframe");
+        assert_eq!(
+            [visit.get(path), stranger, rebound, foreign, embedded].map(status),
+            [200, 401, 403, 403, 403],
+            "{path}"
+        );
+    }
+    for response in [visit.get("/"), browser().get(&visit.link), visit.get("/none")]
+        .map(|request| request.send().unwrap())
+    {
+        let policy = header(&response, "content-security-policy");
+        assert_has(&policy, &["default-src 'none'", "frame-ancestors 'none'"]);
+        assert!(!policy.contains("unsafe") && header(&response, "cache-control") == "no-store");
+    }
+
+    let yes = json!({"action": "answer", "subject": visit.first("call"), "choice": "always"});
+    let [cookie, origin, key] = visit.credentials();
+    let forged = [&[origin, key][..], &[cookie, origin], &[cookie, key], &[cookie, key, ("origin", "null")]];
+    assert_eq!(forged.map(|headers| visit.post(&yes, headers).status().as_u16()), [401, 401, 403, 403]);
+    assert!(world.run(&["call", "a__run"]).code == 1 && !visit.html("/").contains(&visit.key));
+    assert_eq!([(); 2].map(|()| visit.post(&yes, &visit.credentials()).status().as_u16()), [200, 409]);
+    assert_eq!(world.run(&["call", "a__run"]).code, 0);
+}
+
+#[test]
+fn secrets_stay_masked_on_every_screen() {
+    const SECRET: &str = "sesame-of-the-server";
+    let world = World::new();
+    let with_secret = |entry| with(entry, json!({"env": {"API_KEY": SECRET}}));
+    let leaky = world.upstream("a", json!({"tools": [tool("run", &format!("Runs with {SECRET}"))]}));
+    let dying = world.upstream("d", json!({"die_saying": format!("no licence for {SECRET}")}));
+    world
+        .configure(json!({"a": with_secret(leaky), "d": with_secret(dying)}), json!({"confirmWrites": true}));
+    let visit = Visit::new(&world);
+    eventually("the servers are tried", || {
+        visit.html("/servers").contains("no licence") && visit.html("/search?q=runs").contains("a__run")
+    });
+    world.run(&[
+        "call",
+        "a__run",
+        &json!({"note": SECRET, "password": "open sesame", "to": "bob\u{202e}\u{200b}"}).to_string(),
+    ]);
+    for path in ["/", "/servers", "/servers?server=a", "/search?q=runs", "/activity"] {
+        let html = visit.html(path);
+        assert!(html.contains("***") && !html.contains("sesame"), "{path}: {html}");
+    }
+    assert_has(&visit.html("/"), &["bob\\u202e\\u200b", "See the exact arguments"]);
+    let exact = visit.html(&format!("/arguments?request={}", visit.first("call")));
+    assert_eq!(exact, r#"{"note":"***","password":"open sesame","to":"bob\u202e\u200b"}"#);
+}
+
+#[test]
+fn a_switch_changes_only_its_own_bytes_of_the_config() {
+    let world = World::new();
+    let names = ["run", "odd*", "odder", "wipe"];
+    let entry = world.upstream("a", json!({"tools": names.map(|name| tool(name, ""))}));
+    let fields = format!("\"command\": {}, \"args\": {}", entry["command"], entry["args"]);
+    let config = format!(
+        "\u{feff}{{\r\n\t// mine\r\n\t\"mcpServers\": {{\r\n\t\t\"a\": {{\r\n\t\t\t{fields} // why\r\n\t\t}},\r\n\t\t\"b\": {{ {fields} }},\r\n\
+         \t\t\"c\": {{ \"enabled\": true /* too */, {fields} }}\r\n\t}},\r\n\t\"toolsift\": {{ \"deny\": [/* never */ \"*wipe\"] }}\r\n}}"
+    );
+    let path = world.write("toolsift.json", &config);
+    world.run(&["status"]);
+    let visit = Visit::new(&world);
+    let offered = || {
+        let servers = world.run(&["list", "--json"]).json()["servers"].take();
+        servers
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|server| server["tools"].as_array().unwrap().len())
+            .sum::<usize>()
+    };
+    let odd = world.run(&["list", "--json"]).json()["servers"][0]["tools"][1]["name"].take();
+    let servers = ["a", "b", "c"].map(|name| ("switch-server", name, 6));
+    for (action, subject, left) in servers.into_iter().chain([("switch-tool", odd.as_str().unwrap(), 8)]) {
+        assert_eq!((visit.act(action, subject, "off"), offered()), (200, left), "{subject}");
+        eventually("it is switched on", || visit.act(action, subject, "on") == 200);
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), config);
+    }
+    assert_eq!([visit.act("switch-tool", "a__wipe", "on"), visit.act("switch-server", "z", "off")], [409; 2]);
+    world.write("toolsift.json", "{ \"mcpServers\": ");
+    assert_eq!(visit.act("switch-server", "a", "off"), 409);
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), "{ \"mcpServers\": ");
+}
+
+#[cfg(target_os = "linux")]
+mod on_a_desktop {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    /// Its browser only writes down what it is to open.
+    fn desktop(settings: Value) -> World {
+        let mut world = World::new()
+            .one(runner(json!({})), with(json!({"confirmWrites": true, "callWait": "400ms"}), settings));
+        let browser =
+            world.write("xdg-open", format!("#!/bin/sh\necho \"$1\" >> '{}'\n", world.path("opened")));
+        std::fs::set_permissions(browser, PermissionsExt::from_mode(0o755)).unwrap();
+        world.env.extend([("DISPLAY", ":9".into()), ("PATH", world.path(""))]);
+        world
+    }
+
+    fn opened(world: &World) -> Vec<String> {
+        std::fs::read_to_string(world.path("opened")).unwrap_or_default().lines().map(str::to_owned).collect()
+    }
+
+    /// Each call takes long enough for a page to be opened for the one before.
+    fn make_calls(clients: &mut [Client]) -> String {
+        let calls = (0..4).map(|n| clients[n % clients.len()].call("a__run", json!({"n": n})));
+        calls.collect::<Value>().to_string()
+    }
+
+    #[test]
+    fn the_page_opens_once_at_the_request_and_the_model_gets_no_link() {
+        for capabilities in [json!({}), json!({"elicitation": {}})] {
+            let world = desktop(json!({}));
+            let mut windows = [(); 2].map(|()| world.start(&[], LEGACY).greet(capabilities.clone()));
+            let first = handle(&windows[0].call("a__run", json!({"first": true})));
+            eventually("the page opens", || !opened(&world).is_empty());
+            let told = make_calls(&mut windows) + &world.stderr();
+            let [link] = &opened(&world)[..] else { panic!("{:?}", opened(&world)) };
+            assert!(!told.contains("127.0.0.1") && !told.contains(link.split_once('=').unwrap().1), "{told}");
+            let (visit, path) = Visit::by(link);
+            assert_eq!(visit.act("answer", path.strip_prefix("/?request=").unwrap(), "once"), 200);
+            assert_eq!(report(&windows[0].outcome(&first))["arguments"], json!({"first": true}));
+        }
+    }
+
+    #[test]
+    fn it_stays_shut_if_told_to_if_it_is_open_and_for_a_host_that_asks() {
+        let off = desktop(json!({"openPage": false}));
+        make_calls(&mut [off.serve()]);
+
+        let watched = desktop(json!({}));
+        let visit = Visit::new(&watched);
+        visit.get("/").header("x-toolsift-watching", "1").send().unwrap();
+        make_calls(&mut [watched.serve()]);
+
+        let asking = desktop(json!({"callWait": "1h"}));
+        let mut client = asking.start(&[], LEGACY).greet(json!({"elicitation": {}}));
+        client.call_and_answer(Client::script(json!({})), json!({"action": "accept"}));
+        let config = std::fs::read_to_string(asking.path("toolsift.json")).unwrap();
+        asking.write("toolsift.json", config.replace("1h", "400ms"));
+        eventually("the wait is short", || asking.stderr().contains("config reloaded"));
+        make_calls(&mut [client]);
+
+        assert_eq!([off, watched, asking].map(|world| opened(&world).len()), [0; 3]);
+    }
+}
