@@ -25,8 +25,10 @@ class World:
 
     def __init__(self, home: Path, cleanup: ExitStack) -> None:
         self.home, self.cleanup = home, cleanup
-        self.env = {name: value for name, value in os.environ.items() if name != "ORT_DYLIB_PATH"}
-        self.env["TOOLSIFT_HOME"] = str(home)
+        # With no desktop, no test opens a browser by itself.
+        unwanted = ("ORT_DYLIB_PATH", "DISPLAY", "WAYLAND_DISPLAY")
+        self.env = {name: value for name, value in os.environ.items() if name not in unwanted}
+        self.env |= {"TOOLSIFT_HOME": str(home), "CI": "1"}
 
     def configure(self, servers: dict[str, Any], /, **settings: Any) -> None:
         (self.home / "toolsift.json").write_text(json.dumps({"mcpServers": servers, "toolsift": settings}))
