@@ -12,6 +12,7 @@ use std::{
 pub use answer::{Answer, Extent, Place};
 use anyhow::Result;
 pub use changes::ChangedTool;
+use parking_lot::Mutex;
 pub use request::Request;
 use tokio::sync::broadcast;
 
@@ -28,6 +29,7 @@ pub struct Approvals {
     /// How many of this process's calls are waiting.
     waiters: AtomicU32,
     unseen: broadcast::Sender<Unseen>,
+    changes: Mutex<changes::KnownChanges>,
     shared: Shared,
 }
 
@@ -41,7 +43,8 @@ pub struct Unseen {
 
 impl Approvals {
     pub fn new(servers: Arc<Servers>, shared: Shared) -> Self {
-        Self { servers, waiters: AtomicU32::new(0), unseen: broadcast::Sender::new(16), shared }
+        let (waiters, changes) = Default::default();
+        Self { servers, waiters, changes, unseen: broadcast::Sender::new(16), shared }
     }
 
     /// How long a request waits for its answer, and an answer for its call.

@@ -31,7 +31,7 @@ use screen::Screen;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{approvals::ChangedTool, call::masked_text, front::http::connections, router::Router};
+use crate::{call::masked_text, front::http::connections, router::Router};
 
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
@@ -39,15 +39,11 @@ const ASSETS: [(&str, &str, &str); 3] = [
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
 ];
 
-type Changes = Arc<Vec<ChangedTool>>;
-
 pub struct Page {
     router: Arc<Router>,
     guard: Guard,
     costs: Costs,
     logins: logins::Logins,
-    /// With the catalog's generation and the store's version that they are of.
-    changes: Mutex<((u64, i64), Changes)>,
     /// Held while the config is edited.
     editing: Mutex<()>,
 }
@@ -57,9 +53,9 @@ impl Page {
     pub async fn start(router: Arc<Router>, port: u16) -> Result<(Arc<Self>, DropGuard)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener = listener.with_context(|| format!("cannot listen on 127.0.0.1:{port}"))?;
-        let (costs, logins, changes, editing) = Default::default();
+        let (costs, logins, editing) = Default::default();
         let guard = Guard::new(listener.local_addr()?.port());
-        let page = Arc::new(Self { router, guard, costs, logins, changes, editing });
+        let page = Arc::new(Self { router, guard, costs, logins, editing });
 
         let screens = Screen::ALL.into_iter().fold(axum::Router::new(), |routes, screen| {
             routes.route(screen.path(), get(move |page, query, headers| screen.show(page, query, headers)))
@@ -90,16 +86,6 @@ impl Page {
     pub fn prepare(self: &Arc<Self>) {
         self.router.servers.start_listing(&self.router.local);
         self.costs();
-    }
-
-    /// Blocks.
-    fn changed_tools(&self) -> Result<Changes> {
-        let now = (self.router.servers.catalog().generation, self.router.history.version()?);
-        let mut known = self.changes.lock();
-        if known.0 != now {
-            *known = (now, self.router.approvals.changed_tools()?.into());
-        }
-        Ok(known.1.clone())
     }
 
     /// Runs `work` off the async threads, which a host's calls may share.

@@ -1,6 +1,6 @@
 //! How the servers, the models and the rules stand, for any front to show.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -23,7 +23,7 @@ pub struct Report {
     pub tokens: Tokens,
     pub models: Vec<ModelReport>,
     pub warnings: Vec<String>,
-    pub changed: Vec<ChangedTool>,
+    pub changed: Arc<Vec<ChangedTool>>,
 }
 
 #[derive(Serialize)]

@@ -1,6 +1,6 @@
 //! Tools whose definition has changed, for a person to review.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -28,9 +28,26 @@ pub struct ChangedTool {
     change: Changed,
 }
 
+/// Finding them hashes every tool, and the page asks each second.
+#[derive(Default)]
+pub struct KnownChanges {
+    /// The catalog's generation, and the store's version at the last acceptance.
+    as_of: (u64, i64),
+    tools: Arc<Vec<ChangedTool>>,
+}
+
 impl Approvals {
     /// Blocks.
-    pub fn changed_tools(&self) -> Result<Vec<ChangedTool>> {
+    pub fn changed_tools(&self) -> Result<Arc<Vec<ChangedTool>>> {
+        let now = (self.servers.catalog().generation, self.shared.store.version_of_acceptance()?);
+        let mut known = self.changes.lock();
+        if known.as_of != now {
+            *known = KnownChanges { as_of: now, tools: self.find_changes()?.into() };
+        }
+        Ok(known.tools.clone())
+    }
+
+    fn find_changes(&self) -> Result<Vec<ChangedTool>> {
         let held = self.servers.catalog().settings.hold_changed_tools;
         let describe = |change: Changed| {
             let id = ToolId { server: change.entry.name.clone(), tool: change.definition.name.clone() };

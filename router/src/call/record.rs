@@ -75,6 +75,9 @@ impl<'a> Record<'a> {
             Ok(_) => return,
             // A complaint about an argument quotes it, and it may be a secret.
             Err(CallError::Invalid { .. }) => "its arguments do not fit its schema".into(),
+            Err(CallError::NeedsApproval(_)) => "it needs the user's approval".into(),
+            Err(CallError::Declined { reason, .. }) if reason.is_empty() => "the user declined".into(),
+            Err(CallError::Declined { reason, .. }) => format!("the user declined: {reason}"),
             Err(error) => error.to_string(),
         };
         self.entry.detail =

@@ -42,10 +42,10 @@ pub fn run(router: &Router) -> Result<ExitCode> {
             }
         })?;
     }
-    for tool in changes {
+    for tool in changes.iter() {
         let (name, difference) = (&tool.name, tool.difference.join("\n  "));
         if ask(&format!("\n{name} has changed:\n  {difference}\nAccept the change?"))? {
-            approvals.accept(&tool)?;
+            approvals.accept(tool)?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -68,7 +68,7 @@ fn print(report: &Report, is_whole: bool) -> Result<()> {
     for ServerReport { name, error, .. } in &report.servers {
         error.iter().try_for_each(|error| say(format!("\n{} failed: {error}", text::one_line(name))))?;
     }
-    for ChangedTool { name, held, difference, .. } in &report.changed {
+    for ChangedTool { name, held, difference, .. } in report.changed.iter() {
         let (until, lines) = (if *held { "held back" } else { "shown here" }, difference.join("\n  "));
         say(format!("\n{name} has changed, and is {until} until you run `toolsift approve`:\n  {lines}"))?;
     }

@@ -28,7 +28,8 @@ const CHANGING: [&str; 38] = [
     "mark", "modify", "move", "publish", "remove", "rename", "replace", "reset", "save", "send", "set", "submit",
     "update", "upload", "write",
 ];
-/// These end a name, as in `git_status`. After another verb they are what it acts on.
+const CHINESE_READING: [&str; 4] = ["获取", "列出", "查询", "读取"];
+/// These may be what another verb acts on, as in `change_status`. Later in a name, the description must agree.
 const NOUNS: [&str; 7] = ["list", "view", "count", "status", "diff", "info", "read"];
 
 pub struct Proposal {
@@ -65,12 +66,14 @@ pub fn proposals(catalog: &Catalog) -> Vec<Proposal> {
 /// It `has_prefix` if all its server's names start with the same word.
 fn seems_to_read(name: &[String], has_prefix: bool, description: &str) -> bool {
     let is_among = |list: &[&str], word: &String| list.contains(&word.as_str());
+    let start = &description[..description.floor_char_boundary(150)];
+    let opening = toolsift_index::words(start).first().map(|word| word.trim_end_matches('s').to_owned());
+    let says_so = opening.iter().any(|word| is_among(&READING, word))
+        || CHINESE_READING.iter().any(|verb| start.contains(verb));
     let is_verb = |(place, word): (usize, &String)| {
         let is_first = place == 0 || (place == 1 && has_prefix);
-        is_among(&READING, word) && (is_first || !is_among(&NOUNS, word))
+        is_among(&READING, word) && (is_first || says_so || !is_among(&NOUNS, word))
     };
-    let opening = toolsift_index::words(&description[..description.floor_char_boundary(40)]);
-    let opening = opening.first().map(|word| word.trim_end_matches('s').to_owned());
     name.iter().enumerate().any(is_verb)
         && !name.iter().any(|word| is_among(&["and", "or"], word))
         && !name.iter().chain(&opening).any(|word| is_among(&CHANGING, word))
@@ -136,6 +139,7 @@ mod tests {
         ] {
             assert!(!guess(name, ""), "{name}");
         }
+        assert!(guess("app_table_list", "列出数据表") && !guess("app_table_list", "整理数据表"));
         assert!(!guess("get_token", "Creates a token."));
     }
 }

@@ -114,7 +114,7 @@ impl Page {
     }
 
     fn accept(&self, form: &Form, view: &View) -> Said {
-        let changes = self.changed_tools()?;
+        let changes = self.router.approvals.changed_tools()?;
         let change = changes.iter().find(|change| change.id == form.subject);
         self.router
             .approvals

@@ -27,7 +27,7 @@ const SHOWN: usize = 30;
 const DIFFERENCE_LINES: usize = 2_000;
 
 pub fn render(page: &Page, view: &View) -> Result<Markup> {
-    let (approvals, changes) = (&page.router.approvals, page.changed_tools()?);
+    let (approvals, changes) = (&page.router.approvals, page.router.approvals.changed_tools()?);
     let (mut calls, standing) = (approvals.waiting()?, approvals.standing()?);
     // A new call goes last, so that nothing moves under the pointer.
     calls.sort_by_cached_key(|call| (call.id() != view.param("request"), call.details.asked_at, call.id()));

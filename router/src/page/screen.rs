@@ -90,7 +90,7 @@ impl Screen {
     fn glance(self, page: &Arc<Page>, view: &View) -> Result<Glance> {
         let (router, mut hasher) = (&page.router, DefaultHasher::new());
         let (catalog, calls, changes) =
-            (router.servers.catalog(), router.approvals.waiting()?, page.changed_tools()?);
+            (router.servers.catalog(), router.approvals.waiting()?, router.approvals.changed_tools()?);
         (view, catalog.generation, router.history.version()?, calls.len(), changes.len()).hash(&mut hasher);
         match self {
             Self::Approvals => {

@@ -51,6 +51,12 @@ impl Store {
         Ok(self.database.query("SELECT version FROM clock", &[], |row| row.int(0))?.pop().unwrap_or(0))
     }
 
+    /// The version at which a changed tool was last accepted.
+    pub fn version_of_acceptance(&self) -> Result<i64> {
+        let sql = "SELECT version FROM updates WHERE kind = 'accepted'";
+        Ok(self.database.query(sql, &[], |row| row.int(0))?.pop().unwrap_or(0))
+    }
+
     /// What came after `version`, less the catalogs that this process saved, and the version now.
     pub fn updates_since(&self, mut version: i64) -> Result<(Vec<Update>, i64)> {
         let sql = "SELECT kind, subject, tool, writer, version FROM updates WHERE version > $1";
