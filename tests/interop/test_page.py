@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import pytest
+from cluster import Cluster
 from conftest import HERE, ROOT, TOOLSIFT, World
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
@@ -141,6 +142,22 @@ def test_calls_of_two_windows_are_answered_live_and_run_without_a_resend(world: 
     expect(outcomes).to_have_text(["unconfirmed"])
     first.call("no_such_tool")
     expect(outcomes).to_have_text(["invalid", "unconfirmed"])
+
+
+def test_the_page_covers_replicas(world: World, browser: Browser) -> None:
+    cluster = Cluster(world)
+    first, second, _ = cluster.replicas
+    page = visit(world, browser)
+    assert not first.call("pay", {"id": "rent"})[0]
+    expect(page.locator("article")).to_contain_text("team")
+    button(page, "Always").click()
+    expect(button(page, "Take back")).to_be_visible()
+    assert second.call("pay", {"id": "gas"})[0]
+    go(page, "Servers")
+    expect(page.locator("#servers .tag")).to_have_text(re.compile("running in [23]"))
+    page.goto(page.url.replace("servers", "activity?tool=PAY&who=team"))
+    expect(page.locator("#entries .tag")).to_have_text(["ok", "granted", "unconfirmed"])
+    expect(page.locator("figcaption").first).to_contain_text("Ran 1Failed 0Refused 1")
 
 
 def test_a_card_that_has_just_moved_takes_no_click(world: World, browser: Browser) -> None:
