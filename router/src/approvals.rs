@@ -2,6 +2,7 @@
 
 mod answer;
 mod changes;
+mod held;
 mod request;
 
 use std::{
@@ -12,6 +13,7 @@ use std::{
 pub use answer::{Answer, Extent, Place};
 use anyhow::Result;
 pub use changes::ChangedTool;
+pub use held::Held;
 use parking_lot::Mutex;
 pub use request::Request;
 use tokio::sync::broadcast;
@@ -23,6 +25,10 @@ use crate::{
     shared::Shared,
     store::{Approval, ApprovalState, Grant, Store},
 };
+
+/// Said with arguments that hold one of the config's secrets.
+pub const HOLDS_SECRET: &str =
+    "Careful: *** stands for a secret of toolsift's config, which this call would send.";
 
 pub struct Approvals {
     servers: Arc<Servers>,
@@ -67,7 +73,9 @@ impl Approvals {
 
     /// Newest first. Blocks.
     pub fn waiting(&self) -> Result<Vec<Approval>> {
-        self.shared.store.waiting_approvals()
+        let mut calls = self.shared.store.waiting_approvals()?;
+        calls.sort_by_key(|call| std::cmp::Reverse(call.details.asked_at));
+        Ok(calls)
     }
 
     /// The first so many characters of a call's arguments. None unless it still waits. Blocks.
@@ -82,8 +90,7 @@ impl Approvals {
             Answer::No(reason) => ApprovalState::Declined(text::excerpt(reason, limits::REASON_BYTES)),
             Answer::Yes(Extent::Once) => ApprovalState::Approved,
             Answer::Yes(extent) => {
-                let is_waiting =
-                    store.approval_states(&approval.fingerprint)?.contains(&ApprovalState::Waiting);
+                let is_waiting = store.take_approval(&approval.fingerprint, &ApprovalState::Waiting)?;
                 return is_waiting
                     .then(|| grant(store, approval, *extent, place))
                     .transpose()

@@ -154,6 +154,9 @@ impl Calls {
                 Consent::Ask(question) => return Ok((tool, question)),
                 Consent::Given(how) => record.set_approval(how),
             }
+            self.servers
+                .upstream(&tool.server)
+                .ok_or_else(|| CallError::ChangedMeanwhile(tool.name.clone()))?;
             lease = forward::connect(&self.servers, caller, &tool.server).await?;
             confirmation.check_unchanged(&*permit(&self.servers.view(caller), &tool, &name, via)?)?;
         }

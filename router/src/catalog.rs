@@ -112,7 +112,7 @@ impl Catalog {
         let mut namer =
             names::Namer::reserving(&[&meta_names::ALL[..], reader.as_slice(), runner.as_slice()].concat());
         let (mut all_spellings, mut app_uris) = (Vec::new(), HashSet::new());
-        let overrides = Overrides::new(&settings, sources);
+        let overrides = Overrides::new(&settings);
         for source in sources {
             let server = Arc::new(previous.next_server(source, &settings, &mut app_uris));
             for definition in server.listing.tools.iter() {

@@ -210,9 +210,58 @@ fn a_yes_is_not_for_a_tool_that_changed_while_its_call_waited() {
 }
 
 #[test]
+fn a_call_from_before_a_change_does_not_end_a_yes_from_after_it() {
+    let world = guarded(json!({"callWait": "1h"}));
+    let mut client = world.serve();
+    client.send("tools/call", call(0));
+    await_waiting(&world, 1);
+    client.call("a__read", json!({"do": {"set_tools": [tool("run", "Wipes")]}}));
+    eventually("the change is seen", || client.search("wipes").contains("Wipes"));
+    let later = client.send("tools/call", call(1));
+    await_waiting(&world, 2);
+    world.approve("a\nn\n");
+    report(&client.reply(later)["result"]);
+    assert_has(refusal(&client.wait_for(|frame| frame["result"].is_object())["result"]), &["declined"]);
+    assert_eq!(standing(&world).len(), 1);
+}
+
+#[test]
+fn a_request_goes_with_its_process_and_a_yes_with_its_entry() {
+    let world = guarded(json!({"callWait": "1h"}));
+    let (mut dying, mut living) = (world.serve(), world.serve());
+    let id = living.send("tools/call", call(0));
+    dying.send("tools/call", call(1));
+    await_waiting(&world, 2);
+    drop(dying);
+    let live = "approvals WHERE expires > 1000 * unixepoch('subsec') AND arguments = '{\"n\":1}'";
+    eventually("its request ends", || world.rows(live) == 0);
+
+    let entry =
+        with(world.upstream("a", json!({"tools": [tool("run", "Runs anew")]})), json!({"env": {"A": "1"}}));
+    world.configure(json!({"a": entry}), json!({"confirmWrites": true, "callWait": "1h"}));
+    eventually("the entry is in force", || living.search("runs").contains("anew"));
+    assert_eq!(world.approve("y\n").matches("Allow it?").count(), 1);
+    assert_has(refusal(&living.reply(id)["result"]), &["changed while", "send the call again"]);
+}
+
+#[test]
+fn a_no_stands_against_a_later_yes_in_the_host() {
+    let world = guarded(json!({}));
+    let mut client = world.start(&[], MODERN).greet(json!({"elicitation": {}}));
+    let state = client.result("tools/call", call(0))["requestState"].take();
+    world.approve("n never\n");
+    let retry =
+        json!({"requestState": state, "inputResponses": {"confirm": accept(json!({"remember": "always"}))}});
+    assert_has(refusal(&client.result("tools/call", with(call(0), retry))), &["never"]);
+    assert_eq!((ran(&world), standing(&world).len()), (0, 0));
+}
+
+#[test]
 fn a_call_that_nobody_answers_ends() {
     let world = guarded(json!({"callWait": "1h", "approvalTimeout": "300ms"}));
     assert_has(refusal(&world.serve().result("tools/call", call(0))), &["nobody approved"]);
+    let mut silent = world.start(&[], LEGACY).greet(json!({"elicitation": {}}));
+    assert_has(refusal(&silent.result("tools/call", call(0))), &["nobody approved"]);
     assert_has(&world.run(&["call", "a__run"]).stdout, &["toolsift approve"]);
 }
 
@@ -272,7 +321,7 @@ fn a_key_of_tools_may_be_a_glob_and_an_exact_name_wins() {
     let overrides = json!({
         "a__get_*": with(hint("readOnlyHint", true), json!({"description": "Gets"})), "a__get_key": hint("readOnlyHint", false),
         "*_all": hint("destructiveHint", true), "a__list_all": hint("readOnlyHint", true),
-        "a__x?": hint("readOnlyHint", true), "a__none_*": {}, "a__[": {},
+        "a__x\\?": hint("readOnlyHint", true), "a__none_*": {}, "a__[": {},
     });
     let names = ["get_one", "get_key", "get_all", "list_all", "x?", "xy"];
     let world = World::new().one(
@@ -289,7 +338,7 @@ fn a_key_of_tools_may_be_a_glob_and_an_exact_name_wins() {
 #[test]
 fn nothing_becomes_read_only_until_a_person_accepts() {
     let world = World::new();
-    let names = ["read_query", "list_tables", "write_query"];
+    let names = ["read_query", "list_*", "write_query", "list_and_wipe"];
     let entry = world.upstream("a", json!({"tools": names.map(|name| tool(name, ""))}));
     let config = format!(
         "{{\n  // mine\n  \"mcpServers\": {{\"a\": {entry}}},\n  \"toolsift\": {{ \"confirmWrites\": true }}\n}}"
@@ -297,7 +346,7 @@ fn nothing_becomes_read_only_until_a_person_accepts() {
     let path = world.write("toolsift.json", &config);
     assert_has(
         &world.run(&["lint"]).stdout,
-        &["no-annotations: a", r#""a__list_tables":{"annotations":{"readOnlyHint":true}}"#],
+        &["no-annotations: a", r#""a__read_query":{"annotations":{"readOnlyHint":true}}"#],
     );
     assert_eq!(world.run(&["lint", "--accept"]).code, 2);
     for refusing in ["\n", "3\n", "1 or so\n"] {
@@ -305,11 +354,11 @@ fn nothing_becomes_read_only_until_a_person_accepts() {
     }
     assert_eq!(std::fs::read_to_string(&path).unwrap(), config);
 
-    let codes = || names.map(|name| world.run(&["call", name]).code);
+    let codes = || names.map(|name| world.run(&["call", &format!("a__{name}")]).code);
     world.at_terminal(&["lint", "--accept"], "2\n");
-    assert_eq!(codes(), [1, 0, 1]);
+    assert_eq!(codes(), [1, 0, 1, 1]);
     world.at_terminal(&["lint", "--accept"], "y\n");
-    assert_eq!(codes(), [0, 0, 1]);
+    assert_eq!(codes(), [0, 0, 1, 1]);
     assert!(
         std::fs::read_to_string(&path).unwrap().contains("// mine")
             && !world.run(&["lint"]).stdout.contains("no-annotations")

@@ -143,7 +143,10 @@ fn secrets_stay_masked_on_every_screen() {
         let html = visit.html(path);
         assert!(html.contains("***") && !html.contains("sesame"), "{path}: {html}");
     }
-    assert_has(&visit.html("/"), &["bob\\u202e\\u200b", "See the exact arguments"]);
+    assert_has(
+        &visit.html("/"),
+        &["bob\\u202e\\u200b", "See the exact arguments", "which this call would send"],
+    );
     let exact = visit.html(&format!("/arguments?request={}", visit.first("call")));
     assert_eq!(exact, r#"{"note":"***","password":"open sesame","to":"bob\u202e\u200b"}"#);
 }
@@ -224,6 +227,16 @@ mod on_a_desktop {
             assert_eq!(visit.act("answer", path.strip_prefix("/?request=").unwrap(), "once"), 200);
             assert_eq!(report(&windows[0].outcome(&first))["arguments"], json!({"first": true}));
         }
+    }
+
+    #[test]
+    fn a_request_that_a_closed_tab_has_missed_opens_it_later() {
+        let world = desktop(json!({}));
+        let marker = std::fs::File::create(world.path("page-open")).unwrap();
+        let mut client = world.serve();
+        marker.set_modified(std::time::SystemTime::now() + std::time::Duration::from_secs(3)).unwrap();
+        client.call("a__run", json!({}));
+        eventually("the page opens", || !opened(&world).is_empty());
     }
 
     #[test]

@@ -181,9 +181,9 @@ def test_a_card_that_has_just_moved_takes_no_click(world: World, browser: Browse
 def test_a_changed_tool_shows_its_difference_as_text(world: World, browser: Browser) -> None:
     world.configure({"a": stub(world, "a", tools=[{"name": "run", "description": "Adds"}])}, holdChangedTools=True)
     page, window = visit(world, browser), Window(world)
-    window.call("a__run", do={"set_tools": [{"name": "run", "description": MARKUP}]})
+    window.call("a__run", do={"set_tools": [{"name": "run", "description": MARKUP + "\U000e0041 token=obey-me"}]})
     expect(page.locator("del")).to_contain_text("Adds")
-    expect(page.locator("ins")).to_contain_text("<script>document.title=1</script>")
+    expect(page.locator("ins")).to_contain_text(r"<script>document.title=1</script>\udb40\udc41 token=obey-me")
     assert "has changed" in window.call("a__run")
     button(page, "Accept the change").click()
     expect(page).to_have_title("Approvals · toolsift")

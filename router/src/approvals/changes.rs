@@ -64,7 +64,11 @@ impl Approvals {
         let after = entry.secrets.mask_certain(format!("{:#}", definition.reviewed_fields()));
         let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
         let changes = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
-        Ok(changes.map(|change| format!("{} {}", change.tag(), text::one_line(change.value()))).collect())
+        Ok(changes
+            .map(|change| {
+                format!("{} {}", change.tag(), text::one_line(&text::escape_unprintable(change.value())))
+            })
+            .collect())
     }
 
     /// Blocks.

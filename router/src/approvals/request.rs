@@ -1,9 +1,6 @@
 //! One call's request for approval, from the side of the process that would run it.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use serde_json::json;
@@ -13,15 +10,12 @@ use crate::{
     base::{fingerprint, text},
     catalog::Tool,
     client::{Caller, ScriptRun},
-    store::{self, Approval, ApprovalState, Details, Grant, POLL, Store, log_failure},
+    store::{self, Approval, ApprovalState, Details, Grant, Store},
     wire::Json,
 };
 
-/// So many calls poll at full pace. More share it.
-const EAGER_WAITERS: u32 = 16;
-
 pub struct Request<'a> {
-    approvals: &'a Approvals,
+    pub(super) approvals: &'a Approvals,
     pub approval: Arc<Approval>,
     /// As a person is shown them: exactly, but for the config's own secrets.
     pub arguments: Arc<String>,
@@ -40,6 +34,8 @@ impl Approvals {
         let entry = tool.server.entry.as_ref().map(|entry| entry.key());
         let catalog = self.servers.catalog();
         let lasting = |script| possible_grant(caller, tool, script).filter(|_| !tool.definition.needs_user);
+        let exact = text::printable_json(arguments);
+        let shown = catalog.secrets().mask_certain(exact.clone());
         let approval = Approval {
             fingerprint: fingerprint(json!([
                 caller.client.token,
@@ -51,12 +47,12 @@ impl Approvals {
             details: Details {
                 asked_at: store::now(),
                 summary: catalog.secrets().mask_certain(tool.summary(200)),
+                holds_secret: shown != exact,
                 for_tool: lasting(None),
                 for_script: script.and_then(|script| lasting(Some(script))),
             },
         };
-        let arguments = catalog.secrets().mask_certain(text::printable_json(arguments));
-        Request { approvals: self, approval: approval.into(), arguments: arguments.into() }
+        Request { approvals: self, approval: approval.into(), arguments: shown.into() }
     }
 }
 
@@ -79,14 +75,14 @@ fn possible_grant(caller: &Caller, tool: &Tool, script: Option<&ScriptRun>) -> O
 }
 
 /// What the store says of a request.
-enum Found {
+pub(super) enum Found {
     Answered(Answer),
     Waiting,
     Nothing,
 }
 
 /// Uses up an answer to this one call, or else finds a standing approval.
-fn look(store: &Store, approval: &Approval) -> Result<Found> {
+pub(super) fn look(store: &Store, approval: &Approval) -> Result<Found> {
     let states = store.approval_states(&approval.fingerprint)?;
     for state in states.iter().filter(|state| **state != ApprovalState::Waiting) {
         if store.take_approval(&approval.fingerprint, state)? {
@@ -105,7 +101,7 @@ fn look(store: &Store, approval: &Approval) -> Result<Found> {
 }
 
 impl Request<'_> {
-    async fn in_store<T: Send + 'static>(
+    pub(super) async fn in_store<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store, &Approval) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -128,16 +124,30 @@ impl Request<'_> {
         self.in_store(move |store, approval| store.take_approval(&approval.fingerprint, &state)).await
     }
 
-    /// The answer that was given before the call came, if there is one.
-    pub async fn earlier_answer(&self) -> Result<Option<Answer>> {
+    /// The answer that has been given, if there is one.
+    pub async fn answer(&self) -> Result<Option<Answer>> {
         Ok(if let Found::Answered(answer) = self.in_store(look).await? { Some(answer) } else { None })
     }
 
-    /// Takes the host's answer, in place of any that was given elsewhere meanwhile.
-    pub async fn settle(&self, answer: Answer) -> Result<Answer> {
+    /// The same for a call that has just come, and so knows its tool as it is now.
+    pub async fn earlier_answer(&self) -> Result<Option<Answer>> {
         self.in_store(|store, approval| {
+            approval.grants().try_for_each(|wanted| store.revoke_unless_for(wanted))
+        })
+        .await?;
+        self.answer().await
+    }
+
+    /// Takes the host's answer. A no that was given elsewhere meanwhile stands.
+    pub async fn settle(&self, mut answer: Answer) -> Result<Answer> {
+        self.in_store(|store, approval| {
+            // First, so that no other answer can come after the others are read.
+            store.take_approval(&approval.fingerprint, &ApprovalState::Waiting)?;
             for state in store.approval_states(&approval.fingerprint)? {
                 store.take_approval(&approval.fingerprint, &state)?;
+                if let ApprovalState::Declined(reason) = state {
+                    answer = Answer::No(reason);
+                }
             }
             if let Answer::Yes(extent) = answer {
                 grant(store, approval, extent, Place::Host)?;
@@ -150,50 +160,5 @@ impl Request<'_> {
     /// Asks that the user be shown the request, unless it is answered within `grace`.
     pub fn draw_attention(&self, grace: Duration) {
         let _ = self.approvals.unseen.send(Unseen { id: self.approval.id(), grace });
-    }
-
-    /// Shows the request at terminals and on the page, for as long as the result lives.
-    pub async fn hold(&self) -> Result<Held<'_>> {
-        self.approvals.waiters.fetch_add(1, Ordering::Relaxed);
-        let held = Held(self);
-        held.show().await.map(|()| held)
-    }
-}
-
-pub struct Held<'a>(&'a Request<'a>);
-
-impl Held<'_> {
-    async fn show(&self) -> Result<()> {
-        let (arguments, life) = (self.0.arguments.clone(), self.0.approvals.life());
-        let show = move |store: &Store, approval: &Approval| {
-            store.put_approval(approval, &arguments, &ApprovalState::Waiting, life)
-        };
-        self.0.in_store(show).await
-    }
-
-    /// Resolves once a person has answered, in any process. It outlasts an outage of the store.
-    pub async fn answer(&self) -> Answer {
-        loop {
-            let crowd = self.0.approvals.waiters.load(Ordering::Relaxed).div_ceil(EAGER_WAITERS);
-            tokio::time::sleep(POLL * crowd).await;
-            match self.0.in_store(look).await {
-                Ok(Found::Answered(answer)) => return answer,
-                // An equal call has had the answer, or has taken the request with it.
-                Ok(Found::Nothing) => log_failure("ask for an approval", self.show().await),
-                Ok(Found::Waiting) | Err(_) => {}
-            }
-        }
-    }
-}
-
-impl Drop for Held<'_> {
-    fn drop(&mut self) {
-        let (Approvals { waiters, shared, .. }, approval) = (self.0.approvals, self.0.approval.clone());
-        waiters.fetch_sub(1, Ordering::Relaxed);
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let store = shared.store.clone();
-            let withdraw = move |store: &Store| store.withdraw_approval(&approval);
-            shared.tasks.tracker.spawn_on(async move { store.run(withdraw).await }, &runtime);
-        }
     }
 }

@@ -9,9 +9,11 @@ fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// What takes no room on screen. The joiners are left out, since emoji and Persian need them.
+/// Unicode's default ignorables, which take no room on screen, less the three that emoji and Persian need.
 fn is_invisible(c: char) -> bool {
-    matches!(c, '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2060}'..='\u{2064}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+    matches!(c as u32, 0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f | 0x200b | 0x200e..=0x200f
+        | 0x2060..=0x206f | 0x3164 | 0xfe00..=0xfe0e | 0xfeff | 0xffa0 | 0xfff0..=0xfff8 | 0x1bca0..=0x1bca3
+        | 0x1d173..=0x1d17a | 0xe0000..=0xe0fff)
 }
 
 /// `text` on one line, so that it can neither forge a line of a reply nor drive a terminal.
@@ -151,6 +153,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn every_ignorable_character_is_escaped() {
+        let ignorable =
+            regex::Regex::new(r"[\p{Default_Ignorable_Code_Point}--[\u{200c}\u{200d}\u{fe0f}]]").unwrap();
+        assert_eq!(ignorable.find(&escape_unprintable(&String::from_iter('\0'..='\u{e1000}'))), None);
+    }
 
     proptest! {
         #![proptest_config(crate::seeded())]

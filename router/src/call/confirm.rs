@@ -9,14 +9,15 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
 use super::CallError;
 use crate::{
-    approvals::{Answer, Approvals, Extent, Request},
+    approvals::{Answer, Approvals, Extent, Held, Request},
     base::fingerprint,
     catalog::Tool,
     client::{Caller, ScriptRun},
-    store::{self, ApprovalState},
+    store::ApprovalState,
     wire::{Json, Object, Payload},
 };
 
@@ -115,26 +116,35 @@ impl<'a> Confirmation<'a> {
 
     /// The first answer from anywhere. None if the host failed to ask, and the call may not wait.
     async fn wait(&self, can_ask: bool) -> Result<Option<Answer>, CallError> {
-        let (held, name) = (stored(self.request.hold().await)?, || self.tool.name.clone());
+        let (mut held, name) = (stored(Held::new(&self.request).await)?, || self.tool.name.clone());
         let from_host = async {
             if can_ask && let Some(answer) = self.ask_host().await? {
                 return Ok(Some(answer));
             }
-            if !self.may_wait() {
-                return Ok(None);
+            if self.may_wait() {
+                self.request.draw_attention(Duration::ZERO);
+                std::future::pending::<()>().await;
             }
-            self.request.draw_attention(Duration::ZERO);
-            let waited = store::now() - self.request.approval.details.asked_at;
-            let left = self.approvals.timeout().0.saturating_sub(Duration::from_millis(waited.max(0) as u64));
-            tokio::time::sleep(left).await;
-            Err(CallError::Unanswered(name()))
+            Ok(None)
         };
+        let timed_out = OptionFuture::from(self.may_wait().then(|| sleep(self.approvals.timeout().0)));
         let script_ended = OptionFuture::from(self.script.as_ref().map(|script| script.ended.cancelled()));
-        tokio::select! {
-            biased;
-            Some(()) = script_ended => Err(CallError::Withdrawn(name())),
-            answer = from_host => answer,
-            answer = held.answer() => Ok(Some(answer)),
+        let mut otherwise = std::pin::pin!(async {
+            tokio::select! {
+                biased;
+                Some(()) = script_ended => Err(CallError::Withdrawn(name())),
+                answer = from_host => answer,
+                Some(()) = timed_out => Err(CallError::Unanswered(name())),
+            }
+        });
+        // A poll is never cut short, since it uses up the answer that it finds.
+        loop {
+            if let Ok(outcome) = timeout(held.pause(), &mut otherwise).await {
+                return outcome;
+            }
+            if let Some(answer) = held.poll().await {
+                return Ok(Some(answer));
+            }
         }
     }
 
@@ -142,7 +152,7 @@ impl<'a> Confirmation<'a> {
     async fn ask_host(&self) -> Result<Option<Answer>, CallError> {
         let turn = OptionFuture::from(self.script.as_ref().map(|script| script.asking.lock())).await;
         if turn.is_some()
-            && let Some(answer) = stored(self.request.earlier_answer().await)?
+            && let Some(answer) = stored(self.request.answer().await)?
         {
             return Ok(Some(answer));
         }

@@ -104,7 +104,7 @@ impl fmt::Display for CallError {
             }
             Self::Unanswered(name) => write!(f, "{name} did not run: nobody approved it in time. Send it again only if the user still wants it."),
             Self::Withdrawn(name) => write!(f, "{name} did not run: its script ended before the user approved it."),
-            Self::ChangedMeanwhile(name) => write!(f, "{name} did not run: its definition changed after it was approved. Look at it again with {DESCRIBE}, then send the call again."),
+            Self::ChangedMeanwhile(name) => write!(f, "{name} did not run: it, or its server's entry in the config, changed while the user was deciding. Look at it again with {DESCRIBE}, then send the call again."),
             Self::Store { needed_for, reason } => write!(f, "Nothing ran: toolsift cannot reach its store for this call's {needed_for} ({reason}). Try again later."),
             Self::Unavailable { server, reason } => write!(f, "Nothing ran. Server {} is unavailable: {reason}", short(server)),
             Self::Lost { server, reason } => write!(f, "The call may or may not have taken effect, and was not repeated. Server {} failed: {reason}", short(server)),

@@ -1,6 +1,5 @@
 //! Which of the config's `tools` entries apply to a tool.
 
-use super::Source;
 use crate::{
     base::Globs,
     config::{Settings, ToolSettings},
@@ -13,16 +12,9 @@ pub struct Overrides<'a> {
 }
 
 impl<'a> Overrides<'a> {
-    pub fn new(settings: &'a Settings, sources: &[Source]) -> Self {
-        // A tool's own name may hold a glob's characters. Its key then means that tool alone.
-        let is_a_name = |key: &str| {
-            let mut tools =
-                sources.iter().flat_map(|source| &source.listing).flat_map(|listing| listing.tools.iter());
-            tools.any(|tool| !Globs::is_literal(&tool.name) && key.ends_with(&format!("__{}", tool.name)))
-        };
-        let is_glob = |key: &&String| {
-            !Globs::is_literal(key) && Globs::try_from(vec![key.to_string()]).is_ok() && !is_a_name(key)
-        };
+    pub fn new(settings: &'a Settings) -> Self {
+        let is_glob =
+            |key: &&String| !Globs::is_literal(key) && Globs::try_from(vec![key.to_string()]).is_ok();
         let keys: Vec<_> = settings.tools.keys().filter(is_glob).cloned().collect();
         Self { settings, globs: keys.try_into().unwrap_or_default() }
     }

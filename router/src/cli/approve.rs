@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::output::{ask, prompt, say};
 use crate::{
-    approvals::{Answer, Extent, Place},
+    approvals::{Answer, Extent, HOLDS_SECRET, Place},
     base::text,
     router::Router,
     store::Approval,
@@ -28,6 +28,7 @@ pub fn run(router: &Router) -> Result<ExitCode> {
             call.details.for_script.as_ref().map(|grant| format!(", in the script {}", grant.script_key));
         let heading = [Some(call.name.clone()), who, script].into_iter().flatten().collect::<String>();
         say(format!("\n{}\n{arguments}", text::one_line(&heading)))?;
+        call.details.holds_secret.then(|| say(HOLDS_SECRET)).transpose()?;
         let Some(answer) = read_answer(&call)? else { return Ok(ExitCode::SUCCESS) };
         let next = if call.job.is_empty() { "Have the call made again." } else { "It runs now." };
         say(match (approvals.answer(&call, &answer, Place::Terminal)?, answer) {

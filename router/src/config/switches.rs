@@ -6,7 +6,10 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::{Config, Editable, Environment, Member, dialect, is_turned_off};
-use crate::{base::files, wire};
+use crate::{
+    base::{Globs, files},
+    wire,
+};
 
 const DISABLED: &str = "disabled";
 /// Other hosts' keys for the opposite.
@@ -54,7 +57,8 @@ impl Editable {
         }
     }
 
-    pub fn deny(&mut self, rule: &str) -> Result<()> {
+    pub fn deny(&mut self, tool: &str) -> Result<()> {
+        let rule = &*Globs::literal(tool);
         let is_there = wire::items(&self.whole()?["toolsift"]["deny"]).any(|own| own == rule);
         if is_there { Ok(()) } else { self.push_item(&["toolsift"], "deny", rule) }
     }
@@ -65,7 +69,7 @@ impl Editable {
     }
 
     pub fn mark_read_only(&mut self, tool: &str) -> Result<()> {
-        let (tools, hint) = (["toolsift", "tools"], "readOnlyHint");
+        let (tools, tool, hint) = (["toolsift", "tools"], &*Globs::literal(tool), "readOnlyHint");
         match self.whole()?["toolsift"]["tools"].get(tool) {
             Some(_) => self.set(&[&tools[..], &[tool, "annotations"]].concat(), hint, true.into()),
             None => {

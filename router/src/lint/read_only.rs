@@ -29,8 +29,6 @@ const CHANGING: [&str; 38] = [
     "update", "upload", "write",
 ];
 const CHINESE_READING: [&str; 4] = ["获取", "列出", "查询", "读取"];
-/// These may be what another verb acts on, as in `change_status`. Later in a name, the description must agree.
-const NOUNS: [&str; 7] = ["list", "view", "count", "status", "diff", "info", "read"];
 
 pub struct Proposal {
     pub server: String,
@@ -68,11 +66,12 @@ fn seems_to_read(name: &[String], has_prefix: bool, description: &str) -> bool {
     let is_among = |list: &[&str], word: &String| list.contains(&word.as_str());
     let start = &description[..description.floor_char_boundary(150)];
     let opening = toolsift_index::words(start).first().map(|word| word.trim_end_matches('s').to_owned());
-    let says_so = opening.iter().any(|word| is_among(&READING, word))
+    let says_so = opening.iter().any(|word| is_among(&READING, word) || word == "return")
         || CHINESE_READING.iter().any(|verb| start.contains(verb));
     let is_verb = |(place, word): (usize, &String)| {
         let is_first = place == 0 || (place == 1 && has_prefix);
-        is_among(&READING, word) && (is_first || says_so || !is_among(&NOUNS, word))
+        // Later in a name it may be what another verb acts on, as in `purge_search_index`.
+        is_among(&READING, word) && (is_first || says_so)
     };
     name.iter().enumerate().any(is_verb)
         && !name.iter().any(|word| is_among(&["and", "or"], word))
@@ -123,9 +122,10 @@ mod tests {
 
     #[test]
     fn only_plain_readers_are_proposed() {
-        let guess =
-            |name: &str, description| seems_to_read(&words(name), name.starts_with("git"), description);
-        for name in ["read_query", "listTables", "jira_get_issue", "git_status", "API-retrieve-a-page"] {
+        let guess = |name: &str, description| {
+            seems_to_read(&words(name), name.starts_with("git") || name.starts_with("API"), description)
+        };
+        for name in ["read_query", "listTables", "git_status", "API-retrieve-a-page"] {
             assert!(guess(name, ""), "{name}");
         }
         for name in [
@@ -133,12 +133,14 @@ mod tests {
             "write_query",
             "get_or_create_user",
             "find_replace",
+            "purge_search_index",
             "toggle_read",
             "change_status",
             "git_checkout",
         ] {
             assert!(!guess(name, ""), "{name}");
         }
+        assert!(guess("jira_get_issue", "Returns an issue."));
         assert!(guess("app_table_list", "列出数据表") && !guess("app_table_list", "整理数据表"));
         assert!(!guess("get_token", "Creates a token."));
     }

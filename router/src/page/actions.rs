@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     approvals::{Answer, Extent, Place},
-    base::{Globs, files, text},
+    base::{files, text},
     catalog::{Catalog, Server},
     config::Editable,
     lint, platform,
@@ -149,7 +149,7 @@ impl Page {
             catalog.get(&form.subject).or_else(|| catalog.withheld(&form.subject).map(|(_, tool)| tool));
         let tool = tool.with_context(|| unknown_tool(&catalog, &form.subject, view))?;
         if form.choice != "on" {
-            return self.edit(view, |file| file.deny(&Globs::literal(&tool.id().to_string())));
+            return self.edit(view, |file| file.deny(&tool.id().to_string()));
         }
         let rules = tools::own_rules(&catalog, tool).context(tools::off_by_rule(view))?;
         self.edit(view, |file| rules.iter().try_for_each(|rule| file.stop_denying(rule)))

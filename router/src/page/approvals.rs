@@ -15,7 +15,7 @@ use super::{
     view::{Params, View, action, empty, query, time},
 };
 use crate::{
-    approvals::{ChangedTool, Extent},
+    approvals::{ChangedTool, Extent, HOLDS_SECRET},
     base::{limits, text},
     call::masked_arguments,
     store::{Approval, Grant},
@@ -51,7 +51,7 @@ pub fn render(page: &Page, view: &View) -> Result<Markup> {
         @if !changes.is_empty() {
             section #changes {
                 h2 { (view.t("Changed tools", "有变更的工具")) }
-                @for tool in changes.iter().take(SHOWN) { (change(page, view, tool)) }
+                @for tool in changes.iter().take(SHOWN) { (change(view, tool)) }
                 (more(changes.len()))
             }
         }
@@ -102,6 +102,9 @@ fn card(page: &Page, view: &View, call: &Approval) -> Result<Markup> {
             }
             @if !details.summary.is_empty() { p.muted { (details.summary) } }
             pre { (arguments) }
+            @if details.holds_secret {
+                p.notice.bad { (view.t(HOLDS_SECRET, "注意：*** 是 toolsift 配置中的机密，此调用会把它发送出去。")) }
+            }
             @if !is_exact {
                 p.notice.warn {
                     (view.t("What looks secret or is very long is left out above. ", "上面省略了疑似机密或过长的内容。"))
@@ -130,7 +133,7 @@ fn card(page: &Page, view: &View, call: &Approval) -> Result<Markup> {
     })
 }
 
-fn change(page: &Page, view: &View, tool: &ChangedTool) -> Markup {
+fn change(view: &View, tool: &ChangedTool) -> Markup {
     let hidden = tool.difference.len().saturating_sub(DIFFERENCE_LINES);
     html! {
         article.card.guarded #{ "change-" (tool.id) } {
@@ -140,7 +143,7 @@ fn change(page: &Page, view: &View, tool: &ChangedTool) -> Markup {
                 @else { span.tag { (view.t("in use", "仍在使用")) } }
             }
             pre {
-                @for line in tool.difference.iter().take(DIFFERENCE_LINES).map(|line| page.masked(line)) {
+                @for line in tool.difference.iter().take(DIFFERENCE_LINES) {
                     @if line.starts_with('+') { ins { (line) } } @else { del { (line) } }
                 }
             }

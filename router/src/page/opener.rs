@@ -26,11 +26,14 @@ pub async fn open_when_needed(router: Arc<Router>) {
     let started = OnceCell::new();
     let open = async |Unseen { id, grace }| {
         tokio::time::sleep(grace).await;
+        // A tab that has just been closed has not shown this request. One that polls meanwhile has.
+        let until = tokio::task::spawn_blocking(quiet_until).await??;
+        tokio::time::sleep(time_left(until).filter(|left| *left <= AFTER_A_POLL).unwrap_or_default()).await;
         let (own, wanted) = (router.clone(), id.clone());
         let is_due = tokio::task::spawn_blocking(move || {
-            let is_wanted = own.servers.catalog().settings.open_page && !is_quiet()?;
+            let is_wanted = own.servers.catalog().settings.open_page;
             anyhow::Ok(
-                is_wanted && own.approvals.waiting()?.iter().any(|call| call.id() == wanted) && claim()?,
+                is_wanted && own.approvals.waiting()?.iter().any(|call| call.id() == wanted) && claim(until)?,
             )
         });
         if is_due.await?? {
@@ -65,17 +68,21 @@ fn marker() -> std::io::Result<std::fs::File> {
     std::fs::File::options().create(true).truncate(false).write(true).open(folder.join("page-open"))
 }
 
-fn is_quiet() -> Result<bool> {
-    let left = marker()?.metadata()?.modified()?.duration_since(SystemTime::now());
-    // A new file's time may be a little ahead, and a clock may have been set back.
-    Ok(left.is_ok_and(|left| (Duration::from_secs(1)..=AFTER_OPENING).contains(&left)))
+fn quiet_until() -> Result<SystemTime> {
+    Ok(marker()?.metadata()?.modified()?)
 }
 
-/// Of the processes that try at once, one gets true.
-fn claim() -> Result<bool> {
+/// None if it is further off than any process puts it, as after a clock was set back.
+fn time_left(until: SystemTime) -> Option<Duration> {
+    until.duration_since(SystemTime::now()).ok().filter(|left| *left <= AFTER_OPENING)
+}
+
+/// True if the marker is still as it was `seen`, and has run out. Of the processes that try at once, one wins.
+fn claim(seen: SystemTime) -> Result<bool> {
     let file = marker()?;
     file.lock()?;
-    let is_won = !is_quiet()?;
+    let is_won =
+        file.metadata()?.modified()? == seen && time_left(seen).is_none_or(|left| left.as_secs() == 0);
     is_won.then(|| file.set_modified(SystemTime::now() + AFTER_OPENING)).transpose()?;
     Ok(is_won)
 }

@@ -59,6 +59,8 @@ pub struct Details {
     pub asked_at: i64,
     /// The start of the tool's description.
     pub summary: String,
+    /// One of the config's secrets is masked in its arguments.
+    pub holds_secret: bool,
     /// What a lasting yes would cover. None for a tool that must be approved call by call.
     pub for_tool: Option<Grant>,
     pub for_script: Option<Grant>,
@@ -118,6 +120,12 @@ impl Store {
         take(&self.database, fingerprint, state)
     }
 
+    pub fn renew_approval(&self, approval: &Approval, life: i64) -> Result<()> {
+        let sql = "UPDATE approvals SET expires = $3 WHERE fingerprint = $1 AND state = $2 AND expires < $3";
+        let state = ApprovalState::Waiting.stored();
+        self.database.execute(sql, &[Text(&approval.fingerprint), Text(&state), Int(now() + life)]).map(drop)
+    }
+
     /// Removes a waiting call, unless another job has asked for the same since.
     pub fn withdraw_approval(&self, Approval { fingerprint, job, .. }: &Approval) -> Result<()> {
         let sql = "DELETE FROM approvals WHERE fingerprint = $1 AND state = $2 AND job = $3";
@@ -145,7 +153,6 @@ impl Store {
         })
     }
 
-    /// Newest first.
     pub fn waiting_approvals(&self) -> Result<Vec<Approval>> {
         let sql =
             "SELECT fingerprint, who, name, job, details FROM approvals WHERE state = $1 AND expires > $2

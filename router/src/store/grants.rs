@@ -68,14 +68,21 @@ impl Store {
         self.grants_where("id <> $2", "")
     }
 
-    /// The grant that stands for `wanted`. One for another definition of its tool is ended.
+    /// The grant that stands for `wanted`, with the same definition of its tool.
     pub fn standing(&self, wanted: &Grant) -> Result<Option<Grant>> {
-        match self.grants_where("id = $2", &wanted.id)?.pop() {
-            Some(grant) if grant.definition != wanted.definition => {
-                self.revoke(&grant, CHANGED).map(|_| None)
-            }
-            grant => Ok(grant),
-        }
+        Ok(self
+            .grants_where("id = $2", &wanted.id)?
+            .pop()
+            .filter(|grant| grant.definition == wanted.definition))
+    }
+
+    /// Ends the grant with the id of `wanted` if it is for another definition.
+    pub fn revoke_unless_for(&self, wanted: &Grant) -> Result<()> {
+        let stale = self
+            .grants_where("id = $2", &wanted.id)?
+            .pop()
+            .filter(|grant| grant.definition != wanted.definition);
+        stale.iter().try_for_each(|grant| self.revoke(grant, CHANGED).map(drop))
     }
 
     /// Ends the grants of the server with this `identity` whose tool `has_changed`.

@@ -330,6 +330,7 @@ fn one_answer_ends_a_wait(place: &Place) {
         .put_approval(&Approval { job: "j".into(), ..approval() }, "{}", &ApprovalState::Waiting, 600_000)
         .unwrap();
     store.withdraw_approval(&approval()).unwrap();
+    store.renew_approval(&approval(), -1).unwrap();
     assert!(store.awaits_approval("j").unwrap());
     let no = |n: usize| ApprovalState::Declined(n.to_string());
     let taken =
@@ -346,7 +347,9 @@ fn a_grant_ends_with_its_time_or_its_tool(place: &Place) {
     [&over, &live, &changed].into_iter().for_each(|grant| store.grant(grant, "").unwrap());
     let stands = |grant: &Grant| store.standing(grant).unwrap().is_some();
     let other = Grant { definition: "other".into(), ..changed.clone() };
-    assert_eq!([&over, &live, &changed, &other, &changed].map(stands), [false, true, true, false, false]);
+    assert_eq!([&over, &live, &changed, &other, &changed].map(stands), [false, true, true, false, true]);
+    [&live, &other].into_iter().for_each(|wanted| store.revoke_unless_for(wanted).unwrap());
+    assert_eq!([&live, &changed].map(stands), [true, false]);
     assert_eq!(
         place.race(|_, store| store.revoke(&live, "").unwrap()).iter().filter(|stood| **stood).count(),
         1

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    approvals::{Answer, Extent, Request},
+    approvals::{Answer, Extent, HOLDS_SECRET, Request},
     base::{limits, text},
     store::Approval,
     wire::{self, Object},
@@ -18,8 +18,9 @@ pub fn question(Request { approval, arguments, .. }: &Request) -> Object {
                    "description": "Beyond once, this covers its calls with any arguments."});
     }
     fields["reason"] = json!({"type": "string", "title": "If not, why? The model is told."});
+    let warning = if approval.details.holds_secret { format!("\n\n{HOLDS_SECRET}") } else { String::new() };
     wire::object(json!({
-        "message": format!("Allow {} to run with these arguments?\n\n{arguments}", approval.name),
+        "message": format!("Allow {} to run with these arguments?\n\n{arguments}{warning}", approval.name),
         "requestedSchema": {"type": "object", "properties": fields},
     }))
 }
