@@ -74,7 +74,7 @@ impl Approvals {
     /// Newest first. Blocks.
     pub fn waiting(&self) -> Result<Vec<Approval>> {
         let mut calls = self.shared.store.waiting_approvals()?;
-        calls.sort_by_key(|call| std::cmp::Reverse(call.details.asked_at));
+        calls.sort_by(|a, b| b.details.call.cmp(&a.details.call));
         Ok(calls)
     }
 

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use audit_log::AuditLog;
 use confirm::{Confirmation, Consent};
 use deduplicate::{Keys, Turn};
-pub use error::CallError;
+pub use error::{CallError, DECLINED};
 pub use masking::{arguments as masked_arguments, text as masked_text};
 use permit::permit;
 use record::Record;
@@ -144,9 +144,9 @@ impl Calls {
         }
 
         // Confirm.
-        let confirmation = tool
-            .confirm
-            .then(|| Box::new(Confirmation::new(&self.approvals, caller, &tool, &arguments, script)));
+        let confirmation = tool.confirm.then(|| {
+            Box::new(Confirmation::new(&self.approvals, caller, &tool, &arguments, script, record.id()))
+        });
         if let Some(confirmation) = &confirmation {
             // A person may take minutes, in which the server, its tools and the rules may all change.
             drop(lease);

@@ -55,6 +55,7 @@ pub fn lint(catalog: &Catalog, snapshot: &Snapshot) -> Vec<Finding> {
     }));
     findings.extend(unphrased(catalog, snapshot));
     findings.extend(proposals(catalog).iter().map(Proposal::finding));
+    findings.extend(read_only::overruled(catalog));
     findings.extend(settings(catalog));
     findings
 }

@@ -88,8 +88,7 @@ impl Scripts {
         let places = self.places.lock().entry(caller.owner()).or_insert_with(new).clone();
         let _place = places.try_acquire().map_err(|_| NotStarted::TooMany)?;
         let (token, has_key) = (caller.owner(), key.is_some());
-        let hash = hash_of(&code);
-        let mut journal = self.claim(caller, job, hash.clone(), key).await?;
+        let mut journal = self.claim(caller, job, hash_of(&code), key).await?;
         let stopped = match !has_key && journal.script.id == job {
             true => self
                 .shared
@@ -99,7 +98,7 @@ impl Scripts {
                 .map_err(NotStarted::Store)?,
             false => None,
         };
-        let mut run = Run::new(host, &mut journal, hash, stopped);
+        let mut run = Run::new(host, &mut journal, &code, stopped);
         let (end, reused, last) = (run.finish(code, most_bytes).await, run.reused, run.last.take());
         drop(run);
         let (key, has_returned) = (journal.script.key.clone(), matches!(end, End::Returned(_)));

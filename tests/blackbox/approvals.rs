@@ -277,6 +277,27 @@ fn a_host_that_never_answers_is_overtaken() {
 }
 
 #[test]
+fn with_call_wait_so_is_a_modern_host_which_then_gets_the_result() {
+    let world = guarded(json!({"callWait": "1h"}));
+    let mut client = world.start(&[], MODERN).greet(json!({"elicitation": {}}));
+    let asked = client.result("tools/call", call(0));
+    world.approve("y\n");
+    eventually("it runs", || ran(&world) == 1);
+    let dismissed: Value = asked["inputRequests"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .map(|key| (key, json!({"action": "cancel"})))
+        .collect();
+    report(&client.result(
+        "tools/call",
+        with(call(0), json!({"requestState": asked["requestState"], "inputResponses": dismissed})),
+    ));
+    report(&client.call_and_answer(call(1), accept(json!({}))).1);
+    assert_eq!(ran(&world), 2);
+}
+
+#[test]
 fn thirty_writes_of_a_script_take_one_answer() {
     let script = json!({"name": "run_script", "arguments": {"code": THIRTY}});
     for revision in [LEGACY, MODERN] {
@@ -291,15 +312,18 @@ fn thirty_writes_of_a_script_take_one_answer() {
     let mut client = world.serve();
     let id = client.send("tools/call", script.clone());
     await_waiting(&world, 16);
-    assert_eq!(world.approve("s\n").matches("Allow it?").count(), 1);
+    let shown = world.approve("s\n");
+    assert!(shown.matches("Allow it?").count() == 1 && shown.contains(THIRTY), "{shown}");
     assert_eq!((text(&client.reply(id)["result"]), ran(&world)), ("done", 30));
 
     // One no stops the script, and takes its other requests with it.
     let id = client.send("tools/call", script);
     await_waiting(&world, 16);
-    let sql = "UPDATE approvals SET state = 'declined', details = 'no way' WHERE rowid = (SELECT min(rowid) FROM approvals)";
-    world.store().execute(sql, []).unwrap();
-    assert_has(refusal(&client.reply(id)["result"]), &["no way", "did not run (16)"]);
+    assert_eq!(world.approve("n no way\n").matches("Allow it?").count(), 1);
+    assert_has(
+        refusal(&client.reply(id)["result"]),
+        &["no way", "did not run (16)", "Only if the user asks"],
+    );
     await_waiting(&world, 0);
 }
 
@@ -333,6 +357,14 @@ fn a_key_of_tools_may_be_a_glob_and_an_exact_name_wins() {
     let warnings = world.run(&["status", "--json"]).json()["warnings"].take();
     assert_has(&warnings.to_string(), &["a__none_*", "a__["]);
     assert_eq!(warnings.as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn lint_says_when_a_glob_overrules_a_server() {
+    let [writes, reads] = [false, true].map(|hint| json!({"annotations": {"readOnlyHint": hint}}));
+    let tools = [with(tool("wipe", ""), writes.clone()), with(tool("meant", ""), writes), tool("silent", "")];
+    let world = World::new().one(json!({"tools": tools}), json!({"tools": {"*": reads, "a__meant": reads}}));
+    assert_has(&world.run(&["lint"]).stdout, &["overruled-writer: a__wipe\n"]);
 }
 
 #[test]

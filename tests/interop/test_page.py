@@ -144,6 +144,22 @@ def test_calls_of_two_windows_are_answered_live_and_run_without_a_resend(world: 
     expect(outcomes).to_have_text(["invalid", "unconfirmed"])
 
 
+def test_thirty_renames_take_one_card_and_one_click(world: World, browser: Browser) -> None:
+    world.configure(world.reference_servers(), confirmWrites=True, callWait="10m", scripts=True)
+    for n in range(30):
+        (world.files / f"{n}.old").touch()
+    page, window = visit(world, browser), Window(world)
+    move = f"{{source: `{world.files}/${{n}}.old`, destination: `{world.files}/${{n}}.new`}}"
+    code = f"return (await Promise.all([...Array(30).keys()].map(n => call('move_file', {move})))).length"
+    window.send("tools/call", {"name": "run_script", "arguments": {"code": code}})
+    page.get_by_text("15 more of its calls").click()
+    expect(page.locator("article .arguments")).to_contain_text("/0.old")
+    expect(page.get_by_text(code)).to_be_visible()
+    button(page, "For this script").click()
+    assert '"30"' in window.result()
+    assert len(list(world.files.glob("*.new"))) == 30
+
+
 def test_the_page_covers_replicas(world: World, browser: Browser) -> None:
     cluster = Cluster(world)
     first, second, _ = cluster.replicas
@@ -222,6 +238,8 @@ def test_servers_show_their_state_and_the_switches_reach_a_running_window(world:
     page.goto(page.url.replace("=git", "=plain"))
     button(page, "Mark read-only").click()
     expect(page.locator("#tools .tag")).to_have_text("reads")
+    button(page, "Unmark").click()
+    expect(page.locator("#tools .tag")).to_have_text("seems to read")
 
     assert config.read_text().startswith("// my servers\n")
     assert "no tool" in window.call("time__get_current_time", timezone="UTC")

@@ -22,13 +22,14 @@ pub struct Request<'a> {
 }
 
 impl Approvals {
-    /// Nothing is stored yet.
+    /// Nothing is stored yet. `call` is the id of its audit entry.
     pub fn request(
         &self,
         caller: &Caller,
         tool: &Tool,
         arguments: &Json,
         script: Option<&ScriptRun>,
+        call: &str,
     ) -> Request<'_> {
         // Unlike a key, a yes to one call holds only for the server's entry exactly as it is now.
         let entry = tool.server.entry.as_ref().map(|entry| entry.key());
@@ -46,6 +47,10 @@ impl Approvals {
             job: caller.job.as_ref().map(|job| job.id.clone()).unwrap_or_default(),
             details: Details {
                 asked_at: store::now(),
+                call: call.to_owned(),
+                code: script
+                    .map(|script| catalog.secrets().mask_certain(script.shown.clone()))
+                    .unwrap_or_default(),
                 summary: catalog.secrets().mask_certain(tool.summary(200)),
                 holds_secret: shown != exact,
                 for_tool: lasting(None),

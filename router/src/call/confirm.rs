@@ -57,14 +57,16 @@ fn stored<T>(outcome: anyhow::Result<T>) -> Result<T, CallError> {
 }
 
 impl<'a> Confirmation<'a> {
+    /// `call` is its id in the audit log.
     pub fn new(
         approvals: &'a Approvals,
         caller: &'a Caller,
         tool: &Arc<Tool>,
         arguments: &Json,
         script: Option<Arc<ScriptRun>>,
+        call: &str,
     ) -> Self {
-        let request = approvals.request(caller, tool, arguments, script.as_deref());
+        let request = approvals.request(caller, tool, arguments, script.as_deref(), call);
         Self { approvals, request, caller, tool: tool.clone(), script }
     }
 
@@ -89,7 +91,8 @@ impl<'a> Confirmation<'a> {
         }
 
         let can_ask = self.caller.accepts(METHOD, &Object::new()).is_ok();
-        if can_ask && self.caller.return_question() {
+        // A call that may wait keeps its question in its job, and so can run on an answer from elsewhere.
+        if can_ask && !self.may_wait() && self.caller.return_question() {
             let state = format!("{STATE_PREFIX}{}", uuid::Uuid::new_v4().simple());
             stored(request.put(self.asked(&state)).await.and(request.put(ApprovalState::Waiting).await))?;
             self.doubt_host();

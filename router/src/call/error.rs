@@ -11,6 +11,8 @@ use crate::{
     wire::RpcError,
 };
 
+pub const DECLINED: &str = "the user declined. Do not try it again unless they ask.";
+
 /// `Unknown` means that no tool that the caller may use has the name. An `Unavailable` server
 /// never got the call, and a `Lost` call may have run.
 pub enum CallError {
@@ -97,9 +99,9 @@ impl fmt::Display for CallError {
                 let problems = problems.join("\n- ");
                 write!(f, "{} did not run. Fix its arguments and call again:\n- {problems}", tool.name)
             }
-            Self::NeedsApproval(name) => write!(f, "{name} did not run: it needs the user's approval. Ask the user to answer on toolsift's page, which `toolsift ui` opens, or to run `toolsift approve` in a terminal. Then send exactly the same call again. You cannot approve it yourself."),
+            Self::NeedsApproval(name) => write!(f, "{name} did not run: it needs the user's approval. Ask the user to answer on toolsift's page (`toolsift ui` opens it, if it is not open), or to run `toolsift approve` in a terminal. Then send exactly the same call again. You cannot approve it yourself."),
             Self::Declined { name, reason } => {
-                write!(f, "{name} did not run: the user declined. Do not try it again unless they ask.")?;
+                write!(f, "{name} did not run: {DECLINED}")?;
                 if reason.is_empty() { Ok(()) } else { write!(f, " Their reason: {reason}") }
             }
             Self::Unanswered(name) => write!(f, "{name} did not run: nobody approved it in time. Send it again only if the user still wants it."),

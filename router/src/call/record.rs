@@ -33,6 +33,10 @@ impl<'a> Record<'a> {
         record
     }
 
+    pub fn id(&self) -> &str {
+        &self.entry.id
+    }
+
     pub fn set_tool(&mut self, tool: &Tool) {
         let id = tool.id();
         (self.entry.name, self.entry.server, self.entry.tool) = (tool.name.clone(), id.server, id.tool);

@@ -1,4 +1,4 @@
-use std::{io::IsTerminal, process::ExitCode};
+use std::{collections::HashSet, io::IsTerminal, process::ExitCode};
 
 use anyhow::Result;
 
@@ -20,18 +20,29 @@ pub fn run(router: &Router) -> Result<ExitCode> {
     if calls.is_empty() && changes.is_empty() {
         say("Nothing is waiting for approval.")?;
     }
-    for call in calls {
+    let (mut shown, mut declined) = (HashSet::new(), HashSet::new());
+    for call in calls.iter() {
+        // A no ends most scripts, which takes a moment.
+        if !call.job.is_empty() && declined.contains(call.group()) {
+            continue;
+        }
         // An earlier answer may have covered it.
-        let Some(arguments) = approvals.arguments(&call, usize::MAX)? else { continue };
+        let Some(arguments) = approvals.arguments(call, usize::MAX)? else { continue };
         let who = Some(&call.who).filter(|who| !who.is_empty()).map(|who| format!(", asked for by {who}"));
         let script =
             call.details.for_script.as_ref().map(|grant| format!(", in the script {}", grant.script_key));
         let heading = [Some(call.name.clone()), who, script].into_iter().flatten().collect::<String>();
         say(format!("\n{}\n{arguments}", text::one_line(&heading)))?;
         call.details.holds_secret.then(|| say(HOLDS_SECRET)).transpose()?;
-        let Some(answer) = read_answer(&call)? else { return Ok(ExitCode::SUCCESS) };
+        if !call.details.code.is_empty() && shown.insert(call.group()) {
+            let count =
+                text::count(calls.iter().filter(|other| other.group() == call.group()).count(), "such call");
+            say(format!("This script has {count} waiting:\n| {}", call.details.code.replace('\n', "\n| ")))?;
+        }
+        let Some(answer) = read_answer(call)? else { return Ok(ExitCode::SUCCESS) };
+        declined.extend(matches!(answer, Answer::No(_)).then(|| call.group()));
         let next = if call.job.is_empty() { "Have the call made again." } else { "It runs now." };
-        say(match (approvals.answer(&call, &answer, Place::Terminal)?, answer) {
+        say(match (approvals.answer(call, &answer, Place::Terminal)?, answer) {
             (false, _) => "That request has ended meanwhile.".into(),
             (true, Answer::No(_)) => "Declined.".into(),
             (true, Answer::Yes(Extent::Once)) if call.job.is_empty() => {

@@ -1,4 +1,4 @@
-use std::{io::IsTerminal, process::ExitCode};
+use std::{io::IsTerminal, process::ExitCode, sync::Arc};
 
 use anyhow::Result;
 use clap::Args;
@@ -7,7 +7,7 @@ use serde_json::json;
 use super::output::{prompt, say, say_json, table, with_progress};
 use crate::{
     base::text,
-    catalog::Catalog,
+    catalog::{Catalog, Tool},
     lint::{self, Proposal},
     router::Router,
     search::Wait,
@@ -55,8 +55,8 @@ impl Lint {
             };
             say(format!("{}: {subject}\n  {}\n{fix}", finding.kind, finding.problem))?;
         }
-        let (found, tools) = (findings.len(), catalog.tools.len());
-        say(format!("{found} findings in {tools} tools. Overrides go in the config's \"toolsift\" object."))?;
+        let (found, tools) = (text::count(findings.len(), "finding"), catalog.tools.len());
+        say(format!("{found} in {tools} tools. Overrides go in the config's \"toolsift\" object."))?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -79,18 +79,25 @@ pub fn propose_read_only(router: &Router, catalog: &Catalog) -> Result<bool> {
             say(format!("To mark them so: toolsift lint --accept --config \"{}\"", config.display()))?;
             continue;
         }
-        let question = "Mark them read-only, so that they run unasked? Numbers choose some. [y/N]";
-        let answer = prompt(question)?.unwrap_or_default().to_lowercase();
-        let numbered = answer.split([' ', ',', '，']).filter(|word| !word.is_empty());
-        let numbered = numbered.map(|word| readers.get(word.parse::<usize>().ok()?.checked_sub(1)?));
-        let chosen: Vec<_> = match answer.as_str() {
-            "y" | "yes" => readers.iter().collect(),
-            _ => numbered.collect::<Option<_>>().unwrap_or_default(),
-        };
+        let chosen = choose(readers)?;
         if !chosen.is_empty() {
             lint::mark_read_only(&config, &chosen)?;
         }
         say(format!("Marked {} as read-only.", text::count(chosen.len(), "tool")))?;
     }
     Ok(!proposals.is_empty())
+}
+
+fn choose(readers: &[Arc<Tool>]) -> Result<Vec<&Arc<Tool>>> {
+    while let Some(answer) = prompt("Mark them read-only? Or give the numbers of some. [y/N]")? {
+        let numbers = answer.split([' ', ',', '，']).filter(|word| !word.is_empty());
+        let numbered = numbers.map(|word| readers.get(word.parse::<usize>().ok()?.checked_sub(1)?));
+        match (answer.to_lowercase().as_str(), numbered.collect()) {
+            ("y" | "yes", _) => return Ok(readers.iter().collect()),
+            ("n" | "no", _) => break,
+            (_, Some(chosen)) => return Ok(chosen),
+            (_, None) => {}
+        }
+    }
+    Ok(Vec::new())
 }

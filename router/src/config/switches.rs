@@ -68,6 +68,17 @@ impl Editable {
         Ok(())
     }
 
+    /// Undoes [`Self::mark_read_only`], and removes the objects that this leaves empty.
+    pub fn unmark_read_only(&mut self, tool: &str) -> Result<()> {
+        let path = ["toolsift", "tools", &Globs::literal(tool), "annotations", "readOnlyHint"];
+        for last in (1..path.len()).rev() {
+            if !self.remove(&path[..last], path[last])? || !self.members(&path[..last])?.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     pub fn mark_read_only(&mut self, tool: &str) -> Result<()> {
         let (tools, tool, hint) = (["toolsift", "tools"], &*Globs::literal(tool), "readOnlyHint");
         match self.whole()?["toolsift"]["tools"].get(tool) {

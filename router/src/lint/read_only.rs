@@ -75,13 +75,14 @@ fn seems_to_read(name: &[String], has_prefix: bool, description: &str) -> bool {
     };
     name.iter().enumerate().any(is_verb)
         && !name.iter().any(|word| is_among(&["and", "or"], word))
-        && !name.iter().chain(&opening).any(|word| is_among(&CHANGING, word))
+        // "Execute a SELECT query" may do anything, so its name decides.
+        && !name.iter().chain(opening.iter().filter(|verb| *verb != "execute")).any(|word| is_among(&CHANGING, word))
 }
 
 impl Proposal {
     pub fn problem(&self) -> String {
         format!(
-            "{} of its tools do not say whether they change things, so they count as writes: `confirmWrites` asks about each call.",
+            "{} of its tools do not say whether they change things, so they count as writes, which `confirmWrites` would ask about.",
             self.silent
         )
     }
@@ -105,6 +106,26 @@ impl Proposal {
             fix,
         }
     }
+}
+
+/// The tools that their server says write, and that only a glob says do not.
+pub(super) fn overruled(catalog: &Catalog) -> Option<Finding> {
+    let is_named =
+        |tool: &Tool| tool.spellings().iter().any(|name| catalog.settings.tools.contains_key(name));
+    let is_overruled = |tool: &&Arc<Tool>| {
+        tool.is_read_only() && tool.definition.is_annotated && !tool.definition.read_only && !is_named(tool)
+    };
+    let tools: Vec<_> = catalog.tools.iter().filter(is_overruled).map(|tool| tool.name.clone()).collect();
+    let hints: Value =
+        tools.iter().map(|name| (name, json!({"annotations": {"readOnlyHint": false}}))).collect();
+    let problem = "A glob in `tools` makes these read-only, so they run unasked, though their server says that they write.";
+    (!tools.is_empty()).then(|| Finding {
+        kind: "overruled-writer",
+        server: None,
+        tools,
+        problem: problem.into(),
+        fix: json!({"tools": hints}),
+    })
 }
 
 /// By their exact names: a glob would also cover tools that nobody has seen yet.
@@ -140,6 +161,7 @@ mod tests {
         ] {
             assert!(!guess(name, ""), "{name}");
         }
+        assert!(guess("read_query", "Execute a SELECT query"));
         assert!(guess("jira_get_issue", "Returns an issue."));
         assert!(guess("app_table_list", "列出数据表") && !guess("app_table_list", "整理数据表"));
         assert!(!guess("get_token", "Creates a token."));

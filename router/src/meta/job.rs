@@ -122,7 +122,7 @@ pub fn answer(job: &Job, caller: &Caller, is_typed: bool) -> Answer {
             let state = match job.awaits_approval {
                 true => {
                     "it waits for the user's approval, and goes on by itself once they give it. Ask them to answer on \
-                         toolsift's page, which `toolsift ui` opens, or with `toolsift approve` in a terminal. You cannot approve it yourself"
+                         toolsift's page (`toolsift ui` opens it, if it is not open), or with `toolsift approve` in a terminal. You cannot approve it yourself"
                 }
                 false => "it is still running",
             };

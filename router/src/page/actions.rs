@@ -17,9 +17,9 @@ use super::{
 use crate::{
     approvals::{Answer, Extent, Place},
     base::{files, text},
-    catalog::{Catalog, Server},
+    catalog::{Catalog, Server, Tool},
     config::Editable,
-    lint, platform,
+    platform,
 };
 
 /// How long an edit's answer waits for it to be in force.
@@ -109,6 +109,10 @@ impl Page {
             (true, _) if call.job.is_empty() => {
                 view.t("Approved. Have the call made again.", "已批准。请让模型重新发起调用。")
             }
+            (true, Answer::Yes(extent)) if extent != Extent::Once => view.t(
+                "Approved. This tool now runs with any arguments.",
+                "已批准。此工具现在可以用任意参数执行。",
+            ),
             (true, _) => view.t("Approved. It runs now.", "已批准，正在执行。"),
         })
     }
@@ -145,9 +149,7 @@ impl Page {
 
     fn switch_tool(&self, form: &Form, view: &View) -> Said {
         let catalog = self.router.servers.catalog();
-        let tool =
-            catalog.get(&form.subject).or_else(|| catalog.withheld(&form.subject).map(|(_, tool)| tool));
-        let tool = tool.with_context(|| unknown_tool(&catalog, &form.subject, view))?;
+        let tool = find_tool(&catalog, &form.subject, view)?;
         if form.choice != "on" {
             return self.edit(view, |file| file.deny(&tool.id().to_string()));
         }
@@ -157,10 +159,10 @@ impl Page {
 
     fn mark_read_only(&self, form: &Form, view: &View) -> Said {
         let catalog = self.router.servers.catalog();
-        let mut proposed = lint::proposals(&catalog).into_iter().flat_map(|proposal| proposal.readers);
-        let tool = proposed.find(|tool| tool.name == form.subject);
-        let tool = tool.with_context(|| unknown_tool(&catalog, &form.subject, view))?;
-        self.edit(view, |file| file.mark_read_only(&tool.id().to_string()))
+        let tool = find_tool(&catalog, &form.subject, view)?.id().to_string();
+        self.edit(view, |file| {
+            if form.choice == "on" { file.mark_read_only(&tool) } else { file.unmark_read_only(&tool) }
+        })
     }
 
     fn edit(&self, view: &View, change: impl FnOnce(&mut Editable) -> Result<()>) -> Said {
@@ -170,6 +172,12 @@ impl Page {
         files::replace(&path, Editable::changed(&path, &platform::environment(), change)?.0)?;
         Ok(view.t("Saved in the config.", "已保存到配置文件。"))
     }
+}
+
+/// Whether or not the rules let it through.
+fn find_tool<'a>(catalog: &'a Catalog, name: &str, view: &View) -> Result<&'a Arc<Tool>> {
+    let tool = catalog.get(name).or_else(|| catalog.withheld(name).map(|(_, tool)| tool));
+    tool.with_context(|| unknown_tool(catalog, name, view))
 }
 
 fn unknown_tool(catalog: &Catalog, name: &str, view: &View) -> String {

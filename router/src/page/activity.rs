@@ -44,7 +44,7 @@ const KINDS: [(&str, [&str; 2], &str, &[Outcome]); 4] = [
         "warn",
         &[Outcome::Denied, Outcome::Refused, Outcome::Invalid, Outcome::Unconfirmed],
     ),
-    ("approvals", ["Standing approvals", "持续批准"], "", &[Outcome::Granted, Outcome::Revoked]),
+    ("approvals", ["Standing approvals", "长期授权"], "", &[Outcome::Granted, Outcome::Revoked]),
 ];
 const CALL_KINDS: usize = 3;
 

@@ -7,6 +7,7 @@ use axum::{
     extract::{Query, State},
     http::StatusCode,
 };
+use indexmap::IndexMap;
 use maud::{Markup, html};
 use serde_json::Value;
 
@@ -28,10 +29,13 @@ const DIFFERENCE_LINES: usize = 2_000;
 
 pub fn render(page: &Page, view: &View) -> Result<Markup> {
     let (approvals, changes) = (&page.router.approvals, page.router.approvals.changed_tools()?);
-    let (mut calls, standing) = (approvals.waiting()?, approvals.standing()?);
+    let (calls, standing) = (approvals.waiting()?, approvals.standing()?);
     // A new call goes last, so that nothing moves under the pointer.
-    calls.sort_by_cached_key(|call| (call.id() != view.param("request"), call.details.asked_at, call.id()));
-    let cards = calls.iter().take(SHOWN).map(|call| card(page, view, call)).collect::<Result<Vec<_>>>()?;
+    let mut groups = IndexMap::<_, Vec<_>>::new();
+    calls.iter().rev().for_each(|call| groups.entry(call.group()).or_default().push(call));
+    groups.sort_by_cached_key(|_, group| !is_wanted(view, group));
+    let cards =
+        groups.values().take(SHOWN).map(|group| card(page, view, group)).collect::<Result<Vec<_>>>()?;
     let more = |count: usize| {
         html! { @if count > SHOWN { p.muted { (count - SHOWN) (view.t(" more are waiting.", " 项仍在等待。")) } } }
     };
@@ -46,7 +50,7 @@ pub fn render(page: &Page, view: &View) -> Result<Markup> {
                 }))
             }
             @for card in cards { (card) }
-            (more(calls.len()))
+            (more(groups.len()))
         }
         @if !changes.is_empty() {
             section #changes {
@@ -56,13 +60,13 @@ pub fn render(page: &Page, view: &View) -> Result<Markup> {
             }
         }
         section #standing {
-            h2 { (view.t("Standing approvals", "持续生效的批准")) }
+            h2 { (view.t("Standing approvals", "长期授权")) }
             @if standing.is_empty() {
-                (empty(html! { (view.t("None. An answer that goes beyond one call shows here.", "暂无。超出单次调用的批准会显示在这里。")) }))
+                (empty(html! { (view.t("None. An answer that goes beyond one call shows here.", "暂无。选择“10 分钟内”或“始终”后，授权会显示在这里。")) }))
             } @else {
                 .scroll { table {
                     thead { tr {
-                        @for heading in view.t(["Tool", "For", "Since", "Until"], ["工具", "调用方", "开始", "截止"]) { th { (heading) } }
+                        @for heading in view.t(["Tool, with any arguments", "For", "Since", "Until"], ["工具（任意参数）", "调用方", "开始", "截止"]) { th { (heading) } }
                         td {}
                     } }
                     tbody { @for grant in &standing { (row(view, grant)) } }
@@ -81,27 +85,48 @@ fn shown_arguments(page: &Page, call: &Approval) -> Result<(String, bool)> {
     Ok((text::escape_unprintable(&format!("{shown:#}")), exact.tree().is_ok_and(|exact| exact == shown)))
 }
 
-fn card(page: &Page, view: &View, call: &Approval) -> Result<Markup> {
+/// Whether the page was opened for one of these.
+fn is_wanted(view: &View, calls: &[&Approval]) -> bool {
+    let wanted = view.param("request");
+    !wanted.is_empty() && calls.iter().any(|call| call.id() == wanted)
+}
+
+/// JSON whose strings break their lines where they have a `\n`. The text itself is unchanged.
+fn with_line_breaks(json: &str) -> Markup {
+    html! {
+        @for piece in json.split_inclusive("\\n") {
+            (piece)
+            @let before = piece.strip_suffix("\\n").map(|start| start.len() - start.trim_end_matches('\\').len());
+            @if before.is_some_and(|backslashes| backslashes % 2 == 0) { span.break {} }
+        }
+    }
+}
+
+/// For the first of a `group` of calls. A script's others come up in turn, unless one answer covers them.
+fn card(page: &Page, view: &View, group: &[&Approval]) -> Result<Markup> {
+    let (call, others) = group.split_first().context("an empty group")?;
+    let brief = |call: &&Approval| Ok(text::excerpt(&shown_arguments(page, call)?.0, 200));
+    let others = others.iter().map(brief).collect::<Result<Vec<_>>>()?;
     let (id, details, (arguments, is_exact)) = (call.id(), &call.details, shown_arguments(page, call)?);
     let who = details.for_tool.as_ref().map_or(&call.who, |grant| &grant.who);
     let label = |extent| match extent {
         Extent::Once => view.t("Allow once", "允许一次"),
-        Extent::TenMinutes => view.t("For 10 minutes", "10 分钟内允许"),
-        Extent::Script => view.t("For this script", "此脚本内允许"),
-        Extent::Always => view.t("Always", "始终允许"),
+        Extent::TenMinutes => view.t("For 10 minutes", "10 分钟内"),
+        Extent::Script => view.t("For this script", "此脚本内"),
+        Extent::Always => view.t("Always", "始终"),
     };
     Ok(html! {
-        article.card.guarded.wanted[id == view.param("request")] #{ "call-" (id) } tabindex="-1" {
+        article.card.guarded.wanted[is_wanted(view, group)] #{ "call-" (id) } tabindex="-1" {
             .heading {
                 h3 { code { (text::one_line(&call.name)) } }
                 span.muted {
                     (view.who(who))
-                    @if let Some(grant) = &details.for_script { (view.t(" · script ", " · 脚本 ")) (text::one_line(&grant.script_key)) }
+                    @if let Some(grant) = &details.for_script { (view.t(" · in ", " · 脚本 ")) (text::one_line(&grant.script_key)) }
                     @if details.asked_at > 0 { " · " (time(details.asked_at)) }
                 }
             }
             @if !details.summary.is_empty() { p.muted { (details.summary) } }
-            pre { (arguments) }
+            pre.arguments { (with_line_breaks(&arguments)) }
             @if details.holds_secret {
                 p.notice.bad { (view.t(HOLDS_SECRET, "注意：*** 是 toolsift 配置中的机密，此调用会把它发送出去。")) }
             }
@@ -111,14 +136,21 @@ fn card(page: &Page, view: &View, call: &Approval) -> Result<Markup> {
                     a href={ "/arguments" (query([("request", &*id)])) } target="_blank" { (view.t("See the exact arguments", "查看完整参数")) }
                 }
             }
+            @if !details.code.is_empty() {
+                details {
+                    summary { (view.t("The script", "脚本内容")) @if !others.is_empty() {
+                        (view.t(format!(", and {} more of its calls that wait", others.len()), format!("，以及另外 {} 个等待中的调用", others.len())))
+                    } }
+                    pre { (details.code) }
+                    @if !others.is_empty() { pre { (others.join("\n")) } }
+                }
+            }
             .answers {
                 form method="post" {
                     (action("answer", &id))
                     @for extent in Extent::offered(call) {
-                        button.primary[extent == Extent::Once] name="choice" value=(extent.name())
-                            title=[(extent != Extent::Once).then(|| view.t("Covers this tool, with any arguments", "适用于此工具的任何参数"))] {
-                            (label(extent))
-                        }
+                        @if extent == Extent::TenMinutes { span.muted.small { (view.t("or with any arguments:", "或允许任意参数：")) } }
+                        button.primary[extent == Extent::Once] name="choice" value=(extent.name()) { (label(extent)) }
                     }
                 }
                 // A form of its own, so that Enter in its field can only say no.

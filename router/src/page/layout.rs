@@ -48,7 +48,7 @@ pub fn screen(view: &View, current: Screen, glance: &Glance, content: Markup) ->
         }
         #messages {
             p #offline.notice.bad role="alert" hidden {
-                (view.t("This page has lost its toolsift, or its login. For a new link, run ", "本页已与 toolsift 断开，或登录已失效。要获取新链接，请运行 "))
+                (view.t("toolsift has stopped, or this login has ended. For a new link, run ", "toolsift 已停止，或登录已失效。要获取新链接，请运行 "))
                 code { "toolsift ui" }
             }
             p #said role="status" {}

@@ -67,7 +67,7 @@ fn results(page: &Page, view: &View, reply: &str, found: &Found) -> Markup {
         }
         .columns {
             section {
-                h2 { (view.t("Ranking", "排序")) }
+                h2 { (view.t("Ranking", "匹配结果")) }
                 ol.hits {
                     @for hit in &found.hits {
                         @let is_taught = taught.contains(&hit.tool.id());
@@ -87,7 +87,7 @@ fn results(page: &Page, view: &View, reply: &str, found: &Found) -> Markup {
                 form #other.grow method="post" {
                     input type="hidden" name="action" value="teach"; input type="hidden" name="text" value=(query);
                     input name="subject" required placeholder=(other) aria-label=(other) autocomplete="off";
-                    button { (view.t("Teach", "学习")) }
+                    button { (view.t("Teach", "设为正确答案")) }
                 }
             }
             section {
@@ -129,7 +129,7 @@ fn evidence(view: &View, hit: &Hit, best: f32) -> Markup {
         p.signals {
             b { (format!("{:.2}", hit.score)) " =" }
             @for (label, class, value) in &signals { span.key.(class) { (label) (format!(" {value:+.2}")) } }
-            @if !hit.matched.is_empty() { span.muted { (view.t("matched: ", "匹配词：")) (hit.matched.join(", ")) } }
+            @if !hit.matched.is_empty() { span.muted { (view.t("matched terms: ", "匹配的词元：")) (hit.matched.join(", ")) } }
         }
     }
 }

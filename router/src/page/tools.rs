@@ -89,7 +89,12 @@ fn cells(
         Some(Withheld::Denied) => is_fixed.then(|| off_by_rule(view)),
         Some(Withheld::ReadOnly) => Some(view.t("left out: access is read-only", "未提供：仅允许只读")),
         Some(Withheld::Changed) => Some(view.t("held back: it has changed", "已暂停：定义有变更")),
-        None => tool.confirm.then(|| view.t("asks first", "需要批准")),
+        None => tool.confirm.then(|| view.t("needs approval", "需要批准")),
+    };
+    let own = catalog.settings.tools.get(&Globs::literal(&tool.id().to_string()));
+    let mark = match own.and_then(|own| own.annotations.read_only_hint) {
+        Some(true) => Some(("off", view.t("Unmark", "取消标记"))),
+        _ => (!tool.is_annotated()).then(|| ("on", view.t("Mark read-only", "标为只读"))),
     };
     html! {
         td { (switch("switch-tool", &tool.name, !is_off, is_fixed || tool.server.entry.is_none())) }
@@ -97,13 +102,11 @@ fn cells(
         td { .inline {
             @if tool.is_read_only() { span.tag.good { (view.t("reads", "只读")) } }
             @else if tool.is_annotated() { span.tag { (view.t("writes", "写入")) } }
+            @else if seems_to_read { span.tag { (view.t("seems to read", "看似只读")) } }
             @else { span.tag { (view.t("does not say", "未标注")) } }
             @if let Some(note) = note { span.tag.warn { (note) } }
-            @if seems_to_read && tool.server.entry.is_some() {
-                form method="post" {
-                    (action("mark-read-only", &tool.name))
-                    button.quiet title=(view.t("Its name suggests that it only reads", "从名称看，它只读取数据")) { (view.t("Mark read-only", "标为只读")) }
-                }
+            @if let Some((choice, label)) = mark.filter(|_| tool.server.entry.is_some()) {
+                form method="post" { (action("mark-read-only", &tool.name)) button.quiet name="choice" value=(choice) { (label) } }
             }
         } }
     }

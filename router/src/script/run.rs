@@ -61,19 +61,12 @@ pub struct Run<'a, H> {
 }
 
 impl<'a, H: Host> Run<'a, H> {
-    /// `code` is the hash of the script's code.
-    pub fn new(host: &'a H, journal: &'a mut Journal, code: String, stopped: Option<Stopped>) -> Self {
+    pub fn new(host: &'a H, journal: &'a mut Journal, code: &str, stopped: Option<Stopped>) -> Self {
         let (known, queue, writes, reads, timers) = Default::default();
         let (key, id) = (journal.script.key.clone(), journal.script.id.clone());
         Self {
             host,
-            script: Arc::new(ScriptRun {
-                key,
-                id,
-                code,
-                ended: Default::default(),
-                asking: Default::default(),
-            }),
+            script: ScriptRun::new(key, id, code).into(),
             journal,
             known,
             queue,

@@ -57,6 +57,10 @@ pub struct Approval {
 #[serde(default)]
 pub struct Details {
     pub asked_at: i64,
+    /// The id of its audit entry, which sorts calls as they came.
+    pub call: String,
+    /// The start of its script.
+    pub code: String,
     /// The start of the tool's description.
     pub summary: String,
     /// One of the config's secrets is masked in its arguments.
@@ -69,6 +73,11 @@ pub struct Details {
 impl Approval {
     pub fn grants(&self) -> impl Iterator<Item = &Grant> {
         self.details.for_tool.iter().chain(&self.details.for_script)
+    }
+
+    /// The same for the calls that one yes "for this script" would cover.
+    pub fn group(&self) -> &str {
+        self.details.for_script.as_ref().map_or(&self.fingerprint, |grant| &grant.id)
     }
 
     /// Names the call together with all that an answer to it could grant.

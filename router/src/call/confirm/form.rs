@@ -19,8 +19,11 @@ pub fn question(Request { approval, arguments, .. }: &Request) -> Object {
     }
     fields["reason"] = json!({"type": "string", "title": "If not, why? The model is told."});
     let warning = if approval.details.holds_secret { format!("\n\n{HOLDS_SECRET}") } else { String::new() };
+    let code = &approval.details.code;
+    let script =
+        if code.is_empty() { String::new() } else { format!("\n\nThis script makes the call:\n{code}") };
     wire::object(json!({
-        "message": format!("Allow {} to run with these arguments?\n\n{arguments}{warning}", approval.name),
+        "message": format!("Allow {} to run with these arguments?\n\n{arguments}{warning}{script}", approval.name),
         "requestedSchema": {"type": "object", "properties": fields},
     }))
 }

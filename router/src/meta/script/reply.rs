@@ -4,12 +4,14 @@ use serde_json::json;
 
 use crate::{
     base::{limits, text},
+    call::DECLINED,
     script::{End, Ended, Progress},
     store::WriteState,
     tool::schema,
     wire::{Json, Payload, Sample},
 };
 
+const GO_ON: &str = "To go on from there";
 const MESSAGE_BYTES: usize = 4_000;
 /// Of each kind, the last are shown.
 const WRITES_SHOWN: usize = 10;
@@ -61,7 +63,10 @@ pub fn reply(Ended { end, reused, last, progress }: Ended, code: &str) -> Payloa
     Payload::error(format!(
         "The script stopped{}: {message}\n\n{}{reused}",
         place(&stack, code).unwrap_or_default(),
-        describe(&progress)
+        describe_with(
+            &progress,
+            if message.contains(DECLINED) { "Only if the user asks for it" } else { GO_ON }
+        )
     ))
 }
 
@@ -90,7 +95,11 @@ fn last_value(value: Option<&Json>) -> String {
 }
 
 /// Which writes completed, and how to go on.
-pub fn describe(Progress { key, writes }: &Progress) -> String {
+pub fn describe(progress: &Progress) -> String {
+    describe_with(progress, GO_ON)
+}
+
+fn describe_with(Progress { key, writes }: &Progress, go_on: &str) -> String {
     if writes.is_empty() {
         return "It changed nothing.".into();
     }
@@ -117,7 +126,7 @@ pub fn describe(Progress { key, writes }: &Progress) -> String {
     }
     let key = text::printable_json(key);
     format!(
-        "{text}To go on from there, send the whole script again, mended if need be, with \"idempotency_key\": {key}. \
+        "{text}{go_on}, send the whole script again, mended if need be, with \"idempotency_key\": {key}. \
          A call with the same arguments as a completed one gives its first result, and does not run again."
     )
 }
