@@ -79,6 +79,9 @@ def main() -> None:
                 client.send(id=f"call {n}", method="tools/call", params={"name": "call_tool", "arguments": call})
             browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
             page, rows = browser.new_page(viewport={"width": 1280, "height": 900}), []
+            # The browser is open already, as a user's is. The page's process is new.
+            page.goto("data:text/html,<p style='font-family: system-ui'>Ready, 就绪 <code>1</code> <input>")
+            page.screenshot()
             command = world.command("ui", "--no-browser")
             with subprocess.Popen(command, env=world.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as ui:
                 try:

@@ -82,8 +82,11 @@ impl Page {
         self.guard.link(path)
     }
 
-    /// Starts the work that the screens will need: listing the servers that the store lacks, and counting tokens.
-    pub fn prepare(self: &Arc<Self>) {
+    /// Finds the changed tools, which every screen counts. Then begins to list the servers that the store
+    /// lacks, and to count tokens.
+    pub async fn prepare(self: &Arc<Self>) {
+        // A screen tells of a store that cannot be read.
+        let _ = self.blocking(|page| page.router.approvals.changed_tools()).await;
         self.router.servers.start_listing(&self.router.local);
         self.costs();
     }

@@ -31,7 +31,7 @@ impl Ui {
 
     async fn serve(self, router: &Arc<Router>) -> Result<()> {
         let (page, _serving) = Page::start(router.clone(), self.port.unwrap_or(0)).await?;
-        page.prepare();
+        page.prepare().await;
         let link = page.link("/".into());
         say(&link)?;
         if !self.no_browser && platform::has_desktop() {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 
 use super::Page;
-use crate::{catalog::Tool, status::Tokens, tokens};
+use crate::{catalog::Tool, platform, status::Tokens, tokens};
 
 #[derive(Default)]
 pub struct Costs {
@@ -35,7 +35,8 @@ impl Page {
             && let Ok(turn) = self.costs.counting.clone().try_lock_owned()
         {
             let page = self.clone();
-            tokio::task::spawn_blocking(move || {
+            std::thread::spawn(move || {
+                platform::lower_thread_priority();
                 let tools = catalog.tools.iter().chain(catalog.withheld_tools().map(|(_, tool)| tool));
                 let by_name: HashMap<_, _> =
                     tools.map(|tool| (tool.name.clone(), tokens::of_tool(tool))).collect();

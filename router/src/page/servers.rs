@@ -111,8 +111,8 @@ fn row(
             th scope="row" { a href=(query([("server", name)])) { (text::one_line(name)) } }
             td { span.tag.(tone) { (state) } }
             td { (login_cell(view, name, &login)) }
-            td.end { (number(tools.count())) @if server.listing.tools.len() > catalog.tools_of(server).count() { span.muted { " / " (number(server.listing.tools.len())) } } }
-            td.end { (tokens) }
+            td.end data-unit=(view.t("tools", "个工具")) { (number(tools.count())) @if server.listing.tools.len() > catalog.tools_of(server).count() { span.muted { " / " (number(server.listing.tools.len())) } } }
+            td.end data-unit=(view.t("tokens", "token")) { (tokens) }
             td.end { @if server.entry.is_some() { form method="post" { (action("check", name)) button.quiet { (view.t("Check", "检查")) } } } }
         }
         @if let LoginState::Failed(error) = &login { tr.more { td {} td colspan="6" { pre.bad { (page.masked(error)) } } } }

@@ -58,7 +58,7 @@ pub fn render(page: &Page, view: &View, catalog: &Catalog, costs: Option<&Counte
                         @for (why, tool) in &tools[from..to] {
                             tr #{ "tool-" (tool.name) } {
                                 (cells(page, view, catalog, tool, *why, readers.contains(&tool.name)))
-                                td.end { (costs.and_then(|costs| costs.of(tool)).map_or("…".into(), number)) }
+                                td.end data-unit=(view.t("tokens", "token")) { (costs.and_then(|costs| costs.of(tool)).map_or("…".into(), number)) }
                             }
                         }
                     }
