@@ -20,21 +20,22 @@ impl TryFrom<Vec<String>> for Globs {
     fn try_from(sources: Vec<String>) -> Result<Self, Self::Error> {
         let mut set = GlobSetBuilder::new();
         for source in &sources {
-            set.add(GlobBuilder::new(&flatten(source.trim())).backslash_escape(true).build()?);
+            set.add(GlobBuilder::new(&flatten(source.trim(), r"\\")).backslash_escape(true).build()?);
         }
         Ok(Self { set: set.build()?, sources })
     }
 }
 
-/// globset matches paths, where `/` is special. In a name it is a character like any other.
-fn flatten(text: &str) -> String {
-    text.replace('/', "\u{1f}").replace('\n', " ")
+/// globset matches paths, where `/` is special, and on Windows `\` too. In a name each is a character
+/// like any other. `backslash` is how the text writes one.
+fn flatten(text: &str, backslash: &str) -> String {
+    text.replace(backslash, "\u{1e}").replace('/', "\u{1f}").replace('\n', " ")
 }
 
 impl Globs {
     /// Whether any pattern matches any of the ways to write a tool's name.
     pub fn matches(&self, spellings: &[String]) -> bool {
-        !self.sources.is_empty() && spellings.iter().any(|name| self.set.is_match(flatten(name)))
+        !self.sources.is_empty() && spellings.iter().any(|name| self.set.is_match(flatten(name, r"\")))
     }
 
     /// The patterns that match, in their order.
@@ -42,7 +43,8 @@ impl Globs {
         if self.sources.is_empty() {
             return Vec::new();
         }
-        let found: BTreeSet<_> = spellings.iter().flat_map(|name| self.set.matches(flatten(name))).collect();
+        let found: BTreeSet<_> =
+            spellings.iter().flat_map(|name| self.set.matches(flatten(name, r"\"))).collect();
         found.into_iter().map(|pattern| self.sources[pattern].as_str()).collect()
     }
 
@@ -63,7 +65,7 @@ impl Globs {
         let mut matched = vec![false; self.sources.len()];
         if !self.sources.is_empty() {
             names
-                .flat_map(|name| self.set.matches(flatten(name)))
+                .flat_map(|name| self.set.matches(flatten(name, r"\")))
                 .for_each(|pattern| matched[pattern] = true);
         }
         let unmatched = self.sources.iter().zip(matched).filter(|(_, matched)| !matched);
