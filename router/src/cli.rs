@@ -265,7 +265,11 @@ pub fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|argument| argument == script::engine::ARGUMENT) {
         return script::engine::main();
     }
-    script::use_own_program();
+    #[cfg(target_os = "linux")]
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == crate::sandbox::inside::ARGUMENT) {
+        return crate::sandbox::inside::main();
+    }
+    platform::use_own_program();
     let cli = Cli::parse();
     let serves_many = matches!(&cli.command, Command::Serve(serve) if serve.http.is_some());
     output::start_logging(&cli.command);

@@ -11,6 +11,7 @@ mod expander;
 mod filters;
 mod identity;
 mod recursion;
+mod sandbox;
 mod server;
 mod settings;
 mod switches;
@@ -35,6 +36,7 @@ pub use filters::{excluded_tools, is_filter, is_turned_off};
 #[cfg(any(test, fuzzing))]
 pub use identity::public_part;
 pub use recursion::ANCESTORS;
+pub use sandbox::{Host, HostRule, Sandbox, SandboxSettings, Target};
 use serde::Deserialize;
 use serde_json::Value;
 pub use server::{Remote, RemoteKind, ServerConfig, Stdio, Transport};
@@ -165,11 +167,35 @@ impl Config {
         if !problems.is_empty() && (config.servers.is_empty() || problems.len() > MOST_BAD_ENTRIES) {
             return Err(problems.swap_remove(0).1);
         }
+        config.confine(path, environment)?;
         let fail = |(name, problem): (&String, _)| {
             ServerConfig::unusable(name, document.explain(&problem).to_string())
         };
         config.servers.extend(problems.into_iter().map(fail).map(Arc::new));
         Ok(config)
+    }
+
+    /// Makes each `sandbox` a part of its server's entry, so that a change to it restarts the server.
+    fn confine(&mut self, path: &Path, environment: &Environment) -> Result<(), Problem> {
+        let secret_files: Vec<_> =
+            self.servers.iter().flat_map(|server| server.secret_files.clone()).collect();
+        for server in &mut self.servers {
+            let Some(settings) = self.settings.server(&server.name).sandbox else { continue };
+            let server = Arc::make_mut(server);
+            match (&mut server.transport, settings.resolve(path, environment)) {
+                (Ok(Transport::Stdio(child)), Ok(mut sandbox)) => {
+                    sandbox.config_files.extend(secret_files.clone());
+                    child.sandbox = Some(sandbox.into());
+                }
+                (Ok(Transport::Remote(_)), _) => {
+                    let keys = ["toolsift", "servers", &server.name, "sandbox"];
+                    return Err(Problem::at(keys, "only a server with a \"command\" can be confined"));
+                }
+                (transport @ Ok(_), Err(missing)) => *transport = Err(missing),
+                (Err(_), _) => {}
+            }
+        }
+        Ok(())
     }
 }
 
@@ -215,6 +241,11 @@ fn read_entry(
     }
     if dialect::is_hosts_own(entry) {
         return Ok(Err(Skipped::IsHostsOwn));
+    }
+    // Other hosts have a "sandbox" of their own, without these keys.
+    let is_sandbox = ["read", "write", "network"].iter().any(|key| entry["sandbox"][key].is_array());
+    if is_sandbox {
+        return Err(Problem::at(["sandbox"], format!("this belongs in toolsift.servers.{name}")));
     }
     if let Some(key) = RULE_KEYS.into_iter().find(|key| !entry[key].is_null()) {
         return Err(Problem::at([key], "this belongs inside the \"toolsift\" object"));

@@ -32,6 +32,7 @@ mod page;
 mod platform;
 mod results;
 mod router;
+mod sandbox;
 mod script;
 mod search;
 mod servers;

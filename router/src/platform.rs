@@ -4,7 +4,11 @@ mod environment;
 mod process_group;
 mod program;
 
-use std::{fs::File, path::Path};
+use std::{
+    fs::File,
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 pub use environment::{data_folder, environment, inherited_variables, search_path};
 pub use process_group::ProcessGroup;
@@ -73,6 +77,18 @@ pub fn give_up_files() {
 pub fn own_program() -> std::io::Result<std::path::PathBuf> {
     let link = Path::new("/proc/self/exe");
     if cfg!(target_os = "linux") && link.exists() { Ok(link.into()) } else { std::env::current_exe() }
+}
+
+static IS_TOOLSIFT: AtomicBool = AtomicBool::new(false);
+
+/// Says that this program can be toolsift's helper process. One that embeds the library cannot.
+pub fn use_own_program() {
+    IS_TOOLSIFT.store(true, Ordering::Relaxed);
+}
+
+pub fn toolsift_program() -> Option<std::path::PathBuf> {
+    let own = IS_TOOLSIFT.load(Ordering::Relaxed).then(own_program).and_then(Result::ok);
+    own.or_else(|| find_program("toolsift", search_path().as_ref(), ".".as_ref()))
 }
 
 /// Each server takes six files and each connection one, and a process may start with a limit of 256.

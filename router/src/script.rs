@@ -15,7 +15,6 @@ use std::{
 use anyhow::Result;
 use journal::{Journal, Stopped};
 use parking_lot::Mutex;
-pub use process::use_own_program;
 pub use protocol::{End, Outcome};
 pub use run::Host;
 use run::Run;

@@ -3,16 +3,20 @@
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
+use indexmap::IndexSet;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::{
     approvals::ChangedTool,
     catalog::{Catalog, Server, Tool},
-    config::{Mode, Skipped},
+    config::{Mode, Skipped, Target},
     meta,
     router::Router,
+    sandbox,
     search::{ModelReport, Wait},
     servers::Health,
+    store::{self, AuditEntry, AuditFilter, Outcome},
     tokens,
 };
 
@@ -115,11 +119,35 @@ impl Report {
             tokens: Tokens::of(router, &catalog),
             models: if only_some { Vec::new() } else { index.models() },
             warnings: faults
+                .chain(blocked_hosts(router, &catalog)?)
                 .chain(router.servers.catalog().unmatched_rules.iter().filter(|_| !only_some).cloned())
                 .collect(),
             changed: router.approvals.changed_tools()?,
         })
     }
+}
+
+/// Those of the last week that the rules would still block.
+fn blocked_hosts(router: &Router, catalog: &Catalog) -> Result<IndexSet<String>> {
+    const WEEK: i64 = 7 * 24 * 60 * 60 * 1000;
+    let mut warnings = IndexSet::new();
+    for entry in catalog.servers.iter().flat_map(|server| &server.entry) {
+        let Some(rules) = entry.sandbox() else { continue };
+        let (since, server, outcomes) = (store::now() - WEEK, entry.name.clone(), vec![Outcome::Blocked]);
+        let rows = router.history.entries(
+            &AuditFilter { since, server, outcomes, ..AuditFilter::default() },
+            "g",
+            100,
+        )?;
+        let target = |row: &AuditEntry| {
+            Target::parse(serde_json::from_str::<Value>(&row.arguments).ok()?["host"].as_str()?)
+        };
+        let still =
+            rows.iter().filter_map(target).filter(|target| !sandbox::is_allowed(&rules.network, target));
+        warnings
+            .extend(still.map(|target| format!("{}: {}", entry.name, sandbox::advice(&entry.name, &target))));
+    }
+    Ok(warnings)
 }
 
 impl ServerReport {

@@ -42,7 +42,8 @@ pub use transport::{
 use crate::{
     base::{Tasks, limits},
     client::Caller,
-    config::{ServerConfig, ServerSettings},
+    config::{ServerConfig, ServerSettings, Target},
+    sandbox::Report,
     tool::Listing,
     wire::Object,
 };
@@ -59,6 +60,8 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 pub trait Observer: Send + Sync {
     /// The server has had its first chance to answer.
     fn tried(&self, upstream: &Upstream);
+    /// Its sandbox has kept it from a host.
+    fn blocked(&self, upstream: &Upstream, target: &Target);
     fn failed(&self, upstream: &Upstream, reason: &str, at: SystemTime);
     fn listed(&self, upstream: &Upstream, changed: bool);
     /// A server said that a list changed, and it has been fetched again.
@@ -243,6 +246,18 @@ impl Upstream {
             upstream.observer.upgrade().iter().for_each(|observer| observer.failed(&upstream, &reason, at));
         });
         self.mark_tried().await;
+    }
+
+    fn report_of_blocked(self: &Arc<Self>) -> Report {
+        let upstream = Arc::downgrade(self);
+        Arc::new(move |target| {
+            let upstream = upstream.upgrade();
+            let report = move || {
+                upstream
+                    .and_then(|own| own.observer.upgrade().map(|observer| observer.blocked(&own, &target)))
+            };
+            Box::pin(async { drop(tokio::task::spawn_blocking(report).await) })
+        })
     }
 
     fn record_start(&self) {

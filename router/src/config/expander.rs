@@ -22,6 +22,8 @@ pub struct Expander<'a> {
     pub public: Vec<(String, String)>,
     /// The entry's `envFile`, with its stamp.
     pub env_file: Option<(PathBuf, Option<u64>)>,
+    /// That file, and each `${file:…}`.
+    pub secret_files: Vec<PathBuf>,
     /// What `envFile` sets, and the folder of a project's or a plugin's config.
     own: BTreeMap<String, String>,
     /// The names in the entry's `env`. If an argument uses one that is not set here, it is left as written.
@@ -44,6 +46,7 @@ impl<'a> Expander<'a> {
             secrets: Secrets::default(),
             missing: None,
             env_file: None,
+            secret_files: Vec::new(),
             public: Vec::new(),
             left_to_server: Vec::new(),
         }
@@ -66,6 +69,7 @@ impl<'a> Expander<'a> {
                 let unreadable = |error| self.missing = Some(Missing::Unreadable(format!("{error:#}")));
                 let value = text::read_file(&path).map_err(unreadable).unwrap_or_default().trim().to_owned();
                 self.secrets.add(&value);
+                self.secret_files.push(path);
                 return Some(value);
             }
             let value = self.own.get(name).cloned().or_else(|| self.environment.text_of(name));
@@ -95,6 +99,7 @@ impl<'a> Expander<'a> {
 
     pub fn read_env_file(&mut self, path: &str) -> BTreeMap<String, String> {
         let path = self.config.with_file_name("").join(self.environment.expand_tilde(self.expand(path)));
+        self.secret_files.push(path.clone());
         self.env_file = Some((path.clone(), Config::stamp(&path)));
         let text = text::read_file(&path).map_err(|error| Missing::EnvFile(format!("{error:#}")));
         let variables = text.and_then(|text| self.variables_of(&path, &text)).unwrap_or_else(|missing| {

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use axum::http::{HeaderName, HeaderValue};
@@ -11,7 +12,7 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Environment, Filters, Problem, expand::Missing, expander::Expander, recursion};
+use super::{Environment, Filters, Problem, Sandbox, expand::Missing, expander::Expander, recursion};
 use crate::base::{Secrets, files::has_extension, fingerprint, hash_of};
 
 /// An entry as written. Hosts add keys of their own, so unknown ones pass.
@@ -85,6 +86,8 @@ pub struct ServerConfig {
     /// A hash that tells this server from another of its name. Unlike [`Self::key`], it outlives a
     /// new credential, and does not depend on which files exist.
     pub identity: String,
+    /// The files that it takes secrets from.
+    pub(super) secret_files: Vec<PathBuf>,
     /// With its stamp. The config takes it over, so that a new comment there restarts no server.
     pub(super) env_file: Option<(PathBuf, Option<u64>)>,
 }
@@ -103,6 +106,7 @@ pub struct Stdio {
     pub cwd: Option<String>,
     /// Set if it gets all of toolsift's variables, but for these, which the config gives to others.
     pub inherits_all_but: Option<Vec<String>>,
+    pub sandbox: Option<Arc<Sandbox>>,
     working_folder: Option<String>,
     /// The entry names files in toolsift's working folder.
     is_local: bool,
@@ -157,15 +161,20 @@ impl std::fmt::Debug for ServerConfig {
 impl ServerConfig {
     /// A server that fails with this reason, and starts nothing.
     pub(super) fn unusable(name: &str, reason: String) -> Self {
-        let (secrets, filters, identity, env_file) = Default::default();
+        let (secrets, filters, identity, secret_files, env_file) = Default::default();
         Self {
             name: name.to_owned(),
             transport: Err(Missing::Unreadable(reason)),
             secrets,
             filters,
             identity,
+            secret_files,
             env_file,
         }
+    }
+
+    pub fn sandbox(&self) -> Option<&Arc<Sandbox>> {
+        if let Ok(Transport::Stdio(child)) = &self.transport { child.sandbox.as_ref() } else { None }
     }
 
     /// Whether it asks for a package's newest version, so that any start may bring other tools.
@@ -257,6 +266,7 @@ impl Entry {
                 None => Ok(transport?),
             },
             secrets: expander.secrets,
+            secret_files: expander.secret_files,
             env_file: expander.env_file,
             filters,
         })
@@ -301,6 +311,7 @@ impl Entry {
             env,
             cwd,
             inherits_all_but: None,
+            sandbox: None,
             working_folder,
             is_local,
             ancestors,

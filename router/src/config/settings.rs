@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
 
 use super::{
-    Address,
+    Address, SandboxSettings,
     values::{Hidden, Network, PageSize, Rate, Span},
 };
 use crate::{
@@ -211,6 +211,7 @@ pub struct ServerSettings {
     pub instances: Instances,
     pub max_instances: std::num::NonZeroUsize,
     pub era: Option<Era>,
+    pub sandbox: Option<SandboxSettings>,
 }
 
 impl ServerSettings {
@@ -239,6 +240,7 @@ impl Default for ServerSettings {
             instances: Instances::Shared,
             max_instances: const { std::num::NonZeroUsize::new(16).unwrap() },
             era: None,
+            sandbox: None,
         }
     }
 }

@@ -42,7 +42,7 @@ const KINDS: [(&str, [&str; 2], &str, &[Outcome]); 4] = [
         "refused",
         ["Refused", "被拒绝"],
         "warn",
-        &[Outcome::Denied, Outcome::Refused, Outcome::Invalid, Outcome::Unconfirmed],
+        &[Outcome::Denied, Outcome::Refused, Outcome::Invalid, Outcome::Unconfirmed, Outcome::Blocked],
     ),
     ("approvals", ["Standing approvals", "长期授权"], "", &[Outcome::Granted, Outcome::Revoked]),
 ];
@@ -214,6 +214,7 @@ fn outcome(view: &View, outcome: &Outcome) -> String {
         Outcome::Unconfirmed => "未获批准",
         Outcome::Granted => "已授予",
         Outcome::Revoked => "已撤销",
+        Outcome::Blocked => "已拦截",
         Outcome::Other(name) => name,
     };
     view.t(outcome.to_string(), chinese.to_owned())

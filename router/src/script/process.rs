@@ -1,6 +1,6 @@
 //! toolsift's end of a script's process. What that says is outside input.
 
-use std::{path::PathBuf, process::Stdio, sync::OnceLock};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
@@ -16,13 +16,6 @@ use crate::{
     wire::{Line, LineReader},
 };
 
-static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
-
-/// Says that this program can be a script's process. One that embeds the library cannot.
-pub fn use_own_program() {
-    let _ = platform::own_program().map(|path| PROGRAM.set(path));
-}
-
 /// Dropping it ends the process.
 pub struct Process {
     input: ChildStdin,
@@ -33,12 +26,8 @@ pub struct Process {
 
 impl Process {
     pub async fn spawn() -> Result<Self> {
-        let on_path = || platform::find_program("toolsift", platform::search_path().as_ref(), ".".as_ref());
-        let program = PROGRAM
-            .get()
-            .cloned()
-            .or_else(on_path)
-            .context("scripts need the toolsift program on the PATH")?;
+        let program =
+            platform::toolsift_program().context("scripts need the toolsift program on the PATH")?;
         let mut command = Command::new(program);
         // Windows loads some of its own libraries by this variable.
         let system =

@@ -9,8 +9,9 @@ use anyhow::Result;
 
 use super::{Change, Servers};
 use crate::{
-    config::{Purpose, ServerConfig, ServerSettings},
-    store::{Grant, Update, log_failure},
+    config::{Purpose, ServerConfig, ServerSettings, Target},
+    sandbox,
+    store::{AuditEntry, Grant, Outcome, Update, log_failure},
     upstream::{Observer, Status, Upstream},
 };
 
@@ -82,6 +83,21 @@ impl Servers {
 impl Observer for Servers {
     fn tried(&self, upstream: &Upstream) {
         log_failure("note a start", self.shared.store.note_tried(&upstream.config.key()));
+    }
+
+    fn blocked(&self, upstream: &Upstream, target: &Target) {
+        let (server, secrets) = (upstream.name().to_owned(), &upstream.config.secrets);
+        let entry = AuditEntry {
+            who: "sandbox".into(),
+            arguments: secrets.mask_certain(serde_json::json!({"host": target.to_string()}).to_string()),
+            outcome: Outcome::Blocked,
+            detail: secrets.mask_certain(sandbox::advice(&server, target)),
+            name: server.clone(),
+            server,
+            ..AuditEntry::now()
+        };
+        tracing::warn!(server = entry.server, "{}", entry.detail);
+        log_failure("note a blocked host", self.shared.store.record([&entry].into_iter()));
     }
 
     fn failed(&self, upstream: &Upstream, reason: &str, at: SystemTime) {

@@ -22,6 +22,7 @@ use crate::tool::ToolId;
 
 /// How a call ended. `Error` is the server's own, a `Failed` call never reached it, and an `Unknown` one may have run.
 /// `Granted` and `Revoked` are not calls, but the start and the early end of a standing approval.
+/// `Blocked` is a connection that a sandbox refused.
 #[derive(Clone, Default, PartialEq, ValueEnum)]
 pub enum Outcome {
     Ok,
@@ -38,6 +39,7 @@ pub enum Outcome {
     Unconfirmed,
     Granted,
     Revoked,
+    Blocked,
     /// Written by a newer toolsift.
     #[value(skip)]
     Other(String),

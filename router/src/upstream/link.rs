@@ -33,7 +33,8 @@ use crate::{
     base::text,
     client::Client,
     config::{ServerConfig, Span, Transport},
-    wire::{self, Era, Object, Payload, Revision, meta},
+    sandbox::Report,
+    wire::{self, Era, Json, Object, Payload, Revision, meta},
 };
 
 pub struct Link {
@@ -58,6 +59,7 @@ pub struct Opening {
     pub sole_client: Weak<Client>,
     pub listener: Listener,
     pub time_limit: Span,
+    pub on_blocked: Report,
 }
 
 impl Link {
@@ -67,7 +69,7 @@ impl Link {
         opening: Opening,
         stop: impl Future,
     ) -> Result<Self, Unavailable> {
-        let Opening { preference, capabilities, sole_client, listener, time_limit } = opening;
+        let Opening { preference, capabilities, sole_client, listener, time_limit, on_blocked } = opening;
         let (tap, questions) = (Tap::new(listener), Arc::new(Questions::new(sole_client)));
         let declared = serde_json::from_value(capabilities.clone()).unwrap_or_default();
         let config = ClientConfig::new(declared, wire::identity())
@@ -77,7 +79,7 @@ impl Link {
         let handshake = async {
             match server.transport.as_ref().map_err(ToString::to_string)? {
                 Transport::Stdio(stdio) => {
-                    let (process, pipe) = Child::spawn(server, stdio, &tap).await?;
+                    let (process, pipe) = Child::spawn(server, stdio, &tap, on_blocked).await?;
                     child = Some(process);
                     preference.over_pipe(&handler, &pipe).await
                 }
@@ -130,6 +132,28 @@ impl Link {
     /// `reason` as `token` may see it, with what a child last wrote to stderr. Give none for a text that any may see.
     pub async fn explain(&self, reason: &str, token: &Option<String>) -> String {
         explain(&self.server, self.child.as_ref(), reason, || self.tap.audience.lock().may_read(token)).await
+    }
+
+    /// Adds to a failed `outcome` the hosts that the sandbox has blocked `since` its call began.
+    pub fn name_blocked(
+        &self,
+        outcome: &mut Result<Payload, Failure>,
+        since: std::time::Instant,
+        token: &Option<String>,
+    ) {
+        let blocked = self.child.as_ref().and_then(|child| child.blocked(Some(since)));
+        // Like stderr, a host may tell of another token's call.
+        let Some(note) = blocked.filter(|_| self.tap.audience.lock().may_read(token)) else { return };
+        match outcome {
+            Ok(result) if result.is_error() => {
+                let mut blocks: Vec<Json> = result.get("content").unwrap_or_default();
+                blocks.push(Json::of(&json!({"type": "text", "text": note})));
+                result.set("content", &blocks);
+            }
+            Err(Failure::Rpc(error)) => error.message = format!("{}\n{note}", error.message).into(),
+            Err(Failure::Lost(reason)) if !reason.contains(&note) => *reason += &format!("\n{note}"),
+            _ => {}
+        }
     }
 
     /// Adds what each 2026-07-28 request must say about its client.

@@ -59,6 +59,19 @@ struct Flight {
 impl Lease {
     /// Sends `request`, and again only if it surely never arrived.
     pub async fn relay(
+        self,
+        caller: &Caller,
+        request: Request,
+        time_limit: Span,
+        parked: &Parked,
+    ) -> Result<Payload, Failure> {
+        let (link, began) = (self.link.clone(), std::time::Instant::now());
+        let mut outcome = self.carry(caller, request, time_limit, parked).await;
+        link.name_blocked(&mut outcome, began, &caller.client.token);
+        outcome
+    }
+
+    async fn carry(
         mut self,
         caller: &Caller,
         mut request: Request,

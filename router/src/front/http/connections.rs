@@ -19,7 +19,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::base::limits;
+use crate::{base::limits, sandbox::OwnPort};
 
 /// After a failure to accept, as when no file is left.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -27,6 +27,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// Serves until `closing`, and then until the requests in flight have been answered.
 pub async fn serve(listener: TcpListener, app: Router, closing: CancellationToken) {
     let connections = TaskTracker::new();
+    let _out_of_sandboxes = listener.local_addr().ok().and_then(|address| OwnPort::mark(address.port()));
     while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((stream, peer)) => {

@@ -193,6 +193,7 @@ impl Instance {
                     }
                 }),
                 time_limit: upstream.settings.start_timeout,
+                on_blocked: upstream.report_of_blocked(),
             };
             Link::open(&upstream.config, opening, self.stopped(upstream))
         };

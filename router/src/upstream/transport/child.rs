@@ -5,13 +5,13 @@ use std::{
     path::PathBuf,
     process::{ExitStatus, Stdio},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 use tokio::{
     io::AsyncWriteExt,
-    process::{ChildStderr, ChildStdin, ChildStdout, Command},
+    process::{ChildStderr, ChildStdin, ChildStdout},
     sync::watch,
     time::timeout,
 };
@@ -25,10 +25,13 @@ use crate::{
     base::{limits, text},
     config::{self, ServerConfig},
     platform::{self, ProcessGroup},
+    sandbox::{self, Confined, Filter, Launch, Report, Variables},
     upstream::tap::Tap,
     wire::{Line, LineReader},
 };
 
+const NO_NAMESPACES: &str = "Its sandbox could not be set up, so it did not run. That takes unprivileged user \
+    namespaces, which Ubuntu 24.04 allows only with an AppArmor profile for bwrap, and most containers not at all.";
 const STDERR_LINES: usize = 12;
 const STDERR_LINE_BYTES: usize = 400;
 /// How long a child gets after end of input, and again after SIGTERM.
@@ -41,6 +44,7 @@ pub struct Child {
     exit: watch::Receiver<Option<ExitStatus>>,
     stderr: Arc<Stderr>,
     writer: AbortOnDropHandle<()>,
+    sandbox: Option<(Arc<Filter>, Confined)>,
 }
 
 #[derive(Default)]
@@ -54,21 +58,26 @@ impl Child {
         server: &Arc<ServerConfig>,
         config: &config::Stdio,
         tap: &Arc<Tap>,
+        on_blocked: Report,
     ) -> Result<(Self, Pipe), TransportError> {
         let cannot_start = |error| format!("cannot start \"{}\": {error}", config.command);
-        let mut command = Command::new(find_program(config)?);
-        command.args(&config.args).env_clear();
-        if let Some(withheld) = &config.inherits_all_but {
-            let is_withheld =
-                |name: &std::ffi::OsStr| withheld.iter().any(|withheld| name.eq_ignore_ascii_case(withheld));
-            command.envs(std::env::vars_os().filter(|(name, _)| !is_withheld(name)));
-        }
-        command.envs(platform::inherited_variables()).envs(&config.env);
-        command.env(config::ANCESTORS, &config.ancestors);
+        let launch = Launch {
+            program: find_program(config)?,
+            args: config.args.clone(),
+            env: variables(config),
+            cwd: config.cwd.clone().map(PathBuf::from),
+        };
+        let (mut command, sandbox) = match &config.sandbox {
+            None => (launch.command(), None),
+            Some(rules) => {
+                let filter = Filter::new(&server.name, rules.network.clone(), on_blocked);
+                let prepared = Box::pin(sandbox::prepare(launch, rules, filter.clone())).await;
+                let (command, confined) =
+                    prepared.map_err(|error| format!("it was not started in its sandbox: {error:#}"))?;
+                (command, Some((filter, confined)))
+            }
+        };
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        if let Some(cwd) = &config.cwd {
-            command.current_dir(cwd);
-        }
         let (group, mut process) = ProcessGroup::spawn(command).await.map_err(cannot_start)?;
         let (Some(stdin), Some(stdout), Some(errors)) =
             (process.stdin.take(), process.stdout.take(), process.stderr.take())
@@ -89,7 +98,7 @@ impl Child {
             let _ = timeout(DRAIN, AbortOnDropHandle::new(reader)).await;
             tap.close("it exited");
         });
-        Ok((Self { group: Mutex::new(Some(group)), exit, stderr, writer }, pipe))
+        Ok((Self { group: Mutex::new(Some(group)), exit, stderr, writer, sandbox }, pipe))
     }
 
     /// Resolves when the child has exited, and so has every process that inherited its stderr.
@@ -103,13 +112,23 @@ impl Child {
         let _ = timeout(DRAIN, self.ended()).await;
         let reason =
             self.exit.borrow().map_or_else(|| reason.to_owned(), |status| format!("it exited ({status})"));
-        match self.last_stderr() {
+        let explained = match self.last_stderr() {
             Some(lines) if with_stderr() => format!("{reason}. Its last stderr lines:{lines}"),
             Some(_) => {
                 format!("{reason}. Its stderr may hold other clients' data, so only toolsift's log has it")
             }
             None => reason,
-        }
+        };
+        let is_bwrap =
+            self.sandbox.is_some() && self.last_stderr().is_some_and(|lines| lines.contains("| bwrap: "));
+        let note =
+            if is_bwrap { Some(NO_NAMESPACES.into()) } else { self.blocked(None).filter(|_| with_stderr()) };
+        [explained].into_iter().chain(note).collect::<Vec<_>>().join("\n")
+    }
+
+    /// What its sandbox has kept it from, or only that `since` a time, and how to allow it.
+    pub fn blocked(&self, since: Option<Instant>) -> Option<String> {
+        self.sandbox.as_ref()?.0.blocked(since)
     }
 
     pub fn last_stderr(&self) -> Option<String> {
@@ -128,6 +147,25 @@ impl Child {
         group.kill().await;
         let _ = timeout(DRAIN, self.ended()).await;
     }
+}
+
+fn variables(config: &config::Stdio) -> Variables {
+    let is_withheld = |name: &std::ffi::OsStr| {
+        config
+            .inherits_all_but
+            .as_ref()
+            .is_none_or(|withheld| withheld.iter().any(|one| name.eq_ignore_ascii_case(one)))
+    };
+    let own = config.env.iter().map(|(name, value)| (name.into(), value.into()));
+    let all = std::env::vars_os()
+        .filter(|(name, _)| !is_withheld(name))
+        .chain(platform::inherited_variables())
+        .chain(own);
+    // Windows ignores a name's case, and the last one counts.
+    let key =
+        |name: &std::ffi::OsString| if cfg!(windows) { name.to_ascii_uppercase() } else { name.clone() };
+    let last: std::collections::HashMap<_, _> = all.map(|pair| (key(&pair.0), pair)).collect();
+    last.into_values().chain([(config::ANCESTORS.into(), config.ancestors.clone())]).collect()
 }
 
 /// Searches the child's own PATH.

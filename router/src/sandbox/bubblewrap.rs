@@ -1,0 +1,165 @@
+//! Confining on Linux: namespaces in which only the allowed paths exist, and no network does.
+
+use std::{
+    collections::BTreeMap,
+    io::IoSliceMut,
+    mem::MaybeUninit,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use tokio::{
+    io::{AsyncWriteExt, Interest},
+    net::UnixListener,
+    process::Command,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Confined, Filter, Launch, inside, paths::Paths, proxy};
+use crate::platform;
+
+/// Of the folder around a hidden file, each of which takes a mount.
+const NEIGHBOURS: usize = 1_000;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mount {
+    Read,
+    Write,
+    /// A folder that holds only what is mounted in it, and takes nothing new.
+    Empty,
+}
+
+/// Sorted, so that a folder comes before what is in it.
+#[derive(Default)]
+struct Tree {
+    mounts: BTreeMap<PathBuf, Mount>,
+    links: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Tree {
+    fn of(paths: &Paths) -> Result<Self> {
+        let mut tree = Self::default();
+        tree.mounts.extend(paths.read.iter().map(|path| (path.clone(), Mount::Read)));
+        tree.mounts.extend(paths.write.iter().map(|path| (path.clone(), Mount::Write)));
+        paths.hidden.iter().try_for_each(|path| tree.hide(path))?;
+        for (alias, real) in &paths.aliases {
+            let is_there =
+                tree.at(alias) != Mount::Empty || tree.links.keys().any(|link| alias.starts_with(link));
+            if !is_there && !alias.components().any(|part| part.as_os_str() == "..") {
+                tree.links.retain(|link, _| !link.starts_with(alias));
+                tree.links.insert(alias.clone(), real.clone());
+            }
+        }
+        Ok(tree)
+    }
+
+    fn at(&self, path: &Path) -> Mount {
+        path.ancestors().find_map(|folder| self.mounts.get(folder)).copied().unwrap_or(Mount::Empty)
+    }
+
+    fn hide(&mut self, path: &Path) -> Result<()> {
+        let around = self.at(path);
+        if around == Mount::Empty {
+            return Ok(());
+        }
+        // A mount cannot be renamed, so the server cannot put a config of its own where toolsift's is.
+        for folder in path.ancestors().skip(1) {
+            if self.at(folder) == Mount::Write {
+                self.mounts.insert(folder.into(), Mount::Write);
+            }
+        }
+        if path.is_dir() {
+            self.mounts.insert(path.into(), Mount::Empty);
+            return Ok(());
+        }
+        // A mount over a file goes when an editor replaces the file. So its folder is made anew, without it.
+        self.mounts.remove(path);
+        let folder = path.parent().unwrap_or(path);
+        if self.mounts.insert(folder.into(), Mount::Empty) == Some(Mount::Empty) {
+            return Ok(());
+        }
+        for (count, entry) in folder.read_dir()?.enumerate() {
+            ensure!(
+                count < NEIGHBOURS,
+                "{} is among more than {NEIGHBOURS} files, so it cannot be hidden; move it",
+                path.display()
+            );
+            match entry?.path() {
+                other if other == path => {}
+                link if link.is_symlink() => drop(self.links.insert(link.clone(), link.read_link()?)),
+                other => drop(self.mounts.entry(other).or_insert(around)),
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn confine(mut launch: Launch, paths: &Paths, filter: Arc<Filter>) -> Result<(Command, Confined)> {
+    let bwrap = platform::find_program("bwrap", platform::search_path().as_ref(), ".".as_ref());
+    let mut command =
+        Command::new(bwrap.context("that takes bubblewrap, and bwrap is not on the PATH; install it")?);
+    let toolsift = platform::toolsift_program().context("that takes the toolsift program on the PATH")?;
+    let (tree, meeting) = (Tree::of(paths)?, tempfile::tempdir()?);
+    let socket = meeting.path().join("socket");
+    let listener = UnixListener::bind(&socket)?;
+
+    // The entry's variables would act on bwrap itself, outside. So they go to the helper, through the socket.
+    command.env_clear().args(["--unshare-all", "--unshare-user", "--cap-drop", "ALL"]);
+    ensure!(
+        !tree.mounts.contains_key(Path::new("/")),
+        "the whole file system cannot be listed; list folders"
+    );
+    for (path, mount) in &tree.mounts {
+        match mount {
+            Mount::Read => command.arg("--ro-bind-try").args([path, path]),
+            Mount::Write => command.arg("--bind-try").args([path, path]),
+            Mount::Empty => command.arg("--tmpfs").arg(path),
+        };
+    }
+    tree.links.iter().for_each(|(link, target)| _ = command.arg("--symlink").args([target, link]));
+    command.args(["--proc", "/proc", "--dev", "/dev"]);
+    command
+        .arg("--ro-bind")
+        .arg(toolsift.canonicalize().context("toolsift has been replaced; restart it")?)
+        .arg(inside::PROGRAM);
+    command.arg("--ro-bind").arg(&socket).arg(inside::SOCKET);
+    // Or a write there would seem to succeed, and be lost.
+    let empty =
+        tree.mounts.iter().filter(|(_, mount)| **mount == Mount::Empty).map(|(path, _)| path.as_path());
+    empty.chain([Path::new("/")]).for_each(|path| _ = command.arg("--remount-ro").arg(path));
+    command.args([inside::PROGRAM, inside::ARGUMENT]);
+
+    proxy::announce(&mut launch.env, inside::PROXY_PORT);
+    let serve = async move {
+        let port = meet(listener, &launch).await;
+        drop(meeting);
+        if let Ok(port) = port {
+            proxy::serve(port, filter).await;
+        }
+    };
+    Ok((command, Confined { _proxy: AbortOnDropHandle::new(tokio::spawn(serve)) }))
+}
+
+/// Takes the port that the helper has opened inside, and tells it what to become.
+async fn meet(listener: UnixListener, launch: &Launch) -> Result<std::net::TcpListener> {
+    let (mut stream, _) = listener.accept().await?;
+    drop(listener);
+    let receive = || {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        recvmsg(&stream, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+        let first = control.drain().next();
+        Ok(if let Some(RecvAncillaryMessage::ScmRights(mut files)) = first { files.next() } else { None })
+    };
+    let port = stream.async_io(Interest::READABLE, receive).await?.context("the helper sent no port")?;
+    let orders = inside::Orders {
+        program: launch.program.clone().into(),
+        args: launch.args.clone(),
+        env: launch.env.clone().into_iter().collect(),
+        cwd: launch.cwd.clone().unwrap_or("/".into()).into(),
+    };
+    stream.write_all(&serde_json::to_vec(&orders)?).await?;
+    Ok(port.into())
+}

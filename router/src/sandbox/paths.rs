@@ -1,0 +1,103 @@
+//! The files that a confined server may use, and those of toolsift's that it never may.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Launch, cache, own_ports, program};
+use crate::{config::Sandbox, platform};
+
+#[rustfmt::skip]
+const SYSTEM: &[&str] = if cfg!(target_os = "macos") {
+    &["/usr", "/bin", "/sbin", "/System", "/Library", "/private/etc", "/private/var/db/timezone", "/private/var/select", "/opt/homebrew", "/opt/local", "/nix/store"]
+} else {
+    &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix/store", "/home/linuxbrew/.linuxbrew"]
+};
+const CERTIFICATES: [&str; 5] =
+    ["SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
+/// How the names begin of what toolsift keeps in its own folders.
+const OWN_NAMES: [&str; 7] =
+    ["toolsift", "logins", "backups", "installs", "bin", cache::FOLDER, own_ports::FOLDER];
+
+/// All are real paths, with no link in them.
+#[derive(Default)]
+pub struct Paths {
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    /// Folders and files. A longer path in `read` or `write` is let in all the same.
+    pub hidden: Vec<PathBuf>,
+    /// The other names that things are known by, each with its real path.
+    pub aliases: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Paths {
+    /// Blocks.
+    pub fn of(launch: &Launch, sandbox: &Sandbox, cache: &Path) -> Result<Self> {
+        let own_folders =
+            [platform::data_folder(), platform::environment().default_config.with_file_name("")];
+        // One that is made later could not be hidden any more.
+        own_folders.iter().for_each(|folder| drop(std::fs::create_dir_all(folder)));
+        let hidden =
+            own_folders.iter().chain(&sandbox.config_files).filter_map(|path| path.canonicalize().ok());
+        let mut paths = Self { hidden: hidden.collect(), ..Self::default() };
+
+        // Shortest first. What lies in a writable folder is not looked at, since the server may have made it a link.
+        let mut listed: Vec<_> = sandbox.write.iter().map(|path| (path, true)).collect();
+        listed.sort_by_key(|(path, _)| path.components().count());
+        for (path, is_writable) in listed.into_iter().chain(sandbox.read.iter().map(|path| (path, false))) {
+            let key = if is_writable { "write" } else { "read" };
+            paths
+                .add(path, is_writable)
+                .with_context(|| format!("{} in \"{key}\" cannot be used", path.display()))?;
+        }
+        let certificates = CERTIFICATES.iter().filter_map(|name| launch.env.get(std::ffi::OsStr::new(name)));
+        let needed = program::needs(launch, |path| paths.is_writable(path));
+        for path in SYSTEM.iter().map(PathBuf::from).chain(needed).chain(certificates.map(PathBuf::from)) {
+            // What does not exist is not needed, and what is toolsift's stays out.
+            let _ = paths.add(&path, false);
+        }
+        paths.write.push(cache.into());
+        Ok(paths)
+    }
+
+    fn is_writable(&self, path: &Path) -> bool {
+        path.canonicalize()
+            .is_ok_and(|real| self.write.iter().any(|folder| real.starts_with(folder)) && self.shows(&real))
+    }
+
+    fn add(&mut self, path: &Path, is_writable: bool) -> Result<()> {
+        if path.ancestors().skip(1).any(|folder| self.is_writable(folder)) {
+            return Ok(());
+        }
+        let real = path.canonicalize()?;
+        let is_own = |hidden: &PathBuf| {
+            let rest = real
+                .strip_prefix(hidden)
+                .ok()
+                .map(|rest| rest.iter().next().map(|first| first.to_string_lossy()));
+            rest.is_some_and(|first| {
+                first.is_none_or(|first| {
+                    OWN_NAMES.iter().any(|own| first == *own || first.starts_with(&format!("{own}.")))
+                })
+            })
+        };
+        ensure!(!self.hidden.iter().any(is_own), "it is toolsift's own");
+        if path != real && path.is_absolute() {
+            self.aliases.push((path.into(), real.clone()));
+        }
+        match is_writable {
+            true => self.write.push(real),
+            false if !self.shows(&real) => self.read.push(real),
+            false => {}
+        }
+        Ok(())
+    }
+
+    /// Whether the server sees this real path.
+    pub fn shows(&self, path: &Path) -> bool {
+        let longest = |paths: &[PathBuf]| {
+            paths.iter().filter(|start| path.starts_with(start)).map(|start| start.as_os_str().len()).max()
+        };
+        longest(&self.read).max(longest(&self.write)) > longest(&self.hidden)
+    }
+}
