@@ -14,6 +14,8 @@ mod call;
 mod copy;
 mod enrich;
 mod eval;
+mod find;
+mod from_registry;
 mod install;
 mod learned;
 mod lint;
@@ -75,8 +77,10 @@ enum Command {
     Install(install::Install),
     /// Move them back
     Uninstall(install::Install),
+    /// Search the MCP Registry for a server
+    Find(find::Find),
     /// Add a server to the config
-    Add(servers::Add),
+    Add(Box<servers::Add>),
     /// Remove a server from the config
     Remove { name: String },
     /// Log in to a remote server with OAuth
@@ -163,6 +167,10 @@ impl GlobalOptions {
         Store::open(given.as_ref().or(config.settings.store.as_ref()))
     }
 
+    fn config_if_any(&self) -> Result<Config> {
+        if self.path().exists() { self.config() } else { Ok(Config::default()) }
+    }
+
     /// For the commands that need no servers, and so no config.
     fn store(&self) -> Result<Arc<Store>> {
         let is_configured = self.store.is_none() && (self.config.is_some() || self.path().exists());
@@ -226,6 +234,7 @@ async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
     match command {
         Command::Install(install) => install.install(&source).await,
         Command::Uninstall(install) => install.uninstall(&source),
+        Command::Find(find) => find.run(&source).await,
         Command::Add(add) => add.run(&source).await,
         Command::Remove { name } => servers::remove(&source.path(), &name),
         Command::Login(login) => login.run(&source.config()?).await,

@@ -288,8 +288,9 @@ fn expand_settings(document: &mut Document, environment: &Environment) -> Result
     let tokens = tokens.keys().map(|name| vec!["http", "tokens", name, "token"]);
     let expand =
         |text: &str| expand::expand(text, environment.home.as_deref(), |name| environment.text_of(name));
-    let mut paths =
-        [vec!["store"], vec!["embedding", "url"], vec!["embedding", "apiKey"]].into_iter().chain(tokens);
+    let mut paths = [vec!["store"], vec!["registry"], vec!["embedding", "url"], vec!["embedding", "apiKey"]]
+        .into_iter()
+        .chain(tokens);
     paths.try_for_each(|keys| document.rewrite(&[&["toolsift"], &keys[..]].concat(), expand))
 }
 

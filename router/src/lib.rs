@@ -30,6 +30,7 @@ mod login;
 mod meta;
 mod page;
 mod platform;
+mod registry;
 mod results;
 mod router;
 mod sandbox;

@@ -42,7 +42,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     base::text,
     config::{HostRule, Sandbox},
-    platform::ProcessGroup,
+    platform::{self, ProcessGroup},
     wire::{Line, LineReader},
 };
 
@@ -79,6 +79,13 @@ fn confine(_: Launch, _: &Paths, _: Arc<Filter>) -> Result<(Command, Confined)> 
 
 const UNSUPPORTED: &str =
     "toolsift can enforce one only on Linux and macOS. Remove \"sandbox\" to run it unconfined";
+
+/// Whether it is worth offering. Starting one may still fail.
+pub fn is_available() -> bool {
+    let has_bwrap =
+        || platform::find_program("bwrap", platform::search_path().as_ref(), ".".as_ref()).is_some();
+    cfg!(target_os = "macos") || (cfg!(target_os = "linux") && has_bwrap())
+}
 
 /// The command that starts `launch` in its sandbox. A launcher's package is fetched first, once.
 pub async fn prepare(

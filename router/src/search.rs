@@ -24,7 +24,7 @@ use named::named_tools;
 pub use select::{Conversation, Wanted};
 pub use suppliers::suppliers;
 use tokio::time::timeout;
-use toolsift_index::{Evidence, Query};
+use toolsift_index::{Document, Evidence, Query};
 pub use top_k::DEFAULT_LIMIT;
 
 use crate::{
@@ -146,6 +146,17 @@ impl Searcher {
         // The index may be of a newer catalog than the caller's.
         found.retain(|item| catalog.readable(&item.name).is_some());
         found
+    }
+
+    /// Ranks what is not a catalog, such as a Registry's servers. `progress` gets how many vectors are made, and of how many.
+    pub async fn rank_documents(
+        &self,
+        documents: Vec<Document>,
+        query: &str,
+        limit: usize,
+        progress: impl Fn(usize, usize) + Send + 'static,
+    ) -> anyhow::Result<Ranked> {
+        self.index().rank_documents(documents, (query, limit), self.shared.store.clone(), progress).await
     }
 
     /// Ranks the tools of `catalog`.

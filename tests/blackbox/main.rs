@@ -31,6 +31,7 @@ mod page;
 mod processes;
 mod questions;
 mod readables;
+mod registry;
 mod released;
 mod requests;
 mod results;

@@ -29,6 +29,7 @@ pub const ITEMS_PER_LIST: usize = 100_000;
 pub const QUERY_CHARS: usize = 100_000;
 pub const SEARCH_HITS: usize = 50;
 pub const CHAT_ANSWER_BYTES: usize = 1 << 20;
+pub const REGISTRY_PAGE_BYTES: usize = 16 << 20;
 pub const TOP_K: usize = 128;
 /// Of the tools that a conversation's searches found, and of those searches.
 pub const FOUND_TOOLS: usize = 100;

@@ -55,6 +55,13 @@ pub fn grid(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Str
     table.trim_fmt()
 }
 
+/// It shows only on a terminal.
+pub fn spinner() -> ProgressBar {
+    let bar = if io::stderr().is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+    bar.enable_steady_tick(Duration::from_millis(200));
+    bar
+}
+
 /// Awaits `work`, showing on a terminal how much is left to embed.
 pub async fn with_progress<T>(router: &Router, work: impl Future<Output = T>) -> T {
     let bar = if io::stderr().is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };

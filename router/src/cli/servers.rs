@@ -9,7 +9,12 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{GlobalOptions, output::say, status, usage};
+use super::{
+    GlobalOptions,
+    from_registry::{self, FromRegistry},
+    output::say,
+    status, usage,
+};
 use crate::{
     base::{files, text},
     config::{self, Config, Editable, Member, dialect},
@@ -18,7 +23,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Add {
-    /// What to call the server; or a README's JSON snippet, or - to read that from stdin
+    /// What to call the server; or a Registry name, with @VERSION if you like; or a README's JSON snippet, or - to read that from stdin
     name: String,
     /// Its URL, its entry as JSON, or its command and arguments after --
     #[arg(value_name = "URL_OR_COMMAND")]
@@ -35,6 +40,31 @@ pub struct Add {
     /// A header for the URL. May be repeated
     #[arg(long, value_name = "NAME: VALUE")]
     header: Vec<String>,
+    /// Run it confined. Each of the next three implies this
+    #[arg(long)]
+    sandbox: bool,
+    /// A folder that it may read. May be repeated
+    #[arg(long, value_name = "PATH")]
+    read: Vec<String>,
+    /// A folder that it may write. May be repeated
+    #[arg(long, value_name = "PATH")]
+    write: Vec<String>,
+    /// A host that it may reach. May be repeated
+    #[arg(long, value_name = "HOST")]
+    network: Vec<String>,
+    #[command(flatten)]
+    registry: FromRegistry,
+}
+
+/// A server's `sandbox`. A relative path starts here, and not at the config.
+pub fn sandbox_rules(read: &[String], write: &[String], network: &[String]) -> Result<Value> {
+    let whole = |path: &String| match path.starts_with(['~', '$']) {
+        true => Ok(path.clone()),
+        false => std::path::absolute(path).map(|path| path.display().to_string()),
+    };
+    let [read, write] = [read, write].map(|paths| paths.iter().map(whole).collect::<Result<Vec<_>, _>>());
+    let lists = [("read", read?), ("write", write?), ("network", network.to_vec())];
+    Ok(lists.into_iter().filter(|(_, list)| !list.is_empty()).collect())
 }
 
 fn pairs(items: &[String], separator: char) -> Result<Value> {
@@ -47,7 +77,11 @@ fn pairs(items: &[String], separator: char) -> Result<Value> {
 
 impl Add {
     pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
-        let (path, servers) = (source.path(), self.servers()?);
+        let Some((servers, sandbox)) = self.agree(source).await? else {
+            say("Nothing was added.")?;
+            return Ok(ExitCode::FAILURE);
+        };
+        let path = source.path();
         edit(&path, |file, root| {
             for server in &servers {
                 // Alone in a file, a bad entry is an error.
@@ -58,6 +92,9 @@ impl Add {
                     bail!("there is a server called {} already; --replace replaces it", server.key);
                 }
                 file.insert(root, &install::in_form_of(root, with_filters(server, earlier)))?;
+                sandbox.iter().try_for_each(|rules| {
+                    file.set(&["toolsift", "servers", &server.key], "sandbox", rules.clone())
+                })?;
             }
             Ok(())
         })?;
@@ -74,6 +111,22 @@ impl Add {
             }
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// The servers and their sandbox. None if the user was asked, and said no.
+    async fn agree(&self, source: &GlobalOptions) -> Result<Option<(Vec<Member>, Option<Value>)>> {
+        let rules = Some(sandbox_rules(&self.read, &self.write, &self.network)?)
+            .filter(|rules| self.sandbox || *rules != json!({}));
+        let Some(name) = from_registry::parse(&self.name).filter(|_| self.target.is_empty()) else {
+            return Ok(Some((self.servers()?, rules)));
+        };
+        let given = [pairs(&self.env, '=')?, pairs(&self.header, ':')?, pairs(&self.registry.set, '=')?];
+        let given = serde_json::from_value(given.into_iter().flat_map(wire::object).collect())?;
+        Ok(self
+            .registry
+            .agree(source, name, given, rules)
+            .await?
+            .map(|(server, rules)| (vec![server], rules)))
     }
 
     fn servers(&self) -> Result<Vec<Member>> {

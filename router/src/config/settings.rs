@@ -41,6 +41,7 @@ pub struct Settings {
     pub audit_retention: Span,
     pub store: Option<Address>,
     pub inherit_env: Vec<String>,
+    pub registry: Option<Hidden>,
 }
 
 impl Default for Settings {
@@ -70,6 +71,7 @@ impl Default for Settings {
             audit_retention: Span(Duration::from_secs(90 * 24 * 60 * 60)),
             store: None,
             inherit_env: Vec::new(),
+            registry: None,
         }
     }
 }

@@ -22,9 +22,11 @@ pub fn nothing_fits(catalog: &Catalog, found: &Found) -> String {
             "The search is incomplete (see the note), so a tool may well exist. Try other words, or again shortly."
         }
         Some(Doubt::Absent(_)) => {
-            "If it is only the subject, a tool below may still do; if not, no tool can do it."
+            "If it is only the subject, a tool below may still do; if not, no tool can do it. The user can look for a server with `toolsift find`."
         }
-        _ => "Try other words; if none of these servers covers it, no tool can do it.",
+        _ => {
+            "Try other words; if none of these servers covers it, no tool can do it. The user can look for a server with `toolsift find`."
+        }
     };
     format!("Nothing fits this well. {doubt}{advice}\nServers: {}\n", directory::brief(catalog, 700))
 }

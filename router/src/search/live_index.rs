@@ -1,5 +1,6 @@
 //! The index of the catalog, the models behind it, and the choice of model by language.
 
+mod documents;
 mod fit;
 mod indexer;
 mod model;

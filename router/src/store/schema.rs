@@ -84,11 +84,17 @@ const MIGRATIONS: &[&[&str]] = &[
         "CREATE TABLE running (
         process TEXT NOT NULL, key TEXT NOT NULL, expires BIGINT NOT NULL, PRIMARY KEY (process, key))",
     ],
+    &[
+        "CREATE TABLE registries (source TEXT PRIMARY KEY, state TEXT NOT NULL)",
+        "CREATE TABLE registry_entries (
+        source TEXT NOT NULL, name TEXT NOT NULL, entry TEXT NOT NULL, seen_at BIGINT NOT NULL,
+        PRIMARY KEY (source, name))",
+    ],
 ];
 
 pub const VERSION: usize = MIGRATIONS.len();
 
-/// The tables that a copy takes: all but the database's own bookkeeping.
+/// The tables that a copy takes: all but the database's own bookkeeping, what runs now, and a Registry's copy.
 pub const DATA: [&str; 19] = [
     "catalogs",
     "vectors",

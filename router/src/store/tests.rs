@@ -85,6 +85,7 @@ on_both!(
     a_grant_ends_with_its_time_or_its_tool,
     the_audit_log_is_filtered_and_tallied,
     health_covers_every_process,
+    a_whole_refresh_drops_what_it_did_not_see,
     one_job_at_a_time_holds_a_script,
     a_rate_holds_across_processes,
     writers_of_the_same_rows_do_not_deadlock,
@@ -271,6 +272,8 @@ fn a_store_of_the_first_schema_opens_whole(place: &Place) {
         "DROP TABLE pairs",
         "DROP TABLE grants",
         "DROP TABLE running",
+        "DROP TABLE registries",
+        "DROP TABLE registry_entries",
         "ALTER TABLE approvals DROP COLUMN job",
         "ALTER TABLE approvals DROP COLUMN details",
         "ALTER TABLE catalogs DROP COLUMN error",
@@ -385,6 +388,30 @@ fn the_audit_log_is_filtered_and_tallied(place: &Place) {
     assert_eq!((tallies, store.audit_stamp().unwrap().len()), (vec![(0, 2, 1), (1, 1, 1)], 5));
 }
 
+fn a_whole_refresh_drops_what_it_did_not_see(place: &Place) {
+    let (store, row) = (place.open(), |name: &str| (name.to_owned(), Some(name.to_owned())));
+    store
+        .save_registry_page(
+            "r",
+            &[row("a"), row("b"), row("b"), ("a".into(), None)],
+            &RegistryState::default(),
+        )
+        .unwrap();
+    assert_eq!(store.registry_entries("r").unwrap(), ["b"]);
+    store.database.execute("UPDATE registry_entries SET seen_at = 1", &[]).unwrap();
+    store
+        .save_registry_page(
+            "r",
+            &[row(ODD)],
+            &RegistryState { whole_at: Some(2), ..RegistryState::default() },
+        )
+        .unwrap();
+    assert_eq!(
+        (store.registry_entries("r").unwrap(), store.registry_state("r").unwrap().whole_at),
+        (vec![ODD.into()], Some(2))
+    );
+}
+
 fn health_covers_every_process(place: &Place) {
     let (one, other) = (place.open(), place.open());
     [&one, &other].into_iter().for_each(|store| store.note_running(&["k".into()]).unwrap());
@@ -474,7 +501,7 @@ fn a_copy_is_whole_and_can_be_repeated(place: &Place) {
     let (origin, target) = (Place::sqlite(), place.open());
     let source = origin.open();
     fill(&source);
-    assert_eq!(count(&source, "sqlite_schema WHERE type = 'table'") as usize, schema::DATA.len() + 4);
+    assert_eq!(count(&source, "sqlite_schema WHERE type = 'table'") as usize, schema::DATA.len() + 6);
     for repeat in [false, true] {
         for table in target.copy_from(source.place.as_ref()).unwrap() {
             let rows = count(&source, &table.table) as u64;
