@@ -105,7 +105,9 @@ impl Config {
         let config = Self::from_document(&mut document, &path, environment);
         let config = config.map_err(|problem| document.explain(&problem))?;
         // Not the resolved path: a deployment may update the file by moving a link.
-        Ok(Self { path: given, ..config })
+        let mut config = Self { path: given, ..config };
+        config.confine(&document, &path, environment).map_err(|problem| document.explain(&problem))?;
+        Ok(config)
     }
 
     /// A hash of the file. Its time and size would not do: a swapped link or a copy may keep both.
@@ -167,7 +169,6 @@ impl Config {
         if !problems.is_empty() && (config.servers.is_empty() || problems.len() > MOST_BAD_ENTRIES) {
             return Err(problems.swap_remove(0).1);
         }
-        config.confine(path, environment)?;
         let fail = |(name, problem): (&String, _)| {
             ServerConfig::unusable(name, document.explain(&problem).to_string())
         };
@@ -176,15 +177,30 @@ impl Config {
     }
 
     /// Makes each `sandbox` a part of its server's entry, so that a change to it restarts the server.
-    fn confine(&mut self, path: &Path, environment: &Environment) -> Result<(), Problem> {
-        let secret_files: Vec<_> =
-            self.servers.iter().flat_map(|server| server.secret_files.clone()).collect();
+    fn confine(
+        &mut self,
+        document: &Document,
+        path: &Path,
+        environment: &Environment,
+    ) -> Result<(), Problem> {
+        let all: Vec<_> = self.settings.servers.values().flat_map(|server| &server.sandbox).collect();
+        if all.is_empty() {
+            return Ok(());
+        }
+        let resolved = all.iter().filter_map(|settings| settings.resolve(path, environment).ok());
+        let all_writable: Vec<_> = resolved.flat_map(|sandbox| sandbox.write).collect();
+        let of_entries = entries(document)?
+            .into_iter()
+            .flat_map(|(.., entry)| sandbox::secret_files(entry, path, environment));
+        // The config as it was named too, since that is the path that a reload follows.
+        let secret_files: Vec<_> = self.path.clone().into_iter().chain(of_entries).collect();
         for server in &mut self.servers {
             let Some(settings) = self.settings.server(&server.name).sandbox else { continue };
             let server = Arc::make_mut(server);
             match (&mut server.transport, settings.resolve(path, environment)) {
                 (Ok(Transport::Stdio(child)), Ok(mut sandbox)) => {
                     sandbox.config_files.extend(secret_files.clone());
+                    sandbox.all_writable.clone_from(&all_writable);
                     child.sandbox = Some(sandbox.into());
                 }
                 (Ok(Transport::Remote(_)), _) => {
@@ -243,8 +259,10 @@ fn read_entry(
         return Ok(Err(Skipped::IsHostsOwn));
     }
     // Other hosts have a "sandbox" of their own, without these keys.
-    let is_sandbox = ["read", "write", "network"].iter().any(|key| entry["sandbox"][key].is_array());
-    if is_sandbox {
+    let is_ours = |rules: &crate::wire::Object| {
+        rules.is_empty() || ["read", "write", "network"].iter().any(|key| rules.contains_key(*key))
+    };
+    if entry["sandbox"].as_object().is_some_and(is_ours) {
         return Err(Problem::at(["sandbox"], format!("this belongs in toolsift.servers.{name}")));
     }
     if let Some(key) = RULE_KEYS.into_iter().find(|key| !entry[key].is_null()) {

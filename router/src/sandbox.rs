@@ -136,8 +136,7 @@ async fn locate(launch: &mut Launch, sandbox: Arc<Sandbox>, cache: PathBuf) -> R
 async fn fetch(mut launch: Launch, sandbox: &Sandbox, cache: &Cache, filter: &Filter) -> Result<()> {
     let network: Vec<_> = launcher::mirrors(&launch.env).chain([HostRule::Any(None)]).collect();
     let filter = filter.with_rules(network.clone());
-    let bare =
-        Sandbox { read: Vec::new(), write: Vec::new(), network, config_files: sandbox.config_files.clone() };
+    let bare = Sandbox { read: Vec::new(), write: Vec::new(), network, ..sandbox.clone() };
     launch.cwd = Some(cache.folder.clone());
     let paths = locate(&mut launch, bare.into(), cache.folder.clone()).await?;
     let (mut command, _confined) = confine(launch, &paths, filter)?;

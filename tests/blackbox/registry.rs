@@ -244,6 +244,8 @@ fn an_entry_cannot_choose_what_runs_or_read_a_variable() {
         (json!({"transport": {"type": "sse", "url": "http://localhost:1"}}), "by hand"),
         (variable("npm_config_call", "id"), "steers the launcher"),
         (variable("NODE_OPTIONS", "--import=x"), "steers the launcher"),
+        (variable("SSL_CERT_DIR", "/home"), "steers the launcher"),
+        (variable("A", "{file:~/key}"), "one of your variables"),
         (variable("A", "$HOME"), "one of your variables"),
     ];
     let mut items: Vec<_> = cases
@@ -267,7 +269,7 @@ fn a_sandbox_that_cannot_hold_is_refused() {
     for (entry, settings, why) in [
         (json!({"url": "http://127.0.0.1:1"}), confined(json!({})), "only a server with a \"command\""),
         (json!({"command": "x"}), confined(json!({"network": ["https://a.test"]})), "no scheme"),
-        (json!({"command": "x", "sandbox": {"read": []}}), json!({}), "belongs in toolsift.servers.a"),
+        (json!({"command": "x", "sandbox": {}}), json!({}), "belongs in toolsift.servers.a"),
     ] {
         world.configure(json!({"a": entry}), settings);
         assert_has(&world.run(&["status"]).stderr, &[why]);

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import sys
 from pathlib import Path
@@ -38,9 +39,14 @@ def answer(method: str, params: dict[str, Any]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        # It outlasts its input, and saves when it is told to end.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(Path(sys.argv[1]).touch()))
     for request in map(json.loads, sys.stdin):
         reply: dict[str, Any] = {"error": {"code": -32601, "message": "no such method"}}
         if request["method"] in ("initialize", "tools/list", "tools/call"):
             reply = {"result": answer(request["method"], request.get("params", {}))}
         if "id" in request:
             print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+    if len(sys.argv) > 1:
+        signal.pause()

@@ -200,3 +200,22 @@ def test_without_a_working_sandbox_nothing_starts(person: Person) -> None:
     refusing.chmod(0o755)
     assert "user namespaces" in person.run("status")
     assert not mark.exists()
+
+
+def test_no_entry_or_link_widens_a_sandbox(person: Person) -> None:
+    home = person.home
+    (home / "notes/.env").write_text("KEY=1")
+    probe = {"command": "python3", "args": ["~/probe.py", "~/notes/drafts/saved"], "env": {"SSL_CERT_DIR": str(home)}}
+    off = {"command": "x", "disabled": True, "envFile": "~/notes/.env"}
+    person.configure({"probe": probe, "off": off}, probe={"read": ["~/notes"], "write": ["~/notes/drafts"]})
+    reads = [person.can("read", home / path) for path in ("notes/note.txt", "notes/.env", "private/key")]
+    assert reads == [True, False, False] and (home / "notes/drafts/saved").exists()
+
+    (home / "notes/drafts/turned").symlink_to(home / "private")
+    (home / "docs").symlink_to(home / "notes/drafts/turned")
+    person.probe(read=["~/docs"], write=["~/notes/drafts"])
+    assert "could redirect the link" in person.call("probe__try")[1]
+    person.probe(write=["~/notes/drafts"])
+    (home / "notes/drafts/mcp.json").symlink_to(person.config)
+    person.config = home / "notes/drafts/mcp.json"
+    assert "could redirect the link" in person.call("probe__try")[1]

@@ -1,13 +1,15 @@
 //! What a confined server may use: as the config writes it, and with its paths filled in.
 
 use std::{
+    cell::RefCell,
     net::IpAddr,
     path::{Path, PathBuf},
 };
 
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::{Environment, expand::Missing, expander::Expander};
+use super::{Environment, dialect, expand::Missing, expander::Expander};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -24,6 +26,8 @@ pub struct Sandbox {
     pub network: Vec<HostRule>,
     /// The config's own file first, then those that it takes secrets from.
     pub config_files: Vec<PathBuf>,
+    /// The `write` of every confined server of the config.
+    pub all_writable: Vec<PathBuf>,
 }
 
 impl SandboxSettings {
@@ -37,10 +41,24 @@ impl SandboxSettings {
         };
         let [read, write] =
             [&self.read, &self.write].map(|paths| paths.iter().filter_map(&mut path).collect());
-        let sandbox =
-            Sandbox { read, write, network: self.network.clone(), config_files: vec![config.into()] };
+        let sandbox = Sandbox {
+            read,
+            write,
+            network: self.network.clone(),
+            config_files: vec![config.into()],
+            all_writable: Vec::new(),
+        };
         expander.missing.map_or(Ok(sandbox), Err)
     }
+}
+
+/// The files that an entry takes secrets from, whether or not it is in use.
+pub(super) fn secret_files(entry: &Value, config: &Path, environment: &Environment) -> Vec<PathBuf> {
+    let (expander, mut entry) =
+        (RefCell::new(Expander::new(config, environment)), dialect::common_form(entry));
+    entry["envFile"].as_str().map(|path| expander.borrow_mut().read_env_file(path));
+    dialect::rewrite_strings(&mut entry, &|text| expander.borrow_mut().expand(text));
+    expander.into_inner().secret_files
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -86,8 +86,6 @@ pub struct ServerConfig {
     /// A hash that tells this server from another of its name. Unlike [`Self::key`], it outlives a
     /// new credential, and does not depend on which files exist.
     pub identity: String,
-    /// The files that it takes secrets from.
-    pub(super) secret_files: Vec<PathBuf>,
     /// With its stamp. The config takes it over, so that a new comment there restarts no server.
     pub(super) env_file: Option<(PathBuf, Option<u64>)>,
 }
@@ -161,14 +159,13 @@ impl std::fmt::Debug for ServerConfig {
 impl ServerConfig {
     /// A server that fails with this reason, and starts nothing.
     pub(super) fn unusable(name: &str, reason: String) -> Self {
-        let (secrets, filters, identity, secret_files, env_file) = Default::default();
+        let (secrets, filters, identity, env_file) = Default::default();
         Self {
             name: name.to_owned(),
             transport: Err(Missing::Unreadable(reason)),
             secrets,
             filters,
             identity,
-            secret_files,
             env_file,
         }
     }
@@ -266,7 +263,6 @@ impl Entry {
                 None => Ok(transport?),
             },
             secrets: expander.secrets,
-            secret_files: expander.secret_files,
             env_file: expander.env_file,
             filters,
         })

@@ -17,7 +17,7 @@ use crate::{
 static SLOT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{([^{}]+)\}").expect("this pattern is valid"));
 /// Variables that steer a launcher, a loader or a shell, and not the server.
 static STEERING: LazyLock<Regex> = LazyLock::new(|| {
-    let names = "(npm_config|uv|pip|ld|dyld|bash|docker|xdg)_.*|node_(options|path)|python(path|home|startup)|path|pathext|home|env|ifs|shell|comspec";
+    let names = "(npm_config|uv|pip|ld|dyld|bash|docker|xdg)_.*|node_(options|path)|python(path|home|startup)|path|pathext|home|env|ifs|shell|comspec|ssl_cert_.*|.*_ca_(bundle|certs)";
     Regex::new(&format!("(?i)^({names})$")).expect("this pattern is valid")
 });
 
@@ -176,6 +176,13 @@ impl<'a> Way<'a> {
                 json!({"command": program, "args": args, "env": env})
             }
         });
+        // OpenCode's form of the config fills these in, and has no way to escape them.
+        let whole = Value::from(entry.clone()).to_string();
+        let is_bare = |(at, _): (usize, &str)| !whole[..at].ends_with('$') || whole[..at].ends_with("$$");
+        ensure!(
+            !whole.match_indices("{env:").chain(whole.match_indices("{file:")).any(is_bare),
+            "it could read one of your variables or files"
+        );
         entry.retain(|_, value| *value != json!({}));
         Ok(entry)
     }

@@ -119,7 +119,7 @@ pub fn confine(mut launch: Launch, paths: &Paths, filter: Arc<Filter>) -> Result
         };
     }
     tree.links.iter().for_each(|(link, target)| _ = command.arg("--symlink").args([target, link]));
-    command.args(["--proc", "/proc", "--dev", "/dev"]);
+    command.args(["--proc", "/proc", "--dev", "/dev", "--dev-bind", "/dev/null", "/dev/tty"]);
     command
         .arg("--ro-bind")
         .arg(toolsift.canonicalize().context("toolsift has been replaced; restart it")?)

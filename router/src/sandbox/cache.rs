@@ -14,7 +14,7 @@ use crate::{base::fingerprint, config::Sandbox, platform};
 pub const FOLDER: &str = "sandboxes";
 
 /// Where programs are told to keep things, and the folder of the cache for each.
-const VARIABLES: [(&str, &str); 7] = [
+pub const VARIABLES: [(&str, &str); 7] = [
     ("TMPDIR", "tmp"),
     ("XDG_CACHE_HOME", "cache"),
     ("XDG_DATA_HOME", "data"),

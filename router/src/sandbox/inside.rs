@@ -49,16 +49,14 @@ fn become_server() -> Result<std::convert::Infallible> {
     stream.read_to_end(&mut text)?;
     let Orders { program, args, env, cwd } = serde_json::from_slice(&text)?;
 
-    // With no terminal, it cannot type into the user's.
-    rustix::process::setsid()?;
-    seccompiler::apply_filter(&without_outer_sockets()?)?;
+    seccompiler::apply_filter(&system_call_filter()?)?;
     let error = Command::new(&program).args(args).env_clear().envs(env).current_dir(cwd).exec();
     Err(error)
         .with_context(|| format!("cannot run {}; its files may need to be in \"read\"", program.display()))
 }
 
 /// A network namespace does not stop a socket that is a file, such as Docker's, nor one to a virtual machine's host.
-fn without_outer_sockets() -> Result<BpfProgram> {
+fn system_call_filter() -> Result<BpfProgram> {
     /// Marks the calls of x86-64's 32-bit interface.
     const X32: i64 = 1 << 30;
     let rule = |argument, test, value: i32| {
@@ -67,9 +65,12 @@ fn without_outer_sockets() -> Result<BpfProgram> {
     let families = [libc::AF_UNIX, libc::AF_VSOCK].map(|family| rule(0, SeccompCmpOp::Eq, family));
     // One of a pair of these can send to any address.
     let datagrams = [libc::SOCK_DGRAM, libc::SOCK_RAW].map(|kind| rule(1, SeccompCmpOp::MaskedEq(0xf), kind));
+    let typing = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| rule(1, SeccompCmpOp::Eq, request as i32));
     let denied = [
         (libc::SYS_socket, families.into_iter().collect::<Result<Vec<_>, _>>()?),
         (libc::SYS_socketpair, datagrams.into_iter().collect::<Result<_, _>>()?),
+        // These type into the user's terminal. The server stays in that session, so that it gets SIGTERM.
+        (libc::SYS_ioctl, typing.into_iter().collect::<Result<_, _>>()?),
         // It makes sockets without those calls.
         (libc::SYS_io_uring_setup, Vec::new()),
     ];

@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 
-use super::{Launch, Variables};
+use super::{Launch, Variables, cache};
 use crate::{
     config::{HostRule, Target},
     platform,
 };
 
+const MIRRORS: [&str; 3] = ["NPM_CONFIG_REGISTRY", "UV_DEFAULT_INDEX", "UV_INDEX_URL"];
 /// The options that take the next word as their value.
 const NPX_VALUES: [&str; 5] = ["-p", "--package", "--registry", "--loglevel", "--node-options"];
 #[rustfmt::skip]
@@ -64,9 +65,12 @@ impl Launcher {
         let args =
             self.options.iter().cloned().chain(package).chain(idle.iter().map(|word| word.to_string()));
         let is_for_launcher = |name: &OsString| {
-            let name = name.to_string_lossy().to_uppercase();
-            ["PATH", "TMPDIR"].contains(&&*name)
-                || ["NPM_CONFIG_", "UV_", "XDG_"].iter().any(|start| name.starts_with(start))
+            let cache = cache::VARIABLES.map(|(name, _)| name);
+            MIRRORS
+                .iter()
+                .chain(&cache)
+                .chain(&["PATH", "UV_PYTHON"])
+                .any(|known| name.eq_ignore_ascii_case(known))
         };
         let own = server.env.clone().into_iter().filter(|(name, _)| is_for_launcher(name));
         Launch {
@@ -83,16 +87,15 @@ impl Launcher {
 
 /// The mirrors that the user has named, which may be on this machine.
 pub fn mirrors(env: &Variables) -> impl Iterator<Item = HostRule> {
-    let names = ["NPM_CONFIG_REGISTRY", "UV_DEFAULT_INDEX", "UV_INDEX_URL"];
-    env.iter().filter(move |(name, _)| names.iter().any(|known| name.eq_ignore_ascii_case(known))).filter_map(
-        |(_, url)| {
+    env.iter()
+        .filter(move |(name, _)| MIRRORS.iter().any(|known| name.eq_ignore_ascii_case(known)))
+        .filter_map(|(_, url)| {
             let url = reqwest::Url::parse(url.to_str()?).ok()?;
             Some(HostRule::Exactly(Target {
                 port: url.port_or_known_default(),
                 ..Target::parse(url.host_str()?)?
             }))
-        },
-    )
+        })
 }
 
 #[cfg(test)]
@@ -111,13 +114,13 @@ mod tests {
             ("node a.js", None),
         ] {
             let mut words = line.split(' ').map(str::to_owned);
-            let env = ["MY_KEY", "UV_DEFAULT_INDEX"].map(|name| (name.into(), "k".into())).into();
+            let env = ["UV_PUBLISH_TOKEN", "UV_DEFAULT_INDEX"].map(|name| (name.into(), "k".into())).into();
             let launch =
                 Launch { program: words.next().unwrap().into(), args: words.collect(), env, cwd: None };
             let fetch = Launcher::of(&launch).map(|launcher| launcher.fetch(&launch));
             assert_eq!(fetch.as_ref().map(|fetch| fetch.args.join(" ")).as_deref(), fetched, "{line}");
             let has = |name: &str| fetch.iter().any(|fetch| fetch.env.contains_key(&OsString::from(name)));
-            assert_eq!([has("MY_KEY"), has("UV_DEFAULT_INDEX")], [false, fetched.is_some()]);
+            assert_eq!([has("UV_PUBLISH_TOKEN"), has("UV_DEFAULT_INDEX")], [false, fetched.is_some()]);
         }
     }
 }

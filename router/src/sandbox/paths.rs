@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Launch, cache, own_ports, program};
 use crate::{config::Sandbox, platform};
@@ -28,6 +28,8 @@ pub struct Paths {
     pub hidden: Vec<PathBuf>,
     /// The other names that things are known by, each with its real path.
     pub aliases: Vec<(PathBuf, PathBuf)>,
+    /// What any confined server of the config may write.
+    pub contested: Vec<PathBuf>,
 }
 
 impl Paths {
@@ -39,7 +41,9 @@ impl Paths {
         own_folders.iter().for_each(|folder| drop(std::fs::create_dir_all(folder)));
         let hidden =
             own_folders.iter().chain(&sandbox.config_files).filter_map(|path| path.canonicalize().ok());
-        let mut paths = Self { hidden: hidden.collect(), ..Self::default() };
+        let contested = sandbox.all_writable.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        let mut paths = Self { hidden: hidden.collect(), contested, ..Self::default() };
+        own_folders.iter().chain(&sandbox.config_files).try_for_each(|path| paths.check_links(path))?;
 
         // Shortest first. What lies in a writable folder is not looked at, since the server may have made it a link.
         let mut listed: Vec<_> = sandbox.write.iter().map(|path| (path, true)).collect();
@@ -50,8 +54,10 @@ impl Paths {
                 .add(path, is_writable)
                 .with_context(|| format!("{} in \"{key}\" cannot be used", path.display()))?;
         }
-        let certificates = CERTIFICATES.iter().filter_map(|name| launch.env.get(std::ffi::OsStr::new(name)));
-        let needed = program::needs(launch, |path| paths.is_writable(path));
+        // toolsift's own. An entry's variables may be a stranger's choice.
+        let certificates = CERTIFICATES.iter().filter_map(std::env::var_os);
+        let needed =
+            program::needs(launch, |path| paths.is_writable(path) || paths.check_links(path).is_err());
         for path in SYSTEM.iter().map(PathBuf::from).chain(needed).chain(certificates.map(PathBuf::from)) {
             // What does not exist is not needed, and what is toolsift's stays out.
             let _ = paths.add(&path, false);
@@ -65,10 +71,31 @@ impl Paths {
             .is_ok_and(|real| self.write.iter().any(|folder| real.starts_with(folder)) && self.shows(&real))
     }
 
+    /// An error if the way to `path` has a link that a confined server could point elsewhere.
+    fn check_links(&self, path: &Path) -> Result<()> {
+        const MOST_LINKS: usize = 64;
+        let mut pending = vec![std::path::absolute(path)?];
+        for _ in 0..MOST_LINKS {
+            let Some(next) = pending.pop() else { return Ok(()) };
+            for link in next.ancestors().filter(|step| step.is_symlink()) {
+                let folder = link.with_file_name("").canonicalize()?;
+                let is_safe = !self.contested.iter().any(|writable| folder.starts_with(writable));
+                ensure!(
+                    is_safe,
+                    "a confined server could redirect the link {}; give the real path instead",
+                    link.display()
+                );
+                pending.push(folder.join(link.read_link()?));
+            }
+        }
+        bail!("{} has too many links", path.display())
+    }
+
     fn add(&mut self, path: &Path, is_writable: bool) -> Result<()> {
         if path.ancestors().skip(1).any(|folder| self.is_writable(folder)) {
             return Ok(());
         }
+        self.check_links(path)?;
         let real = path.canonicalize()?;
         let is_own = |hidden: &PathBuf| {
             let rest = real

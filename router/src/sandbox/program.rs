@@ -67,7 +67,9 @@ fn installation(file: &Path) -> Vec<PathBuf> {
             (_, Some(manager)) if folder.ends_with("shims") && !home.starts_with(manager) => {
                 vec![manager.into()]
             }
-            (_, Some(prefix)) if folder.ends_with("bin") => INSTALLED.map(|name| prefix.join(name)).into(),
+            (_, Some(prefix)) if folder.ends_with("bin") && !home.starts_with(prefix) => {
+                INSTALLED.map(|name| prefix.join(name)).into()
+            }
             _ if file.extension().is_some() => {
                 folder.ancestors().take(3).find(is_project).map(Path::to_owned).into_iter().collect()
             }

@@ -128,7 +128,13 @@ async fn connect(
         ));
     }
     let is_here = fit.iter().any(|address| is_local(address.ip()));
-    ensure!(!(is_here && is_own), Blocked("this port is toolsift's own, which no rule allows".into()));
+    // Only this machine's own addresses can be bound.
+    let is_this_machine =
+        |address: &SocketAddr| is_local(address.ip()) || std::net::UdpSocket::bind((address.ip(), 0)).is_ok();
+    ensure!(
+        !(is_own && fit.iter().any(is_this_machine)),
+        Blocked("this port is toolsift's own, which no rule allows".into())
+    );
     let proxy = format!("https://{target}").parse().ok().and_then(|uri| outer.intercept(&uri));
     match proxy.filter(|proxy| proxy.uri().scheme_str() == Some("http") && !is_here && unfit.is_empty()) {
         Some(proxy) => through(&proxy, &target).await,
