@@ -80,6 +80,13 @@ fn confine(_: Launch, _: &Paths, _: Arc<Filter>) -> Result<(Command, Confined)> 
 const UNSUPPORTED: &str =
     "toolsift can enforce one only on Linux and macOS. Remove \"sandbox\" to run it unconfined";
 
+/// For a failure that may come from a path that is not listed. The system's own words do not tell.
+pub fn advice_on_paths(server: &str) -> String {
+    format!(
+        "toolsift: it runs in a sandbox, where a path is missing or read-only unless it is in \"read\" or \"write\" of toolsift.servers.{server}.sandbox."
+    )
+}
+
 /// Whether it is worth offering. Starting one may still fail.
 pub fn is_available() -> bool {
     let has_bwrap =
@@ -95,6 +102,10 @@ pub async fn prepare(
 ) -> Result<(Command, Confined)> {
     if !cfg!(any(target_os = "linux", target_os = "macos")) {
         bail!(UNSUPPORTED);
+    }
+    // Its working folder may be another in the sandbox.
+    if let Some((place, path)) = program::script(&launch) {
+        launch.args[place] = path.display().to_string();
     }
     let launcher = Launcher::of(&launch);
     let cache = Cache::open(sandbox, &filter.server, launcher.as_ref().map(Launcher::package_words)).await?;

@@ -213,6 +213,12 @@ fn add_pins_asks_and_shows_before_it_writes() {
         config(&world)["toolsift"]["servers"]["sms"],
         json!({"sandbox": {"network": ["api.acme.test"]}})
     );
+
+    let again =
+        ["add", "com.acme/sms-mcp", "--no-check", "--replace", "-y", "-e", "SMS_KEY=k", "--set", "region=us"];
+    assert_has(&world.run(&again).stdout, &["api.acme.test"]);
+    world.run(&[&again[..], &["--no-sandbox"]].concat());
+    assert_eq!(config(&world)["toolsift"]["servers"]["sms"], json!({}));
 }
 
 #[test]

@@ -46,7 +46,7 @@ class Person:
             subprocess.run(["chown", "-hR", f"{NOBODY}:{NOBODY}", self.home], check=True)
 
     def probe(self, **rules: Any) -> None:
-        self.configure({"probe": {"command": "python3", "args": ["~/probe.py"]}}, probe=rules)
+        self.configure({"probe": {"command": "python3", "args": ["probe.py"]}}, probe=rules)
 
     def run(self, *args: str) -> str:
         command = [self.toolsift, *args, "--config", self.config]
@@ -127,6 +127,7 @@ def test_it_reads_and_writes_only_what_is_listed(person: Person) -> None:
     assert [person.can("read", home / path) for path in reads] == [True, True, False, False, False]
     writes = ["notes/drafts/a", "notes/a", "a", "probe.py", "/tmp/a", "/etc/a"]
     assert [person.can("write", home / path) for path in writes] == [True] + [False] * 5
+    assert "runs in a sandbox" in person.call("probe__try", action="write", target=f"{home}/notes/a")[1]
     assert person.can("write", "$TMPDIR/a") and (home / "notes/drafts/a").read_text() == "written"
 
     # A link that the server could have made itself lets nothing in.

@@ -80,7 +80,11 @@ impl Find {
             say(format!("None of {} fits well.\n", text::count(entries.len(), "server")))?;
         }
         found.iter().try_for_each(|entry| say(describe(entry)))?;
-        found.first().map(|best| say(format!("To add one: toolsift add {}", best.name))).transpose()?;
+        found
+            .first()
+            .filter(|_| ranked.confident)
+            .map(|best| say(format!("To add one: toolsift add {}", best.name)))
+            .transpose()?;
         Ok(ExitCode::SUCCESS)
     }
 

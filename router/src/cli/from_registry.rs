@@ -1,19 +1,20 @@
 //! `add`, for a server that a Registry names.
 
-use std::{collections::HashMap, io::IsTerminal};
+use std::{collections::HashMap, io::IsTerminal, path::Path};
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     GlobalOptions, find,
     output::{ask, prompt, say},
+    servers::sandbox_rules,
     usage,
 };
 use crate::{
-    base::{Secrets, text},
-    config::Member,
+    base::{Secrets, files, text},
+    config::{Editable, Member},
     registry::{self, Entry, Input, Registry},
     sandbox,
 };
@@ -32,7 +33,7 @@ pub struct FromRegistry {
     pub set: Vec<String>,
     /// Run it unconfined
     #[arg(long, conflicts_with_all = ["sandbox", "read", "write", "network"])]
-    no_sandbox: bool,
+    pub no_sandbox: bool,
     /// Ask nothing, and confine it if that can be done
     #[arg(long, short)]
     yes: bool,
@@ -79,10 +80,21 @@ impl FromRegistry {
         }
 
         say(format!("It would run as:\n  {}", values.secrets.mask(&text::printable_json(&server))))?;
+        if !values.secrets.is_empty() {
+            say(
+                "Its secret would be saved in the config as it is. Give it as ${NAME} to use a variable instead.",
+            )?;
+        }
         let is_offered = way.can_be_confined() && sandbox::is_available() && !self.no_sandbox;
-        let rules = match rules {
-            None if is_offered && can_ask => ask_for_rules()?,
-            None if is_offered => Some(json!({})),
+        let member = Member::new(&self.called.clone().unwrap_or_else(|| entry.short_name()), server);
+        // What the user has given it to work on.
+        let is_path = |value: &&String| Path::new(value).is_absolute() && Path::new(value).exists();
+        let mut paths: Vec<_> = values.known.values().filter(is_path).cloned().collect();
+        paths.sort();
+        let rules = match rules.or_else(|| current_sandbox(source, &member.key).filter(|_| !self.no_sandbox))
+        {
+            None if is_offered && can_ask => ask_for_rules(paths)?,
+            None if is_offered => Some(sandbox_rules(&paths, &[], &[])?),
             rules => rules,
         };
         match &rules {
@@ -93,7 +105,6 @@ impl FromRegistry {
         if !self.yes && !can_ask {
             bail_usage!("nothing was added; run this in a terminal, or agree to the above with --yes");
         }
-        let member = Member::new(&self.called.clone().unwrap_or_else(|| entry.short_name()), server);
         Ok((self.yes || ask("Add it?")?).then_some((member, rules)))
     }
 }
@@ -159,12 +170,20 @@ impl Values {
     }
 }
 
-fn ask_for_rules() -> Result<Option<Value>> {
+/// That of a server which is being replaced.
+fn current_sandbox(source: &GlobalOptions, server: &str) -> Option<Value> {
+    let settings =
+        Editable(files::read_exactly(&source.path()).ok()?).members(&["toolsift", "servers", server]).ok()?;
+    settings.into_iter().find(|member| member.key == "sandbox").map(|member| member.value)
+}
+
+/// It may `read` those paths in any case.
+fn ask_for_rules(read: Vec<String>) -> Result<Option<Value>> {
     let answer = prompt("Run it in a sandbox? [Y/n]")?.unwrap_or_default().to_lowercase();
     if ["n", "no"].contains(&answer.as_str()) {
         return Ok(None);
     }
-    let mut lists = [Vec::new(), Vec::new(), Vec::new()];
+    let mut lists = [read, Vec::new(), Vec::new()];
     for (list, what) in lists.iter_mut().zip([
         "Folders that it may read",
         "Folders that it may write",
@@ -176,5 +195,5 @@ fn ask_for_rules() -> Result<Option<Value>> {
         );
     }
     let [read, write, network] = lists;
-    Ok(Some(super::servers::sandbox_rules(&read, &write, &network)?))
+    Ok(Some(sandbox_rules(&read, &write, &network)?))
 }

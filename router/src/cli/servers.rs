@@ -92,6 +92,9 @@ impl Add {
                     bail!("there is a server called {} already; --replace replaces it", server.key);
                 }
                 file.insert(root, &install::in_form_of(root, with_filters(server, earlier)))?;
+                if self.registry.no_sandbox {
+                    file.remove(&["toolsift", "servers", &server.key], "sandbox")?;
+                }
                 sandbox.iter().try_for_each(|rules| {
                     file.set(&["toolsift", "servers", &server.key], "sandbox", rules.clone())
                 })?;

@@ -35,8 +35,9 @@ impl Cache {
     /// Each config, server and `package` has its own.
     pub async fn open(sandbox: &Sandbox, server: &str, package: Option<Vec<String>>) -> Result<Self> {
         let config = sandbox.config_files.first().map(|path| path.to_string_lossy());
-        let folder =
-            platform::data_folder().join(FOLDER).join(&fingerprint(json!([config, server, package]))[..16]);
+        let name: String = server.chars().filter(|c| c.is_alphanumeric()).take(30).collect();
+        let hash = fingerprint(json!([config, server, package]));
+        let folder = platform::data_folder().join(FOLDER).join(format!("{name}-{}", &hash[..16]));
         let open = move || {
             fs::create_dir_all(&folder)?;
             let marker = platform::open_private(&folder.with_extension("fetched"))?;

@@ -19,7 +19,7 @@ const REPORT_AGAIN: Duration = Duration::from_secs(10 * 60);
 pub type Report = Arc<dyn Fn(Target) -> BoxFuture<'static, ()> + Send + Sync>;
 
 pub struct Filter {
-    pub(super) server: String,
+    pub server: String,
     rules: Vec<HostRule>,
     /// With when each was last blocked, and last reported.
     blocked: Mutex<IndexMap<Target, (Instant, Instant)>>,

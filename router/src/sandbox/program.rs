@@ -16,26 +16,25 @@ const INSTALLED: [&str; 7] = ["bin", "lib", "lib64", "libexec", "ssl", "conf", "
 const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
 const LINKS: usize = 16;
 
+/// The file that an interpreter is given: its place among the arguments, and its whole path.
+pub fn script(launch: &Launch) -> Option<(usize, PathBuf)> {
+    let name =
+        launch.program.file_name()?.to_str()?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let place = launch.args.iter().position(|arg| !arg.starts_with('-') && arg != "run")?;
+    let path = std::path::absolute(launch.cwd.clone().unwrap_or_default().join(&launch.args[place])).ok()?;
+    (INTERPRETERS.contains(&name) && path.is_file()).then_some((place, path))
+}
+
 /// Some may not exist. Nothing is followed from a place that `is_writable`, since the server could have laid the trail.
 pub fn needs(launch: &Launch, is_writable: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
-    let name = launch.program.file_name().unwrap_or_default().to_string_lossy();
     let cwd = launch.cwd.clone().unwrap_or_else(|| ".".into());
     let on_path =
         |command: &str| platform::find_program(command, launch.env.get(std::ffi::OsStr::new("PATH"))?, &cwd);
     let mut pending = vec![launch.program.clone()];
-    match name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
-        // It runs the `uv` beside it, and that a Python of the system or of its own.
-        "uvx" => pending.extend(["uv", "python3"].into_iter().filter_map(on_path)),
-        name if INTERPRETERS.contains(&name) => {
-            let script = launch.args.iter().find(|arg| !arg.starts_with('-') && *arg != "run");
-            pending.extend(
-                script
-                    .and_then(|script| std::path::absolute(cwd.join(script)).ok())
-                    .filter(|path| path.is_file()),
-            );
-        }
-        _ => {}
-    }
+    // It runs the `uv` beside it, and that a Python of the system or of its own.
+    let helpers = if launch.program.ends_with("uvx") { &["uv", "python3"][..] } else { &[] };
+    pending
+        .extend(helpers.iter().filter_map(|name| on_path(name)).chain(script(launch).map(|(_, path)| path)));
     let mut needed = Vec::new();
     for _ in 0..LINKS {
         let Some(file) = pending.pop() else { break };

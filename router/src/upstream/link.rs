@@ -33,7 +33,7 @@ use crate::{
     base::text,
     client::Client,
     config::{ServerConfig, Span, Transport},
-    sandbox::Report,
+    sandbox::{self, Report},
     wire::{self, Era, Json, Object, Payload, Revision, meta},
 };
 
@@ -134,16 +134,28 @@ impl Link {
         explain(&self.server, self.child.as_ref(), reason, || self.tap.audience.lock().may_read(token)).await
     }
 
-    /// Adds to a failed `outcome` the hosts that the sandbox has blocked `since` its call began.
+    /// Adds to a failed `outcome` the hosts that the sandbox has blocked `since` its call began, or a word on paths.
     pub fn name_blocked(
         &self,
         outcome: &mut Result<Payload, Failure>,
         since: std::time::Instant,
         token: &Option<String>,
     ) {
-        let blocked = self.child.as_ref().and_then(|child| child.blocked(Some(since)));
+        const PATH_ERRORS: [&str; 6] =
+            ["EROFS", "ENOENT", "EACCES", "Read-only file system", "No such file", "does not exist"];
+        let Some(child) = self.child.as_ref().filter(|_| self.server.sandbox().is_some()) else { return };
+        let said = match &*outcome {
+            Ok(result) if result.is_error() => result.raw("content").unwrap_or_default(),
+            Err(Failure::Rpc(error)) => &error.message,
+            _ => "",
+        };
+        let on_paths = PATH_ERRORS
+            .iter()
+            .any(|words| said.contains(words))
+            .then(|| sandbox::advice_on_paths(&self.server.name));
         // Like stderr, a host may tell of another token's call.
-        let Some(note) = blocked.filter(|_| self.tap.audience.lock().may_read(token)) else { return };
+        let blocked = child.blocked(Some(since)).filter(|_| self.tap.audience.lock().may_read(token));
+        let Some(note) = blocked.or(on_paths) else { return };
         match outcome {
             Ok(result) if result.is_error() => {
                 let mut blocks: Vec<Json> = result.get("content").unwrap_or_default();

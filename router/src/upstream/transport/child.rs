@@ -121,8 +121,13 @@ impl Child {
         };
         let is_bwrap =
             self.sandbox.is_some() && self.last_stderr().is_some_and(|lines| lines.contains("| bwrap: "));
-        let note =
-            if is_bwrap { Some(NO_NAMESPACES.into()) } else { self.blocked(None).filter(|_| with_stderr()) };
+        let note = if is_bwrap {
+            Some(NO_NAMESPACES.into())
+        } else {
+            self.blocked(None)
+                .filter(|_| with_stderr())
+                .or_else(|| self.sandbox.as_ref().map(|(filter, _)| sandbox::advice_on_paths(&filter.server)))
+        };
         [explained].into_iter().chain(note).collect::<Vec<_>>().join("\n")
     }
 
