@@ -167,14 +167,14 @@ impl GlobalOptions {
         Store::open(given.as_ref().or(config.settings.store.as_ref()))
     }
 
+    /// Only the default config may be missing.
     fn config_if_any(&self) -> Result<Config> {
-        if self.path().exists() { self.config() } else { Ok(Config::default()) }
+        if self.config.is_some() || self.path().exists() { self.config() } else { Ok(Config::default()) }
     }
 
     /// For the commands that need no servers, and so no config.
     fn store(&self) -> Result<Arc<Store>> {
-        let is_configured = self.store.is_none() && (self.config.is_some() || self.path().exists());
-        self.store_for(&if is_configured { self.config()? } else { Config::default() })
+        self.store_for(&if self.store.is_none() { self.config_if_any()? } else { Config::default() })
     }
 
     fn router(&self, purpose: Purpose) -> Result<Arc<Router>> {

@@ -121,6 +121,8 @@ fn servers_are_ranked_by_meaning_and_shown_with_what_they_need() {
     for query in ["send a text message", "给手机发短信"] {
         assert_eq!(found(&world, &[query])[0], "com.acme/sms-mcp", "{query}");
     }
+    let typo = world.run(&["find", "--config", &world.path("typo.json"), "send"]);
+    assert!(typo.code != 0 && typo.stderr.contains("typo.json"), "{}", typo.stderr);
     let shown = world.run(&["find", "--limit", "1", "send a text message"]).stdout;
     assert_has(
         &shown,

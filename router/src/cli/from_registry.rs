@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     base::{Secrets, files, text},
-    config::{Editable, Member},
+    config::{Config, Editable, Member},
     registry::{self, Entry, Input, Registry},
     sandbox,
 };
@@ -110,7 +110,8 @@ impl FromRegistry {
 }
 
 async fn look_up(source: &GlobalOptions, name: &str, version: &str) -> Result<Entry> {
-    let config = source.config_if_any()?;
+    // Adding the first server makes the file.
+    let config = if source.path().exists() { source.config()? } else { Config::default() };
     let registry =
         Registry::new(config.settings.registry.as_ref(), source.store_for(&config)?).map_err(usage)?;
     match registry.entry(name, version).await {
