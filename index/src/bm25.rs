@@ -1,6 +1,11 @@
 //! BM25F: word matches, weighed by rarity and by the field that they are in.
 
+mod top;
+
 use std::collections::HashMap;
+
+use top::Cursor;
+pub(crate) use top::Terms;
 
 use crate::{
     Document,
@@ -21,6 +26,8 @@ pub(crate) struct Bm25 {
     ids: HashMap<String, usize>,
     /// For each term, the documents that hold it and its finished score in each.
     postings: Vec<Vec<(u32, f32)>>,
+    /// The highest of each term's scores.
+    highest: Vec<f32>,
     documents: usize,
     /// How often each word occurs as it is spelled.
     spellings: HashMap<String, u32>,
@@ -88,7 +95,9 @@ impl Bm25 {
         let spelled =
             known_words.into_iter().filter(|(word, _)| word.bytes().all(|byte| byte.is_ascii_alphabetic()));
         let spellings = spelled.map(|(word, (uses, _))| (word, uses)).collect();
-        Self { ids, postings, documents: documents.len(), spellings }
+        let highest =
+            postings.iter().map(|list| list.iter().map(|(_, score)| *score).fold(0.0, f32::max)).collect();
+        Self { ids, postings, highest, documents: documents.len(), spellings }
     }
 
     pub fn uses_of(&self, word: &str) -> u32 {
@@ -111,16 +120,13 @@ impl Bm25 {
         self.postings(term).binary_search_by_key(&(document as u32), |(document, _)| *document).is_ok()
     }
 
-    /// Every document's score for these distinct terms, each of which counts by its `weight`.
-    pub fn scores(&self, terms: &[String], weight: impl Fn(&str) -> f32) -> Vec<f32> {
-        let mut scores = vec![0.0; self.documents];
-        for term in terms {
-            let weight = weight(term);
-            self.postings(term)
-                .iter()
-                .for_each(|&(document, score)| scores[document as usize] += weight * score);
-        }
-        scores
+    /// A query of these distinct terms, each of which counts by its `weight`.
+    pub fn terms(&self, terms: &[String], weight: impl Fn(&str) -> f32) -> Terms<'_> {
+        let cursor = |term: &String| {
+            let (id, weight) = (*self.ids.get(term)?, weight(term));
+            Some(Cursor { postings: &self.postings[id], weight, bound: weight * self.highest[id] })
+        };
+        Terms::new(terms.iter().filter_map(cursor).collect(), self.documents)
     }
 }
 
@@ -171,7 +177,8 @@ mod tests {
             };
             let bm25 = Bm25::new(&fields.iter().map(document).collect::<Vec<_>>(), |d| fields[d][6].join(" "));
             let weight = |term: &str| if term < "f" { 1.0 } else { 0.5 };
-            let scores = bm25.scores(&query.iter().map(|term| (*term).into()).collect::<Vec<_>>(), weight);
+            let terms = bm25.terms(&query.iter().map(|term| (*term).into()).collect::<Vec<_>>(), weight);
+            let scores = terms.scores(&Vec::from_iter(0..fields.len()));
             prop_assert_eq!(scores.len(), fields.len());
             for (document, score) in scores.iter().enumerate() {
                 let plain: f32 = query.iter().map(|term| weight(term) * plain_score(&fields, document, term)).sum();

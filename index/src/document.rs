@@ -27,6 +27,8 @@ pub struct Document {
 impl Document {
     /// The texts whose weighted sum is the document's vector. The first sentence says what a tool
     /// is for; the whole text adds detail, and the name and group anchor both.
+    ///
+    /// Kept graphs hold such sums, so a change here needs a new `graph::FORMAT`.
     pub(crate) fn views(&self, with_group: bool) -> Vec<(String, f32)> {
         let name = words(&self.name).join(" ");
         let description = self.description.split_whitespace().collect::<Vec<_>>().join(" ");

@@ -1,6 +1,7 @@
 //! Turning text into vectors: one trait, three engines, and fetching their models.
 
 mod adapter;
+mod attention;
 mod bert;
 mod builtin;
 mod endpoint;
@@ -8,9 +9,11 @@ mod english;
 mod folder;
 mod hub;
 mod integrity;
+mod kernel;
+mod linear;
 mod local;
 mod onnx;
-mod panel;
+mod tokenizer;
 mod weights;
 
 pub use endpoint::Endpoint;

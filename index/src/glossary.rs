@@ -5,9 +5,9 @@ use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
 use unicode_normalization::UnicodeNormalization;
 
 /// Rows of a term in Simplified characters and its English.
-pub(crate) const FILES: &[&str] = include!(concat!(env!("OUT_DIR"), "/glossary.rs"));
+const FILES: &[&str] = include!(concat!(env!("OUT_DIR"), "/glossary.rs"));
 /// Pairs of a Traditional character and its Simplified form.
-pub(crate) const TRADITIONAL: &str = include_str!("../data/glossary/traditional.txt");
+const TRADITIONAL: &str = include_str!("../data/glossary/traditional.txt");
 const LONGEST_TERM: usize = 8;
 /// The English of politeness and filler, which is listed so that it is not misread as other terms.
 const NOTHING: &str = "-";

@@ -1,178 +1,158 @@
-//! The HNSW graph, for catalogs too large to scan.
+//! The nearest-neighbour graph, for catalogs too large to scan.
 //!
-//! `hnsw_rs` cannot delete, so a graph is frozen once built. A later [`Space`](crate::Space) keeps
-//! using it: its changed documents are scanned exactly, and the nodes that are gone are skipped.
+//! A graph is frozen once built. A later [`Space`] keeps using it: its changed documents are scanned
+//! exactly, and the nodes that are gone are passed over. It holds its vectors, so a space needs no copy.
 
-use std::{collections::HashMap, sync::Arc};
+mod attached;
+mod links;
+mod walk;
 
-use hnsw_rs::prelude::{Distance, Hnsw};
+use std::{path::Path, sync::OnceLock};
 
-use crate::{Vector, simd::vectorized};
+pub(crate) use attached::Attached;
+use bytemuck::cast_slice;
 
-const LINKS: usize = 16;
-const BUILD_BREADTH: usize = 128;
-const SEARCH_BREADTH: usize = 128;
-/// A larger graph needs a broader search for the same recall.
-const NODES_PER_BREADTH: usize = 200;
-const MAX_SEARCH_BREADTH: usize = 512;
-const LAYERS: usize = 16;
-/// A unit vector's components are nearly all below 0.3, so this spends the eight bits well.
-const SCALE: f32 = 127.0 / 0.3;
+use crate::{
+    Space, Vector,
+    kept::{Kept, Place},
+    simd::{fold, vectorized},
+};
+
+/// Counts the changes to the sections, and to how a document's texts make its vector.
+const FORMAT: u32 = 1;
+
+/// Nodes are in the order of their documents' fingerprints, which is as good as random.
+const FINGERPRINTS: usize = 0;
+/// A component is 256 coarse steps and a fine one. A walk reads only the coarse, and its finds are scored with both.
+const COARSE: usize = 1;
+const FINE: usize = 2;
+/// What a fine step is worth.
+const STEP: usize = 3;
+const LINKS: usize = 4;
+const MAX_STEPS: f32 = 127.0 * 256.0;
 
 /// An approximate nearest-neighbour graph over a space's vectors at one moment.
 pub struct Graph {
-    hnsw: Hnsw<'static, i8, SquaredDistance>,
-    /// Keeps each node's vector alive, since a space recognises it by its address.
-    nodes: Vec<Vector>,
+    kept: Kept,
+    width: usize,
+    /// The vectors that [`Space::vector`] has lent out.
+    lent: OnceLock<Box<[OnceLock<Vector>]>>,
 }
 
-/// Orders unit vectors as the cosine does, and unlike `DistDot` can never be negative.
-struct SquaredDistance;
+/// Where a [`Graph`] is kept between runs. Processes that open the same one share its memory.
+#[derive(Debug, Clone)]
+pub struct GraphFile(Place);
 
-impl Distance<i8> for SquaredDistance {
-    fn eval(&self, a: &[i8], b: &[i8]) -> f32 {
-        vectorized(
-            #[inline(always)]
-            || {
-                let mut sum = 0;
-                for (a, b) in a.iter().zip(b) {
-                    let difference = i32::from(i16::from(*a) - i16::from(*b));
-                    sum += difference * difference;
-                }
-                sum as f32
-            },
-        )
+impl GraphFile {
+    /// A `folder` holds one graph for each `name`. It is opened only for the `model` that it was
+    /// built with, which must change whenever the same text would get another vector.
+    pub fn new(folder: &Path, name: &str, model: &str) -> Self {
+        Self(Place::new(folder.to_owned(), name, &format!("{FORMAT} {model}")))
     }
-}
 
-/// The graph holds a quarter-size copy. What it finds is scored again with the exact vectors.
-fn quantize(vector: &[f32]) -> Vec<i8> {
-    vector.iter().map(|x| (x * SCALE).round() as i8).collect()
+    /// The graph that was last built, if its file is sound.
+    pub fn open(&self) -> Option<Graph> {
+        self.0.open().map(Graph::new)
+    }
+
+    /// Like [`Space::build_graph`], and keeps the graph if the folder can be written.
+    /// Each thread that it starts calls `on_thread` first, which may lower its priority.
+    pub fn build(&self, space: &Space, on_thread: fn()) -> Graph {
+        Graph::build(space, Some(&self.0), on_thread)
+    }
 }
 
 impl Graph {
-    pub(crate) fn build(nodes: Vec<Vector>) -> Self {
-        let mut hnsw = Hnsw::new(LINKS, nodes.len(), LAYERS, BUILD_BREADTH, SquaredDistance);
-        // Tools come in tight families, which pruning alone would cut off from the rest.
-        hnsw.set_keeping_pruned(true);
-        nodes.iter().enumerate().for_each(|(node, vector)| hnsw.insert((&quantize(vector), node)));
-        Self { hnsw, nodes }
+    fn new(kept: Kept) -> Self {
+        let width = kept.section::<i8>(COARSE).len() / kept.section::<u64>(FINGERPRINTS).len().max(1);
+        Self { kept, width, lent: OnceLock::new() }
     }
-}
 
-/// A graph, as it relates to one space's documents.
-#[derive(Clone)]
-pub(crate) struct Attached {
-    pub graph: Arc<Graph>,
-    /// The document that each node stands for, if it is still there.
-    documents: Arc<[Option<u32>]>,
-    /// The documents that are not in the graph.
-    delta: Arc<[u32]>,
-}
+    pub(crate) fn build(space: &Space, place: Option<&Place>, on_thread: fn()) -> Self {
+        let mut documents: Vec<_> =
+            (0..space.fingerprints.len()).filter(|&document| space.has(document)).collect();
+        documents.sort_by_key(|&document| space.fingerprints[document]);
+        let fingerprints: Vec<_> = documents.iter().map(|&document| space.fingerprints[document]).collect();
+        let rows = || documents.iter().filter_map(|&document| space.row(document));
+        let width = rows().next().map_or(1, |row| row.len().max(1));
+        let largest = rows().map(|row| fold(&row, 0.0, |a, b| a.max(b.abs()))).fold(f32::EPSILON, f32::max);
+        let step = largest / MAX_STEPS;
 
-impl Attached {
-    pub fn new(graph: Arc<Graph>, rows: &[Option<Vector>]) -> Self {
-        let mut nodes: HashMap<_, _> =
-            graph.nodes.iter().enumerate().map(|(node, vector)| (vector.as_ptr(), node)).collect();
-        let (mut documents, mut delta) = (vec![None; graph.nodes.len()], Vec::new());
-        for (document, row) in (0..).zip(rows) {
-            match row.as_ref().and_then(|vector| nodes.remove(&vector.as_ptr())) {
-                Some(node) => documents[node] = Some(document),
-                None => delta.push(document),
+        let size = documents.len() * width;
+        let (mut coarse, mut fine) = (vec![0i8; size], vec![0i8; size]);
+        for (row, (coarse, fine)) in rows().zip(coarse.chunks_mut(width).zip(fine.chunks_mut(width))) {
+            for (value, (coarse, fine)) in row.iter().zip(coarse.iter_mut().zip(fine)) {
+                (*coarse, *fine) = quantize(*value, step);
             }
         }
-        Self { graph, documents: documents.into(), delta: delta.into() }
+        let (links, step) = (links::build(&coarse, width, on_thread), step.to_ne_bytes());
+        let sections = [
+            cast_slice(&fingerprints),
+            cast_slice(&coarse),
+            cast_slice(&fine),
+            &step[..],
+            cast_slice(&links),
+        ];
+        Self::new(place.map_or_else(|| Kept::in_memory(&sections), |place| place.keep(&sections)))
     }
 
-    /// The share of documents that have been added or removed since the graph was built.
-    pub fn drift(&self) -> f32 {
-        let gone = self.documents.iter().filter(|document| document.is_none()).count();
-        gone.max(self.delta.len()) as f32 / self.documents.len().max(1) as f32
+    fn fingerprints(&self) -> &[u64] {
+        self.kept.section(FINGERPRINTS)
     }
 
-    /// Documents among which the nearest to `query` are very likely to be.
-    pub fn candidates(&self, query: &[f32], count: usize) -> impl Iterator<Item = usize> {
-        let breadth =
-            (self.documents.len() / NODES_PER_BREADTH).clamp(SEARCH_BREADTH, MAX_SEARCH_BREADTH).max(count);
-        let found = self.graph.hnsw.search(&quantize(query), breadth, breadth);
-        let found = found.into_iter().filter_map(|neighbour| self.documents[neighbour.d_id]);
-        found.chain(self.delta.iter().copied()).map(|document| document as usize)
+    fn step(&self) -> f32 {
+        self.kept.section(STEP)[0]
     }
+
+    /// Writes a node's vector over `vector`.
+    pub(crate) fn decode(&self, node: usize, vector: &mut Vec<f32>) {
+        let [coarse, fine] = [COARSE, FINE].map(|part| &self.kept.section::<i8>(part)[node * self.width..]);
+        let step = self.step();
+        vector.resize(self.width, 0.0);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (value, (coarse, fine)) in vector.iter_mut().zip(coarse.iter().zip(fine)) {
+                    *value = (256 * i32::from(*coarse) + i32::from(*fine)) as f32 * step;
+                }
+            },
+        );
+    }
+
+    pub(crate) fn vector(&self, node: usize) -> Vec<f32> {
+        let mut vector = Vec::new();
+        self.decode(node, &mut vector);
+        vector
+    }
+
+    /// A vector that lives as long as the graph.
+    pub(crate) fn lend(&self, node: usize) -> &Vector {
+        let lent = self.lent.get_or_init(|| self.fingerprints().iter().map(|_| OnceLock::new()).collect());
+        lent[node].get_or_init(|| self.vector(node).into())
+    }
+}
+
+/// The coarse and the fine steps of `value`.
+fn quantize(value: f32, step: f32) -> (i8, i8) {
+    let steps = ((value / step).clamp(-MAX_STEPS, MAX_STEPS) + 0.5f32.copysign(value)) as i32;
+    (((steps + 128) >> 8) as i8, steps as i8)
+}
+
+/// The squared distance, which orders unit vectors as the cosine does, and is never negative.
+#[inline(always)]
+fn distance(a: &[i8], b: &[i8]) -> u32 {
+    vectorized(
+        #[inline(always)]
+        || {
+            let mut sum = 0;
+            for (a, b) in a.iter().zip(b) {
+                let difference = i32::from(i16::from(*a) - i16::from(*b));
+                sum += difference * difference;
+            }
+            sum as u32
+        },
+    )
 }
 
 #[cfg(test)]
-mod tests {
-    use std::hash::{DefaultHasher, Hash, Hasher};
-
-    use super::*;
-    use crate::{Document, Index, Space};
-
-    /// Far more than one search visits, so that a badly linked graph loses neighbours.
-    const TOOLS: usize = 20 * SEARCH_BREADTH;
-
-    /// A unit vector that depends only on `text`.
-    fn vector_of(text: &str) -> Vector {
-        let component = |position: usize| {
-            let mut hasher = DefaultHasher::new();
-            (text, position).hash(&mut hasher);
-            hasher.finish() as i32 as f32 / i32::MAX as f32
-        };
-        let mut vector: Vec<_> = (0..96).map(component).collect();
-        crate::simd::normalize(&mut vector);
-        vector.into()
-    }
-
-    /// Tools come in families of twenty, which share their first sentence.
-    fn tool(number: usize, version: usize) -> Document {
-        let description = format!("Family {}. Version {version}", number / 20 + 1_000 * version);
-        Document { name: format!("tool{number}"), description, ..Document::default() }
-    }
-
-    fn space_of(tools: Vec<Document>, earlier: Option<&Space>) -> Space {
-        let index = Index::new(tools);
-        let mut space = Space::new(&index, earlier);
-        let embed = |texts: &[&str]| Ok::<_, ()>(texts.iter().map(|text| Some(vector_of(text))).collect());
-        space.fill(&index, &space.gaps(), embed).unwrap();
-        space
-    }
-
-    /// The share of a plain scan's nearest ten that `space` finds.
-    fn recall(space: &Space, queries: &[Vector]) -> f32 {
-        let found = |query: &Vector| {
-            let cosine =
-                |tool| space.vector(tool).unwrap().iter().zip(&**query).map(|(a, b)| a * b).sum::<f32>();
-            let mut scan: Vec<_> = (0..space.filled()).map(|tool| (tool, cosine(tool))).collect();
-            scan.sort_by(|a, b| b.1.total_cmp(&a.1));
-            let nearest = space.nearest(query, 10);
-            scan[..10].iter().filter(|(tool, _)| nearest.iter().any(|(found, _)| found == tool)).count()
-        };
-        queries.iter().map(found).sum::<usize>() as f32 / (10 * queries.len()) as f32
-    }
-
-    #[test]
-    fn finds_what_a_scan_finds_also_after_tools_change_or_go() {
-        let mut before = space_of((0..TOOLS).map(|number| tool(number, 0)).collect(), None);
-        let graph = Arc::new(before.build_graph());
-        before.attach(Some(graph.clone()));
-        let vectors =
-            |space: &Space, step| -> Vec<_> { space.rows.iter().flatten().step_by(step).cloned().collect() };
-        let queries = vectors(&before, 25);
-        assert!(Attached::new(graph, &before.rows).candidates(&queries[0], 10).count() <= SEARCH_BREADTH);
-        assert!(recall(&before, &queries) >= 0.98);
-
-        // One in fifty goes, which moves all the later ones, and one in fifty changes.
-        let kept = (0..TOOLS).filter(|number| number % 50 != 0);
-        let after =
-            space_of(kept.map(|number| tool(number, usize::from(number % 50 == 1))).collect(), Some(&before));
-        assert!(!after.needs_graph());
-        // The old queries include every tool that went, and the new ones every tool that changed.
-        let changed = vectors(&after, 49);
-        assert!(recall(&after, &queries) >= 0.98 && recall(&after, &changed) >= 0.98);
-        for (position, vector) in changed.iter().enumerate() {
-            assert_eq!(after.nearest(vector, 1)[0].0, 49 * position);
-        }
-
-        let mostly_changed = (0..TOOLS).map(|number| tool(number, number % 2)).collect();
-        assert!(space_of(mostly_changed, Some(&before)).needs_graph());
-    }
-}
+mod tests;

@@ -36,7 +36,8 @@ pub struct Index {
     pub(crate) groups: Vec<usize>,
     pub(crate) group_count: usize,
     pub(crate) languages: Vec<Language>,
-    foreign_count: usize,
+    /// The documents that are not in English.
+    pub(crate) foreign: Vec<usize>,
     multilingual_count: usize,
     pub(crate) uses: HashMap<usize, Vec<Use>>,
     pub(crate) offers: Offers,
@@ -70,7 +71,7 @@ impl Index {
             .map(|(document, uses)| (document, uses.iter().map(|ways| ways.join("\t").into()).collect()))
             .collect();
         let (mut offers, mut deprecated) = (Offers::default(), HashMap::new());
-        for (group, members) in members.iter().enumerate() {
+        for members in &members {
             let names = members.iter().map(|&member| documents[member].name.as_str());
             let books = match phrasings.without_phrasebook {
                 true => Vec::new(),
@@ -80,7 +81,7 @@ impl Index {
                 let rows = books.iter().find_map(|book| book.uses(&documents[member].name));
                 uses.extend(rows.map(|rows| (member, rows.iter().map(|&row| row.into()).collect())));
             }
-            offers.add(group, &documents, members, &books);
+            offers.add(&documents, members, &books);
             deprecated.extend(deprecation::find(&documents, members));
             boilerplate::strip(&mut documents, members);
         }
@@ -105,12 +106,13 @@ impl Index {
             shares.into_iter().map(|(id, idf)| (id, idf / total)).collect()
         };
         let names = documents.iter().map(&mut name_of).collect();
-        let count = |least| languages.iter().filter(|language| **language >= least).count();
         Self {
             groups,
             group_count: group_ids.len(),
-            foreign_count: count(Language::Chinese),
-            multilingual_count: count(Language::Other),
+            foreign: (0..documents.len())
+                .filter(|&document| languages[document] > Language::English)
+                .collect(),
+            multilingual_count: languages.iter().filter(|language| **language == Language::Other).count(),
             languages,
             uses,
             offers,
@@ -134,7 +136,7 @@ impl Index {
 
     /// How many documents are not in English.
     pub fn foreign_count(&self) -> usize {
-        self.foreign_count
+        self.foreign.len()
     }
 
     /// How many are in a language that the English model cannot read. That one reads Chinese.

@@ -53,6 +53,7 @@ pub mod embed;
 mod glossary;
 mod graph;
 mod index;
+mod kept;
 mod language;
 mod offers;
 mod phrasebook;
@@ -67,7 +68,7 @@ mod terms;
 
 pub use boilerplate::Boilerplate;
 pub use document::Document;
-pub use graph::Graph;
+pub use graph::{Graph, GraphFile};
 pub use index::{Index, Phrasings};
 pub use language::is_foreign;
 pub use query::Query;

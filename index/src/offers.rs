@@ -17,9 +17,8 @@ const LEAD_BYTES: usize = 400;
 /// Each list is in ascending order.
 #[derive(Default)]
 struct Offer {
-    groups: Vec<usize>,
-    by_name: Vec<usize>,
-    by_description: Vec<usize>,
+    serving: Vec<usize>,
+    mentioning: Vec<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +72,7 @@ pub(crate) fn hints(group: &str) -> impl Fn(&Book) -> Hint {
 
 impl Offers {
     /// Notes one group, whose documents are at `members`. Call [`finish`](Self::finish) after the last.
-    pub fn add(&mut self, group: usize, documents: &[Document], members: &[usize], books: &[&Book]) {
+    pub fn add(&mut self, documents: &[Document], members: &[usize], books: &[&Book]) {
         let first = &documents[members[0]];
         let mut served = in_name(&first.group);
         // "google-maps" is one product, and not the whole family.
@@ -86,34 +85,34 @@ impl Offers {
         for &member in members {
             let (named, described) =
                 (in_tool_name(&documents[member].name), in_prose(&documents[member].description));
-            named.iter().for_each(|product| self.0.entry(product).or_default().by_name.push(member));
-            described
-                .iter()
-                .for_each(|product| self.0.entry(product).or_default().by_description.push(member));
+            named.iter().for_each(|product| self.0.entry(product).or_default().serving.push(member));
+            described.iter().for_each(|product| self.0.entry(product).or_default().mentioning.push(member));
             described.into_iter().for_each(|product| *counts.entry(product).or_default() += 1);
         }
         served.extend(
             counts.into_iter().filter(|(_, count)| 2 * count > members.len()).map(|(product, _)| product),
         );
-        served.into_iter().for_each(|product| self.0.entry(product).or_default().groups.push(group));
+        served.into_iter().for_each(|product| self.0.entry(product).or_default().serving.extend(members));
     }
 
     pub fn finish(&mut self) {
         for offer in self.0.values_mut() {
-            offer.by_name.sort_unstable();
-            offer.by_description.sort_unstable();
+            offer.serving.sort_unstable();
+            offer.serving.dedup();
+            offer.mentioning.sort_unstable();
         }
     }
 
-    pub fn knows(&self, product: Product) -> bool {
-        self.0.contains_key(product)
+    /// The documents that are for `product`, or whose whole group is.
+    pub fn serving(&self, product: Product) -> &[usize] {
+        self.0.get(product).map_or(&[], |offer| &offer.serving)
     }
 
-    pub fn tie(&self, product: Product, document: usize, group: usize) -> Tie {
-        let has = |list: &[usize], item| list.binary_search(&item).is_ok();
+    pub fn tie(&self, product: Product, document: usize) -> Tie {
+        let has = |list: &[usize]| list.binary_search(&document).is_ok();
         match self.0.get(product) {
-            Some(offer) if has(&offer.groups, group) || has(&offer.by_name, document) => Tie::Serves,
-            Some(offer) if has(&offer.by_description, document) => Tie::Mentions,
+            Some(offer) if has(&offer.serving) => Tie::Serves,
+            Some(offer) if has(&offer.mentioning) => Tie::Mentions,
             _ => Tie::None,
         }
     }

@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, sync::LazyLock};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::terms::words;
 
 /// A line of what the server is known as, then a row for each use of a tool: its name and phrasings.
@@ -12,27 +14,35 @@ const OVERLAP: f32 = 0.6;
 /// Many servers have a `create_issue`. Shared names must add up to this many that no other book has.
 const OWN_NAMES: f32 = 3.0;
 
+/// A hash of a tool's name. Every process holds thousands, and most never need one's text.
+type Key = u64;
+
 pub(crate) struct Book {
     pub known_as: Vec<&'static str>,
     /// Each tool's uses. A use is its phrasings, separated by tabs.
-    tools: HashMap<String, Vec<&'static str>>,
+    tools: HashMap<Key, Box<[&'static str]>>,
 }
 
 pub(crate) static BOOKS: LazyLock<Vec<Book>> =
     LazyLock::new(|| FILES.iter().map(|file| Book::parse(file)).collect());
 
-/// The books that have each tool.
-static HOLDERS: LazyLock<HashMap<&str, Vec<usize>>> = LazyLock::new(|| {
-    let mut holders = HashMap::<_, Vec<_>>::new();
-    for (number, book) in BOOKS.iter().enumerate() {
-        book.tools.keys().for_each(|tool| holders.entry(tool.as_str()).or_default().push(number));
-    }
+/// Each tool with each book that has it, in order.
+static HOLDERS: LazyLock<Vec<(Key, usize)>> = LazyLock::new(|| {
+    let pairs =
+        BOOKS.iter().zip(0..).flat_map(|(book, number)| book.tools.keys().map(move |tool| (*tool, number)));
+    let mut holders = Vec::from_iter(pairs);
+    holders.sort_unstable();
     holders
 });
 
+fn holders(tool: Key) -> &'static [(Key, usize)] {
+    let rest = &HOLDERS[HOLDERS.partition_point(|(other, _)| *other < tool)..];
+    &rest[..rest.partition_point(|(other, _)| *other == tool)]
+}
+
 /// Some servers let their user choose a case style.
-fn key(tool: &str) -> String {
-    words(tool).concat()
+fn key(tool: &str) -> Key {
+    xxh3_64(words(tool).concat().as_bytes())
 }
 
 impl Book {
@@ -43,11 +53,12 @@ impl Book {
         for (tool, phrasings) in lines.filter_map(|row| row.split_once('\t')) {
             tools.entry(key(tool)).or_default().push(phrasings);
         }
+        let tools = tools.into_iter().map(|(tool, uses)| (tool, Box::from(&uses[..]))).collect();
         Self { known_as: names.map(str::trim).filter(|name| !name.is_empty()).collect(), tools }
     }
 
     pub fn uses(&self, tool: &str) -> Option<&[&'static str]> {
-        self.tools.get(&key(tool)).map(Vec::as_slice)
+        self.tools.get(&key(tool)).map(|uses| &**uses)
     }
 }
 
@@ -66,8 +77,8 @@ pub(crate) fn books_for<'a>(
 ) -> Vec<&'static Book> {
     let count = tools.len();
     let mut overlaps = vec![(0, 0.0); BOOKS.len()];
-    for holders in tools.filter_map(|tool| HOLDERS.get(key(tool).as_str())) {
-        for &book in holders {
+    for holders in tools.map(|tool| holders(key(tool))) {
+        for &(_, book) in holders {
             overlaps[book] = (overlaps[book].0 + 1, overlaps[book].1 + (holders.len() as f32).recip());
         }
     }

@@ -19,7 +19,7 @@ const TOPIC_WORDS: [&str; 6] = ["about", "called", "named", "regarding", "saying
 pub(crate) type Product = &'static str;
 
 struct Name {
-    tokens: Vec<String>,
+    tokens: Box<[String]>,
     product: Product,
     is_ordinary: bool,
     is_listed: bool,
@@ -57,9 +57,14 @@ static NAMES: LazyLock<HashMap<String, Vec<Name>>> = LazyLock::new(|| {
         .map(|&name| (name, name, name.bytes().all(|byte| byte.is_ascii_alphabetic()), false));
     let mut names = HashMap::<_, Vec<_>>::new();
     for (name, product, is_ordinary, is_listed) in listed.chain(of_servers) {
-        let tokens: Vec<_> = tokens(name).into_iter().map(|token| token.folded).collect();
+        let tokens: Box<[_]> = tokens(name).iter().map(|token| token.folded.clone()).collect();
         if let Some(first) = tokens.first().cloned() {
-            names.entry(first).or_default().push(Name { tokens, product, is_ordinary, is_listed });
+            names.entry(first).or_insert_with(|| Vec::with_capacity(1)).push(Name {
+                tokens,
+                product,
+                is_ordinary,
+                is_listed,
+            });
         }
     }
     names.values_mut().for_each(|names| names.sort_by_key(|name| std::cmp::Reverse(name.tokens.len())));
@@ -94,7 +99,9 @@ fn cuts_a_word(tokens: &[Token], at: usize, name: &Name) -> bool {
         let pair = edge.checked_sub(1).and_then(|before| tokens.get(before..=edge));
         pair.is_some_and(|pair| glossary::has(&(pair[0].folded.clone() + &pair[1].folded)))
     };
-    !name.tokens[0].is_ascii() && straddles(at) && straddles(at + name.tokens.len())
+    let end = at + name.tokens.len();
+    // The glossary is not read into memory for a name that nothing follows.
+    !name.tokens[0].is_ascii() && end < tokens.len() && straddles(at) && straddles(end)
 }
 
 pub(crate) fn mentions(text: &str) -> Vec<Mention<'_>> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 mod fit;
 mod named;
 
-use crate::{Index, Meaning, Query, language::Language, simd::dot, space::best};
+use crate::{Index, Meaning, Query, bm25::Terms, language::Language, simd::dot, space::best};
 pub use named::NamedProduct;
 
 /// The most that words can add to a cosine.
@@ -117,9 +117,9 @@ impl Evidence {
     }
 }
 
-/// One part of the query, scored by words against every document.
-struct WordScores {
-    scores: Vec<f32>,
+/// The words of one part of the query, and the best score that any document gets for them.
+struct WordScores<'a> {
+    terms: Terms<'a>,
     best: f32,
 }
 
@@ -189,42 +189,32 @@ impl Search<'_> {
         }
     }
 
-    fn allowed(&self) -> Box<dyn Iterator<Item = usize> + '_> {
-        match self.options.among {
-            Some(documents) => Box::new(documents.iter().copied()),
-            None => Box::new(0..self.index.len()),
-        }
-    }
-
     fn allows(&self, document: usize) -> bool {
         self.options.among.is_none_or(|among| among.binary_search(&document).is_ok())
     }
 
     /// Scores each part by words, and gathers the documents that any signal favours.
-    fn propose(&self) -> (Vec<WordScores>, Vec<usize>) {
+    fn propose(&self) -> (Vec<WordScores<'_>>, Vec<usize>) {
         let (among, count) =
             (self.options.among, PROPOSALS + 2 * self.options.limit.saturating_sub(SAME_RANKING_TO));
         let (mut words, mut candidates) = (Vec::new(), Vec::new());
         for (position, part) in self.query.parts.iter().enumerate() {
             let terms: &[_] = if self.options.words { &part.terms } else { &[] };
-            let scores = self.index.bm25.scores(terms, |term| self.term_weight(term));
-            let mut proposed = best(
-                self.allowed()
-                    .map(|document| (document, scores[document]))
-                    .filter(|(_, score)| *score > 0.0)
-                    .collect(),
-                count,
-            );
-            words.push(WordScores { best: proposed.first().map_or(0.0, |(_, score)| *score), scores });
+            let terms = self.index.bm25.terms(terms, |term| self.term_weight(term));
+            let mut proposed = terms.best(count, among);
+            words.push(WordScores { best: proposed.first().map_or(0.0, |(_, score)| *score), terms });
             for Meaning { space, parts, least, .. } in self.meanings {
                 let vector = &parts[position];
-                proposed.extend(match (among, least) {
-                    (None, Language::English) => space.nearest(vector, count),
-                    _ => space.nearest_among(
-                        vector,
-                        count,
-                        self.allowed().filter(|&document| self.index.languages[document] >= *least),
-                    ),
+                proposed.extend(match least {
+                    Language::English => space.nearest_among(vector, count, among),
+                    _ => {
+                        let judged = self
+                            .index
+                            .foreign
+                            .iter()
+                            .filter(|&&document| self.index.languages[document] >= *least);
+                        space.scan(vector, count, judged.copied().filter(|&document| self.allows(document)))
+                    }
                 });
                 let taught = space.lessons.iter().filter(|(document, _)| self.allows(**document));
                 proposed.extend(best(
@@ -251,8 +241,7 @@ impl Search<'_> {
     ) -> Vec<Evidence> {
         let cosines: Vec<_> = candidates.iter().map(|&document| self.cosines(part, document)).collect();
         let best_cosine = highest(cosines.iter().flatten().map(|(cosine, _)| *cosine));
-        let evidence = |(&document, cosines): (&usize, Option<(f32, f32)>)| {
-            let bm25 = words.scores[document];
+        let evidence = |((&document, bm25), cosines): ((&usize, f32), Option<(f32, f32)>)| {
             // A document that is not embedded yet is taken to be as near as its words suggest.
             let (meaning, taught) =
                 cosines.unwrap_or((best_cosine * bm25 / words.best.max(f32::EPSILON), 0.0));
@@ -273,7 +262,7 @@ impl Search<'_> {
                 ..Evidence::default()
             }
         };
-        candidates.iter().zip(cosines).map(evidence).collect()
+        candidates.iter().zip(words.terms.scores(candidates)).zip(cosines).map(evidence).collect()
     }
 
     /// A part's cosine with a document, and with the requests that led to it.
@@ -317,7 +306,7 @@ impl Search<'_> {
         };
         for (evidence, &document) in evidence.iter_mut().zip(candidates) {
             evidence.typical =
-                TYPICAL_WEIGHT * main.space.vector(document).map_or(0.0, |row| main.space.mean_cosine(row));
+                TYPICAL_WEIGHT * main.space.row(document).map_or(0.0, |row| main.space.mean_cosine(&row));
         }
     }
 

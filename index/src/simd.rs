@@ -1,4 +1,4 @@
-//! The arithmetic of attention and of the vector scan.
+//! The floating-point arithmetic of the model and of the vector scan.
 //!
 //! Instructions are chosen at run time, so one binary is fast on every processor of its kind.
 
@@ -52,37 +52,99 @@ pub(crate) fn add_scaled(sum: &mut [f32], addend: &[f32], weight: f32) {
     sum.iter_mut().zip(addend).for_each(|(s, a)| *s += weight * a);
 }
 
-/// Fills `out[i][j]` with the dot product of row `i` of `left` and row `j` of `right`.
-pub(crate) fn cross(left: &[f32], right: &[f32], width: usize, out: &mut [f32]) {
-    Arch::new().dispatch(Cross { left, right, width, out });
+/// Folds `values` in several lanes at once, so `combine` must not mind their order.
+#[inline(always)]
+pub(crate) fn fold(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
+    let (mut lanes, (chunks, rest)) = ([start; 16], values.as_chunks::<16>());
+    for chunk in chunks {
+        for (lane, value) in lanes.iter_mut().zip(chunk) {
+            *lane = combine(*lane, *value);
+        }
+    }
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+        }
+    }
+    rest.iter().copied().fold(lanes[0], combine)
 }
 
-struct Cross<'a> {
+/// One instruction, unlike `f32::max`, which must mind NaN.
+#[inline(always)]
+pub(crate) fn greater(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
+}
+
+#[inline(always)]
+pub(crate) fn lesser(a: f32, b: f32) -> f32 {
+    if a < b { a } else { b }
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<T>(_address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
+        sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+}
+
+/// A [`product`] has a multiple of this many rows and columns.
+pub(crate) const ROWS: usize = 4;
+pub(crate) const COLUMNS: usize = 32;
+
+/// `out` = `left` × `right`, where `right` and `out` have rows of `columns`. A row of `left` may be
+/// longer than `right` is high.
+pub(crate) fn product(left: &[f32], right: &[f32], columns: usize, out: &mut [f32]) {
+    Arch::new().dispatch(Product { left, right, columns, out });
+}
+
+struct Product<'a> {
     left: &'a [f32],
     right: &'a [f32],
-    width: usize,
+    columns: usize,
     out: &'a mut [f32],
 }
 
-impl WithSimd for Cross<'_> {
+impl WithSimd for Product<'_> {
     type Output = ();
 
+    #[allow(clippy::needless_range_loop)]
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Cross { left, right, width, out } = self;
-        for (a, out) in left.chunks_exact(width).zip(out.chunks_exact_mut(right.len() / width)) {
-            for (b, out) in right.chunks_exact(width).zip(out) {
-                *out = dot_with(simd, a, b);
+        let (depth, stride) =
+            (self.right.len() / self.columns, self.left.len() / (self.out.len() / self.columns));
+        let (right, out) = (S::as_simd_f32s(self.right).0, S::as_mut_simd_f32s(self.out).0);
+        let registers = self.columns / S::F32_LANES;
+        for (left, out) in self.left.chunks_exact(ROWS * stride).zip(out.chunks_exact_mut(ROWS * registers)) {
+            let mut rows = [&left[..depth]; ROWS];
+            for row in 0..ROWS {
+                rows[row] = &left[row * stride..][..depth];
+            }
+            for first in (0..registers).step_by(2) {
+                let mut sums = [[simd.splat_f32s(0.0); 2]; ROWS];
+                for (step, line) in (0..depth).zip(right.chunks_exact(registers)) {
+                    let pair = &line[first..][..2];
+                    for row in 0..ROWS {
+                        let factor = simd.splat_f32s(rows[row][step]);
+                        sums[row][0] = simd.mul_add_e_f32s(factor, pair[0], sums[row][0]);
+                        sums[row][1] = simd.mul_add_e_f32s(factor, pair[1], sums[row][1]);
+                    }
+                }
+                for row in 0..ROWS {
+                    out[row * registers + first..][..2].copy_from_slice(&sums[row]);
+                }
             }
         }
     }
 }
 
+/// Adding this rounds to a whole number, which lands in the low bits of the mantissa.
+pub(crate) const ROUND: f32 = 12_582_912.0;
+
 /// e^x for x ≤ 0, to about seven digits, in a form that the compiler vectorises.
 #[inline(always)]
 pub(crate) fn exp_negative(x: f32) -> f32 {
-    // Adding this rounds to a whole number, which lands in the low bits of the mantissa.
-    const ROUND: f32 = 12_582_912.0;
     let x = if x < -80.0 { -80.0 } else { x };
     let shifted = x * std::f32::consts::LOG2_E + ROUND;
     let r = x - (shifted - ROUND) * std::f32::consts::LN_2;
@@ -112,18 +174,10 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn cross_equals_the_plain_sums(rows in 1..9usize, columns in 1..11usize, width in 1..70usize) {
-            let matrix = |rows: usize, step: f32| (0..rows * width).map(|i| (i as f32 * step).sin()).collect::<Vec<_>>();
-            let (left, right) = (matrix(rows, 0.7), matrix(columns, 1.3));
-            let mut out = vec![f32::NAN; rows * columns];
-            cross(&left, &right, width, &mut out);
-            for (i, a) in left.chunks(width).enumerate() {
-                for (j, b) in right.chunks(width).enumerate() {
-                    let plain: f32 = a.iter().zip(b).map(|(a, b)| a * b).sum();
-                    prop_assert!((out[i * columns + j] - plain).abs() < 1e-4);
-                    prop_assert_eq!(out[i * columns + j], dot(a, b));
-                }
-            }
+        fn dot_and_fold_equal_the_plain_loops(values in prop::collection::vec(-1.0..1.0f32, 1..70)) {
+            prop_assert!((dot(&values, &values) - values.iter().map(|x| x * x).sum::<f32>()).abs() < 1e-4);
+            prop_assert!((fold(&values, 0.0, |a, b| a + b) - values.iter().sum::<f32>()).abs() < 1e-4);
+            prop_assert_eq!(fold(&values, f32::MAX, lesser), values.iter().copied().fold(f32::MAX, f32::min));
         }
 
         #[test]

@@ -1,10 +1,13 @@
 //! What one model makes of an index's documents.
 
 use std::{
-    collections::HashMap,
-    hash::{DefaultHasher, Hash, Hasher},
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+    hash::{Hash, Hasher},
     sync::Arc,
 };
+
+use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::{
     Graph, Index, Query,
@@ -29,10 +32,13 @@ pub(crate) struct Phrased {
 /// The vectors of one [`Index`] under one model. Cloning copies no vector.
 #[derive(Clone)]
 pub struct Space {
-    pub(crate) rows: Vec<Option<Vector>>,
+    /// The documents' vectors, but for those that the graph holds.
+    rows: Vec<Option<Vector>>,
+    /// The documents with phrasings. A graph holds too little of them.
+    with_phrasings: Arc<HashSet<usize>>,
     pub(crate) phrased: HashMap<usize, Arc<Phrased>>,
-    /// Tells which rows a later space can take over.
-    fingerprints: Arc<[u64]>,
+    /// Tells which rows a later space can take over, and which node of a graph is which document's.
+    pub(crate) fingerprints: Arc<[u64]>,
     /// The vectors of the words in names, by position and by spelling.
     pub(crate) words: Vec<Option<Vector>>,
     word_ids: Arc<HashMap<String, usize>>,
@@ -41,7 +47,7 @@ pub struct Space {
     filled: usize,
     /// The mean of the requests that led to each document.
     pub(crate) lessons: HashMap<usize, Vector>,
-    graph: Option<Attached>,
+    graph: Option<Arc<Attached>>,
 }
 
 /// A vector that a space still lacks.
@@ -90,12 +96,13 @@ impl Space {
     /// A space that holds only what it can take over from an earlier one of the same model.
     pub fn new(index: &Index, earlier: Option<&Self>) -> Self {
         let fingerprint = |(position, document)| {
-            let mut hasher = DefaultHasher::new();
+            let mut hasher = Xxh3Default::new();
             (document, index.uses.get(&position), index.group_count > 1).hash(&mut hasher);
             hasher.finish()
         };
         let mut space = Self {
             rows: vec![None; index.len()],
+            with_phrasings: Arc::new(index.uses.keys().copied().collect()),
             phrased: HashMap::new(),
             fingerprints: index.documents.iter().enumerate().map(fingerprint).collect(),
             words: index.name_words.iter().map(|(word, _)| earlier?.word(word)).collect(),
@@ -108,14 +115,16 @@ impl Space {
             graph: None,
         };
         if let Some(earlier) = earlier {
-            let known: HashMap<_, _> = earlier.fingerprints.iter().zip(0..).collect();
+            let all = earlier.fingerprints.iter().zip(0..);
+            let known: HashMap<_, usize> =
+                all.filter(|&(_, document)| earlier.rows[document].is_some()).collect();
             for (document, fingerprint) in space.fingerprints.clone().iter().enumerate() {
                 let Some(before) = known.get(fingerprint) else { continue };
-                earlier.vector(*before).into_iter().for_each(|row| space.set_row(document, row.clone()));
+                space.rows[document] = earlier.rows[*before].clone();
                 space.phrased.extend(earlier.phrased.get(before).map(|phrased| (document, phrased.clone())));
             }
-            space.graph =
-                earlier.graph.as_ref().map(|attached| Attached::new(attached.graph.clone(), &space.rows));
+            space.graph = earlier.graph.as_ref().map(|attached| space.relate(attached.graph.clone()));
+            space.count_rows();
         }
         space
     }
@@ -131,9 +140,52 @@ impl Space {
         self.rows[document] = Some(row);
     }
 
-    /// A document's vector, if it has one yet.
+    fn count_rows(&mut self) {
+        let (mut sum, mut filled, mut buffer) = (Vec::new(), 0, Vec::new());
+        for document in 0..self.rows.len() {
+            let Some(row) = self.row_through(&mut buffer, document) else { continue };
+            sum.resize(row.len(), 0.0);
+            add_scaled(&mut sum, row, 1.0);
+            filled += 1;
+        }
+        (self.sum, self.filled) = (sum, filled);
+    }
+
+    fn relate(&self, graph: Arc<Graph>) -> Arc<Attached> {
+        Arc::new(Attached::new(graph, &self.fingerprints))
+    }
+
+    /// The node that stands in for a document's row.
+    fn node(&self, document: usize) -> Option<(&Graph, usize)> {
+        let attached = self.graph.as_ref().filter(|_| !self.with_phrasings.contains(&document))?;
+        Some((&attached.graph, attached.node(document)?))
+    }
+
+    pub(crate) fn has(&self, document: usize) -> bool {
+        self.rows[document].is_some() || self.node(document).is_some()
+    }
+
+    /// A document's vector, if it has one yet. One that the graph holds has 16 bits a component.
     pub fn vector(&self, document: usize) -> Option<&Vector> {
-        self.rows.get(document)?.as_ref()
+        self.rows
+            .get(document)?
+            .as_ref()
+            .or_else(|| self.node(document).map(|(graph, node)| graph.lend(node)))
+    }
+
+    /// The same, without keeping a copy of what the graph holds.
+    pub(crate) fn row(&self, document: usize) -> Option<Cow<'_, [f32]>> {
+        let own = self.rows[document].as_deref().map(Cow::from);
+        own.or_else(|| self.node(document).map(|(graph, node)| graph.vector(node).into()))
+    }
+
+    /// The same, for many documents in turn.
+    fn row_through<'a>(&'a self, buffer: &'a mut Vec<f32>, document: usize) -> Option<&'a [f32]> {
+        self.rows[document].as_deref().or_else(|| {
+            let (graph, node) = self.node(document)?;
+            graph.decode(node, buffer);
+            Some(buffer)
+        })
     }
 
     /// How many documents have their vector.
@@ -143,7 +195,7 @@ impl Space {
 
     /// What is missing, most useful first.
     pub fn gaps(&self) -> Vec<Gap> {
-        let documents = (0..self.rows.len()).filter(|&document| self.rows[document].is_none());
+        let documents = (0..self.rows.len()).filter(|&document| !self.has(document));
         let words = (0..self.words.len()).filter(|&word| self.words[word].is_none());
         documents.map(GapKind::Document).chain(words.map(GapKind::Word)).map(Gap).collect()
     }
@@ -160,7 +212,7 @@ impl Space {
 
     fn gaps_from(&self, index: &Index, least: Language) -> Vec<Gap> {
         let missing = (0..self.rows.len())
-            .filter(|&document| self.rows[document].is_none() && index.languages[document] >= least);
+            .filter(|&document| !self.has(document) && index.languages[document] >= least);
         missing.map(|document| Gap(GapKind::Document(document))).collect()
     }
 
@@ -195,7 +247,7 @@ impl Space {
             let text = uses.remove(0);
             match *gap {
                 GapKind::Word(word) => self.words[word] = Some(text),
-                GapKind::Document(document) if self.rows[document].is_some() => {}
+                GapKind::Document(document) if self.has(document) => {}
                 GapKind::Document(document) if uses.is_empty() => self.set_row(document, text),
                 GapKind::Document(document) => {
                     self.set_row(document, blend(vec![(&text, 1.0), (&mean(&uses), 1.0)]));
@@ -240,22 +292,36 @@ impl Space {
     /// Whether there is no graph, or one that too many documents have changed under.
     pub fn needs_graph(&self) -> bool {
         const TOLERATED_DRIFT: f32 = 0.05;
-        self.graph.as_ref().is_none_or(|attached| attached.drift() > TOLERATED_DRIFT)
+        let added =
+            |attached: &Attached| attached.delta.iter().filter(|&&document| self.has(document)).count();
+        self.graph.as_ref().is_none_or(|attached| attached.drift(added(attached)) > TOLERATED_DRIFT)
     }
 
     /// Builds a graph over the present vectors. Slow: do it aside, then [`attach`](Self::attach) it.
     pub fn build_graph(&self) -> Graph {
-        Graph::build(self.rows.iter().flatten().cloned().collect())
+        Graph::build(self, None, || ())
     }
 
     /// Searches through `graph` from now on, or with `None` by exact scan. The graph may come from
-    /// an earlier space.
+    /// an earlier space of the same model. It fills the gaps that it has vectors for.
     pub fn attach(&mut self, graph: Option<Arc<Graph>>) {
-        self.graph = graph.map(|graph| Attached::new(graph, &self.rows));
+        if graph.is_none() && self.graph.is_none() {
+            return;
+        }
+        let before = self.clone();
+        self.graph = graph.map(|graph| self.relate(graph));
+        for document in 0..self.rows.len() {
+            if self.node(document).is_some() {
+                self.rows[document] = None;
+            } else if let Some((graph, node)) = before.node(document) {
+                self.rows[document] = Some(graph.vector(node).into());
+            }
+        }
+        self.count_rows();
     }
 
     pub(crate) fn cosine(&self, query: &[f32], document: usize) -> Option<f32> {
-        self.rows[document].as_ref().map(|row| dot(query, row))
+        self.row(document).map(|row| dot(query, &row))
     }
 
     pub(crate) fn mean_cosine(&self, query: &[f32]) -> f32 {
@@ -264,22 +330,32 @@ impl Space {
 
     /// The `count` documents nearest to `query`, nearest first, with their cosines.
     pub fn nearest(&self, query: &[f32], count: usize) -> Vec<(usize, f32)> {
-        match &self.graph {
-            Some(graph) => self.nearest_among(query, count, graph.candidates(query, count)),
-            None => self.nearest_among(query, count, 0..self.rows.len()),
+        self.nearest_among(query, count, None)
+    }
+
+    /// `among` is as in [`Options`](crate::Options).
+    pub(crate) fn nearest_among(
+        &self,
+        query: &[f32],
+        count: usize,
+        among: Option<&[usize]>,
+    ) -> Vec<(usize, f32)> {
+        let candidates = self.graph.as_ref().and_then(|graph| graph.candidates(query, count, among));
+        match candidates.as_deref().or(among) {
+            Some(documents) => self.scan(query, count, documents.iter().copied()),
+            None => self.scan(query, count, 0..self.rows.len()),
         }
     }
 
-    pub(crate) fn nearest_among(
+    pub(crate) fn scan(
         &self,
         query: &[f32],
         count: usize,
         documents: impl Iterator<Item = usize>,
     ) -> Vec<(usize, f32)> {
-        best(
-            documents.filter_map(|document| Some((document, self.cosine(query, document)?))).collect(),
-            count,
-        )
+        let mut buffer = Vec::new();
+        let cosine = |document| Some((document, dot(query, self.row_through(&mut buffer, document)?)));
+        best(documents.filter_map(cosine).collect(), count)
     }
 }
 

@@ -12,6 +12,7 @@ mod view;
 
 use std::{
     collections::{HashMap, HashSet},
+    ops::Range,
     sync::{Arc, OnceLock},
 };
 
@@ -50,6 +51,8 @@ pub struct Server {
     /// A few words on what it does. Kept from one catalog to the next, so that the description of
     /// `search_tools`, and with it the host's prompt cache, does not change with use.
     pub blurb: Arc<OnceLock<String>>,
+    /// Its place among the servers, which is also the order of their tools.
+    number: usize,
     boilerplate: OnceLock<Boilerplate>,
     clashing_apps: HashSet<String>,
 }
@@ -113,8 +116,8 @@ impl Catalog {
             names::Namer::reserving(&[&meta_names::ALL[..], reader.as_slice(), runner.as_slice()].concat());
         let (mut all_spellings, mut app_uris) = (Vec::new(), HashSet::new());
         let overrides = Overrides::new(&settings);
-        for source in sources {
-            let server = Arc::new(previous.next_server(source, &settings, &mut app_uris));
+        for (number, source) in sources.iter().enumerate() {
+            let server = Arc::new(previous.next_server(number, source, &settings, &mut app_uris));
             for definition in server.listing.tools.iter() {
                 // Tools that are kept out get a name too, so that no rule changes another tool's name.
                 let name = namer.name(&server.name, server.prefix(), &definition.name);
@@ -162,6 +165,7 @@ impl Catalog {
 
     fn next_server(
         &self,
+        number: usize,
         source: &Source,
         settings: &Arc<Settings>,
         app_uris: &mut HashSet<String>,
@@ -175,6 +179,7 @@ impl Catalog {
             name: name.to_owned(),
             description: own.description.as_deref().unwrap_or(&listing.description).into(),
             blurb: before.map(|before| before.blurb.clone()).unwrap_or_default(),
+            number,
             boilerplate: OnceLock::new(),
             clashing_apps: apps::clashes(&listing, app_uris),
             settings: own,
@@ -256,7 +261,13 @@ impl Catalog {
     }
 
     pub fn tools_of<'a>(&'a self, server: &'a Server) -> impl Iterator<Item = &'a Arc<Tool>> + Clone {
-        self.tools.iter().filter(move |tool| std::ptr::eq(&*tool.server, server))
+        self.tools[self.positions_of(server)].iter()
+    }
+
+    /// Where its tools are. Nowhere, if the `server` is another catalog's.
+    pub fn positions_of(&self, server: &Server) -> Range<usize> {
+        let start = self.tools.partition_point(|tool| tool.server.number < server.number);
+        start..start + self.tools[start..].partition_point(|tool| std::ptr::eq(&*tool.server, server))
     }
 
     pub fn has_every_listing(&self) -> bool {

@@ -1,6 +1,7 @@
 //! All that differs from one operating system to another.
 
 mod environment;
+mod priority;
 mod process_group;
 mod program;
 
@@ -11,6 +12,7 @@ use std::{
 };
 
 pub use environment::{data_folder, environment, inherited_variables, search_path};
+pub use priority::{Priority, lower_thread_priority};
 pub use process_group::ProcessGroup;
 pub use program::find_program;
 
@@ -56,10 +58,14 @@ pub fn has_desktop() -> bool {
     }
 }
 
-/// Lets calls and searches run before this thread. Only Linux can lower one thread's priority.
-pub fn lower_thread_priority() {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::nice(10);
+/// Hands freed memory back to the system, which glibc does unasked only for the end of a heap.
+pub fn release_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: it takes only a number, and locks the heaps that it trims.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
 
 /// Keeps this process from opening any file or socket, where the system can.

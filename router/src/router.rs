@@ -79,7 +79,12 @@ impl Router {
         let shared =
             Shared { store: store.clone(), metrics: Arc::default(), tasks: Tasks::default(), purpose };
         let local = Client::new(ClientKind::Sole, None, config.profile.clone()).caller();
-        let searcher = Arc::new(Searcher::new(&config.settings, saved.is_none(), shared.clone()));
+        let searcher = Arc::new(Searcher::new(
+            &config.settings,
+            config.path.as_deref(),
+            saved.is_none(),
+            shared.clone(),
+        ));
         let follower = searcher.clone();
         let on_catalog = move |catalog| follower.set_catalog(catalog);
         let servers = Servers::new(config, saved.unwrap_or_default(), on_catalog, shared.clone());

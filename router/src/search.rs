@@ -1,5 +1,6 @@
 //! The one search path, and all that it keeps: the index, its models, and what use has taught.
 
+mod among;
 mod companions;
 mod doubt;
 mod learning;
@@ -13,7 +14,11 @@ mod steps;
 mod suppliers;
 mod top_k;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
 pub use doubt::Doubt;
@@ -90,6 +95,8 @@ pub enum SearchError {
 pub struct Searcher {
     /// Replaced when the config names another model.
     index: ArcSwap<LiveIndex>,
+    config: Option<PathBuf>,
+    among: among::Among,
     lists: top_k::TopKCache,
     companions: companions::CompanionCache,
     learning: Learning,
@@ -99,14 +106,14 @@ pub struct Searcher {
 
 impl Searcher {
     /// Unless it `learns`, it neither reads nor writes lessons, and its results are repeatable.
-    pub fn new(settings: &Settings, learns: bool, shared: Shared) -> Self {
+    pub fn new(settings: &Settings, config: Option<&Path>, learns: bool, shared: Shared) -> Self {
         let learning = Learning::new(&shared.store, learns);
-        let index = LiveIndex::start(settings, learning.lessons().clone(), &shared).into();
-        let (lists, companions, pairs) = <(_, _, pairs::Pairs)>::default();
+        let index = LiveIndex::start(settings, config, learning.lessons().clone(), &shared).into();
+        let (among, lists, companions, pairs) = <(_, _, _, pairs::Pairs)>::default();
         if learns {
             log_failure("read what was learned", pairs.load(&shared.store));
         }
-        Self { index, lists, companions, learning, pairs, shared }
+        Self { index, config: config.map(Into::into), among, lists, companions, learning, pairs, shared }
     }
 
     pub fn index(&self) -> Arc<LiveIndex> {
@@ -116,7 +123,12 @@ impl Searcher {
     pub fn set_catalog(&self, catalog: Arc<Catalog>) {
         if !self.index.load().is_for(&catalog.settings.embedding) {
             let lessons = self.learning.lessons();
-            self.index.store(LiveIndex::start(&catalog.settings, lessons.clone(), &self.shared));
+            self.index.store(LiveIndex::start(
+                &catalog.settings,
+                self.config.as_deref(),
+                lessons.clone(),
+                &self.shared,
+            ));
         }
         self.learning.set_enabled(catalog.settings.learn);
         self.index.load().set_catalog(catalog);
@@ -172,13 +184,11 @@ impl Searcher {
         let index = self.index();
         let snapshot = index.ready(query.needs_multilingual(), wait).await;
         let query = Arc::new(snapshot.index.mend(query));
-        // The index may be older or newer than the caller's catalog, and holds every caller's tools.
         let admit = |tool: &Tool| {
             catalog.visible(&tool.name).filter(|tool| server.is_none_or(|server| tool.server.name == server))
         };
         let indexed = &snapshot.catalog.tools;
-        let among: Option<Arc<[usize]>> = (server.is_some() || catalog.tools.len() < indexed.len())
-            .then(|| (0..indexed.len()).filter(|&position| admit(&indexed[position]).is_some()).collect());
+        let among = self.among.of(&snapshot.catalog, catalog, server);
 
         let rank = |signals| {
             let (index, snapshot, query, among) =

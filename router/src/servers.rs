@@ -9,7 +9,7 @@ mod waiting;
 use std::{
     collections::HashMap,
     path::PathBuf,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use arc_swap::ArcSwap;
@@ -39,6 +39,8 @@ pub struct Servers {
     first_caller: OnceLock<(Caller, Instant)>,
     /// For each server, whether its latest listing is not in the store yet. Locked while that is being stored.
     unsaved: Mutex<HashMap<String, Arc<Mutex<bool>>>>,
+    /// Whether a listing has come that the catalog lacks.
+    is_behind: AtomicBool,
     shared: Shared,
 }
 
@@ -91,6 +93,7 @@ impl Servers {
             changes: broadcast::Sender::new(64),
             first_caller: OnceLock::new(),
             unsaved: Mutex::default(),
+            is_behind: false.into(),
             shared,
         });
         servers.apply(config);

@@ -127,6 +127,12 @@ impl Store {
         }
     }
 
+    pub fn release_memory(&self) {
+        if let Database::Sqlite(sqlite) = &self.database {
+            sqlite.release_memory();
+        }
+    }
+
     /// Whether the processes that use it are replicas, which must behave as one.
     pub fn is_for_replicas(&self) -> bool {
         matches!(self.database, Database::Postgres(_))

@@ -145,6 +145,12 @@ impl Upstream {
         let _ = self.tasks.stop.run_until_cancelled(self.status.subscribe().wait_for(condition)).await;
     }
 
+    /// Whether it has been tried, and has announced no change that is still being fetched.
+    pub fn is_settled(&self, part: Part) -> bool {
+        let status = self.status.borrow();
+        status.tried && status.refreshing[part as usize] == 0
+    }
+
     /// Waits a little for the lists that the server has said are out of date.
     pub async fn wait_for_announced(&self, part: Part) {
         let fetched = self.wait_until(|status| status.refreshing[part as usize] == 0);

@@ -135,3 +135,65 @@ fn r3_only_404_means_that_a_model_lacks_a_file() {
     IS_BUSY.store(false, Ordering::SeqCst);
     assert_eq!(search(&world), expected);
 }
+
+/// The one file in `folder`.
+fn only_file(folder: &str) -> PathBuf {
+    let files: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert_eq!(files.len(), 1, "{files:?}");
+    files[0].clone()
+}
+
+fn damage(file: &std::path::Path) {
+    let mut bytes = fs::read(file).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 0x40;
+    fs::write(file, bytes).unwrap();
+}
+
+#[test]
+fn a_model_is_packed_once_and_again_if_that_is_damaged_or_cannot_be_kept() {
+    let (expected, mut world) = (search(&World::with_model()), World::with_model());
+    world.env.push(("HF_ASSETS_CACHE", world.path("assets")));
+    let run = |world: &World| {
+        assert_eq!(search(world), expected);
+        only_file(&world.path("assets/toolsift"))
+    };
+    let first = run(&world);
+    assert_eq!(run(&world), first);
+    damage(&first);
+    assert_ne!(run(&world), first);
+    world.env = vec![("HF_ASSETS_CACHE", world.write("a file", ""))];
+    assert_eq!(search(&world), expected);
+}
+
+#[test]
+fn a_later_start_takes_its_vectors_from_the_kept_graph_if_that_is_sound_and_of_its_model() {
+    let ((_service, embedding), world) = (service(|_| None), World::new());
+    let others = (0..40).map(|n| tool(&format!("t{n}"), &format!("Files form {n}")));
+    let tools: Value = others.chain([tool("feed", "Feeds a cat")]).collect();
+    let servers = json!({"a": world.upstream("a", json!({"tools": tools}))});
+    // How many texts a start embeds when the store has none, and the graph that it leaves.
+    let start = |embedding: &Value| {
+        world.configure(servers.clone(), json!({"embedding": embedding, "index": "hnsw"}));
+        assert_eq!(world.first("pet"), "a__feed");
+        let embedded = world.rows("vectors");
+        world.store().execute("DELETE FROM vectors", []).unwrap();
+        (embedded, only_file(&world.path("graphs")))
+    };
+    let (all, graph) = start(&embedding);
+    // The one word of a name.
+    assert!(all > 100 && start(&embedding) == (1, graph.clone()), "{all}");
+    damage(&graph);
+    let (again, rebuilt) = start(&embedding);
+    assert!(again == all && rebuilt != graph);
+    assert_eq!(start(&with(embedding, json!({"documentPrefix": "passage: "}))).0, all);
+
+    // The store keeps its own vectors for as long as the graph stands in for them.
+    fs::remove_dir_all(world.path("graphs")).unwrap();
+    assert_eq!(world.first("pet"), "a__feed");
+    world.store().execute("UPDATE vectors SET used_at = used_at - 30 * 86400000", []).unwrap();
+    let _serving = world.serve();
+    eventually("they are renewed", || {
+        world.rows("vectors WHERE used_at < 1000 * (unixepoch() - 86400)") == 0
+    });
+}

@@ -3,8 +3,11 @@
 use safetensors::SafeTensors;
 
 use super::{Context, Error};
+use crate::simd::add_scaled;
 
-pub(super) const FILE: &[u8] = include_bytes!("../../data/adapter.safetensors");
+/// A hash of the adapter and the glossary.
+pub(super) const VERSION: &str = env!("DATA_VERSION");
+const FILE: &[u8] = include_bytes!("../../data/adapter.safetensors");
 
 pub(super) struct Adapter(SafeTensors<'static>);
 
@@ -15,6 +18,16 @@ pub(super) struct LowRank {
     pub down: Vec<f32>,
     /// A row of ranks for each output.
     pub up: Vec<f32>,
+}
+
+impl LowRank {
+    /// `weight` has a row of inputs for each output.
+    pub fn add_to(&self, weight: &mut [f32]) {
+        let inputs = self.down.len() / self.rank;
+        for (row, up) in weight.chunks_mut(inputs).zip(self.up.chunks(self.rank)) {
+            self.down.chunks(inputs).zip(up).for_each(|(down, up)| add_scaled(row, down, *up));
+        }
+    }
 }
 
 impl Adapter {

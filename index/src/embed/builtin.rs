@@ -1,27 +1,39 @@
 //! The engine that needs nothing installed.
 
-use tokenizers::{Tokenizer, TruncationParams};
+use std::sync::Arc;
 
 use super::{
     Context, Embedder, Error,
-    adapter::Adapter,
-    bert::Bert,
+    adapter::{self, Adapter},
+    bert::{self, Bert, Config, Scratch},
     folder::{Folder, Pooling},
+    hub, integrity,
+    kernel::Kernel,
+    linear,
+    tokenizer::{self, Tokenizer},
     weights::Weights,
 };
-use crate::simd::{add_scaled, normalize};
+use crate::{
+    kept::Place,
+    simd::{add_scaled, normalize},
+};
 
-/// Enough tokens to fill most panels, and few enough for the states to stay in cache.
-const TOKENS_PER_PASS: usize = 256;
+/// Counts the changes to what a packed model holds.
+const FORMAT: u32 = 1;
+/// Enough that the weights are seldom read, and few enough for the states to stay in cache.
+const TOKENS_PER_PASS: usize = 2 * linear::TOKENS;
 
 pub(super) struct BuiltIn {
     id: String,
+    /// The id that this model had when it ran in full precision.
+    unrounded_id: String,
     tokenizer: Tokenizer,
     bert: Bert,
     pooling: Pooling,
 }
 
 impl BuiltIn {
+    /// The first load packs the model: its layers in 8 bits, and its vocabulary. Later ones map that.
     pub fn load(
         id: String,
         folder: &Folder,
@@ -29,16 +41,25 @@ impl BuiltIn {
         adapter: Option<&Adapter>,
     ) -> Result<Self, Error> {
         let kind: serde_json::Value = folder.json("config.json")?;
-        let config = serde_json::from_value(kind.clone())
+        let config: Config = serde_json::from_value(kind.clone())
             .context(format_args!("the built-in engine cannot run a model of type {}", kind["model_type"]))?;
-        let bert = Bert::new(Weights::open(&folder.path(weights))?, config, adapter)?;
-        let max_length = folder.max_tokens()?.min(bert.max_tokens());
-        let mut tokenizer = Tokenizer::from_bytes(folder.read("tokenizer.json")?).map_err(tokenizing)?;
-        tokenizer
-            .with_padding(None)
-            .with_truncation(Some(TruncationParams { max_length, ..Default::default() }))
-            .map_err(tokenizing)?;
-        Ok(Self { id, tokenizer, bert, pooling: folder.pooling()? })
+        config.check()?;
+        let kernel = Kernel::fastest();
+        let place = place(folder, weights, kernel, adapter.is_some());
+        let weights = Weights::open(&folder.path(weights))?;
+        let kept = Arc::new(match place.open() {
+            Some(kept) => kept,
+            None => {
+                let mut sections = Vec::from(tokenizer::pack(&folder.read("tokenizer.json")?));
+                sections.extend(bert::pack(&config, kernel, &weights, adapter)?);
+                // Processes often start together, and share memory only if they map the same file.
+                place.open().unwrap_or_else(|| place.keep(&sections))
+            }
+        });
+        let bert = Bert::new(config, kernel, weights, kept.clone())?;
+        let tokenizer =
+            Tokenizer::new(kept, folder.max_tokens()?.min(bert.max_tokens())).map_err(tokenizing)?;
+        Ok(Self { id: format!("{id}/8"), unrounded_id: id, tokenizer, bert, pooling: folder.pooling()? })
     }
 
     fn pool(&self, states: &[f32]) -> Vec<f32> {
@@ -53,15 +74,26 @@ impl BuiltIn {
     }
 }
 
+fn place(folder: &Folder, weights: &str, kernel: Kernel, is_adapted: bool) -> Place {
+    let stamp = |file| folder.path(file).metadata().ok().map(|file| integrity::stamp(&file));
+    let sources = [weights, "config.json", "tokenizer.json"].map(stamp);
+    // Machines that share a home folder may differ in their kernels.
+    let key = format!("{:?} {is_adapted} {}", std::path::absolute(&folder.0).ok(), kernel.block);
+    Place::new(hub::assets(), &key, &format!("{FORMAT} {sources:?} {}", adapter::VERSION))
+}
+
 impl Embedder for BuiltIn {
     fn id(&self) -> &str {
         &self.id
     }
 
+    fn replaces(&self) -> Option<&str> {
+        Some(&self.unrounded_id)
+    }
+
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error> {
-        let encode = |text: &&str| self.tokenizer.encode_fast(*text, true).map_err(tokenizing);
-        let encodings = texts.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
-        let sequences: Vec<&[u32]> = encodings.iter().map(|encoding| encoding.get_ids()).collect();
+        let encode = |text: &&str| self.tokenizer.encode(text).map_err(tokenizing);
+        let sequences = texts.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
         if sequences.iter().any(|tokens| tokens.is_empty()) {
             return Err(Error("the tokenizer gave no tokens".into()));
         }
@@ -74,10 +106,9 @@ impl Embedder for BuiltIn {
             }
             full
         });
-        let mut vectors = Vec::with_capacity(texts.len());
+        let (mut vectors, mut scratch) = (Vec::with_capacity(texts.len()), Scratch::default());
         for pass in passes {
-            let states = self.bert.forward(pass)?;
-            let mut rest = states.as_slice();
+            let mut rest = self.bert.forward(pass, &mut scratch)?;
             for tokens in pass {
                 let (own, later) = rest.split_at(tokens.len() * self.bert.width());
                 vectors.push(self.pool(own));

@@ -40,16 +40,24 @@ struct Published {
     sha256: Option<String>,
 }
 
+/// A folder of the Hugging Face home, unless the variable `name` moves it.
+fn cache(name: &str, folder: &str) -> PathBuf {
+    let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let home = || {
+        let caches = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        caches.unwrap_or_else(std::env::temp_dir).join("huggingface")
+    };
+    variable(name).unwrap_or_else(|| variable("HF_HOME").unwrap_or_else(home).join(folder))
+}
+
+/// Where the hub's clients keep what they make of its files.
+pub(super) fn assets() -> PathBuf {
+    cache("HF_ASSETS_CACHE", "assets").join("toolsift")
+}
+
 impl Repo {
     pub fn new(name: &str) -> Self {
-        let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let home = || {
-            let caches = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
-            caches.unwrap_or_else(std::env::temp_dir).join("huggingface")
-        };
-        let cache =
-            variable("HF_HUB_CACHE").unwrap_or_else(|| variable("HF_HOME").unwrap_or_else(home).join("hub"));
-        Self::within(&cache, name)
+        Self::within(&cache("HF_HUB_CACHE", "hub"), name)
     }
 
     fn within(cache: &Path, name: &str) -> Self {

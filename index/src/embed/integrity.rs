@@ -51,7 +51,7 @@ fn record_of(path: &Path) -> PathBuf {
 }
 
 /// Changes whenever the file does. On Unix, a program cannot set it back.
-fn stamp(file: &Metadata) -> String {
+pub(super) fn stamp(file: &Metadata) -> String {
     #[cfg(unix)]
     let changed =
         (std::os::unix::fs::MetadataExt::ctime(file), std::os::unix::fs::MetadataExt::ctime_nsec(file));
@@ -129,9 +129,13 @@ impl Embedder for Guarded {
         self.engine.id()
     }
 
+    fn replaces(&self) -> Option<&str> {
+        self.engine.replaces()
+    }
+
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error> {
         let (vectors, weights) = (self.engine.embed(texts)?, &self.weights);
-        // The file is mapped, so a write to it changes the running model.
+        // Words are looked up in the file, so a write to it changes the running model.
         if weights.file.metadata().and_then(|file| file.modified()).ok() != weights.modified {
             return Err(Error(format!(
                 "{} was changed while in use, and may be damaged",

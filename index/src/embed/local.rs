@@ -100,7 +100,7 @@ impl LocalModel {
             ENGLISH_MODEL => {
                 Some(Form { repo: "Xenova/all-MiniLM-L6-v2".into(), weights: "onnx/model_quantized.onnx" })
             }
-            // ONNX Runtime would hold its 384 MB word table in memory; the built-in engine maps it.
+            // ONNX Runtime would hold its 384 MB word table in memory; the built-in engine reads single rows.
             MULTILINGUAL_MODEL => None,
             _ => Some(Form { repo: name.into(), weights: "onnx/model.onnx" }),
         };

@@ -22,8 +22,7 @@ impl Index {
         let options = crate::Options { among, ..Default::default() };
         let search = Search { index: self, query, meanings: &[], options: &options };
         let product = |named: &Named| {
-            let mut tied = search.allowed().filter(|_| self.offers.knows(named.product));
-            let document = tied.find(|&document| search.tie(named, document) == Tie::Serves);
+            let document = search.serving(named).next();
             NamedProduct { name: named.written.clone(), document }
         };
         search.demands().map(product).collect()
@@ -36,7 +35,11 @@ impl Search<'_> {
     }
 
     fn tie(&self, named: &Named, document: usize) -> Tie {
-        self.index.offers.tie(named.product, document, self.index.groups[document])
+        self.index.offers.tie(named.product, document)
+    }
+
+    fn serving(&self, named: &Named) -> impl Iterator<Item = usize> {
+        self.index.offers.serving(named.product).iter().copied().filter(|&document| self.allows(document))
     }
 
     pub(super) fn closest_tie(&self, document: usize) -> Tie {
@@ -45,14 +48,12 @@ impl Search<'_> {
 
     /// A named product's best documents are candidates, however many others are nearer.
     pub(super) fn nearest_of_products(&self, count: usize) -> Vec<usize> {
-        let is_offered = self.query.products.iter().any(|named| self.index.offers.knows(named.product));
-        let Some(main) = self.meanings.last().filter(|_| is_offered) else { return Vec::new() };
-        let tied = self.allowed().filter(|&document| self.closest_tie(document) == Tie::Serves);
-        main.space
-            .nearest_among(&main.parts[0], count, tied)
-            .into_iter()
-            .map(|(document, _)| document)
-            .collect()
+        let Some(main) = self.meanings.last() else { return Vec::new() };
+        let mut tied: Vec<_> = self.query.products.iter().flat_map(|named| self.serving(named)).collect();
+        tied.sort();
+        tied.dedup();
+        let nearest = main.space.nearest_among(&main.parts[0], count, Some(&tied));
+        nearest.into_iter().map(|(document, _)| document).collect()
     }
 
     pub(super) fn add_products(&self, evidence: &mut [Evidence], candidates: &[usize]) {

@@ -36,6 +36,7 @@ pub fn escape_unprintable(json: &str) -> String {
     let mut printable = String::with_capacity(json.len());
     for c in json.chars() {
         match c {
+            ' '..='~' => printable.push(c),
             c if (is_unprintable(c) && c != '\n') || is_invisible(c) => {
                 printable.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")))
             }

@@ -2,6 +2,7 @@
 
 use std::{
     sync::{Arc, mpsc},
+    thread::{self, Thread},
     time::{Duration, Instant},
 };
 
@@ -23,7 +24,9 @@ const ENTRY_BYTES: usize = 1 << 10;
 
 pub struct AuditLog {
     writes: mpsc::Sender<Write>,
+    writer: Thread,
     backlog: Room,
+    store: Arc<Store>,
 }
 
 /// All who wait for one batch share its error.
@@ -39,23 +42,28 @@ struct Write {
 impl AuditLog {
     pub fn start(store: Arc<Store>) -> Self {
         let (writes, queue) = mpsc::channel();
-        std::thread::spawn(move || {
+        let own = store.clone();
+        let writer = thread::spawn(move || {
             let mut batch = Vec::new();
             while gather(&queue, &mut batch) {
-                write(&store, &mut batch);
+                write(&own, &mut batch);
             }
         });
-        Self { writes, backlog: Room::of(BACKLOG_BYTES) }
+        Self { writes, writer: writer.thread().clone(), backlog: Room::of(BACKLOG_BYTES), store }
     }
 
-    /// Waits until `entry`, and all that came before it, is in the store.
+    /// Waits until `entry` is in the store, or without one, until all that has come is.
     pub async fn write_now(&self, entry: Option<AuditEntry>) -> WriteResult {
+        if entry.as_ref().is_some_and(|entry| self.store.record_at_once(entry)) {
+            return Ok(());
+        }
         let (done, written) = oneshot::channel();
         let _ = self.writes.send(Write {
             entry: entry.map(|entry| (entry, None)),
             done: Some(done),
             _held: None,
         });
+        self.writer.unpark();
         written.await.unwrap_or_else(|_| Err(anyhow!("its writer has stopped").into()))
     }
 
@@ -74,11 +82,14 @@ fn gather(queue: &mpsc::Receiver<Write>, batch: &mut Vec<Write>) -> bool {
         Err(error) => return error == mpsc::RecvTimeoutError::Timeout,
     }
     let until = Instant::now() + GATHER;
-    while batch.last().is_some_and(|write| write.done.is_none()) {
-        let Ok(next) = queue.recv_timeout(until.saturating_duration_since(Instant::now())) else { break };
-        batch.push(next);
-    }
     batch.extend(queue.try_iter());
+    // Parked, and not waiting on the queue, so that a call does not pay for waking it.
+    while batch.iter().all(|write| write.done.is_none())
+        && let Some(left) = until.checked_duration_since(Instant::now())
+    {
+        thread::park_timeout(left);
+        batch.extend(queue.try_iter());
+    }
     true
 }
 

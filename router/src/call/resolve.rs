@@ -76,6 +76,9 @@ pub async fn resolve(
 /// started must list its tools before a later server's tool is called by that name.
 async fn list_earlier_rivals(servers: &Servers, caller: &Caller, name: &str) {
     let view = servers.view(caller);
+    if view.has_every_listing() {
+        return;
+    }
     let owners: Vec<_> = view.servers.iter().filter(|server| may_come_from(name, server.prefix())).collect();
     let holder = view.get(name).map(|tool| &tool.server.name);
     for (place, server) in owners.iter().enumerate().take_while(|(_, server)| Some(&server.name) != holder) {

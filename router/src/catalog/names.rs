@@ -25,13 +25,11 @@ pub fn join(prefix: &str, name: &str) -> String {
 /// Whether a server with this prefix could have given `name`. This only decides which servers a
 /// call waits for.
 pub fn may_come_from(name: &str, prefix: &str) -> bool {
-    let legal = legalize(prefix);
     let has = |start: &str| name.strip_prefix(start).is_some_and(|rest| rest.starts_with("__"));
     let end = name.rsplit('_').next().unwrap_or_default();
     let is_hashed = end.len() == HASH_LEN && end.chars().all(|c| c.is_ascii_hexdigit());
-    prefix.is_empty()
-        || has(prefix)
-        || (is_hashed && name.starts_with(&legal[..legal.len().min(SHORT_PREFIX)]))
+    let has_short = |legal: String| name.starts_with(&legal[..legal.len().min(SHORT_PREFIX)]);
+    prefix.is_empty() || has(prefix) || (is_hashed && has_short(legalize(prefix)))
 }
 
 /// Hands out names; the first to ask for one keeps it.

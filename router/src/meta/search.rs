@@ -3,7 +3,7 @@
 mod request;
 pub mod shortlist;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use indexmap::IndexMap;
 use request::Searched;
@@ -158,9 +158,12 @@ fn reply(catalog: &Catalog, found: &Found, further: &[Hit], extras: &Extras) -> 
     let help: String = suppliers(catalog, best).into_iter().map(supplied).collect();
     let help = if help.is_empty() { help } else { format!("\n{help}") };
 
+    // Each line parses a schema, and a reply is assembled many times before it fits.
+    let lines = RefCell::new(HashMap::<_, Vec<_>>::new());
     let assemble = |full: &[String], (summary_bytes, name_bytes): (usize, usize)| {
         let names = names(further, name_bytes);
-        let rest: String = tools[full.len()..].iter().map(|tool| one_line(tool, summary_bytes)).collect();
+        let write = || tools.iter().map(|tool| one_line(tool, summary_bytes)).collect();
+        let rest = lines.borrow_mut().entry(summary_bytes).or_insert_with(write)[full.len()..].concat();
         let more = if rest.is_empty() {
             rest
         } else {

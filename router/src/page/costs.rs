@@ -36,7 +36,7 @@ impl Page {
         {
             let page = self.clone();
             std::thread::spawn(move || {
-                platform::lower_thread_priority();
+                platform::lower_thread_priority(platform::Priority::Low);
                 let tools = catalog.tools.iter().chain(catalog.withheld_tools().map(|(_, tool)| tool));
                 let by_name: HashMap<_, _> =
                     tools.map(|tool| (tool.name.clone(), tokens::of_tool(tool))).collect();

@@ -54,7 +54,7 @@ fn finish(end: End) -> Result<()> {
 }
 
 fn run() -> Result<()> {
-    platform::lower_thread_priority();
+    platform::lower_thread_priority(platform::Priority::Low);
     let mut lines = std::io::stdin().lock().lines().map_while(Result::ok);
     let start: Start = serde_json::from_str(&lines.next().context("no script came")?)?;
     let runtime = Runtime::new()?;

@@ -2,11 +2,14 @@
 
 mod documents;
 mod fit;
+mod graphs;
 mod indexer;
 mod model;
 mod readables;
+mod workers;
 
 use std::{
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -15,6 +18,7 @@ use std::{
     time::Duration,
 };
 
+use graphs::Graphs;
 use indexer::{Indexer, Message};
 pub use model::ModelReport;
 use model::{Model, State};
@@ -70,7 +74,7 @@ impl Snapshot {
     pub fn alike(&self, least: f32) -> Vec<(usize, usize, f32)> {
         let Some(mut space) = self.main_space().cloned() else { return Vec::new() };
         // Scanning for each tool would take the square of their number.
-        if self.index.len() >= indexer::GRAPH_FROM && space.needs_graph() {
+        if self.index.len() >= graphs::GRAPH_FROM && space.needs_graph() {
             space.attach(Some(Arc::new(space.build_graph())));
         }
         let nearest = |tool| {
@@ -142,12 +146,17 @@ pub struct LiveIndex {
     version: AtomicU64,
     /// Whether to embed before anyone searches.
     eager: bool,
-    /// Whether the process runs long enough for a graph to be worth building.
+    /// Whether the process serves others, who go before its indexing.
     long_lived: bool,
 }
 
 impl LiveIndex {
-    pub fn start(all_settings: &Settings, lessons: Arc<Lessons>, shared: &Shared) -> Arc<Self> {
+    pub fn start(
+        all_settings: &Settings,
+        config: Option<&Path>,
+        lessons: Arc<Lessons>,
+        shared: &Shared,
+    ) -> Arc<Self> {
         let (settings, store, purpose) = (&all_settings.embedding, shared.store.clone(), shared.purpose);
         let (indexer, inbox) = mpsc::channel();
         let names =
@@ -175,7 +184,7 @@ impl LiveIndex {
         });
         log_failure("read phrasings", store.phrasings().map(|written| live.set_phrasings(written)));
         live.set_lessons(lessons);
-        Indexer::start(Arc::downgrade(&live), store, inbox);
+        Indexer::start(Arc::downgrade(&live), store, Graphs::new(config, live.long_lived), inbox);
         live
     }
 

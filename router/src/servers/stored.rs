@@ -1,7 +1,7 @@
 //! Keeping the servers' listings and the store in step. All of it blocks.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -110,7 +110,13 @@ impl Observer for Servers {
             // If it were saved again, two replicas whose copies differ would overwrite each other for ever.
             return log_failure("renew a catalog", self.shared.store.renew_catalog(&upstream.config.key()));
         }
-        self.rebuild(&self.setup.lock());
+        // Listings that come while a catalog is built share the next one.
+        self.is_behind.store(true, Ordering::SeqCst);
+        let setup = self.setup.lock();
+        if self.is_behind.swap(false, Ordering::SeqCst) {
+            self.rebuild(&setup);
+        }
+        drop(setup);
         self.save(upstream, true);
     }
 

@@ -52,7 +52,10 @@ impl Servers {
             let _ = timeout_at(began + FIRST_START, upstream.wait_until(|status| status.tried)).await;
             upstream.wait_for_announced(part).await;
         };
-        join_all(view.servers.iter().map(settle)).await;
+        let may_wait = |server: &&Arc<Server>| {
+            !server.is_listed || self.upstream(server).is_some_and(|upstream| !upstream.is_settled(part))
+        };
+        join_all(view.servers.iter().filter(may_wait).map(settle).collect::<Vec<_>>()).await;
         self.view(caller)
     }
 

@@ -13,7 +13,7 @@ use super::{
     AuditFilter, Store,
     database::{
         Database,
-        Param::{Int, Text},
+        Param::{self, Int, Text},
         Row,
     },
     now,
@@ -98,19 +98,22 @@ pub(super) fn read(row: &Row) -> Option<AuditEntry> {
     Some(AuditEntry { id, at, who, name, server, tool, arguments, outcome, detail, micros, script })
 }
 
+const RECORD: &str = "INSERT INTO audit (id, at, who, name, server, tool, arguments, outcome, detail, micros, script)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+    ON CONFLICT (id) DO UPDATE SET outcome = excluded.outcome, detail = excluded.detail, micros = excluded.micros";
+
+fn params<'a>(e: &'a AuditEntry, outcome: &'a str) -> [Param<'a>; 11] {
+    let [id, who, name, server, tool, arguments, detail, script] =
+        [&e.id, &e.who, &e.name, &e.server, &e.tool, &e.arguments, &e.detail, &e.script]
+            .map(|text| Text(text));
+    [id, Int(e.at), who, name, server, tool, arguments, Text(outcome), detail, Int(e.micros), script]
+}
+
 /// Within a transaction, give it one entry at most.
 pub(super) fn record<'a>(database: &Database, entries: impl Iterator<Item = &'a AuditEntry>) -> Result<()> {
-    let sql = "INSERT INTO audit (id, at, who, name, server, tool, arguments, outcome, detail, micros, script)
-               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
-               ON CONFLICT (id) DO UPDATE SET outcome = excluded.outcome, detail = excluded.detail, micros = excluded.micros";
     let entries: Vec<_> = entries.map(|entry| (entry, entry.outcome.to_string())).collect();
-    let sets = entries.iter().map(|(e, outcome)| {
-        let [id, who, name, server, tool, arguments, outcome, detail, script] =
-            [&e.id, &e.who, &e.name, &e.server, &e.tool, &e.arguments, outcome, &e.detail, &e.script]
-                .map(|text| Text(text));
-        [id, Int(e.at), who, name, server, tool, arguments, outcome, detail, Int(e.micros), script]
-    });
-    database.execute_all(sql, &sets.collect::<Vec<_>>()).map(drop)
+    let sets = entries.iter().map(|(entry, outcome)| params(entry, outcome));
+    database.execute_all(RECORD, &sets.collect::<Vec<_>>()).map(drop)
 }
 
 #[derive(Default, Clone, Copy, Serialize)]
@@ -129,6 +132,13 @@ impl Store {
     /// Adds entries, or completes those that were written before their call.
     pub fn record<'a>(&self, entries: impl Iterator<Item = &'a AuditEntry>) -> Result<()> {
         record(&self.database, entries)
+    }
+
+    /// Adds an entry if the store is a file that nobody is writing. That is quicker than waking another
+    /// thread, so async code may call it.
+    pub fn record_at_once(&self, entry: &AuditEntry) -> bool {
+        let Database::Sqlite(sqlite) = &self.database else { return false };
+        sqlite.execute_at_once(RECORD, &params(entry, &entry.outcome.to_string()))
     }
 
     /// Counts calls that ran and have ended. With each comes whether it failed.

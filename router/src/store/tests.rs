@@ -513,3 +513,13 @@ fn a_copy_is_whole_and_can_be_repeated(place: &Place) {
     }
     assert_filled(&target);
 }
+
+#[test]
+fn a_file_takes_a_record_at_once_unless_someone_is_writing() {
+    let place = Place::sqlite();
+    let (store, other, entry) = (place.open(), place.open(), AuditEntry::now());
+    let while_writing = other.database.transaction(|_| Ok(store.record_at_once(&AuditEntry::now())));
+    assert!(!while_writing.unwrap() && store.record_at_once(&entry));
+    let stored = other.audit(0, "g").unwrap();
+    assert_eq!(Vec::from_iter(stored.iter().map(|stored| &stored.id)), [&entry.id]);
+}

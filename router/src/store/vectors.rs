@@ -45,6 +45,15 @@ impl Store {
         Ok(found)
     }
 
+    /// Whether [`vectors`](Self::vectors) would renew any of these.
+    pub fn are_due(&self, model: &str, texts: &[String]) -> Result<bool> {
+        let keys: Vec<_> = texts.iter().map(|text| key(model, text)).collect();
+        let sets: Vec<_> = keys.iter().map(|key| [Bytes(key), Int(now() - RENEW_AFTER)]).collect();
+        let mut is_due = false;
+        let sql = "SELECT used_at FROM vectors WHERE key = $1 AND used_at < $2";
+        self.database.run(sql, &sets, &mut |_, _| is_due = true).map(|_| is_due)
+    }
+
     /// Notes the use of the vectors that have been read, apart from reading so that no search waits for a write.
     pub fn renew_vectors(&self) -> Result<()> {
         let mut keys = std::mem::take(&mut *self.vectors_to_renew.lock());

@@ -152,6 +152,7 @@ impl World {
         let folder = tempfile::tempdir().unwrap();
         let env = vec![
             ("HF_HUB_CACHE", folder.path().join("no-models").display().to_string()),
+            ("HF_ASSETS_CACHE", folder.path().join("assets").display().to_string()),
             ("HF_HUB_OFFLINE", "1".into()),
         ];
         Self { folder, env, limits: String::new() }

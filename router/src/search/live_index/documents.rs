@@ -40,7 +40,7 @@ impl LiveIndex {
             for (step, some) in gaps.chunks(GAPS_PER_STEP).enumerate() {
                 progress(step * GAPS_PER_STEP, gaps.len());
                 space.fill(&index, some, |texts| {
-                    model.stored_or_new_vectors(&*embedder, &store, texts, false)
+                    model.stored_or_new_vectors(&embedder, &store, texts, false)
                 })?;
             }
             let meaning = space.interpret(&query, |texts| model.query_vectors(&*embedder, texts))?;

@@ -11,18 +11,16 @@ use std::{
 
 use toolsift_index::{Gap, Graph, Index, Phrasings, Query, Space, embed::Embedder};
 
-use super::{Coverage, LiveIndex, Model, Snapshot, Vectors};
+use super::{Coverage, Graphs, LiveIndex, Model, NEARLY_DONE, Snapshot, Vectors};
 use crate::{
     catalog::Catalog,
     config::IndexKind,
-    platform,
+    platform::{self, Priority},
     store::{Lessons, OwnPhrasings, Store},
 };
 
-/// Below this many tools a search is as quick by exact scan; see `docs/performance.md`.
-pub const GRAPH_FROM: usize = 10_000;
 const GAPS_PER_STEP: usize = 24;
-const GAPS_PER_LOOK_UP: usize = 512;
+const GAPS_PER_LOOK_UP: usize = 64;
 const PUBLISH_EVERY: Duration = Duration::from_millis(500);
 
 pub enum Message {
@@ -32,7 +30,7 @@ pub enum Message {
     NoPhrasebook,
     /// A search that waits for this version has seen every message before it.
     Version(u64),
-    Graph(usize, Graph),
+    Graph(usize, Arc<Graph>),
     /// A model's state, or what is wanted of it, has changed.
     Model,
 }
@@ -40,12 +38,15 @@ pub enum Message {
 pub struct Indexer {
     live: Weak<LiveIndex>,
     store: Arc<Store>,
+    graphs: Graphs,
     catalog: Arc<Catalog>,
     index: Arc<Index>,
     lessons: Arc<Lessons>,
     written: OwnPhrasings,
     without_phrasebook: bool,
     version: u64,
+    /// Whether an index or a space has been made or replaced since memory was last released.
+    has_garbage: bool,
     work: [Option<Work>; 2],
 }
 
@@ -62,16 +63,18 @@ struct Work {
 }
 
 impl Indexer {
-    pub fn start(live: Weak<LiveIndex>, store: Arc<Store>, inbox: mpsc::Receiver<Message>) {
+    pub fn start(live: Weak<LiveIndex>, store: Arc<Store>, graphs: Graphs, inbox: mpsc::Receiver<Message>) {
         let indexer = Self {
             live,
             store,
+            graphs,
             catalog: Arc::default(),
             index: Arc::new(Index::new(Vec::new())),
             lessons: Arc::default(),
             written: OwnPhrasings::new(),
             without_phrasebook: false,
             version: 0,
+            has_garbage: false,
             work: [None, None],
         };
         std::thread::spawn(move || indexer.run(&inbox));
@@ -96,6 +99,11 @@ impl Indexer {
                 self.publish(&live);
                 published = Instant::now();
             }
+            // Not after a mere lesson, since a large heap takes a while to trim.
+            if !busy && std::mem::take(&mut self.has_garbage) {
+                self.store.release_memory();
+                platform::release_memory();
+            }
         }
     }
 
@@ -119,8 +127,8 @@ impl Indexer {
                 }
                 Message::Graph(slot, graph) => {
                     if let Some(work) = &mut self.work[slot] {
-                        work.space.attach(Some(Arc::new(graph)));
-                        work.building_graph = false;
+                        work.space.attach(Some(graph));
+                        (work.building_graph, self.has_garbage) = (false, true);
                     }
                 }
                 Message::Model => {}
@@ -128,7 +136,7 @@ impl Indexer {
         }
         let Some(catalog) = catalog else { return };
         self.index = Arc::new(self.index_of(&catalog));
-        self.catalog = catalog;
+        (self.catalog, self.has_garbage) = (catalog, true);
         for work in self.work.iter_mut().flatten() {
             work.space = Space::new(&self.index, Some(&work.space));
             (work.coverage, work.lessons_applied) = (Coverage::Nothing, false);
@@ -152,7 +160,7 @@ impl Indexer {
     }
 
     /// If more is wanted of a model than before, reads what the store has of it, and returns true.
-    fn load_stored(&mut self, slot: usize, model: &Model, wanted: Coverage) -> bool {
+    fn load_stored(&mut self, slot: usize, model: &Arc<Model>, wanted: Coverage) -> bool {
         let Some(embedder) = model.embedder() else { return false };
         let index = &self.index;
         let work = self.work[slot].get_or_insert_with(|| Work {
@@ -166,6 +174,15 @@ impl Indexer {
         if work.coverage >= wanted {
             return false;
         }
+        // A kept graph holds nearly every vector, and is far quicker to open than they are to look up.
+        if wanted == Coverage::All
+            && Graphs::is_used_for(&self.catalog)
+            && 2 * work.space.filled() < index.len()
+            && let Some(graph) = self.graphs.file(model, &*embedder).and_then(|file| file.open())
+        {
+            Graphs::renew_vectors(work.space.clone(), index.clone(), model.clone(), self.store.clone());
+            work.space.attach(Some(Arc::new(graph)));
+        }
         let gaps = |space: &Space| {
             if wanted == Coverage::All { space.gaps() } else { space.multilingual_gaps(index) }
         };
@@ -176,6 +193,7 @@ impl Indexer {
         }
         (work.gaps, work.coverage) = (gaps(&work.space), wanted);
         work.gaps.reverse();
+        self.has_garbage = true;
         true
     }
 
@@ -188,27 +206,35 @@ impl Indexer {
             return false;
         };
         let outcome = if !work.gaps.is_empty() {
-            self.embed_some(&mut work, model, &*embedder).map(|()| true)
+            self.embed_some(&mut work, model, &embedder, live).map(|()| true)
         } else if !work.lessons_applied {
-            self.teach(&mut work, model, &*embedder).map(|()| true)
+            self.teach(&mut work, model, &embedder).map(|()| true)
         } else {
-            self.update_graph(slot, &mut work, live);
+            self.update_graph(slot, &mut work, &*embedder, live);
             Ok(false)
         };
         self.work[slot] = Some(work);
         outcome.inspect_err(|error| model.fail(error)).unwrap_or(false)
     }
 
-    fn embed_some(&self, work: &mut Work, model: &Model, embedder: &dyn Embedder) -> anyhow::Result<()> {
+    fn embed_some(
+        &self,
+        work: &mut Work,
+        model: &Model,
+        embedder: &Arc<dyn Embedder>,
+        live: &LiveIndex,
+    ) -> anyhow::Result<()> {
         let rest = work.gaps.len().saturating_sub(GAPS_PER_STEP);
+        // No client's search waits for so many.
+        let priority = if live.long_lived && rest > NEARLY_DONE { Priority::Idle } else { Priority::Low };
         work.space.fill(&self.index, &work.gaps[rest..], |texts| {
-            model.stored_or_new_vectors(embedder, &self.store, texts, false)
+            model.vectors_at(priority, embedder, &self.store, texts, false)
         })?;
         work.gaps.truncate(rest);
         Ok(())
     }
 
-    fn teach(&self, work: &mut Work, model: &Model, embedder: &dyn Embedder) -> anyhow::Result<()> {
+    fn teach(&self, work: &mut Work, model: &Model, embedder: &Arc<dyn Embedder>) -> anyhow::Result<()> {
         let lessons =
             Some(&self.lessons).filter(|lessons| self.catalog.settings.learn && !lessons.is_empty());
         for (position, tool) in self.catalog.tools.iter().enumerate() {
@@ -229,20 +255,15 @@ impl Indexer {
         Ok(())
     }
 
-    fn update_graph(&self, slot: usize, work: &mut Work, live: &LiveIndex) {
-        let wants_graph = match self.catalog.settings.index {
-            IndexKind::Auto => self.index.len() >= GRAPH_FROM && live.long_lived,
-            IndexKind::Hnsw => !self.index.is_empty(),
-            IndexKind::Exact => false,
-        };
-        if !wants_graph || work.coverage != Coverage::All {
+    fn update_graph(&self, slot: usize, work: &mut Work, embedder: &dyn Embedder, live: &LiveIndex) {
+        if !Graphs::is_used_for(&self.catalog) || work.coverage != Coverage::All {
             work.space.attach(None);
-        } else if work.space.needs_graph() && !work.building_graph {
+        } else if self.graphs.is_built_for(&self.catalog) && !work.building_graph && work.space.needs_graph()
+        {
             work.building_graph = true;
-            let (space, inbox) = (work.space.clone(), live.indexer.clone());
-            std::thread::spawn(move || {
-                platform::lower_thread_priority();
-                inbox.send(Message::Graph(slot, space.build_graph()))
+            let (file, inbox) = (self.graphs.file(&live.models[slot], embedder), live.indexer.clone());
+            Graphs::build(work.space.clone(), file, move |graph| {
+                drop(inbox.send(Message::Graph(slot, graph)))
             });
         }
     }

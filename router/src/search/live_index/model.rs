@@ -20,13 +20,19 @@ use toolsift_index::{
     embed::{Embedder, Endpoint, LocalModel, Progress},
 };
 
-use crate::{base::text, config::Embedding, platform, store::Store};
+use super::workers::Workers;
+use crate::{
+    base::text,
+    config::Embedding,
+    platform::{self, Priority},
+    store::Store,
+};
 
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 /// A download that makes no progress for this long has failed.
 const STALL: Duration = Duration::from_secs(60);
+const TEXTS_PER_TURN: usize = 4;
 const CACHED_QUERY_TEXTS: u64 = 4_096;
-const MAX_THREADS: usize = 4;
 
 #[derive(Clone)]
 pub enum State {
@@ -46,6 +52,7 @@ pub struct Model {
     last_refusal: Mutex<Option<String>>,
     pub settings: Embedding,
     queries: moka::sync::Cache<String, Vector>,
+    workers: Workers,
     runtime: Handle,
     stop: CancellationToken,
     on_change: Box<dyn Fn() + Send + Sync>,
@@ -78,6 +85,7 @@ impl Model {
             last_refusal: Mutex::default(),
             settings: settings.clone(),
             queries: moka::sync::Cache::new(CACHED_QUERY_TEXTS),
+            workers: Workers::default(),
             runtime: Handle::current(),
             stop,
             on_change: Box::new(on_change),
@@ -121,7 +129,10 @@ impl Model {
             let model = self.clone();
             self.runtime.spawn(async move {
                 match model.stop.run_until_cancelled(model.prepare()).await {
-                    Some(Ok(embedder)) => model.set(State::Ready(embedder.into())),
+                    Some(Ok(embedder)) => {
+                        tracing::debug!(id = embedder.id(), "the model is ready");
+                        model.set(State::Ready(embedder.into()));
+                    }
                     Some(Err(error)) => model.fail(&error),
                     None => model.set(State::Unwanted),
                 }
@@ -203,31 +214,37 @@ impl Model {
     /// Those that the store lacks are made on several threads, and stored. A text that the model refuses has none. Blocks.
     pub fn stored_or_new_vectors(
         &self,
-        embedder: &dyn Embedder,
+        embedder: &Arc<dyn Embedder>,
+        store: &Store,
+        texts: &[&str],
+        as_queries: bool,
+    ) -> anyhow::Result<Vec<Option<Vector>>> {
+        self.vectors_at(Priority::Low, embedder, store, texts, as_queries)
+    }
+
+    /// The same, with threads of this `priority`.
+    pub fn vectors_at(
+        &self,
+        priority: Priority,
+        embedder: &Arc<dyn Embedder>,
         store: &Store,
         texts: &[&str],
         as_queries: bool,
     ) -> anyhow::Result<Vec<Option<Vector>>> {
         let texts = self.prefixed(texts, as_queries);
-        let stored = store.vectors(embedder.id(), &texts).unwrap_or_else(|_| vec![None; texts.len()]);
+        // The store is not used at idle priority, where it might be kept locked. So it is used in
+        // turns that are shorter than a call, with others let in between them.
+        let turn =
+            if priority == Priority::Idle && !store.is_for_replicas() { TEXTS_PER_TURN } else { usize::MAX };
+        let let_others_in = || (turn < usize::MAX).then(std::thread::yield_now);
+        let look_up = |texts: &[String]| {
+            let_others_in();
+            store.vectors(embedder.id(), texts).unwrap_or_else(|_| vec![None; texts.len()])
+        };
+        let stored = texts.chunks(turn).flat_map(look_up).collect();
         fill_missing(&texts.iter().map(String::as_str).collect::<Vec<_>>(), stored, |missing| {
-            let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-            let shares = std::thread::scope(|scope| {
-                let work = move |share| {
-                    platform::lower_thread_priority();
-                    Ok(embedder.embed_each(share)?)
-                };
-                let shares = missing.chunks(missing.len().div_ceil(threads));
-                let workers: Vec<_> = shares.map(|share| scope.spawn(move || work(share))).collect();
-                let joined = workers.into_iter().map(|worker| {
-                    worker.join().unwrap_or_else(|_| Err(anyhow::anyhow!("the model crashed")))
-                });
-                joined.collect::<anyhow::Result<Vec<_>>>()
-            })?;
-            let outcomes = shares
-                .into_iter()
-                .flatten()
-                .map(|outcome| outcome.inspect_err(|error| self.note_refusal(error)));
+            let outcomes = self.workers.embed(priority, embedder, missing)?.into_iter();
+            let outcomes = outcomes.map(|outcome| outcome.inspect_err(|error| self.note_refusal(error)));
             let vectors: Vec<_> = outcomes.map(|outcome| outcome.ok().map(Vector::from)).collect();
             let pairs: Vec<_> = missing
                 .iter()
@@ -235,10 +252,13 @@ impl Model {
                 .filter_map(|(text, vector)| Some((*text, vector.clone()?)))
                 .collect();
             self.embedded.fetch_add(pairs.len() as u64, Ordering::Relaxed);
-            crate::store::log_failure("store vectors", store.save_vectors(embedder.id(), &pairs, as_queries));
-            if let Some(earlier) = embedder.replaces() {
-                crate::store::log_failure("drop old vectors", store.forget_vectors(earlier, missing));
-            }
+            let save = |pairs: &[(&str, Vector)]| {
+                let_others_in();
+                store.save_vectors(embedder.id(), pairs, as_queries)?;
+                let texts: Vec<_> = pairs.iter().map(|(text, _)| *text).collect();
+                embedder.replaces().map_or(Ok(()), |earlier| store.forget_vectors(earlier, &texts))
+            };
+            crate::store::log_failure("store vectors", pairs.chunks(turn).try_for_each(save));
             Ok(vectors)
         })
     }

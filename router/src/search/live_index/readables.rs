@@ -97,7 +97,7 @@ fn embed(indexed: &std::sync::Weak<Indexed>, model: &Model, store: &Store) -> Op
     for gaps in space.gaps().chunks(GAPS_PER_STEP) {
         space
             .fill(&indexed.upgrade()?.index, gaps, |texts| {
-                model.stored_or_new_vectors(&*embedder, store, texts, false)
+                model.stored_or_new_vectors(&embedder, store, texts, false)
             })
             .ok()?;
     }

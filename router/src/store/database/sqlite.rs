@@ -18,6 +18,8 @@ pub struct Sqlite {
     writer: ReentrantMutex<Connection>,
     /// Reads have a connection of their own, so that they never queue behind a write that waits for another process.
     reader: ReentrantMutex<Connection>,
+    /// Never waits for a lock, and leaves checkpoints to the writer.
+    impatient: Mutex<Connection>,
     health: Mutex<Reachability>,
 }
 
@@ -33,9 +35,14 @@ impl Sqlite {
             let connection = Connection::open(path)?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
             connection.set_prepared_statement_cache_capacity(64);
-            anyhow::Ok(ReentrantMutex::new(connection))
+            anyhow::Ok(connection)
         };
-        Ok(Self { writer: connect()?, reader: connect()?, health: Mutex::new(Reachability::Up(None)) })
+        Ok(Self {
+            writer: ReentrantMutex::new(connect()?),
+            reader: ReentrantMutex::new(connect()?),
+            impatient: Mutex::new(connect()?),
+            health: Mutex::new(Reachability::Up(None)),
+        })
     }
 
     /// Readies the file for writing. It may be called again.
@@ -49,12 +56,33 @@ impl Sqlite {
             std::thread::sleep(Duration::from_millis(5));
         }
         // A commit then survives the death of the process, though not of the machine.
-        connection.pragma_update(None, "synchronous", "normal").map_err(|error| self.note(error))
+        connection.pragma_update(None, "synchronous", "normal").map_err(|error| self.note(error))?;
+        let pragmas = "PRAGMA synchronous = normal; PRAGMA wal_autocheckpoint = 0; PRAGMA busy_timeout = 0";
+        self.impatient.lock().execute_batch(pragmas).map_err(|error| self.note(error))
+    }
+
+    /// Executes `sql` if no lock is in the way. If one is, or if it fails, [`run`](Self::run) is to be tried.
+    /// Only the first write after a checkpoint, one in hundreds, waits for the disk.
+    pub fn execute_at_once(&self, sql: &str, params: &[Param]) -> bool {
+        let execute = |connection: &Connection| {
+            connection
+                .prepare_cached(&sql.replace('$', "?"))?
+                .execute(params_from_iter(params.iter().map(to_sqlite)))
+        };
+        let impatient = self.impatient.try_lock().filter(|_| !self.since_outage().is_zero());
+        impatient.is_some_and(|connection| execute(&connection).is_ok())
     }
 
     /// From now on, every read sees the file as it is at the first of them.
     pub fn hold_snapshot(&self) -> Result<()> {
         Ok(self.reader.lock().execute_batch("BEGIN")?)
+    }
+
+    /// Drops the pages that it has cached, which the system's own cache has too.
+    pub fn release_memory(&self) {
+        for connection in [&self.reader, &self.writer].into_iter().filter_map(ReentrantMutex::try_lock) {
+            let _ = connection.execute_batch("PRAGMA shrink_memory");
+        }
     }
 
     fn writer(&self) -> Result<ReentrantMutexGuard<'_, Connection>, NotSent> {
