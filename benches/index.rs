@@ -1,7 +1,7 @@
 //! The index alone, on the catalogs and vectors that `benches/scale.py` leaves: Criterion timings,
 //! and the recall of the HNSW graph against the exact scan.
 //!
-//! Usage: `cargo bench --bench index`, after `benches/scale.py`.
+//! Usage: `cargo bench --bench index`, after `benches/scale.py` and, for a million tools, `benches/million.py`.
 
 #![allow(clippy::print_stdout)]
 
@@ -13,7 +13,7 @@ use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use toolsift_index::{
-    Document, Index, Options, Query, Space, Vector,
+    Document, GraphFile, Index, Options, Query, Space, Vector,
     embed::{ENGLISH_MODEL, Embedder, LocalModel},
 };
 
@@ -55,14 +55,23 @@ fn main() -> Result<()> {
             });
         }
 
-        let later = stored_space(
-            &Index::new(with_a_tenth_changed(&documents[..size])),
-            Some(&hnsw),
-            &store,
-            &*model,
-        )?;
-        let [before, after] = [&hnsw, &later].map(|space| recall(space, &vectors));
+        let changed = Index::new(with_a_tenth_changed(&documents[..size]));
+        let [later, later_exact] =
+            [&hnsw, &exact].map(|earlier| stored_space(&changed, Some(earlier), &store, &*model));
+        let (before, after) = (recall(&hnsw, &exact, &vectors), recall(&later?, &later_exact?, &vectors));
         table += &format!("| {size} | {building:.1} | {before:.3} | {after:.3} |\n");
+    }
+    if let Ok(million) = read("million.json") {
+        let index = Index::new(self::documents(&serde_json::from_slice(&million)?));
+        let exact = stored_space(&index, None, &store, &*model)?;
+        // The graph that `benches/million.py` had toolsift build.
+        let name =
+            format!("{} {ENGLISH_MODEL}", folder.join("million/config.json").canonicalize()?.display());
+        let file = GraphFile::new(&folder.join("graphs"), &name, &format!("{}\n", model.id()));
+        let mut hnsw = exact.clone();
+        hnsw.attach(Some(Arc::new(file.open().context("run benches/million.py again")?)));
+        ensure!(!hnsw.needs_graph(), "the kept graph is of other tools");
+        table += &format!("| {} | | {:.3} | |\n", index.len(), recall(&hnsw, &exact, &vectors));
     }
     println!("{table}");
     Ok(())
@@ -111,13 +120,11 @@ fn stored_space(
     Ok(space)
 }
 
-/// The share of the graph's ten that are as near as the scan's tenth.
-fn recall(space: &Space, queries: &[Vec<f32>]) -> f32 {
-    let mut exact = space.clone();
-    exact.attach(None);
+/// The share of the `exact` scan's nearest ten that the graph finds.
+fn recall(graph: &Space, exact: &Space, queries: &[Vec<f32>]) -> f32 {
     let found = |query: &Vec<f32>| {
-        let least = exact.nearest(query, 10)[9].1;
-        space.nearest(query, 10).iter().filter(|(_, cosine)| *cosine >= least).count()
+        let (found, nearest) = (graph.nearest(query, 10), exact.nearest(query, 10));
+        nearest.iter().filter(|(tool, _)| found.iter().any(|(other, _)| other == tool)).count()
     };
     queries.iter().map(found).sum::<usize>() as f32 / (10 * queries.len()) as f32
 }

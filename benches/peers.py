@@ -75,9 +75,14 @@ def contenders(home: World, venv: Path) -> list[Contender]:
     for engine, library in {"built-in": "", "fastembed": str(runtime)}.items():
         (home.folder / engine).mkdir()
         home.env = {**env, "TOOLSIFT_HOME": str(home.folder / engine), "ORT_DYLIB_PATH": library}
+        found.append(Contender(f"toolsift, {engine}", home.command("serve"), home.env, via_toolsift, True))
+        # The servers are listed first, so that only indexing is timed.
+        home.run("catalog")
+        before = os.times()
         if engine not in (model := home.index()):
             raise RuntimeError(f"not the {engine} engine: {model}")
-        found.append(Contender(f"toolsift, {engine}", home.command("serve"), home.env, via_toolsift, True))
+        found[-1].samples["index"].append(os.times().elapsed - before.elapsed)
+        found[-1].samples["index CPU"].append(os.times().children_user - before.children_user)
     fastmcp = [str(venv / "bin/python"), str(Path(__file__).with_name("fastmcp_proxy.py")), config]
     return [
         *found,
@@ -157,10 +162,12 @@ def main() -> None:
             "new search, ms",
             "RSS before search, MiB",
             "after, MiB",
+            "first indexing, s",
+            "its CPU, s",
         ],
         (
-            [one.name, one.figure("read", 2, read), one.figure("write", 2, write)]
-            + [one.figure(name, 1) for name in ("search", "idle", "used")]
+            [one.name, one.figure("read", 3, read), one.figure("write", 3, write)]
+            + [one.figure(name, 1) for name in ("search", "idle", "used", "index", "index CPU")]
             for one in proxies
         ),
     )

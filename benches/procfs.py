@@ -10,6 +10,11 @@ def memory_mib(pid: int, field: str = "VmRSS") -> float:
     return int(status.split(f"{field}:")[1].split()[0]) / 1024
 
 
+def proportional_mib(pid: int) -> float:
+    """Resident memory, with each shared page divided among those who share it."""
+    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1024
+
+
 def cpu_seconds(pid: int) -> float:
     """User and system time of all its threads."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()

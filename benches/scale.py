@@ -8,8 +8,8 @@ import itertools
 import json
 import random
 import re
+import shutil
 import sqlite3
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -28,18 +28,22 @@ TOOLS_PER_SERVER = 250
 QUERIES = 300
 
 
+def snake_case(name: str) -> str:
+    return "_".join(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
 def derived_tools(sets: list[Path]) -> Iterator[Json]:
     """The real tools, then one's action on another's subject. No name and no description repeats."""
     tools = (tool for one in sets for tools in world.catalog_tools(one / "catalog.json").values() for tool in tools)
-    real = [(re.sub(r"\W+", "_", tool["name"])[:30], tool.get("description", "").split()[:20]) for tool in tools]
-    real = [(name, words) for name, words in real if len(words) > 2 and "".join(words).isascii()]
+    real = [(snake_case(tool["name"]), tool.get("description", "").split()[:20]) for tool in tools]
+    real = [(name, words) for name, words in real if name and len(words) > 2 and "".join(words).isascii()]
     rng, seen = random.Random(0), set[str]()
     rng.shuffle(real)
 
     def crossed() -> tuple[str, list[str]]:
         (name, words), (_, other) = rng.sample(real, 2)
         subject = re.findall(r"\w+", " ".join(other[-4:]))
-        return "_".join([name, *subject[-1:]]), [*words[:-1], words[-1].rstrip("."), "for", *other[-4:]]
+        return snake_case("_".join([name[:30], *subject[-1:]])), [*words[:-1], words[-1].rstrip("."), "for", *other[-4:]]
 
     for name, words in itertools.chain(real, iter(crossed, None)):
         if seen.isdisjoint(texts := (name, " ".join(words))):
@@ -90,7 +94,10 @@ def measure_size(home: World, servers: Json, size: int, queries: list[str]) -> t
     p95, row = [], []
     for index in ("exact", "hnsw"):
         serve_tools(home, servers, size, index=index)
+        started = time.perf_counter()
         home.index()
+        # The second time, that is mostly building the graph.
+        row += [f"{time.perf_counter() - started:.1f}"] if index == "hnsw" else []
         with connect(home.command("serve"), home.env) as client:
             client.request("tools/list", {})
             wait_until_idle(client.pid)
@@ -131,7 +138,7 @@ def call_while_indexing(bin_dir: Path, servers: Json, size: int) -> None:
 
     with world.temporary(bin_dir) as home:
         serve_tools(home, servers, size)
-        subprocess.run(home.command("catalog"), env=home.env, stdout=subprocess.DEVNULL, check=True)
+        home.run("catalog")
         with connect(home.command("serve"), home.env) as client:
             client.call("call_tool", {"name": "probe__read", "arguments": {}})
             busy = [p99(client, tool) for tool in ("read", "write")]
@@ -152,6 +159,7 @@ def main() -> None:
     names = (f"vendor{number}" for number in range(max(args.sizes) // TOOLS_PER_SERVER))
     servers = {name: {"tools": list(itertools.islice(tools, TOOLS_PER_SERVER))} for name in names}
     KEPT.mkdir(exist_ok=True)
+    shutil.rmtree(KEPT / "graphs", ignore_errors=True)
     (KEPT / "catalog.json").write_text(json.dumps({"servers": servers}))
     (KEPT / "queries.json").write_text(json.dumps(queries))
 
@@ -159,7 +167,7 @@ def main() -> None:
     for size in args.sizes:
         serve_tools(home, servers, size)
         started = time.perf_counter()
-        status = subprocess.run(home.command("status", "--json"), env=home.env, capture_output=True, check=True)
+        status = home.run("status", "--json")
         total, elapsed = (
             total + json.loads(status.stdout)["models"][0]["embedded"],
             elapsed + time.perf_counter() - started,
@@ -168,7 +176,8 @@ def main() -> None:
 
     rows, p95 = zip(*(measure_size(home, servers, size, queries) for size in args.sizes), strict=True)
     columns = ("search p95, ms", "start, CPU s", "RSS, MiB")
-    table(["Tools", *(f"{index}: {column}" for index in ("Exact", "HNSW") for column in columns)], rows)
+    exact, hnsw = ([f"{index}: {column}" for column in columns] for index in ("Exact", "HNSW"))
+    table(["Tools", *exact, "Graph built, s", *hnsw], rows)
     args.plot.write_text(plot(args.sizes, {"exact scan": [ms[0] for ms in p95], "HNSW": [ms[1] for ms in p95]}))
     change_one_tool(home, servers, queries)
     call_while_indexing(args.bin_dir, servers, 10_000)

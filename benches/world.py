@@ -90,6 +90,9 @@ class World:
     def command(self, *args: str) -> list[str]:
         return [str(self.bin_dir / "toolsift"), *args, "--config", str(self.config)]
 
+    def run(self, *args: str, **env: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(self.command(*args), env=self.env | env, capture_output=True, text=True, check=True)
+
     def index(self) -> str:
         """Stores the catalogs and their vectors, as a first run does, and gives the line that names the engine."""
         # The exit code is not checked: a config may hold broken servers.

@@ -1,0 +1,132 @@
+"""Search at a million tools, in turns with 100,000 and 1,000, through the binary. Run benches/scale.py first.
+
+Its 100,000 tools get 900,000 more, each with one's name and another's description. Of such a tool's texts only the
+whole is new. That is not embedded: its vector is the described tool's, moved by half the difference of the two names'.
+"""
+
+import hashlib
+import json
+import random
+import re
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from statistics import median
+
+import numpy as np
+import procfs
+import world
+from numpy.typing import NDArray
+from report import percentile, table
+from scale import KEPT, TOOLS_PER_SERVER, timed, wait_until_idle
+from stdio_client import connect
+from world import Json, World
+
+VARIANTS = 9
+Vector = NDArray[np.float32]
+
+
+class Vectors:
+    """One model's part of the store."""
+
+    def __init__(self, store: sqlite3.Connection, model: str) -> None:
+        self.store, self.model = store, model
+
+    def key(self, text: str) -> bytes:
+        return hashlib.sha256(f"{self.model}\0{text}".encode()).digest()[:20]
+
+    def get(self, text: str) -> Vector | None:
+        row = self.store.execute("SELECT vector FROM vectors WHERE key = ?", [self.key(text)]).fetchone()
+        return np.frombuffer(row[0], np.float32) if row else None
+
+    def add(self, vectors: Iterator[tuple[str, Vector]]) -> None:
+        now = time.time_ns() // 10**6
+        rows = sorted((self.key(text), (vector / np.linalg.norm(vector)).tobytes(), now) for text, vector in vectors)
+        with self.store:
+            self.store.executemany("INSERT OR IGNORE INTO vectors (key, vector, used_at) VALUES (?, ?, ?)", rows)
+
+
+def spaced(tool: Json) -> str:
+    return str(tool["name"]).replace("_", " ")
+
+
+def whole(tool: Json) -> str:
+    return f"{spaced(tool)}: {tool['description']}"
+
+
+def derive(servers: Json, vectors: Vectors) -> Json:
+    """Each server, with ten times its tools."""
+    tools = [tool for server in servers.values() for tool in server["tools"]]
+    found = [(tool, vectors.get(spaced(tool)), vectors.get(whole(tool))) for tool in tools]
+    real = [(tool, name, text) for tool, name, text in found if name is not None and text is not None]
+    if len(real) < 0.9 * len(tools):
+        raise RuntimeError("vectors are missing; run benches/scale.py with the built-in engine")
+    rng, larger = random.Random(0), {}
+
+    def crossed() -> Iterator[tuple[str, Vector]]:
+        for server, own in servers.items():
+            by_name = {tool["name"]: tool for tool in own["tools"]}
+            while len(by_name) < (1 + VARIANTS) * TOOLS_PER_SERVER:
+                (named, new_name, _), (described, old_name, text) = rng.sample(real, 2)
+                if named["name"] not in by_name:
+                    tool = by_name[named["name"]] = described | {"name": named["name"]}
+                    yield whole(tool), text + np.float32(0.5) * (new_name - old_name)
+            larger[server] = {"tools": list(by_name.values())}
+
+    vectors.add(crossed())
+    return larger
+
+
+def home_of(name: str, servers: Json, base: World) -> World:
+    """A config of its own, on the store that holds the vectors."""
+    (folder := KEPT / name).mkdir(exist_ok=True)
+    home = World(folder, base.bin_dir)
+    home.env = base.env
+    for server, own in servers.items():
+        home.stub(server, own["tools"])
+    home.configure(learn=False)
+    home.run("catalog")
+    return home
+
+
+def main() -> None:
+    base = World(KEPT, world.options(__doc__).parse_args().bin_dir)
+    servers, queries = (json.loads((KEPT / name).read_text()) for name in ("catalog.json", "queries.json"))
+    servers = servers["servers"]
+    small = home_of("thousand", dict(list(servers.items())[: 1_000 // TOOLS_PER_SERVER]), base)
+    (model,) = re.findall(r'the model is ready.*id="([^"]+)"', small.run("status", TOOLSIFT_LOG="debug").stderr)
+    with closing(sqlite3.connect(KEPT / "toolsift.db")) as store:
+        store.execute("PRAGMA cache_size = -1000000")
+        larger = derive(servers, Vectors(store, model))
+    (KEPT / "million.json").write_text(json.dumps({"servers": larger}))
+    homes = {1_000: small, 100_000: home_of("tenth", servers, base), 1_000_000: home_of("million", larger, base)}
+
+    rows, clients = [], []
+    with ExitStack() as stack:
+        for size, home in homes.items():
+            row = [f"{size:,}"]
+            for _ in ("first", "later"):
+                with ExitStack() as start:
+                    client = start.enter_context(connect(home.command("serve"), home.env))
+                    wait_until_idle(client.pid)
+                    row += [f"{procfs.cpu_seconds(client.pid):.1f}", f"{procfs.memory_mib(client.pid, 'VmHWM'):.0f}"]
+                    if len(row) > 3:
+                        stack.push(start.pop_all())
+            print(*row, flush=True)
+            rows.append(row)
+            clients.append(client)
+        for client in clients:
+            # A search that finds nothing has the stored lists checked, once.
+            client.call("search_tools", {"query": "qzxv"})
+            wait_until_idle(client.pid)
+            client.search(queries[0])
+        turns = [[timed(client, "search_tools", {"query": query}) for client in clients] for query in queries[1:]]
+        for row, client, times in zip(rows, clients, zip(*turns, strict=True), strict=True):
+            row += [f"{procfs.memory_mib(client.pid):.0f}", f"{median(times):.2f}", f"{percentile(times, 0.95):.2f}"]
+    starts = [f"{start} start: {what}" for start in ("First", "Later") for what in ("CPU s", "peak MiB")]
+    table(["Tools", *starts, "RSS, MiB", "search median, ms", "p95, ms"], rows)
+
+
+if __name__ == "__main__":
+    main()
