@@ -43,7 +43,12 @@ def derived_tools(sets: list[Path]) -> Iterator[Json]:
     def crossed() -> tuple[str, list[str]]:
         (name, words), (_, other) = rng.sample(real, 2)
         subject = re.findall(r"\w+", " ".join(other[-4:]))
-        return snake_case("_".join([name[:30], *subject[-1:]])), [*words[:-1], words[-1].rstrip("."), "for", *other[-4:]]
+        return snake_case("_".join([name[:30], *subject[-1:]])), [
+            *words[:-1],
+            words[-1].rstrip("."),
+            "for",
+            *other[-4:],
+        ]
 
     for name, words in itertools.chain(real, iter(crossed, None)):
         if seen.isdisjoint(texts := (name, " ".join(words))):

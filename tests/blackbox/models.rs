@@ -197,3 +197,25 @@ fn a_later_start_takes_its_vectors_from_the_kept_graph_if_that_is_sound_and_of_i
         world.rows("vectors WHERE used_at < 1000 * (unixepoch() - 86400)") == 0
     });
 }
+
+#[test]
+fn a_fault_in_a_model_of_the_user_s_own_is_named_and_never_met_with_a_download() {
+    let (_, world, (model, commit)) = (World::with_model(), World::new(), cached());
+    let folder = PathBuf::from(world.path("own"));
+    copy(&model.join("snapshots").join(commit), &folder);
+    let world =
+        world.one(json!({"tools": [tool("pay", "Sends money")]}), json!({"embedding": {"model": folder}}));
+    let fault = |words: &[&str]| {
+        let found = world.run(&["search", "--json", "pay a bill"]);
+        assert_has(found.json()["degraded"].as_str().unwrap(), words);
+        assert!(!(found.stdout + &found.stderr).contains("download"));
+    };
+    fs::write(folder.join("tokenizer.json"), "{").unwrap();
+    fault(&["cannot read", "own", "tokenizer.json"]);
+    fs::write(folder.join("model.safetensors"), [0; 8192]).unwrap();
+    fault(&["model.safetensors is damaged", "Replace it"]);
+    fs::write(folder.join("model.safetensors"), "version https://git-lfs.github.com/spec/v1").unwrap();
+    fault(&["git lfs pull"]);
+    fs::remove_file(folder.join("tokenizer.json")).unwrap();
+    fault(&["has no tokenizer.json"]);
+}

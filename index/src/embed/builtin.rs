@@ -58,7 +58,9 @@ impl BuiltIn {
         });
         let bert = Bert::new(config, kernel, weights, kept.clone())?;
         let tokenizer =
-            Tokenizer::new(kept, folder.max_tokens()?.min(bert.max_tokens())).map_err(tokenizing)?;
+            Tokenizer::new(kept, folder.max_tokens()?.min(bert.max_tokens())).map_err(|error| {
+                Error(format!("cannot read {}: {error}", folder.path("tokenizer.json").display()))
+            })?;
         Ok(Self { id: format!("{id}/8"), unrounded_id: id, tokenizer, bert, pooling: folder.pooling()? })
     }
 
@@ -92,7 +94,9 @@ impl Embedder for BuiltIn {
     }
 
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error> {
-        let encode = |text: &&str| self.tokenizer.encode(text).map_err(tokenizing);
+        let encode = |text: &&str| {
+            self.tokenizer.encode(text).map_err(|error| Error(format!("the tokenizer failed: {error}")))
+        };
         let sequences = texts.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
         if sequences.iter().any(|tokens| tokens.is_empty()) {
             return Err(Error("the tokenizer gave no tokens".into()));
@@ -117,8 +121,4 @@ impl Embedder for BuiltIn {
         }
         Ok(vectors)
     }
-}
-
-fn tokenizing(error: tokenizers::Error) -> Error {
-    Error(format!("tokenizer.json: {error}"))
 }

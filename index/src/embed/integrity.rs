@@ -65,6 +65,7 @@ pub(super) struct Weights {
     path: PathBuf,
     file: File,
     modified: Option<SystemTime>,
+    from_hub: bool,
 }
 
 impl Weights {
@@ -73,7 +74,7 @@ impl Weights {
         let unreadable = format!("cannot read {}", path.display());
         let file = File::open(path).context(&unreadable)?;
         let metadata = file.metadata().context(&unreadable)?;
-        let weights = Self { path: path.to_owned(), modified: metadata.modified().ok(), file };
+        let weights = Self { path: path.to_owned(), modified: metadata.modified().ok(), file, from_hub };
         let record = fs::read_to_string(record_of(path)).unwrap_or_default();
         let (recorded, checked_as) = record.split_once(' ').unwrap_or_default();
         // The hub's own clients link to a file that is named by its sum.
@@ -102,10 +103,8 @@ impl Weights {
     }
 
     fn damaged(&self, sign: &str) -> Error {
-        Error(format!(
-            "{} is damaged: {sign}. Replace it, or delete it to have it downloaded again",
-            self.path.display()
-        ))
+        let or_delete = if self.from_hub { ", or delete it to have it downloaded again" } else { "" };
+        Error(format!("{} is damaged: {sign}. Replace it{or_delete}", self.path.display()))
     }
 
     /// `engine`, which runs these weights, with each of its answers checked.
@@ -134,7 +133,7 @@ impl Embedder for Guarded {
     }
 
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error> {
-        let (vectors, weights) = (self.engine.embed(texts)?, &self.weights);
+        let (vectors, weights) = (self.engine.embed(texts), &self.weights);
         // Words are looked up in the file, so a write to it changes the running model.
         if weights.file.metadata().and_then(|file| file.modified()).ok() != weights.modified {
             return Err(Error(format!(
@@ -142,6 +141,7 @@ impl Embedder for Guarded {
                 weights.path.display()
             )));
         }
+        let vectors = vectors?;
         if !vectors.iter().all(|vector| is_usable(vector)) {
             return Err(weights.damaged("it gives vectors that are not numbers"));
         }

@@ -112,7 +112,7 @@ mod tests {
     fn the_processor_s_instructions_are_used() {
         #[cfg(target_arch = "x86_64")]
         let has = [
-            is_x86_feature_detected!("avx512vnni"),
+            is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512vbmi2"),
             is_x86_feature_detected!("avxvnni"),
             is_x86_feature_detected!("avx512bw"),
             is_x86_feature_detected!("avx2"),

@@ -124,7 +124,13 @@ impl LocalModel {
     /// Fetches the model into the Hugging Face cache. An interrupted download resumes.
     pub async fn download(&self, progress: Arc<dyn Progress>) -> Result<(), Error> {
         let name = &self.name;
-        if Path::new(name).is_dir() || Path::new(name).is_absolute() || name.starts_with('.') {
+        if Path::new(name).is_dir() {
+            let mut required = self.forms.last().into_iter().flat_map(Form::required_files);
+            let missing = required.find(|file| !Path::new(name).join(file).exists());
+            return missing
+                .map_or(Ok(()), |file| Err(Error(format!("the model's folder {name} has no {file}"))));
+        }
+        if Path::new(name).is_absolute() || name.starts_with('.') {
             return Err(Error(format!(
                 "{name} is not a folder with config.json, tokenizer.json and {SAFETENSORS}"
             )));

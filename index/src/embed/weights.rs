@@ -30,7 +30,8 @@ impl Weights {
         let (mut file, mut length) = (File::open(path).context(&reading)?, [0; size_of::<u64>()]);
         file.read_exact(&mut length).context(&reading)?;
         let header = io::BufReader::new((&file).take(u64::from_le_bytes(length)));
-        let metadata: Metadata = serde_json::from_reader(header).context(&reading)?;
+        let metadata: Metadata = serde_json::from_reader(header)
+            .context(format_args!("{reading} as safetensors (a Git clone may need `git lfs pull`)"))?;
         let data_start = file.stream_position().context(&reading)?;
         if file.metadata().context(&reading)?.len().checked_sub(data_start)
             != Some(metadata.data_len() as u64)

@@ -1,7 +1,8 @@
 //! Counters for Prometheus.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -19,6 +20,7 @@ pub struct Metrics {
     search_seconds: Histogram,
     calls: Family<Labels, Counter>,
     call_seconds: Family<Labels, Histogram, fn() -> Histogram>,
+    last_call: Mutex<Option<Instant>>,
 }
 
 /// From half a millisecond to about two minutes.
@@ -38,6 +40,7 @@ impl Default for Metrics {
             search_seconds: histogram(),
             calls: Family::default(),
             call_seconds: Family::new_with_constructor(histogram),
+            last_call: Mutex::default(),
         }
     }
 }
@@ -54,6 +57,12 @@ impl Metrics {
     pub fn called(&self, server: &str, outcome: &str, time: Duration) {
         self.calls.get_or_create(&vec![label("server", server), label("outcome", outcome)]).inc();
         self.call_seconds.get_or_create(&vec![label("server", server)]).observe(time.as_secs_f64());
+        *self.last_call.lock() = Some(Instant::now());
+    }
+
+    /// When a call last ended.
+    pub fn last_call(&self) -> Option<Instant> {
+        *self.last_call.lock()
     }
 
     /// In the OpenMetrics text format. With each server come whether it runs and whether it is failing.

@@ -7,12 +7,12 @@ use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, Scope};
 
-/// The generations of a view and of the indexed catalog.
-type Generations = (u64, u64);
+/// With the generations of the view and of the indexed catalog.
+type Answer = ((u64, u64), Arc<[usize]>);
 
 /// The latest answer for each view, since finding it takes longer than searching a large catalog.
 #[derive(Default)]
-pub struct Among(Mutex<HashMap<Scope, (Generations, Arc<[usize]>)>>);
+pub struct Among(Mutex<HashMap<Scope, Answer>>);
 
 impl Among {
     /// Positions in `indexed`. None for all of them.

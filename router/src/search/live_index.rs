@@ -30,6 +30,7 @@ use toolsift_index::{
 };
 
 use crate::{
+    base::Metrics,
     catalog::Catalog,
     config::{Embedding, Mode, Purpose, Settings},
     shared::Shared,
@@ -148,6 +149,7 @@ pub struct LiveIndex {
     eager: bool,
     /// Whether the process serves others, who go before its indexing.
     long_lived: bool,
+    metrics: Arc<Metrics>,
 }
 
 impl LiveIndex {
@@ -181,6 +183,7 @@ impl LiveIndex {
             version: 0.into(),
             eager: matches!(purpose, Purpose::Serve(mode) if mode.unwrap_or(all_settings.mode) != Mode::All),
             long_lived: purpose != Purpose::Command,
+            metrics: shared.metrics.clone(),
         });
         log_failure("read phrasings", store.phrasings().map(|written| live.set_phrasings(written)));
         live.set_lessons(lessons);

@@ -2,8 +2,7 @@
 
 use std::arch::x86_64::{
     _mm256_add_epi32, _mm256_dpbusd_avx_epi32, _mm256_madd_epi16, _mm256_maddubs_epi16, _mm256_set1_epi16,
-    _mm256_set1_epi32, _mm512_add_epi32, _mm512_dpbusd_epi32, _mm512_madd_epi16, _mm512_maddubs_epi16,
-    _mm512_set1_epi16, _mm512_set1_epi32,
+    _mm256_set1_epi32, _mm512_dpbusd_epi32, _mm512_set1_epi32,
 };
 
 use bytemuck::Pod;
@@ -44,18 +43,26 @@ fn avx_vnni(_product: Product) -> bool {
     }
 }
 
-#[multiversion(targets("x86_64+avx512f+avx512bw"))]
-fn avx512(_product: Product) -> bool {
-    match_target! {
-        "x86_64+avx512f+avx512bw" => {
-            let dot = |sums, token, weights| {
-                _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(token, weights), _mm512_set1_epi16(1)))
-            };
-            multiply::<_, 8>(_product, |group| _mm512_set1_epi32(group), dot);
-            true
+/// Through `pulp`, since `multiversion` refuses AVX-512 on processors before Ice Lake.
+fn avx512(product: Product) -> bool {
+    let Some(simd) = pulp::x86::V4::try_new() else { return false };
+    let (words, bytes) = (simd.avx512f, simd.avx512bw);
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            multiply::<_, 8>(
+                product,
+                #[inline(always)]
+                |group| words._mm512_set1_epi32(group),
+                #[inline(always)]
+                |sums, token, weights| {
+                    let pairs = bytes._mm512_maddubs_epi16(token, weights);
+                    words._mm512_add_epi32(sums, bytes._mm512_madd_epi16(pairs, words._mm512_set1_epi16(1)))
+                },
+            )
         },
-        _ => false,
-    }
+    );
+    true
 }
 
 #[multiversion(targets("x86_64+avx2"))]

@@ -11,16 +11,18 @@ use std::{
 
 use toolsift_index::{Gap, Graph, Index, Phrasings, Query, Space, embed::Embedder};
 
-use super::{Coverage, Graphs, LiveIndex, Model, NEARLY_DONE, Snapshot, Vectors};
+use super::{Coverage, Graphs, LiveIndex, Model, NEARLY_DONE, Snapshot, Vectors, workers::Pace};
 use crate::{
     catalog::Catalog,
     config::IndexKind,
-    platform::{self, Priority},
+    platform,
     store::{Lessons, OwnPhrasings, Store},
 };
 
 const GAPS_PER_STEP: usize = 24;
 const GAPS_PER_LOOK_UP: usize = 64;
+/// For this long after a call, more are expected.
+const CALLS_LAST: Duration = Duration::from_secs(2);
 const PUBLISH_EVERY: Duration = Duration::from_millis(500);
 
 pub enum Message {
@@ -225,10 +227,14 @@ impl Indexer {
         live: &LiveIndex,
     ) -> anyhow::Result<()> {
         let rest = work.gaps.len().saturating_sub(GAPS_PER_STEP);
-        // No client's search waits for so many.
-        let priority = if live.long_lived && rest > NEARLY_DONE { Priority::Idle } else { Priority::Low };
+        let pace = match live.metrics.last_call() {
+            // A client's search waits only for the last few.
+            _ if !live.long_lived || rest <= NEARLY_DONE => Pace::Awaited,
+            Some(call) if call.elapsed() < CALLS_LAST => Pace::BesideCalls,
+            _ => Pace::Background,
+        };
         work.space.fill(&self.index, &work.gaps[rest..], |texts| {
-            model.vectors_at(priority, embedder, &self.store, texts, false)
+            model.vectors_at(pace, embedder, &self.store, texts, false)
         })?;
         work.gaps.truncate(rest);
         Ok(())

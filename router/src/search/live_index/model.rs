@@ -20,13 +20,8 @@ use toolsift_index::{
     embed::{Embedder, Endpoint, LocalModel, Progress},
 };
 
-use super::workers::Workers;
-use crate::{
-    base::text,
-    config::Embedding,
-    platform::{self, Priority},
-    store::Store,
-};
+use super::workers::{Pace, Workers};
+use crate::{base::text, config::Embedding, platform, store::Store};
 
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 /// A download that makes no progress for this long has failed.
@@ -174,7 +169,9 @@ impl Model {
     async fn download(&self, local: &LocalModel) -> anyhow::Result<()> {
         let bar = if std::io::stderr().is_terminal() { ProgressBar::new(0) } else { ProgressBar::hidden() };
         bar.set_style(ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?);
-        tracing::warn!(model = self.name, "downloading, once; words alone rank until then");
+        if !PathBuf::from(platform::environment().expand_tilde(self.name.clone())).is_dir() {
+            tracing::warn!(model = self.name, "downloading, once; words alone rank until then");
+        }
         self.set(State::Downloading(bar.clone()));
         let stalled = async {
             let mut seen = None;
@@ -219,13 +216,13 @@ impl Model {
         texts: &[&str],
         as_queries: bool,
     ) -> anyhow::Result<Vec<Option<Vector>>> {
-        self.vectors_at(Priority::Low, embedder, store, texts, as_queries)
+        self.vectors_at(Pace::Awaited, embedder, store, texts, as_queries)
     }
 
-    /// The same, with threads of this `priority`.
+    /// The same, at this `pace`.
     pub fn vectors_at(
         &self,
-        priority: Priority,
+        pace: Pace,
         embedder: &Arc<dyn Embedder>,
         store: &Store,
         texts: &[&str],
@@ -235,7 +232,7 @@ impl Model {
         // The store is not used at idle priority, where it might be kept locked. So it is used in
         // turns that are shorter than a call, with others let in between them.
         let turn =
-            if priority == Priority::Idle && !store.is_for_replicas() { TEXTS_PER_TURN } else { usize::MAX };
+            if pace == Pace::BesideCalls && !store.is_for_replicas() { TEXTS_PER_TURN } else { usize::MAX };
         let let_others_in = || (turn < usize::MAX).then(std::thread::yield_now);
         let look_up = |texts: &[String]| {
             let_others_in();
@@ -243,7 +240,7 @@ impl Model {
         };
         let stored = texts.chunks(turn).flat_map(look_up).collect();
         fill_missing(&texts.iter().map(String::as_str).collect::<Vec<_>>(), stored, |missing| {
-            let outcomes = self.workers.embed(priority, embedder, missing)?.into_iter();
+            let outcomes = self.workers.embed(pace, embedder, missing)?.into_iter();
             let outcomes = outcomes.map(|outcome| outcome.inspect_err(|error| self.note_refusal(error)));
             let vectors: Vec<_> = outcomes.map(|outcome| outcome.ok().map(Vector::from)).collect();
             let pairs: Vec<_> = missing

@@ -21,6 +21,16 @@ const BUSY_TIME: Duration = Duration::from_secs(30);
 /// For each text, its vector or why the model refuses it.
 type Outcomes = Result<Vec<Result<Vec<f32>, Error>>>;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    /// Someone may be waiting for the vectors.
+    Awaited,
+    /// At idle priority.
+    Background,
+    /// The same, with a core left free. A thread that wakes on a busy one may wait a whole tick, even behind an idle one.
+    BesideCalls,
+}
+
 #[derive(Default)]
 pub struct Workers {
     /// When idle threads last got too little time.
@@ -28,16 +38,19 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// Blocks. Threads of [`Priority::Idle`] are used only as long as they get on.
-    pub fn embed(&self, priority: Priority, embedder: &Arc<dyn Embedder>, texts: &[&str]) -> Outcomes {
+    /// Blocks. Idle threads are used only as long as they get on.
+    pub fn embed(&self, pace: Pace, embedder: &Arc<dyn Embedder>, texts: &[&str]) -> Outcomes {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let threads = (cores - usize::from(pace == Pace::BesideCalls)).clamp(1, MAX_THREADS);
         // An idle thread would hold ONNX Runtime's lock against searches, and an endpoint must not be asked twice.
-        let may_idle = priority == Priority::Idle && embedder.id().starts_with("built-in");
+        let may_idle = pace != Pace::Awaited && embedder.id().starts_with("built-in");
         if may_idle && self.starved.lock().is_none_or(|at| at.elapsed() > BUSY_TIME) {
             let (done, outcomes) = mpsc::channel();
             let (embedder, texts) = (embedder.clone(), Vec::from_iter(texts.iter().map(ToString::to_string)));
             thread::spawn(move || {
                 done.send(in_shares(
                     Priority::Idle,
+                    threads,
                     &*embedder,
                     &Vec::from_iter(texts.iter().map(String::as_str)),
                 ))
@@ -47,12 +60,11 @@ impl Workers {
             }
             *self.starved.lock() = Some(Instant::now());
         }
-        in_shares(Priority::Low, &**embedder, texts)
+        in_shares(Priority::Low, threads, &**embedder, texts)
     }
 }
 
-fn in_shares(priority: Priority, embedder: &dyn Embedder, texts: &[&str]) -> Outcomes {
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+fn in_shares(priority: Priority, threads: usize, embedder: &dyn Embedder, texts: &[&str]) -> Outcomes {
     thread::scope(|scope| {
         let work = move |share| {
             platform::lower_thread_priority(priority);
@@ -112,7 +124,7 @@ mod tests {
             (Arc::new(Stuck { gate: Mutex::new(()), calls: 0.into() }), Workers::default());
         let (_shut, embedder): (_, Arc<dyn Embedder>) = (stuck.gate.lock(), stuck.clone());
         let texts = ["a", "a much longer text than the others", "abc", "", "ab"];
-        let outcomes = workers.embed(Priority::Idle, &embedder, &texts).unwrap();
+        let outcomes = workers.embed(Pace::Background, &embedder, &texts).unwrap();
         let lengths: Vec<_> = outcomes.into_iter().map(|vector| vector.unwrap()[0] as usize).collect();
         assert_eq!(lengths, texts.map(str::len));
         assert!(workers.starved.lock().is_some());

@@ -2,6 +2,7 @@
 
 use std::{
     path::Path,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -20,6 +21,10 @@ pub struct Sqlite {
     reader: ReentrantMutex<Connection>,
     /// Never waits for a lock, and leaves checkpoints to the writer.
     impatient: Mutex<Connection>,
+    /// Whether that has written during the writer's turn. A checkpoint in that turn then could not finish.
+    has_overtaken: AtomicBool,
+    /// So the writer has its next turn alone, or under steady calls the log would grow without end.
+    writes_alone: AtomicBool,
     health: Mutex<Reachability>,
 }
 
@@ -41,6 +46,8 @@ impl Sqlite {
             writer: ReentrantMutex::new(connect()?),
             reader: ReentrantMutex::new(connect()?),
             impatient: Mutex::new(connect()?),
+            has_overtaken: false.into(),
+            writes_alone: false.into(),
             health: Mutex::new(Reachability::Up(None)),
         })
     }
@@ -69,8 +76,13 @@ impl Sqlite {
                 .prepare_cached(&sql.replace('$', "?"))?
                 .execute(params_from_iter(params.iter().map(to_sqlite)))
         };
-        let impatient = self.impatient.try_lock().filter(|_| !self.since_outage().is_zero());
-        impatient.is_some_and(|connection| execute(&connection).is_ok())
+        let is_in_turn = self.writer.is_locked();
+        if self.since_outage().is_zero() || (is_in_turn && self.writes_alone.load(Relaxed)) {
+            return false;
+        }
+        let has_run = self.impatient.try_lock().is_some_and(|connection| execute(&connection).is_ok());
+        self.has_overtaken.fetch_or(has_run && (is_in_turn || self.writer.is_locked()), Relaxed);
+        has_run
     }
 
     /// From now on, every read sees the file as it is at the first of them.
@@ -86,7 +98,13 @@ impl Sqlite {
     }
 
     fn writer(&self) -> Result<ReentrantMutexGuard<'_, Connection>, NotSent> {
-        self.writer.try_lock_for(BUSY_TIMEOUT).ok_or_else(|| NotSent("database is locked".into()))
+        let is_new_turn = !self.writer.is_owned_by_current_thread();
+        let writer =
+            self.writer.try_lock_for(BUSY_TIMEOUT).ok_or_else(|| NotSent("database is locked".into()))?;
+        if is_new_turn {
+            self.writes_alone.store(self.has_overtaken.swap(false, Relaxed), Relaxed);
+        }
+        Ok(writer)
     }
 
     pub(super) fn run(&self, sql: &str, sets: &[&[Param]], read: Reader) -> Result<u64> {
@@ -156,5 +174,22 @@ fn from_sqlite(value: ValueRef) -> Param {
         ValueRef::Text(text) => str::from_utf8(text).map_or(Param::Null, Param::Text),
         ValueRef::Blob(bytes) => Param::Bytes(bytes),
         ValueRef::Null | ValueRef::Real(_) => Param::Null,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_writer_is_never_overtaken_in_two_turns_running() {
+        let folder = tempfile::tempdir().unwrap();
+        let sqlite = Sqlite::open(&folder.path().join("store.db")).unwrap();
+        sqlite.prepare().unwrap();
+        assert!(sqlite.execute_at_once("CREATE TABLE t (n)", &[]));
+        let insert = || sqlite.execute_at_once("INSERT INTO t VALUES ($1)", &[Param::Int(1)]);
+        let in_a_turn = |()| sqlite.writer().map(|_turn| insert()).unwrap();
+        assert_eq!([(); 4].map(in_a_turn), [true, false, true, false]);
+        assert!(insert());
     }
 }
