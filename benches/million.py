@@ -86,7 +86,8 @@ def home_of(name: str, servers: Json, base: World) -> World:
     for server, own in servers.items():
         home.stub(server, own["tools"])
     home.configure(learn=False)
-    home.run("catalog")
+    # It lists the servers that the store does not know yet, and embeds nothing.
+    home.run("stats")
     return home
 
 

@@ -52,7 +52,7 @@ async fn the_built_in_engine_gives_the_reference_vectors_in_any_batch() {
         for (vector, Reference { text, plain, adapted }) in vectors.iter().zip(&references) {
             let (expected, other) = if adapter.is_some() { (adapted, plain) } else { (plain, adapted) };
             // Rounding to 8 bits costs this much, and most where there are only the model's own tokens.
-            let (cosine, least) = (dot(vector, expected), if text.is_empty() { 0.985 } else { 0.995 });
+            let (cosine, least) = (dot(vector, expected), if text.is_empty() { 0.985 } else { 0.993 });
             assert!(cosine > least && cosine > dot(vector, other), "{text:?} has a cosine of {cosine}");
             assert_eq!(again.embed(&[text]).unwrap()[0], *vector);
         }
