@@ -14,14 +14,27 @@ pub struct Boilerplate(HashSet<String>);
 
 impl Boilerplate {
     /// Finds it in `texts`, such as the descriptions of one server's tools.
-    pub fn of<'a>(texts: impl ExactSizeIterator<Item = &'a str>) -> Self {
+    pub fn of<'a>(mut texts: impl ExactSizeIterator<Item = &'a str>) -> Self {
         let least = FEWEST_TOOLS.max((SHARE * texts.len() as f32).ceil() as usize);
+        let distinct =
+            |text| pieces(text).map(bare).filter(|piece| !piece.is_empty()).collect::<HashSet<_>>();
+        // What so many texts share is in one of the first few. Most servers then have no candidate left, and end early.
+        let first = (texts.len() + 1).saturating_sub(least);
         let mut counts = HashMap::<_, usize>::new();
-        for piece in texts.flat_map(|text| pieces(text).map(bare).collect::<HashSet<_>>()) {
+        for piece in texts.by_ref().take(first).flat_map(distinct) {
             *counts.entry(piece).or_default() += 1;
         }
-        counts.retain(|piece, count| *count >= least && !piece.is_empty());
-        Self(counts.into_keys().map(str::to_owned).collect())
+        let mut candidates = Vec::from_iter(counts);
+        while !candidates.is_empty()
+            && let Some(text) = texts.next()
+        {
+            let own = distinct(text);
+            candidates.retain_mut(|(piece, count)| {
+                *count += usize::from(own.contains(piece));
+                *count + texts.len() >= least
+            });
+        }
+        Self(candidates.into_iter().map(|(piece, _)| piece.to_owned()).collect())
     }
 
     /// `description` without it. One that is all shared stays, as the only word on what its tool does.
@@ -61,6 +74,8 @@ fn bare(piece: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn stripped(descriptions: &[&str]) -> Vec<String> {
@@ -77,5 +92,19 @@ mod tests {
         assert_eq!(stripped(&shared), ["Reads.", "Writes.", "Reads."]);
         assert_eq!(stripped(&["Reads."; 3]), ["Reads."; 3]);
         assert_eq!(stripped(&shared[..2]), shared[..2]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn ending_early_finds_what_counting_everything_does(texts in prop::collection::vec("([abc]\\. ){0,9}", 0..16)) {
+            let is_shared = |piece: &&str| {
+                let count = texts.iter().filter(|text| text.contains(piece)).count();
+                count >= FEWEST_TOOLS && 5 * count >= 4 * texts.len()
+            };
+            let expected: HashSet<_> = ["a", "b", "c"].into_iter().filter(is_shared).map(str::to_owned).collect();
+            prop_assert_eq!(Boilerplate::of(texts.iter().map(String::as_str)).0, expected);
+        }
     }
 }

@@ -65,10 +65,10 @@ impl Servers {
         if self.shared.purpose == Purpose::Command {
             return false;
         }
-        let doubted = self
-            .upstreams(view)
-            .into_iter()
-            .filter(|upstream| found_nothing || upstream.config.follows_latest());
+        let is_doubted = |server: &&Arc<Server>| {
+            found_nothing || server.entry.as_ref().is_some_and(|entry| entry.follows_latest())
+        };
+        let doubted = view.servers.iter().filter(is_doubted).filter_map(|server| self.upstream(server));
         let checks: Vec<_> = doubted.filter_map(|upstream| upstream.recheck(caller)).collect();
         if checks.is_empty() || !found_nothing {
             return false;
