@@ -1,0 +1,2 @@
+await call("shop__balance", {});
+return (await call("shop__note", {text: "second"})).arguments.text;
