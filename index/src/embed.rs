@@ -12,12 +12,14 @@ mod integrity;
 mod kernel;
 mod linear;
 mod local;
+mod loopback;
 mod onnx;
 mod tokenizer;
 mod weights;
 
 pub use endpoint::Endpoint;
 pub use local::{LocalModel, Progress};
+pub use loopback::is_loopback;
 
 /// The default model: small and quick. It runs with an adapter for finding tools, and reads English
 /// and, through a glossary, Chinese.

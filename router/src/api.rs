@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::{
     call::{Call, Via},
     config::{Config, Purpose},
-    meta, platform, router,
+    install, meta, platform, router,
     search::{Hit, Search, Wait},
     servers::Need,
     store::Store,
@@ -54,7 +54,7 @@ pub struct FoundTool {
 impl Config {
     /// Reads and checks a file. An error names the file, the line and the key.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::read(path.as_ref(), &platform::environment())
+        install::load_config(path.as_ref())
     }
 
     /// `toolsift.json` in the user's config folder.

@@ -6,6 +6,7 @@ mod held;
 mod request;
 
 use std::{
+    path::Path,
     sync::{Arc, atomic::AtomicU32},
     time::Duration,
 };
@@ -23,7 +24,7 @@ use crate::{
     config::Span,
     servers::Servers,
     shared::Shared,
-    store::{Approval, ApprovalState, Grant, Store},
+    store::{Approval, ApprovalState, Grant, Origin, Store},
 };
 
 /// Said with arguments that hold one of the config's secrets.
@@ -32,6 +33,8 @@ pub const HOLDS_SECRET: &str =
 
 pub struct Approvals {
     servers: Arc<Servers>,
+    /// Where this process's calls come from, but for their host.
+    origin: Origin,
     /// How many of this process's calls are waiting.
     waiters: AtomicU32,
     unseen: broadcast::Sender<Unseen>,
@@ -50,7 +53,12 @@ pub struct Unseen {
 impl Approvals {
     pub fn new(servers: Arc<Servers>, shared: Shared) -> Self {
         let (waiters, changes) = Default::default();
-        Self { servers, waiters, changes, unseen: broadcast::Sender::new(16), shared }
+        let origin = Origin {
+            config: servers.config_path().as_deref().map(real_path).unwrap_or_default(),
+            folder: real_path(".".as_ref()),
+            host: String::new(),
+        };
+        Self { servers, origin, waiters, changes, unseen: broadcast::Sender::new(16), shared }
     }
 
     /// How long a request waits for its answer, and an answer for its call.
@@ -76,6 +84,20 @@ impl Approvals {
         let mut calls = self.shared.store.waiting_approvals()?;
         calls.sort_by(|a, b| b.details.call.cmp(&a.details.call));
         Ok(calls)
+    }
+
+    /// Whether a waiting call was made under this process's config. For a replica, it is enough that the server is the same.
+    pub fn is_own(&self, call: &Approval) -> bool {
+        let has_server = || {
+            let catalog = self.servers.catalog();
+            catalog
+                .servers
+                .iter()
+                .flat_map(|server| &server.entry)
+                .any(|entry| entry.identity == call.details.identity)
+        };
+        call.details.origin.as_ref().is_none_or(|origin| origin.config == self.origin.config)
+            || (self.shared.store.is_for_replicas() && has_server())
     }
 
     /// The first so many characters of a call's arguments. None unless it still waits. Blocks.
@@ -109,6 +131,11 @@ impl Approvals {
     pub fn revoke(&self, grant: &Grant, place: Place) -> Result<bool> {
         self.shared.store.revoke(grant, &place.taken_back())
     }
+}
+
+/// A path as an [`Origin`] holds it.
+pub fn real_path(path: &Path) -> String {
+    dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned()).display().to_string()
 }
 
 /// Makes a standing approval, and ends the requests that it covers.

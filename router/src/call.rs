@@ -5,7 +5,6 @@ mod confirm;
 mod deduplicate;
 mod error;
 mod forward;
-mod masking;
 mod permit;
 mod readable;
 mod record;
@@ -17,8 +16,7 @@ use std::sync::Arc;
 use audit_log::AuditLog;
 use confirm::{Confirmation, Consent};
 use deduplicate::{Keys, Turn};
-pub use error::{CallError, DECLINED};
-pub use masking::{arguments as masked_arguments, text as masked_text};
+pub use error::{CallError, DECLINED, OTHER_SERVER};
 use permit::permit;
 use record::Record;
 use resolve::resolve;
@@ -118,8 +116,8 @@ impl Calls {
         // Resolve.
         let tool = resolve(&self.servers, caller, &name, via).await?;
         record.set_tool(&tool);
-        let mut arguments = validate::as_object(&tool, &arguments, via)?
-            .inspect(|unwrapped| record.set_arguments(unwrapped))
+        let mut arguments = validate::as_object(&tool, &arguments)?
+            .inspect(|parsed| record.set_arguments(parsed))
             .unwrap_or(arguments)
             .normalized();
 
@@ -133,14 +131,21 @@ impl Calls {
             }
         };
 
-        // Permit. Starting the server may replace its stored listing, so the rules are applied after that.
+        // Connect.
+        if let Some(question) = forward::roots_question(&self.servers, caller, &tool.server, &params).await? {
+            record.discard();
+            return Ok((tool, question));
+        }
         let mut lease = forward::connect(&self.servers, caller, &tool.server).await?;
+
+        // Permit. Starting the server may have replaced its stored listing, so the rules are applied now.
         let tool = permit(&self.servers.view(caller), &tool, &name, via)?;
 
         // Validate.
-        if let Some(mended) = validate::against_schema(&tool, &arguments)? {
-            record.set_arguments(&mended);
-            arguments = mended;
+        let mut accepted = validate::against_schema(&tool, &arguments)?;
+        if let Some(parsed) = accepted.parsed.take() {
+            record.set_arguments(&parsed);
+            arguments = parsed;
         }
 
         // Confirm.
@@ -168,7 +173,11 @@ impl Calls {
         let mut request = forward::request(&tool, arguments, params, delivery);
         // The extension has a modern client told when a tool that it lists needs tasks.
         request.may_add_tasks = tool.kind == Kind::Tool && (via != Via::List || caller.era() == Era::Legacy);
-        let outcome = forward::send(lease, caller, &tool, request, &self.parked).await;
+        let mut outcome = forward::send(lease, caller, &tool, request, &self.parked).await;
+        // A host that calls a listed tool has its schema already.
+        if via != Via::List && tool.kind == Kind::Tool {
+            validate::add_signature(&tool, &accepted, &mut outcome);
+        }
         match (&outcome, confirmation) {
             (Ok(result), Some(confirmation)) if result.needs_input() => {
                 confirmation.extend_to(result).await?

@@ -16,7 +16,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use names::may_come_from;
+pub use names::{labelled, may_come_from};
 use overrides::Overrides;
 pub use readable::PROMPT_PREFIX;
 pub use resources::{Item, Offerings};
@@ -25,8 +25,8 @@ use toolsift_index::{Boilerplate, Document};
 pub use view::Scope;
 
 use crate::{
-    base::Secrets,
     config::{ServerConfig, ServerSettings, Settings},
+    secrets::Secrets,
     tool::{Definition, Listing, meta_names},
 };
 
@@ -94,7 +94,7 @@ pub struct Catalog {
     withheld: HashMap<String, (Withheld, Arc<Tool>)>,
     pub scope: Scope,
     views: parking_lot::Mutex<HashMap<Scope, Arc<Self>>>,
-    secrets: OnceLock<Secrets>,
+    secrets: Arc<Secrets>,
     /// Rules and overrides that match no tool, which are probably typos.
     pub unmatched_rules: Vec<String>,
     offerings: OnceLock<Offerings>,
@@ -105,11 +105,16 @@ impl Catalog {
     pub fn build(
         sources: &[Source],
         settings: Arc<Settings>,
+        secrets: Arc<Secrets>,
         previous: &Self,
         is_held: impl Fn(&Arc<Definition>) -> bool,
     ) -> Self {
-        let mut catalog =
-            Self { generation: previous.generation + 1, settings: settings.clone(), ..Self::default() };
+        let mut catalog = Self {
+            generation: previous.generation + 1,
+            settings: settings.clone(),
+            secrets,
+            ..Self::default()
+        };
         let reader = settings.leaves_results().then_some(meta_names::READ_RESULT);
         let runner = settings.scripts.then_some(meta_names::RUN_SCRIPT);
         let mut namer =
@@ -240,19 +245,18 @@ impl Catalog {
 
     /// All that the config holds secret.
     pub fn secrets(&self) -> &Secrets {
-        self.secrets.get_or_init(|| {
-            let mut secrets = Secrets::default();
-            let entries = self.servers.iter().flat_map(|server| &server.entry);
-            entries.for_each(|entry| secrets.extend(&entry.secrets));
-            self.settings.http.tokens.values().for_each(|token| secrets.add(&token.token.0));
-            secrets
-        })
+        &self.secrets
+    }
+
+    /// One of `tool`'s names, as a record may hold it. A resource's name is its URI, which may have a password in it.
+    pub fn name_for_records(&self, tool: &Tool, name: &str) -> String {
+        if tool.kind == Kind::Tool { name.to_owned() } else { self.secrets.mask_record(name) }
     }
 
     /// What a tool's phrasings are stored under. It outlives a new name or token for the server.
     pub fn phrasings_key(&self, tool: &Tool) -> String {
         let Document { name, description, parameters, .. } = tool.document();
-        let texts = [name, description, parameters].map(|text| self.secrets().mask_certain(text));
+        let texts = [name, description, parameters].map(|text| self.secrets.mask_distinctive(&text));
         crate::base::fingerprint(serde_json::json!(texts))
     }
 

@@ -148,7 +148,7 @@ impl GlobalOptions {
                 servers::other_configs(&path)
             );
         }
-        let config = Config::read(&path, &platform::environment()).map_err(usage)?;
+        let config = crate::install::load_config(&path).map_err(usage)?;
         let profiles = &config.settings.profiles;
         if let Some(name) = &self.profile
             && config.path.is_some()
@@ -253,8 +253,8 @@ async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
         Command::Eval(eval) => eval.run(&source).await,
         Command::Lint(lint) => source.with_router(async |router| lint.run(router).await).await,
         Command::Enrich(enrich) => source.with_router(async |router| enrich.run(router).await).await,
-        Command::Approve => source.with_router(async |router| approve::run(router)).await,
-        Command::Approvals(approvals) => approvals.run(&*source.store()?),
+        Command::Approve => source.with_router(async |router| approve::run(router, &source)).await,
+        Command::Approvals(approvals) => approvals.run(&source),
         Command::Ui(ui) => ui.run(&source).await,
         Command::Audit(audit) => audit.run(&*source.store()?),
         Command::Stats(stats) => source.with_router(async |router| stats.run(router).await).await,

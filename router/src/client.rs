@@ -2,6 +2,7 @@
 
 mod job;
 mod outbox;
+mod roots;
 mod script;
 
 use std::{
@@ -15,6 +16,8 @@ use std::{
 pub use job::{JobLink, Question};
 pub use outbox::{Frames, Outbox};
 use parking_lot::Mutex;
+use roots::KnownRoots;
+pub use roots::{LIST_ROOTS, ROOTS_TIMEOUT, Roots};
 pub use script::ScriptRun;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -56,11 +59,14 @@ pub struct ClientState {
     /// What a legacy client agreed in its handshake.
     pub revision: Option<Revision>,
     pub capabilities: Arc<Value>,
+    pub host: Option<Arc<str>>,
     pub log_level: Option<String>,
     /// Where messages go that belong to no request.
     pub outbox: Option<Outbox>,
     /// The server most likely to know a resource that no list names.
     pub last_server: Option<String>,
+    /// What it last gave as its roots, if a server has needed them.
+    pub roots: Option<KnownRoots>,
     /// It has answered a request for approval, so it does show them to its user.
     pub shows_questions: bool,
 }
@@ -98,6 +104,7 @@ impl Client {
             client: self.clone(),
             revision: state.revision.clone().unwrap_or(Revision::LATEST_WITH_INITIALIZE),
             capabilities: state.capabilities.clone(),
+            host: state.host.clone(),
             log_level: Some(state.log_level.clone().unwrap_or_else(|| LOG_LEVELS[0].into())),
             progress_token: None,
             outbox: state.outbox.clone(),
@@ -124,6 +131,8 @@ pub struct Caller {
     pub client: Arc<Client>,
     pub revision: Revision,
     pub capabilities: Arc<Value>,
+    /// What the client calls itself. It is only ever shown.
+    pub host: Option<Arc<str>>,
     /// The least severe level to pass on; none passes nothing.
     pub log_level: Option<String>,
     pub progress_token: Option<Value>,
@@ -181,6 +190,12 @@ impl Caller {
     /// Whether it takes the extension's tasks. A legacy client asks for a task with each call.
     pub fn takes_tasks(&self) -> bool {
         self.era() == Era::Modern && wire::tasks::is_among(&self.capabilities)
+    }
+
+    /// Whether it can be sent a request that belongs to none of its own.
+    pub fn can_always_be_asked(&self) -> bool {
+        self.era() == Era::Legacy
+            && self.client.state.lock().outbox.as_ref().is_some_and(|outbox| !outbox.is_closed())
     }
 
     /// True if a question must be the request's result, which must then end at once. Otherwise, [`Self::ask`].

@@ -9,7 +9,7 @@ mod environment;
 mod expand;
 mod expander;
 mod filters;
-mod identity;
+mod oauth;
 mod recursion;
 mod sandbox;
 mod server;
@@ -33,8 +33,7 @@ pub use environment::Environment;
 pub use expand::{expand, variables_in};
 use filters::Filters;
 pub use filters::{excluded_tools, is_filter, is_turned_off};
-#[cfg(any(test, fuzzing))]
-pub use identity::public_part;
+pub use oauth::OAuthSettings;
 pub use recursion::ANCESTORS;
 pub use sandbox::{Host, HostRule, Sandbox, SandboxSettings, Target};
 use serde::Deserialize;
@@ -43,7 +42,10 @@ pub use server::{Remote, RemoteKind, ServerConfig, Stdio, Transport};
 pub use settings::*;
 pub use values::{Hidden, Network, Rate, Span};
 
-use crate::base::{limits, text};
+use crate::{
+    base::{limits, text},
+    secrets::Secrets,
+};
 
 /// Rules. Outside the `toolsift` object they would be taken for a host's keys, and silently ignored.
 const RULE_KEYS: [&str; 8] =
@@ -108,6 +110,39 @@ impl Config {
         let mut config = Self { path: given, ..config };
         config.confine(&document, &path, environment).map_err(|problem| document.explain(&problem))?;
         Ok(config)
+    }
+
+    /// The servers in the file at `path` that would log in at `url`, those that are switched off included.
+    pub(crate) fn names_at(url: &reqwest::Url, path: &Path, environment: &Environment) -> Vec<String> {
+        let Ok(document) = text::read_file(path).and_then(|text| Document::new(path, text)) else {
+            return Vec::new();
+        };
+        let name_if_at_url = |(_, name, written): Written| {
+            let entry = dialect::common_form(written);
+            let parsed: server::Entry = document::parse(&entry).ok()?;
+            let server = parsed.check(name, &entry, Filters::default(), path, environment).ok()?;
+            server.remote().filter(|remote| remote.url == *url && !remote.has_authorization())?;
+            Some(server.name)
+        };
+        entries(&document).unwrap_or_default().into_iter().filter_map(name_if_at_url).collect()
+    }
+
+    /// The secrets of every entry, and of toolsift's own settings.
+    pub(crate) fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
+        let Settings { http, embedding, registry, store, .. } = &*self.settings;
+        for key in http.tokens.values().map(|token| &token.token).chain(&embedding.api_key) {
+            secrets.add(&key.0);
+        }
+        secrets.add(store.as_ref().and_then(Address::password).unwrap_or_default());
+        let mut in_urls = Secrets::default();
+        for url in embedding.url.iter().chain(registry) {
+            in_urls.add_named("", &url.0);
+        }
+        for found in self.servers.iter().map(|server| &server.secrets).chain([&in_urls]) {
+            secrets.extend(found);
+        }
+        secrets
     }
 
     /// A hash of the file. Its time and size would not do: a swapped link or a copy may keep both.
@@ -268,7 +303,7 @@ fn read_entry(
     if let Some(key) = RULE_KEYS.into_iter().find(|key| !entry[key].is_null()) {
         return Err(Problem::at([key], "this belongs inside the \"toolsift\" object"));
     }
-    let server = parsed.check(name, Filters::read(whole, name, entry)?, file, environment)?;
+    let server = parsed.check(name, entry, Filters::read(whole, name, entry)?, file, environment)?;
     Ok(if recursion::is_this_proxy(&server, file) { Err(Skipped::IsThisProxy) } else { Ok(server) })
 }
 

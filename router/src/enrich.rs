@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use toolsift_index::Index;
 
 use crate::{
-    base::{Secrets, text::excerpt},
+    base::text::excerpt,
     catalog::{Catalog, Tool},
     store::{OwnPhrasings, Uses},
     tool::schema,
@@ -49,7 +49,7 @@ pub fn question(catalog: &Catalog, position: usize) -> String {
     let siblings = near.filter(|other| Arc::ptr_eq(&other.server, &tool.server) && other.name != tool.name);
     let safe = |text: &str, bytes| {
         let text = tool.server.entry.iter().fold(text.to_owned(), |text, entry| entry.secrets.mask(&text));
-        excerpt(&Secrets::mask_credentials(&catalog.secrets().mask_certain(text)), bytes)
+        excerpt(&catalog.secrets().mask_record(&text), bytes)
     };
     let question = json!({
         "server": safe(&tool.server.name, 100),

@@ -91,6 +91,12 @@ impl Features {
         params: Object,
     ) -> Answer {
         let relay = async {
+            // The protocol lets no completion ask for input.
+            if method != "completion/complete"
+                && let Some(question) = self.servers.roots_question(caller, server, &params).await?
+            {
+                return Ok(question);
+            }
             let lease = self.servers.connect(caller, server).await?;
             lease.relay(caller, Request::new(method, params), server.settings.timeout, &self.parked).await
         };

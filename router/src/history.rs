@@ -14,6 +14,10 @@ impl History {
         self.0.filtered_audit(filter, before, limit)
     }
 
+    pub fn entry(&self, id: &str) -> Result<Option<AuditEntry>> {
+        self.0.audit_entry(id)
+    }
+
     /// By periods of so many milliseconds.
     pub fn tallies(&self, filter: &AuditFilter, period: i64) -> Result<Vec<Tally>> {
         self.0.tally_audit(filter, period)

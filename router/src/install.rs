@@ -15,7 +15,7 @@ mod scope;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use entry::in_form_of;
+pub use entry::{in_form_of, withheld_variables};
 pub use file::HostFile;
 pub use host::Host;
 pub use plan::Plan;
@@ -25,8 +25,8 @@ use serde_json::json;
 
 use crate::{
     base::{files, fingerprint},
-    config::Editable,
-    platform,
+    config::{Config, Editable},
+    login, platform,
 };
 
 const ENTRY: &str = "toolsift";
@@ -87,6 +87,13 @@ pub fn configs_in_use() -> Vec<(String, PathBuf)> {
             .map(move |path| (host.clone(), path))
     };
     found.into_iter().flat_map(configs).collect()
+}
+
+/// Reads a config, and migrates the logins of its servers.
+pub fn load_config(path: &Path) -> Result<Config> {
+    let config = Config::read(path, &platform::environment())?;
+    login::assign_shared_logins(&config, || configs_in_use().into_iter().map(|(_, path)| path).collect());
+    Ok(config)
 }
 
 impl Installation {

@@ -22,7 +22,7 @@ use crate::{
     base::{Held, Room, Tasks, limits},
     client::{Answer, Caller, JobLink},
     shared::Shared,
-    store::{Job, JobState, POLL, Store, log_failure},
+    store::{self, Job, JobState, POLL, Store, log_failure},
     wire::{self, Frame},
 };
 
@@ -36,11 +36,15 @@ pub enum Reply {
     Later(Job),
 }
 
+type Unsaved = HashMap<(String, String), Arc<JobState>>;
+
 #[derive(Clone)]
 pub struct Jobs {
     store: Arc<Store>,
     tasks: Tasks,
     rooms: Arc<Mutex<HashMap<String, Room>>>,
+    /// The jobs that have ended here and whose end the store has not taken yet, by token and id.
+    unsaved: Arc<Mutex<Unsaved>>,
     /// Spares this process's own waiters the wait for their next poll.
     changed: watch::Sender<()>,
 }
@@ -57,7 +61,13 @@ impl Drop for Attached {
 impl Jobs {
     pub fn new(shared: &Shared) -> Self {
         let (rooms, changed) = Default::default();
-        Self { store: shared.store.clone(), tasks: shared.tasks.child(), rooms, changed }
+        Self {
+            store: shared.store.clone(),
+            tasks: shared.tasks.child(),
+            rooms,
+            unsaved: Arc::default(),
+            changed,
+        }
     }
 
     /// Runs `work`, which holds about `bytes`. It is detached after `patience`, when the client wants a
@@ -147,8 +157,11 @@ impl Jobs {
             () = attend => return,
         });
         while self.update(&id, &token, state.clone()).await.is_err() && !self.tasks.stop.is_cancelled() {
+            self.unsaved.lock().insert((token.clone(), id.clone()), state.clone());
+            self.changed.send_replace(());
             sleep(HEARTBEAT).await;
         }
+        self.unsaved.lock().remove(&(token, id));
         self.changed.send_replace(());
     }
 
@@ -160,7 +173,16 @@ impl Jobs {
     /// None unless it is the caller's.
     pub async fn get(&self, caller: &Caller, id: &str) -> Result<Option<Job>> {
         let (id, token) = (id.replace('\0', ""), caller.owner());
-        self.store.run(move |store| store.job(&id, &token)).await
+        let unsaved = self.unsaved.lock().get(&(token.clone(), id.clone())).cloned();
+        let Some(state) = unsaved else { return self.store.run(move |store| store.job(&id, &token)).await };
+        let now = store::now();
+        Ok(Some(Job {
+            id,
+            state: Arc::unwrap_or_clone(state),
+            created_at: now,
+            updated_at: now,
+            awaits_approval: false,
+        }))
     }
 
     /// The job once it has ended or has a question for `caller`, or else after `patience`.

@@ -36,6 +36,7 @@ mod router;
 mod sandbox;
 mod script;
 mod search;
+mod secrets;
 mod servers;
 mod shapes;
 mod shared;

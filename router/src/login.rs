@@ -1,6 +1,7 @@
 //! Logging in to a remote server with OAuth, through the user's browser.
 
 mod callback;
+mod shared;
 
 use std::time::Duration;
 
@@ -9,11 +10,12 @@ use callback::Callback;
 use clap::Args;
 use reqwest::Url;
 use rmcp::transport::auth::OAuthClientConfig;
+pub use shared::{assign_shared_logins, log_out};
 
 use crate::{
     base::text,
-    config::{Remote, ServerConfig},
-    upstream::{Credentials, OAuthClient, Provider, is_about_client, is_of_any_tenant},
+    config::{OAuthSettings, Remote, ServerConfig},
+    upstream::{Credentials, OAuthClient, Provider, http_client_for, is_about_client, is_of_any_tenant},
 };
 
 /// The first is what RFC 8252 advises, but some providers take only the second.
@@ -41,6 +43,9 @@ pub struct Login {
     /// The port of the redirect URI, http://HOST:PORT/callback [default: any]
     #[arg(long)]
     port: Option<u16>,
+    /// The path of the redirect URI, if the entry gives one.
+    #[arg(skip)]
+    callback_path: Option<String>,
 }
 
 impl Login {
@@ -51,7 +56,7 @@ impl Login {
         remote: &Remote,
         show: impl FnOnce(&str) -> Result<()>,
     ) -> Result<()> {
-        self.authorize(remote, show).await.map_err(|error| {
+        self.authorize(&server.name, remote, show).await.map_err(|error| {
             anyhow!(
                 "cannot log in to {}: {}",
                 server.name,
@@ -60,9 +65,15 @@ impl Login {
         })
     }
 
-    async fn authorize(mut self, remote: &Remote, show: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+    async fn authorize(
+        mut self,
+        name: &str,
+        remote: &Remote,
+        show: impl FnOnce(&str) -> Result<()>,
+    ) -> Result<()> {
         let (mut provider, mut credentials) =
-            (Provider::of(&remote.url).await?, Credentials::of(&remote.url));
+            (Provider::of(&remote.url).await?, Credentials::of(name, &remote.url));
+        self.take_settings(&remote.oauth);
         self.take_defaults(&provider, &credentials);
         let callback = Callback::listen(self.port.unwrap_or(0)).await?;
         let (url, client) = self.begin(&mut provider, callback.port).await?;
@@ -86,6 +97,28 @@ impl Login {
                 bail!("{error}. If the client has a secret, give it with --client-secret")
             }
             outcome => Ok(outcome.map(drop)?),
+        }
+    }
+
+    /// The entry's own settings fill in what the flags leave out.
+    fn take_settings(&mut self, settings: &OAuthSettings) {
+        if self.client_id.is_none() || self.client_id == settings.client_id {
+            self.client_id.clone_from(&settings.client_id);
+            self.client_secret = self.client_secret.take().or(settings.client_secret.clone());
+        }
+        self.scope.splice(..0, settings.scopes.iter().cloned());
+        if self.port.is_some() {
+            return;
+        }
+        let uri = settings.redirect_uri.as_ref().and_then(|uri| Url::parse(uri).ok());
+        if let Some(uri) = uri.filter(|uri| CALLBACK_HOSTS.contains(&uri.host_str().unwrap_or_default())) {
+            self.port = uri.port_or_known_default();
+            self.callback_path = Some(uri.path().to_owned());
+            self.callback_host = self.callback_host.take().or(uri.host_str().map(str::to_owned));
+        } else if settings.callback_port.is_some() {
+            // The hosts that have this setting register http://localhost:PORT/callback.
+            self.port = settings.callback_port;
+            self.callback_host.get_or_insert("localhost".into());
         }
     }
 
@@ -127,7 +160,8 @@ impl Login {
 
     /// The address to visit, with the first callback that the provider does not turn down.
     async fn begin(&self, provider: &mut Provider, port: u16) -> Result<(Url, OAuthClient)> {
-        let uri = |host| format!("http://{host}:{port}/callback");
+        let path = self.callback_path.as_deref().unwrap_or("/callback");
+        let uri = |host| format!("http://{host}:{port}{path}");
         if let Some(host) = &self.callback_host {
             return self.begin_with(provider, &uri(host.as_str())).await;
         }
@@ -167,7 +201,7 @@ impl Login {
 
 /// A provider must answer a redirect URI that it does not know with an error page, and not with a redirect.
 async fn is_refused(url: &Url) -> bool {
-    let Ok(client) = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build() else {
+    let Ok(client) = http_client_for(url).redirect(reqwest::redirect::Policy::none()).build() else {
         return false;
     };
     let response = client.get(url.clone()).timeout(Duration::from_secs(10)).send().await;

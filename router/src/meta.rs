@@ -62,8 +62,8 @@ pub async fn dispatch(
             SEARCH => search::run(router, caller, &parsed()?).await?,
             DESCRIBE => (describe::run(router, caller, &parsed()?).await?, None),
             _ => {
-                let mut inner =
-                    invoke::read(arguments, rest, if name == CALL { Via::Name } else { Via::ReadOnlyName })?;
+                let via = if name == CALL { Via::Name } else { Via::ReadOnlyName };
+                let mut inner = invoke::read(router, caller, arguments, rest, via).await?;
                 inner.key = inner.key.or(key);
                 return Ok((run(router, caller, inner).await, None));
             }
@@ -101,11 +101,11 @@ async fn perform(router: &Router, caller: &Caller, call: Call, id: String) -> An
     } else {
         match router.calls.call(caller, call).await {
             Ok((tool, result)) => (result, (via == Via::List).then(|| tool.definition.clone())),
-            Err(error) => return refusal::to_answer(error, via),
+            Err(error) => (refusal::to_answer(error, via)?, None),
         }
     };
-    let Some(limit) = router.servers.catalog().settings.max_result_bytes else { return Ok(result) };
-    Ok(router.results.shorten(caller, result, Cut { id, limit: limit.0, checked }).await)
+    let Some(limit) = router.result_limit() else { return Ok(result) };
+    Ok(router.results.shorten(caller, result, Cut { id, limit, checked }).await)
 }
 
 fn into_fields(arguments: Json) -> Option<Payload> {
@@ -116,7 +116,11 @@ fn into_fields(arguments: Json) -> Option<Payload> {
     }
 }
 
-/// The call tool that takes `tool`.
-fn call_tool_for(tool: &Tool) -> &'static str {
-    if tool.is_read_only() { CALL_READ_ONLY } else { CALL }
+/// What follows a tool's name in a reply: the call tool that takes it, and its real names if the name has lost them.
+fn how_to_call(tool: &Tool) -> String {
+    let call_tool = if tool.is_read_only() { CALL_READ_ONLY } else { CALL };
+    match tool.real_name() {
+        Some(real) => format!("[{call_tool}] ({real})"),
+        None => format!("[{call_tool}]"),
+    }
 }

@@ -3,6 +3,7 @@
 mod actions;
 mod activity;
 mod approvals;
+mod arguments;
 mod costs;
 mod guard;
 mod layout;
@@ -31,7 +32,7 @@ use screen::Screen;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{call::masked_text, front::http::connections, router::Router};
+use crate::{front::http::connections, router::Router};
 
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
@@ -61,7 +62,7 @@ impl Page {
             routes.route(screen.path(), get(move |page, query, headers| screen.show(page, query, headers)))
         });
         let private = screens
-            .route("/arguments", get(approvals::exact_arguments))
+            .route("/arguments", get(arguments::show))
             .route("/act", post(actions::perform))
             .route_layer(middleware::from_fn_with_state(page.clone(), guard::require_login));
         let app = ASSETS
@@ -100,8 +101,13 @@ impl Page {
         tokio::task::spawn_blocking(move || work(&page)).await?
     }
 
-    /// Outside text, without the secrets in it.
+    /// An error that has not been masked yet, without the secrets in it.
     fn masked(&self, text: &str) -> String {
-        masked_text(text, self.router.servers.catalog().secrets())
+        self.router.servers.catalog().secrets().mask(text)
+    }
+
+    /// A server's own words about its tools, without any secret that it has repeated in them.
+    fn without_secrets(&self, text: &str) -> String {
+        self.router.servers.catalog().secrets().mask_distinctive(text)
     }
 }

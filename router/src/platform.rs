@@ -1,6 +1,8 @@
 //! All that differs from one operating system to another.
 
 mod environment;
+mod network;
+mod peer;
 mod priority;
 mod process_group;
 mod program;
@@ -12,6 +14,8 @@ use std::{
 };
 
 pub use environment::{data_folder, environment, inherited_variables, search_path};
+pub use network::is_on_network;
+pub use peer::is_of_another_user;
 pub use priority::{Priority, lower_thread_priority};
 pub use process_group::ProcessGroup;
 pub use program::find_program;

@@ -11,10 +11,11 @@ use reqwest::{Client, StatusCode, Url};
 use serde_json::Value;
 
 use crate::{
-    base::{Secrets, hash_of, limits, text},
+    base::{hash_of, limits, text},
     config::Hidden,
+    secrets::Secrets,
     store::{self, Refresh, RegistryState, Store},
-    upstream::{choose_tls_provider, describe_http_error},
+    upstream::{describe_http_error, http_client_for},
     wire,
 };
 
@@ -40,12 +41,7 @@ impl Registry {
         let url = Url::parse(address.trim_end_matches("/servers").trim_end_matches("/v0.1")).ok();
         let url = url.filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.context("toolsift.registry must start with http:// or https://")?;
-        choose_tls_provider();
-        let mut client =
-            Client::builder().timeout(TIMEOUT).user_agent(concat!("toolsift/", env!("CARGO_PKG_VERSION")));
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            client = client.no_proxy();
-        }
+        let client = http_client_for(&url).timeout(TIMEOUT);
         let mut secrets = Secrets::default();
         secrets.add_url(&url);
         Ok(Self { url, client: client.build()?, secrets, store })

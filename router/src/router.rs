@@ -123,9 +123,20 @@ impl Router {
         self.servers.catalog().settings.call_wait_for(self.shared.purpose)
     }
 
+    /// The size past which a result is paged. A command prints whole results.
+    pub fn result_limit(&self) -> Option<usize> {
+        let limit = self.servers.catalog().settings.max_result_bytes;
+        limit.filter(|_| self.shared.purpose != Purpose::Command).map(|limit| limit.0)
+    }
+
     /// [`Servers::fully_listed`], for the local caller.
     pub async fn fully_listed(&self, afresh: bool) -> Arc<Catalog> {
         self.servers.fully_listed(&self.local, afresh).await
+    }
+
+    /// See [`Store::check`].
+    pub async fn check_store(&self) -> anyhow::Result<()> {
+        self.shared.store.run(Store::check).await
     }
 
     /// In the OpenMetrics text format.
@@ -143,6 +154,11 @@ impl Router {
         self.calls.flush().await;
         if let Purpose::Serve(_) = self.shared.purpose {
             log_failure("note what runs", self.shared.store.run(|store| store.note_running(&[])).await);
+        }
+        // Someone who only runs commands has no other process that would sweep.
+        if self.shared.purpose == Purpose::Command {
+            let sweep = |store: &Store| if store.sweep()? > 0 { store.reclaim() } else { Ok(()) };
+            log_failure("sweep the store", self.shared.store.run(sweep).await);
         }
         log_failure("note the use of vectors", self.shared.store.run(Store::renew_vectors).await);
     }

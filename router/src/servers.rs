@@ -26,6 +26,7 @@ use crate::{
     shared::Shared,
     tool::Definition,
     upstream::{Lease, Status, Unavailable, Upstream},
+    wire::{Object, Payload},
 };
 
 pub struct Servers {
@@ -41,6 +42,8 @@ pub struct Servers {
     unsaved: Mutex<HashMap<String, Arc<Mutex<bool>>>>,
     /// Whether a listing has come that the catalog lacks.
     is_behind: AtomicBool,
+    /// Whether a search has waited for the stored lists to be checked.
+    has_awaited_checks: AtomicBool,
     shared: Shared,
 }
 
@@ -94,6 +97,7 @@ impl Servers {
             first_caller: OnceLock::new(),
             unsaved: Mutex::default(),
             is_behind: false.into(),
+            has_awaited_checks: false.into(),
             shared,
         });
         servers.apply(config);
@@ -123,6 +127,19 @@ impl Servers {
             Some(upstream) => upstream.connect(caller).await,
             None if server.entry.is_some() => Err(Unavailable::removed()),
             None => Err(Unavailable("it comes from a saved catalog, so nothing runs".into())),
+        }
+    }
+
+    /// See [`Upstream::roots_question`].
+    pub async fn roots_question(
+        &self,
+        caller: &Caller,
+        server: &Server,
+        params: &Object,
+    ) -> Result<Option<Payload>, Unavailable> {
+        match self.upstream(server).filter(|_| caller.declares_roots()) {
+            Some(upstream) => Box::pin(upstream.roots_question(caller, params)).await,
+            None => Ok(None),
         }
     }
 
@@ -181,7 +198,8 @@ impl Servers {
             Some(Err(_)) => !was_let_through(tool),
             None => false,
         };
-        let catalog = Arc::new(Catalog::build(&sources, settings, &previous, is_held));
+        let catalog =
+            Arc::new(Catalog::build(&sources, settings, self.shared.store.secrets(), &previous, is_held));
         if catalog.has_every_listing() && matches!(self.shared.purpose, Purpose::Serve(_)) {
             catalog.unmatched_rules.iter().for_each(|rule| tracing::warn!("{rule}"));
         }

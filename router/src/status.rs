@@ -28,6 +28,9 @@ pub struct Report {
     pub models: Vec<ModelReport>,
     pub warnings: Vec<String>,
     pub changed: Arc<Vec<ChangedTool>>,
+    /// Why the store cannot be used, and how to recover.
+    #[serde(rename = "storeError", skip_serializing_if = "Option::is_none")]
+    pub store_error: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -91,7 +94,7 @@ impl std::fmt::Display for Tokens {
 
 impl Report {
     /// Connects to every server. If the router has `only_some` of the config's, the models and rules are left out.
-    pub async fn gather(router: &Router, only_some: bool) -> Result<Self> {
+    pub async fn gather(router: &Router, only_some: bool) -> Self {
         let catalog = match only_some {
             true => router.servers.patiently_listed(&router.local).await,
             false => router.fully_listed(true).await,
@@ -113,17 +116,23 @@ impl Report {
         let faults = catalog.servers.iter().flat_map(|server| {
             server.listing.faults.values().map(|fault| format!("{}: {fault}", server.name))
         });
-        Ok(Self {
+        let checked = if only_some { Ok(()) } else { router.check_store().await };
+        let from_store =
+            checked.and_then(|()| Ok((blocked_hosts(router, &catalog)?, router.approvals.changed_tools()?)));
+        let store_error = from_store.as_ref().err().map(|error| format!("{error:#}"));
+        let (blocked, changed) = from_store.unwrap_or_default();
+        Self {
             servers: servers.chain(skipped).collect(),
             tools: catalog.tools.len(),
             tokens: Tokens::of(router, &catalog),
             models: if only_some { Vec::new() } else { index.models() },
             warnings: faults
-                .chain(blocked_hosts(router, &catalog)?)
+                .chain(blocked)
                 .chain(router.servers.catalog().unmatched_rules.iter().filter(|_| !only_some).cloned())
                 .collect(),
-            changed: router.approvals.changed_tools()?,
-        })
+            changed,
+            store_error,
+        }
     }
 }
 

@@ -35,7 +35,8 @@ use std::{
 
 pub use activity::{AuditFilter, Tally};
 use anyhow::{Context, Result};
-pub use approvals::{Approval, ApprovalState, Details};
+pub use approvals::{Approval, ApprovalState, Details, Origin};
+use arc_swap::ArcSwap;
 pub use audit::{AuditEntry, Outcome, Usage, id_prefix};
 pub use database::NotSent;
 use database::{Database, Postgres, Sqlite};
@@ -43,17 +44,18 @@ pub use grants::{Grant, NEVER};
 pub use health::{RUNNING_LIFE, StoredHealth};
 pub use jobs::{Job, JobState};
 pub use keys::{Claim, Key, KeyState};
+pub use known::sealed_fields;
 pub use pairs::{PairCounts, UsedWith};
 use parking_lot::Mutex;
 pub use phrasings::{OwnPhrasings, Uses};
 pub use registry::{Refresh, RegistryState};
 pub use scripts::{ScriptClaim, Step, StoredScript, WriteState};
-pub use short_lived::RESULT_LIFE;
+pub use short_lived::{LAYOUT_PAGE, RESULT_LIFE, VALUE_PAGE};
 use tokio::sync::Semaphore;
 pub use updates::{POLL, Update};
 pub use usage::{Lessons, Shown};
 
-use crate::{config::Address, platform};
+use crate::{config::Address, platform, secrets::Secrets};
 
 /// How long a catalog or a vector that nothing uses is kept, in milliseconds.
 const CACHE_LIFE: i64 = 60 * 24 * 60 * 60 * 1000;
@@ -70,41 +72,44 @@ pub struct Store {
     /// The keys of vectors that have been read, and whose time of use is old.
     vectors_to_renew: Mutex<Vec<Vec<u8>>>,
     threads: Arc<Semaphore>,
+    /// The config's secrets, which are sealed in every result that is stored.
+    secrets: ArcSwap<Secrets>,
 }
 
 impl Store {
     /// Opens the store at `address`, or else the user's own, creating or migrating it as needed.
     pub fn open(address: Option<&Address>) -> Result<Arc<Self>> {
-        let Some(address) = address else { return Self::open_file(&Self::default_path()) };
-        Postgres::connect(address)
-            .and_then(|postgres| Self::new(Database::Postgres(postgres), address.to_string()))
-            .with_context(|| format!("cannot open the store {address}"))
+        let Some(address) = address else { return Ok(Self::open_file(&Self::default_path())) };
+        let connect = || {
+            let store = Self::new(Database::Postgres(Postgres::connect(address)?), address.to_string());
+            store.prepare().map(|()| store)
+        };
+        connect().with_context(|| format!("cannot open the store {address}"))
     }
 
     pub fn default_path() -> PathBuf {
         platform::data_folder().join("toolsift.db")
     }
 
-    fn open_file(path: &Path) -> Result<Arc<Self>> {
-        let place = path.display().to_string();
-        Sqlite::open(path)
-            .and_then(|sqlite| Self::new(Database::Sqlite(sqlite.into()), place.clone()))
-            .with_context(|| format!("cannot open the store {place} (TOOLSIFT_HOME can name another folder)"))
+    /// Searches and reads need no store, so a file that cannot be used leaves the store down and is no error.
+    fn open_file(path: &Path) -> Arc<Self> {
+        let store =
+            Self::new(Database::Sqlite(Sqlite::open_or_down(path).into()), path.display().to_string());
+        if let (Err(error), Database::Sqlite(sqlite)) = (store.prepare(), &store.database) {
+            sqlite.mark_down(format!("{error:#}"));
+        }
+        store
     }
 
-    fn new(database: Database, place: String) -> Result<Arc<Self>> {
-        let store = Self {
+    fn new(database: Database, place: String) -> Arc<Self> {
+        Arc::new(Self {
             database,
             place,
             writer: uuid::Uuid::new_v4().to_string(),
             vectors_to_renew: Mutex::default(),
             threads: Semaphore::new(THREADS).into(),
-        };
-        match store.prepare() {
-            // Searching needs no store, so a full disk does not keep toolsift from starting.
-            Err(error) if store.is_for_replicas() || !store.is_down() => Err(error),
-            _ => Ok(Arc::new(store)),
-        }
+            secrets: ArcSwap::default(),
+        })
     }
 
     fn prepare(&self) -> Result<()> {
@@ -112,6 +117,22 @@ impl Store {
             sqlite.prepare()?;
         }
         schema::migrate(&self.database)
+    }
+
+    pub fn set_secrets(&self, secrets: Secrets) {
+        self.secrets.store(secrets.into());
+    }
+
+    pub fn secrets(&self) -> Arc<Secrets> {
+        self.secrets.load_full()
+    }
+
+    fn seal<'a>(&self, text: &'a str) -> std::borrow::Cow<'a, str> {
+        self.secrets.load().seal(text)
+    }
+
+    fn unseal(&self, text: impl Into<String>) -> String {
+        self.secrets.load().unseal(text.into())
     }
 
     pub fn is_down(&self) -> bool {
@@ -125,6 +146,24 @@ impl Store {
         {
             sqlite.mark_up();
         }
+    }
+
+    /// Reads all of a file, and says what is wrong with it and how to recover.
+    pub fn check(&self) -> Result<()> {
+        let Database::Sqlite(sqlite) = &self.database else { return Ok(()) };
+        sqlite.check(&schema::DATA)
+    }
+
+    /// Removes from the file what has been deleted from its tables. PostgreSQL's autovacuum does that there.
+    pub fn reclaim(&self) -> Result<()> {
+        let Database::Sqlite(sqlite) = &self.database else { return Ok(()) };
+        sqlite.reclaim()
+    }
+
+    /// Like [`Self::reclaim`], but it rewrites the whole file, however long that keeps other writers waiting.
+    pub fn compact(&self) -> Result<()> {
+        let Database::Sqlite(sqlite) = &self.database else { return Ok(()) };
+        sqlite.compact()
     }
 
     pub fn release_memory(&self) {

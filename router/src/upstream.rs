@@ -31,11 +31,11 @@ pub use supervise::{fetch::Part, pool::Lease};
 #[cfg(any(test, fuzzing))]
 pub use tap::Tap;
 use tokio::{
-    sync::{Semaphore, oneshot, watch},
+    sync::{Semaphore, watch},
     time::Instant,
 };
 pub use transport::{
-    http::{choose_tls_provider, describe as describe_http_error},
+    http::{client_for as http_client_for, describe as describe_http_error},
     login::{Credentials, OAuthClient, Provider, is_about_client, is_of_any_tenant},
 };
 
@@ -48,7 +48,7 @@ use crate::{
     wire::Object,
 };
 
-/// A stored catalog older than this is refreshed in the background, so that new tools get found.
+/// A stored catalog older than this is refreshed at once, also by the page, which checks no others.
 const CATALOG_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long lists and searches wait for a server that has never been started before.
 pub const FIRST_START: Duration = Duration::from_secs(9);
@@ -88,8 +88,8 @@ pub struct Status {
     pub failing: Option<Failing>,
     /// How many instances have yet to fetch each [`Part`].
     refreshing: [usize; 2],
-    listed_long_ago: bool,
-    /// Its stored listing has been doubted in this run, which happens once.
+    is_outdated: bool,
+    /// The check of its stored listing has begun. That happens once in a run.
     rechecked: bool,
 }
 
@@ -108,12 +108,17 @@ impl Status {
         self.failing.as_ref().filter(|failing| !failing.restarted).map(|failing| failing.reason.clone())
     }
 
+    /// Whether its listing is a stored one, and the server has neither answered nor failed in this run.
+    pub fn is_unchecked(&self) -> bool {
+        self.listing.is_some() && !self.fresh && self.failing.is_none()
+    }
+
     /// The status that an earlier run stored, `age` ago.
     pub fn remembered(listing: Option<Listing>, age: Duration) -> Self {
         Self {
             listing: listing.map(Arc::new),
             tried: true,
-            listed_long_ago: age > CATALOG_LIFE,
+            is_outdated: age > CATALOG_LIFE,
             ..Self::default()
         }
     }
@@ -160,7 +165,7 @@ impl Upstream {
     /// Keeps trying to list the server in the background, if its catalog is unknown or old.
     pub fn list_in_background(self: &Arc<Self>, likely_caller: Caller) {
         let (upstream, status) = (self.clone(), self.status());
-        if status.listing.is_some() && !status.listed_long_ago {
+        if status.listing.is_some() && !status.is_outdated {
             return;
         }
         self.tasks.spawn(async move {
@@ -179,22 +184,33 @@ impl Upstream {
         });
     }
 
-    /// Lists the server in the background, if only a stored listing is known. None if there is nothing to do.
-    pub fn recheck(self: &Arc<Self>, caller: &Caller) -> Option<oneshot::Receiver<()>> {
+    /// Makes lists wait for the server if its stored listing was made for a client that can do more than `caller`.
+    pub fn distrust_listing_unless_for(&self, caller: &Caller) {
+        self.status.send_if_modified(|status| {
+            let is_wrong = !status.fresh
+                && status.listing.as_ref().is_some_and(|listing| !listing.holds_for(&caller.capabilities));
+            if is_wrong {
+                status.tried = false;
+                status.is_outdated = true;
+            }
+            is_wrong
+        });
+    }
+
+    /// Lists the server in the background, if only a stored listing is known.
+    pub fn recheck(self: &Arc<Self>, caller: &Caller) {
         /// Each start of a launcher takes a core for a second or more.
         static STARTS: Semaphore = Semaphore::const_new(4);
-        let is_doubted = |status: &mut Status| {
-            status.listing.is_some() && !status.fresh && !std::mem::replace(&mut status.rechecked, true)
-        };
-        self.status.send_if_modified(is_doubted).then_some(())?;
-        let (upstream, caller, (done, is_done)) =
-            (self.clone(), Caller { outbox: None, ..caller.clone() }, oneshot::channel());
-        self.tasks.spawn(async move {
-            let _turn = STARTS.acquire().await;
-            let _ = upstream.relist(&caller).await;
-            let _ = done.send(());
-        });
-        Some(is_done)
+        let begin =
+            |status: &mut Status| status.is_unchecked() && !std::mem::replace(&mut status.rechecked, true);
+        if self.status.send_if_modified(begin) {
+            let (upstream, caller) = (self.clone(), Caller { outbox: None, ..caller.clone() });
+            self.tasks.spawn(async move {
+                let _turn = STARTS.acquire().await;
+                // A server that hangs gives up its turn.
+                let _ = tokio::time::timeout(FIRST_START, upstream.relist(&caller)).await;
+            });
+        }
     }
 
     /// Starts the server, unless this run has listed it already.

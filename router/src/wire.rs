@@ -3,6 +3,7 @@
 //! Results stay as the JSON text that arrived. rmcp's typed messages would drop unknown fields and
 //! content types, so they carry only what toolsift itself says.
 
+mod content;
 mod events;
 mod frame;
 pub mod headers;
@@ -15,7 +16,8 @@ pub mod tasks;
 pub use events::EventReader;
 pub use frame::{BadFrame, Frame};
 pub use json::{
-    Json, Unparsed, top_level, tree, weight, weight_of_fields, within_limits, without_lone_surrogates,
+    Json, Unparsed, exact_tree, top_level, tree, weight, weight_of_fields, within_limits,
+    without_lone_surrogates,
 };
 pub use lines::{Line, LineReader, id_at_either_end};
 pub use payload::Payload;

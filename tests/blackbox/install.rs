@@ -235,3 +235,23 @@ fn g6_a_server_that_the_hosts_lists_block_stays_in_the_host() {
         assert_eq!(keys(&parsed(&file)["mcpServers"]), left);
     }
 }
+
+#[test]
+fn a_proxys_password_is_not_written_to_the_hosts_file() {
+    for (host, reference) in [("claude-desktop", Value::Null), ("cursor", json!("${env:HTTPS_PROXY}"))] {
+        let mut world = home();
+        world.env.extend([
+            ("HTTPS_PROXY", "http://alice:swordfish@127.0.0.1:9".into()),
+            ("HTTP_PROXY", "http://127.0.0.1:9".into()),
+        ]);
+        let file = world.write(
+            "host.json",
+            json!({"mcpServers": {"a": world.upstream("a", runner(json!({})))}}).to_string(),
+        );
+        let installed = world.run(&["install", host, "--file", &file]);
+        assert_has(&installed.stdout, &["Moved a", "HTTPS_PROXY holds a password"]);
+        assert!(!read_to_string(&file).unwrap().contains("swordfish"));
+        let env = &parsed(&file)["mcpServers"]["toolsift"]["env"];
+        assert_eq!((&env["HTTPS_PROXY"], &env["HTTP_PROXY"]), (&reference, &json!("http://127.0.0.1:9")));
+    }
+}

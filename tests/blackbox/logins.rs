@@ -20,6 +20,7 @@ use crate::support::*;
 struct Provider {
     habits: Arc<Mutex<Value>>,
     world: World,
+    url: String,
     _server: tokio::runtime::Runtime,
 }
 
@@ -64,6 +65,7 @@ fn answer(habits: &mut Value, request: &axum::http::request::Parts, body: &str) 
             let to =
                 format!("{}?code=c&state={}&iss={}", asked["redirect_uri"], asked["state"], tenant("t1"));
             habits["granted"] = asked["scope"].clone().into();
+            habits["redirected_to"] = asked["redirect_uri"].clone().into();
             Redirect::to(&to).into_response()
         }
         "/token" => {
@@ -73,9 +75,8 @@ fn answer(habits: &mut Value, request: &axum::http::request::Parts, body: &str) 
             if habits["secret"].as_str().is_some_and(|secret| !given.ends_with(secret.as_bytes())) {
                 return refuse("invalid_client");
             }
-            ok(
-                json!({"access_token": habits["granted"], "token_type": "Bearer", "expires_in": 0, "refresh_token": "r"}),
-            )
+            let token = json!({"access_token": habits["granted"], "token_type": "Bearer", "expires_in": 0, "refresh_token": "r"});
+            ok(with(token, habits.get("token").cloned().unwrap_or(json!({}))))
         }
         "/mcp" if header("authorization").is_empty() => StatusCode::UNAUTHORIZED.into_response(),
         "/mcp" => {
@@ -114,13 +115,18 @@ impl Provider {
             }),
         );
         world.env.push(("NO_PROXY", "127.0.0.1,localhost,intranet.test".into()));
-        world.configure(json!({"a": {"url": format!("{origin}/mcp")}}), json!({}));
-        Self { habits, world, _server }
+        let url = format!("{origin}/mcp");
+        world.configure(json!({"a": {"url": url}}), json!({}));
+        Self { habits, world, url, _server }
     }
 
     /// Plays the browser. Gives what the command complained of.
     fn log_in(&self, flags: &[&str]) -> String {
-        let mut command = self.world.command(&[&["login", "a"], flags].concat());
+        self.log_in_to("a", flags)
+    }
+
+    fn log_in_to(&self, server: &str, flags: &[&str]) -> String {
+        let mut command = self.world.command(&[&["login", server], flags].concat());
         let mut login = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         if let Some(url) = BufReader::new(login.stdout.as_mut().unwrap()).lines().nth(1) {
             // The command may exit before its page has been sent.
@@ -200,6 +206,71 @@ fn o6_a_missing_scope_is_named_and_can_be_added_while_serving() {
         ["a__read", "a__write"].map(|tool| text(&client.call(tool, json!({}))).to_owned()),
         ["done"; 2]
     );
+}
+
+/// At this provider a token is its scope, so the scope stands for the account.
+#[test]
+fn two_entries_with_one_url_have_their_own_accounts() {
+    let provider = Provider::with(json!({"token": {"expires_in": 3600}}));
+    let entry = json!({"url": provider.url});
+    provider.world.configure(json!({"office": entry, "private": entry, "third": entry}), json!({}));
+    assert_eq!(provider.log_in_to("office", &["--scope", "write"]), "");
+    assert_eq!(provider.log_in_to("private", &["--scope", "read"]), "");
+    assert_eq!([provider.call("office__write"), provider.call("private__read")], ["done"; 2]);
+    assert_has(&provider.call("private__write"), &["lacks a scope"]);
+    assert_has(&provider.call("third__read"), &["toolsift login third"]);
+    provider.world.run(&["logout", "private"]);
+    assert_eq!(provider.call("office__write"), "done");
+}
+
+#[test]
+fn a_token_reply_that_strays_from_the_standard_gives_a_login() {
+    for token in [
+        json!({"expires_in": "3599"}),
+        json!({"expires_in": "0"}),
+        json!({"expires_in": 3599.5, "token_type": null, "scope": ["read"]}),
+    ] {
+        let provider = Provider::with(json!({"token": token}));
+        assert_eq!([provider.log_in(&[]), provider.call("a__read")], ["", "done"], "{token}");
+    }
+}
+
+#[test]
+fn an_entrys_own_oauth_settings_are_used() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let own_uri = format!("http://127.0.0.1:{port}/oauth/callback");
+    for (settings, redirect) in [
+        (
+            json!({"oauth": {"clientId": "mine", "clientSecret": "${SECRET}", "callbackPort": port}}),
+            format!("http://localhost:{port}/callback"),
+        ),
+        (
+            json!({"oauth": {"clientId": "mine", "clientSecret": "sesame", "redirectUri": own_uri}}),
+            own_uri.clone(),
+        ),
+        (
+            json!({"auth": {"CLIENT_ID": "mine", "CLIENT_SECRET": "${env:SECRET}", "scopes": ["read"]}}),
+            "/callback".into(),
+        ),
+    ] {
+        let mut provider = Provider::with(json!({"client": "mine", "secret": "sesame"}));
+        provider.world.env.push(("SECRET", "sesame".into()));
+        provider
+            .world
+            .configure(json!({"a": with(json!({"url": provider.url}), settings.clone())}), json!({}));
+        assert_eq!([provider.log_in(&[]), provider.call("a__read")], ["", "done"], "{settings}");
+        assert!(provider.habits.lock().unwrap()["redirected_to"].as_str().unwrap().ends_with(&redirect));
+    }
+}
+
+#[test]
+fn a_bearer_token_is_taken_in_any_hosts_spelling() {
+    let mut provider = Provider::with(json!({}));
+    provider.world.env.push(("MY_TOKEN", "read".into()));
+    for settings in [json!({"bearerTokenEnv": "MY_TOKEN"}), json!({"bearerToken": "${MY_TOKEN}"})] {
+        provider.world.configure(json!({"a": with(json!({"url": provider.url}), settings)}), json!({}));
+        assert_eq!(provider.call("a__read"), "done");
+    }
 }
 
 /// It runs itself again in a network of its own, where the loopback device has a private address too.

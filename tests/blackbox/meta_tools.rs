@@ -49,7 +49,6 @@ fn s1_input_with_one_reading_is_understood() {
         json!({"name": "a__read_file", "arguments": arguments.to_string()}),
         json!({"arguments": {"name": "a__read_file", "arguments": arguments}}),
         json!({"arguments": {"name": "a__read_file", "path": "x", "count": 2}}),
-        json!({"name": "a__read_file", "arguments": {"name": "a__read_file", "arguments": arguments}}),
         json!({"name": "a__read_file", "path": "x", "count": 2}),
         json!({"tool_name": "read_file", "args": arguments}),
         json!({"name": "a.read_file", "arguments": {"path": "x", "count": "2"}}),

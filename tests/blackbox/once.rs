@@ -37,8 +37,8 @@ fn g1_no_status_or_wording_makes_a_call_run_again() {
 
 #[test]
 fn a_call_that_meets_a_lost_session_is_sent_in_a_new_one() {
-    for is_400 in [false, true] {
-        let (world, _remote) = remote(json!({"lost_session_is_400": is_400}));
+    for status in [404, 400] {
+        let (world, _remote) = remote(json!({"lost_session_status": status}));
         let mut client = world.serve();
         report(&client.perform(json!({"lose_session": true})));
         report(&client.perform(json!({})));

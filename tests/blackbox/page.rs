@@ -48,7 +48,13 @@ impl Visit {
         (Self { _process: None, link: link.into(), origin, cookie, key: key.into() }, path.into())
     }
 
+    /// A request from the page's own script.
     fn get(&self, path: &str) -> RequestBuilder {
+        self.navigate(path).header("x-toolsift-key", &self.key)
+    }
+
+    /// A request with the cookie alone.
+    fn navigate(&self, path: &str) -> RequestBuilder {
         browser().get(format!("{}{path}", self.origin)).header("cookie", &self.cookie)
     }
 
@@ -119,6 +125,79 @@ fn only_the_browser_that_used_the_link_sees_and_acts() {
     assert!(world.run(&["call", "a__run"]).code == 1 && !visit.html("/").contains(&visit.key));
     assert_eq!([(); 2].map(|()| visit.post(&yes, &visit.credentials()).status().as_u16()), [200, 409]);
     assert_eq!(world.run(&["call", "a__run"]).code, 0);
+}
+
+#[test]
+fn the_cookie_alone_reads_nothing() {
+    let world = World::new().one(runner(json!({})), json!({"confirmWrites": true}));
+    world.run(&["call", "a__run", r#"{"to": "zebra"}"#]);
+    let visit = Visit::new(&world);
+    let exact = format!("/arguments?request={}", visit.first("call"));
+    let frame = visit.navigate("/").send().unwrap().text().unwrap();
+    assert!(!frame.contains("zebra") && !frame.contains("a__run") && !frame.contains(&visit.key));
+    for path in ["/", "/servers?server=a", "/search?q=run", "/activity", &exact] {
+        assert_ne!(visit.html(path), frame);
+        assert_eq!(visit.navigate(path).send().unwrap().text().unwrap(), frame);
+        assert_eq!(visit.navigate(path).header("x-toolsift-key", "guess").send().unwrap().status(), 401);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs root, and setpriv and curl"]
+fn another_user_cannot_log_in_with_the_link() {
+    let world = World::new().one(runner(json!({})), json!({}));
+    let mut page =
+        Process(world.command(&["ui", "--no-browser"]).stdout(std::process::Stdio::piped()).spawn().unwrap());
+    let link = BufReader::new(page.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let mut as_nobody = std::process::Command::new("setpriv");
+    as_nobody.args([
+        "--reuid=65534",
+        "curl",
+        "--noproxy",
+        "*",
+        "-so",
+        "/dev/null",
+        "-w",
+        "%{http_code}",
+        &link,
+    ]);
+    assert_eq!(Output::of(&mut as_nobody).stdout, "401");
+    Visit::by(&link);
+}
+
+#[test]
+fn activity_shows_exactly_what_the_audit_log_holds() {
+    let world = World::new().one(runner(json!({})), json!({}));
+    let row = json!({"website": "https://acme.com", "seats": 500, "owner": "bob@acme.com"});
+    let code = json!({"code": "if a:\n    b  =  1"});
+    let long = json!({"one": "1  ".repeat(5000), "two": "2  ".repeat(5000)});
+    let mut client = world.serve();
+    for arguments in [&row, &code, &long] {
+        client.call("a__run", arguments.clone());
+    }
+    client.close();
+    let visit = Visit::new(&world);
+    let html = visit.html("/activity").replace("&quot;", "\"");
+    assert_has(&html, &[&row.to_string(), &code.to_string(), &long.to_string()[..20_000]]);
+    let link = html.split('"').find(|part| part.starts_with("/arguments?entry=")).unwrap();
+    assert_eq!(visit.html(link), long.to_string());
+}
+
+#[test]
+fn the_page_names_the_real_tool_and_whose_call_waits() {
+    let world = World::new();
+    let server = world.upstream("a", json!({"tools": [tool("查询天气", "Gives the weather")]}));
+    world.configure(json!({"正式库": server}), json!({"confirmWrites": true}));
+    let mut client = world.serve();
+    client.listed();
+    refusal(&client.call("查询天气", json!({})));
+    client.close();
+    let visit = Visit::new(&world);
+    for path in ["/", "/servers?server=正式库", "/search?q=weather", "/activity"] {
+        eventually(path, || visit.html(path).contains("查询天气 on 正式库"));
+    }
+    assert_has(&visit.html("/"), &["From test · ", "toolsift.json"]);
 }
 
 #[test]

@@ -6,26 +6,42 @@ use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
-const RELEASE: &str = "a8157d0";
-/// The home folder in which the release wrote its files.
+const RELEASES: [Release; 2] = [Release("a8157d0"), Release("ceb24d0")];
+/// The home folder in which the releases wrote their files.
 const WRITTEN_IN: &str = "/srv/released/";
 
-fn stored(name: &str) -> String {
-    read_to_string(repository(&format!("tests/released/{RELEASE}/{name}"))).unwrap()
-}
+#[derive(Clone, Copy)]
+struct Release(&'static str);
 
-/// The name and the text of the one file in `folder`.
-fn only_file_in(folder: &str) -> (String, String) {
-    let mut files = std::fs::read_dir(repository(&format!("tests/released/{RELEASE}/{folder}"))).unwrap();
-    let name = files.next().unwrap().unwrap().file_name().into_string().unwrap();
-    let text = stored(&format!("{folder}/{name}"));
-    (name, text)
-}
+impl Release {
+    fn path(self, name: &str) -> String {
+        repository(&format!("tests/released/{}/{name}", self.0))
+    }
 
-/// Keys and pages expire a day after they were written, so their life is extended.
-fn dump(name: &str) -> String {
-    let extend = |table| format!("UPDATE {table} SET expires = expires * 2;");
-    stored(name) + &extend("idempotency") + &extend("pages")
+    fn stored(self, name: &str) -> String {
+        read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The name and the text of the one file in `folder`.
+    fn only_file_in(self, folder: &str) -> (String, String) {
+        let mut files = std::fs::read_dir(self.path(folder)).unwrap();
+        let name = files.next().unwrap().unwrap().file_name().into_string().unwrap();
+        let text = self.stored(&format!("{folder}/{name}"));
+        (name, text)
+    }
+
+    /// Whether its store also has the use of a second config, with scripts, a slow call and a standing approval.
+    fn has_shop(self) -> bool {
+        self.0 != "a8157d0"
+    }
+
+    /// Many rows expire soon after they were written, so their life is extended.
+    fn dump(self, name: &str) -> String {
+        let tables = ["idempotency", "pages", "jobs", "scripts", "steps", "pairs", "shapes"];
+        let extend = |table| format!("UPDATE {table} SET expires = expires * 2;");
+        self.stored(name)
+            + &tables[..if self.has_shop() { 7 } else { 2 }].iter().map(extend).collect::<String>()
+    }
 }
 
 fn hash(value: Value) -> String {
@@ -46,9 +62,11 @@ fn world(store: Option<String>) -> World {
 
 #[test]
 fn a_released_sqlite_store_opens_whole() {
-    let (world, dump) = (world(None), dump("sqlite.sql"));
-    world.store().execute_batch(&dump).unwrap();
-    assert_whole(&world, &dump);
+    for release in RELEASES {
+        let (world, dump) = (world(None), release.dump("sqlite.sql"));
+        world.store().execute_batch(&dump).unwrap();
+        assert_whole(release, &world, &dump);
+    }
 }
 
 #[test]
@@ -56,19 +74,28 @@ fn a_released_sqlite_store_opens_whole() {
 fn a_released_postgres_store_opens_whole() {
     let [user, host, port] =
         ["PGUSER", "PGHOST", "PGPORT"].map(|name| std::env::var(name).expect("run this under pg_virtualenv"));
-    let (name, dump) = (format!("released_{}", std::process::id()), dump("postgres.sql"));
-    for (database, sql) in [("postgres", &format!("CREATE DATABASE {name}")), (&name, &dump)] {
-        let loaded = Output::of(std::process::Command::new("psql").args([database, "-c", sql]));
-        assert_eq!(loaded.code, 0, "{}", loaded.stderr);
+    for release in RELEASES {
+        let (name, dump) = (format!("{}_{}", release.0, std::process::id()), release.dump("postgres.sql"));
+        for (database, sql) in [("postgres", &format!("CREATE DATABASE {name}")), (&name, &dump)] {
+            let loaded = Output::of(std::process::Command::new("psql").args([database, "-c", sql]));
+            assert_eq!(loaded.code, 0, "{}", loaded.stderr);
+        }
+        assert_whole(release, &world(Some(format!("postgres://{user}@{host}:{port}/{name}"))), &dump);
     }
-    assert_whole(&world(Some(format!("postgres://{user}@{host}:{port}/{name}"))), &dump);
 }
 
-fn assert_whole(world: &World, dump: &str) {
+/// The id in the first row that `dump` puts into `table`.
+fn first_id<'a>(dump: &'a str, table: &str) -> &'a str {
+    let is_row =
+        |line: &&str| line.starts_with("INSERT") && line.split(" VALUES").next().unwrap().contains(table);
+    dump.lines().find(is_row).unwrap().split('\'').nth(1).unwrap()
+}
+
+fn assert_whole(release: Release, world: &World, dump: &str) {
     let call = |args: &[&str]| world.run(&[&["call"], args].concat()).json();
-    let audit: Value = world.audit(&[]).iter().map(|row| json!([row["name"], row["outcome"]])).collect();
+    let audit = world.audit(&["--server", "bank"]);
     assert_eq!(
-        audit,
+        audit.iter().map(|row| json!([row["name"], row["outcome"]])).collect::<Value>(),
         json!([
             ["bank__balance", "ok"],
             ["bank__note", "ok"],
@@ -78,41 +105,78 @@ fn assert_whole(world: &World, dump: &str) {
             ["bank__pay", "unconfirmed"]
         ])
     );
-    assert_eq!(world.audit(&[])[1]["arguments"], json!({"text": "paid"}));
+    assert_eq!(audit[1]["arguments"], json!({"text": "paid"}));
     assert_eq!(world.run(&["learned", "--json"]).json()["queries"], json!(["show balance 余额"]));
-    assert_eq!(
-        world.run(&["stats", "--json"]).json()["mostUsed"][0],
-        json!({"name": "bank__note", "calls": 3, "failures": 1})
+    let most_used = world.run(&["stats", "--json"]).json()["mostUsed"].clone();
+    assert!(
+        most_used.as_array().unwrap().contains(&json!({"name": "bank__note", "calls": 3, "failures": 1}))
     );
 
-    let replayed = call(&["bank__note", r#"{"text": "paid"}"#, "--idempotency-key", "done"]);
-    assert_eq!(report(&replayed)["arguments"], json!({"text": "paid"}));
-    let lost = call(&["bank__note", r#"{"do": {"exit": ""}}"#, "--idempotency-key", "lost"]);
-    assert_has(refusal(&lost), &["is unknown"]);
-    let id = dump.lines().find(|line| line.starts_with("INSERT") && line.contains("pages")).unwrap();
-    let page = call(&["read_result", &json!({"id": id.split('\'').nth(1), "page": 2}).to_string()]);
-    assert_eq!(text(&page), "0123456789".repeat(80));
+    // The releases did not store enough to tell whose key it is, so it neither runs nor replays.
+    for (arguments, key) in [(r#"{"text": "paid"}"#, "done"), (r#"{"do": {"exit": ""}}"#, "lost")] {
+        assert_has(
+            refusal(&call(&["bank__note", arguments, "--idempotency-key", key])),
+            &["toolsift was upgraded"],
+        );
+    }
+    let whole = call(&["read_result", &json!({"id": first_id(dump, "pages"), "tail": 1}).to_string()]);
+    assert_eq!(text(&whole), "0123456789".repeat(250));
     assert_eq!(world.received("bank", "started").len(), 0, "the stored catalog was not used");
 
-    assert_eq!(report(&call(&["bank__pay", r#"{"to": "approved"}"#]))["tool"], "pay");
     #[cfg(unix)]
-    {
-        assert_has(&world.approve("y\n"), &[r#"{"to":"waiting"}"#]);
-        assert_eq!(report(&call(&["bank__pay", r#"{"to": "waiting"}"#]))["tool"], "pay");
-    }
+    assert_has(&world.approve("n\n"), &[r#"{"to":"waiting"}"#]);
+    assert_has(refusal(&call(&["bank__pay", r#"{"to": "approved"}"#])), &["needs the user's approval"]);
 
     // Only a tool that differs from what the release accepted counts as changed.
-    world
-        .write("upstream.spec", read_to_string(world.path("upstream.spec")).unwrap().replace("money", "all"));
+    let spec = read_to_string(world.path("upstream.spec")).unwrap();
+    world.write("upstream.spec", spec.replace("money", "all"));
     let changed = world.run(&["status", "--json"]).json()["changed"].clone();
     assert_eq!((&changed[0]["name"], &changed[1]), (&json!("bank__pay"), &Value::Null));
+    world.write("upstream.spec", spec);
+
+    if release.has_shop() {
+        assert_shop_is_whole(release, world, dump);
+    }
+    assert_eq!(world.received("bank", "tools/call").len(), 0);
+}
+
+fn assert_shop_is_whole(release: Release, world: &World, dump: &str) {
+    let read = |path: String| serde_json::from_str::<Value>(&read_to_string(path).unwrap()).unwrap();
+    let mut config = read(release.path("shop.json"));
+    config["toolsift"]["store"] = read(world.path("toolsift.json"))["toolsift"]["store"].take();
+    world.write("toolsift.json", config.to_string());
+    let call = |name: &str, arguments: Value| world.run(&["call", name, &arguments.to_string()]).json();
+
+    assert_eq!(world.audit(&["--server", "shop"]).len(), 9);
+    assert_eq!(
+        report(&call("read_result", json!({"id": first_id(dump, "jobs")})))["arguments"]["text"],
+        "slow"
+    );
+    assert_eq!(world.run(&["search", "--json", "how rich am I"]).json()["tools"][0]["name"], "shop__balance");
+    assert_has(&world.run(&["learned"]).stdout, &["used with", "shop__note"]);
+    assert_has(text(&call("describe_tools", json!({"names": ["shop__balance"]}))), &["returns:"]);
+
+    let grant = world.run(&["approvals", "--json"]).json();
+    assert_eq!((&grant["name"], &grant["lapsed"]), (&json!("shop__pay"), &json!(true)));
+    assert_has(refusal(&call("shop__pay", json!({"to": "anyone"}))), &["needs the user's approval"]);
+
+    let [stopped, finished] = ["stopped.js", "finished.js"].map(|name| release.stored(name));
+    for (code, key) in [(&stopped, json!("stopped")), (&stopped, Value::Null), (&finished, json!("finished"))]
+    {
+        let reply = call("run_script", json!({"code": code, "idempotency_key": key}));
+        assert_has(refusal(&reply), &["toolsift was upgraded", "Writes that completed (1)"]);
+    }
 }
 
 #[test]
 fn a_released_installation_is_undone_byte_for_byte() {
-    let (world, (name, receipt)) = (World::new(), only_file_in("installs"));
+    RELEASES.into_iter().for_each(assert_undone);
+}
+
+fn assert_undone(release: Release) {
+    let (world, (name, receipt)) = (World::new(), release.only_file_in("installs"));
     let names = |home: &str| format!("{}.json", &hash(json!(format!("{home}host.json")))[..16]);
-    let [host, config] = ["host.json", "cursor.json"].map(stored);
+    let [host, config] = ["host.json", "cursor.json"].map(|name| release.stored(name));
     let written = hash(json!([host, config]));
     // These hashes cover paths, so they are checked as they are and then made again for this folder.
     assert!(name == names(WRITTEN_IN) && receipt.contains(&written));
@@ -132,21 +196,40 @@ fn a_released_installation_is_undone_byte_for_byte() {
     );
 }
 
-#[test]
-fn a_released_login_is_used() {
+/// A world that holds the release's login, with the server that takes it and that server's URL.
+fn logged_in(release: Release) -> (World, Process, String) {
     const ORIGIN: &str = "http://127.0.0.1:18731";
-    let (world, (name, text)) = (World::new(), only_file_in("logins"));
+    let (world, (name, text)) = (World::new(), release.only_file_in("logins"));
     let names = |url: &str| format!("{}.json", hash(json!(url)));
     assert_eq!(name, names(&format!("{ORIGIN}/mcp")));
     let token = serde_json::from_str::<Value>(&text).unwrap()["token_response"]["access_token"].clone();
     let authorization = format!("Bearer {}", token.as_str().unwrap());
-    let (_remote, url) = world.remote("a", runner(json!({"http": "json", "authorization": authorization})));
-    world.configure(json!({"a": {"url": url}}), json!({}));
-    assert_has(refusal(&world.run(&["call", "a__run"]).json()), &["toolsift login"]);
-
+    let (remote, url) = world.remote("a", runner(json!({"http": "json", "authorization": authorization})));
     let mut login: Value = serde_json::from_str(&text.replace(ORIGIN, url.trim_end_matches("/mcp"))).unwrap();
     login["token_response"]["expires_in"] = u32::MAX.into();
     std::fs::create_dir(world.path("logins")).unwrap();
     world.write(&format!("logins/{}", names(&url)), login.to_string());
-    assert_eq!(report(&world.run(&["call", "a__run"]).json())["tool"], "run");
+    (world, remote, url)
+}
+
+#[test]
+fn a_released_login_goes_to_the_only_entry_with_its_url() {
+    for release in RELEASES {
+        let (world, _remote, url) = logged_in(release);
+        world.configure(json!({"a": {"url": url}}), json!({}));
+        assert_eq!(report(&world.run(&["call", "a__run"]).json())["tool"], "run");
+        world.configure(json!({"a": {"url": url}, "b": {"url": url}}), json!({}));
+        assert_eq!(["a__run", "b__run"].map(|name| world.run(&["call", name]).code), [0, 1]);
+    }
+}
+
+#[test]
+fn a_released_login_that_two_entries_shared_goes_to_neither() {
+    for is_disabled in [false, true] {
+        let (world, _remote, url) = logged_in(RELEASES[1]);
+        world.configure(json!({"a": {"url": url}, "b": {"url": url, "disabled": is_disabled}}), json!({}));
+        assert_has(&world.run(&["status", "a"]).stdout, &["toolsift login a"]);
+        world.configure(json!({"b": {"url": url}}), json!({}));
+        assert_has(&world.run(&["status"]).stdout, &["toolsift login b"]);
+    }
 }

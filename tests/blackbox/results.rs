@@ -118,3 +118,166 @@ fn a_listed_tools_structured_content_is_capped_and_still_fits() {
         assert_eq!(read_on(&mut client, first), whole.to_string());
     }
 }
+
+fn scripting() -> World {
+    World::new().one(runner(json!({})), json!({"maxResultBytes": 8000, "scripts": true}))
+}
+
+/// Every page of a result that begins with `first`.
+fn all_pages(client: &mut Client, first: Value) -> Vec<Value> {
+    let id = handle(&first);
+    let mut pages = vec![first];
+    while !texts(pages.last().unwrap()).ends_with("the end.]") {
+        pages.push(client.tool("read_result", json!({"id": id, "page": pages.len() + 1})));
+    }
+    pages
+}
+
+fn embedded(uri: &str, text: &str) -> Value {
+    json!({"type": "resource", "resource": {"uri": uri, "mimeType": "text/plain", "text": text}})
+}
+
+#[test]
+fn the_command_line_prints_a_whole_result() {
+    let printed = scripting().run(&["call", "a__run", r#"{"do": {"bytes": 3000000}}"#]);
+    assert_eq!((printed.code, printed.json()), (0, text_result(&"0123456789".repeat(300_000))));
+}
+
+#[test]
+fn each_page_says_which_embedded_file_it_is_from() {
+    let world = scripting();
+    let mut client = world.serve();
+    let for_user = json!({"annotations": {"audience": ["user"]}});
+    let files = [
+        embedded("file:///x.txt", &"xxxx\n".repeat(4000)),
+        with(embedded("file:///z.txt", &"zzzz\n".repeat(4000)), for_user.clone()),
+    ];
+    let first = client.perform(answering(json!({"content": files})));
+    let (id, pages) = (handle(&first), all_pages(&mut client, first));
+    for page in &pages {
+        assert!(texts(page).len() <= 8000);
+        for (content, uri) in [("xxxx", "file:///x.txt"), ("zzzz", "file:///z.txt")] {
+            assert_eq!(texts(page).contains(content), texts(page).contains(uri), "{page}");
+        }
+        for block in page["content"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|block| block["text"].as_str().unwrap().contains("zzzz"))
+        {
+            assert_eq!(block["annotations"], for_user["annotations"]);
+        }
+    }
+    assert_eq!(
+        pages.iter().map(texts).collect::<String>().matches('z').count(),
+        16_000 + pages.iter().map(|page| texts(page).matches("z.txt").count()).sum::<usize>()
+    );
+    assert_has(
+        text(&client.tool("read_result", json!({"id": id, "grep": "zzzz", "head": 1}))),
+        &["[From file:///z.txt"],
+    );
+    let code = format!(
+        "return (await result('{id}')).map((block) => [block.resource.uri, block.resource.text.length])"
+    );
+    assert_eq!(
+        text(&client.tool("run_script", json!({"code": code}))),
+        r#"[["file:///x.txt",20000],["file:///z.txt",20000]]"#
+    );
+}
+
+#[test]
+fn the_limit_holds_for_all_that_ends_up_as_text() {
+    use base64::Engine;
+    let world = scripting();
+    let mut client = world.serve();
+    let numbers: String = (0..5000).map(|n| format!("item-{n} ")).collect();
+    let links: Vec<_> = (0..5000)
+        .map(|n| json!({"type": "resource_link", "uri": format!("file:///{n}"), "name": format!("item-{n}")}))
+        .collect();
+    let blob = json!({"uri": "file:///a.csv", "mimeType": "text/csv", "blob": base64::prelude::BASE64_STANDARD.encode(&numbers)});
+    for script in [
+        answering(json!({"content": links})),
+        answering(json!({"content": [{"type": "resource", "resource": blob}]})),
+        answering(json!({"content": [{"type": "future", "rows": numbers}]})),
+        json!({"error": {"code": -32000, "message": "failed", "data": numbers}}),
+    ] {
+        let first = client.perform(script);
+        assert!(first.to_string().len() < 9000, "{first:.300}");
+        let found = client.tool("read_result", json!({"id": handle(&first), "grep": "item-4999"}));
+        assert_has(text(&found), &["Matches: 1 "]);
+    }
+    let image = json!({"content": [{"type": "image", "mimeType": "image/png", "data": "A".repeat(40_000)}]});
+    assert_eq!(client.perform(answering(image.clone())), image);
+}
+
+#[test]
+fn grep_matches_the_text_that_escapes_mean() {
+    let world = scripting();
+    let mut client = world.serve();
+    let rows = r#"{"city": "\u5317\u4eac"}, "#.repeat(1000);
+    let json = format!(
+        r#"[{rows}{{"city": "\u676d\u5dde \ud83d\ude00", "url": "a\/b", "inner": "\"\\u82cf\\u5dde\""}}]"#
+    );
+    let id = handle(&client.perform(answering(text_result(&json))));
+    for (pattern, shown) in [("杭州", "杭州 😀"), ("a/b", "a/b"), ("苏州", "苏州"), (r"\\u676d", r"\u676d")]
+    {
+        assert_has(
+            text(&client.tool("read_result", json!({"id": id, "grep": pattern}))),
+            &["Matches: 1 ", shown],
+        );
+    }
+}
+
+#[test]
+fn head_gives_the_first_lines_or_matches() {
+    let world = scripting();
+    let mut client = world.serve();
+    let id = handle(
+        &client.perform(answering(text_result(&(1..=5000).map(|n| format!("{n}\n")).collect::<String>()))),
+    );
+    for (selection, expected) in [
+        (json!({"head": 2}), "1\n2\n"),
+        (json!({"head": 100, "tail": 2}), "99\n100\n"),
+        (json!({"head": 1, "grep": "000$"}), "Matches: 5 in 5000 lines. The first 1 follow.\n1000: 1000"),
+    ] {
+        assert_eq!(text(&client.tool("read_result", with(json!({"id": id}), selection))), expected);
+    }
+}
+
+#[test]
+fn a_script_gets_every_block_of_a_result() {
+    let world = scripting();
+    let mut client = world.serve();
+    let block = |text: &str| json!({"type": "text", "text": text});
+    let image = json!({"type": "image", "mimeType": "image/png", "data": "AAAA"});
+    for (result, expected) in [
+        (json!({"content": [block(r#"{"id": 1}"#), block(r#"{"id": 2}"#)]}), json!([{"id": 1}, {"id": 2}])),
+        (json!({"content": [block("A cat"), image]}), json!(["A cat", image])),
+        (json!({"content": [block("1"), image], "structuredContent": {"n": 1}}), json!([{"n": 1}, image])),
+        (json!({"content": [image], "structuredContent": {"data": "AAAA"}}), json!({"data": "AAAA"})),
+    ] {
+        let code = format!("return await call('a__run', {})", json!({"do": answering(result)}));
+        assert_eq!(report(&client.tool("run_script", json!({"code": code}))), expected);
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn on_a_full_disk_a_long_result_gives_its_first_page_and_the_reason() {
+    for (limit, sleep) in [(json!(8000), 0), (json!(8000), 1500), (Value::Null, 1500)] {
+        let mut world =
+            World::new().one(runner(json!({})), json!({"maxResultBytes": limit, "callWait": "1s"}));
+        world.limits = "trap '' XFSZ; ulimit -f 4096;".into();
+        let mut client = world.serve();
+        let mut result = client.perform(json!({"bytes": 12_000_000, "sleep": sleep}));
+        if texts(&result).contains("has not failed") {
+            result = client.outcome(&handle(&result));
+        }
+        if limit.is_null() {
+            assert_eq!(text(&result).len(), 12_000_000);
+        } else {
+            assert!(result.to_string().len() < 8000);
+            assert_has(&texts(&result), &["0123456789", "Page 1 of", "no more to read", "is the disk full?"]);
+        }
+    }
+}

@@ -40,7 +40,7 @@ fn spec(server: &str) -> Value {
     let transport = match server {
         "a" => json!({}),
         "b" => json!({"http": "streamable"}),
-        "c" => json!({"http": "json", "lost_session_is_400": true}),
+        "c" => json!({"http": "json", "lost_session_status": 400}),
         "d" => json!({"http": "streamable", "era": "modern"}),
         _ => json!({"http": "sse"}),
     };

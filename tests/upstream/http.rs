@@ -102,9 +102,11 @@ async fn streamable_post(
     let in_session = message["method"] != "initialize" && !message["params"]["_meta"][REVISION].is_string();
     let has_strayed = server.spec.sticky && headers.get("cookie").is_none_or(|cookie| cookie != "node=1");
     if in_session && (has_strayed || headers.get("mcp-session-id").is_none_or(|id| *id != session)) {
-        let status =
-            if server.spec.lost_session_is_400 { StatusCode::BAD_REQUEST } else { StatusCode::NOT_FOUND };
-        return (status, "no such session").into_response();
+        let error = json!({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32001, "message": "no such session"}});
+        return match server.spec.lost_session_status.unwrap_or(404) {
+            200 => Json(error).into_response(),
+            status => (StatusCode::from_u16(status).unwrap(), "no such session").into_response(),
+        };
     }
     let expects_reply = message["method"].is_string() && !message["id"].is_null();
     message["headers"] =

@@ -45,8 +45,13 @@ struct Spec {
     port: u16,
     /// The `Authorization` header that HTTP requests must have.
     authorization: Option<String>,
-    /// Answers an unknown session with 400, as the SDKs' examples do, and not with 404.
-    lost_session_is_400: bool,
+    /// Answers an unknown session with this status, and not with 404. With 200, the body is a JSON-RPC error.
+    lost_session_status: Option<u16>,
+    ignores_ping: bool,
+    /// Asks for roots this many milliseconds after the handshake, and again at each change. Calls report them.
+    asks_for_roots: Option<u64>,
+    /// Listed only for a client that takes elicitation.
+    asking_tools: Vec<Value>,
     /// Sets a cookie with the session, and knows the session only by both.
     sticky: bool,
     /// While this file exists, resources are not listed. Then one is named after the process.

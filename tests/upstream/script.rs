@@ -16,6 +16,9 @@ impl Server {
         let millis = |step: &str| Duration::from_millis(script[step].as_u64().unwrap_or(0));
         let step = |step: &str| script.get(step);
         let mut report = json!({"tool": params["name"], "arguments": params["arguments"], "pid": std::process::id(), "modern": modern});
+        if self.spec.asks_for_roots.is_some() {
+            report["roots"] = self.roots.lock().unwrap().clone();
+        }
         if script.is_null() {
             return Ok(json!({"content": [{"type": "text", "text": report.to_string()}]}));
         }
@@ -111,7 +114,7 @@ impl Server {
         })
     }
 
-    async fn ask(&self, question: &Value, out: &Out) -> Value {
+    pub async fn ask(&self, question: &Value, out: &Out) -> Value {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let (id, (reply, answer)) =
             (json!(format!("q{}", NEXT.fetch_add(1, Ordering::Relaxed))), oneshot::channel());

@@ -5,6 +5,7 @@ use std::{
     io::Write,
     path::PathBuf,
     sync::{Arc, Mutex, atomic::AtomicU64},
+    time::Duration,
 };
 
 use serde_json::{Value, json};
@@ -28,6 +29,7 @@ pub struct Server {
     pub streams: Mutex<HashMap<String, Out>>,
     pub questions: Mutex<HashMap<Value, oneshot::Sender<Value>>>,
     pub memory: Mutex<Value>,
+    pub roots: Mutex<Value>,
     pub tasks: crate::tasks::Tasks,
     /// What the next call logs and prints for an earlier one.
     pub late_words: Mutex<Option<Value>>,
@@ -79,6 +81,10 @@ impl Server {
                 .remove(&json!([session, message["params"]["requestId"]]))
                 .iter()
                 .for_each(AbortHandle::abort),
+            Some("notifications/initialized" | "notifications/roots/list_changed") => {
+                tokio::spawn(self.clone().follow_roots(out));
+            }
+            Some("ping") if self.spec.ignores_ping => {}
             Some(_) if id.is_null() => {}
             Some(_) => {
                 let (server, key) = (self.clone(), json!([session, id]));
@@ -93,6 +99,18 @@ impl Server {
                 self.running.lock().unwrap().insert(key, task.abort_handle());
             }
         }
+    }
+
+    /// Like the filesystem server, it serves calls meanwhile, and takes a moment to apply the answer.
+    async fn follow_roots(self: Arc<Self>, out: Out) {
+        let Some(delay) = self.spec.asks_for_roots else { return };
+        if self.capabilities.lock().unwrap()["roots"].is_null() {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(delay)).await;
+        let answer = self.ask(&json!({"method": "roots/list", "params": {}}), &out).await;
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        *self.roots.lock().unwrap() = answer["result"]["roots"].clone();
     }
 
     /// Sends a notification to whoever asked for it, in either era.
@@ -124,7 +142,7 @@ impl Server {
     async fn answer(&self, message: &Value, out: &Out) -> Result<String, Value> {
         let (method, params, spec) = (message["method"].as_str().unwrap(), &message["params"], &self.spec);
         while self.silent_until.lock().unwrap().as_ref().is_some_and(|path| !path.exists()) {
-            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
         let modern = params["_meta"][REVISION].is_string();
         let capabilities = json!({
@@ -150,7 +168,7 @@ impl Server {
             "prompts/list" => json!({"prompts": spec.prompts}),
             "resources/list" if spec.hold_resources.is_some() => {
                 while spec.hold_resources.as_ref().is_some_and(|path| path.exists()) {
-                    tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+                    tokio::time::sleep(Duration::from_millis(5)).await;
                 }
                 json!({"resources": [{"uri": format!("process://{}", std::process::id()), "name": "process"}]})
             }
@@ -195,7 +213,10 @@ impl Server {
     }
 
     fn page(&self, params: &Value) -> Value {
-        let tools = self.tools.lock().unwrap();
+        let mut tools = self.tools.lock().unwrap().clone();
+        if self.capabilities.lock().unwrap()["elicitation"].is_object() {
+            tools.extend_from_slice(&self.spec.asking_tools);
+        }
         let start = params["cursor"].as_str().map_or(0, |cursor| cursor.parse().unwrap());
         let end = self.spec.page_size.map_or(tools.len(), |size| tools.len().min(start + size));
         let mut page = json!({"tools": tools[start..end]});

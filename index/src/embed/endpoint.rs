@@ -72,12 +72,13 @@ impl Endpoint {
         let base = url.path().trim_end_matches('/').trim_end_matches("/embeddings").to_owned();
         url.set_path(&format!("{base}/embeddings"));
         super::choose_tls_provider();
+        let mut client = reqwest::blocking::Client::builder().timeout(TIMEOUT);
+        if super::is_loopback(&url) {
+            client = client.no_proxy();
+        }
         Ok(Self {
             id: format!("endpoint {model} at {}{base}", url.origin().ascii_serialization()),
-            client: reqwest::blocking::Client::builder()
-                .timeout(TIMEOUT)
-                .build()
-                .context("cannot set up HTTP")?,
+            client: client.build().context("cannot set up HTTP")?,
             url,
             model: model.to_owned(),
             api_key: api_key.map(str::to_owned),

@@ -28,6 +28,8 @@ pub(super) struct Repo {
 /// The hub, or a mirror of it.
 pub(super) struct Hub {
     client: Client,
+    /// For a mirror on this machine, which may redirect to another.
+    unproxied: Client,
     endpoint: Url,
     token: Option<String>,
 }
@@ -81,8 +83,22 @@ impl Hub {
 
     fn new(endpoint: &str, token: Option<String>) -> Result<Self> {
         super::choose_tls_provider();
-        let client = Client::builder().redirect(Policy::none()).user_agent("toolsift").build()?;
-        Ok(Self { client, endpoint: format!("{}/", endpoint.trim_end_matches('/')).parse()?, token })
+        // Sizes and ranges are those of the file itself, so no compressed form is asked for.
+        let builder = || {
+            Client::builder()
+                .redirect(Policy::none())
+                .user_agent("toolsift")
+                .no_gzip()
+                .no_deflate()
+                .no_brotli()
+        };
+        let (client, unproxied) = (builder().build()?, builder().no_proxy().build()?);
+        Ok(Self {
+            client,
+            unproxied,
+            endpoint: format!("{}/", endpoint.trim_end_matches('/')).parse()?,
+            token,
+        })
     }
 
     /// Fetches nothing if a `required` file is not published. An interrupted download resumes.
@@ -172,7 +188,8 @@ impl Hub {
     /// Follows redirects, but a HEAD only as far as the hub's own answer: its CDN knows no commits.
     async fn send(&self, method: Method, mut url: Url, from_byte: u64) -> Result<Response> {
         for _ in 0..MAX_REDIRECTS {
-            let mut request = self.client.request(method.clone(), url.clone());
+            let client = if super::is_loopback(&url) { &self.unproxied } else { &self.client };
+            let mut request = client.request(method.clone(), url.clone());
             if let Some(token) = self.token.as_ref().filter(|_| url.origin() == self.endpoint.origin()) {
                 request = request.bearer_auth(token);
             }

@@ -11,6 +11,7 @@ use super::Approvals;
 use crate::{
     base::{fingerprint, text},
     servers::Changed,
+    store::sealed_fields,
     tool::ToolId,
 };
 
@@ -52,7 +53,7 @@ impl Approvals {
         let describe = |change: Changed| {
             let id = ToolId { server: change.entry.name.clone(), tool: change.definition.name.clone() };
             let name = text::one_line(&id.to_string());
-            let id = fingerprint(json!([id, change.definition.hash(&change.entry.secrets)]));
+            let id = fingerprint(json!([id, change.definition.hash()]));
             Ok(ChangedTool { name, id, held, difference: self.difference(&change)?, change })
         };
         self.servers.changed_tools()?.into_iter().map(describe).collect()
@@ -61,7 +62,7 @@ impl Approvals {
     fn difference(&self, Changed { entry, definition }: &Changed) -> Result<Vec<String>> {
         let before = self.shared.store.last_accepted(&entry.name, &definition.name)?.unwrap_or_default();
         let before = format!("{:#}", serde_json::from_str::<Value>(&before)?);
-        let after = entry.secrets.mask_certain(format!("{:#}", definition.reviewed_fields()));
+        let after = format!("{:#}", sealed_fields(definition, &entry.secrets));
         let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
         let changes = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
         Ok(changes

@@ -10,7 +10,7 @@ use crate::{
     base::{fingerprint, text},
     catalog::Tool,
     client::{Caller, ScriptRun},
-    store::{self, Approval, ApprovalState, Details, Grant, Store},
+    store::{self, Approval, ApprovalState, Details, Grant, Origin, Store},
     wire::Json,
 };
 
@@ -31,52 +31,61 @@ impl Approvals {
         script: Option<&ScriptRun>,
         call: &str,
     ) -> Request<'_> {
-        // Unlike a key, a yes to one call holds only for the server's entry exactly as it is now.
-        let entry = tool.server.entry.as_ref().map(|entry| entry.key());
         let catalog = self.servers.catalog();
-        let lasting = |script| possible_grant(caller, tool, script).filter(|_| !tool.definition.needs_user);
-        let exact = text::printable_json(arguments);
-        let shown = catalog.secrets().mask_certain(exact.clone());
-        let approval = Approval {
-            fingerprint: fingerprint(json!([
-                caller.client.token,
-                tool.fingerprint_of(entry.as_deref(), arguments)
-            ])),
-            who: caller.owner(),
-            name: tool.name.clone(),
-            job: caller.job.as_ref().map(|job| job.id.clone()).unwrap_or_default(),
-            details: Details {
-                asked_at: store::now(),
-                call: call.to_owned(),
-                code: script
-                    .map(|script| catalog.secrets().mask_certain(script.shown.clone()))
-                    .unwrap_or_default(),
-                summary: catalog.secrets().mask_certain(tool.summary(200)),
-                holds_secret: shown != exact,
-                for_tool: lasting(None),
-                for_script: script.and_then(|script| lasting(Some(script))),
-            },
+        let secrets = catalog.secrets();
+        let origin =
+            Origin { host: caller.host.as_deref().unwrap_or_default().to_owned(), ..self.origin.clone() };
+        // Replicas serve one deployment from different paths, and a call may come again to any of them.
+        let project = (!self.shared.store.is_for_replicas()).then_some([&origin.config, &origin.folder]);
+        let name = catalog.name_for_records(tool, &tool.name);
+        let lasting = |script| {
+            let grant = Grant {
+                name: name.clone(),
+                tool: catalog.name_for_records(tool, &tool.definition.name),
+                origin: Some(origin.clone()),
+                ..possible_grant(caller, tool, script)
+            };
+            (!tool.definition.needs_user).then_some(grant)
         };
+        let masked = secrets.mask_exact_arguments(arguments);
+        let details = Details {
+            asked_at: store::now(),
+            origin: Some(origin.clone()),
+            identity: tool.server_identity().to_owned(),
+            real_name: tool.real_name(),
+            call: call.to_owned(),
+            code: script.map(|script| secrets.mask(&script.shown)).unwrap_or_default(),
+            summary: secrets.mask_distinctive(&tool.summary(200)),
+            holds_secret: masked.is_some(),
+            for_tool: lasting(None),
+            for_script: script.and_then(|script| lasting(Some(script))),
+        };
+        let call = tool.fingerprint_of(arguments);
+        let approval = Approval {
+            fingerprint: fingerprint(json!([caller.client.token, project, tool.server_identity(), call])),
+            who: caller.owner(),
+            name,
+            job: caller.job.as_ref().map(|job| job.id.clone()).unwrap_or_default(),
+            details,
+        };
+        let shown = text::printable_json(masked.as_ref().unwrap_or(arguments));
         Request { approvals: self, approval: approval.into(), arguments: shown.into() }
     }
 }
 
-fn possible_grant(caller: &Caller, tool: &Tool, script: Option<&ScriptRun>) -> Option<Grant> {
-    let (entry, id) = (tool.server.entry.as_ref()?, tool.id());
+fn possible_grant(caller: &Caller, tool: &Tool, script: Option<&ScriptRun>) -> Grant {
     // With the code, or a model could send any script under the key of one that was approved.
     let code = script.map(|script| [&script.id, &script.code]);
-    Some(Grant {
-        id: fingerprint(json!([caller.client.token, caller.name(), entry.identity, id, code])),
+    Grant {
+        id: fingerprint(json!([caller.client.token, caller.name(), tool.server_identity(), tool.id(), code])),
         who: caller.name().to_owned(),
-        name: tool.name.clone(),
-        identity: entry.identity.clone(),
-        definition: tool.definition.hash(&entry.secrets),
+        server: tool.server.name.clone(),
+        identity: tool.server_identity().to_owned(),
+        definition: tool.definition.hash(),
         script: script.map(|script| script.id.clone()).unwrap_or_default(),
         script_key: script.map(|script| script.key.clone()).unwrap_or_default(),
-        server: id.server,
-        tool: id.tool,
         ..Grant::default()
-    })
+    }
 }
 
 /// What the store says of a request.

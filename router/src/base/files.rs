@@ -42,13 +42,6 @@ pub fn read_exactly(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).with_context(|| format!("cannot read {} as UTF-8 text", path.display()))
 }
 
-/// Whether `word` ends as a file's name does, such as `app.db`, and unlike a version.
-pub fn has_extension(word: &str) -> bool {
-    word.rsplit_once('.').is_some_and(|(_, end)| {
-        end.len() <= 8 && end.starts_with(char::is_alphabetic) && end.chars().all(char::is_alphanumeric)
-    })
-}
-
 #[cfg(all(test, windows))]
 mod tests {
     use std::os::windows::fs::OpenOptionsExt;

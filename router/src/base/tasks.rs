@@ -1,6 +1,10 @@
 //! Background work that ends with its owner.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -34,7 +38,10 @@ impl Tasks {
             tokio::time::sleep(period).await;
             while let Some(owner) = owner.upgrade() {
                 let run = move || {
-                    chore(&owner);
+                    // The panic's own message has gone to stderr.
+                    if catch_unwind(AssertUnwindSafe(|| chore(&owner))).is_err() {
+                        tracing::error!("a periodic task panicked; it will run again");
+                    }
                     chore
                 };
                 let Ok(same) = tokio::task::spawn_blocking(run).await else { return };
@@ -48,5 +55,21 @@ impl Tasks {
         self.stop.cancel();
         self.tracker.close();
         self.tracker.wait().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_periodic_task_runs_again_after_a_panic() {
+        let (tasks, owner) = (Tasks::default(), Arc::new(()));
+        let (sender, mut runs) = tokio::sync::mpsc::unbounded_channel();
+        tasks.every(Duration::from_millis(1), &owner, move |_| {
+            sender.send(()).unwrap();
+            panic!("on purpose");
+        });
+        assert_eq!([runs.recv().await, runs.recv().await], [Some(()); 2]);
     }
 }

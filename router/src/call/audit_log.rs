@@ -26,6 +26,8 @@ pub struct AuditLog {
     writes: mpsc::Sender<Write>,
     writer: Thread,
     backlog: Room,
+    /// Each queued entry that has no row yet holds a clone of this.
+    new_rows: Arc<()>,
     store: Arc<Store>,
 }
 
@@ -37,6 +39,7 @@ struct Write {
     entry: Option<(AuditEntry, Option<bool>)>,
     done: Option<oneshot::Sender<WriteResult>>,
     _held: Option<Held>,
+    _new_row: Option<Arc<()>>,
 }
 
 impl AuditLog {
@@ -49,12 +52,20 @@ impl AuditLog {
                 write(&own, &mut batch);
             }
         });
-        Self { writes, writer: writer.thread().clone(), backlog: Room::of(BACKLOG_BYTES), store }
+        Self {
+            writes,
+            writer: writer.thread().clone(),
+            backlog: Room::of(BACKLOG_BYTES),
+            new_rows: Arc::new(()),
+            store,
+        }
     }
 
     /// Waits until `entry` is in the store, or without one, until all that has come is.
     pub async fn write_now(&self, entry: Option<AuditEntry>) -> WriteResult {
-        if entry.as_ref().is_some_and(|entry| self.store.record_at_once(entry)) {
+        // Rows are stored in order, so that a crash cannot keep a write and lose the refusal before it.
+        let is_next = Arc::strong_count(&self.new_rows) == 1;
+        if is_next && entry.as_ref().is_some_and(|entry| self.store.record_at_once(entry)) {
             return Ok(());
         }
         let (done, written) = oneshot::channel();
@@ -62,15 +73,30 @@ impl AuditLog {
             entry: entry.map(|entry| (entry, None)),
             done: Some(done),
             _held: None,
+            _new_row: None,
         });
         self.writer.unpark();
         written.await.unwrap_or_else(|_| Err(anyhow!("its writer has stopped").into()))
     }
 
-    /// `failed` is given for a call that ran and has ended.
-    pub fn write_soon(&self, entry: AuditEntry, failed: Option<bool>) {
+    /// Queues an entry that has no row yet. `failed` is given for a call that ran and has ended.
+    pub fn add_soon(&self, entry: AuditEntry, failed: Option<bool>) {
+        self.queue(entry, failed, Some(self.new_rows.clone()));
+    }
+
+    /// The same for an entry that [`Self::write_now`] has stored.
+    pub fn complete_soon(&self, entry: AuditEntry, failed: Option<bool>) {
+        self.queue(entry, failed, None);
+    }
+
+    fn queue(&self, entry: AuditEntry, failed: Option<bool>, _new_row: Option<Arc<()>>) {
         if let Some(held) = self.backlog.try_hold(ENTRY_BYTES + entry.arguments.len()) {
-            let _ = self.writes.send(Write { entry: Some((entry, failed)), done: None, _held: Some(held) });
+            let _ = self.writes.send(Write {
+                entry: Some((entry, failed)),
+                done: None,
+                _held: Some(held),
+                _new_row,
+            });
         }
     }
 }

@@ -63,11 +63,8 @@ impl Keys {
             return Err(CallError::BadKey);
         }
         let (token, attempt) = (caller.owner(), uuid::Uuid::new_v4().to_string());
-        let entry = tool.server.entry.as_deref();
-        let identity = tool.fingerprint_of(entry.map(|entry| entry.identity.as_str()), arguments);
-        let keys = entry.map(|entry| entry.possible_keys()).unwrap_or_default();
-        let fingerprints = keys.iter().map(|key| tool.fingerprint_of(Some(key), arguments)).collect();
-        let key = Key { token, key, identity, fingerprints, attempt };
+        let identity = tool.server_identity().to_owned();
+        let key = Key { token, key, identity, fingerprint: tool.fingerprint_of(arguments), attempt };
         let continues = confirm::continues(params).then(|| mark_of(params.get("requestState").cloned()));
         let mut pause = Duration::from_millis(5);
         loop {
@@ -92,6 +89,7 @@ impl Keys {
                     let server = tool.server.name.clone();
                     return Ok(Turn::Repeat(outcome.map_err(|error| CallError::Rpc { server, error })));
                 }
+                Claim::OtherServer => return Err(CallError::KeyOfOtherServer),
                 Claim::OtherCall => return Err(CallError::KeyReused),
                 // No heartbeat could be written while the store was down.
                 Claim::Running(silence) if silence.min(self.shared.store.since_outage()) < PRESUMED_DEAD => {}

@@ -13,6 +13,9 @@ use crate::{
 
 pub const DECLINED: &str = "the user declined. Do not try it again unless they ask.";
 
+/// Why a key does not belong to the server that it is sent to now.
+pub const OTHER_SERVER: &str = "with another tool or server, in another project's folder, or before the server's entry changed or toolsift was upgraded";
+
 /// `Unknown` means that no tool that the caller may use has the name. An `Unavailable` server
 /// never got the call, and a `Lost` call may have run.
 pub enum CallError {
@@ -20,6 +23,7 @@ pub enum CallError {
     Ambiguous { name: String, candidates: Vec<String> },
     BadKey,
     KeyReused,
+    KeyOfOtherServer,
     KeyOutcomeUnknown,
     NotReadOnly(Arc<Tool>),
     Invalid { tool: Arc<Tool>, problems: Vec<String> },
@@ -40,7 +44,9 @@ impl CallError {
         match self {
             Self::Unknown { withheld: Some(_), .. } => Outcome::Denied,
             Self::Unknown { .. } | Self::Ambiguous { .. } | Self::Invalid { .. } => Outcome::Invalid,
-            Self::BadKey | Self::KeyReused | Self::KeyOutcomeUnknown => Outcome::Refused,
+            Self::BadKey | Self::KeyReused | Self::KeyOfOtherServer | Self::KeyOutcomeUnknown => {
+                Outcome::Refused
+            }
             Self::NotReadOnly(_) | Self::Store { .. } => Outcome::Refused,
             Self::NeedsApproval(_) | Self::Declined { .. } => Outcome::Unconfirmed,
             Self::Unanswered(_) | Self::Withdrawn(_) | Self::ChangedMeanwhile(_) => Outcome::Unconfirmed,
@@ -53,7 +59,7 @@ impl CallError {
     /// The error for a name that matches no tool, or several.
     pub fn unresolved(catalog: &Catalog, name: &str, matches: &[&Arc<Tool>]) -> Self {
         if !matches.is_empty() {
-            let candidates = matches.iter().take(20).map(|tool| tool.name.clone()).collect();
+            let candidates = matches.iter().take(20).map(|tool| tool.label()).collect();
             return Self::Ambiguous { name: name.to_owned(), candidates };
         }
         let nearest = catalog.nearest_names(name).into_iter().map(str::to_owned).collect();
@@ -88,8 +94,10 @@ impl fmt::Display for CallError {
             }
             Self::Ambiguous { name, candidates } => write!(f, "Several tools are called \"{}\". Use one of: {}.", short(name), candidates.join(", ")),
             Self::BadKey => f.write_str("The idempotency_key is past the limit of 256 bytes, or is not text."),
-            Self::KeyReused => f.write_str("This idempotency_key was used with another tool or other arguments, or before the server was set up differently, so this call did not run. \
+            Self::KeyReused => f.write_str("This idempotency_key was used with another tool or other arguments, so this call did not run. \
                  The first one may have. Use a new key only for a new action."),
+            Self::KeyOfOtherServer => write!(f, "This idempotency_key was used {OTHER_SERVER}, so this call did not run. \
+                 The first one may have. Check whether it did before you use a new key."),
             Self::KeyOutcomeUnknown => f.write_str(
                 "The outcome of the first call with this idempotency_key is unknown: it may have taken effect, so it was not run again. \
                  Check whether it did before you retry with a new key.",

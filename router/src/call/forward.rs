@@ -17,6 +17,19 @@ pub async fn connect(servers: &Servers, caller: &Caller, server: &Server) -> Res
     servers.connect(caller, server).await.map_err(|reason| CallError::from_failure(server, reason))
 }
 
+/// The result that asks the client for its roots, if the server must have them first.
+pub async fn roots_question(
+    servers: &Servers,
+    caller: &Caller,
+    server: &Server,
+    params: &Object,
+) -> Result<Option<Payload>, CallError> {
+    servers
+        .roots_question(caller, server, params)
+        .await
+        .map_err(|reason| CallError::from_failure(server, reason))
+}
+
 pub fn request(tool: &Tool, arguments: Json, mut params: Object, delivery: Delivery) -> Request {
     if tool.kind != Kind::Tool {
         return Request { delivery, ..readable::request(tool, &arguments, params) };

@@ -15,9 +15,10 @@ pub fn request(tool: &Tool, arguments: &Json, mut params: Object) -> Request {
         return Request::new("resources/read", params);
     }
     params.insert("name".into(), name.strip_prefix(PROMPT_PREFIX).into());
-    // A prompt takes only strings.
-    let as_text = |(name, value): (String, Value)| {
-        (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    // The protocol gives a prompt's arguments as strings.
+    let as_text = |(name, value): (String, Value)| match value {
+        Value::Number(_) | Value::Bool(_) => (name, Value::from(value.to_string())),
+        _ => (name, value),
     };
     params.insert(
         "arguments".into(),
@@ -28,7 +29,13 @@ pub fn request(tool: &Tool, arguments: &Json, mut params: Object) -> Request {
 
 pub fn as_tool_result(read: &Payload) -> Payload {
     let list = |key| read.get::<Vec<Value>>(key).unwrap_or_default().into_iter().filter(Value::is_object);
-    let mut blocks: Vec<_> = list("contents").map(block).collect();
+    let has_several = list("contents").count() > 1;
+    let mut blocks = Vec::new();
+    for content in list("contents") {
+        let uri = content["uri"].as_str().filter(|_| has_several);
+        blocks.extend(uri.map(|uri| json!({"type": "text", "text": format!("[{uri}]")})));
+        blocks.push(block(content));
+    }
     let is_dialogue = list("messages").any(|message| message["role"] != "user");
     for mut message in list("messages") {
         let role = message["role"].as_str().filter(|_| is_dialogue);

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{Call, CallError, Calls, masking};
+use super::{Call, CallError, Calls};
 use crate::{
     base::text,
     catalog::{Kind, Tool},
@@ -18,17 +18,26 @@ pub struct Record<'a> {
     began: Instant,
     /// It was forwarded, and counts as a use of a tool.
     is_counted: bool,
+    row: Row,
+}
+
+#[derive(PartialEq)]
+enum Row {
+    New,
+    /// It was stored before the call was forwarded.
+    Stored,
+    Discarded,
 }
 
 impl<'a> Record<'a> {
     pub fn begin(calls: &'a Calls, caller: &Caller, call: &Call) -> Self {
         let entry = AuditEntry {
             who: caller.name().to_owned(),
-            name: text::excerpt(&call.name, 200),
+            name: text::excerpt(&calls.servers.catalog().secrets().mask_record(&call.name), 200),
             script: call.script.as_ref().map(|script| script.key.clone()).unwrap_or_default(),
             ..AuditEntry::now()
         };
-        let mut record = Self { calls, entry, began: Instant::now(), is_counted: false };
+        let mut record = Self { calls, entry, began: Instant::now(), is_counted: false, row: Row::New };
         record.set_arguments(&call.arguments);
         record
     }
@@ -38,12 +47,14 @@ impl<'a> Record<'a> {
     }
 
     pub fn set_tool(&mut self, tool: &Tool) {
-        let id = tool.id();
-        (self.entry.name, self.entry.server, self.entry.tool) = (tool.name.clone(), id.server, id.tool);
+        let catalog = self.calls.servers.catalog();
+        self.entry.name = catalog.name_for_records(tool, &tool.name);
+        self.entry.server.clone_from(&tool.server.name);
+        self.entry.tool = catalog.name_for_records(tool, &tool.definition.name);
     }
 
     pub fn set_arguments(&mut self, arguments: &Json) {
-        self.entry.arguments = masking::arguments(arguments, self.calls.servers.catalog().secrets());
+        self.entry.arguments = self.calls.servers.catalog().secrets().mask_arguments(arguments);
     }
 
     pub fn set_approval(&mut self, how: &str) {
@@ -54,11 +65,17 @@ impl<'a> Record<'a> {
         self.entry.outcome = Outcome::Replayed;
     }
 
+    /// For a request that only fetches the client's roots, and is sent again at once.
+    pub fn discard(&mut self) {
+        self.row = Row::Discarded;
+    }
+
     /// A call that may change things is forwarded only once it is in the store.
     pub async fn before_forwarding(&mut self, tool: &Tool) -> Result<(), CallError> {
         if !tool.is_read_only() {
             let entry = AuditEntry { outcome: Outcome::Unknown, ..self.entry.clone() };
             self.calls.audit_log.write_now(Some(entry)).await.map_err(CallError::store("audit record"))?;
+            self.row = Row::Stored;
         }
         self.is_counted = tool.kind == Kind::Tool;
         Ok(())
@@ -84,18 +101,24 @@ impl<'a> Record<'a> {
             Err(CallError::Declined { reason, .. }) => format!("the user declined: {reason}"),
             Err(error) => error.to_string(),
         };
-        self.entry.detail =
-            text::excerpt(&masking::text(&detail, self.calls.servers.catalog().secrets()), 300);
+        self.entry.detail = text::excerpt(&self.calls.servers.catalog().secrets().mask_record(&detail), 300);
     }
 }
 
 impl Drop for Record<'_> {
     fn drop(&mut self) {
+        if self.row == Row::Discarded {
+            return;
+        }
         let (mut entry, time) = (std::mem::take(&mut self.entry), self.began.elapsed());
         entry.micros = time.as_micros() as i64;
         self.calls.shared.metrics.called(&entry.server, &entry.outcome.to_string(), time);
         let has_ended = self.is_counted && entry.outcome != Outcome::InputRequired;
         let failed = has_ended.then(|| entry.outcome != Outcome::Ok);
-        self.calls.audit_log.write_soon(entry, failed);
+        if self.row == Row::Stored {
+            self.calls.audit_log.complete_soon(entry, failed);
+        } else {
+            self.calls.audit_log.add_soon(entry, failed);
+        }
     }
 }

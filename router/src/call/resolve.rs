@@ -12,13 +12,25 @@ use crate::{
     upstream::Part,
 };
 
-/// Waits for the servers that the name can belong to, and for the others only if none of those has it.
+/// The tool that `name` means. If a server's entry is edited meanwhile, its successor is asked too.
 pub async fn resolve(
     servers: &Servers,
     caller: &Caller,
     name: &str,
     via: Via,
 ) -> Result<Arc<Tool>, CallError> {
+    let is_replaced = |server: &Arc<Server>| server.entry.is_some() && servers.upstream(server).is_none();
+    loop {
+        let before = servers.catalog();
+        let found = look_up(servers, caller, name, via).await;
+        if found.is_ok() || !before.servers.iter().any(is_replaced) {
+            return found;
+        }
+    }
+}
+
+/// Waits for the servers that the name can belong to, and for the others only if none of those has it.
+async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Result<Arc<Tool>, CallError> {
     let exact = || {
         let view = servers.view(caller);
         if via == Via::List {

@@ -2,66 +2,69 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
-use super::{CallError, Via};
+use super::CallError;
 use crate::{
     catalog::{Kind, Tool},
-    wire::Json,
+    tool::schema::{self, Accepted, Detail},
+    wire::{ErrorCode, Json, Payload},
 };
 
-/// How many strings and wrappers around the arguments are taken off.
-const WRAPPINGS: usize = 8;
+const SIGNATURE_BYTES: usize = 6_000;
+/// What the official SDKs, and the validators behind them, say when they refuse arguments.
+const REFUSALS: [&str; 4] = ["validation error", "Invalid arguments", "Invalid params", "-32602"];
 
-/// A whole call, where only its arguments should be.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Wrapper<'a> {
-    name: Option<String>,
-    #[serde(borrow)]
-    arguments: &'a RawValue,
-}
-
-/// The arguments as an object, unless they are one already. Models send them as a string, or wrapped once too often.
-pub fn as_object(tool: &Arc<Tool>, given: &Json, via: Via) -> Result<Option<Json>, CallError> {
-    let invalid = |problem| CallError::Invalid { tool: tool.clone(), problems: vec![problem] };
-    let is_meant = |wrapper: &Wrapper| {
-        wrapper.arguments.get().starts_with(['{', '"'])
-            && wrapper.name.as_ref().is_none_or(|name| *name == tool.name || *name == tool.definition.name)
-            && !tool.definition.checker().has_property("arguments")
-    };
-    let mut unwrapped = None;
-    for _ in 0..=WRAPPINGS {
-        let arguments = unwrapped.as_ref().unwrap_or(given);
-        let inner = match arguments.string() {
-            Some(text) if !text.trim().is_empty() => Json::parse(&text),
-            None if arguments.is_object() => {
-                let wrapper =
-                    (via != Via::List).then(|| serde_json::from_str(arguments.text()).ok()).flatten();
-                let Some(wrapper) = wrapper.filter(is_meant) else { return Ok(unwrapped) };
-                Json::parse(wrapper.arguments.get())
-            }
-            None if !arguments.is_null() => break,
-            _ => Json::parse("{}"),
-        };
-        let problem = "arguments must be a JSON object, and this string is not valid JSON";
-        unwrapped = Some(inner.map_err(|error| invalid(format!("{problem} ({error})")))?);
-    }
-    Err(invalid("arguments must be a JSON object of parameter names and values".into()))
-}
-
-/// The arguments with their plain slips mended, if they had any.
-pub fn against_schema(tool: &Arc<Tool>, arguments: &Json) -> Result<Option<Json>, CallError> {
-    if tool.kind == Kind::Template {
-        let problem = "this is a template: send its URI as the name, with each {…} filled in".into();
-        return Err(CallError::Invalid { tool: tool.clone(), problems: vec![problem] });
-    }
-    if !tool.server.settings.validate {
+/// The arguments as an object, unless they are one already. Models also send them as a string of JSON.
+pub fn as_object(tool: &Arc<Tool>, given: &Json) -> Result<Option<Json>, CallError> {
+    if given.is_object() {
         return Ok(None);
     }
-    tool.definition
-        .checker()
-        .check(arguments)
-        .map_err(|problems| CallError::Invalid { tool: tool.clone(), problems })
+    let invalid = |problem| CallError::Invalid { tool: tool.clone(), problems: vec![problem] };
+    let text = given.string().unwrap_or_else(|| given.text().to_owned());
+    let is_left_out = ["", "null"].contains(&text.trim());
+    match Json::parse(if is_left_out { "{}" } else { &text }) {
+        Ok(parsed) if parsed.is_object() => Ok(Some(parsed)),
+        Ok(_) => Err(invalid("arguments must be a JSON object of parameter names and values".into())),
+        Err(error) => Err(invalid(format!(
+            "arguments must be a JSON object, and this string is not valid JSON ({error})"
+        ))),
+    }
+}
+
+/// Refuses arguments that are surely wrong.
+pub fn against_schema(tool: &Arc<Tool>, arguments: &Json) -> Result<Accepted, CallError> {
+    let invalid = |problems| CallError::Invalid { tool: tool.clone(), problems };
+    if tool.kind == Kind::Template {
+        return Err(invalid(vec![
+            "this is a template: send its URI as the name, with each {…} filled in".into(),
+        ]));
+    }
+    if !tool.server.settings.validate {
+        return Ok(Accepted::default());
+    }
+    tool.definition.checker().check(arguments).map_err(invalid)
+}
+
+/// Adds the tool's signature to a failure that the arguments may have caused. What the server said stays as it is.
+pub fn add_signature(tool: &Tool, accepted: &Accepted, outcome: &mut Result<Payload, CallError>) {
+    let blames_arguments =
+        |said: &str| accepted.is_doubtful || REFUSALS.iter().any(|words| said.contains(words));
+    match outcome {
+        Ok(result) if result.is_error() && blames_arguments(result.raw("content").unwrap_or_default()) => {
+            result.append_text(&signature(tool));
+        }
+        Err(CallError::Rpc { error, .. })
+            if error.code == ErrorCode::INVALID_PARAMS || blames_arguments(&error.message) =>
+        {
+            error.message = format!("{}\n{}", error.message, signature(tool)).into();
+        }
+        _ => {}
+    }
+}
+
+fn signature(tool: &Tool) -> String {
+    let schema = &tool.definition.checker().schema;
+    let mut signatures = Detail::LEVELS.into_iter().map(|detail| schema::signature(schema, detail));
+    let signature = signatures.find(|text| text.len() <= SIGNATURE_BYTES);
+    let signature = signature.unwrap_or_else(|| "too long to show here".into());
+    format!("The signature of {} is {}", tool.name, signature.replace('\n', "\n  "))
 }

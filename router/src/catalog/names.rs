@@ -4,6 +4,8 @@ use std::collections::HashSet;
 
 use sha2::{Digest, Sha256};
 
+use crate::base::text::excerpt;
+
 /// Leaves room for the prefix that a host adds, within the APIs' 64.
 const MAX_LEN: usize = 45;
 const HASH_LEN: usize = 6;
@@ -22,14 +24,41 @@ pub fn join(prefix: &str, name: &str) -> String {
     if prefix.is_empty() { name.to_owned() } else { format!("{prefix}__{name}") }
 }
 
+/// Whether a reader can tell from the `exposed` name which server and tool it stands for.
+pub fn is_recognizable(exposed: &str, prefix: &str, original: &str) -> bool {
+    let plain = join(prefix, original);
+    let lost_only_punctuation = || {
+        plain.is_ascii()
+            && !prefix.is_empty()
+            && exposed.starts_with(&join(&legalize(prefix), &legalize(original)))
+    };
+    exposed == plain || lost_only_punctuation()
+}
+
+/// The real names, as they are shown beside an exposed name that has lost them.
+pub fn real_name(server: &str, original: &str) -> String {
+    format!("{} on {}", excerpt(original, 130), excerpt(server, 60))
+}
+
+/// An `exposed` name from a record, with the real names after it if it had to be changed.
+pub fn labelled(exposed: &str, server: &str, original: &str) -> String {
+    match is_hashed(exposed) && !is_recognizable(exposed, server, original) && !server.is_empty() {
+        true => format!("{exposed} ({})", real_name(server, original)),
+        false => exposed.to_owned(),
+    }
+}
+
+fn is_hashed(name: &str) -> bool {
+    let end = name.rsplit('_').next().unwrap_or_default();
+    end.len() == HASH_LEN && end.chars().all(|c| c.is_ascii_hexdigit())
+}
+
 /// Whether a server with this prefix could have given `name`. This only decides which servers a
 /// call waits for.
 pub fn may_come_from(name: &str, prefix: &str) -> bool {
     let has = |start: &str| name.strip_prefix(start).is_some_and(|rest| rest.starts_with("__"));
-    let end = name.rsplit('_').next().unwrap_or_default();
-    let is_hashed = end.len() == HASH_LEN && end.chars().all(|c| c.is_ascii_hexdigit());
     let has_short = |legal: String| name.starts_with(&legal[..legal.len().min(SHORT_PREFIX)]);
-    prefix.is_empty() || has(prefix) || (is_hashed && has_short(legalize(prefix)))
+    prefix.is_empty() || has(prefix) || (is_hashed(name) && has_short(legalize(prefix)))
 }
 
 /// Hands out names; the first to ask for one keeps it.

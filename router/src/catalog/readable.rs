@@ -83,7 +83,8 @@ impl Catalog {
         let definition = json!({
             "name": format!("{prefix}{original}"),
             "description": description.join(": "),
-            "inputSchema": {"properties": properties, "required": required},
+            // A resource takes no arguments, so any that are sent would be lost.
+            "inputSchema": {"properties": properties, "required": required, "additionalProperties": kind == Kind::Prompt},
         });
         Some(Arc::new(Tool {
             name: format!("{prefix}{exposed}"),

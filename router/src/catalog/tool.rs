@@ -41,12 +41,29 @@ impl Tool {
         ToolId { server: self.server.name.clone(), tool: self.definition.name.clone() }
     }
 
-    /// Identifies one call to the server as `entry` describes it. Two projects may both have a "db".
-    pub fn fingerprint_of(&self, entry: Option<&str>, arguments: &Json) -> String {
-        match arguments.tree() {
-            Ok(arguments) => fingerprint(Value::Array(vec![json!(entry), json!(self.id()), arguments])),
-            Err(_) => fingerprint(json!([entry, self.id(), hash_of(arguments.text())])),
-        }
+    /// The identity of its server. It is empty in a saved catalog, where nothing runs.
+    pub fn server_identity(&self) -> &str {
+        self.server.entry.as_ref().map_or("", |entry| &entry.identity)
+    }
+
+    /// A hash of the tool's names and these arguments, whichever server has the name.
+    pub fn fingerprint_of(&self, arguments: &Json) -> String {
+        let arguments = arguments.tree().unwrap_or_else(|_| hash_of(arguments.text()).into());
+        // The ids of stored steps were made with a null in front.
+        fingerprint(Value::Array(vec![Value::Null, json!(self.id()), arguments]))
+    }
+
+    /// Its server's name and its own, if the name that clients use has lost a part of them.
+    pub fn real_name(&self) -> Option<String> {
+        let (server, tool) = (&self.server.name, &self.definition.name);
+        let is_lost =
+            self.kind == Kind::Tool && !super::names::is_recognizable(&self.name, self.server.prefix(), tool);
+        is_lost.then(|| super::names::real_name(server, tool))
+    }
+
+    /// The name that clients use, followed by [`Self::real_name`] in brackets if there is one.
+    pub fn label(&self) -> String {
+        self.real_name().map_or_else(|| self.name.clone(), |real| format!("{} ({real})", self.name))
     }
 
     fn description_override(&self) -> Option<&str> {
@@ -112,6 +129,10 @@ impl Tool {
         let mut definition = self.definition.listable(era);
         definition.insert("name".into(), self.name.as_str().into());
         self.apply_overrides(&mut definition);
+        if let Some(real) = self.real_name() {
+            let description = format!("({real}) {}", self.description());
+            definition.insert("description".into(), description.trim_end().into());
+        }
         self.server.point_to_own_app(&mut definition);
         definition
     }

@@ -35,6 +35,7 @@ impl Catalog {
         let mut view = Self {
             generation: self.generation,
             settings: self.settings.clone(),
+            secrets: self.secrets.clone(),
             scope: scope.clone(),
             ..Self::default()
         };

@@ -4,11 +4,15 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use super::output::{say, say_json, table};
+use super::{
+    GlobalOptions,
+    output::{say, say_json, table},
+};
 use crate::{
-    approvals::{Extent, Place},
+    approvals::{Extent, Place, real_path},
     base::text,
-    store::{Grant, NEVER, Store},
+    catalog::labelled,
+    store::{Grant, NEVER},
 };
 
 const ID_CHARS: usize = 8;
@@ -28,8 +32,16 @@ fn id(grant: &Grant) -> String {
 }
 
 impl Approvals {
-    pub fn run(self, store: &Store) -> Result<ExitCode> {
+    pub fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
+        let store = source.store()?;
         let mut grants = store.grants()?;
+        if let Some(path) = &source.config {
+            let (path, servers) = (real_path(path), source.config()?.servers);
+            grants.retain(|grant| {
+                grant.origin.as_ref().is_none_or(|origin| origin.config == path)
+                    || servers.iter().any(|entry| entry.identity == grant.identity)
+            });
+        }
         let until = |grant: &Grant| (grant.expires != NEVER).then(|| text::timestamp(grant.expires));
         if let Some(which) = self.revoke {
             grants.retain(|grant| ["all", &id(grant), &grant.name, &grant.tool].contains(&which.trim()));
@@ -46,6 +58,7 @@ impl Approvals {
                     "id": id(grant), "who": grant.who, "name": grant.name, "server": grant.server, "tool": grant.tool,
                     "script": Some(&grant.script_key).filter(|key| !key.is_empty()),
                     "since": text::timestamp(grant.granted_at), "until": until(grant),
+                    "origin": grant.origin, "lapsed": grant.origin.is_none(),
                 }))?;
             }
         } else if grants.is_empty() {
@@ -53,12 +66,20 @@ impl Approvals {
         } else {
             let row = |grant: &Grant| {
                 let lasts = match Extent::of(grant) {
+                    _ if grant.origin.is_none() => "lapsed at an upgrade; it will be asked for again".into(),
                     Extent::Script => format!("for the script {}", grant.script_key),
                     _ => until(grant).map_or("always".into(), |time| format!("until {time}")),
                 };
-                [id(grant), grant.name.clone(), grant.who.clone(), lasts]
+                let origin = grant.origin.as_ref().map(ToString::to_string).unwrap_or_default();
+                [
+                    id(grant),
+                    labelled(&grant.name, &grant.server, &grant.tool),
+                    grant.who.clone(),
+                    lasts,
+                    origin,
+                ]
             };
-            say(table(["id", "tool", "who", "approved"], grants.iter().map(row)))?;
+            say(table(["id", "tool", "who", "approved", "from"], grants.iter().map(row)))?;
             say("\n--revoke ID takes one back.")?;
         }
         Ok(ExitCode::SUCCESS)

@@ -2,7 +2,10 @@ use std::{collections::HashSet, io::IsTerminal, process::ExitCode};
 
 use anyhow::Result;
 
-use super::output::{ask, prompt, say};
+use super::{
+    GlobalOptions,
+    output::{ask, prompt, say},
+};
 use crate::{
     approvals::{Answer, Extent, HOLDS_SECRET, Place},
     base::text,
@@ -11,14 +14,19 @@ use crate::{
 };
 
 /// There is no flag that answers for the user: a model could be told to pass it.
-pub fn run(router: &Router) -> Result<ExitCode> {
+pub fn run(router: &Router, source: &GlobalOptions) -> Result<ExitCode> {
     if !std::io::stdin().is_terminal() {
         bail_usage!("approving needs a person: run `toolsift approve` in a terminal");
     }
     let approvals = &router.approvals;
-    let (calls, changes) = (approvals.waiting()?, approvals.changed_tools()?);
+    let changes = approvals.changed_tools()?;
+    let is_wanted = |call: &Approval| source.config.is_none() || approvals.is_own(call);
+    let (calls, others): (Vec<_>, Vec<_>) = approvals.waiting()?.into_iter().partition(is_wanted);
     if calls.is_empty() && changes.is_empty() {
         say("Nothing is waiting for approval.")?;
+    }
+    if !others.is_empty() {
+        say(format!("Left out: {} under another config.", text::count(others.len(), "call")))?;
     }
     let (mut shown, mut declined) = (HashSet::new(), HashSet::new());
     for call in calls.iter() {
@@ -31,8 +39,10 @@ pub fn run(router: &Router) -> Result<ExitCode> {
         let who = Some(&call.who).filter(|who| !who.is_empty()).map(|who| format!(", asked for by {who}"));
         let script =
             call.details.for_script.as_ref().map(|grant| format!(", in the script {}", grant.script_key));
-        let heading = [Some(call.name.clone()), who, script].into_iter().flatten().collect::<String>();
-        say(format!("\n{}\n{arguments}", text::one_line(&heading)))?;
+        let heading = [Some(call.label()), who, script].into_iter().flatten().collect::<String>();
+        let origin =
+            call.details.origin.as_ref().map(|origin| format!("\nFrom {origin}")).unwrap_or_default();
+        say(format!("\n{}{origin}\n{arguments}", text::one_line(&heading)))?;
         call.details.holds_secret.then(|| say(HOLDS_SECRET)).transpose()?;
         if !call.details.code.is_empty() && shown.insert(call.group()) {
             let count =

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     base::{Globs, text},
+    catalog::labelled,
     store::{AuditEntry, Outcome, Store},
 };
 
@@ -89,7 +90,7 @@ impl Audit {
                 [
                     text::timestamp(e.at),
                     e.who.clone(),
-                    e.name.clone(),
+                    labelled(&e.name, &e.server, &e.tool),
                     e.outcome.to_string(),
                     millis,
                     arguments,

@@ -13,10 +13,11 @@ use super::{
     usage,
 };
 use crate::{
-    base::{Secrets, files, text},
+    base::{files, text},
     config::{Config, Editable, Member},
     registry::{self, Entry, Input, Registry},
     sandbox,
+    secrets::Secrets,
 };
 
 #[derive(Args)]

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     base::text::one_line,
-    install::{Host, HostFile, Installation},
+    install::{Host, HostFile, Installation, withheld_variables},
     router::Router,
     search::Wait,
     status::Tokens,
@@ -64,6 +64,11 @@ impl Install {
             .iter()
             .try_for_each(|(moved, config)| say(format!("Moved {moved} to {}.", config.display())))?;
         say(format!("The old file is kept as {}.", backup.display()))?;
+        for name in withheld_variables() {
+            say(format!(
+                "{name} holds a password, so its value is not in {host}'s file. toolsift gets it only if {host} itself has it."
+            ))?;
+        }
         if host.name != "claude-code" {
             let config = moves[0].1.display();
             say(format!(

@@ -37,6 +37,8 @@ impl Learned {
                 None => store.forget_pairs(None)?,
             }
             store.forget_query_vectors()?;
+            store.forget_shown()?;
+            store.compact()?;
             say(format!("Forgot {forgotten} queries."))?;
             let pairs: usize = ids.iter().map(|id| others(id).len()).sum();
             (pairs > 0)

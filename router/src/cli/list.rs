@@ -27,11 +27,12 @@ impl List {
         router.shut_down().await;
         let mut servers = Vec::new();
         for server in &catalog.servers {
-            let tools: Vec<_> =
-                catalog.tools_of(server).map(|tool| (&tool.name, tool.summary(100))).collect();
+            let tools: Vec<_> = catalog.tools_of(server).map(|tool| (tool, tool.summary(100))).collect();
             if self.json {
-                let tools: Value =
-                    tools.iter().map(|(name, summary)| json!({"name": name, "summary": summary})).collect();
+                let tools: Value = tools
+                    .iter()
+                    .map(|(tool, summary)| json!({"name": tool.name, "summary": summary}))
+                    .collect();
                 servers.push(json!({"name": server.name, "listed": server.is_listed, "tools": tools}));
                 continue;
             }
@@ -39,7 +40,9 @@ impl List {
                 true => format!("{} ({})", server.name, tools.len()),
                 false => format!("{} has not been listed yet; `toolsift status` tries it", server.name),
             }))?;
-            tools.iter().try_for_each(|(name, summary)| say(format!("  {name}  {}", one_line(summary))))?;
+            tools
+                .iter()
+                .try_for_each(|(tool, summary)| say(format!("  {}  {}", tool.label(), one_line(summary))))?;
         }
         if self.json {
             say_json(&json!({"servers": servers}))?;

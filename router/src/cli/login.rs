@@ -8,7 +8,6 @@ use crate::{
     base::text,
     config::{Config, Remote, ServerConfig, Transport},
     login,
-    upstream::Credentials,
 };
 
 #[derive(Args)]
@@ -54,7 +53,7 @@ impl Login {
 }
 
 pub fn log_out(config: &Config, name: &str) -> Result<ExitCode> {
-    let was_logged_in = Credentials::of(&remote(config, name)?.1.url).forget()?;
+    let was_logged_in = login::log_out(name, &remote(config, name)?.1.url)?;
     let message = if was_logged_in { "Logged out of" } else { "You were not logged in to" };
     say(format!("{message} {name}."))?;
     Ok(ExitCode::SUCCESS)

@@ -109,7 +109,7 @@ fn rounded(score: f32) -> f64 {
 }
 
 fn plain(found: &Found) -> String {
-    let row = |hit: &Hit| [format!("{:.2}", hit.score), hit.tool.name.clone(), hit.tool.summary(70)];
+    let row = |hit: &Hit| [format!("{:.2}", hit.score), hit.tool.label(), hit.tool.summary(70)];
     table(["score", "tool", "description"], found.hits.iter().map(row))
 }
 
@@ -120,7 +120,7 @@ fn explained(found: &Found) -> String {
             [e.meaning, e.words, e.name, e.learned, e.clause, e.group, e.typical, e.product, e.deprecated];
         let numbers = [hit.score].into_iter().chain(parts).map(|x| format!("{x:.3}"));
         let matched = hit.evidence.map_or("(named in the query)".into(), |_| hit.matched.join(" "));
-        [hit.tool.name.clone()].into_iter().chain(numbers).chain([matched]).collect()
+        [hit.tool.label()].into_iter().chain(numbers).chain([matched]).collect()
     };
     let parts =
         ["meaning", "words", "name", "learned", "clause", "server", "typical", "product", "deprecated"];

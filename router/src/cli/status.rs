@@ -32,7 +32,10 @@ impl Status {
         } else {
             print(&report, self.servers.is_empty())?;
         }
-        Ok(success(report.servers.iter().all(|server| server.state != ServerState::Failed)))
+        Ok(success(
+            report.store_error.is_none()
+                && report.servers.iter().all(|server| server.state != ServerState::Failed),
+        ))
     }
 }
 
@@ -41,7 +44,7 @@ pub async fn check(source: &GlobalOptions, servers: &[String]) -> Result<Report>
     let router = source.router_of(servers)?;
     let report = with_progress(&router, Report::gather(&router, !servers.is_empty())).await;
     router.shut_down().await;
-    report
+    Ok(report)
 }
 
 pub fn print_models(models: &[ModelReport]) -> Result<()> {
@@ -71,6 +74,9 @@ fn print(report: &Report, is_whole: bool) -> Result<()> {
     for ChangedTool { name, held, difference, .. } in report.changed.iter() {
         let (until, lines) = (if *held { "held back" } else { "shown here" }, difference.join("\n  "));
         say(format!("\n{name} has changed, and is {until} until you run `toolsift approve`:\n  {lines}"))?;
+    }
+    if let Some(error) = &report.store_error {
+        say(format!("\nThe store cannot be used, so only searches and reads are sure to work: {error}"))?;
     }
     Ok(report.warnings.iter().try_for_each(|warning| say(format!("warning: {}", text::one_line(warning))))?)
 }

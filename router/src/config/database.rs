@@ -107,6 +107,12 @@ impl std::str::FromStr for Address {
     }
 }
 
+impl Address {
+    pub(super) fn password(&self) -> Option<&str> {
+        self.0.get("password").map(String::as_str)
+    }
+}
+
 fn host_and_port(place: &str) -> (&str, &str) {
     match place.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((ipv6, port)) => (ipv6, port.trim_start_matches(':')),

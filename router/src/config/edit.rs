@@ -9,7 +9,7 @@ use jsonc_parser::{
 use serde_json::Value;
 
 use super::document::syntax;
-use crate::base::Secrets;
+use crate::secrets::Secrets;
 
 #[derive(Clone, PartialEq)]
 pub struct Editable(pub String);

@@ -8,9 +8,11 @@ use std::{
 use super::{
     Config, Environment, env_file,
     expand::{self, Missing},
-    identity::public_part,
 };
-use crate::base::{Secrets, limits, text};
+use crate::{
+    base::{limits, text},
+    secrets::Secrets,
+};
 
 /// Fills in variables, noting their values as secrets and the first that is missing.
 pub struct Expander<'a> {
@@ -18,8 +20,6 @@ pub struct Expander<'a> {
     pub config: &'a Path,
     pub secrets: Secrets,
     pub missing: Option<Missing>,
-    /// Each text that has been filled in, with its name and without its secrets.
-    pub public: Vec<(String, String)>,
     /// The entry's `envFile`, with its stamp.
     pub env_file: Option<(PathBuf, Option<u64>)>,
     /// That file, and each `${file:…}`.
@@ -47,22 +47,11 @@ impl<'a> Expander<'a> {
             missing: None,
             env_file: None,
             secret_files: Vec::new(),
-            public: Vec::new(),
             left_to_server: Vec::new(),
         }
     }
 
     pub fn expand(&mut self, text: &str) -> String {
-        self.expand_named("", text)
-    }
-
-    fn expand_named(&mut self, name: &str, text: &str) -> String {
-        let public = |variable: &str| {
-            let value = self.own.get(variable).cloned().or_else(|| self.environment.text_of(variable));
-            Some(public_part(variable, &value.unwrap_or_default()))
-        };
-        let public = expand::expand(text, self.environment.home.as_deref(), public).unwrap_or_default();
-        self.public.push((name.to_owned(), public_part(name, &public)));
         let look_up = |name: &str| {
             if let Some(path) = name.strip_prefix("file:") {
                 let path = self.config.with_file_name("").join(self.environment.expand_tilde(path.into()));
@@ -90,8 +79,8 @@ impl<'a> Expander<'a> {
         let filled = match text.split_once('$').filter(|(start, variable)| {
             !name.is_empty() && ["", "Bearer "].contains(start) && is_variable(variable)
         }) {
-            Some((start, variable)) => self.expand_named(name, &format!("{start}${{{variable}}}")),
-            None => self.expand_named(name, text),
+            Some((start, variable)) => self.expand(&format!("{start}${{{variable}}}")),
+            None => self.expand(text),
         };
         self.secrets.add_named(name, &filled);
         filled
@@ -108,7 +97,6 @@ impl<'a> Expander<'a> {
         });
         for (name, value) in &variables {
             self.secrets.add_named(name, value);
-            self.public.push((name.clone(), public_part(name, value)));
         }
         self.own.extend(variables.clone());
         variables

@@ -12,8 +12,17 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Environment, Filters, Problem, Sandbox, expand::Missing, expander::Expander, recursion};
-use crate::base::{Secrets, files::has_extension, fingerprint, hash_of};
+use super::{
+    Environment, Filters, OAuthSettings, Problem, Sandbox, expand::Missing, expander::Expander, recursion,
+};
+use crate::{
+    base::{fingerprint, hash_of},
+    secrets::Secrets,
+    wire,
+};
+
+const PROXY_VARIABLES: [&str; 6] =
+    ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
 
 /// An entry as written. Hosts add keys of their own, so unknown ones pass.
 #[derive(Deserialize)]
@@ -28,8 +37,10 @@ pub struct Entry {
     /// Codex: variables to pass on, and those that hold a token or a header's value.
     #[serde(default, rename = "env_vars")]
     env_vars: Vec<String>,
-    #[serde(rename = "bearer_token_env_var")]
+    #[serde(rename = "bearer_token_env_var", alias = "bearerTokenEnv", alias = "bearerTokenEnvVar")]
     bearer_token_variable: Option<String>,
+    #[serde(alias = "bearer_token")]
+    bearer_token: Option<String>,
     #[serde(default, rename = "env_http_headers")]
     header_variables: BTreeMap<String, String>,
     #[serde(default)]
@@ -83,8 +94,8 @@ pub struct ServerConfig {
     pub transport: Result<Transport, Missing>,
     pub secrets: Secrets,
     pub filters: Filters,
-    /// A hash that tells this server from another of its name. Unlike [`Self::key`], it outlives a
-    /// new credential, and does not depend on which files exist.
+    /// A hash of the name, the whole expanded entry with its secrets and, for a child, the folder that
+    /// it starts in. Approvals, idempotency keys and a script's steps belong to it.
     pub identity: String,
     /// With its stamp. The config takes it over, so that a new comment there restarts no server.
     pub(super) env_file: Option<(PathBuf, Option<u64>)>,
@@ -116,24 +127,46 @@ pub struct Remote {
     pub url: Url,
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub kind: RemoteKind,
+    pub oauth: OAuthSettings,
     /// The config file, unless it is the default one, for telling the user what to run.
     pub config: Option<PathBuf>,
 }
 
 impl Stdio {
-    /// Judged by the form of the entry's `public` texts alone, such as `app.db` or `--dir=./notes`.
-    fn may_depend_on_working_folder(&self, public: &[(String, String)]) -> bool {
-        let is_relative_path = |(_, text): &(String, String)| {
-            let word = text.split_once('=').map_or(text.as_str(), |(_, value)| value);
-            (word.starts_with('.') || word.contains(['/', '\\']) || has_extension(word))
-                && Path::new(word).is_relative()
-                && !word.starts_with(['@', '~'])
-                && !word.contains("://")
-        };
-        self.cwd
-            .as_ref()
-            .map_or_else(|| public.iter().any(is_relative_path), |cwd| Path::new(cwd).is_relative())
+    /// The folder that it starts in.
+    fn start_folder(&self) -> PathBuf {
+        let folder = Path::new(self.working_folder.as_deref().unwrap_or_default());
+        let folder = self.cwd.as_ref().map_or(folder.to_owned(), |cwd| folder.join(cwd));
+        dunce::canonicalize(&folder).unwrap_or(folder)
     }
+}
+
+impl Transport {
+    /// All that the entry's values expand to.
+    fn expanded(&self) -> Vec<Value> {
+        match self {
+            Self::Stdio(child) => {
+                vec![json!(child.command), json!(child.args), json!(child.cwd), json!(child.env)]
+            }
+            Self::Remote(remote) => {
+                let headers: Vec<_> =
+                    remote.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
+                vec![json!(remote.url.as_str()), json!(headers)]
+            }
+        }
+    }
+}
+
+/// See [`ServerConfig::identity`].
+fn identity(name: &str, written: &Value, transport: &Transport) -> String {
+    let mut written = wire::object(written.clone());
+    // A server that is switched off and on again is the same server.
+    written.retain(|key, _| !["disabled", "enabled", "isActive"].contains(&key.as_str()));
+    let place = match transport {
+        Transport::Stdio(child) => json!(child.start_folder().to_string_lossy()),
+        Transport::Remote(remote) => json!(remote.oauth),
+    };
+    fingerprint(json!([name, written, transport.expanded(), place]))
 }
 
 impl Remote {
@@ -174,37 +207,23 @@ impl ServerConfig {
         if let Ok(Transport::Stdio(child)) = &self.transport { child.sandbox.as_ref() } else { None }
     }
 
-    /// Whether it asks for a package's newest version, so that any start may bring other tools.
-    pub fn follows_latest(&self) -> bool {
-        matches!(&self.transport, Ok(Transport::Stdio(child)) if child.args.iter().any(|arg| arg.ends_with("@latest")))
+    pub fn remote(&self) -> Option<&Remote> {
+        if let Ok(Transport::Remote(remote)) = &self.transport { Some(remote) } else { None }
     }
 
-    /// The hash that its listing is stored under.
+    /// The hash that its listing and its health are stored under. Projects share those, unless the entry names their files.
     pub fn key(&self) -> String {
-        self.key_if(|child| child.is_local)
-    }
-
-    /// Its key, and then the one that it had before its relative files were made, or has after they are gone.
-    pub fn possible_keys(&self) -> Vec<String> {
-        let mut keys = vec![self.key(), self.key_if(|child| !child.is_local)];
-        keys.dedup();
-        keys
-    }
-
-    fn key_if(&self, is_local: impl Fn(&Stdio) -> bool) -> String {
-        let identity = match &self.transport {
-            Ok(Transport::Stdio(child)) => {
-                let project = child.working_folder.as_ref().filter(|_| is_local(child));
-                json!([child.command, child.args, child.cwd, child.env, project])
-            }
-            Ok(Transport::Remote(remote)) => {
-                let headers: Vec<_> =
-                    remote.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
-                json!([remote.url.as_str(), headers])
+        let described = match &self.transport {
+            Ok(transport) => {
+                let mut values = transport.expanded();
+                if let Transport::Stdio(child) = transport {
+                    values.push(json!(child.working_folder.as_ref().filter(|_| child.is_local)));
+                }
+                values.into()
             }
             Err(reason) => json!(reason.to_string()),
         };
-        hash_of(identity.to_string())
+        hash_of(described.to_string())
     }
 }
 
@@ -213,9 +232,11 @@ impl Entry {
         self.disabled || self.enabled == Some(false) || self.is_active == Some(false)
     }
 
+    /// `written` is the JSON that this entry was read from.
     pub fn check(
         mut self,
         name: &str,
+        written: &Value,
         filters: Filters,
         config: &Path,
         environment: &Environment,
@@ -238,30 +259,32 @@ impl Entry {
                 return Err(Problem::at(["url"], "give \"command\" or \"url\", not both"));
             }
             (None | Some("stdio" | "local"), Some(command), _) => Ok(self.stdio(&command, &mut expander)),
-            (None, None, Some(url)) => self.remote(&url, RemoteKind::Either, &mut expander),
+            (None, None, Some(url)) => self.remote(&url, written, RemoteKind::Either, &mut expander),
             (Some("http" | "streamablehttp" | "remote"), _, Some(url)) => {
-                self.remote(&url, RemoteKind::Streamable, &mut expander)
+                self.remote(&url, written, RemoteKind::Streamable, &mut expander)
             }
-            (Some("sse"), _, Some(url)) => self.remote(&url, RemoteKind::Sse, &mut expander),
+            (Some("sse"), _, Some(url)) => self.remote(&url, written, RemoteKind::Sse, &mut expander),
             (_, None, None) => return Err(Problem::at([], "a server needs a \"command\" or a \"url\"")),
             _ => {
                 let expected = "expected \"stdio\" with a command, or \"http\" or \"sse\" with a url";
                 return Err(Problem::at(["type"], expected));
             }
         };
-        let folder = match &transport {
-            Ok(Transport::Stdio(child)) if child.may_depend_on_working_folder(&expander.public) => {
-                child.working_folder.clone()
-            }
-            _ => None,
+        // A server inherits these, and may quote one in an error.
+        for variable in PROXY_VARIABLES {
+            expander.secrets.add_named("", &environment.text_of(variable).unwrap_or_default());
+        }
+        let transport = match expander.missing {
+            Some(reason) => Err(reason),
+            None => Ok(transport?),
         };
         Ok(ServerConfig {
-            identity: fingerprint(json!([expander.public, folder])),
+            identity: transport
+                .as_ref()
+                .map(|transport| identity(name, written, transport))
+                .unwrap_or_default(),
             name: name.to_owned(),
-            transport: match expander.missing {
-                Some(reason) => Err(reason),
-                None => Ok(transport?),
-            },
+            transport,
             secrets: expander.secrets,
             env_file: expander.env_file,
             filters,
@@ -314,7 +337,13 @@ impl Entry {
         })
     }
 
-    fn remote(&self, url: &str, kind: RemoteKind, expander: &mut Expander) -> Result<Transport, Problem> {
+    fn remote(
+        &self,
+        url: &str,
+        entry: &Value,
+        kind: RemoteKind,
+        expander: &mut Expander,
+    ) -> Result<Transport, Problem> {
         let url = Url::parse(expander.fill("", url).trim())
             .ok()
             .filter(|url| ["http", "https"].contains(&url.scheme()));
@@ -324,6 +353,8 @@ impl Entry {
         let mut headers = Vec::new();
         let bearer = self.bearer_token_variable.iter();
         let bearer = bearer.map(|variable| ("Authorization", format!("Bearer ${{{variable}}}")));
+        let bearer =
+            bearer.chain(self.bearer_token.iter().map(|token| ("Authorization", format!("Bearer {token}"))));
         let from_variables =
             self.header_variables.iter().map(|(name, variable)| (name.as_str(), format!("${{{variable}}}")));
         let written =
@@ -338,6 +369,12 @@ impl Entry {
         }
         let default = dunce::canonicalize(&expander.environment.default_config).ok();
         let config = Some(expander.config.to_owned()).filter(|config| Some(config) != default.as_ref());
-        Ok(Transport::Remote(Remote { url, headers, kind, config }))
+        Ok(Transport::Remote(Remote {
+            url,
+            headers,
+            kind,
+            oauth: OAuthSettings::read(entry, expander),
+            config,
+        }))
     }
 }

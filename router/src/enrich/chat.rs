@@ -7,8 +7,9 @@ use reqwest::{Client, Response, StatusCode, Url, header::RETRY_AFTER, redirect::
 use serde_json::{Value, json};
 
 use crate::{
-    base::{Secrets, limits, text::excerpt},
-    upstream::{choose_tls_provider, describe_http_error},
+    base::{limits, text::excerpt},
+    secrets::Secrets,
+    upstream::{describe_http_error, http_client_for},
 };
 
 /// A local model on a laptop may take minutes.
@@ -41,15 +42,11 @@ impl Chat {
         let mut secrets = Secrets::default();
         secrets.add_url(&url);
         key.iter().for_each(|key| secrets.add(key));
-        choose_tls_provider();
         // The user agreed to send to this address only, so no redirect is followed.
-        let mut client = Client::builder()
+        let client = http_client_for(&url)
             .timeout(TIMEOUT)
             .connect_timeout(Duration::from_secs(15))
             .redirect(Policy::none());
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            client = client.no_proxy();
-        }
         Ok(Self { client: client.build()?, url, model: model.to_owned(), key, secrets })
     }
 

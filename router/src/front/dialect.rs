@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
+    base::text,
     client::{Answer, Caller, Client, LOG_LEVELS},
     wire::{self, Era, ErrorCode, Object, Payload, Revision, RpcError, meta},
 };
@@ -33,12 +34,18 @@ pub fn initialize(client: &Client, params: &Object) {
     let mut state = client.state.lock();
     state.revision = Some(asked.unwrap_or(Revision::LATEST_WITH_INITIALIZE));
     state.capabilities = Arc::new(params.get("capabilities").cloned().unwrap_or_default());
+    state.host = params.get("clientInfo").and_then(host_name);
+}
+
+fn host_name(client_info: &Value) -> Option<Arc<str>> {
+    Some(text::excerpt(client_info["name"].as_str()?, 60).into())
 }
 
 /// Who is asking. What `params` says about this hop is taken out of it.
 pub fn caller(client: &Arc<Client>, method: &str, params: &mut Object) -> Result<Caller, RpcError> {
     let keys = [meta::REVISION, meta::CAPABILITIES, meta::LOG_LEVEL, meta::PROGRESS_TOKEN, meta::CLIENT_INFO];
-    let [revision, capabilities, log_level, progress_token, _] = keys.map(|key| wire::take_meta(params, key));
+    let [revision, capabilities, log_level, progress_token, client_info] =
+        keys.map(|key| wire::take_meta(params, key));
     let mut caller = Caller { progress_token, ..client.caller() };
     let task = params.shift_remove("task").filter(|task| task.is_object() && method == "tools/call");
     caller.asks_for_task = task.is_some() && has_legacy_tasks(&caller.revision) && revision.is_none();
@@ -55,6 +62,8 @@ pub fn caller(client: &Arc<Client>, method: &str, params: &mut Object) -> Result
     if caller.era() == Era::Modern {
         caller.capabilities =
             Arc::new(capabilities.filter(Value::is_object).ok_or_else(|| missing_meta(meta::CAPABILITIES))?);
+        client.take_roots(params);
+        caller.host = client_info.as_ref().and_then(host_name);
         caller.log_level = log_level.as_ref().map(read_log_level).transpose()?;
     }
     Ok(caller)

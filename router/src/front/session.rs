@@ -187,6 +187,7 @@ impl Session {
         if let ("notifications/cancelled", Some(id)) = (method, params.get("requestId")) {
             self.in_flight.lock().remove(id).iter().for_each(CancellationToken::cancel);
         } else if method == "notifications/roots/list_changed" {
+            self.client.state.lock().roots = None;
             let session = self.clone();
             self.tasks.spawn(async move { session.router.servers.roots_changed(&session.client).await });
         }

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::input::Input;
 use crate::{
-    base::{Secrets, limits},
-    call, upstream,
+    base::limits,
+    secrets::Secrets,
+    upstream,
     wire::{self, EventReader, Frame, Json, Line, LineReader},
 };
 
@@ -105,7 +106,7 @@ pub fn masking(bytes: &[u8]) {
     let mut input = Input::new(bytes, WORDS);
     let (mut secrets, (name, value)) = (Secrets::default(), (input.word(), input.text(8)));
     secrets.add_named(&name, &value);
-    assert!(crate::config::public_part(&name, &value).len() <= value.len());
+    assert_eq!(secrets.unseal(secrets.seal(&value).into_owned()), value);
 
     secrets = Secrets::default();
     secrets.add_named("API_KEY", SECRET);
@@ -115,7 +116,7 @@ pub fn masking(bytes: &[u8]) {
         let inner = if input.below(2) == 0 { arguments } else { arguments.to_string().into() };
         arguments = Value::from_iter([(input.word(), inner)]);
     }
-    let row = call::masked_arguments(&Json::of(&arguments), &secrets);
+    let row = secrets.mask_arguments(&Json::of(&arguments));
     assert!(row.len() <= limits::AUDIT_ARGUMENT_BYTES && !row.contains(SECRET) && !row.contains(PASSWORD));
     serde_json::from_str::<serde::de::IgnoredAny>(&row).unwrap();
     assert!(!secrets.mask(&Value::to_string(&arguments)).contains(SECRET));

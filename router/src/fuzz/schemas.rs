@@ -93,14 +93,13 @@ pub fn vendor_schemas(bytes: &[u8]) {
     assert!(wire::fields(&original["properties"]).all(|(name, _)| restored.raw(name).is_some()));
 }
 
-/// A refusal gives a reason, and what has been mended needs no more mending.
+/// A refusal gives a reason, and the arguments stay an object.
 pub fn schema_checks(bytes: &[u8]) {
     let mut input = Input::new(bytes, KEYWORDS);
     let arguments = Json::of(&json!({"a": input.json(), input.word(): input.json()}));
     let Some(checker) = root(&mut input).map(Checker::new) else { return };
     match checker.check(&arguments) {
-        Ok(None) => {}
-        Ok(Some(mended)) => assert!(matches!(checker.check(&mended), Ok(None))),
+        Ok(accepted) => assert!(accepted.parsed.is_none_or(|parsed| parsed.is_object())),
         Err(problems) => assert!(!problems.is_empty() && problems.concat().len() < 16 << 10),
     }
 }

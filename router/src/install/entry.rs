@@ -27,19 +27,30 @@ const RECORDED: &[&str] = &[
 static BARE_VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$([A-Za-z_][A-Za-z0-9_]*)").expect("this pattern is valid"));
 
+/// The variables that an entry would record, were there no credentials in them. A host's file is often readable by all.
+pub fn withheld_variables() -> Vec<&'static str> {
+    let has_credentials = |name: &&str| {
+        let is_address = name.to_uppercase().ends_with("_PROXY") || name.ends_with("_ENDPOINT");
+        is_address && std::env::var(name).is_ok_and(|address| address.contains('@'))
+    };
+    RECORDED.iter().copied().filter(has_credentials).collect()
+}
+
 impl Host {
     /// toolsift's entry in the common form, for a config that holds these `servers`.
     pub fn entry(self, config: &Path, servers: &[Member]) -> Result<Value> {
+        let withheld = withheld_variables();
         let record = |name: &&str| Some(((*name).to_owned(), std::env::var(name).ok()?.into()));
         let mut env: Object = [("PATH".into(), program::lasting_path().into())].into_iter().collect();
-        env.extend(RECORDED.iter().filter_map(record));
+        env.extend(RECORDED.iter().filter(|name| !withheld.contains(name)).filter_map(record));
         // The host fills these in, so no secret need be written down.
         let form = match self.variables {
             Variables::Filled(form) => Some(form),
             Variables::AsInShell => Some("${NAME}"),
             Variables::Unasked | Variables::Listed => None,
         };
-        for name in servers.iter().flat_map(|server| config::variables_in(&server.text)) {
+        let named = servers.iter().flat_map(|server| config::variables_in(&server.text));
+        for name in named.chain(withheld.iter().map(|name| (*name).to_owned())) {
             form.into_iter()
                 .for_each(|form| _ = env.entry(&name).or_insert(form.replace("NAME", &name).into()));
         }
@@ -47,7 +58,7 @@ impl Host {
             json!({"command": program::lasting()?, "args": ["serve", "--config", config], "env": env});
         if self.variables == Variables::Listed {
             let names: indexmap::IndexSet<_> =
-                servers.iter().flat_map(|server| listed_variables(&server.value)).collect();
+                servers.iter().flat_map(|server| listed_variables(&server.value)).chain(withheld).collect();
             entry["env_vars"] = names.into_iter().collect();
         }
         // The host's own limit on a call now applies to this entry.

@@ -21,10 +21,13 @@ impl Callback {
             TcpListener::bind(("127.0.0.1", port)).await.context("cannot listen for the redirect")?;
         let (port, (sender, visits)) = (listener.local_addr()?.port(), mpsc::channel(16));
         let receive = async move |Query(params): Query<Params>| {
-            let _ = sender.try_send(params);
+            // A browser also asks for an icon.
+            if params.contains_key("state") {
+                let _ = sender.try_send(params);
+            }
             "You can close this page, and go back to the terminal."
         };
-        let app = axum::Router::new().route("/callback", get(receive));
+        let app = axum::Router::new().fallback(get(receive));
         // A browser may take "localhost" for either address.
         for listener in [listener].into_iter().chain(TcpListener::bind(("::1", port)).await) {
             tokio::spawn(axum::serve(listener, app.clone()).into_future());

@@ -123,9 +123,9 @@ fn hidden_from_apps(mut definition: Value, catalog: &Catalog) -> Value {
 
 pub fn reader(catalog: &Catalog) -> Option<Value> {
     let mut description =
-        "Reads a long result: a page, the lines that match grep (a regex) with context lines, or the last tail lines."
+        "Reads a long result: a page, the lines that match grep (a regex) with context lines, or the first head or last tail lines."
             .to_owned();
-    let mut properties = json!({"id": {"type": "string"}, "page": {"type": "integer"}, "grep": {"type": "string"}, "context": {"type": "integer"}, "tail": {"type": "integer"}});
+    let mut properties = json!({"id": {"type": "string"}, "page": {"type": "integer"}, "grep": {"type": "string"}, "context": {"type": "integer"}, "head": {"type": "integer"}, "tail": {"type": "integer"}});
     if catalog.settings.call_wait.is_some() {
         description += " Waits for a call that is still running, or cancels it.";
         properties["cancel"] = json!({"type": "boolean"});
@@ -143,7 +143,7 @@ pub fn script_runner(catalog: &Catalog) -> Option<Value> {
     let definition = json!({
         "name": RUN_SCRIPT,
         "description": "Runs JavaScript that calls tools; you see only what it returns. Use it for many calls, or to filter or move data. \
-            code is an async function's body. await call(name, args) gives a tool's structuredContent, else its text as JSON, else its text, \
+            code is an async function's body. await call(name, args) gives a tool's structuredContent, else its text as JSON, else its text (a list if there are several blocks), \
             and throws on errors. await result(id) gives a long or slow result. Promise.all works; files, network and imports do not. \
             If it stops, send it again with the same idempotency_key: no completed write runs twice.",
         "inputSchema": {"type": "object", "properties": {"code": {"type": "string"}, "idempotency_key": {"type": "string"}}, "required": ["code"]},

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    Mistake, call_tool_for, explain,
+    Mistake, explain, how_to_call,
     search::{instructions, returns},
 };
 use crate::{
@@ -76,7 +76,7 @@ fn read_names(names: &Value) -> Option<Vec<String>> {
 }
 
 fn describe(tool: &Tool) -> String {
-    let mut text = format!("{} [{}]\n", one_line(&tool.name), call_tool_for(tool));
+    let mut text = format!("{} {}\n", one_line(&tool.name), how_to_call(tool));
     // The margin keeps a server's text from passing for toolsift's own.
     let lines = tool.description().lines().map(one_line).filter(|line| !line.is_empty());
     text.extend(lines.map(|line| format!("  | {line}\n")));

@@ -4,14 +4,23 @@ use super::{Mistake, into_fields};
 use crate::{
     base::text::excerpt,
     call::{Call, Via},
+    client::Caller,
+    router::Router,
     wire::{Json, Object, Payload},
 };
 
 const NAME_KEYS: [&str; 4] = ["tool_name", "toolName", "tool", "name"];
-const ARGUMENT_KEYS: [&str; 5] = ["arguments", "args", "params", "parameters", "input"];
+/// What models write in place of `arguments`.
+const ALIASES: [&str; 4] = ["args", "params", "parameters", "input"];
 const SHAPE: &str = r#"Send {"name": "server__tool", "arguments": {…}}, with all the tool's own arguments inside "arguments"."#;
 
-pub fn read(mut fields: Payload, rest: Object, via: Via) -> Result<Call, Mistake> {
+pub async fn read(
+    router: &Router,
+    caller: &Caller,
+    mut fields: Payload,
+    rest: Object,
+    via: Via,
+) -> Result<Call, Mistake> {
     let mut name = take_name(&mut fields);
     // The whole call, one level too deep.
     if name.is_none() && fields.keys().len() == 1 {
@@ -21,26 +30,33 @@ pub fn read(mut fields: Payload, rest: Object, via: Via) -> Result<Call, Mistake
     let name = name.ok_or_else(|| format!("The tool's name is missing. {SHAPE}"))?;
     let key = fields.take("idempotency_key").filter(|key| !key.is_null());
     let key = key.map(|key| key.string().unwrap_or_else(|| key.normalized().text().to_owned()));
-    let given = ARGUMENT_KEYS.into_iter().find(|key| match fields.raw(key) {
-        Some(value) => *key == "arguments" || (value.starts_with('{') && fields.keys().len() == 1),
-        None => false,
-    });
-    let arguments = given.and_then(|key| fields.take(key)).unwrap_or_default();
-    if given.is_some() {
-        fields = fields.into_iter().filter(|(_, value)| !value.is_null()).collect();
-    }
-    let arguments = match fields.is_empty() {
-        true => arguments,
-        // The tool's arguments, beside the name.
-        false if arguments.is_null() || arguments.fields().is_some_and(|own| own.is_empty()) => {
-            Json::of(&fields)
-        }
-        false => {
-            let strays = excerpt(&fields.keys().collect::<Vec<_>>().join(", "), 200);
-            return Err(format!("It is unclear what these are for: {strays}. {SHAPE}").into());
-        }
+    let given = match fields.take("arguments") {
+        Some(arguments) => arguments,
+        None => take_under_alias(router, caller, &name, &mut fields).await.unwrap_or_default(),
+    };
+    let arguments = if fields.is_empty() {
+        given
+    } else if given.is_null() || given.fields().is_some_and(|own| own.is_empty()) {
+        // The tool's arguments stand beside its name.
+        Json::of(&fields)
+    } else {
+        let strays = excerpt(&fields.keys().collect::<Vec<_>>().join(", "), 200);
+        return Err(format!("It is unclear what these are for: {strays}. {SHAPE}").into());
     };
     Ok(Call { rest, key, ..Call::new(name, arguments, via) })
+}
+
+/// Takes the only field if it is an alias of `arguments`, and not a parameter of the tool.
+async fn take_under_alias(
+    router: &Router,
+    caller: &Caller,
+    name: &str,
+    fields: &mut Payload,
+) -> Option<Json> {
+    let holds_object = |alias: &&str| fields.json(alias).is_some_and(Json::is_object);
+    let alias = ALIASES.into_iter().find(holds_object).filter(|_| fields.keys().len() == 1)?;
+    let tool = router.calls.resolve(caller, name).await?;
+    if tool.definition.checker().mentions(alias) { None } else { fields.take(alias) }
 }
 
 fn take_name(fields: &mut Payload) -> Option<String> {

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use super::{Mistake, job};
 use crate::{
     client::Caller,
-    results::{Filter, page_of},
+    results::{Filter, Flattened, Selection, page_of},
     router::Router,
     store::{Job, JobState},
     tool::meta_names::READ_RESULT,
-    wire::{Object, Payload},
+    wire::{self, Object, Payload},
 };
 
 pub const NO_RESULT: &str =
@@ -22,9 +22,9 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
     let id = id.ok_or_else(|| {
         format!("{READ_RESULT} needs \"id\", as the reply that left something to read gave it.")
     })?;
-    let (page, context) =
-        (read_count(arguments, "page")?.map(|page| page.max(1)), read_count(arguments, "context")?);
+    let page = read_count(arguments, "page")?.map(|page| page.max(1));
     // Models that must fill in every argument send 0 for one that they do not mean.
+    let head = read_count(arguments, "head")?.filter(|lines| *lines > 0);
     let tail = read_count(arguments, "tail")?.filter(|lines| *lines > 0);
     let grep = match arguments.get("grep") {
         None | Some(Value::Null) => None,
@@ -32,9 +32,8 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
         Some(number @ Value::Number(_)) => Some(number.to_string()),
         Some(_) => return Err("\"grep\" must be one regular expression, such as \"ERROR|WARN\".".into()),
     };
-    let filter = (grep.is_some() || tail.is_some())
-        .then(|| Filter::new(grep.as_deref(), tail, context))
-        .transpose()?;
+    let selection = Selection { grep, head, tail, context: read_count(arguments, "context")? };
+    let filter = Filter::new(&selection)?;
     let unreachable = |error| job::out_of_reach(&error);
 
     if arguments.get("cancel").is_some_and(|cancel| cancel == true || cancel == "true") {
@@ -55,11 +54,11 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
                 .ok_or(NO_PAGE)?),
         };
     };
-    let kept = router.results.text(caller, &id).await.map_err(unreachable)?;
-    let whole = kept.or_else(|| Some(reply?.texts_and_others().0.join("\n"))).ok_or(NO_RESULT)?;
-    let mut again = json!({"id": id, "grep": grep, "tail": tail, "context": context});
-    again.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
-    let limit = router.servers.catalog().settings.max_result_bytes.map_or(usize::MAX, |limit| limit.0);
+    let kept = router.results.document(caller, &id).await.map_err(unreachable)?;
+    let whole = kept.or_else(|| Some(Flattened::of(&reply?).document)).ok_or(NO_RESULT)?;
+    let given = wire::object(json!(selection)).into_iter().filter(|(_, value)| !value.is_null());
+    let again = [("id".to_owned(), id.into())].into_iter().chain(given).collect();
+    let limit = router.result_limit().unwrap_or(usize::MAX);
     let choose = move || page_of(&filter.apply(&whole), again, page.unwrap_or(1), limit);
     Ok(tokio::task::spawn_blocking(choose).await?.ok_or(NO_PAGE)?)
 }

@@ -88,9 +88,14 @@ impl Calling<'_> {
 fn outcome_of(result: &Payload) -> Outcome {
     match result.is_error() {
         true => {
-            let text = Some(result.texts_and_others().0.join("\n")).filter(|text| !text.is_empty());
+            let text = Some(result.joined_text()).filter(|text| !text.is_empty());
             let text = text.unwrap_or_else(|| result.value().text().to_owned());
-            Outcome::Error(text[..text.floor_char_boundary(ERROR_BYTES)].to_owned())
+            let start = &text[..text.floor_char_boundary(ERROR_BYTES)];
+            Outcome::Error(if start.len() < text.len() {
+                format!("{start}… ({} bytes in all)", text.len())
+            } else {
+                text
+            })
         }
         false => Outcome::Value(result.value()),
     }
@@ -129,9 +134,10 @@ impl Host for Calling<'_> {
             Err(error) => {
                 let state = match error {
                     CallError::Rpc { .. } => WriteState::Failed,
-                    CallError::Lost { .. } | CallError::KeyOutcomeUnknown | CallError::KeyReused => {
-                        WriteState::Unknown
-                    }
+                    CallError::Lost { .. }
+                    | CallError::KeyOutcomeUnknown
+                    | CallError::KeyReused
+                    | CallError::KeyOfOtherServer => WriteState::Unknown,
                     _ => WriteState::NotRun,
                 };
                 (Outcome::Error(explain(&error)), state)

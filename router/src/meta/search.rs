@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use request::Searched;
 use serde_json::Value;
 
-use super::{Mistake, call_tool_for, directory, readables, verdict::verdict};
+use super::{Mistake, directory, how_to_call, readables, verdict::verdict};
 use crate::{
     base::text::{self, excerpt},
     catalog::{Catalog, Server, Tool},
@@ -134,7 +134,7 @@ fn names(hits: &[Hit], bytes: usize) -> String {
     for Hit { tool, .. } in hits {
         let is_first = !lines.contains_key(&tool.server.name);
         let lead = if is_first { format!("\n{}:", directory::name(&tool.server)) } else { ",".into() };
-        let entry = format!("{lead} {}", tool.name);
+        let entry = format!("{lead} {}", tool.label());
         let Some(rest) = left.checked_sub(entry.len()) else { break };
         lines.entry(&tool.server.name).or_default().push_str(&entry);
         left = rest;
@@ -210,7 +210,7 @@ pub fn in_full(tool: &Tool, detail: Detail) -> String {
         let description = excerpt(tool.description(), detail.descriptions.saturating_mul(4).max(200));
         let description = if description.is_empty() { description } else { format!("  {description}\n") };
         let signature = schema::signature(&schema, detail).replace('\n', "\n  ");
-        format!("\n{} [{}]\n{description}  arguments: {signature}\n", tool.name, call_tool_for(tool))
+        format!("\n{} {}\n{description}  arguments: {signature}\n", tool.name, how_to_call(tool))
     };
     let text = write(detail);
     if text == write(Detail::LEVELS[0]) {
@@ -232,7 +232,7 @@ fn one_line(tool: &Tool, summary_bytes: usize) -> String {
         parameters.push("…".into());
     }
     let parameters = excerpt(&parameters.join(", "), 40 + summary_bytes / 2);
-    let line = format!("- {}({parameters}) [{}]", tool.name, call_tool_for(tool));
+    let line = format!("- {}({parameters}) {}", tool.name, how_to_call(tool));
     let summary = if summary_bytes > 0 { tool.summary(summary_bytes) } else { String::new() };
     format!("{line} {summary}").trim_end().to_owned() + "\n"
 }

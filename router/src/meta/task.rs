@@ -89,7 +89,7 @@ fn describe(job: &Job, era: Era) -> Payload {
         (_, Some(Ok(result)), Era::Legacy) => {
             if result.is_error() {
                 // Some clients fetch no result of a task that failed.
-                task.set("statusMessage", &result.texts_and_others().0.join("\n"));
+                task.set("statusMessage", &result.joined_text());
                 "failed"
             } else {
                 "completed"

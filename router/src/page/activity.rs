@@ -12,10 +12,14 @@ use super::{
 };
 use crate::{
     base::text,
+    catalog::labelled,
     store::{self, AuditEntry, AuditFilter, Outcome},
 };
 
 const ROWS: usize = 50;
+/// How much of an entry's arguments its row shows when closed, and when open.
+const SUMMARY_BYTES: usize = 90;
+const SHOWN_BYTES: usize = 20_000;
 const MINUTE: i64 = 60 * 1000;
 const HOUR: i64 = 60 * MINUTE;
 
@@ -129,7 +133,7 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
                     @for heading in view.t(["Time", "Who", "Tool", "Outcome"], ["时间", "调用方", "工具", "结果"]) { th { (heading) } }
                     th.end { (view.t("ms", "毫秒")) } th { (view.t("Arguments", "参数")) }
                 } }
-                tbody { @for entry in entries.iter().take(ROWS) { (row(page, view, entry)) } }
+                tbody { @for entry in entries.iter().take(ROWS) { (row(view, entry)) } }
             } }
         }
         p #pages.inline {
@@ -174,16 +178,15 @@ fn filters(page: &Page, view: &View) -> Markup {
     }
 }
 
-fn row(page: &Page, view: &View, entry: &AuditEntry) -> Markup {
-    let (arguments, detail) =
-        (text::escape_unprintable(&page.masked(&entry.arguments)), page.masked(&entry.detail));
-    let short = text::excerpt(&arguments, 90);
+fn row(view: &View, entry: &AuditEntry) -> Markup {
+    let arguments = text::escape_unprintable(&entry.arguments);
+    let start = |bytes| &arguments[..arguments.floor_char_boundary(bytes)];
     html! {
         tr #{ "entry-" (entry.id) } {
             td.fit { (time(entry.at)) }
             td.fit { (text::one_line(view.who(&entry.who))) }
             td {
-                code { (text::one_line(&entry.name)) }
+                code { (text::one_line(&labelled(&entry.name, &entry.server, &entry.tool))) }
                 @if !entry.script.is_empty() {
                     br; a.small href=(query([("script", &*entry.script), ("range", view.param("range"))])) { (text::excerpt(&entry.script, 40)) }
                 }
@@ -191,8 +194,16 @@ fn row(page: &Page, view: &View, entry: &AuditEntry) -> Markup {
             td { span.tag.(kind_of(&entry.outcome).map_or("", |kind| KINDS[kind].2)) { (outcome(view, &entry.outcome)) } }
             td.end { (number(entry.micros / 1000)) }
             td.wide {
-                @if short == arguments { code { (short) } } @else { details { summary { code { (short) } } pre { (text::excerpt(&arguments, 20_000)) } } }
-                @if !detail.is_empty() { .muted.small { (text::one_line(&detail)) } }
+                @if arguments.len() <= SUMMARY_BYTES { code.exact { (arguments) } } @else {
+                    details {
+                        summary { code { (start(SUMMARY_BYTES)) "…" } }
+                        pre { (start(SHOWN_BYTES)) }
+                        @if arguments.len() > SHOWN_BYTES {
+                            a href={ "/arguments" (query([("entry", &*entry.id)])) } target="_blank" { (view.t("This is only the start. See all", "以上仅为开头，查看全部")) }
+                        }
+                    }
+                }
+                @if !entry.detail.is_empty() { .muted.small { (text::one_line(&entry.detail)) } }
             }
         }
     }

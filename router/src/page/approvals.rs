@@ -1,24 +1,19 @@
 //! The screen of waiting calls, changed tools and standing approvals.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result};
-use axum::{
-    extract::{Query, State},
-    http::StatusCode,
-};
 use indexmap::IndexMap;
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::{
     Page,
-    view::{Params, View, action, empty, query, time},
+    view::{View, action, empty, query, time},
 };
 use crate::{
     approvals::{ChangedTool, Extent, HOLDS_SECRET},
     base::{limits, text},
-    call::masked_arguments,
+    catalog::labelled,
+    secrets::Secrets,
     store::{Approval, Grant},
     wire::Json,
 };
@@ -80,8 +75,8 @@ pub fn render(page: &Page, view: &View) -> Result<Markup> {
 fn shown_arguments(page: &Page, call: &Approval) -> Result<(String, bool)> {
     let exact = page.router.approvals.arguments(call, limits::AUDIT_ARGUMENT_BYTES)?.unwrap_or_default();
     let Ok(exact) = Json::parse(&exact) else { return Ok(("…".into(), false)) };
-    let shown: Value =
-        serde_json::from_str(&masked_arguments(&exact, page.router.servers.catalog().secrets()))?;
+    // The config's secrets were masked when the request was stored.
+    let shown: Value = serde_json::from_str(&Secrets::default().mask_arguments(&exact))?;
     Ok((text::escape_unprintable(&format!("{shown:#}")), exact.tree().is_ok_and(|exact| exact == shown)))
 }
 
@@ -118,13 +113,14 @@ fn card(page: &Page, view: &View, group: &[&Approval]) -> Result<Markup> {
     Ok(html! {
         article.card.guarded.wanted[is_wanted(view, group)] #{ "call-" (id) } tabindex="-1" {
             .heading {
-                h3 { code { (text::one_line(&call.name)) } }
+                h3 { code { (call.label()) } }
                 span.muted {
                     (view.who(who))
                     @if let Some(grant) = &details.for_script { (view.t(" · in ", " · 脚本 ")) (text::one_line(&grant.script_key)) }
                     @if details.asked_at > 0 { " · " (time(details.asked_at)) }
                 }
             }
+            @if let Some(origin) = &details.origin { p.muted.small.origin { (view.t("From ", "来自 ")) (origin) } }
             @if !details.summary.is_empty() { p.muted { (details.summary) } }
             pre.arguments { (with_line_breaks(&arguments)) }
             @if details.holds_secret {
@@ -190,12 +186,16 @@ fn change(view: &View, tool: &ChangedTool) -> Markup {
 fn row(view: &View, grant: &Grant) -> Markup {
     html! {
         tr #{ "grant-" (grant.id) } {
-            td { code { (text::one_line(&grant.name)) } }
+            td {
+                code { (text::one_line(&labelled(&grant.name, &grant.server, &grant.tool))) }
+                @if let Some(origin) = &grant.origin { br; span.muted.small.origin { (origin) } }
+            }
             td { (view.who(&grant.who)) }
             td { (time(grant.granted_at)) }
             td {
                 @match Extent::of(grant) {
-                    Extent::Always => (view.t("the tool changes", "工具变更时")),
+                    _ if grant.origin.is_none() => (view.t("lapsed at an upgrade; it will be asked for again", "已在升级时失效，届时会重新询问")),
+                    Extent::Always => (view.t("the tool or its server changes", "工具或其服务器变更时")),
                     Extent::Script => { (view.t("this script finishes: ", "此脚本完成时：")) (text::one_line(&grant.script_key)) }
                     _ => (time(grant.expires)),
                 }
@@ -203,24 +203,4 @@ fn row(view: &View, grant: &Grant) -> Markup {
             td.end { form method="post" { (action("revoke", &grant.id)) button { (view.t("Take back", "撤销")) } } }
         }
     }
-}
-
-/// As plain text. Only the config's own secrets are masked.
-pub async fn exact_arguments(
-    State(page): State<Arc<Page>>,
-    Query(params): Query<Params>,
-) -> (StatusCode, String) {
-    let read = page.blocking(move |page| {
-        let approvals = &page.router.approvals;
-        let call = approvals.waiting()?.into_iter().find(|call| params.get("request") == Some(&call.id()));
-        let arguments = call.map(|call| approvals.arguments(&call, usize::MAX)).transpose()?.flatten();
-        Ok(page
-            .router
-            .servers
-            .catalog()
-            .secrets()
-            .mask_certain(arguments.context("That request has ended.")?))
-    });
-    read.await
-        .map_or_else(|error| (StatusCode::NOT_FOUND, format!("{error:#}")), |text| (StatusCode::OK, text))
 }

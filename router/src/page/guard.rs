@@ -1,15 +1,16 @@
 //! Who may see the page, and who may act on it.
 //!
-//! A link logs in once, and gives the browser two secrets. The cookie shows the screens. But a browser
-//! sends it to every port of this address, so acting also takes a key, which only this origin's script holds.
+//! A link logs in once, and gives the browser two secrets. A browser sends the cookie to every port of this
+//! address, so it gets only an empty frame. Reading and acting also take a key, which only this origin's script holds.
 
 use std::{
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use axum::{
-    extract::{Query, Request, State},
+    extract::{ConnectInfo, Query, Request, State},
     http::{HeaderMap, HeaderValue, Method, StatusCode, header, uri::Authority},
     middleware::Next,
     response::{IntoResponse, Redirect, Response},
@@ -21,6 +22,7 @@ use super::{
     Page, layout,
     view::{Params, View, cookies, header_text},
 };
+use crate::platform;
 
 const LINK_LIFE: Duration = Duration::from_secs(2 * 60);
 const KEY_HEADER: &str = "x-toolsift-key";
@@ -119,9 +121,14 @@ fn is_from_own_site(request: &Request) -> bool {
 pub async fn log_in(
     State(page): State<Arc<Page>>,
     Query(params): Query<Params>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
     headers: HeaderMap,
 ) -> Response {
     let (guard, view) = (&page.guard, View::new(params, &headers));
+    // Other users can read the link in a starting browser's command line.
+    if platform::is_of_another_user(peer, guard.port) {
+        return logged_out(&view);
+    }
     match guard.redeem(view.param("code"), Instant::now()) {
         Some(path) => {
             let cookie =
@@ -137,10 +144,12 @@ pub async fn log_in(
 
 pub async fn require_login(State(page): State<Arc<Page>>, request: Request, next: Next) -> Response {
     let headers = request.headers();
-    let has_key = header_text(headers, KEY_HEADER).is_some_and(|given| is_same(given, &page.guard.key));
-    match page.guard.has_session(headers) && (has_key || request.method() == Method::GET) {
-        true => next.run(request).await,
-        false => logged_out(&View::new(Params::new(), headers)),
+    let view = || View::new(Params::new(), headers);
+    match header_text(headers, KEY_HEADER) {
+        _ if !page.guard.has_session(headers) => logged_out(&view()),
+        Some(given) if is_same(given, &page.guard.key) => next.run(request).await,
+        None if request.method() == Method::GET => layout::frame(&view()).into_response(),
+        _ => logged_out(&view()),
     }
 }
 

@@ -26,6 +26,21 @@ fn document(view: &View, title: &str, body: Markup) -> Html<String> {
     Html(document.into_string())
 }
 
+/// What a browser gets for any address. It holds no data, and its script fetches the screen.
+pub fn frame(view: &View) -> Html<String> {
+    let body = html! {
+        #live { main #main tabindex="-1" {} }
+        #messages {
+            p #offline.notice.bad role="alert" hidden {
+                (view.t("toolsift has stopped, or this login has ended. For a new link, run ", "toolsift 已停止，或登录已失效。要获取新链接，请运行 "))
+                code { "toolsift ui" }
+            }
+            p #said role="status" {}
+        }
+    };
+    document(view, "…", body)
+}
+
 pub fn screen(view: &View, current: Screen, glance: &Glance, content: Markup) -> Html<String> {
     let count = if glance.waiting > 0 { format!("({}) ", glance.waiting) } else { String::new() };
     let body = html! {
@@ -45,13 +60,6 @@ pub fn screen(view: &View, current: Screen, glance: &Glance, content: Markup) ->
                 button.quiet #theme { (view.t("Light / dark", "浅色 / 深色")) }
             }
             main #main tabindex="-1" { (content) }
-        }
-        #messages {
-            p #offline.notice.bad role="alert" hidden {
-                (view.t("toolsift has stopped, or this login has ended. For a new link, run ", "toolsift 已停止，或登录已失效。要获取新链接，请运行 "))
-                code { "toolsift ui" }
-            }
-            p #said role="status" {}
         }
     };
     document(view, &format!("{count}{}", current.title(view)), body)

@@ -10,8 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Page;
 use crate::{
     catalog::Server,
-    config::{Remote, ServerConfig, Transport},
-    login::Login,
+    config::ServerConfig,
+    login::{self, Login},
     upstream::Credentials,
 };
 
@@ -32,19 +32,17 @@ pub enum LoginState {
     Failed(String),
 }
 
-fn remote(entry: &ServerConfig) -> Option<&Remote> {
-    if let Ok(Transport::Remote(remote)) = &entry.transport { Some(remote) } else { None }
-}
-
 impl Logins {
     /// Blocks.
     pub fn state_of(&self, server: &Server) -> LoginState {
         let begun = self.0.lock().get(&server.name).map(|(state, _)| state.clone());
-        match (server.entry.as_deref().and_then(remote), begun) {
+        match (server.entry.as_deref().and_then(ServerConfig::remote), begun) {
             (None, _) => LoginState::NotRemote,
             (Some(remote), _) if remote.has_authorization() => LoginState::InConfig,
             (_, Some(begun @ LoginState::Begun(_))) => begun,
-            (Some(remote), _) if Credentials::of(&remote.url).stored().is_some() => LoginState::LoggedIn,
+            (Some(remote), _) if Credentials::of(&server.name, &remote.url).stored().is_some() => {
+                LoginState::LoggedIn
+            }
             (_, begun) => begun.unwrap_or(LoginState::LoggedOut),
         }
     }
@@ -58,7 +56,7 @@ impl Page {
     /// Resolves once there is an address to visit, or the login has failed.
     pub(super) async fn begin_login(self: &Arc<Self>, server: Arc<Server>) -> Result<()> {
         let entry = server.entry.clone().context("it has no entry")?;
-        let address = remote(&entry).context("it is not a remote server")?.clone();
+        let address = entry.remote().context("it is not a remote server")?.clone();
         let (page, name, (shown, is_shown)) = (self.clone(), entry.name.clone(), oneshot::channel::<()>());
         let log_in = async move {
             let show = |url: &str| {
@@ -80,7 +78,8 @@ impl Page {
     }
 
     pub(super) fn log_out(&self, server: &Server) -> Result<()> {
-        let address = server.entry.as_deref().and_then(remote).context("it is not a remote server")?;
-        Ok(Credentials::of(&address.url).forget().map(drop)?)
+        let address =
+            server.entry.as_deref().and_then(ServerConfig::remote).context("it is not a remote server")?;
+        Ok(login::log_out(&server.name, &address.url).map(drop)?)
     }
 }

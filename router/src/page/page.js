@@ -18,6 +18,9 @@ const settling = new WeakMap();
 /** @type {(id: string) => HTMLElement} */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
+/** @type {() => Record<string, string>} */
+const keyHeader = () => ({ "x-toolsift-key": localStorage.getItem("key") ?? "" });
+
 /** @type {(root: Document) => void} */
 function localizeTimes(root) {
   const format = new Intl.DateTimeFormat(root.documentElement.lang, {
@@ -88,7 +91,7 @@ async function refresh() {
   const turn = ++newest;
   if (!document.hidden) lastSeen = Date.now();
   /** @type {Record<string, string>} */
-  const headers = { "x-toolsift-stamp": byId("live").dataset.stamp ?? "" };
+  const headers = { "x-toolsift-stamp": byId("live").dataset.stamp ?? "", ...keyHeader() };
   if (Date.now() - lastSeen < WATCHING_MS) headers["x-toolsift-watching"] = "1";
   try {
     const response = await fetch(location.pathname + location.search, { headers });
@@ -124,7 +127,7 @@ async function act(event) {
   event.preventDefault();
   if (!button || button.hasAttribute("aria-disabled")) return;
   const body = JSON.stringify(Object.fromEntries(new FormData(form, button)));
-  const headers = { "content-type": "application/json", "x-toolsift-key": localStorage.getItem("key") ?? "" };
+  const headers = { "content-type": "application/json", ...keyHeader() };
   button.setAttribute("aria-disabled", "true");
   try {
     const response = await fetch("/act", { method: "POST", headers, body });
@@ -159,13 +162,18 @@ if (key) {
   localStorage.setItem("key", key);
   history.replaceState(null, "", location.pathname + location.search);
 }
-if (document.getElementById("live")) {
-  localizeTimes(document);
-  settle(new Map());
-  /** @type {HTMLElement | null} */ (document.querySelector(".wanted"))?.focus();
+if (location.pathname === "/arguments") {
+  const response = await fetch(location.href, { headers: keyHeader() });
+  const text = byId("main").appendChild(document.createElement("pre"));
+  text.className = "whole";
+  text.textContent = response.status === 401 ? byId("offline").textContent : await response.text();
+} else if (document.getElementById("live")) {
   document.addEventListener("submit", act);
   document.addEventListener("click", choose);
   document.addEventListener("visibilitychange", refresh);
+  await refresh();
+  /** @type {HTMLElement | null} */ (document.querySelector(".wanted, [autofocus]"))?.focus();
+  if (location.hash) document.getElementById(location.hash.slice(1))?.scrollIntoView();
   setTimeout(poll, POLL_MS / 4);
 }
 

@@ -73,16 +73,16 @@ fn results(page: &Page, view: &View, reply: &str, found: &Found) -> Markup {
                         @let is_taught = taught.contains(&hit.tool.id());
                         li.card #{ "hit-" (hit.tool.name) } {
                             .heading {
-                                h3 { code { (hit.tool.name) } @if is_taught { " " span.tag.good { (view.t("learned", "已学习")) } } }
+                                h3 { code { (hit.tool.label()) } @if is_taught { " " span.tag.good { (view.t("learned", "已学习")) } } }
                                 (teach(&hit.tool.name, is_taught))
                             }
-                            p.muted { (page.masked(&hit.tool.summary(160))) }
+                            p.muted { (page.without_secrets(&hit.tool.summary(160))) }
                             (evidence(view, hit, best))
                         }
                     }
                 }
                 @for tool in unranked.filter_map(|id| catalog.with_id(id)) {
-                    .card.heading { span { code { (tool.name) } " " span.tag.good { (view.t("learned", "已学习")) } } (teach(&tool.name, true)) }
+                    .card.heading { span { code { (tool.label()) } " " span.tag.good { (view.t("learned", "已学习")) } } (teach(&tool.name, true)) }
                 }
                 form #other.grow method="post" {
                     input type="hidden" name="action" value="teach"; input type="hidden" name="text" value=(query);
@@ -92,7 +92,7 @@ fn results(page: &Page, view: &View, reply: &str, found: &Found) -> Markup {
             }
             section {
                 h2 { (view.t("What the model would get", "模型将收到的内容")) " " span.muted { (number(tokens::count(reply))) (view.t(" tokens", " token")) } }
-                pre #reply { (catalog.secrets().mask_certain(reply.to_owned())) }
+                pre #reply { (page.without_secrets(reply)) }
             }
         }
     }

@@ -115,12 +115,12 @@ fn row(
             td.end data-unit=(view.t("tokens", "token")) { (tokens) }
             td.end { @if server.entry.is_some() { form method="post" { (action("check", name)) button.quiet { (view.t("Check", "检查")) } } } }
         }
-        @if let LoginState::Failed(error) = &login { tr.more { td {} td colspan="6" { pre.bad { (page.masked(error)) } } } }
+        @if let LoginState::Failed(error) = &login { tr.more { td {} td colspan="6" { pre.bad { (error) } } } }
         @if let Some((error, at)) = &health.last_error {
             tr.more { td {} td colspan="6" {
                 details open[health.is_failing] {
                     summary.muted { (view.t("Last error, ", "最近的错误，")) (time(*at)) }
-                    pre.bad[health.is_failing] { @for line in page.masked(error).lines() { (text::one_line(line)) "\n" } }
+                    pre.bad[health.is_failing] { @for line in error.lines() { (text::one_line(line)) "\n" } }
                 }
             } }
         }

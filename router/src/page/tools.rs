@@ -98,7 +98,7 @@ fn cells(
     };
     html! {
         td { (switch("switch-tool", &tool.name, !is_off, is_fixed || tool.server.entry.is_none())) }
-        td { code { (tool.name) } br; span.muted { (page.masked(&tool.summary(160))) } }
+        td { code { (tool.label()) } br; span.muted { (page.without_secrets(&tool.summary(160))) } }
         td { .inline {
             @if tool.is_read_only() { span.tag.good { (view.t("reads", "只读")) } }
             @else if tool.is_annotated() { span.tag { (view.t("writes", "写入")) } }

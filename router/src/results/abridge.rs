@@ -5,25 +5,23 @@
 use serde_json::Value;
 
 use crate::{
-    tool::{meta_names::READ_RESULT, schema::Checker},
-    wire::{self, Json, Sample},
+    tool::schema::Checker,
+    wire::{self, Sample},
 };
 
 const MOST_ITEMS: usize = 256;
 /// An object with more fields is cut like a list.
 const RECORD_FIELDS: usize = 64;
-/// A string that was cut, or holds the note, is longer than this.
+/// A string that was cut is longer than this.
 const UNTOUCHED_CHARS: usize = 150;
+const NOTE_START: &str = "[Shortened: ";
 const NOTE_FIELD: &str = "toolsift";
 
 /// At most `bytes` of JSON that fits `schema`, if there is such a form.
-pub fn abridge(structured: &str, mut schema: Value, bytes: usize, id: &str) -> Option<Value> {
-    let note = format!(
-        "[Shortened: lists and texts here are cut, and the whole has {} bytes. To read it, call {READ_RESULT} with \
-         {{\"id\": \"{id}\", \"page\": 1}}, or with \"grep\" or \"tail\".]",
-        structured.len()
-    );
-    guard_formats(&mut schema);
+pub fn abridge(structured: &str, schema: Value, bytes: usize, how_to_read: &str) -> Option<Value> {
+    let size = structured.len();
+    let note =
+        format!("{NOTE_START}lists and texts here are cut, and the whole has {size} bytes. {how_to_read}]");
     let (checker, sample) = (Checker::new(schema), Sample::of(structured, MOST_ITEMS)?);
     let room = bytes.saturating_sub(note.len() + 30);
     // Texts shrink with the lists, so that both one long text and many short rows fill the room.
@@ -31,13 +29,12 @@ pub fn abridge(structured: &str, mut schema: Value, bytes: usize, id: &str) -> O
         (items > 0).then(|| (items * 2 / 3, (chars * 4 / 5).max(UNTOUCHED_CHARS + 1)))
     };
     let sizes = std::iter::successors(Some((MOST_ITEMS, room.max(UNTOUCHED_CHARS + 1))), shrink);
-    let fits = |value: &Value| matches!(checker.check(&Json::of(value)), Ok(None));
     sizes
         .filter_map(|(items, chars)| cut(&sample, items, chars, &mut { room }))
         .filter(|value| value.to_string().len() <= room)
         .flat_map(|value| [in_own_field(value.clone(), &note), in_longest_text(value, &note)])
         .flatten()
-        .find(fits)
+        .find(|value| checker.surely_fits(value, &still_holds))
 }
 
 /// None once it has used up its `room`.
@@ -82,17 +79,22 @@ fn in_longest_text(mut value: Value, note: &str) -> Option<Value> {
     Some(value)
 }
 
-/// Clients check formats and patterns that toolsift does not, so no such string may be changed.
-fn guard_formats(schema: &mut Value) {
-    match schema {
-        Value::Array(items) => items.iter_mut().for_each(guard_formats),
-        Value::Object(keywords) => {
-            keywords.values_mut().for_each(guard_formats);
-            if ["format", "pattern"].iter().any(|key| keywords.get(*key).is_some_and(Value::is_string)) {
-                keywords.insert("maxLength".into(), UNTOUCHED_CHARS.into());
-            }
+/// Whether a rule that the whole kept surely holds for `value`, which may have been cut or given the note.
+fn still_holds(keyword: &str, rule: &Value, value: &Value) -> bool {
+    let bound = rule.as_f64().unwrap_or(f64::NAN);
+    match (keyword, value) {
+        // The checker has found a branch that fits.
+        ("oneOf", _) => true,
+        ("minLength", Value::String(text)) => text.chars().count() as f64 >= bound,
+        ("maxLength", Value::String(text)) => text.chars().count() as f64 <= bound,
+        (_, Value::String(text)) => text.chars().count() <= UNTOUCHED_CHARS && !text.contains(NOTE_START),
+        ("minItems", Value::Array(items)) => items.len() as f64 >= bound,
+        ("maxItems", Value::Array(_)) => true,
+        ("uniqueItems" | "prefixItems", Value::Array(items)) => {
+            items.iter().all(|item| item.to_string().chars().count() <= UNTOUCHED_CHARS)
         }
-        _ => {}
+        ("propertyNames", Value::Object(_)) => *rule == serde_json::json!({"type": "string"}),
+        _ => !value.is_array() && !value.is_object(),
     }
 }
 

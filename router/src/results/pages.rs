@@ -1,5 +1,7 @@
 //! Cutting a text into pages, and saying how to get the next.
 
+use std::ops::Range;
+
 use serde_json::{Value, json};
 
 use super::text_block;
@@ -14,17 +16,29 @@ const FOOTER_BYTES: usize = 200;
 const LEAST_BYTES: usize = 100;
 
 /// At least one page. With its footer, the first takes `first` bytes and each other `limit`.
-pub fn split(whole: &str, first: usize, limit: usize) -> Vec<&str> {
-    let (mut pages, mut rest) = (Vec::new(), whole);
-    while pages.is_empty() || !rest.is_empty() {
+/// No page ends within one of the `unbroken` ranges, which are in order, unless the range is longer than a page.
+pub fn split(whole: &str, first: usize, limit: usize, unbroken: &[Range<usize>]) -> Vec<Range<usize>> {
+    let (mut pages, mut start) = (Vec::new(), 0);
+    while pages.is_empty() || start < whole.len() {
         let room = if pages.is_empty() { first } else { limit }.saturating_sub(FOOTER_BYTES).max(LEAST_BYTES);
-        let end = rest.floor_char_boundary(room);
-        let line_end = rest[..end].rfind('\n').filter(|at| end < rest.len() && *at >= end - end / 5);
-        let (page, later) = rest.split_at(line_end.map_or(end, |at| at + 1));
-        pages.push(page);
-        rest = later;
+        let rest = &whole[start..];
+        let most = rest.floor_char_boundary(room);
+        let line_end = rest[..most].rfind('\n').filter(|at| most < rest.len() && *at >= most - most / 5);
+        let end = start + line_end.map_or(most, |at| at + 1);
+        let next_range = unbroken.get(unbroken.partition_point(|range| range.end <= end));
+        let end = next_range
+            .filter(|range| (start + 1..end).contains(&range.start))
+            .map_or(end, |range| range.start);
+        pages.push(start..end);
+        start = end;
     }
     pages
+}
+
+/// The start of a footer. `label` names the source in which the page begins.
+pub fn heading(page: usize, pages: usize, label: Option<&str>) -> String {
+    let source = label.map(|label| format!(" (begins in {label})")).unwrap_or_default();
+    format!("[Page {page} of {pages}{source}")
 }
 
 /// The end of a footer. `arguments` are those of `read_result`, but for the page.
@@ -35,19 +49,21 @@ pub fn next(mut arguments: Value, page: usize) -> String {
     format!("For the next, call {READ_RESULT} with {{{}}}.]", fields.join(", "))
 }
 
-pub fn footer(arguments: Value, page: usize, pages: usize) -> String {
-    match page == pages {
-        true => format!("[Page {page} of {pages}: the end.]"),
-        false => format!("[Page {page} of {pages}. {}", next(arguments, page + 1)),
+pub fn footer(arguments: Value, page: usize, pages: usize, label: Option<&str>) -> String {
+    let heading = heading(page, pages, label);
+    if page == pages {
+        format!("{heading}: the end.]")
+    } else {
+        format!("{heading}. {}", next(arguments, page + 1))
     }
 }
 
 /// A page of a text that `read_result` makes anew from its `arguments`.
 pub fn page_of(whole: &str, arguments: Value, page: usize, limit: usize) -> Option<Payload> {
     let room = limit.saturating_sub(arguments.to_string().len().saturating_sub(50));
-    let pages = split(whole, room, room);
-    let footer = (pages.len() > 1).then(|| footer(arguments, page, pages.len()));
-    let texts = [Some(*pages.get(page.checked_sub(1)?)?), footer.as_deref()];
+    let pages = split(whole, room, room, &[]);
+    let footer = (pages.len() > 1).then(|| footer(arguments, page, pages.len(), None));
+    let texts = [Some(&whole[pages.get(page.checked_sub(1)?)?.clone()]), footer.as_deref()];
     Some(Payload::of(json!({"content": texts.into_iter().flatten().map(text_block).collect::<Vec<_>>()})))
 }
 
@@ -62,7 +78,7 @@ mod tests {
 
         #[test]
         fn pages_fit_and_lose_nothing(whole in "([a天]{0,90}\n?){0,30}", first in 0..600usize) {
-            let pages = split(&whole, first, 400);
+            let pages: Vec<_> = split(&whole, first, 400, &[]).into_iter().map(|page| &whole[page]).collect();
             prop_assert_eq!(pages.concat(), whole.as_str());
             prop_assert!(pages[0].len() <= first.max(300) - 200 && pages[1..].iter().all(|page| (1..=200).contains(&page.len())));
         }

@@ -40,5 +40,6 @@ fn sweep(router: &Router) -> anyhow::Result<()> {
     store.forget_audit_before(store::now() - catalog.settings.audit_retention.0.as_millis() as i64)?;
     let entries = catalog.servers.iter().flat_map(|server| &server.entry);
     store.sweep_catalogs(&entries.map(|entry| entry.key()).collect::<Vec<_>>())?;
-    store.sweep_vectors()
+    store.sweep_vectors()?;
+    store.reclaim()
 }

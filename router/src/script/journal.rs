@@ -16,12 +16,15 @@ use indexmap::IndexMap;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    base::hash_of,
+    base::{hash_of, text},
     shared::Shared,
     store::{self, Step, StoredScript, WriteState, log_failure},
+    wire::Json,
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
+
+const SUMMARY_BYTES: usize = 120;
 
 const MENDING_MILLIS: i64 = 10 * 60 * 1000;
 
@@ -29,6 +32,8 @@ pub struct Journal {
     pub script: Arc<StoredScript>,
     /// The steps of earlier runs that this one has not reached.
     earlier: HashMap<String, Step>,
+    /// The identity of the server that each step of an earlier run called.
+    identities: HashMap<String, String>,
     unsaved: IndexMap<String, Step>,
     /// Every write of every run.
     writes: IndexMap<String, (String, WriteState)>,
@@ -59,6 +64,7 @@ impl Journal {
         let mut journal = Self {
             script,
             earlier,
+            identities: HashMap::new(),
             unsaved,
             writes,
             refused,
@@ -71,6 +77,7 @@ impl Journal {
         };
         for step in steps? {
             journal.writes.extend(step.write.clone().map(|write| (step.id.clone(), write)));
+            journal.identities.insert(step.id.clone(), step.identity.clone());
             journal.position = journal.position.max(step.position);
             journal.earlier.extend((step.position > 0).then(|| (step.id.clone(), step)));
         }
@@ -88,6 +95,16 @@ impl Journal {
         }
         let earlier = self.earlier.remove(&id);
         (id, earlier)
+    }
+
+    /// Whether an earlier run took the step `id` on a server with another identity.
+    pub fn was_taken_elsewhere(&self, id: &str, identity: &str) -> bool {
+        self.identities.get(id).is_some_and(|earlier| earlier != identity)
+    }
+
+    /// The arguments of a write, as its step is stored and shown.
+    pub fn summarize(&self, arguments: &Json) -> String {
+        text::excerpt(&self.shared.store.secrets().mask_arguments(arguments), SUMMARY_BYTES)
     }
 
     /// Stores that these writes are about to leave, with all that led to them.

@@ -22,7 +22,7 @@
 
   /** @type {(kind: string, name: unknown, args: unknown, settle: Waiter["settle"]) => number} */
   function ask(kind, name, args, settle) {
-    asks.push(stringify({ id: ++count, kind, name: clean(name), arguments: args ?? {} }));
+    asks.push(stringify({ id: ++count, kind, name: clean(name), arguments: args ?? {} }, sendable));
     waiting.set(count, { settle, isTimer: kind === "timer" });
     return count;
   }
@@ -53,6 +53,14 @@
     if (value instanceof Promise) throw new TypeError("the returned value holds a promise; await it first");
     if (value instanceof Error) return value.message;
     return value instanceof Map ? Object.fromEntries(value) : value instanceof Set ? [...value] : value;
+  };
+
+  // JSON would turn each of these into {} or null, and a tool would act on that.
+  /** @type {(key: string, value: unknown) => unknown} */
+  const sendable = (key, value) => {
+    if (value instanceof Promise) throw new TypeError(`the argument "${key}" is a promise; await it first`);
+    if (typeof value === "number" && !Number.isFinite(value)) throw new TypeError(`the argument "${key}" is ${value}`);
+    return plain(key, value);
   };
 
   // A whole number that a double cannot hold, such as an id, keeps its digits as a BigInt.

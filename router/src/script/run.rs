@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     base::{fingerprint, limits, text},
+    call::OTHER_SERVER,
     catalog::Tool,
     client::ScriptRun,
     store::{Step, WriteState},
@@ -145,7 +146,7 @@ impl<'a, H: Host> Run<'a, H> {
         self.count(ask.name.len() + ask.arguments.text().len())?;
         let tool = if ask.kind == Kind::Call { self.host.resolve(&ask.name).await } else { None };
         let what = match &tool {
-            Some(tool) => tool.fingerprint_of(None, &ask.arguments),
+            Some(tool) => tool.fingerprint_of(&ask.arguments),
             None => fingerprint(json!([ask.kind, ask.name])),
         };
         ask.name = tool.as_ref().map_or(ask.name, |tool| tool.name.clone());
@@ -159,11 +160,18 @@ impl<'a, H: Host> Run<'a, H> {
             );
         }
         let (id, earlier) = self.journal.identify(what);
+        let identity = tool.as_ref().map_or("", |tool| tool.server_identity()).to_owned();
+        ensure!(
+            tool.is_none() || !self.journal.was_taken_elsewhere(&id, &identity),
+            "an earlier run of it called {} {OTHER_SERVER}. That call is neither repeated nor reused. \
+             Check what it did, and use a new idempotency_key to run the script afresh.",
+            ask.name
+        );
         let write = tool.filter(|tool| !tool.is_read_only());
         let write = write.map(|tool| {
-            (format!("{} {}", tool.name, text::json_excerpt(&ask.arguments, 120)), WriteState::Unknown)
+            (format!("{} {}", tool.name, self.journal.summarize(&ask.arguments)), WriteState::Unknown)
         });
-        let step = Step { id, position: 0, at: self.journal.clock, outcome: String::new(), write };
+        let step = Step { id, identity, position: 0, at: self.journal.clock, outcome: String::new(), write };
         match earlier {
             Some(earlier) => self.known.push(Pending { ask, step: Step { write: step.write, ..earlier } }),
             None if ask.kind == Kind::Timer => self.timers.push(self.perform(Pending { ask, step })),

@@ -136,6 +136,10 @@ impl Searcher {
     /// Learns, at a person's word, that this tool answers `query`, or forgets that it does. Blocks.
     pub fn teach(&self, id: ToolId, query: &str, is_right: bool) -> anyhow::Result<()> {
         let (store, query) = (&self.shared.store, text::excerpt(query, QUERY_BYTES));
+        anyhow::ensure!(
+            !is_right || !store.secrets().may_be_in(&query),
+            "This request may hold a password or a key, so it is not stored."
+        );
         if is_right { store.learn(&id, &query) } else { store.forget_lesson(&id, &query) }?;
         self.reload_lessons(&[Update::Lessons(id)])
     }
@@ -149,6 +153,10 @@ impl Searcher {
     pub fn remember_search(&self, caller: &Caller, query: &str, found: &Found) {
         // A search for names says nothing about what words mean.
         if !self.learning.is_enabled() || found.hits.iter().any(|hit| hit.evidence.is_none()) {
+            return;
+        }
+        // Only its start is kept, but a secret may begin there and end later.
+        if self.shared.store.secrets().may_be_in(&query[..query.floor_char_boundary(8 * QUERY_BYTES)]) {
             return;
         }
         let (who, query) = (caller.client.identity().unwrap_or_default(), text::excerpt(query, QUERY_BYTES));

@@ -19,7 +19,7 @@ pub fn among(sources: &[Source], store: &Store) -> Result<Vec<Changed>> {
         let (Some(entry), Some(listing)) = (&source.entry, &source.listing) else { continue };
         let accepted = store.accepted(&entry.name)?;
         for tool in listing.tools.iter() {
-            if accepted.get(&tool.name).is_some_and(|hashes| !hashes.contains(&tool.hash(&entry.secrets))) {
+            if accepted.get(&tool.name).is_some_and(|hashes| !hashes.contains(&tool.hash())) {
                 changed.push(Changed { entry: entry.clone(), definition: tool.clone() });
             }
         }

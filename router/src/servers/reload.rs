@@ -11,6 +11,7 @@ const POLL: Duration = Duration::from_millis(400);
 impl Servers {
     pub(super) fn apply(self: &Arc<Self>, config: Config) {
         let mut setup = self.setup.lock();
+        self.shared.store.set_secrets(config.secrets());
         let (mut unused, mut added) = (std::mem::take(&mut setup.upstreams), Vec::new());
         for entry in &config.servers {
             let settings = config.settings.server(&entry.name);
@@ -34,7 +35,7 @@ impl Servers {
             });
         }
         if let Some((caller, _)) = self.first_caller.get() {
-            added.iter().for_each(|upstream| upstream.list_in_background(caller.clone()));
+            self.list_soon(added, caller);
         }
     }
 

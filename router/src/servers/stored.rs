@@ -21,7 +21,7 @@ impl Servers {
         entry: &Arc<ServerConfig>,
         settings: ServerSettings,
     ) -> Arc<Upstream> {
-        let stored = self.shared.store.catalog(&entry.key());
+        let stored = self.shared.store.catalog(&entry.key(), &entry.secrets);
         let stored = stored.inspect_err(|error| tracing::warn!(%error, "stored catalog unreadable"));
         let status = stored.ok().flatten().map(|stored| Status::remembered(stored.listing, stored.age));
         let observer = Arc::<Self>::downgrade(self);
@@ -48,7 +48,7 @@ impl Servers {
         let saved = self.shared.store.save_catalog(&entry.key(), &listing, &entry.secrets).and(noted);
         let has_changed = |grant: &Grant| {
             let mut namesakes = listing.tools.iter().filter(|tool| tool.name == grant.tool);
-            grant.server == entry.name && namesakes.any(|tool| tool.hash(&entry.secrets) != grant.definition)
+            grant.server == entry.name && namesakes.any(|tool| tool.hash() != grant.definition)
         };
         let saved = self.shared.store.revoke_changed(&entry.identity, has_changed).and(saved);
         *unsaved = saved.is_err() && self.shared.store.since_outage().as_secs() == 0;
@@ -65,9 +65,8 @@ impl Servers {
             for upstream in self.upstreams(&catalog) {
                 let key = upstream.config.key();
                 if updates.contains(&Update::Catalog(key.clone())) {
-                    listed.extend(
-                        self.shared.store.catalog(&key)?.and_then(|stored| Some((upstream, stored.listing?))),
-                    );
+                    let stored = self.shared.store.catalog(&key, &upstream.config.secrets)?;
+                    listed.extend(stored.and_then(|stored| Some((upstream, stored.listing?))));
                 }
             }
         }
@@ -89,9 +88,9 @@ impl Observer for Servers {
         let (server, secrets) = (upstream.name().to_owned(), &upstream.config.secrets);
         let entry = AuditEntry {
             who: "sandbox".into(),
-            arguments: secrets.mask_certain(serde_json::json!({"host": target.to_string()}).to_string()),
+            arguments: serde_json::json!({"host": secrets.mask_distinctive(&target.to_string())}).to_string(),
             outcome: Outcome::Blocked,
-            detail: secrets.mask_certain(sandbox::advice(&server, target)),
+            detail: secrets.mask_distinctive(&sandbox::advice(&server, target)),
             name: server.clone(),
             server,
             ..AuditEntry::now()

@@ -1,14 +1,17 @@
 //! How long a request waits for servers to list what they offer.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use futures::future::join_all;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Servers;
 use crate::{
     catalog::{Catalog, Server},
-    client::Caller,
+    client::{Caller, ClientKind},
     config::Purpose,
     upstream::{FIRST_START, Part, Upstream},
 };
@@ -18,6 +21,10 @@ const SECOND_START: Duration = Duration::from_secs(1);
 
 /// How long a search that found nothing waits for stored lists to be checked.
 const RECHECK: Duration = Duration::from_secs(5);
+
+/// How long after start the stored lists are checked. The first requests have the processor until then,
+/// and a host that only probes toolsift starts no server.
+const RECHECK_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
@@ -31,12 +38,28 @@ impl Servers {
     pub fn start_listing(&self, likely_caller: &Caller) -> Instant {
         let start = || {
             let caller = Caller { outbox: None, ..likely_caller.clone() };
-            self.upstreams(&self.catalog())
-                .iter()
-                .for_each(|upstream| upstream.list_in_background(caller.clone()));
+            self.list_soon(self.upstreams(&self.catalog()), &caller);
             (caller, Instant::now())
         };
         self.first_caller.get_or_init(start).1
+    }
+
+    /// Lists the unknown `upstreams` now. A server may have changed since it was last listed, so `serve` checks the others soon.
+    pub(super) fn list_soon(&self, upstreams: Vec<Arc<Upstream>>, caller: &Caller) {
+        let is_serving = matches!(self.shared.purpose, Purpose::Serve(_));
+        for upstream in &upstreams {
+            if is_serving && caller.client.kind == ClientKind::Sole {
+                upstream.distrust_listing_unless_for(caller);
+            }
+            upstream.list_in_background(caller.clone());
+        }
+        if is_serving {
+            let caller = caller.clone();
+            self.shared.tasks.spawn(async move {
+                sleep(RECHECK_DELAY).await;
+                upstreams.iter().for_each(|upstream| upstream.recheck(&caller));
+            });
+        }
     }
 
     /// The caller's view, once servers that are starting and announced changes have had their time.
@@ -59,21 +82,16 @@ impl Servers {
         self.view(caller)
     }
 
-    /// Checks the stored lists that a search gives reason to doubt: all if it found nothing that fits,
-    /// and otherwise those of `@latest` servers, which it does not wait for. True if the catalog has changed.
-    pub async fn recheck(&self, caller: &Caller, view: &Catalog, found_nothing: bool) -> bool {
-        if self.shared.purpose == Purpose::Command {
+    /// Checks the stored lists now, for the first search that finds nothing that fits. True if the catalog has changed.
+    pub async fn recheck(&self, caller: &Caller, view: &Catalog) -> bool {
+        if self.shared.purpose == Purpose::Command || self.has_awaited_checks.swap(true, Ordering::Relaxed) {
             return false;
         }
-        let is_doubted = |server: &&Arc<Server>| {
-            found_nothing || server.entry.as_ref().is_some_and(|entry| entry.follows_latest())
+        let check = async |upstream: Arc<Upstream>| {
+            upstream.recheck(caller);
+            upstream.wait_until(|status| !status.is_unchecked()).await;
         };
-        let doubted = view.servers.iter().filter(is_doubted).filter_map(|server| self.upstream(server));
-        let checks: Vec<_> = doubted.filter_map(|upstream| upstream.recheck(caller)).collect();
-        if checks.is_empty() || !found_nothing {
-            return false;
-        }
-        let _ = timeout(RECHECK, join_all(checks)).await;
+        let _ = timeout(RECHECK, join_all(self.upstreams(view).into_iter().map(check))).await;
         self.catalog().generation != view.generation
     }
 

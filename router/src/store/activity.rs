@@ -73,6 +73,11 @@ impl Store {
         self.database.query(&sql, &texts.iter().map(|text| Text(text)).collect::<Vec<_>>(), audit::read)
     }
 
+    pub fn audit_entry(&self, id: &str) -> Result<Option<AuditEntry>> {
+        let sql = format!("SELECT {} FROM audit WHERE id = $1", audit::COLUMNS);
+        Ok(self.database.query(&sql, &[Text(id)], audit::read)?.pop())
+    }
+
     /// `period` is in milliseconds.
     pub fn tally_audit(&self, filter: &AuditFilter, period: i64) -> Result<Vec<Tally>> {
         let (condition, texts) = filter.condition();

@@ -11,7 +11,7 @@ use super::{
     },
     now,
 };
-use crate::base::fingerprint;
+use crate::base::{fingerprint, text};
 
 #[derive(Clone, PartialEq)]
 pub enum ApprovalState {
@@ -43,7 +43,7 @@ impl ApprovalState {
 /// One call that needs a yes. Its arguments may be large, and are read apart.
 #[derive(Clone, Default)]
 pub struct Approval {
-    /// A hash of the token, the server, the tool and the arguments.
+    /// A hash of the token, the project, the server's identity, the tool and the arguments.
     pub fingerprint: String,
     pub who: String,
     pub name: String,
@@ -52,11 +52,35 @@ pub struct Approval {
     pub details: Details,
 }
 
+/// Where a call came from.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// The real path of the config.
+    pub config: String,
+    /// The folder that toolsift was started in, which hosts set to the project's.
+    pub folder: String,
+    /// What the client calls itself. It may be empty.
+    pub host: String,
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let parts = [&self.host, &self.folder, &self.config].into_iter().filter(|part| !part.is_empty());
+        f.write_str(&parts.map(|part| text::one_line(part)).collect::<Vec<_>>().join(" · "))
+    }
+}
+
 /// Empty in a row that an older toolsift wrote.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Details {
     pub asked_at: i64,
+    pub origin: Option<Origin>,
+    /// The identity of the tool's server.
+    pub identity: String,
+    /// The server's and the tool's own names, if the approval's `name` has lost them.
+    pub real_name: Option<String>,
     /// The id of its audit entry, which sorts calls as they came.
     pub call: String,
     /// The start of its script.
@@ -71,6 +95,12 @@ pub struct Details {
 }
 
 impl Approval {
+    /// The tool's name, with its real names if they differ.
+    pub fn label(&self) -> String {
+        let real = self.details.real_name.as_ref().map(|real| format!(" ({real})")).unwrap_or_default();
+        text::one_line(&format!("{}{real}", self.name))
+    }
+
     pub fn grants(&self) -> impl Iterator<Item = &Grant> {
         self.details.for_tool.iter().chain(&self.details.for_script)
     }

@@ -9,7 +9,10 @@ use super::{
     database::Param::{Int, Text},
     now, since,
 };
-use crate::{base::Secrets, tool::Listing};
+use crate::{
+    secrets::{Secrets, has_seal},
+    tool::Listing,
+};
 
 const RENEW: &str = "UPDATE catalogs SET listed_at = $2 WHERE key = $1";
 
@@ -20,10 +23,15 @@ pub struct StoredCatalog {
 }
 
 impl Store {
-    pub fn catalog(&self, key: &str) -> Result<Option<StoredCatalog>> {
+    /// `secrets` are those of the entry that has this `key`.
+    pub fn catalog(&self, key: &str, secrets: &Secrets) -> Result<Option<StoredCatalog>> {
         let sql = "SELECT listing, listed_at FROM catalogs WHERE key = $1";
         let mut found = self.database.query(sql, &[Text(key)], |row| {
-            let listing = row.text(0).map(serde_json::from_str).transpose().ok()?;
+            let listing = match row.text(0).map(|json| secrets.unseal(json.to_owned())) {
+                Some(json) if has_seal(&json) => return None,
+                Some(json) => Some(serde_json::from_str(&json).ok()?),
+                None => None,
+            };
             Some(StoredCatalog { listing, age: since(row.int(1)?) })
         })?;
         Ok(found.pop())
@@ -31,7 +39,8 @@ impl Store {
 
     pub fn save_catalog(&self, key: &str, listing: &Listing, secrets: &Secrets) -> Result<()> {
         // A server may echo its credentials, as in the URI of a database's resource.
-        let json = secrets.mask_certain(serde_json::to_string(listing)?);
+        let json = serde_json::to_string(listing)?;
+        let json = secrets.seal(&json);
         let sql = "INSERT INTO catalogs (key, listing, listed_at) VALUES ($1, $2, $3)
                    ON CONFLICT (key) DO UPDATE SET listing = excluded.listing WHERE catalogs.listing IS DISTINCT FROM excluded.listing";
         self.database.transaction(|database| {

@@ -117,6 +117,14 @@ impl Database {
         }
     }
 
+    /// What `work` commits survives a power cut. PostgreSQL's commits always do.
+    pub fn durably<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        match self {
+            Self::Sqlite(sqlite) => sqlite.durably(work),
+            Self::Postgres(_) => work(),
+        }
+    }
+
     /// How long ago the database was last out of reach: zero if it still is.
     pub fn since_outage(&self) -> Duration {
         match self {

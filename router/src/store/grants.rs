@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AuditEntry, Outcome, Store, audit,
+    AuditEntry, Origin, Outcome, Store, audit,
     database::Param::{Int, Text},
     now,
 };
@@ -23,6 +23,8 @@ pub struct Grant {
     pub server: String,
     pub tool: String,
     pub identity: String,
+    /// None if it was given before a server's identity covered its whole entry. No call matches such a grant.
+    pub origin: Option<Origin>,
     /// The hash of the definition that was approved.
     pub definition: String,
     /// The id and the key of the one script that it covers, or empty.

@@ -22,6 +22,7 @@ pub struct Job {
     pub awaits_approval: bool,
 }
 
+#[derive(Clone)]
 pub enum JobState {
     /// With the key and the request, as JSON, of each question that has no answer.
     Running(Vec<(String, String)>),
@@ -57,7 +58,8 @@ impl Store {
             JobState::Lost => ("lost", ""),
         };
         let sql = "UPDATE jobs SET state = $3, reply = $4, alive_at = $5, expires = $6 WHERE id = $1 AND token = $2 AND state = 'running'";
-        let params = [Text(id), Text(token), Text(state), Text(reply), Int(now()), Int(now() + RESULT_LIFE)];
+        let reply = self.seal(reply);
+        let params = [Text(id), Text(token), Text(state), Text(&reply), Int(now()), Int(now() + RESULT_LIFE)];
         Ok(self.database.execute(sql, &params)? > 0)
     }
 
@@ -71,7 +73,7 @@ impl Store {
         let mut found = self.database.query(sql, &[Text(id), Text(token)], |row| {
             let state = match row.text(0)? {
                 "running" => JobState::Running(Vec::new()),
-                "done" => JobState::Done(row.text(1)?.to_owned()),
+                "done" => JobState::Done(self.unseal(row.text(1)?)),
                 "cancelled" => JobState::Cancelled,
                 _ => JobState::Lost,
             };
@@ -100,7 +102,7 @@ impl Store {
             "SELECT key, {column} FROM job_questions WHERE job = $1 AND answer {comparison} '' ORDER BY key"
         );
         self.database
-            .query(&sql, &[Text(job)], |row| Some((row.text(0)?.to_owned(), row.text(1)?.to_owned())))
+            .query(&sql, &[Text(job)], |row| Some((row.text(0)?.to_owned(), self.unseal(row.text(1)?))))
     }
 
     pub fn job_answers(&self, job: &str) -> Result<Vec<(String, String)>> {
@@ -110,6 +112,7 @@ impl Store {
     /// Adds questions, by key and request, and removes those that are `settled`.
     pub fn ask_for_job(&self, job: &str, new: &[(String, String)], settled: &[String]) -> Result<()> {
         let sql = "INSERT INTO job_questions (job, key, request, answer, expires) VALUES ($1, $2, $3, '', $4) ON CONFLICT DO NOTHING";
+        let new: Vec<_> = new.iter().map(|(key, request)| (key, self.seal(request))).collect();
         let sets: Vec<_> = new
             .iter()
             .map(|(key, request)| [Text(job), Text(key), Text(request), Int(now() + RESULT_LIFE)])
@@ -122,6 +125,6 @@ impl Store {
     /// Only the first answer counts.
     pub fn answer_job(&self, job: &str, key: &str, answer: &str) -> Result<()> {
         let sql = "UPDATE job_questions SET answer = $3 WHERE job = $1 AND key = $2 AND answer = ''";
-        self.database.execute(sql, &[Text(job), Text(key), Text(answer)]).map(drop)
+        self.database.execute(sql, &[Text(job), Text(key), Text(&self.seal(answer))]).map(drop)
     }
 }

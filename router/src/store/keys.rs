@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{
     Store,
-    database::Param::{Int, Text},
+    database::Param::{Int, Null, Text},
     now, since,
 };
 
@@ -17,11 +17,10 @@ const KEY_LIFE: i64 = 24 * 60 * 60 * 1000;
 pub struct Key {
     pub token: String,
     pub key: String,
-    /// A hash of the server's identity, the tool and the arguments.
+    /// The server's identity.
     pub identity: String,
-    /// What a release without identities may have stored for the same call. The first is stored
-    /// too, for such a release that runs beside this one.
-    pub fingerprints: Vec<String>,
+    /// A hash of the tool and the arguments.
+    pub fingerprint: String,
     /// Names this attempt, so that no other can end or release its claim.
     pub attempt: String,
 }
@@ -42,6 +41,8 @@ pub enum KeyState {
 pub enum Claim {
     /// The caller runs the call.
     Won,
+    /// The key was used with a server that has another identity.
+    OtherServer,
     /// The key was used with another tool or other arguments.
     OtherCall,
     Done(String),
@@ -55,40 +56,34 @@ pub enum Claim {
 impl Store {
     /// A request that brings input takes over the attempt that was suspended with the mark that it `continues`.
     pub fn claim_key(&self, key: &Key, continues: Option<&str>) -> Result<Claim> {
-        let fingerprint = key.fingerprints.first().unwrap_or(&key.identity);
         let [token, name, identity, fingerprint, attempt] =
-            [&key.token, &key.key, &key.identity, fingerprint, &key.attempt].map(|text| Text(text));
+            [&key.token, &key.key, &key.identity, &key.fingerprint, &key.attempt].map(|text| Text(text));
         loop {
             let sql = "SELECT fingerprint, state, result, alive_at, identity FROM idempotency WHERE token = $1 AND key = $2";
             let known = self.database.query(sql, &[token, name], |row| {
-                let stored = row.text(0)?;
-                let is_same =
-                    row.text(4) == Some(&key.identity) || key.fingerprints.iter().any(|own| own == stored);
-                let claim = match row.text(1)? {
-                    _ if !is_same => Claim::OtherCall,
-                    "done" => Claim::Done(row.text(2)?.to_owned()),
-                    "running" => Claim::Running(since(row.int(3)?)),
-                    "suspended" => Claim::Suspended,
-                    _ => Claim::Unknown,
-                };
-                // A release without marks stored none.
-                let may_continue =
-                    continues.is_some_and(|mark| [Some(""), Some(mark)].contains(&row.text(2)));
-                Some((claim, may_continue.then(|| stored.to_owned())))
+                Some(match row.text(1)? {
+                    _ if row.text(4) != Some(&key.identity) => Some(Claim::OtherServer),
+                    _ if row.text(0)? != key.fingerprint => Some(Claim::OtherCall),
+                    "done" => Some(Claim::Done(self.unseal(row.text(2)?))),
+                    "running" => Some(Claim::Running(since(row.int(3)?))),
+                    "suspended" if continues == row.text(2) => None,
+                    "suspended" => Some(Claim::Suspended),
+                    _ => Some(Claim::Unknown),
+                })
             })?;
-            // The fingerprint of the suspended attempt to take over, if any.
-            let suspended = match known.into_iter().next() {
-                Some((Claim::Suspended, Some(stored))) => stored,
-                Some((claim, _)) => return Ok(claim),
-                None => String::new(),
-            };
+            if let Some(Some(claim)) = known.into_iter().next() {
+                return Ok(claim);
+            }
             let sql = "INSERT INTO idempotency (token, key, fingerprint, attempt, state, result, alive_at, expires, identity)
                        VALUES ($1, $2, $3, $4, 'running', '', $5, $6, $7)
                        ON CONFLICT (token, key) DO UPDATE SET attempt = excluded.attempt, state = 'running', alive_at = excluded.alive_at
-                       WHERE idempotency.state = 'suspended' AND idempotency.fingerprint = $8";
+                       WHERE idempotency.state = 'suspended' AND idempotency.result = $8
+                       AND idempotency.identity = excluded.identity AND idempotency.fingerprint = excluded.fingerprint";
             let (alive_at, expires) = (Int(now()), Int(now() + KEY_LIFE));
-            let params = [token, name, fingerprint, attempt, alive_at, expires, identity, Text(&suspended)];
-            if self.database.execute(sql, &params)? > 0 {
+            let mark = continues.map_or(Null, Text);
+            let params = [token, name, fingerprint, attempt, alive_at, expires, identity, mark];
+            // If a power cut lost the claim, the write could run twice.
+            if self.database.durably(|| self.database.execute(sql, &params))? > 0 {
                 return Ok(Claim::Won);
             }
         }
@@ -109,7 +104,8 @@ impl Store {
         };
         let sql = "UPDATE idempotency SET state = $4, result = $5, alive_at = $6, expires = $7
                    WHERE token = $1 AND key = $2 AND attempt = $3 AND state = 'running'";
-        let params = [token, name, attempt, Text(state), Text(result), Int(now()), Int(now() + KEY_LIFE)];
+        let result = self.seal(result);
+        let params = [token, name, attempt, Text(state), Text(&result), Int(now()), Int(now() + KEY_LIFE)];
         self.database.execute(sql, &params).map(drop)
     }
 }

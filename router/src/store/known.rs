@@ -9,7 +9,17 @@ use super::{
     database::Param::{Int, Text},
     now,
 };
-use crate::{base::Secrets, tool::Definition};
+use crate::{
+    secrets::{Secrets, mask_strings},
+    tool::Definition,
+};
+
+/// A definition as it is kept for showing what has changed.
+pub fn sealed_fields(tool: &Definition, secrets: &Secrets) -> serde_json::Value {
+    let mut fields = tool.reviewed_fields();
+    mask_strings(&mut fields, &|text| secrets.seal(text).into_owned());
+    fields
+}
 
 impl Store {
     /// For each tool of `server`, the hashes of its accepted definitions. There may be several,
@@ -37,8 +47,8 @@ impl Store {
         tools: impl Iterator<Item = &'a Definition>,
     ) -> Result<()> {
         let sql = "INSERT INTO known_tools (server, tool, hash, definition, accepted_at) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
-        let text = |tool: &Definition| secrets.mask_certain(tool.reviewed_fields().to_string());
-        let mut tools: Vec<_> = tools.map(|tool| (&tool.name, tool.hash(secrets), text(tool))).collect();
+        let text = |tool: &Definition| sealed_fields(tool, secrets).to_string();
+        let mut tools: Vec<_> = tools.map(|tool| (&tool.name, tool.hash(), text(tool))).collect();
         tools.sort_unstable();
         let sets: Vec<_> = tools
             .iter()

@@ -90,6 +90,11 @@ const MIGRATIONS: &[&[&str]] = &[
         source TEXT NOT NULL, name TEXT NOT NULL, entry TEXT NOT NULL, seen_at BIGINT NOT NULL,
         PRIMARY KEY (source, name))",
     ],
+    &[
+        "ALTER TABLE steps ADD COLUMN identity TEXT NOT NULL DEFAULT ''",
+        // Masking could damage the names and schemas in a listing. Its server will list it again.
+        "DELETE FROM catalogs WHERE listing LIKE '%***%'",
+    ],
 ];
 
 pub const VERSION: usize = MIGRATIONS.len();

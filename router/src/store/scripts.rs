@@ -55,6 +55,8 @@ const WRITE_STATES: [(WriteState, &str); 4] = [
 pub struct Step {
     /// A write's is also its idempotency key.
     pub id: String,
+    /// The identity of the server that it called. Empty if it called none.
+    pub identity: String,
     /// Its place among the answers that the script got, from 1. Zero if no write can depend on it.
     pub position: i64,
     /// The script's clock when it was answered, or else when it started.
@@ -147,14 +149,16 @@ impl Store {
                        AND NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id = $3 AND jobs.state = 'cancelled')";
             let is_held = database.execute(sql, &[Text(&script.token), Text(&script.key), Text(&script.job), Int(now())])? > 0;
             anyhow::ensure!(is_held, "it has been cancelled, or sent again");
-            let sql = "INSERT INTO steps (script, step, position, at, outcome, call, state, expires) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+            let sql = "INSERT INTO steps (script, step, position, at, outcome, call, state, expires, identity)
+                       VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
                        ON CONFLICT (script, step) DO UPDATE SET position = excluded.position, at = excluded.at,
                        outcome = excluded.outcome, call = excluded.call, state = excluded.state";
-            let sets = steps.iter().map(|step| {
+            let outcomes: Vec<_> = steps.iter().map(|step| self.seal(&step.outcome)).collect();
+            let sets = steps.iter().zip(&outcomes).map(|(step, outcome)| {
                 let (call, state) = step.write.as_ref().map_or(("", None), |(call, state)| (call, Some(*state)));
                 let state = WRITE_STATES.iter().find(|(known, _)| Some(*known) == state).map_or("", |(_, name)| name);
                 let expires = Int(script.expires);
-                [Text(&script.id), Text(&step.id), Int(step.position), Int(step.at), Text(&step.outcome), Text(call), Text(state), expires]
+                [Text(&script.id), Text(&step.id), Int(step.position), Int(step.at), Text(outcome), Text(call), Text(state), expires, Text(&step.identity)]
             });
             database.run(sql, &sets.collect::<Vec<_>>(), &mut |_, _| ()).map(drop)
         })
@@ -162,12 +166,13 @@ impl Store {
 
     /// A write that was last stored as sent gets its state from its key.
     pub fn steps(&self, token: &str, script: &str) -> Result<Vec<Step>> {
-        let sql = "SELECT step, position, at, outcome, call, steps.state, idempotency.state, idempotency.result FROM steps
+        let sql = "SELECT step, position, at, outcome, call, steps.state, idempotency.state, idempotency.result, steps.identity FROM steps
                    LEFT JOIN idempotency ON token = $1 AND key = step AND steps.state = 'unknown' WHERE script = $2 ORDER BY at, position";
         self.database.query(sql, &[Text(token), Text(script)], |row| {
             let state =
                 WRITE_STATES.iter().find(|(_, name)| Some(*name) == row.text(5)).map(|(state, _)| *state);
-            let state = match (state, row.text(6), row.text(7).and_then(crate::wire::Frame::restore)) {
+            let reply = row.text(7).and_then(|frame| crate::wire::Frame::restore(&self.unseal(frame)));
+            let state = match (state, row.text(6), reply) {
                 (Some(WriteState::Unknown), None, _) => Some(WriteState::NotRun),
                 (_, Some("done"), Some(Ok(result))) if !result.is_error() => Some(WriteState::Completed),
                 (_, Some("done"), _) => Some(WriteState::Failed),
@@ -178,7 +183,8 @@ impl Store {
                 id: row.text(0)?.into(),
                 position: row.int(1)?,
                 at: row.int(2)?,
-                outcome: row.text(3)?.into(),
+                outcome: self.unseal(row.text(3)?),
+                identity: row.text(8)?.into(),
                 write,
             })
         })

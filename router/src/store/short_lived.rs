@@ -6,12 +6,26 @@ use anyhow::Result;
 
 use super::{
     Store,
-    database::Param::{Bytes, Int, Text},
+    database::{
+        Param::{Bytes, Int, Text},
+        Row,
+    },
     now,
 };
 use crate::config::Rate;
 
 pub const RESULT_LIFE: i64 = 24 * 60 * 60 * 1000;
+/// The number under which a result's value for scripts is kept, if that is not its text.
+pub const VALUE_PAGE: i64 = 0;
+/// The number under which the places of a result's pages and sources are kept.
+pub const LAYOUT_PAGE: i64 = -1;
+
+/// The tables whose rows have an `expires`.
+#[rustfmt::skip]
+const EXPIRING: [&str; 12] = [
+    "approvals", "idempotency", "pages", "shown", "jobs", "job_questions", "scripts", "steps", "shapes", "pairs", "grants",
+    "running",
+];
 
 impl Store {
     /// Spends `cost` requests of a token's allowance, or says how long to wait for them.
@@ -34,12 +48,14 @@ impl Store {
         ))
     }
 
-    /// `structured` content becomes page 0.
-    pub fn keep_result(&self, id: &str, token: &str, pages: &[&str], structured: Option<&str>) -> Result<()> {
+    /// `pages` are numbered from 1. Each of the `extras` comes with its own number.
+    pub fn keep_result(&self, id: &str, token: &str, pages: &[&str], extras: &[(i64, &str)]) -> Result<()> {
         let sql = "INSERT INTO pages (id, page, pages, token, text, expires) VALUES ($1, $2, $3, $4, $5, $6)";
         let (count, expires) = (Int(pages.len() as i64), Int(now() + RESULT_LIFE));
-        let sets = structured.iter().map(|raw| (0, raw)).chain((1..).zip(pages)).map(|(number, page)| {
-            [Text(id), Int(number), count, Text(token), Bytes(page.as_bytes()), expires]
+        let numbered = extras.iter().copied().chain((1..).zip(pages.iter().copied()));
+        let sealed: Vec<_> = numbered.map(|(number, page)| (number, self.seal(page))).collect();
+        let sets = sealed.iter().map(|(number, page)| {
+            [Text(id), Int(*number), count, Text(token), Bytes(page.as_bytes()), expires]
         });
         self.database.execute_all(sql, &sets.collect::<Vec<_>>()).map(drop)
     }
@@ -47,20 +63,21 @@ impl Store {
     /// One page of a kept result, and how many it has.
     pub fn result_page(&self, id: &str, token: &str, page: i64) -> Result<Option<(String, i64)>> {
         let sql = "SELECT text, pages FROM pages WHERE id = $1 AND token = $2 AND page = $3";
-        let read = |row: &super::database::Row| {
-            Some((crate::base::text::from_bytes(row.bytes(0)?.to_vec()), row.int(1)?))
-        };
+        let read = |row: &Row| Some((self.page_text(row)?, row.int(1)?));
         Ok(self.database.query(sql, &[Text(id), Text(token), Int(page)], read)?.pop())
     }
 
     /// All the pages of a kept result.
     pub fn result_text(&self, id: &str, token: &str) -> Result<Option<String>> {
-        let (sql, mut whole) =
-            ("SELECT text FROM pages WHERE id = $1 AND token = $2 AND page > 0 ORDER BY page", Vec::new());
-        let pages = self
-            .database
-            .query(sql, &[Text(id), Text(token)], |row| row.bytes(0).map(|page| whole.extend(page)))?;
-        Ok((!pages.is_empty()).then(|| crate::base::text::from_bytes(whole)))
+        let sql = "SELECT text FROM pages WHERE id = $1 AND token = $2 AND page > 0 ORDER BY page";
+        let mut whole = String::new();
+        let append = |row: &Row| self.page_text(row).map(|page| whole.push_str(&page));
+        let pages = self.database.query(sql, &[Text(id), Text(token)], append)?;
+        Ok((!pages.is_empty()).then_some(whole))
+    }
+
+    fn page_text(&self, row: &Row) -> Option<String> {
+        Some(self.unseal(String::from_utf8_lossy(row.bytes(0)?)))
     }
 
     /// Writes a page that has expired already. It is large, since a full disk may have room for a little.
@@ -70,25 +87,20 @@ impl Store {
         self.database.execute(sql, &[Bytes(&now().to_le_bytes().repeat(16 << 10))]).map(drop)
     }
 
-    pub fn sweep(&self) -> Result<()> {
-        let sweep = |table| {
-            self.database.execute(&format!("DELETE FROM {table} WHERE expires < $1"), &[Int(now())]).map(drop)
-        };
-        [
-            "approvals",
-            "idempotency",
-            "pages",
-            "shown",
-            "jobs",
-            "job_questions",
-            "scripts",
-            "steps",
-            "shapes",
-            "pairs",
-            "grants",
-            "running",
-        ]
-        .into_iter()
-        .try_for_each(sweep)
+    /// Deletes the rows that have expired, and returns how many there were.
+    pub fn sweep(&self) -> Result<u64> {
+        let mut deleted = 0;
+        for table in EXPIRING {
+            let expired = format!("FROM {table} WHERE expires < $1");
+            // Looking first takes no write lock.
+            if !self
+                .database
+                .query(&format!("SELECT expires {expired} LIMIT 1"), &[Int(now())], |_| Some(()))?
+                .is_empty()
+            {
+                deleted += self.database.execute(&format!("DELETE {expired}"), &[Int(now())])?;
+            }
+        }
+        Ok(deleted)
     }
 }

@@ -6,12 +6,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde_json::json;
 
 use super::{
-    database::{Database, Postgres},
+    database::{Database, Param, Postgres},
     *,
 };
 use crate::{
-    base::Secrets,
     config::{Address, Rate},
+    secrets::Secrets,
     tool::{Listing, ToolId},
 };
 
@@ -43,7 +43,7 @@ impl Place {
 
     fn open(&self) -> Arc<Store> {
         match self {
-            Self::File(folder) => Store::open_file(&folder.path().join("store.db")).unwrap(),
+            Self::File(folder) => Store::open_file(&folder.path().join("store.db")),
             Self::Server(address) => Store::open(Some(address)).unwrap(),
         }
     }
@@ -124,7 +124,7 @@ fn key(attempt: usize) -> Key {
         token: ODD.into(),
         key: "k".into(),
         identity: "i".into(),
-        fingerprints: vec!["f".into()],
+        fingerprint: "f".into(),
         attempt: attempt.to_string(),
     }
 }
@@ -164,7 +164,7 @@ fn fill(store: &Store) {
     store.put_approval(&approval(), "{}", &ApprovalState::Waiting, 600_000).unwrap();
     store.claim_key(&key(0), None).unwrap();
     store.update_key(&key(0), &KeyState::Done(ODD.into())).unwrap();
-    store.keep_result("r", "ann", &["one", ODD], None).unwrap();
+    store.keep_result("r", "ann", &["one", ODD], &[]).unwrap();
     store.spend("ann", hourly(1), 1).unwrap();
     store.note_shown(&BTreeMap::from([(shown(i64::MAX), ODD.into())])).unwrap();
     fill_what_the_first_schema_lacks(store);
@@ -177,6 +177,7 @@ fn claim(store: &Store, key: Option<&str>, code: &str, job: usize) -> Option<Sto
 
 fn write_step() -> Step {
     Step {
+        identity: "i".into(),
         id: "s".into(),
         position: 1,
         at: 2,
@@ -222,8 +223,8 @@ fn assert_filled(store: &Store) {
     assert_eq!((newest.len(), newest[0].at, &*newest[0].arguments), (500, 1_199, ODD));
     assert_eq!(store.audit(100, &id_prefix(110)).unwrap().len(), 10);
     assert_eq!(json!(store.usage().unwrap()[&id("t")]), json!({"calls": 1_200, "failures": 5}));
-    assert_eq!(store.catalog("silent").unwrap().unwrap().listing, None);
-    assert_eq!(store.catalog("k").unwrap().unwrap().listing, Some(listing(ODD)));
+    assert_eq!(store.catalog("silent", &Secrets::default()).unwrap().unwrap().listing, None);
+    assert_eq!(store.catalog("k", &Secrets::default()).unwrap().unwrap().listing, Some(listing(ODD)));
     assert_eq!(store.accepted("s").unwrap()[ODD].len(), 1);
     assert_eq!(store.vectors("m", &["other", ODD]).unwrap(), [None, Some([0.5, -0.0].into())]);
     assert_eq!(store.lessons().unwrap(), Lessons::from([(id("t"), vec![ODD.into()])]));
@@ -288,6 +289,10 @@ fn a_store_of_the_first_schema_opens_whole(place: &Place) {
         first.database.execute(undo, &[]).unwrap();
     }
     let migrated = place.open();
+    // Nothing tells which server an old key's write went to.
+    assert!(matches!(migrated.claim_key(&key(1), None).unwrap(), Claim::OtherServer));
+    let identify = "UPDATE idempotency SET identity = $1";
+    migrated.database.execute(identify, &[Param::Text(&key(1).identity)]).unwrap();
     fill_what_the_first_schema_lacks(&migrated);
     assert_filled(&migrated);
 }
@@ -493,7 +498,7 @@ fn what_has_expired_goes(place: &Place) {
     store.put_approval(&approval(), "{}", &ApprovalState::Approved, -1).unwrap();
     store.put_approval(&approval(), "{}", &ApprovalState::Waiting, 600_000).unwrap();
     assert!(!store.take_approval("f", &ApprovalState::Approved).unwrap());
-    store.sweep().and_then(|()| store.forget_audit_before(2_400)).unwrap();
+    store.sweep().and_then(|_| store.forget_audit_before(2_400)).unwrap();
     assert_eq!((count(&store, "approvals"), count(&store, "audit")), (1, 100));
 }
 

@@ -82,6 +82,11 @@ impl Store {
         self.database.execute_all(sql, &sets).map(drop)
     }
 
+    /// Forgets the queries that wait to be matched with a call.
+    pub fn forget_shown(&self) -> Result<()> {
+        self.database.execute("DELETE FROM shown", &[]).map(drop)
+    }
+
     /// Deletes the rows up to `latest` for its client and tool, and gives the last one's query.
     pub fn take_shown(&self, latest: &Shown) -> Result<Option<String>> {
         let sql = "DELETE FROM shown WHERE who = $1 AND server = $2 AND tool = $3 AND expires <= $4 RETURNING expires, query";

@@ -91,9 +91,9 @@ impl Definition {
         fields
     }
 
-    /// The same for a stored definition, whose secrets are masked, as for the live one.
-    pub fn hash(&self, secrets: &crate::base::Secrets) -> String {
-        crate::base::fingerprint(secrets.mask_certain(self.reviewed_fields().to_string()).into())
+    /// A hash of [`Self::reviewed_fields`].
+    pub fn hash(&self) -> String {
+        crate::base::fingerprint(self.reviewed_fields().to_string().into())
     }
 
     pub fn checker(&self) -> &Checker {

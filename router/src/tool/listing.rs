@@ -1,7 +1,7 @@
 //! All that one server offers.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
 use super::{Definition, definition::Unusable};
+use crate::wire::APPS_EXTENSION;
 
 /// This is also the stored form: add fields with defaults, and rename none.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +22,8 @@ pub struct Listing {
     pub prompts: Arc<[Value]>,
     pub resources: Arc<[Value]>,
     pub templates: Arc<[Value]>,
+    /// The client capabilities without which the server may list fewer tools.
+    pub listed_for: BTreeSet<String>,
     /// What was wrong with each list, by its method.
     pub faults: BTreeMap<String, String>,
 }
@@ -28,6 +31,20 @@ pub struct Listing {
 impl Listing {
     pub fn has(&self, capability: &str) -> bool {
         self.capabilities[capability].is_object()
+    }
+
+    /// Notes that the tools were listed for a client with these `capabilities`. If the `earlier` listing had the
+    /// same tools, only the capabilities that both clients had can matter.
+    pub fn note_capabilities(&mut self, capabilities: &Value, earlier: Option<&Self>) {
+        self.listed_for = capability_names(capabilities);
+        if let Some(earlier) = earlier.filter(|earlier| earlier.tools == self.tools) {
+            self.listed_for.retain(|name| earlier.listed_for.contains(name));
+        }
+    }
+
+    /// Whether a client with these `capabilities` can be expected to get all of its tools.
+    pub fn holds_for(&self, capabilities: &Value) -> bool {
+        self.listed_for.is_subset(&capability_names(capabilities))
     }
 
     pub fn set_tools(&mut self, tools: Vec<Box<RawValue>>) {
@@ -48,4 +65,10 @@ impl Listing {
                 .or_insert(format!("{count} of its tools are left out: {reasons}"));
         }
     }
+}
+
+fn capability_names(capabilities: &Value) -> BTreeSet<String> {
+    let own = ["roots", "sampling", "elicitation"].into_iter().filter(|name| capabilities[name].is_object());
+    let apps = capabilities["extensions"].get(APPS_EXTENSION).map(|_| APPS_EXTENSION);
+    own.chain(apps).map(str::to_owned).collect()
 }

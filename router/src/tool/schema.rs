@@ -6,7 +6,7 @@ mod inline;
 mod signature;
 mod vendor;
 
-pub use check::Checker;
+pub use check::{Accepted, Checker};
 pub use infer::{infer, merge, outline};
 pub use inline::without_references;
 use serde_json::Value;

@@ -3,9 +3,10 @@
 pub mod handshake;
 mod listen;
 mod questions;
+pub mod roots;
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -17,6 +18,7 @@ use rmcp::{
     model::{ClientConfig, ClientNotification, ClientRequest, CustomNotification, CustomRequest},
     service::{PeerRequestOptions, RequestHandle},
 };
+use roots::InstanceRoots;
 use serde_json::{Value, json};
 use tokio::{
     sync::{Notify, OwnedMutexGuard},
@@ -34,12 +36,17 @@ use crate::{
     client::Client,
     config::{ServerConfig, Span, Transport},
     sandbox::{self, Report},
-    wire::{self, Era, Json, Object, Payload, Revision, meta},
+    wire::{self, Era, ErrorCode, Object, Payload, Revision, meta},
 };
+
+const SESSION_CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Link {
     pub era: Era,
     pub tap: Arc<Tap>,
+    pub roots: Arc<InstanceRoots>,
+    /// When its handshake ended.
+    pub opened: std::time::Instant,
     /// Notified when the oldest call times out, which starts a health check.
     pub check_health: Notify,
     /// When a client last gave up on a call, which the server may still be busy with.
@@ -57,6 +64,7 @@ pub struct Opening {
     /// What to tell the server that its client can do.
     pub capabilities: Value,
     pub sole_client: Weak<Client>,
+    pub roots: Arc<InstanceRoots>,
     pub listener: Listener,
     pub time_limit: Span,
     pub on_blocked: Report,
@@ -69,8 +77,9 @@ impl Link {
         opening: Opening,
         stop: impl Future,
     ) -> Result<Self, Unavailable> {
-        let Opening { preference, capabilities, sole_client, listener, time_limit, on_blocked } = opening;
-        let (tap, questions) = (Tap::new(listener), Arc::new(Questions::new(sole_client)));
+        let Opening { preference, capabilities, sole_client, roots, listener, time_limit, on_blocked } =
+            opening;
+        let (tap, questions) = (Tap::new(listener), Arc::new(Questions::new(sole_client, roots.clone())));
         let declared = serde_json::from_value(capabilities.clone()).unwrap_or_default();
         let config = ClientConfig::new(declared, wire::identity())
             .with_protocol_version(Revision::LATEST_WITH_INITIALIZE);
@@ -100,6 +109,8 @@ impl Link {
                 Ok(Self {
                     era,
                     tap,
+                    roots,
+                    opened: std::time::Instant::now(),
                     check_health: Notify::new(),
                     abandoned: Default::default(),
                     server,
@@ -157,11 +168,7 @@ impl Link {
         let blocked = child.blocked(Some(since)).filter(|_| self.tap.audience.lock().may_read(token));
         let Some(note) = blocked.or(on_paths) else { return };
         match outcome {
-            Ok(result) if result.is_error() => {
-                let mut blocks: Vec<Json> = result.get("content").unwrap_or_default();
-                blocks.push(Json::of(&json!({"type": "text", "text": note})));
-                result.set("content", &blocks);
-            }
+            Ok(result) if result.is_error() => result.append_text(&note),
             Err(Failure::Rpc(error)) => error.message = format!("{}\n{note}", error.message).into(),
             Err(Failure::Lost(reason)) if !reason.contains(&note) => *reason += &format!("\n{note}"),
             _ => {}
@@ -208,6 +215,23 @@ impl Link {
         outcome.unwrap_or_else(|_| {
             Err(Failure::Lost(format!("it did not answer {method} within {}", Span(time_limit))))
         })
+    }
+
+    /// After a request in its session has failed, retires the link if the server refuses a list there too.
+    /// Servers that have restarted answer an old session in many ways, and some of those also mean a passing fault.
+    pub async fn check_session(self: &Arc<Self>) {
+        if self.tap.retired.is_cancelled() || !self.tap.is_session_in_doubt.swap(false, Relaxed) {
+            return;
+        }
+        let outcome = Box::pin(self.request("tools/list", json!({}), SESSION_CHECK_TIMEOUT)).await;
+        let is_refused = self.tap.is_session_in_doubt.swap(false, Relaxed);
+        match outcome {
+            Err(Failure::Rpc(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {}
+            Err(failure) if is_refused => {
+                self.tap.retire(&format!("it no longer takes the session: {failure}"))
+            }
+            _ => {}
+        }
     }
 
     pub async fn notify(&self, method: &str) {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::request::{Event, Failure};
 use crate::{
-    base::Secrets,
+    secrets::{Secrets, mask_strings},
     wire::{self, Object, Payload},
 };
 
@@ -24,7 +24,7 @@ pub fn outcome(secrets: &Secrets, outcome: &mut Result<Payload, Failure>) {
             error.message = secrets.mask(&error.message).into();
             // That error's data is a link for the user, which must still work.
             if let Some(data) = error.data.as_mut().filter(|_| error.code != wire::URL_ELICITATION_REQUIRED) {
-                strings(data, &|text| secrets.mask(&text));
+                mask_strings(data, &|text| secrets.mask(text));
             }
         }
         _ => {}
@@ -32,25 +32,16 @@ pub fn outcome(secrets: &Secrets, outcome: &mut Result<Payload, Failure>) {
 }
 
 pub fn notification(secrets: &Secrets, params: &mut Object) {
-    params.values_mut().for_each(|value| strings(value, &|text| secrets.mask_in_prose(text)));
+    params.values_mut().for_each(|value| mask_strings(value, &|text| secrets.mask_distinctive(text)));
 }
 
 fn error_result(secrets: &Secrets, result: &mut Payload) {
     for key in ["content", "structuredContent"] {
         let Some(original) = result.get::<Value>(key) else { continue };
         let mut masked = original.clone();
-        strings(&mut masked, &|text| secrets.mask_in_prose(text));
+        mask_strings(&mut masked, &|text| secrets.mask_distinctive(text));
         if masked != original {
             result.set(key, &masked);
         }
-    }
-}
-
-fn strings(value: &mut Value, mask: &dyn Fn(String) -> String) {
-    match value {
-        Value::String(text) => *text = mask(std::mem::take(text)),
-        Value::Array(items) => items.iter_mut().for_each(|item| strings(item, mask)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| strings(field, mask)),
-        _ => {}
     }
 }

@@ -1,5 +1,6 @@
 //! Starting, watching and stopping the instances of one server.
 
+mod connect;
 pub mod fetch;
 pub mod instance;
 pub mod pool;

@@ -6,7 +6,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
 };
 
 use parking_lot::Mutex;
@@ -35,6 +35,8 @@ pub struct Tap {
     state: Mutex<State>,
     listener: Listener,
     pub audience: Mutex<Audience>,
+    /// A request has failed in a way that may mean that the server has lost the HTTP session.
+    pub is_session_in_doubt: AtomicBool,
     /// The link takes no new calls.
     pub retired: CancellationToken,
     /// The link's calls in flight have failed too.
@@ -90,7 +92,14 @@ impl Tap {
     pub fn new(listener: Listener) -> Arc<Self> {
         let closed = CancellationToken::new();
         let (state, audience) = Default::default();
-        Arc::new(Self { state, listener, audience, retired: closed.child_token(), closed })
+        Arc::new(Self {
+            state,
+            listener,
+            audience,
+            is_session_in_doubt: false.into(),
+            retired: closed.child_token(),
+            closed,
+        })
     }
 
     /// The text to send for one of rmcp's messages.

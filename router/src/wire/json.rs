@@ -100,6 +100,12 @@ pub fn tree<T: DeserializeOwned>(text: &str) -> Result<T, Unparsed> {
     Ok(serde_json::from_str(&within_limits(text)?)?)
 }
 
+/// Parses the whole of `text`, if it is within the limits and writing it again would change no value.
+pub fn exact_tree(text: &str) -> Option<Value> {
+    Shape::of(text).check().ok()?;
+    serde_json::from_str(text).ok()
+}
+
 /// `text`, ready to be parsed whole.
 pub fn within_limits(text: &str) -> Result<Cow<'_, str>, Unparsed> {
     Shape::of(text).check()?;
@@ -170,8 +176,7 @@ impl Json {
     /// The same value with no repeated key and no needless escape, so that a person, the log and a
     /// server all read it alike. What cannot be parsed exactly stays as it is.
     pub fn normalized(self) -> Self {
-        let exact = Shape::of(self.text()).check().ok().and_then(|()| serde_json::from_str(self.text()).ok());
-        exact.map_or(self, |value: Value| Self::of(&value))
+        exact_tree(self.text()).map_or(self, |value| Self::of(&value))
     }
 
     /// The parsed value. If it is past the limits, its large parts are told by their sizes.

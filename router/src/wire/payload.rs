@@ -1,5 +1,3 @@
-use std::{borrow::Cow, collections::HashSet};
-
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -90,6 +88,15 @@ impl Payload {
         }
     }
 
+    /// Adds a text block to a tool result. The blocks before it stay as they arrived.
+    pub fn append_text(&mut self, text: &str) {
+        let content = self.raw("content").unwrap_or("[]");
+        if let Ok(mut blocks) = super::top_level::<Vec<Json>>(content, limits::TREE_VALUES) {
+            blocks.push(Json::of(&json!({"type": "text", "text": text})));
+            self.set("content", &blocks);
+        }
+    }
+
     pub fn remove(&mut self, key: &str) {
         self.0.shift_remove(key);
     }
@@ -101,63 +108,6 @@ impl Payload {
     /// About the length of its JSON.
     pub fn bytes(&self) -> usize {
         self.0.iter().map(|(key, value)| key.len() + value.text().len() + 4).sum()
-    }
-
-    /// A tool result's content blocks. If they are past the limits of parsing, their JSON is one text block.
-    pub fn blocks(&self) -> Vec<Value> {
-        match self.raw("content").map(|content| (content, super::tree(content))) {
-            Some((_, Ok(blocks))) => blocks,
-            None | Some((_, Err(Unparsed::Invalid(_)))) => Vec::new(),
-            Some((content, Err(_))) => vec![json!({"type": "text", "text": content})],
-        }
-    }
-
-    /// The text of each of a tool result's blocks that has one, and the other blocks.
-    pub fn texts_and_others(&self) -> (Vec<String>, Vec<Value>) {
-        let (mut texts, mut others) = (Vec::new(), Vec::new());
-        for mut block in self.blocks() {
-            let place = ["/text", "/resource/text"]
-                .into_iter()
-                .find(|at| block.pointer(at).is_some_and(Value::is_string));
-            match place.and_then(|at| block.pointer_mut(at)) {
-                Some(Value::String(text)) => texts.push(std::mem::take(text)),
-                _ => others.push(block),
-            }
-        }
-        (texts, others)
-    }
-
-    /// A tool result's structured content for a model to read: without the base64 that its `blocks` hold too.
-    pub fn readable_structure(&self, blocks: &[Value]) -> Option<Cow<'_, str>> {
-        fn elide(value: &mut Value, data: &HashSet<&str>) {
-            match value {
-                Value::String(text) if data.contains(text.as_str()) => *text = "…".into(),
-                Value::Array(items) => items.iter_mut().for_each(|item| elide(item, data)),
-                Value::Object(fields) => fields.values_mut().for_each(|field| elide(field, data)),
-                _ => {}
-            }
-        }
-        let structured = self.json("structuredContent").filter(|json| !json.is_null())?;
-        let data =
-            blocks.iter().filter_map(|block| block["data"].as_str().or(block["resource"]["blob"].as_str()));
-        let data: HashSet<_> = data.filter(|data| !data.is_empty()).collect();
-        let Some(mut value) = (!data.is_empty()).then(|| structured.tree().ok()).flatten() else {
-            return Some(structured.text().into());
-        };
-        elide(&mut value, &data);
-        Some(value.to_string().into())
-    }
-
-    /// A tool result as a script gets it: its structured content, else its text as JSON, else its text.
-    /// One that has none of them gives its blocks.
-    pub fn value(&self) -> Json {
-        if let Some(structured) = self.json("structuredContent").filter(|json| !json.is_null()) {
-            return structured.clone();
-        }
-        match self.texts_and_others() {
-            (texts, others) if texts.is_empty() && !others.is_empty() => Json::of(&others),
-            (texts, _) => Json::or_string(&texts.join("\n")),
-        }
     }
 
     pub fn is_error(&self) -> bool {
@@ -184,7 +134,7 @@ impl Payload {
         super::tree(Json::of(self).text())
     }
 
-    /// The parsed object, however large, less any field that is nested too deeply. For the library's callers.
+    /// The parsed object, however large, for the library's callers. A field that is nested too deeply stays JSON text.
     pub fn to_value(&self) -> Value {
         let parse = |json: &Json| match json.tree() {
             Err(Unparsed::TooMany(_)) => {
@@ -192,6 +142,10 @@ impl Payload {
             }
             parsed => parsed.ok(),
         };
-        self.0.iter().filter_map(|(key, json)| Some((key.clone(), parse(json)?))).collect()
+        let field = |(key, json): (&String, &Json)| {
+            let as_text = || if key == "content" { self.blocks().into() } else { json.text().into() };
+            (key.clone(), parse(json).unwrap_or_else(as_text))
+        };
+        self.0.iter().map(field).collect()
     }
 }

@@ -53,11 +53,15 @@ pub fn text(result: &Value) -> &str {
     result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}"))
 }
 
+/// The texts of all of a result's blocks.
+pub fn texts(result: &Value) -> String {
+    result["content"].as_array().unwrap().iter().filter_map(|block| block["text"].as_str()).collect()
+}
+
 /// The id in a reply that leaves something to be read.
 #[track_caller]
 pub fn handle(result: &Value) -> String {
-    let texts: String =
-        result["content"].as_array().unwrap().iter().filter_map(|block| block["text"].as_str()).collect();
+    let texts = texts(result);
     let (_, rest) = texts.split_once("{\"id\": \"").unwrap_or_else(|| panic!("no id in {result}"));
     rest.split('"').next().unwrap().to_owned()
 }
@@ -238,6 +242,13 @@ impl World {
 
     pub fn store(&self) -> rusqlite::Connection {
         rusqlite::Connection::open(self.path("toolsift.db")).unwrap()
+    }
+
+    /// Whether `text` is anywhere in the store's files, deleted or not.
+    pub fn store_holds(&self, text: &str) -> bool {
+        let files =
+            ["toolsift.db", "toolsift.db-wal"].map(|name| std::fs::read(self.path(name)).unwrap_or_default());
+        files.iter().any(|bytes| memchr::memmem::find(bytes, text.as_bytes()).is_some())
     }
 
     pub fn rows(&self, table: &str) -> i64 {

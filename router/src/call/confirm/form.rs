@@ -23,7 +23,7 @@ pub fn question(Request { approval, arguments, .. }: &Request) -> Object {
     let script =
         if code.is_empty() { String::new() } else { format!("\n\nThis script makes the call:\n{code}") };
     wire::object(json!({
-        "message": format!("Allow {} to run with these arguments?\n\n{arguments}{warning}{script}", approval.name),
+        "message": format!("Allow {} to run with these arguments?\n\n{arguments}{warning}{script}", approval.label()),
         "requestedSchema": {"type": "object", "properties": fields},
     }))
 }

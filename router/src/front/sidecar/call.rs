@@ -139,7 +139,7 @@ async fn run(
     let call = Call { key, ..Call::new(name, arguments, Via::Name) };
     let mut result = meta::call_for_result(&router, &caller, call).await;
     if is_search && format != Format::Mcp && !result.is_error() {
-        result = Payload::text(format!("{}\n\n{CALL_DIRECTLY}", result.texts_and_others().0.concat()));
+        result = Payload::text(format!("{}\n\n{CALL_DIRECTLY}", result.joined_text()));
     }
     Outcome::Result(result)
 }

@@ -126,11 +126,7 @@ impl Writer {
     fn parts(&mut self, result: &Payload) -> Vec<Part> {
         let blocks = result.blocks();
         let mut parts: Vec<_> = blocks.iter().map(|block| self.part(block, result.is_error())).collect();
-        let mut texts =
-            blocks.iter().filter_map(|block| block["text"].as_str().or(block["resource"]["text"].as_str()));
-        let has_text = texts.any(|text| !text.trim().is_empty());
-        let structured = (!has_text).then(|| result.readable_structure(&blocks)).flatten();
-        parts.extend(structured.map(|text| Part::Text(text.into())));
+        parts.extend(result.structure_beyond(&blocks).map(|text| Part::Text(text.into())));
         self.cut_text(&mut parts);
         if parts.is_empty() { vec![Part::Text("(no output)".into())] } else { parts }
     }

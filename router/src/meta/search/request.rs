@@ -68,7 +68,7 @@ pub async fn search(
         ..Search::new(&query, depth, Wait::Briefly)
     };
     let mut found = router.searcher.search(&catalog, search()).await?;
-    if router.servers.recheck(caller, &catalog, !found.confident).await {
+    if !found.confident && router.servers.recheck(caller, &catalog).await {
         catalog = router.servers.view(caller);
         found = router.searcher.search(&catalog, search()).await?;
     }

@@ -1,7 +1,9 @@
 //! A SQLite file, shared by the processes of one machine.
 
+mod upkeep;
+
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, Instant},
 };
@@ -26,6 +28,19 @@ pub struct Sqlite {
     /// So the writer has its next turn alone, or under steady calls the log would grow without end.
     writes_alone: AtomicBool,
     health: Mutex<Reachability>,
+    path: PathBuf,
+    journal: Journal,
+    /// Damage is logged once.
+    has_told_of_damage: AtomicBool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Journal {
+    WriteAhead,
+    /// For a network file system, where WAL's shared memory would corrupt the file.
+    Rollback,
+    /// The file could not be opened, and the connections lead to empty databases in memory.
+    None,
 }
 
 impl Sqlite {
@@ -36,8 +51,26 @@ impl Sqlite {
             // It holds queries and arguments. SQLite gives its other files the same mode.
             platform::open_private(path)?;
         }
+        let journal = if platform::is_on_network(path) { Journal::Rollback } else { Journal::WriteAhead };
+        Self::connect(path, journal)
+    }
+
+    /// Like [`Self::open`], but a file that cannot be opened gives a database that stays down.
+    pub fn open_or_down(path: &Path) -> Self {
+        Self::open(path).unwrap_or_else(|error| {
+            let sqlite = Self::connect(path, Journal::None).expect("a database in memory can be opened");
+            let place = path.display();
+            sqlite.mark_down(format!(
+                "cannot open {place}: {error:#}. Mend that, or name another folder in TOOLSIFT_HOME, and start toolsift again"
+            ));
+            sqlite
+        })
+    }
+
+    fn connect(path: &Path, journal: Journal) -> Result<Self> {
         let connect = || {
-            let connection = Connection::open(path)?;
+            let connection =
+                Connection::open(if journal == Journal::None { ":memory:".as_ref() } else { path })?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
             connection.set_prepared_statement_cache_capacity(64);
             anyhow::Ok(connection)
@@ -49,23 +82,37 @@ impl Sqlite {
             has_overtaken: false.into(),
             writes_alone: false.into(),
             health: Mutex::new(Reachability::Up(None)),
+            path: path.to_owned(),
+            journal,
+            has_told_of_damage: false.into(),
         })
     }
 
     /// Readies the file for writing. It may be called again.
     pub fn prepare(&self) -> Result<()> {
+        // With WAL, a normal commit survives the death of the process, though not of the machine.
+        let (mode, synchronous) = match self.journal {
+            Journal::WriteAhead => ("wal", "normal"),
+            Journal::Rollback => ("delete", "full"),
+            Journal::None => anyhow::bail!("the file is not open"),
+        };
         let (connection, began) = (self.writer()?, Instant::now());
-        // Switching to WAL ignores the busy timeout, and processes often start together.
-        while let Err(error) = connection.pragma_update(None, "journal_mode", "wal") {
+        if self.path.metadata().is_ok_and(|file| file.len() == 0) {
+            // If another process is first, it has set this.
+            let _ = connection.pragma_update(None, "auto_vacuum", "incremental");
+        }
+        // Changing the journal ignores the busy timeout, and processes often start together.
+        while let Err(error) = connection.pragma_update(None, "journal_mode", mode) {
             if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || began.elapsed() > BUSY_TIMEOUT {
                 return Err(self.note(error));
             }
             std::thread::sleep(Duration::from_millis(5));
         }
-        // A commit then survives the death of the process, though not of the machine.
-        connection.pragma_update(None, "synchronous", "normal").map_err(|error| self.note(error))?;
-        let pragmas = "PRAGMA synchronous = normal; PRAGMA wal_autocheckpoint = 0; PRAGMA busy_timeout = 0";
-        self.impatient.lock().execute_batch(pragmas).map_err(|error| self.note(error))
+        // Deleted rows are zeroed within their pages. Pages that become free go at the next `reclaim`.
+        let shared = format!("PRAGMA synchronous = {synchronous}; PRAGMA secure_delete = fast");
+        connection.execute_batch(&shared).map_err(|error| self.note(error))?;
+        let own = format!("{shared}; PRAGMA wal_autocheckpoint = 0; PRAGMA busy_timeout = 0");
+        self.impatient.lock().execute_batch(&own).map_err(|error| self.note(error))
     }
 
     /// Executes `sql` if no lock is in the way. If one is, or if it fails, [`run`](Self::run) is to be tried.
@@ -77,7 +124,10 @@ impl Sqlite {
                 .execute(params_from_iter(params.iter().map(to_sqlite)))
         };
         let is_in_turn = self.writer.is_locked();
-        if self.since_outage().is_zero() || (is_in_turn && self.writes_alone.load(Relaxed)) {
+        if self.journal != Journal::WriteAhead
+            || self.since_outage().is_zero()
+            || (is_in_turn && self.writes_alone.load(Relaxed))
+        {
             return false;
         }
         let has_run = self.impatient.try_lock().is_some_and(|connection| execute(&connection).is_ok());
@@ -133,19 +183,42 @@ impl Sqlite {
         transaction.commit().map(|()| value).map_err(|error| self.note(error))
     }
 
-    /// Marks the store as down if the disk is at fault. SQLite has then rolled the statement back.
-    fn note(&self, error: rusqlite::Error) -> anyhow::Error {
-        let mut health = self.health.lock();
-        let is_disk =
-            matches!(error.sqlite_error_code(), Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure));
-        if let (true, Reachability::Up(_)) = (is_disk, &*health) {
-            let reason = format!("{error}; is the disk full?");
-            tracing::warn!(reason, "the store is down; only searches and read-only calls go on");
-            *health = Reachability::Down(reason);
+    /// Each commit in `work` waits for the disk. With a rollback journal, every commit does.
+    pub(super) fn durably<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.journal != Journal::WriteAhead {
+            return work();
         }
-        match &*health {
+        let connection = self.writer()?;
+        // On macOS, only `fullfsync` empties the drive's own cache.
+        let set = |pragmas| connection.execute_batch(pragmas).map_err(|error| self.note(error));
+        set("PRAGMA synchronous = full; PRAGMA fullfsync = on")?;
+        let outcome = work();
+        // A failure here only makes later commits slower, so it must not hide what `work` did.
+        let _ = set("PRAGMA synchronous = normal; PRAGMA fullfsync = off");
+        outcome
+    }
+
+    /// Marks the store as down if the disk is at fault, and explains damage. SQLite has then rolled the statement back.
+    fn note(&self, error: rusqlite::Error) -> anyhow::Error {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+                self.mark_down(format!("{error}; is the disk full?"))
+            }
+            // Damage may be in one table alone, so the store stays up.
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => return self.damage(&error).into(),
+            _ => {}
+        }
+        match &*self.health.lock() {
             Reachability::Down(reason) => NotSent(reason.clone()).into(),
             Reachability::Up(_) => error.into(),
+        }
+    }
+
+    pub fn mark_down(&self, reason: String) {
+        let mut health = self.health.lock();
+        if let Reachability::Up(_) = &*health {
+            tracing::warn!(reason, "the store is down; only searches and read-only calls go on");
+            *health = Reachability::Down(reason);
         }
     }
 
@@ -180,6 +253,32 @@ fn from_sqlite(value: ValueRef) -> Param {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_that_has_moved_to_a_network_leaves_wal() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store.db");
+        for (journal, has_log) in [(Journal::WriteAhead, true), (Journal::Rollback, false)] {
+            let sqlite = Sqlite::connect(&path, journal).unwrap();
+            sqlite.prepare().unwrap();
+            for sql in ["CREATE TABLE IF NOT EXISTS t (n)", "INSERT INTO t VALUES (1)"] {
+                sqlite.run(sql, &[&[]], &mut |_, _| ()).unwrap();
+            }
+            sqlite.reclaim().unwrap();
+            assert_eq!(folder.path().join("store.db-wal").exists(), has_log);
+        }
+    }
+
+    #[test]
+    fn only_durable_work_waits_for_the_disk() {
+        let folder = tempfile::tempdir().unwrap();
+        let sqlite = Sqlite::open(&folder.path().join("store.db")).unwrap();
+        sqlite.prepare().unwrap();
+        let level =
+            || Ok(sqlite.writer()?.pragma_query_value(None, "synchronous", |row| row.get::<_, i64>(0))?);
+        let (normal, full) = (1, 2);
+        assert_eq!([sqlite.durably(level).unwrap(), level().unwrap()], [full, normal]);
+    }
 
     #[test]
     fn the_writer_is_never_overtaken_in_two_turns_running() {

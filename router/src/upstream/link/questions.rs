@@ -20,9 +20,10 @@ use rmcp::{
 };
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
+use super::roots::InstanceRoots;
 use crate::{
     base::Room,
-    client::{Answer, Client, Question},
+    client::{Answer, Client, LIST_ROOTS, Question},
     upstream::{
         request::{Event, InFlight},
         tap::{ServerQuestion, Tap, latest_if_one_client},
@@ -35,10 +36,10 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// About what the task that waits for an answer takes.
 const TASK_BYTES: usize = 8 << 10;
 
-#[derive(Default)]
 pub struct Questions {
     /// The one client of this link, who takes requests that come outside any call.
     client: Weak<Client>,
+    roots: Arc<InstanceRoots>,
     waiting: AtomicUsize,
     /// Tools whose questions could not be told apart. From then on, their calls run one at a time.
     askers: Mutex<HashSet<String>>,
@@ -47,8 +48,15 @@ pub struct Questions {
 }
 
 impl Questions {
-    pub fn new(client: Weak<Client>) -> Self {
-        Self { client, ..Default::default() }
+    pub fn new(client: Weak<Client>, roots: Arc<InstanceRoots>) -> Self {
+        Self {
+            client,
+            roots,
+            waiting: 0.into(),
+            askers: Mutex::default(),
+            turn: Arc::default(),
+            unanswered: Room::default(),
+        }
     }
 
     pub async fn take_turn(&self, subject: &str) -> Option<OwnedMutexGuard<()>> {
@@ -60,6 +68,9 @@ impl Questions {
         let ServerQuestion { method, params, candidates, is_certain } = question;
         let held = self.unanswered.try_hold(TASK_BYTES + wire::weight_of_fields(&params));
         let _held = held.ok_or_else(|| declined("too many requests are waiting for an answer"))?;
+        if method == LIST_ROOTS && (candidates.is_empty() || self.roots.answers_in_calls()) {
+            return self.roots.answer(params).await;
+        }
         if candidates.is_empty() {
             let client = self.client.upgrade().ok_or_else(|| declined("no client is calling"))?;
             return client.caller().ask(&method, params).await;

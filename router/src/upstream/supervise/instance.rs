@@ -15,10 +15,10 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::fetch;
 use crate::{
-    client::{Client, ClientKind},
+    client::{Caller, Client, ClientKind, Roots},
     upstream::{
         Part, Unavailable, Upstream,
-        link::{Link, Opening, handshake::Preference},
+        link::{Link, Opening, handshake::Preference, roots::InstanceRoots},
         masking,
         request::Failure,
         subscription::Subscribers,
@@ -47,11 +47,25 @@ pub enum State {
     Stopped,
 }
 
+/// Whom a new instance is for.
+pub struct Clients<'a> {
+    pub owner: Option<String>,
+    /// Set if no other client will use it.
+    pub sole_client: Option<&'a Caller>,
+    /// Set if it is only for clients with these roots.
+    pub roots: Option<&'a Roots>,
+}
+
 pub struct Instance {
     /// The identity of its one client, for a server that runs one instance a client.
     pub owner: Option<String>,
     pub capabilities: Value,
     pub sole_client: Weak<Client>,
+    /// No other client uses it.
+    pub is_exclusive: bool,
+    pub roots: Arc<InstanceRoots>,
+    /// It was started for some of several clients, and so stops once they no longer use it.
+    is_for_some: bool,
     pub activity: Mutex<Activity>,
     pub subscribers: Subscribers,
     state: watch::Sender<State>,
@@ -81,14 +95,14 @@ struct Lists {
 
 impl Instance {
     /// An instance with its first holder.
-    pub fn new(
-        owner: Option<String>,
-        era: Era,
-        capabilities: Value,
-        sole_client: Weak<Client>,
-        served: bool,
-    ) -> Arc<Self> {
+    pub fn new(clients: Clients, era: Era, capabilities: Value, served: bool) -> Arc<Self> {
+        let Clients { owner, sole_client: caller, roots } = clients;
+        let sole_client = caller.map(|caller| Arc::downgrade(&caller.client)).unwrap_or_default();
+        let direct = caller.is_some_and(Caller::can_always_be_asked).then(|| sole_client.clone());
         Arc::new(Self {
+            is_exclusive: caller.is_some(),
+            is_for_some: owner.is_some() || (roots.is_some() && caller.is_none()),
+            roots: InstanceRoots::new(direct, roots).into(),
             owner,
             capabilities,
             sole_client,
@@ -187,6 +201,7 @@ impl Instance {
                 preference: Preference { era, forced: upstream.settings.era.is_some() },
                 capabilities: self.capabilities.clone(),
                 sole_client: self.sole_client.clone(),
+                roots: self.roots.clone(),
                 listener: Box::new(move |method, params| {
                     if let (Some(instance), Some(upstream)) = (instance.upgrade(), of.upgrade()) {
                         instance.handle_notification(&upstream, &method, params);
@@ -339,6 +354,9 @@ impl Instance {
         };
         let mut listing = upstream.status().listing.map(Arc::unwrap_or_clone).unwrap_or_default();
         let outcome = fetch::refresh(&mut listing, part, link, upstream.settings.start_timeout.0).await;
+        if part == Part::Tools {
+            listing.note_capabilities(&self.capabilities, upstream.status().listing.as_deref());
+        }
         if outcome.is_ok() {
             upstream.publish(listing, part).await;
             if let Some(observer) = upstream.observer.upgrade() {
@@ -353,7 +371,7 @@ impl Instance {
     /// Resolves once the instance should stop for want of use.
     async fn idle(&self, upstream: &Upstream, start_time: Duration) {
         self.activity.lock().last_used = Instant::now();
-        let default = self.owner.as_ref().map(|_| PER_CLIENT_IDLE);
+        let default = self.is_for_some.then_some(PER_CLIENT_IDLE);
         let when_served = upstream.settings.idle_timeout.map(|span| span.0).or(default);
         loop {
             let listing = self.lists.lock().counted.contains(&true);
@@ -385,9 +403,12 @@ async fn frozen(upstream: &Upstream, link: &Arc<Link>) {
         }
         let heard = link.tap.frames_heard();
         let time_limit = PING_TIMEOUT.min(interval).min(upstream.settings.timeout.0);
-        let _ = link
-            .request(if link.era == Era::Legacy { "ping" } else { "server/discover" }, json!({}), time_limit)
-            .await;
+        // Some servers that work well ignore the first of these.
+        for method in [if link.era == Era::Legacy { "ping" } else { "server/discover" }, "tools/list"] {
+            if link.tap.frames_heard() == heard && !is_busy() {
+                let _ = link.request(method, json!({}), time_limit).await;
+            }
+        }
         let mut abandoned = link.abandoned.lock();
         abandoned.take_if(|since| suspected || since.elapsed() > upstream.settings.timeout.0);
         let may_be_finishing = abandoned.is_some();

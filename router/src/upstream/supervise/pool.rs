@@ -1,17 +1,13 @@
 //! Choosing the instance that serves a caller, and starting it on first use.
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
-use super::instance::{Instance, State};
+use super::instance::{Clients, Instance, State};
 use crate::{
-    base::limits,
-    client::{Caller, Client, ClientKind},
+    client::{Caller, Client, ClientKind, Roots},
     config::Instances,
     upstream::{Unavailable, Upstream, forwardable, link::Link},
     wire::{APPS_EXTENSION, Era},
@@ -46,24 +42,38 @@ impl Drop for Hold {
 }
 
 impl Upstream {
-    /// A connection that suits `caller`, and a place among the server's calls in flight.
-    pub async fn connect(self: &Arc<Self>, caller: &Caller) -> Result<Lease, Unavailable> {
-        let at_limit =
-            |_| Unavailable(format!("it is at the limit of {} calls in flight", limits::CALLS_PER_SERVER));
-        let permit = self.calls.clone().try_acquire_owned().map_err(at_limit)?;
-        Ok(Lease { _permit: Some(permit), ..self.lease(caller, true).await? })
-    }
-
     /// With `for_client` false the instance is wanted for its lists alone, and any will do.
     pub(in crate::upstream) async fn lease(
         self: &Arc<Self>,
         caller: &Caller,
         for_client: bool,
     ) -> Result<Lease, Unavailable> {
+        self.lease_where(caller, for_client, None).await
+    }
+
+    /// An instance that has these `roots`, or can still be given them.
+    pub(super) async fn lease_with_roots(
+        self: &Arc<Self>,
+        caller: &Caller,
+        roots: &Roots,
+    ) -> Result<Lease, Unavailable> {
+        self.lease_where(caller, true, Some(roots)).await
+    }
+
+    async fn lease_where(
+        self: &Arc<Self>,
+        caller: &Caller,
+        for_client: bool,
+        roots: Option<&Roots>,
+    ) -> Result<Lease, Unavailable> {
         // An instance may end just as it is chosen, or be replaced by one of the right era.
         for _ in 0..4 {
-            let hold = self.choose(caller, for_client)?;
-            match hold.0.started().await {
+            let hold = self.choose(caller, for_client, roots)?;
+            let state = hold.0.started().await;
+            if let State::Running(link) = &state {
+                link.check_session().await;
+            }
+            match state {
                 State::Running(link) if !link.tap.retired.is_cancelled() => {
                     if for_client {
                         link.tap.audience.lock().note_served(&caller.client.token);
@@ -78,7 +88,12 @@ impl Upstream {
         Err(Unavailable(reason.unwrap_or_else(|| "it keeps closing the connection".into())))
     }
 
-    fn choose(self: &Arc<Self>, caller: &Caller, for_client: bool) -> Result<Hold, Unavailable> {
+    fn choose(
+        self: &Arc<Self>,
+        caller: &Caller,
+        for_client: bool,
+        roots: Option<&Roots>,
+    ) -> Result<Hold, Unavailable> {
         if self.tasks.stop.is_cancelled() {
             return Err(Unavailable::removed());
         }
@@ -99,6 +114,7 @@ impl Upstream {
             let mut activity = instance.activity.lock();
             let suits = instance.owner == owner
                 && activity.era == era
+                && roots.is_none_or(|roots| instance.roots.suits(roots))
                 && (activity.served || instance.capabilities == capabilities);
             if !activity.closing && (suits || !for_client) {
                 activity.holders += 1;
@@ -107,7 +123,7 @@ impl Upstream {
             }
             others += usize::from(activity.served && !activity.closing);
         }
-        if owner.is_some() && others >= self.settings.max_instances.get() {
+        if (owner.is_some() || roots.is_some()) && others >= self.settings.max_instances.get() {
             return Err(Unavailable(format!("it is at its maxInstances limit of {others}; try again later")));
         }
         let failing = self.status().failing;
@@ -125,8 +141,8 @@ impl Upstream {
         unused.for_each(|instance| instance.close());
         let predecessors =
             pool.instances.iter().filter(|instance| instance.activity.lock().closing).cloned().collect();
-        let sole_client = if exclusive { Arc::downgrade(client) } else { Weak::new() };
-        let instance = Instance::new(owner, era, capabilities, sole_client, for_client);
+        let clients = Clients { owner, sole_client: exclusive.then_some(caller), roots };
+        let instance = Instance::new(clients, era, capabilities, for_client);
         pool.instances.push(instance.clone());
         let not_before = failing.map(|failing| failing.retry_at);
         self.tasks.tracker.spawn(instance.clone().run(self.clone(), predecessors, not_before));

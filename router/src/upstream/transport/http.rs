@@ -6,7 +6,11 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use reqwest::{Response, StatusCode, redirect::Policy};
+use reqwest::{
+    Response, StatusCode,
+    header::{ACCEPT_ENCODING, HeaderMap, HeaderValue},
+    redirect::Policy,
+};
 use sse_stream::Sse;
 
 use super::{NeverArrived, TransportError, arrival::Refusal, login::Login};
@@ -23,10 +27,17 @@ const KEEP_IDLE: Duration = Duration::from_secs(4);
 const PING: &str = r#"{"jsonrpc":"2.0","id":"toolsift-ping","method":"ping"}"#;
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub fn choose_tls_provider() {
+pub(super) fn choose_tls_provider() {
     // ring needs no CMake to build. An error means that the program has chosen a provider already.
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// The start of every HTTP client that toolsift makes for `url`.
+pub fn client_for(url: &reqwest::Url) -> reqwest::ClientBuilder {
+    choose_tls_provider();
+    let builder = reqwest::Client::builder().user_agent(concat!("toolsift/", env!("CARGO_PKG_VERSION")));
+    if toolsift_index::embed::is_loopback(url) { builder.no_proxy() } else { builder }
 }
 
 /// The way to one remote server.
@@ -46,7 +57,7 @@ impl HttpClient {
         };
         let config =
             remote.config.iter().map(|path| format!(" --config \"{}\"", path.display())).collect::<String>();
-        let login = (Login::of(&remote.url), format!("toolsift login {quoted}{config}"));
+        let login = (Login::of(name, &remote.url), format!("toolsift login {quoted}{config}"));
         Ok(Self { client: client(remote)?, login: Some(login).filter(|_| !remote.has_authorization()) })
     }
 
@@ -130,7 +141,6 @@ async fn send_once(request: reqwest::RequestBuilder) -> Sent {
 }
 
 fn client(remote: &Remote) -> Result<reqwest::Client, TransportError> {
-    choose_tls_provider();
     // Headers hold credentials, so they follow no redirect to another origin.
     let redirects = Policy::custom(|attempt| {
         let keeps_method =
@@ -140,17 +150,16 @@ fn client(remote: &Remote) -> Result<reqwest::Client, TransportError> {
         let is_new = attempt.previous().len() < 10 && !attempt.previous().contains(attempt.url());
         if keeps_method && same_origin && is_new { attempt.follow() } else { attempt.stop() }
     });
-    let mut builder = reqwest::Client::builder()
-        .user_agent(concat!("toolsift/", env!("CARGO_PKG_VERSION")))
-        .default_headers(remote.headers.iter().cloned().collect())
+    let mut headers: HeaderMap = remote.headers.iter().cloned().collect();
+    // Compression makes many servers hold back a stream's events. A reply that is compressed anyway is decoded.
+    headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
+    let builder = client_for(&remote.url)
+        .default_headers(headers)
         // A load balancer may tie the session to a cookie.
         .cookie_store(true)
         .redirect(redirects)
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_idle_timeout(KEEP_IDLE);
-    if matches!(remote.url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-        builder = builder.no_proxy();
-    }
     Ok(builder.build().map_err(describe)?)
 }
 

@@ -1,8 +1,13 @@
 //! OAuth credentials for a remote server, shared between processes. rmcp runs the protocol.
 
+mod oauth_http;
 mod provider;
 
-use std::{path::PathBuf, sync::Arc, time::SystemTime};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
 
 pub use provider::{Provider, is_of_any_tenant};
 use reqwest::Url;
@@ -14,14 +19,14 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use crate::{
-    base::{files, text},
+    base::{files, fingerprint, text},
     platform,
 };
 
 /// Seconds. A token is renewed this long before it expires, or after half of its life.
 const RENEW_BEFORE: u64 = 30;
 
-/// One server's credentials: a file for its owner alone, named by a hash of the URL.
+/// One server's credentials: a file for its owner alone, named by a hash of the server's name and URL.
 #[derive(Clone)]
 pub struct Credentials {
     path: PathBuf,
@@ -41,11 +46,22 @@ fn failed(error: impl std::fmt::Display) -> AuthError {
     AuthError::InternalError(format!("{error:#}"))
 }
 
+fn file_for(owner: Value) -> PathBuf {
+    platform::data_folder().join("logins").join(format!("{}.json", fingerprint(owner)))
+}
+
 impl Credentials {
-    pub fn of(url: &Url) -> Self {
-        let name = crate::base::fingerprint(url.as_str().into());
-        let path = platform::data_folder().join("logins").join(format!("{name}.json"));
-        Self { path, client: OAuthClient::default() }
+    pub fn of(server: &str, url: &Url) -> Self {
+        Self { path: file_for(json!([server, url.as_str()])), client: OAuthClient::default() }
+    }
+
+    /// The file in which releases before store schema 8 kept one login for all servers with this URL.
+    pub fn shared_file(url: &Url) -> PathBuf {
+        file_for(url.as_str().into())
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.path
     }
 
     fn record(&self) -> Option<Value> {
@@ -137,8 +153,8 @@ pub struct Login {
 }
 
 impl Login {
-    pub fn of(url: &Url) -> Self {
-        Self { url: url.clone(), credentials: Credentials::of(url), renewing: Arc::default() }
+    pub fn of(server: &str, url: &Url) -> Self {
+        Self { url: url.clone(), credentials: Credentials::of(server, url), renewing: Arc::default() }
     }
 
     /// A token that has not expired, and is not the one that the server has just `rejected`. None if a login is needed.

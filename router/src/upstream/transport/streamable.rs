@@ -1,6 +1,10 @@
 //! The HTTP client under rmcp's Streamable HTTP transport.
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use axum::http::{HeaderName, HeaderValue};
 use futures::{StreamExt, stream::BoxStream};
@@ -24,7 +28,7 @@ use crate::{
         request::InFlight,
         tap::{Outgoing, Tap},
     },
-    wire::{Frame, RpcError, headers},
+    wire::{ErrorCode, Frame, RpcError, headers},
 };
 
 type Error = StreamableHttpError<io::Error>;
@@ -95,6 +99,10 @@ impl Streamable {
         session: Option<&str>,
     ) -> Result<Reply, Error> {
         let (status, id) = (refusal.status, outgoing.id);
+        if session.is_some() && status != StatusCode::TOO_MANY_REQUESTS && refusal.missing_scopes().is_none()
+        {
+            self.tap.is_session_in_doubt.store(true, Relaxed);
+        }
         let of_ping = refusal.of_ping.as_ref().map(|ping| ping.status);
         let has_ended = session.is_some()
             && status != StatusCode::UNAUTHORIZED
@@ -152,6 +160,16 @@ fn failed(outgoing: &Outgoing, reason: String) -> Error {
     Error::Client(io::Error::other(reason))
 }
 
+/// Whether `body` is a JSON-RPC error that does not blame the request's method or params.
+fn is_servers_own_error(body: &str) -> bool {
+    const LONGEST: usize = 4 << 10;
+    let blames_request =
+        |error: &RpcError| [ErrorCode::INVALID_PARAMS, ErrorCode::METHOD_NOT_FOUND].contains(&error.code);
+    body.len() <= LONGEST
+        && body.contains("\"error\"")
+        && matches!(Frame::parse(body), Ok(Frame::Response { outcome: Err(error), .. }) if !blames_request(&error))
+}
+
 fn client_error(error: http::SendError) -> Error {
     Error::Client(io::Error::other(error.describe()))
 }
@@ -194,6 +212,7 @@ impl StreamableHttpClient for Streamable {
         if !matches!(message, JsonRpcMessage::Request(_)) || response.status() == StatusCode::ACCEPTED {
             return Ok(Reply::Accepted);
         }
+        let has_session = session.is_some();
         let session =
             response.headers().get(headers::SESSION).and_then(|id| Some(id.to_str().ok()?.to_owned()));
         if http::is_event_stream(&response) {
@@ -201,6 +220,9 @@ impl StreamableHttpClient for Streamable {
         }
         self.tap.wait_for_client().await;
         let body = http::body(response).await.map_err(|error| failed(&outgoing, error.reason))?;
+        if has_session && is_servers_own_error(&body) {
+            self.tap.is_session_in_doubt.store(true, Relaxed);
+        }
         self.reply(&body, &outgoing, session)
     }
 

@@ -1,13 +1,15 @@
 //! Finding the authorization server that guards an MCP server.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use reqwest::Url;
-use rmcp::transport::{AuthError, AuthorizationManager, OAuthAddressPolicy, auth::AuthorizationMetadata};
+use rmcp::transport::{
+    AuthError, AuthorizationManager, OAuthAddressPolicy,
+    auth::{AuthorizationMetadata, OAuthHttpRedirectPolicy},
+};
 
+use super::oauth_http::OAuthHttp;
 use crate::upstream::transport::http;
-
-const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Provider {
     pub manager: AuthorizationManager,
@@ -19,10 +21,26 @@ pub struct Provider {
 impl Provider {
     pub async fn of(server: &Url) -> Result<Self, AuthError> {
         http::choose_tls_provider();
-        let mut manager = match is_on_intranet(server).await {
-            true => AuthorizationManager::new_allowing_private_addresses(server.clone()).await?,
-            false => AuthorizationManager::new(server.clone()).await?,
-        };
+        let is_on_intranet = is_on_intranet(server).await;
+        let mut policy = OAuthAddressPolicy::new(server);
+        if is_on_intranet {
+            policy = policy.allowing_private_addresses();
+        }
+        let manager =
+            AuthorizationManager::new_with_oauth_http_client(server.clone(), Arc::new(OAuthHttp(policy)));
+        let found = Self::discover(manager.await?, policy).await;
+        if !is_on_intranet || found.as_ref().is_ok_and(|provider| provider.is_discovered) {
+            return found;
+        }
+        // Only with its own client does rmcp accept a provider that is named by a private IP address.
+        Self::discover(AuthorizationManager::new_allowing_private_addresses(server.clone()).await?, policy)
+            .await
+    }
+
+    async fn discover(
+        mut manager: AuthorizationManager,
+        policy: OAuthAddressPolicy,
+    ) -> Result<Self, AuthError> {
         let (metadata, is_discovered) = match manager.resolve_metadata().await {
             Ok(found) => (found.metadata, found.source.is_discovered()),
             Err(AuthError::AuthorizationServerMismatch { expected_issuer, received_issuer })
@@ -30,9 +48,9 @@ impl Provider {
             {
                 let url =
                     format!("{}/.well-known/openid-configuration", expected_issuer.trim_end_matches('/'));
-                let client =
-                    reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
-                let response = client.get(url).timeout(TIMEOUT).send().await?.error_for_status()?;
+                let url = Url::parse(&url)?;
+                let client = OAuthHttp(policy).client(&url, OAuthHttpRedirectPolicy::Stop)?;
+                let response = client.get(url).send().await?.error_for_status()?;
                 let body =
                     http::body(response).await.map_err(|error| AuthError::MetadataError(error.reason))?;
                 let metadata = crate::wire::tree::<AuthorizationMetadata>(&body).ok();

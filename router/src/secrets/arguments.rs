@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
+use super::{MASK, Secrets, detect::is_secret_argument, mask_strings};
 use crate::{
-    base::{Secrets, limits, text},
+    base::{limits, text},
     wire::{self, Json},
 };
 
@@ -15,14 +16,24 @@ const LAYERS: usize = 4;
 /// Room for the notes that say what was left out, at every level.
 const NOTES_BYTES: usize = 8 << 10;
 
-pub fn arguments(arguments: &Json, secrets: &Secrets) -> String {
-    let mut masker =
-        Masker { secrets, bytes_left: limits::AUDIT_ARGUMENT_BYTES - NOTES_BYTES, layers_left: LAYERS };
-    masker.value(&arguments.outline()).unwrap_or_else(|| "…".into()).to_string()
-}
+impl Secrets {
+    /// The arguments as JSON for the audit log. The values of fields with a secret's name are masked too.
+    pub fn mask_arguments(&self, arguments: &Json) -> String {
+        let bytes_left = limits::AUDIT_ARGUMENT_BYTES - NOTES_BYTES;
+        let mut masker = Masker { secrets: self, bytes_left, layers_left: LAYERS };
+        masker.value(&arguments.outline()).unwrap_or_else(|| "…".into()).to_string()
+    }
 
-pub fn text(text: &str, secrets: &Secrets) -> String {
-    secrets.mask_certain(Secrets::mask_credentials(text))
+    /// The arguments without these secrets, and otherwise exact. None if they hold none.
+    pub fn mask_exact_arguments(&self, arguments: &Json) -> Option<Json> {
+        let Some(exact) = wire::exact_tree(arguments.text()) else {
+            let masked = self.mask(arguments.text());
+            return (masked != arguments.text()).then(|| Json::or_string(&masked));
+        };
+        let mut masked = exact.clone();
+        mask_strings(&mut masked, &|text| self.mask(text));
+        (masked != exact).then(|| Json::of(&masked))
+    }
 }
 
 struct Masker<'a> {
@@ -56,38 +67,43 @@ impl Masker<'_> {
                 let masked = self.string(text);
                 self.plain(masked.into())
             }
+            Value::Number(number) if self.secrets.values.contains_key(number.as_str()) => {
+                self.plain(MASK.into())
+            }
             plain => self.plain(plain.clone()),
         }
     }
 
     fn field(&mut self, name: &str, value: &Value) -> Option<(String, Value)> {
-        let masked = self::text(&name[..name.floor_char_boundary(2 * NAME_BYTES)], self.secrets);
+        let masked = self.secrets.mask_record(&name[..name.floor_char_boundary(2 * NAME_BYTES)]);
         let shown = if name.len() > NAME_BYTES { text::excerpt(&masked, NAME_BYTES) } else { masked };
         self.plain(shown.as_str().into())?;
         let is_secret = !matches!(value, Value::Null | Value::Bool(_))
-            && Secrets::is_secret_argument(
-                &name[name.ceil_char_boundary(name.len().saturating_sub(NAME_BYTES))..],
-            );
-        Some((shown, if is_secret { self.plain("***".into()) } else { self.value(value) }?))
+            && is_secret_argument(&name[name.ceil_char_boundary(name.len().saturating_sub(NAME_BYTES))..]);
+        Some((shown, if is_secret { self.plain(MASK.into()) } else { self.value(value) }?))
     }
 
     fn string(&self, text: &str) -> String {
-        // Before it is cut, which would leave no JSON to find the secrets in.
-        let as_json = self.json_in(text);
-        let masked = as_json.as_deref().unwrap_or(text);
-        let masked = self::text(&masked[..masked.floor_char_boundary(STRING_BYTES + 1024)], self.secrets);
+        // JSON is masked before it is cut, which would leave no fields to find the secrets by.
+        let masked = self.json_in(text).unwrap_or_else(|| {
+            self.secrets.mask_record(&text[..text.floor_char_boundary(STRING_BYTES + 1024)])
+        });
         if text.len() <= STRING_BYTES {
-            return as_json.unwrap_or(masked);
+            return masked;
         }
         format!("{}… ({} bytes in all)", &masked[..masked.floor_char_boundary(STRING_BYTES)], text.len())
     }
 
-    /// Arguments, or a request's body, may come as a string of JSON. None if masking it as such changes nothing.
+    /// Arguments, or a request's body, may come as a string of JSON. None if `text` is no such string.
     fn json_in(&self, text: &str) -> Option<String> {
         let inner: Value = text.trim_start().starts_with(['{', '[']).then(|| wire::tree(text).ok())??;
-        let Some(layers_left) = self.layers_left.checked_sub(1) else { return Some("***".into()) };
-        let masked = Masker { layers_left, bytes_left: 4 * STRING_BYTES, ..*self }.value(&inner);
-        (masked.as_ref() != Some(&inner)).then(|| masked.unwrap_or_else(|| "…".into()).to_string())
+        let Some(layers_left) = self.layers_left.checked_sub(1) else { return Some(MASK.into()) };
+        Some(match (Masker { layers_left, bytes_left: 4 * STRING_BYTES, ..*self }).value(&inner) {
+            // A repeated key may hide a value from the parsed form.
+            Some(masked) if masked == inner => self.secrets.mask(text),
+            Some(masked) => masked.to_string(),
+            None => "…".into(),
+        })
     }
 
     fn plain(&mut self, value: Value) -> Option<Value> {
@@ -110,7 +126,7 @@ mod tests {
     #[test]
     fn a_password_is_masked_in_a_string_of_json_that_is_cut() {
         let body = json!({"password": "two words", "notes": "x".repeat(2 * STRING_BYTES)}).to_string();
-        let row = arguments(&Json::of(&json!({"body": body})), &Secrets::default());
+        let row = Secrets::default().mask_arguments(&Json::of(&json!({"body": body})));
         assert!(row.starts_with(r#"{"body":"{\"password\":\"***\",\"notes\":\"xxx"#), "{row:.80}");
     }
 }

@@ -1,0 +1,124 @@
+//! Getting a connection whose server has the caller's roots.
+//!
+//! | The instance serves | Its server's `roots/list` is answered |
+//! |---|---|
+//! | One legacy client | By that client, at once |
+//! | One client on protocol 2026-07-28 | With the roots that its first call is asked for. A change is announced |
+//! | Any HTTP client | With its first caller's roots. A caller with other roots gets another instance |
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::pool::Lease;
+use crate::{
+    base::limits,
+    client::{Caller, Roots},
+    upstream::{Failure, Unavailable, Upstream, link::roots::Given},
+    wire::{Era, Object, Payload},
+};
+
+/// How long a server has to ask for roots, after its handshake or after it is told that they have changed.
+const TIME_TO_ASK: Duration = Duration::from_millis(500);
+/// Nothing tells when a server has applied its roots. It gets several pauses, each followed by a ping,
+/// so that a busy machine gives it longer.
+const PAUSE: Duration = Duration::from_millis(40);
+const PAUSES: usize = 5;
+const PING_TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Upstream {
+    /// A connection that suits `caller`, and a place among the server's calls in flight.
+    pub async fn connect(self: &Arc<Self>, caller: &Caller) -> Result<Lease, Unavailable> {
+        let at_limit =
+            |_| Unavailable(format!("it is at the limit of {} calls in flight", limits::CALLS_PER_SERVER));
+        let permit = self.calls.clone().try_acquire_owned().map_err(at_limit)?;
+        let mut lease = self.lease(caller, true).await?;
+        if lease.wants_roots(caller).await {
+            lease = Box::pin(self.with_roots(lease, caller)).await?;
+        }
+        Ok(Lease { _permit: Some(permit), ..lease })
+    }
+
+    /// Starts the server. Gives the result that asks `caller` for its roots, if they are needed and only a result can ask.
+    pub async fn roots_question(
+        self: &Arc<Self>,
+        caller: &Caller,
+        params: &Object,
+    ) -> Result<Option<Payload>, Unavailable> {
+        if caller.era() == Era::Legacy || !caller.declares_roots() {
+            return Ok(None);
+        }
+        let lease = self.lease(caller, true).await?;
+        let is_needed =
+            lease.wants_roots(caller).await && lease.takes_roots_of(caller) && !lease.link.roots.is_direct();
+        Ok(if is_needed { caller.roots_question(params).await } else { None })
+    }
+
+    async fn with_roots(self: &Arc<Self>, mut lease: Lease, caller: &Caller) -> Result<Lease, Unavailable> {
+        if !lease.link.roots.is_direct() {
+            let roots =
+                if lease.takes_roots_of(caller) { caller.roots().await } else { Some(Roots::default()) };
+            let Some(roots) = roots else { return Ok(lease) };
+            if !lease.give(&roots).await {
+                drop(lease);
+                lease = self.lease_with_roots(caller, &roots).await?;
+                if !lease.give(&roots).await {
+                    return Err(Unavailable("it could not be given this client's roots; try again".into()));
+                }
+                lease.wants_roots(caller).await;
+            }
+        }
+        lease.settle().await;
+        Ok(lease)
+    }
+}
+
+impl Lease {
+    /// Whether the server has asked for roots outside a call. One that has just started gets a moment to.
+    async fn wants_roots(&self, caller: &Caller) -> bool {
+        let may_ask = caller.declares_roots() && self.link.era == Era::Legacy;
+        let time =
+            if may_ask { TIME_TO_ASK.saturating_sub(self.link.opened.elapsed()) } else { Duration::ZERO };
+        self.link.roots.asks_within(time, 0).await
+    }
+
+    /// Roots replace the folders in a server's entry, so a token's holder may not set them for a shared server.
+    fn takes_roots_of(&self, caller: &Caller) -> bool {
+        caller.declares_roots() && (caller.client.token.is_none() || self.hold.0.is_exclusive)
+    }
+
+    /// False if another instance is needed for these `roots`.
+    async fn give(&self, roots: &Roots) -> bool {
+        let own = &self.link.roots;
+        match own.offer(roots) {
+            Given::These(given) if given == *roots => true,
+            Given::These(_) if self.hold.0.is_exclusive => {
+                let earlier_questions = own.questions();
+                own.replace(roots);
+                self.link.notify("notifications/roots/list_changed").await;
+                own.asks_within(TIME_TO_ASK, earlier_questions).await;
+                true
+            }
+            Given::These(_) => false,
+            Given::Missed | Given::NotYet => {
+                self.hold.0.close();
+                false
+            }
+        }
+    }
+
+    /// Waits until the server has had its answer, and the time to apply it.
+    async fn settle(&self) {
+        let Some(since) = self.link.roots.answered().await else { return };
+        if since.elapsed() < PING_TIMEOUT {
+            for _ in 0..PAUSES {
+                sleep(PAUSE).await;
+                if let Err(Failure::Lost(_)) = self.link.request("ping", json!({}), PING_TIMEOUT).await {
+                    break;
+                }
+            }
+        }
+        self.link.roots.mark_settled(since);
+    }
+}

@@ -1,0 +1,110 @@
+//! Reading the content of a tool's result.
+
+use std::{borrow::Cow, collections::HashSet};
+
+use serde_json::{Value, json};
+
+use super::{Json, Payload};
+
+/// The text of a text block or of an embedded resource.
+fn text_of_block(block: &Value) -> Option<&str> {
+    block["text"].as_str().or(block["resource"]["text"].as_str())
+}
+
+/// The base64 of an image, a sound or an embedded file.
+fn data_of_block(block: &Value) -> Option<&str> {
+    block["data"].as_str().or(block["resource"]["blob"].as_str()).filter(|data| !data.is_empty())
+}
+
+impl Payload {
+    /// The content blocks. If they cannot be parsed as a list, their JSON is one text block.
+    pub fn blocks(&self) -> Vec<Value> {
+        let Some(content) = self.json("content").filter(|content| !content.is_null()) else {
+            return Vec::new();
+        };
+        super::tree(content.text()).unwrap_or_else(|_| vec![json!({"type": "text", "text": content.text()})])
+    }
+
+    /// The text of each block that has one, a line break between them.
+    pub fn joined_text(&self) -> String {
+        self.blocks().iter().filter_map(text_of_block).collect::<Vec<_>>().join("\n")
+    }
+
+    fn structured(&self) -> Option<&Json> {
+        self.json("structuredContent").filter(|json| !json.is_null())
+    }
+
+    /// The structured content for a model to read, unless it only repeats the text of `blocks`.
+    /// Base64 that the blocks hold too is left out.
+    pub fn structure_beyond(&self, blocks: &[Value]) -> Option<Cow<'_, str>> {
+        let structured = self.structured()?;
+        let texts: Vec<_> = blocks.iter().filter_map(text_of_block).collect();
+        if texts.contains(&structured.text()) {
+            return None;
+        }
+        let Ok(mut value) = structured.tree() else { return Some(structured.text().into()) };
+        if repeats(&value, &texts) {
+            return None;
+        }
+        let data: HashSet<_> = blocks.iter().filter_map(data_of_block).collect();
+        if data.is_empty() {
+            return Some(structured.text().into());
+        }
+        elide(&mut value, &data);
+        Some(value.to_string().into())
+    }
+
+    /// The result as a script gets it: its structured content, or else each block's value. If that
+    /// makes several values, or blocks that are not text come with structured content, they form a list.
+    pub fn value(&self) -> Json {
+        let blocks = self.blocks();
+        let mut values: Vec<Json> = match self.structured() {
+            Some(structured) => {
+                let is_inside =
+                    |block| data_of_block(block).is_some_and(|data| structured.text().contains(data));
+                let others = blocks.iter().filter(|block| block["type"] != "text" && !is_inside(block));
+                std::iter::once(structured.clone()).chain(others.map(Json::of)).collect()
+            }
+            None => match &blocks[..] {
+                [] => return Json::of(&""),
+                [only] => return text_of_block(only).map_or_else(|| Json::of(&blocks), Json::or_string),
+                _ => blocks.iter().map(value_of_block).collect(),
+            },
+        };
+        if values.len() == 1 { values.remove(0) } else { Json::of(&values) }
+    }
+}
+
+/// A text block's text, as JSON if it is JSON. Any other block as it is.
+fn value_of_block(block: &Value) -> Json {
+    block["text"]
+        .as_str()
+        .filter(|_| block["type"] == "text")
+        .map_or_else(|| Json::of(block), Json::or_string)
+}
+
+/// Structured content usually repeats one text or lists them all, and may wrap that in one field.
+fn repeats(structured: &Value, texts: &[&str]) -> bool {
+    let says = |text: &str, value: &Value| {
+        value == text || super::tree::<Value>(text).is_ok_and(|parsed| parsed == *value)
+    };
+    let lists_all = |value: &Value| {
+        let items = value.as_array().filter(|items| items.len() == texts.len() && !items.is_empty());
+        items.is_some_and(|items| texts.iter().zip(items).all(|(text, item)| says(text, item)))
+    };
+    let wrapped =
+        structured.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.values().next());
+    wrapped
+        .into_iter()
+        .chain([structured])
+        .any(|value| lists_all(value) || texts.iter().any(|text| says(text, value)))
+}
+
+fn elide(value: &mut Value, data: &HashSet<&str>) {
+    match value {
+        Value::String(text) if data.contains(text.as_str()) => *text = "…".into(),
+        Value::Array(items) => items.iter_mut().for_each(|item| elide(item, data)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| elide(field, data)),
+        _ => {}
+    }
+}
