@@ -18,6 +18,12 @@ from world import Json, World, catalog_tools, options, temporary
 
 DAY_MS = 24 * 60 * 60 * 1000
 OUTCOMES = {"ok": 90, "error": 4, "invalid": 2, "denied": 1, "unconfirmed": 2, "failed": 1}
+# The page's script fetches the screen, so the load event comes too early.
+NOTE_FIRST_SCREEN = """window.drawn = new Promise((resolve) => {
+    new MutationObserver(() => {
+        if (document.getElementById("live")?.dataset.stamp) requestAnimationFrame(() => resolve(performance.now()));
+    }).observe(document, {subtree: true, childList: true, attributes: true});
+})"""
 
 
 def many_tools(catalog: Path, count: int) -> dict[str, list[Json]]:
@@ -79,6 +85,7 @@ def main() -> None:
                 client.send(id=f"call {n}", method="tools/call", params={"name": "call_tool", "arguments": call})
             browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
             page, rows = browser.new_page(viewport={"width": 1280, "height": 900}), []
+            page.add_init_script(NOTE_FIRST_SCREEN)
             # The browser is open already, as a user's is. The page's process is new.
             page.goto("data:text/html,<p style='font-family: system-ui'>Ready, 就绪 <code>1</code> <input>")
             page.screenshot()
@@ -92,14 +99,14 @@ def main() -> None:
                         for n in range(args.repeats):
                             page.goto(address if address == link else address + path.format(n=n))
                             address = link.partition("login")[0]
-                            assert page.locator(sign).count(), f"{title} is not complete"
-                            times.append(page.evaluate("performance.getEntriesByType('navigation')[0].duration"))
+                            page.locator(sign).first.wait_for(state="attached")
+                            times.append(page.evaluate("window.drawn"))
                         rows.append([title, *(f"{ms:.0f}" for ms in (times[0], statistics.median(times), max(times)))])
                         if args.screenshots:
                             page.screenshot(path=args.screenshots / f"{number}.png")
                 finally:
                     ui.terminate()
-    print(f"{sum(map(len, servers.values())):,} tools, {args.rows:,} audit rows; ms until the load event\n")
+    print(f"{sum(map(len, servers.values())):,} tools, {args.rows:,} audit rows; ms until the screen is drawn\n")
     table(["Screen", "First", "Median", "Slowest"], rows)
 
 

@@ -123,7 +123,7 @@ fn hidden_from_apps(mut definition: Value, catalog: &Catalog) -> Value {
 
 pub fn reader(catalog: &Catalog) -> Option<Value> {
     let mut description =
-        "Reads a long result: a page, the lines that match grep (a regex) with context lines, or the first head or last tail lines."
+        "Reads a long result: a page, the lines that match grep (a regex) with context lines, or so many lines of its head or tail."
             .to_owned();
     let mut properties = json!({"id": {"type": "string"}, "page": {"type": "integer"}, "grep": {"type": "string"}, "context": {"type": "integer"}, "head": {"type": "integer"}, "tail": {"type": "integer"}});
     if catalog.settings.call_wait.is_some() {
