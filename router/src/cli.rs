@@ -117,7 +117,7 @@ enum Command {
     Stats(stats::Stats),
     /// Show or reset what searches have learned from use
     Learned(learned::Learned),
-    /// Copy a SQLite store into the PostgreSQL one that --store or the config names
+    /// Copy a SQLite file into the store: to move to PostgreSQL, or to recover from damage
     CopyStore(copy::CopyStore),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },

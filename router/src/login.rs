@@ -71,6 +71,9 @@ impl Login {
         remote: &Remote,
         show: impl FnOnce(&str) -> Result<()>,
     ) -> Result<()> {
+        if let (Some(reason), None) = (&remote.oauth.missing, &self.client_id) {
+            bail!("{reason}");
+        }
         let (mut provider, mut credentials) =
             (Provider::of(&remote.url).await?, Credentials::of(name, &remote.url));
         self.take_settings(&remote.oauth);

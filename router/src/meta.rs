@@ -101,7 +101,13 @@ async fn perform(router: &Router, caller: &Caller, call: Call, id: String) -> An
     } else {
         match router.calls.call(caller, call).await {
             Ok((tool, result)) => (result, (via == Via::List).then(|| tool.definition.clone())),
-            Err(error) => (refusal::to_answer(error, via)?, None),
+            Err(error) => match refusal::to_answer(error, via) {
+                // Hosts show a model such an error, and only a result can be paged.
+                Err(error) if router.result_limit().is_some_and(|limit| refusal::is_past(&error, limit)) => {
+                    (Payload::error(error.to_string()), None)
+                }
+                answer => (answer?, None),
+            },
         }
     };
     let Some(limit) = router.result_limit() else { return Ok(result) };

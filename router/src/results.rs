@@ -75,7 +75,12 @@ impl Results {
         let (id, token) = (id.to_owned(), caller.owner());
         let read = move |store: &Store| {
             let number = i64::try_from(page).unwrap_or(i64::MAX);
-            let Some((text, pages)) = store.result_page(&id, &token, number)? else { return Ok(None) };
+            let Some((text, pages)) = store.result_page(&id, &token, number)? else {
+                let past_the_end = |(_, pages)| {
+                    Payload::error(format!("There is no such page. The result has {pages} pages."))
+                };
+                return Ok(store.result_page(&id, &token, 1)?.map(past_the_end));
+            };
             let Layout { page_starts, sources } = Layout::load(store, &id, &token)?;
             let start = page_starts.get(page - 1).copied().unwrap_or(0);
             let mut blocks = sources.blocks(&text, start);

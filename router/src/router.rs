@@ -157,7 +157,10 @@ impl Router {
         }
         // Someone who only runs commands has no other process that would sweep.
         if self.shared.purpose == Purpose::Command {
-            let sweep = |store: &Store| if store.sweep()? > 0 { store.reclaim() } else { Ok(()) };
+            let retention = self.servers.catalog().settings.audit_retention.0;
+            let sweep = move |store: &Store| {
+                if follow::forget_expired(store, retention)? > 0 { store.reclaim() } else { Ok(()) }
+            };
             log_failure("sweep the store", self.shared.store.run(sweep).await);
         }
         log_failure("note the use of vectors", self.shared.store.run(Store::renew_vectors).await);

@@ -97,10 +97,11 @@ impl Secrets {
     }
 }
 
-/// Applies `mask` to each string in `value`, the names of its fields included.
+/// Applies `mask` to each string and number in `value`, and to the names of its fields.
 pub fn mask_strings(value: &mut Value, mask: &dyn Fn(&str) -> String) {
     match value {
         Value::String(text) => *text = mask(text),
+        Value::Number(number) if mask(number.as_str()) != number.as_str() => *value = MASK.into(),
         Value::Array(items) => items.iter_mut().for_each(|item| mask_strings(item, mask)),
         Value::Object(fields) => {
             fields.values_mut().for_each(|field| mask_strings(field, mask));
@@ -160,6 +161,17 @@ mod tests {
     }
 
     #[test]
+    fn an_approver_sees_a_word_that_is_also_a_password() {
+        let mut secrets = Secrets::default();
+        secrets.add_named("POSTGRES_PASSWORD", "postgres");
+        secrets.add_named("PIN_SECRET", "471147114711");
+        let sent =
+            crate::wire::Json::parse(r#"{"sql":"DROP DATABASE postgres","pin":471147114711}"#).unwrap();
+        let shown = secrets.mask_exact_arguments(&sent).unwrap();
+        assert_eq!(shown.text(), r#"{"sql":"DROP DATABASE postgres","pin":"***"}"#);
+    }
+
+    #[test]
     fn an_ordinary_word_in_a_url_stays_in_a_servers_words() {
         let mut secrets = Secrets::default();
         secrets.add_named("", "https://h.test/mcp?toolsets=repositories&token=opensesame");
@@ -184,6 +196,8 @@ mod tests {
             ("", "mcp-server-git", "mcp-server-git not found", "mcp-server-git not found"),
             ("", "/data/2026/projects", "no /data/2026/projects", "no /data/2026/projects"),
             ("PASS1", r#"it's"odd"#, r#"'it\'s"odd'"#, "'***'"),
+            ("PASS", r#"p4"ss\w0rd"#, r#"\"p4\\\"ss\\\\w0rd\""#, r#"\"***\""#),
+            ("PASS", "Xk29&pQz/77", r"Xk29\u0026pQz/77 Xk29&pQz\/77 Xk29%26pQz%2F77", "*** *** ***"),
             ("PARTITION_KEY", "customer_id", "by customer_id", "by customer_id"),
             ("COSMOS_PRIMARY_KEY", "k3j4h5g6f7d8s9", "k3j4h5g6f7d8s9", "***"),
             ("MAX_TOKENS", "4096", "4096", "4096"),

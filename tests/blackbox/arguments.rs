@@ -96,14 +96,38 @@ fn arguments_beside_the_name_lose_nothing() {
 }
 
 #[test]
+fn a_call_with_two_readings_is_refused() {
+    let tools = [taking("delete", json!({"properties": {"where": {}}})), taking("free", json!({}))];
+    let world = World::new().one(json!({"tools": tools}), json!({}));
+    let mut client = world.serve();
+    let filter = json!({"where": {"id": 7}});
+    for sent in [
+        json!({"name": "a__delete", "tool_name": "a__free"}),
+        json!({"name": "a__delete", "args": filter, "reason": "old"}),
+        json!({"name": "a__free", "params": filter}),
+    ] {
+        assert_has(refusal(&client.tool("call_tool", sent)), &["unclear"]);
+    }
+    assert!(world.received("a", "tools/call").is_empty());
+    for sent in [json!({"args": filter.to_string()}), json!({"args": filter, "arguments": {}})] {
+        let result = client.tool("call_tool", with(json!({"name": "a__delete"}), sent));
+        assert_eq!(report(&result)["arguments"], filter);
+    }
+}
+
+#[test]
 fn a_script_cannot_send_what_json_would_turn_into_something_else() {
     let world = world(json!({}));
     let mut client = world.serve();
-    let mut run = |arguments| {
+    let mut run = |arguments: &str| {
         client.tool("run_script", json!({"code": format!("return await call('a__run', {arguments})")}))
     };
     assert_has(refusal(&run("{limit: 0 / 0}")), &["\"limit\" is NaN"]);
     assert_has(refusal(&run("{where: Promise.resolve({id: 1})}")), &["\"where\" is a promise"]);
+    for owner in ["undefined", "() => 1", "new Date('x')", "/a/", "[undefined]"] {
+        assert_has(refusal(&run(&format!("{{where: {{owner: {owner}}}}}"))), &["the argument"]);
+    }
+    assert_eq!(report(&run("{cursor: undefined}"))["arguments"], json!({}));
     assert_eq!(report(&run("{where: new Map([['id', 1]])}"))["arguments"], json!({"where": {"id": 1}}));
 }
 

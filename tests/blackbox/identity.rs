@@ -83,6 +83,11 @@ fn a_scripts_steps_are_neither_reused_nor_repeated_under_another_entry() {
     assert_eq!(world.received("db", "tools/call").len(), 1);
     assert_eq!(text(&run("live", "return 1", "new")), "1");
     assert_eq!(world.received("db", "tools/call").len(), 2);
+
+    // The refusal does not reopen a script that has finished, so the same code with no key writes anew.
+    assert!(!refusal(&run("test", "return 1", "new")).contains("To go on"));
+    assert_eq!(text(&run("live", "return 1", "")), "1");
+    assert_eq!(world.received("db", "tools/call").len(), 3);
 }
 
 #[test]

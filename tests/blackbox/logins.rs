@@ -114,7 +114,7 @@ impl Provider {
                 answer(&mut own.lock().unwrap(), &parts, str::from_utf8(&body).unwrap())
             }),
         );
-        world.env.push(("NO_PROXY", "127.0.0.1,localhost,intranet.test".into()));
+        world.env.push(("NO_PROXY", "127.0.0.1,localhost,intranet.test,10.1.2.3".into()));
         let url = format!("{origin}/mcp");
         world.configure(json!({"a": {"url": url}}), json!({}));
         Self { habits, world, url, _server }
@@ -236,6 +236,17 @@ fn a_token_reply_that_strays_from_the_standard_gives_a_login() {
 }
 
 #[test]
+fn an_unset_variable_in_oauth_settings_stops_only_a_login() {
+    let provider = Provider::with(json!({}));
+    assert_eq!(provider.log_in(&[]), "");
+    let entry =
+        json!({"url": provider.url, "oauth": {"clientId": "mine", "clientSecret": "${UNSET_SECRET}"}});
+    provider.world.configure(json!({"a": entry}), json!({}));
+    assert_eq!(provider.call("a__read"), "done");
+    assert_has(&provider.world.run(&["login", "a"]).stderr, &["UNSET_SECRET"]);
+}
+
+#[test]
 fn an_entrys_own_oauth_settings_are_used() {
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let own_uri = format!("http://127.0.0.1:{port}/oauth/callback");
@@ -279,8 +290,11 @@ fn a_bearer_token_is_taken_in_any_hosts_spelling() {
 #[ignore = "needs unshare and ip, and the right to make namespaces"]
 fn o5_a_provider_on_an_intranet_gives_a_login() {
     if std::env::var_os("IN_OWN_NETWORK").is_some() {
-        let provider = Provider::with(json!({"name": "intranet.test"}));
-        return assert_eq!([provider.log_in(&[]), provider.call("a__read")], ["", "done"]);
+        for name in ["intranet.test", "10.1.2.3"] {
+            let provider = Provider::with(json!({"name": name}));
+            assert_eq!([provider.log_in(&[]), provider.call("a__read")], ["", "done"], "{name}");
+        }
+        return;
     }
     let world = World::new();
     let script = r#"ip link set lo up; ip address add 10.1.2.3/32 dev lo; mount --bind "$1" /etc/hosts; exec "$0" --ignored o5_a_provider"#;

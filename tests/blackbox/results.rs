@@ -253,12 +253,40 @@ fn a_script_gets_every_block_of_a_result() {
     for (result, expected) in [
         (json!({"content": [block(r#"{"id": 1}"#), block(r#"{"id": 2}"#)]}), json!([{"id": 1}, {"id": 2}])),
         (json!({"content": [block("A cat"), image]}), json!(["A cat", image])),
-        (json!({"content": [block("1"), image], "structuredContent": {"n": 1}}), json!([{"n": 1}, image])),
+        (json!({"content": [block(r#"{ "n": 1 }"#)], "structuredContent": {"n": 1}}), json!({"n": 1})),
         (json!({"content": [image], "structuredContent": {"data": "AAAA"}}), json!({"data": "AAAA"})),
     ] {
         let code = format!("return await call('a__run', {})", json!({"do": answering(result)}));
-        assert_eq!(report(&client.tool("run_script", json!({"code": code}))), expected);
+        let reply = client.tool("run_script", json!({"code": code}));
+        assert_eq!((report(&reply), reply["content"].as_array().unwrap().len()), (expected, 1));
     }
+    let warned = json!({"content": [block(r#"{"n":1}"#), block("Only 1 of 900"), image], "structuredContent": {"n": 1}});
+    let code = format!("return (await call('a__run', {})).n", json!({"do": answering(warned)}));
+    let reply = client.tool("run_script", json!({"code": code}));
+    assert_eq!(text(&reply), "1");
+    assert_has(&texts(&reply), &["a__run. Beside it was: Only 1 of 900 | ", "image/png"]);
+}
+
+#[test]
+fn a_listed_tools_long_protocol_error_is_paged() {
+    let error = |bytes| json!({"do": {"error": {"code": -32000, "message": "x".repeat(bytes)}}});
+    let world = scripting();
+    let mut client = world.serve();
+    let paged = client.tool("a__run", error(100_000));
+    assert!(refusal(&paged).len() < 8000 && texts(&paged).contains("Page 1 of"));
+}
+
+#[test]
+fn grep_reads_escaped_line_breaks_and_tabs() {
+    let world = scripting();
+    let mut client = world.serve();
+    let log = json!({"padding": "y".repeat(9000), "log": "line one\nERROR x\tb"}).to_string();
+    let id = handle(&client.perform(answering(text_result(&log))));
+    for pattern in [r"\bERROR", r"x\tb"] {
+        let found = client.tool("read_result", json!({"id": id, "grep": pattern}));
+        assert_has(text(&found), &["Matches: 1 ", r"one\nERROR"]);
+    }
+    assert_has(refusal(&client.tool("read_result", json!({"id": id, "page": 99}))), &["has 2 pages"]);
 }
 
 #[test]

@@ -133,3 +133,41 @@ fn a_host_is_not_asked_for_roots_that_no_server_wants() {
     let world = world(json!({}), json!({}));
     assert_eq!(report(&with_roots(world.start(&[], MODERN)).perform(json!({})))["tool"], "run");
 }
+
+#[test]
+fn a_background_script_waits_for_roots_however_late_its_host_asks_after_it() {
+    let world = world(json!({"asks_for_roots": 0}), json!({"scripts": true, "callWait": "1s"}));
+    let mut client = with_roots(world.start(&[], MODERN));
+    let code = "await new Promise(done => setTimeout(done, 1500)); return await call('a__run')";
+    let started = client.tool("run_script", json!({"code": code}));
+    // A legacy host's time to answer would be over by then.
+    std::thread::sleep(std::time::Duration::from_secs(12));
+    assert!(world.received("a", "tools/call").is_empty());
+    let read = json!({"name": "read_result", "arguments": {"id": handle(&started)}});
+    eventually("the script ends with the roots", || {
+        text(&request_in(&mut client, "project", "tools/call", read.clone())).contains("file:///project")
+    });
+}
+
+#[test]
+fn windows_that_share_a_token_never_change_each_others_roots() {
+    let settings = with(two_tokens(), json!({"servers": {"a": {"instances": "per-client"}}}));
+    let world = world(json!({"asks_for_roots": 0}), settings);
+    let (_proxy, url) = world.serve_http(&[]);
+    let call = |folder| call_in(&mut with_roots(Client::over_http(&url, MODERN).bearing("anns")), folder);
+    let [one, two] = ["one", "two"].map(call);
+    assert_eq!([&one["roots"], &two["roots"]], [&roots_of("one"), &roots_of("two")]);
+    assert_ne!(one["pid"], two["pid"]);
+}
+
+#[test]
+fn a_server_that_asks_late_gets_the_roots_without_a_restart() {
+    let world = world(json!({"asks_for_roots": 1200}), json!({}));
+    let mut client = with_roots(world.start(&[], MODERN));
+    let first = call_in(&mut client, "project");
+    eventually("the server has asked", || {
+        std::fs::read_to_string(world.path("a.log")).unwrap().contains("Method not found: roots/list")
+    });
+    let second = call_in(&mut client, "project");
+    assert_eq!((&second["roots"], &second["pid"]), (&roots_of("project"), &first["pid"]));
+}

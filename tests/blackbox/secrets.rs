@@ -63,17 +63,41 @@ fn a_request_that_may_hold_a_secret_is_not_learned() {
     let mut client = world.serve();
     for secret in [KEY, "my password is swordfish", "密码是 swordfish", "token 9f8e7d6c5b4a", "please"] {
         let query = format!("connect to the database, {secret}");
-        client.search(&query);
+        client.search(&format!("{query} now"));
         client.call("a__connect", json!({}));
         post(&url, "/v1/select", None, &json!({"messages": [{"role": "user", "content": query}]}));
         post(&url, "/v1/call", None, &json!({"calls": [{"name": "a__connect"}]}));
     }
     client.close();
-    assert_eq!(
-        world.run(&["learned", "--json"]).json()["queries"],
-        json!(["connect to the database, please"])
-    );
+    eventually("both fronts have learned", || world.rows("lessons WHERE query LIKE '%please%'") == 2);
+    assert_eq!(world.rows("lessons"), 2);
     assert!(!world.store_holds(KEY) && !world.store_holds("swordfish"));
+}
+
+#[test]
+fn a_learned_query_is_forgotten_once_the_config_shows_that_it_holds_a_secret() {
+    let tools = json!([tool("connect", "Connects to the database")]);
+    let world = world(tools.clone(), json!({}), json!({}));
+    let mut client = world.serve();
+    client.search(&format!("connect to the database {SHORT}"));
+    client.call("a__connect", json!({}));
+    eventually("the query is learned", || world.rows("lessons") == 1);
+    client.close();
+    let entry = with(world.upstream("a", json!({"tools": tools})), json!({"env": {"PASSWORD": SHORT}}));
+    world.configure(json!({"a": entry}), json!({}));
+    world.run(&["status"]);
+    assert_eq!(world.rows("lessons"), 0);
+}
+
+#[test]
+fn a_script_never_gets_a_result_whose_secret_cannot_be_put_back() {
+    let settings = json!({"scripts": true, "maxResultBytes": 1000});
+    let world = world(json!([tool("run", "")]), json!({"API_KEY": KEY}), settings.clone());
+    let id = handle(&world.serve().perform(answering(text_result(&format!("{KEY} {}", "x".repeat(2000))))));
+    world.configure(json!({"a": world.upstream("a", runner(json!({})))}), settings);
+    let code = format!("await call('a__run', {{text: await result('{id}')}})");
+    assert_has(refusal(&world.serve().tool("run_script", json!({"code": code}))), &["it is not whole"]);
+    assert_eq!(world.received("a", "tools/call").len(), 1);
 }
 
 #[test]

@@ -37,8 +37,9 @@ fn a_command_sweeps_what_has_expired() {
     let world = world(json!({}));
     world.run(&["call", "a__run", r#"{"do": {"bytes": 100}}"#, "--idempotency-key", "k"]);
     assert!(world.store_holds("01234567890123456789"));
-    world.store().execute_batch("UPDATE idempotency SET expires = 1").unwrap();
+    world.store().execute_batch("UPDATE idempotency SET expires = 1; UPDATE audit SET id = '0'").unwrap();
     world.run(&["call", "a__read"]);
+    assert_eq!(world.rows("audit"), 1);
     assert!(!world.store_holds("01234567890123456789"));
 }
 
@@ -84,12 +85,27 @@ fn with_a_damaged_store_searches_and_reads_go_on_and_status_says_how_to_recover(
 
         let status = world.run(&["status"]);
         assert_eq!(status.code, 1);
-        assert_has(&status.stdout, &["ready", "toolsift.db is damaged", "move that file away"]);
+        assert_has(&status.stdout, &["ready", "toolsift.db is damaged", "toolsift copy-store"]);
         for ending in ["", "-wal", "-shm"] {
             let _ = std::fs::remove_file(world.path(&format!("toolsift.db{ending}")));
         }
         assert_eq!([world.run(&["status"]).code, world.run(&["call", "a__run"]).code], [0, 0]);
     }
+}
+
+#[test]
+fn the_advice_on_recovery_keeps_the_keys_of_a_damaged_store() {
+    let world = world(json!({}));
+    let write = ["call", "a__run", "--idempotency-key", "k"];
+    world.run(&write);
+    world.store().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+    damage_audit_table(&world);
+    std::fs::rename(world.path("toolsift.db"), world.path("moved.db")).unwrap();
+    let copy = world.run(&["copy-store", &world.path("moved.db")]);
+    assert_eq!(copy.code, 1);
+    assert_has(&copy.stdout, &["some of their rows are missing: audit."]);
+    assert_eq!([world.run(&["status"]).code, world.run(&write).code], [0, 0]);
+    assert_eq!(world.received("a", "tools/call").len(), 1);
 }
 
 #[test]

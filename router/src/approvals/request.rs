@@ -54,7 +54,7 @@ impl Approvals {
             identity: tool.server_identity().to_owned(),
             real_name: tool.real_name(),
             call: call.to_owned(),
-            code: script.map(|script| secrets.mask(&script.shown)).unwrap_or_default(),
+            code: script.map(|script| secrets.mask_distinctive(&script.shown)).unwrap_or_default(),
             summary: secrets.mask_distinctive(&tool.summary(200)),
             holds_secret: masked.is_some(),
             for_tool: lasting(None),

@@ -85,7 +85,7 @@ impl fmt::Display for CallError {
         let short = |name: &str| excerpt(name, 100);
         match self {
             Self::Unknown { withheld: Some((Withheld::ReadOnly, tool)), .. } => write!(f, "{} did not run: it may change things, and access here is read-only. Only the user can change that.", tool.name),
-            Self::Unknown { withheld: Some((Withheld::Changed, tool)), .. } => write!(f, "{} did not run: its definition has changed. Ask the user to review that with `toolsift approve` in a terminal.", tool.name),
+            Self::Unknown { withheld: Some((Withheld::Changed, tool)), .. } => write!(f, "{} did not run: its definition has changed, or the accepted one cannot be read from the store. Ask the user to review that with `toolsift approve` in a terminal; `toolsift status` checks the store.", tool.name),
             // A denied tool is not even admitted to exist.
             Self::Unknown { name, nearest, .. } if nearest.is_empty() => write!(f, "There is no tool \"{}\". Find one with {SEARCH}.", short(name)),
             Self::Unknown { name, nearest, .. } => {
@@ -115,7 +115,7 @@ impl fmt::Display for CallError {
             Self::Unanswered(name) => write!(f, "{name} did not run: nobody approved it in time. Send it again only if the user still wants it."),
             Self::Withdrawn(name) => write!(f, "{name} did not run: its script ended before the user approved it."),
             Self::ChangedMeanwhile(name) => write!(f, "{name} did not run: it, or its server's entry in the config, changed while the user was deciding. Look at it again with {DESCRIBE}, then send the call again."),
-            Self::Store { needed_for, reason } => write!(f, "Nothing ran: toolsift cannot reach its store for this call's {needed_for} ({reason}). Try again later."),
+            Self::Store { needed_for, reason } => write!(f, "Nothing ran: toolsift cannot reach its store for this call's {needed_for} ({reason}). Try again once it can."),
             Self::Unavailable { server, reason } => write!(f, "Nothing ran. Server {} is unavailable: {reason}", short(server)),
             Self::Lost { server, reason } => write!(f, "The call may or may not have taken effect, and was not repeated. Server {} failed: {reason}", short(server)),
             Self::Rpc { server, error } => {

@@ -27,12 +27,13 @@ pub fn join(prefix: &str, name: &str) -> String {
 /// Whether a reader can tell from the `exposed` name which server and tool it stands for.
 pub fn is_recognizable(exposed: &str, prefix: &str, original: &str) -> bool {
     let plain = join(prefix, original);
-    let lost_only_punctuation = || {
-        plain.is_ascii()
+    // Other punctuation may be all that tells two names apart, as with C++ and C#.
+    let lost_only_separators = || {
+        plain.chars().all(|c| is_legal(c) || " ./:@".contains(c))
             && !prefix.is_empty()
             && exposed.starts_with(&join(&legalize(prefix), &legalize(original)))
     };
-    exposed == plain || lost_only_punctuation()
+    exposed == plain || lost_only_separators()
 }
 
 /// The real names, as they are shown beside an exposed name that has lost them.

@@ -8,10 +8,13 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{Caller, Client};
-use crate::wire::{self, Era, Object, Payload};
+use crate::{
+    base::limits,
+    wire::{self, Era, Object, Payload},
+};
 
 pub const LIST_ROOTS: &str = "roots/list";
-/// How long a call waits for its client's roots. After that it goes on, as it would without toolsift.
+/// How long a call waits for a legacy client's roots. After that it goes on, as it would without toolsift.
 pub const ROOTS_TIMEOUT: Duration = Duration::from_secs(10);
 /// A client on protocol 2026-07-28 cannot announce a change, so it is asked again after this long.
 const FRESH_FOR: Duration = Duration::from_secs(30);
@@ -23,12 +26,27 @@ const CONTINUATION: [&str; 2] = ["requestState", "inputResponses"];
 /// The result of `roots/list`. It is null for a client that gives none.
 pub type Roots = Arc<Value>;
 
+#[derive(Debug, thiserror::Error)]
+#[error("it needs the client's roots, and the client did not give them")]
+pub struct RootsUnknown;
+
+#[derive(Clone)]
 pub struct KnownRoots {
     roots: Roots,
     since: Instant,
 }
 
+impl KnownRoots {
+    fn is_fresh(&self) -> bool {
+        self.since.elapsed() < FRESH_FOR
+    }
+}
+
 impl Client {
+    fn known_roots(&self) -> Option<KnownRoots> {
+        self.state.lock().roots.clone()
+    }
+
     fn remember_roots(&self, answer: &Value) -> Roots {
         let roots = Arc::new(if answer["roots"].is_array() { answer.clone() } else { Value::Null });
         self.state.lock().roots = Some(KnownRoots { roots: roots.clone(), since: Instant::now() });
@@ -53,33 +71,51 @@ impl Caller {
 
     /// Its roots. None if they are unknown, and only [`Self::roots_question`] could get them.
     pub async fn roots(&self) -> Option<Roots> {
-        let known = self.client.state.lock().roots.as_ref().map(|known| known.roots.clone());
-        if known.is_some() || self.era() == Era::Modern { known } else { Some(self.ask_for_roots().await) }
+        match self.client.known_roots() {
+            known if self.era() == Era::Modern => known.map(|known| known.roots),
+            // A client that gave none may only have been slow, so it is asked again after a while.
+            Some(known) if known.is_fresh() || !known.roots.is_null() => Some(known.roots),
+            _ => {
+                Some(self.client.remember_roots(&self.ask_for_roots(ROOTS_TIMEOUT).await.unwrap_or_default()))
+            }
+        }
     }
 
     /// For a client on protocol 2026-07-28 whose roots are unknown or old, the result that asks for them.
     /// The request's `params` may answer another question, so that answer travels in the state.
-    pub async fn roots_question(&self, params: &Object) -> Option<Payload> {
-        if self.client.state.lock().roots.as_ref().is_some_and(|known| known.since.elapsed() < FRESH_FOR) {
-            return None;
+    pub async fn roots_question(&self, params: &Object) -> Result<Option<Payload>, RootsUnknown> {
+        if self.client.known_roots().is_some_and(|known| known.is_fresh()) {
+            return Ok(None);
         }
         if !self.return_question() {
-            self.ask_for_roots().await;
-            return None;
+            return self.ask_through_job().await.map(|()| None);
         }
         let earlier: Object = CONTINUATION
             .iter()
             .filter_map(|key| Some(((*key).to_owned(), params.get(*key)?.clone())))
             .collect();
         let state = format!("{STATE_PREFIX}{}", json!(earlier));
-        Some(Payload::input_required(INPUT, LIST_ROOTS, Object::new(), &state))
+        Ok(Some(Payload::input_required(INPUT, LIST_ROOTS, Object::new(), &state)))
     }
 
-    async fn ask_for_roots(&self) -> Roots {
-        let answer = match tokio::time::timeout(ROOTS_TIMEOUT, self.ask(LIST_ROOTS, Object::new())).await {
-            Ok(Ok(answer)) => answer.to_object().unwrap_or_default().into(),
-            _ => Value::Null,
-        };
-        self.client.remember_roots(&answer)
+    /// A job's question reaches its client only while that waits for the job, which may be much later.
+    /// So old roots serve if there are any, and otherwise the call waits.
+    async fn ask_through_job(&self) -> Result<(), RootsUnknown> {
+        let has_old_roots = self.client.known_roots().is_some();
+        if has_old_roots && self.request_outbox().is_none() {
+            return Ok(());
+        }
+        let timeout = if has_old_roots { ROOTS_TIMEOUT } else { limits::ANSWER_TIME };
+        match self.ask_for_roots(timeout).await {
+            Some(answer) => _ = self.client.remember_roots(&answer),
+            None if has_old_roots => {}
+            None => return Err(RootsUnknown),
+        }
+        Ok(())
+    }
+
+    async fn ask_for_roots(&self, timeout: Duration) -> Option<Value> {
+        let answer = tokio::time::timeout(timeout, self.ask(LIST_ROOTS, Object::new())).await.ok()?.ok()?;
+        Some(answer.to_object().unwrap_or_default().into())
     }
 }

@@ -14,6 +14,8 @@ pub struct OAuthSettings {
     pub scopes: Vec<String>,
     pub callback_port: Option<u16>,
     pub redirect_uri: Option<String>,
+    /// Why a value could not be filled in. Only a login needs them, so the server still starts.
+    pub missing: Option<String>,
 }
 
 impl OAuthSettings {
@@ -24,6 +26,7 @@ impl OAuthSettings {
             let is_named = |key: &str| names.contains(&key.replace('_', "").to_lowercase().as_str());
             fields.find(|(key, _)| is_named(key)).map(|(_, value)| value)
         };
+        let missing_before = expander.missing.take();
         let mut text = |name: &str| {
             let written = match find(&[name])? {
                 Value::Number(number) => number.to_string(),
@@ -39,6 +42,8 @@ impl OAuthSettings {
             scopes: scopes.flat_map(str::split_whitespace).map(str::to_owned).collect(),
             callback_port: text("callbackport").and_then(|port| port.parse().ok()),
             redirect_uri: text("redirecturi"),
+            missing: std::mem::replace(&mut expander.missing, missing_before)
+                .map(|reason| reason.to_string()),
         }
     }
 }

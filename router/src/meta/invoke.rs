@@ -30,33 +30,48 @@ pub async fn read(
     let name = name.ok_or_else(|| format!("The tool's name is missing. {SHAPE}"))?;
     let key = fields.take("idempotency_key").filter(|key| !key.is_null());
     let key = key.map(|key| key.string().unwrap_or_else(|| key.normalized().text().to_owned()));
-    let given = match fields.take("arguments") {
-        Some(arguments) => arguments,
-        None => take_under_alias(router, caller, &name, &mut fields).await.unwrap_or_default(),
-    };
+    let given = fields.take("arguments").unwrap_or_default();
     let arguments = if fields.is_empty() {
         given
     } else if given.is_null() || given.fields().is_some_and(|own| own.is_empty()) {
-        // The tool's arguments stand beside its name.
-        Json::of(&fields)
+        read_beside_name(router, caller, &name, fields).await?
     } else {
-        let strays = excerpt(&fields.keys().collect::<Vec<_>>().join(", "), 200);
-        return Err(format!("It is unclear what these are for: {strays}. {SHAPE}").into());
+        return Err(unclear(&fields));
     };
     Ok(Call { rest, key, ..Call::new(name, arguments, via) })
 }
 
-/// Takes the only field if it is an alias of `arguments`, and not a parameter of the tool.
-async fn take_under_alias(
+fn unclear(fields: &Payload) -> Mistake {
+    let strays = excerpt(&fields.keys().collect::<Vec<_>>().join(", "), 200);
+    format!("It is unclear what these are for: {strays}. {SHAPE}").into()
+}
+
+/// Reads `fields` as the arguments of the tool `name`, or as one alias that holds them. A call with two readings is refused.
+async fn read_beside_name(
     router: &Router,
     caller: &Caller,
     name: &str,
-    fields: &mut Payload,
-) -> Option<Json> {
-    let holds_object = |alias: &&str| fields.json(alias).is_some_and(Json::is_object);
-    let alias = ALIASES.into_iter().find(holds_object).filter(|_| fields.keys().len() == 1)?;
-    let tool = router.calls.resolve(caller, name).await?;
-    if tool.definition.checker().mentions(alias) { None } else { fields.take(alias) }
+    mut fields: Payload,
+) -> Result<Json, Mistake> {
+    let Some(tool) = router.calls.resolve(caller, name).await else { return Ok(Json::of(&fields)) };
+    let checker = tool.definition.checker();
+    for key in NAME_KEYS.into_iter().filter(|key| !checker.mentions(key)) {
+        if let Some(other) = fields.get::<String>(key)
+            && router.calls.resolve(caller, &other).await.is_some()
+        {
+            return Err(unclear(&fields));
+        }
+    }
+    let held_by = |alias: &'static str| {
+        let value = fields.json(alias).filter(|value| !value.is_null() && !checker.mentions(alias))?;
+        Some((alias, into_fields(value.clone())?))
+    };
+    let Some((alias, held)) = ALIASES.into_iter().find_map(held_by) else { return Ok(Json::of(&fields)) };
+    // A tool that declares no parameters may well take one with the alias's name.
+    if fields.keys().len() > 1 || (checker.is_free_form() && !held.is_empty()) {
+        return Err(unclear(&fields));
+    }
+    Ok(fields.take(alias).unwrap_or_default())
 }
 
 fn take_name(fields: &mut Payload) -> Option<String> {

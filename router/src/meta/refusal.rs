@@ -7,10 +7,13 @@ use crate::{
     catalog::Withheld,
     client::Answer,
     tool::schema::Detail,
-    wire::{self, ErrorCode, Payload},
+    wire::{self, ErrorCode, Payload, RpcError},
 };
 
 const SIGNATURE_BYTES: usize = 6_000;
+/// The errors that a host acts on itself.
+const FOR_THE_HOST: [ErrorCode; 2] =
+    [wire::URL_ELICITATION_REQUIRED, ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY];
 
 /// The error's message and, for wrong arguments, the right ones.
 pub fn explain(error: &CallError) -> String {
@@ -22,8 +25,6 @@ pub fn explain(error: &CallError) -> String {
 
 /// Only a result reaches the model, so most errors become one.
 pub fn to_answer(error: CallError, via: Via) -> Answer {
-    const FOR_THE_HOST: [ErrorCode; 2] =
-        [wire::URL_ELICITATION_REQUIRED, ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY];
     match error {
         CallError::Rpc { error, .. } if via == Via::List || FOR_THE_HOST.contains(&error.code) => Err(error),
         CallError::Unknown { name, nearest, withheld: None | Some((Withheld::Denied, _)) }
@@ -35,4 +36,9 @@ pub fn to_answer(error: CallError, via: Via) -> Answer {
         }
         error => Ok(Payload::error(explain(&error))),
     }
+}
+
+/// Whether `error` would put more than `limit` bytes before a model.
+pub fn is_past(error: &RpcError, limit: usize) -> bool {
+    !FOR_THE_HOST.contains(&error.code) && error.to_string().len() > limit
 }

@@ -4,12 +4,15 @@ mod reply;
 
 use std::{sync::Arc, time::Duration};
 
+use indexmap::IndexMap;
+use parking_lot::Mutex;
 pub use reply::describe;
 use reply::reply;
+use serde_json::Value;
 
 use super::{Mistake, explain, into_fields, job};
 use crate::{
-    base::limits,
+    base::{limits, text},
     call::{Call, CallError, Via},
     catalog::Tool,
     client::{Caller, ScriptRun},
@@ -23,6 +26,7 @@ use crate::{
 const SHAPE: &str = r#"Send {"code": "const a = await call(\"server__tool\", {…}); return a.length"}."#;
 /// A script waits this long for its token's rate limit, and fails if that is not enough.
 const RATE_WAIT: Duration = Duration::from_secs(60);
+const LEFT_OUT_BYTES: usize = 300;
 const ERROR_BYTES: usize = 64 << 10;
 
 pub async fn run(router: &Router, caller: &Caller, call: Call, job: &str) -> Result<Payload, Mistake> {
@@ -52,10 +56,15 @@ pub async fn run(router: &Router, caller: &Caller, call: Call, job: &str) -> Res
     let caller = &Caller { progress_token: None, ..caller.clone() };
     let most_bytes =
         limits::SCRIPT_OUTPUT[usize::from(router.servers.catalog().settings.max_result_bytes.is_some())];
-    Ok(reply(
-        router.scripts.run(&Calling { router, caller }, caller, job, code.clone(), key, most_bytes).await?,
-        &code,
-    ))
+    let calling = Calling { router, caller, left_out: Mutex::default() };
+    let ended = router.scripts.run(&calling, caller, job, code.clone(), key, most_bytes).await?;
+    let mut result = reply(ended, &code);
+    for (tool, blocks) in calling.left_out.into_inner() {
+        result.append_text(&format!(
+            "call() gave the script only the structured content of {tool}. Beside it was: {blocks}"
+        ));
+    }
+    Ok(result)
 }
 
 /// `code` without the Markdown fence that a model may put around it. Its lines keep their numbers.
@@ -69,9 +78,24 @@ fn without_fence(code: String) -> String {
 struct Calling<'a> {
     router: &'a Router,
     caller: &'a Caller,
+    /// For each tool, the start of the first blocks that the script did not get.
+    left_out: Mutex<IndexMap<String, String>>,
 }
 
 impl Calling<'_> {
+    fn note_left_out(&self, tool: &Tool, result: &Payload) {
+        let mut left_out = self.left_out.lock();
+        if result.is_error() || left_out.contains_key(&tool.name) {
+            return;
+        }
+        let blocks = result.blocks_beyond_structure();
+        let show = |block: &Value| block["text"].as_str().map_or_else(|| block.to_string(), str::to_owned);
+        if !blocks.is_empty() {
+            let shown: Vec<_> = blocks.iter().map(show).collect();
+            left_out.insert(tool.name.clone(), text::excerpt(&shown.join(" | "), LEFT_OUT_BYTES));
+        }
+    }
+
     /// Counts a call against its token's rate, or says how long the wait would be.
     async fn charge(&self) -> Result<(), Duration> {
         let (token, settings) = (self.caller.owner(), self.router.servers.catalog().settings.clone());
@@ -127,10 +151,13 @@ impl Host for Calling<'_> {
         let via = if key.is_some() { Via::Name } else { Via::ReadOnlyName };
         let call = Call { key, script: Some(script), ..Call::new(name, arguments, via) };
         match self.router.calls.call(self.caller, call).await {
-            Ok((_, result)) => (
-                outcome_of(&result),
-                if result.is_error() { WriteState::Failed } else { WriteState::Completed },
-            ),
+            Ok((tool, result)) => {
+                self.note_left_out(&tool, &result);
+                (
+                    outcome_of(&result),
+                    if result.is_error() { WriteState::Failed } else { WriteState::Completed },
+                )
+            }
             Err(error) => {
                 let state = match error {
                     CallError::Rpc { .. } => WriteState::Failed,
@@ -146,7 +173,7 @@ impl Host for Calling<'_> {
     }
 
     async fn result(&self, id: String) -> Outcome {
-        let (Self { router, caller }, id) = (self, id.trim().replace('\0', ""));
+        let (Self { router, caller, .. }, id) = (self, id.trim().replace('\0', ""));
         let read = async {
             let job = router.jobs.wait(caller, &id, None).await?;
             let kept = router.results.value(caller, &id).await?;

@@ -116,7 +116,8 @@ impl Filter {
             for part in windows(pattern, &line, deadline) {
                 search.matches += 1;
                 if search.matches <= self.head && (self.tail.is_some() || search.shown.len() < most) {
-                    search.shown.push_back(Match { number, offset, shown: excerpt(&line, part) });
+                    let shown = excerpt(&line, part).replace('\n', "\\n");
+                    search.shown.push_back(Match { number, offset, shown });
                 }
                 if search.shown.len() > most {
                     search.shown.pop_front();
@@ -181,15 +182,15 @@ fn as_meant<'a>(pattern: &Regex, written: &'a str, deadline: Instant) -> Cow<'a,
     best
 }
 
-/// `line` with its JSON escapes decoded, but for those of control characters. None if it has none.
+/// `line` with its JSON escapes decoded, but for those of rare control characters. None if it has none.
 fn unescape(line: &str) -> Option<String> {
     static ESCAPES: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"(?:\\u[0-9a-fA-F]{4}|\\["\\/])+"#).expect("this pattern is valid"));
+        LazyLock::new(|| Regex::new(r#"(?:\\u[0-9a-fA-F]{4}|\\["\\/nt])+"#).expect("this pattern is valid"));
     let decode = |run: &Captures| {
         let Ok(decoded) = crate::wire::tree::<String>(&format!("\"{}\"", &run[0])) else {
             return run[0].to_owned();
         };
-        text::escape_unprintable(&decoded).replace('\n', "\\n")
+        decoded.split('\t').map(text::escape_unprintable).collect::<Vec<_>>().join("\t")
     };
     match ESCAPES.replace_all(line, decode) {
         Cow::Owned(decoded) => Some(decoded),

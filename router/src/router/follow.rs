@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::Router;
-use crate::store::{self, log_failure};
+use crate::store::{self, Store, log_failure};
 
 const POLL_ALONE: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(10 * 60);
@@ -34,10 +34,15 @@ pub fn store(router: &Arc<Router>, mut seen: i64) {
     });
 }
 
+/// Deletes what must not be kept, and returns how many rows that was.
+pub fn forget_expired(store: &Store, audit_retention: Duration) -> anyhow::Result<u64> {
+    let oldest_kept = store::now() - audit_retention.as_millis() as i64;
+    Ok(store.sweep()? + store.forget_audit_before(oldest_kept)? + store.forget_secret_lessons()?)
+}
+
 fn sweep(router: &Router) -> anyhow::Result<()> {
     let (store, catalog) = (&router.shared.store, router.servers.catalog());
-    store.sweep()?;
-    store.forget_audit_before(store::now() - catalog.settings.audit_retention.0.as_millis() as i64)?;
+    forget_expired(store, catalog.settings.audit_retention.0)?;
     let entries = catalog.servers.iter().flat_map(|server| &server.entry);
     store.sweep_catalogs(&entries.map(|entry| entry.key()).collect::<Vec<_>>())?;
     store.sweep_vectors()?;

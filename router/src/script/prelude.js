@@ -22,7 +22,7 @@
 
   /** @type {(kind: string, name: unknown, args: unknown, settle: Waiter["settle"]) => number} */
   function ask(kind, name, args, settle) {
-    asks.push(stringify({ id: ++count, kind, name: clean(name), arguments: args ?? {} }, sendable));
+    asks.push(stringify({ id: ++count, kind, name: clean(name), arguments: args ?? {} }, sendable(args)));
     waiting.set(count, { settle, isTimer: kind === "timer" });
     return count;
   }
@@ -55,13 +55,26 @@
     return value instanceof Map ? Object.fromEntries(value) : value instanceof Set ? [...value] : value;
   };
 
-  // JSON would turn each of these into {} or null, and a tool would act on that.
-  /** @type {(key: string, value: unknown) => unknown} */
-  const sendable = (key, value) => {
-    if (value instanceof Promise) throw new TypeError(`the argument "${key}" is a promise; await it first`);
-    if (typeof value === "number" && !Number.isFinite(value)) throw new TypeError(`the argument "${key}" is ${value}`);
-    return plain(key, value);
-  };
+  // What JSON would drop, or turn into {} or null, so that a tool would act on something else.
+  /** @type {(value: unknown) => string | undefined} */
+  function unsendable(value) {
+    if (value instanceof Promise) return "a promise; await it first";
+    if (value instanceof Date && Number.isNaN(value.getTime())) return "an invalid Date";
+    if (value instanceof RegExp) return "a RegExp; send a string";
+    if (typeof value === "function" || typeof value === "symbol") return `a ${typeof value}`;
+    if (value === undefined || (typeof value === "number" && !Number.isFinite(value))) return String(value);
+    return undefined;
+  }
+
+  /** @type {(args: unknown) => (this: Record<string, unknown>, key: string, value: unknown) => unknown} */
+  const sendable = (args) =>
+    function (key, value) {
+      // An undefined parameter is JavaScript's way to leave it out.
+      if (this === args && value === undefined && this[key] === undefined) return undefined;
+      const fault = unsendable(this[key]);
+      if (fault) throw new TypeError(`the argument "${key}" is ${fault}`);
+      return plain(key, value);
+    };
 
   // A whole number that a double cannot hold, such as an id, keeps its digits as a BigInt.
   /** @type {(key: string, value: unknown, context?: {source?: string}) => unknown} */

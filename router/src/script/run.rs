@@ -16,6 +16,7 @@ use crate::{
     call::OTHER_SERVER,
     catalog::Tool,
     client::ScriptRun,
+    secrets::has_seal,
     store::{Step, WriteState},
     wire::Json,
 };
@@ -123,7 +124,14 @@ impl<'a, H: Host> Run<'a, H> {
                 bail!("it is past the limit of {}", humantime::format_duration(limits::CALL_DURATION));
             };
             let (id, outcome) = answered?;
-            self.count(if let Outcome::Value(value) = &outcome { value.text().len() } else { 0 })?;
+            if let Outcome::Value(value) = &outcome {
+                self.count(value.text().len())?;
+                // The script might write the seal somewhere in place of the secret.
+                ensure!(
+                    !has_seal(value.text()),
+                    "a stored result held a secret that the config no longer has, so it is not whole. Fetch it afresh"
+                );
+            }
             turn = process.turn(&Settled { id, now: self.journal.clock, outcome: &outcome }).await?;
             if let Outcome::Value(value) = outcome {
                 self.last = Some(value).filter(|value| !value.is_null()).or(self.last.take());
@@ -164,7 +172,7 @@ impl<'a, H: Host> Run<'a, H> {
         ensure!(
             tool.is_none() || !self.journal.was_taken_elsewhere(&id, &identity),
             "an earlier run of it called {} {OTHER_SERVER}. That call is neither repeated nor reused. \
-             Check what it did, and use a new idempotency_key to run the script afresh.",
+             Check what it did. With a new idempotency_key the script runs afresh, and makes every write again.",
             ask.name
         );
         let write = tool.filter(|tool| !tool.is_read_only());

@@ -24,14 +24,14 @@ impl Secrets {
         masker.value(&arguments.outline()).unwrap_or_else(|| "…".into()).to_string()
     }
 
-    /// The arguments without these secrets, and otherwise exact. None if they hold none.
+    /// The arguments for a person to approve: exact, but for the secrets that cannot be ordinary words. None if they hold none.
     pub fn mask_exact_arguments(&self, arguments: &Json) -> Option<Json> {
         let Some(exact) = wire::exact_tree(arguments.text()) else {
-            let masked = self.mask(arguments.text());
+            let masked = self.mask_distinctive(arguments.text());
             return (masked != arguments.text()).then(|| Json::or_string(&masked));
         };
         let mut masked = exact.clone();
-        mask_strings(&mut masked, &|text| self.mask(text));
+        mask_strings(&mut masked, &|text| self.mask_distinctive(text));
         (masked != exact).then(|| Json::of(&masked))
     }
 }

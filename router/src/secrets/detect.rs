@@ -1,5 +1,6 @@
 //! Telling which values of a config, and which arguments, are secret.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 
 use super::{Evidence, Secrets};
@@ -28,13 +29,11 @@ impl Secrets {
     }
 
     fn add_with(&mut self, secret: &str, evidence: Evidence) {
-        // Stderr is masked line by line, and a server may print a secret as JSON or Python would.
+        // Stderr is masked line by line.
         for line in secret.lines().map(str::trim) {
-            let quoted = serde_json::Value::from(line).to_string();
-            let in_python = line.replace('\\', r"\\").replace('\'', r"\'");
-            for form in [line, &quoted[1..quoted.len() - 1], &in_python] {
+            for form in spellings(line) {
                 if form.len() >= SHORTEST && self.values.len() < MOST_VALUES {
-                    let known = self.values.entry(form.to_owned()).or_insert(evidence);
+                    let known = self.values.entry(form).or_insert(evidence);
                     *known = evidence.max(*known);
                 }
             }
@@ -102,6 +101,28 @@ impl Secrets {
         let sure = other.values.iter().filter(|(_, evidence)| **evidence == Evidence::Name);
         self.values.extend(sure.map(|(secret, evidence)| (secret.clone(), *evidence)));
     }
+}
+
+/// The ways in which a server may print `secret`, each also as it is stored: inside JSON, or JSON inside JSON.
+fn spellings(secret: &str) -> Vec<String> {
+    const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    let in_json = escape_as_json(secret);
+    let printed = [
+        secret.to_owned(),
+        utf8_percent_encode(secret, IN_URL).to_string(),
+        // Python's `repr`, then the JSON of Go and of PHP.
+        secret.replace('\\', r"\\").replace('\'', r"\'"),
+        in_json.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e"),
+        in_json.replace('/', r"\/"),
+        in_json,
+    ];
+    let nested = |form| std::iter::successors(Some(form), |form: &String| Some(escape_as_json(form))).take(3);
+    printed.into_iter().flat_map(nested).collect()
+}
+
+fn escape_as_json(text: &str) -> String {
+    let quoted = serde_json::Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
 }
 
 /// The URL that `word` is, or that it assigns to a name.

@@ -18,7 +18,10 @@ fn seal_of(secret: &str) -> String {
 
 /// Whether a text that has been unsealed still lacks a secret.
 pub fn has_seal(text: &str) -> bool {
-    text.contains(OPENING)
+    memchr::memmem::find_iter(text.as_bytes(), OPENING).any(|at| {
+        let hash = text.get(at + OPENING.len()..at + SEAL_BYTES).and_then(|rest| rest.strip_suffix(']'));
+        hash.is_some_and(|hash| hash.chars().all(|c| c.is_ascii_hexdigit()))
+    })
 }
 
 impl Secrets {

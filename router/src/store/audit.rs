@@ -162,11 +162,15 @@ impl Store {
         self.filtered_audit(&AuditFilter { since, ..AuditFilter::default() }, before, 500)
     }
 
-    pub fn forget_audit_before(&self, time: i64) -> Result<()> {
-        // A little at a time, so that no call waits long for its record.
-        let sql = "DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE id < $1 ORDER BY id LIMIT 2000)";
-        while self.database.execute(sql, &[Text(&id_prefix(time))])? > 0 {}
-        Ok(())
+    pub fn forget_audit_before(&self, time: i64) -> Result<u64> {
+        // A little at a time, so that no call waits long for its record. Looking first takes no write lock.
+        let (old, end) = ("SELECT id FROM audit WHERE id < $1 ORDER BY id LIMIT 2000", id_prefix(time));
+        let mut deleted = 0;
+        while !self.database.query(old, &[Text(&end)], |_| Some(()))?.is_empty() {
+            deleted +=
+                self.database.execute(&format!("DELETE FROM audit WHERE id IN ({old})"), &[Text(&end)])?;
+        }
+        Ok(deleted)
     }
 
     pub fn usage(&self) -> Result<BTreeMap<ToolId, Usage>> {

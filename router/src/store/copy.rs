@@ -1,4 +1,4 @@
-//! Moving from SQLite to PostgreSQL.
+//! Copying a SQLite store's rows: into PostgreSQL, or out of a damaged file.
 
 use std::path::Path;
 
@@ -22,6 +22,8 @@ pub struct Copied {
     pub copied: u64,
     /// Rows whose key was there already, and which were left as they were.
     pub present: u64,
+    /// The table could not be read to its end.
+    pub is_damaged: bool,
 }
 
 enum Owned {
@@ -31,7 +33,7 @@ enum Owned {
 }
 
 impl Store {
-    /// Adds every row of the SQLite store at `path`. If it is cut short, it can be run again.
+    /// Adds every row that can be read of the SQLite store at `path`. If it is cut short, it can be run again.
     pub fn copy_from(&self, path: &Path) -> Result<Vec<Copied>> {
         ensure!(path.is_file(), "there is no store at {}", path.display());
         let open = || {
@@ -58,19 +60,23 @@ impl Store {
         let (columns, places) = (columns.join(", "), places.join(", "));
         let select = format!("SELECT rowid, {columns} FROM {table} WHERE rowid > $1 ORDER BY rowid LIMIT $2");
         let insert = format!("INSERT INTO {table} ({columns}) VALUES ({places}) ON CONFLICT DO NOTHING");
-        let (mut total, mut last) = (Copied { table: table.into(), copied: 0, present: 0 }, 0);
+        let mut total = Copied { table: table.into(), copied: 0, present: 0, is_damaged: false };
+        let mut last = 0;
         loop {
-            let rows = source.query(&select, &[Int(last), Int(ROWS_PER_BATCH)], |row| {
+            let mut rows = Vec::new();
+            let read = source.query(&select, &[Int(last), Int(ROWS_PER_BATCH)], |row| {
                 last = row.int(0)?;
-                Some(row.0[1..].iter().map(Owned::of).collect::<Vec<_>>())
-            })?;
-            if rows.is_empty() {
-                return Ok(total);
-            }
+                rows.push(row.0[1..].iter().map(Owned::of).collect::<Vec<_>>());
+                Some(())
+            });
             let sets: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(Owned::param).collect()).collect();
             let copied = self.database.execute_all(&insert, &sets)?;
             total.copied += copied;
             total.present += rows.len() as u64 - copied;
+            total.is_damaged = read.is_err();
+            if rows.is_empty() || total.is_damaged {
+                return Ok(total);
+            }
         }
     }
 }

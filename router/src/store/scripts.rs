@@ -18,6 +18,8 @@ pub struct StoredScript {
     pub job: String,
     pub created_at: i64,
     pub expires: i64,
+    /// An earlier run reached its end. It stays finished, however this one ends.
+    pub was_finished: bool,
 }
 
 pub enum ScriptClaim {
@@ -82,7 +84,7 @@ impl Store {
             None => unfinished()?.pop().unwrap_or_else(|| format!("script-{}", &job[..12])),
         };
         let ([own, name], began) = ([token, &key].map(Text), now());
-        let won = |id: &str, created_at| {
+        let won = |id: &str, created_at, was_finished| {
             ScriptClaim::Won(StoredScript {
                 token: token.into(),
                 key: key.clone(),
@@ -90,6 +92,7 @@ impl Store {
                 job: job.into(),
                 created_at,
                 expires: began + RESULT_LIFE,
+                was_finished,
             })
         };
         self.database.execute(
@@ -103,7 +106,7 @@ impl Store {
             .execute(sql, &[own, name, Text(job), Text(code), Int(began), Int(began + RESULT_LIFE)])?
             > 0
         {
-            return Ok(won(job, began));
+            return Ok(won(job, began, false));
         }
         let sql =
             "SELECT state, alive_at, code, id, created_at, job FROM scripts WHERE token = $1 AND key = $2";
@@ -111,7 +114,7 @@ impl Store {
             let claim = match row.text(0)? {
                 "running" if !self.is_dead(since(row.int(1)?)) => ScriptClaim::Running(key.clone()),
                 "finished" if row.text(2)? != code => ScriptClaim::OtherScript,
-                _ => won(row.text(3)?, row.int(4)?),
+                state => won(row.text(3)?, row.int(4)?, state == "finished"),
             };
             Some((claim, row.text(5)?.to_owned()))
         })?;
@@ -215,6 +218,8 @@ impl Store {
     /// Lets go of a script, and frees the keys of the writes to `retry`. One that has no steps is forgotten.
     pub fn release_script(&self, script: &StoredScript, is_finished: bool, retry: &[String]) -> Result<()> {
         let [token, key, job] = [&script.token, &script.key, &script.job].map(|text| Text(text));
+        let is_finished = is_finished || script.was_finished;
+        let retry = if is_finished { &[] } else { retry };
         let keys: Vec<_> = retry.iter().map(|step| [token, Text(step)]).collect();
         self.database
             .execute_all("DELETE FROM idempotency WHERE token = $1 AND key = $2 AND state = 'done'", &keys)?;

@@ -50,6 +50,19 @@ impl Store {
         self.keep_lessons(id, LESSONS_PER_TOOL).map(drop)
     }
 
+    /// Forgets the queries that hold a secret, which may have entered the config since. Returns how many there were.
+    pub fn forget_secret_lessons(&self) -> Result<u64> {
+        let secrets = self.secrets();
+        let mut forgotten = 0;
+        for (id, queries) in self.lessons()? {
+            for query in queries.iter().filter(|query| !secrets.distinctive_spans(query).is_empty()) {
+                self.forget_lesson(&id, query)?;
+                forgotten += 1;
+            }
+        }
+        Ok(forgotten)
+    }
+
     /// Returns how many were deleted.
     fn keep_lessons(&self, id: &ToolId, newest: i64) -> Result<u64> {
         let sql = "DELETE FROM lessons WHERE server = $1 AND tool = $2 AND query NOT IN

@@ -54,24 +54,35 @@ impl Payload {
         Some(value.to_string().into())
     }
 
-    /// The result as a script gets it: its structured content, or else each block's value. If that
-    /// makes several values, or blocks that are not text come with structured content, they form a list.
+    /// The result as a script gets it: its structured content, or else each block's value. Several form a list.
     pub fn value(&self) -> Json {
-        let blocks = self.blocks();
-        let mut values: Vec<Json> = match self.structured() {
-            Some(structured) => {
-                let is_inside =
-                    |block| data_of_block(block).is_some_and(|data| structured.text().contains(data));
-                let others = blocks.iter().filter(|block| block["type"] != "text" && !is_inside(block));
-                std::iter::once(structured.clone()).chain(others.map(Json::of)).collect()
-            }
-            None => match &blocks[..] {
-                [] => return Json::of(&""),
-                [only] => return text_of_block(only).map_or_else(|| Json::of(&blocks), Json::or_string),
-                _ => blocks.iter().map(value_of_block).collect(),
-            },
+        if let Some(structured) = self.structured() {
+            return structured.clone();
+        }
+        match &self.blocks()[..] {
+            [] => Json::of(&""),
+            blocks @ [only] => text_of_block(only).map_or_else(|| Json::of(&blocks), Json::or_string),
+            blocks => Json::of(&blocks.iter().map(value_of_block).collect::<Vec<_>>()),
+        }
+    }
+
+    /// The blocks that [`Self::value`] leaves out, since the structured content does not hold them.
+    pub fn blocks_beyond_structure(&self) -> Vec<Value> {
+        let Some(structured) = self.structured() else { return Vec::new() };
+        let mut blocks = self.blocks();
+        blocks.retain(|block| text_of_block(block) != Some(structured.text()));
+        let Some(value) = (!blocks.is_empty()).then(|| structured.tree().ok()).flatten() else {
+            return blocks;
         };
-        if values.len() == 1 { values.remove(0) } else { Json::of(&values) }
+        let texts: Vec<_> = blocks.iter().filter_map(text_of_block).collect();
+        let lists_every_text = wrapped_and_whole(&value).any(|value| lists(value, &texts));
+        let mut strings = HashSet::new();
+        collect_strings(&value, &mut strings);
+        blocks.retain(|block| match text_of_block(block) {
+            Some(text) => !(lists_every_text || strings.contains(text) || repeats(&value, &[text])),
+            None => data_of_block(block).is_none_or(|data| !strings.contains(data)),
+        });
+        blocks
     }
 }
 
@@ -85,19 +96,31 @@ fn value_of_block(block: &Value) -> Json {
 
 /// Structured content usually repeats one text or lists them all, and may wrap that in one field.
 fn repeats(structured: &Value, texts: &[&str]) -> bool {
-    let says = |text: &str, value: &Value| {
-        value == text || super::tree::<Value>(text).is_ok_and(|parsed| parsed == *value)
-    };
-    let lists_all = |value: &Value| {
-        let items = value.as_array().filter(|items| items.len() == texts.len() && !items.is_empty());
-        items.is_some_and(|items| texts.iter().zip(items).all(|(text, item)| says(text, item)))
-    };
-    let wrapped =
-        structured.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.values().next());
-    wrapped
-        .into_iter()
-        .chain([structured])
-        .any(|value| lists_all(value) || texts.iter().any(|text| says(text, value)))
+    wrapped_and_whole(structured)
+        .any(|value| lists(value, texts) || texts.iter().any(|text| says(text, value)))
+}
+
+fn wrapped_and_whole(structured: &Value) -> impl Iterator<Item = &Value> {
+    let single = structured.as_object().filter(|fields| fields.len() == 1);
+    single.into_iter().flat_map(|fields| fields.values()).chain([structured])
+}
+
+fn says(text: &str, value: &Value) -> bool {
+    value == text || super::tree::<Value>(text).is_ok_and(|parsed| parsed == *value)
+}
+
+fn lists(value: &Value, texts: &[&str]) -> bool {
+    let items = value.as_array().filter(|items| items.len() == texts.len() && !items.is_empty());
+    items.is_some_and(|items| texts.iter().zip(items).all(|(text, item)| says(text, item)))
+}
+
+fn collect_strings<'a>(value: &'a Value, strings: &mut HashSet<&'a str>) {
+    match value {
+        Value::String(text) => _ = strings.insert(text),
+        Value::Array(items) => items.iter().for_each(|item| collect_strings(item, strings)),
+        Value::Object(fields) => fields.values().for_each(|field| collect_strings(field, strings)),
+        _ => {}
+    }
 }
 
 fn elide(value: &mut Value, data: &HashSet<&str>) {

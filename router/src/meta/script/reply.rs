@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     base::{limits, text},
-    call::DECLINED,
+    call::{DECLINED, OTHER_SERVER},
     script::{End, Ended, Progress},
     store::WriteState,
     tool::schema,
@@ -53,6 +53,11 @@ pub fn reply(Ended { end, reused, last, progress }: Ended, code: &str) -> Payloa
         }
         other => other.to_owned(),
     };
+    let place = place(&stack, code).unwrap_or_default();
+    if message.contains(OTHER_SERVER) {
+        // The key would only be refused again.
+        return Payload::error(format!("The script stopped{place}: {message}\n\n{}", list(&progress.writes)));
+    }
     let reused = match reused {
         0 => String::new(),
         count => format!(
@@ -61,8 +66,7 @@ pub fn reply(Ended { end, reused, last, progress }: Ended, code: &str) -> Payloa
         ),
     };
     Payload::error(format!(
-        "The script stopped{}: {message}\n\n{}{reused}",
-        place(&stack, code).unwrap_or_default(),
+        "The script stopped{place}: {message}\n\n{}{reused}",
         describe_with(
             &progress,
             if message.contains(DECLINED) { "Only if the user asks for it" } else { GO_ON }
@@ -103,6 +107,16 @@ fn describe_with(Progress { key, writes }: &Progress, go_on: &str) -> String {
     if writes.is_empty() {
         return "It changed nothing.".into();
     }
+    let text = list(writes);
+    let key = text::printable_json(key);
+    format!(
+        "{text}{go_on}, send the whole script again, mended if need be, with \"idempotency_key\": {key}. \
+         A call with the same arguments as a completed one gives its first result, and does not run again."
+    )
+}
+
+/// The writes under a heading for each state.
+fn list(writes: &[(String, WriteState)]) -> String {
     let mut text = String::new();
     for (wanted, heading) in [
         (WriteState::Completed, "Writes that completed"),
@@ -124,9 +138,5 @@ fn describe_with(Progress { key, writes }: &Progress, go_on: &str) -> String {
             text += &format!("{heading} ({}):\n{earlier}{}", calls.len(), calls[hidden..].concat());
         }
     }
-    let key = text::printable_json(key);
-    format!(
-        "{text}{go_on}, send the whole script again, mended if need be, with \"idempotency_key\": {key}. \
-         A call with the same arguments as a completed one gives its first result, and does not run again."
-    )
+    text
 }

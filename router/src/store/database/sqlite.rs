@@ -108,8 +108,9 @@ impl Sqlite {
             }
             std::thread::sleep(Duration::from_millis(5));
         }
-        // Deleted rows are zeroed within their pages. Pages that become free go at the next `reclaim`.
-        let shared = format!("PRAGMA synchronous = {synchronous}; PRAGMA secure_delete = fast");
+        // `fast` zeroes deleted rows within their pages, and leaves free pages to `reclaim`, which cannot drop them from every file.
+        let erasing = if self.can_drop_free_pages()? { "fast" } else { "on" };
+        let shared = format!("PRAGMA synchronous = {synchronous}; PRAGMA secure_delete = {erasing}");
         connection.execute_batch(&shared).map_err(|error| self.note(error))?;
         let own = format!("{shared}; PRAGMA wal_autocheckpoint = 0; PRAGMA busy_timeout = 0");
         self.impatient.lock().execute_batch(&own).map_err(|error| self.note(error))
@@ -137,7 +138,8 @@ impl Sqlite {
 
     /// From now on, every read sees the file as it is at the first of them.
     pub fn hold_snapshot(&self) -> Result<()> {
-        Ok(self.reader.lock().execute_batch("BEGIN")?)
+        // With this pragma, SQLite also reads a file that has been cut short.
+        Ok(self.reader.lock().execute_batch("PRAGMA writable_schema = on; BEGIN")?)
     }
 
     /// Drops the pages that it has cached, which the system's own cache has too.

@@ -48,6 +48,11 @@ impl Checker {
         self.survey.declared.contains(property)
     }
 
+    /// Whether no part of the schema declares a property.
+    pub fn is_free_form(&self) -> bool {
+        self.survey.declared.is_empty()
+    }
+
     /// Accepts `arguments`, or says what is wrong. Those that are too costly to check are accepted as they are.
     pub fn check(&self, arguments: &Json) -> Result<Accepted, Vec<String>> {
         let Some(mut arguments) = wire::exact_tree(arguments.text()) else { return Ok(Accepted::default()) };

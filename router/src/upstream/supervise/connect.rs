@@ -14,13 +14,15 @@ use tokio::time::sleep;
 use super::pool::Lease;
 use crate::{
     base::limits,
-    client::{Caller, Roots},
+    client::{Caller, ClientKind, Roots},
     upstream::{Failure, Unavailable, Upstream, link::roots::Given},
     wire::{Era, Object, Payload},
 };
 
-/// How long a server has to ask for roots, after its handshake or after it is told that they have changed.
+/// How long a server has to ask for roots after its handshake. Most never do, and their first call waits this long.
 const TIME_TO_ASK: Duration = Duration::from_millis(500);
+/// The same for a server that has asked before, after a restart or a change of the roots.
+const TIME_TO_ASK_AGAIN: Duration = Duration::from_secs(3);
 /// Nothing tells when a server has applied its roots. It gets several pauses, each followed by a ping,
 /// so that a busy machine gives it longer.
 const PAUSE: Duration = Duration::from_millis(40);
@@ -52,21 +54,29 @@ impl Upstream {
         let lease = self.lease(caller, true).await?;
         let is_needed =
             lease.wants_roots(caller).await && lease.takes_roots_of(caller) && !lease.link.roots.is_direct();
-        Ok(if is_needed { caller.roots_question(params).await } else { None })
+        if !is_needed {
+            return Ok(None);
+        }
+        caller.roots_question(params).await.map_err(|unknown| Unavailable(unknown.to_string()))
     }
 
     async fn with_roots(self: &Arc<Self>, mut lease: Lease, caller: &Caller) -> Result<Lease, Unavailable> {
         if !lease.link.roots.is_direct() {
-            let roots =
-                if lease.takes_roots_of(caller) { caller.roots().await } else { Some(Roots::default()) };
-            let Some(roots) = roots else { return Ok(lease) };
-            if !lease.give(&roots).await {
+            let roots = if lease.takes_roots_of(caller) { caller.roots().await } else { None };
+            // The only client of an instance may keep what it gave before. Any other must not work in another's roots.
+            if roots.is_none() && caller.client.kind == ClientKind::Sole && caller.declares_roots() {
+                return Ok(lease);
+            }
+            let roots = roots.unwrap_or_default();
+            if !lease.give(caller, &roots).await {
                 drop(lease);
                 lease = self.lease_with_roots(caller, &roots).await?;
-                if !lease.give(&roots).await {
+                if !lease.give(caller, &roots).await {
                     return Err(Unavailable("it could not be given this client's roots; try again".into()));
                 }
-                lease.wants_roots(caller).await;
+                // This server is known to ask, however long it takes.
+                let time = if caller.declares_roots() { TIME_TO_ASK_AGAIN } else { Duration::ZERO };
+                lease.link.roots.asks_within(time, 0).await;
             }
         }
         lease.settle().await;
@@ -89,23 +99,31 @@ impl Lease {
     }
 
     /// False if another instance is needed for these `roots`.
-    async fn give(&self, roots: &Roots) -> bool {
-        let own = &self.link.roots;
-        match own.offer(roots) {
+    async fn give(&self, caller: &Caller, roots: &Roots) -> bool {
+        // Requests that share only a token may come from several windows at once.
+        let is_alone = self.hold.0.is_exclusive && caller.client.kind != ClientKind::Request;
+        match self.link.roots.offer(roots) {
             Given::These(given) if given == *roots => true,
-            Given::These(_) if self.hold.0.is_exclusive => {
-                let earlier_questions = own.questions();
-                own.replace(roots);
-                self.link.notify("notifications/roots/list_changed").await;
-                own.asks_within(TIME_TO_ASK, earlier_questions).await;
+            Given::These(_) if is_alone => {
+                self.announce(roots).await;
                 true
             }
             Given::These(_) => false,
+            // A restart would lose the server's state, so that comes last.
+            Given::Missed if is_alone && self.announce(roots).await => true,
             Given::Missed | Given::NotYet => {
                 self.hold.0.close();
                 false
             }
         }
+    }
+
+    /// Tells the server that its roots have changed. True if it asks for them.
+    async fn announce(&self, roots: &Roots) -> bool {
+        let earlier_questions = self.link.roots.questions();
+        self.link.roots.replace(roots);
+        self.link.notify("notifications/roots/list_changed").await;
+        self.link.roots.asks_within(TIME_TO_ASK_AGAIN, earlier_questions).await
     }
 
     /// Waits until the server has had its answer, and the time to apply it.

@@ -179,7 +179,10 @@ pub fn describe_status(status: StatusCode, body: &str) -> String {
         _ => "",
     };
     // Cut by the caller, after masking: a secret that is cut in two would not be recognised.
-    format!("it answered HTTP {status}{hint} {}", text::excerpt(body, 64 << 10)).trim_end().to_owned()
+    let said = text::excerpt(body, 64 << 10);
+    let says_more = !said.is_empty() && Some(said.as_str()) != status.canonical_reason();
+    let said = if says_more { format!(": {said}") } else { String::new() };
+    format!("it answered HTTP {status}{hint}{said}")
 }
 
 pub fn is_event_stream(response: &Response) -> bool {

@@ -35,9 +35,8 @@ impl Sqlite {
     pub(super) fn damage(&self, cause: &dyn std::fmt::Display) -> NotSent {
         let path = self.path.display();
         let advice = format!(
-            "{path} is damaged ({cause}). To recover, stop every toolsift and move that file away, with its -wal and -shm \
-             files. toolsift then makes a new one, without the audit log, approvals, idempotency keys and learned \
-             queries. To keep what can be read of those, run `sqlite3 MOVED_FILE .recover | sqlite3 \"{path}\"` first"
+            "{path} is damaged ({cause}). To recover, stop every toolsift, move that file away with its -wal and -shm \
+             files, and run `toolsift copy-store MOVED_FILE`. That copies what can be read into a new store"
         );
         if !self.has_told_of_damage.swap(true, Relaxed) {
             tracing::warn!("{advice}");
@@ -48,7 +47,7 @@ impl Sqlite {
     /// Drops the free pages and empties the write-ahead log, since both still hold deleted text.
     pub fn reclaim(&self) -> Result<()> {
         let free = self.pragma("freelist_count")?;
-        if self.pragma("auto_vacuum")? == INCREMENTAL {
+        if self.can_drop_free_pages()? {
             for _ in 0..(free as u64).div_ceil(PAGES_PER_TURN as u64) {
                 self.pragma(&format!("incremental_vacuum({PAGES_PER_TURN})"))?;
             }
@@ -58,6 +57,10 @@ impl Sqlite {
         let used = self.pragma("page_count")? - free;
         let is_worthwhile = free >= used || used * self.pragma("page_size")? <= QUICK_REWRITE_BYTES;
         if is_worthwhile { self.compact() } else { self.empty_log() }
+    }
+
+    pub(super) fn can_drop_free_pages(&self) -> Result<bool> {
+        Ok(self.pragma("auto_vacuum")? == INCREMENTAL)
     }
 
     /// Writes the whole file anew.

@@ -26,23 +26,26 @@ impl Provider {
         if is_on_intranet {
             policy = policy.allowing_private_addresses();
         }
-        let manager =
-            AuthorizationManager::new_with_oauth_http_client(server.clone(), Arc::new(OAuthHttp(policy)));
-        let found = Self::discover(manager.await?, policy).await;
-        if !is_on_intranet || found.as_ref().is_ok_and(|provider| provider.is_discovered) {
-            return found;
+        let client = Arc::new(OAuthHttp(policy));
+        let mut manager = AuthorizationManager::new_with_oauth_http_client(server.clone(), client).await?;
+        let mut found = Self::discover(&manager, policy).await;
+        if is_on_intranet && !matches!(found, Ok((_, true))) {
+            // Only with its own client does rmcp look up a provider that is named by a private IP address.
+            let lenient = AuthorizationManager::new_allowing_private_addresses(server.clone()).await?;
+            found = Self::discover(&lenient, policy).await;
         }
-        // Only with its own client does rmcp accept a provider that is named by a private IP address.
-        Self::discover(AuthorizationManager::new_allowing_private_addresses(server.clone()).await?, policy)
-            .await
+        let (metadata, is_discovered) = found?;
+        manager.set_metadata(metadata.clone());
+        Ok(Self { manager, metadata, is_discovered })
     }
 
+    /// The provider's metadata, and whether it is published.
     async fn discover(
-        mut manager: AuthorizationManager,
+        manager: &AuthorizationManager,
         policy: OAuthAddressPolicy,
-    ) -> Result<Self, AuthError> {
-        let (metadata, is_discovered) = match manager.resolve_metadata().await {
-            Ok(found) => (found.metadata, found.source.is_discovered()),
+    ) -> Result<(AuthorizationMetadata, bool), AuthError> {
+        match manager.resolve_metadata().await {
+            Ok(found) => Ok((found.metadata, found.source.is_discovered())),
             Err(AuthError::AuthorizationServerMismatch { expected_issuer, received_issuer })
                 if is_of_any_tenant(&received_issuer, &expected_issuer) =>
             {
@@ -56,24 +59,19 @@ impl Provider {
                 let metadata = crate::wire::tree::<AuthorizationMetadata>(&body).ok();
                 // This second answer must not claim another provider's name.
                 let metadata = metadata.filter(|metadata| metadata.issuer.as_ref() == Some(&received_issuer));
-                (
-                    metadata.ok_or(AuthError::MetadataError(
-                        "its issuer has changed between two requests".into(),
-                    ))?,
-                    true,
-                )
+                let changed = AuthError::MetadataError("its issuer has changed between two requests".into());
+                Ok((metadata.ok_or(changed)?, true))
             }
-            Err(error) => return Err(error),
-        };
-        manager.set_metadata(metadata.clone());
-        Ok(Self { manager, metadata, is_discovered })
+            Err(error) => Err(error),
+        }
     }
 }
 
 /// Only a server that is itself on a private network may name a provider there.
 async fn is_on_intranet(server: &Url) -> bool {
     let place = (server.host_str().unwrap_or_default().trim_matches(['[', ']']), 0);
-    let policy = OAuthAddressPolicy::new(server);
+    // The server's own policy would let a private IP address in its URL pass for a public one.
+    let policy = OAuthAddressPolicy::new(&Url::parse("https://public.example").expect("this URL is valid"));
     let is_private =
         |ip| !policy.allows_resolved_ip(ip) && policy.allowing_private_addresses().allows_resolved_ip(ip);
     let addresses: Vec<_> = tokio::net::lookup_host(place).await.into_iter().flatten().collect();
