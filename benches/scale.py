@@ -26,6 +26,8 @@ from world import PROBES, Json, World
 KEPT = world.ROOT / "target/scale"
 TOOLS_PER_SERVER = 250
 QUERIES = 300
+# By then, `serve` has begun to check its stored tool lists.
+RECHECK_SECONDS = 3
 
 
 def snake_case(name: str) -> str:
@@ -105,6 +107,7 @@ def measure_size(home: World, servers: Json, size: int, queries: list[str]) -> t
         row += [f"{time.perf_counter() - started:.1f}"] if index == "hnsw" else []
         with connect(home.command("serve"), home.env) as client:
             client.request("tools/list", {})
+            time.sleep(RECHECK_SECONDS)
             wait_until_idle(client.pid)
             indexing = procfs.cpu_seconds(client.pid)
             p95.append(percentile(search_times(client, queries), 0.95))

@@ -26,8 +26,8 @@ pub struct AuditLog {
     writes: mpsc::Sender<Write>,
     writer: Thread,
     backlog: Room,
-    /// Each queued entry that has no row yet holds a clone of this.
-    new_rows: Arc<()>,
+    /// Each queued refusal holds a clone of this.
+    refusals: Arc<()>,
     store: Arc<Store>,
 }
 
@@ -39,7 +39,7 @@ struct Write {
     entry: Option<(AuditEntry, Option<bool>)>,
     done: Option<oneshot::Sender<WriteResult>>,
     _held: Option<Held>,
-    _new_row: Option<Arc<()>>,
+    _refusal: Option<Arc<()>>,
 }
 
 impl AuditLog {
@@ -56,15 +56,15 @@ impl AuditLog {
             writes,
             writer: writer.thread().clone(),
             backlog: Room::of(BACKLOG_BYTES),
-            new_rows: Arc::new(()),
+            refusals: Arc::new(()),
             store,
         }
     }
 
     /// Waits until `entry` is in the store, or without one, until all that has come is.
     pub async fn write_now(&self, entry: Option<AuditEntry>) -> WriteResult {
-        // Rows are stored in order, so that a crash cannot keep a write and lose the refusal before it.
-        let is_next = Arc::strong_count(&self.new_rows) == 1;
+        // A crash must not keep a write and lose the refusal before it. Waiting for reads too would slow most writes.
+        let is_next = Arc::strong_count(&self.refusals) == 1;
         if is_next && entry.as_ref().is_some_and(|entry| self.store.record_at_once(entry)) {
             return Ok(());
         }
@@ -73,7 +73,7 @@ impl AuditLog {
             entry: entry.map(|entry| (entry, None)),
             done: Some(done),
             _held: None,
-            _new_row: None,
+            _refusal: None,
         });
         self.writer.unpark();
         written.await.unwrap_or_else(|_| Err(anyhow!("its writer has stopped").into()))
@@ -81,7 +81,7 @@ impl AuditLog {
 
     /// Queues an entry that has no row yet. `failed` is given for a call that ran and has ended.
     pub fn add_soon(&self, entry: AuditEntry, failed: Option<bool>) {
-        self.queue(entry, failed, Some(self.new_rows.clone()));
+        self.queue(entry, failed, failed.is_none().then(|| self.refusals.clone()));
     }
 
     /// The same for an entry that [`Self::write_now`] has stored.
@@ -89,13 +89,13 @@ impl AuditLog {
         self.queue(entry, failed, None);
     }
 
-    fn queue(&self, entry: AuditEntry, failed: Option<bool>, _new_row: Option<Arc<()>>) {
+    fn queue(&self, entry: AuditEntry, failed: Option<bool>, _refusal: Option<Arc<()>>) {
         if let Some(held) = self.backlog.try_hold(ENTRY_BYTES + entry.arguments.len()) {
             let _ = self.writes.send(Write {
                 entry: Some((entry, failed)),
                 done: None,
                 _held: Some(held),
-                _new_row,
+                _refusal,
             });
         }
     }
