@@ -18,8 +18,9 @@ import numpy as np
 import procfs
 import world
 from numpy.typing import NDArray
+from procfs import wait_until_idle
 from report import percentile, table
-from scale import KEPT, TOOLS_PER_SERVER, timed, wait_until_idle
+from scale import KEPT, TOOLS_PER_SERVER, timed
 from stdio_client import connect
 from world import Json, World
 

@@ -115,6 +115,7 @@ def time_use(everyone: list[Contender], rounds: int, burst: int, stub: str) -> N
         for one, client in running:
             client.request("tools/list", {})
             one.call(client, "read")
+            procfs.wait_for_rechecks(client.pid)
             one.samples["idle"].append(proxy_memory(client.pid, stub))
         for one, client in running:
             if one.searches:

@@ -1,6 +1,7 @@
 """What Linux says about a running process."""
 
 import os
+import time
 from pathlib import Path
 
 
@@ -19,6 +20,20 @@ def cpu_seconds(pid: int) -> float:
     """User and system time of all its threads."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def wait_until_idle(pid: int) -> None:
+    before = -1.0
+    while (now := cpu_seconds(pid)) - before > 0.1:
+        before = now
+        time.sleep(1)
+
+
+def wait_for_rechecks(pid: int) -> None:
+    """Two seconds after its first request, `serve` starts each server to check its stored tool list."""
+    time.sleep(3)
+    wait_until_idle(pid)
+    time.sleep(1)
 
 
 def open_files(pid: int) -> int:

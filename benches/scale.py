@@ -19,6 +19,7 @@ from statistics import median
 import procfs
 import world
 from plot import plot
+from procfs import wait_for_rechecks, wait_until_idle
 from report import percentile, table
 from stdio_client import Client, connect
 from world import PROBES, Json, World
@@ -26,8 +27,6 @@ from world import PROBES, Json, World
 KEPT = world.ROOT / "target/scale"
 TOOLS_PER_SERVER = 250
 QUERIES = 300
-# By then, `serve` has begun to check its stored tool lists.
-RECHECK_SECONDS = 3
 
 
 def snake_case(name: str) -> str:
@@ -73,13 +72,6 @@ def serve_tools(home: World, servers: Json, size: int, **settings: object) -> No
     home.configure(learn=False, **settings)
 
 
-def wait_until_idle(pid: int) -> None:
-    before = -1.0
-    while (now := procfs.cpu_seconds(pid)) - before > 0.1:
-        before = now
-        time.sleep(1)
-
-
 def timed(client: Client, tool: str, arguments: Json) -> float:
     started = time.perf_counter()
     client.call(tool, arguments)
@@ -107,8 +99,7 @@ def measure_size(home: World, servers: Json, size: int, queries: list[str]) -> t
         row += [f"{time.perf_counter() - started:.1f}"] if index == "hnsw" else []
         with connect(home.command("serve"), home.env) as client:
             client.request("tools/list", {})
-            time.sleep(RECHECK_SECONDS)
-            wait_until_idle(client.pid)
+            wait_for_rechecks(client.pid)
             indexing = procfs.cpu_seconds(client.pid)
             p95.append(percentile(search_times(client, queries), 0.95))
             row += [f"{p95[-1]:.1f}", f"{indexing:.1f}", f"{procfs.memory_mib(client.pid):.0f}"]

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 import procfs
 import world
 from report import table
-from scale import wait_until_idle
 from stdio_client import connect
 from world import World
 
@@ -27,7 +26,7 @@ def measure(home: World, queries: list[str]) -> list[float]:
             client = stack.enter_context(connect(home.command("serve"), home.env))
             for query in queries:
                 client.call("search_tools", {"query": query})
-                wait_until_idle(client.pid)
+                procfs.wait_for_rechecks(client.pid)
                 client.search(query)
             pids.append(client.pid)
             totals.append(sum(procfs.proportional_mib(pid) for pid in pids))

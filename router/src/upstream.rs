@@ -200,15 +200,23 @@ impl Upstream {
     /// Lists the server in the background, if only a stored listing is known.
     pub fn recheck(self: &Arc<Self>, caller: &Caller) {
         /// Each start of a launcher takes a core for a second or more.
-        static STARTS: Semaphore = Semaphore::const_new(4);
+        const AT_ONCE: usize = 4;
+        static STARTS: Semaphore = Semaphore::const_new(AT_ONCE);
+        const TIME_TO_STOP: Duration = Duration::from_millis(500);
         let begin =
             |status: &mut Status| status.is_unchecked() && !std::mem::replace(&mut status.rechecked, true);
         if self.status.send_if_modified(begin) {
             let (upstream, caller) = (self.clone(), Caller { outbox: None, ..caller.clone() });
             self.tasks.spawn(async move {
-                let _turn = STARTS.acquire().await;
+                let turn = STARTS.acquire().await;
                 // A server that hangs gives up its turn.
                 let _ = tokio::time::timeout(FIRST_START, upstream.relist(&caller)).await;
+                drop(turn);
+                // An unchanged listing is thrown away, so the last check gives that memory back.
+                if STARTS.available_permits() == AT_ONCE {
+                    tokio::time::sleep(TIME_TO_STOP).await;
+                    let _ = tokio::task::spawn_blocking(crate::platform::release_memory).await;
+                }
             });
         }
     }
