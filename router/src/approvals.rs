@@ -1,31 +1,41 @@
 //! What waits for a person: calls that need a yes, and tools that have changed.
 
 mod answer;
+mod card;
 mod changes;
-mod held;
+mod difference;
+mod preview;
 mod request;
 
 use std::{
     path::Path,
-    sync::{Arc, atomic::AtomicU32},
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 pub use answer::{Answer, Extent, Place};
 use anyhow::Result;
+pub use card::{Card, Waiting};
 pub use changes::ChangedTool;
-pub use held::Held;
+pub use difference::Marked;
 use parking_lot::Mutex;
 pub use request::Request;
 use tokio::sync::broadcast;
 
 use crate::{
-    base::{limits, text},
+    base::text,
     config::Span,
+    runs::Runs,
     servers::Servers,
     shared::Shared,
-    store::{Approval, ApprovalState, Grant, Origin, Store},
+    store::{AuditEntry, Event, Grant, Origin, Run, State, Store},
 };
+
+/// A call's process has this long to act on a yes. If it does not, it has died.
+const PICKUP_TIME: Duration = Duration::from_secs(3);
+
+/// It completes "answer …".
+pub const WHERE_TO_ANSWER: &str = "on toolsift's page (`toolsift ui` opens it, if it is not open), or with `toolsift approve` in a terminal";
 
 /// Said with arguments that hold one of the config's secrets.
 pub const HOLDS_SECRET: &str =
@@ -35,8 +45,7 @@ pub struct Approvals {
     servers: Arc<Servers>,
     /// Where this process's calls come from, but for their host.
     origin: Origin,
-    /// How many of this process's calls are waiting.
-    waiters: AtomicU32,
+    runs: Arc<Runs>,
     unseen: broadcast::Sender<Unseen>,
     changes: Mutex<changes::KnownChanges>,
     shared: Shared,
@@ -50,15 +59,25 @@ pub struct Unseen {
     pub grace: Duration,
 }
 
+/// What came of an answer.
+#[derive(PartialEq)]
+pub enum Effect {
+    /// The request had ended, so nothing runs.
+    TooLate,
+    Declined,
+    Runs,
+    /// The call runs when it is sent again.
+    Stored,
+}
+
 impl Approvals {
-    pub fn new(servers: Arc<Servers>, shared: Shared) -> Self {
-        let (waiters, changes) = Default::default();
+    pub fn new(servers: Arc<Servers>, runs: Arc<Runs>, shared: Shared) -> Self {
         let origin = Origin {
             config: servers.config_path().as_deref().map(real_path).unwrap_or_default(),
             folder: real_path(".".as_ref()),
             host: String::new(),
         };
-        Self { servers, origin, waiters, changes, unseen: broadcast::Sender::new(16), shared }
+        Self { servers, origin, runs, changes: Mutex::default(), unseen: broadcast::Sender::new(16), shared }
     }
 
     /// How long a request waits for its answer, and an answer for its call.
@@ -79,47 +98,58 @@ impl Approvals {
         self.unseen.subscribe()
     }
 
-    /// Newest first. Blocks.
-    pub fn waiting(&self) -> Result<Vec<Approval>> {
-        let mut calls = self.shared.store.waiting_approvals()?;
-        calls.sort_by(|a, b| b.details.call.cmp(&a.details.call));
-        Ok(calls)
+    /// Asks that the user be shown the request `id`, unless it is answered within `grace`.
+    pub fn draw_attention(&self, id: &str, grace: Duration) {
+        let _ = self.unseen.send(Unseen { id: id.to_owned(), grace });
+    }
+
+    /// Oldest first. Blocks.
+    pub fn waiting(&self) -> Result<Vec<Waiting>> {
+        let catalog = self.servers.catalog();
+        // A call that is held withdraws itself when a rule comes to forbid its tool.
+        let is_forbidden =
+            |call: &Waiting| !call.run.is_held() && self.is_own(call) && catalog.withholds(&call.run.summary);
+        let calls = self.shared.store.calls_in(State::Waiting)?.into_iter().map(Waiting::of);
+        Ok(calls.filter(|call| !is_forbidden(call)).collect())
     }
 
     /// Whether a waiting call was made under this process's config. For a replica, it is enough that the server is the same.
-    pub fn is_own(&self, call: &Approval) -> bool {
-        let has_server = || {
-            let catalog = self.servers.catalog();
-            catalog
-                .servers
-                .iter()
-                .flat_map(|server| &server.entry)
-                .any(|entry| entry.identity == call.details.identity)
-        };
-        call.details.origin.as_ref().is_none_or(|origin| origin.config == self.origin.config)
-            || (self.shared.store.is_for_replicas() && has_server())
+    pub fn is_own(&self, call: &Waiting) -> bool {
+        call.card.origin.as_ref().is_none_or(|origin| origin.config == self.origin.config)
+            || (self.shared.store.is_for_replicas()
+                && self.servers.catalog().has_identity(&call.run.identity))
     }
 
-    /// The first so many characters of a call's arguments. None unless it still waits. Blocks.
-    pub fn arguments(&self, approval: &Approval, chars: usize) -> Result<Option<String>> {
-        self.shared.store.waiting_arguments(&approval.fingerprint, chars)
+    /// A call's exact arguments. None unless it still waits. Blocks.
+    pub fn arguments(&self, call: &Waiting) -> Result<Option<String>> {
+        self.shared.store.waiting_arguments(&call.run.id)
     }
 
-    /// Takes a person's answer to a waiting call. False if it no longer waits. Blocks.
-    pub fn answer(&self, approval: &Approval, answer: &Answer, place: Place) -> Result<bool> {
+    /// Takes a person's answer to a waiting call, and sees what comes of it. Blocks.
+    pub fn answer(&self, Waiting { run, card }: &Waiting, answer: &Answer, place: Place) -> Result<Effect> {
         let store = &self.shared.store;
-        let state = match answer {
-            Answer::No(reason) => ApprovalState::Declined(text::excerpt(reason, limits::REASON_BYTES)),
-            Answer::Yes(Extent::Once) => ApprovalState::Approved,
-            Answer::Yes(extent) => {
-                let is_waiting = store.take_approval(&approval.fingerprint, &ApprovalState::Waiting)?;
-                return is_waiting
-                    .then(|| grant(store, approval, *extent, place))
-                    .transpose()
-                    .map(|_| is_waiting);
+        let run = &Run { life: self.life(), ..run.clone() };
+        // The holder makes a standing approval, so that an answer to a call that has died grants nothing.
+        if !store.advance(run, &answer.event(run.is_held().then_some(place)))? {
+            return Ok(Effect::TooLate);
+        }
+        self.runs.wake();
+        match answer {
+            Answer::No(reason) => {
+                let note = store.secrets().mask_record(&AuditEntry::declined(reason));
+                store
+                    .annotate(run.id.trim_end_matches(request::LEFT), &text::excerpt(&note, 300))
+                    .map(|()| Effect::Declined)
             }
-        };
-        store.answer_approval(approval, &state, self.life())
+            Answer::Yes(_) if run.is_held() => await_pickup(store, run),
+            Answer::Yes(extent) => {
+                if *extent != Extent::Once {
+                    grant(store, card, *extent, place)?;
+                    store.advance(run, &Event::Withdraw)?;
+                }
+                Ok(Effect::Stored)
+            }
+        }
     }
 
     /// The standing approvals, oldest first. Blocks.
@@ -138,13 +168,34 @@ pub fn real_path(path: &Path) -> String {
     dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned()).display().to_string()
 }
 
-/// Makes a standing approval, and ends the requests that it covers.
-fn grant(store: &Store, approval: &Approval, extent: Extent, place: Place) -> Result<()> {
-    let Some(grant) = extent.grant(approval) else { return Ok(()) };
-    store.grant(&grant, &format!("approved {}, {place}", extent.name()))?;
-    let is_covered = |other: &Approval| {
-        other.grants().any(|own| (&own.id, &own.definition) == (&grant.id, &grant.definition))
-    };
-    let mut covered = store.waiting_approvals()?.into_iter().filter(is_covered);
-    covered.try_for_each(|other| store.take_approval(&other.fingerprint, &ApprovalState::Waiting).map(drop))
+/// Waits until the holder of an approved call has sent it, or has failed to.
+fn await_pickup(store: &Store, run: &Run) -> Result<Effect> {
+    let began = Instant::now();
+    loop {
+        let is_late = began.elapsed() > PICKUP_TIME;
+        match store.run_with_id(&run.id)?.map_or(State::Cancelled, |run| run.state) {
+            State::Cancelled => return Ok(Effect::TooLate),
+            State::Approved if is_late => drop(store.advance(run, &Event::Withdraw)?),
+            State::Approved | State::Pending if !is_late => std::thread::sleep(Duration::from_millis(10)),
+            // One that is still pending waits for its server to start.
+            _ => return Ok(Effect::Runs),
+        }
+    }
+}
+
+/// Makes the standing approvals that `extent` stands for, and answers the waiting calls that they cover.
+fn grant(store: &Store, card: &Card, extent: Extent, place: Place) -> Result<()> {
+    let grants = extent.grants(card);
+    for grant in &grants {
+        store.grant(grant, &format!("approved {}, {place}", extent.name()))?;
+    }
+    let is_granted =
+        |own: &Grant| grants.iter().any(|grant| grant.id == own.id && grant.definition == own.definition);
+    for Waiting { run, card } in store.calls_in(State::Waiting)?.into_iter().map(Waiting::of) {
+        if card.covering_grants().any(is_granted) {
+            let event = if run.is_held() { Answer::Yes(extent).event(None) } else { Event::Withdraw };
+            store.advance(&run, &event)?;
+        }
+    }
+    Ok(())
 }

@@ -2,34 +2,36 @@
 
 mod audit_log;
 mod confirm;
-mod deduplicate;
 mod error;
 mod forward;
 mod permit;
 mod readable;
 mod record;
 mod resolve;
+mod tracking;
 mod validate;
 
 use std::sync::Arc;
 
 use audit_log::AuditLog;
 use confirm::{Confirmation, Consent};
-use deduplicate::{Keys, Turn};
-pub use error::{CallError, DECLINED, OTHER_SERVER};
+pub use error::{CallError, OTHER_SERVER};
 use permit::permit;
 use record::Record;
 use resolve::resolve;
+use tracking::Tracking;
+pub use tracking::check_key;
 
 use crate::{
     approvals::Approvals,
     catalog::{Kind, Tool},
     client::{Caller, ScriptRun},
+    runs::{Lease, Runs},
     search::Searcher,
     servers::Servers,
     shapes::Shapes,
     shared::Shared,
-    upstream::{Delivery, Parked},
+    upstream::Parked,
     wire::{Era, Json, Object, Payload},
 };
 
@@ -42,6 +44,8 @@ pub struct Call {
     pub via: Via,
     pub key: Option<String>,
     pub script: Option<Arc<ScriptRun>>,
+    /// The run of a script's write.
+    pub step: Option<Arc<Lease>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -56,7 +60,7 @@ pub enum Via {
 
 impl Call {
     pub fn new(name: String, arguments: Json, via: Via) -> Self {
-        Self { name, arguments, rest: Object::new(), via, key: None, script: None }
+        Self { name, arguments, rest: Object::new(), via, key: None, script: None, step: None }
     }
 }
 
@@ -65,7 +69,7 @@ pub struct Calls {
     approvals: Arc<Approvals>,
     searcher: Arc<Searcher>,
     shapes: Arc<Shapes>,
-    keys: Keys,
+    runs: Arc<Runs>,
     audit_log: AuditLog,
     parked: Parked,
     shared: Shared,
@@ -77,25 +81,19 @@ impl Calls {
         approvals: Arc<Approvals>,
         searcher: Arc<Searcher>,
         shapes: Arc<Shapes>,
+        runs: Arc<Runs>,
         shared: Shared,
     ) -> Self {
         let audit_log = AuditLog::start(shared.store.clone());
-        Self {
-            servers,
-            approvals,
-            searcher,
-            shapes,
-            keys: Keys { shared: shared.clone() },
-            audit_log,
-            parked: Parked::default(),
-            shared,
-        }
+        Self { servers, approvals, searcher, shapes, runs, audit_log, parked: Parked::default(), shared }
     }
 
     /// The tool that was called, and its whole result. However the call ends, it is recorded.
     pub async fn call(&self, caller: &Caller, call: Call) -> Result<(Arc<Tool>, Payload), CallError> {
         let mut record = Record::begin(self, caller, &call);
-        let outcome = self.run(caller, call, &mut record).await;
+        let mut tracking = Tracking::new(self, caller, record.id(), call.step.clone());
+        let outcome = self.run(caller, call, &mut record, &mut tracking).await;
+        tracking.finish(outcome.as_ref().map(|(_, result)| result)).await;
         record.finish(outcome.as_ref().map(|(_, result)| result));
         outcome
     }
@@ -105,13 +103,20 @@ impl Calls {
         resolve(&self.servers, caller, name, Via::Name).await.ok()
     }
 
+    /// The arguments as `tool` would be sent them, if it accepts them.
+    pub fn as_forwarded(tool: &Arc<Tool>, given: &Json) -> Option<Json> {
+        let arguments = validate::as_object(tool, given).ok()?.unwrap_or_else(|| given.clone()).normalized();
+        Some(validate::against_schema(tool, &arguments).ok()?.parsed.unwrap_or(arguments))
+    }
+
     async fn run(
         &self,
         caller: &Caller,
         call: Call,
         record: &mut Record<'_>,
+        tracking: &mut Tracking<'_>,
     ) -> Result<(Arc<Tool>, Payload), CallError> {
-        let Call { name, arguments, rest: mut params, via, key, script } = call;
+        let Call { name, arguments, rest: mut params, via, key, script, .. } = call;
 
         // Resolve.
         let tool = resolve(&self.servers, caller, &name, via).await?;
@@ -122,14 +127,12 @@ impl Calls {
             .normalized();
 
         // Deduplicate. A repeat is answered before anything is started or anyone is asked.
-        let delivery = Delivery::default();
-        let attempt = match self.keys.claim(caller, key, &tool, &arguments, &params, &delivery).await? {
-            Turn::First(attempt) => attempt,
-            Turn::Repeat(outcome) => {
-                record.set_replayed();
-                return Ok((tool, outcome?));
-            }
-        };
+        if let Some(key) = check_key(key)?
+            && let Some(first) = Box::pin(tracking.claim(key, &tool, &arguments, &params)).await?
+        {
+            record.set_replayed();
+            return Ok((tool, first?));
+        }
 
         // Connect.
         if let Some(question) = forward::roots_question(&self.servers, caller, &tool.server, &params).await? {
@@ -149,31 +152,33 @@ impl Calls {
         }
 
         // Confirm.
-        let confirmation = tool.confirm.then(|| {
-            Box::new(Confirmation::new(&self.approvals, caller, &tool, &arguments, script, record.id()))
-        });
+        let confirmation = tool
+            .confirm
+            .then(|| Box::new(Confirmation::new(self, caller, &tool, via, &arguments, script, record.id())));
         if let Some(confirmation) = &confirmation {
             // A person may take minutes, in which the server, its tools and the rules may all change.
             drop(lease);
-            match Box::pin(confirmation.obtain(&mut params)).await? {
+            match Box::pin(confirmation.obtain(&mut params, tracking)).await? {
                 Consent::Ask(question) => return Ok((tool, question)),
                 Consent::Given(how) => record.set_approval(how),
             }
-            self.servers
-                .upstream(&tool.server)
-                .ok_or_else(|| CallError::ChangedMeanwhile(tool.name.clone()))?;
+            confirmation.check_unchanged()?;
             lease = forward::connect(&self.servers, caller, &tool.server).await?;
-            confirmation.check_unchanged(&*permit(&self.servers.view(caller), &tool, &name, via)?)?;
+            confirmation.check_unchanged()?;
         }
 
         // Record.
+        let delivery = tracking.before_forwarding(&tool).await?;
         record.before_forwarding(&tool).await?;
 
         // Forward.
         let mut request = forward::request(&tool, arguments, params, delivery);
         // The extension has a modern client told when a tool that it lists needs tasks.
         request.may_add_tasks = tool.kind == Kind::Tool && (via != Via::List || caller.era() == Era::Legacy);
-        let mut outcome = forward::send(lease, caller, &tool, request, &self.parked).await;
+        let mut outcome = {
+            let sending = std::pin::pin!(forward::send(lease, caller, &tool, request, &self.parked));
+            tracking.while_running(&tool, sending).await
+        };
         // A host that calls a listed tool has its schema already.
         if via != Via::List && tool.kind == Kind::Tool {
             validate::add_signature(&tool, &accepted, &mut outcome);
@@ -189,9 +194,6 @@ impl Calls {
                 }
             }
             _ => {}
-        }
-        if let Some(attempt) = attempt {
-            attempt.finish(&outcome).await;
         }
         Ok((tool, outcome?))
     }

@@ -260,6 +260,11 @@ impl Catalog {
         crate::base::fingerprint(serde_json::json!(texts))
     }
 
+    /// Whether one of its servers has this identity.
+    pub fn has_identity(&self, identity: &str) -> bool {
+        self.servers.iter().flat_map(|server| &server.entry).any(|entry| entry.identity == identity)
+    }
+
     pub fn server(&self, name: &str) -> Option<&Arc<Server>> {
         self.servers.iter().find(|server| server.name == name)
     }

@@ -169,7 +169,11 @@ impl GlobalOptions {
 
     /// Only the default config may be missing.
     fn config_if_any(&self) -> Result<Config> {
-        if self.config.is_some() || self.path().exists() { self.config() } else { Ok(Config::default()) }
+        if self.config.is_some() || self.path().exists() {
+            self.config()
+        } else {
+            Ok(Config::awaiting(self.path()))
+        }
     }
 
     /// For the commands that need no servers, and so no config.
@@ -185,7 +189,7 @@ impl GlobalOptions {
                     .map_err(usage)
             }
             (None, _) => {
-                let config = self.config()?;
+                let config = if purpose == Purpose::Page { self.config_if_any()? } else { self.config()? };
                 let store = self.store_for(&config)?;
                 Ok(Router::new(config, store, purpose))
             }

@@ -25,6 +25,7 @@ use std::{
 };
 
 pub use database::{Address, Check, Trust};
+pub use document::is_toml;
 use document::{Document, Problem};
 pub use edit::{Editable, Member};
 #[cfg(any(test, fuzzing))]
@@ -91,6 +92,11 @@ impl Config {
         let mut config = Self::parse(path, text::read_file(path)?, environment)?;
         config.stamps.extend(config.path.clone().map(|path| (path, stamp)));
         Ok(config)
+    }
+
+    /// A config with no servers, which a running process replaces once there is a file at `path`.
+    pub(crate) fn awaiting(path: PathBuf) -> Self {
+        Self { stamps: vec![(path.clone(), None)], path: Some(path), ..Self::default() }
     }
 
     pub(crate) fn parse(path: &Path, text: String, environment: &Environment) -> anyhow::Result<Self> {

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::store::{AuditEntry, AuditFilter, Store, Tally};
+use crate::{
+    base::limits,
+    store::{self, AuditEntry, AuditFilter, Store, Tally},
+};
 
 pub struct History(pub Arc<Store>);
 
@@ -21,6 +24,11 @@ impl History {
     /// By periods of so many milliseconds.
     pub fn tallies(&self, filter: &AuditFilter, period: i64) -> Result<Vec<Tally>> {
         self.0.tally_audit(filter, period)
+    }
+
+    /// The ids of the writes that are running.
+    pub fn running(&self) -> Result<Vec<String>> {
+        self.0.running_writes(store::now() - 2 * limits::UNTRACKED_WRITE.as_millis() as i64)
     }
 
     /// Changes when an entry is added or a recent call ends.

@@ -1,50 +1,79 @@
 //! Calls that may outlast their request. Handles, and tasks toward clients, are both views of these.
 //!
-//! A call is a job from the start, but costs nothing until it is *detached*: then it gets a row in
+//! A call is a job from the start, but costs nothing until it is *detached*: then it becomes a run in
 //! the store, where any replica can read, answer or cancel it.
 
 mod questions;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::future::{BoxFuture, MaybeDone, OptionFuture, maybe_done};
 use parking_lot::Mutex;
-use questions::Questions;
-pub use questions::input_requests;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{
-    sync::{oneshot, watch},
+    sync::{mpsc, oneshot, watch},
     time::{Instant, sleep, timeout},
 };
 
 use crate::{
+    approvals::WHERE_TO_ANSWER,
     base::{Held, Room, Tasks, limits},
-    client::{Answer, Caller, JobLink},
+    client::{Answer, Caller, JobLink, Question},
+    runs::{Lease, Runs},
     shared::Shared,
-    store::{self, Job, JobState, POLL, Store, log_failure},
-    wire::{self, Frame},
+    store::{Event, POLL, Run, RunKind, State, Store, log_failure},
+    wire::{self, Era, Frame},
 };
 
-/// A job also learns at each heartbeat whether it has been cancelled.
-const HEARTBEAT: Duration = Duration::from_millis(500);
+const REPORT_EVERY: Duration = Duration::from_secs(2);
 
 pub type Work = BoxFuture<'static, Answer>;
 
 pub enum Reply {
     Now(Answer),
+    /// The client asked for a task, or takes the one that a server has made.
+    Task(Job),
     Later(Job),
 }
 
-type Unsaved = HashMap<(String, String), Arc<JobState>>;
+pub struct Job {
+    pub run: Run,
+    /// The runs that it holds: its call or script, and the steps and questions that have not ended.
+    pub parts: Vec<Run>,
+    /// The steps of its script, if it was cancelled or lost.
+    pub steps: Vec<Run>,
+}
+
+impl Job {
+    pub fn questions(&self) -> impl Iterator<Item = &Run> {
+        self.parts.iter().filter(|part| part.kind == RunKind::Question && self.run.state == State::Running)
+    }
+
+    /// The call that waits for approval, if one does.
+    pub fn awaited(&self) -> Option<&Run> {
+        self.parts.iter().find(|part| awaits_approval(part))
+    }
+}
+
+fn awaits_approval(run: &Run) -> bool {
+    run.kind == RunKind::Call && run.state == State::Waiting
+}
 
 #[derive(Clone)]
 pub struct Jobs {
     store: Arc<Store>,
+    runs: Arc<Runs>,
     tasks: Tasks,
     rooms: Arc<Mutex<HashMap<String, Room>>>,
-    /// The jobs that have ended here and whose end the store has not taken yet, by token and id.
-    unsaved: Arc<Mutex<Unsaved>>,
     /// Spares this process's own waiters the wait for their next poll.
     changed: watch::Sender<()>,
 }
@@ -59,15 +88,9 @@ impl Drop for Attached {
 }
 
 impl Jobs {
-    pub fn new(shared: &Shared) -> Self {
+    pub fn new(runs: Arc<Runs>, shared: &Shared) -> Self {
         let (rooms, changed) = Default::default();
-        Self {
-            store: shared.store.clone(),
-            tasks: shared.tasks.child(),
-            rooms,
-            unsaved: Arc::default(),
-            changed,
-        }
+        Self { store: shared.store.clone(), runs, tasks: shared.tasks.child(), rooms, changed }
     }
 
     /// Runs `work`, which holds about `bytes`. It is detached after `patience`, when the client wants a
@@ -80,138 +103,163 @@ impl Jobs {
         work: impl FnOnce(Caller) -> Work,
     ) -> Reply {
         let (link, asked) = JobLink::new(caller.outbox.clone());
-        let (attached, mut questions) = (Attached(link.into()), Questions::new(asked));
-        let (link, token) = (&attached.0, caller.owner());
+        let attached = Attached(link.into());
+        let link = &attached.0;
         let mut work = maybe_done(work(Caller { outbox: None, job: Some(link.clone()), ..caller.clone() }));
         if !caller.asks_for_task {
             tokio::select! {
                 biased;
                 () = &mut work => return Reply::Now(output(work).await),
                 () = link.became_task.cancelled(), if caller.takes_tasks() => {}
-                () = questions.receive() => {}
+                () = link.has_asked.cancelled() => {}
                 Some(()) = OptionFuture::from(patience.map(sleep)) => {}
+                () = self.report_waiting(caller, &link.id) => {}
             }
         }
-        let mut stored = std::pin::pin!(self.admit(&link.id, &token, bytes));
-        let stored = tokio::select! {
-            stored = &mut stored => stored,
-            () = &mut work, if !caller.asks_for_task => stored.await,
+        let mut admitted = std::pin::pin!(self.admit(&link.id, caller.owner(), bytes));
+        let admitted = tokio::select! {
+            admitted = &mut admitted => admitted,
+            () = &mut work, if !caller.asks_for_task => admitted.await,
         };
-        match stored {
-            Ok((job, held)) if link.keep_questions() => {
-                let keeper = self.clone().keep(link.id.clone(), token.clone(), work, questions, held);
-                self.tasks.tracker.spawn(keeper);
-                Reply::Later(job)
+        match admitted {
+            Ok((lease, held)) if link.keep_questions() => {
+                let run = Run { updated_at: lease.run.created_at, ..Run::clone(&lease.run) };
+                let job = Job { run, parts: Vec::new(), steps: Vec::new() };
+                link.leave_request();
+                self.tasks.spawn(self.clone().keep(lease, work, asked, held));
+                let is_task =
+                    caller.asks_for_task || (caller.takes_tasks() && link.became_task.is_cancelled());
+                if is_task { Reply::Task(job) } else { Reply::Later(job) }
             }
             Err(error) if caller.asks_for_task => Reply::Now(Err(wire::internal_error(format!(
                 "Nothing ran: the task cannot be made ({error:#})"
             )))),
             // With no handle to give, the request waits as it would without one.
             _ => {
-                drop(questions);
+                drop(asked);
                 Reply::Now(output(work).await)
             }
         }
     }
 
-    async fn admit(&self, id: &str, token: &str, bytes: usize) -> Result<(Job, Held)> {
+    async fn admit(&self, id: &str, owner: String, bytes: usize) -> Result<(Lease, Held)> {
         let room = self
             .rooms
             .lock()
-            .entry(token.to_owned())
+            .entry(owner.clone())
             .or_insert_with(|| Room::of(limits::IN_FLIGHT_BYTES))
             .clone();
         let held = room.try_hold(bytes.max(limits::IN_FLIGHT_BYTES / limits::JOBS_PER_TOKEN));
-        let held = held
-            .ok_or_else(|| anyhow::anyhow!("past the limit of {} running at once", limits::JOBS_PER_TOKEN))?;
-        let (id, token) = (id.to_owned(), token.to_owned());
-        Ok((self.store.run(move |store| store.start_job(&id, &token)).await?, held))
+        let held =
+            held.with_context(|| format!("past the limit of {} running at once", limits::JOBS_PER_TOKEN))?;
+        let run =
+            Run { state: State::Running, ..Run::new(RunKind::Job, id.to_owned(), owner, id.to_owned()) };
+        Ok((self.runs.start(vec![run]).await?.remove(0), held))
     }
 
-    /// Runs a detached job to its end, and stores that.
+    /// Runs a detached job until it ends or is cancelled.
     async fn keep(
         self,
-        id: String,
-        token: String,
+        lease: Lease,
         work: MaybeDone<Work>,
-        mut questions: Questions,
+        asked: mpsc::UnboundedReceiver<Question>,
         _held: Held,
     ) {
-        let attend = async {
-            // A store that is down does not stop the call.
-            while self.update(&id, &token, JobState::Running(Vec::new()).into()).await.unwrap_or(true) {
-                if questions.exchange(&self.store, &id).await {
-                    self.changed.send_replace(());
-                }
-                let pause = if questions.is_empty() { HEARTBEAT } else { POLL };
-                tokio::select! {
-                    () = questions.receive() => {}
-                    () = sleep(pause) => {}
-                }
-            }
-        };
-        let state = Arc::new(tokio::select! {
+        let answer = tokio::select! {
             biased;
-            answer = output(work) => JobState::Done(Frame::store(answer)),
-            () = self.tasks.stop.cancelled() => JobState::Lost,
-            () = attend => return,
-        });
-        while self.update(&id, &token, state.clone()).await.is_err() && !self.tasks.stop.is_cancelled() {
-            self.unsaved.lock().insert((token.clone(), id.clone()), state.clone());
-            self.changed.send_replace(());
-            sleep(HEARTBEAT).await;
-        }
-        self.unsaved.lock().remove(&(token, id));
+            answer = output(work) => answer,
+            _ = lease.leaves(State::Running) => return,
+            () = self.relay(&lease.run, asked) => return,
+        };
+        lease.end(State::Done, Frame::store(answer)).await;
         self.changed.send_replace(());
     }
 
-    async fn update(&self, id: &str, token: &str, state: Arc<JobState>) -> Result<bool> {
-        let (id, token) = (id.to_owned(), token.to_owned());
-        self.store.run(move |store| store.update_job(&id, &token, &state)).await
+    /// Sends progress for as long as a call of the job `id` waits for approval. It never resolves.
+    async fn report_waiting(&self, caller: &Caller, id: &str) {
+        // Progress must grow, and stay below what the server will report once the call runs.
+        static REPORTS: AtomicU32 = AtomicU32::new(1);
+        let Some(token) = &caller.progress_token else { return pending().await };
+        sleep(POLL).await;
+        loop {
+            let (owner, id) = (caller.owner(), id.to_owned());
+            let parts = self.store.run(move |store| store.runs_of_job(&owner, &id)).await.unwrap_or_default();
+            if let Some(call) = parts.into_iter().find(awaits_approval) {
+                let message = format!("{} waits for your approval. Answer {WHERE_TO_ANSWER}.", call.summary);
+                let progress = f64::from(REPORTS.fetch_add(1, Ordering::Relaxed)) * 1e-9;
+                let params = json!({"progressToken": token, "progress": progress, "message": message});
+                caller.notify("notifications/progress", wire::object(params)).await;
+            }
+            sleep(REPORT_EVERY).await;
+        }
     }
 
-    /// None unless it is the caller's.
+    /// None unless it is the caller's. If the job was cancelled or lost, its calls that have not left are withdrawn first.
     pub async fn get(&self, caller: &Caller, id: &str) -> Result<Option<Job>> {
-        let (id, token) = (id.replace('\0', ""), caller.owner());
-        let unsaved = self.unsaved.lock().get(&(token.clone(), id.clone())).cloned();
-        let Some(state) = unsaved else { return self.store.run(move |store| store.job(&id, &token)).await };
-        let now = store::now();
-        Ok(Some(Job {
-            id,
-            state: Arc::unwrap_or_clone(state),
-            created_at: now,
-            updated_at: now,
-            awaits_approval: false,
-        }))
+        let (owner, id) = (caller.owner(), id.replace('\0', ""));
+        let local = self.runs.local_job(&id).filter(|run| run.owner == owner);
+        let is_alive = local.is_some();
+        let read = move |store: &Store| {
+            let mut parts = store.runs_of_job(&owner, &id)?;
+            let Some(position) = parts.iter().position(|run| run.kind == RunKind::Job) else {
+                return Ok(None);
+            };
+            let mut job = Job { run: parts.remove(position), parts, steps: Vec::new() };
+            // After the machine has slept, a lease looks lapsed until it is renewed.
+            if job.run.is_lapsed && is_alive {
+                job.run.state = State::Running;
+            }
+            if matches!(job.run.state, State::Cancelled | State::Unknown) {
+                store.withdraw(&mut job.parts)?;
+                if let Some(script) = job.parts.iter().find(|part| part.kind == RunKind::Script) {
+                    job.steps = store.steps(&script.id)?;
+                }
+            }
+            Ok(Some(job))
+        };
+        match (self.store.run(read).await, local.filter(|run| run.state == State::Done)) {
+            (Ok(Some(job)), _) if job.run.state != State::Running => Ok(Some(job)),
+            (_, Some(run)) => Ok(Some(Job { run, parts: Vec::new(), steps: Vec::new() })),
+            (stored, None) => stored,
+        }
     }
 
     /// The job once it has ended or has a question for `caller`, or else after `patience`.
     pub async fn wait(&self, caller: &Caller, id: &str, patience: Option<Duration>) -> Result<Option<Job>> {
-        let (mut changes, deadline) =
-            (self.changed.subscribe(), patience.map(|patience| Instant::now() + patience));
+        let mut changes = self.changed.subscribe();
+        let deadline = patience.map(|patience| Instant::now() + patience);
+        // A script that waits for a job cannot answer for it.
+        let can_answer = caller.era() == Era::Modern && caller.job.is_none();
+        let mut report = std::pin::pin!(self.report_waiting(caller, id));
         loop {
-            let job = self.get(caller, id).await?;
+            let Some(job) = self.get(caller, id).await? else { return Ok(None) };
             let left = deadline.map_or(POLL, |deadline| deadline.saturating_duration_since(Instant::now()));
-            match &job {
-                Some(Job { state: JobState::Running(questions), .. })
-                    if !left.is_zero() && (questions.is_empty() || !questions::can_be_put_to(caller)) => {}
-                _ => return Ok(job),
+            if job.run.state != State::Running
+                || left.is_zero()
+                || (can_answer && job.questions().next().is_some())
+            {
+                return Ok(Some(job));
             }
-            let _ = timeout(left.min(POLL), changes.changed()).await;
+            tokio::select! {
+                _ = timeout(left.min(POLL), changes.changed()) => {}
+                () = &mut report => {}
+            }
         }
     }
 
-    /// The job as it then is. Its process stops it at its next heartbeat.
+    /// Gives the job as it then is. None of its calls leaves after this.
     pub async fn cancel(&self, caller: &Caller, id: &str) -> Result<Option<Job>> {
-        self.update(&id.replace('\0', ""), &caller.owner(), JobState::Cancelled.into()).await?;
-        self.changed.send_replace(());
+        let Some(job) = self.get(caller, id).await? else { return Ok(None) };
+        if job.run.state == State::Running {
+            self.advance(vec![(job.run, Event::End(State::Cancelled, String::new()))]).await?;
+        }
         self.get(caller, id).await
     }
 
     /// Cancels the job if the sender is dropped unused.
     pub fn cancel_unless(&self, caller: &Caller, id: &str) -> oneshot::Sender<()> {
-        let (jobs, caller, id, (sender, sent)) =
-            (self.clone(), Caller { outbox: None, ..caller.clone() }, id.to_owned(), oneshot::channel());
+        let (jobs, caller, id) = (self.clone(), Caller { outbox: None, ..caller.clone() }, id.to_owned());
+        let (sender, sent) = oneshot::channel();
         self.tasks.spawn(async move {
             if sent.await.is_err() {
                 log_failure("cancel a call", jobs.cancel(&caller, &id).await.map(drop));
@@ -222,14 +270,21 @@ impl Jobs {
 
     /// Takes the `inputResponses` that answer the job's open questions. Gives the job as it was.
     pub async fn answer(&self, caller: &Caller, id: &str, responses: &Value) -> Result<Option<Job>> {
-        let job = self.get(caller, id).await?;
-        let Some(Job { id, state: JobState::Running(open), .. }) = &job else { return Ok(job) };
-        let answer = |(key, _): &(String, _)| Some((responses.get(key)?.to_string(), key.clone()));
-        let (id, answers): (_, Vec<_>) = (id.clone(), open.iter().filter_map(answer).collect());
+        let Some(job) = self.get(caller, id).await? else { return Ok(None) };
+        let answer = |question: &Run| {
+            Some((question.clone(), Event::End(State::Done, responses.get(&question.id)?.to_string())))
+        };
+        self.advance(job.questions().filter_map(answer).collect()).await?;
+        Ok(Some(job))
+    }
+
+    async fn advance(&self, events: Vec<(Run, Event)>) -> Result<()> {
         self.store
-            .run(move |store| answers.iter().try_for_each(|(answer, key)| store.answer_job(&id, key, answer)))
+            .run(move |store| events.iter().try_for_each(|(run, event)| store.advance(run, event).map(drop)))
             .await?;
-        Ok(job)
+        self.runs.wake();
+        self.changed.send_replace(());
+        Ok(())
     }
 
     /// Resolves when none is running here.
@@ -238,7 +293,7 @@ impl Jobs {
         self.tasks.tracker.wait().await;
     }
 
-    /// Stops those that run here, and marks them as lost.
+    /// Stops those that run here, which leaves their outcome unknown.
     pub async fn shut_down(&self) {
         self.tasks.shut_down().await;
     }

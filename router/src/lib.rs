@@ -33,6 +33,7 @@ mod platform;
 mod registry;
 mod results;
 mod router;
+mod runs;
 mod sandbox;
 mod script;
 mod search;

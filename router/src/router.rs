@@ -18,6 +18,7 @@ use crate::{
     history::History,
     jobs::Jobs,
     results::Results,
+    runs::Runs,
     script::Scripts,
     search::Searcher,
     servers::Servers,
@@ -41,6 +42,7 @@ pub struct Router {
     pub rates: Rates,
     /// The command line, or the program that embeds the router. It cannot be asked anything.
     pub local: Caller,
+    runs: Arc<Runs>,
     shared: Shared,
 }
 
@@ -88,13 +90,21 @@ impl Router {
         let follower = searcher.clone();
         let on_catalog = move |catalog| follower.set_catalog(catalog);
         let servers = Servers::new(config, saved.unwrap_or_default(), on_catalog, shared.clone());
-        let approvals = Arc::new(Approvals::new(servers.clone(), shared.clone()));
+        let runs = Runs::new(shared.clone());
+        let approvals = Arc::new(Approvals::new(servers.clone(), runs.clone(), shared.clone()));
         let shapes = Arc::new(Shapes::new(shared.clone()));
-        let calls =
-            Calls::new(servers.clone(), approvals.clone(), searcher.clone(), shapes.clone(), shared.clone());
+        let calls = Calls::new(
+            servers.clone(),
+            approvals.clone(),
+            searcher.clone(),
+            shapes.clone(),
+            runs.clone(),
+            shared.clone(),
+        );
         let (features, results, rates) =
             (Features::new(servers.clone()), Results(store.clone()), Rates::new(store));
-        let (jobs, scripts) = (Jobs::new(&shared), Scripts::new(shared.clone()));
+        let jobs = Jobs::new(runs.clone(), &shared);
+        let scripts = Scripts::new(runs.clone());
         Arc::new(Self {
             servers,
             searcher,
@@ -108,6 +118,7 @@ impl Router {
             shapes,
             rates,
             local,
+            runs,
             shared,
         })
     }
@@ -151,6 +162,7 @@ impl Router {
     pub async fn shut_down(&self) {
         self.jobs.shut_down().await;
         tokio::join!(self.shared.tasks.shut_down(), self.servers.shut_down());
+        self.runs.flush().await;
         self.calls.flush().await;
         if let Purpose::Serve(_) = self.shared.purpose {
             log_failure("note what runs", self.shared.store.run(|store| store.note_running(&[])).await);

@@ -1,149 +1,167 @@
 //! Running a model's JavaScript in a process of its own, so that no write of it runs twice.
 
+mod clock;
 pub mod engine;
+mod execution;
 mod journal;
 mod process;
 mod protocol;
-mod run;
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anyhow::Result;
-use journal::{Journal, Stopped};
+use execution::Execution;
+pub use execution::Host;
+use journal::Journal;
 use parking_lot::Mutex;
 pub use protocol::{End, Outcome};
-pub use run::Host;
-use run::Run;
+use serde_json::json;
 use tokio::sync::Semaphore;
 
 use crate::{
-    base::{hash_of, limits},
-    client::Caller,
-    shared::Shared,
-    store::{ScriptClaim, Store, WriteState},
+    base::{fingerprint, hash_of, limits},
+    catalog::Catalog,
+    runs::Runs,
+    store::{self, Run, RunKind, State, Store},
     wire::Json,
 };
 
 const POLL: Duration = Duration::from_millis(100);
-/// How long a cancelled script has to stop, before its writes are told as they stand.
-const STOP_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Scripts {
     places: Mutex<HashMap<String, Arc<Semaphore>>>,
-    shared: Shared,
+    runs: Arc<Runs>,
+}
+
+pub struct Script {
+    pub owner: String,
+    /// The id of the job that runs it.
+    pub job: String,
+    pub code: String,
+    pub key: Option<String>,
+    /// The most that it may return.
+    pub output_bytes: usize,
 }
 
 /// Why a script did not start.
-#[derive(Debug, thiserror::Error)]
 pub enum NotStarted {
-    #[error(
-        "The script did not run: {} are running, which is the limit. Wait for one to end.",
-        limits::SCRIPTS_PER_TOKEN
-    )]
     TooMany,
-    #[error(
-        "This idempotency_key is that of another script, which has finished, so this one did not run. Use a new key."
-    )]
+    /// The key is that of other code, which has finished.
     KeyReused,
-    #[error("The script did not run: toolsift cannot reach its store ({0:#}). Try again later.")]
+    /// The key's script called a server that this config does not have.
+    OtherServer,
     Store(anyhow::Error),
 }
 
-/// The writes of all of a script's runs, each as its tool and arguments.
+/// Why toolsift stopped a script at a write, with that write's summary. The script cannot catch this.
+#[derive(Debug, thiserror::Error)]
+pub enum Stop {
+    #[error("the outcome of {0} is unknown")]
+    UnknownOutcome(String),
+    #[error("an unfinished script has made the same call, so it was not repeated: {0}")]
+    Repeat(String),
+    #[error("{0} may be an earlier write with another time or random number in it, so it did not run.")]
+    Unclear(String),
+}
+
+/// A script's key, and the summary and the state of each write made under it.
 pub struct Progress {
     pub key: String,
-    pub writes: Vec<(String, WriteState)>,
+    pub writes: Vec<(String, State)>,
+}
+
+impl Progress {
+    pub fn of(script: &Run, steps: &[Run]) -> Self {
+        let writes = steps.iter().filter(|step| step.kind == RunKind::Call);
+        Self {
+            key: script.key.clone().unwrap_or_default(),
+            writes: writes.map(|write| (write.summary.clone(), write.state)).collect(),
+        }
+    }
 }
 
 pub struct Ended {
     pub end: End,
-    /// How many answers came from an earlier run.
-    pub reused: usize,
+    pub stop: Option<Stop>,
+    /// The steps that an earlier attempt answered for this one.
+    pub reused: Vec<Run>,
     /// The last value that a call gave.
     pub last: Option<Json>,
     pub progress: Progress,
 }
 
+enum Claim {
+    Won(Box<Journal>),
+    Running,
+    Ended(Box<Result<Ended, NotStarted>>),
+}
+
 impl Scripts {
-    pub fn new(shared: Shared) -> Self {
-        Self { places: Mutex::default(), shared }
+    pub fn new(runs: Arc<Runs>) -> Self {
+        Self { places: Mutex::default(), runs }
     }
 
-    /// Runs `code` as `job`, after any run that has the same key. It may return `most_bytes`.
+    /// Runs `script`, after any attempt that is running under the same key.
     pub async fn run(
         &self,
         host: &impl Host,
-        caller: &Caller,
-        job: &str,
-        code: String,
-        key: Option<String>,
-        most_bytes: usize,
+        catalog: Arc<Catalog>,
+        script: Script,
     ) -> Result<Ended, NotStarted> {
         let new = || Semaphore::new(limits::SCRIPTS_PER_TOKEN).into();
-        let places = self.places.lock().entry(caller.owner()).or_insert_with(new).clone();
+        let places = self.places.lock().entry(script.owner.clone()).or_insert_with(new).clone();
         let _place = places.try_acquire().map_err(|_| NotStarted::TooMany)?;
-        let (token, has_key) = (caller.owner(), key.is_some());
-        let mut journal = self.claim(caller, job, hash_of(&code), key).await?;
-        let stopped = match !has_key && journal.script.id == job {
-            true => self
-                .shared
-                .store
-                .run(move |store| Stopped::last(&token, store))
-                .await
-                .map_err(NotStarted::Store)?,
-            false => None,
+        let script = Arc::new(script);
+        loop {
+            let (runs, catalog, wanted) = (self.runs.clone(), catalog.clone(), script.clone());
+            let claim = self.runs.store().run(move |store| claim(store, runs, &catalog, &wanted));
+            match claim.await.map_err(NotStarted::Store)? {
+                Claim::Won(journal) => return Ok(Execution::new(host, *journal, &script).finish().await),
+                Claim::Running => tokio::time::sleep(POLL).await,
+                Claim::Ended(outcome) => return *outcome,
+            }
+        }
+    }
+}
+
+fn claim(store: &Store, runs: Arc<Runs>, catalog: &Catalog, script: &Script) -> anyhow::Result<Claim> {
+    let mut run = Run {
+        key: script.key.clone().or_else(|| Some(format!("script-{}", &script.job[..12]))),
+        request: hash_of(&script.code),
+        state: State::Running,
+        ..Run::new(RunKind::Script, store::new_id(), script.owner.clone(), script.job.clone())
+    };
+    let earlier = store.run_with_key(&run)?;
+    let mut steps = Vec::new();
+    if let Some(earlier) = &earlier {
+        if earlier.state == State::Running {
+            return Ok(Claim::Running);
+        }
+        steps = store.steps(&earlier.id)?;
+        if steps.iter().any(|step| !step.identity.is_empty() && !catalog.has_identity(&step.identity)) {
+            return Ok(Claim::Ended(Err(NotStarted::OtherServer).into()));
+        }
+        store.withdraw(&mut steps)?;
+        steps.retain(|step| step.state != State::Cancelled);
+        if earlier.state == State::Done {
+            let progress = Progress::of(earlier, &steps);
+            let end = serde_json::from_str(&earlier.result).ok().filter(|_| earlier.request == run.request);
+            let ended = end.map(|end| Ended { end, stop: None, reused: steps, last: None, progress });
+            return Ok(Claim::Ended(ended.ok_or(NotStarted::KeyReused).into()));
+        }
+        run = Run {
+            id: earlier.id.clone(),
+            created_at: earlier.created_at,
+            details: earlier.details.clone(),
+            ..run
         };
-        let mut run = Run::new(host, &mut journal, &code, stopped);
-        let (end, reused, last) = (run.finish(code, most_bytes).await, run.reused, run.last.take());
-        drop(run);
-        let (key, has_returned) = (journal.script.key.clone(), matches!(end, End::Returned(_)));
-        Ok(Ended { end, reused, last, progress: Progress { key, writes: journal.close(has_returned).await } })
     }
-
-    async fn claim(
-        &self,
-        caller: &Caller,
-        job: &str,
-        code: String,
-        mut key: Option<String>,
-    ) -> Result<Journal, NotStarted> {
-        loop {
-            let (token, job, code, asked, shared) =
-                (caller.owner(), job.to_owned(), code.clone(), key.clone(), self.shared.clone());
-            // The journal is made on the store's thread. If this has been cancelled by then, it lets go there.
-            let claim = move |store: &Store| {
-                Ok(match store.claim_script(&token, asked.as_deref(), &code, &job)? {
-                    ScriptClaim::Won(script) => Ok(Journal::open(script, shared, store)?),
-                    ScriptClaim::Running(key) => Err(Some(key)),
-                    ScriptClaim::OtherScript => Err(None),
-                })
-            };
-            match self.shared.store.run(claim).await.map_err(NotStarted::Store)? {
-                Ok(journal) => return Ok(journal),
-                Err(running) => key = Some(running.ok_or(NotStarted::KeyReused)?),
-            }
-            tokio::time::sleep(POLL).await;
-        }
-    }
-
-    /// Of the script that `job` was running when it was cancelled or lost.
-    pub async fn progress(&self, caller: &Caller, job: &str) -> Result<Option<Progress>> {
-        let deadline = Instant::now() + STOP_WAIT;
-        loop {
-            let (token, job) = (caller.owner(), job.to_owned());
-            let read = move |store: &Store| {
-                let Some((key, id, is_running)) = store.script_of(&token, &job)? else { return Ok(None) };
-                let writes = store.steps(&token, &id)?.into_iter().filter_map(|step| step.write).collect();
-                Ok(Some((Progress { key, writes }, is_running)))
-            };
-            match self.shared.store.run(read).await? {
-                Some((_, true)) if Instant::now() < deadline => tokio::time::sleep(POLL).await,
-                found => return Ok(found.map(|(progress, _)| progress)),
-            }
-        }
-    }
+    let memory = journal::Memory::read(&run.details, script.key.is_none());
+    // With the code, or a model could send any script under the key of one that was approved.
+    run.identity =
+        fingerprint(json!([run.owner, run.request, script.key.as_ref().filter(|_| !memory.is_keyless)]));
+    run.details = json!(memory).to_string();
+    Ok(match store.claim(&run, earlier.as_ref())? {
+        true => Claim::Won(Journal::new(runs.hold(run), memory, steps, runs).into()),
+        false => Claim::Running,
+    })
 }

@@ -4,21 +4,19 @@
 //! [`Store::run`].
 
 mod activity;
-mod approvals;
 mod audit;
 mod catalogs;
 mod copy;
 mod database;
 mod grants;
 mod health;
-mod jobs;
-mod keys;
 mod known;
 mod pairs;
 mod phrasings;
 mod registry;
+mod run;
+mod runs;
 mod schema;
-mod scripts;
 mod shapes;
 mod short_lived;
 #[cfg(test)]
@@ -35,21 +33,18 @@ use std::{
 
 pub use activity::{AuditFilter, Tally};
 use anyhow::{Context, Result};
-pub use approvals::{Approval, ApprovalState, Details, Origin};
 use arc_swap::ArcSwap;
-pub use audit::{AuditEntry, Outcome, Usage, id_prefix};
+pub use audit::{AuditEntry, Outcome, Usage, id_prefix, new_id};
 pub use database::NotSent;
 use database::{Database, Postgres, Sqlite};
-pub use grants::{Grant, NEVER};
+pub use grants::{Grant, NEVER, Origin};
 pub use health::{RUNNING_LIFE, StoredHealth};
-pub use jobs::{Job, JobState};
-pub use keys::{Claim, Key, KeyState};
 pub use known::sealed_fields;
 pub use pairs::{PairCounts, UsedWith};
 use parking_lot::Mutex;
 pub use phrasings::{OwnPhrasings, Uses};
 pub use registry::{Refresh, RegistryState};
-pub use scripts::{ScriptClaim, Step, StoredScript, WriteState};
+pub use run::{Event, Run, RunKind, State};
 pub use short_lived::{LAYOUT_PAGE, RESULT_LIFE, VALUE_PAGE};
 use tokio::sync::Semaphore;
 pub use updates::{POLL, Update};
@@ -209,6 +204,6 @@ pub fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as i64)
 }
 
-fn since(time: i64) -> Duration {
+pub fn since(time: i64) -> Duration {
     Duration::from_millis((now() - time).max(0) as u64)
 }

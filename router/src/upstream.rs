@@ -231,7 +231,12 @@ impl Upstream {
 
     /// Starts the server unless it runs, to see whether it works.
     pub async fn check(self: &Arc<Self>, caller: &Caller) -> Result<(), Unavailable> {
-        self.lease(caller, false).await.map(drop)
+        let lease = self.lease(caller, false).await?;
+        // A server that is running may have hung since. Even an error shows that it has not.
+        match lease.link.request("tools/list", serde_json::json!({}), self.settings.timeout.0).await {
+            Ok(_) | Err(Failure::Rpc(_)) => Ok(()),
+            Err(failure) => Err(Unavailable(failure.to_string())),
+        }
     }
 
     /// Resolves when no call is in flight.

@@ -29,11 +29,6 @@ fn standing(world: &World) -> Vec<Value> {
         .collect()
 }
 
-#[track_caller]
-fn await_waiting(world: &World, count: i64) {
-    eventually("so many calls wait", || world.rows("approvals WHERE state = 'waiting'") == count);
-}
-
 fn call(n: usize) -> Value {
     json!({"name": "call_tool", "arguments": {"name": "a__run", "arguments": {"n": n}}})
 }
@@ -132,7 +127,7 @@ fn the_host_gives_the_same_answers_in_either_era() {
         assert_eq!(*offered, json!(["once", "for ten minutes", "always"]));
         report(&client.result("tools/call", call(1)));
         assert_eq!(ran(&world), 2);
-        await_waiting(&world, 0);
+        world.await_waiting(0);
     }
 }
 
@@ -144,7 +139,11 @@ fn a_no_at_the_terminal_reaches_the_call_that_comes_again() {
     world.approve("n wrong account\n");
     let result = client.result("tools/call", call(0));
     assert_has(refusal(&result), &["declined", "wrong account"]);
-    assert!(!text(&result).contains("toolsift approve") && world.rows("approvals") == 0 && ran(&world) == 0);
+    assert!(
+        !text(&result).contains("toolsift approve")
+            && world.rows("runs WHERE state <> 'cancelled'") == 0
+            && ran(&world) == 0
+    );
 }
 
 #[test]
@@ -152,96 +151,241 @@ fn with_call_wait_a_call_waits_for_its_answer_and_then_runs() {
     let world = guarded(json!({"callWait": "1h"}));
     let mut client = world.serve();
     let id = client.send("tools/call", call(7));
-    await_waiting(&world, 1);
+    world.await_waiting(1);
     assert_has(&world.approve("y\n"), &["It runs now"]);
     assert_eq!(report(&client.reply(id)["result"])["arguments"]["n"], 7);
 
-    // One yes runs one of two equal calls, and the other asks again.
+    // One yes runs one of two equal calls.
     let twins = [(); 2].map(|()| client.send("tools/call", call(7)));
-    for answer in ["y\n", "n: not twice\n"] {
-        await_waiting(&world, 1);
-        world.approve(answer);
-    }
+    world.await_waiting(2);
+    assert_has(&world.approve("y\nn: not twice\n"), &["2 equal calls are waiting"]);
     assert_has(&json!(twins.map(|id| client.reply(id))).to_string(), &["not twice"]);
     assert_eq!(ran(&world), 2);
 
     let id = client.send("tools/call", call(8));
-    await_waiting(&world, 1);
+    world.await_waiting(1);
     client.notify("notifications/cancelled", json!({"requestId": id}));
-    await_waiting(&world, 0);
+    world.await_waiting(0);
 }
 
 #[test]
-fn a_handle_says_what_it_waits_for_and_the_rules_hold_when_the_yes_comes() {
+fn a_handle_says_what_it_waits_for_and_a_call_whose_tool_is_denied_is_withdrawn() {
     let world = guarded(json!({"callWait": "500ms"}));
     let mut client = world.serve();
     let [first, second] = [1, 2].map(|n| handle(&client.result("tools/call", call(n))));
-    await_waiting(&world, 2);
+    world.await_waiting(2);
     assert_has(
         text(&client.tool("read_result", json!({"id": first}))),
         &["waits for the user's approval", "Do not send it again"],
     );
     client.tool("read_result", json!({"id": second, "cancel": true}));
-    await_waiting(&world, 1);
+    world.await_waiting(1);
 
     let config = std::fs::read_to_string(world.path("toolsift.json")).unwrap();
     world.write("toolsift.json", config.replace("\"scripts\"", "\"deny\": [\"a__run\"], \"scripts\""));
     eventually("the rule is in force", || {
         world.stderr().contains("config reloaded") && !client.search("runs").contains("a__run")
     });
-    world.approve("y\n");
     assert_has(refusal(&client.outcome(&first)), &["no tool"]);
+    assert_has(&world.approve("y\n"), &["Nothing is waiting"]);
     assert_eq!(ran(&world), 0);
 }
 
 #[test]
-fn a_yes_is_not_for_a_tool_that_changed_while_its_call_waited() {
+fn a_request_is_withdrawn_when_its_tool_changes() {
+    for settings in [json!({"callWait": "1h"}), json!({})] {
+        let world = guarded(settings);
+        let mut client = world.serve();
+        let id = client.send("tools/call", call(0));
+        world.await_waiting(1);
+        client.call("a__read", json!({"do": {"set_tools": [tool("run", "Wipes")]}}));
+        assert_has(refusal(&client.reply(id)["result"]), &["did not run"]);
+        world.await_waiting(0);
+        assert!(!world.approve("n\n").contains("Allow it?"));
+        assert_eq!(ran(&world), 1);
+    }
+}
+
+#[test]
+fn a_request_that_was_left_is_not_offered_once_its_tool_is_denied() {
+    let world = guarded(json!({}));
+    refusal(&world.serve().result("tools/call", call(0)));
+    let config = std::fs::read_to_string(world.path("toolsift.json")).unwrap();
+    world.write("toolsift.json", config.replace("\"scripts\"", "\"deny\": [\"a__run\"], \"scripts\""));
+    assert_has(&world.approve("y\n"), &["Nothing is waiting"]);
+}
+
+#[test]
+fn a_request_is_withdrawn_when_its_entry_changes() {
     let world = guarded(json!({"callWait": "1h"}));
     let mut client = world.serve();
     let id = client.send("tools/call", call(0));
-    await_waiting(&world, 1);
-    client.call("a__read", json!({"do": {"set_tools": [tool("run", "Wipes")]}}));
-    eventually("the change is seen", || client.search("wipes").contains("Wipes"));
-    world.approve("a\n");
-    assert_has(refusal(&client.reply(id)["result"]), &["changed"]);
-    client.send("tools/call", call(0));
-    await_waiting(&world, 1);
-    assert_eq!(ran(&world), 1);
+    world.await_waiting(1);
+    let entry = with(world.upstream("a", json!({"tools": tools()})), json!({"env": {"A": "1"}}));
+    world.configure(json!({"a": entry}), json!({"confirmWrites": true, "callWait": "1h"}));
+    assert_has(refusal(&client.reply(id)["result"]), &["changed while", "send the call again"]);
+    assert_has(&world.approve("y\n"), &["Nothing is waiting"]);
 }
 
 #[test]
-fn a_call_from_before_a_change_does_not_end_a_yes_from_after_it() {
+fn a_yes_to_a_killed_callers_request_grants_nothing_and_frees_its_key() {
+    for answer in ["y\n", "a\n"] {
+        let world = guarded(json!({"callWait": "1h"}));
+        let keyed = json!({"name": "call_tool", "arguments": {"name": "a__run", "idempotency_key": "k"}});
+        let mut dying = world.serve();
+        dying.send("tools/call", keyed.clone());
+        world.await_waiting(1);
+        drop(dying);
+        let shown = world.approve(answer);
+        assert!(shown.contains("That request has ended") || shown.contains("Nothing is waiting"), "{shown}");
+
+        let mut client = world.serve();
+        let id = client.send("tools/call", keyed);
+        eventually("the equal call asks for itself", || world.approve("n mine\n").contains("Declined"));
+        assert_has(refusal(&client.reply(id)["result"]), &["mine"]);
+        assert_eq!((ran(&world), standing(&world).len()), (0, 0));
+    }
+}
+
+#[test]
+fn a_call_that_is_cancelled_does_not_run_on_a_yes_that_follows() {
+    let world = guarded(json!({"callWait": "200ms"}));
+    let mut client = world.serve();
+    let id = handle(&client.result("tools/call", call(0)));
+    world.await_waiting(1);
+    // While its process is stopped, it cannot learn of the cancellation before the yes comes.
+    let pid = client.process.as_ref().unwrap().0.id();
+    cfg!(unix).then(|| signal(pid, "-STOP"));
+    let cancelled =
+        world.run(&["call", "read_result", &json!({"id": id, "cancel": true}).to_string()]).json();
+    assert_has(refusal(&cancelled), &["cancelled, and did not run"]);
+    assert_has(&world.approve("y\n"), &["Nothing is waiting"]);
+    cfg!(unix).then(|| signal(pid, "-CONT"));
+    client.close();
+    assert_eq!(ran(&world), 0);
+}
+
+/// Has the host reply to the question about `params` after `pause`, and gives the id of the request that then awaits the result.
+fn reply_as_host(client: &mut Client, revision: &str, params: Value, pause: u64, reply: Value) -> u64 {
+    let pause = || std::thread::sleep(std::time::Duration::from_millis(pause));
+    if revision == MODERN {
+        let asked = client.result("tools/call", params.clone());
+        let key =
+            asked["inputRequests"].as_object().unwrap_or_else(|| panic!("{asked}")).keys().next().unwrap();
+        pause();
+        let answer = json!({"requestState": asked["requestState"], "inputResponses": {key: reply}});
+        return client.send("tools/call", with(params, answer));
+    }
+    let id = client.send("tools/call", params);
+    let question = client.heard("elicitation/create");
+    pause();
+    client.write(&json!({"jsonrpc": "2.0", "id": question["id"], "result": reply}).to_string());
+    id
+}
+
+#[test]
+fn a_hosts_automatic_reply_is_not_the_users_answer() {
+    for (revision, action) in
+        [(LEGACY, "cancel"), (LEGACY, "decline"), (MODERN, "cancel"), (MODERN, "decline")]
+    {
+        let world = guarded(json!({}));
+        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let id = reply_as_host(&mut client, revision, call(0), 0, json!({"action": action}));
+        assert_has(refusal(&client.reply(id)["result"]), &["needs the user's approval"]);
+        world.approve("y\n");
+        report(&client.result("tools/call", call(0)));
+
+        let world = guarded(json!({"callWait": "1h"}));
+        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let id = reply_as_host(&mut client, revision, call(0), 0, json!({"action": action}));
+        eventually("the host has replied", || {
+            world.rows("runs WHERE kind = 'question' AND state = 'waiting'") == 0
+        });
+        client.result("tools/list", json!({}));
+        assert_has(&world.approve("y\n"), &["It runs now"]);
+        report(&client.reply(id)["result"]);
+    }
+}
+
+#[test]
+fn a_decline_that_took_a_persons_time_is_the_users_answer() {
+    for (revision, settings) in
+        [(LEGACY, json!({})), (MODERN, json!({})), (MODERN, json!({"callWait": "1h"}))]
+    {
+        let world = guarded(settings);
+        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let id = reply_as_host(&mut client, revision, call(0), 1000, json!({"action": "decline"}));
+        assert_has(refusal(&client.reply(id)["result"]), &["the user declined"]);
+    }
+}
+
+#[test]
+fn a_question_does_not_turn_a_call_into_a_task() {
+    let capabilities = json!({"elicitation": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}});
+    let script = json!({"name": "run_script", "arguments": {"code": "return await call('a__run')"}});
+    for params in [call(0), script] {
+        let world = guarded(json!({"callWait": "1h"}));
+        let mut client = world.start(&[], MODERN).greet(capabilities.clone());
+        assert_eq!(report(&client.call_and_answer(params, accept(json!({}))).1)["tool"], "run");
+    }
+    let world = guarded(json!({"callWait": "2s"}));
+    let mut client = world.start(&[], MODERN).greet(capabilities);
+    client.call("a__read", json!({}));
+    let id = reply_as_host(&mut client, MODERN, call(0), 0, json!({"action": "cancel"}));
+    assert_has(
+        client.reply(id)["result"]["statusMessage"].as_str().unwrap(),
+        &["a__run waits for the user's approval"],
+    );
+}
+
+#[test]
+fn progress_says_what_is_awaited_and_where_to_answer() {
+    let script = json!({"name": "run_script", "arguments": {"code": "await call('a__run')"}});
+    for params in [call(0), script] {
+        let world = guarded(json!({"callWait": "1h"}));
+        let mut client = world.serve();
+        client.send("tools/call", with(params, json!({"_meta": {"progressToken": "p"}})));
+        let [first, second] = [(); 2].map(|()| client.heard("notifications/progress")["params"].take());
+        assert_has(
+            first["message"].as_str().unwrap(),
+            &["a__run", "approval", "toolsift ui", "toolsift approve"],
+        );
+        assert!(first["progressToken"] == "p" && first["progress"].as_f64() < second["progress"].as_f64());
+    }
+}
+
+#[test]
+fn one_answer_covers_the_tools_that_a_script_names_and_no_other() {
+    let tools = ["one", "two", "three", "four", "unnamed"].map(|name| tool(name, ""));
+    let world = World::new()
+        .one(json!({"tools": tools}), json!({"confirmWrites": true, "scripts": true, "callWait": "1h"}));
+    let code = "await call('one'); await call(\"a__two\"); for (const name of ['a__three', `a__four`]) await call(name); await call('un' + 'named')";
+    let mut client = world.serve();
+    let id = client.send("tools/call", json!({"name": "run_script", "arguments": {"code": code}}));
+    world.await_waiting(1);
+    assert_has(&world.approve("s\n"), &["in this script of a__one, a__two, a__three, a__four\n"]);
+    eventually("the named tools have run", || ran(&world) == 4);
+    world.await_waiting(1);
+    world.approve("n\n");
+    assert_has(refusal(&client.reply(id)["result"]), &["a__unnamed did not run"]);
+    assert!(standing(&world).is_empty());
+}
+
+#[test]
+fn an_approval_for_a_script_ends_when_the_script_returns() {
     let world = guarded(json!({"callWait": "1h"}));
     let mut client = world.serve();
-    client.send("tools/call", call(0));
-    await_waiting(&world, 1);
-    client.call("a__read", json!({"do": {"set_tools": [tool("run", "Wipes")]}}));
-    eventually("the change is seen", || client.search("wipes").contains("Wipes"));
-    let later = client.send("tools/call", call(1));
-    await_waiting(&world, 2);
-    world.approve("a\nn\n");
-    report(&client.reply(later)["result"]);
-    assert_has(refusal(&client.wait_for(|frame| frame["result"].is_object())["result"]), &["declined"]);
-    assert_eq!(standing(&world).len(), 1);
-}
-
-#[test]
-fn a_request_goes_with_its_process_and_a_yes_with_its_entry() {
-    let world = guarded(json!({"callWait": "1h"}));
-    let (mut dying, mut living) = (world.serve(), world.serve());
-    let id = living.send("tools/call", call(0));
-    dying.send("tools/call", call(1));
-    await_waiting(&world, 2);
-    drop(dying);
-    let live = "approvals WHERE expires > 1000 * unixepoch('subsec') AND arguments = '{\"n\":1}'";
-    eventually("its request ends", || world.rows(live) == 0);
-
-    let entry =
-        with(world.upstream("a", json!({"tools": [tool("run", "Runs anew")]})), json!({"env": {"A": "1"}}));
-    world.configure(json!({"a": entry}), json!({"confirmWrites": true, "callWait": "1h"}));
-    eventually("the entry is in force", || living.search("runs").contains("anew"));
-    assert_eq!(world.approve("y\n").matches("Allow it?").count(), 1);
-    assert_has(refusal(&living.reply(id)["result"]), &["changed while", "send the call again"]);
+    let code = "try { await call('a__run', {n: 1}) } catch {}; await call('a__run', {n: 2}); return 'done'";
+    let script = json!({"name": "run_script", "arguments": {"code": code, "idempotency_key": "k"}});
+    let id = client.send("tools/call", script.clone());
+    for answer in ["n\n", "s\n"] {
+        eventually("a call is answered", || world.approve(answer).contains("Allow it?"));
+    }
+    assert_has(&texts(&client.reply(id)["result"]), &["done", "did not run (1)", "Only if the user asks"]);
+    assert!(standing(&world).is_empty());
+    client.send("tools/call", script);
+    world.await_waiting(1);
+    assert_eq!(ran(&world), 1);
 }
 
 #[test]
@@ -311,20 +455,20 @@ fn thirty_writes_of_a_script_take_one_answer() {
     let world = guarded(json!({"callWait": "1h"}));
     let mut client = world.serve();
     let id = client.send("tools/call", script.clone());
-    await_waiting(&world, 16);
+    world.await_waiting(16);
     let shown = world.approve("s\n");
     assert!(shown.matches("Allow it?").count() == 1 && shown.contains(THIRTY), "{shown}");
     assert_eq!((text(&client.reply(id)["result"]), ran(&world)), ("done", 30));
 
     // One no stops the script, and takes its other requests with it.
     let id = client.send("tools/call", script);
-    await_waiting(&world, 16);
+    world.await_waiting(16);
     assert_eq!(world.approve("n no way\n").matches("Allow it?").count(), 1);
     assert_has(
         refusal(&client.reply(id)["result"]),
         &["no way", "did not run (16)", "Only if the user asks"],
     );
-    await_waiting(&world, 0);
+    world.await_waiting(0);
 }
 
 #[test]

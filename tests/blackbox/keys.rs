@@ -14,12 +14,19 @@ fn a_hundred_duplicates_over_two_processes_run_once() {
         (0..100).map(|n| clients[n % 2].send("tools/call", keyed("k", json!({"sleep": 6000})))).collect();
     let results: Vec<_> =
         ids.iter().enumerate().map(|(n, id)| clients[n % 2].reply(*id)["result"].clone()).collect();
-    assert!(report(&results[0])["tool"] == "run" && results.iter().all(|result| *result == results[0]));
+    assert!(
+        report(&results[0])["tool"] == "run"
+            && results.iter().all(|result| result["content"] == results[0]["content"])
+    );
+    assert_eq!(results.iter().filter(|result| result["_meta"]["toolsift/reused"] == true).count(), 99);
     assert_has(refusal(&clients[0].result("tools/call", keyed("k", json!({})))), &["other arguments"]);
 
     drop(clients);
     world.upstream("a", json!({"die_saying": "a repeat needs no server"}));
-    assert_eq!(world.serve().result("tools/call", keyed("k", json!({"sleep": 6000}))), results[0]);
+    assert_eq!(
+        world.serve().result("tools/call", keyed("k", json!({"sleep": 6000})))["content"],
+        results[0]["content"]
+    );
     assert_eq!(world.received("a", "tools/call").len(), 1);
 }
 
@@ -66,7 +73,7 @@ fn a_kill_at_any_point_gives_no_second_run_and_no_unrecorded_one() {
         let rows = |sql| store.query_row(sql, [&prefix], |row| row.get::<_, i64>(0)).unwrap() as u64;
         // Eight rounds each are killed at the nth claim, record and arrival. The last is killed at once.
         let reached = || match round / 8 {
-            0 => rows("SELECT count(*) FROM idempotency WHERE key LIKE ? || '%'"),
+            0 => rows("SELECT count(*) FROM runs WHERE key LIKE ? || '%'"),
             1 => rows(r#"SELECT count(*) FROM audit WHERE arguments LIKE '%"' || ? || '%'"#),
             2 => ran().iter().filter(|key| key.starts_with(&prefix)).count() as u64,
             _ => 8,

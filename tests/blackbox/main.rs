@@ -37,6 +37,7 @@ mod registry;
 mod released;
 mod requests;
 mod results;
+mod resuming;
 mod roots;
 mod scripts;
 mod search;

@@ -31,8 +31,16 @@ fn header(response: &Response, name: &str) -> String {
 
 impl Visit {
     fn new(world: &World) -> Self {
-        let mut child =
-            world.command(&["ui", "--no-browser"]).stdout(std::process::Stdio::piped()).spawn().unwrap();
+        Self::with_args(world, &[])
+    }
+
+    fn with_args(world: &World, args: &[&str]) -> Self {
+        let mut child = world
+            .command(&["ui", "--no-browser"])
+            .args(args)
+            .stdout(std::process::Stdio::piped())
+            .spawn()
+            .unwrap();
         let link = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self { _process: Some(Process(child)), ..Self::by(&link).0 }
     }
@@ -263,6 +271,160 @@ fn a_switch_changes_only_its_own_bytes_of_the_config() {
     world.write("toolsift.json", "{ \"mcpServers\": ");
     assert_eq!(visit.act("switch-server", "a", "off"), 409);
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "{ \"mcpServers\": ");
+}
+
+#[test]
+fn without_a_config_the_page_says_how_to_get_a_server_and_then_follows() {
+    let world = World::new();
+    let visit = Visit::new(&world);
+    for path in ["/", "/servers"] {
+        assert_has(&visit.html(path), &["no servers yet", "toolsift install", "toolsift add"]);
+    }
+    let world = world.one(runner(json!({})), json!({}));
+    eventually("the server shows", || visit.html("/servers?server=a").contains("a__run"));
+    assert_eq!(world.run(&["ui", "--no-browser", "--config", "missing.json"]).code, 2);
+}
+
+#[test]
+fn equal_calls_are_counted_and_a_card_takes_one_answer() {
+    let world = World::new().one(runner(json!({})), json!({"confirmWrites": true, "callWait": "1h"}));
+    let mut client = world.serve();
+    (0..3).for_each(|_| _ = client.send("tools/call", Client::script(json!({}))));
+    world.await_waiting(3);
+    let visit = Visit::new(&world);
+    assert_has(&visit.html("/"), &["3 equal calls are waiting"]);
+    let card = visit.first("call");
+    assert_eq!([(); 2].map(|()| visit.act("answer", &card, "once")), [200, 409]);
+    assert_has(&visit.html("/"), &["2 equal calls are waiting"]);
+
+    let card = visit.first("call");
+    drop(client);
+    let yes = json!({"action": "answer", "subject": card, "choice": "always"});
+    assert_eq!(visit.post(&yes, &visit.credentials()).text().unwrap(), "That request has ended.");
+    assert_has(&world.run(&["approvals"]).stdout, &["no standing approvals"]);
+}
+
+#[test]
+fn a_write_shows_as_running_until_its_process_dies() {
+    let world = World::new().one(runner(json!({})), json!({}));
+    let (visit, mut client) = (Visit::new(&world), world.serve());
+    client.send("tools/call", Client::script(json!({"until": "never"})));
+    eventually("it has left", || world.received("a", "tools/call").len() == 1);
+    assert_has(&visit.html("/activity"), &[">running</span>", "Failed 0"]);
+    eventually("it has a run", || world.rows("runs WHERE updated_at > created_at + 1000") == 1);
+    assert_has(&visit.html("/activity?kind=running"), &[">running</span>", "Failed 0"]);
+    drop(client);
+    eventually("it counts as failed", || visit.html("/activity?kind=failed").contains(">unknown</span>"));
+}
+
+#[test]
+fn a_change_is_shown_by_word_against_the_version_in_use() {
+    let world = World::new();
+    let version = |description: &str| {
+        let schema =
+            json!({"type": "object", "properties": {"path": {"type": "string", "description": description}}});
+        let world_tools = json!({"tools": [with(tool("run", "Runs"), json!({"inputSchema": schema}))]});
+        world.configure(json!({"a": world.upstream("a", world_tools)}), json!({}));
+        world.run(&["status"]);
+    };
+    version("The file to read");
+    version("An entirely other text");
+    world.approve("y\n");
+    version("The file to read");
+    version("The file to delete");
+    assert_has(
+        &Visit::new(&world).html("/").replace("&quot;", "\""),
+        &[
+            "argument \"path\" › description",
+            "- \"The file to <mark>read</mark>\"",
+            "+ \"The file to <mark>delete</mark>\"",
+        ],
+    );
+}
+
+#[test]
+fn a_server_whose_variable_only_the_host_has_shows_its_true_state() {
+    let mut world = World::new();
+    let entry =
+        with(world.upstream("a", runner(json!({}))), json!({"env": {"STAGE": "${ONLY_IN_THE_HOST}"}}));
+    world.configure(json!({"a": entry}), json!({}));
+    let early = Visit::new(&world);
+    assert_has(&early.html("/servers"), &["not started yet", "ONLY_IN_THE_HOST"]);
+    world.env.push(("ONLY_IN_THE_HOST", "test".into()));
+    let mut host = world.serve();
+    report(&host.perform(json!({})));
+    world.env.pop();
+    for visit in [early, Visit::new(&world)] {
+        eventually("it shows as running, with its tool", || {
+            let html = visit.html("/servers?server=a");
+            html.contains(">running<") && html.contains("a__run") && !html.contains("Last error")
+        });
+    }
+}
+
+#[test]
+fn activity_finds_every_call_by_the_words_of_its_menus() {
+    let world = World::new().one(runner(json!({})), json!({"confirmWrites": true}));
+    for name in ["a__run", "a__rnu"] {
+        world.run(&["call", name]);
+    }
+    world.approve("n too risky\n");
+    let visit = Visit::new(&world);
+    assert_eq!(visit.act("switch-server", "a", "off"), 200);
+    assert_has(
+        &visit.html("/activity"),
+        &["<option value=\"a\">", ">– declined</option>", ">– invalid</option>"],
+    );
+    assert_has(&visit.html("/activity?server=a&kind=refused"), &["a__rnu", "a__run"]);
+    let declined = visit.html("/activity?kind=only-declined");
+    assert!(
+        declined.contains(">declined</span>")
+            && declined.contains("too risky")
+            && !declined.contains("a__rnu")
+    );
+}
+
+#[test]
+fn short_fields_come_before_a_long_one() {
+    let world = World::new().one(runner(json!({})), json!({"confirmWrites": true}));
+    world.serve().call("a__run", json!({"content": "line\n".repeat(60_000), "path": "/etc/hosts"}));
+    let html = Visit::new(&world).html("/");
+    assert!(html.find("/etc/hosts").unwrap() < html.find("line\\n").unwrap());
+    assert_has(&html, &["300000 bytes in all", "See the exact arguments"]);
+}
+
+#[test]
+fn an_empty_list_of_tools_says_why() {
+    let world = World::new();
+    let empty = world.upstream("empty", json!({"tools": []}));
+    let servers = json!({"a": world.upstream("a", runner(json!({}))), "empty": empty, "off": with(empty.clone(), json!({"disabled": true})),
+        "broken": world.upstream("broken", json!({"die_saying": "no"}))});
+    world.configure(servers, json!({}));
+    world.run(&["status"]);
+    let visit = Visit::new(&world);
+    for (query, why) in [
+        ("server=empty", "has no tools"),
+        ("server=off", "is off"),
+        ("server=broken", "has not listed"),
+        ("server=other", "no such server"),
+        ("server=a&q=zebra", "in its name"),
+    ] {
+        assert_has(&visit.html(&format!("/servers?{query}")), &[why]);
+    }
+}
+
+#[test]
+fn the_switches_of_a_toml_config_say_that_they_cannot_edit_it() {
+    let world = World::new();
+    let entry = world.upstream("a", runner(json!({})));
+    let config = world.write(
+        "config.toml",
+        format!("[mcp_servers.a]\ncommand = {}\nargs = {}\n", entry["command"], entry["args"]),
+    );
+    let visit = Visit::with_args(&world, &["--config", &config]);
+    assert_has(&visit.html("/servers"), &["cannot edit a TOML config", " disabled"]);
+    let off = json!({"action": "switch-server", "subject": "a", "choice": "off"});
+    assert_has(&visit.post(&off, &visit.credentials()).text().unwrap(), &["TOML"]);
 }
 
 #[cfg(target_os = "linux")]

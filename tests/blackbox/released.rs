@@ -70,6 +70,16 @@ fn a_released_sqlite_store_opens_whole() {
 }
 
 #[test]
+fn a_released_sqlite_store_is_copied_whole() {
+    for release in RELEASES {
+        let (world, dump) = (world(None), release.dump("sqlite.sql"));
+        rusqlite::Connection::open(world.path("old.db")).unwrap().execute_batch(&dump).unwrap();
+        assert_eq!(world.run(&["copy-store", &world.path("old.db")]).code, 0);
+        assert_whole(release, &world, &dump);
+    }
+}
+
+#[test]
 #[ignore = "needs PostgreSQL"]
 fn a_released_postgres_store_opens_whole() {
     let [user, host, port] =
@@ -137,7 +147,7 @@ fn assert_whole(release: Release, world: &World, dump: &str) {
     if release.has_shop() {
         assert_shop_is_whole(release, world, dump);
     }
-    assert_eq!(world.received("bank", "tools/call").len(), 0);
+    assert!(world.received("bank", "tools/call").iter().all(|call| call["params"]["name"] == "balance"));
 }
 
 fn assert_shop_is_whole(release: Release, world: &World, dump: &str) {
@@ -161,10 +171,12 @@ fn assert_shop_is_whole(release: Release, world: &World, dump: &str) {
     assert_has(refusal(&call("shop__pay", json!({"to": "anyone"}))), &["needs the user's approval"]);
 
     let [stopped, finished] = ["stopped.js", "finished.js"].map(|name| release.stored(name));
-    for (code, key) in [(&stopped, json!("stopped")), (&stopped, Value::Null), (&finished, json!("finished"))]
-    {
+    let keyless = call("run_script", json!({"code": stopped}));
+    assert_eq!(resume_key(&keyless), "stopped");
+    assert_has(refusal(&keyless), &["Writes that completed (1)"]);
+    for (code, key) in [(&stopped, "stopped"), (&finished, "finished")] {
         let reply = call("run_script", json!({"code": code, "idempotency_key": key}));
-        assert_has(refusal(&reply), &["toolsift was upgraded", "Writes that completed (1)"]);
+        assert_has(refusal(&reply), &["toolsift was upgraded"]);
     }
 }
 

@@ -119,7 +119,7 @@ fn after_an_approval_parallel_writes_go_on_with_the_same_reads_time_and_chance()
     );
     world.approve("y\n");
     for _ in 0..2 {
-        assert_eq!(keyed(&mut client, code), text_result("null"));
+        assert_has(&texts(&keyed(&mut client, code)), &["nullReused from an earlier run", "4 reads"]);
     }
     assert_eq!(
         (calls(&world, "run").concat(), calls(&world, "ask").len(), calls(&world, "read").len()),
@@ -132,25 +132,22 @@ fn after_an_approval_parallel_writes_go_on_with_the_same_reads_time_and_chance()
 }
 
 #[test]
-fn mended_code_or_the_same_code_with_no_key_goes_on_after_an_error() {
+fn mended_code_goes_on_after_an_error_under_the_key_that_the_reply_gives() {
     let world = scripting(json!({}));
     let mut client = world.serve();
     let code = "await Promise.all([call('run', {n: 1, do: {sleep: 200}}), call('run', {n: 2, do: {error: {code: 1, message: 'full'}}})])";
     let first = script(&mut client, code);
     assert_has(refusal(&first), &["full", "completed (1):\n- a__run {\"n\":1", "failed (1)"]);
-    script(&mut client, code);
+    let key = resume_key(&first);
+    client.tool("run_script", json!({"code": code, "idempotency_key": key}));
     assert_eq!(calls(&world, "run"), ["1", "2", "2"]);
-    let key = text(&first).split("_key\": \"").nth(1).unwrap().split('"').next().unwrap();
     let mended = "await call('a__run', {n: 3}); return (await call('a__run', {do: {sleep: 200}, n: 1})).tool";
-    let keyless = script(&mut client, "await call('run', {n: 1, do: {sleep: 200}})");
-    assert_has(refusal(&keyless), &["made the same call", key]);
-    assert_eq!(
-        client.tool("run_script", json!({"code": mended, "idempotency_key": key})),
-        text_result("run")
-    );
+    let resumed = client.tool("run_script", json!({"code": mended, "idempotency_key": key}));
+    assert_eq!(text(&resumed), "run");
+    assert_has(&texts(&resumed), &["not run again: 0 reads and 1 write.\n- a__run {\"n\":1"]);
     assert_eq!(calls(&world, "run"), ["1", "2", "2", "3"]);
     // Without a key, a script that has finished runs anew.
-    script(&mut client, mended);
+    assert_eq!(script(&mut client, mended), text_result("run"));
     assert_eq!(calls(&world, "run").len(), 6);
 }
 
@@ -161,7 +158,7 @@ fn after_a_crash_the_reply_says_what_completed_and_nothing_runs_twice() {
         await call('run', {n: 4}); return all.map(one => one.status)";
     let mut client = world.serve();
     let id = handle(&keyed(&mut client, code));
-    let done = "SELECT count(*) FROM idempotency WHERE state = 'done'";
+    let done = "SELECT count(*) FROM runs WHERE kind = 'call' AND state = 'done'";
     eventually("two have ended", || {
         calls(&world, "run").len() == 3 && world.store().query_row(done, [], |row| row.get(0)) == Ok(2)
     });
@@ -171,14 +168,14 @@ fn after_a_crash_the_reply_says_what_completed_and_nothing_runs_twice() {
         refusal(&client.outcome(&id)),
         &["toolsift stopped", "completed (2)", "skip them (1):\n- a__run {\"n\":2", "\"k\""],
     );
-    let mut result = keyed(&mut client, code);
-    if text(&result).contains("still running") {
-        result = client.outcome(&handle(&result));
-    }
-    assert_eq!(
-        (text(&result), calls(&world, "run").concat()),
-        (r#"["rejected","fulfilled"]"#, "1234".into())
-    );
+    let mut resume = |code: &str| {
+        let result = keyed(&mut client, code);
+        if text(&result).contains("still running") { client.outcome(&handle(&result)) } else { result }
+    };
+    assert_has(refusal(&resume(code)), &["the outcome of a__run {\"n\":2", "is unknown"]);
+    let skipping = code.replace("call('run', {n: 2, do: {until: 'never'}})", "0");
+    assert_eq!(text(&resume(&skipping)), r#"["fulfilled","fulfilled"]"#);
+    assert_eq!(calls(&world, "run").concat(), "1234");
 }
 
 #[test]
@@ -271,9 +268,7 @@ fn a_cancelled_script_makes_no_write_that_its_reply_lacks() {
     let reply = client.tool("read_result", json!({"id": id, "cancel": true}));
     let told: usize =
         refusal(&reply).split(" (").filter_map(|rest| rest.split_once("):")?.0.parse::<usize>().ok()).sum();
-    eventually("it has stopped", || {
-        world.store().query_row("SELECT state = 'stopped' FROM scripts", [], |row| row.get(0)).unwrap()
-    });
+    eventually("it has stopped", || world.rows("runs WHERE state = 'running'") == 0);
     assert!((0..=1).contains(&(told as i64 - calls(&world, "run").len() as i64)), "{reply}");
 }
 

@@ -1,9 +1,17 @@
 //! Two proxies on one store, under a seeded mix of calls, keys, cancellations, crashes, lost
 //! sessions and reloads. The upstreams' logs then show whether anything ran twice or against a rule.
 //!
+//! `errands` does the same for scripts and approvals.
+//!
 //! A seed fixes the steps, not their timing. `SIMULATION_SEEDS=100` runs more of them.
 
-use std::{collections::HashMap, time::Duration};
+mod errands;
+
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
 
 use crate::support::*;
 
@@ -206,14 +214,27 @@ impl Simulation {
     }
 }
 
+/// Runs `simulate` for each seed, a few at a time, since a simulation mostly waits. Fails with every seed that does.
+fn for_each_seed(simulate: fn(u64)) {
+    let count = std::env::var("SIMULATION_SEEDS").map_or(2, |count| count.parse().unwrap());
+    let next = AtomicU64::new(0);
+    let work = || {
+        let seeds =
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < count);
+        seeds.filter(|seed| std::panic::catch_unwind(|| simulate(*seed)).is_err()).collect::<Vec<_>>()
+    };
+    let failed: Vec<_> = std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(work)).into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    });
+    assert!(failed.is_empty(), "{} of {count} seeds failed: {failed:?}", failed.len());
+}
+
 #[test]
 fn nothing_runs_twice_or_against_a_rule() {
-    for seed in 0..std::env::var("SIMULATION_SEEDS").map_or(2, |count| count.parse().unwrap()) {
-        eprintln!("seed {seed}");
+    for_each_seed(|seed| {
         let mut simulation = Simulation::new(seed);
         (0..STEPS).for_each(|_| simulation.step());
         let (sent, ran) = (simulation.actions.len(), simulation.check());
-        eprintln!("{ran} of {sent} ran");
-        assert!(ran > sent / 10, "too few to show anything");
-    }
+        assert!(ran > sent / 10, "too few to show anything: {ran} of {sent} ran");
+    });
 }

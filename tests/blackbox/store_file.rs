@@ -37,7 +37,7 @@ fn a_command_sweeps_what_has_expired() {
     let world = world(json!({}));
     world.run(&["call", "a__run", r#"{"do": {"bytes": 100}}"#, "--idempotency-key", "k"]);
     assert!(world.store_holds("01234567890123456789"));
-    world.store().execute_batch("UPDATE idempotency SET expires = 1; UPDATE audit SET id = '0'").unwrap();
+    world.store().execute_batch("UPDATE runs SET expires = 1; UPDATE audit SET id = '0'").unwrap();
     world.run(&["call", "a__read"]);
     assert_eq!(world.rows("audit"), 1);
     assert!(!world.store_holds("01234567890123456789"));

@@ -134,14 +134,14 @@ def test_calls_of_two_windows_are_answered_live_and_run_without_a_resend(world: 
     go(page, "Activity")
     outcomes = page.locator("#entries .tag")
     expect(outcomes).to_have_count(6)
-    assert sorted(outcomes.all_inner_texts()) == ["granted", "ok", "ok", "ok", "revoked", "unconfirmed"]
+    assert sorted(outcomes.all_inner_texts()) == ["declined", "granted", "ok", "ok", "ok", "revoked"]
     expect(page.locator("figcaption").first).to_contain_text("Ran 3Failed 0Refused 1")
     expect(page.locator("figcaption").last).to_contain_text(re.compile(r"≈ \d\d?,\d{3}"))
     page.get_by_label("Any outcome").select_option("refused")
     button(page, "Filter").click()
-    expect(outcomes).to_have_text(["unconfirmed"])
+    expect(outcomes).to_have_text(["declined"])
     first.call("no_such_tool")
-    expect(outcomes).to_have_text(["invalid", "unconfirmed"])
+    expect(outcomes).to_have_text(["invalid", "declined"])
 
 
 def test_thirty_renames_take_one_card_and_one_click(world: World, browser: Browser) -> None:
@@ -192,6 +192,79 @@ def test_a_card_that_has_just_moved_takes_no_click(world: World, browser: Browse
     expect(page.locator("article")).to_have_count(1)
     expect(button(page, "Allow once")).to_be_enabled()
     assert ["isError" in window.call("a__run", n=n) for n in range(2)] == [False, True]
+
+
+def test_a_double_click_teaches_or_takes_back_one_thing(world: World, browser: Browser) -> None:
+    names = ["copy_file", "move_file", "wipe_file"]
+    world.configure({"a": stub(world, "a", tools=[{"name": name} for name in names])}, confirmWrites=True)
+    window, page = Window(world), visit(world, browser)
+    for name in names:
+        window.call(name)
+        button(page, "Always").click()
+        expect(page.locator("article")).to_have_count(0)
+
+    def click_twice(target: Locator, until: Locator) -> None:
+        """The second click comes as soon as the first has taken effect, at the same place."""
+        target.click()
+        until.wait_for()
+        page.mouse.down(click_count=2)
+        page.mouse.up(click_count=2)
+        expect(page.locator("[aria-disabled]")).to_have_count(0)
+
+    click_twice(button(page, "Take back").first, page.locator("#standing tbody tr:last-child:nth-child(2)"))
+    assert len(world.run(TOOLSIFT, "approvals", "--json").splitlines()) == 2
+    page.goto(page.url + "search?q=file")
+    click_twice(button(page, "This is right").last, button(page, "Forget"))
+    assert len(world.run(TOOLSIFT, "learned", "--json").splitlines()) == 1
+
+
+def test_going_back_shows_the_menus_that_the_rows_were_filtered_by(world: World, browser: Browser) -> None:
+    world.configure({"a": stub(world, "a", tools=[{"name": "run"}])})
+    Window(world).call("a__run")
+    page = visit(world, browser)
+    go(page, "Activity")
+    page.get_by_label("Any outcome").select_option("failed")
+    button(page, "Filter").click()
+    expect(page.get_by_text("No call in this time fits")).to_be_visible()
+    page.go_back()
+    expect(page.locator("#entries .tag")).to_have_text(["ok"])
+    expect(page.get_by_label("Any outcome")).to_have_value("")
+
+
+@pytest.mark.parametrize("width", [360, 1100])
+def test_long_texts_push_nothing_out_of_view(world: World, browser: Browser, width: int) -> None:
+    tools = [{"name": "write_a_file_with_a_long_name", "description": "See https://example.com/" + "a" * 150}]
+    world.configure({"a": stub(world, "a", tools=[*tools, {"name": "run"}])}, confirmWrites=True)
+    window, page = Window(world), visit(world, browser, viewport={"width": width, "height": 740})
+    window.call("a__run")
+    button(page, "Always").click()
+    window.call(tools[0]["name"], content="a line\n" * 900, path="/notes.txt")
+    expect(page.locator(".arguments")).to_contain_text(re.compile(r'^\{\s+"path"'))
+    expect(button(page, "Allow once")).to_be_in_viewport()
+    overflowing = "[document.documentElement, ...document.querySelectorAll('.scroll')]"
+    for path in ["", "servers", "servers?server=a", "search?q=write", "activity"]:
+        page.goto(page.url.rsplit("/", 1)[0] + "/" + path)
+        expect(page.locator("h1")).to_be_visible()
+        assert not page.evaluate(overflowing + ".some(box => box.scrollWidth > box.clientWidth)"), path
+
+
+def test_a_check_says_that_it_waits_and_a_new_failure_unfolds(world: World, browser: Browser) -> None:
+    world.configure({"a": stub(world, "a", die_saying="first failure")})
+    page = visit(world, browser)
+    go(page, "Servers")
+    expect(page.get_by_text("first failure")).to_be_visible()
+    stub(world, "a", tools=[{"name": "run"}])
+    world.status()
+    expect(page.get_by_text("first failure")).to_be_hidden()
+    stub(world, "a", die_saying="second failure")
+    subprocess.run([TOOLSIFT, "status"], env=world.env, capture_output=True, check=False)
+    expect(page.get_by_text("second failure")).to_be_visible()
+
+    world.configure({"hung": {"command": sys.executable, "args": ["-c", "import time; time.sleep(600)"]}})
+    expect(page.get_by_role("link", name="hung")).to_be_visible()
+    button(page, "Check").click()
+    expect(page.get_by_role("status")).to_have_text("Checking…")
+    expect(page.get_by_role("status")).to_contain_text("has not answered")
 
 
 def test_a_changed_tool_shows_its_difference_as_text(world: World, browser: Browser) -> None:

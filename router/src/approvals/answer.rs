@@ -2,7 +2,14 @@
 
 use std::time::Duration;
 
-use crate::store::{self, Approval, Grant, NEVER, RESULT_LIFE};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Card;
+use crate::{
+    base::{limits, text},
+    store::{self, Event, Grant, NEVER, RESULT_LIFE},
+};
 
 const A_WHILE: Duration = Duration::from_secs(10 * 60);
 
@@ -13,8 +20,22 @@ pub enum Answer {
     No(String),
 }
 
+impl Answer {
+    pub fn no(reason: &str) -> Self {
+        Self::No(text::excerpt(reason, limits::REASON_BYTES))
+    }
+
+    /// With the `place` where a yes was given, whoever takes it makes the standing approval that it stands for.
+    pub fn event(&self, place: Option<Place>) -> Event {
+        match self {
+            Self::Yes(extent) => Event::Approve(json!([extent, place]).to_string()),
+            Self::No(reason) => Event::Decline(reason.clone()),
+        }
+    }
+}
+
 /// How far a yes goes.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Extent {
     Once,
     TenMinutes,
@@ -24,13 +45,13 @@ pub enum Extent {
 
 impl Extent {
     /// Those that this call can be given.
-    pub fn offered(approval: &Approval) -> impl Iterator<Item = Self> {
+    pub fn offered(card: &Card) -> impl Iterator<Item = Self> {
         let all = [Self::Once, Self::TenMinutes, Self::Script, Self::Always];
-        all.into_iter().filter(|extent| *extent == Self::Once || extent.grant(approval).is_some())
+        all.into_iter().filter(|extent| *extent == Self::Once || !extent.grants(card).is_empty())
     }
 
-    pub fn named(name: &str, approval: &Approval) -> Option<Self> {
-        Self::offered(approval).find(|extent| extent.name() == name)
+    pub fn named(name: &str, card: &Card) -> Option<Self> {
+        Self::offered(card).find(|extent| extent.name() == name)
     }
 
     pub fn of(grant: &Grant) -> Self {
@@ -51,21 +72,21 @@ impl Extent {
         }
     }
 
-    /// The standing approval that it makes, from now on.
-    pub(super) fn grant(self, Approval { details, .. }: &Approval) -> Option<Grant> {
+    /// The standing approvals that it makes, from now on.
+    pub(super) fn grants(self, card: &Card) -> Vec<Grant> {
         let granted_at = store::now();
-        let (grant, expires) = match self {
-            Self::Once => return None,
-            Self::TenMinutes => (&details.for_tool, granted_at + A_WHILE.as_millis() as i64),
-            Self::Script => (&details.for_script, granted_at + RESULT_LIFE),
-            Self::Always => (&details.for_tool, NEVER),
+        let (grants, expires) = match self {
+            Self::Once => return Vec::new(),
+            Self::TenMinutes => (card.for_tool.as_slice(), granted_at + A_WHILE.as_millis() as i64),
+            Self::Script => (&card.script_grants[..], granted_at + RESULT_LIFE),
+            Self::Always => (card.for_tool.as_slice(), NEVER),
         };
-        Some(Grant { granted_at, expires, ..grant.clone()? })
+        grants.iter().map(|grant| Grant { granted_at, expires, ..grant.clone() }).collect()
     }
 }
 
 /// Where a person answered, for the audit log.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Place {
     Host,
     Terminal,

@@ -1,13 +1,15 @@
 //! Tools whose definition has changed, for a person to review.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
-use serde_json::{Value, json};
-use similar::{ChangeTag, TextDiff};
+use serde_json::json;
 
-use super::Approvals;
+use super::{
+    Approvals,
+    difference::{self, ChangedField},
+};
 use crate::{
     base::{fingerprint, text},
     servers::Changed,
@@ -20,8 +22,10 @@ pub struct ChangedTool {
     pub name: String,
     /// It cannot be called until the change is accepted.
     pub held: bool,
-    /// The changed lines, each starting with - or +.
+    /// The changed `fields` as lines, each starting with - or +.
     pub difference: Vec<String>,
+    #[serde(skip)]
+    pub fields: Vec<ChangedField>,
     /// Names this one change.
     #[serde(skip)]
     pub id: String,
@@ -54,22 +58,18 @@ impl Approvals {
             let id = ToolId { server: change.entry.name.clone(), tool: change.definition.name.clone() };
             let name = text::one_line(&id.to_string());
             let id = fingerprint(json!([id, change.definition.hash()]));
-            Ok(ChangedTool { name, id, held, difference: self.difference(&change)?, change })
+            let fields = self.changed_fields(&change)?;
+            let difference = fields.iter().flat_map(ChangedField::lines).collect();
+            Ok(ChangedTool { name, id, held, difference, fields, change })
         };
         self.servers.changed_tools()?.into_iter().map(describe).collect()
     }
 
-    fn difference(&self, Changed { entry, definition }: &Changed) -> Result<Vec<String>> {
-        let before = self.shared.store.last_accepted(&entry.name, &definition.name)?.unwrap_or_default();
-        let before = format!("{:#}", serde_json::from_str::<Value>(&before)?);
-        let after = format!("{:#}", sealed_fields(definition, &entry.secrets));
-        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
-        let changes = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
-        Ok(changes
-            .map(|change| {
-                format!("{} {}", change.tag(), text::one_line(&text::escape_unprintable(change.value())))
-            })
-            .collect())
+    fn changed_fields(&self, Changed { entry, definition }: &Changed) -> Result<Vec<ChangedField>> {
+        let key = self.servers.stored_key(entry);
+        let before =
+            self.shared.store.definition_in_use(&key, &entry.name, &definition.name)?.unwrap_or_default();
+        Ok(difference::between(&serde_json::from_str(&before)?, &sealed_fields(definition, &entry.secrets)))
     }
 
     /// Blocks.

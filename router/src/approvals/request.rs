@@ -1,178 +1,254 @@
 //! One call's request for approval, from the side of the process that would run it.
+//!
+//! A call that can wait is *held*: its own run goes into the waiting state. Any other *leaves* a run that
+//! nobody holds, and takes that run's answer when it is sent again.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Result;
-use serde_json::json;
+use indexmap::IndexMap;
+use serde_json::{Value, json};
 
-use super::{Answer, Approvals, Extent, Place, Unseen, grant};
+use super::{Answer, Approvals, Card, Extent, Place, Waiting, grant, preview};
 use crate::{
     base::{fingerprint, text},
     catalog::Tool,
     client::{Caller, ScriptRun},
-    store::{self, Approval, ApprovalState, Details, Grant, Origin, Store},
+    runs::Lease,
+    store::{self, Event, Grant, Origin, Run, RunKind, State, Store},
     wire::Json,
 };
 
-pub struct Request<'a> {
-    pub(super) approvals: &'a Approvals,
-    pub approval: Arc<Approval>,
+#[derive(Clone)]
+pub struct Request {
+    approvals: Arc<Approvals>,
+    pub card: Arc<Card>,
     /// As a person is shown them: exactly, but for the config's own secrets.
     pub arguments: Arc<String>,
+    /// The run that the call leaves if it cannot wait.
+    left: Arc<Run>,
 }
 
 impl Approvals {
-    /// Nothing is stored yet. `call` is the id of its audit entry.
+    /// Nothing is stored yet. `id` is that of the call's audit entry.
     pub fn request(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
-        tool: &Tool,
+        tool: &Arc<Tool>,
         arguments: &Json,
         script: Option<&ScriptRun>,
-        call: &str,
-    ) -> Request<'_> {
-        let catalog = self.servers.catalog();
-        let secrets = catalog.secrets();
+        id: &str,
+    ) -> Request {
+        let view = self.servers.view(caller);
+        let secrets = view.secrets();
         let origin =
             Origin { host: caller.host.as_deref().unwrap_or_default().to_owned(), ..self.origin.clone() };
+        let grant_for = |tool: &Tool, script: Option<&ScriptRun>| Grant {
+            id: fingerprint(json!([
+                caller.client.token,
+                caller.name(),
+                tool.server_identity(),
+                tool.id(),
+                script.map(|script| &script.identity)
+            ])),
+            who: caller.name().to_owned(),
+            name: view.name_for_records(tool, &tool.name),
+            server: tool.server.name.clone(),
+            tool: view.name_for_records(tool, &tool.definition.name),
+            identity: tool.server_identity().to_owned(),
+            origin: Some(origin.clone()),
+            definition: tool.definition.hash(),
+            script: script.map(|script| script.identity.clone()).unwrap_or_default(),
+            script_key: script.map(|script| script.key.clone()).unwrap_or_default(),
+            ..Grant::default()
+        };
+        let own = grant_for(tool, None);
+        let can_last = |tool: &Tool| tool.confirm && !tool.definition.needs_user;
+        let mut script_tools = IndexMap::new();
+        if let Some(script) = script.filter(|_| can_last(tool)) {
+            let named = script
+                .quoted_names()
+                .filter_map(|name| view.matching(name).try_into().ok())
+                .map(|[tool]: [_; 1]| tool);
+            script_tools.extend(
+                [tool].into_iter().chain(named).filter(|tool| can_last(tool)).map(|tool| (&tool.name, tool)),
+            );
+        }
         // Replicas serve one deployment from different paths, and a call may come again to any of them.
         let project = (!self.shared.store.is_for_replicas()).then_some([&origin.config, &origin.folder]);
-        let name = catalog.name_for_records(tool, &tool.name);
-        let lasting = |script| {
-            let grant = Grant {
-                name: name.clone(),
-                tool: catalog.name_for_records(tool, &tool.definition.name),
-                origin: Some(origin.clone()),
-                ..possible_grant(caller, tool, script)
-            };
-            (!tool.definition.needs_user).then_some(grant)
-        };
         let masked = secrets.mask_exact_arguments(arguments);
-        let details = Details {
+        let shown = masked.as_ref().unwrap_or(arguments);
+        let (preview, is_preview_whole) = preview::of(shown);
+        let card = Card {
+            fingerprint: fingerprint(json!([
+                own.id,
+                own.definition,
+                project,
+                tool.fingerprint_of(arguments)
+            ])),
+            label: text::one_line(&view.name_for_records(tool, &tool.label())),
+            who: own.who.clone(),
             asked_at: store::now(),
             origin: Some(origin.clone()),
-            identity: tool.server_identity().to_owned(),
-            real_name: tool.real_name(),
-            call: call.to_owned(),
-            code: script.map(|script| secrets.mask_distinctive(&script.shown)).unwrap_or_default(),
             summary: secrets.mask_distinctive(&tool.summary(200)),
+            preview,
+            is_preview_whole,
             holds_secret: masked.is_some(),
-            for_tool: lasting(None),
-            for_script: script.and_then(|script| lasting(Some(script))),
+            script_key: script.map(|script| script.key.clone()).unwrap_or_default(),
+            code: script.map(|script| secrets.mask_distinctive(&script.shown())).unwrap_or_default(),
+            for_tool: can_last(tool).then(|| own.clone()),
+            script_grants: script_tools.into_values().map(|tool| grant_for(tool, script)).collect(),
         };
-        let call = tool.fingerprint_of(arguments);
-        let approval = Approval {
-            fingerprint: fingerprint(json!([caller.client.token, project, tool.server_identity(), call])),
-            who: caller.owner(),
-            name,
-            job: caller.job.as_ref().map(|job| job.id.clone()).unwrap_or_default(),
-            details,
+        let left = Run {
+            identity: own.identity.clone(),
+            request: card.fingerprint.clone(),
+            summary: own.name.clone(),
+            details: json!(own).to_string(),
+            life: self.life(),
+            ..Run::new(RunKind::Call, format!("{id}{LEFT}"), caller.owner(), String::new())
         };
-        let shown = text::printable_json(masked.as_ref().unwrap_or(arguments));
-        Request { approvals: self, approval: approval.into(), arguments: shown.into() }
-    }
-}
-
-fn possible_grant(caller: &Caller, tool: &Tool, script: Option<&ScriptRun>) -> Grant {
-    // With the code, or a model could send any script under the key of one that was approved.
-    let code = script.map(|script| [&script.id, &script.code]);
-    Grant {
-        id: fingerprint(json!([caller.client.token, caller.name(), tool.server_identity(), tool.id(), code])),
-        who: caller.name().to_owned(),
-        server: tool.server.name.clone(),
-        identity: tool.server_identity().to_owned(),
-        definition: tool.definition.hash(),
-        script: script.map(|script| script.id.clone()).unwrap_or_default(),
-        script_key: script.map(|script| script.key.clone()).unwrap_or_default(),
-        ..Grant::default()
-    }
-}
-
-/// What the store says of a request.
-pub(super) enum Found {
-    Answered(Answer),
-    Waiting,
-    Nothing,
-}
-
-/// Uses up an answer to this one call, or else finds a standing approval.
-pub(super) fn look(store: &Store, approval: &Approval) -> Result<Found> {
-    let states = store.approval_states(&approval.fingerprint)?;
-    for state in states.iter().filter(|state| **state != ApprovalState::Waiting) {
-        if store.take_approval(&approval.fingerprint, state)? {
-            return Ok(Found::Answered(match state {
-                ApprovalState::Declined(reason) => Answer::No(reason.clone()),
-                _ => Answer::Yes(Extent::Once),
-            }));
+        Request {
+            approvals: self.clone(),
+            card: card.into(),
+            arguments: text::printable_json(shown).into(),
+            left: left.into(),
         }
     }
-    for wanted in approval.grants() {
-        if let Some(grant) = store.standing(wanted)? {
-            return Ok(Found::Answered(Answer::Yes(Extent::of(&grant))));
-        }
-    }
-    Ok(if states.contains(&ApprovalState::Waiting) { Found::Waiting } else { Found::Nothing })
 }
 
-impl Request<'_> {
-    pub(super) async fn in_store<T: Send + 'static>(
+/// Ends the id of a run that a call has left. The call may have a run of its own under the plain id.
+pub(super) const LEFT: &str = "-left";
+
+impl Request {
+    async fn in_store<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Store, &Approval) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Store, &Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let approval = self.approval.clone();
-        self.approvals.shared.store.run(move |store| work(store, &approval)).await
+        let this = self.clone();
+        self.approvals.shared.store.run(move |store| work(store, &this)).await
     }
 
-    /// For a call that is not held, and so must come again.
-    pub async fn put(&self, state: ApprovalState) -> Result<()> {
-        let (arguments, life) = (self.arguments.clone(), self.approvals.life());
-        self.in_store(move |store, approval| {
-            let shown = if state == ApprovalState::Waiting { arguments.as_str() } else { "" };
-            store.put_approval(&Approval { job: String::new(), ..approval.clone() }, shown, &state, life)
-        })
-        .await
+    fn ask(&self) -> Event {
+        Event::Ask { card: json!(*self.card).to_string(), arguments: self.arguments.to_string() }
     }
 
-    /// Whether the call was in `state`. Of any number of takers, one gets true.
-    pub async fn take(&self, state: ApprovalState) -> Result<bool> {
-        self.in_store(move |store, approval| store.take_approval(&approval.fingerprint, &state)).await
-    }
-
-    /// The answer that has been given, if there is one.
-    pub async fn answer(&self) -> Result<Option<Answer>> {
-        Ok(if let Found::Answered(answer) = self.in_store(look).await? { Some(answer) } else { None })
-    }
-
-    /// The same for a call that has just come, and so knows its tool as it is now.
+    /// Uses up an answer to an equal call that was left, or else finds a standing approval.
     pub async fn earlier_answer(&self) -> Result<Option<Answer>> {
-        self.in_store(|store, approval| {
-            approval.grants().try_for_each(|wanted| store.revoke_unless_for(wanted))
-        })
-        .await?;
-        self.answer().await
-    }
-
-    /// Takes the host's answer. A no that was given elsewhere meanwhile stands.
-    pub async fn settle(&self, mut answer: Answer) -> Result<Answer> {
-        self.in_store(|store, approval| {
-            // First, so that no other answer can come after the others are read.
-            store.take_approval(&approval.fingerprint, &ApprovalState::Waiting)?;
-            for state in store.approval_states(&approval.fingerprint)? {
-                store.take_approval(&approval.fingerprint, &state)?;
-                if let ApprovalState::Declined(reason) = state {
-                    answer = Answer::No(reason);
+        self.in_store(|store, this| {
+            let mut left = store.left_calls(&this.card.fingerprint)?;
+            left.sort_by_key(|run| run.state != State::Declined);
+            for run in left {
+                if let Some((answer, _)) = answer_in(&run)
+                    && store.advance(&run, &Event::Withdraw)?
+                {
+                    return Ok(Some(answer));
                 }
             }
-            if let Answer::Yes(extent) = answer {
-                grant(store, approval, extent, Place::Host)?;
-            }
-            Ok(answer)
+            this.standing_answer(store)
         })
         .await
     }
 
-    /// Asks that the user be shown the request, unless it is answered within `grace`.
-    pub fn draw_attention(&self, grace: Duration) {
-        let _ = self.approvals.unseen.send(Unseen { id: self.approval.id(), grace });
+    fn standing_answer(&self, store: &Store) -> Result<Option<Answer>> {
+        for wanted in self.card.covering_grants() {
+            if let Some(grant) = store.standing(wanted)? {
+                return Ok(Some(Answer::Yes(Extent::of(&grant))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Puts the call's own run into the waiting state.
+    pub async fn hold(&self, lease: &Lease) -> Result<()> {
+        let run = lease.run.clone();
+        self.in_store(move |store, this| {
+            store.advance(&run, &this.ask())?;
+            // A standing approval that was given a moment ago did not find this call waiting.
+            if let Some(answer) = this.standing_answer(store)? {
+                store.advance(&run, &answer.event(None))?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Acts on the answer in a held call's `run`. None if the call has been withdrawn.
+    pub async fn take_answer(&self, run: Option<Run>) -> Result<Option<Answer>> {
+        let Some(((answer, place), run)) = run.as_ref().and_then(answer_in).zip(run) else { return Ok(None) };
+        let Answer::Yes(extent) = answer else { return Ok(Some(answer)) };
+        self.in_store(move |store, this| {
+            if !store.advance(&run, &Event::Proceed)? {
+                return Ok(None);
+            }
+            if let Some(place) = place.filter(|_| extent != Extent::Once) {
+                grant(store, &this.card, extent, place)?;
+                this.approvals.runs.wake();
+            }
+            Ok(Some(answer))
+        })
+        .await
+    }
+
+    /// Leaves the request for a person to answer, or renews an equal one. Gives its id.
+    pub async fn leave(&self) -> Result<String> {
+        self.in_store(|store, this| {
+            let equal =
+                store.left_calls(&this.card.fingerprint)?.into_iter().find(|run| run.state == State::Waiting);
+            let run = Run { id: equal.as_ref().unwrap_or(&this.left).id.clone(), ..Run::clone(&this.left) };
+            if equal.is_none() {
+                store.add_runs(std::slice::from_ref(&run))?;
+            }
+            store.advance(&run, &this.ask()).map(|_| this.card.id(&run))
+        })
+        .await
+    }
+
+    /// The request that [`Self::leave`] gave this `id` for, if it was for this call and its answer has not been used.
+    pub async fn left_with_id(&self, id: String) -> Result<Option<Waiting>> {
+        self.in_store(move |store, this| {
+            let left = store.left_calls(&this.card.fingerprint)?;
+            Ok(left.into_iter().find(|run| this.card.id(run) == id).map(Waiting::of))
+        })
+        .await
+    }
+
+    /// Gives a request that was left the host's answer, if the host has one.
+    pub async fn answer_left(&self, asked: Waiting, answer: Option<Answer>) -> Result<()> {
+        let Some(answer) = answer else { return Ok(()) };
+        self.in_store(move |_, this| this.approvals.answer(&asked, &answer, Place::Host).map(drop)).await
+    }
+
+    fn continuation(&self, request_state: Option<&Value>) -> String {
+        fingerprint(json!([self.card.fingerprint, request_state]))
+    }
+
+    /// Leaves an approval for the retry of this call that brings its server's `request_state`.
+    pub async fn leave_continuation(&self, request_state: Option<&Value>) -> Result<()> {
+        let run = Run {
+            request: self.continuation(request_state),
+            state: State::Approved,
+            ..Run::clone(&self.left)
+        };
+        self.in_store(|store, _| store.add_runs(&[run])).await
+    }
+
+    /// Uses up such an approval.
+    pub async fn take_continuation(&self, request_state: Option<&Value>) -> Result<bool> {
+        let request = self.continuation(request_state);
+        self.in_store(move |store, _| {
+            store.left_calls(&request)?.pop().map_or(Ok(false), |run| store.advance(&run, &Event::Withdraw))
+        })
+        .await
+    }
+}
+
+/// The answer that a run has been given, with the place that [`Answer::event`] stored.
+fn answer_in(run: &Run) -> Option<(Answer, Option<Place>)> {
+    match run.state {
+        State::Approved => {
+            serde_json::from_str(&run.result).ok().map(|(extent, place)| (Answer::Yes(extent), place))
+        }
+        State::Declined => Some((Answer::No(run.result.clone()), None)),
+        _ => None,
     }
 }

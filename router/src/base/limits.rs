@@ -41,6 +41,8 @@ pub const GREP_CONTEXT: usize = 100;
 pub const GREP_TIME: Duration = Duration::from_secs(5);
 /// Of the reason for a no.
 pub const REASON_BYTES: usize = 2_000;
+/// A write that takes longer gets a run, so that the page can tell it from one whose process has died.
+pub const UNTRACKED_WRITE: Duration = Duration::from_secs(1);
 pub const KEY_BYTES: usize = 256;
 pub const SESSIONS_PER_TOKEN: usize = 4_096;
 pub const SESSION_IDLE: Duration = Duration::from_secs(60 * 60);

@@ -5,22 +5,23 @@
 
 mod form;
 
-use std::{sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
-use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
 
-use super::CallError;
+use super::{CallError, Calls, Via, permit, tracking::Tracking};
 use crate::{
-    approvals::{Answer, Approvals, Extent, Held, Request},
-    base::fingerprint,
+    approvals::{Answer, Place, Request},
     catalog::Tool,
     client::{Caller, ScriptRun},
-    store::ApprovalState,
+    runs::Lease,
+    store::{self, State},
     wire::{Json, Object, Payload},
 };
 
+/// Followed by the id of the request that the host was asked about.
 const STATE_PREFIX: &str = "toolsift-confirm-";
 const INPUT: &str = "confirm";
 const METHOD: &str = "elicitation/create";
@@ -30,26 +31,28 @@ const GRACE: Duration = Duration::from_secs(20);
 pub enum Consent {
     /// With how far the yes goes, in words.
     Given(&'static str),
-    /// The result that asks a 2026-07-28 client.
+    /// The result that asks a client on protocol 2026-07-28.
     Ask(Payload),
 }
 
 pub struct Confirmation<'a> {
-    approvals: &'a Approvals,
-    request: Request<'a>,
+    calls: &'a Calls,
     caller: &'a Caller,
     tool: Arc<Tool>,
+    via: Via,
     script: Option<Arc<ScriptRun>>,
+    request: Request,
 }
 
-/// Whether a request answers toolsift's own question.
-fn is_own_state(params: &Object) -> bool {
-    params.get("requestState").and_then(Value::as_str).is_some_and(|state| state.starts_with(STATE_PREFIX))
+/// The id of the approval request that `params` bring the host's reply to.
+fn answered_request(params: &Object) -> Option<&str> {
+    params.get("requestState")?.as_str()?.strip_prefix(STATE_PREFIX)
 }
 
 /// Whether a request brings the input that a server asked for.
 pub fn continues(params: &Object) -> bool {
-    (params.contains_key("requestState") || params.contains_key("inputResponses")) && !is_own_state(params)
+    (params.contains_key("requestState") || params.contains_key("inputResponses"))
+        && answered_request(params).is_none()
 }
 
 fn stored<T>(outcome: anyhow::Result<T>) -> Result<T, CallError> {
@@ -57,138 +60,159 @@ fn stored<T>(outcome: anyhow::Result<T>) -> Result<T, CallError> {
 }
 
 impl<'a> Confirmation<'a> {
-    /// `call` is its id in the audit log.
+    /// `id` is that of the call's audit entry.
     pub fn new(
-        approvals: &'a Approvals,
+        calls: &'a Calls,
         caller: &'a Caller,
         tool: &Arc<Tool>,
+        via: Via,
         arguments: &Json,
         script: Option<Arc<ScriptRun>>,
-        call: &str,
+        id: &str,
     ) -> Self {
-        let request = approvals.request(caller, tool, arguments, script.as_deref(), call);
-        Self { approvals, request, caller, tool: tool.clone(), script }
+        let request = calls.approvals.request(caller, tool, arguments, script.as_deref(), id);
+        Self { calls, caller, tool: tool.clone(), via, script, request }
     }
 
-    /// An answer to this question is taken out of `params`.
-    pub async fn obtain(&self, params: &mut Object) -> Result<Consent, CallError> {
-        let (request, name) = (&self.request, || self.tool.name.clone());
-        let judge = |answer| match answer {
-            Answer::Yes(extent) => Ok(Consent::Given(Extent::name(extent))),
-            Answer::No(reason) => Err(CallError::Declined { name: name(), reason }),
-        };
-        if is_own_state(params) {
-            let [state, responses] =
-                ["requestState", "inputResponses"].map(|key| params.shift_remove(key).unwrap_or_default());
-            if stored(request.take(self.asked(state.as_str().unwrap_or_default())).await)? {
-                return judge(self.take_reply(&responses[INPUT]).await?);
+    /// A reply to toolsift's own question is taken out of `params`.
+    pub async fn obtain(
+        &self,
+        params: &mut Object,
+        tracking: &mut Tracking<'_>,
+    ) -> Result<Consent, CallError> {
+        let mut can_ask = self.caller.accepts(METHOD, &Object::new()).is_ok();
+        let mut answer = None;
+        if let Some(id) = answered_request(params).map(str::to_owned) {
+            params.shift_remove("requestState");
+            let responses = params.shift_remove("inputResponses").unwrap_or_default();
+            if let Some(asked) = stored(self.request.left_with_id(id).await)? {
+                can_ask = false;
+                answer = self.read_reply(&responses[INPUT], store::since(asked.card.asked_at));
+                stored(self.request.answer_left(asked, answer.clone()).await)?;
             }
-        } else if continues(params) && stored(request.take(continuation(params.get("requestState"))).await)? {
+        } else if continues(params)
+            && stored(self.request.take_continuation(params.get("requestState")).await)?
+        {
             return Ok(Consent::Given("before its server's question"));
         }
-        if let Some(answer) = stored(request.earlier_answer().await)? {
-            return judge(answer);
-        }
+        // Nothing has run yet, so a no in the host stands against an earlier yes from elsewhere.
+        let earlier = stored(self.request.earlier_answer().await)?;
+        answer = answer.filter(|answer| matches!(answer, Answer::No(_))).or(earlier);
 
-        let can_ask = self.caller.accepts(METHOD, &Object::new()).is_ok();
         // A call that may wait keeps its question in its job, and so can run on an answer from elsewhere.
-        if can_ask && !self.may_wait() && self.caller.return_question() {
-            let state = format!("{STATE_PREFIX}{}", uuid::Uuid::new_v4().simple());
-            stored(request.put(self.asked(&state)).await.and(request.put(ApprovalState::Waiting).await))?;
-            self.doubt_host();
-            return Ok(Consent::Ask(Payload::input_required(INPUT, METHOD, form::question(request), &state)));
+        if answer.is_none() && can_ask && !self.may_wait() && self.caller.return_question() {
+            let id = stored(self.request.leave().await)?;
+            self.doubt_host(&id);
+            let state = format!("{STATE_PREFIX}{id}");
+            return Ok(Consent::Ask(Payload::input_required(
+                INPUT,
+                METHOD,
+                form::question(&self.request),
+                &state,
+            )));
         }
-        if (can_ask || self.may_wait())
-            && let Some(answer) = self.wait(can_ask).await?
-        {
-            return judge(answer);
+        if answer.is_none() && (can_ask || self.may_wait()) {
+            answer = self.wait(stored(tracking.lease(&self.tool).await)?).await?;
         }
-        stored(request.put(ApprovalState::Waiting).await)?;
-        request.draw_attention(Duration::ZERO);
-        Err(CallError::NeedsApproval(name()))
-    }
-
-    /// The reply counts only for the tool as it was when the host was asked.
-    fn asked(&self, request_state: &str) -> ApprovalState {
-        ApprovalState::Asked(format!("{request_state} {}", self.request.approval.id()))
+        match answer {
+            Some(Answer::Yes(extent)) => Ok(Consent::Given(extent.name())),
+            Some(Answer::No(reason)) => Err(CallError::Declined { name: self.tool.name.clone(), reason }),
+            None => {
+                let id = stored(self.request.leave().await)?;
+                self.calls.approvals.draw_attention(&id, Duration::ZERO);
+                Err(CallError::NeedsApproval(self.tool.name.clone()))
+            }
+        }
     }
 
     fn may_wait(&self) -> bool {
-        self.approvals.call_wait().is_some() && self.caller.job.is_some()
+        self.calls.approvals.call_wait().is_some() && self.caller.job.is_some()
     }
 
-    /// The first answer from anywhere. None if the host failed to ask, and the call may not wait.
-    async fn wait(&self, can_ask: bool) -> Result<Option<Answer>, CallError> {
-        let (mut held, name) = (stored(Held::new(&self.request).await)?, || self.tool.name.clone());
+    /// The first answer from anywhere. None if the host got none from its user, and the call may not wait.
+    async fn wait(&self, lease: &Lease) -> Result<Option<Answer>, CallError> {
+        let name = || self.tool.name.clone();
+        stored(self.request.hold(lease).await)?;
+        // A script asks one question at a time, since its answer may settle the calls that run beside it.
+        let mut _turn = None;
         let from_host = async {
-            if can_ask && let Some(answer) = self.ask_host().await? {
-                return Ok(Some(answer));
-            }
-            if self.may_wait() {
-                self.request.draw_attention(Duration::ZERO);
-                std::future::pending::<()>().await;
-            }
-            Ok(None)
+            _turn = OptionFuture::from(self.script.as_ref().map(|script| script.asking.lock())).await;
+            self.ask_host(lease).await
         };
-        let timed_out = OptionFuture::from(self.may_wait().then(|| sleep(self.approvals.timeout().0)));
+        let timed_out = OptionFuture::from(self.may_wait().then(|| sleep(self.calls.approvals.timeout().0)));
         let script_ended = OptionFuture::from(self.script.as_ref().map(|script| script.ended.cancelled()));
-        let mut otherwise = std::pin::pin!(async {
-            tokio::select! {
-                biased;
-                Some(()) = script_ended => Err(CallError::Withdrawn(name())),
-                answer = from_host => answer,
-                Some(()) = timed_out => Err(CallError::Unanswered(name())),
-            }
-        });
-        // A poll is never cut short, since it uses up the answer that it finds.
-        loop {
-            if let Ok(outcome) = timeout(held.pause(), &mut otherwise).await {
-                return outcome;
-            }
-            if let Some(answer) = held.poll().await {
-                return Ok(Some(answer));
-            }
+        tokio::select! {
+            biased;
+            Some(()) = script_ended => return Err(CallError::Withdrawn(name())),
+            error = self.until_changed() => return Err(error),
+            _ = lease.leaves(State::Waiting) => {}
+            asked = from_host => stored(asked)?,
+            Some(()) = timed_out => return Err(CallError::Unanswered(name())),
+        }
+        match stored(lease.read().await)? {
+            Some(run) if run.state == State::Waiting => Ok(None),
+            run => stored(self.request.take_answer(run).await)?
+                .map(Some)
+                .ok_or_else(|| CallError::Withdrawn(name())),
         }
     }
 
-    /// None if the host gives an error, or nothing in time.
-    async fn ask_host(&self) -> Result<Option<Answer>, CallError> {
-        let turn = OptionFuture::from(self.script.as_ref().map(|script| script.asking.lock())).await;
-        if turn.is_some()
-            && let Some(answer) = stored(self.request.answer().await)?
+    /// Resolves once the call has an answer, or if it gets none from the host and may not wait for one.
+    async fn ask_host(&self, lease: &Lease) -> anyhow::Result<()> {
+        if lease.read().await?.is_none_or(|run| run.state != State::Waiting) {
+            return Ok(());
+        }
+        let id = self.request.card.id(&lease.run);
+        self.doubt_host(&id);
+        let began = Instant::now();
+        if let Ok(reply) = self.caller.ask(METHOD, form::question(&self.request)).await
+            && let Some(answer) = self.read_reply(&reply.to_value(), began.elapsed())
         {
-            return Ok(Some(answer));
+            return lease.advance(answer.event(Some(Place::Host))).await.map(drop);
         }
-        self.doubt_host();
-        let Ok(reply) = self.caller.ask(METHOD, form::question(&self.request)).await else { return Ok(None) };
-        let answer = self.take_reply(&reply.to_object().unwrap_or_default().into()).await?;
-        Ok(Some(answer))
+        if self.may_wait() {
+            self.calls.approvals.draw_attention(&id, Duration::ZERO);
+            pending::<()>().await;
+        }
+        Ok(())
     }
 
-    async fn take_reply(&self, reply: &Value) -> Result<Answer, CallError> {
+    fn read_reply(&self, reply: &Value, time_taken: Duration) -> Option<Answer> {
+        let answer = form::read(reply, time_taken, &self.request.card)?;
         self.caller.client.state.lock().shows_questions = true;
-        stored(self.request.settle(form::read(reply, &self.request.approval)).await)
+        Some(answer)
     }
 
-    fn doubt_host(&self) {
+    fn doubt_host(&self, id: &str) {
         if !self.caller.client.state.lock().shows_questions {
-            self.request.draw_attention(self.approvals.call_wait().map_or(GRACE, |wait| GRACE.min(wait / 2)));
+            let approvals = &self.calls.approvals;
+            approvals.draw_attention(id, approvals.call_wait().map_or(GRACE, |wait| GRACE.min(wait / 2)));
         }
     }
 
-    /// An error if the tool, as it is `now`, is not the one that was approved.
-    pub fn check_unchanged(&self, now: &Tool) -> Result<(), CallError> {
+    /// An error unless the tool is still permitted, and is still the one that the person is shown.
+    pub fn check_unchanged(&self) -> Result<(), CallError> {
+        let changed = || CallError::ChangedMeanwhile(self.tool.name.clone());
+        self.calls.servers.upstream(&self.tool.server).ok_or_else(changed)?;
+        let now = permit(&self.calls.servers.view(self.caller), &self.tool, &self.tool.name, self.via)?;
         let [then, now] = [&self.tool.definition, &now.definition];
-        let is_same = Arc::ptr_eq(then, now) || then.reviewed_fields() == now.reviewed_fields();
-        is_same.then_some(()).ok_or_else(|| CallError::ChangedMeanwhile(self.tool.name.clone()))
+        (Arc::ptr_eq(then, now) || then.reviewed_fields() == now.reviewed_fields())
+            .then_some(())
+            .ok_or_else(changed)
+    }
+
+    async fn until_changed(&self) -> CallError {
+        let mut changes = self.calls.servers.changes();
+        loop {
+            if let Err(error) = self.check_unchanged() {
+                return error;
+            }
+            let _ = changes.recv().await;
+        }
     }
 
     /// The server has a question of its own. The retry that answers it is the same, approved call.
     pub async fn extend_to(&self, input_required: &Payload) -> Result<(), CallError> {
-        stored(self.request.put(continuation(input_required.get("requestState").as_ref())).await)
+        stored(self.request.leave_continuation(input_required.get("requestState").as_ref()).await)
     }
-}
-
-fn continuation(state: Option<&Value>) -> ApprovalState {
-    ApprovalState::Continuing(fingerprint(json!(state)))
 }

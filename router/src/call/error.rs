@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
+    approvals::WHERE_TO_ANSWER,
     base::text::{excerpt, printable_json},
     catalog::{Catalog, Server, Tool, Withheld},
     store::Outcome,
@@ -10,8 +11,6 @@ use crate::{
     upstream::Failure,
     wire::RpcError,
 };
-
-pub const DECLINED: &str = "the user declined. Do not try it again unless they ask.";
 
 /// Why a key does not belong to the server that it is sent to now.
 pub const OTHER_SERVER: &str = "with another tool or server, in another project's folder, or before the server's entry changed or toolsift was upgraded";
@@ -107,13 +106,13 @@ impl fmt::Display for CallError {
                 let problems = problems.join("\n- ");
                 write!(f, "{} did not run. Fix its arguments and call again:\n- {problems}", tool.name)
             }
-            Self::NeedsApproval(name) => write!(f, "{name} did not run: it needs the user's approval. Ask the user to answer on toolsift's page (`toolsift ui` opens it, if it is not open), or to run `toolsift approve` in a terminal. Then send exactly the same call again. You cannot approve it yourself."),
+            Self::NeedsApproval(name) => write!(f, "{name} did not run: it needs the user's approval. Ask the user to answer {WHERE_TO_ANSWER}. Then send exactly the same call again. You cannot approve it yourself."),
             Self::Declined { name, reason } => {
-                write!(f, "{name} did not run: {DECLINED}")?;
+                write!(f, "{name} did not run: the user declined. Do not try it again unless they ask.")?;
                 if reason.is_empty() { Ok(()) } else { write!(f, " Their reason: {reason}") }
             }
             Self::Unanswered(name) => write!(f, "{name} did not run: nobody approved it in time. Send it again only if the user still wants it."),
-            Self::Withdrawn(name) => write!(f, "{name} did not run: its script ended before the user approved it."),
+            Self::Withdrawn(name) => write!(f, "{name} did not run: it was withdrawn before it could be sent."),
             Self::ChangedMeanwhile(name) => write!(f, "{name} did not run: it, or its server's entry in the config, changed while the user was deciding. Look at it again with {DESCRIBE}, then send the call again."),
             Self::Store { needed_for, reason } => write!(f, "Nothing ran: toolsift cannot reach its store for this call's {needed_for} ({reason}). Try again once it can."),
             Self::Unavailable { server, reason } => write!(f, "Nothing ran. Server {} is unavailable: {reason}", short(server)),

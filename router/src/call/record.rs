@@ -31,12 +31,15 @@ enum Row {
 
 impl<'a> Record<'a> {
     pub fn begin(calls: &'a Calls, caller: &Caller, call: &Call) -> Self {
-        let entry = AuditEntry {
+        let mut entry = AuditEntry {
             who: caller.name().to_owned(),
             name: text::excerpt(&calls.servers.catalog().secrets().mask_record(&call.name), 200),
             script: call.script.as_ref().map(|script| script.key.clone()).unwrap_or_default(),
             ..AuditEntry::now()
         };
+        if let Some(step) = &call.step {
+            entry.id.clone_from(&step.run.id);
+        }
         let mut record = Self { calls, entry, began: Instant::now(), is_counted: false, row: Row::New };
         record.set_arguments(&call.arguments);
         record
@@ -97,8 +100,7 @@ impl<'a> Record<'a> {
             // A complaint about an argument quotes it, and it may be a secret.
             Err(CallError::Invalid { .. }) => "its arguments do not fit its schema".into(),
             Err(CallError::NeedsApproval(_)) => "it needs the user's approval".into(),
-            Err(CallError::Declined { reason, .. }) if reason.is_empty() => "the user declined".into(),
-            Err(CallError::Declined { reason, .. }) => format!("the user declined: {reason}"),
+            Err(CallError::Declined { reason, .. }) => AuditEntry::declined(reason),
             Err(error) => error.to_string(),
         };
         self.entry.detail = text::excerpt(&self.calls.servers.catalog().secrets().mask_record(&detail), 300);

@@ -49,7 +49,7 @@ impl Tool {
     /// A hash of the tool's names and these arguments, whichever server has the name.
     pub fn fingerprint_of(&self, arguments: &Json) -> String {
         let arguments = arguments.tree().unwrap_or_else(|_| hash_of(arguments.text()).into());
-        // The ids of stored steps were made with a null in front.
+        // Stored keys were hashed with a null in front.
         fingerprint(Value::Array(vec![Value::Null, json!(self.id()), arguments]))
     }
 

@@ -18,6 +18,8 @@ pub struct JobLink {
     pub id: String,
     /// Cancelled once a server has made a task of the call.
     pub became_task: CancellationToken,
+    /// Cancelled once the call has a question that only the store can pass on.
+    pub has_asked: CancellationToken,
     state: Mutex<State>,
     questions: mpsc::UnboundedSender<Question>,
 }
@@ -26,6 +28,7 @@ struct State {
     /// The request's, until that has been answered.
     outbox: Option<Outbox>,
     questions: Questions,
+    is_detached: bool,
 }
 
 /// How a question reaches a 2026-07-28 client.
@@ -41,9 +44,18 @@ enum Questions {
 impl JobLink {
     pub fn new(outbox: Option<Outbox>) -> (Self, mpsc::UnboundedReceiver<Question>) {
         let (questions, asked) = mpsc::unbounded_channel();
-        let state = Mutex::new(State { outbox, questions: Questions::Undecided });
+        let state = Mutex::new(State { outbox, questions: Questions::Undecided, is_detached: false });
         let id = uuid::Uuid::new_v4().simple().to_string();
-        (Self { id, became_task: CancellationToken::new(), state, questions }, asked)
+        (
+            Self {
+                id,
+                became_task: CancellationToken::new(),
+                has_asked: CancellationToken::new(),
+                state,
+                questions,
+            },
+            asked,
+        )
     }
 
     fn decide(&self, wanted: Questions) -> bool {
@@ -70,12 +82,19 @@ impl JobLink {
 
     /// Lets the request's stream close. Progress and logs have nowhere to go after this.
     pub fn leave_request(&self) {
-        self.state.lock().outbox = None;
+        let mut state = self.state.lock();
+        state.outbox = None;
+        state.is_detached = true;
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.state.lock().is_detached
     }
 
     pub(super) async fn ask(&self, method: &str, params: Object) -> Answer {
         let (reply, answer) = oneshot::channel();
         let _ = self.questions.send(Question { method: method.to_owned(), params, reply });
+        self.has_asked.cancel();
         answer.await.map_err(|_| wire::internal_error("the client cannot be asked now"))?
     }
 }

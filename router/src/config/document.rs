@@ -44,6 +44,10 @@ pub fn syntax() -> ParseOptions {
     }
 }
 
+pub fn is_toml(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+}
+
 impl Document {
     pub fn new(path: &Path, text: String) -> anyhow::Result<Self> {
         let mut document = Self { path: path.to_owned(), text, value: Value::Null };
@@ -65,7 +69,7 @@ impl Document {
     }
 
     fn is_toml(&self) -> bool {
-        self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+        is_toml(&self.path)
     }
 
     fn offset_in_toml(&self, keys: &[String]) -> Option<usize> {

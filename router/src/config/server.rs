@@ -97,6 +97,8 @@ pub struct ServerConfig {
     /// A hash of the name, the whole expanded entry with its secrets and, for a child, the folder that
     /// it starts in. Approvals, idempotency keys and a script's steps belong to it.
     pub identity: String,
+    /// A hash of the config's path, the name, and the entry before its variables are filled in.
+    pub written: String,
     /// With its stamp. The config takes it over, so that a new comment there restarts no server.
     pub(super) env_file: Option<(PathBuf, Option<u64>)>,
 }
@@ -192,19 +194,25 @@ impl std::fmt::Debug for ServerConfig {
 impl ServerConfig {
     /// A server that fails with this reason, and starts nothing.
     pub(super) fn unusable(name: &str, reason: String) -> Self {
-        let (secrets, filters, identity, env_file) = Default::default();
+        let (secrets, filters, identity, written, env_file) = Default::default();
         Self {
             name: name.to_owned(),
             transport: Err(Missing::Unreadable(reason)),
             secrets,
             filters,
             identity,
+            written,
             env_file,
         }
     }
 
     pub fn sandbox(&self) -> Option<&Arc<Sandbox>> {
         if let Ok(Transport::Stdio(child)) = &self.transport { child.sandbox.as_ref() } else { None }
+    }
+
+    /// The variable that it needs, if that is not set for this process.
+    pub fn unset_variable(&self) -> Option<&str> {
+        if let Err(Missing::Variable(name)) = &self.transport { Some(name) } else { None }
     }
 
     pub fn remote(&self) -> Option<&Remote> {
@@ -283,6 +291,7 @@ impl Entry {
                 .as_ref()
                 .map(|transport| identity(name, written, transport))
                 .unwrap_or_default(),
+            written: fingerprint(json!([config.to_string_lossy(), name, written])),
             name: name.to_owned(),
             transport,
             secrets: expander.secrets,

@@ -6,6 +6,7 @@ use crate::{
     call::{Call, Via},
     client::Caller,
     router::Router,
+    tool::meta_names::{self, SEARCH},
     wire::{Json, Object, Payload},
 };
 
@@ -53,7 +54,16 @@ async fn read_beside_name(
     name: &str,
     mut fields: Payload,
 ) -> Result<Json, Mistake> {
-    let Some(tool) = router.calls.resolve(caller, name).await else { return Ok(Json::of(&fields)) };
+    let Some(tool) = router.calls.resolve(caller, name).await else {
+        // The tool may appear before the call is made, and an alias must not reach it as a parameter.
+        let has_alias = ALIASES.into_iter().any(|alias| fields.json(alias).is_some_and(Json::is_object));
+        let message = format!("There is no tool \"{}\". Find one with {SEARCH}. {SHAPE}", excerpt(name, 100));
+        return if has_alias && !meta_names::ALL.contains(&name) {
+            Err(message.into())
+        } else {
+            Ok(Json::of(&fields))
+        };
+    };
     let checker = tool.definition.checker();
     for key in NAME_KEYS.into_iter().filter(|key| !checker.mentions(key)) {
         if let Some(other) = fields.get::<String>(key)

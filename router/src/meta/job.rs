@@ -3,15 +3,18 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{script, task};
 use crate::{
+    approvals::WHERE_TO_ANSWER,
     call::{Call, Via},
     client::{Answer, Caller},
-    jobs::{Reply, input_requests},
+    jobs::{Job, Reply},
     router::Router,
-    store::{Job, JobState},
+    script::Progress,
+    store::{RunKind, State},
     tool::meta_names::READ_RESULT,
     wire::{self, Era, Frame, Payload},
 };
@@ -26,19 +29,15 @@ pub async fn start(router: &Arc<Router>, caller: &Caller, call: Call) -> Answer 
             (router.clone(), caller.job.as_ref().map(|job| job.id.clone()).unwrap_or_default());
         async move { super::perform(&router, &caller, call, id).await }.boxed()
     };
-    let patience = router.call_wait();
-    let deadline = patience.map(|patience| tokio::time::Instant::now() + patience);
+    let (patience, began) = (router.call_wait(), Instant::now());
     match router.jobs.run(caller, patience, bytes, work).await {
         Reply::Now(answer) => answer,
-        Reply::Later(job) if caller.asks_for_task || caller.takes_tasks() => {
-            Ok(task::created(&job, caller.era()))
-        }
+        Reply::Task(job) => Ok(task::created(&job, caller.era())),
         Reply::Later(job) => {
             // If it was detached for a question, that comes in a moment.
-            let left =
-                deadline.map(|deadline| deadline.saturating_duration_since(tokio::time::Instant::now()));
-            let later = wait_as_request(router, caller, &job.id, left).await.ok().flatten();
-            answer(&later.unwrap_or(job), caller, is_typed)
+            let left = patience.map(|patience| patience.saturating_sub(began.elapsed()));
+            let later = wait_as_request(router, caller, &job.run.id, left).await.ok().flatten();
+            answer_call(&later.unwrap_or(job), caller, is_typed)
         }
     }
 }
@@ -46,42 +45,20 @@ pub async fn start(router: &Arc<Router>, caller: &Caller, call: Call) -> Answer 
 /// If `call` brings answers for a job, gives them to it and waits again.
 pub async fn resume(router: &Router, caller: &Caller, call: &Call) -> Option<Answer> {
     let id = call.rest.get("requestState")?.as_str()?.strip_prefix(STATE_PREFIX)?;
+    let has_handle = call.name == READ_RESULT;
     let resume = async {
-        router.jobs.answer(caller, id, call.rest.get("inputResponses").unwrap_or(&json!({}))).await?;
-        match call.name == READ_RESULT {
-            true => wait(router, caller, id, router.call_wait()).await,
+        router.jobs.answer(caller, id, call.rest.get("inputResponses").unwrap_or(&Value::Null)).await?;
+        match has_handle {
+            true => router.jobs.wait(caller, id, router.call_wait()).await,
             false => wait_as_request(router, caller, id, router.call_wait()).await,
         }
     };
     Some(match resume.await {
-        Ok(Some(job)) => answer(&job, caller, is_typed(router, caller, call)),
+        Ok(Some(job)) if has_handle => answer(&job, caller),
+        Ok(Some(job)) => answer_call(&job, caller, is_typed(router, caller, call)),
         Ok(None) => Err(wire::invalid_params("this requestState has expired, or belongs to another token")),
         Err(error) => Err(wire::internal_error(out_of_reach(&error))),
     })
-}
-
-/// [`crate::jobs::Jobs::wait`], after which a script that was stopped answers with how far it got.
-pub async fn wait(
-    router: &Router,
-    caller: &Caller,
-    id: &str,
-    patience: Option<Duration>,
-) -> anyhow::Result<Option<Job>> {
-    let mut job = router.jobs.wait(caller, id, patience).await?;
-    if let Some(Job { id, state: state @ (JobState::Cancelled | JobState::Lost), .. }) = &mut job
-        && let Some(progress) = router.scripts.progress(caller, id).await?
-    {
-        let how = if matches!(state, JobState::Lost) {
-            "toolsift stopped while the script ran"
-        } else {
-            "The script was cancelled"
-        };
-        *state = JobState::Done(Frame::store(Ok(Payload::error(format!(
-            "{how}.\n\n{}",
-            script::describe(&progress)
-        )))));
-    }
-    Ok(job)
 }
 
 /// For a client that has no handle, and so can cancel the job only by cancelling this request.
@@ -92,7 +69,7 @@ async fn wait_as_request(
     patience: Option<Duration>,
 ) -> anyhow::Result<Option<Job>> {
     let answered = router.jobs.cancel_unless(caller, id);
-    let job = wait(router, caller, id, patience).await;
+    let job = router.jobs.wait(caller, id, patience).await;
     let _ = answered.send(());
     job
 }
@@ -109,41 +86,76 @@ pub fn out_of_reach(error: &anyhow::Error) -> String {
     )
 }
 
-/// What the call would have answered, or else its question, or else its handle.
-pub fn answer(job: &Job, caller: &Caller, is_typed: bool) -> Answer {
-    let id = &job.id;
-    match &job.state {
-        JobState::Running(open) if !open.is_empty() && caller.era() == Era::Modern => {
-            Ok(Payload::of(json!({
-                "resultType": "input_required", "inputRequests": input_requests(open), "requestState": format!("{STATE_PREFIX}{id}"),
-            })))
+/// The reply to the call itself. A question never becomes a task, since a model goes on while a task runs.
+fn answer_call(job: &Job, caller: &Caller, is_typed: bool) -> Answer {
+    match job.run.state {
+        State::Running if job.questions().next().is_some() => answer(job, caller),
+        State::Running if caller.takes_tasks() => Ok(task::created(job, caller.era())),
+        State::Running if is_typed => Ok(Payload::error(handle(job))),
+        _ => answer(job, caller),
+    }
+}
+
+/// What the call would have answered, or else its questions, or else its handle.
+pub fn answer(job: &Job, caller: &Caller) -> Answer {
+    match (job.run.state, input_requests(job)) {
+        (_, Some(requests)) if caller.era() == Era::Modern => {
+            let state = format!("{STATE_PREFIX}{}", job.run.id);
+            Ok(Payload::of(
+                json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}),
+            ))
         }
-        JobState::Running(_) => {
-            let state = match job.awaits_approval {
-                true => {
-                    "it waits for the user's approval, and goes on by itself once they give it. Ask them to answer on \
-                         toolsift's page (`toolsift ui` opens it, if it is not open), or with `toolsift approve` in a terminal. You cannot approve it yourself"
-                }
-                false => "it is still running",
-            };
-            let text = format!(
-                "The call has not failed: {state}. Do not send it again. \
-                 To wait for its result, call {READ_RESULT} with {{\"id\": \"{id}\"}}."
-            );
-            Ok(if is_typed { Payload::error(text) } else { Payload::text(text) })
-        }
-        JobState::Done(reply) => Frame::restore(reply).unwrap_or_else(|| Ok(Payload::error(LOST))),
-        JobState::Cancelled => {
-            Ok(Payload::error("The call was cancelled. What it did before that is not undone."))
-        }
-        JobState::Lost => Ok(Payload::error(LOST)),
+        (State::Running, _) => Ok(Payload::text(handle(job))),
+        _ => Frame::restore(&job.run.result).unwrap_or_else(|| Ok(Payload::error(interruption(job)))),
     }
 }
 
 /// [`answer`], for a model that asks after the job: a server's error is a result too.
 pub fn result(job: &Job, caller: &Caller) -> Payload {
-    answer(job, caller, false).unwrap_or_else(|error| Payload::error(error.to_string()))
+    answer(job, caller).unwrap_or_else(|error| Payload::error(error.to_string()))
 }
 
-pub const LOST: &str =
-    "toolsift stopped while the call was running. It may or may not have taken effect, and was not repeated.";
+/// The job's open questions, if it has any.
+pub fn input_requests(job: &Job) -> Option<Value> {
+    job.questions().next()?;
+    Some(
+        job.questions()
+            .map(|question| (&question.id, wire::tree::<Value>(&question.result).unwrap_or_default()))
+            .collect(),
+    )
+}
+
+/// What a running job waits for, if that is a person.
+pub fn awaited(job: &Job) -> Option<String> {
+    Some(format!(
+        "{} waits for the user's approval, and goes on by itself once they give it. \
+         Ask them to answer {WHERE_TO_ANSWER}. You cannot approve it yourself",
+        job.awaited()?.summary
+    ))
+}
+
+fn handle(job: &Job) -> String {
+    format!(
+        "The call has not failed: {}. Do not send it again. To wait for its result, call {READ_RESULT} with {{\"id\": \"{}\"}}.",
+        awaited(job).as_deref().unwrap_or("it is still running"),
+        job.run.id
+    )
+}
+
+/// How far a job got before it was cancelled, or its process stopped.
+pub fn interruption(job: &Job) -> String {
+    let is_cancelled = job.run.state == State::Cancelled;
+    if let Some(script) = job.parts.iter().find(|part| part.kind == RunKind::Script) {
+        let how =
+            if is_cancelled { "The script was cancelled" } else { "toolsift stopped while the script ran" };
+        return format!("{how}.\n\n{}", script::describe(&Progress::of(script, &job.steps)));
+    }
+    let is_unsent = job.parts.iter().any(|part| part.kind == RunKind::Call && part.state == State::Cancelled);
+    match (is_cancelled, is_unsent) {
+        (true, true) => "The call was cancelled, and did not run.",
+        (true, false) => "The call was cancelled. What it did before that is not undone.",
+        (false, true) => "toolsift stopped before the call was sent, so it did not run.",
+        (false, false) => "toolsift stopped while the call was running. It may or may not have taken effect, and was not repeated.",
+    }
+    .into()
+}

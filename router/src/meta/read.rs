@@ -7,7 +7,7 @@ use crate::{
     client::Caller,
     results::{Filter, Flattened, Selection, page_of},
     router::Router,
-    store::{Job, JobState},
+    store::State,
     tool::meta_names::READ_RESULT,
     wire::{self, Object, Payload},
 };
@@ -39,8 +39,8 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
     if arguments.get("cancel").is_some_and(|cancel| cancel == true || cancel == "true") {
         router.jobs.cancel(caller, &id).await.map_err(unreachable)?;
     }
-    let job = job::wait(router, caller, &id, router.call_wait()).await.map_err(unreachable)?;
-    let is_done = matches!(job, Some(Job { state: JobState::Done(_), .. }));
+    let job = router.jobs.wait(caller, &id, router.call_wait()).await.map_err(unreachable)?;
+    let is_done = job.as_ref().is_some_and(|job| job.run.state == State::Done);
     let reply = job.map(|job| job::result(&job, caller));
     let Some(filter) = filter.filter(|_| is_done || reply.is_none()) else {
         // Without a page, a job gives its first reply, and a result that had one goes on from there.

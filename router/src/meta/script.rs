@@ -2,25 +2,30 @@
 
 mod reply;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 pub use reply::describe;
-use reply::reply;
 use serde_json::Value;
 
 use super::{Mistake, explain, into_fields, job};
 use crate::{
     base::{limits, text},
-    call::{Call, CallError, Via},
+    call::{Call, CallError, Via, check_key},
     catalog::Tool,
-    client::{Caller, ScriptRun},
+    client::Caller,
     router::Router,
-    script::{Host, Outcome},
-    store::WriteState,
+    script::{Host, Outcome, Script},
+    store::State,
     tool::meta_names::{self, CALL, RUN_SCRIPT},
-    wire::{Json, Payload},
+    wire::Payload,
 };
 
 const SHAPE: &str = r#"Send {"code": "const a = await call(\"server__tool\", {…}); return a.length"}."#;
@@ -44,21 +49,17 @@ pub async fn run(router: &Router, caller: &Caller, call: Call, job: &str) -> Res
         return Err(format!("The code is past the limit of {} MiB.", limits::SCRIPT_BYTES >> 20).into());
     }
     let key = fields.json("idempotency_key").filter(|key| !key.is_null());
-    let key = key
-        .map(|key| key.string().unwrap_or_else(|| key.text().to_owned()))
-        .or(call.key)
-        .filter(|key| !key.is_empty());
-    if key.as_ref().is_some_and(|key| key.len() > limits::KEY_BYTES || key.contains('\0')) {
-        return Err(CallError::BadKey.into());
-    }
+    let key = check_key(key.map(|key| key.string().unwrap_or_else(|| key.text().to_owned())).or(call.key))?;
     // Each call has questions and progress of its own, and none of them is the script's.
     caller.job.iter().for_each(|job| _ = job.keep_questions());
     let caller = &Caller { progress_token: None, ..caller.clone() };
-    let most_bytes =
-        limits::SCRIPT_OUTPUT[usize::from(router.servers.catalog().settings.max_result_bytes.is_some())];
-    let calling = Calling { router, caller, left_out: Mutex::default() };
-    let ended = router.scripts.run(&calling, caller, job, code.clone(), key, most_bytes).await?;
-    let mut result = reply(ended, &code);
+    let catalog = router.servers.catalog();
+    let output_bytes = limits::SCRIPT_OUTPUT[usize::from(catalog.settings.max_result_bytes.is_some())];
+    let script = Script { owner: caller.owner(), job: job.to_owned(), code: code.clone(), key, output_bytes };
+    let calling = Calling { router, caller, left_out: Mutex::default(), was_declined: false.into() };
+    let ended = router.scripts.run(&calling, catalog, script).await.map_err(reply::not_started)?;
+    let go_on = if calling.was_declined.into_inner() { reply::IF_ASKED } else { reply::GO_ON };
+    let mut result = reply::ended(ended, &code, go_on);
     for (tool, blocks) in calling.left_out.into_inner() {
         result.append_text(&format!(
             "call() gave the script only the structured content of {tool}. Beside it was: {blocks}"
@@ -80,6 +81,8 @@ struct Calling<'a> {
     caller: &'a Caller,
     /// For each tool, the start of the first blocks that the script did not get.
     left_out: Mutex<IndexMap<String, String>>,
+    /// The user has declined one of its calls.
+    was_declined: AtomicBool,
 }
 
 impl Calling<'_> {
@@ -130,42 +133,30 @@ impl Host for Calling<'_> {
         self.router.calls.resolve(self.caller, name).await
     }
 
-    async fn call(
-        &self,
-        script: Arc<ScriptRun>,
-        name: String,
-        arguments: Json,
-        key: Option<String>,
-    ) -> (Outcome, WriteState) {
+    async fn call(&self, call: Call) -> (Outcome, State) {
+        let name = &call.name;
         if meta_names::ALL.contains(&name.as_str()) {
             let message = format!(
                 "A script cannot call {name}. Find tools before you write it, and pass their own names to call()."
             );
-            return (Outcome::Error(message), WriteState::NotRun);
+            return (Outcome::Error(message), State::Cancelled);
         }
         if let Err(wait) = self.charge().await {
             let message =
                 format!("{name} did not run: this token is at its rate limit for {} s more.", wait.as_secs());
-            return (Outcome::Error(message), WriteState::NotRun);
+            return (Outcome::Error(message), State::Cancelled);
         }
-        let via = if key.is_some() { Via::Name } else { Via::ReadOnlyName };
-        let call = Call { key, script: Some(script), ..Call::new(name, arguments, via) };
         match self.router.calls.call(self.caller, call).await {
             Ok((tool, result)) => {
                 self.note_left_out(&tool, &result);
-                (
-                    outcome_of(&result),
-                    if result.is_error() { WriteState::Failed } else { WriteState::Completed },
-                )
+                (outcome_of(&result), if result.is_error() { State::Failed } else { State::Done })
             }
             Err(error) => {
+                self.was_declined.fetch_or(matches!(error, CallError::Declined { .. }), Ordering::Relaxed);
                 let state = match error {
-                    CallError::Rpc { .. } => WriteState::Failed,
-                    CallError::Lost { .. }
-                    | CallError::KeyOutcomeUnknown
-                    | CallError::KeyReused
-                    | CallError::KeyOfOtherServer => WriteState::Unknown,
-                    _ => WriteState::NotRun,
+                    CallError::Rpc { .. } => State::Failed,
+                    CallError::Lost { .. } => State::Unknown,
+                    _ => State::Cancelled,
                 };
                 (Outcome::Error(explain(&error)), state)
             }

@@ -6,10 +6,10 @@ use super::job;
 use crate::{
     base::text::timestamp,
     client::{Answer, Caller},
-    jobs::input_requests,
+    jobs::Job,
     router::Router,
-    store::{Job, JobState, RESULT_LIFE},
-    wire::{self, Era, Frame, Object, Payload, RpcError, tasks},
+    store::{RESULT_LIFE, State},
+    wire::{self, Era, Frame, Object, Payload, tasks},
 };
 
 const POLL_MILLIS: u64 = 500;
@@ -38,26 +38,19 @@ pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Obj
         ("tasks/get" | "tasks/update" | "tasks/cancel", Era::Modern) if !caller.takes_tasks() => {
             Err(tasks::undeclared())
         }
-        ("tasks/get", _) => match found(jobs.get(caller, id).await)? {
-            Job { state: JobState::Lost, .. } => {
-                Ok(describe(&found(job::wait(router, caller, id, None).await)?, era))
-            }
-            job => Ok(describe(&job, era)),
-        },
+        ("tasks/get", _) => Ok(describe(&found(jobs.get(caller, id).await)?, era)),
         ("tasks/update", Era::Modern) => {
             let responses = params.get("inputResponses").unwrap_or(&Value::Null);
             found(jobs.answer(caller, id, responses).await).map(|_| Payload::default())
         }
         ("tasks/cancel", Era::Modern) => found(jobs.cancel(caller, id).await).map(|_| Payload::default()),
-        ("tasks/cancel", Era::Legacy) => match found(jobs.get(caller, id).await)?.state {
-            JobState::Running(_) => Ok(describe(&found(jobs.cancel(caller, id).await)?, era)),
+        ("tasks/cancel", Era::Legacy) => match found(jobs.get(caller, id).await)?.run.state {
+            State::Running => Ok(describe(&found(jobs.cancel(caller, id).await)?, era)),
             _ => Err(wire::invalid_params("The task has ended already")),
         },
         ("tasks/result", Era::Legacy) => {
-            let mut result = job::answer(&found(job::wait(router, caller, id, None).await)?, caller, false)?;
-            let mut meta = result.get::<Payload>("_meta").unwrap_or_default();
-            meta.set(tasks::RELATED, &json!({"taskId": id}));
-            result.set("_meta", &meta);
+            let mut result = job::answer(&found(jobs.wait(caller, id, None).await)?, caller)?;
+            result.set_meta(tasks::RELATED, &json!({"taskId": id}));
             Ok(result)
         }
         _ => Err(wire::method_not_found(method)),
@@ -67,20 +60,23 @@ pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Obj
 fn describe(job: &Job, era: Era) -> Payload {
     let [ttl, poll] = if era == Era::Modern { ["ttlMs", "pollIntervalMs"] } else { ["ttl", "pollInterval"] };
     let mut task = Payload::of(json!({
-        "taskId": job.id, "createdAt": timestamp(job.created_at), "lastUpdatedAt": timestamp(job.updated_at),
-        ttl: job.updated_at - job.created_at + RESULT_LIFE, poll: POLL_MILLIS,
+        "taskId": job.run.id, "createdAt": timestamp(job.run.created_at), "lastUpdatedAt": timestamp(job.run.updated_at),
+        ttl: (job.run.updated_at - job.run.created_at).max(0) + RESULT_LIFE, poll: POLL_MILLIS,
     }));
-    let outcome: Option<Result<Payload, RpcError>> = match &job.state {
-        JobState::Done(reply) => Frame::restore(reply),
-        _ => None,
-    };
-    let status = match (&job.state, outcome, era) {
-        (JobState::Running(open), _, Era::Modern) if !open.is_empty() => {
-            task.set("inputRequests", &input_requests(open));
-            "input_required"
+    let status = match (job.run.state, Frame::restore(&job.run.result), era) {
+        (State::Running, ..) => {
+            if let Some(awaited) = job::awaited(job) {
+                task.set("statusMessage", &awaited);
+            }
+            let requests = job::input_requests(job).filter(|_| era == Era::Modern);
+            requests
+                .inspect(|requests| task.set("inputRequests", requests))
+                .map_or("working", |_| "input_required")
         }
-        (JobState::Running(_), ..) => "working",
-        (JobState::Cancelled, ..) => "cancelled",
+        (State::Cancelled, ..) => {
+            task.set("statusMessage", &job::interruption(job));
+            "cancelled"
+        }
         (_, Some(Ok(mut result)), Era::Modern) => {
             result.set_default("resultType", &"complete");
             task.set("result", &result);
@@ -96,7 +92,8 @@ fn describe(job: &Job, era: Era) -> Payload {
             }
         }
         (_, outcome, _) => {
-            let error = outcome.and_then(Result::err).unwrap_or_else(|| wire::internal_error(job::LOST));
+            let error =
+                outcome.and_then(Result::err).unwrap_or_else(|| wire::internal_error(job::interruption(job)));
             task.set("statusMessage", &error.message);
             if era == Era::Modern {
                 task.set("error", &error);

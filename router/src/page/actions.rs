@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::{
     Json,
     extract::State,
@@ -15,15 +15,16 @@ use super::{
     view::{Params, View},
 };
 use crate::{
-    approvals::{Answer, Extent, Place},
+    approvals::{Answer, Effect, Extent, Place},
     base::{files, text},
     catalog::{Catalog, Server, Tool},
-    config::Editable,
+    config::{self, Editable},
     platform,
 };
 
 /// How long an edit's answer waits for it to be in force.
 const RELOAD_WAIT: Duration = Duration::from_secs(2);
+const CHECK_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 pub struct Form {
@@ -92,7 +93,10 @@ impl Page {
 
     pub(super) async fn check(&self, server: &Server) -> Result<()> {
         let upstream = self.router.servers.upstream(server).context("nothing runs for a saved catalog")?;
-        upstream.check(&self.router.local).await.map_err(|failure| anyhow!("{}: {}", server.name, failure.0))
+        let checked = tokio::time::timeout(CHECK_TIME, upstream.check(&self.router.local)).await;
+        let checked = checked
+            .map_err(|_| anyhow!("{} has not answered within {} s", server.name, CHECK_TIME.as_secs()))?;
+        checked.map_err(|failure| anyhow!("{}: {}", server.name, failure.0))
     }
 
     fn answer(&self, form: &Form, view: &View) -> Said {
@@ -100,20 +104,24 @@ impl Page {
             (&self.router.approvals, view.t("That request has ended.", "该请求已结束。"));
         let call = approvals.waiting()?.into_iter().find(|call| call.id() == form.subject).context(ended)?;
         let answer = match form.choice.as_str() {
-            "no" => Answer::No(form.text.clone()),
-            extent => Answer::Yes(Extent::named(extent, &call).context("this answer is not offered")?),
+            "no" => Answer::no(&form.text),
+            extent => Answer::Yes(Extent::named(extent, &call.card).context("this answer is not offered")?),
         };
         Ok(match (approvals.answer(&call, &answer, Place::Page)?, answer) {
-            (false, _) => bail!(ended),
-            (true, Answer::No(_)) => view.t("Declined.", "已拒绝。"),
-            (true, _) if call.job.is_empty() => {
+            (Effect::TooLate, _) => bail!(ended),
+            (Effect::Declined, _) => view.t("Declined.", "已拒绝。"),
+            (Effect::Stored, _) => {
                 view.t("Approved. Have the call made again.", "已批准。请让模型重新发起调用。")
             }
-            (true, Answer::Yes(extent)) if extent != Extent::Once => view.t(
+            (_, Answer::Yes(Extent::Script)) => view.t(
+                "Approved. The script's named tools now run with any arguments.",
+                "已批准。此脚本中列出的工具现在可以用任意参数执行。",
+            ),
+            (_, Answer::Yes(extent)) if extent != Extent::Once => view.t(
                 "Approved. This tool now runs with any arguments.",
                 "已批准。此工具现在可以用任意参数执行。",
             ),
-            (true, _) => view.t("Approved. It runs now.", "已批准，正在执行。"),
+            _ => view.t("Approved. It runs now.", "已批准，正在执行。"),
         })
     }
 
@@ -165,10 +173,16 @@ impl Page {
         })
     }
 
+    /// Whether the switches can edit the config.
+    pub(super) fn can_edit(&self) -> bool {
+        self.router.servers.config_path().is_some_and(|path| !config::is_toml(&path))
+    }
+
     fn edit(&self, view: &View, change: impl FnOnce(&mut Editable) -> Result<()>) -> Said {
         let _turn = self.editing.lock();
         let path =
             self.router.servers.config_path().context(view.t("There is no config.", "没有配置文件。"))?;
+        ensure!(self.can_edit(), view.t("The page cannot edit a TOML config.", "本页无法修改 TOML 配置。"));
         files::replace(&path, Editable::changed(&path, &platform::environment(), change)?.0)?;
         Ok(view.t("Saved in the config.", "已保存到配置文件。"))
     }

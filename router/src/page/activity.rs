@@ -33,22 +33,20 @@ const RANGES: [(&str, [&str; 2], i64, i64); 5] = [
 ];
 const DEFAULT_RANGE: usize = 2;
 
-/// The kinds of entry, each with its colour. All but the last are calls.
-const KINDS: [(&str, [&str; 2], &str, &[Outcome]); 4] = [
-    ("ran", ["Ran", "成功"], "good", &[Outcome::Ok, Outcome::Replayed, Outcome::InputRequired]),
-    (
-        "failed",
-        ["Failed", "失败"],
-        "bad",
-        &[Outcome::Error, Outcome::Failed, Outcome::Unknown, Outcome::Cancelled],
-    ),
-    (
-        "refused",
-        ["Refused", "被拒绝"],
-        "warn",
-        &[Outcome::Denied, Outcome::Refused, Outcome::Invalid, Outcome::Unconfirmed, Outcome::Blocked],
-    ),
-    ("approvals", ["Standing approvals", "长期授权"], "", &[Outcome::Granted, Outcome::Revoked]),
+/// Outcomes as `toolsift audit` names them, each with its translation.
+type Outcomes = &'static [[&'static str; 2]];
+
+/// The kinds of entry, each with its colour. The first three are calls that have ended.
+#[rustfmt::skip]
+const KINDS: [(&str, [&str; 2], &str, Outcomes); 5] = [
+    ("ran", ["Ran", "已执行"], "good", &[["ok", "成功"], ["replayed", "重放"], ["input-required", "需要输入"]]),
+    ("failed", ["Failed", "失败"], "bad", &[["error", "出错"], ["failed", "未送达"], ["unknown", "结果未知"], ["cancelled", "已取消"]]),
+    ("refused", ["Refused", "未执行"], "warn", &[
+        ["declined", "用户拒绝"], ["unconfirmed", "未获批准"], ["invalid", "调用无效"],
+        ["denied", "被禁止"], ["refused", "被拒绝"], ["blocked", "已拦截"],
+    ]),
+    ("running", ["Running", "进行中"], "", &[["running", "正在执行"]]),
+    ("approvals", ["Standing approvals", "长期授权"], "", &[["granted", "已授予"], ["revoked", "已撤销"]]),
 ];
 const CALL_KINDS: usize = 3;
 
@@ -62,14 +60,26 @@ pub fn period(view: &View) -> i64 {
 }
 
 fn kind_of(outcome: &Outcome) -> Option<usize> {
-    KINDS.iter().position(|(.., outcomes)| outcomes.contains(outcome))
+    let name = outcome.to_string();
+    KINDS.iter().position(|(.., outcomes)| outcomes.iter().any(|[known, _]| *known == name))
+}
+
+/// The menu's value for a single outcome, since two kinds have the name of one.
+fn only(outcome: &str) -> String {
+    format!("only-{outcome}")
+}
+
+/// The outcomes that the menu's `choice` stands for. None stand for any.
+fn chosen_outcomes(choice: &str) -> Vec<Outcome> {
+    let all =
+        KINDS.iter().flat_map(|(kind, .., outcomes)| outcomes.iter().map(move |[name, _]| (*kind, *name)));
+    all.filter(|(kind, name)| *kind == choice || only(name) == choice).map(|(_, name)| name.into()).collect()
 }
 
 pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
     let (history, (_, _, period, periods)) = (&page.router.history, RANGES[range(view)]);
     let [name, server, who, script] =
         ["tool", "server", "who", "script"].map(|name| view.param(name).to_owned());
-    let kind = KINDS.iter().find(|(name, ..)| *name == view.param("kind"));
     let since = (store::now() / period + 1 - periods) * period;
     let filter = AuditFilter {
         since,
@@ -77,7 +87,8 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
         server,
         who,
         script,
-        outcomes: kind.map_or(Vec::new(), |kind| kind.3.into()),
+        outcomes: chosen_outcomes(view.param("kind")),
+        running: Some(history.running()?),
     };
     // Ids are hexadecimal, so all of them sort before "g".
     let before = Some(view.param("before")).filter(|id| !id.is_empty());
@@ -164,12 +175,22 @@ fn filters(page: &Page, view: &View) -> Markup {
         .map(|(name, [english, chinese], ..)| (name.to_string(), view.t(english, chinese).to_string()));
     let callers =
         ["local", "anonymous"].into_iter().chain(catalog.settings.http.tokens.keys().map(String::as_str));
+    let skipped = page.router.servers.skipped();
+    let servers =
+        catalog.servers.iter().map(|server| &server.name).chain(skipped.iter().map(|(name, _)| name));
+    let mut kinds = vec![(String::new(), view.t("Any outcome", "全部结果").to_owned())];
+    for (kind, [english, chinese], _, outcomes) in KINDS {
+        kinds.push((kind.into(), view.t(english, chinese).into()));
+        let each = outcomes.iter().filter(|_| outcomes.len() > 1);
+        kinds.extend(each.map(|[name, chinese]| (only(name), format!("– {}", view.t(name, chinese)))));
+    }
     let hint = view.t("Tool name", "工具名称");
     html! {
-        form.filters role="search" {
+        // Without this, a browser that goes back restores the menus to what was chosen last.
+        form.filters role="search" autocomplete="off" {
             (select("range", view.t("Time", "时间"), RANGES[range(view)].0, ranges.collect()))
-            (among("kind", view.t("Any outcome", "全部结果"), KINDS.iter().map(|(name, [english, chinese], ..)| (*name, view.t(*english, *chinese))).collect()))
-            (among("server", view.t("Any server", "全部服务器"), catalog.servers.iter().map(|server| (&*server.name, &*server.name)).collect()))
+            (select("kind", view.t("Any outcome", "全部结果"), view.param("kind"), kinds))
+            (among("server", view.t("Any server", "全部服务器"), servers.map(|name| (name.as_str(), name.as_str())).collect()))
             (among("who", view.t("Any caller", "全部调用方"), callers.map(|who| (who, view.who(who))).collect()))
             @if !view.param("script").is_empty() { (among("script", view.t("Any script", "全部脚本"), Vec::new())) }
             input type="search" name="tool" value=(view.param("tool")) placeholder=(hint) aria-label=(hint);
@@ -192,7 +213,7 @@ fn row(view: &View, entry: &AuditEntry) -> Markup {
                 }
             }
             td { span.tag.(kind_of(&entry.outcome).map_or("", |kind| KINDS[kind].2)) { (outcome(view, &entry.outcome)) } }
-            td.end { (number(entry.micros / 1000)) }
+            td.end data-unit=(view.t("ms", "毫秒")) { @if entry.micros > 0 { (number(entry.micros / 1000)) } }
             td.wide {
                 @if arguments.len() <= SUMMARY_BYTES { code.exact { (arguments) } } @else {
                     details {
@@ -209,24 +230,8 @@ fn row(view: &View, entry: &AuditEntry) -> Markup {
     }
 }
 
-/// In English, as `toolsift audit` has it.
 fn outcome(view: &View, outcome: &Outcome) -> String {
-    let chinese = match outcome {
-        Outcome::Ok => "成功",
-        Outcome::Error => "出错",
-        Outcome::Failed => "未送达",
-        Outcome::Unknown => "结果未知",
-        Outcome::Cancelled => "已取消",
-        Outcome::Replayed => "重放",
-        Outcome::InputRequired => "需要输入",
-        Outcome::Denied => "被禁止",
-        Outcome::Refused => "被拒绝",
-        Outcome::Invalid => "调用无效",
-        Outcome::Unconfirmed => "未获批准",
-        Outcome::Granted => "已授予",
-        Outcome::Revoked => "已撤销",
-        Outcome::Blocked => "已拦截",
-        Outcome::Other(name) => name,
-    };
-    view.t(outcome.to_string(), chinese.to_owned())
+    let name = outcome.to_string();
+    let known = KINDS.iter().flat_map(|(.., outcomes)| *outcomes).find(|[known, _]| *known == name);
+    known.map_or(name, |[english, chinese]| view.t(english, chinese).to_string())
 }

@@ -3,38 +3,37 @@
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use maud::{Markup, html};
-use serde_json::Value;
 
 use super::{
-    Page,
+    Page, servers,
     view::{View, action, empty, query, time},
 };
 use crate::{
-    approvals::{ChangedTool, Extent, HOLDS_SECRET},
-    base::{limits, text},
+    approvals::{ChangedTool, Extent, HOLDS_SECRET, Marked, Waiting},
+    base::text,
     catalog::labelled,
-    secrets::Secrets,
-    store::{Approval, Grant},
-    wire::Json,
+    store::Grant,
 };
 
 /// Of calls, and of changes. The others come up as these are answered.
 const SHOWN: usize = 30;
-const DIFFERENCE_LINES: usize = 2_000;
+const CHANGED_FIELDS: usize = 1_000;
+/// How much unchanged text is shown on each side of a change.
+const CONTEXT_BYTES: usize = 150;
 
 pub fn render(page: &Page, view: &View) -> Result<Markup> {
     let (approvals, changes) = (&page.router.approvals, page.router.approvals.changed_tools()?);
     let (calls, standing) = (approvals.waiting()?, approvals.standing()?);
     // A new call goes last, so that nothing moves under the pointer.
     let mut groups = IndexMap::<_, Vec<_>>::new();
-    calls.iter().rev().for_each(|call| groups.entry(call.group()).or_default().push(call));
+    calls.iter().for_each(|call| groups.entry(call.group()).or_default().push(call));
     groups.sort_by_cached_key(|_, group| !is_wanted(view, group));
-    let cards =
-        groups.values().take(SHOWN).map(|group| card(page, view, group)).collect::<Result<Vec<_>>>()?;
+    let cards = groups.values().take(SHOWN).map(|group| card(view, group)).collect::<Result<Vec<_>>>()?;
     let more = |count: usize| {
         html! { @if count > SHOWN { p.muted { (count - SHOWN) (view.t(" more are waiting.", " 项仍在等待。")) } } }
     };
     Ok(html! {
+        @if page.router.servers.catalog().servers.is_empty() && page.router.servers.skipped().is_empty() { (servers::first_steps(view)) }
         section #calls {
             h1 { (view.t("Waiting calls", "等待批准的调用")) }
             @if calls.is_empty() {
@@ -71,17 +70,8 @@ pub fn render(page: &Page, view: &View) -> Result<Markup> {
     })
 }
 
-/// The arguments as the audit log would have them, and whether that is all of them.
-fn shown_arguments(page: &Page, call: &Approval) -> Result<(String, bool)> {
-    let exact = page.router.approvals.arguments(call, limits::AUDIT_ARGUMENT_BYTES)?.unwrap_or_default();
-    let Ok(exact) = Json::parse(&exact) else { return Ok(("…".into(), false)) };
-    // The config's secrets were masked when the request was stored.
-    let shown: Value = serde_json::from_str(&Secrets::default().mask_arguments(&exact))?;
-    Ok((text::escape_unprintable(&format!("{shown:#}")), exact.tree().is_ok_and(|exact| exact == shown)))
-}
-
 /// Whether the page was opened for one of these.
-fn is_wanted(view: &View, calls: &[&Approval]) -> bool {
+fn is_wanted(view: &View, calls: &[&Waiting]) -> bool {
     let wanted = view.param("request");
     !wanted.is_empty() && calls.iter().any(|call| call.id() == wanted)
 }
@@ -97,13 +87,11 @@ fn with_line_breaks(json: &str) -> Markup {
     }
 }
 
-/// For the first of a `group` of calls. A script's others come up in turn, unless one answer covers them.
-fn card(page: &Page, view: &View, group: &[&Approval]) -> Result<Markup> {
+/// For the first of a `group` of calls. The others come up in turn, unless one answer covers them.
+fn card(view: &View, group: &[&Waiting]) -> Result<Markup> {
     let (call, others) = group.split_first().context("an empty group")?;
-    let brief = |call: &&Approval| Ok(text::excerpt(&shown_arguments(page, call)?.0, 200));
-    let others = others.iter().map(brief).collect::<Result<Vec<_>>>()?;
-    let (id, details, (arguments, is_exact)) = (call.id(), &call.details, shown_arguments(page, call)?);
-    let who = details.for_tool.as_ref().map_or(&call.who, |grant| &grant.who);
+    let others: Vec<_> = others.iter().map(|other| text::excerpt(&other.card.preview, 200)).collect();
+    let (id, details) = (call.id(), &call.card);
     let label = |extent| match extent {
         Extent::Once => view.t("Allow once", "允许一次"),
         Extent::TenMinutes => view.t("For 10 minutes", "10 分钟内"),
@@ -111,22 +99,29 @@ fn card(page: &Page, view: &View, group: &[&Approval]) -> Result<Markup> {
         Extent::Always => view.t("Always", "始终"),
     };
     Ok(html! {
-        article.card.guarded.wanted[is_wanted(view, group)] #{ "call-" (id) } tabindex="-1" {
+        article.card.wanted[is_wanted(view, group)] #{ "call-" (id) } tabindex="-1" {
             .heading {
-                h3 { code { (call.label()) } }
+                h3 { code { (details.label) } }
                 span.muted {
-                    (view.who(who))
-                    @if let Some(grant) = &details.for_script { (view.t(" · in ", " · 脚本 ")) (text::one_line(&grant.script_key)) }
+                    (view.who(&details.who))
+                    @if !details.script_key.is_empty() { (view.t(" · in ", " · 脚本 ")) (text::one_line(&details.script_key)) }
                     @if details.asked_at > 0 { " · " (time(details.asked_at)) }
                 }
             }
             @if let Some(origin) = &details.origin { p.muted.small.origin { (view.t("From ", "来自 ")) (origin) } }
             @if !details.summary.is_empty() { p.muted { (details.summary) } }
-            pre.arguments { (with_line_breaks(&arguments)) }
+            pre.arguments tabindex="0" { (with_line_breaks(&details.preview)) }
+            @if details.code.is_empty() && group.len() > 1 {
+                @let count = group.len();
+                p.notice.warn { (view.t(
+                    format!("{count} equal calls are waiting. “Allow once” runs one of them; a longer answer runs all {count}."),
+                    format!("有 {count} 个相同的调用在等待。“允许一次”只执行其中一个；其他授权会执行全部 {count} 个。"),
+                )) }
+            }
             @if details.holds_secret {
                 p.notice.bad { (view.t(HOLDS_SECRET, "注意：*** 是 toolsift 配置中的机密，此调用会把它发送出去。")) }
             }
-            @if !is_exact {
+            @if !details.is_preview_whole {
                 p.notice.warn {
                     (view.t("What looks secret or is very long is left out above. ", "上面省略了疑似机密或过长的内容。"))
                     a href={ "/arguments" (query([("request", &*id)])) } target="_blank" { (view.t("See the exact arguments", "查看完整参数")) }
@@ -137,14 +132,17 @@ fn card(page: &Page, view: &View, group: &[&Approval]) -> Result<Markup> {
                     summary { (view.t("The script", "脚本内容")) @if !others.is_empty() {
                         (view.t(format!(", and {} more of its calls that wait", others.len()), format!("，以及另外 {} 个等待中的调用", others.len())))
                     } }
-                    pre { (details.code) }
-                    @if !others.is_empty() { pre { (others.join("\n")) } }
+                    pre.long tabindex="0" { (details.code) }
+                    @if !others.is_empty() { pre.long tabindex="0" { (others.join("\n")) } }
                 }
+            }
+            @if !details.script_grants.is_empty() {
+                p.small { (view.t("“For this script” covers ", "“此脚本内”涵盖：")) code { (details.script_tools()) } }
             }
             .answers {
                 form method="post" {
                     (action("answer", &id))
-                    @for extent in Extent::offered(call) {
+                    @for extent in Extent::offered(details) {
                         @if extent == Extent::TenMinutes { span.muted.small { (view.t("or with any arguments:", "或允许任意参数：")) } }
                         button.primary[extent == Extent::Once] name="choice" value=(extent.name()) { (label(extent)) }
                     }
@@ -162,23 +160,41 @@ fn card(page: &Page, view: &View, group: &[&Approval]) -> Result<Markup> {
 }
 
 fn change(view: &View, tool: &ChangedTool) -> Markup {
-    let hidden = tool.difference.len().saturating_sub(DIFFERENCE_LINES);
+    let hidden = tool.fields.len().saturating_sub(CHANGED_FIELDS);
     html! {
-        article.card.guarded #{ "change-" (tool.id) } {
+        article.card #{ "change-" (tool.id) } {
             .heading {
                 h3 { code { (tool.name) } }
                 @if tool.held { span.tag.warn { (view.t("held back until you accept", "接受前暂停使用")) } }
                 @else { span.tag { (view.t("in use", "仍在使用")) } }
             }
-            pre {
-                @for line in tool.difference.iter().take(DIFFERENCE_LINES) {
-                    @if line.starts_with('+') { ins { (line) } } @else { del { (line) } }
+            .fields tabindex="0" {
+                @for field in tool.fields.iter().take(CHANGED_FIELDS) {
+                    p.small { b { (field.place) } }
+                    pre {
+                        @if !field.before.is_empty() { del { "- " (marked(&field.before)) } }
+                        @if !field.after.is_empty() { ins { "+ " (marked(&field.after)) } }
+                    }
                 }
             }
             @if hidden > 0 {
-                p.notice.warn { (hidden) (view.t(" more lines are shown by ", " 行未显示，查看请运行 ")) code { "toolsift approve" } }
+                p.notice.warn { (hidden) (view.t(" more fields are shown by ", " 个字段未显示，查看请运行 ")) code { "toolsift approve" } }
             }
             form method="post" { (action("accept", &tool.id)) button { (view.t("Accept the change", "接受变更")) } }
+        }
+    }
+}
+
+/// A field's text with its changed words marked, and without the middle of long unchanged passages.
+fn marked(pieces: &Marked) -> Markup {
+    html! {
+        @for (piece, differs) in pieces {
+            @if *differs { mark { (piece) } }
+            @else if piece.len() > 3 * CONTEXT_BYTES {
+                (piece[..piece.floor_char_boundary(CONTEXT_BYTES)]) span.muted { " … " }
+                (piece[piece.floor_char_boundary(piece.len() - CONTEXT_BYTES)..])
+            }
+            @else { (piece) }
         }
     }
 }
@@ -196,7 +212,7 @@ fn row(view: &View, grant: &Grant) -> Markup {
                 @match Extent::of(grant) {
                     _ if grant.origin.is_none() => (view.t("lapsed at an upgrade; it will be asked for again", "已在升级时失效，届时会重新询问")),
                     Extent::Always => (view.t("the tool or its server changes", "工具或其服务器变更时")),
-                    Extent::Script => { (view.t("this script finishes: ", "此脚本完成时：")) (text::one_line(&grant.script_key)) }
+                    Extent::Script => { (view.t("this script ends: ", "此脚本结束时：")) (text::one_line(&grant.script_key)) }
                     _ => (time(grant.expires)),
                 }
             }

@@ -29,6 +29,6 @@ fn of_entry(page: &Page, id: &str) -> Result<String> {
 fn of_request(page: &Page, id: &str) -> Result<String> {
     let approvals = &page.router.approvals;
     let call = approvals.waiting()?.into_iter().find(|call| call.id() == id);
-    let arguments = call.map(|call| approvals.arguments(&call, usize::MAX)).transpose()?.flatten();
+    let arguments = call.map(|call| approvals.arguments(&call)).transpose()?.flatten();
     arguments.context("That request has ended.")
 }

@@ -1,11 +1,11 @@
 // Keeps the screen up to date, and sends its forms. All markup comes from the server.
-/* global document, DOMParser, Element, fetch, FormData, history, HTMLElement, HTMLFormElement,
+/* global addEventListener, document, DOMParser, Element, fetch, FormData, history, HTMLElement, HTMLFormElement,
    localStorage, location, matchMedia, performance, setTimeout, clearTimeout, URLSearchParams */
 
 const POLL_MS = 1000;
 /** A tab that was in view this recently keeps toolsift from opening another. */
 const WATCHING_MS = 10 * 60 * 1000;
-/** A card that has just appeared or moved takes no answer, since the click was meant for another. */
+/** A button that has just appeared, moved or been pressed takes no click, since that was meant for another. */
 const SETTLE_MS = 500;
 
 let lastSeen = Date.now();
@@ -60,17 +60,14 @@ function morph(old, fresh) {
 }
 
 /** @type {() => Map<Element, number>} */
-const places = () => new Map([...document.querySelectorAll(".guarded")].map((card) => [card, card.getBoundingClientRect().top]));
+const places = () =>
+  new Map([...document.querySelectorAll("form[method=post] button")].map((button) => [button, button.getBoundingClientRect().top]));
 
-/** @type {(before: Map<Element, number>) => void} */
-function settle(before) {
-  for (const [card, top] of places()) {
-    if (before.get(card) === top) continue;
-    const buttons = card.querySelectorAll("button");
-    buttons.forEach((button) => button.setAttribute("aria-disabled", "true"));
-    clearTimeout(settling.get(card));
-    settling.set(card, setTimeout(() => buttons.forEach((button) => button.removeAttribute("aria-disabled")), SETTLE_MS));
-  }
+/** @type {(button: Element) => void} */
+function settle(button) {
+  button.setAttribute("aria-disabled", "true");
+  clearTimeout(settling.get(button));
+  settling.set(button, setTimeout(() => button.removeAttribute("aria-disabled"), SETTLE_MS));
 }
 
 /** @type {(html: string) => void} */
@@ -80,7 +77,7 @@ function show(html) {
   localizeTimes(fresh);
   morph(byId("live"), /** @type {Node} */ (fresh.getElementById("live")));
   document.title = fresh.title;
-  settle(before);
+  for (const [button, top] of places()) if (before.get(button) !== top) settle(button);
   if (focused instanceof HTMLElement && focused !== document.activeElement) {
     (focused.isConnected ? focused : byId("main")).focus({ preventScroll: true });
   }
@@ -111,13 +108,16 @@ async function poll() {
   setTimeout(poll, Math.max(POLL_MS, 4 * Math.min(performance.now() - began, 2000)));
 }
 
-/** @type {(text: string, isError: boolean) => void} */
-function say(text, isError) {
+/**
+ * A text with no tone says what is under way, and stays until the next.
+ * @type {(text: string, tone: "good" | "bad" | "") => void}
+ */
+function say(text, tone) {
   const line = byId("said");
   line.textContent = text;
-  line.className = text && `notice ${isError ? "bad" : "good"}`;
+  line.className = text && `notice ${tone}`;
   clearTimeout(messageTimer);
-  if (text) messageTimer = setTimeout(() => say("", false), isError ? 15000 : 4000);
+  if (tone) messageTimer = setTimeout(() => say("", ""), tone === "bad" ? 15000 : 4000);
 }
 
 /** @type {(event: SubmitEvent) => Promise<void>} */
@@ -129,14 +129,15 @@ async function act(event) {
   const body = JSON.stringify(Object.fromEntries(new FormData(form, button)));
   const headers = { "content-type": "application/json", ...keyHeader() };
   button.setAttribute("aria-disabled", "true");
+  if (form.dataset.pending) say(form.dataset.pending, "");
   try {
     const response = await fetch("/act", { method: "POST", headers, body });
-    say(response.status === 401 ? (byId("offline").textContent ?? "") : await response.text(), !response.ok);
+    say(response.status === 401 ? (byId("offline").textContent ?? "") : await response.text(), response.ok ? "good" : "bad");
   } catch {
     byId("offline").hidden = false;
   }
   await refresh();
-  button.removeAttribute("aria-disabled");
+  settle(button);
 }
 
 /** @type {(name: string, value: string) => void} */
@@ -145,8 +146,11 @@ function remember(name, value) {
 }
 
 /** @type {(event: MouseEvent) => void} */
-function choose({ target }) {
+function choose(event) {
+  const { target } = event;
   if (!(target instanceof HTMLElement)) return;
+  // However slow a double click is, its second half does nothing.
+  if (event.detail > 1 && target.matches("form[method=post] button")) event.preventDefault();
   if (target.dataset.language) {
     remember("language", target.dataset.language);
     location.reload();
@@ -171,6 +175,8 @@ if (location.pathname === "/arguments") {
   document.addEventListener("submit", act);
   document.addEventListener("click", choose);
   document.addEventListener("visibilitychange", refresh);
+  // A page that the browser has kept shows the menus as they were left, and not as its rows were filtered.
+  addEventListener("pageshow", () => [...document.forms].forEach((form) => form.method === "get" && form.reset()));
   await refresh();
   /** @type {HTMLElement | null} */ (document.querySelector(".wanted, [autofocus]"))?.focus();
   if (location.hash) document.getElementById(location.hash.slice(1))?.scrollIntoView();

@@ -94,7 +94,7 @@ impl Screen {
         (view, catalog.generation, router.history.version()?, calls.len(), changes.len()).hash(&mut hasher);
         match self {
             Self::Approvals => {
-                calls.iter().for_each(|call| (call.id(), &call.job).hash(&mut hasher));
+                calls.iter().for_each(|call| call.id().hash(&mut hasher));
                 router
                     .approvals
                     .standing()?
@@ -111,7 +111,8 @@ impl Screen {
                 (index.pending(), index.models().len()).hash(&mut hasher);
             }
             Self::Activity => {
-                (router.history.stamp()?, store::now() / activity::period(view)).hash(&mut hasher);
+                (router.history.stamp()?, router.history.running()?, store::now() / activity::period(view))
+                    .hash(&mut hasher);
                 page.costs().map(|costs| costs.generation).hash(&mut hasher);
             }
         }

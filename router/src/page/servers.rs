@@ -10,7 +10,7 @@ use super::{
     costs::Counted,
     logins::LoginState,
     tools,
-    view::{View, action, empty, number, query, switch, time},
+    view::{View, action, number, query, switch, time},
 };
 use crate::{
     base::{hash_of, text},
@@ -33,8 +33,9 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
         (server.name.clone(), row(page, view, &catalog, server, &health, costs.as_deref()))
     });
     let skipped = servers.skipped().into_iter().filter(|(name, _)| is_shown(name));
-    let mut rows: Vec<_> =
-        active.chain(skipped.map(|(name, why)| (name.clone(), skipped_row(view, &name, why)))).collect();
+    let mut rows: Vec<_> = active
+        .chain(skipped.map(|(name, why)| (name.clone(), skipped_row(page, view, &name, why))))
+        .collect();
     // By name, so that a switch stays where it is when it is pressed.
     rows.sort_by_key(|(name, _)| name.to_lowercase());
     let hint = view.t("Find a tool by name", "按名称查找工具");
@@ -63,17 +64,30 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
                 @for (name, row) in rows { tbody #{ "server-" (hash_of(name)) } { (row) } }
             } }
         } @else if !shows_tools {
-            (empty(html! {
-                (view.t("There are no servers yet. Bring a host's over with ", "还没有服务器。可用 "))
-                code { "toolsift install" } (view.t(", or add one with ", " 迁入宿主应用的服务器，或用 "))
-                code { "toolsift add" } (view.t(".", " 添加。"))
-            }))
+            (first_steps(view))
         }
         @if shows_tools { (tools::render(page, view, &catalog, costs.as_deref())) }
-        @if let Some(path) = servers.config_path() {
-            p #config.muted { (view.t("The switches edit ", "开关会修改 ")) code { (path.display()) } }
+        @if let Some(path) = servers.config_path().filter(|path| path.exists()) {
+            p #config.muted {
+                @if page.can_edit() { (view.t("The switches edit ", "开关会修改 ")) }
+                @else { (view.t("The switches cannot edit a TOML config. Edit it yourself: ", "开关无法修改 TOML 配置，请手动编辑：")) }
+                code { (path.display()) }
+            }
         }
     })
+}
+
+/// How to get a first server.
+pub fn first_steps(view: &View) -> Markup {
+    html! {
+        section #welcome.card {
+            h2 { (view.t("There are no servers yet", "还没有服务器")) }
+            p { (view.t("Run one of these in a terminal. This page follows by itself.", "请在终端运行以下任一命令，本页会自动更新。")) }
+            p { code { "toolsift install" } " " span.muted { (view.t("brings over the servers of a host, such as Claude Desktop or Cursor.", "迁入 Claude Desktop、Cursor 等宿主应用中的服务器。")) } }
+            p { code { "toolsift find github" } " " span.muted { (view.t("looks for a server in the MCP Registry.", "在 MCP Registry 中查找服务器。")) } }
+            p { code { "toolsift add NAME" } " " span.muted { (view.t("adds one that you have found.", "添加找到的服务器。")) } }
+        }
+    }
 }
 
 fn totals(view: &View, catalog: &Catalog, costs: Option<&Counted>) -> Markup {
@@ -98,7 +112,13 @@ fn row(
     let (name, tools, login) = (server.name.as_str(), catalog.tools_of(server), page.logins.state_of(server));
     let tokens = costs
         .map_or("…".into(), |costs| number(tools.clone().filter_map(|tool| costs.of(tool)).sum::<usize>()));
+    let unset = server.entry.as_ref().and_then(|entry| entry.unset_variable());
+    let is_unknown = server
+        .entry
+        .as_ref()
+        .is_some_and(|entry| unset.is_some() && page.router.servers.hosts_key(entry).is_none());
     let (tone, state) = match health.running {
+        _ if is_unknown => ("", view.t("not started yet", "尚未启动").into()),
         _ if health.is_failing => ("bad", view.t("failing", "故障").to_owned()),
         0 if server.is_listed => ("", view.t("idle", "空闲").into()),
         0 => ("warn", view.t("no answer yet", "尚未响应").into()),
@@ -107,18 +127,27 @@ fn row(
     };
     html! {
         tr {
-            td { (switch("switch-server", name, true, server.entry.is_none())) }
+            td { (switch("switch-server", name, true, server.entry.is_none() || !page.can_edit())) }
             th scope="row" { a href=(query([("server", name)])) { (text::one_line(name)) } }
             td { span.tag.(tone) { (state) } }
             td { (login_cell(view, name, &login)) }
             td.end data-unit=(view.t("tools", "个工具")) { (number(tools.count())) @if server.listing.tools.len() > catalog.tools_of(server).count() { span.muted { " / " (number(server.listing.tools.len())) } } }
             td.end data-unit=(view.t("tokens", "token")) { (tokens) }
-            td.end { @if server.entry.is_some() { form method="post" { (action("check", name)) button.quiet { (view.t("Check", "检查")) } } } }
+            td.end { @if server.entry.is_some() && unset.is_none() {
+                form method="post" data-pending=(view.t("Checking…", "正在检查…")) { (action("check", name)) button.quiet { (view.t("Check", "检查")) } }
+            } }
+        }
+        @if let Some(variable) = unset {
+            tr.more { td {} td.muted.small colspan="6" {
+                code { (variable) }
+                (view.t(" is not set where this page runs, so only a host that has it can start this server.", " 在运行本页的环境中未设置，只有设置了它的宿主应用才能启动此服务器。"))
+            } }
         }
         @if let LoginState::Failed(error) = &login { tr.more { td {} td colspan="6" { pre.bad { (error) } } } }
-        @if let Some((error, at)) = &health.last_error {
+        @if let Some((error, at)) = health.last_error.as_ref().filter(|_| !is_unknown) {
             tr.more { td {} td colspan="6" {
-                details open[health.is_failing] {
+                // A new id makes the script replace it, so a new failure unfolds it.
+                details #{ "error-" (hash_of(name)) (at) (health.is_failing) } open[health.is_failing] {
                     summary.muted { (view.t("Last error, ", "最近的错误，")) (time(*at)) }
                     pre.bad[health.is_failing] { @for line in error.lines() { (text::one_line(line)) "\n" } }
                 }
@@ -140,7 +169,7 @@ fn login_cell(view: &View, name: &str, login: &LoginState) -> Markup {
     }
 }
 
-fn skipped_row(view: &View, name: &str, why: Skipped) -> Markup {
+fn skipped_row(page: &Page, view: &View, name: &str, why: Skipped) -> Markup {
     let state = match why {
         Skipped::Disabled => view.t("off", "已停用"),
         Skipped::IsThisProxy => view.t("toolsift itself", "toolsift 自身"),
@@ -148,7 +177,7 @@ fn skipped_row(view: &View, name: &str, why: Skipped) -> Markup {
     };
     html! {
         tr {
-            td { (switch("switch-server", name, false, !matches!(why, Skipped::Disabled))) }
+            td { (switch("switch-server", name, false, !matches!(why, Skipped::Disabled) || !page.can_edit())) }
             th.muted scope="row" { (text::one_line(name)) }
             td { span.tag { (state) } }
             td colspan="4" {}

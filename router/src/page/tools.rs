@@ -48,7 +48,7 @@ pub fn render(page: &Page, view: &View, catalog: &Catalog, costs: Option<&Counte
     html! {
         section #tools {
             h2 { (view.t("Tools", "工具")) }
-            @if tools.is_empty() { (empty(html! { (view.t("No tool fits.", "没有符合的工具。")) })) } @else {
+            @if tools.is_empty() { (empty(html! { (why_none(page, view, catalog)) })) } @else {
                 .scroll { table {
                     thead { tr {
                         @for heading in view.t(["On", "Tool", "Kind"], ["启用", "工具", "类型"]) { th { (heading) } }
@@ -75,6 +75,25 @@ pub fn render(page: &Page, view: &View, catalog: &Catalog, costs: Option<&Counte
     }
 }
 
+/// Why the list has no tool.
+fn why_none(page: &Page, view: &View, catalog: &Catalog) -> &'static str {
+    let name = view.param("server");
+    let is_off = page.router.servers.skipped().iter().any(|(skipped, _)| skipped.trim() == name);
+    match catalog.servers.iter().find(|server| server.name.trim() == name) {
+        Some(server) if !server.is_listed => {
+            view.t("This server has not listed its tools yet.", "此服务器尚未列出工具。")
+        }
+        Some(server) if server.listing.tools.is_empty() => {
+            view.t("This server has no tools.", "此服务器没有工具。")
+        }
+        None if is_off => {
+            view.t("This server is off, so its tools are not known.", "此服务器已停用，无法得知其工具。")
+        }
+        None if !name.is_empty() => view.t("There is no such server.", "没有这个服务器。"),
+        _ => view.t("No tool has that in its name.", "没有名称中包含该内容的工具。"),
+    }
+}
+
 fn cells(
     page: &Page,
     view: &View,
@@ -83,6 +102,7 @@ fn cells(
     why: Option<Withheld>,
     seems_to_read: bool,
 ) -> Markup {
+    let can_edit = tool.server.entry.is_some() && page.can_edit();
     let is_off = why == Some(Withheld::Denied);
     let is_fixed = is_off && own_rules(catalog, tool).is_none();
     let note = match why {
@@ -97,7 +117,7 @@ fn cells(
         _ => (!tool.is_annotated()).then(|| ("on", view.t("Mark read-only", "标为只读"))),
     };
     html! {
-        td { (switch("switch-tool", &tool.name, !is_off, is_fixed || tool.server.entry.is_none())) }
+        td { (switch("switch-tool", &tool.name, !is_off, is_fixed || !can_edit)) }
         td { code { (tool.label()) } br; span.muted { (page.without_secrets(&tool.summary(160))) } }
         td { .inline {
             @if tool.is_read_only() { span.tag.good { (view.t("reads", "只读")) } }
@@ -105,7 +125,7 @@ fn cells(
             @else if seems_to_read { span.tag { (view.t("seems to read", "看似只读")) } }
             @else { span.tag { (view.t("does not say", "未标注")) } }
             @if let Some(note) = note { span.tag.warn { (note) } }
-            @if let Some((choice, label)) = mark.filter(|_| tool.server.entry.is_some()) {
+            @if let Some((choice, label)) = mark.filter(|_| can_edit) {
                 form method="post" { (action("mark-read-only", &tool.name)) button.quiet name="choice" value=(choice) { (label) } }
             }
         } }

@@ -50,7 +50,7 @@ fn say(line: &str) -> Result<()> {
 }
 
 fn finish(end: End) -> Result<()> {
-    say(&serde_json::to_string(&Turn { asks: Vec::new(), end: Some(end) })?)
+    say(&serde_json::to_string(&Turn { asks: Vec::new(), has_read_clock: false, end: Some(end) })?)
 }
 
 fn run() -> Result<()> {
@@ -82,8 +82,11 @@ fn evaluate<'js>(ctx: &Ctx<'js>, filename: &str, source: String) -> rquickjs::Re
 }
 
 fn converse(ctx: &Ctx, start: Start, mut lines: impl Iterator<Item = String>) -> rquickjs::Result<()> {
-    let ways_in: Object =
-        evaluate(ctx, "toolsift", PRELUDE.into())?.call((start.seed | 1, start.now as f64))?;
+    let ways_in: Object = evaluate(ctx, "toolsift", PRELUDE.into())?.call((
+        start.seed | 1,
+        start.began as f64,
+        start.now as f64,
+    ))?;
     ctx.globals().prop(HOST, ways_in)?;
     // The code starts on line 1.
     let script = evaluate(ctx, "script", format!("(async function () {{{}\n}})", start.code))?;

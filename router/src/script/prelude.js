@@ -5,7 +5,7 @@
  * @typedef {{settle: (outcome: Outcome) => void, isTimer: boolean}} Waiter
  * @typedef {{returned: string | null} | {failed: {message: string, stack: string}}} End
  */
-(/** @type {(seed: number, now: number) => object} */ (seed, now) => {
+(/** @type {(seed: number, began: number, now: number) => object} */ (seed, began, now) => {
   const { parse, stringify, rawJSON } = /** @type {JSON & {rawJSON: (text: string) => unknown}} */ (JSON);
   /** @type {Map<number, Waiter>} */
   const waiting = new Map();
@@ -88,9 +88,11 @@
 
   // Time and chance come from toolsift, so that a script that is sent again makes the same calls.
   const SystemDate = Date;
-  const began = now;
-  SystemDate.now = () => now;
+  let hasReadClock = false;
+  const readClock = () => ((hasReadClock = true), now);
+  SystemDate.now = readClock;
   Math.random = () => {
+    readClock();
     // Marsaglia's xorshift, twice for 53 bits.
     const next = () => ((seed ^= seed << 13), (seed ^= seed >>> 17), (seed ^= seed << 5)) >>> 0;
     return ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
@@ -104,10 +106,10 @@
       ask("timer", Math.max(Math.round(millis) || 0, 0), null, () => then(...args)),
     clearTimeout: (/** @type {number} */ id) => void (waiting.get(id)?.isTimer && waiting.delete(id)),
     console: { log: ignore, info: ignore, warn: ignore, error: ignore, debug: ignore },
-    performance: { now: () => now - began },
+    performance: { now: () => readClock() - began },
     Date: new Proxy(SystemDate, {
-      apply: () => String(new SystemDate(now)),
-      construct: (target, args, derived) => Reflect.construct(target, args.length > 0 ? args : [now], derived),
+      apply: () => String(new SystemDate(readClock())),
+      construct: (target, args, derived) => Reflect.construct(target, args.length > 0 ? args : [readClock()], derived),
     }),
   });
 
@@ -138,7 +140,9 @@
       const isOver = end ? "failed" in end || !hasCalls : waiting.size === 0;
       if (isOver && !(end && "failed" in end) && unhandled.size > 0) end = failed([...unhandled.values()][0]);
       if (isOver) end ??= failed(new Error("it awaits a promise that nothing will settle"));
-      return `{"asks":[${asks.splice(0)}],"end":${stringify(isOver ? end : null)}}`;
+      const line = `{"asks":[${asks.splice(0)}],"has_read_clock":${hasReadClock},"end":${stringify(isOver ? end : null)}}`;
+      hasReadClock = false;
+      return line;
     },
   };
 });

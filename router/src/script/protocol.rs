@@ -12,6 +12,8 @@ pub struct Start {
     pub code: String,
     /// For `Math.random`.
     pub seed: u32,
+    /// For `performance.now`, in milliseconds.
+    pub began: i64,
     /// For `Date`, in milliseconds.
     pub now: i64,
 }
@@ -34,6 +36,8 @@ pub enum Outcome {
 #[derive(Serialize, Deserialize)]
 pub struct Turn {
     pub asks: Vec<Ask>,
+    /// It has used `Date`, `performance.now` or `Math.random` in this turn.
+    pub has_read_clock: bool,
     pub end: Option<End>,
 }
 

@@ -35,7 +35,9 @@ impl Servers {
         let all = self.shared.store.health()?;
         let entries = catalog.servers.iter().map(|server| server.entry.as_ref());
         Ok(entries
-            .map(|entry| entry.and_then(|entry| all.get(&entry.key())).cloned().unwrap_or_default())
+            .map(|entry| {
+                entry.and_then(|entry| all.get(&self.stored_key(entry))).cloned().unwrap_or_default()
+            })
             .collect())
     }
 }

@@ -21,7 +21,7 @@ impl Servers {
         entry: &Arc<ServerConfig>,
         settings: ServerSettings,
     ) -> Arc<Upstream> {
-        let stored = self.shared.store.catalog(&entry.key(), &entry.secrets);
+        let stored = self.shared.store.catalog(&self.stored_key(entry), &entry.secrets);
         let stored = stored.inspect_err(|error| tracing::warn!(%error, "stored catalog unreadable"));
         let status = stored.ok().flatten().map(|stored| Status::remembered(stored.listing, stored.age));
         let observer = Arc::<Self>::downgrade(self);
@@ -32,6 +32,24 @@ impl Servers {
             observer,
             self.shared.tasks.child(),
         )
+    }
+
+    /// The key under which a host's process has stored this entry, if the page lacks a variable that the host has.
+    pub fn hosts_key(&self, entry: &ServerConfig) -> Option<String> {
+        entry.unset_variable().filter(|_| self.shared.purpose == Purpose::Page)?;
+        self.shared.store.noted_key(&entry.written).ok()?
+    }
+
+    /// The key that this process reads the entry's listing and health under.
+    pub fn stored_key(&self, entry: &ServerConfig) -> String {
+        self.hosts_key(entry).unwrap_or_else(|| entry.key())
+    }
+
+    fn note_key(&self, entry: &ServerConfig) {
+        // A host that lacks the variable fails, and the page must show that too.
+        if entry.transport.is_ok() || matches!(self.shared.purpose, Purpose::Serve(_)) {
+            log_failure("note an entry's key", self.shared.store.note_key(&entry.written, &entry.key()));
+        }
     }
 
     /// Stores the listings that changed while the store was down.
@@ -45,6 +63,7 @@ impl Servers {
         let mut unsaved = own.lock();
         let Some(listing) = upstream.status().listing.filter(|_| changed || *unsaved) else { return };
         let noted = self.shared.store.accept_new(&entry.name, &entry.secrets, &listing.tools);
+        let noted = self.shared.store.note_replaced(entry, &listing).and(noted);
         let saved = self.shared.store.save_catalog(&entry.key(), &listing, &entry.secrets).and(noted);
         let has_changed = |grant: &Grant| {
             let mut namesakes = listing.tools.iter().filter(|tool| tool.name == grant.tool);
@@ -63,7 +82,7 @@ impl Servers {
             && updates.iter().any(|update| matches!(update, Update::Catalog(_)))
         {
             for upstream in self.upstreams(&catalog) {
-                let key = upstream.config.key();
+                let key = self.stored_key(&upstream.config);
                 if updates.contains(&Update::Catalog(key.clone())) {
                     let stored = self.shared.store.catalog(&key, &upstream.config.secrets)?;
                     listed.extend(stored.and_then(|stored| Some((upstream, stored.listing?))));
@@ -100,11 +119,13 @@ impl Observer for Servers {
     }
 
     fn failed(&self, upstream: &Upstream, reason: &str, at: SystemTime) {
+        self.note_key(&upstream.config);
         let at = at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
         log_failure("note a failure", self.shared.store.note_failure(&upstream.config.key(), reason, at));
     }
 
     fn listed(&self, upstream: &Upstream, changed: bool) {
+        self.note_key(&upstream.config);
         if !changed {
             // If it were saved again, two replicas whose copies differ would overwrite each other for ever.
             return log_failure("renew a catalog", self.shared.store.renew_catalog(&upstream.config.key()));

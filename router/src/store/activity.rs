@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use super::{
-    AuditEntry, Outcome, Store, audit,
+    AuditEntry, Outcome, State, Store,
+    audit::{self, DECLINED},
     database::Param::{Int, Text},
     id_prefix,
 };
@@ -18,6 +19,8 @@ pub struct AuditFilter {
     pub who: String,
     pub script: String,
     pub outcomes: Vec<Outcome>,
+    /// The ids of the calls that are running. With these, the outcomes `running` and `declined` are told apart too.
+    pub running: Option<Vec<String>>,
 }
 
 /// The entries of one period that ended in one way.
@@ -31,28 +34,43 @@ pub struct Tally {
 }
 
 impl AuditFilter {
-    /// The SQL, and the texts that its parameters stand for.
-    fn condition(&self) -> (String, Vec<String>) {
+    /// The SQL of an entry's outcome and of the condition, and the texts that their parameters stand for.
+    fn sql(&self) -> (String, String, Vec<String>) {
         let (mut sql, mut texts) = ("id >= $1".to_owned(), vec![id_prefix(self.since)]);
         let mut parameter = |text: &str| {
             texts.push(text.to_owned());
             format!("${}", texts.len())
         };
-        for (column, value) in [("server", &self.server), ("who", &self.who), ("script", &self.script)] {
+        let outcome = self.running.as_ref().map_or("outcome".into(), |running| {
+            let ids: Vec<_> = running.iter().map(|id| parameter(id)).chain(["''".into()]).collect();
+            format!(
+                "CASE WHEN outcome = 'unknown' AND id IN ({}) THEN 'running'
+                 WHEN outcome = 'unconfirmed' AND detail LIKE '{DECLINED}%' THEN 'declined' ELSE outcome END",
+                ids.join(", ")
+            )
+        });
+        let literal = |text: &str| text.replace('!', "!!").replace('%', "!%").replace('_', "!_");
+        if !self.server.is_empty() {
+            // A misspelt tool has no server, but its name begins with one.
+            let [server, prefix] =
+                [&self.server, &format!("{}!_!_%", literal(&self.server))].map(|text| parameter(text));
+            sql += &format!(" AND (server = {server} OR (server = '' AND name LIKE {prefix} ESCAPE '!'))");
+        }
+        for (column, value) in [("who", &self.who), ("script", &self.script)] {
             if !value.is_empty() {
                 sql += &format!(" AND {column} = {}", parameter(value));
             }
         }
         if !self.name.is_empty() {
-            let literal = self.name.replace('!', "!!").replace('%', "!%").replace('_', "!_");
-            sql += &format!(" AND lower(name) LIKE lower({}) ESCAPE '!'", parameter(&format!("%{literal}%")));
+            let part = parameter(&format!("%{}%", literal(&self.name)));
+            sql += &format!(" AND lower(name || ' ' || tool) LIKE lower({part}) ESCAPE '!'");
         }
         if !self.outcomes.is_empty() {
             let listed: Vec<_> =
                 self.outcomes.iter().map(|outcome| parameter(&outcome.to_string())).collect();
-            sql += &format!(" AND outcome IN ({})", listed.join(", "));
+            sql += &format!(" AND {outcome} IN ({})", listed.join(", "));
         }
-        (sql, texts)
+        (outcome, sql, texts)
     }
 }
 
@@ -64,9 +82,9 @@ impl Store {
         before: &str,
         limit: usize,
     ) -> Result<Vec<AuditEntry>> {
-        let (condition, mut texts) = filter.condition();
+        let (outcome, condition, mut texts) = filter.sql();
         texts.push(before.to_owned());
-        let (columns, last) = (audit::COLUMNS, texts.len());
+        let (columns, last) = (audit::COLUMNS.replace("outcome", &outcome), texts.len());
         let sql = format!(
             "SELECT {columns} FROM audit WHERE {condition} AND id < ${last} ORDER BY id DESC LIMIT {limit}"
         );
@@ -80,10 +98,10 @@ impl Store {
 
     /// `period` is in milliseconds.
     pub fn tally_audit(&self, filter: &AuditFilter, period: i64) -> Result<Vec<Tally>> {
-        let (condition, texts) = filter.condition();
+        let (outcome, condition, texts) = filter.sql();
         let [since, length] = [1, 2].map(|n| texts.len() + n);
         let sql = format!(
-            "SELECT (at - ${since}) / ${length}, outcome, count(*), count(CASE WHEN script = '' THEN 1 END)
+            "SELECT (at - ${since}) / ${length}, {outcome}, count(*), count(CASE WHEN script = '' THEN 1 END)
              FROM audit WHERE {condition} GROUP BY 1, 2"
         );
         let params: Vec<_> =
@@ -96,6 +114,15 @@ impl Store {
                 direct: row.int(3)?,
             })
         })
+    }
+
+    /// The ids of the writes that are running: those that began after `young`, and those whose run is alive.
+    pub fn running_writes(&self, young: i64) -> Result<Vec<String>> {
+        let sql = "SELECT id FROM audit WHERE id >= $1 AND outcome = 'unknown' AND micros = 0";
+        let mut ids =
+            self.database.query(sql, &[Text(&id_prefix(young))], |row| row.text(0).map(str::to_owned))?;
+        ids.extend(self.calls_in(State::Running)?.into_iter().map(|call| call.id));
+        Ok(ids)
     }
 
     /// Changes when an entry is added or a recent call ends.

@@ -82,10 +82,22 @@ pub struct AuditEntry {
 impl AuditEntry {
     /// An empty entry with a new id.
     pub fn now() -> Self {
-        static NEXT: AtomicU32 = AtomicU32::new(0);
-        let (at, number) = (now(), NEXT.fetch_add(1, Ordering::Relaxed));
-        Self { id: format!("{}{number:08x}{:08x}", id_prefix(at), fastrand::u32(..)), at, ..Self::default() }
+        Self { id: new_id(), at: now(), ..Self::default() }
     }
+
+    /// The note on a call that the user declined.
+    pub fn declined(reason: &str) -> String {
+        if reason.is_empty() { DECLINED.into() } else { format!("{DECLINED}: {reason}") }
+    }
+}
+
+pub(super) const DECLINED: &str = "the user declined";
+
+/// A unique id that sorts by time. A call's run and its audit entry share one.
+pub fn new_id() -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let number = NEXT.fetch_add(1, Ordering::Relaxed);
+    format!("{}{number:08x}{:08x}", id_prefix(now()), fastrand::u32(..))
 }
 
 pub(super) const COLUMNS: &str =
@@ -139,6 +151,13 @@ impl Store {
     pub fn record_at_once(&self, entry: &AuditEntry) -> bool {
         let Database::Sqlite(sqlite) = &self.database else { return false };
         sqlite.execute_at_once(RECORD, &params(entry, &entry.outcome.to_string()))
+    }
+
+    /// Replaces the note on an entry.
+    pub fn annotate(&self, id: &str, detail: &str) -> Result<()> {
+        self.database
+            .execute("UPDATE audit SET detail = $2 WHERE id = $1", &[Text(id), Text(detail)])
+            .map(drop)
     }
 
     /// Counts calls that ran and have ended. With each comes whether it failed.

@@ -64,8 +64,28 @@ impl Store {
             .query(sql, &[oldest], |row| Some(row.text(0)?.to_owned()).filter(|key| !in_use.contains(key)))?;
         let sets: Vec<_> = unused.iter().map(|key| [Text(key), oldest]).collect();
         self.database.execute_all("DELETE FROM catalogs WHERE key = $1 AND listed_at < $2", &sets)?;
-        let sql = "DELETE FROM updates WHERE kind = 'catalog' AND subject NOT IN (SELECT key FROM catalogs)";
-        if unused.is_empty() { Ok(()) } else { self.database.execute(sql, &[]).map(drop) }
+        if !unused.is_empty() {
+            let sql =
+                "DELETE FROM updates WHERE kind = 'catalog' AND subject NOT IN (SELECT key FROM catalogs)";
+            self.database.execute(sql, &[])?;
+            self.database
+                .execute("DELETE FROM written_entries WHERE key NOT IN (SELECT key FROM catalogs)", &[])?;
+        }
+        Ok(())
+    }
+
+    /// Notes the `key` that a `written` entry has in this process, where its variables are set.
+    pub fn note_key(&self, written: &str, key: &str) -> Result<()> {
+        let sql = "INSERT INTO written_entries (written, key) VALUES ($1, $2) ON CONFLICT (written) DO UPDATE SET key = $2";
+        if self.noted_key(written)?.as_deref() != Some(key) {
+            self.database.execute(sql, &[Text(written), Text(key)])?;
+        }
+        Ok(())
+    }
+
+    pub fn noted_key(&self, written: &str) -> Result<Option<String>> {
+        let sql = "SELECT key FROM written_entries WHERE written = $1";
+        Ok(self.database.query(sql, &[Text(written)], |row| row.text(0).map(str::to_owned))?.pop())
     }
 
     pub fn note_tried(&self, key: &str) -> Result<()> {

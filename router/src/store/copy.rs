@@ -46,10 +46,31 @@ impl Store {
             open().with_context(|| format!("{} is not a toolsift store", path.display()))?;
         let is_known = version <= schema::VERSION;
         ensure!(is_known, "{} is from a newer toolsift; copy it with that one", path.display());
-        let tables = names(&source, "SELECT name FROM sqlite_schema WHERE type = $1 ORDER BY name", "table")?;
+        let mut copied = self.copy_tables(&source, &schema::DATA)?;
+        if copied.iter().all(|copied| copied.table != "runs") {
+            copied.push(self.copy_old_runs(&source, version)?);
+        }
+        Ok(copied)
+    }
+
+    /// Copies those of `tables` that the source has.
+    fn copy_tables(&self, source: &Database, tables: &[&str]) -> Result<Vec<Copied>> {
+        let present = names(source, "SELECT name FROM sqlite_schema WHERE type = $1 ORDER BY name", "table")?;
         let copy =
-            |table: &&str| self.copy_table(&source, table).with_context(|| format!("cannot copy {table}"));
-        schema::DATA.iter().filter(|table| tables.iter().any(|name| name == *table)).map(copy).collect()
+            |table: &&str| self.copy_table(source, table).with_context(|| format!("cannot copy {table}"));
+        tables.iter().filter(|table| present.iter().any(|name| name == *table)).map(copy).collect()
+    }
+
+    /// Migrates the runs of an earlier `version` in a temporary store, since the source must stay as it is.
+    fn copy_old_runs(&self, source: &Database, version: usize) -> Result<Copied> {
+        let folder = tempfile::tempdir()?;
+        let staging = Sqlite::open(&folder.path().join("staging.db"))?;
+        let staging = Self::new(Database::Sqlite(staging.into()), String::new());
+        schema::migrate_to(&staging.database, version)?;
+        let is_damaged =
+            staging.copy_tables(source, &schema::MOVED_TO_RUNS)?.iter().any(|table| table.is_damaged);
+        schema::migrate(&staging.database)?;
+        Ok(Copied { is_damaged, ..self.copy_table(&staging.database, "runs")? })
     }
 
     fn copy_table(&self, source: &Database, table: &str) -> Result<Copied> {

@@ -117,6 +117,16 @@ impl Database {
         }
     }
 
+    /// Makes other transactions that lock `name` wait until this one ends. SQLite has one writer anyway.
+    pub fn lock(&self, name: &str) -> Result<()> {
+        match self {
+            Self::Sqlite(_) => Ok(()),
+            Self::Postgres(_) => {
+                self.execute("SELECT pg_advisory_xact_lock(hashtext($1))", &[Param::Text(name)]).map(drop)
+            }
+        }
+    }
+
     /// What `work` commits survives a power cut. PostgreSQL's commits always do.
     pub fn durably<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         match self {

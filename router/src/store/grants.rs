@@ -4,13 +4,33 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AuditEntry, Origin, Outcome, Store, audit,
+    AuditEntry, Outcome, State, Store, audit,
     database::Param::{Int, Text},
     now,
 };
+use crate::base::text;
 
 /// The `expires` of a grant that lasts until it is taken back.
 pub const NEVER: i64 = i64::MAX;
+
+/// Where a call came from.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// The real path of the config.
+    pub config: String,
+    /// The folder that toolsift was started in, which hosts set to the project's.
+    pub folder: String,
+    /// What the client calls itself. It may be empty.
+    pub host: String,
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let parts = [&self.host, &self.folder, &self.config].into_iter().filter(|part| !part.is_empty());
+        f.write_str(&parts.map(|part| text::one_line(part)).collect::<Vec<_>>().join(" · "))
+    }
+}
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,7 +47,7 @@ pub struct Grant {
     pub origin: Option<Origin>,
     /// The hash of the definition that was approved.
     pub definition: String,
-    /// The id and the key of the one script that it covers, or empty.
+    /// The identity and the key of the one script that it covers, or empty.
     pub script: String,
     pub script_key: String,
     pub granted_at: i64,
@@ -78,27 +98,20 @@ impl Store {
             .filter(|grant| grant.definition == wanted.definition))
     }
 
-    /// Ends the grant with the id of `wanted` if it is for another definition.
-    pub fn revoke_unless_for(&self, wanted: &Grant) -> Result<()> {
-        let stale = self
-            .grants_where("id = $2", &wanted.id)?
-            .pop()
-            .filter(|grant| grant.definition != wanted.definition);
-        stale.iter().try_for_each(|grant| self.revoke(grant, CHANGED).map(drop))
-    }
-
-    /// Ends the grants of the server with this `identity` whose tool `has_changed`.
+    /// Ends the grants of the server with this `identity` whose tool `has_changed`, and withdraws the calls that were left waiting for such a tool.
     pub fn revoke_changed(&self, identity: &str, has_changed: impl Fn(&Grant) -> bool) -> Result<()> {
-        let grants = self.grants_where("identity = $2", identity)?;
-        grants
-            .iter()
-            .filter(|grant| has_changed(grant))
-            .try_for_each(|grant| self.revoke(grant, CHANGED).map(drop))
+        for grant in self.grants_where("identity = $2", identity)?.iter().filter(|grant| has_changed(grant)) {
+            self.revoke(grant, "the tool changed")?;
+        }
+        let mut calls = self.calls_in(State::Waiting)?;
+        calls.retain(|call| !call.is_held() && call.identity == identity);
+        calls.retain(|call| serde_json::from_str(&call.details).is_ok_and(|tool| has_changed(&tool)));
+        self.withdraw(&mut calls)
     }
 
     pub(super) fn revoke_for_script(&self, script: &str) -> Result<()> {
         let grants = self.grants_where("script = $2", script)?;
-        grants.iter().try_for_each(|grant| self.revoke(grant, "the script finished").map(drop))
+        grants.iter().try_for_each(|grant| self.revoke(grant, "the script ended").map(drop))
     }
 
     fn grants_where(&self, condition: &str, value: &str) -> Result<Vec<Grant>> {
@@ -110,5 +123,3 @@ impl Store {
         Ok(grants)
     }
 }
-
-const CHANGED: &str = "the tool changed";

@@ -10,8 +10,9 @@ use super::{
     now,
 };
 use crate::{
+    config::ServerConfig,
     secrets::{Secrets, mask_strings},
-    tool::Definition,
+    tool::{Definition, Listing},
 };
 
 /// A definition as it is kept for showing what has changed.
@@ -69,9 +70,37 @@ impl Store {
         self.insert_known(server, secrets, new)
     }
 
-    /// The definition that was accepted last, as JSON.
-    pub fn last_accepted(&self, server: &str, tool: &str) -> Result<Option<String>> {
-        let sql = "SELECT definition FROM known_tools WHERE server = $1 AND tool = $2 ORDER BY accepted_at DESC LIMIT 1";
-        Ok(self.database.query(sql, &[Text(server), Text(tool)], |row| Some(row.text(0)?.to_owned()))?.pop())
+    /// For each tool of the entry with this `key` that has changed, the hash of the accepted definition that it had before.
+    fn replaced(&self, key: &str) -> Result<HashMap<String, String>> {
+        let sql = "SELECT replaced FROM catalogs WHERE key = $1";
+        let mut found =
+            self.database.query(sql, &[Text(key)], |row| serde_json::from_str(row.text(0)?).ok())?;
+        Ok(found.pop().unwrap_or_default())
+    }
+
+    /// Notes which accepted definitions `listing` replaces. Call it before that listing is saved.
+    pub fn note_replaced(&self, entry: &ServerConfig, listing: &Listing) -> Result<()> {
+        let key = entry.key();
+        let Some(old) = self.catalog(&key, &entry.secrets)?.and_then(|stored| stored.listing) else {
+            return Ok(());
+        };
+        let new: HashMap<_, _> = listing.tools.iter().map(|tool| (&tool.name, tool)).collect();
+        let (accepted, mut replaced) = (self.accepted(&entry.name)?, self.replaced(&key)?);
+        for tool in old.tools.iter().filter(|tool| new.get(&tool.name) != Some(tool)) {
+            if accepted.get(&tool.name).is_some_and(|hashes| hashes.contains(&tool.hash())) {
+                replaced.insert(tool.name.clone(), tool.hash());
+            }
+        }
+        let sql = "UPDATE catalogs SET replaced = $2 WHERE key = $1 AND replaced <> $2";
+        self.database.execute(sql, &[Text(&key), Text(&serde_json::to_string(&replaced)?)]).map(drop)
+    }
+
+    /// The accepted definition that the entry with this `key` had before its tool changed, or else the one accepted last. As JSON.
+    pub fn definition_in_use(&self, key: &str, server: &str, tool: &str) -> Result<Option<String>> {
+        let hash = self.replaced(key)?.remove(tool).unwrap_or_default();
+        let sql = "SELECT definition FROM known_tools WHERE server = $1 AND tool = $2
+                   ORDER BY hash = $3 DESC, accepted_at DESC LIMIT 1";
+        let params = [Text(server), Text(tool), Text(&hash)];
+        Ok(self.database.query(sql, &params, |row| Some(row.text(0)?.to_owned()))?.pop())
     }
 }

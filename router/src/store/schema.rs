@@ -1,4 +1,4 @@
-//! The tables. Migrations only add, since an older process may still be using the database.
+//! The tables. An older process may still be using the database, so a migration drops a table only where that process must stop using it.
 
 use anyhow::Result;
 
@@ -95,32 +95,71 @@ const MIGRATIONS: &[&[&str]] = &[
         // Masking could damage the names and schemas in a listing. Its server will list it again.
         "DELETE FROM catalogs WHERE listing LIKE '%***%'",
     ],
+    &[
+        "CREATE TABLE runs (
+        id TEXT PRIMARY KEY, kind TEXT NOT NULL, owner TEXT NOT NULL, parent TEXT NOT NULL DEFAULT '', key TEXT,
+        holder TEXT NOT NULL DEFAULT '', identity TEXT NOT NULL DEFAULT '', request TEXT NOT NULL DEFAULT '',
+        state TEXT NOT NULL, created_at BIGINT NOT NULL, updated_at BIGINT NOT NULL, expires BIGINT NOT NULL,
+        summary TEXT NOT NULL DEFAULT '', details TEXT NOT NULL DEFAULT '', result TEXT NOT NULL DEFAULT '',
+        arguments TEXT NOT NULL DEFAULT '', UNIQUE (parent, owner, kind, key))",
+        "CREATE INDEX runs_by_holder ON runs (holder)",
+        "CREATE INDEX runs_by_request ON runs (request)",
+        "CREATE INDEX runs_by_state ON runs (state, kind)",
+        "INSERT INTO runs (id, kind, owner, key, identity, request, state, result, created_at, updated_at, expires)
+        SELECT 'key-' || attempt, 'call', token, key, COALESCE(identity, 'unrecorded'), fingerprint,
+        CASE state WHEN 'done' THEN 'done' ELSE 'unknown' END, result, alive_at, alive_at, expires
+        FROM idempotency WHERE key NOT IN (SELECT step FROM steps)",
+        "INSERT INTO runs (id, kind, owner, holder, state, result, created_at, updated_at, expires)
+        SELECT id, 'job', token, id, CASE WHEN state IN ('done', 'cancelled') THEN state ELSE 'unknown' END,
+        reply, created_at, alive_at, expires FROM jobs",
+        "INSERT INTO runs (id, kind, owner, key, holder, request, state, created_at, updated_at, expires)
+        SELECT 'script-' || id, 'script', token, key, job, code, CASE state WHEN 'finished' THEN 'done' ELSE 'failed' END,
+        created_at, alive_at, expires FROM scripts",
+        "INSERT INTO runs (id, kind, owner, parent, key, identity, request, summary, state, result, created_at, updated_at, expires)
+        SELECT step, CASE steps.call WHEN '' THEN 'read' ELSE 'call' END, scripts.token, 'script-' || script, step,
+        'unrecorded', steps.call, steps.call,
+        CASE WHEN steps.state IN ('', 'completed') THEN 'done' WHEN steps.state = 'failed' THEN 'failed'
+        WHEN steps.state = 'not-run' OR fingerprint IS NULL THEN 'cancelled' ELSE 'unknown' END,
+        outcome, at, steps.expires - 86400000, steps.expires
+        FROM steps JOIN scripts ON scripts.id = script
+        LEFT JOIN idempotency ON idempotency.token = scripts.token AND idempotency.key = step",
+        "INSERT INTO runs (id, kind, owner, request, summary, state, result, arguments, created_at, updated_at, expires)
+        SELECT '0-' || state || fingerprint, 'call', who, fingerprint, name, state, details, arguments, 0, 0, expires
+        FROM approvals WHERE state IN ('waiting', 'approved', 'declined')",
+        // With tables of its own, an older process could run a key that a newer one has run too.
+        "DROP TABLE idempotency",
+        "DROP TABLE jobs",
+        "DROP TABLE job_questions",
+        "DROP TABLE scripts",
+        "DROP TABLE steps",
+        "DROP TABLE approvals",
+        "CREATE TABLE written_entries (written TEXT PRIMARY KEY, key TEXT NOT NULL)",
+        "ALTER TABLE catalogs ADD COLUMN replaced TEXT NOT NULL DEFAULT '{}'",
+    ],
 ];
 
 pub const VERSION: usize = MIGRATIONS.len();
 
-/// The tables that a copy takes: all but the database's own bookkeeping, what runs now, and a Registry's copy.
-pub const DATA: [&str; 19] = [
+/// The tables that a copy takes: all but the database's own bookkeeping, what runs now, what the page caches, and a Registry's copy.
+pub const DATA: [&str; 14] = [
     "catalogs",
     "vectors",
     "lessons",
     "usage",
     "audit",
     "known_tools",
-    "approvals",
-    "idempotency",
+    "runs",
     "pages",
     "rates",
     "shown",
     "phrasings",
-    "jobs",
-    "job_questions",
-    "scripts",
-    "steps",
     "shapes",
     "pairs",
     "grants",
 ];
+
+/// The tables of earlier versions whose rows a migration moves to `runs`.
+pub const MOVED_TO_RUNS: [&str; 5] = ["approvals", "idempotency", "jobs", "scripts", "steps"];
 
 /// "toolsift" as a number.
 const ADVISORY_LOCK: i64 = i64::from_be_bytes(*b"toolsift");
@@ -131,8 +170,12 @@ pub fn version(database: &Database) -> Result<usize> {
 }
 
 pub fn migrate(database: &Database) -> Result<()> {
+    migrate_to(database, VERSION)
+}
+
+pub fn migrate_to(database: &Database, target: usize) -> Result<()> {
     // The usual start takes no write lock.
-    if version(database).is_ok_and(|version| version >= VERSION) {
+    if version(database).is_ok_and(|version| version >= target) {
         return Ok(());
     }
     database.transaction(|database| {
@@ -141,7 +184,7 @@ pub fn migrate(database: &Database) -> Result<()> {
             database.execute("SELECT pg_advisory_xact_lock($1)", &[Param::Int(ADVISORY_LOCK)])?;
         }
         database.execute("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)", &[])?;
-        for (number, statements) in (1..).zip(MIGRATIONS).skip(version(database)?) {
+        for (number, statements) in (1..).zip(&MIGRATIONS[..target]).skip(version(database)?) {
             statements.iter().try_for_each(|statement| database.execute(statement, &[]).map(drop))?;
             database.execute("INSERT INTO schema_versions VALUES ($1)", &[Param::Int(number)])?;
         }

@@ -21,11 +21,7 @@ pub const VALUE_PAGE: i64 = 0;
 pub const LAYOUT_PAGE: i64 = -1;
 
 /// The tables whose rows have an `expires`.
-#[rustfmt::skip]
-const EXPIRING: [&str; 12] = [
-    "approvals", "idempotency", "pages", "shown", "jobs", "job_questions", "scripts", "steps", "shapes", "pairs", "grants",
-    "running",
-];
+const EXPIRING: [&str; 7] = ["runs", "pages", "shown", "shapes", "pairs", "grants", "running"];
 
 impl Store {
     /// Spends `cost` requests of a token's allowance, or says how long to wait for them.
@@ -91,7 +87,10 @@ impl Store {
     pub fn sweep(&self) -> Result<u64> {
         let mut deleted = 0;
         for table in EXPIRING {
-            let expired = format!("FROM {table} WHERE expires < $1");
+            let mut expired = format!("FROM {table} WHERE expires < $1");
+            if table == "runs" {
+                expired += " AND parent NOT IN (SELECT id FROM runs WHERE expires >= $1)";
+            }
             // Looking first takes no write lock.
             if !self
                 .database

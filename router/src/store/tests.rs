@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde_json::json;
 
 use super::{
-    database::{Database, Param, Postgres},
+    database::{Database, Postgres},
     *,
 };
 use crate::{
@@ -80,8 +80,11 @@ on_both!(
     a_store_that_a_newer_version_has_migrated_still_works,
     a_store_of_the_first_schema_opens_whole,
     only_the_replaced_models_vectors_go,
-    one_claimant_wins_a_key_and_one_taker_an_approval,
-    one_answer_ends_a_wait,
+    one_claimant_wins_a_key,
+    one_transition_wins,
+    a_cancelled_job_forwards_nothing,
+    a_lapsed_lease_frees_a_key_only_if_nothing_was_sent,
+    one_of_several_scripts_makes_an_equal_write,
     a_grant_ends_with_its_time_or_its_tool,
     the_audit_log_is_filtered_and_tallied,
     health_covers_every_process,
@@ -119,18 +122,41 @@ fn entry(at: i64, tool: &str) -> AuditEntry {
     }
 }
 
-fn key(attempt: usize) -> Key {
-    Key {
-        token: ODD.into(),
-        key: "k".into(),
-        identity: "i".into(),
-        fingerprint: "f".into(),
-        attempt: attempt.to_string(),
-    }
+/// A call that the job `holder` makes under the key `k`.
+fn keyed(holder: usize) -> Run {
+    let run = Run::new(RunKind::Call, new_id(), ODD.into(), holder.to_string());
+    Run { key: Some("k".into()), identity: "i".into(), request: "f".into(), ..run }
 }
 
-fn approval() -> Approval {
-    Approval { fingerprint: "f".into(), who: "ann".into(), name: ODD.into(), ..Approval::default() }
+fn ask() -> Event {
+    Event::Ask { card: ODD.into(), arguments: "{}".into() }
+}
+
+fn waiting(store: &Store, holder: &str) -> Run {
+    let run = Run { summary: ODD.into(), ..Run::new(RunKind::Call, new_id(), "ann".into(), holder.into()) };
+    store.add_runs(std::slice::from_ref(&run)).unwrap();
+    assert!(store.advance(&run, &ask()).unwrap());
+    run
+}
+
+fn script(key: &str, holder: usize) -> Run {
+    let run = Run::new(RunKind::Script, format!("script {key}"), "ann".into(), holder.to_string());
+    Run { key: Some(key.into()), state: State::Running, ..run }
+}
+
+fn write_of(script: &Run) -> Run {
+    let run = Run::new(RunKind::Call, new_id(), "ann".into(), script.holder.clone());
+    Run { parent: script.id.clone(), key: Some("s".into()), request: "w".into(), details: ODD.into(), ..run }
+}
+
+fn end(state: State) -> Event {
+    Event::End(state, ODD.into())
+}
+
+fn the_only<T>(winners: Vec<Option<T>>) -> T {
+    let mut winners: Vec<_> = winners.into_iter().flatten().collect();
+    assert_eq!(winners.len(), 1);
+    winners.remove(0)
 }
 
 fn grant(id: &str, expires: i64) -> Grant {
@@ -161,29 +187,10 @@ fn fill(store: &Store) {
     store.accept_new("s", &Secrets::default(), &listing("").tools).unwrap();
     store.save_vectors("m", &[(ODD, [0.5, -0.0].into())], false).unwrap();
     store.learn(&id("t"), ODD).unwrap();
-    store.put_approval(&approval(), "{}", &ApprovalState::Waiting, 600_000).unwrap();
-    store.claim_key(&key(0), None).unwrap();
-    store.update_key(&key(0), &KeyState::Done(ODD.into())).unwrap();
     store.keep_result("r", "ann", &["one", ODD], &[]).unwrap();
     store.spend("ann", hourly(1), 1).unwrap();
     store.note_shown(&BTreeMap::from([(shown(i64::MAX), ODD.into())])).unwrap();
     fill_what_the_first_schema_lacks(store);
-}
-
-fn claim(store: &Store, key: Option<&str>, code: &str, job: usize) -> Option<StoredScript> {
-    let claim = store.claim_script("ann", key, code, &format!("{job:012}")).unwrap();
-    if let ScriptClaim::Won(script) = claim { Some(script) } else { None }
-}
-
-fn write_step() -> Step {
-    Step {
-        identity: "i".into(),
-        id: "s".into(),
-        position: 1,
-        at: 2,
-        outcome: ODD.into(),
-        write: Some((ODD.into(), WriteState::Unknown)),
-    }
 }
 
 fn fill_what_the_first_schema_lacks(store: &Store) {
@@ -193,29 +200,44 @@ fn fill_what_the_first_schema_lacks(store: &Store) {
     store.save_shape("ann", &id("t"), ODD).unwrap();
     let pairs = [("t", 8), (ODD, 4), ("seldom", 3)].map(|(other, times)| ((id("t"), id(other)), times));
     store.count_pairs(&pairs.into()).unwrap();
-    store.start_job("j", "ann").unwrap();
-    store.ask_for_job("j", &[("q".into(), "{}".into())], &[]).unwrap();
-    store.answer_job("j", "q", ODD).unwrap();
-    store.update_job("j", "ann", &JobState::Done(ODD.into())).unwrap();
-    store.save_steps(&claim(store, Some(ODD), "c", 0).unwrap(), &[write_step()]).unwrap();
+    waiting(store, "");
+    let (call, script) = (keyed(0), script(ODD, 0));
+    assert!(store.claim(&call, None).unwrap() && store.advance(&call, &end(State::Done)).unwrap());
+    store
+        .claim(&script, None)
+        .and_then(|_| store.save_steps(&script, &[], &[write_of(&script)], &[]))
+        .unwrap();
 }
 
 fn one_job_at_a_time_holds_a_script(place: &Place) {
     let store = place.open();
-    let winner = |round: usize, key| {
-        let won = place.race(|n, store| claim(store, key, "c", 10 * round + n));
-        let [script] = &won.into_iter().flatten().collect::<Vec<_>>()[..] else { panic!("not one winner") };
-        script.clone()
+    let winner = |round: usize, earlier: Option<&Run>| {
+        let claim = |n, store: &Store| {
+            Some(script("k", 10 * round + n)).filter(|run| store.claim(run, earlier).unwrap())
+        };
+        the_only(place.race(claim))
     };
-    let first = winner(1, Some("k"));
-    store.save_steps(&first, &[write_step()]).unwrap();
-    store.release_script(&first, false, &["s".into()]).unwrap();
-    assert_eq!(store.last_stopped_script("ann", 0).unwrap(), Some(("k".into(), first.id.clone())));
-    let second = winner(2, None);
-    assert!(second.id == first.id && store.save_steps(&first, &[]).is_err());
-    store.release_script(&second, true, &[]).unwrap();
-    assert!(claim(&store, Some("k"), "other", 30).is_none());
-    assert_ne!(claim(&store, None, "c", 31).unwrap().id, first.id);
+    let first = winner(1, None);
+    store.save_steps(&first, &[], &[write_of(&first)], &[]).unwrap();
+    store.advance(&first, &end(State::Failed)).unwrap();
+    let second = winner(2, store.run_with_key(&first).unwrap().as_ref());
+    assert!(
+        store.save_steps(&first, &[], &[], &[]).is_err()
+            && !store.advance(&first, &end(State::Done)).unwrap()
+    );
+    assert_eq!(store.steps(&second.id).unwrap().len(), 1);
+}
+
+fn one_of_several_scripts_makes_an_equal_write(place: &Place) {
+    let begin = |n: usize, store: &Store| {
+        let script = script(&n.to_string(), n);
+        let writes = [write_of(&script)];
+        store.claim(&script, None).unwrap();
+        store.save_steps(&script, &[], &writes, &writes).unwrap().is_none().then_some(script)
+    };
+    let (store, first) = (place.open(), the_only(place.race(begin)));
+    store.advance(&first, &end(State::Done)).unwrap();
+    assert!(begin(8, &store).is_some());
 }
 
 fn assert_filled(store: &Store) {
@@ -230,18 +252,17 @@ fn assert_filled(store: &Store) {
     assert_eq!(store.lessons().unwrap(), Lessons::from([(id("t"), vec![ODD.into()])]));
     assert_eq!(store.used_with().unwrap(), UsedWith::from([(id("t"), vec![id(ODD)])]));
     assert_eq!(store.phrasings().unwrap()["k"], [[ODD]]);
-    assert_eq!(store.waiting_approvals().unwrap()[0].name, ODD);
-    assert_eq!(store.waiting_arguments("f", usize::MAX).unwrap().unwrap(), "{}");
+    let call = store.calls_in(State::Waiting).unwrap().remove(0);
+    assert_eq!(
+        [call.summary, call.result, store.waiting_arguments(&call.id).unwrap().unwrap()],
+        [ODD, ODD, "{}"]
+    );
     assert_eq!(store.grants().unwrap()[0].name, ODD);
-    assert!(matches!(store.claim_key(&key(1), None).unwrap(), Claim::Done(result) if result == ODD));
+    assert_eq!(store.run_with_key(&keyed(1)).unwrap().unwrap().result, ODD);
     assert_eq!(store.result_page("r", "ann", 2).unwrap(), Some((ODD.into(), 2)));
     assert_eq!(store.result_text("r", "ann").unwrap(), Some(format!("one{ODD}")));
     assert_eq!(store.shape("ann", &id("t")).unwrap().unwrap(), ODD);
-    assert!(matches!(store.job("j", "ann").unwrap().unwrap().state, JobState::Done(reply) if reply == ODD));
-    assert_eq!(store.job_answers("j").unwrap(), [("q".into(), ODD.into())]);
-    let (key, script, _) = store.script_of("ann", "000000000000").unwrap().unwrap();
-    let step = store.steps("ann", &script).unwrap().remove(0);
-    assert!(key == ODD && step.outcome == ODD && step.write == Some((ODD.into(), WriteState::NotRun)));
+    assert_eq!(store.steps(&script(ODD, 0).id).unwrap()[0].details, ODD);
     assert!(store.spend("ann", hourly(1), 1).unwrap().is_some());
     assert_eq!(store.take_shown(&shown(i64::MAX)).unwrap().unwrap(), ODD);
 }
@@ -265,34 +286,32 @@ fn a_store_of_the_first_schema_opens_whole(place: &Place) {
     fill(&first);
     for undo in [
         "DROP TABLE phrasings",
-        "DROP TABLE jobs",
-        "DROP TABLE job_questions",
-        "DROP TABLE scripts",
-        "DROP TABLE steps",
+        "DROP TABLE runs",
+        "DROP TABLE written_entries",
+        "ALTER TABLE catalogs DROP COLUMN replaced",
+        "CREATE TABLE approvals (fingerprint TEXT, state TEXT, who TEXT, name TEXT, arguments TEXT, expires BIGINT)",
+        "CREATE TABLE idempotency (token TEXT, key TEXT, fingerprint TEXT, attempt TEXT, state TEXT, alive_at BIGINT, expires BIGINT, result TEXT)",
+        "INSERT INTO idempotency VALUES ('ann', 'k', 'f', 'a', 'running', 1, 9000000000000, '')",
         "DROP TABLE shapes",
         "DROP TABLE pairs",
         "DROP TABLE grants",
         "DROP TABLE running",
         "DROP TABLE registries",
         "DROP TABLE registry_entries",
-        "ALTER TABLE approvals DROP COLUMN job",
-        "ALTER TABLE approvals DROP COLUMN details",
         "ALTER TABLE catalogs DROP COLUMN error",
         "ALTER TABLE catalogs DROP COLUMN failed_at",
         "ALTER TABLE audit DROP COLUMN script",
         "DROP INDEX vectors_by_use",
         "ALTER TABLE vectors DROP COLUMN used_at",
         "ALTER TABLE vectors DROP COLUMN is_query",
-        "ALTER TABLE idempotency DROP COLUMN identity",
         "DELETE FROM schema_versions WHERE version > 1",
     ] {
         first.database.execute(undo, &[]).unwrap();
     }
     let migrated = place.open();
     // Nothing tells which server an old key's write went to.
-    assert!(matches!(migrated.claim_key(&key(1), None).unwrap(), Claim::OtherServer));
-    let identify = "UPDATE idempotency SET identity = $1";
-    migrated.database.execute(identify, &[Param::Text(&key(1).identity)]).unwrap();
+    let old = migrated.run_with_key(&Run { owner: "ann".into(), ..keyed(1) }).unwrap().unwrap();
+    assert_eq!((old.state, &*old.identity), (State::Unknown, "unrecorded"));
     fill_what_the_first_schema_lacks(&migrated);
     assert_filled(&migrated);
 }
@@ -321,31 +340,59 @@ fn a_store_that_a_newer_version_has_migrated_still_works(place: &Place) {
     assert_filled(&place.open());
 }
 
-fn one_claimant_wins_a_key_and_one_taker_an_approval(place: &Place) {
-    place.open().put_approval(&approval(), "{}", &ApprovalState::Approved, 600_000).unwrap();
-    let wins = place.race(|n, store| {
-        (
-            matches!(store.claim_key(&key(n), None).unwrap(), Claim::Won),
-            store.take_approval("f", &ApprovalState::Approved).unwrap(),
-        )
-    });
-    assert_eq!((wins.iter().filter(|won| won.0).count(), wins.iter().filter(|won| won.1).count()), (1, 1));
+fn one_claimant_wins_a_key(place: &Place) {
+    let winner = |round: usize| {
+        the_only(place.race(|n, store| Some(keyed(round + n)).filter(|run| store.claim(run, None).unwrap())))
+    };
+    let first = winner(0);
+    assert!(place.open().advance(&first, &Event::Withdraw).unwrap());
+    winner(10);
 }
 
-fn one_answer_ends_a_wait(place: &Place) {
+fn one_transition_wins(place: &Place) {
     let store = place.open();
-    store
-        .put_approval(&Approval { job: "j".into(), ..approval() }, "{}", &ApprovalState::Waiting, 600_000)
-        .unwrap();
-    store.withdraw_approval(&approval()).unwrap();
-    store.renew_approval(&approval(), -1).unwrap();
-    assert!(store.awaits_approval("j").unwrap());
-    let no = |n: usize| ApprovalState::Declined(n.to_string());
-    let taken =
-        place.race(|n, store| store.answer_approval(&approval(), &no(n), 600_000).unwrap().then_some(n));
-    let [winner] = taken.into_iter().flatten().collect::<Vec<_>>()[..] else { panic!("not one winner") };
-    store.put_approval(&approval(), "", &ApprovalState::Approved, 600_000).unwrap();
-    assert!(store.approval_states("f").unwrap() == [no(winner), ApprovalState::Approved]);
+    let run = waiting(&store, "job");
+    let answer = |n: usize| {
+        if n.is_multiple_of(2) { Event::Approve(n.to_string()) } else { Event::Decline(n.to_string()) }
+    };
+    let winner = the_only(place.race(|n, store| store.advance(&run, &answer(n)).unwrap().then_some(n)));
+    assert_eq!(store.run_with_id(&run.id).unwrap().unwrap().result, winner.to_string());
+
+    for _ in 0..5 {
+        let run = waiting(&store, "job");
+        assert!(!store.advance(&run, &Event::Forward).unwrap());
+        assert!([answer(0), Event::Proceed].iter().all(|event| store.advance(&run, event).unwrap()));
+        let event = |n| if n == 0 { Event::Forward } else { Event::Withdraw };
+        the_only(place.race(|n, store| store.advance(&run, &event(n)).unwrap().then_some(n)));
+    }
+}
+
+fn a_cancelled_job_forwards_nothing(place: &Place) {
+    let store = place.open();
+    let job = Run { state: State::Running, ..Run::new(RunKind::Job, "1".into(), "ann".into(), "1".into()) };
+    let (call, script) = (keyed(1), script("k", 1));
+    store.add_runs(&[job.clone(), call.clone(), script.clone()]).unwrap();
+    let asking = waiting(&store, "1");
+    assert!(store.advance(&job, &end(State::Cancelled)).unwrap());
+    assert!(!store.advance(&call, &Event::Forward).unwrap());
+    assert!(!store.advance(&asking, &Event::Approve(String::new())).unwrap());
+    assert!(store.save_steps(&script, &[], &[write_of(&script)], &[]).is_err());
+}
+
+fn a_lapsed_lease_frees_a_key_only_if_nothing_was_sent(place: &Place) {
+    let store = place.open();
+    let state_after_silence = || {
+        store.database.execute("UPDATE runs SET updated_at = updated_at - 60000", &[]).unwrap();
+        store.run_with_key(&keyed(0)).unwrap().map(|run| run.state)
+    };
+    let (first, second) = (keyed(1), keyed(2));
+    assert!(store.claim(&first, None).unwrap());
+    assert_eq!(state_after_silence(), None);
+    assert!(!store.advance(&first, &Event::Forward).unwrap());
+    assert!(store.claim(&second, None).unwrap() && store.advance(&second, &Event::Forward).unwrap());
+    assert_eq!(state_after_silence(), Some(State::Unknown));
+    store.renew(&[second.into()]).unwrap();
+    assert_eq!(store.run_with_key(&first).unwrap().unwrap().state, State::Running);
 }
 
 fn a_grant_ends_with_its_time_or_its_tool(place: &Place) {
@@ -356,7 +403,7 @@ fn a_grant_ends_with_its_time_or_its_tool(place: &Place) {
     let stands = |grant: &Grant| store.standing(grant).unwrap().is_some();
     let other = Grant { definition: "other".into(), ..changed.clone() };
     assert_eq!([&over, &live, &changed, &other, &changed].map(stands), [false, true, true, false, true]);
-    [&live, &other].into_iter().for_each(|wanted| store.revoke_unless_for(wanted).unwrap());
+    store.revoke_changed("i", |grant| grant.id == "changed").unwrap();
     assert_eq!([&live, &changed].map(stands), [true, false]);
     assert_eq!(
         place.race(|_, store| store.revoke(&live, "").unwrap()).iter().filter(|stood| **stood).count(),
@@ -495,18 +542,22 @@ fn a_call_is_paired_with_the_last_search_before_it(place: &Place) {
 fn what_has_expired_goes(place: &Place) {
     let store = place.open();
     store.record((0..2_500).map(|at| entry(at, "t")).collect::<Vec<_>>().iter()).unwrap();
-    store.put_approval(&approval(), "{}", &ApprovalState::Approved, -1).unwrap();
-    store.put_approval(&approval(), "{}", &ApprovalState::Waiting, 600_000).unwrap();
-    assert!(!store.take_approval("f", &ApprovalState::Approved).unwrap());
+    // A step lasts as long as its script, whatever its own time.
+    for (key, life) in [("expired", -1), ("kept", 600_000)] {
+        let script = Run { life, ..script(key, 0) };
+        store.add_runs(&[Run { life: -1, ..write_of(&script) }, script]).unwrap();
+    }
+    assert!(store.run_with_key(&script("expired", 0)).unwrap().is_none());
     store.sweep().and_then(|_| store.forget_audit_before(2_400)).unwrap();
-    assert_eq!((count(&store, "approvals"), count(&store, "audit")), (1, 100));
+    assert_eq!((count(&store, "runs"), count(&store, "audit")), (2, 100));
+    assert_eq!(store.steps("script kept").unwrap().len(), 1);
 }
 
 fn a_copy_is_whole_and_can_be_repeated(place: &Place) {
     let (origin, target) = (Place::sqlite(), place.open());
     let source = origin.open();
     fill(&source);
-    assert_eq!(count(&source, "sqlite_schema WHERE type = 'table'") as usize, schema::DATA.len() + 6);
+    assert_eq!(count(&source, "sqlite_schema WHERE type = 'table'") as usize, schema::DATA.len() + 7);
     for repeat in [false, true] {
         for table in target.copy_from(source.place.as_ref()).unwrap() {
             let rows = count(&source, &table.table) as u64;

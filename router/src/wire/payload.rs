@@ -118,6 +118,12 @@ impl Payload {
         self.raw("resultType") == Some("\"input_required\"")
     }
 
+    pub fn set_meta(&mut self, key: &str, value: &impl Serialize) {
+        let mut meta = self.get::<Self>("_meta").unwrap_or_default();
+        meta.set(key, value);
+        self.set("_meta", &meta);
+    }
+
     pub fn is_task(&self) -> bool {
         self.raw("resultType") == Some("\"task\"")
     }

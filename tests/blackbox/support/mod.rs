@@ -66,6 +66,15 @@ pub fn handle(result: &Value) -> String {
     rest.split('"').next().unwrap().to_owned()
 }
 
+/// The one key that a script's reply says to resume with.
+#[track_caller]
+pub fn resume_key(result: &Value) -> String {
+    let texts = texts(result);
+    let keys: Vec<_> = texts.split("\"idempotency_key\": \"").skip(1).collect();
+    assert_eq!(keys.len(), 1, "{result}");
+    keys[0].split('"').next().unwrap().to_owned()
+}
+
 /// The step that makes the upstream answer with `result`.
 pub fn answering(result: Value) -> Value {
     json!({"raw": result.to_string()})
@@ -255,15 +264,24 @@ impl World {
         self.store().query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap()
     }
 
+    #[track_caller]
+    pub fn await_waiting(&self, count: i64) {
+        eventually("so many calls wait", || {
+            self.rows("runs WHERE state = 'waiting' AND kind = 'call'") == count
+        });
+    }
+
     pub fn running(&self, name: &str) -> usize {
         self.received(name, "started").iter().filter(|start| is_alive(&start["pid"])).count()
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
         let is_limited = cfg!(unix) && !self.limits.is_empty();
-        let mut command = Command::new(if is_limited { "sh" } else { TOOLSIFT });
+        // This shows what a test finds in another build, such as a release.
+        let program = std::env::var("TOOLSIFT_UNDER_TEST").unwrap_or(TOOLSIFT.into());
+        let mut command = Command::new(if is_limited { "sh" } else { &program });
         if is_limited {
-            command.args(["-ec", &format!("{} exec \"$@\"", self.limits), "sh", TOOLSIFT]);
+            command.args(["-ec", &format!("{} exec \"$@\"", self.limits), "sh", &program]);
         }
         command
             .args(args)
@@ -306,8 +324,14 @@ impl World {
 
     /// The proxy on HTTP, and the URL of its `/mcp`.
     pub fn serve_http(&self, args: &[&str]) -> (Process, String) {
+        self.serve_http_in("", args)
+    }
+
+    /// The same, started in one of the world's folders.
+    pub fn serve_http_in(&self, folder: &str, args: &[&str]) -> (Process, String) {
         let path = self.path(&format!("stderr-{}", fastrand::u64(..)));
         let mut command = self.command(&[&["serve", "--http", "127.0.0.1:0"], args].concat());
+        command.current_dir(self.path(folder));
         let process = Process(command.stderr(std::fs::File::create(&path).unwrap()).spawn().unwrap());
         let url = || {
             let log = std::fs::read_to_string(&path).unwrap();

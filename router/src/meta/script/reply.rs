@@ -1,42 +1,91 @@
 //! What a model is told when its script has ended: the value, or the line and how far it got.
 
-use serde_json::json;
-
 use crate::{
     base::{limits, text},
-    call::{DECLINED, OTHER_SERVER},
-    script::{End, Ended, Progress},
-    store::WriteState,
+    call::OTHER_SERVER,
+    script::{End, Ended, NotStarted, Progress, Stop},
+    store::{Run, RunKind, State},
     tool::schema,
     wire::{Json, Payload, Sample},
 };
 
-const GO_ON: &str = "To go on from there";
+/// These begin the advice to resume.
+pub const GO_ON: &str = "To go on from there";
+pub const IF_ASKED: &str = "Only if the user asks for it";
 const MESSAGE_BYTES: usize = 4_000;
 /// Of each kind, the last are shown.
 const WRITES_SHOWN: usize = 10;
 
-pub fn reply(Ended { end, reused, last, progress }: Ended, code: &str) -> Payload {
-    let (message, stack) = match end {
-        End::Failed { message, stack } => (message, stack),
+pub fn not_started(why: NotStarted) -> String {
+    match why {
+        NotStarted::TooMany => format!("The script did not run: {} are running, which is the limit. Wait for one to end.", limits::SCRIPTS_PER_TOKEN),
+        NotStarted::KeyReused => "This idempotency_key is that of another script, which has finished, so this one did not run. Use a new key.".into(),
+        NotStarted::OtherServer => format!(
+            "The script did not run: this idempotency_key was used {OTHER_SERVER}. Its calls are neither repeated nor reused; \
+             `toolsift audit --script KEY` shows them. With a new idempotency_key the script runs afresh, and makes every write again."
+        ),
+        NotStarted::Store(error) => format!("The script did not run: toolsift cannot reach its store ({error:#}). Try again later."),
+    }
+}
+
+pub fn ended(Ended { end, stop, reused, last, progress }: Ended, code: &str, go_on: &str) -> Payload {
+    let count =
+        |wanted: fn(State) -> bool| progress.writes.iter().filter(|(_, state)| wanted(*state)).count();
+    let mut reply = match end {
         End::Returned(text) => {
-            let nothing = || {
-                let completed =
-                    progress.writes.iter().filter(|(_, state)| *state == WriteState::Completed).count();
+            let mut reply = Payload::text(text.unwrap_or_else(|| {
                 format!(
                     "The script ran to its end, with {} completed, and returned undefined. Only a return in the code's top level is shown, and console is not.{}",
-                    text::count(completed, "write"),
+                    text::count(count(|state| state == State::Done), "write"),
                     last_value(last.as_ref()),
                 )
+            }));
+            if count(|state| state == State::Cancelled) > 0 {
+                reply.append_text(&describe_with(&progress, go_on));
+            } else if count(|state| state == State::Unknown) > 0 {
+                reply.append_text(&list(&progress.writes));
+            }
+            reply
+        }
+        End::Failed { message, stack } => {
+            let advice = match stop {
+                Some(Stop::Unclear(_)) => {
+                    list(&progress.writes) + "Send only what is left to do, with a new idempotency_key."
+                }
+                Some(Stop::Repeat(_)) => {
+                    describe_with(&progress, go_on) + " With a new key, every write runs again."
+                }
+                _ => describe_with(&progress, go_on),
             };
-            let open = progress.writes.iter().any(|(_, state)| state.is_open()).then(|| describe(&progress));
-            let texts = [text.unwrap_or_else(nothing)].into_iter().chain(open);
-            return Payload::of(
-                json!({"content": texts.map(|text| json!({"type": "text", "text": text})).collect::<Vec<_>>()}),
-            );
+            let place = place(&stack, code).unwrap_or_default();
+            Payload::error(format!(
+                "The script stopped{place}: {}\n\n{advice}",
+                explain(&message, last.as_ref())
+            ))
         }
     };
-    let message = match &message[..message.floor_char_boundary(MESSAGE_BYTES)] {
+    if let Some(note) = reuse(&reused) {
+        reply.append_text(&note);
+    }
+    reply
+}
+
+/// Says which answers came from an earlier attempt, if any did.
+fn reuse(steps: &[Run]) -> Option<String> {
+    steps.first()?;
+    let writes: Vec<_> =
+        steps.iter().filter(|step| step.kind == RunKind::Call).map(|write| &write.summary).collect();
+    Some(format!(
+        "Reused from an earlier run with this key, and not run again: {} and {}.\n{}",
+        text::count(steps.len() - writes.len(), "read"),
+        text::count(writes.len(), "write"),
+        bullets(&writes)
+    ))
+}
+
+/// An error's message, with advice on the common mistakes.
+fn explain(message: &str, last: Option<&Json>) -> String {
+    match &message[..message.floor_char_boundary(MESSAGE_BYTES)] {
         "InternalError: out of memory" | "out of memory" => {
             format!("it is past the limit of {} MiB of memory", limits::SCRIPT_MEMORY >> 20)
         }
@@ -49,29 +98,10 @@ pub fn reply(Ended { end, reused, last, progress }: Ended, code: &str) -> Payloa
             format!("{syntax}. Write plain JavaScript, with no types, import or export.")
         }
         misread if misread.starts_with("TypeError") || misread.starts_with("SyntaxError") => {
-            format!("{misread}.{}", last_value(last.as_ref()))
+            format!("{misread}.{}", last_value(last))
         }
         other => other.to_owned(),
-    };
-    let place = place(&stack, code).unwrap_or_default();
-    if message.contains(OTHER_SERVER) {
-        // The key would only be refused again.
-        return Payload::error(format!("The script stopped{place}: {message}\n\n{}", list(&progress.writes)));
     }
-    let reused = match reused {
-        0 => String::new(),
-        count => format!(
-            " An earlier run gave {}. A new key starts afresh, and writes again.",
-            text::count(count, "answer")
-        ),
-    };
-    Payload::error(format!(
-        "The script stopped{place}: {message}\n\n{}{reused}",
-        describe_with(
-            &progress,
-            if message.contains(DECLINED) { "Only if the user asks for it" } else { GO_ON }
-        )
-    ))
 }
 
 /// The line that `stack` names, with the code around its column.
@@ -116,27 +146,27 @@ fn describe_with(Progress { key, writes }: &Progress, go_on: &str) -> String {
 }
 
 /// The writes under a heading for each state.
-fn list(writes: &[(String, WriteState)]) -> String {
-    let mut text = String::new();
-    for (wanted, heading) in [
-        (WriteState::Completed, "Writes that completed"),
-        (WriteState::Failed, "Writes that failed"),
+fn list(writes: &[(String, State)]) -> String {
+    let headings: [(&[State], _); 5] = [
+        (&[State::Done], "Writes that completed"),
+        (&[State::Failed], "Writes that failed"),
         (
-            WriteState::Unknown,
-            "Writes that may or may not have run, and will throw again; check, then catch or skip them",
+            &[State::Unknown, State::Running],
+            "Writes that may or may not have run. The script will stop at them again; check, then skip them",
         ),
-        (WriteState::NotRun, "Writes that did not run"),
-    ] {
-        let calls: Vec<_> = writes
-            .iter()
-            .filter(|(_, state)| *state == wanted)
-            .map(|(call, _)| format!("- {call}\n"))
-            .collect();
-        let hidden = calls.len().saturating_sub(WRITES_SHOWN);
-        if !calls.is_empty() {
-            let earlier = if hidden > 0 { format!("- {hidden} earlier ones\n") } else { String::new() };
-            text += &format!("{heading} ({}):\n{earlier}{}", calls.len(), calls[hidden..].concat());
-        }
-    }
-    text
+        (&State::UNSENT, "Writes that are about to run"),
+        (&[State::Cancelled], "Writes that did not run"),
+    ];
+    let section = |(states, heading): (&[State], _)| {
+        let calls: Vec<_> =
+            writes.iter().filter(|(_, state)| states.contains(state)).map(|(call, _)| call).collect();
+        (!calls.is_empty()).then(|| format!("{heading} ({}):\n{}", calls.len(), bullets(&calls)))
+    };
+    headings.into_iter().filter_map(section).collect()
+}
+
+fn bullets(calls: &[&String]) -> String {
+    let hidden = calls.len().saturating_sub(WRITES_SHOWN);
+    let earlier = (hidden > 0).then(|| format!("- {hidden} earlier ones\n"));
+    earlier.into_iter().chain(calls[hidden..].iter().map(|call| format!("- {call}\n"))).collect()
 }

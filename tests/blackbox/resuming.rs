@@ -1,0 +1,191 @@
+//! A script's write runs once, and a write that is wanted is never skipped.
+
+use crate::support::*;
+
+/// `write` takes an integer `n`, `read` only reads, and `ask` needs approval.
+fn shop() -> World {
+    let schema = json!({"inputSchema": {"type": "object", "properties": {"n": {"type": "integer"}}}});
+    let tools = [with(tool("write", ""), schema), read_only(tool("read", "")), tool("ask", "")];
+    World::new().one(json!({"tools": tools}), json!({"scripts": true, "confirm": ["a__ask"]}))
+}
+
+fn script(code: &str, key: &str) -> Value {
+    json!({"name": "run_script", "arguments": {"code": code, "idempotency_key": key}})
+}
+
+/// An empty key is no key.
+fn send(client: &mut Client, code: &str, key: &str) -> Value {
+    client.result("tools/call", script(code, key))
+}
+
+/// The `n` of each write that reached the server, in order.
+fn written(world: &World) -> Vec<i64> {
+    let writes =
+        world.received("a", "tools/call").into_iter().filter(|call| call["params"]["name"] == "write");
+    writes.map(|call| call["params"]["arguments"]["n"].as_i64().unwrap()).collect()
+}
+
+fn age_by_hours(world: &World, hours: i64) {
+    let sql =
+        "UPDATE runs SET created_at = created_at - ?1, updated_at = updated_at - ?1, expires = expires - ?1";
+    world.store().execute(sql, [hours * 3_600_000]).unwrap();
+}
+
+const STOPS: &str = "await call('read'); await call('write', {n: 1}); throw 'stop'";
+
+#[test]
+fn another_project_runs_the_same_code_and_is_refused_the_key() {
+    let world = shop();
+    let run_in = |folder: &str, code: &str, key: &str| {
+        std::fs::create_dir_all(world.path(folder)).unwrap();
+        let arguments = script(code, key)["arguments"].to_string();
+        Output::of(world.command(&["call", "run_script", &arguments]).current_dir(world.path(folder))).json()
+    };
+    let key = resume_key(&run_in("one", STOPS, ""));
+    for code in [STOPS, "await call('write', {n: 2})"] {
+        assert_has(refusal(&run_in("two", code, &key)), &["did not run", "another project's folder"]);
+    }
+    assert_eq!(written(&world), [1]);
+    assert_ne!(resume_key(&run_in("two", STOPS, "")), key);
+    assert_eq!(written(&world), [1, 1]);
+}
+
+#[test]
+fn the_same_code_without_a_key_is_stopped_for_a_day_and_a_new_key_runs_it() {
+    let world = shop();
+    let mut client = world.serve();
+    let key = resume_key(&send(&mut client, STOPS, ""));
+    age_by_hours(&world, 23);
+    let again = send(&mut client, STOPS, "");
+    assert_has(refusal(&again), &["an unfinished script has made the same call", "With a new key"]);
+    assert_eq!((resume_key(&again), written(&world)), (key, vec![1]));
+    age_by_hours(&world, 2);
+    send(&mut client, STOPS, "");
+    send(&mut client, STOPS, "new");
+    assert_eq!(written(&world), [1, 1, 1]);
+}
+
+#[test]
+fn the_same_code_is_stopped_while_another_window_runs_it() {
+    let world = shop();
+    let code =
+        format!("await call('write', {{n: 1, do: {{until: {}}}}}); return 'done'", json!(world.path("go")));
+    let (mut first, mut second) = (world.serve(), world.serve());
+    let id = first.send("tools/call", script(&code, ""));
+    eventually("it is writing", || written(&world) == [1]);
+    let key = resume_key(&send(&mut second, &code, ""));
+    world.write("go", "");
+    assert_eq!(first.reply(id)["result"], text_result("done"));
+    assert_has(&texts(&send(&mut second, &code, &key)), &["done", "Reused", "1 write"]);
+    assert_eq!(written(&world), [1]);
+}
+
+#[test]
+fn a_script_that_caught_a_refusal_and_returned_runs_afresh() {
+    let world = shop();
+    let mut client = world.serve();
+    let code =
+        "await call('read'); await call('write', {n: 1}); try { await call('ask') } catch {}; return 'done'";
+    for _ in 0..2 {
+        let reply = send(&mut client, code, "");
+        assert!(text(&reply) == "done" && !texts(&reply).contains("Reused"), "{reply}");
+    }
+    assert_eq!(world.received("a", "tools/call").len(), 4);
+}
+
+#[test]
+fn a_retry_loop_cannot_catch_an_unknown_outcome() {
+    let retrying = |script| {
+        format!(
+            "for (let i = 0; i < 3; i++) try {{ return await call('write', {{n: 1, do: {script}}}) }} catch {{}}"
+        )
+    };
+    let world = shop();
+    assert_has(
+        refusal(&send(&mut world.serve(), &retrying("{exit: 'boom'}"), "")),
+        &["is unknown", "Server a failed"],
+    );
+    assert_eq!(written(&world), [1]);
+
+    let (world, code) = (shop(), retrying("{until: 'never'}"));
+    let mut killed = world.serve();
+    killed.send("tools/call", script(&code, "k"));
+    eventually("it is writing", || written(&world) == [1]);
+    drop(killed);
+    assert_has(refusal(&send(&mut world.serve(), &code, "k")), &["is unknown"]);
+    assert_eq!(written(&world), [1]);
+}
+
+#[test]
+fn edited_code_without_a_key_is_stopped_after_a_kill_and_after_another_script() {
+    let world = shop();
+    let mut killed = world.serve();
+    killed.send(
+        "tools/call",
+        script("await call('write', {n: 1}); await call('read', {do: {until: 'never'}})", ""),
+    );
+    eventually("it is reading", || world.received("a", "tools/call").len() == 2);
+    drop(killed);
+    let mut client = world.serve();
+    refusal(&send(&mut client, "await call('write', {n: 2}); throw 'stop'", ""));
+    for n in [1, 2] {
+        let edited = format!("return await call('a__write', {{n: '{n}'}})");
+        assert_has(refusal(&send(&mut client, &edited, "")), &["the same call"]);
+    }
+    assert_eq!(written(&world), [1, 2]);
+}
+
+#[test]
+fn edited_code_that_writes_first_gets_one_key_which_repeats_nothing() {
+    let world = shop();
+    let mut client = world.serve();
+    send(&mut client, STOPS, "");
+    send(&mut client, "await call('write', {n: 2}); throw 'stop'", "chosen");
+    let edited = "await call('write', {n: 0, at: Date.now(), luck: Math.random()});
+        for (const n of [1, 2, 3]) await call('write', {n}); return 'done'";
+    let mut reply = send(&mut client, edited, "");
+    for _ in 0..2 {
+        reply = send(&mut client, edited, &resume_key(&reply));
+    }
+    assert_eq!((text(&reply), written(&world)), ("done", vec![1, 2, 0, 3]));
+}
+
+#[test]
+fn an_edit_that_leaves_a_write_alone_does_not_repeat_it() {
+    let writes = "await call('write', {n: 1, at: new Date(), until: began + 60000}); await pause();
+        await call('write', {n: 2, at: Math.floor(Date.now() / 10), luck: Math.random()});";
+    let code = |middle: &str, writes: &str, end: &str| {
+        format!(
+            "const began = Date.now(), pause = () => new Promise(go => setTimeout(go, 20)); {middle} {writes} {end}"
+        )
+    };
+    let read = "await call('read', {do: {sleep: 20}});";
+    for (middle, edited_writes) in [
+        ("await call('read', {other: true});", writes.to_owned()),
+        ("await call('read'); await pause(); await call('read');", writes.to_owned()),
+        (read, writes.replace("n: 1", "n: '1'").replace("await pause();", "await call('read');")),
+        (read, writes.replacen("await", "await call('write', {n: 0, at: Date.now()}); await", 1)),
+    ] {
+        let world = shop();
+        let mut client = world.serve();
+        refusal(&send(&mut client, &code(read, writes, "throw 'stop'"), "k"));
+        let edited = code(middle, &edited_writes, "return 'done'");
+        assert_eq!(text(&send(&mut client, &edited, "k")), "done", "{edited}");
+        assert_eq!(written(&world).into_iter().filter(|n| *n > 0).collect::<Vec<_>>(), [1, 2], "{edited}");
+    }
+}
+
+#[test]
+fn a_write_that_differs_only_in_its_time_or_random_number_is_not_guessed_at() {
+    for value in ["Date.now()", "new Date()", "Math.random()"] {
+        let world = shop();
+        let mut client = world.serve();
+        let write = |n| format!("await call('write', {{n: {n}, at: {value}, do: {{sleep: 5}}}});");
+        refusal(&send(&mut client, &format!("{} {} throw 'stop'", write(1), write(2)), "k"));
+        assert_has(
+            refusal(&send(&mut client, &write(2), "k")),
+            &["may be an earlier write", "new idempotency_key"],
+        );
+        assert_eq!(written(&world), [1, 2]);
+    }
+}
