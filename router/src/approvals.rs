@@ -28,7 +28,7 @@ use crate::{
     runs::Runs,
     servers::Servers,
     shared::Shared,
-    store::{AuditEntry, Event, Grant, Origin, Run, State, Store},
+    store::{AuditEntry, Event, Grant, Origin, Run, RunKind, State, Store},
 };
 
 /// A call's process has this long to act on a yes. If it does not, it has died.
@@ -109,7 +109,7 @@ impl Approvals {
         // A call that is held withdraws itself when a rule comes to forbid its tool.
         let is_forbidden =
             |call: &Waiting| !call.run.is_held() && self.is_own(call) && catalog.withholds(&call.run.summary);
-        let calls = self.shared.store.calls_in(State::Waiting)?.into_iter().map(Waiting::of);
+        let calls = self.shared.store.runs_in(RunKind::Call, State::Waiting)?.into_iter().map(Waiting::of);
         Ok(calls.filter(|call| !is_forbidden(call)).collect())
     }
 
@@ -144,7 +144,10 @@ impl Approvals {
             Answer::Yes(_) if run.is_held() => await_pickup(store, run),
             Answer::Yes(extent) => {
                 if *extent != Extent::Once {
-                    grant(store, card, *extent, place)?;
+                    // A script that has stopped for this answer is covered in whichever job runs it next.
+                    let grants =
+                        extent.grants(card).into_iter().map(|grant| Grant { job: String::new(), ..grant });
+                    grant(store, &grants.collect::<Vec<_>>(), *extent, place)?;
                     store.advance(run, &Event::Withdraw)?;
                 }
                 Ok(Effect::Stored)
@@ -183,15 +186,13 @@ fn await_pickup(store: &Store, run: &Run) -> Result<Effect> {
     }
 }
 
-/// Makes the standing approvals that `extent` stands for, and answers the waiting calls that they cover.
-fn grant(store: &Store, card: &Card, extent: Extent, place: Place) -> Result<()> {
-    let grants = extent.grants(card);
-    for grant in &grants {
+/// Makes standing approvals, and answers the waiting calls that they cover.
+fn grant(store: &Store, grants: &[Grant], extent: Extent, place: Place) -> Result<()> {
+    for grant in grants {
         store.grant(grant, &format!("approved {}, {place}", extent.name()))?;
     }
-    let is_granted =
-        |own: &Grant| grants.iter().any(|grant| grant.id == own.id && grant.definition == own.definition);
-    for Waiting { run, card } in store.calls_in(State::Waiting)?.into_iter().map(Waiting::of) {
+    let is_granted = |wanted: &Grant| grants.iter().any(|grant| grant.covers(wanted));
+    for Waiting { run, card } in store.runs_in(RunKind::Call, State::Waiting)?.into_iter().map(Waiting::of) {
         if card.covering_grants().any(is_granted) {
             let event = if run.is_held() { Answer::Yes(extent).event(None) } else { Event::Withdraw };
             store.advance(&run, &event)?;

@@ -58,6 +58,11 @@ impl Job {
         self.parts.iter().filter(|part| part.kind == RunKind::Question && self.run.state == State::Running)
     }
 
+    /// A job whose lease has lapsed may only be asleep.
+    pub fn can_be_cancelled(&self) -> bool {
+        self.run.state == State::Running || self.run.is_lapsed
+    }
+
     /// The call that waits for approval, if one does.
     pub fn awaited(&self) -> Option<&Run> {
         self.parts.iter().find(|part| awaits_approval(part))
@@ -65,7 +70,7 @@ impl Job {
 }
 
 fn awaits_approval(run: &Run) -> bool {
-    run.kind == RunKind::Call && run.state == State::Waiting
+    run.is_call() && run.state == State::Waiting
 }
 
 #[derive(Clone)]
@@ -250,7 +255,7 @@ impl Jobs {
     /// Gives the job as it then is. None of its calls leaves after this.
     pub async fn cancel(&self, caller: &Caller, id: &str) -> Result<Option<Job>> {
         let Some(job) = self.get(caller, id).await? else { return Ok(None) };
-        if job.run.state == State::Running {
+        if job.can_be_cancelled() {
             self.advance(vec![(job.run, Event::End(State::Cancelled, String::new()))]).await?;
         }
         self.get(caller, id).await

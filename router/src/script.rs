@@ -4,6 +4,7 @@ mod clock;
 pub mod engine;
 mod execution;
 mod journal;
+mod memory;
 mod process;
 mod protocol;
 
@@ -12,6 +13,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use execution::Execution;
 pub use execution::Host;
 use journal::Journal;
+use memory::{Memory, is_known};
 use parking_lot::Mutex;
 pub use protocol::{End, Outcome};
 use serde_json::json;
@@ -57,9 +59,10 @@ pub enum NotStarted {
 pub enum Stop {
     #[error("the outcome of {0} is unknown")]
     UnknownOutcome(String),
-    #[error("an unfinished script has made the same call, so it was not repeated: {0}")]
-    Repeat(String),
-    #[error("{0} may be an earlier write with another time or random number in it, so it did not run.")]
+    #[error("{1}, so this did not run: {0}")]
+    /// The second text says when the other script made it.
+    Repeat(String, String),
+    #[error("{0} may repeat an earlier write, so it did not run.")]
     Unclear(String),
 }
 
@@ -71,7 +74,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn of(script: &Run, steps: &[Run]) -> Self {
-        let writes = steps.iter().filter(|step| step.kind == RunKind::Call);
+        let writes = steps.iter().filter(|step| step.is_call());
         Self {
             key: script.key.clone().unwrap_or_default(),
             writes: writes.map(|write| (write.summary.clone(), write.state)).collect(),
@@ -86,6 +89,8 @@ pub struct Ended {
     pub reused: Vec<Run>,
     /// The last value that a call gave.
     pub last: Option<Json>,
+    /// How many timers had not fired when the script returned.
+    pub timers: usize,
     pub progress: Progress,
 }
 
@@ -113,7 +118,7 @@ impl Scripts {
         let script = Arc::new(script);
         loop {
             let (runs, catalog, wanted) = (self.runs.clone(), catalog.clone(), script.clone());
-            let claim = self.runs.store().run(move |store| claim(store, runs, &catalog, &wanted));
+            let claim = self.runs.store().run(move |store| claim(store, runs, catalog, &wanted));
             match claim.await.map_err(NotStarted::Store)? {
                 Claim::Won(journal) => return Ok(Execution::new(host, *journal, &script).finish().await),
                 Claim::Running => tokio::time::sleep(POLL).await,
@@ -123,7 +128,7 @@ impl Scripts {
     }
 }
 
-fn claim(store: &Store, runs: Arc<Runs>, catalog: &Catalog, script: &Script) -> anyhow::Result<Claim> {
+fn claim(store: &Store, runs: Arc<Runs>, catalog: Arc<Catalog>, script: &Script) -> anyhow::Result<Claim> {
     let mut run = Run {
         key: script.key.clone().or_else(|| Some(format!("script-{}", &script.job[..12]))),
         request: hash_of(&script.code),
@@ -131,37 +136,34 @@ fn claim(store: &Store, runs: Arc<Runs>, catalog: &Catalog, script: &Script) -> 
         ..Run::new(RunKind::Script, store::new_id(), script.owner.clone(), script.job.clone())
     };
     let earlier = store.run_with_key(&run)?;
+    let mut memory = Memory::new(script.key.is_none());
     let mut steps = Vec::new();
     if let Some(earlier) = &earlier {
-        if earlier.state == State::Running {
+        memory = serde_json::from_str(&earlier.details).unwrap_or(memory);
+        if earlier.state == State::Running || !memory.take_over_writes(store, earlier, &catalog)? {
             return Ok(Claim::Running);
         }
         steps = store.steps(&earlier.id)?;
-        if steps.iter().any(|step| !step.identity.is_empty() && !catalog.has_identity(&step.identity)) {
+        if !steps.iter().all(|step| is_known(step, &catalog)) {
             return Ok(Claim::Ended(Err(NotStarted::OtherServer).into()));
         }
         store.withdraw(&mut steps)?;
-        steps.retain(|step| step.state != State::Cancelled);
         if earlier.state == State::Done {
+            steps.retain(|step| step.state != State::Cancelled);
             let progress = Progress::of(earlier, &steps);
             let end = serde_json::from_str(&earlier.result).ok().filter(|_| earlier.request == run.request);
-            let ended = end.map(|end| Ended { end, stop: None, reused: steps, last: None, progress });
+            let ended =
+                end.map(|end| Ended { end, stop: None, reused: steps, last: None, timers: 0, progress });
             return Ok(Claim::Ended(ended.ok_or(NotStarted::KeyReused).into()));
         }
-        run = Run {
-            id: earlier.id.clone(),
-            created_at: earlier.created_at,
-            details: earlier.details.clone(),
-            ..run
-        };
+        run = Run { id: earlier.id.clone(), created_at: earlier.created_at, ..run };
     }
-    let memory = journal::Memory::read(&run.details, script.key.is_none());
     // With the code, or a model could send any script under the key of one that was approved.
     run.identity =
         fingerprint(json!([run.owner, run.request, script.key.as_ref().filter(|_| !memory.is_keyless)]));
     run.details = json!(memory).to_string();
     Ok(match store.claim(&run, earlier.as_ref())? {
-        true => Claim::Won(Journal::new(runs.hold(run), memory, steps, runs).into()),
+        true => Claim::Won(Journal::new(runs.hold(run), memory, steps, runs, catalog).into()),
         false => Claim::Running,
     })
 }

@@ -255,7 +255,7 @@ fn a_call_that_is_cancelled_does_not_run_on_a_yes_that_follows() {
     world.await_waiting(1);
     // While its process is stopped, it cannot learn of the cancellation before the yes comes.
     let pid = client.process.as_ref().unwrap().0.id();
-    cfg!(unix).then(|| signal(pid, "-STOP"));
+    cfg!(unix).then(|| world.freeze(pid));
     let cancelled =
         world.run(&["call", "read_result", &json!({"id": id, "cancel": true}).to_string()]).json();
     assert_has(refusal(&cancelled), &["cancelled, and did not run"]);
@@ -398,6 +398,36 @@ fn a_no_stands_against_a_later_yes_in_the_host() {
         json!({"requestState": state, "inputResponses": {"confirm": accept(json!({"remember": "always"}))}});
     assert_has(refusal(&client.result("tools/call", with(call(0), retry))), &["never"]);
     assert_eq!((ran(&world), standing(&world).len()), (0, 0));
+}
+
+#[test]
+fn a_no_in_the_host_stands_against_a_standing_approval_that_came_meanwhile() {
+    let world = guarded(json!({}));
+    let mut client = world.start(&[], MODERN).greet(json!({"elicitation": {}}));
+    let state = client.result("tools/call", call(0))["requestState"].take();
+    report(&client.call_and_answer(call(1), accept(json!({"remember": "always"}))).1);
+    let retry =
+        json!({"requestState": state, "inputResponses": {"confirm": accept(json!({"approve": false}))}});
+    assert_has(refusal(&client.result("tools/call", with(call(0), retry))), &["declined"]);
+    assert_eq!(ran(&world), 1);
+}
+
+#[test]
+fn an_approval_for_a_script_dies_with_its_process() {
+    let world = guarded(json!({"callWait": "1h"}));
+    let code = "await call('a__run', {at: Date.now(), do: {until: 'never'}})";
+    let script = json!({"name": "run_script", "arguments": {"code": code}});
+    let mut killed = world.serve();
+    killed.send("tools/call", script.clone());
+    world.await_waiting(1);
+    world.approve("s\n");
+    eventually("it runs", || ran(&world) == 1);
+    drop(killed);
+    let mut client = world.serve();
+    client.send("tools/call", script);
+    world.await_waiting(1);
+    eventually("the approval is no longer listed", || standing(&world).is_empty());
+    assert_eq!(ran(&world), 1);
 }
 
 #[test]

@@ -80,3 +80,22 @@ fn a_typed_tools_handle_is_an_error_and_a_command_just_waits() {
     assert_has(refusal(&client.tool("a__run", json!({"do": {"until": "never"}}))), &["has not failed"]);
     assert_eq!(report(&world.run(&["call", "a__run", r#"{"do": {"sleep": 500}}"#]).json())["tool"], "run");
 }
+
+#[test]
+#[cfg(unix)]
+fn a_script_whose_process_is_asleep_can_be_cancelled() {
+    let world = impatient(runner(json!({})), json!({"scripts": true}));
+    let (mut sleeper, mut other) = (world.serve(), world.serve());
+    let code =
+        format!("await call('run', {{do: {{until: {}}}}}); await call('run')", json!(world.path("go")));
+    let id = handle(&sleeper.tool("run_script", json!({"code": code})));
+    eventually("it is sent", || world.received("a", "tools/call").len() == 1);
+    let pid = sleeper.process.as_ref().unwrap().0.id();
+    world.freeze(pid);
+    assert_has(refusal(&other.outcome(&id)), &["toolsift stopped"]);
+    assert_has(refusal(&other.tool("read_result", json!({"id": id, "cancel": true}))), &["cancelled"]);
+    world.write("go", "");
+    signal(pid, "-CONT");
+    eventually("it has stopped", || world.rows("runs WHERE state = 'running'") == 0);
+    assert_eq!(world.received("a", "tools/call").len(), 1);
+}

@@ -172,8 +172,7 @@ fn assert_shop_is_whole(release: Release, world: &World, dump: &str) {
 
     let [stopped, finished] = ["stopped.js", "finished.js"].map(|name| release.stored(name));
     let keyless = call("run_script", json!({"code": stopped}));
-    assert_eq!(resume_key(&keyless), "stopped");
-    assert_has(refusal(&keyless), &["Writes that completed (1)"]);
+    assert_has(refusal(&keyless), &["shop__note {\"text\":\"first\"} may repeat an earlier write"]);
     for (code, key) in [(&stopped, "stopped"), (&finished, "finished")] {
         let reply = call("run_script", json!({"code": code, "idempotency_key": key}));
         assert_has(refusal(&reply), &["toolsift was upgraded"]);

@@ -57,7 +57,7 @@ fn the_same_code_without_a_key_is_stopped_for_a_day_and_a_new_key_runs_it() {
     let key = resume_key(&send(&mut client, STOPS, ""));
     age_by_hours(&world, 23);
     let again = send(&mut client, STOPS, "");
-    assert_has(refusal(&again), &["an unfinished script has made the same call", "With a new key"]);
+    assert_has(refusal(&again), &["an unfinished script made the same call 23h", "If this is new work"]);
     assert_eq!((resume_key(&again), written(&world)), (key, vec![1]));
     age_by_hours(&world, 2);
     send(&mut client, STOPS, "");
@@ -184,8 +184,82 @@ fn a_write_that_differs_only_in_its_time_or_random_number_is_not_guessed_at() {
         refusal(&send(&mut client, &format!("{} {} throw 'stop'", write(1), write(2)), "k"));
         assert_has(
             refusal(&send(&mut client, &write(2), "k")),
-            &["may be an earlier write", "new idempotency_key"],
+            &["may repeat an earlier write", "new idempotency_key"],
         );
         assert_eq!(written(&world), [1, 2]);
     }
+}
+
+#[test]
+fn the_key_of_a_script_that_has_written_keeps_its_own_reads_and_random_numbers() {
+    let world = shop();
+    let mut client = world.serve();
+    let code = |middle| {
+        format!(
+            "const {{memory}} = await call('read', {{do: {{}}}}), luck = Math.random(); {middle} await call('write', {{n: 1}});"
+        )
+    };
+    send(&mut client, &(code("") + "throw 'stop'"), "");
+    client.call("a__read", json!({"do": {"remember": "changed"}}));
+    let edited = code("await call('write', {n: 0, memory, luck});") + "return 'done'";
+    let key = resume_key(&send(&mut client, &edited, ""));
+    assert_eq!((text(&send(&mut client, &edited, &key)), written(&world)), ("done", vec![1, 0]));
+}
+
+#[test]
+fn a_key_repeats_nothing_of_a_script_that_was_still_running_when_it_was_given() {
+    let world = shop();
+    let (mut first, mut second) = (world.serve(), world.serve());
+    let code = format!(
+        "await call('write', {{n: 1, do: {{until: {}}}}}); await call('write', {{n: 2}}); return 'done'",
+        json!(world.path("go"))
+    );
+    let id = first.send("tools/call", script(&code, ""));
+    eventually("it is writing", || written(&world) == [1]);
+    let edited = format!("await call('write', {{n: 0}}); {code}");
+    let key = resume_key(&send(&mut second, &edited, ""));
+    world.write("go", "");
+    first.reply(id);
+    assert_eq!((text(&send(&mut second, &edited, &key)), written(&world)), ("done", vec![1, 0, 2]));
+}
+
+#[test]
+fn another_script_does_not_use_up_a_key() {
+    let world = shop();
+    let mut client = world.serve();
+    let writes = "await call('write', {n: 1}); await call('write', {n: 2});";
+    let key = resume_key(&send(&mut client, &format!("{writes} throw 'stop'"), ""));
+    assert_eq!(text(&send(&mut client, "await call('write', {n: 1}); return 'other'", &key)), "other");
+    send(&mut client, &format!("{writes} await call('write', {{n: 3}})"), &key);
+    assert_eq!(written(&world), [1, 2, 3]);
+}
+
+#[test]
+fn a_skipped_catch_that_shifts_the_random_numbers_repeats_nothing() {
+    let world = shop();
+    let mut client = world.serve();
+    let code = "try { await call('ask') } catch { Math.random() }; await call('write', {n: Math.floor(Math.random() * 1000)})";
+    send(&mut client, code, "k");
+    world.approve("y\n");
+    send(&mut client, code, "k");
+    assert_eq!((written(&world).len(), world.received("a", "tools/call").len()), (1, 2));
+}
+
+#[test]
+fn a_write_that_waits_behind_a_timer_is_not_dropped_in_silence() {
+    let world = shop();
+    let reply = send(&mut world.serve(), "setTimeout(() => call('write', {n: 1}), 5000); return 'done'", "");
+    assert_has(&texts(&reply), &["before 1 timer had fired", "did not run"]);
+}
+
+#[test]
+fn a_key_that_a_reply_gave_stays_guarded_after_an_attempt_that_did_nothing() {
+    let world = shop();
+    let mut client = world.serve();
+    send(&mut client, STOPS, "");
+    let key = resume_key(&send(&mut client, "await call('ask')", ""));
+    for code in ["not even JavaScript", "await call('write', {n: 1})"] {
+        refusal(&send(&mut client, code, &key));
+    }
+    assert_eq!(written(&world), [1]);
 }

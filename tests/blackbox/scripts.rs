@@ -166,7 +166,7 @@ fn after_a_crash_the_reply_says_what_completed_and_nothing_runs_twice() {
     let mut client = world.serve();
     assert_has(
         refusal(&client.outcome(&id)),
-        &["toolsift stopped", "completed (2)", "skip them (1):\n- a__run {\"n\":2", "\"k\""],
+        &["toolsift stopped", "completed (2)", "may not have run (1):\n- a__run {\"n\":2", "\"k\""],
     );
     let mut resume = |code: &str| {
         let result = keyed(&mut client, code);

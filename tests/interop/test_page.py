@@ -265,6 +265,7 @@ def test_a_check_says_that_it_waits_and_a_new_failure_unfolds(world: World, brow
     button(page, "Check").click()
     expect(page.get_by_role("status")).to_have_text("Checking…")
     expect(page.get_by_role("status")).to_contain_text("has not answered")
+    expect(page.locator("#servers .tag")).to_have_text("failing")
 
 
 def test_a_changed_tool_shows_its_difference_as_text(world: World, browser: Browser) -> None:
@@ -363,7 +364,7 @@ def test_language_and_theme_follow_the_browser_and_can_be_changed(world: World, 
     dark, light = "rgb(20, 22, 26)", "rgb(246, 247, 249)"
     for screen in ["服务器", "搜索", "活动", "审批"]:
         go(page, screen)
-        expect(page.locator(".empty").first).to_contain_text(re.compile("[一-鿿]"))
+        expect(page.locator("#welcome, .empty").first).to_contain_text(re.compile("[一-鿿]"))
     expect(page.locator("body")).to_have_css("background-color", dark)
     button(page, "浅色 / 深色").click()
     button(page, "English").click()

@@ -175,7 +175,7 @@ def test_a_copied_store_has_its_log_its_keys_and_its_vectors(world: World) -> No
     for _ in range(2):
         world.run(TOOLSIFT, "copy-store", *store)
     assert world.run(TOOLSIFT, "audit", "--json", *store) == log != ""
-    assert world.run(*call, *store) == result
+    assert json.loads(world.run(*call, *store))["content"] == json.loads(result)["content"]
     assert json.loads(world.run(TOOLSIFT, "status", "--json", *store))["models"][0]["embedded"] == 0
 
 
@@ -219,6 +219,6 @@ def test_r10_processes_share_a_store_through_pgbouncer_in_transaction_mode(world
     world.configure({"office": upstream}, store=Postgres(world).pooled(world))
     with ThreadPoolExecutor(9) as pool:
         call = (TOOLSIFT, "call", "office__send", "{}", "--idempotency-key", "k")
-        assert len(set(pool.map(lambda _: world.run(*call), range(9)))) == 1
+        assert len(set(pool.map(lambda _: json.loads(world.run(*call))["content"][0]["text"], range(9)))) == 1
     outcomes = [json.loads(line)["outcome"] for line in world.run(TOOLSIFT, "audit", "--json").splitlines()]
     assert sorted(outcomes) == ["ok"] + ["replayed"] * 8

@@ -79,7 +79,10 @@ impl Waiting {
     }
 
     /// The same for equal calls, and for the calls that one script makes of one tool.
-    pub fn group(&self) -> &str {
-        self.card.script_grants.first().map_or(&self.card.fingerprint, |grant| &grant.id)
+    pub fn group(&self) -> [&str; 2] {
+        self.card
+            .script_grants
+            .first()
+            .map_or([&self.card.fingerprint, ""], |grant| [&grant.id, &self.run.holder])
     }
 }

@@ -60,6 +60,12 @@ impl Approvals {
             definition: tool.definition.hash(),
             script: script.map(|script| script.identity.clone()).unwrap_or_default(),
             script_key: script.map(|script| script.key.clone()).unwrap_or_default(),
+            job: caller
+                .job
+                .as_ref()
+                .filter(|_| script.is_some())
+                .map(|job| job.id.clone())
+                .unwrap_or_default(),
             ..Grant::default()
         };
         let own = grant_for(tool, None);
@@ -181,7 +187,7 @@ impl Request {
                 return Ok(None);
             }
             if let Some(place) = place.filter(|_| extent != Extent::Once) {
-                grant(store, &this.card, extent, place)?;
+                grant(store, &extent.grants(&this.card), extent, place)?;
                 this.approvals.runs.wake();
             }
             Ok(Some(answer))
@@ -212,9 +218,8 @@ impl Request {
         .await
     }
 
-    /// Gives a request that was left the host's answer, if the host has one.
-    pub async fn answer_left(&self, asked: Waiting, answer: Option<Answer>) -> Result<()> {
-        let Some(answer) = answer else { return Ok(()) };
+    /// Gives a request that was left the host's answer.
+    pub async fn answer_left(&self, asked: Waiting, answer: Answer) -> Result<()> {
         self.in_store(move |_, this| this.approvals.answer(&asked, &answer, Place::Host).map(drop)).await
     }
 

@@ -85,10 +85,13 @@ impl<'a> Confirmation<'a> {
         if let Some(id) = answered_request(params).map(str::to_owned) {
             params.shift_remove("requestState");
             let responses = params.shift_remove("inputResponses").unwrap_or_default();
-            if let Some(asked) = stored(self.request.left_with_id(id).await)? {
-                can_ask = false;
-                answer = self.read_reply(&responses[INPUT], store::since(asked.card.asked_at));
-                stored(self.request.answer_left(asked, answer.clone()).await)?;
+            let asked = stored(self.request.left_with_id(id).await)?;
+            // The request may have ended since, as under a new standing approval. A no still counts then.
+            let time_taken = asked.as_ref().map_or(Duration::MAX, |asked| store::since(asked.card.asked_at));
+            answer = self.read_reply(&responses[INPUT], time_taken);
+            can_ask &= asked.is_none();
+            if let Some((asked, answer)) = asked.zip(answer.clone()) {
+                stored(self.request.answer_left(asked, answer).await)?;
             }
         } else if continues(params)
             && stored(self.request.take_continuation(params.get("requestState")).await)?

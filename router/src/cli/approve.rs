@@ -31,7 +31,7 @@ pub fn run(router: &Router, source: &GlobalOptions) -> Result<ExitCode> {
     for call in calls.iter().rev() {
         let (card, is_in_script) = (&call.card, !call.card.code.is_empty());
         // A no ends most scripts, which takes a moment.
-        if is_in_script && call.run.is_held() && declined.contains(call.group()) {
+        if is_in_script && call.run.is_held() && declined.contains(&call.group()) {
             continue;
         }
         // An earlier answer may have covered it.

@@ -150,7 +150,7 @@ pub fn interruption(job: &Job) -> String {
             if is_cancelled { "The script was cancelled" } else { "toolsift stopped while the script ran" };
         return format!("{how}.\n\n{}", script::describe(&Progress::of(script, &job.steps)));
     }
-    let is_unsent = job.parts.iter().any(|part| part.kind == RunKind::Call && part.state == State::Cancelled);
+    let is_unsent = job.parts.iter().any(|part| part.is_call() && part.state == State::Cancelled);
     match (is_cancelled, is_unsent) {
         (true, true) => "The call was cancelled, and did not run.",
         (true, false) => "The call was cancelled. What it did before that is not undone.",

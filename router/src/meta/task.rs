@@ -44,9 +44,9 @@ pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Obj
             found(jobs.answer(caller, id, responses).await).map(|_| Payload::default())
         }
         ("tasks/cancel", Era::Modern) => found(jobs.cancel(caller, id).await).map(|_| Payload::default()),
-        ("tasks/cancel", Era::Legacy) => match found(jobs.get(caller, id).await)?.run.state {
-            State::Running => Ok(describe(&found(jobs.cancel(caller, id).await)?, era)),
-            _ => Err(wire::invalid_params("The task has ended already")),
+        ("tasks/cancel", Era::Legacy) => match found(jobs.get(caller, id).await)?.can_be_cancelled() {
+            true => Ok(describe(&found(jobs.cancel(caller, id).await)?, era)),
+            false => Err(wire::invalid_params("The task has ended already")),
         },
         ("tasks/result", Era::Legacy) => {
             let mut result = job::answer(&found(jobs.wait(caller, id, None).await)?, caller)?;

@@ -1,6 +1,9 @@
 //! What the page's buttons do. Each answers with a line for the user.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::{
@@ -20,6 +23,7 @@ use crate::{
     catalog::{Catalog, Server, Tool},
     config::{self, Editable},
     platform,
+    upstream::Observer,
 };
 
 /// How long an edit's answer waits for it to be in force.
@@ -93,10 +97,13 @@ impl Page {
 
     pub(super) async fn check(&self, server: &Server) -> Result<()> {
         let upstream = self.router.servers.upstream(server).context("nothing runs for a saved catalog")?;
-        let checked = tokio::time::timeout(CHECK_TIME, upstream.check(&self.router.local)).await;
-        let checked = checked
-            .map_err(|_| anyhow!("{} has not answered within {} s", server.name, CHECK_TIME.as_secs()))?;
-        checked.map_err(|failure| anyhow!("{}: {}", server.name, failure.0))
+        let reason = match tokio::time::timeout(CHECK_TIME, upstream.check(&self.router.local)).await {
+            Ok(checked) => return checked.map_err(|failure| anyhow!("{}: {}", server.name, failure.0)),
+            Err(_) => format!("it has not answered within {} s", CHECK_TIME.as_secs()),
+        };
+        let (servers, noted) = (self.router.servers.clone(), reason.clone());
+        tokio::task::spawn_blocking(move || servers.failed(&upstream, &noted, SystemTime::now())).await?;
+        bail!("{}: {reason}", server.name)
     }
 
     fn answer(&self, form: &Form, view: &View) -> Said {

@@ -33,7 +33,7 @@ pub fn render(page: &Page, view: &View) -> Result<Markup> {
         html! { @if count > SHOWN { p.muted { (count - SHOWN) (view.t(" more are waiting.", " 项仍在等待。")) } } }
     };
     Ok(html! {
-        @if page.router.servers.catalog().servers.is_empty() && page.router.servers.skipped().is_empty() { (servers::first_steps(view)) }
+        (servers::first_steps(page, view))
         section #calls {
             h1 { (view.t("Waiting calls", "等待批准的调用")) }
             @if calls.is_empty() {
@@ -56,7 +56,7 @@ pub fn render(page: &Page, view: &View) -> Result<Markup> {
         section #standing {
             h2 { (view.t("Standing approvals", "长期授权")) }
             @if standing.is_empty() {
-                (empty(html! { (view.t("None. An answer that goes beyond one call shows here.", "暂无。选择“10 分钟内”或“始终”后，授权会显示在这里。")) }))
+                (empty(html! { (view.t("None. If you answer “For 10 minutes” or “Always”, that shows here.", "暂无。选择“10 分钟内”或“始终”后，授权会显示在这里。")) }))
             } @else {
                 .scroll { table {
                     thead { tr {
@@ -143,14 +143,14 @@ fn card(view: &View, group: &[&Waiting]) -> Result<Markup> {
                 form method="post" {
                     (action("answer", &id))
                     @for extent in Extent::offered(details) {
-                        @if extent == Extent::TenMinutes { span.muted.small { (view.t("or with any arguments:", "或允许任意参数：")) } }
+                        @if extent == Extent::TenMinutes { span.muted.small.lasting { (view.t("or with any arguments:", "或允许任意参数：")) } }
                         button.primary[extent == Extent::Once] name="choice" value=(extent.name()) { (label(extent)) }
                     }
                 }
                 // A form of its own, so that Enter in its field can only say no.
                 form.grow method="post" {
                     (action("answer", &id))
-                    @let hint = view.t("Why not? The model is told.", "拒绝原因（会告知模型）");
+                    @let hint = view.t("Reason, for the model", "拒绝原因（告知模型）");
                     input name="text" placeholder=(hint) aria-label=(hint) autocomplete="off";
                     button.danger name="choice" value="no" { (view.t("Decline", "拒绝")) }
                 }
@@ -207,8 +207,8 @@ fn row(view: &View, grant: &Grant) -> Markup {
                 @if let Some(origin) = &grant.origin { br; span.muted.small.origin { (origin) } }
             }
             td { (view.who(&grant.who)) }
-            td { (time(grant.granted_at)) }
-            td {
+            td data-label=(view.t("since", "开始")) { (time(grant.granted_at)) }
+            td data-label=(view.t("until", "截止")) {
                 @match Extent::of(grant) {
                     _ if grant.origin.is_none() => (view.t("lapsed at an upgrade; it will be asked for again", "已在升级时失效，届时会重新询问")),
                     Extent::Always => (view.t("the tool or its server changes", "工具或其服务器变更时")),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::{
-    Page,
+    Page, servers,
     view::{View, action, empty, number},
 };
 use crate::{
@@ -36,6 +36,7 @@ pub async fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
     };
     Ok(html! {
         h1 { (view.t("Search", "搜索")) }
+        (servers::first_steps(page, view))
         form.grow role="search" {
             input type="search" name="q" value=(query) placeholder=(hint) aria-label=(hint) autofocus[query.is_empty()];
             button.primary { (view.t("Search", "搜索")) }

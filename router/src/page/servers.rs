@@ -64,7 +64,7 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
                 @for (name, row) in rows { tbody #{ "server-" (hash_of(name)) } { (row) } }
             } }
         } @else if !shows_tools {
-            (first_steps(view))
+            (first_steps(page, view))
         }
         @if shows_tools { (tools::render(page, view, &catalog, costs.as_deref())) }
         @if let Some(path) = servers.config_path().filter(|path| path.exists()) {
@@ -77,8 +77,12 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
     })
 }
 
-/// How to get a first server.
-pub fn first_steps(view: &View) -> Markup {
+/// How to get a first server, if there is none.
+pub fn first_steps(page: &Page, view: &View) -> Markup {
+    let servers = &page.router.servers;
+    if !servers.catalog().servers.is_empty() || !servers.skipped().is_empty() {
+        return html! {};
+    }
     html! {
         section #welcome.card {
             h2 { (view.t("There are no servers yet", "还没有服务器")) }
@@ -160,7 +164,7 @@ fn login_cell(view: &View, name: &str, login: &LoginState) -> Markup {
     let button = |what, label| html! { form method="post" { (action(what, name)) button.quiet { (label) } } };
     html! {
         @match login {
-            LoginState::NotRemote => span.muted { "—" },
+            LoginState::NotRemote => {},
             LoginState::InConfig => span.muted { (view.t("header in the config", "配置中的请求头")) },
             LoginState::LoggedIn => .inline { (view.t("logged in", "已登录")) (button("log-out", view.t("Log out", "退出"))) },
             LoginState::Begun(url) => a href=(url) target="_blank" rel="noreferrer" { (view.t("Continue at its provider", "前往授权页面")) },

@@ -3,15 +3,22 @@
 //! A script *reads* the clock when it uses `Date` or `Math.random` between two answers. A resumed script gets its earlier
 //! readings again, in order, so its writes have the same arguments however its reads and timers have been edited.
 
+use serde::{Deserialize, Serialize};
+
 use crate::store;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Clock {
-    pub readings: Vec<i64>,
+    readings: Vec<i64>,
     /// How many of the readings this attempt has used.
+    #[serde(skip)]
     pub used: usize,
     /// What the current turn was offered, unless that was the last reading again.
+    #[serde(skip)]
     offered: Option<i64>,
+    /// This attempt has used `Math.random`.
+    #[serde(skip)]
+    pub has_drawn: bool,
 }
 
 impl Clock {

@@ -50,7 +50,7 @@ fn say(line: &str) -> Result<()> {
 }
 
 fn finish(end: End) -> Result<()> {
-    say(&serde_json::to_string(&Turn { asks: Vec::new(), has_read_clock: false, end: Some(end) })?)
+    say(&serde_json::to_string(&Turn { end: Some(end), ..Turn::default() })?)
 }
 
 fn run() -> Result<()> {

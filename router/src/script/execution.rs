@@ -8,7 +8,8 @@ use serde_json::json;
 
 use super::{
     Ended, Script, Stop,
-    journal::{Journal, Step},
+    journal::Journal,
+    memory::Step,
     process::Process,
     protocol::{Ask, End, Kind, Outcome, Settled, Start},
 };
@@ -76,9 +77,9 @@ impl<'a, H: Host> Execution<'a, H> {
 
     /// However the script ends, the writes that have left are waited for, so that their outcome is known.
     pub async fn finish(mut self) -> Ended {
-        let (end, stop) = match self.converse().await {
+        let ((end, timers), stop) = match self.converse().await {
             Ok(end) => (end, None),
-            Err(error) => (End::failed(format!("{error:#}")), error.downcast().ok()),
+            Err(error) => ((End::failed(format!("{error:#}")), 0), error.downcast().ok()),
         };
         self.reads.clear();
         self.script.ended.cancel();
@@ -86,10 +87,11 @@ impl<'a, H: Host> Execution<'a, H> {
             self.journal.note(&step);
         }
         let progress = self.journal.close(&end).await;
-        Ended { end, stop, reused: self.reused, last: self.last, progress }
+        Ended { end, stop, reused: self.reused, last: self.last, timers, progress }
     }
 
-    async fn converse(&mut self) -> Result<End> {
+    /// Gives the script's end, and how many of its timers had not fired by then.
+    async fn converse(&mut self) -> Result<(End, usize)> {
         let mut process = Process::spawn().await?;
         let (seed, began) = (self.journal.memory.seed, self.journal.lease.run.created_at);
         let mut turn = process
@@ -105,11 +107,12 @@ impl<'a, H: Host> Execution<'a, H> {
                     "what it returned is past the limit of {} MiB; return less",
                     self.output_bytes >> 20
                 );
-                return Ok(end);
+                return Ok((end, turn.timers));
             }
             if turn.has_read_clock {
-                self.journal.clock.note_reading();
+                self.journal.memory.clock.note_reading();
             }
+            self.journal.memory.clock.has_drawn = turn.has_drawn;
             steps += turn.asks.len();
             ensure!(steps <= limits::SCRIPT_CALLS, "it is past the limit of {} calls", limits::SCRIPT_CALLS);
             for ask in turn.asks {
@@ -199,7 +202,7 @@ impl<'a, H: Host> Execution<'a, H> {
     async fn start_queued(&mut self) -> Result<()> {
         let free = limits::SCRIPT_CALLS_AT_ONCE.saturating_sub(self.writes.len() + self.reads.len());
         let (writes, reads): (Vec<_>, Vec<_>) =
-            self.queue.drain(..free.min(self.queue.len())).partition(|(_, step)| step.is_write());
+            self.queue.drain(..free.min(self.queue.len())).partition(|(_, step)| step.run.is_call());
         if !writes.is_empty() {
             let leases = self.journal.begin(&writes.iter().map(|(_, step)| step).collect::<Vec<_>>()).await?;
             for ((ask, step), lease) in writes.into_iter().zip(leases) {

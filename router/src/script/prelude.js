@@ -89,10 +89,12 @@
   // Time and chance come from toolsift, so that a script that is sent again makes the same calls.
   const SystemDate = Date;
   let hasReadClock = false;
+  let hasDrawn = false;
   const readClock = () => ((hasReadClock = true), now);
   SystemDate.now = readClock;
   Math.random = () => {
     readClock();
+    hasDrawn = true;
     // Marsaglia's xorshift, twice for 53 bits.
     const next = () => ((seed ^= seed << 13), (seed ^= seed >>> 17), (seed ^= seed << 5)) >>> 0;
     return ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
@@ -136,13 +138,14 @@
     rejected: (promise, reason, isHandled) => void (isHandled ? unhandled.delete(promise) : unhandled.set(promise, reason)),
     /** A script that has returned still waits for the calls that it did not await, and fails with them. */
     turn() {
-      const hasCalls = [...waiting.values()].some((waiter) => !waiter.isTimer);
+      const timers = [...waiting.values()].filter((waiter) => waiter.isTimer).length;
+      const hasCalls = waiting.size > timers;
       const isOver = end ? "failed" in end || !hasCalls : waiting.size === 0;
       if (isOver && !(end && "failed" in end) && unhandled.size > 0) end = failed([...unhandled.values()][0]);
       if (isOver) end ??= failed(new Error("it awaits a promise that nothing will settle"));
-      const line = `{"asks":[${asks.splice(0)}],"has_read_clock":${hasReadClock},"end":${stringify(isOver ? end : null)}}`;
+      const state = `"has_read_clock":${hasReadClock},"has_drawn":${hasDrawn},"timers":${timers}`;
       hasReadClock = false;
-      return line;
+      return `{"asks":[${asks.splice(0)}],${state},"end":${stringify(isOver ? end : null)}}`;
     },
   };
 });

@@ -33,11 +33,15 @@ pub enum Outcome {
     Error(String),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Turn {
     pub asks: Vec<Ask>,
     /// It has used `Date`, `performance.now` or `Math.random` in this turn.
     pub has_read_clock: bool,
+    /// It has used `Math.random`, in this turn or before.
+    pub has_drawn: bool,
+    /// How many timers it is waiting for.
+    pub timers: usize,
     pub end: Option<End>,
 }
 

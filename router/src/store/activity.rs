@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{
-    AuditEntry, Outcome, State, Store,
+    AuditEntry, Outcome, RunKind, State, Store,
     audit::{self, DECLINED},
     database::Param::{Int, Text},
     id_prefix,
@@ -121,7 +121,7 @@ impl Store {
         let sql = "SELECT id FROM audit WHERE id >= $1 AND outcome = 'unknown' AND micros = 0";
         let mut ids =
             self.database.query(sql, &[Text(&id_prefix(young))], |row| row.text(0).map(str::to_owned))?;
-        ids.extend(self.calls_in(State::Running)?.into_iter().map(|call| call.id));
+        ids.extend(self.runs_in(RunKind::Call, State::Running)?.into_iter().map(|call| call.id));
         Ok(ids)
     }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AuditEntry, Outcome, State, Store, audit,
+    AuditEntry, Outcome, Run, RunKind, State, Store, audit,
     database::Param::{Int, Text},
     now,
 };
@@ -50,11 +50,19 @@ pub struct Grant {
     /// The identity and the key of the one script that it covers, or empty.
     pub script: String,
     pub script_key: String,
+    /// The id of the one job that may use it to run that script. Empty if any may.
+    pub job: String,
     pub granted_at: i64,
     pub expires: i64,
 }
 
 impl Grant {
+    pub fn covers(&self, wanted: &Self) -> bool {
+        self.id == wanted.id
+            && self.definition == wanted.definition
+            && (self.job.is_empty() || self.job == wanted.job)
+    }
+
     fn entry(&self, outcome: Outcome, detail: &str) -> AuditEntry {
         let Self { who, name, server, tool, script_key: script, .. } = self.clone();
         let (arguments, detail) = ("{}".into(), detail.to_owned());
@@ -85,17 +93,18 @@ impl Store {
         })
     }
 
-    /// Oldest first.
+    /// Oldest first, without those whose script has died.
     pub fn grants(&self) -> Result<Vec<Grant>> {
-        self.grants_where("id <> $2", "")
+        let scripts = self.runs_in(RunKind::Script, State::Running)?;
+        let mut grants = self.grants_where("id <> $2", "")?;
+        grants
+            .retain(|grant| grant.job.is_empty() || scripts.iter().any(|script| script.holder == grant.job));
+        Ok(grants)
     }
 
-    /// The grant that stands for `wanted`, with the same definition of its tool.
+    /// The grant that covers `wanted`.
     pub fn standing(&self, wanted: &Grant) -> Result<Option<Grant>> {
-        Ok(self
-            .grants_where("id = $2", &wanted.id)?
-            .pop()
-            .filter(|grant| grant.definition == wanted.definition))
+        Ok(self.grants_where("id = $2", &wanted.id)?.pop().filter(|grant| grant.covers(wanted)))
     }
 
     /// Ends the grants of the server with this `identity` whose tool `has_changed`, and withdraws the calls that were left waiting for such a tool.
@@ -103,14 +112,15 @@ impl Store {
         for grant in self.grants_where("identity = $2", identity)?.iter().filter(|grant| has_changed(grant)) {
             self.revoke(grant, "the tool changed")?;
         }
-        let mut calls = self.calls_in(State::Waiting)?;
+        let mut calls = self.runs_in(RunKind::Call, State::Waiting)?;
         calls.retain(|call| !call.is_held() && call.identity == identity);
         calls.retain(|call| serde_json::from_str(&call.details).is_ok_and(|tool| has_changed(&tool)));
         self.withdraw(&mut calls)
     }
 
-    pub(super) fn revoke_for_script(&self, script: &str) -> Result<()> {
-        let grants = self.grants_where("script = $2", script)?;
+    pub(super) fn revoke_for_script(&self, script: &Run) -> Result<()> {
+        let mut grants = self.grants_where("script = $2", &script.identity)?;
+        grants.retain(|grant| grant.job.is_empty() || grant.job == script.holder);
         grants.iter().try_for_each(|grant| self.revoke(grant, "the script ended").map(drop))
     }
 

@@ -32,7 +32,7 @@ pub enum State {
     Done,
     /// The server answered with an error, or the script stopped.
     Failed,
-    /// The server asked for input, or the script returned while some of its writes had not run.
+    /// The server asked for input, or the script returned and its key can still resume it.
     Suspended,
     Unknown,
     /// A call in this state was never sent, so its key is free.
@@ -121,6 +121,11 @@ pub struct Run {
 impl Run {
     pub fn new(kind: RunKind, id: String, owner: String, holder: String) -> Self {
         Self { id, kind, owner, holder, created_at: now(), life: RESULT_LIFE, ..Self::default() }
+    }
+
+    /// Among a script's steps, the calls are its writes.
+    pub fn is_call(&self) -> bool {
+        self.kind == RunKind::Call
     }
 
     pub fn is_held(&self) -> bool {

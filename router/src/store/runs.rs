@@ -104,11 +104,12 @@ impl Store {
         self.select(&self.database, &condition, &[request])
     }
 
-    /// The calls in `state` whose holder is alive, oldest first.
-    pub fn calls_in(&self, state: State) -> Result<Vec<Run>> {
-        let mut calls = self.select(&self.database, "state = $1 AND kind = 'call'", &[&name(state)])?;
-        calls.retain(|call| !call.is_lapsed);
-        Ok(calls)
+    /// The runs in `state` whose holder is alive, oldest first.
+    pub fn runs_in(&self, kind: RunKind, state: State) -> Result<Vec<Run>> {
+        let mut runs =
+            self.select(&self.database, "state = $1 AND kind = $2", &[&name(state), &name(kind)])?;
+        runs.retain(|run| !run.is_lapsed);
+        Ok(runs)
     }
 
     /// A call's exact arguments, as JSON. None unless it waits.
@@ -136,10 +137,13 @@ impl Store {
         database.run(&sql, &sets.collect::<Vec<_>>(), &mut |_, _| ())
     }
 
-    /// Adds runs, all at once. A step replaces one with its key only if that did not run.
+    /// Adds runs, all at once. A step replaces one with its key only if that did not run, or failed.
     pub fn add_runs(&self, runs: &[Run]) -> Result<()> {
-        let on_conflict = format!("{REPLACE} WHERE runs.state = 'cancelled'");
-        self.database.transaction(|database| self.insert(database, runs, &on_conflict, &[]).map(drop))
+        self.database.transaction(|database| self.add(database, runs).map(drop))
+    }
+
+    fn add(&self, database: &Database, runs: &[Run]) -> Result<u64> {
+        self.insert(database, runs, &format!("{REPLACE} WHERE runs.state IN ('cancelled', 'failed')"), &[])
     }
 
     /// Adds a run if its key is free, or if `earlier` still has that key and is unchanged. Of many claimants, one gets true.
@@ -169,7 +173,7 @@ impl Store {
         // If a power cut lost the record that a keyed call was sent, it could run twice.
         let is_durable = to == State::Running && run.key.is_some();
         if run.kind == RunKind::Script {
-            self.revoke_for_script(&run.identity)?;
+            self.revoke_for_script(run)?;
         }
         Ok(if is_durable { self.database.durably(update)? } else { update()? } > 0)
     }
@@ -182,12 +186,6 @@ impl Store {
             run.state = if is_cancelled { State::Cancelled } else { State::Unknown };
         }
         Ok(())
-    }
-
-    pub fn set_details(&self, id: &str, details: &str) -> Result<()> {
-        self.database
-            .execute("UPDATE runs SET details = $2 WHERE id = $1", &[Text(id), Text(details)])
-            .map(drop)
     }
 
     /// Renews the leases on `runs`, which are sorted by id.
@@ -217,14 +215,14 @@ impl Store {
 
     /// Stores a script's details, the steps that it has had `answered`, and the `writes` that it is about to make.
     ///
-    /// If an unfinished script has made one of the `guarded` writes, this stores nothing, and gives that script and its step.
+    /// If an unfinished script has made one of the `guarded` writes, this stores nothing, and gives that script's step.
     pub fn save_steps(
         &self,
         script: &Run,
         answered: &[Run],
         writes: &[Run],
         guarded: &[Run],
-    ) -> Result<Option<(Run, Run)>> {
+    ) -> Result<Option<Run>> {
         self.database.transaction(|database| {
             if let Some(found) = self.find_equal_write(database, guarded)? {
                 return Ok(Some(found));
@@ -235,14 +233,12 @@ impl Store {
             let params = [Text(&script.id), Text(&script.holder), Text(&script.details), Int(now())];
             ensure!(database.execute(&sql, &params)? > 0, "it has been cancelled, or sent again");
             self.insert(database, answered, "UPDATE SET details = $10", &[])?;
-            let on_conflict = format!("{REPLACE} WHERE runs.state IN ('cancelled', 'failed')");
-            let added = self.insert(database, writes, &on_conflict, &[])?;
-            ensure!(added == writes.len() as u64, "another script has just made one of its writes");
+            ensure!(self.add(database, writes)? == writes.len() as u64, "an earlier try of one of its writes has not ended");
             Ok(None)
         })
     }
 
-    fn find_equal_write(&self, database: &Database, writes: &[Run]) -> Result<Option<(Run, Run)>> {
+    fn find_equal_write(&self, database: &Database, writes: &[Run]) -> Result<Option<Run>> {
         // Two scripts that come to the same write together must not both find nothing.
         if let Some(write) = writes.first() {
             database.lock(&write.owner)?;
@@ -257,11 +253,8 @@ impl Store {
                 &[&write.request, &write.owner, &write.identity, &write.parent, &write.summary],
             )? {
                 let is_about_to_run = step.state.is_unsent() && !step.is_lapsed;
-                if (step.state.may_have_run() || is_about_to_run)
-                    && step.updated_at > now() - RESULT_LIFE
-                    && let Some(script) = self.select(database, "id = $1", &[&step.parent])?.pop()
-                {
-                    return Ok(Some((script, step)));
+                if (step.state.may_have_run() || is_about_to_run) && step.updated_at > now() - RESULT_LIFE {
+                    return Ok(Some(step));
                 }
             }
         }

@@ -252,7 +252,7 @@ fn assert_filled(store: &Store) {
     assert_eq!(store.lessons().unwrap(), Lessons::from([(id("t"), vec![ODD.into()])]));
     assert_eq!(store.used_with().unwrap(), UsedWith::from([(id("t"), vec![id(ODD)])]));
     assert_eq!(store.phrasings().unwrap()["k"], [[ODD]]);
-    let call = store.calls_in(State::Waiting).unwrap().remove(0);
+    let call = store.runs_in(RunKind::Call, State::Waiting).unwrap().remove(0);
     assert_eq!(
         [call.summary, call.result, store.waiting_arguments(&call.id).unwrap().unwrap()],
         [ODD, ODD, "{}"]

@@ -271,6 +271,13 @@ impl World {
         });
     }
 
+    /// Stops a process, at a moment when it does not hold the store's write lock.
+    pub fn freeze(&self, pid: u32) {
+        let store = self.store();
+        store.execute_batch("BEGIN IMMEDIATE").unwrap();
+        signal(pid, "-STOP");
+    }
+
     pub fn running(&self, name: &str) -> usize {
         self.received(name, "started").iter().filter(|start| is_alive(&start["pid"])).count()
     }

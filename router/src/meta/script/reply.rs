@@ -4,7 +4,7 @@ use crate::{
     base::{limits, text},
     call::OTHER_SERVER,
     script::{End, Ended, NotStarted, Progress, Stop},
-    store::{Run, RunKind, State},
+    store::{Run, State},
     tool::schema,
     wire::{Json, Payload, Sample},
 };
@@ -28,7 +28,7 @@ pub fn not_started(why: NotStarted) -> String {
     }
 }
 
-pub fn ended(Ended { end, stop, reused, last, progress }: Ended, code: &str, go_on: &str) -> Payload {
+pub fn ended(Ended { end, stop, reused, last, timers, progress }: Ended, code: &str, go_on: &str) -> Payload {
     let count =
         |wanted: fn(State) -> bool| progress.writes.iter().filter(|(_, state)| wanted(*state)).count();
     let mut reply = match end {
@@ -45,6 +45,10 @@ pub fn ended(Ended { end, stop, reused, last, progress }: Ended, code: &str, go_
             } else if count(|state| state == State::Unknown) > 0 {
                 reply.append_text(&list(&progress.writes));
             }
+            if timers > 0 {
+                let timers = text::count(timers, "timer");
+                reply.append_text(&format!("The script returned before {timers} had fired, so the code that waited there did not run."));
+            }
             reply
         }
         End::Failed { message, stack } => {
@@ -52,9 +56,12 @@ pub fn ended(Ended { end, stop, reused, last, progress }: Ended, code: &str, go_
                 Some(Stop::Unclear(_)) => {
                     list(&progress.writes) + "Send only what is left to do, with a new idempotency_key."
                 }
-                Some(Stop::Repeat(_)) => {
-                    describe_with(&progress, go_on) + " With a new key, every write runs again."
-                }
+                Some(Stop::Repeat(..)) => format!(
+                    "{}{} It then also gets the earlier results of its reads. If this is new work, and not a retry, \
+                     send it with a new idempotency_key instead; every write then runs.",
+                    list(&progress.writes),
+                    resume_with(&progress.key, "To go on with the unfinished work")
+                ),
                 _ => describe_with(&progress, go_on),
             };
             let place = place(&stack, code).unwrap_or_default();
@@ -72,15 +79,15 @@ pub fn ended(Ended { end, stop, reused, last, progress }: Ended, code: &str, go_
 
 /// Says which answers came from an earlier attempt, if any did.
 fn reuse(steps: &[Run]) -> Option<String> {
-    steps.first()?;
-    let writes: Vec<_> =
-        steps.iter().filter(|step| step.kind == RunKind::Call).map(|write| &write.summary).collect();
-    Some(format!(
-        "Reused from an earlier run with this key, and not run again: {} and {}.\n{}",
-        text::count(steps.len() - writes.len(), "read"),
-        text::count(writes.len(), "write"),
+    let writes: Vec<_> = steps.iter().filter(|step| step.is_call()).map(|write| &write.summary).collect();
+    // A timer calls no server.
+    let reads = steps.iter().filter(|step| !step.is_call() && !step.identity.is_empty()).count();
+    let counts = format!("{} and {}", text::count(reads, "read"), text::count(writes.len(), "write"));
+    let note = format!(
+        "Reused from an earlier run with this key, and not run again: {counts}.\n{}",
         bullets(&writes)
-    ))
+    );
+    (reads + writes.len() > 0).then_some(note)
 }
 
 /// An error's message, with advice on the common mistakes.
@@ -137,11 +144,20 @@ fn describe_with(Progress { key, writes }: &Progress, go_on: &str) -> String {
     if writes.is_empty() {
         return "It changed nothing.".into();
     }
-    let text = list(writes);
-    let key = text::printable_json(key);
+    let is_unknown = writes.iter().any(|(_, state)| matches!(state, State::Unknown | State::Running));
+    let warning = if is_unknown {
+        " One that may have run stops the script again: check it, and have the code skip it."
+    } else {
+        ""
+    };
+    format!("{}{}{warning}", list(writes), resume_with(key, go_on))
+}
+
+fn resume_with(key: &str, go_on: &str) -> String {
     format!(
-        "{text}{go_on}, send the whole script again, mended if need be, with \"idempotency_key\": {key}. \
-         A call with the same arguments as a completed one gives its first result, and does not run again."
+        "{go_on}, send the whole script again, mended if need be, with \"idempotency_key\": {}. \
+         A call with the same arguments as a completed one gives its first result, and does not run again.",
+        text::printable_json(&key)
     )
 }
 
@@ -150,10 +166,7 @@ fn list(writes: &[(String, State)]) -> String {
     let headings: [(&[State], _); 5] = [
         (&[State::Done], "Writes that completed"),
         (&[State::Failed], "Writes that failed"),
-        (
-            &[State::Unknown, State::Running],
-            "Writes that may or may not have run. The script will stop at them again; check, then skip them",
-        ),
+        (&[State::Unknown, State::Running], "Writes that may or may not have run"),
         (&State::UNSENT, "Writes that are about to run"),
         (&[State::Cancelled], "Writes that did not run"),
     ];
