@@ -62,7 +62,7 @@ pub struct Unseen {
 /// What came of an answer.
 #[derive(PartialEq)]
 pub enum Effect {
-    /// The request had ended, so nothing runs.
+    /// The request had ended, so this answer ran nothing.
     TooLate,
     Declined,
     Runs,
@@ -128,7 +128,7 @@ impl Approvals {
     /// Takes a person's answer to a waiting call, and sees what comes of it. Blocks.
     pub fn answer(&self, Waiting { run, card }: &Waiting, answer: &Answer, place: Place) -> Result<Effect> {
         let store = &self.shared.store;
-        let run = &Run { life: self.life(), ..run.clone() };
+        let run = &Run { life: if run.is_held() { run.life } else { self.life() }, ..run.clone() };
         // The holder makes a standing approval, so that an answer to a call that has died grants nothing.
         if !store.advance(run, &answer.event(run.is_held().then_some(place)))? {
             return Ok(Effect::TooLate);

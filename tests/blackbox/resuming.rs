@@ -263,3 +263,19 @@ fn a_key_that_a_reply_gave_stays_guarded_after_an_attempt_that_did_nothing() {
     }
     assert_eq!(written(&world), [1]);
 }
+
+#[test]
+fn a_refused_write_does_not_run_once_its_retry_has_with_a_later_time() {
+    let world = shop();
+    let mut client = world.start(&[], LEGACY).greet(json!({"elicitation": {}}));
+    let code = "for (;;) try { await call('ask', {at: Date.now()}); break } catch { await new Promise(go => setTimeout(go, 5)) }; throw 'stop'";
+    let id = client.send("tools/call", script(code, "k"));
+    for content in [json!({"approve": false}), json!({"remember": "always"})] {
+        let question = client.heard("elicitation/create");
+        let reply = json!({"jsonrpc": "2.0", "id": question["id"], "result": {"action": "accept", "content": content}});
+        client.write(&reply.to_string());
+    }
+    client.reply(id);
+    assert_has(refusal(&send(&mut client, code, "k")), &["may repeat an earlier write"]);
+    assert_eq!(world.received("a", "tools/call").len(), 1);
+}

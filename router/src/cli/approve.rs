@@ -60,7 +60,7 @@ pub fn run(router: &Router, source: &GlobalOptions) -> Result<ExitCode> {
         let effect = approvals.answer(call, &answer, Place::Terminal)?;
         let next = if effect == Effect::Runs { "It runs now." } else { "Have the call made again." };
         say(match (effect, answer) {
-            (Effect::TooLate, _) => "That request has ended. Nothing ran.".into(),
+            (Effect::TooLate, _) => "That request has ended meanwhile.".into(),
             (_, Answer::No(_)) => "Declined.".into(),
             (Effect::Stored, Answer::Yes(Extent::Once)) => {
                 format!("Approved for {}. {next}", approvals.timeout())

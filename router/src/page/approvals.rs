@@ -110,7 +110,6 @@ fn card(view: &View, group: &[&Waiting]) -> Result<Markup> {
             }
             @if let Some(origin) = &details.origin { p.muted.small.origin { (view.t("From ", "来自 ")) (origin) } }
             @if !details.summary.is_empty() { p.muted { (details.summary) } }
-            pre.arguments tabindex="0" { (with_line_breaks(&details.preview)) }
             @if details.code.is_empty() && group.len() > 1 {
                 @let count = group.len();
                 p.notice.warn { (view.t(
@@ -123,10 +122,15 @@ fn card(view: &View, group: &[&Waiting]) -> Result<Markup> {
             }
             @if !details.is_preview_whole {
                 p.notice.warn {
-                    (view.t("What looks secret or is very long is left out above. ", "上面省略了疑似机密或过长的内容。"))
+                    (view.t("What looks secret or is very long is left out below. ", "下面省略了疑似机密或过长的内容。"))
                     a href={ "/arguments" (query([("request", &*id)])) } target="_blank" { (view.t("See the exact arguments", "查看完整参数")) }
                 }
             }
+            @if !details.script_grants.is_empty() {
+                p.small { (view.t("“For this script” covers ", "“此脚本内”涵盖：")) code { (details.script_tools()) } }
+            }
+            // The buttons stay in view, so every warning comes before what may be long.
+            pre.arguments tabindex="0" { (with_line_breaks(&details.preview)) }
             @if !details.code.is_empty() {
                 details {
                     summary { (view.t("The script", "脚本内容")) @if !others.is_empty() {
@@ -135,9 +139,6 @@ fn card(view: &View, group: &[&Waiting]) -> Result<Markup> {
                     pre.long tabindex="0" { (details.code) }
                     @if !others.is_empty() { pre.long tabindex="0" { (others.join("\n")) } }
                 }
-            }
-            @if !details.script_grants.is_empty() {
-                p.small { (view.t("“For this script” covers ", "“此脚本内”涵盖：")) code { (details.script_tools()) } }
             }
             .answers {
                 form method="post" {

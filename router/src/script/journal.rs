@@ -96,16 +96,16 @@ impl Journal {
             let times = steps.asked.entry(request.clone()).and_modify(|times| *times += 1).or_insert(1);
             format!("{request}-{times}")
         });
-        let is_retry = match steps.earlier.remove(&key) {
-            None => false,
-            Some(step) if step.run.state == State::Cancelled => true,
-            // A write that failed is tried again, unless a later write may depend on its failure.
-            Some(step) if step.run.state == State::Failed && step.place.position.is_none() => true,
-            Some(step) => {
-                clock.skip_to(if step.run.is_call() { step.place.readings } else { 0 });
-                return step;
-            }
+        // A write that failed is tried again, unless a later write may depend on its failure.
+        let is_settled = |step: &Step| match step.run.state {
+            State::Cancelled => false,
+            State::Failed => step.place.position.is_some(),
+            _ => true,
         };
+        if let Some(step) = steps.earlier.remove(&key).filter(is_settled) {
+            clock.skip_to(if step.run.is_call() { step.place.readings } else { 0 });
+            return step;
+        }
         let script = &self.lease.run;
         let run = Run::new(RunKind::Read, store::new_id(), script.owner.clone(), script.holder.clone());
         let mut run = Run { parent: script.id.clone(), key: Some(key), request, ..run };
@@ -121,12 +121,12 @@ impl Journal {
                 place.likeness = (clock.used > 0).then(|| hash_of(format!("{} {}", tool.name, fixed())));
             }
         }
-        Step { run, place, is_retry }
+        Step { run, place }
     }
 
     /// Stores these writes with all that led to them, and holds them. It fails with a [`Stop`] if one may be a repeat.
     pub async fn begin(&mut self, writes: &[&Step]) -> Result<Vec<Lease>> {
-        for write in writes.iter().filter(|write| !write.is_retry && write.place.likeness.is_some()) {
+        for write in writes.iter().filter(|write| write.place.likeness.is_some()) {
             if self.steps.writes_ahead().any(|earlier| earlier.likeness == write.place.likeness) {
                 bail!(Stop::Unclear(write.run.summary.clone()));
             }

@@ -36,13 +36,11 @@ pub struct Place {
 pub struct Step {
     pub run: Run,
     pub place: Place,
-    /// An earlier attempt asked for it too, so its arguments have not drifted.
-    pub is_retry: bool,
 }
 
 impl Step {
     pub fn of(run: Run) -> Self {
-        Self { place: serde_json::from_str(&run.details).unwrap_or_default(), run, is_retry: false }
+        Self { place: serde_json::from_str(&run.details).unwrap_or_default(), run }
     }
 
     pub fn key(&self) -> String {
@@ -72,7 +70,7 @@ impl Memory {
         }
         let mut writes = store.steps(&other)?;
         writes.retain(|step| step.is_call() && step.state.may_have_run() && is_known(step, catalog));
-        let adopt = |Step { run, place, .. }| {
+        let adopt = |Step { run, place }| {
             let state = if run.state == State::Done { State::Done } else { State::Unknown };
             let details = json!(Place { likeness: place.likeness, ..Place::default() }).to_string();
             Run { id: store::new_id(), parent: script.id.clone(), state, details, ..run }

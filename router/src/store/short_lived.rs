@@ -89,7 +89,8 @@ impl Store {
         for table in EXPIRING {
             let mut expired = format!("FROM {table} WHERE expires < $1");
             if table == "runs" {
-                expired += " AND parent NOT IN (SELECT id FROM runs WHERE expires >= $1)";
+                expired +=
+                    " AND NOT EXISTS (SELECT 1 FROM runs up WHERE up.id = runs.parent AND up.expires >= $1)";
             }
             // Looking first takes no write lock.
             if !self
