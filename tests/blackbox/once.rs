@@ -36,6 +36,15 @@ fn g1_no_status_or_wording_makes_a_call_run_again() {
 }
 
 #[test]
+fn a_tools_own_404_is_not_taken_for_a_session_that_ends_just_after_it() {
+    let (world, _remote) = remote(json!({}));
+    let script =
+        json!({"status": 404, "body": "charged, but the receipt was not found", "lose_session": true});
+    assert_has(refusal(&world.serve().perform(script)), &["may or may not"]);
+    assert_eq!(world.received("a", "tools/call").len(), 1);
+}
+
+#[test]
 fn a_call_that_meets_a_lost_session_is_sent_in_a_new_one() {
     for status in [404, 400] {
         let (world, _remote) = remote(json!({"lost_session_status": status}));

@@ -39,11 +39,20 @@ impl Refusal {
         matches!(self.status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::NOT_FOUND)
     }
 
-    /// A 400 could mean anything, so its body must be the same too.
+    /// A session may end just after a tool has itself answered 400 or 404, so the bodies must agree too.
     fn is_for_any_request(&self) -> bool {
-        self.of_ping.as_ref().is_some_and(|ping| {
-            ping.status == self.status && (self.status != StatusCode::BAD_REQUEST || ping.body == self.body)
-        })
+        let says_the_same = |ping: &Self| match self.status {
+            StatusCode::BAD_REQUEST => ping.body == self.body,
+            StatusCode::NOT_FOUND => ping.wording().eq(self.wording()),
+            _ => true,
+        };
+        self.of_ping.as_ref().is_some_and(|ping| ping.status == self.status && says_the_same(ping))
+    }
+
+    /// The words of its body, without the times and ids that a gateway may add.
+    fn wording(&self) -> impl Iterator<Item = &str> {
+        let words = self.body().split(|c: char| !c.is_alphanumeric() && c != '-');
+        words.filter(|word| !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit()))
     }
 
     /// What an `insufficient_scope` challenge asks for. They go into a command, so only plain ones are given.
