@@ -191,12 +191,19 @@ impl Sqlite {
             return work();
         }
         let connection = self.writer()?;
-        // On macOS, only `fullfsync` empties the drive's own cache.
-        let set = |pragmas| connection.execute_batch(pragmas).map_err(|error| self.note(error));
-        set("PRAGMA synchronous = full; PRAGMA fullfsync = on")?;
+        let set = |synchronous, fullfsync| {
+            connection.pragma_update(None, "synchronous", synchronous)?;
+            // On macOS, only this empties the drive's own cache. Elsewhere it would only expire every prepared statement.
+            if cfg!(target_os = "macos") {
+                connection.pragma_update(None, "fullfsync", fullfsync)
+            } else {
+                Ok(())
+            }
+        };
+        set("full", true).map_err(|error| self.note(error))?;
         let outcome = work();
         // A failure here only makes later commits slower, so it must not hide what `work` did.
-        let _ = set("PRAGMA synchronous = normal; PRAGMA fullfsync = off");
+        let _ = set("normal", false);
         outcome
     }
 
