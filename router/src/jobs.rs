@@ -75,7 +75,6 @@ fn awaits_approval(run: &Run) -> bool {
 
 #[derive(Clone)]
 pub struct Jobs {
-    store: Arc<Store>,
     runs: Arc<Runs>,
     tasks: Tasks,
     rooms: Arc<Mutex<HashMap<String, Room>>>,
@@ -95,7 +94,7 @@ impl Drop for Attached {
 impl Jobs {
     pub fn new(runs: Arc<Runs>, shared: &Shared) -> Self {
         let (rooms, changed) = Default::default();
-        Self { store: shared.store.clone(), runs, tasks: shared.tasks.child(), rooms, changed }
+        Self { runs, tasks: shared.tasks.child(), rooms, changed }
     }
 
     /// Runs `work`, which holds about `bytes`. It is detached after `patience`, when the client wants a
@@ -188,7 +187,8 @@ impl Jobs {
         sleep(POLL).await;
         loop {
             let (owner, id) = (caller.owner(), id.to_owned());
-            let parts = self.store.run(move |store| store.runs_of_job(&owner, &id)).await.unwrap_or_default();
+            let parts =
+                self.runs.store().run(move |store| store.runs_of_job(&owner, &id)).await.unwrap_or_default();
             if let Some(call) = parts.into_iter().find(awaits_approval) {
                 let message = format!("{} waits for your approval. Answer {WHERE_TO_ANSWER}.", call.summary);
                 let progress = f64::from(REPORTS.fetch_add(1, Ordering::Relaxed)) * 1e-9;
@@ -222,7 +222,7 @@ impl Jobs {
             }
             Ok(Some(job))
         };
-        match (self.store.run(read).await, local.filter(|run| run.state == State::Done)) {
+        match (self.runs.store().run(read).await, local.filter(|run| run.state == State::Done)) {
             (Ok(Some(job)), _) if job.run.state != State::Running => Ok(Some(job)),
             (_, Some(run)) => Ok(Some(Job { run, parts: Vec::new(), steps: Vec::new() })),
             (stored, None) => stored,
@@ -284,7 +284,8 @@ impl Jobs {
     }
 
     async fn advance(&self, events: Vec<(Run, Event)>) -> Result<()> {
-        self.store
+        self.runs
+            .store()
             .run(move |store| events.iter().try_for_each(|(run, event)| store.advance(run, event).map(drop)))
             .await?;
         self.runs.wake();

@@ -59,8 +59,8 @@ pub enum NotStarted {
 pub enum Stop {
     #[error("the outcome of {0} is unknown")]
     UnknownOutcome(String),
-    #[error("{1}, so this did not run: {0}")]
     /// The second text says when the other script made it.
+    #[error("{1}, so this did not run: {0}")]
     Repeat(String, String),
     #[error("{0} may repeat an earlier write, so it did not run.")]
     Unclear(String),

@@ -21,15 +21,9 @@ pub fn of(arguments: &Json) -> (String, bool) {
 /// Returns about how many bytes are left of `value`.
 fn shorten(value: &mut Value) -> usize {
     match value {
-        Value::String(text) => {
-            if text.len() > STRING_BYTES {
-                *text = format!(
-                    "{}… ({} bytes in all)",
-                    &text[..text.floor_char_boundary(STRING_BYTES)],
-                    text.len()
-                );
-            }
-            text.len()
+        Value::String(string) => {
+            text::cut(string, STRING_BYTES);
+            string.len()
         }
         Value::Array(items) => {
             if let more @ 1.. = items.len().saturating_sub(LIST_ITEMS) {

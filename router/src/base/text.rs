@@ -75,6 +75,15 @@ pub fn excerpt(text: &str, bytes: usize) -> String {
     line
 }
 
+/// Cuts `text` after `bytes`, if it is longer, and says how long it was. What is kept stays exactly as it is.
+pub fn cut(text: &mut String, bytes: usize) {
+    let whole = text.len();
+    if whole > bytes {
+        text.truncate(text.floor_char_boundary(bytes));
+        text.push_str(&format!("… ({whole} bytes in all)"));
+    }
+}
+
 /// An [`excerpt`] of the first sentence.
 pub fn summary(text: &str, bytes: usize) -> String {
     let line = one_line(text);

@@ -1,4 +1,4 @@
-//! A call's run. A call gets one only if it has a key, waits for approval, or outlasts its request.
+//! A call's run. A call gets one only if it has a key, waits for approval, or is a write that is slow or outlasts its request.
 
 use std::{sync::Arc, time::Duration};
 

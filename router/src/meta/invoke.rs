@@ -3,10 +3,10 @@
 use super::{Mistake, into_fields};
 use crate::{
     base::text::excerpt,
-    call::{Call, Via},
+    call::{Call, CallError, Via},
     client::Caller,
     router::Router,
-    tool::meta_names::{self, SEARCH},
+    tool::meta_names,
     wire::{Json, Object, Payload},
 };
 
@@ -57,12 +57,11 @@ async fn read_beside_name(
     let Some(tool) = router.calls.resolve(caller, name).await else {
         // The tool may appear before the call is made, and an alias must not reach it as a parameter.
         let has_alias = ALIASES.into_iter().any(|alias| fields.json(alias).is_some_and(Json::is_object));
-        let message = format!("There is no tool \"{}\". Find one with {SEARCH}. {SHAPE}", excerpt(name, 100));
-        return if has_alias && !meta_names::ALL.contains(&name) {
-            Err(message.into())
-        } else {
-            Ok(Json::of(&fields))
-        };
+        if has_alias && !meta_names::ALL.contains(&name) {
+            let unknown = CallError::Unknown { name: name.to_owned(), nearest: Vec::new(), withheld: None };
+            return Err(format!("{unknown} {SHAPE}").into());
+        }
+        return Ok(Json::of(&fields));
     };
     let checker = tool.definition.checker();
     for key in NAME_KEYS.into_iter().filter(|key| !checker.mentions(key)) {

@@ -116,13 +116,9 @@ fn outcome_of(result: &Payload) -> Outcome {
     match result.is_error() {
         true => {
             let text = Some(result.joined_text()).filter(|text| !text.is_empty());
-            let text = text.unwrap_or_else(|| result.value().text().to_owned());
-            let start = &text[..text.floor_char_boundary(ERROR_BYTES)];
-            Outcome::Error(if start.len() < text.len() {
-                format!("{start}… ({} bytes in all)", text.len())
-            } else {
-                text
-            })
+            let mut message = text.unwrap_or_else(|| result.value().text().to_owned());
+            text::cut(&mut message, ERROR_BYTES);
+            Outcome::Error(message)
         }
         false => Outcome::Value(result.value()),
     }
