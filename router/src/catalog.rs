@@ -1,5 +1,6 @@
 //! Every permitted tool of every server, named for clients. Immutable: a change builds a new one.
 
+mod app_calls;
 mod apps;
 mod names;
 mod overrides;

@@ -187,6 +187,11 @@ impl Caller {
         Err(RpcError::new(wire::ErrorCode::METHOD_NOT_FOUND, message, None))
     }
 
+    /// Whether it declares MCP Apps, and so keeps tools that are only for Apps from its model.
+    pub fn shows_apps(&self) -> bool {
+        self.capabilities["extensions"][wire::APPS_EXTENSION].is_object()
+    }
+
     /// Whether it takes the extension's tasks. A legacy client asks for a task with each call.
     pub fn takes_tasks(&self) -> bool {
         self.era() == Era::Modern && wire::tasks::is_among(&self.capabilities)

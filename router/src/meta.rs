@@ -95,6 +95,7 @@ async fn run(router: &Arc<Router>, caller: &Caller, call: Call) -> Answer {
 /// The work of the job `id`: a script, or a real tool. A long result is kept under the same id.
 async fn perform(router: &Router, caller: &Caller, call: Call, id: String) -> Answer {
     let via = call.via;
+    let limit = router.result_limit().filter(|_| !is_from_app(router, caller, &call));
     let (result, checked) = if call.name == RUN_SCRIPT && router.servers.catalog().settings.scripts {
         let outcome = Box::pin(script::run(router, caller, call, &id)).await;
         (outcome.unwrap_or_else(|Mistake(message)| Payload::error(message)), None)
@@ -103,15 +104,20 @@ async fn perform(router: &Router, caller: &Caller, call: Call, id: String) -> An
             Ok((tool, result)) => (result, (via == Via::List).then(|| tool.definition.clone())),
             Err(error) => match refusal::to_answer(error, via) {
                 // Hosts show a model such an error, and only a result can be paged.
-                Err(error) if router.result_limit().is_some_and(|limit| refusal::is_past(&error, limit)) => {
+                Err(error) if limit.is_some_and(|limit| refusal::is_past(&error, limit)) => {
                     (Payload::error(error.to_string()), None)
                 }
                 answer => (answer?, None),
             },
         }
     };
-    let Some(limit) = router.result_limit() else { return Ok(result) };
+    let Some(limit) = limit else { return Ok(result) };
     Ok(router.results.shorten(caller, result, Cut { id, limit, checked }).await)
+}
+
+/// Whether an MCP App makes `call`. An App cannot use `read_result`, so it needs its whole result in the reply.
+fn is_from_app(router: &Router, caller: &Caller, call: &Call) -> bool {
+    call.via == Via::List && caller.shows_apps() && router.servers.view(caller).is_only_for_apps(&call.name)
 }
 
 fn into_fields(arguments: Json) -> Option<Payload> {

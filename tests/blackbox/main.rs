@@ -7,6 +7,7 @@
 mod access;
 mod agents;
 mod approvals;
+mod apps;
 mod arguments;
 mod bounds;
 mod config;

@@ -86,7 +86,7 @@ fn a_found_app_joins_the_list_where_the_host_allows() {
     let world = World::new().one(json!({"tools": [app, helper]}), json!({}));
     let apps = json!({"extensions": {"io.modelcontextprotocol/ui": {}}});
     for (revision, capabilities, advice, listed) in [
-        (LEGACY, apps.clone(), Some("call it directly"), &["a__chart", "a__zoom"][..]),
+        (LEGACY, apps.clone(), Some("call it directly"), &["a__chart", "a__zoom", "chart", "zoom"][..]),
         (MODERN, apps, Some("\"pin\""), &[]),
         (LEGACY, json!({}), None, &[]),
     ] {

@@ -44,7 +44,11 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
         return Ok(tool);
     }
     let view = servers.view(caller);
-    if let Some(tool) = view.called_by_app(name).filter(|_| via == Via::List) {
+    // An App's name for a tool is ambiguous while a server that may share it has yet to list its tools.
+    if via == Via::List
+        && view.has_every_listing()
+        && let Some(tool) = view.called_by_app(name)
+    {
         return Ok(tool.clone());
     }
 
@@ -77,7 +81,9 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
         () = appears => {}
     }
     let view = servers.view(caller);
-    match (exact(), if via == Via::List { Vec::new() } else { view.matching(name) }.as_slice()) {
+    let matches =
+        if via == Via::List { Vec::from_iter(view.called_by_app(name)) } else { view.matching(name) };
+    match (exact(), matches.as_slice()) {
         (Some(tool), _) => Ok(tool),
         (None, [tool]) => Ok((*tool).clone()),
         (None, matches) => Err(CallError::unresolved(&view, name, matches)),

@@ -63,13 +63,6 @@ impl Catalog {
         sorted[first..].iter().copied().take_while(move |tool| original(tool) == name)
     }
 
-    /// An MCP App calls its server's tools by their original names, which the host passes on.
-    pub fn called_by_app(&self, name: &str) -> Option<&Arc<Tool>> {
-        let has_app = |tool: &Tool| tool.server.listing.tools.iter().any(|other| other.app.is_some());
-        let mut tools = self.all_tools().filter(|tool| tool.definition.name == name && has_app(tool));
-        tools.next().filter(|_| tools.next().is_none() && !self.withholds(name))
-    }
-
     /// The names that `name` is likeliest to be a typo of.
     pub fn nearest_names(&self, name: &str) -> Vec<&str> {
         text::nearest(name, self.tools.iter().map(|tool| tool.name.as_str()), 3)

@@ -1,12 +1,15 @@
-//! Making a tool's MCP App usable after a search. A host shows an App only for a tool in its list.
+//! What MCP Apps add to a client's list. A host shows an App, and lets it call a tool, only if that is listed.
 
-use serde_json::json;
+use std::{collections::HashSet, sync::Arc};
+
+use serde_json::{Value, json};
 
 use super::{lists::List, session::Session};
 use crate::{
+    catalog::{Catalog, Tool},
     client::Caller,
     search::Found,
-    wire::{APPS_EXTENSION, Era, Object, Payload},
+    wire::{Era, Object, Payload},
 };
 
 /// Of each search, and of one client's list.
@@ -14,6 +17,34 @@ const FROM_BEST: usize = 3;
 const MOST_LISTED: usize = 10;
 
 impl Session {
+    /// The entries that let the Apps of the `listed` tools call their servers' tools. `entries` is the list so far.
+    pub fn entries_for_apps(
+        &self,
+        catalog: &Catalog,
+        listed: &[Arc<Tool>],
+        entries: &[Value],
+        era: Era,
+    ) -> Vec<Value> {
+        let mut servers = self.app_servers.lock();
+        let apps = listed.iter().filter(|tool| tool.definition.app.is_some());
+        servers.extend(apps.map(|tool| tool.server.name.clone()));
+        if servers.is_empty() {
+            return Vec::new();
+        }
+        let taken: HashSet<_> = entries.iter().filter_map(|entry| entry["name"].as_str()).collect();
+        // A host lets any App call any of these. So beside another server's App, a tool must be meant for Apps,
+        // or be within their reach already.
+        let may_expose = |tool: &Tool| {
+            servers.len() == 1 || tool.definition.visible_to_apps == Some(true) || taken.contains(&*tool.name)
+        };
+        catalog
+            .app_callables()
+            .filter(|tool| servers.contains(&tool.server.name) && may_expose(tool))
+            .filter(|tool| !taken.contains(&*tool.definition.name))
+            .map(|tool| tool.listed_for_apps(era).into())
+            .collect()
+    }
+
     /// Lists the best hits that have an App, where the host allows, and tells the model in `reply`.
     pub async fn offer_apps(&self, caller: &Caller, found: &Found, reply: &mut Payload) {
         let best = found
@@ -25,7 +56,7 @@ impl Session {
         // From 2026-07-28 on, a list may not change because of a request.
         let (listed, others): (Vec<_>, Vec<_>) =
             best.partition(|tool| tool.pinned || caller.era() == Era::Legacy);
-        if !caller.capabilities["extensions"][APPS_EXTENSION].is_object() || !found.confident {
+        if !caller.shows_apps() || !found.confident {
             return;
         }
         let mut is_changed = false;

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::session::Session;
 use crate::{
     catalog::{Catalog, Item},
-    client::Answer,
+    client::{Answer, Caller},
     config::Mode,
     meta,
     search::{DEFAULT_LIMIT, SearchError},
@@ -77,10 +77,10 @@ impl Session {
     }
 
     /// Always one page: some clients read no further.
-    pub async fn list(&self, list: List, catalog: &Arc<Catalog>, era: Era) -> Answer {
+    pub async fn list(&self, list: List, catalog: &Arc<Catalog>, caller: &Caller) -> Answer {
         let listed = |items: &[Item]| items.iter().map(|item| item.listed.clone()).collect();
         let items: Vec<Value> = match list {
-            List::Tools => self.tools(catalog, era).await.map_err(wire::invalid_params)?,
+            List::Tools => self.tools(catalog, caller).await.map_err(wire::invalid_params)?,
             List::Prompts => listed(&catalog.offerings().prompts),
             List::Resources => listed(&catalog.offerings().resources),
             List::Templates => listed(&catalog.offerings().templates),
@@ -90,7 +90,8 @@ impl Session {
         Ok(result)
     }
 
-    async fn tools(&self, catalog: &Arc<Catalog>, era: Era) -> Result<Vec<Value>, SearchError> {
+    async fn tools(&self, catalog: &Arc<Catalog>, caller: &Caller) -> Result<Vec<Value>, SearchError> {
+        let era = caller.era();
         let (mode, latest) = (self.mode(catalog), self.latest.lock().clone());
         let query = self.list_options.query.as_deref();
         let real = match (mode, latest.filter(|_| era == Era::Legacy)) {
@@ -106,6 +107,10 @@ impl Session {
         };
         let own = (mode != Mode::All).then(|| meta::definitions(catalog));
         let own = own.into_iter().flatten().chain(meta::reader(catalog)).chain(meta::script_runner(catalog));
-        Ok(own.chain(real.iter().map(|tool| tool.listed(era).into())).collect())
+        let mut entries: Vec<_> = own.chain(real.iter().map(|tool| tool.listed(era).into())).collect();
+        if caller.shows_apps() {
+            entries.extend(self.entries_for_apps(catalog, &real, &entries, era));
+        }
+        Ok(entries)
     }
 }

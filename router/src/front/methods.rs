@@ -25,7 +25,7 @@ impl Session {
                 return Err(wire::invalid_params("unknown cursor: every list is one page"));
             }
             let result = self
-                .list(list, &self.router.servers.settled(caller, Need::List(list.part())).await, caller.era())
+                .list(list, &self.router.servers.settled(caller, Need::List(list.part())).await, caller)
                 .await?;
             self.seen.lock().insert(list, list.fingerprint(&result));
             return Ok(result);

@@ -1,7 +1,7 @@
 //! One client's conversation, whatever carries it.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    collections::{HashMap, HashSet, hash_map::Entry},
     sync::{Arc, OnceLock},
 };
 
@@ -32,6 +32,8 @@ pub struct Session {
     pub latest: Mutex<Option<Vec<String>>>,
     /// The tools with an MCP App that searches have added to a legacy list, latest first.
     pub apps: Mutex<indexmap::IndexSet<String>>,
+    /// The servers whose App has been in its list. The App may stay on screen after it has left the list.
+    pub app_servers: Mutex<HashSet<String>>,
     pub seen: Seen,
     pub subscriptions: Mutex<HashMap<Value, (AbortOnDropHandle<()>, OwnedSemaphorePermit)>>,
     /// A place is taken before a subscription is made, so requests that come together cannot all pass the limit.
@@ -60,6 +62,7 @@ impl Session {
             list_options,
             latest,
             apps,
+            app_servers: Mutex::default(),
             seen,
             subscriptions,
             subscription_places: Arc::new(Semaphore::new(limits::SUBSCRIPTIONS_PER_CLIENT)),

@@ -18,7 +18,7 @@ use crate::{
     config::Mode,
     servers::{Change, Servers},
     upstream::Subscription,
-    wire::{self, Era, Object, Payload, RpcError, meta},
+    wire::{self, Object, Payload, RpcError, meta},
 };
 
 /// The fingerprint of each list as the client last saw it.
@@ -97,7 +97,7 @@ impl Session {
                 }
                 Change::Catalog if !seen.lock().contains_key(&list) => false,
                 Change::Catalog => {
-                    let now = self.fingerprint(list, &catalog, recipient.caller.era()).await;
+                    let now = self.fingerprint(list, &catalog, &recipient.caller).await;
                     seen.lock().insert(list, now) != Some(now)
                 }
             };
@@ -109,8 +109,8 @@ impl Session {
         }
     }
 
-    async fn fingerprint(&self, list: List, catalog: &Arc<crate::catalog::Catalog>, era: Era) -> u64 {
-        self.list(list, catalog, era).await.map_or(0, |result| list.fingerprint(&result))
+    async fn fingerprint(&self, list: List, catalog: &Arc<crate::catalog::Catalog>, caller: &Caller) -> u64 {
+        self.list(list, catalog, caller).await.map_or(0, |result| list.fingerprint(&result))
     }
 
     pub async fn subscribe(&self, caller: &Caller, uri: Value) -> Answer {
@@ -145,7 +145,7 @@ impl Session {
         }
         let (catalog, seen) = (self.router.servers.view(caller), Seen::default());
         for &list in &lists {
-            let now = self.fingerprint(list, &catalog, Era::Modern).await;
+            let now = self.fingerprint(list, &catalog, caller).await;
             seen.lock().insert(list, now);
         }
         let recipient = self.recipient(caller.clone(), Some(id.clone()));

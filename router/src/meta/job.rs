@@ -24,12 +24,13 @@ const STATE_PREFIX: &str = "toolsift-job-";
 
 pub async fn start(router: &Arc<Router>, caller: &Caller, call: Call) -> Answer {
     let (is_typed, bytes) = (is_typed(router, caller, &call), call.arguments.text().len());
+    let patience = router.call_wait().filter(|_| !super::is_from_app(router, caller, &call));
     let work = |caller: Caller| {
         let (router, id) =
             (router.clone(), caller.job.as_ref().map(|job| job.id.clone()).unwrap_or_default());
         async move { super::perform(&router, &caller, call, id).await }.boxed()
     };
-    let (patience, began) = (router.call_wait(), Instant::now());
+    let began = Instant::now();
     match router.jobs.run(caller, patience, bytes, work).await {
         Reply::Now(answer) => answer,
         Reply::Task(job) => Ok(task::created(&job, caller.era())),

@@ -27,6 +27,8 @@ pub struct Definition {
     pub app: Option<Box<str>>,
     /// Only such an interface may call it, never a model.
     pub app_only: bool,
+    /// Whether its `visibility` includes Apps. Without a `visibility`, its server's Apps may call it.
+    pub visible_to_apps: Option<bool>,
     checker: OnceLock<Box<Checker>>,
 }
 
@@ -61,6 +63,7 @@ impl Definition {
             needs_task: tool["execution"]["taskSupport"] == "required",
             app: app["resourceUri"].as_str().or(tool["_meta"]["ui/resourceUri"].as_str()).map(Box::from),
             app_only: app["visibility"].as_array().is_some_and(|seen_by| !seen_by.contains(&"model".into())),
+            visible_to_apps: app["visibility"].as_array().map(|seen_by| seen_by.contains(&"app".into())),
             checker: OnceLock::new(),
             raw,
         })
