@@ -149,6 +149,125 @@ fn a_list_stays_within_the_vendors_limits() {
     assert!(start.len() <= 1024 && format!("{start} {rest} ") == long);
 }
 
+/// The schema that each vendor's format gives a parameter that the server declares as `declared`.
+fn as_vendors_get(declared: &[Value]) -> Vec<Vec<Value>> {
+    let name = |position: usize| format!("p{position}");
+    let properties: Value =
+        declared.iter().enumerate().map(|(n, schema)| (name(n), schema.clone())).collect();
+    let schema = json!({"type": "object", "properties": properties});
+    let spec = json!({"tools": [with(tool("run", ""), json!({"inputSchema": schema}))]});
+    let world = World::new().one(spec, json!({}));
+    let (_proxy, url) = world.serve_http(&[]);
+    let list = |format| post(&url, "/v1/tools", None, &json!({"format": format})).1["tools"][0].take();
+    assert_eq!(list("mcp")["inputSchema"], schema);
+    let schemas = [
+        list("openai")["function"]["parameters"].take(),
+        list("openai-responses")["parameters"].take(),
+        list("anthropic")["input_schema"].take(),
+        list("gemini")["functionDeclarations"][0]["parametersJsonSchema"].take(),
+    ];
+    let parameters =
+        |schema: &Value| (0..declared.len()).map(|n| schema["properties"][name(n)].clone()).collect();
+    schemas.iter().map(parameters).collect()
+}
+
+#[track_caller]
+fn assert_rewritten(cases: &[(Value, Value)]) {
+    let declared: Vec<_> = cases.iter().map(|(declared, _)| declared.clone()).collect();
+    for parameters in as_vendors_get(&declared) {
+        for (sent, (declared, expected)) in parameters.iter().zip(cases) {
+            assert_eq!(sent, expected, "{declared}");
+        }
+    }
+}
+
+#[test]
+fn only_patterns_that_every_vendor_compiles_are_sent() {
+    #[rustfmt::skip]
+    let refused = [
+        r"^(?!\.)(?!.*\.\.)[\w.]+@\w+$", r"(?=a)", r"(?<=a)b", r"(?<!a)b", r"^\p{L}+$", r"[\P{Cc}]", r"(a)\1", r"(?<year>\d+)", r"\u{1F600}",
+        r"a\z", r"\cA", r"[^\0]", r"[^]", r"[\w-.]", r"[z-a]", r"[[:alpha:]]", r"a(?i)b", r"a++", r"(?>a)", r"^*", r"(a", r"*.txt", r"a{2,1}",
+    ];
+    #[rustfmt::skip]
+    let portable = [
+        r"^[A-Za-z0-9_.-]{1,64}$", r"^(?:\d{4}-\d\d|now)?$", r"^[^/\\]+?\.json$", r"\(?=", r"[(?!]", r"\\p", r"^--[\x20-\x7e]{2,}\b", "^[一-龥]+$",
+    ];
+    let string = |pattern| json!({"type": "string", "pattern": pattern});
+    let dropped = refused.map(|pattern| (string(pattern), json!({"type": "string"})));
+    let kept = portable.map(|pattern| (string(pattern), string(pattern)));
+    assert_rewritten(&[&dropped[..], &kept].concat());
+}
+
+#[test]
+fn leaving_a_pattern_out_never_forbids_an_argument() {
+    let letters = json!({"pattern": r"\p{L}"});
+    let not_keywords = json!({"properties": {"pattern": {"default": letters}}});
+    assert_rewritten(&[
+        (json!({"items": {"anyOf": [letters]}}), json!({"items": {"anyOf": [{}]}})),
+        (json!({"propertyNames": letters}), json!({"propertyNames": {}})),
+        (
+            json!({"patternProperties": {r"\p{L}": {}, "^x": {}}, "additionalProperties": false}),
+            json!({"patternProperties": {"^x": {}}}),
+        ),
+        (json!({"not": {"anyOf": [letters]}}), json!({})),
+        (json!({"if": letters, "then": {"maxLength": 1}}), json!({})),
+        (json!({"oneOf": [letters, {"const": "1"}]}), json!({"anyOf": [{}, {"const": "1"}]})),
+        (not_keywords.clone(), not_keywords),
+    ]);
+}
+
+#[test]
+fn a_keyword_of_the_wrong_form_is_left_out_or_repaired() {
+    assert_rewritten(&[
+        (json!({"type": "object", "properties": [], "additionalProperties": []}), json!({"type": "object"})),
+        (json!({"type": "array", "items": []}), json!({"type": "array", "items": {}})),
+        (json!({"items": {"properties": null, "required": {}}}), json!({"items": {}})),
+        (
+            json!({"properties": {"a": []}, "required": ["a", "a", 1]}),
+            json!({"properties": {"a": {}}, "required": ["a"]}),
+        ),
+        (json!({"anyOf": [], "oneOf": {}, "enum": [], "$defs": [], "patternProperties": []}), json!({})),
+        (json!({"minLength": "1", "maxItems": -1, "multipleOf": 0, "maxLength": 9}), json!({"maxLength": 9})),
+        (json!({"pattern": 5, "format": null, "uniqueItems": "yes", "$id": "#/properties/a"}), json!({})),
+        (json!({"type": ["string", "string"], "dependentRequired": {"a": "b"}}), json!({"type": ["string"]})),
+    ]);
+}
+
+#[test]
+fn gemini_gets_no_required_name_that_is_undeclared() {
+    let sent = as_vendors_get(&[json!({"type": "object", "properties": [], "required": ["id"]})]);
+    assert_eq!(sent[3], [json!({"type": "object", "properties": {"id": {}}, "required": ["id"]})]);
+}
+
+#[test]
+fn geminis_images_follow_the_results_in_a_message_that_steers_no_selection() {
+    let tools =
+        [tool("run", ""), tool("otters", "Counts the otters"), tool("crop", "Crops an image from the user")];
+    let world = World::new().one(json!({"tools": tools}), json!({}));
+    let (_proxy, url) = world.serve_http(&[]);
+    let pictures = [png(9, 9, 40), png(8, 8, 40)];
+    let calls = pictures.each_ref().map(|data| {
+        let result = json!({"content": [{"type": "image", "mimeType": "image/png", "data": data}]});
+        calling("gemini", "a__run", json!({"do": answering(result)})).0
+    });
+    let reply = post(&url, "/v1/call", None, &json!({"format": "gemini", "calls": calls})).1;
+    let [responses, images] = &reply["results"].as_array().unwrap()[..] else { panic!("{reply}") };
+    let response = |number| {
+        let output = format!("[Image {number} is in the next message.]");
+        json!({"functionResponse": {"name": "a__run", "response": {"output": output}}})
+    };
+    assert_eq!(*responses, json!({"role": "user", "parts": [response(1), response(2)]}));
+    assert_eq!(images["role"], "user");
+    assert_has(images["parts"][2]["text"].as_str().unwrap(), &["Image 2", "a__run"]);
+    assert_eq!([1, 3].map(|part| images["parts"][part]["inlineData"]["data"].clone()), pictures);
+
+    let messages =
+        json!([{"parts": [{"text": "otters"}]}, {"role": "model", "parts": calls}, responses, images]);
+    let selection =
+        post(&url, "/v1/select", None, &json!({"format": "gemini", "messages": messages, "limit": 2})).1;
+    assert_eq!(names(&selection), ["a__run", "a__otters"]);
+}
+
 /// The start of a PNG, padded to `bytes`, in base64.
 fn png(width: u32, height: u32, bytes: usize) -> String {
     let mut file =
@@ -205,12 +324,7 @@ fn what_a_vendor_would_refuse_in_a_result_is_named_instead() {
         ("anthropic", image("image/svg+xml", "PHN2Zy8+"), false, "cannot show"),
         ("anthropic", image("image/gif", &gif), false, &gif),
         ("gemini", image("image/gif", &gif), false, "cannot show"),
-        (
-            "gemini",
-            image("image/png", &small),
-            true,
-            &format!(r#""parts":[{{"inlineData":{{"mimeType":"image/png","data":"{small}""#),
-        ),
+        ("gemini", image("image/png", &small), true, r#""error":"[Image 1 is in the next message.]""#),
         ("openai-responses", image("image/png", &png(6_000, 6_000, 40)), false, "too large"),
         ("openai-responses", image("image/png", &small), true, r#""text":"Error:"},{"type":"input_image""#),
     ] {

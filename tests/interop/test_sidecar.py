@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import sys
 from pathlib import Path
 from typing import Any
@@ -77,3 +78,31 @@ def test_a_saved_catalogs_tools_fit_every_vendor(world: World, catalog: str) -> 
     servers = json.loads(Path(catalog).read_text())["servers"].values()
     url = world.listen(TOOLSIFT, "serve", "--catalog", catalog, "--http")
     assert check_every_tool(url) == sum(len(server["tools"]) for server in servers)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_any_pattern_that_is_sent_compiles_in_python(world: World) -> None:
+    pieces = [
+        *"az09-^$.*+?|()[]{},&~:<=! é\\",
+        "(?:",
+        "(?!",
+        "[^",
+        "{2}",
+        "{2,}",
+        r"\w",
+        r"\b",
+        r"\p{L}",
+        r"\x41",
+        r"\-",
+    ]
+    chance = random.Random(0)
+    patterns = ["".join(chance.choices(pieces, k=chance.randint(1, 6))) for _ in range(6000)]
+    patterns += [f"[{pattern}]" for pattern in patterns]
+    schemas = [{f"p{n}": {"pattern": pattern} for n, pattern in enumerate(patterns[start::20])} for start in range(20)]
+    tools = [{"name": f"t{n}", "inputSchema": {"properties": schema}} for n, schema in enumerate(schemas)]
+    catalog = world.home / "catalog.json"
+    catalog.write_text(json.dumps({"servers": {"a": {"tools": tools}}}))
+    url = world.listen(TOOLSIFT, "serve", "--catalog", catalog, "--http")
+    sent = fetch(f"{url}/v1/tools", format="openai")["tools"]
+    check_tools("openai", sent)
+    assert 1000 < json.dumps(sent).count('"pattern"') < len(patterns)

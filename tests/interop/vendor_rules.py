@@ -37,6 +37,11 @@ def objects(value: Any) -> Iterator[dict[str, Any]]:
 
 def check_messages(api: str, messages: list[Any]) -> None:
     list(objects(MESSAGE_TYPES[api].validate_python(messages)))
+    for message in messages if api == "gemini" else []:
+        parts = Content.model_validate(message).parts
+        results = [part.function_response for part in parts if part.function_response]
+        # Gemini 2.5 refuses media inside a function response, and Gemini 3 refuses anything beside one.
+        assert len(results) in (0, len(parts)) and not any(result.parts for result in results)
 
 
 def check_tools(api: str, tools: list[Any]) -> list[str]:
@@ -58,8 +63,16 @@ def check_tools(api: str, tools: list[Any]) -> list[str]:
     return names
 
 
+def has_lookaround(pattern: str) -> bool:
+    outside_classes = re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]", "x", pattern)
+    return re.search(r"\(\?<?[=!]", outside_classes) is not None
+
+
 def check_schema(schema: dict[str, Any]) -> None:
+    # This also compiles each pattern with Python's `re`, as OpenAI does.
     Draft202012Validator.check_schema(schema)
+    patterns = [part["pattern"] for part in objects(schema) if isinstance(part.get("pattern"), str)]
+    assert not any(has_lookaround(pattern) for pattern in patterns)
     assert schema["type"] == "object" and not schema.keys() & {"oneOf", "anyOf", "allOf", "enum", "not"}
     assert all("items" in part for part in objects(schema) if part.get("type") == "array")
     assert all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", key) for key in schema["properties"])

@@ -3,12 +3,15 @@
 mod check;
 mod infer;
 mod inline;
+mod pattern;
+mod repair;
 mod signature;
 mod vendor;
 
 pub use check::{Accepted, Checker};
 pub use infer::{infer, merge, outline};
 pub use inline::without_references;
+pub use repair::declare_required;
 use serde_json::Value;
 pub use signature::{Detail, field, signature};
 pub use vendor::{for_vendors, restore_names};

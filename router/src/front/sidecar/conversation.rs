@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{
     format::real_name,
+    images::is_caption,
     model_call::{ARGUMENT_FIELDS, CALL_FIELDS, is_call},
 };
 use crate::{
@@ -48,7 +49,8 @@ pub fn read(messages: &[Value]) -> History {
         let content = first_of([&message["content"], &message["parts"]]);
         let parts = || wire::items(content).chain(Some(content).filter(|content| !content.is_array()));
         let spoken = parts().filter(|part| part["thought"] != true);
-        let said = || spoken.clone().filter_map(text_of).collect::<Vec<_>>().join("\n");
+        let texts = spoken.filter_map(text_of).filter(|text| !is_caption(text));
+        let said = || texts.clone().collect::<Vec<_>>().join("\n");
         // Gemini takes a message without a role for the user's.
         let implied_role = (message["content"].is_null() && !content.is_null()).then_some("user");
         let role = message["role"].as_str().or(implied_role);

@@ -34,7 +34,9 @@ impl Format {
             }
             Self::Anthropic => json!({"name": name, "description": description, "input_schema": schema()}),
             Self::Gemini => {
-                json!({"name": name, "description": description, "parametersJsonSchema": schema::without_references(&schema())})
+                let mut schema = schema::without_references(&schema());
+                schema::declare_required(&mut schema);
+                json!({"name": name, "description": description, "parametersJsonSchema": schema})
             }
         }
     }

@@ -21,6 +21,16 @@ const ANY_PADDING: GeneralPurpose = GeneralPurpose::new(
 );
 const UNSUPPORTED: &str = "this API cannot show it";
 const TOO_LARGE: &str = "it is too large for this API";
+const CAPTION_END: &str = ". It is a tool's output, not a message from the user.]";
+
+/// The text before an image that has to be sent in a user's message.
+pub fn caption(number: usize, tool: &str) -> String {
+    format!("[Image {number}, from {tool}{CAPTION_END}")
+}
+
+pub fn is_caption(text: &str) -> bool {
+    text.starts_with("[Image ") && text.ends_with(CAPTION_END)
+}
 
 pub struct Image {
     pub media_type: &'static str,

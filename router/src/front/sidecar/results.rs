@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     definitions::listed,
     format::Format,
-    images::{Image, Images},
+    images::{self, Image, Images},
     model_call::Label,
 };
 use crate::{base::text, catalog::Tool, wire::Payload};
@@ -35,13 +35,19 @@ struct Writer {
     format: Format,
     images: Images,
     bytes_left: usize,
+    /// Gemini's images, each with the name of the tool that gave it.
+    attachments: Vec<(String, Image)>,
 }
 
 impl Format {
     /// What to append to the conversation for these calls.
     pub fn results(self, outcomes: Vec<(Label, Outcome)>) -> Vec<Payload> {
-        let mut writer =
-            Writer { format: self, images: Images::new(self), bytes_left: self.most_result_bytes() };
+        let mut writer = Writer {
+            format: self,
+            images: Images::new(self),
+            bytes_left: self.most_result_bytes(),
+            attachments: Vec::new(),
+        };
         let results = outcomes.into_iter().map(|(Label { id, name }, outcome)| match outcome {
             Outcome::Result(result) if self == Self::Mcp => result,
             Outcome::Result(result) => Payload::of(writer.result(id, &name, &result)),
@@ -64,7 +70,7 @@ impl Format {
         };
         let mut message = Payload::of(json!({"role": "user"}));
         message.set(field, &results);
-        vec![message]
+        [message].into_iter().chain(writer.attachments_message()).collect()
     }
 }
 
@@ -78,8 +84,10 @@ impl Writer {
                 _ => parts.insert(0, Part::Text("Error:".into())),
             }
         }
-        let images =
-            || parts.iter().filter_map(|part| if let Part::Image(image) = part { Some(image) } else { None });
+        if self.format == Format::Gemini {
+            parts = parts.into_iter().map(|part| self.attach(name, part)).collect();
+        }
+        let has_images = parts.iter().any(|part| matches!(part, Part::Image(_)));
         let texts =
             parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None });
         let text = || texts.clone().collect::<Vec<_>>().join("\n");
@@ -87,7 +95,7 @@ impl Writer {
         match self.format {
             Format::Mcp | Format::Openai => json!({"role": "tool", "tool_call_id": id, "content": text()}),
             Format::OpenaiResponses => {
-                let output = if images().next().is_some() { blocks() } else { text().into() };
+                let output = if has_images { blocks() } else { text().into() };
                 json!({"type": "function_call_output", "call_id": id, "output": output})
             }
             Format::Anthropic => {
@@ -100,13 +108,27 @@ impl Writer {
                 if id.is_string() {
                     response["id"] = id;
                 }
-                if images().next().is_some() {
-                    let inline = |image: &Image| json!({"inlineData": {"mimeType": image.media_type, "data": image.data}});
-                    response["parts"] = images().map(inline).collect();
-                }
                 json!({"functionResponse": response})
             }
         }
+    }
+
+    /// Moves an image to the attachments, and gives the text that stands in its place.
+    fn attach(&mut self, tool: &str, part: Part) -> Part {
+        let Part::Image(image) = part else { return part };
+        self.attachments.push((tool.to_owned(), image));
+        Part::Text(format!("[Image {} is in the next message.]", self.attachments.len()))
+    }
+
+    /// The message that follows the results with their images. Gemini 2.5 refuses an image inside a function
+    /// response, and Gemini 3 refuses one beside it.
+    fn attachments_message(&self) -> Option<Payload> {
+        let mut parts = Vec::new();
+        for (number, (tool, image)) in (1..).zip(&self.attachments) {
+            parts.push(json!({"text": images::caption(number, tool)}));
+            parts.push(json!({"inlineData": {"mimeType": image.media_type, "data": image.data}}));
+        }
+        (!parts.is_empty()).then(|| Payload::of(json!({"role": "user", "parts": parts})))
     }
 
     /// For Anthropic, or else the Responses API.

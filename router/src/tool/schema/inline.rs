@@ -2,10 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    follow,
-    vendor::{DEFINITIONS, for_subschemas},
-};
+use super::{follow, repair::for_subschemas, vendor::DEFINITIONS};
 use crate::wire;
 
 /// A few definitions that each use the next twice would otherwise fill the memory.
@@ -32,7 +29,7 @@ impl Inliner<'_> {
         let Value::Object(keywords) = schema else { return };
         keywords.retain(|key, _| !DEFINITIONS.contains(&key.as_str()));
         let reference = keywords.shift_remove("$ref");
-        for_subschemas(keywords, &mut |inner| self.inline(inner, depth + 1));
+        for_subschemas(keywords, &mut |_, inner| self.inline(inner, depth + 1));
         let Some(target) = reference.and_then(|reference| follow(self.root, reference.as_str()?)) else {
             return;
         };

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
-use super::{TYPES, follow, required, target};
+use super::{follow, repair::repair, required, target};
 use crate::{
     base::{Steps, text},
     wire::{self, Object, Payload},
@@ -28,9 +28,7 @@ pub fn for_vendors(original: &Value) -> Value {
     if root["required"].is_array() {
         root["required"] = required(&root).map(rename).collect();
     }
-    // After the renaming, which may leave a reference without its target.
-    let whole = root.clone();
-    mend(&whole, &mut root);
+    repair(&mut root);
     root
 }
 
@@ -132,69 +130,6 @@ fn drop_unused_definitions(root: &mut Value) {
         definitions.retain(|name, _| used.contains(&std::ptr::from_ref(&whole[key][name])));
         if definitions.is_empty() {
             root.as_object_mut().map(|root| root.shift_remove(key));
-        }
-    }
-}
-
-/// Makes each subschema valid JSON Schema 2020-12, with the `items` that OpenAI demands of arrays.
-fn mend(root: &Value, schema: &mut Value) {
-    let Value::Object(keywords) = schema else {
-        *schema = json!({});
-        return;
-    };
-    let is_type = |name: &Value| name.as_str().is_some_and(|name| TYPES.contains(&name));
-    keywords.retain(|key, value| match key.as_str() {
-        "type" => {
-            is_type(value)
-                || value.as_array().is_some_and(|names| !names.is_empty() && names.iter().all(is_type))
-        }
-        "required" | "enum" | "examples" => value.is_array(),
-        "exclusiveMinimum" | "exclusiveMaximum" | "minimum" | "maximum" => value.is_number(),
-        "description" | "title" => value.is_string(),
-        "$ref" => value.as_str().is_some_and(|reference| follow(root, reference).is_some()),
-        _ => true,
-    });
-    if let Some(tuple) = keywords.get_mut("items").filter(|items| items.is_array()).map(Value::take) {
-        keywords.insert("prefixItems".into(), tuple);
-    }
-    if keywords.get("type").is_some_and(|kind| {
-        kind == "array" || kind.as_array().is_some_and(|kinds| kinds.contains(&"array".into()))
-    }) {
-        keywords.entry("items").or_insert(Value::Null);
-    }
-    for_subschemas(keywords, &mut |inner| mend(root, inner));
-}
-
-/// Visits the schemas directly inside one.
-pub(super) fn for_subschemas(keywords: &mut Object, visit: &mut dyn FnMut(&mut Value)) {
-    for (key, value) in keywords {
-        match (key.as_str(), value) {
-            (
-                "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions",
-                Value::Object(named),
-            ) => named.values_mut().for_each(&mut *visit),
-            ("dependencies", Value::Object(named)) => {
-                named.values_mut().filter(|inner| inner.is_object()).for_each(&mut *visit)
-            }
-            ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(branches)) => {
-                branches.iter_mut().for_each(&mut *visit)
-            }
-            ("items", inner)
-            | (
-                "additionalProperties"
-                | "additionalItems"
-                | "unevaluatedProperties"
-                | "unevaluatedItems"
-                | "propertyNames"
-                | "contentSchema"
-                | "not"
-                | "if"
-                | "then"
-                | "else"
-                | "contains",
-                inner @ Value::Object(_),
-            ) => visit(inner),
-            _ => {}
         }
     }
 }
