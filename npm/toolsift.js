@@ -5,14 +5,25 @@ import { createRequire } from "node:module";
 import { constants } from "node:os";
 import process from "node:process";
 
+const NEEDS_GLIBC = "The published Linux packages need glibc. With musl, as on Alpine, build toolsift with cargo install.";
+
+/**
+ * @param {string} message
+ * @returns {never}
+ */
+function fail(message) {
+  process.stderr.write(`error: ${message}\n`);
+  process.exit(1);
+}
+
 /** @returns {string} */
 function findBinary() {
-  const name = `toolsift-${process.platform}-${process.arch}`;
+  const name = `@toolsift/${process.platform}-${process.arch}`;
   try {
     return createRequire(import.meta.url).resolve(`${name}/toolsift${process.platform === "win32" ? ".exe" : ""}`);
   } catch {
-    process.stderr.write(`error: the package ${name} is missing. Either there is none, or optional packages were left out.\n`);
-    process.exit(1);
+    const missing = `the package ${name} is missing. Either there is none, or optional packages were left out.`;
+    fail(process.platform === "linux" ? `${missing}\n${NEEDS_GLIBC}` : missing);
   }
 }
 
@@ -22,7 +33,8 @@ process.on("SIGHUP", () => child.kill("SIGTERM"));
 // A terminal sends this to the child too, and a second one would cut its draining short.
 process.on("SIGINT", () => process.stderr.isTTY || child.kill("SIGINT"));
 child.on("error", (error) => {
-  process.stderr.write(`error: ${error.message}\n`);
-  process.exit(1);
+  // The binary exists, so the missing file is its loader. Some installers and lock files ignore a package's libc.
+  const lacksLoader = process.platform === "linux" && "code" in error && error.code === "ENOENT";
+  fail(lacksLoader ? `${error.message}\n${NEEDS_GLIBC}` : error.message);
 });
 child.on("exit", (code, signal) => process.exit(signal ? 128 + constants.signals[signal] : code));

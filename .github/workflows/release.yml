@@ -3,6 +3,9 @@ on:
   push:
     tags: ["v*"]
 
+permissions:
+  contents: read
+
 jobs:
   build:
     strategy:
@@ -31,6 +34,13 @@ jobs:
           "target/$TARGET/release/$binary" eval examples --fail-under ndcg@5=0.79
           mkdir archives
           tar -czf "archives/toolsift-$TARGET.tar.gz" LICENSE -C "target/$TARGET/release" "$binary"
+      - name: Check that the binary needs no Visual C++ runtime
+        if: runner.os == 'Windows'
+        shell: bash
+        env:
+          TARGET: ${{ matrix.target }}
+        # The runner has that runtime, so starting the binary would prove nothing.
+        run: if grep -aioE '(vcruntime|msvcp)140[_0-9]*\.dll' "target/$TARGET/release/toolsift.exe"; then exit 1; fi
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
@@ -63,10 +73,31 @@ jobs:
       - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes archives/* dist/*
         env:
           GH_TOKEN: ${{ github.token }}
-      - name: Publish to npm, the launcher last
-        run: |
-          [ -n "$NODE_AUTH_TOKEN" ] || exit 0
-          npm config set "$(npm config get registry | sed 's/^https://'):_authToken" "$NODE_AUTH_TOKEN"
-          for package in dist/toolsift-{linux,darwin,win32}-*.tgz dist/toolsift-[0-9]*.tgz; do npm publish "./$package"; done
+
+  # npm trusts this workflow by its file name, so it needs no token. CONTRIBUTING.md has the setup.
+  npm:
+    needs: publish
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+      id-token: write
+    steps:
+      # Trusted publishing needs npm 11.5.1 or later, which comes with this version.
+      - uses: actions/setup-node@v6
+        with:
+          node-version: 24
+      - run: gh release download "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --pattern '*.tgz'
         env:
-          NODE_AUTH_TOKEN: ${{ secrets.NPM_TOKEN }}
+          GH_TOKEN: ${{ github.token }}
+      - name: Publish what npm does not have yet, the launcher last
+        shell: bash
+        run: |
+          for package in toolsift-{linux,darwin,win32}-*.tgz toolsift-[0-9]*.tgz; do
+            manifest=$(tar -xzOf "$package" package/package.json)
+            name=$(jq -r .name <<<"$manifest")
+            version=$(jq -r .version <<<"$manifest")
+            if [ "$(npm view "$name@$version" version 2>/dev/null)" = "$version" ]; then continue; fi
+            tag=latest
+            if [[ $version == *-* ]]; then tag=next; fi
+            npm publish "./$package" --tag "$tag"
+          done

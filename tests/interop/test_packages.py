@@ -3,11 +3,15 @@
 import json
 import os
 import shutil
+import struct
+import subprocess
 import sys
+import tarfile
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
+from typing import Any
 
 import pytest
 from conftest import PYTHON_BIN, ROOT, TOOLSIFT, World
@@ -18,7 +22,7 @@ from packaging.requirements import Requirement
 SHARED_TARGET = ("--target-dir", ROOT / "target")
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def keep_the_binary_under_test(tmp_path: Path) -> Iterator[None]:
     """Both builds replace it, and `cargo install` then moves it away."""
     kept = shutil.copy2(TOOLSIFT, tmp_path / "kept")
@@ -52,6 +56,71 @@ def from_npm(world: World) -> Path:
     return cache / "node_modules/.bin/toolsift"
 
 
+def elf(loader: str | None) -> bytes:
+    """The smallest executable for this processor that names `loader`, or that is static."""
+    path = f"{loader}\0".encode()
+    machine = Path(sys.executable).read_bytes()[18:20]
+    header = struct.pack("<16sH2sIQQQIHHHHHH", b"\x7fELF\x02\x01\x01", 2, machine, 1, 0, 64, 0, 0, 64, 56, 1, 0, 0, 0)
+    return header + struct.pack("<IIQQQQQQ", 3 if loader else 1, 4, 120, 0, 0, len(path), len(path), 1) + path
+
+
+def pack_for_npm(world: World, binaries: dict[str, bytes]) -> dict[str, Any]:
+    """Packs into the folder `tarballs`, and gives each package's manifest by its name."""
+    for platform, content in binaries.items():
+        (world.home / platform).write_bytes(content)
+        (world.home / platform).chmod(0o755)
+    tarballs = world.home / "tarballs"
+    world.run(sys.executable, ROOT / "npm/pack.py", tarballs, *(f"{name}={world.home / name}" for name in binaries))
+    manifests = {}
+    for tarball in tarballs.iterdir():
+        with tarfile.open(tarball) as archive:
+            manifest = json.load(archive.extractfile("package/package.json"))
+        manifests[manifest["name"]] = manifest
+    return manifests
+
+
+def test_npm_packages_are_scoped_and_ready_for_a_trusted_publisher(world: World) -> None:
+    world.env["GITHUB_REPOSITORY"] = "someone/toolsift"
+    manifests = pack_for_npm(world, {"darwin-arm64": b"", "win32-x64": b""})
+    for manifest in manifests.values():
+        assert manifest["repository"]["url"] == "git+https://github.com/someone/toolsift.git"
+        assert manifest["publishConfig"] == {"access": "public"} and "libc" not in manifest
+    launcher = manifests.pop("toolsift")
+    assert manifests.keys() == {"@toolsift/darwin-arm64", "@toolsift/win32-x64"}
+    assert launcher["optionalDependencies"] == dict.fromkeys(manifests, launcher["version"])
+
+
+def test_a_linux_package_names_the_libc_that_its_binary_loads(world: World) -> None:
+    binaries = {
+        "linux-x64": Path("/bin/sh").read_bytes(),
+        "linux-arm64": elf("/lib/ld-musl-aarch64.so.1"),
+        "linux-riscv64": elf(None),
+    }
+    manifests = pack_for_npm(world, binaries)
+    assert [manifests[f"@toolsift/{name}"].get("libc") for name in binaries] == [["glibc"], ["musl"], None]
+
+
+def test_the_launcher_runs_its_platforms_package_or_says_why_it_cannot(world: World) -> None:
+    platform = world.run("node", "-p", "`${process.platform}-${process.arch}`").strip()
+    pack_for_npm(world, {platform: Path("/bin/sh").read_bytes()})
+    project = world.home / "project"
+    tarballs = (world.home / "tarballs").iterdir()
+    world.run("npm", "install", "--offline", "--ignore-scripts", "--prefix", project, *tarballs, cwd=world.home)
+    assert world.run("npx", "--offline", "toolsift", "-c", "echo ran", cwd=project) == "ran\n"
+
+    def complaint() -> str:
+        launcher = project / "node_modules/.bin/toolsift"
+        done = subprocess.run([launcher], env=world.env, capture_output=True, text=True, check=False)
+        assert done.returncode == 1
+        return done.stderr
+
+    binary = project / f"node_modules/@toolsift/{platform}/toolsift"
+    binary.write_bytes(elf("/lib/no-such-loader.so"))
+    assert "need glibc" in complaint()
+    shutil.rmtree(binary.parent)
+    assert f"@toolsift/{platform} is missing" in complaint()
+
+
 def test_the_wheel_needs_onnxruntime_only_where_that_has_wheels() -> None:
     [requirement] = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     marker = Requirement(requirement).marker
@@ -71,6 +140,7 @@ def cosines(world: World, toolsift: Path) -> dict[str, float]:
 
 
 @pytest.mark.anyio
+@pytest.mark.usefixtures("keep_the_binary_under_test")
 @pytest.mark.parametrize(("package", "engine"), [("wheel", "fastembed"), ("git", "built-in"), ("npm", "built-in")])
 async def test_install_then_serve(world: World, package: str, engine: str) -> None:
     toolsift = {"wheel": from_wheel, "git": from_git, "npm": from_npm}[package](world)
