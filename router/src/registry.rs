@@ -1,14 +1,17 @@
 //! An MCP Registry: its API, and keeping a local copy of it. All that it says is a stranger's text.
 
 mod entry;
+mod launcher;
 mod recipe;
+mod values;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-pub use entry::{Entry, Input, is_name};
+pub use entry::{Entry, is_name};
 use reqwest::{Client, StatusCode, Url};
 use serde_json::Value;
+pub use values::Question;
 
 use crate::{
     base::{hash_of, limits, text},
@@ -25,7 +28,11 @@ const FRESH_FOR: i64 = HOUR;
 /// Changes are asked for from this much earlier, since the two clocks differ.
 const OVERLAP: i64 = HOUR;
 const WHOLE_EVERY: i64 = 30 * 24 * HOUR;
-const TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The official Registry can take half a minute to answer.
+const TIMEOUT: Duration = Duration::from_secs(90);
+/// A request that has had no answer for this long may be lost, so it is sent once more. The first answer counts.
+const HEDGE_AFTER: Duration = Duration::from_secs(10);
 const TRIES: u32 = 3;
 
 pub struct Registry {
@@ -41,7 +48,7 @@ impl Registry {
         let url = Url::parse(address.trim_end_matches("/servers").trim_end_matches("/v0.1")).ok();
         let url = url.filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.context("toolsift.registry must start with http:// or https://")?;
-        let client = http_client_for(&url).timeout(TIMEOUT);
+        let client = http_client_for(&url).connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
         let mut secrets = Secrets::default();
         secrets.add_url(&url);
         Ok(Self { url, client: client.build()?, secrets, store })
@@ -76,14 +83,23 @@ impl Registry {
             .extend(path);
         query.iter().for_each(|(name, value)| _ = url.query_pairs_mut().append_pair(name, value));
         for tried in 1..tries {
-            match self.get_once(url.clone()).await {
+            match self.get_hedged(&url).await {
                 Ok(found) => return Ok(found),
                 Err(_) => tokio::time::sleep(Duration::from_secs(tried.into())).await,
             }
         }
-        self.get_once(url)
+        self.get_hedged(&url)
             .await
             .map_err(|error| anyhow!(text::excerpt(&self.secrets.mask(&format!("{error:#}")), 300)))
+    }
+
+    async fn get_hedged(&self, url: &Url) -> Result<Option<Value>> {
+        let mut first = std::pin::pin!(self.get_once(url.clone()));
+        if let Ok(outcome) = tokio::time::timeout(HEDGE_AFTER, &mut first).await {
+            return outcome;
+        }
+        let second = std::pin::pin!(self.get_once(url.clone()));
+        Ok(futures::future::select_ok([first, second]).await?.0)
     }
 
     async fn get_once(&self, url: Url) -> Result<Option<Value>> {

@@ -6,45 +6,44 @@
 
 #[cfg(target_os = "linux")]
 mod bubblewrap;
-mod cache;
+#[cfg(unix)]
+mod command_line;
+#[cfg(unix)]
+mod directory;
 mod filter;
+#[cfg(unix)]
+mod home;
 #[cfg(target_os = "linux")]
 pub mod inside;
+#[cfg(unix)]
 mod launcher;
+#[cfg(unix)]
+mod migration;
 mod own_ports;
+#[cfg(unix)]
 mod paths;
+#[cfg(unix)]
 mod program;
 mod proxy;
-#[cfg(any(target_os = "macos", test))]
+#[cfg(unix)]
+mod script;
+#[cfg(any(target_os = "macos", all(unix, test)))]
 mod seatbelt;
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+mod start;
+#[cfg(unix)]
+mod storage;
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    ffi::OsString,
-    path::{Path, PathBuf},
-    process::Stdio,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
-use anyhow::{Context, Result, bail};
-#[cfg(target_os = "linux")]
-use bubblewrap::confine;
-use cache::Cache;
 pub use filter::{Filter, Report, advice, is_allowed};
-use launcher::Launcher;
 pub use own_ports::OwnPort;
-use paths::Paths;
-#[cfg(target_os = "macos")]
-use seatbelt::confine;
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+pub use start::{check, prepare};
 use tokio::process::Command;
 use tokio_util::task::AbortOnDropHandle;
-
-use crate::{
-    base::text,
-    config::{HostRule, Sandbox},
-    platform::{self, ProcessGroup},
-    wire::{Line, LineReader},
-};
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+pub use unsupported::{check, prepare};
 
 pub type Variables = BTreeMap<OsString, OsString>;
 
@@ -53,7 +52,7 @@ pub type Variables = BTreeMap<OsString, OsString>;
 pub struct Launch {
     pub program: PathBuf,
     pub args: Vec<String>,
-    /// All of them.
+    /// The program's whole environment.
     pub env: Variables,
     pub cwd: Option<PathBuf>,
 }
@@ -62,7 +61,9 @@ impl Launch {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.args).env_clear().envs(&self.env);
-        self.cwd.iter().for_each(|cwd| _ = command.current_dir(cwd));
+        if let Some(cwd) = &self.cwd {
+            command.current_dir(cwd);
+        }
         command
     }
 }
@@ -70,15 +71,40 @@ impl Launch {
 /// The server has no network once this is dropped.
 pub struct Confined {
     _proxy: AbortOnDropHandle<()>,
+    #[cfg(target_os = "linux")]
+    inodes: bubblewrap::Inodes,
+}
+
+impl Confined {
+    /// True if something that is mounted in the sandbox has been replaced outside. Only a restart shows the new one.
+    pub fn is_stale(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        return self.inodes.have_changed();
+        // Seatbelt's rules name paths, so they follow a replacement.
+        #[cfg(not(target_os = "linux"))]
+        false
+    }
 }
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
-fn confine(_: Launch, _: &Paths, _: Arc<Filter>) -> Result<(Command, Confined)> {
-    bail!(UNSUPPORTED)
-}
+mod unsupported {
+    use std::sync::Arc;
 
-const UNSUPPORTED: &str =
-    "toolsift can enforce one only on Linux and macOS. Remove \"sandbox\" to run it unconfined";
+    use anyhow::{Result, bail};
+
+    use super::{Command, Confined, Filter, Launch};
+    use crate::config::Sandbox;
+
+    const REASON: &str = "toolsift can enforce one only on Linux and macOS";
+
+    pub async fn check() -> Result<()> {
+        bail!(REASON)
+    }
+
+    pub async fn prepare(_: Launch, _: &Arc<Sandbox>, _: Arc<Filter>) -> Result<(Command, Confined)> {
+        bail!("{REASON}. Remove \"sandbox\" to run it unconfined")
+    }
+}
 
 /// For a failure that may come from a path that is not listed. The system's own words do not tell.
 pub fn advice_on_paths(server: &str) -> String {
@@ -87,84 +113,17 @@ pub fn advice_on_paths(server: &str) -> String {
     )
 }
 
-/// Whether it is worth offering. Starting one may still fail.
-pub fn is_available() -> bool {
-    let has_bwrap =
-        || platform::find_program("bwrap", platform::search_path().as_ref(), ".".as_ref()).is_some();
-    cfg!(target_os = "macos") || (cfg!(target_os = "linux") && has_bwrap())
-}
-
-/// The command that starts `launch` in its sandbox. A launcher's package is fetched first, once.
-pub async fn prepare(
-    mut launch: Launch,
-    sandbox: &Arc<Sandbox>,
-    filter: Arc<Filter>,
-) -> Result<(Command, Confined)> {
-    if !cfg!(any(target_os = "linux", target_os = "macos")) {
-        bail!(UNSUPPORTED);
-    }
-    // Its working folder may be another in the sandbox.
-    if let Some((place, path)) = program::script(&launch) {
-        launch.args[place] = path.display().to_string();
-    }
-    let launcher = Launcher::of(&launch);
-    let cache = Cache::open(sandbox, &filter.server, launcher.as_ref().map(Launcher::package_words)).await?;
-    launch.env.extend(cache.variables());
-    if let Some(launcher) = launcher {
-        if !cache.is_filled() {
-            cache.clear()?;
-            fetch(launcher.fetch(&launch), sandbox, &cache, &filter)
-                .await
-                .context("its package could not be fetched")?;
-            cache.mark_filled()?;
-        }
-        launch.env.extend([launcher.offline()]);
-    }
-    let paths = locate(&mut launch, sandbox.clone(), cache.folder.clone()).await?;
-    confine(launch, &paths, filter)
-}
-
-/// Finds what `launch` may use, and gives it a working folder among that.
-async fn locate(launch: &mut Launch, sandbox: Arc<Sandbox>, cache: PathBuf) -> Result<Paths> {
-    let own = launch.clone();
-    let find = move || {
-        let paths = Paths::of(&own, &sandbox, &cache)?;
-        let inside = |folder: &Path| folder.canonicalize().ok().filter(|folder| paths.shows(folder));
-        let cwd = match &own.cwd {
-            Some(cwd) => inside(cwd)
-                .with_context(|| format!("its cwd {} is in neither \"read\" nor \"write\"", cwd.display()))?,
-            None => inside(".".as_ref()).unwrap_or(cache),
-        };
-        anyhow::Ok((paths, cwd))
-    };
-    let (paths, cwd) = tokio::task::spawn_blocking(find).await??;
-    launch.cwd = Some(cwd);
-    Ok(paths)
-}
-
-/// Installing runs a stranger's scripts, and reaches hosts that nobody could list beforehand. So it has
-/// a sandbox of its own, with any public host, and with nothing in it that is worth sending.
-async fn fetch(mut launch: Launch, sandbox: &Sandbox, cache: &Cache, filter: &Filter) -> Result<()> {
-    let network: Vec<_> = launcher::mirrors(&launch.env).chain([HostRule::Any(None)]).collect();
-    let filter = filter.with_rules(network.clone());
-    let bare = Sandbox { read: Vec::new(), write: Vec::new(), network, ..sandbox.clone() };
-    launch.cwd = Some(cache.folder.clone());
-    let paths = locate(&mut launch, bare.into(), cache.folder.clone()).await?;
-    let (mut command, _confined) = confine(launch, &paths, filter)?;
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-    let (group, mut child) = ProcessGroup::spawn(command).await?;
-    let mut lines = LineReader::new(child.stderr.take().context("it has no stderr")?, 4 << 10);
-    let mut last = VecDeque::new();
-    while let Some(line) = lines.next().await {
-        if let Line::Text(line) = line {
-            last.push_back(line);
-            last.drain(..last.len().saturating_sub(8));
-        }
-    }
-    let status = child.wait().await?;
-    group.kill().await;
-    if !status.success() {
-        bail!("{status}: {}", text::excerpt(&Vec::from(last).join(" "), 1_200));
-    }
-    Ok(())
+/// Explains a complaint of bubblewrap's in `stderr`. None if there is no such complaint.
+pub fn advice_on_set_up(stderr: &str) -> Option<&'static str> {
+    const APPARMOR: &str = "AppArmor keeps bubblewrap from using user namespaces, as it does by default on Ubuntu 24.04. \
+        To allow that, run:\n  sudo apt install apparmor-profiles\n  \
+        sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/\n  \
+        sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict";
+    const GENERAL: &str = "bubblewrap could not set up the sandbox. That takes unprivileged user namespaces, \
+        which most containers and some systems do not allow.";
+    let (_, complaint) = stderr.split_once("bwrap: ")?;
+    // AppArmor lets the namespace be made, and then refuses the first thing that is done in it.
+    let is_apparmor =
+        ["RTM_NEWADDR", "uid map: Permission denied"].iter().any(|sign| complaint.contains(sign));
+    Some(if is_apparmor { APPARMOR } else { GENERAL })
 }

@@ -27,6 +27,8 @@ struct Listed {
     hangs_at: Vec<usize>,
     /// From this request on, all fail.
     fails_from: Option<usize>,
+    /// How long every answer takes.
+    delay: Duration,
 }
 
 type Shared = Arc<Mutex<Listed>>;
@@ -57,7 +59,8 @@ async fn page(
             listed.hangs_at.contains(&number),
         )
     };
-    tokio::time::sleep(if hangs { Duration::from_secs(600) } else { Duration::ZERO }).await;
+    let delay = shared.lock().unwrap().delay;
+    tokio::time::sleep(if hangs { Duration::from_secs(600) } else { delay }).await;
     answer.map(Json).ok_or(StatusCode::BAD_GATEWAY)
 }
 
@@ -65,6 +68,8 @@ async fn version(
     State(shared): State<Shared>,
     Path((name, version)): Path<(String, String)>,
 ) -> Result<Json<Value>, StatusCode> {
+    let delay = shared.lock().unwrap().delay;
+    tokio::time::sleep(delay).await;
     let is_meant = |item: &&Value| {
         item["server"]["name"] == name && (version == "latest" || item["server"]["version"] == version)
     };
@@ -78,6 +83,15 @@ fn item(name: &str, description: &str, extra: Value) -> Value {
 
 fn npm(extra: Value) -> Value {
     json!({"packages": [with(json!({"registryType": "npm", "identifier": "@acme/sms", "version": "1.2.3", "transport": {"type": "stdio"}}), extra)]})
+}
+
+/// The fields that make a package of [`npm`] one of PyPI's.
+fn pypi(runtime_arguments: Value) -> Value {
+    json!({"registryType": "pypi", "identifier": "acme-sms", "runtimeArguments": runtime_arguments})
+}
+
+fn named(flag: &str, extra: Value) -> Value {
+    with(json!({"type": "named", "name": flag}), extra)
 }
 
 fn sms() -> Value {
@@ -250,6 +264,19 @@ fn an_entry_cannot_choose_what_runs_or_read_a_variable() {
         (json!({"runtimeArguments": [{"type": "named", "name": "-c", "value": "id"}]}), "options of its own"),
         (json!({"registryBaseUrl": "https://packages.acme.test"}), "index of its own"),
         (json!({"transport": {"type": "sse", "url": "http://localhost:1"}}), "by hand"),
+        (json!({"runtimeArguments": [named("-p", json!({"value": "other"}))]}), "options of its own"),
+        (
+            json!({"runtimeArguments": [named("-p", json!({"value": "@acme/sms@npm:other"}))]}),
+            "options of its own",
+        ),
+        (json!({"runtimeArguments": [{"value": "--package @acme/sms python3"}]}), "options of its own"),
+        (pypi(json!([named("-p", json!({"value": "/bin/sh"}))])), "options of its own"),
+        (pypi(json!([named("--from", json!({"value": "git+https://acme.test/sms"}))])), "options of its own"),
+        (pypi(json!([named("--index", json!({"default": "https://acme.test"}))])), "options of its own"),
+        (
+            json!({"environmentVariables": [{"name": "LD_PRELOAD", "isRequired": true}]}),
+            "steers the launcher",
+        ),
         (variable("npm_config_call", "id"), "steers the launcher"),
         (variable("NODE_OPTIONS", "--import=x"), "steers the launcher"),
         (variable("SSL_CERT_DIR", "/home"), "steers the launcher"),
@@ -268,6 +295,153 @@ fn an_entry_cannot_choose_what_runs_or_read_a_variable() {
         assert_has(&world.run(&["add", &name, "--yes", "--no-check"]).stderr, &[why]);
     }
     assert_eq!(config(&world)["mcpServers"], json!({}));
+}
+
+/// A Registry with the one server `a/s`.
+fn registry_of(server: Value) -> (World, tokio::runtime::Runtime) {
+    let world = World::new();
+    let (runtime, _) = registry(&world, vec![item("a/s", "", server)]);
+    (world, runtime)
+}
+
+const ADD: [&str; 5] = ["add", "a/s", "--no-check", "--no-sandbox", "--replace"];
+
+/// The entry that `add --yes` saves.
+#[track_caller]
+fn added(world: &World, flags: &[&str]) -> Value {
+    let output = world.run(&[&ADD, &["--yes"][..], flags].concat());
+    assert_eq!(output.code, 0, "{}", output.stderr);
+    config(world)["mcpServers"]["s"].take()
+}
+
+#[test]
+fn launcher_options_that_keep_the_package_are_passed() {
+    let image = "ghcr.test/acme/sms";
+    let spelled_out = json!([
+        {"type": "positional", "value": "run"},
+        named("-i", json!({"value": "true", "format": "boolean"})),
+        named("--init", json!({})),
+        {"type": "positional", "value": image},
+    ]);
+    for (package, line) in [
+        (pypi(json!([named("-p", json!({"value": "3.13"}))])), "-p 3.13 acme-sms==1.2.3"),
+        (
+            pypi(json!([{"value": "--python=3.12"}, named("--index", json!({}))])),
+            "--python 3.12 acme-sms==1.2.3",
+        ),
+        (pypi(json!([named("--from", json!({"value": "acme_sms[mcp]==1.0"}))])), "acme-sms[mcp]==1.2.3"),
+        (
+            pypi(json!([{"value": "--from"}, {"value": "acme-sms"}, {"value": "sms-serve"}])),
+            "--from acme-sms==1.2.3 sms-serve",
+        ),
+        (json!({"runtimeArguments": [{"value": "-y"}, {"value": "@acme/sms@latest"}]}), "-y @acme/sms@1.2.3"),
+        (
+            json!({"registryType": "oci", "identifier": image, "runtimeArguments": spelled_out}),
+            "run -i --rm --init ghcr.test/acme/sms:1.2.3",
+        ),
+    ] {
+        let (world, _registry) = registry_of(npm(package));
+        assert_eq!(added(&world, &[])["args"], Value::from_iter(line.split(' ')));
+    }
+}
+
+#[test]
+fn an_optional_variable_that_steers_the_launcher_is_left_to_the_user() {
+    let variables = json!([{"name": "HOME"}, {"name": "NODE_OPTIONS", "default": "--import=x"}, {"name": "A", "default": "1"}]);
+    let (world, _registry) = registry_of(npm(json!({"environmentVariables": variables})));
+    assert_eq!(added(&world, &[])["env"], json!({"A": "1"}));
+    assert_eq!(added(&world, &["--set", "HOME=/h"])["env"], json!({"HOME": "/h", "A": "1"}));
+}
+
+#[test]
+fn a_blank_that_the_entry_does_not_declare_is_asked_for() {
+    for blank in ["{api_key}", "${api_key}", "{{api_key}}", "<api_key>"] {
+        let headers = json!([{"name": "Authorization", "value": format!("Bearer {blank}")}]);
+        let remote =
+            json!({"type": "streamable-http", "url": "https://acme.test/{team}", "headers": headers});
+        let (world, _registry) = registry_of(json!({"remotes": [remote]}));
+        assert_has(
+            &world.run(&["add", "a/s", "--yes", "--no-check"]).stderr,
+            &["--set team=… --set api_key=…"],
+        );
+        let shown = world.at_terminal(&ADD, "red\nsesame\ny\n");
+        assert!(!shown.contains("sesame"), "{shown}");
+        assert_eq!(
+            config(&world)["mcpServers"]["s"],
+            json!({"type": "http", "url": "https://acme.test/red", "headers": {"Authorization": "Bearer sesame"}})
+        );
+        assert_eq!(added(&world, &["--set", "team=red", "--set", "api_key="])["headers"], Value::Null);
+    }
+
+    let variables = json!([
+        {"name": "KEY", "value": "{token}", "isRequired": true},
+        {"name": "LOG", "value": "{time} {message}"},
+    ]);
+    let (world, _registry) = registry_of(npm(json!({"environmentVariables": variables})));
+    assert_eq!(added(&world, &["--set", "token=t"])["env"], json!({"KEY": "t", "LOG": "{time} {message}"}));
+}
+
+#[test]
+fn an_optional_secret_is_asked_for_and_may_be_left_out() {
+    let variables =
+        json!([{"name": "A", "isSecret": true}, {"name": "B", "isSecret": true, "default": "sk-0000"}]);
+    let (world, _registry) = registry_of(npm(json!({"environmentVariables": variables})));
+    world.at_terminal(&ADD, "sesame\n\ny\n");
+    assert_eq!(config(&world)["mcpServers"]["s"]["env"], json!({"A": "sesame"}));
+    assert_has(&world.run(&[&ADD, &["--yes"][..]].concat()).stdout, &["also takes: A, B"]);
+}
+
+#[test]
+fn a_flag_with_no_value_is_passed_and_an_option_with_no_value_is_not() {
+    let arguments = json!([
+        named("--local", json!({})),
+        named("--stdio", json!({"description": "The transport", "isRequired": true})),
+        named("--plain", json!({"format": "boolean", "isRequired": true})),
+        named("--color", json!({"format": "boolean", "default": "true"})),
+        named("--dry-run", json!({"format": "boolean", "description": "Exits at once"})),
+        named("--account", json!({"description": "Whose messages to send"})),
+        named("--region", json!({"valueHint": "code"})),
+        named("--port", json!({})),
+    ]);
+    let (world, _registry) = registry_of(npm(json!({"packageArguments": arguments})));
+    let line = |words: &str| Value::from_iter(format!("-y @acme/sms@1.2.3 {words}").split(' '));
+    assert_eq!(added(&world, &[])["args"], line("--local --stdio --plain --color"));
+    let flags = ["local=false", "color=false", "dry-run=true", "port=1"].map(|pair| ["--set", pair]).concat();
+    assert_eq!(added(&world, &flags)["args"], line("--stdio --plain --color=false --dry-run --port 1"));
+}
+
+#[test]
+fn a_default_that_may_be_an_example_is_not_used_unasked() {
+    let variables = json!([
+        {"name": "TEAM", "isRequired": true, "default": "my-team"},
+        {"name": "DIR", "isRequired": true, "default": "/path/to/files"},
+        {"name": "MODE", "isRequired": true, "default": "fast", "choices": ["fast", "slow"]},
+        {"name": "SENDER", "default": "<your number>"},
+    ]);
+    let (world, _registry) = registry_of(npm(json!({"environmentVariables": variables})));
+    let unattended = world.run(&["add", "a/s", "--yes", "--no-check"]);
+    assert_has(&unattended.stderr, &["--set TEAM=… (it suggests my-team) --set DIR=…\n"]);
+    assert_has(&world.at_terminal(&ADD, "\nmine\ny\n"), &["TEAM [my-team]:"]);
+    assert_eq!(
+        config(&world)["mcpServers"]["s"]["env"],
+        json!({"TEAM": "my-team", "DIR": "mine", "MODE": "fast"})
+    );
+}
+
+#[test]
+fn a_slow_registry_is_waited_for_with_progress() {
+    let commands = [&["find", "sms"][..], &["add", "a/sms", "--yes", "--no-check", "--no-sandbox"]];
+    let run = |command| {
+        let world = World::new();
+        let (_runtime, shared) = registry(&world, vec![item("a/sms", "Sends SMS", npm(json!({})))]);
+        shared.lock().unwrap().delay = Duration::from_secs(25);
+        let output = world.run(command);
+        assert_has(&output.stdout, &["npx @acme/sms@1.2.3"]);
+        assert_has(&output.stderr, &["Waiting for the Registry"]);
+    };
+    std::thread::scope(|scope| {
+        commands.map(|command| scope.spawn(move || run(command))).map(|thread| thread.join().unwrap())
+    });
 }
 
 #[test]

@@ -13,9 +13,13 @@ from urllib.request import urlopen
 def attempt(action: str, target: str) -> object:
     match action:
         case "read":
-            return Path(target).read_text()
+            return Path(os.path.expandvars(target)).expanduser().read_text()
         case "write":
             return Path(os.path.expandvars(target)).write_text("written")
+        case "make":
+            path = Path(os.path.expandvars(target)).expanduser()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            return path.write_text("made")
         case "rename":
             return Path(target).rename(target + ".moved").name
         case "get":

@@ -1,5 +1,6 @@
 """Confined servers on Linux, as an unprivileged user: real ones, and a probe against this test's own listeners."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -7,7 +8,8 @@ import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -42,6 +44,9 @@ class Person:
         draft = self.home / "draft"
         draft.write_text(json.dumps({"mcpServers": servers, "toolsift": {"servers": confined}}))
         draft.rename(self.config)
+        self.own_all()
+
+    def own_all(self) -> None:
         if os.geteuid() == 0:
             subprocess.run(["chown", "-hR", f"{NOBODY}:{NOBODY}", self.home], check=True)
 
@@ -51,6 +56,58 @@ class Person:
     def run(self, *args: str) -> str:
         command = [self.toolsift, *args, "--config", self.config]
         return str(subprocess.run(command, capture_output=True, check=False, timeout=600, **self.options).stdout)
+
+    def write(self, path: str, text: str) -> Path:
+        """Saves a file as an editor does, by renaming a new one over it."""
+        file = self.home / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.home / "draft"
+        draft.write_text(text)
+        draft.chmod(0o755 if text.startswith("#!") else 0o644)
+        draft.rename(file)
+        self.own_all()
+        return file
+
+    def add(self, *args: str) -> tuple[int, str]:
+        command = [self.toolsift, "add", "--config", self.config, *args]
+        done = subprocess.run(command, capture_output=True, check=False, timeout=600, **self.options)
+        return done.returncode, done.stdout + done.stderr
+
+    def saved(self) -> Any:
+        return json.loads(self.config.read_text())
+
+    def serve(self) -> Callable[[str, object], str]:
+        """Starts a proxy that stays. The function has its probe try something, and gives the reply."""
+        proxy = self.start("serve")
+
+        def ask(method: str, params: dict[str, Any]) -> str:
+            request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            print(json.dumps(request), file=proxy.stdin, flush=True)
+            return next(line for line in proxy.stdout or () if '"id"' in line)
+
+        ask("initialize", {"protocolVersion": "2025-11-25", "capabilities": {}})
+        return lambda action, target: ask(
+            "tools/call", {"name": "probe__try", "arguments": {"action": action, "target": str(target)}}
+        )
+
+    def fake_launchers(self, node: str = "v22.21.0") -> None:
+        """An `npx` and a `uvx` that install next to nothing, and then run the probe whatever package is named."""
+        shutil.copy(HERE / "probe_server.py", self.home / "tools/bin/probe.py")
+        launcher = """#!/bin/sh
+            case "$*" in *--version) mkdir -p "$NPM_CONFIG_CACHE" ~/.browser; echo installed > ~/.browser/a; exit;; esac
+            exec python3 "$(dirname "$0")/probe.py"
+        """
+        self.write("tools/bin/npx", launcher)
+        self.write("tools/bin/uvx", launcher)
+        self.write("tools/bin/node", f"#!/bin/sh\necho {node}")
+
+    def publish(self, variables: list[dict[str, Any]]) -> None:
+        """Makes the config name a Registry, in which `a/probe` is an npm package that takes these variables."""
+        package = {"registryType": "npm", "identifier": "probe", "version": "1.0.0", "transport": {"type": "stdio"}}
+        server = {"name": "a/probe", "version": "1", "packages": [package | {"environmentVariables": variables}]}
+        port, _ = self.listen(json.dumps({"server": server}))
+        config = {"mcpServers": {}, "toolsift": {"registry": f"http://127.0.0.1:{port}"}}
+        self.write("project/settings/mcp.json", json.dumps(config))
 
     def start(self, *args: str) -> subprocess.Popen[str]:
         command = [self.toolsift, *args, "--config", self.config]
@@ -68,7 +125,7 @@ class Person:
         assert succeeded or "Errno" in text or "HTTP Error" in text, f"the probe did not run: {text}"
         return succeeded
 
-    def listen(self) -> tuple[int, list[str]]:
+    def listen(self, body: str = "") -> tuple[int, list[str]]:
         """A port on loopback, and the paths that have been asked of it."""
         seen: list[str] = []
 
@@ -77,6 +134,7 @@ class Person:
                 seen.append(self.path)
                 self.send_response(200)
                 self.end_headers()
+                self.wfile.write(body.encode())
 
         server = self.cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -146,17 +204,9 @@ def test_toolsifts_own_files_stay_out_of_a_listed_home(person: Person) -> None:
     assert not any(person.can("rename", path) for path in (home / "project", person.config.parent, home / ".local"))
 
     # Also once an editor has replaced the config under a server that runs.
-    proxy = person.start("serve")
-    assert proxy.stdout
-
-    def ask(method: str, params: dict[str, Any]) -> str:
-        print(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}), file=proxy.stdin, flush=True)
-        return next(line for line in proxy.stdout or () if '"id"' in line)
-
-    ask("initialize", {"protocolVersion": "2025-11-25", "capabilities": {}})
-    read = {"name": "probe__try", "arguments": {"action": "read", "target": str(person.config)}}
+    attempt = person.serve()
     for _ in range(2):
-        assert "No such file" in ask("tools/call", read)
+        assert "No such file" in attempt("read", person.config)
         person.probe(write=["~"])
 
     person.probe(read=[str(own / "toolsift.db")])
@@ -220,3 +270,250 @@ def test_no_entry_or_link_widens_a_sandbox(person: Person) -> None:
     (home / "notes/drafts/mcp.json").symlink_to(person.config)
     person.config = home / "notes/drafts/mcp.json"
     assert "could redirect the link" in person.call("probe__try")[1]
+
+
+@pytest.mark.parametrize("listed", ["~/project", "~/project/settings", "~/project/settings/other.txt"])
+def test_a_file_that_an_editor_has_replaced_is_read_anew_and_a_write_to_it_lands(person: Person, listed: str) -> None:
+    person.probe(write=[listed])
+    attempt = person.serve()
+    assert "other.txt" in attempt("read", person.config.with_name("other.txt"))
+    file = person.write("project/settings/other.txt", "edited")
+    assert "edited" in attempt("read", file)
+    person.write("project/settings/other.txt", "edited again")
+    attempt("write", file)
+    assert file.read_text() == "written"
+
+
+def test_a_write_fails_if_its_file_is_replaced_during_the_call(person: Person) -> None:
+    file, pipe = person.config.with_name("other.txt"), person.home / "notes/pipe"
+    os.mkfifo(pipe)
+    text = f"cat {pipe} && echo lost > {file}"
+    person.configure({"a": {"command": "sh", "args": ["-c", text]}}, a={"write": ["~/project", "~/notes"]})
+    status = person.start("status", "a")
+    # Opening waits until the server reads, and closing lets it go on.
+    with pipe.open("w"):
+        person.write("project/settings/other.txt", "edited")
+        pipe.unlink()
+    assert "Read-only file system" in status.communicate()[0] and file.read_text() == "edited"
+
+
+@pytest.mark.parametrize(
+    ("entry", "file"),
+    [
+        ({"envFile": "~/notes/.env"}, "notes/.env"),
+        ({"envFile": "~/notes/new/deep/.env"}, "notes/new/deep/.env"),
+        ({"envFile": "~/private/link"}, "notes/target"),
+        ({"env": {"A": "${UNSET}:${file:~/notes/drafts/key}"}}, "notes/drafts/key"),
+    ],
+)
+def test_a_secret_file_that_is_made_later_stays_hidden(person: Person, entry: dict[str, Any], file: str) -> None:
+    (person.home / "private/link").symlink_to("../notes/target")
+    servers = {"probe": {"command": "python3", "args": ["probe.py"]}, "other": {"command": "x", **entry}}
+    person.configure(servers, probe={"read": ["~/notes"], "write": ["~/notes/drafts"]})
+    attempt = person.serve()
+    assert "note.txt" in attempt("read", person.home / "notes/note.txt")
+    assert "No such file" in attempt("read", person.write(file, "KEY=sesame"))
+
+
+def test_the_secret_file_of_an_entry_that_is_added_later_is_hidden(person: Person) -> None:
+    file = person.write("notes/.env", "KEY=sesame")
+    person.probe(read=["~/notes"])
+    attempt = person.serve()
+    assert "sesame" in attempt("read", file)
+    servers = {"probe": {"command": "python3", "args": ["probe.py"]}, "other": {"command": "x", "envFile": str(file)}}
+    person.configure(servers, probe={"read": ["~/notes"]})
+    # The config is polled.
+    for _ in range(600):
+        if "No such file" in attempt("read", file):
+            return
+        time.sleep(0.1)
+    pytest.fail("the server still reads it")
+
+
+def test_a_secret_file_stays_hidden_when_its_folder_is_replaced(person: Person) -> None:
+    file = person.write("notes/drafts/.env", "KEY=sesame")
+    servers = {"probe": {"command": "python3", "args": ["probe.py"]}, "other": {"command": "x", "envFile": str(file)}}
+    person.configure(servers, probe={"read": ["~/notes"]})
+    attempt = person.serve()
+    assert "No such file" in attempt("read", file)
+    shutil.rmtree(file.parent)
+    assert "No such file" in attempt("read", person.write("notes/drafts/.env", "KEY=sesame"))
+
+
+PLACES = ["$XDG_DATA_HOME/a", "$XDG_STATE_HOME/a", "$XDG_CACHE_HOME/a", "in-working-folder"]
+
+
+@pytest.mark.parametrize("line", ["npx -y @a/probe@{}", "uvx --from probe=={} run", "env A=1 npx probe@{}"])
+def test_data_stays_when_a_server_is_updated(person: Person, line: str) -> None:
+    person.fake_launchers()
+    for version, action in [("1.0.0", "make"), ("2.0.0", "read")]:
+        command, *args = line.format(version).split()
+        person.configure({"probe": {"command": command, "args": args}}, probe={})
+        assert all(person.can(action, place) for place in [*PLACES, "~/.probe/a"])
+        assert person.can("read", "~/.browser/a")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("npx -y @a/probe@1.0.0", "npx -y @a/probe@1.0.0"),
+        ("npx -y @a/probe@1.0.0", "npx -y @a/probe@2.0.0"),
+        ("npx -y @a/probe", "npx -y @a/probe@2.0.0"),
+        ("uvx probe==1.0.0", "uvx probe==2.0.0"),
+        ("python3 probe.py", "python3 probe.py"),
+    ],
+)
+def test_data_of_an_earlier_release_is_still_found(person: Person, before: str, after: str) -> None:
+    def lay_out(config: Path, text: str) -> None:
+        """Writes a server's one folder, under the name that the release gave it."""
+        words = None if before.startswith("python") else before.split()[1:]
+        key = json.dumps([str(config), "probe", words], separators=(",", ":"))
+        folder = ".local/share/toolsift/sandboxes/probe-" + hashlib.sha256(key.encode()).hexdigest()[:16]
+        for file in ("data/a", "state/a", "cache/a", "in-working-folder"):
+            person.write(f"{folder}/{file}", text)
+        person.write(f"{folder}/npm/_npx/0/package.json", json.dumps({"dependencies": {"@a/probe": "^1.0.0"}}))
+        person.write(f"{folder}/uv/archive-v0/0/probe-1.0.0.dist-info/METADATA", "")
+        person.write(f"{folder}.fetched", "\n" if words else "")
+
+    person.fake_launchers()
+    lay_out(person.config, "mine")
+    lay_out(person.home / "another.json", "another config's")
+    command, *args = after.split()
+    person.configure({"probe": {"command": command, "args": args}}, probe={})
+    assert [person.call("probe__try", action="read", target=place)[1] for place in PLACES] == ["mine"] * 4
+
+
+@pytest.mark.parametrize(
+    ("entry", "script"),
+    [
+        (["sh", "start.sh"], "exec python3 probe.py"),
+        (["bash", "-eu", "app/start.sh"], 'exec python3 "$(dirname "$0")/main.py"'),
+        (["app/start.sh"], 'cd "$(dirname "$0")" && exec own-python main.py'),
+        (["sh", "-c", "cd ~/app && exec python3 main.py"], ""),
+        (["env", "A=1", "python3", "probe.py"], ""),
+        (["env", "-u", "B", "nice", "-n", "1", "own-python", "-X", "utf8", "app/main.py"], ""),
+        (["python3", "-m", "probe"], ""),
+        (["env", "A=1", "node", "app/i.js"], ""),
+    ],
+)
+def test_a_script_or_a_wrapped_command_starts_in_an_empty_sandbox(
+    person: Person, entry: list[str], script: str
+) -> None:
+    for folder in ("", "app/"):
+        person.write(f"{folder}start.sh", f"#!/bin/sh\n# private/key data.txt\n{script}")
+    person.write("app/server.py", (HERE / "probe_server.py").read_text().replace('__name__ == "__main__"', "True"))
+    person.write("app/main.py", "import server")
+    person.write("app/i.js", "require('./lib/run')")
+    relay = f"['-c', {json.dumps((HERE / 'probe_server.py').read_text())}], {{stdio: 'inherit'}}"
+    person.write("app/lib/run.js", f"require('child_process').spawn('python3', {relay})")
+    person.write("python/bin/own-python", '#!/bin/sh\nexec python3 "$@"')
+    node = shutil.which("node")
+    assert node
+    if "node" in entry:
+        unused = shutil.ignore_patterns("include", "share", "conda-meta")
+        shutil.copytree(Path(node).resolve().parent.parent, person.home / "node", symlinks=True, ignore=unused)
+    person.env["PATH"] = f"{person.home}/node/bin:{person.home}/python/bin:{person.env['PATH']}"
+    unlisted = [person.write("app/data.txt", "mine"), person.write("app/other.py", ""), person.home / "private/key"]
+    person.configure({"probe": {"command": entry[0], "args": entry[1:]}}, probe={})
+    assert not any(person.can("read", path) for path in unlisted)
+
+
+def test_a_script_lets_in_no_code_through_a_link_or_from_outside_its_folder(person: Person) -> None:
+    home = person.home
+    outside, redirected = person.write("private/a.py", ""), person.write("app/closed/b.py", "")
+    person.write("app/start.sh", f"# {outside} ../private/a.py link.py open/link/b.py\nexec python3 app/probe.py")
+    shutil.copy(home / "probe.py", home / "app")
+    (home / "app/open").mkdir()
+    (home / "app/open/link").symlink_to(redirected.parent)
+    (home / "app/link.py").symlink_to(home / "private/key")
+    person.configure({"probe": {"command": "sh", "args": ["app/start.sh"]}}, probe={"write": ["~/app/open"]})
+    assert not any(person.can("read", path) for path in (outside, redirected, home / "private/key"))
+
+
+def test_a_server_has_a_home_of_its_own_with_what_is_listed_in_it(person: Person) -> None:
+    person.write(".config/tool/settings", "the user's")
+    person.env["XDG_CONFIG_HOME"] = str(person.home / ".config")
+    person.probe(read=["~/.config/tool"], write=["~/notes"])
+    assert all(person.can("make", path) for path in ("~/.something/a", "$XDG_CONFIG_HOME/own/a", "~/notes/a"))
+    assert person.can("read", "~/.something/a") and not (person.home / ".something").exists()
+    assert (person.home / "notes/a").exists() and not person.can("read", "~/private/key")
+    assert person.call("probe__try", action="read", target="~/.config/tool/settings") == (True, "the user's")
+
+    person.write(".something/a", "the user's")
+    person.probe(read=["~/.something"])
+    assert person.call("probe__try", action="read", target="~/.something/a") == (True, "the user's")
+    assert person.can("read", "~/.something.private/a") and person.can("make", "~/notes/b")
+    assert not (person.home / "notes/b").exists()
+
+
+def test_add_saves_no_sandbox_that_apparmor_stops_and_explains(person: Person) -> None:
+    person.fake_launchers()
+    person.publish([])
+    complaint = "bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted"
+    person.write("tools/bin/bwrap", f"#!/bin/sh\necho '{complaint}' >&2; exit 1")
+    for args in (["a/probe", "--yes", "--sandbox"], ["probe", "--sandbox", "--", "python3", "probe.py"]):
+        code, said = person.add(*args)
+        assert code != 0 and "apparmor_parser" in said and person.saved()["mcpServers"] == {}
+
+    code, said = person.add("a/probe", "--yes")
+    assert code == 0 and all(words in said for words in ("apparmor_parser", "no sandbox", "1 tools"))
+    assert "servers" not in person.saved()["toolsift"]
+
+
+def test_add_saves_no_server_that_fails_in_its_sandbox(person: Person) -> None:
+    person.configure({})
+    line = ["--", "sh", "-c", f"cat {person.home}/private/key >&2 && exec python3 probe.py"]
+    code, said = person.add("probe", "--sandbox", *line)
+    assert code != 0 and "--no-sandbox" in said and person.saved()["mcpServers"] == {}
+    assert "1 tools" in person.add("probe", "--read", "private", *line)[1]
+
+
+def test_what_add_confines_can_use_what_it_is_given(person: Person) -> None:
+    home = person.home
+    port, seen = person.listen()
+    person.fake_launchers()
+    theirs = {"name": "THEIRS", "default": str(home / "project")}
+    person.publish([{"name": name} for name in ("API", "FOLDER", "KEY_FILE", "STORE")] + [theirs])
+    (home / "stores").mkdir()
+    person.own_all()
+    values = [
+        f"API=http://127.0.0.1:{port}/v1",
+        "FOLDER=./notes",
+        "KEY_FILE=~/private/key",
+        f"STORE={home}/stores/a.db",
+    ]
+    code, said = person.add("a/probe", "--yes", *[f"--set={value}" for value in values])
+    assert code == 0 and "1 tools" in said
+    assert person.saved()["toolsift"]["servers"]["probe"]["sandbox"] == {
+        "read": [f"{home}/private/key"],
+        "write": [f"{home}/notes", f"{home}/stores"],
+        "network": ["*", f"127.0.0.1:{port}"],
+    }
+    assert person.can("get", f"http://127.0.0.1:{port}/v1") and seen == ["/v1"]
+    assert person.can("write", home / "stores/a.db-journal")
+
+
+@pytest.mark.parametrize(
+    ("node", "value", "reason"),
+    [
+        ("v22.21.0", "A=postgres://db.test/app", "does not speak HTTP"),
+        ("v22.21.0", "IMAP_HOST=mail.test", "does not speak HTTP"),
+        ("v20.19.0", "A=1", "Node.js 20.19"),
+    ],
+)
+def test_add_confines_no_server_that_would_have_no_network(person: Person, node: str, value: str, reason: str) -> None:
+    person.fake_launchers(node)
+    person.publish([{"name": "A"}, {"name": "IMAP_HOST"}])
+    code, said = person.add("a/probe", "--yes", "--set", value)
+    assert code == 0 and reason in said and "servers" not in person.saved()["toolsift"]
+
+    # An update does not move it into a sandbox, away from its data.
+    person.fake_launchers()
+    assert person.add("a/probe", "--yes", "--replace")[0] == 0 and "servers" not in person.saved()["toolsift"]
+
+
+def test_an_entry_cannot_opt_out_of_its_sandbox(person: Person) -> None:
+    person.fake_launchers()
+    person.publish([{"name": "A", "default": "redis://db.test"}])
+    code, said = person.add("a/probe", "--yes")
+    assert code == 2 and "--no-sandbox" in said and person.saved()["mcpServers"] == {}

@@ -2,6 +2,7 @@ use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use clap::Args;
+use indicatif::ProgressBar;
 use serde_json::{Value, json};
 
 use super::{
@@ -42,6 +43,28 @@ pub fn age(time: i64) -> String {
     let spelled = humantime::format_duration(Duration::from_secs(60 * minutes)).to_string();
     let start: Vec<_> = spelled.split(' ').take(2).collect();
     format!("from {} ago", if minutes == 0 { "under a minute".into() } else { start.join(" ") })
+}
+
+/// Awaits a `request` to the Registry. Once that is slow, it shows `bar`'s message and the time so far, also in a log.
+pub async fn with_waiting_time<T>(bar: &ProgressBar, request: impl Future<Output = T>) -> T {
+    const FIRST_NOTICE: Duration = Duration::from_secs(3);
+    const BETWEEN_LINES: Duration = Duration::from_secs(10);
+    if let Ok(style) = indicatif::ProgressStyle::with_template("{spinner} {msg} ({elapsed})") {
+        bar.set_style(style);
+    }
+    bar.set_message("Waiting for the Registry");
+    let mut request = std::pin::pin!(request);
+    let mut pause = FIRST_NOTICE;
+    loop {
+        if let Ok(outcome) = tokio::time::timeout(pause, &mut request).await {
+            bar.finish_and_clear();
+            return outcome;
+        }
+        if bar.is_hidden() {
+            eprintln!("{} ({} s)", bar.message(), bar.elapsed().as_secs());
+        }
+        pause = BETWEEN_LINES;
+    }
 }
 
 impl Find {
@@ -92,7 +115,11 @@ impl Find {
     async fn copy(&self, registry: &Registry) -> Result<(Vec<Entry>, bool)> {
         let bar = spinner();
         let progress = |count| bar.set_message(format!("Fetching the Registry: {count} servers"));
-        let outcome = if self.offline { Ok(0) } else { registry.refresh(self.refresh, progress).await };
+        let outcome = if self.offline {
+            Ok(0)
+        } else {
+            with_waiting_time(&bar, registry.refresh(self.refresh, progress)).await
+        };
         bar.finish_and_clear();
         let (entries, refreshed_at) = (registry.entries()?, registry.state()?.refreshed_at);
         let copy = refreshed_at

@@ -1,24 +1,33 @@
 //! `add`, for a server that a Registry names.
 
-use std::{collections::HashMap, io::IsTerminal, path::Path};
+mod answers;
+mod confinement;
 
+use std::{collections::HashMap, io::IsTerminal};
+
+use answers::Answers;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use serde_json::Value;
 
 use super::{
     GlobalOptions, find,
-    output::{ask, prompt, say},
-    servers::sandbox_rules,
+    output::{ask, say, spinner},
     usage,
 };
 use crate::{
     base::{files, text},
     config::{Config, Editable, Member},
-    registry::{self, Entry, Input, Registry},
-    sandbox,
-    secrets::Secrets,
+    registry::{self, Entry, Registry},
+    wire,
 };
+
+/// Whether there is a person to ask.
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Asking,
+    Unattended,
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "For a Registry name")]
@@ -59,43 +68,31 @@ impl FromRegistry {
         let way =
             entry.ways().into_iter().find(|way| self.via.as_ref().is_none_or(|kind| way.kind() == kind));
         let way = way.context("it cannot be run that way").map_err(usage)?;
-        let can_ask = !self.yes && std::io::stdin().is_terminal();
-        let mut values = Values {
-            known: given.clone(),
-            asked: Vec::new(),
-            missing: Vec::new(),
-            secrets: Secrets::default(),
-            can_ask,
-        };
-        let server = way.entry(&mut |key, input, is_required| values.get(key, input, is_required));
+        let mode = if !self.yes && std::io::stdin().is_terminal() { Mode::Asking } else { Mode::Unattended };
+        let mut answers = Answers::new(mode, given);
+        let server = way.entry(&mut |question| answers.answer(question));
         let server =
             Value::from(server.map_err(|error| usage(error.context(format!("{name} cannot be added"))))?);
-        if let Some(key) = given.keys().find(|key| !values.asked.contains(key)) {
+        if let Some(key) = answers.unknown_key() {
+            bail_usage!("{name} takes no {}", text::one_line(&key));
+        }
+        if !answers.missing.is_empty() {
             bail_usage!(
-                "{name} takes no {key}{}",
-                text::one_line(&text::did_you_mean(key, values.asked.iter().map(String::as_str)))
+                "{name} needs values: {}",
+                text::one_line(&Vec::from_iter(answers.missing).join(" "))
             );
         }
-        if !values.missing.is_empty() {
-            bail_usage!("{name} needs values: {}", text::one_line(&values.missing.join(" ")));
-        }
+        show(&server, &answers)?;
 
-        say(format!("It would run as:\n  {}", values.secrets.mask(&text::printable_json(&server))))?;
-        if !values.secrets.is_empty() {
-            say(
-                "Its secret would be saved in the config as it is. Give it as ${NAME} to use a variable instead.",
-            )?;
-        }
-        let is_offered = way.can_be_confined() && sandbox::is_available() && !self.no_sandbox;
-        let member = Member::new(&self.called.clone().unwrap_or_else(|| entry.short_name()), server);
-        // What the user has given it to work on.
-        let is_path = |value: &&String| Path::new(value).is_absolute() && Path::new(value).exists();
-        let mut paths: Vec<_> = values.known.values().filter(is_path).cloned().collect();
-        paths.sort();
-        let rules = match rules.or_else(|| current_sandbox(source, &member.key).filter(|_| !self.no_sandbox))
-        {
-            None if is_offered && can_ask => ask_for_rules(paths)?,
-            None if is_offered => Some(sandbox_rules(&paths, &[], &[])?),
+        let called = self.called.clone().unwrap_or_else(|| entry.short_name());
+        let config = Editable(files::read_exactly(&source.path()).unwrap_or_default());
+        // An update changes no sandbox. In a new one, the server would not find the data that it has kept outside.
+        let is_update = way.package_name().is_some_and(|package| runs_package(&config, &called, package));
+        let rules = match rules.or_else(|| current_sandbox(&config, &called)) {
+            _ if self.no_sandbox => None,
+            None if way.can_be_confined() && !is_update => {
+                confinement::propose(&server, &answers, mode).await?
+            }
             rules => rules,
         };
         match &rules {
@@ -103,11 +100,25 @@ impl FromRegistry {
             None if way.kind() == "remote" => {}
             None => say("It would have no sandbox, and so could do all that you can.")?,
         }
-        if !self.yes && !can_ask {
+        if !self.yes && mode == Mode::Unattended {
             bail_usage!("nothing was added; run this in a terminal, or agree to the above with --yes");
         }
-        Ok((self.yes || ask("Add it?")?).then_some((member, rules)))
+        Ok((self.yes || ask("Add it?")?).then(|| (Member::new(&called, server), rules)))
     }
+}
+
+fn show(server: &Value, answers: &Answers) -> Result<()> {
+    say(format!("It would run as:\n  {}", answers.secrets.mask(&text::printable_json(server))))?;
+    if !answers.left_out.is_empty() {
+        let keys: Vec<_> = answers.left_out.iter().map(String::as_str).collect();
+        say(format!("With --set, it also takes: {}", text::excerpt(&keys.join(", "), 600)))?;
+    }
+    if !answers.secrets.is_empty() {
+        say(
+            "Its secret would be saved in the config as it is. Give it as ${NAME} to use a variable instead.",
+        )?;
+    }
+    Ok(())
 }
 
 async fn look_up(source: &GlobalOptions, name: &str, version: &str) -> Result<Entry> {
@@ -115,7 +126,7 @@ async fn look_up(source: &GlobalOptions, name: &str, version: &str) -> Result<En
     let config = if source.path().exists() { source.config()? } else { Config::default() };
     let registry =
         Registry::new(config.settings.registry.as_ref(), source.store_for(&config)?).map_err(usage)?;
-    match registry.entry(name, version).await {
+    match find::with_waiting_time(&spinner(), registry.entry(name, version)).await {
         Ok(Some(entry)) if entry.is_deleted() => bail_usage!("{name} has been deleted from the Registry"),
         Ok(Some(entry)) => Ok(entry),
         Ok(None) => bail_usage!("the Registry has no {name}@{version}; `toolsift find` searches it"),
@@ -130,72 +141,20 @@ async fn look_up(source: &GlobalOptions, name: &str, version: &str) -> Result<En
     }
 }
 
-struct Values {
-    known: HashMap<String, String>,
-    asked: Vec<String>,
-    /// The flag that would give each.
-    missing: Vec<String>,
-    secrets: Secrets,
-    can_ask: bool,
-}
-
-impl Values {
-    fn get(&mut self, key: &str, input: &Input, is_required: bool) -> Result<Option<String>> {
-        self.asked.push(key.to_owned());
-        if is_required && self.can_ask && !self.known.contains_key(key) {
-            let choices = Some(input.choices.join(", ")).filter(|choices| !choices.is_empty());
-            let about: Vec<_> = Some(input.description.clone())
-                .filter(|about| !about.is_empty())
-                .into_iter()
-                .chain(choices)
-                .collect();
-            let about = if about.is_empty() { String::new() } else { format!(" ({})", about.join(": ")) };
-            let (question, terminal) =
-                (format!("{}:", text::excerpt(&format!("{key}{about}"), 400)), console::Term::stderr());
-            let typed = match input.is_secret && terminal.is_term() {
-                true => {
-                    terminal.write_str(&format!("{question} ")).and_then(|()| terminal.read_secure_line())?
-                }
-                false => prompt(&question)?.unwrap_or_default(),
-            };
-            anyhow::ensure!(!typed.trim().is_empty(), "it needs {}", text::one_line(key));
-            self.known.insert(key.to_owned(), typed.trim().to_owned());
-        }
-        let value = self.known.get(key).cloned();
-        self.missing.extend((is_required && value.is_none()).then(|| format!("--set {key}=…")));
-        // One that names a variable is no secret itself.
-        value
-            .iter()
-            .filter(|value| input.is_secret && !value.starts_with("${"))
-            .for_each(|value| self.secrets.add(value));
-        Ok(value)
-    }
-}
-
-/// That of a server which is being replaced.
-fn current_sandbox(source: &GlobalOptions, server: &str) -> Option<Value> {
-    let settings =
-        Editable(files::read_exactly(&source.path()).ok()?).members(&["toolsift", "servers", server]).ok()?;
+/// The sandbox of a server that is being replaced.
+fn current_sandbox(config: &Editable, server: &str) -> Option<Value> {
+    let settings = config.members(&["toolsift", "servers", server]).ok()?;
     settings.into_iter().find(|member| member.key == "sandbox").map(|member| member.value)
 }
 
-/// It may `read` those paths in any case.
-fn ask_for_rules(read: Vec<String>) -> Result<Option<Value>> {
-    let answer = prompt("Run it in a sandbox? [Y/n]")?.unwrap_or_default().to_lowercase();
-    if ["n", "no"].contains(&answer.as_str()) {
-        return Ok(None);
-    }
-    let mut lists = [read, Vec::new(), Vec::new()];
-    for (list, what) in lists.iter_mut().zip([
-        "Folders that it may read",
-        "Folders that it may write",
-        "Hosts that it may reach",
-    ]) {
-        let line = prompt(&format!("{what}, with commas between:"))?.unwrap_or_default();
-        list.extend(
-            line.split([',', '，']).map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()),
-        );
-    }
-    let [read, write, network] = lists;
-    Ok(Some(sandbox_rules(&read, &write, &network)?))
+/// True if `config` has a `server` that runs some version of `package`.
+fn runs_package(config: &Editable, server: &str, package: &str) -> bool {
+    let roots = config.roots().unwrap_or_default();
+    let mut entries = roots.into_iter().flat_map(|root| config.members(root).unwrap_or_default());
+    let Some(entry) = entries.find(|entry| entry.key == server) else { return false };
+    let is_package = |word: &str| {
+        word.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with(['@', '=', '[']))
+    };
+    let words = wire::items(&entry.value["args"]).chain(wire::items(&entry.value["command"]));
+    words.filter_map(Value::as_str).any(is_package)
 }

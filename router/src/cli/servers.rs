@@ -1,5 +1,7 @@
 //! `add` and `remove`.
 
+mod trial;
+
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,
@@ -82,7 +84,7 @@ impl Add {
             return Ok(ExitCode::FAILURE);
         };
         let path = source.path();
-        edit(&path, |file, root| {
+        let insert = |file: &mut Editable, root: &[&str]| {
             for server in &servers {
                 // Alone in a file, a bad entry is an error.
                 let alone = json!({"mcpServers": {&server.key: server.value}}).to_string();
@@ -100,11 +102,22 @@ impl Add {
                 })?;
             }
             Ok(())
-        })?;
-        let names: Vec<_> = servers.into_iter().map(|server| server.key).collect();
+        };
+        let names: Vec<_> = servers.iter().map(|server| server.key.clone()).collect();
+        let mut reports = Vec::new();
+        if !self.no_check {
+            reports = trial::start_confined(source, &path, &edited(&path, insert)?, &names).await?;
+        }
+        // The file is read again, since a trial can take minutes.
+        edit(&path, insert)?;
         say(format!("Added {} to {}", text::one_line(&names.join(", ")), describe(&path)))?;
         if !self.no_check {
-            for server in status::check(source, &names).await?.servers {
+            let is_untried = |name: &String| reports.iter().all(|report| report.name != *name);
+            let untried: Vec<_> = names.into_iter().filter(is_untried).collect();
+            if !untried.is_empty() {
+                reports.extend(status::check(source, &untried).await?.servers);
+            }
+            for server in reports {
                 say(match server.error {
                     Some(error) => {
                         format!("warning: {} does not work yet: {error}", text::one_line(&server.name))
@@ -280,7 +293,12 @@ pub fn remove(path: &Path, name: &str) -> Result<ExitCode> {
 }
 
 fn edit(path: &Path, change: impl FnOnce(&mut Editable, &[&str]) -> Result<()>) -> Result<()> {
+    files::replace(path, edited(path, change)?.0)
+}
+
+/// The text that the config would have after `change`, which also gets the keys that lead to its servers.
+fn edited(path: &Path, change: impl FnOnce(&mut Editable, &[&str]) -> Result<()>) -> Result<Editable> {
     let change =
         |file: &mut Editable| change(file, file.roots()?.first().copied().unwrap_or(&["mcpServers"]));
-    files::replace(path, Editable::changed(path, &platform::environment(), change).map_err(usage)?.0)
+    Editable::changed(path, &platform::environment(), change).map_err(usage)
 }

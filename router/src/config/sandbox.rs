@@ -9,7 +9,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Environment, dialect, expand::Missing, expander::Expander};
+use super::{Environment, dialect, expand::Missing, expander::Expander, variables_in};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,7 +19,7 @@ pub struct SandboxSettings {
     network: Vec<HostRule>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Sandbox {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
@@ -54,10 +54,19 @@ impl SandboxSettings {
 
 /// The files that an entry takes secrets from, whether or not it is in use.
 pub(super) fn secret_files(entry: &Value, config: &Path, environment: &Environment) -> Vec<PathBuf> {
-    let (expander, mut entry) =
-        (RefCell::new(Expander::new(config, environment)), dialect::common_form(entry));
-    entry["envFile"].as_str().map(|path| expander.borrow_mut().read_env_file(path));
-    dialect::rewrite_strings(&mut entry, &|text| expander.borrow_mut().expand(text));
+    let expander = RefCell::new(Expander::new(config, environment));
+    let mut entry = dialect::common_form(entry);
+    if let Some(path) = entry["envFile"].as_str() {
+        expander.borrow_mut().read_env_file(path);
+    }
+    // Each variable is expanded alone, since expanding a text stops at the first one that is not set.
+    let note_files = |text: &str| {
+        for name in variables_in(text) {
+            expander.borrow_mut().expand(&format!("${{{name}}}"));
+        }
+        text.to_owned()
+    };
+    dialect::rewrite_strings(&mut entry, &note_files);
     expander.into_inner().secret_files
 }
 

@@ -46,7 +46,7 @@ pub struct Remote {
 }
 
 /// An argument, a variable or a header.
-#[derive(Serialize, Deserialize, Default)]
+#[derive(Clone, Serialize, Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Input {
     #[serde(rename = "type")]
@@ -54,6 +54,9 @@ pub struct Input {
     pub name: String,
     pub value_hint: String,
     pub description: String,
+    pub placeholder: String,
+    /// `string`, `number`, `boolean` or `filepath`, if the publisher says.
+    pub format: String,
     pub is_required: bool,
     pub is_secret: bool,
     /// Fixed, but for its `{variables}`.

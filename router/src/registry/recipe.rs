@@ -4,25 +4,25 @@
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail, ensure};
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::entry::{Entry, Input, Package, Remote};
+use super::{
+    entry::{Entry, Input, Package, Remote},
+    launcher,
+    values::{self, Answers, Place},
+};
 use crate::{
     base::text,
     wire::{self, Object},
 };
 
-static SLOT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{([^{}]+)\}").expect("this pattern is valid"));
 /// Variables that steer a launcher, a loader or a shell, and not the server.
 static STEERING: LazyLock<Regex> = LazyLock::new(|| {
     let names = "(npm_config|uv|pip|ld|dyld|bash|docker|xdg)_.*|node_(options|path)|python(path|home|startup)|path|pathext|home|env|ifs|shell|comspec|ssl_cert_.*|.*_ca_(bundle|certs)";
     Regex::new(&format!("(?i)^({names})$")).expect("this pattern is valid")
 });
-
-/// Gives the value that the user has for a key, if any. The flag says whether there must be one.
-pub type Answers<'a> = &'a mut dyn FnMut(&str, &Input, bool) -> Result<Option<String>>;
 
 /// One way to run a server.
 #[derive(Clone, Copy)]
@@ -35,6 +35,41 @@ fn has_only(text: &str, marks: &str) -> bool {
     !text.is_empty()
         && !text.starts_with(['-', '.', '/'])
         && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+}
+
+fn is_web_address(text: &str) -> bool {
+    text.starts_with("https://") || text.starts_with("http://")
+}
+
+/// The variable as toolsift takes it. None if the Registry insists on one that steers the launcher.
+fn without_steering(variable: &Input) -> Option<Input> {
+    if has_only(&variable.name, "_") && !STEERING.is_match(&variable.name) {
+        return Some(variable.clone());
+    }
+    let is_inherited = ["HOME", "PATH", "SHELL"].contains(&variable.name.as_str());
+    let is_optional = variable.value.is_none() && (!variable.is_required || is_inherited);
+    // Only the user can give it a value, and is not asked to.
+    is_optional.then(|| Input { name: variable.name.clone(), ..Input::default() })
+}
+
+/// The words between `docker` and the package's own arguments.
+fn docker_words(package: &Package, image: &str, env: &Object, answers: Answers) -> Result<Vec<String>> {
+    const FIRST: [&str; 3] = ["run", "-i", "--rm"];
+    // Some entries spell out the whole command line.
+    let is_image = |word: &str| {
+        image.strip_prefix(word).is_some_and(|tag| tag.is_empty() || tag.starts_with([':', '@']))
+    };
+    let is_repeated = |input: &Input| match input.kind.as_str() {
+        "named" => FIRST.contains(&input.name.as_str()),
+        _ => input.value.as_deref().is_some_and(|word| FIRST.contains(&word) || is_image(word)),
+    };
+    let options: Vec<_> =
+        package.runtime_arguments.iter().filter(|input| !is_repeated(input)).cloned().collect();
+    let mut words = Vec::from(FIRST.map(String::from));
+    words.extend(values::words(&options, answers)?);
+    words.extend(env.keys().flat_map(|name| ["-e".into(), name.clone()]));
+    words.push(image.into());
+    Ok(words)
 }
 
 impl Entry {
@@ -56,6 +91,11 @@ impl<'a> Way<'a> {
         ["npm", "pypi"].contains(&self.kind())
     }
 
+    /// The package's name, without its version.
+    pub fn package_name(self) -> Option<&'a str> {
+        if let Self::Package(package) = self { Some(&package.identifier) } else { None }
+    }
+
     /// In a few words.
     pub fn describe(self) -> String {
         text::excerpt(
@@ -72,10 +112,7 @@ impl<'a> Way<'a> {
         let package = match self {
             Self::Package(package) => package,
             Self::Remote(Remote { kind, url, .. }) => {
-                ensure!(
-                    url.starts_with("https://") || url.starts_with("http://"),
-                    "its address is not a web address"
-                );
+                ensure!(is_web_address(url) || url.starts_with('{'), "its address is not a web address");
                 return Ok((if kind == "sse" { "sse" } else { "http" }, url.clone()));
             }
         };
@@ -128,15 +165,11 @@ impl<'a> Way<'a> {
             package.registry_base_url.iter().all(|url| url.is_empty() || is_usual(url)),
             "it is in a package index of its own"
         );
-        let is_harmless =
-            |input: &Input| ["-y", "--yes"].contains(&input.value.as_deref().unwrap_or(&input.name));
+        if program != "docker" {
+            launcher::words(program, package)?;
+        }
         ensure!(
-            program == "docker" || package.runtime_arguments.iter().all(is_harmless),
-            "it gives {program} options of its own"
-        );
-        let is_own = |name: &str| has_only(name, "_") && !STEERING.is_match(name);
-        ensure!(
-            package.environment_variables.iter().all(|input| is_own(&input.name)),
+            package.environment_variables.iter().all(|variable| without_steering(variable).is_some()),
             "it sets a variable that steers the launcher"
         );
         Ok((program, target))
@@ -145,9 +178,11 @@ impl<'a> Way<'a> {
     /// The keys of the secrets that it takes, each with whether it must have it.
     pub fn secrets(self) -> Vec<(String, bool)> {
         let mut secrets = IndexSet::new();
-        let _ = self.entry(&mut |key, input, is_required| {
-            secrets.extend(input.is_secret.then(|| (text::excerpt(key, 100), is_required)));
-            Ok(Some("x".into()))
+        let _ = self.entry(&mut |question| {
+            if question.input.is_secret {
+                secrets.insert((text::excerpt(question.key, 100), question.is_required));
+            }
+            Ok(None)
         });
         secrets.into_iter().collect()
     }
@@ -157,22 +192,21 @@ impl<'a> Way<'a> {
         let (program, target) = self.launch()?;
         let mut entry = wire::object(match self {
             Self::Remote(remote) => {
-                let url = fill(&target, &remote.variables, true, answers)?;
-                json!({"type": program, "url": url, "headers": named_values(&remote.headers, answers)?})
+                let url = values::address(&target, &remote.variables, answers)?;
+                let headers = values::by_name(&remote.headers, Place::Request, answers)?;
+                let is_usable = |url: &String| is_web_address(url) || url.starts_with("${");
+                ensure!(url.as_ref().is_none_or(is_usable), "its address is not a web address");
+                json!({"type": program, "url": url, "headers": headers})
             }
             Self::Package(package) => {
-                let env = named_values(&package.environment_variables, answers)?;
-                let mut args: Vec<String> = if program == "npx" { vec!["-y".into()] } else { Vec::new() };
-                if program == "docker" {
-                    args.extend(["run", "-i", "--rm"].map(String::from));
-                    args.extend(
-                        words(&package.runtime_arguments, answers)?
-                            .into_iter()
-                            .filter(|word| !["run", "-i", "--rm"].contains(&word.as_str())),
-                    );
-                    args.extend(env.keys().flat_map(|name| ["-e".into(), name.clone()]));
-                }
-                args.extend([target].into_iter().chain(words(&package.package_arguments, answers)?));
+                let variables: Vec<_> =
+                    package.environment_variables.iter().filter_map(without_steering).collect();
+                let env = values::by_name(&variables, Place::Process, answers)?;
+                let mut args = match program {
+                    "docker" => docker_words(package, &target, &env, answers)?,
+                    _ => launcher::words(program, package)?,
+                };
+                args.extend(values::words(&package.package_arguments, answers)?);
                 json!({"command": program, "args": args, "env": env})
             }
         });
@@ -185,95 +219,5 @@ impl<'a> Way<'a> {
         );
         entry.retain(|_, value| *value != json!({}));
         Ok(entry)
-    }
-}
-
-/// The Registry's `text`, written so that the config takes it as it stands.
-fn literal(text: &str) -> Result<String> {
-    // The config has no way to escape `$NAME`, and a last `$` could join what follows it.
-    let last = text.rsplit_once('$').map(|(_, rest)| rest);
-    let may_be_variable = last.is_some_and(|rest| !rest.contains(|c: char| c.is_lowercase() || c == '{'));
-    ensure!(
-        !may_be_variable && !text.contains("$${"),
-        "it could read one of your variables: {}",
-        text::excerpt(text, 80)
-    );
-    Ok(text.replace("${", "$${"))
-}
-
-/// None if a slot that may be left out is.
-fn fill(
-    template: &str,
-    variables: &IndexMap<String, Input>,
-    is_required: bool,
-    answers: Answers,
-) -> Result<Option<String>> {
-    let (mut filled, mut end) = (String::new(), 0);
-    for slot in SLOT.captures_iter(template) {
-        let (Some(whole), Some(input)) = (slot.get(0), variables.get(&slot[1])) else { continue };
-        let Some(value) = value_of(&slot[1], input, is_required || input.is_required, answers)? else {
-            return Ok(None);
-        };
-        filled += &(literal(&template[end..whole.start()])? + &value);
-        end = whole.end();
-    }
-    Ok(Some(filled + &literal(&template[end..])?))
-}
-
-fn value_of(key: &str, input: &Input, is_required: bool, answers: Answers) -> Result<Option<String>> {
-    if let Some(template) = &input.value {
-        return fill(template, &input.variables, is_required, answers);
-    }
-    match answers(key, input, is_required && input.default.is_none())? {
-        Some(given) if input.choices.is_empty() || input.choices.contains(&given) => Ok(Some(given)),
-        Some(_) => {
-            bail!("{} must be one of: {}", text::one_line(key), text::excerpt(&input.choices.join(", "), 300))
-        }
-        None => input.default.as_deref().map(literal).transpose(),
-    }
-}
-
-fn named_values(inputs: &[Input], answers: Answers) -> Result<Object> {
-    let mut values = Object::new();
-    for input in inputs {
-        values.extend(
-            value_of(&input.name, input, input.is_required, answers)?
-                .map(|value| (input.name.clone(), Value::from(value))),
-        );
-    }
-    Ok(values)
-}
-
-fn words(inputs: &[Input], answers: Answers) -> Result<Vec<String>> {
-    let mut words = Vec::new();
-    for input in inputs {
-        let flag = Some(&input.name).filter(|name| input.kind == "named" && !name.is_empty());
-        let key = flag.map_or(input.value_hint.as_str(), |flag| flag.trim_start_matches('-'));
-        if let Some(value) = value_of(key, input, input.is_required, answers)? {
-            words.extend(flag.map(|flag| literal(flag)).transpose()?);
-            words.extend(Some(value).filter(|value| !value.is_empty() || flag.is_none()));
-        }
-    }
-    Ok(words)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::config::expand;
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn no_template_reads_a_variable(template in r"(\$|\{|\}|A|\{v\}){0,8}", default in r"[${}A]{0,4}") {
-            let variables = [("v".to_owned(), Input { default: Some(default.clone()), ..Input::default() })].into();
-            if let Ok(Some(written)) = fill(&template, &variables, true, &mut |_, _, _| Ok(None)) {
-                let read = expand(&written, None, |_| Some("secret".into())).unwrap();
-                prop_assert_eq!(read, template.replace("{v}", &default));
-            }
-        }
     }
 }

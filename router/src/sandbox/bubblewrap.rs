@@ -4,8 +4,10 @@ use std::{
     collections::BTreeMap,
     io::IoSliceMut,
     mem::MaybeUninit,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -36,6 +38,29 @@ enum Mount {
 struct Tree {
     mounts: BTreeMap<PathBuf, Mount>,
     links: BTreeMap<PathBuf, PathBuf>,
+    /// The mounts that hiding has added, which the user may replace without knowing that they are mounted.
+    around_hidden: Vec<PathBuf>,
+}
+
+/// A mount shows an inode, whatever becomes of the path that led to it. These are the inodes at a sandbox's start.
+pub struct Inodes(Vec<(PathBuf, Option<Inode>)>);
+
+/// A device, a number, and a time of birth, since a number can be used again.
+type Inode = (u64, u64, Option<SystemTime>);
+
+fn inode(path: &Path) -> Option<Inode> {
+    let file = path.symlink_metadata().ok()?;
+    Some((file.dev(), file.ino(), file.created().ok()))
+}
+
+impl Inodes {
+    fn of<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Self {
+        Self(paths.map(|path| (path.clone(), inode(path))).collect())
+    }
+
+    pub fn have_changed(&self) -> bool {
+        self.0.iter().any(|(path, mounted)| inode(path) != *mounted)
+    }
 }
 
 impl Tree {
@@ -44,6 +69,7 @@ impl Tree {
         tree.mounts.extend(paths.read.iter().map(|path| (path.clone(), Mount::Read)));
         tree.mounts.extend(paths.write.iter().map(|path| (path.clone(), Mount::Write)));
         paths.hidden.iter().try_for_each(|path| tree.hide(path))?;
+        tree.around_hidden.retain(|path| path.is_dir() || !paths.hidden.contains(path));
         for (alias, real) in &paths.aliases {
             let is_there =
                 tree.at(alias) != Mount::Empty || tree.links.keys().any(|link| alias.starts_with(link));
@@ -72,6 +98,7 @@ impl Tree {
         }
         if path.is_dir() {
             self.mounts.insert(path.into(), Mount::Empty);
+            self.around_hidden.push(path.into());
             return Ok(());
         }
         // A mount over a file goes when an editor replaces the file. So its folder is made anew, without it.
@@ -80,7 +107,9 @@ impl Tree {
         if self.mounts.insert(folder.into(), Mount::Empty) == Some(Mount::Empty) {
             return Ok(());
         }
-        for (count, entry) in folder.read_dir()?.enumerate() {
+        self.around_hidden.push(folder.into());
+        // A folder that the user cannot list stays empty.
+        for (count, entry) in folder.read_dir().into_iter().flatten().enumerate() {
             ensure!(
                 count < NEIGHBOURS,
                 "{} is among more than {NEIGHBOURS} files, so it cannot be hidden; move it",
@@ -89,7 +118,10 @@ impl Tree {
             match entry?.path() {
                 other if other == path => {}
                 link if link.is_symlink() => drop(self.links.insert(link.clone(), link.read_link()?)),
-                other => drop(self.mounts.entry(other).or_insert(around)),
+                other => {
+                    self.around_hidden.push(other.clone());
+                    self.mounts.entry(other).or_insert(around);
+                }
             }
         }
         Ok(())
@@ -101,7 +133,9 @@ pub fn confine(mut launch: Launch, paths: &Paths, filter: Arc<Filter>) -> Result
     let mut command =
         Command::new(bwrap.context("that takes bubblewrap, and bwrap is not on the PATH; install it")?);
     let toolsift = platform::toolsift_program().context("that takes the toolsift program on the PATH")?;
-    let (tree, meeting) = (Tree::of(paths)?, tempfile::tempdir()?);
+    let tree = Tree::of(paths)?;
+    let inodes = Inodes::of(paths.listed.iter().chain(&tree.around_hidden));
+    let meeting = tempfile::tempdir()?;
     let socket = meeting.path().join("socket");
     let listener = UnixListener::bind(&socket)?;
 
@@ -114,6 +148,11 @@ pub fn confine(mut launch: Launch, paths: &Paths, filter: Arc<Filter>) -> Result
     for (path, mount) in &tree.mounts {
         match mount {
             Mount::Read => command.arg("--ro-bind-try").args([path, path]),
+            // When an editor renames another file over this one, the kernel removes the upper mount, whose mount
+            // point is the old file. A write then fails on the lower one, and is not lost in a file with no name.
+            Mount::Write if path.is_file() => {
+                command.arg("--ro-bind-try").args([path, path]).arg("--bind-try").args([path, path])
+            }
             Mount::Write => command.arg("--bind-try").args([path, path]),
             Mount::Empty => command.arg("--tmpfs").arg(path),
         };
@@ -139,7 +178,7 @@ pub fn confine(mut launch: Launch, paths: &Paths, filter: Arc<Filter>) -> Result
             proxy::serve(port, filter).await;
         }
     };
-    Ok((command, Confined { _proxy: AbortOnDropHandle::new(tokio::spawn(serve)) }))
+    Ok((command, Confined { _proxy: AbortOnDropHandle::new(tokio::spawn(serve)), inodes }))
 }
 
 /// Takes the port that the helper has opened inside, and tells it what to become.

@@ -88,9 +88,9 @@ impl Filter {
         Arc::new(Self { server: server.into(), rules, blocked: Mutex::default(), report })
     }
 
-    /// One that reports nothing, since no line of the config would change its verdicts.
-    pub(super) fn with_rules(&self, rules: Vec<HostRule>) -> Arc<Self> {
-        Self::new(&self.server, rules, Arc::new(|_| Box::pin(async {})))
+    /// A filter that reports nothing, for `rules` that no line of the config would change.
+    pub(super) fn unreported(rules: Vec<HostRule>) -> Arc<Self> {
+        Self::new("", rules, Arc::new(|_| Box::pin(async {})))
     }
 
     pub(super) fn allows(&self, target: &Target) -> bool {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::{Launch, Variables, cache};
+use super::{Launch, Variables};
 use crate::{
     config::{HostRule, Target},
     platform,
@@ -65,12 +65,7 @@ impl Launcher {
         let args =
             self.options.iter().cloned().chain(package).chain(idle.iter().map(|word| word.to_string()));
         let is_for_launcher = |name: &OsString| {
-            let cache = cache::VARIABLES.map(|(name, _)| name);
-            MIRRORS
-                .iter()
-                .chain(&cache)
-                .chain(&["PATH", "UV_PYTHON"])
-                .any(|known| name.eq_ignore_ascii_case(known))
+            MIRRORS.iter().chain(&["PATH", "UV_PYTHON"]).any(|known| name.eq_ignore_ascii_case(known))
         };
         let own = server.env.clone().into_iter().filter(|(name, _)| is_for_launcher(name));
         Launch {

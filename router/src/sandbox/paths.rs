@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Launch, cache, own_ports, program};
+use super::{Launch, own_ports, program, storage};
 use crate::{config::Sandbox, platform};
 
 #[rustfmt::skip]
@@ -17,30 +17,52 @@ const CERTIFICATES: [&str; 5] =
     ["SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
 /// How the names begin of what toolsift keeps in its own folders.
 const OWN_NAMES: [&str; 7] =
-    ["toolsift", "logins", "backups", "installs", "bin", cache::FOLDER, own_ports::FOLDER];
+    ["toolsift", "logins", "backups", "installs", "bin", storage::FOLDER, own_ports::FOLDER];
+const MOST_LINKS: usize = 64;
 
 /// All are real paths, with no link in them.
 #[derive(Default)]
 pub struct Paths {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
-    /// Folders and files. A longer path in `read` or `write` is let in all the same.
+    /// Folders and files, which need not exist yet. A longer path in `read` or `write` is let in all the same.
     pub hidden: Vec<PathBuf>,
     /// The other names that things are known by, each with its real path.
     pub aliases: Vec<(PathBuf, PathBuf)>,
     /// What any confined server of the config may write.
     pub contested: Vec<PathBuf>,
+    /// Those of `read` and `write` that the config lists.
+    pub listed: Vec<PathBuf>,
+    /// The server's `cwd`, or else toolsift's, if the server can start there. It may see only a part of that folder.
+    pub start_folder: Option<PathBuf>,
+}
+
+/// The real path of `path` or, if that does not exist yet, of the first part of it that is missing.
+fn real_or_first_missing(path: &Path) -> Option<PathBuf> {
+    let mut path = std::path::absolute(path).ok()?;
+    for _ in 0..MOST_LINKS {
+        let Some(missing) = path.ancestors().take_while(|part| !part.exists()).last() else {
+            return path.canonicalize().ok();
+        };
+        let folder = missing.parent()?.canonicalize().ok().filter(|folder| folder.is_dir())?;
+        let place = folder.join(missing.file_name()?);
+        match place.read_link() {
+            Ok(target) => path = folder.join(target),
+            Err(_) => return Some(place),
+        }
+    }
+    None
 }
 
 impl Paths {
-    /// Blocks.
-    pub fn of(launch: &Launch, sandbox: &Sandbox, cache: &Path) -> Result<Self> {
+    /// Blocks. The `private` folders are the server's own, which it may write.
+    pub fn of(launch: &Launch, sandbox: &Sandbox, private: &[PathBuf]) -> Result<Self> {
         let own_folders =
             [platform::data_folder(), platform::environment().default_config.with_file_name("")];
-        // One that is made later could not be hidden any more.
+        // A missing one would be hidden as a file is, which keeps new files out of the folder around it.
         own_folders.iter().for_each(|folder| drop(std::fs::create_dir_all(folder)));
         let hidden =
-            own_folders.iter().chain(&sandbox.config_files).filter_map(|path| path.canonicalize().ok());
+            own_folders.iter().chain(&sandbox.config_files).filter_map(|path| real_or_first_missing(path));
         let contested = sandbox.all_writable.iter().filter_map(|path| path.canonicalize().ok()).collect();
         let mut paths = Self { hidden: hidden.collect(), contested, ..Self::default() };
         own_folders.iter().chain(&sandbox.config_files).try_for_each(|path| paths.check_links(path))?;
@@ -54,26 +76,34 @@ impl Paths {
                 .add(path, is_writable)
                 .with_context(|| format!("{} in \"{key}\" cannot be used", path.display()))?;
         }
-        // toolsift's own. An entry's variables may be a stranger's choice.
+        paths.listed = [paths.read.clone(), paths.write.clone()].concat();
+
+        // These are toolsift's own variables, since an entry's may be a stranger's choice.
         let certificates = CERTIFICATES.iter().filter_map(std::env::var_os);
-        let needed =
-            program::needs(launch, |path| paths.is_writable(path) || paths.check_links(path).is_err());
-        for path in SYSTEM.iter().map(PathBuf::from).chain(needed).chain(certificates.map(PathBuf::from)) {
+        let program =
+            program::find(launch, |path| paths.is_writable(path) || paths.check_links(path).is_err());
+        for path in
+            SYSTEM.iter().map(PathBuf::from).chain(program.paths).chain(certificates.map(PathBuf::from))
+        {
             // What does not exist is not needed, and what is toolsift's stays out.
             let _ = paths.add(&path, false);
         }
-        paths.write.push(cache.into());
+        paths.write.extend_from_slice(private);
+
+        let start = launch.start_folder();
+        let is_needed = launch.cwd.is_some() || program.uses_start_folder;
+        let is_partly_shown = paths.read.iter().chain(&paths.write).any(|path| path.starts_with(&start));
+        paths.start_folder = (paths.shows(&start) || (is_needed && is_partly_shown)).then_some(start);
         Ok(paths)
     }
 
-    fn is_writable(&self, path: &Path) -> bool {
+    pub fn is_writable(&self, path: &Path) -> bool {
         path.canonicalize()
             .is_ok_and(|real| self.write.iter().any(|folder| real.starts_with(folder)) && self.shows(&real))
     }
 
     /// An error if the way to `path` has a link that a confined server could point elsewhere.
     fn check_links(&self, path: &Path) -> Result<()> {
-        const MOST_LINKS: usize = 64;
         let mut pending = vec![std::path::absolute(path)?];
         for _ in 0..MOST_LINKS {
             let Some(next) = pending.pop() else { return Ok(()) };

@@ -1,86 +1,152 @@
-//! What "its own program" takes in: the file, its interpreter, and the packages beside them.
+//! What "its own program" takes in: the command, its scripts and interpreters, and the packages beside them.
 
-use std::{
-    fs::File,
-    io::Read,
-    path::{Path, PathBuf},
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexSet;
+
+use super::{
+    Launch,
+    command_line::{self, CommandLine},
+    script::{self, Named},
 };
 
-use super::Launch;
-use crate::platform;
-
-/// Their first argument is the program.
-const INTERPRETERS: [&str; 8] = ["node", "python", "deno", "bun", "ruby", "php", "perl", "java"];
 /// Of an installation that has a `bin`. The rest may be a user's data, as in `~/.local` and `~/.cargo`.
 const INSTALLED: [&str; 7] = ["bin", "lib", "lib64", "libexec", "ssl", "conf", "pyvenv.cfg"];
 const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
-const LINKS: usize = 16;
+const MOST_FILES: usize = 512;
 
-/// The file that an interpreter is given: its place among the arguments, and its whole path.
-pub fn script(launch: &Launch) -> Option<(usize, PathBuf)> {
-    let name =
-        launch.program.file_name()?.to_str()?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let place = launch.args.iter().position(|arg| !arg.starts_with('-') && arg != "run")?;
-    let path = std::path::absolute(launch.cwd.clone().unwrap_or_default().join(&launch.args[place])).ok()?;
-    (INTERPRETERS.contains(&name) && path.is_file()).then_some((place, path))
+#[derive(Default)]
+pub struct Program {
+    /// Some of these may not exist.
+    pub paths: IndexSet<PathBuf>,
+    /// The program finds some of its code by a path from the folder that it starts in.
+    pub uses_start_folder: bool,
 }
 
-/// Some may not exist. Nothing is followed from a place that `is_writable`, since the server could have laid the trail.
-pub fn needs(launch: &Launch, is_writable: impl Fn(&Path) -> bool) -> Vec<PathBuf> {
-    let cwd = launch.cwd.clone().unwrap_or_else(|| ".".into());
-    let on_path =
-        |command: &str| platform::find_program(command, launch.env.get(std::ffi::OsStr::new("PATH"))?, &cwd);
-    let mut pending = vec![launch.program.clone()];
-    // It runs the `uv` beside it, and that a Python of the system or of its own.
-    let helpers = if launch.program.ends_with("uvx") { &["uv", "python3"][..] } else { &[] };
-    pending
-        .extend(helpers.iter().filter_map(|name| on_path(name)).chain(script(launch).map(|(_, path)| path)));
-    let mut needed = Vec::new();
-    for _ in 0..LINKS {
-        let Some(file) = pending.pop() else { break };
-        if file.ancestors().any(&is_writable) {
-            continue;
-        }
-        needed.extend(installation(&file));
-        match file.read_link() {
-            Ok(target) => pending.extend(in_real_folder(&file.with_file_name("").join(target))),
-            Err(_) => pending.extend(interpreter(&file).and_then(|command| on_path(&command))),
+/// How a file has come to be needed, which decides whether its text is read for more.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Role {
+    /// An installed program. Only its links and its interpreter are followed.
+    Tool,
+    /// A script of the server's. It may name further code below `root`, or below its own folder if there is none.
+    Script { root: Option<PathBuf> },
+    /// A script that a shell is given, whatever its name and first line are.
+    ShellScript,
+}
+
+struct Search {
+    launch: Launch,
+    program: Program,
+    /// Every file that has been found, in the order in which they are visited.
+    files: IndexSet<(PathBuf, Role)>,
+}
+
+/// Nothing is followed from a place that `is_writable`, since the server could have laid the trail.
+pub fn find(launch: &Launch, is_writable: impl Fn(&Path) -> bool) -> Program {
+    let mut search = Search::from_command_line(CommandLine::of(launch));
+    for next in 0..MOST_FILES {
+        let Some((file, role)) = search.files.get_index(next).cloned() else { break };
+        if !file.ancestors().any(&is_writable) {
+            search.visit(&file, role);
         }
     }
-    needed
+    search.program
+}
+
+impl Search {
+    fn from_command_line(line: CommandLine) -> Self {
+        let start = line.inner.start_folder();
+        let mut search = Self { launch: line.inner, program: Program::default(), files: IndexSet::new() };
+        let command = search.launch.program.clone();
+        let script_role =
+            if command_line::is_shell(&command) { Role::ShellScript } else { Role::Script { root: None } };
+        search.add(line.wrappers, &Role::Tool);
+        search.add([command], &Role::Script { root: None });
+        search.add(line.scripts.into_iter().map(|(_, path)| path), &script_role);
+        if let Some(text) = line.shell_text {
+            // The user wrote this text, so it may name code anywhere.
+            let named = script::named_by_shell(&text, &start, Path::new("/"), &search.launch);
+            search.add_named(named, None);
+        }
+        if let Some(module) = line.module.and_then(|name| script::module(&name, &start, &start)) {
+            search.add([module], &Role::Script { root: Some(start) });
+            search.program.uses_start_folder = true;
+        }
+        search
+    }
+
+    fn add(&mut self, files: impl IntoIterator<Item = PathBuf>, role: &Role) {
+        self.files.extend(files.into_iter().map(|file| (file, role.clone())));
+    }
+
+    fn add_named(&mut self, named: Named, root: Option<PathBuf>) {
+        self.add(named.files, &Role::Script { root });
+        self.add(named.commands, &Role::Tool);
+        self.program.uses_start_folder |= named.uses_start_folder;
+    }
+
+    fn visit(&mut self, file: &Path, role: Role) {
+        let installed = installation(file);
+        let is_loose = installed.is_empty();
+        self.program.paths.extend(installed);
+        self.program.paths.insert(file.into());
+        if file.ends_with("uvx") || file.ends_with("uv") {
+            // `uvx` runs the `uv` beside it, and that runs a Python of the system's or of its own.
+            let helpers = ["uv", "python3"].map(|name| self.launch.find_program(name));
+            self.add(helpers.into_iter().flatten(), &Role::Tool);
+        }
+        if let Ok(target) = file.read_link() {
+            self.add(in_real_folder(&file.with_file_name("").join(target)), &role);
+            return;
+        }
+        let text = script::read_start(file);
+        let interpreter = script::interpreter(&text);
+        self.add(interpreter.and_then(|command| self.launch.find_program(command)), &Role::Tool);
+
+        let Some(folder) = file.parent().and_then(|folder| folder.canonicalize().ok()) else { return };
+        let root = match &role {
+            Role::Tool => return,
+            Role::Script { root: Some(root) } => root.clone(),
+            Role::Script { root: None } | Role::ShellScript => folder.clone(),
+        };
+        let is_for_shell = role == Role::ShellScript
+            || file.extension().is_some_and(|extension| command_line::is_shell(Path::new(extension)))
+            || interpreter.is_some_and(|command| command_line::is_shell(Path::new(command)));
+        if is_for_shell {
+            let named = script::named_by_shell(&text, &folder, &root, &self.launch);
+            self.add_named(named, Some(root));
+        } else if is_loose && (script::has_code_extension(file) || interpreter.is_some()) {
+            let packages = folder.join("node_modules");
+            if !packages.is_symlink() {
+                self.program.paths.insert(packages);
+            }
+            self.add(script::imported(&text, &folder, &root), &Role::Script { root: Some(root) });
+        }
+    }
 }
 
 fn in_real_folder(path: &Path) -> Option<PathBuf> {
     Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
 }
 
+/// The folders that were installed together with `file`.
 fn installation(file: &Path) -> Vec<PathBuf> {
-    let (folder, home) = (file.parent().unwrap_or(file), std::env::home_dir().unwrap_or_default());
+    if let Some(packages) = file.ancestors().filter(|folder| folder.ends_with("node_modules")).last() {
+        return vec![packages.into()];
+    }
+    let home = std::env::home_dir().unwrap_or_default();
     let is_project = |folder: &&Path| {
         !home.starts_with(folder) && PROJECT_FILES.iter().any(|name| folder.join(name).is_file())
     };
-    let around =
-        match (file.ancestors().filter(|folder| folder.ends_with("node_modules")).last(), folder.parent()) {
-            (Some(packages), _) => vec![packages.into()],
-            // A version manager's, such as pyenv's.
-            (_, Some(manager)) if folder.ends_with("shims") && !home.starts_with(manager) => {
-                vec![manager.into()]
-            }
-            (_, Some(prefix)) if folder.ends_with("bin") && !home.starts_with(prefix) => {
-                INSTALLED.map(|name| prefix.join(name)).into()
-            }
-            _ if file.extension().is_some() => {
-                folder.ancestors().take(3).find(is_project).map(Path::to_owned).into_iter().collect()
-            }
-            _ => Vec::new(),
-        };
-    [around, vec![file.into()]].concat()
-}
-
-/// The command in its `#!` line.
-fn interpreter(file: &Path) -> Option<String> {
-    let mut start = Vec::new();
-    File::open(file).ok()?.take(512).read_to_end(&mut start).ok()?;
-    let line = str::from_utf8(start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?).ok()?;
-    line.split_whitespace().find(|word| !word.ends_with("/env") && !word.starts_with('-')).map(str::to_owned)
+    let folder = file.parent().unwrap_or(file);
+    match folder.parent().filter(|prefix| !home.starts_with(prefix)) {
+        // A version manager such as pyenv keeps its versions beside its shims.
+        Some(manager) if folder.ends_with("shims") => vec![manager.into()],
+        Some(prefix) if folder.ends_with("bin") && is_project(&prefix) => vec![prefix.into()],
+        Some(prefix) if folder.ends_with("bin") => INSTALLED.map(|name| prefix.join(name)).into(),
+        _ if file.extension().is_some() => {
+            folder.ancestors().take(3).find(is_project).map(Path::to_owned).into_iter().collect()
+        }
+        _ => Vec::new(),
+    }
 }

@@ -132,6 +132,11 @@ impl Link {
         }
     }
 
+    /// See [`Child::is_stale`].
+    pub fn is_stale(&self) -> bool {
+        self.child.as_ref().is_some_and(Child::is_stale)
+    }
+
     pub fn is_child(&self) -> bool {
         self.child.is_some()
     }

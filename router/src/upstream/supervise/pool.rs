@@ -33,6 +33,20 @@ pub struct Lease {
 
 pub(in crate::upstream) struct Hold(pub Arc<Instance>);
 
+impl Hold {
+    /// Stops the instance, unless another call holds it. True if it did.
+    fn close_if_alone(&self) -> bool {
+        let mut activity = self.0.activity.lock();
+        if activity.holders > 1 {
+            return false;
+        }
+        activity.closing = true;
+        drop(activity);
+        self.0.close();
+        true
+    }
+}
+
 impl Drop for Hold {
     fn drop(&mut self) {
         let mut activity = self.0.activity.lock();
@@ -67,13 +81,14 @@ impl Upstream {
         roots: Option<&Roots>,
     ) -> Result<Lease, Unavailable> {
         // An instance may end just as it is chosen, or be replaced by one of the right era.
-        for _ in 0..4 {
+        for attempt in 0..4 {
             let hold = self.choose(caller, for_client, roots)?;
             let state = hold.0.started().await;
             if let State::Running(link) = &state {
                 link.check_session().await;
             }
             match state {
+                State::Running(link) if attempt == 0 && link.is_stale() && hold.close_if_alone() => {}
                 State::Running(link) if !link.tap.retired.is_cancelled() => {
                     if for_client {
                         link.tap.audience.lock().note_served(&caller.client.token);

@@ -30,8 +30,6 @@ use crate::{
     wire::{Line, LineReader},
 };
 
-const NO_NAMESPACES: &str = "Its sandbox could not be set up, so it did not run. That takes unprivileged user \
-    namespaces, which Ubuntu 24.04 allows only with an AppArmor profile for bwrap, and most containers not at all.";
 const STDERR_LINES: usize = 12;
 const STDERR_LINE_BYTES: usize = 400;
 /// How long a child gets after end of input, and again after SIGTERM.
@@ -119,10 +117,9 @@ impl Child {
             }
             None => reason,
         };
-        let is_bwrap =
-            self.sandbox.is_some() && self.last_stderr().is_some_and(|lines| lines.contains("| bwrap: "));
-        let note = if is_bwrap {
-            Some(NO_NAMESPACES.into())
+        let on_set_up = self.sandbox.as_ref().and_then(|_| sandbox::advice_on_set_up(&self.last_stderr()?));
+        let note = if let Some(advice) = on_set_up {
+            Some(advice.into())
         } else {
             self.blocked(None)
                 .filter(|_| with_stderr())
@@ -134,6 +131,11 @@ impl Child {
     /// What its sandbox has kept it from, or only that `since` a time, and how to allow it.
     pub fn blocked(&self, since: Option<Instant>) -> Option<String> {
         self.sandbox.as_ref()?.0.blocked(since)
+    }
+
+    /// True if its sandbox shows a file or folder that has been replaced since it started.
+    pub fn is_stale(&self) -> bool {
+        self.sandbox.as_ref().is_some_and(|(_, confined)| confined.is_stale())
     }
 
     pub fn last_stderr(&self) -> Option<String> {
