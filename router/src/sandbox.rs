@@ -33,6 +33,8 @@ mod seatbelt;
 mod start;
 #[cfg(unix)]
 mod storage;
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+mod unsupported;
 
 use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
@@ -83,26 +85,6 @@ impl Confined {
         // Seatbelt's rules name paths, so they follow a replacement.
         #[cfg(not(target_os = "linux"))]
         false
-    }
-}
-
-#[cfg(not(any(target_os = "linux", target_os = "macos")))]
-mod unsupported {
-    use std::sync::Arc;
-
-    use anyhow::{Result, bail};
-
-    use super::{Command, Confined, Filter, Launch};
-    use crate::config::Sandbox;
-
-    const REASON: &str = "toolsift can enforce one only on Linux and macOS";
-
-    pub async fn check() -> Result<()> {
-        bail!(REASON)
-    }
-
-    pub async fn prepare(_: Launch, _: &Arc<Sandbox>, _: Arc<Filter>) -> Result<(Command, Confined)> {
-        bail!("{REASON}. Remove \"sandbox\" to run it unconfined")
     }
 }
 
