@@ -2,6 +2,7 @@
 
 mod answer;
 mod card;
+mod carried;
 mod changes;
 mod difference;
 mod preview;
@@ -16,6 +17,7 @@ use std::{
 pub use answer::{Answer, Extent, Place};
 use anyhow::Result;
 pub use card::{Card, Waiting};
+pub use carried::revoke_carried_over;
 pub use changes::ChangedTool;
 pub use difference::Marked;
 use parking_lot::Mutex;

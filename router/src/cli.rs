@@ -22,12 +22,15 @@ mod lint;
 mod list;
 mod login;
 mod output;
+mod saving;
 mod search;
+mod secret;
 mod serve;
 mod servers;
 mod stats;
 mod status;
 mod ui;
+mod uninstall;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
@@ -76,13 +79,16 @@ enum Command {
     /// Move an application's servers behind toolsift
     Install(install::Install),
     /// Move them back
-    Uninstall(install::Install),
+    Uninstall(install::Target),
     /// Search the MCP Registry for a server
     Find(find::Find),
     /// Add a server to the config
     Add(Box<servers::Add>),
     /// Remove a server from the config
     Remove { name: String },
+    /// Keep keys in the system's keychain, for ${keychain:NAME} in a config
+    #[command(subcommand)]
+    Secret(secret::Secret),
     /// Log in to a remote server with OAuth
     Login(login::Login),
     /// Forget a server's login
@@ -223,10 +229,7 @@ impl GlobalOptions {
     }
 
     /// Runs a command on a router, and stops its servers however the command ends.
-    async fn with_router(
-        &self,
-        command: impl AsyncFnOnce(&Arc<Router>) -> Result<ExitCode>,
-    ) -> Result<ExitCode> {
+    async fn with_router<T>(&self, command: impl AsyncFnOnce(&Arc<Router>) -> Result<T>) -> Result<T> {
         let router = self.router(Purpose::Command)?;
         let outcome = command(&router).await;
         router.shut_down().await;
@@ -236,8 +239,9 @@ impl GlobalOptions {
 
 async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
     match command {
-        Command::Install(install) => install.install(&source).await,
-        Command::Uninstall(install) => install.uninstall(&source),
+        Command::Install(install) => install.run(&source).await,
+        Command::Uninstall(target) => uninstall::run(target, &source),
+        Command::Secret(secret) => secret.run(),
         Command::Find(find) => find.run(&source).await,
         Command::Add(add) => add.run(&source).await,
         Command::Remove { name } => servers::remove(&source.path(), &name),

@@ -24,6 +24,7 @@ use tokio::sync::oneshot;
 
 use crate::{
     base::{Room, limits},
+    hosts::{Host, ResultHandling},
     wire::{self, Era, Frame, Object, Payload, Revision, RpcError},
 };
 
@@ -185,6 +186,11 @@ impl Caller {
         }
         let message = format!("the client does not support {method}");
         Err(RpcError::new(wire::ErrorCode::METHOD_NOT_FOUND, message, None))
+    }
+
+    /// What its host does to a result, if that is known.
+    pub fn result_handling(&self) -> Option<ResultHandling> {
+        Some(Host::with_client_name(self.host.as_deref()?)?.results)
     }
 
     /// Whether it declares MCP Apps, and so keeps tools that are only for Apps from its model.

@@ -31,7 +31,7 @@ pub use edit::{Editable, Member};
 #[cfg(any(test, fuzzing))]
 pub use env_file::parse as parse_env_file;
 pub use environment::Environment;
-pub use expand::{expand, variables_in};
+pub use expand::{KEYCHAIN_REFERENCE, expand, variables_in};
 use filters::Filters;
 pub use filters::{excluded_tools, is_filter, is_turned_off};
 pub use oauth::OAuthSettings;
@@ -89,7 +89,11 @@ impl Config {
             let limit = limits::CONFIG_BYTES >> 20;
             anyhow::bail!("{} is larger than the limit of {limit} MiB", path.display());
         }
+        // A config from a pipe has no stamp, and cannot be read again when a key changes.
+        let marker = environment.keychain_marker.clone().filter(|_| stamp.is_some());
+        let marker = marker.map(|marker| (marker.clone(), Self::stamp(&marker)));
         let mut config = Self::parse(path, text::read_file(path)?, environment)?;
+        config.stamps.extend(marker);
         config.stamps.extend(config.path.clone().map(|path| (path, stamp)));
         Ok(config)
     }
@@ -346,7 +350,7 @@ fn expand_settings(document: &mut Document, environment: &Environment) -> Result
     let tokens = crate::wire::object(document.get("toolsift")["http"]["tokens"].clone());
     let tokens = tokens.keys().map(|name| vec!["http", "tokens", name, "token"]);
     let expand =
-        |text: &str| expand::expand(text, environment.home.as_deref(), |name| environment.text_of(name));
+        |text: &str| expand::try_expand(text, environment.home.as_deref(), |name| environment.look_up(name));
     let mut paths = [vec!["store"], vec!["registry"], vec!["embedding", "url"], vec!["embedding", "apiKey"]]
         .into_iter()
         .chain(tokens);

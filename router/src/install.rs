@@ -1,55 +1,47 @@
 //! Moving a host's servers behind toolsift, and back.
 
+mod approved;
 mod entry;
 mod file;
-mod host;
+mod keys;
 mod mentions;
-mod places;
 mod plan;
 mod policy;
 mod program;
 mod proof;
+mod receipt;
+mod restore;
+mod rule_files;
 mod rules;
 mod scope;
 
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use entry::{in_form_of, withheld_variables};
 pub use file::HostFile;
-pub use host::Host;
-pub use plan::Plan;
-use scope::Scope;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use keys::StoredKey;
+pub use plan::{Confirm, Move, Plan};
+use receipt::Receipt;
+pub use receipt::{configs_in_use, host_using, installed_file};
+use restore::Restored;
+use rule_files::Reach;
+pub use scope::Scope;
 
 use crate::{
-    base::{files, fingerprint},
+    base::{files, fingerprint, hash_of},
+    catalog::Catalog,
     config::{Config, Editable},
+    hosts::{Host, places},
     login, platform,
+    router::Router,
 };
 
 const ENTRY: &str = "toolsift";
 const SERVERS: &[&str] = &["mcpServers"];
 
-/// What `install` did to one host file.
-#[derive(Serialize, Deserialize)]
-struct Receipt {
-    #[serde(default)]
-    host: String,
-    config: PathBuf,
-    made_config: bool,
-    /// The configs that were made for projects.
-    #[serde(default)]
-    project_configs: Vec<PathBuf>,
-    /// The host file as it would be without toolsift.
-    original: String,
-    /// Of the host file and the configs, as they were written.
-    written: String,
-}
-
 pub struct Installation {
-    host: Host,
+    pub host: Host,
     pub file: PathBuf,
     pub before: HostFile,
     /// The user's own comes first.
@@ -59,34 +51,6 @@ pub struct Installation {
 
 fn backups() -> PathBuf {
     platform::data_folder().join("backups")
-}
-
-fn receipts() -> PathBuf {
-    platform::data_folder().join("installs")
-}
-
-fn receipt_path(file: &Path) -> PathBuf {
-    receipts().join(format!("{}.json", &fingerprint(json!(file))[..16]))
-}
-
-fn read_receipt(path: &Path) -> Option<Receipt> {
-    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
-}
-
-/// Each config that a host uses, with that host's name.
-pub fn configs_in_use() -> Vec<(String, PathBuf)> {
-    let mut found: Vec<_> =
-        places::matching(&receipts().join("*.json")).iter().filter_map(|path| read_receipt(path)).collect();
-    found.sort_by(|a, b| a.host.cmp(&b.host));
-    let configs = |Receipt { host, config, project_configs, .. }| {
-        let host = if host.is_empty() { "a host".to_owned() } else { host };
-        [config]
-            .into_iter()
-            .chain(project_configs)
-            .filter(|path| path.exists())
-            .map(move |path| (host.clone(), path))
-    };
-    found.into_iter().flat_map(configs).collect()
 }
 
 /// Reads a config, and migrates the logins of its servers.
@@ -103,11 +67,11 @@ impl Installation {
             let file = file.display();
             bail!("{host} has no config at {file}; add a server there first, or name the file with --file");
         }
-        let before = HostFile { text: files::read_exactly(&file)?, is_toml: host.name == "codex" };
+        let before = HostFile { text: files::read_exactly(&file)?, is_toml: host.is_toml };
         let whole = before.value().with_context(|| format!("cannot read {}", file.display()))?;
         let mut scopes = Scope::all(host, &whole, config)?;
         let is_installed = scopes.iter().any(|scope| scope.is_installed);
-        let receipt = read_receipt(&receipt_path(&file)).filter(|receipt| {
+        let receipt = Receipt::of(&file).filter(|receipt| {
             is_installed && (receipt.config == scopes[0].config || !scopes[0].is_installed)
         });
         if let Some(receipt) = receipt.as_ref().filter(|receipt| config.is_none() && !receipt.config.exists())
@@ -121,7 +85,7 @@ impl Installation {
         self.scopes.iter().any(|scope| scope.is_installed)
     }
 
-    /// The host's file is written last, so that an interruption leaves the host as it was.
+    /// Gives the path of the backup. The host's file is written last, so that an interruption leaves the host as it was.
     pub fn apply(&self, plan: &Plan) -> Result<PathBuf> {
         // The proof takes a while, and a host that runs may write its file at any time.
         self.ensure_unchanged()?;
@@ -132,35 +96,92 @@ impl Installation {
                 scope.config.display()
             );
         }
-        let (original, emptied) =
-            if self.is_installed() { self.restored()? } else { (self.before.clone(), Vec::new()) };
+        let Restored { file: original, emptied, mut keys } = match self.is_installed() {
+            true => self.restored()?,
+            false => Restored { file: self.before.clone(), emptied: Vec::new(), keys: Vec::new() },
+        };
+        keys.extend(plan.keys.iter().cloned());
+        let backup = self.back_up(&keys)?;
+
         // Once it holds settings of the user's, a config is theirs to keep.
         let is_ours =
             |scope: &Scope| self.has_made(scope) && emptied.iter().any(|other| other.config == scope.config);
-        let ending = if self.before.is_toml { "toml" } else { "json" };
-        let backup = backups().join(format!("{}-{}.{ending}", self.host, crate::store::now()));
-        files::replace(&backup, &self.before.text)?;
         let made: Vec<_> = self.scopes.iter().map(|scope| !scope.config.exists() || is_ours(scope)).collect();
         let mut texts = vec![plan.host_file.text.clone()];
         for (scope, planned) in self.scopes.iter().zip(&plan.moves) {
-            if !planned.servers.is_empty() {
+            if planned.changes_config() {
                 files::replace(&scope.config, &planned.config.0)?;
             }
-            texts.extend(
-                (scope.is_installed || !planned.servers.is_empty()).then(|| planned.config.0.clone()),
-            );
+            texts.extend(scope.is_in_use(planned).then(|| planned.config.0.clone()));
         }
         let projects = self.scopes.iter().zip(&made).skip(1).filter(|(_, made)| **made);
         let receipt = Receipt {
             host: self.host.to_string(),
+            root: self.scopes[0].root().into_iter().map(str::to_owned).collect(),
             config: self.scopes[0].config.clone(),
             made_config: made[0],
             project_configs: projects.map(|(scope, _)| scope.config.clone()).collect(),
-            original: original.text,
+            original: keys::conceal(&original.text, &keys),
+            original_with_keys: hash_of(&original.text),
+            keys: keys.into_iter().map(|key| key.name).collect(),
             written: fingerprint(texts.into()),
         };
-        files::replace(&receipt_path(&self.file), serde_json::to_string_pretty(&receipt)?)?;
+        receipt.save(&self.file)?;
         self.write_host_file(&plan.host_file).map(|()| backup)
+    }
+
+    /// Copies the host's file. Neither this backup nor an earlier one keeps the `keys` that are in the keychain.
+    fn back_up(&self, keys: &[StoredKey]) -> Result<PathBuf> {
+        for earlier in places::matching(&backups().join(format!("{}-*", self.host))) {
+            let Ok(text) = files::read_exactly(&earlier) else { continue };
+            let concealed = keys::conceal(&text, keys);
+            if concealed != text {
+                files::replace(&earlier, concealed)?;
+            }
+        }
+        let ending = if self.before.is_toml { "toml" } else { "json" };
+        let backup = backups().join(format!("{}-{}.{ending}", self.host, crate::store::now()));
+        files::replace(&backup, keys::conceal(&self.before.text, keys))?;
+        Ok(backup)
+    }
+
+    /// Gives the servers that have just moved into `scope` the approvals that the host had for them.
+    /// `router` runs on that scope's config. Gives the number of tools that were approved.
+    pub fn carry_approvals(
+        &self,
+        plan: &Plan,
+        scope: &Scope,
+        planned: &Move,
+        router: &Router,
+        catalog: &Catalog,
+    ) -> Result<usize> {
+        let mut approved_tools = 0;
+        for tool in catalog.tools.iter() {
+            let Some(server) = planned.servers.iter().find(|server| server.key == tool.server.name) else {
+                continue;
+            };
+            let mut is_approved = false;
+            for reach in plan.approved.reach(server, &tool.definition.name) {
+                let project = match &reach {
+                    Reach::Everywhere => None,
+                    Reach::Project(folder) if scope.project.as_ref().is_none_or(|own| own == folder) => {
+                        Some(&**folder)
+                    }
+                    Reach::Project(_) | Reach::Nowhere => continue,
+                };
+                is_approved |= router.approvals.carry_over(&router.local, tool, self.host.name, project)?;
+            }
+            approved_tools += usize::from(is_approved);
+        }
+        Ok(approved_tools)
+    }
+
+    /// What the user does so that the host runs the tools of toolsift's `entry` without asking.
+    pub fn approval_advice(&self, entry: &str) -> Result<String> {
+        let folder = self.rule_files()?.user_folder().display().to_string();
+        let folder = format!("{}{MAIN_SEPARATOR}", folder.trim_end_matches(MAIN_SEPARATOR));
+        let advice = self.host.approvals.advice.replace("{entry}", entry);
+        Ok(advice.replace("{folder}", &folder).replace("{file}", &self.file.display().to_string()))
     }
 
     /// A config that `install` did not make is the user's own.
@@ -190,81 +211,5 @@ impl Installation {
             servers.extend([file.members(&scope.root())?, self.before.members(&scope.root())?].concat());
         }
         Ok(Editable::masked(&file.text, &servers))
-    }
-
-    /// The host's file without toolsift, and the configs that then hold nothing more.
-    pub fn restored(&self) -> Result<(HostFile, Vec<&Scope>)> {
-        let scopes: Vec<_> = self.scopes.iter().filter(|scope| scope.is_installed).collect();
-        if let Some(scope) = scopes.iter().find(|scope| !scope.config.exists() && self.receipt.is_none()) {
-            bail!(
-                "{} is missing; restore the host's file from {}",
-                scope.config.display(),
-                backups().display()
-            );
-        }
-        let configs = scopes.iter().map(|scope| scope.read_config()).collect::<Result<Vec<_>>>()?;
-        let written = fingerprint(
-            [&self.before.text].into_iter().chain(configs.iter().map(|config| &config.0)).cloned().collect(),
-        );
-        let original = match &self.receipt {
-            Some(receipt) => HostFile { text: receipt.original.clone(), ..self.before },
-            None => self.before.clone(),
-        };
-        if self.receipt.as_ref().is_some_and(|receipt| receipt.written == written) {
-            return Ok((original, scopes));
-        }
-        let (mut file, mut emptied, whole) = (self.before.clone(), Vec::new(), original.value()?);
-        for (scope, config) in scopes.into_iter().zip(configs) {
-            let (root, originals) = (scope.root(), scope.servers(&original)?);
-            let own = self.host.settings(&root);
-            let is_ours = |setting: &crate::config::Member| {
-                setting.key == "inheritEnv" || own.get(&setting.key) == Some(&setting.value)
-            };
-            let mut is_emptied = config.members(&["toolsift"])?.iter().all(is_ours)
-                && config
-                    .members(&[])?
-                    .iter()
-                    .all(|member| ["mcpServers", "toolsift"].contains(&member.key.as_str()));
-            file.remove(&root, scope.entry)?;
-            for server in if scope.config.exists() { config.members(SERVERS)? } else { originals.clone() } {
-                let is_unedited = |old: &&crate::config::Member| {
-                    self.host.translate(old, &whole).value == server.value && old.key == server.key
-                };
-                if file.has(&root, &server.key)? {
-                    is_emptied = false;
-                } else if let Some(old) =
-                    originals.iter().find(is_unedited).filter(|old| old.value != server.value)
-                {
-                    file.insert(&root, old)?;
-                } else {
-                    file.insert(&root, &self.host.own_form(server, &root))?;
-                }
-            }
-            emptied.extend(is_emptied.then_some(scope));
-        }
-        Ok((file, emptied))
-    }
-
-    /// The servers of toolsift's config that cannot go back, since the host has one of the same name.
-    pub fn clashes(&self) -> Result<Vec<String>> {
-        let mut names = Vec::new();
-        for scope in self.scopes.iter().filter(|scope| scope.is_installed) {
-            let own = scope.servers(&self.before)?;
-            let moved = scope.read_config()?.members(SERVERS)?.into_iter().map(|server| server.key);
-            names.extend(moved.filter(|name| own.iter().any(|server| server.key == *name)));
-        }
-        Ok(names)
-    }
-
-    /// The configs that have been kept, because they hold something that the host lacks.
-    pub fn undo(&self) -> Result<Vec<&Path>> {
-        let (restored, emptied) = self.restored()?;
-        self.write_host_file(&restored)?;
-        let _ = std::fs::remove_file(receipt_path(&self.file));
-        for scope in emptied.into_iter().filter(|scope| self.has_made(scope)) {
-            let _ = std::fs::remove_file(&scope.config);
-        }
-        let kept = self.scopes.iter().filter(|scope| scope.is_installed && scope.config.exists());
-        Ok(kept.map(|scope| scope.config.as_path()).collect())
     }
 }

@@ -23,6 +23,7 @@ mod front;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod history;
+mod hosts;
 mod install;
 mod jobs;
 mod lint;

@@ -25,7 +25,7 @@ use crate::{
     catalog::Tool,
     client::{Answer, Caller},
     config::Mode,
-    results::Cut,
+    results::{Cut, PageLimit},
     router::Router,
     search::Found,
     tool::meta_names::{self, CALL, CALL_READ_ONLY, DESCRIBE, READ_RESULT, RUN_SCRIPT, SEARCH},
@@ -68,9 +68,16 @@ pub async fn dispatch(
                 return Ok((run(router, caller, inner).await, None));
             }
         };
-        Ok((Ok(Payload::text(text)), found))
+        Ok((Ok(within_hosts_limit(router, caller, Payload::text(text)).await), found))
     };
     outcome.await.unwrap_or_else(|Mistake(message)| (Ok(Payload::error(message)), None))
+}
+
+/// Pages a search's reply or a description only if the host would cut it. Those have budgets of their own.
+async fn within_hosts_limit(router: &Router, caller: &Caller, reply: Payload) -> Payload {
+    let settings = router.servers.catalog().settings.clone();
+    let Some(limit) = PageLimit::of_host(&settings, caller.result_handling()) else { return reply };
+    router.results.shorten(caller, reply, Cut { id: crate::store::new_id(), limit, checked: None }).await
 }
 
 /// [`dispatch`], for callers that have no tool list and no protocol errors: every failure is a result.
@@ -95,7 +102,7 @@ async fn run(router: &Arc<Router>, caller: &Caller, call: Call) -> Answer {
 /// The work of the job `id`: a script, or a real tool. A long result is kept under the same id.
 async fn perform(router: &Router, caller: &Caller, call: Call, id: String) -> Answer {
     let via = call.via;
-    let limit = router.result_limit().filter(|_| !is_from_app(router, caller, &call));
+    let limit = router.result_limit(caller).filter(|_| !is_from_app(router, caller, &call));
     let (result, checked) = if call.name == RUN_SCRIPT && router.servers.catalog().settings.scripts {
         let outcome = Box::pin(script::run(router, caller, call, &id)).await;
         (outcome.unwrap_or_else(|Mistake(message)| Payload::error(message)), None)
@@ -104,7 +111,7 @@ async fn perform(router: &Router, caller: &Caller, call: Call, id: String) -> An
             Ok((tool, result)) => (result, (via == Via::List).then(|| tool.definition.clone())),
             Err(error) => match refusal::to_answer(error, via) {
                 // Hosts show a model such an error, and only a result can be paged.
-                Err(error) if limit.is_some_and(|limit| refusal::is_past(&error, limit)) => {
+                Err(error) if limit.is_some_and(|limit| refusal::is_past(&error, limit.bytes)) => {
                     (Payload::error(error.to_string()), None)
                 }
                 answer => (answer?, None),

@@ -1,6 +1,7 @@
 //! All that differs from one operating system to another.
 
 mod environment;
+pub mod keychain;
 mod network;
 mod peer;
 mod priority;

@@ -3,6 +3,7 @@
 mod abridge;
 mod document;
 mod grep;
+mod limit;
 mod pages;
 mod shorten;
 
@@ -12,6 +13,7 @@ use anyhow::Result;
 use document::Sources;
 pub use document::{Document, Flattened};
 pub use grep::{Filter, Selection};
+pub use limit::PageLimit;
 pub use pages::page_of;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -30,7 +32,7 @@ pub struct Results(pub Arc<Store>);
 /// How a result is to be cut.
 pub struct Cut {
     pub id: String,
-    pub limit: usize,
+    pub limit: PageLimit,
     /// The tool, if the client checks its results against its `outputSchema`.
     pub checked: Option<Arc<Definition>>,
 }
@@ -52,7 +54,7 @@ impl Layout {
 impl Results {
     /// `result`, with only its first page if what ends up as text is past the limit. Media stay whole.
     pub async fn shorten(&self, caller: &Caller, result: Payload, cut: Cut) -> Payload {
-        if result.bytes() <= cut.limit || result.needs_input() {
+        if cut.limit.surely_fits(&result) || result.needs_input() {
             return result;
         }
         let (store, token) = (self.0.clone(), caller.owner());

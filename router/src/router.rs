@@ -17,7 +17,7 @@ use crate::{
     features::Features,
     history::History,
     jobs::Jobs,
-    results::Results,
+    results::{PageLimit, Results},
     runs::Runs,
     script::Scripts,
     search::Searcher,
@@ -134,10 +134,10 @@ impl Router {
         self.servers.catalog().settings.call_wait_for(self.shared.purpose)
     }
 
-    /// The size past which a result is paged. A command prints whole results.
-    pub fn result_limit(&self) -> Option<usize> {
-        let limit = self.servers.catalog().settings.max_result_bytes;
-        limit.filter(|_| self.shared.purpose != Purpose::Command).map(|limit| limit.0)
+    /// The size past which `caller`'s results are paged. A command prints whole results.
+    pub fn result_limit(&self, caller: &Caller) -> Option<PageLimit> {
+        let limit = PageLimit::of(&self.servers.catalog().settings, caller.result_handling());
+        limit.filter(|_| self.shared.purpose != Purpose::Command)
     }
 
     /// [`Servers::fully_listed`], for the local caller.

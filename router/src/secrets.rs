@@ -9,6 +9,7 @@ mod seal;
 
 use std::{cmp::Reverse, collections::BTreeMap, ops::Range, sync::LazyLock};
 
+pub use detect::is_surely_secret;
 use detect::looks_random;
 use regex::Regex;
 pub use seal::has_seal;

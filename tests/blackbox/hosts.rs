@@ -7,22 +7,30 @@ use crate::{
     support::*,
 };
 
-fn write(world: &World, name: &str, text: &str) -> String {
+/// Writes a file of the world, with the folders that lead to it.
+pub fn write(world: &World, name: &str, text: &str) -> String {
     fs::create_dir_all(Path::new(&world.path(name)).parent().unwrap()).unwrap();
     world.write(name, text)
 }
 
 /// A client of the installed `entry`, which gets these variables and no others from its host.
 pub fn start(entry: &Value, variables: &[(&str, &str)]) -> Client {
+    start_in(".", entry, variables)
+}
+
+pub fn start_in(folder: &str, entry: &Value, variables: &[(&str, &str)]) -> Client {
     let words = entry["command"].as_array().cloned().unwrap_or(vec![entry["command"].clone()]);
     let mut words =
         words.iter().chain(entry["args"].as_array().into_iter().flatten()).map(|word| word.as_str().unwrap());
     let mut command = std::process::Command::new(words.next().unwrap());
     let env = entry.get("env").unwrap_or(&entry["environment"]).as_object().unwrap();
+    command.current_dir(folder);
     command.args(words).env_clear().envs(env.iter().map(|(name, value)| (name, value.as_str().unwrap())));
     command
         .envs(variables.iter().copied())
         .env("HF_HUB_OFFLINE", "1")
+        // No test opens a browser on the desktop of whoever runs it.
+        .env("CI", "1")
         .envs(std::env::var("SYSTEMROOT").map(|root| ("SYSTEMROOT", root)));
     let pipe = std::process::Stdio::piped;
     Client::over_stdio(
@@ -53,8 +61,7 @@ fn each_host_is_found_keeps_its_comments_and_rules_and_is_undone_byte_for_byte()
         ("trae", trae, "mcpServers", json!(null), None),
     ];
     for (host, name, root, rules, rule_file) in hosts {
-        let mut world = home();
-        world.env.extend(["XDG_CONFIG_HOME", "APPDATA"].map(|name| (name, world.path(".config"))));
+        let world = home();
         let mut entry = world.upstream("a", runner(json!({})));
         if host == "opencode" {
             entry = json!({"type": "local", "command": [entry["command"], entry["args"][0]]});
@@ -67,7 +74,7 @@ fn each_host_is_found_keeps_its_comments_and_rules_and_is_undone_byte_for_byte()
         );
         let file = write(&world, name, &original);
         rule_file.iter().for_each(|(name, text)| drop(write(&world, name, text)));
-        let output = world.run(&["install", host]);
+        let output = world.run(&["install", host, "--no-confirm"]);
         assert_has(&(output.stdout + &output.stderr), &["Moved free to"]);
         assert_eq!(
             keys(&parsed(&file)[root]),
@@ -95,7 +102,7 @@ fn codex_keeps_its_toml_and_passes_on_the_variables_that_its_servers_name() {
     let read =
         || serde_json::to_value(fs::read_to_string(&file).unwrap().parse::<toml::Table>().unwrap()).unwrap();
     let before = read();
-    let output = world.run(&["install", "codex"]);
+    let output = world.run(&["install", "codex", "--no-confirm"]);
     assert_has(&(output.stdout + &output.stderr), &["Moved a, b, c"]);
     assert_has(&fs::read_to_string(&file).unwrap(), &["# about a", "# header", "# trailing", "[tui]\nx = 1"]);
     let own = &read()["mcp_servers"]["toolsift"];
@@ -125,7 +132,7 @@ fn c5_c6_a_projects_servers_move_for_it_alone_with_their_variables_and_timeout()
     let original = json!({"mcpServers": {"user": with(server("a"), json!({"env": {"K": "${USERS_KEY:-}"}})), "peer": server("d"), "db": server("c")}, "projects": {other.path(""): project}});
     let file = write(&world, "claude/.claude.json", &original.to_string());
     assert_has(
-        &world.run(&["install", "claude-code"]).stdout,
+        &world.run(&["install", "claude-code", "--no-confirm"]).stdout,
         &["db stays", "Moved user, peer to", "Moved local to"],
     );
     let (after, variables) = (parsed(&file), [("SSH_AUTH_SOCK", "agent"), ("USERS_KEY", "sesame")]);
@@ -157,28 +164,8 @@ fn o3_a_server_that_does_not_start_in_the_hosts_environment_stays() {
             &format!("toolsift login private --config \"{file}\""),
         ],
     );
-    assert_has(
-        output.lines().last().unwrap(),
-        &["Tokens in every request: 20 without toolsift", "save none"],
-    );
+    assert_has(&output, &["Tokens in every request: 20 without toolsift", "save none"]);
     assert_eq!(keys(&parsed(&file)["mcpServers"]), ["needy", "dies", "private", "toolsift"]);
-}
-
-#[test]
-fn install_proposes_read_only_tools_and_marks_them_only_for_a_person() {
-    for is_at_terminal in [false, true] {
-        let world = home();
-        let entry = world.upstream("a", json!({"tools": [tool("list_tables", ""), tool("drop_table", "")]}));
-        let file = world.write("host.json", json!({"mcpServers": {"a": entry}}).to_string());
-        let args = ["install", "claude-desktop", "--file", &file];
-        let shown = if is_at_terminal { world.at_terminal(&args, "y\n") } else { world.run(&args).stdout };
-        assert_has(&shown, &["2 of its tools do not say", "a__list_tables"]);
-        let marked = json!({"a__list_tables": {"annotations": {"readOnlyHint": true}}});
-        assert_eq!(
-            parsed(&world.path("toolsift.json"))["toolsift"]["tools"],
-            json!(is_at_terminal.then_some(marked))
-        );
-    }
 }
 
 #[test]
@@ -201,6 +188,7 @@ fn a_new_config_has_what_suits_its_host_and_an_existing_one_is_left() {
     };
     assert_eq!(settings("claude-desktop", None), json!([20_000, true, "45s"]));
     assert_eq!(settings("claude-code", None), json!([20_000, true, "5m"]));
+    assert_eq!(settings("cline", None), json!([7_000, true, "45s"]));
     assert_eq!(settings("codex", None), json!([20_000, null, "45s"]));
     assert_eq!(settings("claude-desktop", Some(r#"{"mcpServers": {}}"#)), json!([null, null, null]));
 }
@@ -225,7 +213,7 @@ fn an_entry_outlives_the_cache_that_install_ran_from() {
     fs::copy(TOOLSIFT, &cached).unwrap();
     let mut install = std::process::Command::new(&cached);
     install
-        .args(["install", "cursor", "--file", &file])
+        .args(["install", "cursor", "--no-confirm", "--file", &file])
         .envs(world.env.clone())
         .env("TOOLSIFT_HOME", world.path(""));
     // Another test's child may hold the new file open for a moment.
@@ -360,7 +348,7 @@ fn a_second_install_adds_to_the_entrys_path_and_npms_folders_are_never_on_it() {
         std::env::join_paths(names.iter().map(|name| world.path(name))).unwrap().into_string().unwrap()
     };
     world.env.push(("PATH", folders(&world, &["node_modules/.bin", "node-gyp-bin", "old"])));
-    world.run(&["install", "cursor", "--file", &file]);
+    world.run(&["install", "cursor", "--no-confirm", "--file", &file]);
     let mut host = parsed(&file);
     host["mcpServers"]["b"] = entry;
     host["mcpServers"]["toolsift"]["command"] = world.path("removed").into();
@@ -424,4 +412,41 @@ fn a_named_server_gets_its_whole_start_timeout() {
     assert_has(&check(600_000, "1s").to_string(), &["startTimeout of 1s"]);
     // After a failure, a `status` of all servers waits 18 s.
     assert_eq!(check(19_000, "3m")["tools"], 1);
+}
+
+#[test]
+fn opencode_2_gets_a_timeout_in_its_own_form() {
+    for (root, timeout) in [("/mcp", json!(900_000)), ("/mcp/servers", json!({"execution": 900_000}))] {
+        let world = home();
+        let entry = world.upstream("a", runner(json!({})));
+        let servers = json!({"a": {"type": "local", "command": [entry["command"], entry["args"][0]], "timeout": timeout}});
+        let whole =
+            if root == "/mcp" { json!({"mcp": servers}) } else { json!({"mcp": {"servers": servers}}) };
+        let file = world.write("host.json", whole.to_string());
+        world.run(&["install", "opencode", "--file", &file]);
+        assert_eq!(parsed(&file).pointer(root).unwrap()["toolsift"]["timeout"], timeout);
+        assert_eq!(parsed(&world.path("toolsift.json"))["toolsift"]["servers"]["a"]["timeout"], "15m");
+    }
+}
+
+#[test]
+fn windsurfs_new_file_is_preferred_and_an_installation_in_the_old_one_is_still_undone() {
+    let world = home();
+    let original = json!({"mcpServers": {"a": world.upstream("a", runner(json!({})))}}).to_string();
+    let old = write(&world, ".codeium/windsurf/mcp_config.json", &original);
+    world.run(&["install", "windsurf"]);
+    let new = write(&world, ".config/devin/mcp_config.json", &original);
+    world.run(&["uninstall", "windsurf"]);
+    assert_eq!(fs::read_to_string(&old).unwrap(), original);
+    world.run(&["install", "windsurf"]);
+    assert_eq!([keys(&parsed(&old)["mcpServers"]), keys(&parsed(&new)["mcpServers"])], [["a"], ["toolsift"]]);
+}
+
+#[test]
+fn zeds_entry_has_only_the_keys_that_zed_reads() {
+    let world = home();
+    let servers = json!({"context_servers": {"a": world.upstream("a", runner(json!({})))}});
+    let file = world.write("host.json", servers.to_string());
+    world.run(&["install", "zed", "--file", &file]);
+    assert_eq!(keys(&parsed(&file)["context_servers"]["toolsift"]), ["command", "args", "env"]);
 }

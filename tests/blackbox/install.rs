@@ -16,6 +16,7 @@ pub fn home() -> World {
     // No test may find the developer's own files.
     let moved = [
         "CODEX_HOME",
+        "CURSOR_CONFIG_DIR",
         "GEMINI_CLI_HOME",
         "QWEN_HOME",
         "KIRO_HOME",
@@ -23,6 +24,7 @@ pub fn home() -> World {
         "CLINE_DATA_DIR",
         "CLINE_MCP_SETTINGS_PATH",
     ];
+    world.env.extend(["XDG_CONFIG_HOME", "APPDATA"].map(|name| (name, world.path(".config"))));
     world.env.extend(moved.map(|name| (name, String::new())));
     world
 }
@@ -62,7 +64,7 @@ fn p4_p5_the_written_command_works_in_a_bare_environment() {
         ("HF_ENDPOINT", "http://127.0.0.1:1".into()),
     ]);
     assert_has(
-        &world.run(&["install", "claude-desktop", "--file", &file]).stdout,
+        &world.run(&["install", "claude-desktop", "--no-confirm", "--file", &file]).stdout,
         &["Moved a, b", "Tokens in every request"],
     );
     let entry = &parsed(&file)["mcpServers"]["toolsift"];
@@ -146,7 +148,7 @@ fn the_hosts_rules_move_with_its_servers_and_hosts_stay_apart() {
     );
     assert_has(&world.run(&["install"]).stdout, &["claude-code  not installed"]);
     assert_has(
-        &world.run(&["install", "claude-code"]).stdout,
+        &world.run(&["install", "claude-code", "--no-confirm"]).stdout,
         &["hooked stays in claude-code: a hook", "Moved my disk, off"],
     );
     for name in ["my disk__wipe.all", "my disk__send", "off__read", "my disk__read"] {

@@ -18,11 +18,17 @@ mod features;
 mod fidelity;
 mod guards;
 mod healing;
+mod host_approvals;
+mod host_results;
+mod host_rules;
 mod hosts;
 mod http;
 mod identity;
 mod install;
+mod install_summary;
 mod jobs;
+#[cfg(target_os = "linux")]
+mod keychain;
 mod keys;
 mod layers;
 mod library;

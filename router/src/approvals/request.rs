@@ -9,10 +9,14 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{Answer, Approvals, Card, Extent, Place, Waiting, grant, preview};
+use super::{
+    Answer, Approvals, Card, Extent, Place, Waiting,
+    carried::{ANY_FOLDER, carried_form},
+    grant, preview,
+};
 use crate::{
     base::{fingerprint, text},
-    catalog::Tool,
+    catalog::{Catalog, Tool},
     client::{Caller, ScriptRun},
     runs::Lease,
     store::{self, Event, Grant, Origin, Run, RunKind, State, Store},
@@ -27,6 +31,8 @@ pub struct Request {
     pub arguments: Arc<String>,
     /// The run that the call leaves if it cannot wait.
     left: Arc<Run>,
+    /// The approvals that would cover the call, had `install` carried them over from the host.
+    carried: Arc<[Grant]>,
 }
 
 impl Approvals {
@@ -43,32 +49,7 @@ impl Approvals {
         let secrets = view.secrets();
         let origin =
             Origin { host: caller.host.as_deref().unwrap_or_default().to_owned(), ..self.origin.clone() };
-        let grant_for = |tool: &Tool, script: Option<&ScriptRun>| Grant {
-            id: fingerprint(json!([
-                caller.client.token,
-                caller.name(),
-                tool.server_identity(),
-                tool.id(),
-                script.map(|script| &script.identity)
-            ])),
-            who: caller.name().to_owned(),
-            name: view.name_for_records(tool, &tool.name),
-            server: tool.server.name.clone(),
-            tool: view.name_for_records(tool, &tool.definition.name),
-            identity: tool.server_identity().to_owned(),
-            origin: Some(origin.clone()),
-            definition: tool.definition.hash(),
-            script: script.map(|script| script.identity.clone()).unwrap_or_default(),
-            script_key: script.map(|script| script.key.clone()).unwrap_or_default(),
-            job: caller
-                .job
-                .as_ref()
-                .filter(|_| script.is_some())
-                .map(|job| job.id.clone())
-                .unwrap_or_default(),
-            ..Grant::default()
-        };
-        let own = grant_for(tool, None);
+        let own = grant_for(&view, caller, &origin, tool, None);
         let can_last = |tool: &Tool| tool.confirm && !tool.definition.needs_user;
         let mut script_tools = IndexMap::new();
         if let Some(script) = script.filter(|_| can_last(tool)) {
@@ -103,7 +84,10 @@ impl Approvals {
             script_key: script.map(|script| script.key.clone()).unwrap_or_default(),
             code: script.map(|script| secrets.mask_distinctive(&script.shown())).unwrap_or_default(),
             for_tool: can_last(tool).then(|| own.clone()),
-            script_grants: script_tools.into_values().map(|tool| grant_for(tool, script)).collect(),
+            script_grants: script_tools
+                .into_values()
+                .map(|tool| grant_for(&view, caller, &origin, tool, script))
+                .collect(),
         };
         let left = Run {
             identity: own.identity.clone(),
@@ -113,12 +97,46 @@ impl Approvals {
             life: self.life(),
             ..Run::new(RunKind::Call, format!("{id}{LEFT}"), caller.owner(), String::new())
         };
+        let folders = [ANY_FOLDER, &origin.folder].into_iter().filter(|_| can_last(tool));
         Request {
+            carried: folders.map(|folder| carried_form(&own, caller, tool, folder)).collect(),
             approvals: self.clone(),
             card: card.into(),
             arguments: text::printable_json(shown).into(),
             left: left.into(),
         }
+    }
+}
+
+/// The standing approval that would cover `caller`'s calls of `tool`: all of them, or those of one `script`.
+pub(super) fn grant_for(
+    view: &Catalog,
+    caller: &Caller,
+    origin: &Origin,
+    tool: &Tool,
+    script: Option<&ScriptRun>,
+) -> Grant {
+    let script_identity = script.map(|script| &script.identity);
+    let job = caller.job.as_ref().filter(|_| script.is_some());
+    Grant {
+        id: fingerprint(json!([
+            caller.client.token,
+            caller.name(),
+            tool.server_identity(),
+            tool.id(),
+            script_identity
+        ])),
+        who: caller.name().to_owned(),
+        name: view.name_for_records(tool, &tool.name),
+        server: tool.server.name.clone(),
+        tool: view.name_for_records(tool, &tool.definition.name),
+        identity: tool.server_identity().to_owned(),
+        origin: Some(origin.clone()),
+        definition: tool.definition.hash(),
+        script: script_identity.cloned().unwrap_or_default(),
+        script_key: script.map(|script| script.key.clone()).unwrap_or_default(),
+        job: job.map(|job| job.id.clone()).unwrap_or_default(),
+        ..Grant::default()
     }
 }
 
@@ -156,7 +174,7 @@ impl Request {
     }
 
     fn standing_answer(&self, store: &Store) -> Result<Option<Answer>> {
-        for wanted in self.card.covering_grants() {
+        for wanted in self.card.covering_grants().chain(&*self.carried) {
             if let Some(grant) = store.standing(wanted)? {
                 return Ok(Some(Answer::Yes(Extent::of(&grant))));
             }

@@ -6,6 +6,7 @@ pub const MESSAGE_BYTES: usize = 64 << 20;
 pub const CONFIG_BYTES: u64 = 64 << 20;
 /// Of a value in the config, once its variables are filled in.
 pub const EXPANDED_BYTES: usize = 1 << 20;
+pub const KEY_NAME_CHARS: usize = 128;
 /// serde_json's own limit.
 pub const NESTING: usize = 127;
 /// A parsed JSON value takes a hundred bytes or more, so no text with more values is parsed.

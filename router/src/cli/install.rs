@@ -1,129 +1,178 @@
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+mod summary;
 
-use anyhow::Result;
+use std::{io::IsTerminal, path::PathBuf, process::ExitCode, sync::Arc};
+
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
+use summary::{Keys, Prepared, Summary};
 
 use super::{
-    GlobalOptions, lint,
-    output::{say, success, table, with_progress},
+    GlobalOptions,
+    output::{ask, say, success, table, with_progress},
     status, usage,
 };
 use crate::{
-    base::text::one_line,
-    install::{Host, HostFile, Installation, withheld_variables},
+    base::text::{count, one_line},
+    hosts::Host,
+    install::{self, Confirm, HostFile, Installation, Move, Plan, Scope},
+    lint,
+    platform::keychain,
     router::Router,
     search::Wait,
     status::Tokens,
 };
 
+/// The host that `install` or `uninstall` works on.
 #[derive(Args)]
-pub struct Install {
+pub struct Target {
     /// The application; with none, those that are found are listed
-    host: Option<Host>,
+    pub host: Option<Host>,
     /// Its config file, if that is not in the usual place
     #[arg(long, requires = "host")]
-    file: Option<PathBuf>,
+    pub file: Option<PathBuf>,
     /// Show the change, and make none
     #[arg(long, requires = "host")]
-    dry_run: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Install {
+    #[command(flatten)]
+    target: Target,
+    /// Leave confirmWrites off, so that toolsift asks about no write
+    #[arg(long, requires = "host")]
+    no_confirm: bool,
+    /// Move the servers' keys to the system's keychain, without asking
+    #[arg(long, requires = "host")]
+    keychain: bool,
 }
 
 impl Install {
-    fn open(&self, host: Host, source: &GlobalOptions) -> Result<Installation> {
-        Installation::open(host, self.file.as_deref(), source.config.as_deref()).map_err(usage)
-    }
+    pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
+        let Some(host) = self.target.host else { return list_hosts("install") };
+        let installation =
+            Installation::open(host, self.target.file.as_deref(), source.config.as_deref()).map_err(usage)?;
+        let confirm = if self.no_confirm { Confirm::Never } else { Confirm::AsHostDid };
+        if self.target.dry_run {
+            return preview(&installation, &installation.plan(confirm).map_err(usage)?);
+        }
+        if self.keychain {
+            keychain::check().context("nothing was changed").map_err(usage)?;
+        }
+        let mut plan = installation.proven_plan(confirm).map_err(usage)?;
+        let keys = self.move_keys(&installation, &mut plan)?;
+        if !plan.moves.iter().any(Move::changes_config) {
+            summary::stayed(&installation, &plan).iter().try_for_each(say)?;
+            return nothing_to_move(&installation);
+        }
 
-    pub async fn install(self, source: &GlobalOptions) -> Result<ExitCode> {
-        let Some(host) = self.host else { return list_hosts("install") };
-        let installation = self.open(host, source)?;
-        let plan =
-            if self.dry_run { installation.plan() } else { installation.proven_plan() }.map_err(usage)?;
-        for (name, reason) in &plan.stayed {
-            say(one_line(&format!("{name} stays in {host}: {reason}")))?;
-        }
-        let moves =
-            installation.scopes.iter().zip(&plan.moves).filter(|(_, planned)| !planned.servers.is_empty());
-        let moves: Vec<_> =
-            moves.map(|(scope, planned)| (one_line(&planned.servers.join(", ")), &scope.config)).collect();
-        if moves.is_empty() {
-            say(if installation.is_installed() {
-                "Already installed, and there is nothing new to move."
-            } else {
-                "There is no server to move."
-            })?;
-            return Ok(success(installation.is_installed()));
-        }
-        if self.dry_run {
-            moves.iter().try_for_each(|(moved, config)| {
-                say(format!("Would move {moved} to {}.", config.display()))
-            })?;
-            return show_change(&installation, &plan.host_file);
-        }
         let backup = installation.apply(&plan)?;
-        moves
-            .iter()
-            .try_for_each(|(moved, config)| say(format!("Moved {moved} to {}.", config.display())))?;
-        say(format!("The old file is kept as {}.", backup.display()))?;
-        for name in withheld_variables() {
-            say(format!(
-                "{name} holds a password, so its value is not in {host}'s file. toolsift gets it only if {host} itself has it."
-            ))?;
+        let mut prepared = Vec::new();
+        let mut failure = None;
+        for (scope, planned) in installation.scopes.iter().zip(&plan.moves) {
+            if planned.changes_config() {
+                let source = GlobalOptions {
+                    config: Some(scope.config.clone()),
+                    store: source.store.clone(),
+                    ..GlobalOptions::default()
+                };
+                let work =
+                    async |router: &Arc<Router>| prepare(&installation, &plan, scope, planned, router).await;
+                match source.with_router(work).await {
+                    Ok(done) => prepared.push(done),
+                    Err(error) => failure = Some(error),
+                }
+            }
         }
-        if host.name != "claude-code" {
-            let config = moves[0].1.display();
-            say(format!(
-                "If you had turned single tools off in {host}'s interface, add them to \"deny\" in {config}."
-            ))?;
-        }
-        say(format!("Restart {host} to finish. `toolsift uninstall {host}` undoes this.\n"))?;
-        for (_, config) in moves {
-            GlobalOptions { config: Some(config.clone()), ..GlobalOptions::default() }
-                .with_router(prepare)
-                .await?;
-        }
-        Ok(ExitCode::SUCCESS)
+        // The servers have moved, so the user is told of that even if a later step failed.
+        let summary = Summary { installation: &installation, plan: &plan, backup, keys, prepared };
+        summary.lines()?.iter().try_for_each(say)?;
+        failure.map_or(Ok(ExitCode::SUCCESS), |error| {
+            Err(error
+                .context("the servers have moved, but indexing them or carrying over their approvals failed"))
+        })
     }
 
-    pub fn uninstall(self, source: &GlobalOptions) -> Result<ExitCode> {
-        let Some(host) = self.host else { return list_hosts("uninstall") };
-        let installation = self.open(host, source)?;
-        let file = installation.file.display();
-        if !installation.is_installed() {
-            say(format!("toolsift is not installed in {file}."))?;
-        } else if self.dry_run {
-            return show_change(&installation, &installation.restored()?.0);
-        } else {
-            for name in installation.clashes()? {
-                say(one_line(&format!(
-                    "{host} has its own server called {name}, so toolsift's is not moved back."
-                )))?;
-            }
-            for config in installation.undo()? {
-                say(format!("{} is kept, but its settings no longer apply to {host}.", config.display()))?;
-            }
-            say(format!("The servers are back in {file}. Restart {host} to finish."))?;
+    /// Moves the keys that are in plain text to the keychain, if the user wants that.
+    fn move_keys(&self, installation: &Installation, plan: &mut Plan) -> Result<Keys> {
+        let plain = installation.count_plain_keys(plan)?;
+        if plain == 0 {
+            return Ok(Keys::None);
         }
-        Ok(ExitCode::SUCCESS)
+        if let Err(error) = keychain::check() {
+            return Ok(Keys::CannotMove(plain, format!("{error:#}")));
+        }
+        let question = format!(
+            "The servers have {} in plain text. Use the system's keychain instead?",
+            count(plain, "key")
+        );
+        if !(self.keychain || (std::io::stdin().is_terminal() && ask(&question)?)) {
+            return Ok(Keys::Left(plain));
+        }
+        match installation.move_keys(plan) {
+            Ok(()) => Ok(Keys::Moved(plain)),
+            Err(error) if self.keychain => Err(error.context("no file was changed")),
+            Err(error) => Ok(Keys::CannotMove(plain, format!("{error:#}"))),
+        }
     }
 }
 
-/// Fetches the models and indexes, so that the host's first search need not wait.
-async fn prepare(router: &Arc<Router>) -> Result<ExitCode> {
+/// Carries the host's approvals over. Then fetches the models and indexes, so that the host's first search need not wait.
+async fn prepare(
+    installation: &Installation,
+    plan: &Plan,
+    scope: &Scope,
+    planned: &Move,
+    router: &Arc<Router>,
+) -> Result<Prepared> {
+    let catalog = router.fully_listed(false).await;
+    let carried_over = installation.carry_approvals(plan, scope, planned, router, &catalog)?;
+
     let locale = sys_locale::get_locale().unwrap_or("C".into());
     let needs_multilingual = !["en", "zh", "C", "POSIX"].iter().any(|known| locale.starts_with(known));
-    let (catalog, index) = (router.fully_listed(false).await, router.searcher.index());
+    let index = router.searcher.index();
     with_progress(router, index.ready(false, Wait::ForFullIndex)).await;
     if needs_multilingual {
         with_progress(router, index.ready(true, Wait::ForFullIndex)).await;
     }
-    status::print_models(&index.models())?;
-    lint::propose_read_only(router, &catalog)?.then(|| say("")).transpose()?;
-    Ok(say(Tokens::of(router, &catalog)).map(|()| ExitCode::SUCCESS)?)
+    Ok(Prepared {
+        config: scope.config.clone(),
+        entry: scope.entry,
+        confirms_writes: catalog.settings.confirm_writes,
+        carried_over,
+        seeming_readers: lint::proposals(&catalog).iter().map(|proposal| proposal.readers.len()).sum(),
+        tokens: Tokens::of(router, &catalog),
+        models: status::describe_models(&index.models()),
+    })
 }
 
-fn list_hosts(verb: &str) -> Result<ExitCode> {
+/// Shows all that `plan` would do, however long that is.
+fn preview(installation: &Installation, plan: &Plan) -> Result<ExitCode> {
+    for (name, reason) in &plan.stayed {
+        say(one_line(&format!("{name} stays in {}: {reason}", installation.host)))?;
+    }
+    if !plan.moves.iter().any(Move::changes_config) {
+        return nothing_to_move(installation);
+    }
+    for (scope, planned) in
+        installation.scopes.iter().zip(&plan.moves).filter(|(_, planned)| planned.changes_config())
+    {
+        say(format!("Would move {} to {}.", one_line(&planned.names().join(", ")), scope.config.display()))?;
+    }
+    show_change(installation, &plan.host_file)
+}
+
+fn nothing_to_move(installation: &Installation) -> Result<ExitCode> {
+    say(match installation.is_installed() {
+        true => "Already installed, and there is nothing new to move.",
+        false => "There is no server to move.",
+    })?;
+    Ok(success(installation.is_installed()))
+}
+
+pub fn list_hosts(verb: &str) -> Result<ExitCode> {
     let describe = |host: &Host| {
-        let found = Installation::open(*host, None, None).ok()?;
+        let found = Installation::open(*host, install::installed_file(*host).as_deref(), None).ok()?;
         let state = if found.is_installed() { "installed" } else { "not installed" };
         Some([host.to_string(), state.to_owned(), found.file.display().to_string()])
     };
@@ -137,9 +186,10 @@ fn list_hosts(verb: &str) -> Result<ExitCode> {
 }
 
 /// Values are masked: such output gets pasted into bug reports.
-fn show_change(installation: &Installation, after: &HostFile) -> Result<ExitCode> {
-    let [before, after] = [&installation.before, after].map(|file| installation.masked(file));
-    let (before, after, name) = (before?, after?, installation.file.display().to_string());
+pub fn show_change(installation: &Installation, after: &HostFile) -> Result<ExitCode> {
+    let before = installation.masked(&installation.before)?;
+    let after = installation.masked(after)?;
+    let name = installation.file.display().to_string();
     let diff = similar::TextDiff::from_lines(&before, &after);
     say(diff.unified_diff().context_radius(1).header(&name, &name))?;
     Ok(ExitCode::SUCCESS)

@@ -61,8 +61,8 @@ impl Lint {
     }
 }
 
-/// Points out the servers without annotations and, at a terminal, asks about each. False if there are none.
-pub fn propose_read_only(router: &Router, catalog: &Catalog) -> Result<bool> {
+/// Points out the servers without annotations, and asks about each. False if there are none.
+fn propose_read_only(router: &Router, catalog: &Catalog) -> Result<bool> {
     let (proposals, Some(config)) = (lint::proposals(catalog), router.servers.config_path()) else {
         return Ok(false);
     };
@@ -75,10 +75,6 @@ pub fn propose_read_only(router: &Router, catalog: &Catalog) -> Result<bool> {
             .zip(readers)
             .map(|(number, tool)| [format!("{number}"), tool.name.clone(), tool.summary(70)]);
         say(table(["", "seems only to read", "description"], rows))?;
-        if !std::io::stdin().is_terminal() {
-            say(format!("To mark them so: toolsift lint --accept --config \"{}\"", config.display()))?;
-            continue;
-        }
         let chosen = choose(readers)?;
         if !chosen.is_empty() {
             lint::mark_read_only(&config, &chosen)?;

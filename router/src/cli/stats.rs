@@ -4,7 +4,10 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 
-use super::output::{say, say_json, table};
+use super::{
+    output::{say, say_json, table},
+    saving,
+};
 use crate::{base::text, router::Router, status::Tokens, store::Usage, tool::ToolId};
 
 const SHOWN: usize = 10;
@@ -48,7 +51,8 @@ impl Stats {
             say(table([heading, "calls", "failures"], rows) + "\n")?;
         }
         let names = text::excerpt(&unused.join(", "), 1500);
-        say(format!("Never used: {} of {} tools. {names}\n\n{tokens}", unused.len(), catalog.tools.len()))?;
+        let saving = saving::under_config(router.servers.config_path().as_deref(), &tokens);
+        say(format!("Never used: {} of {} tools. {names}\n\n{saving}", unused.len(), catalog.tools.len()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -6,6 +6,7 @@ use clap::Args;
 use super::{
     GlobalOptions,
     output::{say, say_json, success, table, with_progress},
+    saving,
 };
 use crate::{
     approvals::ChangedTool,
@@ -30,7 +31,10 @@ impl Status {
         if self.json {
             say_json(&report)?;
         } else {
-            print(&report, self.servers.is_empty())?;
+            let config = source.catalog.is_none().then(|| source.path());
+            let saving =
+                self.servers.is_empty().then(|| saving::under_config(config.as_deref(), &report.tokens));
+            print(&report, saving)?;
         }
         Ok(success(
             report.store_error.is_none()
@@ -47,27 +51,29 @@ pub async fn check(source: &GlobalOptions, servers: &[String]) -> Result<Report>
     Ok(report)
 }
 
-pub fn print_models(models: &[ModelReport]) -> Result<()> {
+/// A line for each model, and one for each of its warnings.
+pub fn describe_models(models: &[ModelReport]) -> Vec<String> {
+    let mut lines = Vec::new();
     for ModelReport { name, engine, embedded, error, refused } in models {
         let error = error.as_deref().unwrap_or_default();
-        say(match engine {
+        lines.push(match engine {
             Some(engine) => format!("Model: {name} ({engine} engine), {embedded} texts newly embedded."),
             None => format!("Model: {name} is unavailable, so words alone rank: {error}"),
-        })?;
-        refused.iter().try_for_each(|reason| say(format!("warning: some texts are left out: {reason}")))?;
+        });
+        lines.extend(refused.iter().map(|reason| format!("warning: some texts are left out: {reason}")));
     }
-    Ok(())
+    lines
 }
 
-fn print(report: &Report, is_whole: bool) -> Result<()> {
+fn print(report: &Report, saving: Option<String>) -> Result<()> {
     let row = |ServerReport { name, state, tools, tokens, .. }: &ServerReport| {
         [name.clone(), format!("{state:?}").to_lowercase(), tools.to_string(), tokens.to_string()]
     };
     say(table(["server", "state", "tools", "tokens"], report.servers.iter().map(row)))?;
-    if is_whole {
-        say(format!("\n{}", report.tokens))?;
+    if let Some(saving) = saving {
+        say(format!("\n{saving}"))?;
     }
-    print_models(&report.models)?;
+    describe_models(&report.models).iter().try_for_each(say)?;
     for ServerReport { name, error, .. } in &report.servers {
         error.iter().try_for_each(|error| say(format!("\n{} failed: {error}", text::one_line(name))))?;
     }

@@ -6,11 +6,18 @@ use std::path::Path;
 
 use crate::base::limits;
 
+/// Begins the name of a variable that is a key in the system's keychain.
+pub(super) const KEYCHAIN: &str = "keychain:";
+/// Begins a reference to such a key.
+pub const KEYCHAIN_REFERENCE: &str = "${keychain:";
+
 /// What an entry needs and toolsift cannot supply.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Missing {
     #[error("the environment variable {0} is not set")]
     Variable(String),
+    #[error("the keychain has no key {0}; add it with `toolsift secret set {0}`")]
+    Key(String),
     #[error("only the host can fill in ${{{0}}}; write the value in its place")]
     HostVariable(String),
     #[error("{0}")]
@@ -28,6 +35,15 @@ pub fn expand(
     text: &str,
     home: Option<&Path>,
     mut look_up: impl FnMut(&str) -> Option<String>,
+) -> Result<String, Missing> {
+    try_expand(text, home, |name| Ok(look_up(name)))
+}
+
+/// Like [`expand`], for a `look_up` that may fail. It is also asked for `keychain:NAME` and `file:PATH`.
+pub(super) fn try_expand(
+    text: &str,
+    home: Option<&Path>,
+    mut look_up: impl FnMut(&str) -> Result<Option<String>, Missing>,
 ) -> Result<String, Missing> {
     let mut expanded = String::new();
     let (mut rest, unclosed) = (text, text.rsplit('}').next().map_or(0, str::len));
@@ -47,17 +63,20 @@ pub fn expand(
         let value = match name {
             "userHome" => home.map(|home| home.display().to_string()),
             "pathSeparator" | "/" => Some(std::path::MAIN_SEPARATOR.into()),
-            _ if needs_host(name) && look_up(name).is_none() => {
+            _ if needs_host(name) && look_up(name)?.is_none() => {
                 return Err(Missing::HostVariable(name.into()));
             }
-            _ if name.starts_with("file:") => look_up(name),
+            _ if name.starts_with("file:") || name.starts_with(KEYCHAIN) => look_up(name)?,
             _ if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
                 Some(format!("${{{inside}}}"))
             }
-            _ => look_up(name).filter(|value| default.is_none() || !value.is_empty()),
+            _ => look_up(name)?.filter(|value| default.is_none() || !value.is_empty()),
         };
         let value = value.or(default.map(str::to_owned));
-        expanded.push_str(&value.ok_or_else(|| Missing::Variable(name.into()))?);
+        expanded.push_str(&value.ok_or_else(|| match name.strip_prefix(KEYCHAIN) {
+            Some(key) => Missing::Key(key.into()),
+            None => Missing::Variable(name.into()),
+        })?);
         if expanded.len() > limits::EXPANDED_BYTES {
             return Err(Missing::TooLong);
         }
@@ -83,7 +102,7 @@ pub fn host_variable_in(text: &str) -> Option<&str> {
 pub fn variables_in(text: &str) -> Vec<String> {
     let mut names = Vec::new();
     let _ = expand(text, Some(Path::new("")), |name| {
-        names.push(name.to_owned());
+        names.extend((!name.contains(':')).then(|| name.to_owned()));
         Some(String::new())
     });
     names

@@ -52,23 +52,40 @@ impl<'a> Expander<'a> {
     }
 
     pub fn expand(&mut self, text: &str) -> String {
-        let look_up = |name: &str| {
-            if let Some(path) = name.strip_prefix("file:") {
-                let path = self.config.with_file_name("").join(self.environment.expand_tilde(path.into()));
-                let unreadable = |error| self.missing = Some(Missing::Unreadable(format!("{error:#}")));
-                let value = text::read_file(&path).map_err(unreadable).unwrap_or_default().trim().to_owned();
-                self.secrets.add(&value);
-                self.secret_files.push(path);
-                return Some(value);
-            }
-            let value = self.own.get(name).cloned().or_else(|| self.environment.text_of(name));
-            value.iter().for_each(|value| self.secrets.add_named(name, value));
-            value.or_else(|| self.left_to_server.contains(&name.into()).then(|| format!("${{{name}}}")))
-        };
-        expand::expand(text, self.environment.home.as_deref(), look_up).unwrap_or_else(|missing| {
+        let environment = self.environment;
+        let expanded = expand::try_expand(text, environment.home.as_deref(), |name| self.look_up(name));
+        expanded.unwrap_or_else(|missing| {
             self.missing.get_or_insert(missing);
             String::new()
         })
+    }
+
+    fn look_up(&mut self, name: &str) -> Result<Option<String>, Missing> {
+        if let Some(path) = name.strip_prefix("file:") {
+            let path = self.config.with_file_name("").join(self.environment.expand_tilde(path.into()));
+            let unreadable = |error| self.missing = Some(Missing::Unreadable(format!("{error:#}")));
+            let value = text::read_file(&path).map_err(unreadable).unwrap_or_default().trim().to_owned();
+            self.secrets.add(&value);
+            self.secret_files.push(path);
+            return Ok(Some(value));
+        }
+        let value = match self.own.get(name) {
+            Some(own) => Some(own.clone()),
+            None => self.look_up_in_environment(name)?,
+        };
+        if let Some(value) = &value {
+            self.secrets.add_named(name, value);
+        }
+        Ok(value.or_else(|| self.left_to_server.contains(&name.into()).then(|| format!("${{{name}}}"))))
+    }
+
+    /// Whatever comes from the keychain is a secret, whatever it is called.
+    fn look_up_in_environment(&mut self, name: &str) -> Result<Option<String>, Missing> {
+        let value = self.environment.look_up(name)?;
+        if let Some(key) = value.as_ref().filter(|_| name.starts_with(expand::KEYCHAIN)) {
+            self.secrets.add(key);
+        }
+        Ok(value)
     }
 
     pub fn fill(&mut self, name: &str, text: &str) -> String {
@@ -102,7 +119,7 @@ impl<'a> Expander<'a> {
         variables
     }
 
-    pub fn variables_of(&self, path: &Path, text: &str) -> Result<BTreeMap<String, String>, Missing> {
+    pub fn variables_of(&mut self, path: &Path, text: &str) -> Result<BTreeMap<String, String>, Missing> {
         let not_assignment =
             |line| Missing::EnvFile(format!("{}:{line}: expected NAME=value", path.display()));
         let (mut variables, mut bytes) = (BTreeMap::<String, String>::new(), 0);
@@ -110,12 +127,12 @@ impl<'a> Expander<'a> {
             env_file::parse(text).map_err(not_assignment)?
         {
             if expands {
+                let environment = self.environment;
                 let look_up = |name: &str| {
-                    self.environment
-                        .text_of(name)
-                        .or_else(|| variables.get(name).or(self.own.get(name)).cloned())
+                    let value = self.look_up_in_environment(name)?;
+                    Ok(value.or_else(|| variables.get(name).or(self.own.get(name)).cloned()))
                 };
-                value = expand::expand(&value, self.environment.home.as_deref(), look_up)?;
+                value = expand::try_expand(&value, environment.home.as_deref(), look_up)?;
             }
             bytes += value.len();
             if bytes > limits::EXPANDED_BYTES {

@@ -97,6 +97,8 @@ pub struct ServerConfig {
     /// A hash of the name, the whole expanded entry with its secrets and, for a child, the folder that
     /// it starts in. Approvals, idempotency keys and a script's steps belong to it.
     pub identity: String,
+    /// The same hash without that folder. Approvals that were carried over from a host belong to it.
+    pub identity_in_any_folder: String,
     /// A hash of the config's path, the name, and the entry before its variables are filled in.
     pub written: String,
     /// With its stamp. The config takes it over, so that a new comment there restarts no server.
@@ -159,13 +161,13 @@ impl Transport {
     }
 }
 
-/// See [`ServerConfig::identity`].
-fn identity(name: &str, written: &Value, transport: &Transport) -> String {
+/// See [`ServerConfig::identity`]. A child's `start_folder` is left out if it is None.
+fn identity(name: &str, written: &Value, transport: &Transport, start_folder: Option<PathBuf>) -> String {
     let mut written = wire::object(written.clone());
     // A server that is switched off and on again is the same server.
     written.retain(|key, _| !["disabled", "enabled", "isActive"].contains(&key.as_str()));
     let place = match transport {
-        Transport::Stdio(child) => json!(child.start_folder().to_string_lossy()),
+        Transport::Stdio(_) => json!(start_folder.as_deref().map(Path::to_string_lossy)),
         Transport::Remote(remote) => json!(remote.oauth),
     };
     fingerprint(json!([name, written, transport.expanded(), place]))
@@ -194,15 +196,15 @@ impl std::fmt::Debug for ServerConfig {
 impl ServerConfig {
     /// A server that fails with this reason, and starts nothing.
     pub(super) fn unusable(name: &str, reason: String) -> Self {
-        let (secrets, filters, identity, written, env_file) = Default::default();
         Self {
             name: name.to_owned(),
             transport: Err(Missing::Unreadable(reason)),
-            secrets,
-            filters,
-            identity,
-            written,
-            env_file,
+            secrets: Secrets::default(),
+            filters: Filters::default(),
+            identity: String::new(),
+            identity_in_any_folder: String::new(),
+            written: String::new(),
+            env_file: None,
         }
     }
 
@@ -286,11 +288,14 @@ impl Entry {
             Some(reason) => Err(reason),
             None => Ok(transport?),
         };
+        let start_folder =
+            if let Ok(Transport::Stdio(child)) = &transport { Some(child.start_folder()) } else { None };
+        let identity_in = |folder| {
+            transport.as_ref().map(|transport| identity(name, written, transport, folder)).unwrap_or_default()
+        };
         Ok(ServerConfig {
-            identity: transport
-                .as_ref()
-                .map(|transport| identity(name, written, transport))
-                .unwrap_or_default(),
+            identity: identity_in(start_folder),
+            identity_in_any_folder: identity_in(None),
             written: fingerprint(json!([config.to_string_lossy(), name, written])),
             name: name.to_owned(),
             transport,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{
     Address, SandboxSettings,
-    values::{Hidden, Network, PageSize, Rate, Span},
+    values::{Hidden, Network, PageLines, PageSize, Rate, Span},
 };
 use crate::{
     base::Globs,
@@ -36,6 +36,7 @@ pub struct Settings {
     pub open_page: bool,
     pub hold_changed_tools: bool,
     pub max_result_bytes: Option<PageSize>,
+    pub max_result_lines: Option<PageLines>,
     pub scripts: bool,
     pub call_wait: Option<Span>,
     pub audit_retention: Span,
@@ -66,6 +67,7 @@ impl Default for Settings {
             open_page: true,
             hold_changed_tools: false,
             max_result_bytes: None,
+            max_result_lines: None,
             scripts: false,
             call_wait: None,
             audit_retention: Span(Duration::from_secs(90 * 24 * 60 * 60)),
@@ -82,9 +84,13 @@ impl Settings {
         wire::object(serde_json::json!({"maxResultBytes": 20_000, "scripts": true, "callWait": "45s"}))
     }
 
+    pub fn pages_results(&self) -> bool {
+        self.max_result_bytes.is_some() || self.max_result_lines.is_some()
+    }
+
     /// Whether a reply may leave something for `read_result`.
     pub fn leaves_results(&self) -> bool {
-        self.max_result_bytes.is_some() || self.call_wait.is_some()
+        self.pages_results() || self.call_wait.is_some()
     }
 
     /// A command ends with its call, so it gives no handle.

@@ -111,3 +111,16 @@ impl TryFrom<Value> for PageSize {
         bytes.map(|bytes| Self(bytes as usize)).ok_or("expected a number of bytes, from 1000 up")
     }
 }
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct PageLines(pub usize);
+
+impl TryFrom<Value> for PageLines {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let lines = value.as_u64().filter(|lines| *lines >= 50);
+        lines.map(|lines| Self(lines as usize)).ok_or("expected a number of lines, from 50 up")
+    }
+}

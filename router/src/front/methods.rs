@@ -79,6 +79,11 @@ impl Session {
         if let (Ok(reply), Some(found), Mode::Search) = (&mut answer, &found, mode) {
             self.offer_apps(caller, found, reply).await;
         }
+        if let Ok(reply) = &mut answer
+            && caller.result_handling().is_some_and(|host| host.parses_text)
+        {
+            keep_text_from_being_parsed(reply);
+        }
         let best = found.map(|found| found.unpinned(self.top_k()));
         // From 2026-07-28 on, a list may not change because of a request.
         if best.is_some()
@@ -122,5 +127,17 @@ impl Session {
             greeting["instructions"] = parts.join("\n\n").into();
         }
         Payload::of(greeting)
+    }
+}
+
+/// For a host that takes a result's text as its structured content, and then refuses a number or a
+/// list. It leaves a result alone that has structured content, and shows its model only the blocks.
+fn keep_text_from_being_parsed(reply: &mut Payload) {
+    let is_other_json = |text: &str| Json::parse(text).is_ok_and(|json| !json.is_object());
+    let is_structured = reply.json("structuredContent").is_some_and(|json| !json.is_null());
+    if !is_structured
+        && reply.blocks().first().and_then(|block| block["text"].as_str()).is_some_and(is_other_json)
+    {
+        reply.set("structuredContent", &Object::new());
     }
 }

@@ -3,80 +3,100 @@
 //! Their forms differ from host to host and keep changing, so none is translated. A server that one
 //! may be about stays in the host.
 
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::Value;
 
-use super::{host::Host, places};
-use crate::base::{text, wildcard_matches};
+use super::rule_files::{RuleFiles, Section};
+use crate::{base::wildcard_matches, hosts::Host, wire};
+
+/// How a regular expression over the tools of several servers begins.
+const OVER_MANY_SERVERS: [&str; 9] =
+    ["mcp_.", "mcp__.", "mcp_(", "mcp__(", "mcp_[", "mcp__[", "mcp_\\", "mcp__\\", "mcp.*"];
 
 #[derive(Default)]
 pub struct Mentions {
     /// Each place's name, and its text in lower case.
     places: Vec<(String, String)>,
-    /// Tools are named `server_tool`, with no prefix that would mark a glob as one about them.
     has_bare_globs: bool,
+    /// The place of a hook that watches the calls of every server.
+    watching_all: Option<String>,
     /// An administrator's file that speaks of MCP.
-    pub managed: Option<PathBuf>,
-}
-
-fn read(pattern: &Path) -> Result<Vec<(PathBuf, String)>> {
-    let read = |path: PathBuf| {
-        let bytes =
-            std::fs::read(&path).with_context(|| format!("cannot read the rules in {}", path.display()))?;
-        Ok((path, text::from_bytes(bytes).to_lowercase()))
-    };
-    places::matching(pattern).into_iter().filter(|path| path.is_file()).map(read).collect()
+    pub managed: Option<String>,
 }
 
 impl Mentions {
-    pub fn of(host: Host, file: &Path, whole: &Value) -> Result<Self> {
-        let mut mentions = Self { has_bare_globs: host.name == "opencode", ..Self::default() };
-        for place in host.rules {
-            if let Some(pointer) = place.strip_prefix('#') {
-                let section = whole.pointer(pointer).map(|section| section.to_string().to_lowercase());
-                mentions
-                    .places
-                    .extend(section.map(|text| (format!("\"{}\"", pointer[1..].replace('/', ".")), text)));
-            } else {
-                let files = read(&file.with_file_name("").join(place))?;
-                mentions
-                    .places
-                    .extend(files.into_iter().map(|(path, text)| (path.display().to_string(), text)));
+    /// `servers` are the names of all the host's servers.
+    pub fn of(host: Host, files: &RuleFiles, servers: &[String]) -> Result<Self> {
+        let mut mentions = Self { has_bare_globs: host.rules.has_bare_globs, ..Self::default() };
+        for mut section in files.read_all(host.rules.untranslated)? {
+            // A policy that allows something restricts nothing.
+            if let Some(Value::Array(rules)) = section.value.get_mut("rule") {
+                rules.retain(|rule| rule["decision"] != "allow");
             }
+            mentions.add(section);
         }
-        for pattern in host.managed {
-            let about_mcp = read(Path::new(pattern))?.into_iter().find(|(_, text)| text.contains("mcp"));
-            mentions.managed = mentions.managed.or(about_mcp.map(|(path, _)| path));
+        for section in files.read_all(host.rules.hooks)? {
+            if has_hook_over_all(&section.value, servers) {
+                mentions.watching_all = Some(section.name.clone());
+            }
+            mentions.add(section);
         }
+        let mut managed = files.read_all(host.rules.managed)?.into_iter();
+        mentions.managed = managed.find(|file| file.lowercase_text().contains("mcp")).map(|file| file.name);
         Ok(mentions)
+    }
+
+    fn add(&mut self, section: Section) {
+        let text = section.lowercase_text();
+        self.places.push((section.name, text));
     }
 
     /// The first place whose rules may be about `server`.
     pub fn place_of(&self, server: &str) -> Option<&str> {
-        // Hosts write the odd characters of a name in different ways.
-        let parts: Vec<_> = server.split(|c: char| !c.is_alphanumeric()).map(str::to_lowercase).collect();
-        let name =
-            regex::bytes::Regex::new(&format!("(^|[^a-z0-9]){}([^a-z0-9]|$)", parts.join("[^a-z0-9]+")));
+        let is_about_it = |text: &str| {
+            let unquoted = text.replace([' ', '"', '\''], "");
+            names(text, server)
+                || OVER_MANY_SERVERS.iter().any(|start| text.contains(start))
+                || ["mcpname=*", "mcpname:*"].iter().any(|any_server| unquoted.contains(any_server))
+                || self.has_glob_over(text, server)
+        };
+        let place = self.places.iter().find(|(_, text)| is_about_it(text));
+        place.map(|(name, _)| name).or(self.watching_all.as_ref()).map(String::as_str)
+    }
+
+    /// Whether `text` has a glob that may cover some of `server`'s tools, and not toolsift's own.
+    fn has_glob_over(&self, text: &str, server: &str) -> bool {
         let prefixes =
             ["mcp__", "mcp_", "mcp:", ""].map(|prefix| format!("{prefix}{}", server.to_lowercase()));
-        let may_fit = |word: &str| {
-            let Some((start, _)) =
-                word.split_once('*').filter(|_| !matches!(word.trim_end_matches('*'), "" | "mcp_" | "mcp__"))
-            else {
-                return false;
-            };
+        let may_cover = |word: &str| {
+            let Some((start, _)) = word.split_once('*') else { return false };
+            let covers_toolsift = matches!(word.trim_end_matches('*'), "" | "mcp_" | "mcp__");
             let is_about_servers = word.starts_with("mcp") || word.contains("*/") || self.has_bare_globs;
-            is_about_servers && prefixes.iter().any(|prefix| wildcard_matches(&format!("{start}*"), prefix))
+            let glob = format!("{start}*");
+            is_about_servers
+                && !covers_toolsift
+                && prefixes.iter().any(|prefix| wildcard_matches(&glob, prefix))
         };
-        let mentions = |text: &str| {
-            name.as_ref().map_or(true, |name| name.is_match(text.as_bytes()))
-                // A regular expression over all servers.
-                || ["mcp_.", "mcp__.", "mcp_(", "mcp__(", "mcp_[", "mcp__[", "mcp_\\", "mcp__\\", "mcp.*"].iter().any(|start| text.contains(start))
-                || text.replace([' ', '"', '\''], "").contains("mcpname=*")
-                || text.split(|c: char| !c.is_alphanumeric() && !"_-*:/".contains(c)).any(may_fit)
-        };
-        self.places.iter().find(|(_, text)| mentions(text)).map(|(place, _)| place.as_str())
+        // `Mcp(server:tool)` is read as `mcp:server:tool`.
+        let text = text.replace("mcp(", "mcp:");
+        text.split(|c: char| !c.is_alphanumeric() && !"_-*:/".contains(c)).any(may_cover)
     }
+}
+
+/// Whether `text`, in lower case, has the name of `server`. Hosts write its odd characters in different ways.
+fn names(text: &str, server: &str) -> bool {
+    let parts: Vec<_> = server.split(|c: char| !c.is_alphanumeric()).map(str::to_lowercase).collect();
+    let pattern = format!("(^|[^a-z0-9]){}([^a-z0-9]|$)", parts.join("[^a-z0-9]+"));
+    regex::Regex::new(&pattern).map_or(true, |name| name.is_match(text))
+}
+
+/// Whether one of the `hooks`, by its event or its matcher, watches MCP calls without naming a server.
+fn has_hook_over_all(hooks: &Value, servers: &[String]) -> bool {
+    wire::fields(hooks).any(|(event, hooks)| {
+        wire::items(hooks).any(|hook| {
+            let watches_mcp = format!("{event} {}", hook["matcher"]).to_lowercase().contains("mcp");
+            let text = hook.to_string().to_lowercase();
+            watches_mcp && !servers.iter().any(|server| names(&text, server))
+        })
+    })
 }

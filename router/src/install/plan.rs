@@ -7,24 +7,56 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::{
-    Installation, SERVERS, file::HostFile, host::Passes, program, proof, rules::Rules, scope::Scope,
+    Installation, SERVERS,
+    approved::Approved,
+    entry::{in_form, timeout_of, toolsift_entry, translate},
+    file::HostFile,
+    keys::{self, StoredKey},
+    program, proof,
+    rule_files::RuleFiles,
+    rules::Rules,
+    scope::Scope,
 };
 use crate::{
-    config::{Editable, Member, Span, dialect},
+    config::{Editable, Member, Settings, Span, dialect},
+    hosts::Passes,
     wire::{self, Object},
 };
+
+/// Whether a new config asks about writes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Confirm {
+    AsHostDid,
+    Never,
+}
 
 pub struct Plan {
     pub host_file: HostFile,
     /// One for each scope.
     pub moves: Vec<Move>,
+    /// Each server that stays in the host, with the reason.
     pub stayed: Vec<(String, String)>,
+    pub approved: Approved,
+    /// The keys that have been stored in the keychain for it.
+    pub keys: Vec<StoredKey>,
 }
 
+/// What happens to one scope's config.
 pub struct Move {
     pub before: Editable,
     pub config: Editable,
-    pub servers: Vec<String>,
+    /// The host's entries that move into it.
+    pub servers: Vec<Member>,
+}
+
+impl Move {
+    pub fn names(&self) -> Vec<String> {
+        self.servers.iter().map(|server| server.key.clone()).collect()
+    }
+
+    pub fn changes_config(&self) -> bool {
+        self.config != self.before
+    }
 }
 
 /// By the scope's number, why each server that was tried does not start.
@@ -32,13 +64,14 @@ type Failures = HashMap<usize, HashMap<String, String>>;
 
 impl Installation {
     /// Starts nothing.
-    pub fn plan(&self) -> Result<Plan> {
-        self.plan_without(&Failures::new())
+    pub fn plan(&self, confirm: Confirm) -> Result<Plan> {
+        self.plan_without(&Failures::new(), confirm)
     }
 
     /// The plan for the servers that do start behind the new entry.
-    pub fn proven_plan(&self) -> Result<Plan> {
-        let (plan, mut failures) = (self.plan()?, Failures::new());
+    pub fn proven_plan(&self, confirm: Confirm) -> Result<Plan> {
+        let plan = self.plan(confirm)?;
+        let mut failures = Failures::new();
         program::keep()?;
         for (number, (scope, planned)) in self.scopes.iter().zip(&plan.moves).enumerate() {
             if planned.servers.is_empty() {
@@ -48,31 +81,40 @@ impl Installation {
             std::fs::create_dir_all(&folder)?;
             let draft = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
             std::fs::write(&draft, &planned.config.0)?;
-            let entry = self.host.entry(&draft, &planned.config.members(SERVERS)?)?;
+            let entry = toolsift_entry(self.host, scope.layout, &draft, &planned.config.members(SERVERS)?)?;
             let folder = scope.project.clone().map_or_else(std::env::current_dir, Ok)?;
-            let mut failed = proof::failures(self.host, &entry, &draft, &planned.servers, &folder)?;
+            let mut failed = proof::failures(self.host, &entry, &draft, &planned.names(), &folder)?;
             // A login belongs to the URL, so one made with the host's file counts.
             let [draft, file] = [&*draft, &*self.file].map(|path| path.display().to_string());
             failed.values_mut().for_each(|reason| *reason = reason.replace(&draft, &file));
             failures.insert(number, failed);
         }
-        self.plan_without(&failures)
+        self.plan_without(&failures, confirm)
     }
 
-    fn plan_without(&self, failures: &Failures) -> Result<Plan> {
-        let whole = self.before.value()?;
-        let rules = Rules::of(self.host, &self.file, whole.clone())?;
-        let mut plan = Plan { host_file: self.before.clone(), moves: Vec::new(), stayed: Vec::new() };
-        let (users, mut projects) = (self.names_in(&self.scopes[0])?, Vec::new());
+    fn plan_without(&self, failures: &Failures, confirm: Confirm) -> Result<Plan> {
+        let files = self.rule_files()?;
+        let users = self.names_in(&self.scopes[0])?;
+        let mut projects = Vec::new();
         for scope in &self.scopes[1..] {
             projects.extend(self.names_in(scope)?);
         }
+        let rules = Rules::of(self.host, &files, &users)?;
+        let mut plan = Plan {
+            host_file: self.before.clone(),
+            moves: Vec::new(),
+            stayed: Vec::new(),
+            approved: Approved::read(self.host, &files)?,
+            keys: Vec::new(),
+        };
         for (number, scope) in self.scopes.iter().enumerate() {
             let before = scope.read_config()?;
-            let mut planned = Move { config: before.clone(), before, servers: Vec::new() };
-            let (own_entry, taken) = (self.host.entry(&scope.config, &[])?, planned.config.members(SERVERS)?);
+            let taken = before.members(SERVERS)?;
+            let own_entry = toolsift_entry(self.host, scope.layout, &scope.config, &[])?;
+            let has_space = own_entry["command"].as_str().is_some_and(|path| path.contains(' '));
             let rivals =
                 if number == 0 { projects.clone() } else { [users.clone(), scope.hidden_names()].concat() };
+            let mut planned = Move { config: before.clone(), before, servers: Vec::new() };
             for server in scope.servers(&self.before)? {
                 let reason = if taken.iter().any(|other| other.key == server.key) {
                     Some("toolsift's config has a server of this name".to_owned())
@@ -80,9 +122,7 @@ impl Installation {
                     Some("it hides, or is hidden by, a server of the same name in another scope".into())
                 } else if scope.project.as_ref().is_some_and(|folder| !folder.is_dir()) {
                     Some("its project's folder is missing".into())
-                } else if self.host.name == "trae"
-                    && own_entry["command"].as_str().is_some_and(|path| path.contains(' '))
-                {
+                } else if self.host.splits_command && has_space {
                     Some("the host cannot start toolsift from a path with a space".into())
                 } else {
                     let failure = failures.get(&number).and_then(|failed| failed.get(&server.key));
@@ -98,14 +138,18 @@ impl Installation {
                     continue;
                 }
                 plan.host_file.remove(&scope.root(), &server.key)?;
-                self.add(&self.host.translate(&server, &whole), &rules, &mut planned.config)?;
-                planned.servers.push(server.key);
+                self.add(scope, &translate(self.host, &server, &files.whole), &rules, &mut planned.config)?;
+                planned.servers.push(server);
             }
-            if !planned.servers.is_empty() {
-                for (key, value) in
-                    self.host.settings(&scope.root()).into_iter().filter(|_| !scope.config.exists())
-                {
-                    planned.config.insert(&["toolsift"], &Member::new(&key, value))?;
+            if planned.changes_config() {
+                if !scope.config.exists() {
+                    let mut settings = self.settings_for(scope);
+                    if confirm == Confirm::Never || !plan.approved.asks_per_tool {
+                        settings.shift_remove("confirmWrites");
+                    }
+                    for (key, value) in settings {
+                        planned.config.insert(&["toolsift"], &Member::new(&key, value))?;
+                    }
                 }
                 self.write_entry(scope, &planned.config, &mut plan.host_file)?;
             }
@@ -114,13 +158,64 @@ impl Installation {
         Ok(plan)
     }
 
+    pub(super) fn rule_files(&self) -> Result<RuleFiles> {
+        Ok(RuleFiles::of(self.host, &self.file, self.before.value()?))
+    }
+
+    /// All that `install` may turn on in a config that it creates.
+    pub(super) fn settings_for(&self, scope: &Scope) -> Object {
+        let mut settings = Settings::suggested();
+        settings["maxResultBytes"] = self.host.results.page_bytes.into();
+        settings["callWait"] = self.host.call_wait.into();
+        if let Some(lines) = self.host.results.page_lines {
+            settings.insert("maxResultLines".into(), lines.into());
+        }
+        if scope.layout.has_scripts {
+            settings.shift_remove("scripts");
+        }
+        settings.insert("confirmWrites".into(), true.into());
+        settings
+    }
+
+    /// How many keys the configs would hold in plain text under this `plan`.
+    pub fn count_plain_keys(&self, plan: &Plan) -> Result<usize> {
+        let in_use = self.scopes.iter().zip(&plan.moves).filter(|(scope, planned)| scope.is_in_use(planned));
+        in_use.map(|(_, planned)| keys::count_plain(&planned.config)).sum()
+    }
+
+    /// Stores those keys in the keychain, and makes `plan` refer to them. If that fails, `plan` is as it was.
+    pub fn move_keys(&self, plan: &mut Plan) -> Result<()> {
+        let any_reference = Member::new("", format!("{}NAME}}", crate::config::KEYCHAIN_REFERENCE).into());
+        let entry =
+            toolsift_entry(self.host, self.scopes[0].layout, &self.scopes[0].config, &[any_reference])?;
+        proof::reach_keychain(self.host, &entry)?;
+
+        let mut host_file = plan.host_file.clone();
+        let mut stored = Vec::new();
+        let mut configs = Vec::new();
+        for (scope, planned) in self.scopes.iter().zip(&plan.moves) {
+            let mut config = planned.config.clone();
+            if scope.is_in_use(planned) {
+                stored.extend(keys::move_to_keychain(&mut config)?);
+                self.write_entry(scope, &config, &mut host_file)?;
+            }
+            configs.push(config);
+        }
+        for (planned, config) in plan.moves.iter_mut().zip(configs) {
+            planned.config = config;
+        }
+        plan.host_file = host_file;
+        plan.keys = stored;
+        Ok(())
+    }
+
     /// Those of its servers that are in the host, and those that have moved.
     fn names_in(&self, scope: &Scope) -> Result<Vec<String>> {
         let moved = if scope.is_installed { scope.read_config()?.members(SERVERS)? } else { Vec::new() };
         Ok(scope.servers(&self.before)?.into_iter().chain(moved).map(|server| server.key).collect())
     }
 
-    fn add(&self, server: &Member, rules: &Rules, config: &mut Editable) -> Result<()> {
+    fn add(&self, scope: &Scope, server: &Member, rules: &Rules, config: &mut Editable) -> Result<()> {
         config.insert(SERVERS, server)?;
         for (key, globs) in ["deny", "confirm"].into_iter().zip(rules.translate(&server.key)) {
             extend_list(config, key, globs)?;
@@ -128,7 +223,7 @@ impl Installation {
         if self.host.passes != Passes::Few && dialect::common_form(&server.value).get("command").is_some() {
             extend_list(config, "inheritEnv", vec![server.key.clone()])?;
         }
-        if let Some(timeout) = self.host.timeout_of(&server.value) {
+        if let Some(timeout) = timeout_of(scope.layout, &server.value) {
             let settings = json!({"timeout": Span(timeout).to_string()});
             config.insert(&["toolsift", "servers"], &Member::new(&server.key, settings))?;
         }
@@ -137,26 +232,39 @@ impl Installation {
 
     fn write_entry(&self, scope: &Scope, config: &Editable, file: &mut HostFile) -> Result<()> {
         let root = scope.root();
-        let entry = Member::new(scope.entry, self.host.entry(&scope.config, &config.members(SERVERS)?)?);
-        let mut entry = self.host.own_form(entry, &root).value;
+        let entry = toolsift_entry(self.host, scope.layout, &scope.config, &config.members(SERVERS)?)?;
+        let mut entry = in_form(scope.layout.form, Member::new(scope.entry, entry)).value;
         // What the user has set on an earlier entry stays.
         if let Some(earlier) = file.members(&root)?.into_iter().find(|member| member.key == scope.entry) {
             for (key, old) in
                 earlier.value.as_object().context("the host's toolsift entry is not an object")?
             {
-                entry[key] = match (key.as_str(), entry[key].take()) {
-                    (_, Value::Object(new)) => merge_variables(old, new),
-                    ("command", new) if has_gone(old) => new,
-                    ("env_vars", Value::Array(new)) => {
-                        wire::items(old).chain(&new).cloned().collect::<IndexSet<_>>().into_iter().collect()
-                    }
-                    (_, new) if new.is_u64() && new.as_u64() > old.as_u64() => new,
-                    _ => old.clone(),
-                };
+                entry[key] = merge(key, old, entry[key].take());
             }
         }
         file.remove(&root, scope.entry)?;
         file.insert(&root, &Member::new(scope.entry, entry))
+    }
+}
+
+/// The value for `key` in toolsift's entry, given the `old` one that is there and the `new` one.
+fn merge(key: &str, old: &Value, new: Value) -> Value {
+    match (key, new) {
+        ("env" | "environment", Value::Object(new)) => merge_variables(old, new),
+        ("command", new) if has_gone(old) => new,
+        ("env_vars", Value::Array(new)) => {
+            wire::items(old).chain(&new).cloned().collect::<IndexSet<_>>().into_iter().collect()
+        }
+        (_, Value::Object(mut new)) => {
+            for (key, old) in wire::fields(old) {
+                let merged = merge(key, old, new.shift_remove(key).unwrap_or_default());
+                new.insert(key.clone(), merged);
+            }
+            new.into()
+        }
+        // The longer timeout wins.
+        (_, new) if new.is_u64() && new.as_u64() > old.as_u64() => new,
+        _ => old.clone(),
     }
 }
 

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::{base::files, platform};
+use crate::{base::files, hosts::places, platform};
 
 /// Folders of npx, pnpm dlx, uvx and pipx run.
 const CACHES: [&str; 8] =
     ["_npx", "dlx", "archive-v0", "environments-v1", "environments-v2", ".cache", "Cache", "Caches"];
 
 fn is_temporary(path: &Path) -> bool {
-    let named = super::places::variable("UV_CACHE_DIR").is_some_and(|cache| path.starts_with(cache));
+    let named = places::variable("UV_CACHE_DIR").is_some_and(|cache| path.starts_with(cache));
     named
         || path
             .iter()

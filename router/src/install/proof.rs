@@ -9,11 +9,13 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{
-    entry::listed_variables,
-    host::{Host, Passes},
+use super::entry::listed_variables;
+use crate::{
+    base::text,
+    config,
+    hosts::{Host, Passes},
+    wire,
 };
-use crate::{base::text, config, wire};
 
 /// What the official SDKs pass on, and so the least that a host gives.
 #[rustfmt::skip]
@@ -35,6 +37,13 @@ fn command(host: Host, entry: &Value, folder: &Path) -> Command {
     }
     command.current_dir(folder).stdin(Stdio::null());
     command
+}
+
+/// Fails unless toolsift can reach the keychain when `host` starts it with `entry`.
+pub fn reach_keychain(host: Host, entry: &Value) -> Result<()> {
+    let output = command(host, entry, &std::env::current_dir()?).args(["secret", "list"]).output()?;
+    ensure!(output.status.success(), "toolsift cannot reach the keychain when {host} starts it");
+    Ok(())
 }
 
 /// Why each of `servers` that does not start fails. `entry`, in the common form, names `config`.

@@ -1,13 +1,14 @@
 //! What a host forbids or asks about, which must still hold once its servers have moved.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::{host::Host, mentions::Mentions, places, policy::Policy};
+use super::{mentions::Mentions, policy::Policy, rule_files::RuleFiles};
 use crate::{
-    config::{self, Editable, Member},
+    config::{self, Member},
+    hosts::Host,
     platform, wire,
 };
 
@@ -23,12 +24,8 @@ const HOST_ONLY_KEYS: [&str; 9] = [
     "environment_id",
     "remote",
 ];
-const MANAGED_FOLDERS: [&str; 3] =
-    ["/etc/claude-code", "/Library/Application Support/ClaudeCode", r"C:\Program Files\ClaudeCode"];
-/// Where macOS keeps what device management has set for Claude Code.
-const MANAGED_PROFILE: &str = "/Library/Managed Preferences/com.anthropic.claudecode.plist";
 
-/// The host's file and its rules. Those of Claude Code are read in full, and translated.
+/// The host's file and its rules.
 #[derive(Default)]
 pub struct Rules {
     deny: Vec<String>,
@@ -36,81 +33,60 @@ pub struct Rules {
     hook_matchers: Vec<String>,
     turned_off: Vec<String>,
     policy: Policy,
-    /// Some rules are in a place that cannot be read.
-    has_unread_policy: bool,
+    /// A file of rules that toolsift cannot read.
+    unreadable: Option<&'static str>,
     file: Value,
     mentions: Mentions,
 }
 
-fn strings(list: &Value) -> impl Iterator<Item = String> {
+pub fn strings(list: &Value) -> impl Iterator<Item = String> {
     list.as_array().into_iter().flatten().filter_map(|item| Some(item.as_str()?.to_owned()))
 }
 
-fn read(path: &Path) -> Result<Value> {
-    let members = Editable(crate::base::text::read_file(path)?)
-        .members(&[])
-        .with_context(|| format!("cannot read the rules in {}", path.display()))?;
-    Ok(members.into_iter().map(|member| (member.key, member.value)).collect())
-}
-
-/// An administrator's settings, with those that are dropped in beside them.
-fn managed_files() -> Result<Vec<PathBuf>> {
-    let moved = std::env::var_os("CLAUDE_CODE_MANAGED_SETTINGS_PATH").map(PathBuf::from);
-    let mut files = Vec::new();
-    for folder in MANAGED_FOLDERS.map(PathBuf::from).into_iter().chain(moved) {
-        files.push(folder.join("managed-settings.json"));
-        let drop_ins = folder.join("managed-settings.d");
-        if drop_ins.is_dir() {
-            let entries = drop_ins
-                .read_dir()
-                .with_context(|| format!("cannot read the rules in {}", drop_ins.display()))?;
-            let paths = entries.flatten().map(|entry| entry.path());
-            files.extend(paths.filter(|path| path.extension().is_some_and(|extension| extension == "json")));
-        }
-    }
-    Ok(files)
-}
-
 impl Rules {
-    /// Each project's rules are applied in all projects, which can only narrow access.
-    pub fn of(host: Host, file: &Path, whole: Value) -> Result<Self> {
-        let mut rules = Self { mentions: Mentions::of(host, file, &whole)?, file: whole, ..Self::default() };
-        if host.name != "claude-code" {
-            return Ok(rules);
-        }
-        let mut sources = vec![rules.file.clone()];
-        let projects = crate::wire::object(sources[0]["projects"].clone());
-        let nearby = file.parent().map(Path::to_owned).into_iter().chain(std::env::current_dir());
-        let folders = projects.keys().map(PathBuf::from).chain(nearby);
-        let folders = folders
-            .map(|folder| folder.join(".claude"))
-            .chain([places::variable("CLAUDE_CONFIG_DIR").unwrap_or(places::home().join(".claude"))]);
-        let files =
-            folders.flat_map(|folder| ["settings.json", "settings.local.json"].map(|name| folder.join(name)));
-        for path in files.chain(managed_files()?).filter(|path| path.is_file()) {
-            sources.push(read(&path)?);
-        }
-        for settings in sources.iter().chain(projects.values()) {
-            rules.deny.extend(strings(&settings["permissions"]["deny"]));
-            rules.ask.extend(strings(&settings["permissions"]["ask"]));
-            rules.turned_off.extend(
-                strings(&settings["disabledMcpServers"]).chain(strings(&settings["disabledMcpjsonServers"])),
+    /// `servers` are the names of all the host's servers.
+    pub fn of(host: Host, files: &RuleFiles, servers: &[String]) -> Result<Self> {
+        let mut rules = Self {
+            mentions: Mentions::of(host, files, servers)?,
+            unreadable: host.rules.unreadable.iter().copied().find(|file| Path::new(file).exists()),
+            file: files.whole.clone(),
+            ..Self::default()
+        };
+        for section in files.read_all(host.rules.translated)? {
+            ensure!(
+                section.value.is_object(),
+                "cannot read the rules in {}: it is not a JSON object",
+                section.name
             );
-            rules.policy.add(settings);
-            let hooks = wire::fields(&settings["hooks"]).flat_map(|(_, hooks)| wire::items(hooks));
-            rules.hook_matchers.extend(hooks.filter_map(|hook| Some(hook["matcher"].as_str()?.to_owned())));
+            rules.add_settings(&section.value);
         }
-        rules.has_unread_policy = Path::new(MANAGED_PROFILE).exists();
+        if host.lists_projects {
+            rules.add_settings(&files.whole);
+            for (_, project) in wire::fields(&files.whole["projects"]) {
+                rules.add_settings(project);
+            }
+        }
         Ok(rules)
+    }
+
+    /// Takes in settings in Claude Code's format.
+    fn add_settings(&mut self, settings: &Value) {
+        self.deny.extend(strings(&settings["permissions"]["deny"]));
+        self.ask.extend(strings(&settings["permissions"]["ask"]));
+        self.turned_off.extend(strings(&settings["disabledMcpServers"]));
+        self.turned_off.extend(strings(&settings["disabledMcpjsonServers"]));
+        self.policy.add(settings);
+        let hooks = wire::fields(&settings["hooks"]).flat_map(|(_, hooks)| wire::items(hooks));
+        self.hook_matchers.extend(hooks.filter_map(|hook| Some(hook["matcher"].as_str()?.to_owned())));
     }
 
     /// Why no server can move, if the host would not start toolsift's own entry.
     pub fn obstacle_to_toolsift(&self, name: &str, entry: &Value) -> Option<String> {
-        if self.has_unread_policy {
-            return Some(format!("the host has rules in {MANAGED_PROFILE}, which toolsift cannot read"));
+        if let Some(file) = self.unreadable {
+            return Some(format!("the host has rules in {file}, which toolsift cannot read"));
         }
         if let Some(file) = &self.mentions.managed {
-            return Some(format!("an administrator has rules for servers in {}", file.display()));
+            return Some(format!("an administrator has rules for servers in {file}"));
         }
         if config::is_turned_off(&self.file, name) {
             return Some("the host's list of allowed servers would not let toolsift start".into());
@@ -171,6 +147,7 @@ impl Rules {
     }
 }
 
-fn as_in_rules(server: &str) -> String {
-    server.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+/// A server's or a tool's name as hosts write it in a rule.
+pub fn as_in_rules(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{ENTRY, file::HostFile, host::Host};
+use super::{ENTRY, Move, file::HostFile};
 use crate::{
     base::{files, fingerprint},
     config::{Editable, Member, dialect},
+    hosts::{Host, Layout},
     platform, wire,
 };
 
@@ -17,11 +18,12 @@ const PROJECT_ENTRY: &str = "toolsift-project";
 
 pub struct Scope {
     root: Vec<String>,
+    pub layout: Layout,
     /// What toolsift is called there.
     pub entry: &'static str,
     pub config: PathBuf,
     pub is_installed: bool,
-    /// The folder of one of Claude Code's projects.
+    /// The project's folder, if this is a project's own list.
     pub project: Option<PathBuf>,
 }
 
@@ -29,8 +31,8 @@ impl Scope {
     /// The user's own list, then each project's. `config` is what the user asked for.
     pub fn all(host: Host, whole: &Value, config: Option<&Path>) -> Result<Vec<Self>> {
         let at = |root: &[&str]| root.iter().fold(whole, |value, key| &value[key]);
-        let is_used = |root: &&&[&str]| at(root).is_object() && !dialect::is_entry(at(root));
-        let root = host.roots.iter().find(is_used).or(host.roots.last()).copied().unwrap_or_default();
+        let layout = host.layout(|layout| at(layout.root).is_object() && !dialect::is_entry(at(layout.root)));
+        let root = layout.root;
         // Each host has its own config, or one would reach the other's servers.
         let default = platform::environment().default_config;
         let free = |stem: &str| {
@@ -41,18 +43,19 @@ impl Scope {
             .map(Path::to_owned)
             .or_else(|| Some(default.clone()).filter(|path| at(root).get(ENTRY).is_some() || !path.exists()))
             .unwrap_or_else(|| free(host.name));
-        let mut scopes = vec![Self::new(root, at(root), ENTRY, own, None)?];
-        for (folder, project) in wire::fields(&whole["projects"]).filter(|_| host.name == "claude-code") {
+        let mut scopes = vec![Self::new(layout, root, at(root), ENTRY, own, None)?];
+        for (folder, project) in wire::fields(&whole["projects"]).filter(|_| host.lists_projects) {
             if wire::fields(&project["mcpServers"]).next().is_some() {
                 let config = free(&format!("{host}-{}", &fingerprint(folder.as_str().into())[..8]));
                 let root = ["projects", folder, "mcpServers"];
-                scopes.push(Self::new(&root, at(&root), PROJECT_ENTRY, config, Some(folder.into()))?);
+                scopes.push(Self::new(layout, &root, at(&root), PROJECT_ENTRY, config, Some(folder.into()))?);
             }
         }
         Ok(scopes)
     }
 
     fn new(
+        layout: Layout,
         root: &[&str],
         servers: &Value,
         entry: &'static str,
@@ -67,6 +70,7 @@ impl Scope {
         let in_use = args.windows(2).find(|pair| pair[0] == "--config").and_then(|pair| pair[1].as_str());
         Ok(Self {
             root: root.iter().map(|key| (*key).to_owned()).collect(),
+            layout,
             entry,
             config: std::path::absolute(in_use.map_or(config, PathBuf::from))?,
             is_installed: servers.get(entry).is_some(),
@@ -76,6 +80,11 @@ impl Scope {
 
     pub fn root(&self) -> Vec<&str> {
         self.root.iter().map(String::as_str).collect()
+    }
+
+    /// Whether the host will use its config, once `planned` is applied.
+    pub fn is_in_use(&self, planned: &Move) -> bool {
+        self.is_installed || planned.changes_config()
     }
 
     pub fn servers(&self, file: &HostFile) -> Result<Vec<Member>> {

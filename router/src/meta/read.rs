@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Mistake, job};
 use crate::{
     client::Caller,
-    results::{Filter, Flattened, Selection, page_of},
+    results::{Filter, Flattened, PageLimit, Selection, page_of},
     router::Router,
     store::State,
     tool::meta_names::READ_RESULT,
@@ -58,7 +58,7 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
     let whole = kept.or_else(|| Some(Flattened::of(&reply?).document)).ok_or(NO_RESULT)?;
     let given = wire::object(json!(selection)).into_iter().filter(|(_, value)| !value.is_null());
     let again = [("id".to_owned(), id.into())].into_iter().chain(given).collect();
-    let limit = router.result_limit().unwrap_or(usize::MAX);
+    let limit = router.result_limit(caller).unwrap_or(PageLimit::NONE);
     let choose = move || page_of(&filter.apply(&whole), again, page.unwrap_or(1), limit);
     Ok(tokio::task::spawn_blocking(choose).await?.ok_or(NO_PAGE)?)
 }

@@ -54,7 +54,7 @@ pub async fn run(router: &Router, caller: &Caller, call: Call, job: &str) -> Res
     caller.job.iter().for_each(|job| _ = job.keep_questions());
     let caller = &Caller { progress_token: None, ..caller.clone() };
     let catalog = router.servers.catalog();
-    let output_bytes = limits::SCRIPT_OUTPUT[usize::from(catalog.settings.max_result_bytes.is_some())];
+    let output_bytes = limits::SCRIPT_OUTPUT[usize::from(catalog.settings.pages_results())];
     let script = Script { owner: caller.owner(), job: job.to_owned(), code: code.clone(), key, output_bytes };
     let calling = Calling { router, caller, left_out: Mutex::default(), was_declined: false.into() };
     let ended = router.scripts.run(&calling, catalog, script).await.map_err(reply::not_started)?;

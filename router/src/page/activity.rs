@@ -132,8 +132,8 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
                 (plot.area(view.t("Tokens saved, in all", "累计节省的 token"), &saved))
                 p.muted.small {
                     (view.t(
-                        format!("An estimate: one request for each call outside a script, each {each} tokens shorter with today's tools."),
-                        format!("估算：脚本之外的每次调用计为一次请求，按当前工具每次少用 {each} 个 token。"),
+                        format!("An estimate: one request for each call outside a script, each {each} tokens shorter with today's tools. A host that defers tools by itself saves less, or nothing."),
+                        format!("估算：脚本之外的每次调用计为一次请求，按当前工具每次少用 {each} 个 token。自己会延迟加载工具的客户端节省得更少，甚至没有。"),
                     ))
                 }
             }

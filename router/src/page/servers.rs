@@ -99,8 +99,8 @@ fn totals(view: &View, catalog: &Catalog, costs: Option<&Counted>) -> Markup {
     html! {
         dl #totals.figures {
             div { dt { (view.t("Tools offered", "可用工具")) } dd { (number(catalog.tools.len())) } }
-            div { dt { (view.t("Tokens in each request, without toolsift", "不用 toolsift 时，每次请求的 token 数")) } dd { (count(|costs| costs.total.without)) } }
-            div { dt { (view.t("With toolsift", "使用 toolsift 后")) } dd { (count(|costs| costs.total.with)) } }
+            div { dt { (view.t("Tokens of all their definitions", "全部工具定义的 token 数")) } dd { (count(|costs| costs.total.without)) } }
+            div { dt { (view.t("Tokens of those that toolsift lists", "toolsift 列出的工具的 token 数")) } dd { (count(|costs| costs.total.with)) } }
         }
     }
 }

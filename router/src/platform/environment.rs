@@ -55,6 +55,8 @@ fn with_installers_folders(path: &str, home: &Path) -> Option<String> {
 pub fn environment() -> Environment {
     Environment {
         variable: |name| std::env::var_os(name),
+        keychain: super::keychain::get,
+        keychain_marker: Some(super::keychain::change_marker()),
         home: std::env::home_dir(),
         working_folder: std::env::current_dir().ok(),
         default_config: folder(dirs::config_dir(), "toolsift.json").join("toolsift.json"),

@@ -122,7 +122,7 @@ impl Sources {
     }
 }
 
-fn is_media(block: &Value) -> bool {
+pub fn is_media(block: &Value) -> bool {
     let holder = block.get("resource").unwrap_or(block);
     let has_data = holder["data"].is_string() || holder["blob"].is_string();
     let has_media_type =

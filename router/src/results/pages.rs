@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use super::text_block;
+use super::{PageLimit, text_block};
 use crate::{
     base::text,
     tool::meta_names::READ_RESULT,
@@ -17,12 +17,13 @@ const LEAST_BYTES: usize = 100;
 
 /// At least one page. With its footer, the first takes `first` bytes and each other `limit`.
 /// No page ends within one of the `unbroken` ranges, which are in order, unless the range is longer than a page.
-pub fn split(whole: &str, first: usize, limit: usize, unbroken: &[Range<usize>]) -> Vec<Range<usize>> {
+pub fn split(whole: &str, first: usize, limit: PageLimit, unbroken: &[Range<usize>]) -> Vec<Range<usize>> {
     let (mut pages, mut start) = (Vec::new(), 0);
     while pages.is_empty() || start < whole.len() {
-        let room = if pages.is_empty() { first } else { limit }.saturating_sub(FOOTER_BYTES).max(LEAST_BYTES);
+        let room =
+            if pages.is_empty() { first } else { limit.bytes }.saturating_sub(FOOTER_BYTES).max(LEAST_BYTES);
         let rest = &whole[start..];
-        let most = rest.floor_char_boundary(room);
+        let most = limit.with_bytes(room).longest_start(rest);
         let line_end = rest[..most].rfind('\n').filter(|at| most < rest.len() && *at >= most - most / 5);
         let end = start + line_end.map_or(most, |at| at + 1);
         let next_range = unbroken.get(unbroken.partition_point(|range| range.end <= end));
@@ -59,9 +60,9 @@ pub fn footer(arguments: Value, page: usize, pages: usize, label: Option<&str>) 
 }
 
 /// A page of a text that `read_result` makes anew from its `arguments`.
-pub fn page_of(whole: &str, arguments: Value, page: usize, limit: usize) -> Option<Payload> {
-    let room = limit.saturating_sub(arguments.to_string().len().saturating_sub(50));
-    let pages = split(whole, room, room, &[]);
+pub fn page_of(whole: &str, arguments: Value, page: usize, limit: PageLimit) -> Option<Payload> {
+    let room = limit.bytes.saturating_sub(arguments.to_string().len().saturating_sub(50));
+    let pages = split(whole, room, limit.with_bytes(room), &[]);
     let footer = (pages.len() > 1).then(|| footer(arguments, page, pages.len(), None));
     let texts = [Some(&whole[pages.get(page.checked_sub(1)?)?.clone()]), footer.as_deref()];
     Some(Payload::of(json!({"content": texts.into_iter().flatten().map(text_block).collect::<Vec<_>>()})))
@@ -78,9 +79,19 @@ mod tests {
 
         #[test]
         fn pages_fit_and_lose_nothing(whole in "([a天]{0,90}\n?){0,30}", first in 0..600usize) {
-            let pages: Vec<_> = split(&whole, first, 400, &[]).into_iter().map(|page| &whole[page]).collect();
+            let pages: Vec<_> = split(&whole, first, PageLimit::NONE.with_bytes(400), &[]).into_iter().map(|page| &whole[page]).collect();
             prop_assert_eq!(pages.concat(), whole.as_str());
             prop_assert!(pages[0].len() <= first.max(300) - 200 && pages[1..].iter().all(|page| (1..=200).contains(&page.len())));
+        }
+
+        #[test]
+        fn pages_keep_to_their_lines_and_their_size_as_json(whole in "[a天\"\n\x1b]{0,900}") {
+            let limit = PageLimit { bytes: 400, lines: 12, counts_json: true };
+            let pages: Vec<_> = split(&whole, 400, limit, &[]).into_iter().map(|page| &whole[page]).collect();
+            prop_assert_eq!(pages.concat(), whole.as_str());
+            for page in pages {
+                prop_assert!(page.lines().count() <= 12 && json!(page).to_string().len() <= 202);
+            }
         }
     }
 }

@@ -17,6 +17,7 @@ use crate::{
 /// A result this many times the limit is one to search, so its first page is short.
 const HUGE: usize = 10;
 const SHAPE_ITEMS: usize = 64;
+const MOST_SHAPE_BYTES: usize = 100_000;
 /// Room in the first footer for the advice on searching, or for why there is no more.
 const ADVICE_BYTES: usize = 100;
 const REASON_BYTES: usize = 100;
@@ -37,21 +38,25 @@ impl Paged {
     /// Gives `result` back if it needs no pages.
     pub fn of(result: Payload, cut: Cut, secrets: &Secrets) -> Result<Self, Payload> {
         let Flattened { document: Document { text, sources }, media, block_bytes } = Flattened::of(&result);
-        let structured = result.raw("structuredContent").filter(|raw| *raw != "null");
-        // Some hosts show a model both the blocks and the structured content.
-        if block_bytes + structured.map_or(0, str::len) <= cut.limit {
+        if cut.limit.fits(&result, &text[..block_bytes]) {
             return Err(result);
         }
-        let schema =
-            cut.checked.as_ref().and_then(|tool| tool.output_schema()).filter(|_| structured.is_some());
-        let room = if text.len() > HUGE * cut.limit { (cut.limit / 4).max(1_000) } else { cut.limit };
+        let is_structured = result.raw("structuredContent").is_some_and(|raw| raw != "null");
+        let schema = cut.checked.as_ref().and_then(|tool| tool.output_schema()).filter(|_| is_structured);
+        let bytes = cut.limit.bytes;
+        let room = if text.len() / HUGE > bytes { (bytes / 4).max(1_000) } else { bytes };
         let text_room = if schema.is_some() { room / 2 } else { room };
-        let summary = summary(&text, room / 10);
+        let summary = summary(&text, (room / 10).min(MOST_SHAPE_BYTES));
         let label_bytes = sources.longest_label();
         let first_room = text_room.saturating_sub(summary.len() + ADVICE_BYTES + label_bytes);
         // A secret that two pages shared could not be sealed.
         let unbroken = secrets.distinctive_spans(&text);
-        let pages = pages::split(&text, first_room, cut.limit.saturating_sub(label_bytes), &unbroken);
+        let pages = pages::split(
+            &text,
+            first_room,
+            cut.limit.with_bytes(bytes.saturating_sub(label_bytes)),
+            &unbroken,
+        );
         let layout = Layout { page_starts: pages.iter().map(|page| page.start).collect(), sources };
         let typed = schema.map(|schema| (schema, room - text_room));
         Ok(Self { result, cut, text, media, pages, layout, summary, typed })

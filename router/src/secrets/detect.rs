@@ -103,6 +103,14 @@ impl Secrets {
     }
 }
 
+/// Whether the name or the form of a setting says that its `value` holds a secret. A random look is not enough.
+pub fn is_surely_secret(name: &str, value: &str) -> bool {
+    let mut found = Secrets::default();
+    found.add_named(name, value);
+    found.values.values().any(|evidence| *evidence == Evidence::Name)
+        || Secrets::default().mask_record(value) != value
+}
+
 /// The ways in which a server may print `secret`, each also as it is stored: inside JSON, or JSON inside JSON.
 fn spellings(secret: &str) -> Vec<String> {
     const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');

@@ -70,6 +70,7 @@ impl Servers {
             grant.server == entry.name && namesakes.any(|tool| tool.hash() != grant.definition)
         };
         let saved = self.shared.store.revoke_changed(&entry.identity, has_changed).and(saved);
+        let saved = self.shared.store.revoke_changed(&entry.identity_in_any_folder, has_changed).and(saved);
         *unsaved = saved.is_err() && self.shared.store.since_outage().as_secs() == 0;
         log_failure("store a catalog", saved);
     }

@@ -52,6 +52,9 @@ pub struct Grant {
     pub script_key: String,
     /// The id of the one job that may use it to run that script. Empty if any may.
     pub job: String,
+    /// `install` carried it over from the host's own settings. It holds only under its origin's config
+    /// and, unless that is empty, in its origin's folder.
+    pub is_carried_over: bool,
     pub granted_at: i64,
     pub expires: i64,
 }

@@ -65,13 +65,18 @@ impl Client {
         Self { token: Some(token.to_owned()), ..self }
     }
 
-    pub fn greet(mut self, capabilities: Value) -> Self {
+    pub fn greet(self, capabilities: Value) -> Self {
+        self.greet_as("test", capabilities)
+    }
+
+    /// `name` is what a client on an earlier protocol calls itself.
+    pub fn greet_as(mut self, name: &str, capabilities: Value) -> Self {
         self.capabilities = capabilities.clone();
         if self.revision == MODERN {
             self.greeting = self.result("server/discover", json!({}));
             return self;
         }
-        let params = json!({"protocolVersion": self.revision, "capabilities": capabilities, "clientInfo": {"name": "test", "version": "1"}});
+        let params = json!({"protocolVersion": self.revision, "capabilities": capabilities, "clientInfo": {"name": name, "version": "1"}});
         self.greeting = self.result("initialize", params);
         self.notify("notifications/initialized", json!({}));
         if self.process.is_none() {

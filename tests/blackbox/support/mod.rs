@@ -167,6 +167,8 @@ impl World {
             ("HF_HUB_CACHE", folder.path().join("no-models").display().to_string()),
             ("HF_ASSETS_CACHE", folder.path().join("assets").display().to_string()),
             ("HF_HUB_OFFLINE", "1".into()),
+            // No test reaches the Secret Service of whoever runs it.
+            ("DBUS_SESSION_BUS_ADDRESS", format!("unix:path={}", folder.path().join("no-bus").display())),
         ];
         Self { folder, env, limits: String::new() }
     }

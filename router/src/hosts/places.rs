@@ -56,3 +56,23 @@ pub fn lm_studio() -> Vec<PathBuf> {
     let folders = moved.into_iter().chain([home().join(".lmstudio"), home().join(".cache/lm-studio")]);
     folders.map(|folder| folder.join("mcp.json")).collect()
 }
+
+/// Windsurf is now Devin Desktop. Its older agent still reads the second file.
+pub fn windsurf() -> Vec<PathBuf> {
+    let devin = if cfg!(windows) { config_folder() } else { xdg_folder() }.join("devin");
+    [devin, home().join(".codeium/windsurf")].map(|folder| folder.join("mcp_config.json")).into()
+}
+
+/// Cursor's command-line agent may keep its settings apart from the editor's.
+pub fn cursor_agent_folders() -> Vec<PathBuf> {
+    variable("CURSOR_CONFIG_DIR").into_iter().chain([xdg_folder().join("cursor")]).collect()
+}
+
+/// The user's folder, and then those of an administrator.
+pub fn claude_code_folders() -> Vec<PathBuf> {
+    let user = variable("CLAUDE_CONFIG_DIR").unwrap_or(home().join(".claude"));
+    let managed =
+        ["/etc/claude-code", "/Library/Application Support/ClaudeCode", r"C:\Program Files\ClaudeCode"];
+    let moved = variable("CLAUDE_CODE_MANAGED_SETTINGS_PATH");
+    [user].into_iter().chain(managed.map(PathBuf::from)).chain(moved).collect()
+}

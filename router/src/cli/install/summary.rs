@@ -1,0 +1,212 @@
+//! What `install` tells its user. It fits on one screen, and ends with what to do next.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use indexmap::{IndexMap, IndexSet};
+
+use crate::{
+    base::text::{self, count, one_line},
+    cli::saving,
+    hosts::ToolLoading,
+    install::{Installation, Plan, withheld_variables},
+    status::Tokens,
+};
+
+const NAMES_SHOWN: usize = 6;
+const REASONS_SHOWN: usize = 4;
+const REASON_BYTES: usize = 400;
+const CONFIGS_SHOWN: usize = 2;
+
+/// What became of the keys that were in plain text, with their number.
+pub enum Keys {
+    None,
+    Moved(usize),
+    Left(usize),
+    /// With the reason.
+    CannotMove(usize, String),
+}
+
+/// What is known of a config once it has been indexed.
+pub struct Prepared {
+    pub config: PathBuf,
+    /// The name of the host's entry that starts toolsift with it.
+    pub entry: &'static str,
+    pub confirms_writes: bool,
+    /// The number of tools that the host's approvals cover.
+    pub carried_over: usize,
+    /// The number of tools that count as writes, though they seem only to read.
+    pub seeming_readers: usize,
+    pub tokens: Tokens,
+    pub models: Vec<String>,
+}
+
+pub struct Summary<'a> {
+    pub installation: &'a Installation,
+    pub plan: &'a Plan,
+    pub backup: PathBuf,
+    pub keys: Keys,
+    pub prepared: Vec<Prepared>,
+}
+
+impl Summary<'_> {
+    pub fn lines(&self) -> Result<Vec<String>> {
+        let paragraphs = [self.moves(), self.cost(), self.protection(), self.next_steps()?];
+        let filled: Vec<_> = paragraphs.into_iter().filter(|lines| !lines.is_empty()).collect();
+        Ok(filled.join(&String::new()))
+    }
+
+    fn moves(&self) -> Vec<String> {
+        let Installation { host, scopes, .. } = self.installation;
+        let mut lines = Vec::new();
+        let mut moves =
+            scopes.iter().zip(&self.plan.moves).filter(|(_, planned)| !planned.servers.is_empty());
+        for (scope, planned) in moves.by_ref().take(CONFIGS_SHOWN) {
+            lines.push(format!("Moved {} to {}.", list(&planned.names()), scope.config.display()));
+        }
+        if let others @ 1.. = moves.count() {
+            lines.push(format!(
+                "Moved the servers of {} to their own configs.",
+                count(others, "more project")
+            ));
+        }
+        lines.extend(stayed(self.installation, self.plan));
+        lines.push(format!("The old file is kept as {}.", self.backup.display()));
+        if let names @ [_, ..] = &withheld_variables()[..] {
+            let verb = if names.len() == 1 { "holds" } else { "hold" };
+            let names = names.join(" and ");
+            lines.push(format!(
+                "{names} {verb} a password, so toolsift gets that only if {host} itself has it."
+            ));
+        }
+        lines.extend(self.keys());
+        lines
+    }
+
+    fn keys(&self) -> Option<String> {
+        let host = self.installation.host;
+        Some(match &self.keys {
+            Keys::None => return None,
+            Keys::Moved(number) if self.installation.is_installed() => {
+                format!(
+                    "Moved {} to the keychain. Their servers' approvals will be asked for again.",
+                    count(*number, "key")
+                )
+            }
+            Keys::Moved(number) => format!("Moved {} to the keychain.", count(*number, "key")),
+            Keys::Left(number) => {
+                format!(
+                    "Left {} in plain text. To use the keychain: toolsift install {host} --keychain",
+                    count(*number, "key")
+                )
+            }
+            Keys::CannotMove(number, reason) => {
+                format!(
+                    "Left {} in plain text: {}",
+                    count(*number, "key"),
+                    text::excerpt(reason, REASON_BYTES)
+                )
+            }
+        })
+    }
+
+    fn cost(&self) -> Vec<String> {
+        let Some(first) = self.prepared.first() else { return Vec::new() };
+        let loading = self.installation.scopes[0].layout.tool_loading;
+        let mut lines = vec![saving::in_host(self.installation.host, loading, &first.tokens)];
+        if matches!(loading, ToolLoading::Names | ToolLoading::OnDemand) {
+            lines.push(
+                "What toolsift adds there is search by meaning, long results in pages, and an audit log."
+                    .into(),
+            );
+        }
+        lines.extend(first.models.iter().map(|line| text::excerpt(line, REASON_BYTES)));
+        lines
+    }
+
+    fn confirms_writes(&self) -> bool {
+        !self.prepared.is_empty() && self.prepared.iter().all(|config| config.confirms_writes)
+    }
+
+    fn protection(&self) -> Vec<String> {
+        let host = self.installation.host;
+        let mut lines = Vec::new();
+        if self.confirms_writes() {
+            lines.push(
+                "toolsift now asks before a tool writes, and you can approve each tool for good.".into(),
+            );
+            match self.prepared.iter().map(|config| config.carried_over).sum() {
+                0 => lines.push(format!("It found no approval to carry over in {host}'s files.")),
+                tools => {
+                    lines.push(format!("It carried over {host}'s approvals of {}.", count(tools, "tool")))
+                }
+            }
+            let most_unmarked = self.prepared.iter().max_by_key(|config| config.seeming_readers);
+            if let Some(Prepared { seeming_readers: tools @ 1.., config, .. }) = most_unmarked {
+                lines.push(format!(
+                    "It also asks about {} that may only read. To review: toolsift lint --accept --config \"{}\"",
+                    count(*tools, "tool"),
+                    config.display()
+                ));
+            }
+        } else if self.plan.approved.asks_per_tool && !self.prepared.is_empty() {
+            lines.push(format!(
+                "confirmWrites is off, so once {host} may run call_tool unasked, every tool can write unasked."
+            ));
+        }
+        if host.rules.translated.is_empty() {
+            lines.push(format!(
+                "If you had turned single tools off in {host}'s interface, add them to \"deny\"."
+            ));
+        }
+        lines
+    }
+
+    fn next_steps(&self) -> Result<Vec<String>> {
+        let host = self.installation.host;
+        let mut lines = Vec::new();
+        if self.plan.approved.asks_per_tool {
+            let purpose = match self.confirms_writes() {
+                true => format!("So that {host} does not ask too, and unattended jobs still run"),
+                false => "If you want that, as for an unattended job".into(),
+            };
+            for entry in self.prepared.iter().map(|config| config.entry).collect::<IndexSet<_>>() {
+                lines.push(format!("{purpose}: {}", self.installation.approval_advice(entry)?));
+            }
+        }
+        lines.push(format!("Restart {host} to finish. `toolsift uninstall {host}` undoes this."));
+        Ok(lines)
+    }
+}
+
+/// The servers that stay in the host, with one line for each reason.
+pub fn stayed(installation: &Installation, plan: &Plan) -> Vec<String> {
+    let host = installation.host;
+    let mut by_reason = IndexMap::<&str, IndexSet<String>>::new();
+    for (name, reason) in &plan.stayed {
+        by_reason.entry(reason).or_default().insert(name.clone());
+    }
+    let mut groups = by_reason.into_iter();
+    let mut lines = Vec::new();
+    for (reason, names) in groups.by_ref().take(REASONS_SHOWN) {
+        let names = Vec::from_iter(names);
+        let verb = if names.len() == 1 { "stays" } else { "stay" };
+        lines.push(format!("{} {verb} in {host}: {}", list(&names), text::excerpt(reason, REASON_BYTES)));
+    }
+    let others: Vec<_> = groups.flat_map(|(_, names)| names).collect();
+    if !others.is_empty() {
+        let file = installation.file.display();
+        lines.push(format!(
+            "Also left in {host}: {}. `--dry-run` and `toolsift status --config \"{file}\"` say why.",
+            list(&others)
+        ));
+    }
+    lines
+}
+
+fn list(names: &[String]) -> String {
+    one_line(&match names.split_at_checked(NAMES_SHOWN) {
+        Some((shown, others @ [_, _, ..])) => format!("{} and {} more", shown.join(", "), others.len()),
+        _ => names.join(", "),
+    })
+}

@@ -1,0 +1,85 @@
+use std::{
+    io::{self, IsTerminal, Read},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+
+use super::{output::say, usage};
+use crate::{
+    base::{limits, text},
+    config::KEYCHAIN_REFERENCE,
+    platform::keychain,
+};
+
+#[derive(Subcommand)]
+pub enum Secret {
+    /// Store a key, which is typed unseen or read from stdin
+    Set {
+        name: String,
+        /// A value here would stay in the shell's history, so it is refused without being shown.
+        #[arg(hide = true, allow_hyphen_values = true)]
+        value: Vec<String>,
+    },
+    /// List the names of the stored keys
+    List,
+    /// Remove a key
+    Remove { name: String },
+}
+
+impl Secret {
+    pub fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Set { name, value } => {
+                if !value.is_empty() {
+                    bail_usage!("a key is not taken as an argument; type it when asked, or pipe it to stdin");
+                }
+                keychain::check_name(&name).map_err(usage)?;
+                keychain::check().context("nothing was stored")?;
+                keychain::set(&name, &read_key(&name)?)?;
+                say(format!("Stored. In a config, write {KEYCHAIN_REFERENCE}{name}}}"))?;
+            }
+            Self::List => {
+                let names = keychain::names()?;
+                if names.is_empty() {
+                    eprintln!("The keychain has no key of toolsift's. `toolsift secret set NAME` adds one.");
+                }
+                names.iter().try_for_each(|name| say(text::one_line(name)))?;
+            }
+            Self::Remove { name } => {
+                keychain::check_name(&name).map_err(usage)?;
+                if !keychain::remove(&name)? {
+                    let hint = text::did_you_mean(&name, keychain::names()?.iter().map(String::as_str));
+                    bail_usage!("the keychain has no key {name}{hint}");
+                }
+                say(format!("Removed {name}."))?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The key without the spaces and line breaks around it, which come from pasting or from `echo`.
+fn read_key(name: &str) -> Result<String> {
+    let key = if io::stdin().is_terminal() {
+        let terminal = console::Term::stderr();
+        terminal.write_str(&format!("The key for {name}: "))?;
+        terminal.read_secure_line()?
+    } else {
+        let mut bytes = Vec::new();
+        io::stdin().take(limits::EXPANDED_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > limits::EXPANDED_BYTES {
+            bail_usage!("the key is past the limit of {} MiB", limits::EXPANDED_BYTES >> 20);
+        }
+        let (key, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed || key.contains('\0') {
+            bail_usage!("the key is not UTF-8 text");
+        }
+        key.into_owned()
+    };
+    if key.trim().is_empty() {
+        bail_usage!("the key is empty, so nothing was stored");
+    }
+    Ok(key.trim().to_owned())
+}

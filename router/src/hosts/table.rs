@@ -1,0 +1,418 @@
+//! The hosts, one row each. `docs/install.md` says which of them the tests run.
+
+use super::{
+    ApprovalHandling,
+    ApprovalSource::{ApprovalModes, EntryFlag, EntryList, PolicyFiles, RuleList},
+    Asks, EntryForm, Host, Layout, Passes, ResultHandling, RulePlaces, TimeoutSetting, ToolLoading,
+    Variables,
+    places::{self, config_folder, home, variable},
+};
+
+const ENV_PREFIX: Variables = Variables::Filled("${env:NAME}");
+const TIMEOUT_MILLIS: Option<TimeoutSetting> = Some(TimeoutSetting { keys: &["timeout"], unit_millis: 1 });
+const TIMEOUT_SECONDS: Option<TimeoutSetting> =
+    Some(TimeoutSetting { keys: &["timeout"], unit_millis: 1000 });
+/// The rules that approve one server, or some of its tools, where tools are named `mcp__server__tool`.
+const DOUBLE_UNDERSCORE_RULES: &[&str] = &["mcp__{server}", "mcp__{server}__{glob}"];
+const TRUST_ADVICE: &str = r#"add "trust": true to the {entry} entry in {file}"#;
+
+const LAYOUT: Layout = Layout {
+    root: &["mcpServers"],
+    form: EntryForm::Common,
+    extra: "{}",
+    timeout: None,
+    has_scripts: false,
+    tool_loading: ToolLoading::Unknown,
+};
+const RESULTS: ResultHandling =
+    ResultHandling { page_bytes: 20_000, page_lines: None, json_bytes: None, parses_text: false };
+const RULES: RulePlaces = RulePlaces {
+    folders: Vec::new,
+    project_folder: None,
+    translated: &[],
+    untranslated: &[],
+    hooks: &[],
+    has_bare_globs: false,
+    managed: &[],
+    unreadable: &[],
+};
+const APPROVALS: ApprovalHandling = ApprovalHandling {
+    asks: Asks::Unless(&[]),
+    sources: &[],
+    ignored_with: &[],
+    advice: "choose to always allow each of {entry}'s tools when it first asks",
+};
+const HOST: Host = Host {
+    name: "",
+    aliases: &[],
+    client_name: None,
+    files: Vec::new,
+    is_toml: false,
+    layouts: &[LAYOUT],
+    lists_projects: false,
+    passes: Passes::Unknown,
+    variables: Variables::Unasked,
+    appends_path: false,
+    splits_command: false,
+    call_wait: "45s",
+    results: RESULTS,
+    rules: RULES,
+    approvals: APPROVALS,
+};
+
+pub static HOSTS: [Host; 14] = [
+    Host { name: "claude-desktop", files: places::claude_desktop, passes: Passes::Few, ..HOST },
+    Host {
+        name: "cursor",
+        files: || vec![home().join(".cursor/mcp.json")],
+        layouts: &[Layout { tool_loading: ToolLoading::Names, ..LAYOUT }],
+        passes: Passes::All,
+        variables: ENV_PREFIX,
+        rules: RulePlaces {
+            folders: places::cursor_agent_folders,
+            project_folder: Some(".cursor"),
+            untranslated: &[
+                "projects/*/mcp-disabled.json",
+                "cli-config.json#/permissions/deny",
+                "cli.json#/permissions/deny",
+            ],
+            hooks: &[
+                "hooks.json#/hooks",
+                "/etc/cursor/hooks.json#/hooks",
+                "/Library/Application Support/Cursor/hooks.json#/hooks",
+                "C:/ProgramData/Cursor/hooks.json#/hooks",
+            ],
+            ..RULES
+        },
+        approvals: ApprovalHandling {
+            sources: &[
+                RuleList("cli-config.json#/permissions/allow", &["Mcp({server}:{glob})", "Mcp(*:{glob})"]),
+                RuleList("cli.json#/permissions/allow", &["Mcp({server}:{glob})", "Mcp(*:{glob})"]),
+                RuleList("permissions.json#/mcpAllowlist", &["{server}:{glob}", "*:{glob}"]),
+            ],
+            advice: r#"add {entry}:* to its MCP allowlist and, for its command line, "Mcp({entry}:*)" to permissions.allow in cli-config.json"#,
+            ..APPROVALS
+        },
+        ..HOST
+    },
+    Host {
+        name: "claude-code",
+        files: || vec![variable("CLAUDE_CONFIG_DIR").unwrap_or_else(home).join(".claude.json")],
+        layouts: &[Layout {
+            extra: r#"{"type": "stdio", "alwaysLoad": true}"#,
+            timeout: TIMEOUT_MILLIS,
+            tool_loading: ToolLoading::Names,
+            ..LAYOUT
+        }],
+        lists_projects: true,
+        passes: Passes::All,
+        call_wait: "5m",
+        rules: RulePlaces {
+            folders: places::claude_code_folders,
+            project_folder: Some(".claude"),
+            translated: &[
+                "settings.json",
+                "settings.local.json",
+                "managed-settings.json",
+                "managed-settings.d/*.json",
+            ],
+            unreadable: &["/Library/Managed Preferences/com.anthropic.claudecode.plist"],
+            ..RULES
+        },
+        approvals: ApprovalHandling {
+            asks: Asks::Unless(&[&[("settings.json#/permissions/defaultMode", r#""bypassPermissions""#)]]),
+            sources: &[
+                RuleList("settings.json#/permissions/allow", DOUBLE_UNDERSCORE_RULES),
+                RuleList("settings.local.json#/permissions/allow", DOUBLE_UNDERSCORE_RULES),
+            ],
+            ignored_with: &[
+                ("managed-settings.json#/allowManagedPermissionRulesOnly", "true"),
+                ("managed-settings.d/*.json#/allowManagedPermissionRulesOnly", "true"),
+            ],
+            advice: r#"add "mcp__{entry}" to permissions.allow in {folder}settings.json"#,
+        },
+        ..HOST
+    },
+    Host {
+        name: "vscode",
+        files: || vec![config_folder().join("Code/User/mcp.json")],
+        layouts: &[
+            Layout { extra: r#"{"type": "stdio"}"#, ..LAYOUT },
+            Layout { root: &["servers"], extra: r#"{"type": "stdio"}"#, ..LAYOUT },
+        ],
+        passes: Passes::All,
+        variables: ENV_PREFIX,
+        appends_path: true,
+        ..HOST
+    },
+    Host {
+        name: "codex",
+        files: || vec![variable("CODEX_HOME").unwrap_or(home().join(".codex")).join("config.toml")],
+        is_toml: true,
+        layouts: &[Layout {
+            root: &["mcp_servers"],
+            form: EntryForm::HttpHeaders,
+            extra: r#"{"omit_tools_from": ["deferred"]}"#,
+            timeout: Some(TimeoutSetting { keys: &["tool_timeout_sec"], unit_millis: 1000 }),
+            has_scripts: true,
+            tool_loading: ToolLoading::OnDemand,
+        }],
+        passes: Passes::Few,
+        variables: Variables::Listed,
+        rules: RulePlaces {
+            project_folder: Some(".codex"),
+            untranslated: &["#/profiles", "#/hooks", "*.config.toml", "agents/*", "hooks.json"],
+            managed: &["/etc/codex/requirements.toml", "C:/ProgramData/OpenAI/Codex/requirements.toml"],
+            ..RULES
+        },
+        approvals: ApprovalHandling {
+            asks: Asks::Unless(&[&[
+                ("#/approval_policy", r#""never""#),
+                ("#/sandbox_mode", r#""danger-full-access""#),
+            ]]),
+            sources: &[ApprovalModes],
+            advice: r#"add default_tools_approval_mode = "approve" under [mcp_servers.{entry}] in {file}"#,
+            ..APPROVALS
+        },
+        ..HOST
+    },
+    Host {
+        name: "gemini-cli",
+        aliases: &["gemini"],
+        client_name: Some("gemini-cli-mcp-client"),
+        files: || vec![variable("GEMINI_CLI_HOME").unwrap_or_else(home).join(".gemini/settings.json")],
+        layouts: &[Layout { timeout: TIMEOUT_MILLIS, tool_loading: ToolLoading::Definitions, ..LAYOUT }],
+        passes: Passes::All,
+        variables: Variables::AsInShell,
+        call_wait: "5m",
+        results: ResultHandling { parses_text: true, ..RESULTS },
+        rules: RulePlaces {
+            project_folder: Some(".gemini"),
+            untranslated: &[
+                "#/tools/exclude",
+                "#/excludeTools",
+                "#/tools/confirmationRequired",
+                "#/hooks",
+                "#/admin",
+                "mcp-server-enablement.json",
+                "policies/*",
+                "agents/*",
+                "/etc/gemini-cli/policies/*",
+                "/Library/Application Support/GeminiCli/policies/*",
+                "C:/ProgramData/gemini-cli/policies/*",
+            ],
+            managed: &[
+                "/etc/gemini-cli/settings.json",
+                "/Library/Application Support/GeminiCli/settings.json",
+                "C:/ProgramData/gemini-cli/settings.json",
+            ],
+            ..RULES
+        },
+        approvals: ApprovalHandling {
+            sources: &[
+                EntryFlag("trust"),
+                RuleList("#/tools/allowed", &["*", "mcp_*", "mcp_{server}_*", "mcp_{server}_{tool}"]),
+                RuleList("#/mcp/allowed", &["*", "{server}"]),
+                PolicyFiles("policies/*.toml"),
+            ],
+            advice: TRUST_ADVICE,
+            ..APPROVALS
+        },
+        ..HOST
+    },
+    Host {
+        name: "qwen-code",
+        aliases: &["qwen"],
+        files: || vec![variable("QWEN_HOME").unwrap_or(home().join(".qwen")).join("settings.json")],
+        layouts: &[Layout {
+            extra: r#"{"alwaysLoadTools": true}"#,
+            timeout: TIMEOUT_MILLIS,
+            tool_loading: ToolLoading::Names,
+            ..LAYOUT
+        }],
+        passes: Passes::All,
+        variables: Variables::AsInShell,
+        rules: RulePlaces {
+            project_folder: Some(".qwen"),
+            untranslated: &[
+                "#/permissions/deny",
+                "#/permissions/ask",
+                "#/tools/disabled",
+                "#/tools/exclude",
+                "#/excludeTools",
+                "#/hooks",
+                "agents/*",
+            ],
+            managed: &[
+                "/etc/qwen-code/settings.json",
+                "/Library/Application Support/QwenCode/settings.json",
+                "C:/ProgramData/qwen-code/settings.json",
+            ],
+            ..RULES
+        },
+        approvals: ApprovalHandling {
+            asks: Asks::Unless(&[&[("#/tools/approvalMode", r#""yolo""#)]]),
+            sources: &[
+                EntryFlag("trust"),
+                RuleList("#/permissions/allow", &["mcp__*", "mcp__{server}", "mcp__{server}__{glob}"]),
+                RuleList("#/tools/allowed", &["mcp__*", "mcp__{server}", "mcp__{server}__{glob}"]),
+            ],
+            advice: TRUST_ADVICE,
+            ..APPROVALS
+        },
+        ..HOST
+    },
+    Host {
+        name: "windsurf",
+        aliases: &["devin"],
+        files: places::windsurf,
+        variables: ENV_PREFIX,
+        rules: RulePlaces {
+            project_folder: Some(".devin"),
+            untranslated: &[
+                "config*.json#/permissions/deny",
+                "config*.json#/permissions/ask",
+                "config*.json#/hooks",
+            ],
+            ..RULES
+        },
+        approvals: ApprovalHandling {
+            sources: &[RuleList("config*.json#/permissions/allow", &["mcp__*", "mcp__{server}__{glob}"])],
+            advice: r#"add "mcp__{entry}__*" to permissions.allow in {folder}config.json"#,
+            ..APPROVALS
+        },
+        ..HOST
+    },
+    Host {
+        name: "cline",
+        client_name: Some("@cline/core"),
+        files: places::cline,
+        layouts: &[Layout { timeout: TIMEOUT_SECONDS, tool_loading: ToolLoading::Definitions, ..LAYOUT }],
+        variables: ENV_PREFIX,
+        // It keeps 8,000 characters. The rest of those is room for the JSON around a page's text.
+        results: ResultHandling { page_bytes: 7_000, json_bytes: Some(7_500), ..RESULTS },
+        rules: RulePlaces { untranslated: &["global-settings.json"], ..RULES },
+        approvals: ApprovalHandling {
+            sources: &[EntryList("autoApprove"), EntryList("alwaysAllow")],
+            advice: r#"auto-approve {entry}'s tools in the editor; the command line has only "toolAutoApprove": true, which covers its shell too"#,
+            ..APPROVALS
+        },
+        ..HOST
+    },
+    Host {
+        name: "zed",
+        files: || {
+            vec![places::xdg_folder().join("zed/settings.json"), config_folder().join("Zed/settings.json")]
+        },
+        layouts: &[Layout { root: &["context_servers"], timeout: TIMEOUT_SECONDS, ..LAYOUT }],
+        passes: Passes::All,
+        rules: RulePlaces { untranslated: &["#/agent/profiles", "#/agent/tool_permissions"], ..RULES },
+        approvals: ApprovalHandling {
+            asks: Asks::Unless(&[&[("#/agent/tool_permissions/default", r#""allow""#)]]),
+            ..APPROVALS
+        },
+        ..HOST
+    },
+    Host {
+        name: "opencode",
+        client_name: Some("opencode"),
+        files: || {
+            ["json", "jsonc"].map(|end| places::xdg_folder().join(format!("opencode/opencode.{end}"))).into()
+        },
+        layouts: &[
+            // Version 2 drops an entry whose `timeout` is a number, and version 1 refuses `codemode`.
+            Layout {
+                root: &["mcp", "servers"],
+                form: EntryForm::CommandList,
+                extra: r#"{"type": "local", "codemode": false}"#,
+                timeout: Some(TimeoutSetting { keys: &["timeout", "execution"], unit_millis: 1 }),
+                has_scripts: true,
+                tool_loading: ToolLoading::OnDemand,
+            },
+            Layout {
+                root: &["mcp"],
+                form: EntryForm::CommandList,
+                extra: r#"{"type": "local"}"#,
+                timeout: TIMEOUT_MILLIS,
+                has_scripts: false,
+                tool_loading: ToolLoading::Definitions,
+            },
+        ],
+        passes: Passes::All,
+        // It keeps 2,000 lines. The rest of those is room for a page's footer.
+        results: ResultHandling { page_lines: Some(1_900), ..RESULTS },
+        rules: RulePlaces {
+            project_folder: Some(".opencode"),
+            untranslated: &[
+                "#/tools",
+                "#/permission",
+                "#/permissions",
+                "#/agent",
+                "#/agents",
+                "#/mode",
+                "agent/*",
+                "agents/*",
+            ],
+            has_bare_globs: true,
+            managed: &[
+                "/etc/opencode/*",
+                "/Library/Application Support/opencode/*",
+                "C:/ProgramData/opencode/*",
+            ],
+            ..RULES
+        },
+        approvals: ApprovalHandling {
+            asks: Asks::With(&[
+                ("#/permission", r#""ask""#),
+                ("#/permission/*", r#""ask""#),
+                ("#/permissions", r#"{"action": "*", "resource": "*", "effect": "ask"}"#),
+            ]),
+            advice: r#"allow "{entry}_*" in the last of the permission rules in {file}"#,
+            ..APPROVALS
+        },
+        ..HOST
+    },
+    Host { name: "lm-studio", aliases: &["lmstudio"], files: places::lm_studio, ..HOST },
+    Host {
+        name: "kiro",
+        files: || vec![variable("KIRO_HOME").unwrap_or(home().join(".kiro")).join("settings/mcp.json")],
+        layouts: &[Layout { timeout: TIMEOUT_MILLIS, ..LAYOUT }],
+        variables: Variables::Filled("${NAME}"),
+        rules: RulePlaces {
+            project_folder: Some(".kiro/settings"),
+            untranslated: &["permissions.yaml", "../workspace-roots/*/permissions.yaml", "../agents/*"],
+            ..RULES
+        },
+        approvals: ApprovalHandling {
+            sources: &[EntryList("autoApprove")],
+            advice: r#"add "autoApprove": ["*"] to the {entry} entry in {file}"#,
+            ..APPROVALS
+        },
+        ..HOST
+    },
+    Host {
+        name: "trae",
+        files: || ["Trae", "Trae CN"].map(|name| config_folder().join(name).join("User/mcp.json")).into(),
+        splits_command: true,
+        ..HOST
+    },
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_json_in_every_row_is_valid() {
+        for host in &HOSTS {
+            let asking = match host.approvals.asks {
+                Asks::Unless(groups) => groups.concat(),
+                Asks::With(settings) => settings.to_vec(),
+            };
+            let settings = asking.iter().chain(host.approvals.ignored_with).map(|(_, json)| *json);
+            for json in host.layouts.iter().map(|layout| layout.extra).chain(settings) {
+                assert!(serde_json::from_str::<serde_json::Value>(json).is_ok(), "{host}: {json}");
+            }
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! After `install`, each tool that the host asked about still asks, and each that it had approved still runs.
+
+use std::fs;
+
+use crate::{
+    hosts::{start_in, write},
+    install::{home, parsed},
+    support::*,
+};
+
+/// A server whose tools `add` and `wipe` write.
+fn database(world: &World) -> Value {
+    world.upstream("db", json!({"tools": [tool("add", ""), tool("wipe", ""), read_only(tool("count", ""))]}))
+}
+
+/// Those of the database's tools that run unasked, under `config` and in `folder`.
+fn running_unasked(world: &World, config: &str, folder: &str) -> Vec<&'static str> {
+    fs::create_dir_all(world.path(folder)).unwrap();
+    let runs = |tool: &&str| {
+        let before = world.received("db", "tools/call").len();
+        let mut call = world.command(&["call", &format!("db__{tool}"), "--config", &world.path(config)]);
+        Output::of(call.current_dir(world.path(folder)));
+        world.received("db", "tools/call").len() > before
+    };
+    ["add", "wipe", "count"].into_iter().filter(runs).collect()
+}
+
+fn install_claude_code(world: &World, extra: Value, settings: Value, options: &[&str]) -> String {
+    write(
+        world,
+        "claude/.claude.json",
+        &with(json!({"mcpServers": {"db": database(world)}}), extra).to_string(),
+    );
+    write(world, "claude/settings.json", &settings.to_string());
+    let output = world.run(&[&["install", "claude-code"], options].concat());
+    assert_eq!(output.code, 0, "{}", output.stderr);
+    output.stdout
+}
+
+fn allowing(rules: &[&str]) -> Value {
+    json!({"permissions": {"allow": rules}})
+}
+
+#[test]
+fn each_write_asks_though_the_host_no_longer_asks_about_call_tool() {
+    let world = home();
+    install_claude_code(&world, json!({}), allowing(&["mcp__toolsift__call_tool"]), &[]);
+    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["count"]);
+}
+
+#[test]
+fn no_confirm_leaves_writes_unasked_and_says_what_that_means() {
+    let world = home();
+    let output = install_claude_code(&world, json!({}), json!({}), &["--no-confirm"]);
+    assert_has(&output, &["every tool can write unasked"]);
+    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["add", "wipe", "count"]);
+}
+
+#[test]
+fn what_each_host_had_approved_runs_unasked_in_any_folder() {
+    let policy = "[[rule]]\ndecision = 'allow'\npriority = 950\nmcpName = 'db'\ntoolName = 'add'\n";
+    let (one, both) = (&["add", "count"][..], &["add", "wipe", "count"][..]);
+    #[rustfmt::skip]
+    let cases = [
+        ("claude-code", json!({}), json!({}), Some(("claude/settings.json", allowing(&["mcp__db__add"]).to_string())), one),
+        ("claude-code", json!({}), json!({}), Some(("claude/settings.json", allowing(&["mcp__db"]).to_string())), both),
+        ("cursor", json!({}), json!({}), Some((".cursor/cli-config.json", allowing(&["Mcp(db:a*)"]).to_string())), one),
+        ("cursor", json!({}), json!({}), Some((".cursor/permissions.json", json!({"mcpAllowlist": ["db:*"]}).to_string())), both),
+        ("gemini-cli", json!({"trust": true}), json!({}), None, both),
+        ("gemini-cli", json!({}), json!({"tools": {"allowed": ["mcp_db_add", "mcp_db2_*"]}}), None, one),
+        ("gemini-cli", json!({}), json!({}), Some((".gemini/policies/saved.toml", policy.to_owned())), one),
+        ("qwen-code", json!({}), allowing(&["mcp__db__add"]), None, one),
+        ("windsurf", json!({}), json!({}), Some((".config/devin/config.json", allowing(&["mcp__db__*"]).to_string())), both),
+        ("cline", json!({"autoApprove": ["add"]}), json!({}), None, one),
+        ("kiro", json!({"autoApprove": ["*"]}), json!({}), None, both),
+    ];
+    for (host, on_entry, in_file, other_file, expected) in cases {
+        let world = home();
+        let servers = json!({"mcpServers": {"db": with(database(&world), on_entry)}});
+        let file = world.write("host.json", with(servers, in_file).to_string());
+        if let Some((name, text)) = &other_file {
+            write(&world, name, text);
+        }
+        assert_has(&world.run(&["install", host, "--file", &file]).stdout, &["It carried over"]);
+        assert_eq!(
+            running_unasked(&world, "toolsift.json", "any/project"),
+            expected,
+            "{host} {other_file:?}"
+        );
+    }
+}
+
+#[test]
+fn a_tools_own_mode_in_codex_outranks_its_servers() {
+    let world = home();
+    let entry = database(&world);
+    let servers = format!(
+        "[mcp_servers.db]\ncommand = {}\nargs = {}\ndefault_tools_approval_mode = 'approve'\ntools.wipe.approval_mode = 'auto'\n",
+        entry["command"], entry["args"]
+    );
+    write(&world, ".codex/config.toml", &servers);
+    world.run(&["install", "codex"]);
+    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["add", "count"]);
+}
+
+#[test]
+fn the_installed_entry_runs_an_approved_write_from_a_script() {
+    let world = home();
+    install_claude_code(&world, json!({}), allowing(&["mcp__db__add"]), &[]);
+    let entry = &parsed(&world.path("claude/.claude.json"))["mcpServers"]["toolsift"];
+    let mut client = start_in(&world.path("claude"), entry, &[]);
+    assert_eq!(text(&client.tool("run_script", json!({"code": "await call('db__add', {}); return 1"}))), "1");
+}
+
+#[test]
+fn a_projects_approval_holds_in_that_project_alone_and_only_if_it_is_trusted() {
+    let world = home();
+    for project in ["own", "cloned"] {
+        write(
+            &world,
+            &format!("{project}/.claude/settings.local.json"),
+            &allowing(&["mcp__db__add"]).to_string(),
+        );
+    }
+    let projects = json!({
+        world.path("own"): {"hasTrustDialogAccepted": true},
+        world.path("cloned"): {"hasTrustDialogAccepted": false},
+    });
+    install_claude_code(&world, json!({"projects": projects}), json!({}), &[]);
+    let unasked = ["own", "cloned", "other"].map(|folder| running_unasked(&world, "toolsift.json", folder));
+    assert_eq!(unasked, [&["add", "count"][..], &["count"], &["count"]]);
+}
+
+#[test]
+fn a_rule_to_ask_outranks_an_approval() {
+    let world = home();
+    let settings = json!({"permissions": {"allow": ["mcp__db"], "ask": ["mcp__db__wipe"]}});
+    install_claude_code(&world, json!({}), settings, &[]);
+    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["add", "count"]);
+}
+
+#[test]
+fn approvals_that_an_administrator_has_voided_are_not_carried_over() {
+    let world = home();
+    write(&world, "claude/managed-settings.json", r#"{"allowManagedPermissionRulesOnly": true}"#);
+    install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
+    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["count"]);
+}
+
+#[test]
+fn one_hosts_approval_does_not_hold_in_another() {
+    let world = home();
+    install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
+    write(&world, ".cursor/mcp.json", &json!({"mcpServers": {"db": database(&world)}}).to_string());
+    world.run(&["install", "cursor"]);
+    assert_eq!(running_unasked(&world, "cursor.json", ""), ["count"]);
+}
+
+#[test]
+fn a_carried_approval_ends_when_it_is_revoked_or_its_entry_or_tool_changes() {
+    let revoke = |world: &World| drop(world.run(&["approvals", "--revoke", "db__add"]));
+    let change_entry = |world: &World| {
+        let entry = with(database(world), json!({"env": {"DATABASE": "production"}}));
+        world.configure(json!({"db": entry}), json!({"confirmWrites": true}));
+    };
+    let change_tool =
+        |world: &World| drop(world.upstream("db", json!({"tools": [tool("add", "Deletes all")]})));
+    for end in [&revoke as &dyn Fn(&World), &change_entry, &change_tool] {
+        let world = home();
+        install_claude_code(&world, json!({}), allowing(&["mcp__db__add"]), &[]);
+        end(&world);
+        assert!(!running_unasked(&world, "toolsift.json", "work").contains(&"add"));
+    }
+}
+
+#[test]
+fn uninstall_takes_the_carried_approvals_back() {
+    let world = home();
+    install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
+    assert_has(&world.run(&["approvals"]).stdout, &["db__add", "db__wipe", "claude-code"]);
+    world.run(&["uninstall", "claude-code"]);
+    install_claude_code(&world, json!({}), json!({}), &[]);
+    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["count"]);
+}
+
+#[test]
+fn toolsift_asks_only_where_the_host_did() {
+    let confirms = |host: &str, root: &str, settings: Value| {
+        let world = home();
+        let file =
+            world.write("host.json", with(json!({root: {"db": database(&world)}}), settings).to_string());
+        assert_has(&world.run(&["install", host, "--file", &file]).stdout, &["Moved db"]);
+        parsed(&world.path("toolsift.json"))["toolsift"]["confirmWrites"] == true
+    };
+    assert!(confirms("claude-desktop", "mcpServers", json!({})));
+    assert!(!confirms("qwen-code", "mcpServers", json!({"tools": {"approvalMode": "yolo"}})));
+    assert!(!confirms("opencode", "mcp", json!({"permission": {"bash": "ask"}})));
+    assert!(confirms("opencode", "mcp", json!({"permission": {"*": "ask"}})));
+}
+
+#[test]
+fn install_prints_the_rule_that_lets_an_unattended_job_run_again() {
+    let world = home();
+    let output = install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
+    assert_has(&output, &["add \"mcp__toolsift\" to permissions.allow in", "settings.json"]);
+    assert_eq!(parsed(&world.path("claude/settings.json")), allowing(&["mcp__db"]));
+}

@@ -1,0 +1,78 @@
+//! A result reaches the model whole in hosts that cut or parse what they are given.
+
+use crate::support::*;
+
+const CLINE: &str = "@cline/core";
+
+fn client_of(world: &World, host: &str) -> Client {
+    world.start(&[], LEGACY).greet_as(host, json!({}))
+}
+
+fn paging() -> World {
+    World::new().one(runner(json!({})), json!({"mode": "search", "maxResultBytes": 20_000, "scripts": true}))
+}
+
+/// The first reply and every later page.
+fn pages_after(client: &mut Client, first: Value) -> Vec<Value> {
+    let id = handle(&first);
+    let mut pages = vec![first];
+    while !texts(pages.last().unwrap()).contains(": the end.") {
+        pages.push(client.tool("read_result", json!({"id": id, "page": pages.len() + 1})));
+    }
+    pages
+}
+
+fn pages_of(client: &mut Client, whole: &str) -> Vec<Value> {
+    let first = client.perform(answering(text_result(whole)));
+    let pages = pages_after(client, first);
+    assert_eq!(pages.iter().map(text).collect::<String>(), whole);
+    pages
+}
+
+#[test]
+fn a_page_for_cline_fits_even_as_escaped_json() {
+    let world = paging();
+    let mut client = client_of(&world, CLINE);
+    for whole in ["plain ".repeat(3_000), "\"\\\n".repeat(2_000), "\x1b[0m".repeat(1_200)] {
+        for page in pages_of(&mut client, &whole) {
+            assert!(format!("{page:#}").chars().count() <= 8_000);
+        }
+    }
+}
+
+#[test]
+fn a_long_description_is_paged_only_for_a_host_that_would_cut_it() {
+    let spec = json!({"tools": [tool("run", &"Runs a script. ".repeat(2_000))]});
+    let world = World::new().one(spec, json!({"mode": "search", "maxResultBytes": 20_000}));
+    let describe = |client: &mut Client| client.tool("describe_tools", json!({"names": ["a__run"]}));
+    let whole = describe(&mut client_of(&world, "another"));
+    let mut cline = client_of(&world, CLINE);
+    let first = describe(&mut cline);
+    assert_eq!(pages_after(&mut cline, first).iter().map(text).collect::<String>(), text(&whole));
+}
+
+#[test]
+fn a_page_keeps_to_the_lines_of_its_host_or_of_the_config() {
+    let by_setting = World::new().one(runner(json!({})), json!({"mode": "search", "maxResultLines": 100}));
+    for (world, host, most) in [(paging(), "opencode", 1_990), (by_setting, "another", 110)] {
+        for page in pages_of(&mut client_of(&world, host), &"x\n".repeat(5_000)) {
+            assert!(texts(&page).lines().count() <= most, "{host}");
+        }
+    }
+}
+
+#[test]
+fn a_host_that_parses_text_is_given_structured_content_and_no_other_host_is() {
+    let world = paging();
+    let mut gemini = client_of(&world, "gemini-cli-mcp-client");
+    let mut other = client_of(&world, "another");
+    for value in ["5", "[1,2]", "false", "null"] {
+        let script = json!({"code": format!("return {value}")});
+        assert_eq!(
+            gemini.tool("run_script", script.clone()),
+            with(text_result(value), json!({"structuredContent": {}}))
+        );
+        assert_eq!(other.tool("run_script", script), text_result(value));
+    }
+    assert_eq!(gemini.perform(answering(text_result(r#"{"a": 1}"#))), text_result(r#"{"a": 1}"#));
+}
