@@ -96,6 +96,8 @@ class Home:
             "PATH": f"{NODE_BIN}:/usr/bin:/usr/sbin:/bin:/sbin",
             "LANG": "C.UTF-8",
             "HF_HOME": str(HF_HOME),
+            # `session.py` runs `toolsift approve` from within the namespaces.
+            "TOOLSIFT_UNDER_TEST": str(TOOLSIFT),
         }
         done = subprocess.run(
             [*NAMESPACES, *INIT, *command],
