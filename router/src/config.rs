@@ -27,7 +27,7 @@ use std::{
 pub use database::{Address, Check, Trust};
 pub use document::is_toml;
 use document::{Document, Problem};
-pub use edit::{Editable, Member};
+pub use edit::{Editable, Member, extend_pointer};
 #[cfg(any(test, fuzzing))]
 pub use env_file::parse as parse_env_file;
 pub use environment::Environment;

@@ -121,6 +121,10 @@ pub struct RulePlaces {
     pub folders: fn() -> Vec<PathBuf>,
     /// The folder within a project that holds its own settings.
     pub project_folder: Option<&'static str>,
+    /// A project may also have a file like the user's at its top.
+    pub has_file_in_project: bool,
+    /// The names of files that belong to one project, even where that project is the home folder.
+    pub project_only: &'static [&'static str],
     /// Settings in Claude Code's format, which are read in full and become toolsift's own rules.
     pub translated: &'static [Place],
     /// Rules in any other format. A server that one may be about stays in the host.
@@ -147,13 +151,13 @@ pub struct ApprovalHandling {
     pub advice: &'static str,
 }
 
-/// A place, and the JSON that is there. If a list is there, one item is enough.
+/// A place, and the JSON that is there. If a list is there, one item is enough. `null` means that nothing is.
 pub type Setting = (Place, &'static str);
 
 /// Whether a host asks about each tool.
 #[derive(Clone, Copy)]
 pub enum Asks {
-    /// It does, unless the user has all the settings of one of these groups.
+    /// It does, unless the user has all the settings of one of these groups, and no file says otherwise.
     Unless(&'static [&'static [Setting]]),
     /// It does only with one of these settings.
     With(&'static [Setting]),
@@ -167,8 +171,8 @@ pub enum ApprovalSource {
     RuleList(Place, &'static [&'static str]),
     /// A key of the server's entry that approves all its tools.
     EntryFlag(&'static str),
-    /// A key of the server's entry that lists tools.
-    EntryList(&'static str),
+    /// A key of the server's entry that holds such a list.
+    EntryList(&'static str, &'static [&'static str]),
     /// The entry's `default_tools_approval_mode`, and each tool's own `approval_mode`.
     ApprovalModes,
     /// TOML files of `[[rule]]` tables, each with a `decision`.

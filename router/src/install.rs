@@ -20,7 +20,7 @@ use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 pub use entry::{in_form_of, withheld_variables};
 pub use file::HostFile;
-use keys::StoredKey;
+pub use keys::StoredKey;
 pub use plan::{Confirm, Move, Plan};
 use receipt::Receipt;
 pub use receipt::{configs_in_use, host_using, installed_file};
@@ -29,9 +29,9 @@ use rule_files::Reach;
 pub use scope::Scope;
 
 use crate::{
-    base::{files, fingerprint, hash_of},
+    base::{files, fingerprint},
     catalog::Catalog,
-    config::{Config, Editable},
+    config::{Config, Editable, Member},
     hosts::{Host, places},
     login, platform,
     router::Router,
@@ -121,9 +121,8 @@ impl Installation {
             config: self.scopes[0].config.clone(),
             made_config: made[0],
             project_configs: projects.map(|(scope, _)| scope.config.clone()).collect(),
-            original: keys::conceal(&original.text, &keys),
-            original_with_keys: hash_of(&original.text),
-            keys: keys.into_iter().map(|key| key.name).collect(),
+            original: self.conceal(&original, &keys)?,
+            keys: self.moved_keys().iter().chain(plan.keys.iter().map(|key| &key.name)).cloned().collect(),
             written: fingerprint(texts.into()),
         };
         receipt.save(&self.file)?;
@@ -134,15 +133,20 @@ impl Installation {
     fn back_up(&self, keys: &[StoredKey]) -> Result<PathBuf> {
         for earlier in places::matching(&backups().join(format!("{}-*", self.host))) {
             let Ok(text) = files::read_exactly(&earlier) else { continue };
-            let concealed = keys::conceal(&text, keys);
-            if concealed != text {
+            let file = HostFile { text, ..self.before };
+            if let Some(concealed) = self.conceal(&file, keys).ok().filter(|text| *text != file.text) {
                 files::replace(&earlier, concealed)?;
             }
         }
         let ending = if self.before.is_toml { "toml" } else { "json" };
         let backup = backups().join(format!("{}-{}.{ending}", self.host, crate::store::now()));
-        files::replace(&backup, keys::conceal(&self.before.text, keys))?;
+        files::replace(&backup, self.conceal(&self.before, keys)?)?;
         Ok(backup)
+    }
+
+    fn conceal(&self, file: &HostFile, keys: &[StoredKey]) -> Result<String> {
+        let roots: Vec<_> = self.scopes.iter().map(Scope::root).collect();
+        Ok(keys::conceal(file, &roots, keys)?.text)
     }
 
     /// Gives the servers that have just moved into `scope` the approvals that the host had for them.
@@ -155,6 +159,10 @@ impl Installation {
         router: &Router,
         catalog: &Catalog,
     ) -> Result<usize> {
+        // An earlier config at this path may have been deleted without `uninstall`.
+        if planned.is_new {
+            router.approvals.revoke_leftovers()?;
+        }
         let mut approved_tools = 0;
         for tool in catalog.tools.iter() {
             let Some(server) = planned.servers.iter().find(|server| server.key == tool.server.name) else {
@@ -174,6 +182,14 @@ impl Installation {
             approved_tools += usize::from(is_approved);
         }
         Ok(approved_tools)
+    }
+
+    /// The arguments that name this installation on a command line.
+    pub fn arguments(&self) -> String {
+        match self.file == self.host.default_file() {
+            true => self.host.to_string(),
+            false => format!("{} --file \"{}\"", self.host, self.file.display()),
+        }
     }
 
     /// What the user does so that the host runs the tools of toolsift's `entry` without asking.
@@ -204,9 +220,10 @@ impl Installation {
         files::replace(&self.file, &content.text)
     }
 
-    /// `file`'s text, without what looks like a credential before or after the change.
-    pub fn masked(&self, file: &HostFile) -> Result<String> {
-        let mut servers = Vec::new();
+    /// `file`'s text, without these `keys`, or what looks like a credential before or after the change.
+    pub fn masked(&self, file: &HostFile, keys: &[StoredKey]) -> Result<String> {
+        let as_server = |key: &StoredKey| Member::new(&key.name, serde_json::json!({"secret": key.value}));
+        let mut servers: Vec<_> = keys.iter().map(as_server).collect();
         for scope in &self.scopes {
             servers.extend([file.members(&scope.root())?, self.before.members(&scope.root())?].concat());
         }

@@ -205,3 +205,43 @@ fn install_prints_the_rule_that_lets_an_unattended_job_run_again() {
     assert_has(&output, &["add \"mcp__toolsift\" to permissions.allow in", "settings.json"]);
     assert_eq!(parsed(&world.path("claude/settings.json")), allowing(&["mcp__db"]));
 }
+
+#[test]
+fn an_approval_for_the_home_folder_does_not_hold_everywhere() {
+    let mut world = home();
+    world.env.push(("CLAUDE_CONFIG_DIR", String::new()));
+    write(&world, ".claude/settings.local.json", &allowing(&["mcp__db__add"]).to_string());
+    let projects = json!({world.path(""): {"hasTrustDialogAccepted": true}});
+    world.write(
+        ".claude.json",
+        json!({"mcpServers": {"db": database(&world)}, "projects": projects}).to_string(),
+    );
+    world.run(&["install", "claude-code"]);
+    let unasked = ["", "other"].map(|folder| running_unasked(&world, "toolsift.json", folder));
+    assert_eq!(unasked, [&["add", "count"][..], &["count"]]);
+}
+
+#[test]
+fn a_new_config_inherits_no_approval_from_one_that_was_deleted() {
+    let world = home();
+    install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
+    fs::remove_file(world.path("toolsift.json")).unwrap();
+    install_claude_code(&world, json!({}), json!({}), &[]);
+    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["count"]);
+}
+
+#[test]
+fn a_mode_that_asks_nothing_counts_only_if_no_file_overrides_it() {
+    let bypass = json!({"permissions": {"defaultMode": "bypassPermissions"}});
+    for (file, permissions, asks) in [
+        ("claude/managed-settings.json", json!({}), false),
+        ("claude/managed-settings.json", json!({"disableBypassPermissionsMode": "disable"}), true),
+        (".claude/settings.local.json", json!({"defaultMode": "default"}), true),
+    ] {
+        let world = home();
+        write(&world, file, &json!({"permissions": permissions}).to_string());
+        let output = install_claude_code(&world, json!({}), bypass.clone(), &[]);
+        assert_eq!(output.contains("is set to ask about no tool"), !asks);
+        assert_eq!(running_unasked(&world, "toolsift.json", "work") == ["count"], asks, "{permissions}");
+    }
+}

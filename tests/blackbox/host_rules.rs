@@ -46,6 +46,7 @@ fn a_hook_of_cursors_keeps_the_server_that_it_names_or_else_all_that_it_watches(
         (json!({"beforeMCPExecution": [{"command": "./guard.sh db"}]}), &["db"][..]),
         (json!({"beforeMCPExecution": [{"command": "./guard.sh"}]}), &["db", "wiki"]),
         (json!({"preToolUse": [{"command": "./guard.sh", "matcher": "MCP:delete_all"}]}), &["db", "wiki"]),
+        (json!({"beforeMCPExecution": [{"command": "/home/me/db/guard.sh"}]}), &["db", "wiki"]),
         (json!({"afterFileEdit": [{"command": "./format.sh"}]}), &[]),
     ] {
         assert_eq!(
@@ -82,4 +83,17 @@ fn a_rule_that_only_allows_keeps_no_server() {
         left_by("gemini-cli", ".gemini/settings.json", ".gemini/policies/saved.toml", policies),
         ["wiki"]
     );
+}
+
+#[test]
+fn the_rules_in_opencodes_project_file_hold() {
+    let world = home();
+    let entry = world.upstream("a", runner(json!({})));
+    write(
+        &world,
+        ".config/opencode/opencode.json",
+        &json!({"mcp": {"db": entry, "wiki": entry}}).to_string(),
+    );
+    world.write("opencode.json", r#"{"permission": {"db_wipe": "deny"}}"#);
+    assert_has(&world.run(&["install", "opencode"]).stdout, &["db stays", "Moved wiki"]);
 }

@@ -51,3 +51,11 @@ fn many_servers_and_failures_fit_on_one_screen_that_ends_with_the_next_step() {
     );
     assert!(output.lines().last().unwrap().starts_with("Restart cursor"), "{output}");
 }
+
+#[test]
+fn the_command_that_install_prints_undoes_it() {
+    let world = home();
+    let file = world.write("host.json", json!({"mcpServers": {"a": large_server(&world, "a")}}).to_string());
+    let output = world.run(&["install", "cline", "--file", &file]).stdout;
+    assert_has(&output, &[&format!("`toolsift uninstall cline --file \"{file}\"` undoes this")]);
+}

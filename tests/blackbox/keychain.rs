@@ -38,7 +38,10 @@ impl Desktop {
         )
         .unwrap();
         let mut bus = Command::new("dbus-daemon");
-        bus.args(["--nofork", "--print-address", "--config-file"]).arg(settings).stdout(Stdio::piped());
+        bus.args(["--nofork", "--print-address", "--config-file"])
+            .arg(settings)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         let mut bus = Process(bus.spawn().expect("dbus-daemon is installed"));
         BufReader::new(bus.0.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
 
@@ -255,5 +258,38 @@ fn uninstall_changes_nothing_while_the_keys_are_out_of_reach() {
     let output =
         Output::of(world.command(&["uninstall", "cursor"]).env(BUS, format!("{}-gone", desktop.address)));
     assert_has(&output.stderr, &["cannot fetch the keys"]);
+    world.run(&["secret", "remove", "a.API_KEY"]);
+    assert_has(&world.run(&["uninstall", "cursor"]).stderr, &["toolsift secret set a.API_KEY"]);
     assert_eq!(fs::read_to_string(&file).unwrap(), installed);
+}
+
+#[test]
+#[ignore = "needs dbus-daemon and gnome-keyring-daemon"]
+fn a_preview_of_uninstall_shows_no_key() {
+    let desktop = Desktop::new();
+    let world = &desktop.world;
+    let entry = with(with_key(world, "a", ""), json!({"env": {"GH": "ghp_0123456789abcdefghij"}}));
+    write(world, ".cursor/mcp.json", &json!({"mcpServers": {"a": entry}}).to_string());
+    world.run(&["install", "cursor", "--keychain"]);
+    set(world, "a.GH", "open-sesame");
+    assert_has(&world.run(&["uninstall", "cursor", "--dry-run"]).stdout, &[r#""GH":"***""#]);
+}
+
+#[test]
+#[ignore = "needs dbus-daemon and gnome-keyring-daemon"]
+fn an_approval_and_a_literal_dollar_outlast_the_move_of_a_key() {
+    let desktop = Desktop::new();
+    let world = &desktop.world;
+    let entry = with_key(world, "a", KEY);
+    let original = format!(
+        "[mcp_servers.a]\ncommand = {}\nargs = {}\ndefault_tools_approval_mode = 'approve'\nenv = {{ API_KEY = '{KEY}', FORMAT = '${{x}}' }}\n",
+        entry["command"], entry["args"]
+    );
+    let file = write(world, ".codex/config.toml", &original);
+    world.run(&["install", "codex"]);
+    assert_has(&world.run(&["install", "codex", "--keychain"]).stdout, &["Moved 1 key"]);
+    assert_eq!(world.run(&["call", "a__run"]).code, 0);
+    write(world, ".codex/config.toml", &(fs::read_to_string(&file).unwrap() + "# edited\n"));
+    world.run(&["uninstall", "codex"]);
+    assert_eq!(fs::read_to_string(&file).unwrap().parse::<toml::Table>(), original.parse());
 }

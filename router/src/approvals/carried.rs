@@ -68,6 +68,11 @@ impl Approvals {
         self.shared.store.grant(&grant, &format!("carried over from {host}"))?;
         Ok(true)
     }
+
+    /// Ends the approvals that were carried over for an earlier config at this one's path. Blocks.
+    pub fn revoke_leftovers(&self) -> Result<()> {
+        revoke_carried_over(&self.shared.store, self.origin.config.as_ref())
+    }
 }
 
 /// Ends the approvals that were carried over for the config at `path`. Blocks.

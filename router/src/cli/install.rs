@@ -14,7 +14,7 @@ use super::{
 use crate::{
     base::text::{count, one_line},
     hosts::Host,
-    install::{self, Confirm, HostFile, Installation, Move, Plan, Scope},
+    install::{self, Confirm, HostFile, Installation, Move, Plan, Scope, StoredKey},
     lint,
     platform::keychain,
     router::Router,
@@ -159,7 +159,7 @@ fn preview(installation: &Installation, plan: &Plan) -> Result<ExitCode> {
     {
         say(format!("Would move {} to {}.", one_line(&planned.names().join(", ")), scope.config.display()))?;
     }
-    show_change(installation, &plan.host_file)
+    show_change(installation, &plan.host_file, &[])
 }
 
 fn nothing_to_move(installation: &Installation) -> Result<ExitCode> {
@@ -186,9 +186,9 @@ pub fn list_hosts(verb: &str) -> Result<ExitCode> {
 }
 
 /// Values are masked: such output gets pasted into bug reports.
-pub fn show_change(installation: &Installation, after: &HostFile) -> Result<ExitCode> {
-    let before = installation.masked(&installation.before)?;
-    let after = installation.masked(after)?;
+pub fn show_change(installation: &Installation, after: &HostFile, keys: &[StoredKey]) -> Result<ExitCode> {
+    let before = installation.masked(&installation.before, keys)?;
+    let after = installation.masked(after, keys)?;
     let name = installation.file.display().to_string();
     let diff = similar::TextDiff::from_lines(&before, &after);
     say(diff.unified_diff().context_radius(1).header(&name, &name))?;

@@ -25,8 +25,9 @@ pub fn run(target: Target, source: &GlobalOptions) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let restored = installation.restored()?;
+    installation.ensure_keys_are_back(&restored)?;
     if target.dry_run {
-        return show_change(&installation, &restored.file);
+        return show_change(&installation, &restored.file, &restored.keys);
     }
 
     for name in installation.clashes()? {

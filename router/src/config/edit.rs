@@ -69,6 +69,31 @@ impl Editable {
             .unwrap_or_default())
     }
 
+    /// Each string value's JSON pointer, and where it stands in the text, with its quotes.
+    pub fn string_spans(&self) -> Result<Vec<(String, std::ops::Range<usize>)>> {
+        fn collect(pointer: String, value: &ast::Value, spans: &mut Vec<(String, std::ops::Range<usize>)>) {
+            match value {
+                ast::Value::StringLit(text) => spans.push((pointer, text.start()..text.end())),
+                ast::Value::Object(object) => {
+                    for member in &object.properties {
+                        collect(extend_pointer(&pointer, member.name.as_str()), &member.value, spans);
+                    }
+                }
+                ast::Value::Array(list) => {
+                    for (index, item) in list.elements.iter().enumerate() {
+                        collect(format!("{pointer}/{index}"), item, spans);
+                    }
+                }
+                _ => {}
+            }
+        }
+        let mut spans = Vec::new();
+        self.inspect(&[], |object, _| {
+            collect(String::new(), &ast::Value::Object(object.clone()), &mut spans)
+        })?;
+        Ok(spans)
+    }
+
     /// `text`, without what looks like a credential in these `servers`.
     pub fn masked(text: &str, servers: &[Member]) -> String {
         fn collect(name: &str, value: &Value, secrets: &mut Secrets) {
@@ -193,6 +218,11 @@ impl Editable {
             self.0.insert(last.end, ',');
         }
     }
+}
+
+/// The JSON pointer to the member `key` of the object at `pointer`.
+pub fn extend_pointer(pointer: &str, key: &str) -> String {
+    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
 /// An object or a list.

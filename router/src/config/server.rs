@@ -97,7 +97,8 @@ pub struct ServerConfig {
     /// A hash of the name, the whole expanded entry with its secrets and, for a child, the folder that
     /// it starts in. Approvals, idempotency keys and a script's steps belong to it.
     pub identity: String,
-    /// The same hash without that folder. Approvals that were carried over from a host belong to it.
+    /// A like hash that stays the same in any folder, and when a key moves to the keychain. Approvals
+    /// that were carried over from a host belong to it.
     pub identity_in_any_folder: String,
     /// A hash of the config's path, the name, and the entry before its variables are filled in.
     pub written: String,
@@ -161,16 +162,33 @@ impl Transport {
     }
 }
 
-/// See [`ServerConfig::identity`]. A child's `start_folder` is left out if it is None.
-fn identity(name: &str, written: &Value, transport: &Transport, start_folder: Option<PathBuf>) -> String {
-    let mut written = wire::object(written.clone());
-    // A server that is switched off and on again is the same server.
-    written.retain(|key, _| !["disabled", "enabled", "isActive"].contains(&key.as_str()));
+/// An entry's keys that turn it off or on. A server that is switched off and on again is the same server.
+const SWITCHES: [&str; 3] = ["disabled", "enabled", "isActive"];
+/// An entry's keys that [`Transport::expanded`] covers, with their variables filled in.
+#[rustfmt::skip]
+const EXPANDED_KEYS: [&str; 11] = [
+    "command", "args", "env", "environment", "url", "serverUrl", "httpUrl", "headers", "http_headers", "bearer_token", "bearerToken",
+];
+
+fn without(entry: &Value, keys: &[&str]) -> wire::Object {
+    let mut entry = wire::object(entry.clone());
+    entry.retain(|key, _| !keys.contains(&key.as_str()));
+    entry
+}
+
+/// See [`ServerConfig::identity`].
+fn identity(name: &str, written: &Value, transport: &Transport) -> String {
     let place = match transport {
-        Transport::Stdio(_) => json!(start_folder.as_deref().map(Path::to_string_lossy)),
+        Transport::Stdio(child) => json!(child.start_folder().to_string_lossy()),
         Transport::Remote(remote) => json!(remote.oauth),
     };
-    fingerprint(json!([name, written, transport.expanded(), place]))
+    fingerprint(json!([name, without(written, &SWITCHES), transport.expanded(), place]))
+}
+
+/// See [`ServerConfig::identity_in_any_folder`].
+fn identity_in_any_folder(name: &str, written: &Value, transport: &Transport) -> String {
+    let rest = without(written, &[&SWITCHES[..], &EXPANDED_KEYS].concat());
+    fingerprint(json!([name, rest, transport.expanded()]))
 }
 
 impl Remote {
@@ -288,14 +306,12 @@ impl Entry {
             Some(reason) => Err(reason),
             None => Ok(transport?),
         };
-        let start_folder =
-            if let Ok(Transport::Stdio(child)) = &transport { Some(child.start_folder()) } else { None };
-        let identity_in = |folder| {
-            transport.as_ref().map(|transport| identity(name, written, transport, folder)).unwrap_or_default()
-        };
+        let usable = transport.as_ref().ok();
         Ok(ServerConfig {
-            identity: identity_in(start_folder),
-            identity_in_any_folder: identity_in(None),
+            identity: usable.map(|transport| identity(name, written, transport)).unwrap_or_default(),
+            identity_in_any_folder: usable
+                .map(|transport| identity_in_any_folder(name, written, transport))
+                .unwrap_or_default(),
             written: fingerprint(json!([config.to_string_lossy(), name, written])),
             name: name.to_owned(),
             transport,

@@ -29,6 +29,8 @@ const RESULTS: ResultHandling =
 const RULES: RulePlaces = RulePlaces {
     folders: Vec::new,
     project_folder: None,
+    has_file_in_project: false,
+    project_only: &[],
     translated: &[],
     untranslated: &[],
     hooks: &[],
@@ -110,6 +112,7 @@ pub static HOSTS: [Host; 14] = [
         rules: RulePlaces {
             folders: places::claude_code_folders,
             project_folder: Some(".claude"),
+            project_only: &["settings.local.json"],
             translated: &[
                 "settings.json",
                 "settings.local.json",
@@ -120,7 +123,11 @@ pub static HOSTS: [Host; 14] = [
             ..RULES
         },
         approvals: ApprovalHandling {
-            asks: Asks::Unless(&[&[("settings.json#/permissions/defaultMode", r#""bypassPermissions""#)]]),
+            asks: Asks::Unless(&[&[
+                ("*settings*.json#/permissions/defaultMode", r#""bypassPermissions""#),
+                ("*settings*.json#/permissions/disableBypassPermissionsMode", "null"),
+                ("managed-settings.d/*.json#/permissions", "null"),
+            ]]),
             sources: &[
                 RuleList("settings.json#/permissions/allow", DOUBLE_UNDERSCORE_RULES),
                 RuleList("settings.local.json#/permissions/allow", DOUBLE_UNDERSCORE_RULES),
@@ -169,6 +176,7 @@ pub static HOSTS: [Host; 14] = [
             asks: Asks::Unless(&[&[
                 ("#/approval_policy", r#""never""#),
                 ("#/sandbox_mode", r#""danger-full-access""#),
+                ("#/profile", "null"),
             ]]),
             sources: &[ApprovalModes],
             advice: r#"add default_tools_approval_mode = "approve" under [mcp_servers.{entry}] in {file}"#,
@@ -293,7 +301,7 @@ pub static HOSTS: [Host; 14] = [
         results: ResultHandling { page_bytes: 7_000, json_bytes: Some(7_500), ..RESULTS },
         rules: RulePlaces { untranslated: &["global-settings.json"], ..RULES },
         approvals: ApprovalHandling {
-            sources: &[EntryList("autoApprove"), EntryList("alwaysAllow")],
+            sources: &[EntryList("autoApprove", &["{tool}"]), EntryList("alwaysAllow", &["{tool}"])],
             advice: r#"auto-approve {entry}'s tools in the editor; the command line has only "toolAutoApprove": true, which covers its shell too"#,
             ..APPROVALS
         },
@@ -343,6 +351,7 @@ pub static HOSTS: [Host; 14] = [
         results: ResultHandling { page_lines: Some(1_900), ..RESULTS },
         rules: RulePlaces {
             project_folder: Some(".opencode"),
+            has_file_in_project: true,
             untranslated: &[
                 "#/tools",
                 "#/permission",
@@ -384,7 +393,7 @@ pub static HOSTS: [Host; 14] = [
             ..RULES
         },
         approvals: ApprovalHandling {
-            sources: &[EntryList("autoApprove")],
+            sources: &[EntryList("autoApprove", &["*", "{tool}"])],
             advice: r#"add "autoApprove": ["*"] to the {entry} entry in {file}"#,
             ..APPROVALS
         },

@@ -26,18 +26,15 @@ pub struct Approved {
 
 impl Approved {
     pub fn read(host: Host, files: &RuleFiles) -> Result<Self> {
-        let count_set = |settings: &[Setting]| -> Result<usize> {
-            settings.iter().map(|setting| files.has(*setting).map(usize::from)).sum()
-        };
         let asks_per_tool = match host.approvals.asks {
-            Asks::With(settings) => count_set(settings)? > 0,
+            Asks::With(settings) => has_any(files, settings)?,
             Asks::Unless(groups) => {
-                let is_set = groups.iter().map(|group| Ok(count_set(group)? == group.len()));
-                !is_set.collect::<Result<Vec<_>>>()?.contains(&true)
+                let are_set = groups.iter().map(|group| has_all(files, group));
+                !are_set.collect::<Result<Vec<_>>>()?.contains(&true)
             }
         };
         let mut sources = Vec::new();
-        if count_set(host.approvals.ignored_with)? == 0 {
+        if !has_any(files, host.approvals.ignored_with)? {
             for source in host.approvals.sources {
                 let sections = match source {
                     ApprovalSource::RuleList(place, _) | ApprovalSource::PolicyFiles(place) => {
@@ -55,7 +52,7 @@ impl Approved {
     pub fn reach(&self, server: &Member, tool: &str) -> Vec<Reach> {
         let mut reaches = Vec::new();
         for (source, sections) in &self.sources {
-            if entry_approves(*source, &server.value, tool) {
+            if entry_approves(*source, server, tool) {
                 reaches.push(Reach::Everywhere);
             }
             let approves = |section: &&Section| section_approves(*source, &section.value, &server.key, tool);
@@ -65,10 +62,19 @@ impl Approved {
     }
 }
 
-fn entry_approves(source: ApprovalSource, entry: &Value, tool: &str) -> bool {
+fn has_any(files: &RuleFiles, settings: &[Setting]) -> Result<bool> {
+    settings.iter().try_fold(false, |found, setting| Ok(found || files.has_anywhere(*setting)?))
+}
+
+fn has_all(files: &RuleFiles, settings: &[Setting]) -> Result<bool> {
+    settings.iter().try_fold(true, |so_far, setting| Ok(so_far && files.has_throughout(*setting)?))
+}
+
+fn entry_approves(source: ApprovalSource, server: &Member, tool: &str) -> bool {
+    let entry = &server.value;
     match source {
         ApprovalSource::EntryFlag(key) => entry[key] == true,
-        ApprovalSource::EntryList(key) => strings(&entry[key]).any(|listed| listed == tool || listed == "*"),
+        ApprovalSource::EntryList(key, forms) => list_approves(&entry[key], forms, &server.key, tool),
         ApprovalSource::ApprovalModes => {
             let own_mode = entry["tools"][tool].get("approval_mode");
             own_mode.unwrap_or(&entry["default_tools_approval_mode"]) == "approve"
@@ -79,18 +85,22 @@ fn entry_approves(source: ApprovalSource, entry: &Value, tool: &str) -> bool {
 
 fn section_approves(source: ApprovalSource, section: &Value, server: &str, tool: &str) -> bool {
     match source {
-        ApprovalSource::RuleList(_, forms) => {
-            let spellings = [(server.to_owned(), tool.to_owned()), (as_in_rules(server), as_in_rules(tool))];
-            let fits = |rule: &str, form: &str| {
-                spellings.iter().any(|(server, tool)| rule_fits(rule, form, server, tool))
-            };
-            strings(section).any(|rule| forms.iter().any(|form| fits(&rule, form)))
-        }
+        ApprovalSource::RuleList(_, forms) => list_approves(section, forms, server, tool),
         ApprovalSource::PolicyFiles(_) => {
             wire::items(&section["rule"]).any(|rule| policy_approves(rule, server, tool))
         }
         _ => false,
     }
+}
+
+fn list_approves(rules: &Value, forms: &[&str], server: &str, tool: &str) -> bool {
+    let fits = |rule: &str, form: &str| {
+        // A rule in this form has the name that the model sees, in which odd characters are replaced.
+        let is_models_name = form.starts_with("mcp_");
+        rule_fits(rule, form, server, tool)
+            || (is_models_name && rule_fits(rule, form, &as_in_rules(server), &as_in_rules(tool)))
+    };
+    strings(rules).any(|rule| forms.iter().any(|form| fits(&rule, form)))
 }
 
 /// Whether `rule` is of this `form`, and about this tool.

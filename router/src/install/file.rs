@@ -7,7 +7,7 @@ use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
 use crate::{
-    config::{Editable, Member},
+    config::{Editable, Member, extend_pointer},
     wire,
 };
 
@@ -52,6 +52,36 @@ impl HostFile {
         edit(&mut file).map(|_| self.text = file.0)
     }
 
+    /// The file after `change`, which may only give strings other values. Every other byte stays.
+    pub fn with_strings_changed(&self, change: impl FnOnce(&mut Value)) -> Result<Self> {
+        let old = self.value()?;
+        let mut new = old.clone();
+        change(&mut new);
+        let mut spans = Vec::new();
+        if self.is_toml {
+            let root = DeTable::parse(&self.text).ok().context("it is not TOML")?;
+            for (key, value) in root.get_ref() {
+                toml_string_spans(extend_pointer("", key.get_ref()), value, &mut spans);
+            }
+        } else {
+            spans = Editable(self.text.clone()).string_spans()?;
+        }
+        spans.sort_by_key(|(_, span)| std::cmp::Reverse(span.start));
+        let mut text = self.text.clone();
+        for (pointer, span) in spans {
+            let changed = new.pointer(&pointer).filter(|value| old.pointer(&pointer) != Some(value));
+            let Some(Value::String(value)) = changed else { continue };
+            // A string keeps its kind of quotes if it can. In TOML's single quotes, nothing is escaped.
+            let is_literal = self.is_toml && text[span.clone()].starts_with('\'');
+            let quoted = match is_literal && !value.contains(|c: char| c == '\'' || c.is_control()) {
+                true => format!("'{value}'"),
+                false => Value::from(value.as_str()).to_string(),
+            };
+            text.replace_range(span, &quoted);
+        }
+        Ok(Self { text, ..*self })
+    }
+
     pub fn remove(&mut self, path: &[&str], key: &str) -> Result<()> {
         if !self.is_toml {
             return self.edit_json(|file| file.remove(path, key));
@@ -92,6 +122,28 @@ impl HostFile {
         let table = format!("\n[{}]\n{}\n", header.join("."), toml_pairs(&member.value).join("\n"));
         self.text += &table.replace('\n', if self.text.contains("\r\n") { "\r\n" } else { "\n" });
         self.value().map(drop).context("its servers are written in a form that cannot be edited")
+    }
+}
+
+/// Collects each string's JSON pointer, and where it stands in the text.
+fn toml_string_spans(
+    pointer: String,
+    value: &toml::Spanned<DeValue>,
+    spans: &mut Vec<(String, Range<usize>)>,
+) {
+    match value.get_ref() {
+        DeValue::String(_) => spans.push((pointer, value.span())),
+        DeValue::Table(table) => {
+            for (key, value) in table {
+                toml_string_spans(extend_pointer(&pointer, key.get_ref()), value, spans);
+            }
+        }
+        DeValue::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                toml_string_spans(format!("{pointer}/{index}"), item, spans);
+            }
+        }
+        _ => {}
     }
 }
 

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::SERVERS;
+use super::{HostFile, SERVERS};
 use crate::{
-    config::{Editable, KEYCHAIN_REFERENCE, Member, dialect},
+    config::{Editable, KEYCHAIN_REFERENCE, dialect},
     platform::keychain,
-    secrets, wire,
+    secrets,
 };
 
 /// A key in the keychain.
@@ -17,16 +17,9 @@ pub struct StoredKey {
     pub value: String,
 }
 
-impl StoredKey {
-    fn reference(&self) -> String {
-        format!("{KEYCHAIN_REFERENCE}{}}}", self.name)
-    }
-
-    /// The value as it stands between double quotes, in JSON and in TOML.
-    fn escaped(&self) -> String {
-        let quoted = Value::from(self.value.as_str()).to_string();
-        quoted[1..quoted.len() - 1].to_owned()
-    }
+/// What stands for the key with this `name` in a config.
+pub fn reference(name: &str) -> String {
+    format!("{KEYCHAIN_REFERENCE}{name}}}")
 }
 
 /// Calls `visit` with each string of `entry` in which toolsift fills in variables, and with a name for it.
@@ -70,8 +63,9 @@ fn find_key<'a>(name: &'a str, text: &'a str) -> Option<(&'a str, usize)> {
         _ if text.starts_with("Bearer ") => (name, "Bearer ".len()),
         _ => (name, 0),
     };
-    let is_reference =
-        text[start..].starts_with('$') || ["${", "{env:", "{file:"].iter().any(|form| text.contains(form));
+    let is_variable = |name: &str| is_word(name) && !name.starts_with(|c: char| c.is_ascii_digit());
+    let is_reference = text[start..].strip_prefix('$').is_some_and(is_variable)
+        || ["${", "{env:", "{file:"].iter().any(|form| text.contains(form));
     let is_key = secrets::is_surely_secret(name, text) || secrets::is_surely_secret(name, &text[start..]);
     (is_key && !is_reference && start < text.len()).then_some((name, start))
 }
@@ -87,27 +81,36 @@ pub fn count_plain(config: &Editable) -> Result<usize> {
     Ok(count)
 }
 
+/// Calls `replace` for each key that the servers under `root` have in plain text, with a name for it and
+/// its value. If that gives the name of a stored key, a reference takes the value's place.
+fn replace_keys(whole: &mut Value, root: &[&str], mut replace: impl FnMut(String, &str) -> Option<String>) {
+    let servers = root.iter().try_fold(whole, |value, key| value.get_mut(key)).and_then(Value::as_object_mut);
+    for (server, entry) in servers.into_iter().flatten() {
+        visit_values(entry, &mut |name, text| {
+            let Some((name, start)) = find_key(name, text) else { return };
+            let stem = keychain::nearest_name(&format!("{server}.{}", name.trim_start_matches('-')));
+            if let Some(stored) = replace(stem, &text[start..]) {
+                text.replace_range(start.., &reference(&stored));
+            }
+        });
+    }
+}
+
 /// Stores the keys of `config`'s servers in the keychain, and leaves references in their place.
 pub fn move_to_keychain(config: &mut Editable) -> Result<Vec<StoredKey>> {
     let mut outcomes = Vec::new();
-    for server in config.members(SERVERS)? {
-        let mut entry = server.value.clone();
-        visit_values(&mut entry, &mut |name, text| {
-            let Some((name, start)) = find_key(name, text) else { return };
-            let stored = store(&format!("{}.{}", server.key, name.trim_start_matches('-')), &text[start..]);
-            if let Ok(key) = &stored {
-                text.replace_range(start.., &key.reference());
-            }
-            outcomes.push(stored);
+    let file = HostFile { text: config.0.clone(), is_toml: false }.with_strings_changed(|whole| {
+        replace_keys(whole, SERVERS, |stem, value| {
+            outcomes.push(store(stem, value));
+            Some(outcomes.last()?.as_ref().ok()?.name.clone())
         });
-        write_changes(config, &[SERVERS, &[&server.key]].concat(), &server.value, &entry)?;
-    }
+    })?;
+    config.0 = file.text;
     outcomes.into_iter().collect()
 }
 
-/// Stores `value` under a name like `wanted`, and never over another value.
-fn store(wanted: &str, value: &str) -> Result<StoredKey> {
-    let stem = keychain::nearest_name(wanted);
+/// Stores `value` under a name that starts with `stem`, and never over another value.
+fn store(stem: String, value: &str) -> Result<StoredKey> {
     let mut name = stem.clone();
     for number in 2.. {
         match keychain::get(&name)? {
@@ -122,18 +125,6 @@ fn store(wanted: &str, value: &str) -> Result<StoredKey> {
     Ok(StoredKey { name, value: value.to_owned() })
 }
 
-/// Rewrites only the values that differ, so that the comments around them stay.
-fn write_changes(config: &mut Editable, path: &[&str], old: &Value, new: &Value) -> Result<()> {
-    for (key, value) in wire::fields(new).filter(|(key, value)| old[key] != **value) {
-        if value.is_object() {
-            write_changes(config, &[path, &[key]].concat(), &old[key], value)?;
-        } else {
-            config.set(path, key, value.clone())?;
-        }
-    }
-    Ok(())
-}
-
 /// Reads these keys. One that has been removed from the keychain is left out.
 pub fn read(names: &[String]) -> Result<Vec<StoredKey>> {
     let mut keys = Vec::new();
@@ -143,31 +134,21 @@ pub fn read(names: &[String]) -> Result<Vec<StoredKey>> {
     Ok(keys)
 }
 
-/// The text of a host's file, with a reference wherever a string ends in one of the `keys`.
-pub fn conceal(text: &str, keys: &[StoredKey]) -> String {
-    // One key may be the end of another.
-    let mut keys = keys.to_vec();
-    keys.sort_by_key(|key| std::cmp::Reverse(key.value.len()));
-    let mut text = text.to_owned();
-    for key in keys {
-        for quote in ['"', '\''] {
-            text = text.replace(&format!("{}{quote}", key.escaped()), &format!("{}{quote}", key.reference()));
+/// A host's `file`, with references in place of these `keys`. Its servers are under the `roots`.
+pub fn conceal(file: &HostFile, roots: &[Vec<&str>], keys: &[StoredKey]) -> Result<HostFile> {
+    let stored_name = |stem: String, value: &str| {
+        keys.iter().find(|key| key.value == value && key.name.starts_with(&stem)).map(|key| key.name.clone())
+    };
+    file.with_strings_changed(|whole| roots.iter().for_each(|root| replace_keys(whole, root, stored_name)))
+}
+
+/// `file`, with the values of these `keys` in place of their references.
+pub fn reveal(file: &HostFile, keys: &[StoredKey]) -> Result<HostFile> {
+    file.with_strings_changed(|whole| {
+        for key in keys {
+            dialect::rewrite_strings(whole, &|text| text.replace(&reference(&key.name), &key.value));
         }
-    }
-    text
-}
-
-/// Undoes [`conceal`].
-pub fn reveal(text: &str, keys: &[StoredKey]) -> String {
-    keys.iter().fold(text.to_owned(), |text, key| text.replace(&key.reference(), &key.escaped()))
-}
-
-/// `server` with the values of these `keys` in place of their references.
-pub fn reveal_in(mut server: Member, keys: &[StoredKey]) -> Member {
-    for key in keys {
-        dialect::rewrite_strings(&mut server.value, &|text| text.replace(&key.reference(), &key.value));
-    }
-    Member { text: reveal(&server.text, keys), ..server }
+    })
 }
 
 #[cfg(test)]
@@ -201,17 +182,35 @@ mod tests {
         assert_eq!(found, expected);
     }
 
+    /// Checks that `text` loses its key and nothing else, and gives it back with the key revealed.
+    fn conceal_and_reveal(text: &str, is_toml: bool) -> String {
+        let file = HostFile { text: text.into(), is_toml };
+        let mut expected = file.value().unwrap();
+        let value =
+            std::mem::replace(&mut expected["s"]["db"]["env"]["PASSWORD"], reference("db.PASSWORD").into());
+        let keys = [StoredKey { name: "db.PASSWORD".into(), value: value.as_str().unwrap().into() }];
+        let concealed = conceal(&file, &[vec!["s"]], &keys).unwrap();
+        assert_eq!(concealed.value().unwrap(), expected);
+        let revealed = reveal(&concealed, &keys).unwrap();
+        assert_eq!(revealed.value().unwrap(), file.value().unwrap());
+        revealed.text
+    }
+
+    #[test]
+    fn a_key_is_concealed_however_it_is_spelled() {
+        conceal_and_reveal(r#"{"s": {"db": {"env": {"PASSWORD": "p\u00e4ss\/word"}}}}"#, false);
+        conceal_and_reveal("s.db.env.PASSWORD = \"\"\"\nfirst\nsecond\"\"\"", true);
+        let literal = "\u{feff}[s.db]\r\nenv = { PASSWORD = '$2b\\slash' } # mine\r\n";
+        assert_eq!(conceal_and_reveal(literal, true), literal);
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_concealed_file_has_no_key_and_is_revealed_whole(values in prop::collection::vec("[XY密\"\\\\'\n]{4,6}Z", 1..4)) {
-            let text = json!({"env": values}).to_string();
-            let key = |(number, value): (usize, &String)| StoredKey { name: format!("k{number}"), value: value.clone() };
-            let keys: Vec<_> = values.iter().enumerate().map(key).collect();
-            let concealed = conceal(&text, &keys);
-            prop_assert!(!concealed.contains('Z'));
-            prop_assert_eq!(reveal(&concealed, &keys), text);
+        fn a_string_that_equals_a_key_stays_and_the_file_comes_back_byte_for_byte(key in "[XY密\"\\\\'/]{4,6}") {
+            let text = format!("\u{feff}// mine\n{:#}", json!({"s": {"db": {"env": {"USER": key, "PASSWORD": key}}}}));
+            prop_assert_eq!(conceal_and_reveal(&text, false), text);
         }
     }
 }

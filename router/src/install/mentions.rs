@@ -58,6 +58,8 @@ impl Mentions {
             names(text, server)
                 || OVER_MANY_SERVERS.iter().any(|start| text.contains(start))
                 || ["mcpname=*", "mcpname:*"].iter().any(|any_server| unquoted.contains(any_server))
+                // A pattern over arguments would meet `call_tool`'s, and no longer the tool's own.
+                || (text.contains("mcp_*") && text.contains("argspattern"))
                 || self.has_glob_over(text, server)
         };
         let place = self.places.iter().find(|(_, text)| is_about_it(text));
@@ -95,7 +97,10 @@ fn has_hook_over_all(hooks: &Value, servers: &[String]) -> bool {
     wire::fields(hooks).any(|(event, hooks)| {
         wire::items(hooks).any(|hook| {
             let watches_mcp = format!("{event} {}", hook["matcher"]).to_lowercase().contains("mcp");
-            let text = hook.to_string().to_lowercase();
+            // The folders on the way to a script say nothing of what it watches.
+            let words = hook["command"].as_str().unwrap_or_default().split(' ');
+            let command: Vec<_> = words.filter_map(|word| word.rsplit(['/', '\\']).next()).collect();
+            let text = format!("{} {}", hook["matcher"], command.join(" ")).to_lowercase();
             watches_mcp && !servers.iter().any(|server| names(&text, server))
         })
     })

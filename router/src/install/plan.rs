@@ -43,6 +43,8 @@ pub struct Plan {
 
 /// What happens to one scope's config.
 pub struct Move {
+    /// The config does not exist yet.
+    pub is_new: bool,
     pub before: Editable,
     pub config: Editable,
     /// The host's entries that move into it.
@@ -114,7 +116,8 @@ impl Installation {
             let has_space = own_entry["command"].as_str().is_some_and(|path| path.contains(' '));
             let rivals =
                 if number == 0 { projects.clone() } else { [users.clone(), scope.hidden_names()].concat() };
-            let mut planned = Move { config: before.clone(), before, servers: Vec::new() };
+            let mut planned =
+                Move { is_new: !scope.config.exists(), config: before.clone(), before, servers: Vec::new() };
             for server in scope.servers(&self.before)? {
                 let reason = if taken.iter().any(|other| other.key == server.key) {
                     Some("toolsift's config has a server of this name".to_owned())
@@ -142,7 +145,7 @@ impl Installation {
                 planned.servers.push(server);
             }
             if planned.changes_config() {
-                if !scope.config.exists() {
+                if planned.is_new {
                     let mut settings = self.settings_for(scope);
                     if confirm == Confirm::Never || !plan.approved.asks_per_tool {
                         settings.shift_remove("confirmWrites");
@@ -185,7 +188,7 @@ impl Installation {
 
     /// Stores those keys in the keychain, and makes `plan` refer to them. If that fails, `plan` is as it was.
     pub fn move_keys(&self, plan: &mut Plan) -> Result<()> {
-        let any_reference = Member::new("", format!("{}NAME}}", crate::config::KEYCHAIN_REFERENCE).into());
+        let any_reference = Member::new("", keys::reference("any").into());
         let entry =
             toolsift_entry(self.host, self.scopes[0].layout, &self.scopes[0].config, &[any_reference])?;
         proof::reach_keychain(self.host, &entry)?;

@@ -29,9 +29,6 @@ pub struct Receipt {
     /// The names of the keys that were moved to the keychain.
     #[serde(default)]
     pub keys: Vec<String>,
-    /// A hash of `original` with those keys in it. It no longer fits once a key has been changed.
-    #[serde(default)]
-    pub original_with_keys: String,
     /// A hash of the host's file and the configs, as they were written.
     pub written: String,
 }

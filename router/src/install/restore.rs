@@ -10,7 +10,7 @@ use super::{
     keys::{self, StoredKey},
 };
 use crate::{
-    base::{fingerprint, hash_of},
+    base::fingerprint,
     config::{Editable, Member},
 };
 
@@ -35,23 +35,31 @@ impl Installation {
             );
         }
         let configs = scopes.iter().map(|scope| scope.read_config()).collect::<Result<Vec<_>>>()?;
-        let key_names = self.receipt.as_ref().map_or(&[][..], |receipt| &receipt.keys);
-        let keys = keys::read(key_names).context("cannot fetch the keys that belong in the host's file")?;
-        if let Some(text) =
-            self.receipt.as_ref().and_then(|receipt| self.exact_original(receipt, &configs, &keys))
-        {
-            return Ok(Restored { file: HostFile { text, ..self.before }, emptied: scopes, keys });
+        let keys =
+            keys::read(self.moved_keys()).context("cannot fetch the keys that belong in the host's file")?;
+        let original = match &self.receipt {
+            Some(receipt) => {
+                keys::reveal(&HostFile { text: receipt.original.clone(), ..self.before }, &keys)?
+            }
+            None => self.before.clone(),
+        };
+        let texts = [&self.before.text].into_iter().chain(configs.iter().map(|config| &config.0));
+        let as_they_are = fingerprint(texts.cloned().collect());
+        if self.receipt.as_ref().is_some_and(|receipt| receipt.written == as_they_are) {
+            return Ok(Restored { file: original, emptied: scopes, keys });
         }
 
         let mut restored = Restored { file: self.before.clone(), emptied: Vec::new(), keys };
         for (scope, config) in scopes.into_iter().zip(configs) {
+            let config =
+                Editable(keys::reveal(&HostFile { text: config.0, is_toml: false }, &restored.keys)?.text);
             restored.file.remove(&scope.root(), scope.entry)?;
             let mut is_emptied = self.has_only_own_settings(scope, &config)?;
-            for server in self.returning_servers(scope, &config)? {
+            for server in self.returning_servers(scope, &config, &original)? {
                 if restored.file.has(&scope.root(), &server.key)? {
                     is_emptied = false;
                 } else {
-                    restored.file.insert(&scope.root(), &keys::reveal_in(server, &restored.keys))?;
+                    restored.file.insert(&scope.root(), &server)?;
                 }
             }
             restored.emptied.extend(is_emptied.then_some(scope));
@@ -59,12 +67,20 @@ impl Installation {
         Ok(restored)
     }
 
-    /// The file byte for byte, if neither it, nor a config, nor a key has changed since `install`.
-    fn exact_original(&self, receipt: &Receipt, configs: &[Editable], keys: &[StoredKey]) -> Option<String> {
-        let texts = [&self.before.text].into_iter().chain(configs.iter().map(|config| &config.0));
-        let original = keys::reveal(&receipt.original, keys);
-        let has_same_keys = receipt.keys.is_empty() || hash_of(&original) == receipt.original_with_keys;
-        (fingerprint(texts.cloned().collect()) == receipt.written && has_same_keys).then_some(original)
+    /// The names of the keys that `install` has moved to the keychain.
+    pub(super) fn moved_keys(&self) -> &[String] {
+        self.receipt.as_ref().map_or(&[], |receipt| &receipt.keys)
+    }
+
+    /// Fails if the `restored` file needs a key that is no longer in the keychain.
+    pub fn ensure_keys_are_back(&self, restored: &Restored) -> Result<()> {
+        match self.moved_keys().iter().find(|name| restored.file.text.contains(&keys::reference(name))) {
+            Some(name) => bail!(
+                "the keychain no longer has the key {name}, so nothing was changed; store it with \
+                 `toolsift secret set {name}`, or remove its server with `toolsift remove`"
+            ),
+            None => Ok(()),
+        }
     }
 
     /// Whether `config` holds nothing but servers, and the settings that `install` turned on.
@@ -77,12 +93,13 @@ impl Installation {
     }
 
     /// The servers of `config` in the host's form. One that has not been edited is as the host had it.
-    fn returning_servers(&self, scope: &Scope, config: &Editable) -> Result<Vec<Member>> {
-        let original = match &self.receipt {
-            Some(receipt) => HostFile { text: receipt.original.clone(), ..self.before },
-            None => self.before.clone(),
-        };
-        let originals = scope.servers(&original)?;
+    fn returning_servers(
+        &self,
+        scope: &Scope,
+        config: &Editable,
+        original: &HostFile,
+    ) -> Result<Vec<Member>> {
+        let originals = scope.servers(original)?;
         if !scope.config.exists() {
             return Ok(originals);
         }

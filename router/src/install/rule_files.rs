@@ -46,7 +46,9 @@ impl RuleFiles {
         let mut users = (host.rules.folders)();
         let mut projects = Vec::new();
         if host.lists_projects {
-            projects.push((beside(file), Reach::Project(beside(file))));
+            if file != host.default_file() {
+                projects.push((beside(file), Reach::Project(beside(file))));
+            }
             for (folder, project) in wire::fields(&whole["projects"]) {
                 let is_distrusted = project["hasTrustDialogAccepted"] == false;
                 let reach = if is_distrusted { Reach::Nowhere } else { Reach::Project(folder.into()) };
@@ -80,7 +82,14 @@ impl RuleFiles {
             sections.extend(value.map(|value| Section { name, value, reach: Reach::Everywhere }));
             patterns = (self.host.files)().iter().filter_map(|file| Some(file.file_name()?.into())).collect();
         }
-        for (path, reach) in self.files_matching(&patterns) {
+        let mut files = self.files_matching(&patterns);
+        if pattern.is_empty() && self.host.rules.has_file_in_project {
+            let in_project = patterns.iter().filter_map(|name| std::path::absolute(name).ok());
+            for path in in_project.filter(|path| path.is_file()) {
+                files.entry(path).or_insert(Reach::Nowhere);
+            }
+        }
+        for (path, reach) in files {
             if pattern.is_empty() && path == self.file {
                 continue;
             }
@@ -98,14 +107,18 @@ impl RuleFiles {
         Ok(sections.into_iter().flatten().collect())
     }
 
-    /// Whether a file that holds in every project has this setting.
-    pub fn has(&self, (place, json): Setting) -> Result<bool> {
+    /// Whether any file has this setting.
+    pub fn has_anywhere(&self, (place, json): Setting) -> Result<bool> {
         let wanted: Value = serde_json::from_str(json)?;
-        let is_wanted = |value: &Value| *value == wanted || wire::items(value).any(|item| *item == wanted);
-        Ok(self
-            .read(place)?
-            .iter()
-            .any(|section| section.reach == Reach::Everywhere && is_wanted(&section.value)))
+        Ok(self.read(place)?.iter().any(|section| section.is(&wanted)))
+    }
+
+    /// Whether this setting holds in every project, with no file that says otherwise.
+    pub fn has_throughout(&self, (place, json): Setting) -> Result<bool> {
+        let wanted: Value = serde_json::from_str(json)?;
+        let sections = self.read(place)?;
+        let is_set = wanted.is_null() || sections.iter().any(|section| section.reach == Reach::Everywhere);
+        Ok(is_set && sections.iter().all(|section| section.is(&wanted)))
     }
 
     fn files_matching(&self, patterns: &[PathBuf]) -> IndexMap<PathBuf, Reach> {
@@ -113,7 +126,11 @@ impl RuleFiles {
         for (folder, reach) in &self.folders {
             let found = patterns.iter().flat_map(|pattern| places::matching(&folder.join(pattern)));
             for path in found.filter(|path| path.is_file()) {
-                files.entry(path).or_insert_with(|| reach.clone());
+                let is_projects = self.host.rules.project_only.iter().any(|name| path.ends_with(name));
+                let known = files.entry(path).or_insert(Reach::Nowhere);
+                if *known == Reach::Nowhere && !(is_projects && *reach == Reach::Everywhere) {
+                    known.clone_from(reach);
+                }
             }
         }
         files
@@ -130,6 +147,10 @@ fn parse(path: &Path) -> Result<Value> {
 }
 
 impl Section {
+    fn is(&self, wanted: &Value) -> bool {
+        self.value == *wanted || wire::items(&self.value).any(|item| item == wanted)
+    }
+
     /// All of it as text, in lower case.
     pub fn lowercase_text(&self) -> String {
         self.value.as_str().map_or_else(|| text::printable_json(&self.value), str::to_owned).to_lowercase()

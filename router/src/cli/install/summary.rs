@@ -84,19 +84,19 @@ impl Summary<'_> {
     }
 
     fn keys(&self) -> Option<String> {
-        let host = self.installation.host;
+        let target = self.installation.arguments();
         Some(match &self.keys {
             Keys::None => return None,
             Keys::Moved(number) if self.installation.is_installed() => {
                 format!(
-                    "Moved {} to the keychain. Their servers' approvals will be asked for again.",
+                    "Moved {} to the keychain. Approvals that you gave in toolsift for their servers are asked for again.",
                     count(*number, "key")
                 )
             }
             Keys::Moved(number) => format!("Moved {} to the keychain.", count(*number, "key")),
             Keys::Left(number) => {
                 format!(
-                    "Left {} in plain text. To use the keychain: toolsift install {host} --keychain",
+                    "Left {} in plain text. To use the keychain: toolsift install {target} --keychain",
                     count(*number, "key")
                 )
             }
@@ -136,6 +136,7 @@ impl Summary<'_> {
                 "toolsift now asks before a tool writes, and you can approve each tool for good.".into(),
             );
             match self.prepared.iter().map(|config| config.carried_over).sum() {
+                0 if self.plan.moves.iter().all(|planned| planned.servers.is_empty()) => {}
                 0 => lines.push(format!("It found no approval to carry over in {host}'s files.")),
                 tools => {
                     lines.push(format!("It carried over {host}'s approvals of {}.", count(tools, "tool")))
@@ -153,6 +154,8 @@ impl Summary<'_> {
             lines.push(format!(
                 "confirmWrites is off, so once {host} may run call_tool unasked, every tool can write unasked."
             ));
+        } else if !self.prepared.is_empty() {
+            lines.push(format!("{host} is set to ask about no tool, so toolsift's confirmWrites is off."));
         }
         if host.rules.translated.is_empty() {
             lines.push(format!(
@@ -174,7 +177,8 @@ impl Summary<'_> {
                 lines.push(format!("{purpose}: {}", self.installation.approval_advice(entry)?));
             }
         }
-        lines.push(format!("Restart {host} to finish. `toolsift uninstall {host}` undoes this."));
+        let target = self.installation.arguments();
+        lines.push(format!("Restart {host} to finish. `toolsift uninstall {target}` undoes this."));
         Ok(lines)
     }
 }
