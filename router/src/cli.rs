@@ -241,7 +241,7 @@ async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
     match command {
         Command::Install(install) => install.run(&source).await,
         Command::Uninstall(target) => uninstall::run(target, &source),
-        Command::Secret(secret) => secret.run(),
+        Command::Secret(secret) => secret.run(&source),
         Command::Find(find) => find.run(&source).await,
         Command::Add(add) => add.run(&source).await,
         Command::Remove { name } => servers::remove(&source.path(), &name),

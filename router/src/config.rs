@@ -31,7 +31,7 @@ pub use edit::{Editable, Member, extend_pointer};
 #[cfg(any(test, fuzzing))]
 pub use env_file::parse as parse_env_file;
 pub use environment::Environment;
-pub use expand::{KEYCHAIN_REFERENCE, expand, variables_in};
+pub use expand::{KEYCHAIN_REFERENCE, expand, key_reference, variables_in};
 use filters::Filters;
 pub use filters::{excluded_tools, is_filter, is_turned_off};
 pub use oauth::OAuthSettings;

@@ -146,8 +146,9 @@ pub struct ApprovalHandling {
     pub sources: &'static [ApprovalSource],
     /// With any of these, the host ignores its user's approvals.
     pub ignored_with: &'static [Setting],
-    /// How the user lets toolsift's own tools run unasked. `{entry}` stands for the name of
-    /// toolsift's entry, `{file}` for the host's file and `{folder}` for the user's folder.
+    /// How the user lets toolsift's own tools run unasked, with any text to copy on a second line.
+    /// `{file}` stands for the host's file, `{folder}` for the user's folder, and `{entries}` for
+    /// `"mcp__NAME"` of each of toolsift's entries.
     pub advice: &'static str,
 }
 

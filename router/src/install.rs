@@ -184,6 +184,12 @@ impl Installation {
         Ok(approved_tools)
     }
 
+    /// The servers in the working folder's `.mcp.json`, if the host reads that file besides the one that changes.
+    pub fn shared_project_servers(&self) -> Vec<String> {
+        let is_read_besides = self.host.lists_projects && !self.file.ends_with(scope::SHARED_FILE);
+        if is_read_besides { scope::shared_servers(".".as_ref()) } else { Vec::new() }
+    }
+
     /// The arguments that name this installation on a command line.
     pub fn arguments(&self) -> String {
         match self.file == self.host.default_file() {
@@ -192,11 +198,12 @@ impl Installation {
         }
     }
 
-    /// What the user does so that the host runs the tools of toolsift's `entry` without asking.
-    pub fn approval_advice(&self, entry: &str) -> Result<String> {
+    /// What the user does so that the host runs the tools of toolsift's `entries` without asking.
+    pub fn approval_advice(&self, entries: &[&str]) -> Result<String> {
         let folder = self.rule_files()?.user_folder().display().to_string();
         let folder = format!("{}{MAIN_SEPARATOR}", folder.trim_end_matches(MAIN_SEPARATOR));
-        let advice = self.host.approvals.advice.replace("{entry}", entry);
+        let rules: Vec<_> = entries.iter().map(|entry| format!("\"mcp__{entry}\"")).collect();
+        let advice = self.host.approvals.advice.replace("{entries}", &rules.join(", "));
         Ok(advice.replace("{folder}", &folder).replace("{file}", &self.file.display().to_string()))
     }
 

@@ -202,7 +202,7 @@ fn toolsift_asks_only_where_the_host_did() {
 fn install_prints_the_rule_that_lets_an_unattended_job_run_again() {
     let world = home();
     let output = install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
-    assert_has(&output, &["add \"mcp__toolsift\" to permissions.allow in", "settings.json"]);
+    assert_has(&output, &["settings.json:\n    \"permissions\": { \"allow\": [\"mcp__toolsift\"] }\n"]);
     assert_eq!(parsed(&world.path("claude/settings.json")), allowing(&["mcp__db"]));
 }
 

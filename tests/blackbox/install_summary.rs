@@ -59,3 +59,18 @@ fn the_command_that_install_prints_undoes_it() {
     let output = world.run(&["install", "cline", "--file", &file]).stdout;
     assert_has(&output, &[&format!("`toolsift uninstall cline --file \"{file}\"` undoes this")]);
 }
+
+#[test]
+fn the_servers_that_a_project_shares_are_named_as_left() {
+    let world = home();
+    write(
+        &world,
+        "claude/.claude.json",
+        &json!({"mcpServers": {"a": large_server(&world, "a")}}).to_string(),
+    );
+    world.write(".mcp.json", r#"{"mcpServers": {"teams": {"command": "x"}}}"#);
+    assert_has(
+        &world.run(&["install", "claude-code"]).stdout,
+        &["Left in .mcp.json, which the project shares: teams."],
+    );
+}

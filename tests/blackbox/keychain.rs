@@ -2,7 +2,8 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
+    os::unix::net::UnixStream,
     path::Path,
     process::{Command, Stdio},
 };
@@ -14,6 +15,7 @@ use crate::{
 };
 
 const BUS: &str = "DBUS_SESSION_BUS_ADDRESS";
+const PASSWORD: &[u8] = b"login password";
 const KEY: &str = "sesame-4711";
 
 /// A world with an unlocked keychain, which lasts as long as this does.
@@ -22,7 +24,7 @@ struct Desktop {
     address: String,
     _keyring: Process,
     _bus: Process,
-    _folder: tempfile::TempDir,
+    folder: tempfile::TempDir,
 }
 
 impl Desktop {
@@ -45,19 +47,43 @@ impl Desktop {
         let mut bus = Process(bus.spawn().expect("dbus-daemon is installed"));
         BufReader::new(bus.0.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
 
-        let mut keyring = Command::new("gnome-keyring-daemon");
-        keyring.args(["--foreground", "--unlock", "--components=secrets"]).env_clear().env(BUS, &address);
-        keyring.env("HOME", folder.path()).env("XDG_RUNTIME_DIR", folder.path());
-        keyring.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let mut keyring = Process(keyring.spawn().expect("gnome-keyring-daemon is installed"));
-        keyring.0.stdin.take().unwrap().write_all(b"login password").unwrap();
-
+        let keyring = start_keyring(folder.path(), &address);
         let mut world = home();
         world.env.push((BUS, address.clone()));
         eventually("the keychain takes a key", || set(&world, "ready", "yes").code == 0);
         world.run(&["secret", "remove", "ready"]);
-        Self { world, address, _keyring: keyring, _bus: bus, _folder: folder }
+        Self { world, address, _keyring: keyring, _bus: bus, folder }
     }
+
+    /// No dialog can open on this bus, so a read of a locked keychain fails at once.
+    fn lock(&self) {
+        let mut send = Command::new("dbus-send");
+        send.args(["--print-reply", "--dest=org.freedesktop.secrets", "/org/freedesktop/secrets"]);
+        send.args([
+            "org.freedesktop.Secret.Service.Lock",
+            "array:objpath:/org/freedesktop/secrets/collection/login",
+        ]);
+        assert_eq!(Output::of(send.env(BUS, &self.address)).code, 0);
+    }
+
+    /// Gives the running keychain its password, as a login screen does.
+    fn unlock(&self) {
+        let mut control = UnixStream::connect(self.folder.path().join("keyring/control")).unwrap();
+        let [length, operation] = [12 + PASSWORD.len(), 1].map(|number| (number as u32).to_be_bytes());
+        let password_length = (PASSWORD.len() as u32).to_be_bytes();
+        control.write_all(&[&[0][..], &length, &operation, &password_length, PASSWORD].concat()).unwrap();
+        control.read_exact(&mut [0; 8]).unwrap();
+    }
+}
+
+fn start_keyring(folder: &Path, address: &str) -> Process {
+    let mut command = Command::new("gnome-keyring-daemon");
+    command.args(["--foreground", "--unlock", "--components=secrets"]).env_clear().env(BUS, address);
+    command.env("HOME", folder).env("XDG_RUNTIME_DIR", folder);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut keyring = Process(command.spawn().expect("gnome-keyring-daemon is installed"));
+    keyring.0.stdin.take().unwrap().write_all(PASSWORD).unwrap();
+    keyring
 }
 
 fn set(world: &World, name: &str, value: impl AsRef<[u8]>) -> Output {
@@ -192,7 +218,7 @@ fn install_leaves_a_moved_key_in_no_file_and_uninstall_gives_back_the_same_bytes
         };
         let file = world.write("host-file", &original);
         let output = world.at_terminal(&["install", host, "--file", &file, "--no-confirm"], "y\n");
-        assert_has(&output, &["Moved 1 key to the keychain"]);
+        assert_has(&output, &["Moved 1 key to the keychain: a.API_KEY."]);
         assert_eq!(files_with(world.path("").as_ref(), KEY), Vec::<String>::new());
 
         let own = match host {
@@ -292,4 +318,24 @@ fn an_approval_and_a_literal_dollar_outlast_the_move_of_a_key() {
     write(world, ".codex/config.toml", &(fs::read_to_string(&file).unwrap() + "# edited\n"));
     world.run(&["uninstall", "codex"]);
     assert_eq!(fs::read_to_string(&file).unwrap().parse::<toml::Table>(), original.parse());
+}
+
+#[test]
+#[ignore = "needs dbus-daemon and gnome-keyring-daemon"]
+fn a_server_starts_once_the_keychain_is_unlocked_and_outlives_its_locking() {
+    let desktop = Desktop::new();
+    let world = &desktop.world;
+    let entry = with_key(world, "a", "${keychain:mine}");
+    world.configure(json!({"a": entry}), json!({"mode": "search"}));
+    assert_has(&set(world, "mine", KEY).stdout, &["Stored, for", "toolsift.json"]);
+    desktop.lock();
+    let mut client = world.serve();
+    assert_has(refusal(&client.perform(json!({}))), &["the keychain is locked"]);
+    desktop.unlock();
+    eventually("the server has the key", || key_seen_by(&mut client) == KEY);
+
+    desktop.lock();
+    world.configure(json!({"a": entry, "b": with_key(world, "b", "")}), json!({"mode": "search"}));
+    eventually("the edit has been read", || client.call("b__run", json!({}))["isError"] != true);
+    assert_eq!(key_seen_by(&mut client), KEY);
 }

@@ -12,7 +12,7 @@ use super::{
     status, usage,
 };
 use crate::{
-    base::text::{count, one_line},
+    base::text::one_line,
     hosts::Host,
     install::{self, Confirm, HostFile, Installation, Move, Plan, Scope, StoredKey},
     lint,
@@ -95,22 +95,20 @@ impl Install {
 
     /// Moves the keys that are in plain text to the keychain, if the user wants that.
     fn move_keys(&self, installation: &Installation, plan: &mut Plan) -> Result<Keys> {
-        let plain = installation.count_plain_keys(plan)?;
+        let names = installation.plain_keys(plan)?;
+        let plain = names.len();
         if plain == 0 {
             return Ok(Keys::None);
         }
         if let Err(error) = keychain::check() {
             return Ok(Keys::CannotMove(plain, format!("{error:#}")));
         }
-        let question = format!(
-            "The servers have {} in plain text. Use the system's keychain instead?",
-            count(plain, "key")
-        );
+        let question = format!("In plain text: {}. Move to the system's keychain?", summary::list(&names));
         if !(self.keychain || (std::io::stdin().is_terminal() && ask(&question)?)) {
             return Ok(Keys::Left(plain));
         }
         match installation.move_keys(plan) {
-            Ok(()) => Ok(Keys::Moved(plain)),
+            Ok(()) => Ok(Keys::Moved),
             Err(error) if self.keychain => Err(error.context("no file was changed")),
             Err(error) => Ok(Keys::CannotMove(plain, format!("{error:#}"))),
         }

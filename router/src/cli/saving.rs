@@ -16,11 +16,11 @@ pub fn in_host(host: Host, loading: ToolLoading, tokens: &Tokens) -> String {
         ToolLoading::Unknown => format!("{tokens} That holds if {host} sends its model every tool."),
         ToolLoading::Names => format!(
             "{host} already defers tools and lists just their names, so toolsift shortens its requests only if \
-             you have very many. Its own tools take about {own} tokens in each."
+             you have very many. toolsift's tools take about {own} tokens in every request."
         ),
         ToolLoading::OnDemand => format!(
-            "{host} already defers tools, so toolsift does not shorten its requests: its own tools add about \
-             {own} tokens to each."
+            "{host} already defers tools, so toolsift does not shorten its requests: it adds about {own} tokens \
+             to every one."
         ),
     }
 }

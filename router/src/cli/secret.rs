@@ -5,11 +5,13 @@ use std::{
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
+use indexmap::IndexSet;
 
-use super::{output::say, usage};
+use super::{GlobalOptions, output::say, usage};
 use crate::{
     base::{limits, text},
-    config::KEYCHAIN_REFERENCE,
+    config::key_reference,
+    install,
     platform::keychain,
 };
 
@@ -29,7 +31,7 @@ pub enum Secret {
 }
 
 impl Secret {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
         match self {
             Self::Set { name, value } => {
                 if !value.is_empty() {
@@ -38,7 +40,15 @@ impl Secret {
                 keychain::check_name(&name).map_err(usage)?;
                 keychain::check().context("nothing was stored")?;
                 keychain::set(&name, &read_key(&name)?)?;
-                say(format!("Stored. In a config, write {KEYCHAIN_REFERENCE}{name}}}"))?;
+                say(match configs_using(&name, source) {
+                    Some(configs) => format!(
+                        "Stored, for {configs}. If the key is new, its server restarts, and its approvals are asked for again."
+                    ),
+                    None => format!(
+                        "Stored, but toolsift knows of no config that uses it. In one, write {}",
+                        key_reference(&name)
+                    ),
+                })?;
             }
             Self::List => {
                 let names = keychain::names()?;
@@ -54,10 +64,22 @@ impl Secret {
                     bail_usage!("the keychain has no key {name}{hint}");
                 }
                 say(format!("Removed {name}."))?;
+                if let Some(configs) = configs_using(&name, source) {
+                    say(format!("It is still needed by {configs}."))?;
+                }
             }
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// The paths of the configs that refer to the key `name`, among the given one and those that hosts use.
+fn configs_using(name: &str, source: &GlobalOptions) -> Option<String> {
+    let of_hosts = install::configs_in_use().into_iter().map(|(_, path)| path);
+    let mut paths: IndexSet<_> = [source.path()].into_iter().chain(of_hosts).collect();
+    paths.retain(|path| text::read_file(path).is_ok_and(|config| config.contains(&key_reference(name))));
+    let paths: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+    (!paths.is_empty()).then(|| paths.join(" and "))
 }
 
 /// The key without the spaces and line breaks around it, which come from pasting or from `echo`.

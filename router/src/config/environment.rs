@@ -36,7 +36,7 @@ impl Environment {
     /// The value that `${name}` has in any part of a config: a key of the keychain, or a variable.
     pub(super) fn look_up(&self, name: &str) -> Result<Option<String>, Missing> {
         match name.strip_prefix(expand::KEYCHAIN) {
-            Some(key) => (self.keychain)(key).map_err(|error| Missing::Unreadable(format!("{error:#}"))),
+            Some(key) => (self.keychain)(key).map_err(|error| Missing::Keychain(format!("{error:#}"))),
             None => Ok(self.text_of(name)),
         }
     }

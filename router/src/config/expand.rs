@@ -11,6 +11,11 @@ pub(super) const KEYCHAIN: &str = "keychain:";
 /// Begins a reference to such a key.
 pub const KEYCHAIN_REFERENCE: &str = "${keychain:";
 
+/// What stands for the key with this `name` in a config.
+pub fn key_reference(name: &str) -> String {
+    format!("{KEYCHAIN_REFERENCE}{name}}}")
+}
+
 /// What an entry needs and toolsift cannot supply.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Missing {
@@ -18,6 +23,8 @@ pub enum Missing {
     Variable(String),
     #[error("the keychain has no key {0}; add it with `toolsift secret set {0}`")]
     Key(String),
+    #[error("its key cannot be read: {0}")]
+    Keychain(String),
     #[error("only the host can fill in ${{{0}}}; write the value in its place")]
     HostVariable(String),
     #[error("{0}")]

@@ -235,6 +235,11 @@ impl ServerConfig {
         if let Err(Missing::Variable(name)) = &self.transport { Some(name) } else { None }
     }
 
+    /// Whether it fails because the keychain was locked or out of reach.
+    pub fn waits_for_keychain(&self) -> bool {
+        matches!(self.transport, Err(Missing::Keychain(_)))
+    }
+
     pub fn remote(&self) -> Option<&Remote> {
         if let Ok(Transport::Remote(remote)) = &self.transport { Some(remote) } else { None }
     }

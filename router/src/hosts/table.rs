@@ -14,7 +14,7 @@ const TIMEOUT_SECONDS: Option<TimeoutSetting> =
     Some(TimeoutSetting { keys: &["timeout"], unit_millis: 1000 });
 /// The rules that approve one server, or some of its tools, where tools are named `mcp__server__tool`.
 const DOUBLE_UNDERSCORE_RULES: &[&str] = &["mcp__{server}", "mcp__{server}__{glob}"];
-const TRUST_ADVICE: &str = r#"add "trust": true to the {entry} entry in {file}"#;
+const TRUST_ADVICE: &str = "Add this to the toolsift entry in {file}:\n\"trust\": true";
 
 const LAYOUT: Layout = Layout {
     root: &["mcpServers"],
@@ -42,7 +42,7 @@ const APPROVALS: ApprovalHandling = ApprovalHandling {
     asks: Asks::Unless(&[]),
     sources: &[],
     ignored_with: &[],
-    advice: "choose to always allow each of {entry}'s tools when it first asks",
+    advice: "Choose to always allow each of them, when it first asks.",
 };
 const HOST: Host = Host {
     name: "",
@@ -92,7 +92,7 @@ pub static HOSTS: [Host; 14] = [
                 RuleList("cli.json#/permissions/allow", &["Mcp({server}:{glob})", "Mcp(*:{glob})"]),
                 RuleList("permissions.json#/mcpAllowlist", &["{server}:{glob}", "*:{glob}"]),
             ],
-            advice: r#"add {entry}:* to its MCP allowlist and, for its command line, "Mcp({entry}:*)" to permissions.allow in cli-config.json"#,
+            advice: "Add toolsift:* to its MCP allowlist. For its command line, add this to permissions.allow in cli-config.json:\n\"Mcp(toolsift:*)\"",
             ..APPROVALS
         },
         ..HOST
@@ -136,7 +136,7 @@ pub static HOSTS: [Host; 14] = [
                 ("managed-settings.json#/allowManagedPermissionRulesOnly", "true"),
                 ("managed-settings.d/*.json#/allowManagedPermissionRulesOnly", "true"),
             ],
-            advice: r#"add "mcp__{entry}" to permissions.allow in {folder}settings.json"#,
+            advice: "Add this to {folder}settings.json:\n\"permissions\": { \"allow\": [{entries}] }",
         },
         ..HOST
     },
@@ -179,7 +179,7 @@ pub static HOSTS: [Host; 14] = [
                 ("#/profile", "null"),
             ]]),
             sources: &[ApprovalModes],
-            advice: r#"add default_tools_approval_mode = "approve" under [mcp_servers.{entry}] in {file}"#,
+            advice: "Add this under [mcp_servers.toolsift] in {file}:\ndefault_tools_approval_mode = \"approve\"",
             ..APPROVALS
         },
         ..HOST
@@ -286,7 +286,7 @@ pub static HOSTS: [Host; 14] = [
         },
         approvals: ApprovalHandling {
             sources: &[RuleList("config*.json#/permissions/allow", &["mcp__*", "mcp__{server}__{glob}"])],
-            advice: r#"add "mcp__{entry}__*" to permissions.allow in {folder}config.json"#,
+            advice: "Add this to {folder}config.json:\n\"permissions\": { \"allow\": [\"mcp__toolsift__*\"] }",
             ..APPROVALS
         },
         ..HOST
@@ -302,7 +302,7 @@ pub static HOSTS: [Host; 14] = [
         rules: RulePlaces { untranslated: &["global-settings.json"], ..RULES },
         approvals: ApprovalHandling {
             sources: &[EntryList("autoApprove", &["{tool}"]), EntryList("alwaysAllow", &["{tool}"])],
-            advice: r#"auto-approve {entry}'s tools in the editor; the command line has only "toolAutoApprove": true, which covers its shell too"#,
+            advice: "In the editor, auto-approve them. The command line has only this, in global-settings.json, which covers its shell too:\n\"toolAutoApprove\": true",
             ..APPROVALS
         },
         ..HOST
@@ -376,7 +376,7 @@ pub static HOSTS: [Host; 14] = [
                 ("#/permission/*", r#""ask""#),
                 ("#/permissions", r#"{"action": "*", "resource": "*", "effect": "ask"}"#),
             ]),
-            advice: r#"allow "{entry}_*" in the last of the permission rules in {file}"#,
+            advice: "Make the last of the permission rules in {file} allow toolsift_*.",
             ..APPROVALS
         },
         ..HOST
@@ -394,7 +394,7 @@ pub static HOSTS: [Host; 14] = [
         },
         approvals: ApprovalHandling {
             sources: &[EntryList("autoApprove", &["*", "{tool}"])],
-            advice: r#"add "autoApprove": ["*"] to the {entry} entry in {file}"#,
+            advice: "Add this to the toolsift entry in {file}:\n\"autoApprove\": [\"*\"]",
             ..APPROVALS
         },
         ..HOST

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{HostFile, SERVERS};
 use crate::{
-    config::{Editable, KEYCHAIN_REFERENCE, dialect},
+    config::{Editable, dialect, key_reference},
     platform::keychain,
     secrets,
 };
@@ -15,11 +15,6 @@ use crate::{
 pub struct StoredKey {
     pub name: String,
     pub value: String,
-}
-
-/// What stands for the key with this `name` in a config.
-pub fn reference(name: &str) -> String {
-    format!("{KEYCHAIN_REFERENCE}{name}}}")
 }
 
 /// Calls `visit` with each string of `entry` in which toolsift fills in variables, and with a name for it.
@@ -70,15 +65,15 @@ fn find_key<'a>(name: &'a str, text: &'a str) -> Option<(&'a str, usize)> {
     (is_key && !is_reference && start < text.len()).then_some((name, start))
 }
 
-/// How many keys the servers of `config` have in plain text.
-pub fn count_plain(config: &Editable) -> Result<usize> {
-    let mut count = 0;
-    for mut server in config.members(SERVERS)? {
-        visit_values(&mut server.value, &mut |name, text| {
-            count += usize::from(find_key(name, text).is_some())
-        });
-    }
-    Ok(count)
+/// A name for each key that the servers of `config` have in plain text.
+pub fn plain_keys(config: &Editable) -> Result<Vec<String>> {
+    let mut whole = HostFile { text: config.0.clone(), is_toml: false }.value()?;
+    let mut names = Vec::new();
+    replace_keys(&mut whole, SERVERS, |name, _| {
+        names.push(name);
+        None
+    });
+    Ok(names)
 }
 
 /// Calls `replace` for each key that the servers under `root` have in plain text, with a name for it and
@@ -90,7 +85,7 @@ fn replace_keys(whole: &mut Value, root: &[&str], mut replace: impl FnMut(String
             let Some((name, start)) = find_key(name, text) else { return };
             let stem = keychain::nearest_name(&format!("{server}.{}", name.trim_start_matches('-')));
             if let Some(stored) = replace(stem, &text[start..]) {
-                text.replace_range(start.., &reference(&stored));
+                text.replace_range(start.., &key_reference(&stored));
             }
         });
     }
@@ -146,7 +141,7 @@ pub fn conceal(file: &HostFile, roots: &[Vec<&str>], keys: &[StoredKey]) -> Resu
 pub fn reveal(file: &HostFile, keys: &[StoredKey]) -> Result<HostFile> {
     file.with_strings_changed(|whole| {
         for key in keys {
-            dialect::rewrite_strings(whole, &|text| text.replace(&reference(&key.name), &key.value));
+            dialect::rewrite_strings(whole, &|text| text.replace(&key_reference(&key.name), &key.value));
         }
     })
 }
@@ -186,8 +181,10 @@ mod tests {
     fn conceal_and_reveal(text: &str, is_toml: bool) -> String {
         let file = HostFile { text: text.into(), is_toml };
         let mut expected = file.value().unwrap();
-        let value =
-            std::mem::replace(&mut expected["s"]["db"]["env"]["PASSWORD"], reference("db.PASSWORD").into());
+        let value = std::mem::replace(
+            &mut expected["s"]["db"]["env"]["PASSWORD"],
+            key_reference("db.PASSWORD").into(),
+        );
         let keys = [StoredKey { name: "db.PASSWORD".into(), value: value.as_str().unwrap().into() }];
         let concealed = conceal(&file, &[vec!["s"]], &keys).unwrap();
         assert_eq!(concealed.value().unwrap(), expected);

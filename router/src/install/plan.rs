@@ -18,7 +18,7 @@ use super::{
     scope::Scope,
 };
 use crate::{
-    config::{Editable, Member, Settings, Span, dialect},
+    config::{Editable, Member, Settings, Span, dialect, key_reference},
     hosts::Passes,
     wire::{self, Object},
 };
@@ -180,15 +180,16 @@ impl Installation {
         settings
     }
 
-    /// How many keys the configs would hold in plain text under this `plan`.
-    pub fn count_plain_keys(&self, plan: &Plan) -> Result<usize> {
+    /// A name for each key that the configs would hold in plain text under this `plan`.
+    pub fn plain_keys(&self, plan: &Plan) -> Result<Vec<String>> {
         let in_use = self.scopes.iter().zip(&plan.moves).filter(|(scope, planned)| scope.is_in_use(planned));
-        in_use.map(|(_, planned)| keys::count_plain(&planned.config)).sum()
+        let names = in_use.map(|(_, planned)| keys::plain_keys(&planned.config));
+        Ok(names.collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Stores those keys in the keychain, and makes `plan` refer to them. If that fails, `plan` is as it was.
     pub fn move_keys(&self, plan: &mut Plan) -> Result<()> {
-        let any_reference = Member::new("", keys::reference("any").into());
+        let any_reference = Member::new("", key_reference("any").into());
         let entry =
             toolsift_entry(self.host, self.scopes[0].layout, &self.scopes[0].config, &[any_reference])?;
         proof::reach_keychain(self.host, &entry)?;

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     base::fingerprint,
-    config::{Editable, Member},
+    config::{Editable, Member, key_reference},
 };
 
 /// The host's file without toolsift.
@@ -74,7 +74,7 @@ impl Installation {
 
     /// Fails if the `restored` file needs a key that is no longer in the keychain.
     pub fn ensure_keys_are_back(&self, restored: &Restored) -> Result<()> {
-        match self.moved_keys().iter().find(|name| restored.file.text.contains(&keys::reference(name))) {
+        match self.moved_keys().iter().find(|name| restored.file.text.contains(&key_reference(name))) {
             Some(name) => bail!(
                 "the keychain no longer has the key {name}, so nothing was changed; store it with \
                  `toolsift secret set {name}`, or remove its server with `toolsift remove`"

@@ -15,6 +15,8 @@ use crate::{
 
 /// A project's entry has another name, or it would hide the user's.
 const PROJECT_ENTRY: &str = "toolsift-project";
+/// The servers that a project shares with all who work on it.
+pub const SHARED_FILE: &str = ".mcp.json";
 
 pub struct Scope {
     root: Vec<String>,
@@ -100,9 +102,13 @@ impl Scope {
 
     /// The names in the project's shared file, which this scope's servers hide.
     pub fn hidden_names(&self) -> Vec<String> {
-        let shared =
-            self.project.as_ref().and_then(|folder| files::read_exactly(&folder.join(".mcp.json")).ok());
-        let servers = shared.and_then(|text| Editable(text).members(&["mcpServers"]).ok());
-        servers.into_iter().flatten().map(|server| server.key).collect()
+        self.project.as_deref().map(shared_servers).unwrap_or_default()
     }
+}
+
+/// The names of the servers in a project's shared file.
+pub fn shared_servers(project: &Path) -> Vec<String> {
+    let text = files::read_exactly(&project.join(SHARED_FILE)).ok();
+    let servers = text.and_then(|text| Editable(text).members(&["mcpServers"]).ok());
+    servers.into_iter().flatten().map(|server| server.key).collect()
 }

@@ -45,7 +45,8 @@ impl Servers {
         };
         self.shared.tasks.every(POLL, self, move |servers| {
             let now = seen.iter().map(|(file, _)| (file.clone(), Config::stamp(file))).collect();
-            if std::mem::replace(&mut seen, now) == seen {
+            let is_unchanged = std::mem::replace(&mut seen, now) == seen;
+            if !platform::keychain::take_retry_request() && is_unchanged {
                 return;
             }
             match Config::read(&path, &platform::environment()) {

@@ -86,6 +86,9 @@ impl Link {
         let handler = Handler { config, tap: tap.clone(), questions: questions.clone() };
         let mut child = None;
         let handshake = async {
+            if server.waits_for_keychain() {
+                crate::platform::keychain::request_retry();
+            }
             match server.transport.as_ref().map_err(ToString::to_string)? {
                 Transport::Stdio(stdio) => {
                     let (process, pipe) = Child::spawn(server, stdio, &tap, on_blocked).await?;

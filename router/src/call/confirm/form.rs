@@ -20,7 +20,7 @@ pub fn question(Request { card, arguments, .. }: &Request) -> Object {
         fields["remember"] = json!({"type": "string", "title": "Allow this tool", "enum": extents, "default": extents[0],
                    "description": "Beyond once, this covers its calls with any arguments."});
     }
-    fields["reason"] = json!({"type": "string", "title": "If not, why? The model is told."});
+    fields["reason"] = json!({"type": "string", "title": "To refuse, give a reason for the model. To allow, leave this empty."});
     let mut message = format!("Allow {} to run with these arguments?\n\n{arguments}", card.label);
     if card.holds_secret {
         message += &format!("\n\n{HOLDS_SECRET}");

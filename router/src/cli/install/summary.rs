@@ -14,14 +14,14 @@ use crate::{
 };
 
 const NAMES_SHOWN: usize = 6;
-const REASONS_SHOWN: usize = 4;
+const REASONS_SHOWN: usize = 3;
 const REASON_BYTES: usize = 400;
 const CONFIGS_SHOWN: usize = 2;
 
-/// What became of the keys that were in plain text, with their number.
+/// What became of the keys that were in plain text. Those that are left come with their number.
 pub enum Keys {
     None,
-    Moved(usize),
+    Moved,
     Left(usize),
     /// With the reason.
     CannotMove(usize, String),
@@ -71,6 +71,9 @@ impl Summary<'_> {
             ));
         }
         lines.extend(stayed(self.installation, self.plan));
+        if let shared @ [_, ..] = &self.installation.shared_project_servers()[..] {
+            lines.push(format!("Left in .mcp.json, which the project shares: {}.", list(shared)));
+        }
         lines.push(format!("The old file is kept as {}.", self.backup.display()));
         if let names @ [_, ..] = &withheld_variables()[..] {
             let verb = if names.len() == 1 { "holds" } else { "hold" };
@@ -87,13 +90,14 @@ impl Summary<'_> {
         let target = self.installation.arguments();
         Some(match &self.keys {
             Keys::None => return None,
-            Keys::Moved(number) if self.installation.is_installed() => {
-                format!(
-                    "Moved {} to the keychain. Approvals that you gave in toolsift for their servers are asked for again.",
-                    count(*number, "key")
-                )
+            Keys::Moved => {
+                let names: Vec<_> = self.plan.keys.iter().map(|key| key.name.clone()).collect();
+                let lapse = match self.installation.is_installed() {
+                    true => " Approvals that you gave in toolsift for their servers are asked for again.",
+                    false => "",
+                };
+                format!("Moved {} to the keychain: {}.{lapse}", count(names.len(), "key"), list(&names))
             }
-            Keys::Moved(number) => format!("Moved {} to the keychain.", count(*number, "key")),
             Keys::Left(number) => {
                 format!(
                     "Left {} in plain text. To use the keychain: toolsift install {target} --keychain",
@@ -138,9 +142,10 @@ impl Summary<'_> {
             match self.prepared.iter().map(|config| config.carried_over).sum() {
                 0 if self.plan.moves.iter().all(|planned| planned.servers.is_empty()) => {}
                 0 => lines.push(format!("It found no approval to carry over in {host}'s files.")),
-                tools => {
-                    lines.push(format!("It carried over {host}'s approvals of {}.", count(tools, "tool")))
-                }
+                tools => lines.push(format!(
+                    "It carried over {host}'s approvals of {}; `toolsift approvals` lists them.",
+                    count(tools, "write tool")
+                )),
             }
             let most_unmarked = self.prepared.iter().max_by_key(|config| config.seeming_readers);
             if let Some(Prepared { seeming_readers: tools @ 1.., config, .. }) = most_unmarked {
@@ -159,7 +164,7 @@ impl Summary<'_> {
         }
         if host.rules.translated.is_empty() {
             lines.push(format!(
-                "If you had turned single tools off in {host}'s interface, add them to \"deny\"."
+                "Add any tool that you had turned off in {host}'s interface to that config's \"deny\"."
             ));
         }
         lines
@@ -168,14 +173,16 @@ impl Summary<'_> {
     fn next_steps(&self) -> Result<Vec<String>> {
         let host = self.installation.host;
         let mut lines = Vec::new();
-        if self.plan.approved.asks_per_tool {
-            let purpose = match self.confirms_writes() {
-                true => format!("So that {host} does not ask too, and unattended jobs still run"),
-                false => "If you want that, as for an unattended job".into(),
-            };
-            for entry in self.prepared.iter().map(|config| config.entry).collect::<IndexSet<_>>() {
-                lines.push(format!("{purpose}: {}", self.installation.approval_advice(entry)?));
-            }
+        if self.plan.approved.asks_per_tool && !self.prepared.is_empty() {
+            lines.push(match self.confirms_writes() {
+                true => format!(
+                    "So that {host} does not ask too, let it run toolsift's tools unasked. Unattended jobs need that, \
+                     and reads then never ask."
+                ),
+                false => format!("An unattended job needs {host} to run toolsift's tools unasked."),
+            });
+            let entries: IndexSet<_> = self.prepared.iter().map(|config| config.entry).collect();
+            lines.push(self.installation.approval_advice(&Vec::from_iter(entries))?.replace('\n', "\n    "));
         }
         let target = self.installation.arguments();
         lines.push(format!("Restart {host} to finish. `toolsift uninstall {target}` undoes this."));
@@ -208,7 +215,7 @@ pub fn stayed(installation: &Installation, plan: &Plan) -> Vec<String> {
     lines
 }
 
-fn list(names: &[String]) -> String {
+pub fn list(names: &[String]) -> String {
     one_line(&match names.split_at_checked(NAMES_SHOWN) {
         Some((shown, others @ [_, _, ..])) => format!("{} and {} more", shown.join(", "), others.len()),
         _ => names.join(", "),
