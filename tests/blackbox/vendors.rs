@@ -187,10 +187,12 @@ fn only_patterns_that_every_vendor_compiles_are_sent() {
     let refused = [
         r"^(?!\.)(?!.*\.\.)[\w.]+@\w+$", r"(?=a)", r"(?<=a)b", r"(?<!a)b", r"^\p{L}+$", r"[\P{Cc}]", r"(a)\1", r"(?<year>\d+)", r"\u{1F600}",
         r"a\z", r"\cA", r"[^\0]", r"[^]", r"[\w-.]", r"[z-a]", r"[[:alpha:]]", r"a(?i)b", r"a++", r"(?>a)", r"^*", r"(a", r"*.txt", r"a{2,1}",
+        r"^(a{1000}){1000}$", r"((a{2,11}|b)c){100,}",
     ];
     #[rustfmt::skip]
     let portable = [
         r"^[A-Za-z0-9_.-]{1,64}$", r"^(?:\d{4}-\d\d|now)?$", r"^[^/\\]+?\.json$", r"\(?=", r"[(?!]", r"\\p", r"^--[\x20-\x7e]{2,}\b", "^[一-龥]+$",
+        r"(a{10}){100}b{1000}(c){1000}", r"a{1000}[(]\){2}",
     ];
     let string = |pattern| json!({"type": "string", "pattern": pattern});
     let dropped = refused.map(|pattern| (string(pattern), json!({"type": "string"})));
@@ -214,6 +216,26 @@ fn leaving_a_pattern_out_never_forbids_an_argument() {
         (json!({"oneOf": [letters, {"const": "1"}]}), json!({"anyOf": [{}, {"const": "1"}]})),
         (not_keywords.clone(), not_keywords),
     ]);
+}
+
+#[test]
+fn a_loosened_subschema_forbids_no_argument_from_afar() {
+    let letters = json!({"pattern": r"\p{L}"});
+    let reference = json!({"$ref": "#/properties/p0"});
+    let by_name = json!({"allOf": [{"patternProperties": {r"\p{L}": {}}}], "unevaluatedProperties": false});
+    assert_rewritten(&[
+        (letters.clone(), json!({})),
+        (json!({"not": reference}), json!({})),
+        (by_name, json!({"allOf": [{"patternProperties": {}}]})),
+        (json!({"contains": letters, "maxContains": 1}), json!({"contains": {}})),
+    ]);
+    for sent in as_vendors_get(&[letters, json!({"oneOf": [reference, reference]})]) {
+        assert!(sent[1]["oneOf"].is_null() && sent[1]["anyOf"].is_array(), "{}", sent[1]);
+    }
+    assert_rewritten(&[(json!({"not": {"$ref": "#anchor"}}), json!({}))]);
+
+    let exact = json!({"not": {"const": 1}, "oneOf": [{"minimum": 0}, {"maximum": 9}]});
+    assert_rewritten(&[(exact.clone(), exact)]);
 }
 
 #[test]

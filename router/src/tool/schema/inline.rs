@@ -2,7 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{follow, repair::for_subschemas, vendor::DEFINITIONS};
+use super::{
+    follow,
+    repair::{drop_conditions, for_subschemas},
+    vendor::DEFINITIONS,
+};
 use crate::wire;
 
 /// A few definitions that each use the next twice would otherwise fill the memory.
@@ -11,9 +15,13 @@ const DEPTH: usize = 24;
 
 /// Where a reference loops, or is past the budget, any value of its type is allowed.
 pub fn without_references(root: &Value) -> Value {
-    let mut inliner = Inliner { root, open: vec![root], bytes_left: GROWTH_BYTES + 4 * wire::weight(root) };
+    let bytes_left = GROWTH_BYTES + 4 * wire::weight(root);
+    let mut inliner = Inliner { root, open: vec![root], bytes_left, has_cut: false };
     let mut inlined = root.clone();
     inliner.inline(&mut inlined, 0);
+    if inliner.has_cut {
+        drop_conditions(&mut inlined);
+    }
     inlined
 }
 
@@ -22,6 +30,8 @@ struct Inliner<'a> {
     /// The targets that are being written out.
     open: Vec<&'a Value>,
     bytes_left: usize,
+    /// A reference has been replaced by a schema that accepts more.
+    has_cut: bool,
 }
 
 impl Inliner<'_> {
@@ -29,12 +39,13 @@ impl Inliner<'_> {
         let Value::Object(keywords) = schema else { return };
         keywords.retain(|key, _| !DEFINITIONS.contains(&key.as_str()));
         let reference = keywords.shift_remove("$ref");
-        for_subschemas(keywords, &mut |_, inner| self.inline(inner, depth + 1));
+        for_subschemas(keywords, &mut |inner| self.inline(inner, depth + 1));
         let Some(target) = reference.and_then(|reference| follow(self.root, reference.as_str()?)) else {
             return;
         };
         let loops = self.open.iter().any(|open| std::ptr::eq(*open, target));
         let written = if loops || depth > DEPTH || !self.spend_on(target) {
+            self.has_cut = true;
             match target["type"].as_str().filter(|kind| super::TYPES.contains(kind)) {
                 Some("array") => json!({"type": "array", "items": {}}),
                 Some(kind) => json!({"type": kind}),
@@ -71,6 +82,12 @@ mod tests {
         let first =
             json!({"description": "The first", "type": "object", "properties": {"next": {"type": "object"}}});
         assert_eq!(without_references(&schema), json!({"properties": {"$ref": first}}));
+    }
+
+    #[test]
+    fn cutting_a_loop_forbids_no_argument() {
+        let schema = json!({"type": "object", "properties": {"a": {"not": {"$ref": "#"}}}});
+        assert_eq!(without_references(&schema)["properties"]["a"], json!({}));
     }
 
     #[test]

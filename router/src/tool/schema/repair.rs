@@ -9,17 +9,19 @@ use crate::wire::{self, Object};
 
 /// Makes each subschema valid JSON Schema 2020-12, with portable patterns and the `items` that OpenAI demands.
 pub(super) fn repair(root: &mut Value) {
-    repair_subschema(root);
-    // This comes last, since renaming a parameter or removing a keyword may take a reference's target away.
-    let whole = root.clone();
-    drop_dangling_references(&whole, root);
+    let lost_keywords = repair_subschema(root);
+    // This comes second, since renaming a parameter or removing a keyword may take a reference's target away.
+    let lost_references = drop_dangling_references(&root.clone(), root);
+    if lost_keywords || lost_references {
+        drop_conditions(root);
+        drop_dangling_references(&root.clone(), root);
+    }
 }
 
 /// Returns true if a keyword was removed, here or further in.
 fn repair_subschema(schema: &mut Value) -> bool {
     let Value::Object(keywords) = schema else {
-        *schema = json!({});
-        return false;
+        return std::mem::replace(schema, json!({})) != true;
     };
     repair_items(keywords);
     for key in ["type", "required"] {
@@ -33,16 +35,9 @@ fn repair_subschema(schema: &mut Value) -> bool {
     let lost_keywords = keywords.len() < count;
     let lost_patterns = drop_unportable_property_patterns(keywords);
 
-    let mut loosened = HashSet::new();
-    for_subschemas(keywords, &mut |key, inner| {
-        if repair_subschema(inner) {
-            loosened.insert(key.to_owned());
-        }
-    });
-    for key in &loosened {
-        relax_condition(keywords, key);
-    }
-    lost_keywords || lost_patterns || !loosened.is_empty()
+    let mut is_loosened = lost_keywords || lost_patterns;
+    for_subschemas(keywords, &mut |inner| is_loosened |= repair_subschema(inner));
+    is_loosened
 }
 
 /// Writes a tuple of the older drafts as `prefixItems`, and gives every array its `items`.
@@ -95,8 +90,8 @@ fn is_set_of_names(value: &Value) -> bool {
     value.as_array().is_some_and(|items| items.len() == names.len())
 }
 
-/// Returns true if `patternProperties` lost an entry. The rules for all other properties then go too,
-/// since they would apply to the names that the entry matched.
+/// Returns true if `patternProperties` lost an entry. The rule for all other properties then goes too,
+/// since it would apply to the names that the entry matched.
 fn drop_unportable_property_patterns(keywords: &mut Object) -> bool {
     let Some(Value::Object(patterns)) = keywords.get_mut("patternProperties") else { return false };
     let count = patterns.len();
@@ -105,35 +100,37 @@ fn drop_unportable_property_patterns(keywords: &mut Object) -> bool {
         return false;
     }
     keywords.shift_remove("additionalProperties");
-    keywords.shift_remove("unevaluatedProperties");
     true
 }
 
-/// Under these keywords, a subschema that accepts more could make the whole schema accept less.
-fn relax_condition(keywords: &mut Object, loosened: &str) {
-    match loosened {
-        "not" => keywords.retain(|key, _| key != "not"),
-        "if" => keywords.retain(|key, _| !["if", "then", "else"].contains(&key.as_str())),
-        "oneOf" => {
-            if let Some(branches) = keywords.shift_remove("oneOf") {
-                keywords.entry("anyOf").or_insert(branches);
-            }
-        }
-        _ => {}
+/// Removes each keyword under which a subschema that accepts more could make the whole schema accept less.
+/// They go everywhere, since a reference can carry a loosened subschema to any place.
+pub(super) fn drop_conditions(schema: &mut Value) {
+    const CONDITIONS: [&str; 7] =
+        ["not", "if", "then", "else", "maxContains", "unevaluatedProperties", "unevaluatedItems"];
+    let Value::Object(keywords) = schema else { return };
+    keywords.retain(|key, _| !CONDITIONS.contains(&key.as_str()));
+    if let Some(branches) = keywords.shift_remove("oneOf") {
+        keywords.entry("anyOf").or_insert(branches);
     }
+    for_subschemas(keywords, &mut drop_conditions);
 }
 
-fn drop_dangling_references(root: &Value, schema: &mut Value) {
-    let Value::Object(keywords) = schema else { return };
+/// Returns true if there was one.
+fn drop_dangling_references(root: &Value, schema: &mut Value) -> bool {
+    let Value::Object(keywords) = schema else { return false };
     let has_target = |reference: &Value| reference.as_str().and_then(|path| follow(root, path)).is_some();
+    let count = keywords.len();
     keywords.retain(|key, value| key != "$ref" || has_target(value));
-    for_subschemas(keywords, &mut |_, inner| drop_dangling_references(root, inner));
+    let mut is_loosened = keywords.len() < count;
+    for_subschemas(keywords, &mut |inner| is_loosened |= drop_dangling_references(root, inner));
+    is_loosened
 }
 
 /// Adds each required name to its `properties`. Vertex refuses a schema that requires an undeclared one.
 pub fn declare_required(schema: &mut Value) {
     let Value::Object(keywords) = schema else { return };
-    for_subschemas(keywords, &mut |_, inner| declare_required(inner));
+    for_subschemas(keywords, &mut declare_required);
     let required = keywords.get("required").cloned().unwrap_or_default();
     for name in wire::items(&required).filter_map(Value::as_str) {
         if let Value::Object(properties) = keywords.entry("properties").or_insert(json!({})) {
@@ -157,8 +154,8 @@ const TAKE_ONE_SCHEMA: [&str; 11] = [
     "contains",
 ];
 
-/// Visits the schemas directly inside one, each with the keyword that holds it.
-pub(super) fn for_subschemas(keywords: &mut Object, visit: &mut dyn FnMut(&str, &mut Value)) {
+/// Visits the schemas directly inside one.
+pub(super) fn for_subschemas(keywords: &mut Object, visit: &mut dyn FnMut(&mut Value)) {
     for (key, value) in keywords {
         let subschemas: Vec<&mut Value> = match (key.as_str(), value) {
             (
@@ -176,7 +173,7 @@ pub(super) fn for_subschemas(keywords: &mut Object, visit: &mut dyn FnMut(&str, 
             _ => Vec::new(),
         };
         for inner in subschemas {
-            visit(key, inner);
+            visit(inner);
         }
     }
 }
