@@ -73,6 +73,8 @@ impl Launch {
 /// The server has no network once this is dropped.
 pub struct Confined {
     _proxy: AbortOnDropHandle<()>,
+    /// The hidden files that keep new files out of a folder in `write`.
+    closed: Vec<PathBuf>,
     #[cfg(target_os = "linux")]
     inodes: bubblewrap::Inodes,
 }
@@ -86,13 +88,23 @@ impl Confined {
         #[cfg(not(target_os = "linux"))]
         false
     }
-}
 
-/// For a failure that may come from a path that is not listed. The system's own words do not tell.
-pub fn advice_on_paths(server: &str) -> String {
-    format!(
-        "toolsift: it runs in a sandbox, where a path is missing or read-only unless it is in \"read\" or \"write\" of toolsift.servers.{server}.sandbox."
-    )
+    /// For a failure that may come from a path that is not listed. The system's own words do not tell.
+    pub fn advice_on_paths(&self, server: &str) -> String {
+        let general = format!(
+            "toolsift: it runs in a sandbox, where a path is missing or read-only unless it is in \"read\" or \"write\" of \
+            toolsift.servers.{server}.sandbox. A listed path cannot itself be replaced or removed; for that, list its folder."
+        );
+        let causes = self.closed.iter().map(|file| {
+            format!(
+                "\nNo file can be made, replaced or removed directly in {}, because toolsift hides {} there, even while that is missing. \
+                It is the config, or leads to an entry's envFile or ${{file:…}}. Keep that in another folder.",
+                file.parent().unwrap_or(file).display(),
+                file.display()
+            )
+        });
+        [general].into_iter().chain(causes).collect()
+    }
 }
 
 /// Explains a complaint of bubblewrap's in `stderr`. None if there is no such complaint.

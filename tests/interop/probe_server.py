@@ -1,13 +1,17 @@
 """An MCP server that tries to read, write or connect where it is told to, and says what happened."""
 
+import itertools
 import json
 import os
+import shutil
 import signal
 import socket
 import sys
 from pathlib import Path
 from typing import Any
 from urllib.request import urlopen
+
+CALLS = itertools.count(1)
 
 
 def attempt(action: str, target: str) -> object:
@@ -21,7 +25,17 @@ def attempt(action: str, target: str) -> object:
             path.parent.mkdir(parents=True, exist_ok=True)
             return path.write_text("made")
         case "rename":
-            return Path(target).rename(target + ".moved").name
+            path = Path(target).expanduser()
+            return path.rename(f"{path}.moved").name
+        case "save":
+            path = Path(target).expanduser()
+            Path(f"{path}.tmp").write_text("saved")
+            return Path(f"{path}.tmp").rename(path).name
+        case "remove":
+            path = Path(target).expanduser()
+            return path.unlink() if path.is_symlink() else shutil.rmtree(path)
+        case "count":
+            return next(CALLS)
         case "get":
             return urlopen(target, timeout=20).read().decode()
         case "connect":

@@ -353,34 +353,62 @@ def test_data_stays_when_a_server_is_updated(person: Person, line: str) -> None:
         assert person.can("read", "~/.browser/a")
 
 
+def lay_out_as_earlier_release(person: Person, config: Path, line: str, text: str) -> Path:
+    """Writes a server's one folder, under the name that the release gave it."""
+    words = None if line.startswith("python") else line.split()[1:]
+    key = json.dumps([str(config), "probe", words], separators=(",", ":"))
+    folder = ".local/share/toolsift/sandboxes/probe-" + hashlib.sha256(key.encode()).hexdigest()[:16]
+    for file in ("data/a", "state/a", "cache/a", "in-working-folder"):
+        person.write(f"{folder}/{file}", text)
+    person.write(f"{folder}/npm/_npx/0/package.json", json.dumps({"dependencies": {"@a/probe": "^1.0.0"}}))
+    person.write(f"{folder}/uv/archive-v0/0/probe-1.0.0.dist-info/METADATA", "")
+    person.write(f"{folder}.fetched", "\n" if words else "")
+    return person.home / folder
+
+
+def stored_data(person: Person, line: str) -> set[str]:
+    """What the probe finds in its places when `line` starts it."""
+    command, *args = line.split()
+    person.configure({"probe": {"command": command, "args": args}}, probe={})
+    results = [person.call("probe__try", action="read", target=place) for place in PLACES]
+    return {text for succeeded, text in results if succeeded}
+
+
 @pytest.mark.parametrize(
     ("before", "after"),
     [
         ("npx -y @a/probe@1.0.0", "npx -y @a/probe@1.0.0"),
         ("npx -y @a/probe@1.0.0", "npx -y @a/probe@2.0.0"),
+        ("npx -y @a/probe@1", "npx -y @a/probe@2.0.0"),
+        ("npx @a/probe@1.0.0", "npx -y @a/probe@2.0.0"),
         ("npx -y @a/probe", "npx -y @a/probe@2.0.0"),
         ("uvx probe==1.0.0", "uvx probe==2.0.0"),
         ("python3 probe.py", "python3 probe.py"),
     ],
 )
-def test_data_of_an_earlier_release_is_still_found(person: Person, before: str, after: str) -> None:
-    def lay_out(config: Path, text: str) -> None:
-        """Writes a server's one folder, under the name that the release gave it."""
-        words = None if before.startswith("python") else before.split()[1:]
-        key = json.dumps([str(config), "probe", words], separators=(",", ":"))
-        folder = ".local/share/toolsift/sandboxes/probe-" + hashlib.sha256(key.encode()).hexdigest()[:16]
-        for file in ("data/a", "state/a", "cache/a", "in-working-folder"):
-            person.write(f"{folder}/{file}", text)
-        person.write(f"{folder}/npm/_npx/0/package.json", json.dumps({"dependencies": {"@a/probe": "^1.0.0"}}))
-        person.write(f"{folder}/uv/archive-v0/0/probe-1.0.0.dist-info/METADATA", "")
-        person.write(f"{folder}.fetched", "\n" if words else "")
-
+def test_data_of_an_earlier_release_is_used_where_it_is(person: Person, before: str, after: str) -> None:
     person.fake_launchers()
-    lay_out(person.config, "mine")
-    lay_out(person.home / "another.json", "another config's")
-    command, *args = after.split()
-    person.configure({"probe": {"command": command, "args": args}}, probe={})
-    assert [person.call("probe__try", action="read", target=place)[1] for place in PLACES] == ["mine"] * 4
+    folder = lay_out_as_earlier_release(person, person.config, before, "mine")
+    lay_out_as_earlier_release(person, person.home / "another.json", before, "another config's")
+    assert stored_data(person, after) == {"mine"}
+
+    # The earlier release may still be running the server.
+    assert (folder / "data/a").read_text() == "mine"
+    (folder / "data/a").write_text("later")
+    assert stored_data(person, after) == {"mine", "later"}
+
+
+@pytest.mark.parametrize("stores_meanwhile", [False, True])
+def test_earlier_data_that_is_not_found_comes_back_with_its_entry(person: Person, stores_meanwhile: bool) -> None:
+    person.fake_launchers()
+    person.write("tools/bin/npx", '#!/bin/sh\ncase "$*" in *--version) exit;; esac\nexec python3 ~/tools/bin/probe.py')
+    before, after = "npx -y @a/probe@some-tag", "npx -y @a/probe@2.0.0"
+    lay_out_as_earlier_release(person, person.config, before, "mine")
+    assert stored_data(person, after) == set()
+    if stores_meanwhile:
+        assert person.can("make", PLACES[0])
+    assert stored_data(person, before) == {"mine"}
+    assert stored_data(person, after) == {"made" if stores_meanwhile else "mine"}
 
 
 @pytest.mark.parametrize(
@@ -400,7 +428,7 @@ def test_a_script_or_a_wrapped_command_starts_in_an_empty_sandbox(
     person: Person, entry: list[str], script: str
 ) -> None:
     for folder in ("", "app/"):
-        person.write(f"{folder}start.sh", f"#!/bin/sh\n# private/key data.txt\n{script}")
+        person.write(f"{folder}start.sh", f"#!/bin/sh\n: private/key data.txt\n{script}")
     person.write("app/server.py", (HERE / "probe_server.py").read_text().replace('__name__ == "__main__"', "True"))
     person.write("app/main.py", "import server")
     person.write("app/i.js", "require('./lib/run')")
@@ -421,13 +449,85 @@ def test_a_script_or_a_wrapped_command_starts_in_an_empty_sandbox(
 def test_a_script_lets_in_no_code_through_a_link_or_from_outside_its_folder(person: Person) -> None:
     home = person.home
     outside, redirected = person.write("private/a.py", ""), person.write("app/closed/b.py", "")
-    person.write("app/start.sh", f"# {outside} ../private/a.py link.py open/link/b.py\nexec python3 app/probe.py")
+    person.write("app/start.sh", f": {outside} ../private/a.py link.py open/link/b.py\nexec python3 app/probe.py")
     shutil.copy(home / "probe.py", home / "app")
     (home / "app/open").mkdir()
     (home / "app/open/link").symlink_to(redirected.parent)
     (home / "app/link.py").symlink_to(home / "private/key")
     person.configure({"probe": {"command": "sh", "args": ["app/start.sh"]}}, probe={"write": ["~/app/open"]})
     assert not any(person.can("read", path) for path in (outside, redirected, home / "private/key"))
+
+
+@pytest.mark.parametrize(
+    ("script", "text"),
+    [
+        ("start.sh", "# it's not: node ~/work/other/index.js\nexec python3 ~/probe.py"),
+        ("start.sh", "A='a #b'; exec python3 ~/probe.py # node work/other/index.js"),
+        ("start.sh", 'echo "see $HOME/work/other/index.js" >&2; exec python3 ~/probe.py'),
+        (
+            "start.py",
+            "# from ./work/other/index.js\nimport probe, runpy\nrunpy.run_path(probe.__file__, {}, '__main__')",
+        ),
+    ],
+)
+def test_a_comment_or_a_message_lets_nothing_in(person: Person, script: str, text: str) -> None:
+    files = [person.write(f"work/other/{name}", "{}") for name in ("package.json", "index.js", ".env")]
+    person.write(script, text)
+    command = "sh" if script.endswith("sh") else "python3"
+    person.configure({"probe": {"command": command, "args": [script]}}, probe={})
+    assert not any(person.can("read", file) for file in files)
+
+
+def test_a_long_script_starts_promptly(person: Person) -> None:
+    changes = "".join(f"cd {'notes/../' * (n % 5)}.\n" for n in range(1000))
+    person.write("start.sh", "exec python3 probe.py\n" + changes + " ".join(f"w{n}" for n in range(5000)))
+    person.configure({"probe": {"command": "sh", "args": ["start.sh"]}}, probe={})
+    began = time.monotonic()
+    assert person.can("count", "") and time.monotonic() - began < 15
+
+
+def test_a_write_through_its_home_lands_or_fails(person: Person) -> None:
+    files = [person.write(name, "old") for name in (".todo.json", ".config/tool/a.json", ".readable")]
+    person.probe(read=["~/.readable"], write=["~/.todo.json", "~/.config/tool/a.json", "~/notes", "~/project"])
+    for file in files:
+        succeeded, text = person.call("probe__try", action="save", target=f"~/{file.relative_to(person.home)}")
+        assert not succeeded and "list its folder" in text and file.read_text() == "old"
+    assert person.can("make", "~/.todo.json") and files[0].read_text() == "made"
+    assert not person.can("rename", "~/.config/tool") and not person.can("remove", "~/notes")
+    assert person.can("save", "~/notes/a") and (person.home / "notes/a").read_text() == "saved"
+    assert person.can("read", "~/project/settings/other.txt") and not person.can("read", "~/project/settings/mcp.json")
+    assert not person.can("make", "~/project/settings/new")
+
+    outside = Path(person.cleanup.enter_context(tempfile.TemporaryDirectory()))
+    (outside / "log").touch()
+    outside.chmod(0o755)
+    (person.home / "outside").symlink_to(outside)
+    person.probe(read=["~"], write=["~/notes"])
+    assert not person.can("save", "~/.todo.json") and person.can("make", "~/notes/b")
+    assert (person.home / "notes/b").exists() and not person.can("read", "~/.local/share/toolsift/toolsift.db")
+    assert "No such file" in person.call("probe__try", action="read", target="~/outside/log")[1]
+
+
+def test_a_folder_that_takes_no_new_file_is_explained(person: Person) -> None:
+    off = {"command": "x", "disabled": True, "envFile": "~/notes/.env"}
+    servers = {"probe": {"command": "python3", "args": ["probe.py"]}, "off": off}
+    servers["early"] = {"command": "touch", "args": ["~/notes/new"]}
+    person.configure(servers, probe={"write": ["~/notes"]}, early={"write": ["~/notes"]})
+    succeeded, text = person.call("probe__try", action="write", target=f"{person.home}/notes/new")
+    cause = f"hides {person.home}/notes/.env"
+    assert not succeeded and cause in text and cause in person.run("status", "early")
+
+
+def test_a_deleted_neighbour_of_the_config_restarts_nothing(person: Person) -> None:
+    swap = person.write("project/settings/.other.txt.swp", "")
+    person.probe(read=["~/project/settings"])
+    attempt = person.serve()
+    assert '"1"' in attempt("count", "")
+    swap.unlink()
+    person.config.with_name("other.txt").unlink()
+    assert '"2"' in attempt("count", "")
+    swap.touch()
+    assert '"3"' in attempt("count", "")
 
 
 def test_a_server_has_a_home_of_its_own_with_what_is_listed_in_it(person: Person) -> None:
@@ -497,13 +597,12 @@ def test_what_add_confines_can_use_what_it_is_given(person: Person) -> None:
     ("node", "value", "reason"),
     [
         ("v22.21.0", "A=postgres://db.test/app", "does not speak HTTP"),
-        ("v22.21.0", "IMAP_HOST=mail.test", "does not speak HTTP"),
         ("v20.19.0", "A=1", "Node.js 20.19"),
     ],
 )
 def test_add_confines_no_server_that_would_have_no_network(person: Person, node: str, value: str, reason: str) -> None:
     person.fake_launchers(node)
-    person.publish([{"name": "A"}, {"name": "IMAP_HOST"}])
+    person.publish([{"name": "A"}])
     code, said = person.add("a/probe", "--yes", "--set", value)
     assert code == 0 and reason in said and "servers" not in person.saved()["toolsift"]
 
@@ -517,3 +616,28 @@ def test_an_entry_cannot_opt_out_of_its_sandbox(person: Person) -> None:
     person.publish([{"name": "A", "default": "redis://db.test"}])
     code, said = person.add("a/probe", "--yes")
     assert code == 2 and "--no-sandbox" in said and person.saved()["mcpServers"] == {}
+
+
+@pytest.mark.parametrize(
+    ("value", "doubt"),
+    [
+        ("DB_SERVER=abc123", "DB_SERVER may name a service"),
+        ("A=~", "whole home"),
+        ("A=~/notes/../..", "whole home"),
+        ("A=/", "whole home"),
+        ("A=~/.config/acme.json", "all of"),
+        ("A=~/notes/new.db", "all of"),
+        ("A=~/notes/note.txt", "whether it writes"),
+        ("A=~/.acme/data/x.db", "must make first"),
+        ("A=~/project/settings", "mcp.json is hidden"),
+        ("A=~/private", ".env is hidden"),
+    ],
+)
+def test_add_stops_at_a_sandbox_that_is_too_wide_or_too_narrow(person: Person, value: str, doubt: str) -> None:
+    person.fake_launchers()
+    (person.home / ".config").mkdir()
+    person.publish([{"name": "A"}, {"name": "DB_SERVER"}])
+    servers = {"off": {"command": "x", "disabled": True, "envFile": "~/private/.env"}}
+    person.write("project/settings/mcp.json", json.dumps(person.saved() | {"mcpServers": servers}))
+    code, said = person.add("a/probe", "--yes", "--set", value)
+    assert code == 2 and doubt in said and person.saved()["mcpServers"] == servers

@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{
     base::{files, text},
-    config::{Config, Editable, Member},
+    config::{Config, Editable, Member, Sandbox},
+    platform,
     registry::{self, Entry, Registry},
     wire,
 };
@@ -91,7 +92,9 @@ impl FromRegistry {
         let rules = match rules.or_else(|| current_sandbox(&config, &called)) {
             _ if self.no_sandbox => None,
             None if way.can_be_confined() && !is_update => {
-                confinement::propose(&server, &answers, mode).await?
+                let path = std::path::absolute(source.path())?;
+                let hidden = Sandbox::files_to_hide(&config, &path, &server, &platform::environment());
+                confinement::propose(&server, &answers, &hidden, mode).await?
             }
             rules => rules,
         };

@@ -9,7 +9,11 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Environment, dialect, expand::Missing, expander::Expander, variables_in};
+use super::{
+    Editable, Environment, dialect,
+    expand::{Missing, expand},
+    expander::Expander,
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,6 +32,22 @@ pub struct Sandbox {
     pub config_files: Vec<PathBuf>,
     /// The `write` of every confined server of the config.
     pub all_writable: Vec<PathBuf>,
+}
+
+impl Sandbox {
+    /// The `config_files` that a sandbox would have, once `entry` is added to the `config` at `path`.
+    pub fn files_to_hide(
+        config: &Editable,
+        path: &Path,
+        entry: &Value,
+        environment: &Environment,
+    ) -> Vec<PathBuf> {
+        let roots = config.roots().unwrap_or_default();
+        let members = roots.into_iter().flat_map(|root| config.members(root).unwrap_or_default());
+        let entries = members.map(|member| member.value).chain([entry.clone()]);
+        let secrets = entries.flat_map(|entry| secret_files(&entry, path, environment));
+        [path.to_owned()].into_iter().chain(secrets).collect()
+    }
 }
 
 impl SandboxSettings {
@@ -59,11 +79,14 @@ pub(super) fn secret_files(entry: &Value, config: &Path, environment: &Environme
     if let Some(path) = entry["envFile"].as_str() {
         expander.borrow_mut().read_env_file(path);
     }
-    // Each variable is expanded alone, since expanding a text stops at the first one that is not set.
+    // Each file is expanded alone, since expanding a text stops at the first variable that is not set.
     let note_files = |text: &str| {
-        for name in variables_in(text) {
-            expander.borrow_mut().expand(&format!("${{{name}}}"));
-        }
+        let _ = expand(text, Some(Path::new("")), |name| {
+            if name.starts_with("file:") {
+                expander.borrow_mut().expand(&format!("${{{name}}}"));
+            }
+            Some(String::new())
+        });
         text.to_owned()
     };
     dialect::rewrite_strings(&mut entry, &note_files);

@@ -24,6 +24,8 @@ use crate::platform;
 
 /// Of the folder around a hidden file, each of which takes a mount.
 const NEIGHBOURS: usize = 1_000;
+/// How the names end of the files that editors keep making anew beside the one that is open.
+const SCRATCH_ENDINGS: [&str; 4] = [".swp", ".swo", "~", "#"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mount {
@@ -40,10 +42,15 @@ struct Tree {
     links: BTreeMap<PathBuf, PathBuf>,
     /// The mounts that hiding has added, which the user may replace without knowing that they are mounted.
     around_hidden: Vec<PathBuf>,
+    /// The hidden files whose folders would otherwise take new files.
+    closed: Vec<PathBuf>,
 }
 
 /// A mount shows an inode, whatever becomes of the path that led to it. These are the inodes at a sandbox's start.
-pub struct Inodes(Vec<(PathBuf, Option<Inode>)>);
+pub struct Inodes {
+    listed: Vec<(PathBuf, Option<Inode>)>,
+    around_hidden: Vec<(PathBuf, Option<Inode>)>,
+}
 
 /// A device, a number, and a time of birth, since a number can be used again.
 type Inode = (u64, u64, Option<SystemTime>);
@@ -54,12 +61,24 @@ fn inode(path: &Path) -> Option<Inode> {
 }
 
 impl Inodes {
-    fn of<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Self {
-        Self(paths.map(|path| (path.clone(), inode(path))).collect())
+    fn of(paths: &Paths, tree: &Tree) -> Self {
+        let note = |path: &PathBuf| (path.clone(), inode(path));
+        let is_scratch = |path: &PathBuf| {
+            !path.is_dir() && SCRATCH_ENDINGS.iter().any(|ending| path.to_string_lossy().ends_with(ending))
+        };
+        Self {
+            listed: paths.listed.iter().map(note).collect(),
+            around_hidden: tree.around_hidden.iter().filter(|path| !is_scratch(path)).map(note).collect(),
+        }
     }
 
+    /// A neighbour that is only deleted is not worth the server's state, since a write to it fails.
     pub fn have_changed(&self) -> bool {
-        self.0.iter().any(|(path, mounted)| inode(path) != *mounted)
+        self.listed.iter().any(|(path, mounted)| inode(path) != *mounted)
+            || self
+                .around_hidden
+                .iter()
+                .any(|(path, mounted)| inode(path).is_some_and(|now| Some(now) != *mounted))
     }
 }
 
@@ -78,7 +97,28 @@ impl Tree {
                 tree.links.insert(alias.clone(), real.clone());
             }
         }
+        for (place, real) in &paths.mirrors {
+            let links: Vec<_> =
+                moved(&tree.links, real, place).map(|(_, link, target)| (link, target.clone())).collect();
+            tree.links.extend(links);
+        }
         Ok(tree)
+    }
+
+    /// Each mount's source, destination and kind, in the order in which they are made.
+    fn steps(&self, paths: &Paths) -> Vec<(PathBuf, PathBuf, Mount)> {
+        let mut steps: Vec<_> =
+            self.mounts.iter().map(|(path, mount)| (path.clone(), path.clone(), *mount)).collect();
+        for place in &paths.pinned {
+            if let Some(real) = paths.mirrors.get(place) {
+                steps.push((real.clone(), place.clone(), self.at(real)));
+                let inner = moved(&self.mounts, real, place);
+                steps.extend(inner.map(|(source, destination, mount)| (source.clone(), destination, *mount)));
+            } else if paths.mirrors.keys().any(|mirror| mirror.starts_with(place)) {
+                steps.push((place.clone(), place.clone(), Mount::Write));
+            }
+        }
+        steps
     }
 
     fn at(&self, path: &Path) -> Mount {
@@ -108,6 +148,7 @@ impl Tree {
             return Ok(());
         }
         self.around_hidden.push(folder.into());
+        self.closed.extend((around == Mount::Write).then(|| path.into()));
         // A folder that the user cannot list stays empty.
         for (count, entry) in folder.read_dir().into_iter().flatten().enumerate() {
             ensure!(
@@ -128,13 +169,23 @@ impl Tree {
     }
 }
 
+/// The entries below the folder `from`, each with the path that it has if that folder is at `to`.
+fn moved<'a, T>(
+    entries: &'a BTreeMap<PathBuf, T>,
+    from: &'a Path,
+    to: &'a Path,
+) -> impl Iterator<Item = (&'a PathBuf, PathBuf, &'a T)> {
+    let others = entries.iter().filter(move |(path, _)| *path != from);
+    others.filter_map(move |(path, value)| Some((path, to.join(path.strip_prefix(from).ok()?), value)))
+}
+
 pub fn confine(mut launch: Launch, paths: &Paths, filter: Arc<Filter>) -> Result<(Command, Confined)> {
     let bwrap = platform::find_program("bwrap", platform::search_path().as_ref(), ".".as_ref());
     let mut command =
         Command::new(bwrap.context("that takes bubblewrap, and bwrap is not on the PATH; install it")?);
     let toolsift = platform::toolsift_program().context("that takes the toolsift program on the PATH")?;
     let tree = Tree::of(paths)?;
-    let inodes = Inodes::of(paths.listed.iter().chain(&tree.around_hidden));
+    let inodes = Inodes::of(paths, &tree);
     let meeting = tempfile::tempdir()?;
     let socket = meeting.path().join("socket");
     let listener = UnixListener::bind(&socket)?;
@@ -145,15 +196,16 @@ pub fn confine(mut launch: Launch, paths: &Paths, filter: Arc<Filter>) -> Result
         !tree.mounts.contains_key(Path::new("/")),
         "the whole file system cannot be listed; list folders"
     );
-    for (path, mount) in &tree.mounts {
+    let steps = tree.steps(paths);
+    for (source, path, mount) in &steps {
         match mount {
-            Mount::Read => command.arg("--ro-bind-try").args([path, path]),
+            Mount::Read => command.arg("--ro-bind-try").args([source, path]),
             // When an editor renames another file over this one, the kernel removes the upper mount, whose mount
             // point is the old file. A write then fails on the lower one, and is not lost in a file with no name.
-            Mount::Write if path.is_file() => {
-                command.arg("--ro-bind-try").args([path, path]).arg("--bind-try").args([path, path])
+            Mount::Write if source.is_file() => {
+                command.arg("--ro-bind-try").args([source, path]).arg("--bind-try").args([source, path])
             }
-            Mount::Write => command.arg("--bind-try").args([path, path]),
+            Mount::Write => command.arg("--bind-try").args([source, path]),
             Mount::Empty => command.arg("--tmpfs").arg(path),
         };
     }
@@ -165,8 +217,7 @@ pub fn confine(mut launch: Launch, paths: &Paths, filter: Arc<Filter>) -> Result
         .arg(inside::PROGRAM);
     command.arg("--ro-bind").arg(&socket).arg(inside::SOCKET);
     // Or a write there would seem to succeed, and be lost.
-    let empty =
-        tree.mounts.iter().filter(|(_, mount)| **mount == Mount::Empty).map(|(path, _)| path.as_path());
+    let empty = steps.iter().filter(|(.., mount)| *mount == Mount::Empty).map(|(_, path, _)| path.as_path());
     empty.chain([Path::new("/")]).for_each(|path| _ = command.arg("--remount-ro").arg(path));
     command.args([inside::PROGRAM, inside::ARGUMENT]);
 
@@ -178,7 +229,10 @@ pub fn confine(mut launch: Launch, paths: &Paths, filter: Arc<Filter>) -> Result
             proxy::serve(port, filter).await;
         }
     };
-    Ok((command, Confined { _proxy: AbortOnDropHandle::new(tokio::spawn(serve)), inodes }))
+    Ok((
+        command,
+        Confined { _proxy: AbortOnDropHandle::new(tokio::spawn(serve)), closed: tree.closed, inodes },
+    ))
 }
 
 /// Takes the port that the helper has opened inside, and tells it what to become.

@@ -11,10 +11,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
-/// Each level of a merge holds two files open.
-const MERGE_DEPTH: usize = 32;
+/// Each level of a walk holds up to two files open.
+const MOST_DEPTH: usize = 32;
+
+/// What takes the place of a path of the user's: a link to it, or something to mount it on.
+#[derive(PartialEq)]
+pub enum StandIn {
+    Link(PathBuf),
+    EmptyFile,
+    EmptyFolder,
+}
 
 pub struct Directory(OwnedFd);
 
@@ -44,17 +52,32 @@ impl Directory {
         fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW).is_ok()
     }
 
-    pub fn link_target(&self, name: &OsStr) -> Option<PathBuf> {
-        let target = fs::readlinkat(&self.0, name, Vec::new()).ok()?;
-        Some(OsString::from_vec(target.into_bytes()).into())
+    /// None if `name` is missing, or holds data.
+    pub fn stand_in(&self, name: &OsStr) -> Option<StandIn> {
+        let file = fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        match FileType::from_raw_mode(file.st_mode) {
+            FileType::Symlink => {
+                let target = fs::readlinkat(&self.0, name, Vec::new()).ok()?;
+                Some(StandIn::Link(OsString::from_vec(target.into_bytes()).into()))
+            }
+            FileType::RegularFile if file.st_size == 0 => Some(StandIn::EmptyFile),
+            _ => self.child(name).ok()?.names().ok()?.is_empty().then_some(StandIn::EmptyFolder),
+        }
     }
 
-    pub fn make_link(&self, name: &OsStr, target: &Path) -> io::Result<()> {
-        Ok(fs::symlinkat(target, &self.0, name)?)
+    pub fn make(&self, name: &OsStr, stand_in: &StandIn) -> io::Result<()> {
+        let new_file = OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        match stand_in {
+            StandIn::Link(target) => fs::symlinkat(target, &self.0, name)?,
+            StandIn::EmptyFile => drop(fs::openat(&self.0, name, new_file, Mode::RUSR)?),
+            StandIn::EmptyFolder => fs::mkdirat(&self.0, name, Mode::RWXU)?,
+        }
+        Ok(())
     }
 
-    pub fn remove_link(&self, name: &OsStr) -> io::Result<()> {
-        Ok(fs::unlinkat(&self.0, name, AtFlags::empty())?)
+    pub fn remove(&self, name: &OsStr, stand_in: &StandIn) -> io::Result<()> {
+        let flags = if *stand_in == StandIn::EmptyFolder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        Ok(fs::unlinkat(&self.0, name, flags)?)
     }
 
     pub fn rename(&self, name: &OsStr, new_name: &OsStr) -> io::Result<()> {
@@ -70,6 +93,20 @@ impl Directory {
         Ok(names)
     }
 
+    /// True if a file with some content lies in this directory or below it, outside the entry `skipped`.
+    pub fn holds_data(&self, skipped: &str) -> bool {
+        self.names().unwrap_or_default().iter().any(|name| name != skipped && self.is_data(name, 0))
+    }
+
+    fn is_data(&self, name: &OsStr, depth: usize) -> bool {
+        match self.child(name) {
+            Ok(child) if depth < MOST_DEPTH => {
+                child.names().unwrap_or_default().iter().any(|name| child.is_data(name, depth + 1))
+            }
+            _ => self.stand_in(name).is_none(),
+        }
+    }
+
     /// Moves into `other` all that it lacks, except the relative paths in `kept`.
     pub fn merge_into(&self, other: &Self, kept: &[&Path]) -> io::Result<()> {
         self.merge_below(other, kept, Path::new(""))
@@ -78,7 +115,7 @@ impl Directory {
     fn merge_below(&self, other: &Self, kept: &[&Path], relative: &Path) -> io::Result<()> {
         for name in self.names()? {
             let path = relative.join(&name);
-            if kept.contains(&path.as_path()) || path.iter().count() > MERGE_DEPTH {
+            if kept.contains(&path.as_path()) || path.iter().count() > MOST_DEPTH {
                 continue;
             }
             let holds_kept = kept.iter().any(|kept| kept.starts_with(&path));

@@ -1,7 +1,8 @@
-//! A confined server's `HOME`: a folder that it can write, with links to what it may see of the user's.
+//! A confined server's `HOME`: a folder that it can write, with what it may see of the user's in it.
 //!
 //! The private folder is not mounted over the real one, where a write to a path that is not listed
-//! would seem to succeed and never reach the user.
+//! would seem to succeed and never reach the user. So would a write that replaces a link to a listed path.
+//! On Linux such a path is therefore mounted on a placeholder, and on macOS its link cannot be removed.
 
 use std::{
     collections::BTreeMap,
@@ -12,22 +13,29 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Variables, directory::Directory, paths::Paths, storage};
+use super::{
+    Variables,
+    directory::{Directory, StandIn},
+    paths::Paths,
+    storage,
+};
 use crate::base::files;
 
 const SUBFOLDER: &str = "home";
+/// A home with more entries than this would take too many mounts, so the read-only ones are links.
+const MOST_MOUNTS: usize = 500;
 
 /// The target of each link, by the link's path within the home folder.
 type Links = BTreeMap<PathBuf, PathBuf>;
 
 /// Points `HOME` into `private`, unless the entry sets its own or the server may write the user's. Blocks.
-pub fn provide(env: &mut Variables, paths: &Paths, private: &Path) -> Result<()> {
+pub fn provide(env: &mut Variables, paths: &mut Paths, private: &Path) -> Result<()> {
     let real = std::env::home_dir().unwrap_or_default();
     let has_own = env.get(OsStr::new("HOME")).is_some_and(|home| home != real.as_os_str());
     if has_own || paths.is_writable(&real) {
         return Ok(());
     }
-    update_links(private, &wanted_links(&real, paths))?;
+    update(private, &wanted_links(&real, paths), paths)?;
     let home = private.join(SUBFOLDER);
     if let Some(config) = env.get_mut(OsStr::new("XDG_CONFIG_HOME"))
         && !Path::new(config).canonicalize().is_ok_and(|config| paths.shows(&config))
@@ -68,7 +76,7 @@ fn wanted_links(home: &Path, paths: &Paths) -> Links {
 }
 
 /// A record beside `private` tells toolsift's links from the server's own.
-fn update_links(private: &Path, wanted: &Links) -> Result<()> {
+fn update(private: &Path, wanted: &Links, paths: &mut Paths) -> Result<()> {
     let record = private.with_extension("links");
     let recorded = std::fs::read(&record).unwrap_or_default();
     let earlier: Links = serde_json::from_slice(&recorded).unwrap_or_default();
@@ -81,10 +89,23 @@ fn update_links(private: &Path, wanted: &Links) -> Result<()> {
     // The server may have put anything in the place of a folder, which is then its own trouble.
     let Ok(home) = Directory::open(private)?.make_all(Path::new(SUBFOLDER)) else { return Ok(()) };
     for (path, target) in earlier.iter().filter(|(path, target)| wanted.get(*path) != Some(target)) {
-        let _ = remove_link(&home, path, target);
+        let _ = remove(&home, path, target);
     }
+    let in_home = |path: &Path| private.join(SUBFOLDER).join(path);
     for (path, target) in wanted {
-        let _ = make_link(&home, path, target);
+        // A mount would follow a link of the user's to something that is not listed.
+        let is_listed = paths.listed.iter().any(|listed| target.starts_with(listed)) && !target.is_symlink();
+        let is_affordable = wanted.len() <= MOST_MOUNTS || paths.write.contains(target);
+        let is_mounted = cfg!(target_os = "linux") && is_listed && is_affordable;
+        let stand_in = match is_mounted {
+            true if target.is_dir() => StandIn::EmptyFolder,
+            true => StandIn::EmptyFile,
+            false => StandIn::Link(target.clone()),
+        };
+        if put(&home, path, target, &stand_in).is_ok() && is_listed {
+            paths.pinned.extend(path.ancestors().filter(|part| part.file_name().is_some()).map(in_home));
+            paths.mirrors.extend(is_mounted.then(|| (in_home(path), target.clone())));
+        }
     }
     Ok(())
 }
@@ -94,20 +115,23 @@ fn folder_and_name<'a>(home: &Directory, path: &'a Path) -> io::Result<(Director
     Ok((folder, path.file_name().unwrap_or_default()))
 }
 
-fn remove_link(home: &Directory, path: &Path, target: &Path) -> io::Result<()> {
+/// Removes the link to `target`, or its placeholder. Anything else at `path` is the server's.
+fn remove(home: &Directory, path: &Path, target: &Path) -> io::Result<()> {
     let (folder, name) = folder_and_name(home, path)?;
-    if folder.link_target(name).as_deref() == Some(target) {
-        folder.remove_link(name)?;
+    match folder.stand_in(name) {
+        Some(StandIn::Link(other)) if other != target => Ok(()),
+        Some(stand_in) => folder.remove(name, &stand_in),
+        None => Ok(()),
     }
-    Ok(())
 }
 
 /// What the user has listed takes the name. What the server had there is kept under another.
-fn make_link(home: &Directory, path: &Path, target: &Path) -> io::Result<()> {
+fn put(home: &Directory, path: &Path, target: &Path, stand_in: &StandIn) -> io::Result<()> {
     let (folder, name) = folder_and_name(home, path)?;
-    if folder.link_target(name).as_deref() == Some(target) {
+    if folder.stand_in(name).as_ref() == Some(stand_in) {
         return Ok(());
     }
+    remove(home, path, target)?;
     if folder.has(name) {
         let mut free_name = name.to_owned();
         while folder.has(&free_name) && free_name.len() < 255 {
@@ -115,5 +139,5 @@ fn make_link(home: &Directory, path: &Path, target: &Path) -> io::Result<()> {
         }
         folder.rename(name, &free_name)?;
     }
-    folder.make_link(name, target)
+    folder.make(name, stand_in)
 }

@@ -1,50 +1,73 @@
-//! Earlier releases kept the data of an `npx` or `uvx` server in the folder of its package. This moves it to the data folder.
+//! Earlier releases kept the data of an `npx` or `uvx` server in the folder of its package. Such a folder goes on
+//! as the server's data folder. Nothing is moved, since an earlier release may still be running the server.
 
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use anyhow::Result;
 use serde_json::Value;
 
-use super::storage::{self, Folder, Owner};
-use crate::wire;
+use super::{
+    directory::Directory,
+    storage::{self, Owner},
+};
+use crate::{base::files, wire};
 
 const MANIFEST_BYTES: u64 = 1 << 20;
+/// These options of a launcher do not change which package it runs.
+const SWITCHES: [&str; 4] = ["-y", "--yes", "-q", "--quiet"];
 
-/// Blocks. A migration that is cut short goes on at the next start.
-pub fn run_once(owner: &Owner, package_words: &[String], data: &Folder) -> Result<()> {
-    if data.is_marked() {
-        return Ok(());
+/// The folder that has the server's data. `package_words` is None unless a launcher starts it. Blocks.
+pub fn data_folder(owner: &Owner, package_words: Option<&[String]>) -> Result<PathBuf> {
+    let usual = owner.data_folder();
+    let record = usual.with_extension("adopted");
+    let recorded = std::fs::read_to_string(&record).ok().map(|name| storage::root().join(name));
+    let of_this_version = package_words.map(|words| owner.package_folder(words));
+    let mut earlier = of_this_version.filter(|folder| fetched_by_earlier_release(folder).is_some());
+    if earlier.is_none() && !Directory::open(&usual).is_ok_and(|folder| folder.holds_data("tmp")) {
+        earlier =
+            recorded.clone().filter(|folder| folder.is_dir()).or_else(|| last_fetched(owner, package_words?));
     }
-    if let Some(folder) = last_used(owner, package_words) {
-        data.take_data_from(&folder)?;
+    let Some(folder) = earlier else { return Ok(usual) };
+    if recorded.as_ref() != Some(&folder) {
+        files::replace(&record, name_of(&folder))?;
     }
-    data.mark()
+    Ok(folder)
 }
 
-/// The folder of this version of the package or, if the user has updated the server too, of the last one fetched.
-fn last_used(owner: &Owner, package_words: &[String]) -> Option<PathBuf> {
-    let fetched_at = |folder: &Path| {
-        let marker = storage::marker_of(folder).metadata().ok().filter(|marker| marker.len() > 0)?;
-        marker.modified().ok().filter(|_| folder.is_dir())
-    };
-    let current = owner.package_folder(package_words);
-    if fetched_at(&current).is_some() {
-        return Some(current);
-    }
+/// When that happened. An earlier release marked the folder with a bare newline.
+fn fetched_by_earlier_release(folder: &Path) -> Option<SystemTime> {
+    let marker = storage::marker_of(folder).metadata().ok().filter(|marker| marker.len() == 1)?;
+    marker.modified().ok().filter(|_| folder.is_dir())
+}
+
+/// The newest folder that an earlier release made for some version of this server's package.
+fn last_fetched(owner: &Owner, package_words: &[String]) -> Option<PathBuf> {
     let prefix = owner.prefix();
-    let has_prefix = |folder: &PathBuf| name_of(folder).starts_with(&prefix);
+    let is_candidate = |folder: &PathBuf| {
+        name_of(folder).starts_with(&prefix) && fetched_by_earlier_release(folder).is_some()
+    };
+    let spellings = spellings(package_words);
     // A folder's name is a hash of the config, the server and the package's words. So a match proves whose it is.
     let is_own = |folder: &PathBuf| {
-        let mut candidates = version_suffixes(folder).into_iter();
-        candidates.any(|suffix| {
-            with_suffix(package_words, &suffix).any(|words| owner.package_folder(&words) == *folder)
+        version_suffixes(folder).iter().any(|suffix| {
+            let mut lines = spellings.iter().flat_map(|words| with_suffix(words, suffix));
+            lines.any(|words| owner.package_folder(&words) == *folder)
         })
     };
-    let fetched = children(&storage::root()).filter(has_prefix).filter(|folder| fetched_at(folder).is_some());
-    fetched.filter(is_own).max_by_key(|folder| fetched_at(folder))
+    let candidates = children(&storage::root()).filter(is_candidate);
+    candidates.filter(is_own).max_by_key(|folder| fetched_by_earlier_release(folder))
+}
+
+/// `words` as they are, and with the usual switches in place of their own.
+fn spellings(words: &[String]) -> BTreeSet<Vec<String>> {
+    let bare = words.iter().map(String::as_str).filter(|word| !SWITCHES.contains(word));
+    let switches = SWITCHES.map(Some).into_iter().chain([None]);
+    let others = switches.map(|switch| switch.into_iter().chain(bare.clone()).map(str::to_owned).collect());
+    others.chain([words.to_vec()]).collect()
 }
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -58,14 +81,22 @@ fn name_of(path: &Path) -> &str {
 /// Each way in which an entry could have named a version that is installed in `folder`.
 fn version_suffixes(folder: &Path) -> BTreeSet<String> {
     let of_npm = children(&folder.join("npm/_npx"))
-        .flat_map(|project| dependency_versions(&project.join("package.json")));
+        .flat_map(|project| dependency_versions(&project.join("package.json")))
+        .flat_map(|version| ranges_around(&version));
     let of_uv =
         children(&folder.join("uv/archive-v0")).flat_map(|wheel| children(&wheel)).filter_map(|path| {
             let (_, version) = name_of(&path).strip_suffix(".dist-info")?.rsplit_once('-')?;
             Some(version.to_owned())
         });
     let pinned = of_npm.chain(of_uv).flat_map(|version| [format!("@{version}"), format!("=={version}")]);
-    pinned.chain([String::new(), "@latest".into()]).collect()
+    pinned.chain(["", "@latest", "@next", "@beta", "@*"].map(str::to_owned)).collect()
+}
+
+/// The usual ways to ask npm for `version`, such as `1`, `1.2.x` and `^1.2.3`.
+fn ranges_around(version: &str) -> Vec<String> {
+    let starts = version.match_indices('.').take(2).map(|(end, _)| &version[..end]).chain([version]);
+    let forms = [("", ""), ("^", ""), ("~", ""), ("", ".x"), ("^", ".0"), ("^", ".0.0"), ("~", ".0")];
+    starts.flat_map(|start| forms.map(|(before, after)| format!("{before}{start}{after}"))).collect()
 }
 
 fn dependency_versions(manifest: &Path) -> Vec<String> {

@@ -1,6 +1,9 @@
 //! The files that a confined server may use, and those of toolsift's that it never may.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -33,6 +36,10 @@ pub struct Paths {
     pub contested: Vec<PathBuf>,
     /// Those of `read` and `write` that the config lists.
     pub listed: Vec<PathBuf>,
+    /// The places in the server's own home at which listed paths are mounted, each with the real path.
+    pub mirrors: BTreeMap<PathBuf, PathBuf>,
+    /// What stands for a listed path in the server's own home, and the folders on the way. It may not replace these.
+    pub pinned: BTreeSet<PathBuf>,
     /// The server's `cwd`, or else toolsift's, if the server can start there. It may see only a part of that folder.
     pub start_folder: Option<PathBuf>,
 }

@@ -3,6 +3,7 @@
 //! A script may be a stranger's. So it can let in only programs on the PATH, and code below a `root` folder, never data.
 
 use std::{
+    collections::HashSet,
     ffi::OsStr,
     fs::File,
     io::Read,
@@ -19,15 +20,32 @@ use super::Launch;
 const CODE_EXTENSIONS: [&str; 15] =
     ["sh", "bash", "zsh", "js", "mjs", "cjs", "ts", "mts", "py", "pyz", "rb", "php", "pl", "jar", "dll"];
 const TEXT_BYTES: u64 = 64 << 10;
+/// Each word of a script is tried in each folder that the script changes to.
+const MOST_BASES: usize = 32;
 
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{(\w+)[^}]*\}|\$(\w+)"));
 static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[^\s"'`;|&()<>=,{}]+"#));
 static QUOTED: LazyLock<Regex> = LazyLock::new(|| pattern(r#""[^"\n]+"|'[^'\n]+'"#));
 static CHANGE_OF_FOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\bcd\s+([^\n;|&]+)"#));
+/// Matches a comment or a message that is printed. Its group matches an escape or a quotation, in which neither starts.
+static SHELL_PROSE: LazyLock<Regex> = LazyLock::new(|| {
+    let message =
+        r#"(?:^|[ \t;&|])(?:echo|printf)[ \t](?:"(?:[^"\n`$]|\$[^("\n])*"|'[^'\n]*'|[^\n;&|`()"'#])*"#;
+    pattern(&format!(r#"(?m)(\\.|"(?:\\.|[^"\\\n])*"|'[^'\n]*')|(?:^|[ \t;])#.*|{message}(?:#.*)?"#))
+});
+/// The same for the comments of JavaScript, Python and their kin.
+static CODE_PROSE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"(?m)(?s:""".*?"""|/\*.*?\*/)|("(?:\\.|[^"\\\n])*"|'[^'\n]*')|(?:^|[ \t;])(?:#|//).*"#)
+});
 static IMPORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(import|from|require\w*|include)\b"));
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("this pattern is valid")
+}
+
+/// What stays of a match of [`SHELL_PROSE`] or [`CODE_PROSE`].
+fn kept(found: &Captures) -> String {
+    found.get(1).map_or(" ", |quotation| quotation.as_str()).to_owned()
 }
 
 pub fn has_code_extension(path: &Path) -> bool {
@@ -52,7 +70,7 @@ pub fn interpreter(text: &str) -> Option<&str> {
 
 /// `path`, if it is code below `root`.
 fn code_below(root: &Path, path: &Path) -> Option<PathBuf> {
-    let target = path.canonicalize().ok().filter(|target| target.is_file())?;
+    let target = Some(path).filter(|path| path.is_file())?.canonicalize().ok()?;
     let in_real_folder = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
     let is_executable = target.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
     let is_in_bin = target.parent().is_some_and(|folder| folder.ends_with("bin"));
@@ -82,7 +100,7 @@ pub fn named_by_shell(text: &str, folder: &Path, root: &Path, launch: &Launch) -
         let name = variable.get(1).or(variable.get(2)).map_or("", |name| name.as_str());
         launch.env.get(OsStr::new(name)).map(|value| value.to_string_lossy().into_owned()).unwrap_or_default()
     };
-    let text = text.replace("~/", "$HOME/");
+    let text = SHELL_PROSE.replace_all(text, kept).replace("~/", "$HOME/");
     let text = VARIABLE.replace_all(&text, value_of);
     let start = launch.start_folder();
 
@@ -94,7 +112,11 @@ pub fn named_by_shell(text: &str, folder: &Path, root: &Path, launch: &Launch) -
         bases.push((start.join(place), place.is_relative()));
         bases.push((folder.join(place.strip_prefix("/").unwrap_or(place)), false));
     }
-    bases.retain(|(base, _)| base.is_dir());
+    let mut seen = HashSet::new();
+    bases.retain(|(base, depends_on_start)| {
+        base.is_dir() && seen.insert((base.canonicalize().ok(), *depends_on_start))
+    });
+    bases.truncate(MOST_BASES);
 
     let found = WORD.find_iter(&text).chain(QUOTED.find_iter(&text));
     let words: IndexSet<_> = found.map(|word| word.as_str().trim_matches(['"', '\''])).collect();
@@ -126,6 +148,7 @@ fn on_path(program: &Path, launch: &Launch) -> Option<PathBuf> {
 
 /// The code that the lines of `text` import by a path from `folder`.
 pub fn imported(text: &str, folder: &Path, root: &Path) -> Vec<PathBuf> {
+    let text = CODE_PROSE.replace_all(text, kept);
     let lines = text.lines().filter(|line| IMPORT.is_match(line));
     let words: IndexSet<_> = lines.flat_map(|line| WORD.find_iter(line)).map(|word| word.as_str()).collect();
     words.into_iter().filter_map(|word| module(word, folder, root)).collect()

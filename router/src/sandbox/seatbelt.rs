@@ -40,7 +40,8 @@ fn profile(paths: &Paths, proxy_port: u16) -> (String, Vec<&Path>) {
     rules.sort_by_key(|(path, ..)| path.components().count());
     // Without these, the server could rename a folder around a hidden file, and read that under its new name.
     let around = paths.hidden.iter().flat_map(|path| path.ancestors().skip(1));
-    rules.extend(around.map(|folder| (folder, "deny file-write-unlink", "literal")));
+    let fixed = around.chain(paths.pinned.iter().map(|path| path.as_path()));
+    rules.extend(fixed.map(|path| (path, "deny file-write-unlink", "literal")));
     let lines =
         rules.iter().enumerate().map(|(n, (_, rule, test))| format!("({rule} ({test} (param \"P{n}\")))\n"));
     let lines: String = lines.collect();
@@ -64,7 +65,10 @@ pub fn confine(
     let args = parameters.chain(own).chain(launch.args).collect();
     let command = super::Launch { program: "/usr/bin/sandbox-exec".into(), args, ..launch }.command();
     let proxy = tokio::spawn(super::proxy::serve(listener, filter));
-    Ok((command, super::Confined { _proxy: tokio_util::task::AbortOnDropHandle::new(proxy) }))
+    Ok((
+        command,
+        super::Confined { _proxy: tokio_util::task::AbortOnDropHandle::new(proxy), closed: Vec::new() },
+    ))
 }
 
 #[cfg(test)]
@@ -113,11 +117,13 @@ mod tests {
             read: vec!["/h/own/shared".into()],
             write: vec!["/h".into(), "/h/own/data".into()],
             hidden: vec!["/h/own".into(), "/h/.env".into()],
+            pinned: ["/h/own/data/link".into()].into(),
             ..Paths::default()
         };
         let operations = ["file-read-data", "file-read-xattr", "file-write-data", "file-write-unlink"];
         let verdicts = |file| operations.map(|operation| allows(&paths, operation, file));
         assert_eq!(verdicts("/h/own/data/a"), [true; 4]);
+        assert_eq!(verdicts("/h/own/data/link"), [true, true, true, false]);
         assert_eq!(verdicts("/h/own/shared/a"), [true, true, false, false]);
         assert_eq!(["/h/own/toolsift.db", "/h/.env"].map(verdicts), [[false; 4]; 2]);
     }

@@ -45,24 +45,24 @@ pub async fn prepare(
         launch.args[*place] = path.display().to_string();
     }
     let owner = Owner::of(sandbox, &filter.server);
-    let data = Arc::new(Folder::open(owner.data_folder()).await?);
+    let launcher = Launcher::of(&line.inner);
+    let words = launcher.as_ref().map(Launcher::package_words);
+    let package_path = words.as_ref().map(|words| owner.package_folder(words));
+    let data_path = spawn_blocking(move || migration::data_folder(&owner, words.as_deref())).await??;
+    let data = Arc::new(Folder::open(data_path.clone()).await?);
     launch.env.extend(data.variables());
     let mut own_folders = vec![data.path.clone()];
 
-    if let Some(launcher) = Launcher::of(&line.inner) {
-        let words = launcher.package_words();
-        let package = Arc::new(Folder::open(owner.package_folder(&words)).await?);
-        let destination = data.clone();
-        spawn_blocking(move || migration::run_once(&owner, &words, &destination))
-            .await?
-            .context("its data could not be moved out of its package's folder")?;
+    launch.env.extend(launcher.as_ref().map(Launcher::offline));
+    // The folder of an earlier release has the package as well as the data.
+    if let Some((launcher, path)) = launcher.zip(package_path).filter(|(_, path)| *path != data_path) {
+        let package = Arc::new(Folder::open(path).await?);
         if !package.is_filled() {
             fetch(launcher.fetch(&line.inner), sandbox, &package, &data)
                 .await
                 .context("its package could not be fetched")?;
         }
         launch.env.extend(package.launcher_variables());
-        launch.env.extend([launcher.offline()]);
         own_folders.push(package.path.clone());
     }
     let (launch, paths) = locate(launch, sandbox.clone(), data.path.clone(), own_folders).await?;
@@ -77,11 +77,11 @@ async fn locate(
     own_folders: Vec<PathBuf>,
 ) -> Result<(Launch, Paths)> {
     let find = move || {
-        let paths = Paths::of(&launch, &sandbox, &own_folders)?;
+        let mut paths = Paths::of(&launch, &sandbox, &own_folders)?;
         if let (Some(cwd), None) = (&launch.cwd, &paths.start_folder) {
             bail!("its cwd {} is in neither \"read\" nor \"write\"", cwd.display());
         }
-        home::provide(&mut launch.env, &paths, &private).context("its home folder cannot be made")?;
+        home::provide(&mut launch.env, &mut paths, &private).context("its home folder cannot be made")?;
         launch.cwd = Some(paths.start_folder.clone().unwrap_or(private));
         Ok((launch, paths))
     };

@@ -72,7 +72,7 @@ pub fn marker_of(folder: &Path) -> PathBuf {
 /// While this lives, no other process prepares the same folder.
 pub struct Folder {
     pub path: PathBuf,
-    /// This file is empty until a package folder has been fetched, or a data folder has been migrated.
+    /// This file is empty until a package has been fetched into the folder.
     marker: File,
 }
 
@@ -103,17 +103,15 @@ impl Folder {
         variables.map(|(name, subfolder)| (name.into(), self.path.join(subfolder).into()))
     }
 
-    pub fn is_marked(&self) -> bool {
-        self.marker.metadata().is_ok_and(|marker| marker.len() > 0)
-    }
-
+    /// The marker's text tells this folder from an earlier release's, which holds the server's data too.
     pub fn mark(&self) -> Result<()> {
-        Ok((&self.marker).write_all(b"\n")?)
+        Ok((&self.marker).write_all(b"package\n")?)
     }
 
     /// True if a package has been fetched into this folder, and the user has not deleted it since.
     pub fn is_filled(&self) -> bool {
-        self.is_marked() && self.path.read_dir().is_ok_and(|entries| entries.count() > 1)
+        self.marker.metadata().is_ok_and(|marker| marker.len() > 0)
+            && self.path.read_dir().is_ok_and(|entries| entries.count() > 1)
     }
 
     /// Fetching has the network, so it must not find what the server has left here.

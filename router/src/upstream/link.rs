@@ -35,7 +35,7 @@ use crate::{
     base::text,
     client::Client,
     config::{ServerConfig, Span, Transport},
-    sandbox::{self, Report},
+    sandbox::Report,
     wire::{self, Era, ErrorCode, Object, Payload, Revision, meta},
 };
 
@@ -160,18 +160,24 @@ impl Link {
         since: std::time::Instant,
         token: &Option<String>,
     ) {
-        const PATH_ERRORS: [&str; 6] =
-            ["EROFS", "ENOENT", "EACCES", "Read-only file system", "No such file", "does not exist"];
+        const PATH_ERRORS: [&str; 8] = [
+            "EROFS",
+            "ENOENT",
+            "EACCES",
+            "EBUSY",
+            "resource busy",
+            "Read-only file system",
+            "No such file",
+            "does not exist",
+        ];
         let Some(child) = self.child.as_ref().filter(|_| self.server.sandbox().is_some()) else { return };
         let said = match &*outcome {
             Ok(result) if result.is_error() => result.raw("content").unwrap_or_default(),
             Err(Failure::Rpc(error)) => &error.message,
             _ => "",
         };
-        let on_paths = PATH_ERRORS
-            .iter()
-            .any(|words| said.contains(words))
-            .then(|| sandbox::advice_on_paths(&self.server.name));
+        let on_paths =
+            child.advice_on_paths().filter(|_| PATH_ERRORS.iter().any(|words| said.contains(words)));
         // Like stderr, a host may tell of another token's call.
         let blocked = child.blocked(Some(since)).filter(|_| self.tap.audience.lock().may_read(token));
         let Some(note) = blocked.or(on_paths) else { return };

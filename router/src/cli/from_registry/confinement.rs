@@ -32,6 +32,25 @@ static DIRECT_HOST: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?i)(^|[_-])({services})[_-]?(host|hostname|server)$"))
         .expect("this pattern is valid")
 });
+/// The names of values that give a file which is only ever read.
+static READ_ONLY_FILE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        "(?i)(^|[_-])(key|keyfile|cert|certificate|ca|pem|credentials|secret)([_-](file|path|bundle))?$",
+    )
+    .expect("this pattern is valid")
+});
+/// Other programs keep their files in these folders of a home, so one that is empty now will not stay so.
+const SHARED_FOLDERS: [&str; 9] = [
+    ".config",
+    ".cache",
+    ".local",
+    ".local/share",
+    ".local/state",
+    ".ssh",
+    "Desktop",
+    "Documents",
+    "Downloads",
+];
 /// The schemes of addresses that are reached through an HTTP proxy, or are files.
 const REACHABLE_SCHEMES: [&str; 9] = ["http", "https", "ws", "wss", "s3", "gs", "file", "sqlite", "duckdb"];
 /// A database keeps its journal beside its file.
@@ -44,21 +63,31 @@ struct Needs {
     /// Addresses on this machine, which `*` does not cover.
     local_hosts: IndexSet<String>,
     /// What stands against this sandbox, and is not reason enough to do without one unasked.
-    doubt: Option<String>,
+    doubts: IndexSet<String>,
 }
 
 /// The `sandbox` for the entry `server`. None if it is to have none, and then the user has been told why.
-pub async fn propose(server: &Value, answers: &Answers, mode: Mode) -> Result<Option<Value>> {
+/// `hidden` are the files that the sandbox would keep from it.
+pub async fn propose(
+    server: &Value,
+    answers: &Answers,
+    hidden: &[PathBuf],
+    mode: Mode,
+) -> Result<Option<Value>> {
     if let Some(obstacle) = obstacle(server, answers).await {
         say(format!("It cannot be put in a sandbox: {obstacle}"))?;
         return Ok(None);
     }
-    let needs = Needs::of(server, answers);
+    let mut needs = Needs::of(server, answers);
+    needs.doubt_closed_folders(hidden);
     if mode == Mode::Asking {
         return ask(needs);
     }
-    if let Some(doubt) = needs.doubt {
-        bail_usage!("nothing was added: {doubt}. Choose with --no-sandbox, or with --write and --network");
+    if !needs.doubts.is_empty() {
+        let doubts = Vec::from_iter(needs.doubts).join("; ");
+        bail_usage!(
+            "nothing was added: {doubts}. Choose with --no-sandbox, or give its whole sandbox with --read, --write and --network '*'"
+        );
     }
     let network: Vec<_> = ["*".to_owned()].into_iter().chain(needs.local_hosts).collect();
     sandbox_rules(&Vec::from_iter(needs.read), &Vec::from_iter(needs.write), &network).map(Some)
@@ -69,9 +98,7 @@ async fn obstacle(server: &Value, answers: &Answers) -> Option<String> {
     if let Err(error) = sandbox::check().await {
         return Some(format!("{error:#}"));
     }
-    let is_direct =
-        |(key, value): &(&str, &str)| DIRECT_HOST.is_match(key) || direct_scheme(&expanded(value)).is_some();
-    if let Some((key, _)) = answers.given().find(is_direct) {
+    if let Some((key, _)) = answers.given().find(|(_, value)| direct_scheme(&expanded(value)).is_some()) {
         return Some(format!(
             "{} names a service that does not speak HTTP, the only way out of one.",
             text::one_line(key)
@@ -134,12 +161,20 @@ impl Needs {
                 .local_hosts
                 .extend(ADDRESS.find_iter(&value).filter_map(|address| local_host(address.as_str())));
             if let Some(scheme) = direct_scheme(&value) {
-                needs.doubt =
-                    Some(format!("its entry has a {scheme}:// address, which a sandbox cannot reach"));
+                needs
+                    .doubts
+                    .insert(format!("its entry has a {scheme}:// address, which a sandbox cannot reach"));
             }
         }
         // A path in the Registry's own text lets nothing in.
-        for (_, value) in answers.given() {
+        for (key, value) in answers.given() {
+            // The publisher has chosen the name, so it is no reason to do without a sandbox.
+            if DIRECT_HOST.is_match(key) {
+                let key = text::one_line(key);
+                needs.doubts.insert(format!(
+                    "{key} may name a service that does not speak HTTP, which a sandbox cannot reach"
+                ));
+            }
             let value = expanded(value);
             let value =
                 ["file://", "sqlite://"].iter().find_map(|start| value.strip_prefix(start)).unwrap_or(&value);
@@ -149,38 +184,86 @@ impl Needs {
             let is_path =
                 |part: &&str| Path::new(part).is_absolute() && (!part.starts_with("//") || *part == value);
             for part in parts.into_iter().filter(is_path) {
-                needs.add_path(&Path::new(part).components().collect::<PathBuf>());
+                needs.add_path(key, &Path::new(part).components().collect::<PathBuf>());
             }
         }
         needs
     }
 
-    fn add_path(&mut self, path: &Path) {
-        // `/` and `/mcp` are more likely the paths of web addresses.
-        let Some(folder) = path.parent().filter(|folder| folder.parent().is_some() || path.exists()) else {
+    /// Lets in no more of the user's files than the value of `key` names.
+    fn add_path(&mut self, key: &str, path: &Path) {
+        // `/mcp` and `/api/v1` are more likely the paths of web addresses.
+        if !path.components().take(2).collect::<PathBuf>().exists() {
             return;
-        };
+        }
+        let home = real(&std::env::home_dir().unwrap_or_default());
+        let name = path.display().to_string();
         let is_database = path
             .extension()
             .is_some_and(|extension| DATABASE_EXTENSIONS.iter().any(|known| extension == *known));
         if path.is_dir() {
-            self.write.insert(path.display().to_string());
-        } else if path.exists() && !is_database {
-            self.read.insert(path.display().to_string());
-        } else if std::env::home_dir().is_some_and(|home| home.starts_with(folder)) {
-            self.doubt = Some(format!(
-                "to make {}, it would have to write all of {}",
-                path.display(),
-                folder.display()
-            ));
-        } else if folder.is_dir() {
-            self.write.insert(folder.display().to_string());
+            if home.starts_with(real(path)) {
+                self.doubts.insert(format!("to write {name}, it would have your whole home folder"));
+            } else {
+                self.write.insert(name);
+            }
+        } else if let Ok(file) = path.metadata()
+            && !is_database
+        {
+            if !file.permissions().readonly() && !READ_ONLY_FILE.is_match(key) {
+                self.doubts
+                    .insert(format!("its entry does not say whether it writes {name}, or only reads it"));
+            }
+            self.read.insert(name);
+        } else {
+            let folder = path.parent().unwrap_or(path);
+            let folder_name = folder.display().to_string();
+            let real_folder = real(folder);
+            let is_shared = home.starts_with(&real_folder)
+                || SHARED_FOLDERS.iter().any(|shared| real(&home.join(shared)) == real_folder);
+            if !folder.is_dir() {
+                self.doubts.insert(format!(
+                    "to write {name}, it needs the folder {folder_name}, which you must make first"
+                ));
+            } else if is_shared || !is_alone_in_folder(path) {
+                self.doubts.insert(format!("to write {name}, it would have all of {folder_name}"));
+            } else {
+                self.write.insert(folder_name);
+            }
+        }
+    }
+
+    /// On Linux, a folder takes no new files if a hidden file, or the first missing folder on the way to one, is in it.
+    fn doubt_closed_folders(&mut self, hidden: &[PathBuf]) {
+        for file in hidden.iter().filter(|_| cfg!(target_os = "linux")) {
+            let closed = real(file).ancestors().skip(1).find(|folder| folder.is_dir()).map(real);
+            for folder in self.write.iter().filter(|folder| Some(real(Path::new(folder))) == closed) {
+                let file = file.display();
+                self.doubts.insert(format!(
+                    "it could make no file directly in {folder}, because {file} is hidden from it"
+                ));
+            }
         }
     }
 }
 
+fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
+}
+
+/// True if the folder around `file` holds nothing but that and the likes of its journal.
+fn is_alone_in_folder(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let is_companion = |entry: std::fs::DirEntry| {
+        let other = entry.file_name();
+        let rest = other.to_str().and_then(|other| other.strip_prefix(&*name));
+        rest.is_some_and(|rest| ["", "-journal", "-wal", "-shm", ".wal"].contains(&rest))
+    };
+    file.with_file_name("").read_dir().is_ok_and(|entries| entries.flatten().all(is_companion))
+}
+
 fn ask(mut needs: Needs) -> Result<Option<Value>> {
-    if let Some(doubt) = &needs.doubt {
+    for doubt in &needs.doubts {
         say(format!("It may not work in a sandbox: {doubt}."))?;
     }
     let answer = prompt("Run it in a sandbox? [Y/n]")?.unwrap_or_default().to_lowercase();

@@ -121,11 +121,14 @@ impl Child {
         let note = if let Some(advice) = on_set_up {
             Some(advice.into())
         } else {
-            self.blocked(None)
-                .filter(|_| with_stderr())
-                .or_else(|| self.sandbox.as_ref().map(|(filter, _)| sandbox::advice_on_paths(&filter.server)))
+            self.blocked(None).filter(|_| with_stderr()).or_else(|| self.advice_on_paths())
         };
         [explained].into_iter().chain(note).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Why its sandbox may have refused a path. None if it has no sandbox.
+    pub fn advice_on_paths(&self) -> Option<String> {
+        self.sandbox.as_ref().map(|(filter, confined)| confined.advice_on_paths(&filter.server))
     }
 
     /// What its sandbox has kept it from, or only that `since` a time, and how to allow it.
