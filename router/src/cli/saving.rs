@@ -16,10 +16,10 @@ pub fn in_host(host: Host, loading: ToolLoading, tokens: &Tokens) -> String {
         ToolLoading::Unknown => format!("{tokens} That holds if {host} sends its model every tool."),
         ToolLoading::Names => format!(
             "{host} already defers tools and lists just their names, so toolsift shortens its requests only if \
-             you have very many. toolsift's tools take about {own} tokens in every request."
+             you have over a hundred or so. toolsift's tools take at least {own} tokens."
         ),
         ToolLoading::OnDemand => format!(
-            "{host} already defers tools, so toolsift does not shorten its requests: it adds about {own} tokens \
+            "{host} already defers tools, so toolsift does not shorten its requests: it adds at least {own} tokens \
              to every one."
         ),
     }
