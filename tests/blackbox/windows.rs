@@ -55,7 +55,7 @@ fn w4_a_packaged_host_and_the_terminal_share_one_store_outside_app_data() {
     world.env.push(("TOOLSIFT_HOME", String::new()));
     let config = json!({"mcpServers": {"a": world.upstream("a", runner(json!({})))}});
     let file = world.write("host.json", config.to_string());
-    assert_eq!(world.run(&["install", "claude-desktop", "--file", &file]).code, 0);
+    assert_eq!(world.run(&["install", "claude-desktop", "--no-confirm", "--file", &file]).code, 0);
     let entry = &crate::install::parsed(&file)["mcpServers"]["toolsift"];
     let own = world.path("Packages/Claude_x1/LocalCache");
     let variables = [("USERPROFILE", &*world.path("")), ("APPDATA", &own), ("LOCALAPPDATA", &own)];

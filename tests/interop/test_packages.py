@@ -147,6 +147,7 @@ async def test_install_then_serve(world: World, package: str, engine: str) -> No
     home = world.home / "home"
     (home / ".cursor").mkdir(parents=True)
     (home / ".cursor/mcp.json").write_text(json.dumps({"mcpServers": world.reference_servers()}))
+    (home / ".cursor/permissions.json").write_text(json.dumps({"mcpAllowlist": ["filesystem:create_directory"]}))
     world.env = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "HF_HOME", "ORT_"))}
     world.env["HOME"] = str(home)
     assert f"({engine} engine)" in world.run(toolsift, "install", "cursor")

@@ -89,5 +89,6 @@ pub fn host_using(config: &Path) -> Option<(Host, ToolLoading)> {
 
 /// The one of `host`'s usual files that toolsift has been installed in.
 pub fn installed_file(host: Host) -> Option<PathBuf> {
-    (host.files)().into_iter().find(|file| path_for(file).exists())
+    let mut files = (host.files)().into_iter().filter_map(|file| std::path::absolute(file).ok());
+    files.find(|file| path_for(file).exists())
 }

@@ -75,7 +75,10 @@ impl Summary<'_> {
             lines.push(format!("Left in .mcp.json, which the project shares: {}.", list(shared)));
         }
         lines.push(format!("The old file is kept as {}.", self.backup.display()));
-        if let names @ [_, ..] = &withheld_variables()[..] {
+        // On Windows, a name in lower case is the same variable again.
+        let mut withheld = withheld_variables();
+        withheld.retain(|name| !cfg!(windows) || *name == name.to_uppercase());
+        if let names @ [_, ..] = &withheld[..] {
             let verb = if names.len() == 1 { "holds" } else { "hold" };
             let names = names.join(" and ");
             lines.push(format!(
