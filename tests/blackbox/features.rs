@@ -35,7 +35,9 @@ fn prompts_resources_and_completions_reach_their_own_server() {
         client.result("resources/templates/list", json!({}))["resourceTemplates"][1]["uriTemplate"],
         "second://item/{id}"
     );
-    assert_eq!(world.running("a") + world.running("b"), 0);
+    // Only `status` has started them.
+    let starts = |name| world.received(name, "started").len();
+    assert_eq!([starts("a"), starts("b")], [1, 1]);
 
     assert_eq!(
         client.result("prompts/get", json!({"name": "b__plan", "arguments": {"x": "1"}}))["asked"]["name"],
@@ -46,7 +48,7 @@ fn prompts_resources_and_completions_reach_their_own_server() {
         json!({"ref": {"type": "ref/prompt", "name": "b__plan"}, "argument": {"name": "x", "value": ""}}),
     );
     assert_eq!(completed["completion"]["values"][0], r#"{"type":"ref/prompt","name":"plan"}"#);
-    assert_eq!(world.running("a"), 0);
+    assert_eq!(starts("a"), 1);
     client.call("b__run", json!({}));
     for (uri, server) in [
         ("doc://same", "first"),
