@@ -1,6 +1,6 @@
 //! A result reaches the model whole in hosts that cut or parse what they are given.
 
-use crate::support::*;
+use crate::{results::all_pages, support::*};
 
 const CLINE: &str = "@cline/core";
 
@@ -12,19 +12,9 @@ fn paging() -> World {
     World::new().one(runner(json!({})), json!({"mode": "search", "maxResultBytes": 20_000, "scripts": true}))
 }
 
-/// The first reply and every later page.
-fn pages_after(client: &mut Client, first: Value) -> Vec<Value> {
-    let id = handle(&first);
-    let mut pages = vec![first];
-    while !texts(pages.last().unwrap()).contains(": the end.") {
-        pages.push(client.tool("read_result", json!({"id": id, "page": pages.len() + 1})));
-    }
-    pages
-}
-
 fn pages_of(client: &mut Client, whole: &str) -> Vec<Value> {
     let first = client.perform(answering(text_result(whole)));
-    let pages = pages_after(client, first);
+    let pages = all_pages(client, first);
     assert_eq!(pages.iter().map(text).collect::<String>(), whole);
     pages
 }
@@ -48,7 +38,7 @@ fn a_long_description_is_paged_only_for_a_host_that_would_cut_it() {
     let whole = describe(&mut client_of(&world, "another"));
     let mut cline = client_of(&world, CLINE);
     let first = describe(&mut cline);
-    assert_eq!(pages_after(&mut cline, first).iter().map(text).collect::<String>(), text(&whole));
+    assert_eq!(all_pages(&mut cline, first).iter().map(text).collect::<String>(), text(&whole));
 }
 
 #[test]

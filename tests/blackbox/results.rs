@@ -124,7 +124,7 @@ fn scripting() -> World {
 }
 
 /// Every page of a result that begins with `first`.
-fn all_pages(client: &mut Client, first: Value) -> Vec<Value> {
+pub fn all_pages(client: &mut Client, first: Value) -> Vec<Value> {
     let id = handle(&first);
     let mut pages = vec![first];
     while !texts(pages.last().unwrap()).ends_with("the end.]") {

@@ -152,9 +152,7 @@ fn current_sandbox(config: &Editable, server: &str) -> Option<Value> {
 
 /// True if `config` has a `server` that runs some version of `package`.
 fn runs_package(config: &Editable, server: &str, package: &str) -> bool {
-    let roots = config.roots().unwrap_or_default();
-    let mut entries = roots.into_iter().flat_map(|root| config.members(root).unwrap_or_default());
-    let Some(entry) = entries.find(|entry| entry.key == server) else { return false };
+    let Some(entry) = config.servers().into_iter().find(|entry| entry.key == server) else { return false };
     let is_package = |word: &str| {
         word.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with(['@', '=', '[']))
     };

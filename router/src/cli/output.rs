@@ -31,6 +31,13 @@ pub fn prompt(question: &str) -> io::Result<Option<String>> {
     Ok((io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().to_owned()))
 }
 
+/// The line that is typed after `question`, which the terminal does not show.
+pub fn prompt_unseen(question: &str) -> io::Result<String> {
+    let terminal = console::Term::stderr();
+    terminal.write_str(&format!("{question} "))?;
+    terminal.read_secure_line()
+}
+
 pub fn ask(question: &str) -> io::Result<bool> {
     let answer = prompt(&format!("{question} [y/N]"))?.unwrap_or_default();
     Ok(["y", "yes"].contains(&answer.to_lowercase().as_str()))

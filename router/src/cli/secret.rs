@@ -7,7 +7,11 @@ use anyhow::{Context, Result};
 use clap::Subcommand;
 use indexmap::IndexSet;
 
-use super::{GlobalOptions, output::say, usage};
+use super::{
+    GlobalOptions,
+    output::{prompt_unseen, say},
+    usage,
+};
 use crate::{
     base::{limits, text},
     config::key_reference,
@@ -85,9 +89,7 @@ fn configs_using(name: &str, source: &GlobalOptions) -> Option<String> {
 /// The key without the spaces and line breaks around it, which come from pasting or from `echo`.
 fn read_key(name: &str) -> Result<String> {
     let key = if io::stdin().is_terminal() {
-        let terminal = console::Term::stderr();
-        terminal.write_str(&format!("The key for {name}: "))?;
-        terminal.read_secure_line()?
+        prompt_unseen(&format!("The key for {name}:"))?
     } else {
         let mut bytes = Vec::new();
         io::stdin().take(limits::EXPANDED_BYTES as u64 + 1).read_to_end(&mut bytes)?;

@@ -42,9 +42,7 @@ impl Sandbox {
         entry: &Value,
         environment: &Environment,
     ) -> Vec<PathBuf> {
-        let roots = config.roots().unwrap_or_default();
-        let members = roots.into_iter().flat_map(|root| config.members(root).unwrap_or_default());
-        let entries = members.map(|member| member.value).chain([entry.clone()]);
+        let entries = config.servers().into_iter().map(|member| member.value).chain([entry.clone()]);
         let secrets = entries.flat_map(|entry| secret_files(&entry, path, environment));
         [path.to_owned()].into_iter().chain(secrets).collect()
     }

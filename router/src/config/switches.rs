@@ -30,13 +30,19 @@ impl Editable {
         Ok(file)
     }
 
-    fn whole(&self) -> Result<Value> {
+    pub fn whole(&self) -> Result<Value> {
         Ok(self.members(&[])?.into_iter().map(|member| (member.key, member.value)).collect())
     }
 
     /// The keys that lead to its servers.
     pub fn roots(&self) -> Result<Vec<&'static [&'static str]>> {
         Ok(dialect::roots(&self.whole()?))
+    }
+
+    /// Its servers, under whichever keys they stand. What cannot be read is left out.
+    pub fn servers(&self) -> Vec<Member> {
+        let roots = self.roots().unwrap_or_default();
+        roots.into_iter().flat_map(|root| self.members(root).unwrap_or_default()).collect()
     }
 
     /// With the key that the entry has for this, if it has one.

@@ -134,8 +134,7 @@ impl Session {
 /// list. It leaves a result alone that has structured content, and shows its model only the blocks.
 fn keep_text_from_being_parsed(reply: &mut Payload) {
     let is_other_json = |text: &str| Json::parse(text).is_ok_and(|json| !json.is_object());
-    let is_structured = reply.json("structuredContent").is_some_and(|json| !json.is_null());
-    if !is_structured
+    if reply.structured().is_none()
         && reply.blocks().first().and_then(|block| block["text"].as_str()).is_some_and(is_other_json)
     {
         reply.set("structuredContent", &Object::new());

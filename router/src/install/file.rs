@@ -31,7 +31,7 @@ impl HostFile {
             })?;
             return Ok(serde_json::to_value(table)?);
         }
-        Ok(self.members(&[])?.into_iter().map(|member| (member.key, member.value)).collect())
+        Editable(self.text.clone()).whole()
     }
 
     pub fn members(&self, path: &[&str]) -> Result<Vec<Member>> {

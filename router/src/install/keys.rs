@@ -67,7 +67,7 @@ fn find_key<'a>(name: &'a str, text: &'a str) -> Option<(&'a str, usize)> {
 
 /// A name for each key that the servers of `config` have in plain text.
 pub fn plain_keys(config: &Editable) -> Result<Vec<String>> {
-    let mut whole = HostFile { text: config.0.clone(), is_toml: false }.value()?;
+    let mut whole = config.whole()?;
     let mut names = Vec::new();
     replace_keys(&mut whole, SERVERS, |name, _| {
         names.push(name);

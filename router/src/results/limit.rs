@@ -49,9 +49,12 @@ impl PageLimit {
     /// Whether a model gets all of `result`, whose blocks hold `text`. Media do not count.
     pub(super) fn fits(self, result: &Payload, text: &str) -> bool {
         // Some hosts show a model both the blocks and the structured content.
-        let structured = result.raw("structuredContent").filter(|raw| *raw != "null");
-        if text.len() + structured.map_or(0, str::len) > self.bytes {
+        if text.len() + result.structured().map_or(0, |json| json.text().len()) > self.bytes {
             return false;
+        }
+        // Only the two other limits need the blocks, and parsing an image again is slow.
+        if self.lines == usize::MAX && !self.counts_json {
+            return true;
         }
         let blocks: Vec<_> = result.blocks().into_iter().filter(|block| !is_media(block)).collect();
         // A host may put an empty line between two blocks.

@@ -41,7 +41,7 @@ impl Paged {
         if cut.limit.fits(&result, &text[..block_bytes]) {
             return Err(result);
         }
-        let is_structured = result.raw("structuredContent").is_some_and(|raw| raw != "null");
+        let is_structured = result.structured().is_some();
         let schema = cut.checked.as_ref().and_then(|tool| tool.output_schema()).filter(|_| is_structured);
         let bytes = cut.limit.bytes;
         let room = if text.len() / HUGE > bytes { (bytes / 4).max(1_000) } else { bytes };

@@ -176,8 +176,8 @@ impl Link {
             Err(Failure::Rpc(error)) => &error.message,
             _ => "",
         };
-        let on_paths =
-            child.advice_on_paths().filter(|_| PATH_ERRORS.iter().any(|words| said.contains(words)));
+        let is_about_path = PATH_ERRORS.iter().any(|words| said.contains(words));
+        let on_paths = if is_about_path { child.advice_on_paths() } else { None };
         // Like stderr, a host may tell of another token's call.
         let blocked = child.blocked(Some(since)).filter(|_| self.tap.audience.lock().may_read(token));
         let Some(note) = blocked.or(on_paths) else { return };

@@ -30,7 +30,7 @@ impl Payload {
         self.blocks().iter().filter_map(text_of_block).collect::<Vec<_>>().join("\n")
     }
 
-    fn structured(&self) -> Option<&Json> {
+    pub fn structured(&self) -> Option<&Json> {
         self.json("structuredContent").filter(|json| !json.is_null())
     }
 

@@ -6,7 +6,12 @@ use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 
 use super::Mode;
-use crate::{base::text, cli::output::prompt, registry::Question, secrets::Secrets};
+use crate::{
+    base::text,
+    cli::output::{prompt, prompt_unseen},
+    registry::Question,
+    secrets::Secrets,
+};
 
 pub struct Answers {
     mode: Mode,
@@ -91,10 +96,8 @@ fn ask(question: &Question) -> Result<Option<String>> {
     };
     let line = format!("{}{on_enter}:", text::excerpt(&format!("{key}{about}"), 400));
 
-    let terminal = console::Term::stderr();
-    let typed = if input.is_secret && terminal.is_term() {
-        terminal.write_str(&format!("{line} "))?;
-        terminal.read_secure_line()?
+    let typed = if input.is_secret && console::Term::stderr().is_term() {
+        prompt_unseen(&line)?
     } else {
         prompt(&line)?.unwrap_or_default()
     };
