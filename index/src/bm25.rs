@@ -160,7 +160,6 @@ mod tests {
         ["cat", "dog", "fox", "hen", "owl", "pig", "ant", "bee", "elk", "eel", "yak", "emu"];
 
     proptest! {
-        #![proptest_config(crate::seeded())]
 
         #[test]
         fn scores_equal_the_textbook_formula(

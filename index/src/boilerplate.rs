@@ -95,7 +95,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
 
         #[test]
         fn ending_early_finds_what_counting_everything_does(texts in prop::collection::vec("([abc]\\. ){0,9}", 0..16)) {

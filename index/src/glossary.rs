@@ -105,7 +105,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
 
         #[test]
         fn no_chinese_is_left_and_no_other_word_is_lost(before in "[一-龥]{0,12}", word in "[a-z]{1,8}", after in "[一-龥]{0,12}") {

@@ -187,7 +187,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
 
         #[test]
         fn a_file_opens_whole_or_not_at_all(

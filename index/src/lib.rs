@@ -44,6 +44,8 @@
 //! # }
 //! ```
 
+#![warn(missing_docs)]
+
 mod actions;
 mod bm25;
 mod boilerplate;
@@ -75,10 +77,3 @@ pub use query::Query;
 pub use rank::{Evidence, Hit, NamedProduct, Options, Ranking};
 pub use space::{Gap, Meaning, Space, Vector};
 pub use terms::{keywords, words};
-
-/// Property tests run the same cases every time.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
-    proptest::test_runner::Config { cases: 128, rng_seed, failure_persistence: None, ..Default::default() }
-}

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 mod fit;
 mod named;
 
-use crate::{Index, Meaning, Query, bm25::Terms, language::Language, simd::dot, space::best};
 pub use named::NamedProduct;
+
+use crate::{Index, Meaning, Query, bm25::Terms, language::Language, simd::dot, space::best};
 
 /// The most that words can add to a cosine.
 const WORDS_WEIGHT: f32 = 0.55;

@@ -171,7 +171,6 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
 
         #[test]
         fn dot_and_fold_equal_the_plain_loops(values in prop::collection::vec(-1.0..1.0f32, 1..70)) {

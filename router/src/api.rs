@@ -7,17 +7,16 @@ use std::{
 
 use anyhow::Result;
 use serde_json::Value;
-
-use crate::{
+use toolsift_config::Purpose;
+use toolsift_core::{
     call::{Call, Via},
-    config::{Config, Purpose},
-    install, meta, platform, router,
+    meta, router,
     search::{Hit, Search, Wait},
     servers::Need,
-    store::Store,
-    upstream::Part,
-    wire::{Era, Json},
 };
+use toolsift_protocol::wire::{Era, Json};
+use toolsift_store::Store;
+use toolsift_upstream::Part;
 
 /// Many MCP servers behind one search and one call, with the rules of their config.
 ///
@@ -26,6 +25,10 @@ use crate::{
 pub struct Router {
     core: Arc<router::Router>,
 }
+
+/// The servers and settings of one config file.
+#[derive(Debug, Clone, Default)]
+pub struct Config(toolsift_config::Config);
 
 /// The result of a search.
 #[derive(Debug, Clone)]
@@ -54,18 +57,19 @@ pub struct FoundTool {
 impl Config {
     /// Reads and checks a file. An error names the file, the line and the key.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        install::load_config(path.as_ref())
+        toolsift_install::load_config(path.as_ref()).map(Self)
     }
 
     /// `toolsift.json` in the user's config folder.
     pub fn default_path() -> PathBuf {
-        platform::environment().default_config
+        toolsift_platform::environment().default_config
     }
 }
 
 impl Router {
     /// A router for the servers of `config`. They start when they are first needed.
     pub fn new(config: Config) -> Result<Self> {
+        let Config(config) = config;
         let store = Store::open(config.settings.store.as_ref())?;
         Ok(Self { core: router::Router::new(config, store, Purpose::Serve(None)) })
     }

@@ -1,5 +1,7 @@
 //! The `toolsift` command.
 
+mod commands;
+
 fn main() -> std::process::ExitCode {
-    toolsift::cli::main()
+    commands::main()
 }

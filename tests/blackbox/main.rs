@@ -30,7 +30,6 @@ mod jobs;
 #[cfg(target_os = "linux")]
 mod keychain;
 mod keys;
-mod layers;
 mod library;
 mod logins;
 mod meta_tools;

@@ -127,7 +127,6 @@ mod tests {
     const DOCUMENTS: usize = 300;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
 
         #[test]
         fn skipping_loses_no_document_and_no_tie(

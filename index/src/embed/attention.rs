@@ -54,7 +54,6 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
 
         #[test]
         fn equals_the_plain_formula(len in 1..40usize, heads in 1..4usize, depth in 1..40usize) {

@@ -87,7 +87,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
 
         #[test]
         fn every_kernel_gives_the_plain_sums(

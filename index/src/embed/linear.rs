@@ -114,7 +114,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
 
         #[test]
         fn a_layer_is_within_rounding_of_the_plain_sums_in_any_batch(tokens in 1..20usize, inputs in 1..70usize, outputs in 1..70usize) {

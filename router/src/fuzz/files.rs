@@ -3,13 +3,11 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use toolsift_config::{Config, Editable, Environment, Member};
+use toolsift_install::HostFile;
+use toolsift_util::limits;
 
 use super::input::Input;
-use crate::{
-    base::limits,
-    config::{self, Config, Editable, Environment, Member},
-    install::HostFile,
-};
 
 /// An edit changes one member, and keeps every other member and comment.
 pub fn config_edits(bytes: &[u8]) {
@@ -85,7 +83,8 @@ pub fn variables(bytes: &[u8]) {
         &["${", "}", "$", "{", "A", "B", "${A}", "env:", ":-", "userHome", "input:", "/", " "];
     let mut input = Input::new(bytes, WORDS);
     let (value, text) = (input.text(3), input.text(40));
-    let expand = |text: &str| config::expand(text, None, |name| (name == "A").then(|| value.clone()));
+    let expand =
+        |text: &str| toolsift_config::expand(text, None, |name| (name == "A").then(|| value.clone()));
     assert_eq!(expand(&text.replace("${", "$${")), Ok(text.clone()));
     // What a variable holds is never expanded in turn.
     assert_eq!(expand("${A}"), Ok(value.clone()));
@@ -93,7 +92,7 @@ pub fn variables(bytes: &[u8]) {
         assert!(expanded.len() <= limits::EXPANDED_BYTES + text.len());
         assert!(text.contains("${") || expanded == text);
     }
-    assert!(config::variables_in(&text).iter().all(|name| text.contains(name)));
+    assert!(toolsift_config::variables_in(&text).iter().all(|name| text.contains(name)));
 }
 
 /// A value that is typed on one line arrives as it is.
@@ -104,13 +103,13 @@ pub fn env_files(bytes: &[u8]) {
     ];
     let mut input = Input::new(bytes, WORDS);
     let (typed, text) = (input.text(8).replace(['\r', '\n'], ""), input.text(60));
-    if let Err(line) = config::parse_env_file(&text) {
+    if let Err(line) = toolsift_config::parse_env_file(&text) {
         assert!((1..=text.split('\n').count()).contains(&line));
     }
     let read = |written: String| {
         let file = format!("V={written}\nW=last");
         let mut values =
-            config::parse_env_file(&file).unwrap().into_iter().map(|assignment| assignment.value);
+            toolsift_config::parse_env_file(&file).unwrap().into_iter().map(|assignment| assignment.value);
         let (first, second) = (values.next().unwrap(), values.next());
         assert_eq!(second.as_deref(), Some("last"));
         first

@@ -2,14 +2,14 @@
 
 use futures::executor::block_on;
 use serde_json::{Value, json};
+use toolsift_protocol::{
+    wire,
+    wire::{EventReader, Frame, Json, Line, LineReader},
+};
+use toolsift_secrets::Secrets;
+use toolsift_util::limits;
 
 use super::input::Input;
-use crate::{
-    base::limits,
-    secrets::Secrets,
-    upstream,
-    wire::{self, EventReader, Frame, Json, Line, LineReader},
-};
 
 #[rustfmt::skip]
 const PROTOCOL: &[&str] = &[
@@ -88,7 +88,7 @@ pub fn sse(bytes: &[u8]) {
     };
     let whole = read(usize::MAX);
     assert_eq!(read(1 + input.below(40)), whole);
-    let tap = upstream::Tap::new(Box::new(|_, _| {}));
+    let tap = toolsift_upstream::Tap::new(Box::new(|_, _| {}));
     for data in whole.into_iter().filter_map(|event| event.data) {
         assert!(tap.inbound(&data, None).len() <= data.matches('{').count());
     }

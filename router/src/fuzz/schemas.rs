@@ -1,13 +1,17 @@
 //! The walkers of a tool's schema.
 
 use serde_json::{Value, json};
+use toolsift_protocol::{
+    tool::{
+        schema,
+        schema::{Checker, Detail},
+    },
+    wire,
+    wire::{Json, Payload},
+};
+use toolsift_util::text;
 
 use super::input::Input;
-use crate::{
-    base::text,
-    tool::schema::{self, Checker, Detail},
-    wire::{self, Json, Payload},
-};
 
 #[rustfmt::skip]
 const KEYWORDS: &[&str] = &[

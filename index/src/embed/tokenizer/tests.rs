@@ -16,7 +16,7 @@ pub fn agrees(file: &[u8], texts: &str) -> bool {
         prop_assert_eq!(own.encode(&text).unwrap(), library.encode(&*text, true).unwrap().get_ids().to_vec());
         Ok(())
     };
-    let config = ProptestConfig { cases: 1_000, ..crate::seeded() };
+    let config = ProptestConfig { cases: 1_000, ..Default::default() };
     TestRunner::new(config).run(&prop::string::string_regex(texts).unwrap(), compare).unwrap();
     own.scheme.is_some()
 }

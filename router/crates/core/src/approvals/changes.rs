@@ -1,0 +1,77 @@
+//! Tools whose definition has changed, for a person to review.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+use toolsift_protocol::tool::ToolId;
+use toolsift_store::sealed_fields;
+use toolsift_util::{fingerprint, text};
+
+use super::{
+    Approvals,
+    difference::{self, ChangedField},
+};
+use crate::servers::Changed;
+
+#[derive(Serialize)]
+pub struct ChangedTool {
+    pub name: String,
+    /// It cannot be called until the change is accepted.
+    pub held: bool,
+    /// The changed `fields` as lines, each starting with - or +.
+    pub difference: Vec<String>,
+    #[serde(skip)]
+    pub fields: Vec<ChangedField>,
+    /// Names this one change.
+    #[serde(skip)]
+    pub id: String,
+    #[serde(skip)]
+    change: Changed,
+}
+
+/// Finding them hashes every tool, and the page asks each second.
+#[derive(Default)]
+pub struct KnownChanges {
+    /// The catalog's generation, and the store's version at the last acceptance.
+    as_of: (u64, i64),
+    tools: Arc<Vec<ChangedTool>>,
+}
+
+impl Approvals {
+    /// Blocks.
+    pub fn changed_tools(&self) -> Result<Arc<Vec<ChangedTool>>> {
+        let now = (self.servers.catalog().generation, self.shared.store.version_of_acceptance()?);
+        let mut known = self.changes.lock();
+        if known.as_of != now {
+            *known = KnownChanges { as_of: now, tools: self.find_changes()?.into() };
+        }
+        Ok(known.tools.clone())
+    }
+
+    fn find_changes(&self) -> Result<Vec<ChangedTool>> {
+        let held = self.servers.catalog().settings.hold_changed_tools;
+        let describe = |change: Changed| {
+            let id = ToolId { server: change.entry.name.clone(), tool: change.definition.name.clone() };
+            let name = text::one_line(&id.to_string());
+            let id = fingerprint(json!([id, change.definition.hash()]));
+            let fields = self.changed_fields(&change)?;
+            let difference = fields.iter().flat_map(ChangedField::lines).collect();
+            Ok(ChangedTool { name, id, held, difference, fields, change })
+        };
+        self.servers.changed_tools()?.into_iter().map(describe).collect()
+    }
+
+    fn changed_fields(&self, Changed { entry, definition }: &Changed) -> Result<Vec<ChangedField>> {
+        let key = self.servers.stored_key(entry);
+        let before =
+            self.shared.store.definition_in_use(&key, &entry.name, &definition.name)?.unwrap_or_default();
+        Ok(difference::between(&serde_json::from_str(&before)?, &sealed_fields(definition, &entry.secrets)))
+    }
+
+    /// Blocks.
+    pub fn accept(&self, ChangedTool { change, .. }: &ChangedTool) -> Result<()> {
+        self.shared.store.accept(&change.entry.name, &change.entry.secrets, &change.definition)
+    }
+}

@@ -1,0 +1,97 @@
+//! The difference between two definitions of a tool, field by field and word by word.
+
+use std::time::Duration;
+
+use indexmap::IndexSet;
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+use toolsift_util::text;
+
+/// Pieces of a text, each with whether it differs from the other version.
+pub type Marked = Vec<(String, bool)>;
+
+pub struct ChangedField {
+    /// Such as `argument "path" › description`.
+    pub place: String,
+    /// The field's value as JSON. Empty if that version lacks the field.
+    pub before: Marked,
+    pub after: Marked,
+}
+
+impl ChangedField {
+    /// A line for each version that has the field, starting with - or +.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let versions =
+            [('-', &self.before), ('+', &self.after)].into_iter().filter(|(_, pieces)| !pieces.is_empty());
+        versions.map(|(sign, pieces)| {
+            let value: String = pieces.iter().map(|(piece, _)| piece.as_str()).collect();
+            format!("{sign} {}: {value}", self.place)
+        })
+    }
+}
+
+pub fn between(before: &Value, after: &Value) -> Vec<ChangedField> {
+    let mut fields = Vec::new();
+    compare(Some(before), Some(after), &mut Vec::new(), &mut fields);
+    fields
+}
+
+fn compare<'a>(
+    before: Option<&'a Value>,
+    after: Option<&'a Value>,
+    path: &mut Vec<&'a str>,
+    found: &mut Vec<ChangedField>,
+) {
+    if let (Some(Value::Object(before)), Some(Value::Object(after))) = (before, after) {
+        for key in before.keys().chain(after.keys()).collect::<IndexSet<_>>() {
+            path.push(key);
+            compare(before.get(key), after.get(key), path, found);
+            path.pop();
+        }
+    } else if before != after {
+        let [before, after] =
+            [before, after].map(|value| value.map(text::printable_json).unwrap_or_default());
+        let (before, after) = mark_words(&before, &after);
+        found.push(ChangedField { place: place(path), before, after });
+    }
+}
+
+fn place(path: &[&str]) -> String {
+    let place = match path {
+        ["inputSchema", "properties", name, rest @ ..] => {
+            [&[&*format!("argument \"{name}\"")], rest].concat().join(" › ")
+        }
+        ["inputSchema", "properties"] => "arguments".into(),
+        ["inputSchema", "required"] => "required arguments".into(),
+        _ => path.join(" › "),
+    };
+    text::one_line(&text::escape_unprintable(&place))
+}
+
+/// Each character that is not part of an ASCII word is a word of its own, since Chinese has no spaces.
+fn words(text: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    for piece in text.split_inclusive(|c: char| !c.is_ascii_alphanumeric()) {
+        let (word, separator) =
+            piece.split_at(piece.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(piece.len()));
+        words.extend([word, separator].into_iter().filter(|part| !part.is_empty()));
+    }
+    words
+}
+
+fn mark_words(before: &str, after: &str) -> (Marked, Marked) {
+    let (before, after) = (words(before), words(after));
+    let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_slices(&before, &after);
+    let without = |tag| {
+        let mut pieces = Marked::new();
+        for change in diff.iter_all_changes().filter(|change| change.tag() != tag) {
+            let differs = change.tag() != ChangeTag::Equal;
+            match pieces.last_mut() {
+                Some((piece, last_differs)) if *last_differs == differs => piece.push_str(change.value()),
+                _ => pieces.push((change.value().to_owned(), differs)),
+            }
+        }
+        pieces
+    };
+    (without(ChangeTag::Insert), without(ChangeTag::Delete))
+}

@@ -1,0 +1,46 @@
+//! Shortening a call's arguments so that a person sees every short field first.
+
+use serde_json::Value;
+use toolsift_protocol::wire::Json;
+use toolsift_secrets::Secrets;
+use toolsift_util::text;
+
+/// A field that is longer than this is shown after the others.
+const SHORT_BYTES: usize = 300;
+const STRING_BYTES: usize = 4_000;
+const LIST_ITEMS: usize = 50;
+
+/// The arguments as indented JSON, without what looks secret or is very long, and whether nothing is left out.
+pub fn of(arguments: &Json) -> (String, bool) {
+    let mut shortened = arguments.outline();
+    shorten(&mut shortened);
+    let masked = Secrets::default().mask_arguments(&Json::of(&shortened));
+    let shown: Value = serde_json::from_str(&masked).unwrap_or_default();
+    (text::escape_unprintable(&format!("{shown:#}")), arguments.tree().is_ok_and(|exact| exact == shown))
+}
+
+/// Returns about how many bytes are left of `value`.
+fn shorten(value: &mut Value) -> usize {
+    match value {
+        Value::String(string) => {
+            text::cut(string, STRING_BYTES);
+            string.len()
+        }
+        Value::Array(items) => {
+            if let more @ 1.. = items.len().saturating_sub(LIST_ITEMS) {
+                items.truncate(LIST_ITEMS);
+                items.push(format!("… ({more} more items)").into());
+            }
+            items.iter_mut().map(shorten).sum()
+        }
+        Value::Object(fields) => {
+            let sized = |(name, mut field): (String, Value)| (name.len() + shorten(&mut field), name, field);
+            let mut sized: Vec<_> = std::mem::take(fields).into_iter().map(sized).collect();
+            sized.sort_by_key(|(bytes, ..)| (*bytes).max(SHORT_BYTES));
+            let total = sized.iter().map(|(bytes, ..)| bytes).sum();
+            fields.extend(sized.into_iter().map(|(_, name, field)| (name, field)));
+            total
+        }
+        _ => 8,
+    }
+}

@@ -1,0 +1,225 @@
+//! Getting a person's yes before a call runs.
+//!
+//! A model controls a tool's name and arguments and nothing else, so an answer counts only if it
+//! comes from the host, through elicitation, or from the terminal or the page, through the store.
+
+mod form;
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use futures::future::OptionFuture;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+use toolsift_protocol::{
+    client::Caller,
+    wire::{Json, Object, Payload},
+};
+use toolsift_store::State;
+
+use super::{CallError, Calls, Via, permit, tracking::Tracking};
+use crate::{
+    approvals::{Answer, Place, Request},
+    catalog::Tool,
+    runs::Lease,
+    script_run::ScriptRun,
+};
+
+/// Followed by the id of the request that the host was asked about.
+const STATE_PREFIX: &str = "toolsift-confirm-";
+const INPUT: &str = "confirm";
+const METHOD: &str = "elicitation/create";
+/// Some hosts say that they can ask, and never do. One that has yet to prove it gets this long.
+const GRACE: Duration = Duration::from_secs(20);
+
+pub enum Consent {
+    /// With how far the yes goes, in words.
+    Given(&'static str),
+    /// The result that asks a client on protocol 2026-07-28.
+    Ask(Payload),
+}
+
+pub struct Confirmation<'a> {
+    calls: &'a Calls,
+    caller: &'a Caller,
+    tool: Arc<Tool>,
+    via: Via,
+    script: Option<Arc<ScriptRun>>,
+    request: Request,
+}
+
+/// The id of the approval request that `params` bring the host's reply to.
+fn answered_request(params: &Object) -> Option<&str> {
+    params.get("requestState")?.as_str()?.strip_prefix(STATE_PREFIX)
+}
+
+/// Whether a request brings the input that a server asked for.
+pub fn continues(params: &Object) -> bool {
+    (params.contains_key("requestState") || params.contains_key("inputResponses"))
+        && answered_request(params).is_none()
+}
+
+fn stored<T>(outcome: anyhow::Result<T>) -> Result<T, CallError> {
+    outcome.map_err(CallError::store("approval"))
+}
+
+impl<'a> Confirmation<'a> {
+    /// `id` is that of the call's audit entry.
+    pub fn new(
+        calls: &'a Calls,
+        caller: &'a Caller,
+        tool: &Arc<Tool>,
+        via: Via,
+        arguments: &Json,
+        script: Option<Arc<ScriptRun>>,
+        id: &str,
+    ) -> Self {
+        let request = calls.approvals.request(caller, tool, arguments, script.as_deref(), id);
+        Self { calls, caller, tool: tool.clone(), via, script, request }
+    }
+
+    /// A reply to toolsift's own question is taken out of `params`.
+    pub async fn obtain(
+        &self,
+        params: &mut Object,
+        tracking: &mut Tracking<'_>,
+    ) -> Result<Consent, CallError> {
+        let mut can_ask = self.caller.accepts(METHOD, &Object::new()).is_ok();
+        let mut answer = None;
+        if let Some(id) = answered_request(params).map(str::to_owned) {
+            params.shift_remove("requestState");
+            let responses = params.shift_remove("inputResponses").unwrap_or_default();
+            let asked = stored(self.request.left_with_id(id).await)?;
+            // The request may have ended since, as under a new standing approval. A no still counts then.
+            let time_taken =
+                asked.as_ref().map_or(Duration::MAX, |asked| toolsift_store::since(asked.card.asked_at));
+            answer = self.read_reply(&responses[INPUT], time_taken);
+            can_ask &= asked.is_none();
+            if let Some((asked, answer)) = asked.zip(answer.clone()) {
+                stored(self.request.answer_left(asked, answer).await)?;
+            }
+        } else if continues(params)
+            && stored(self.request.take_continuation(params.get("requestState")).await)?
+        {
+            return Ok(Consent::Given("before its server's question"));
+        }
+        // Nothing has run yet, so a no in the host stands against an earlier yes from elsewhere.
+        let earlier = stored(self.request.earlier_answer().await)?;
+        answer = answer.filter(|answer| matches!(answer, Answer::No(_))).or(earlier);
+
+        // A call that may wait keeps its question in its job, and so can run on an answer from elsewhere.
+        if answer.is_none() && can_ask && !self.may_wait() && self.caller.return_question() {
+            let id = stored(self.request.leave().await)?;
+            self.doubt_host(&id);
+            let state = format!("{STATE_PREFIX}{id}");
+            return Ok(Consent::Ask(Payload::input_required(
+                INPUT,
+                METHOD,
+                form::question(&self.request),
+                &state,
+            )));
+        }
+        if answer.is_none() && (can_ask || self.may_wait()) {
+            answer = self.wait(stored(tracking.lease(&self.tool).await)?).await?;
+        }
+        match answer {
+            Some(Answer::Yes(extent)) => Ok(Consent::Given(extent.name())),
+            Some(Answer::No(reason)) => Err(CallError::Declined { name: self.tool.name.clone(), reason }),
+            None => {
+                let id = stored(self.request.leave().await)?;
+                self.calls.approvals.draw_attention(&id, Duration::ZERO);
+                Err(CallError::NeedsApproval(self.tool.name.clone()))
+            }
+        }
+    }
+
+    fn may_wait(&self) -> bool {
+        self.calls.approvals.call_wait().is_some() && self.caller.job.is_some()
+    }
+
+    /// The first answer from anywhere. None if the host got none from its user, and the call may not wait.
+    async fn wait(&self, lease: &Lease) -> Result<Option<Answer>, CallError> {
+        let name = || self.tool.name.clone();
+        stored(self.request.hold(lease).await)?;
+        // A script asks one question at a time, since its answer may settle the calls that run beside it.
+        let mut _turn = None;
+        let from_host = async {
+            _turn = OptionFuture::from(self.script.as_ref().map(|script| script.asking.lock())).await;
+            self.ask_host(lease).await
+        };
+        let timed_out = OptionFuture::from(self.may_wait().then(|| sleep(self.calls.approvals.timeout().0)));
+        let script_ended = OptionFuture::from(self.script.as_ref().map(|script| script.ended.cancelled()));
+        tokio::select! {
+            biased;
+            Some(()) = script_ended => return Err(CallError::Withdrawn(name())),
+            error = self.until_changed() => return Err(error),
+            _ = lease.leaves(State::Waiting) => {}
+            asked = from_host => stored(asked)?,
+            Some(()) = timed_out => return Err(CallError::Unanswered(name())),
+        }
+        match stored(lease.read().await)? {
+            Some(run) if run.state == State::Waiting => Ok(None),
+            run => stored(self.request.take_answer(run).await)?
+                .map(Some)
+                .ok_or_else(|| CallError::Withdrawn(name())),
+        }
+    }
+
+    /// Resolves once the call has an answer, or if it gets none from the host and may not wait for one.
+    async fn ask_host(&self, lease: &Lease) -> anyhow::Result<()> {
+        if lease.read().await?.is_none_or(|run| run.state != State::Waiting) {
+            return Ok(());
+        }
+        let id = self.request.card.id(&lease.run);
+        self.doubt_host(&id);
+        let began = Instant::now();
+        if let Ok(reply) = self.caller.ask(METHOD, form::question(&self.request)).await
+            && let Some(answer) = self.read_reply(&reply.to_value(), began.elapsed())
+        {
+            return lease.advance(answer.event(Some(Place::Host))).await.map(drop);
+        }
+        if self.may_wait() {
+            self.calls.approvals.draw_attention(&id, Duration::ZERO);
+            pending::<()>().await;
+        }
+        Ok(())
+    }
+
+    fn read_reply(&self, reply: &Value, time_taken: Duration) -> Option<Answer> {
+        let answer = form::read(reply, time_taken, &self.request.card)?;
+        self.caller.client.state.lock().shows_questions = true;
+        Some(answer)
+    }
+
+    fn doubt_host(&self, id: &str) {
+        if !self.caller.client.state.lock().shows_questions {
+            let approvals = &self.calls.approvals;
+            approvals.draw_attention(id, approvals.call_wait().map_or(GRACE, |wait| GRACE.min(wait / 2)));
+        }
+    }
+
+    /// An error unless the tool is still permitted, and is still the one that the person is shown.
+    pub fn check_unchanged(&self) -> Result<(), CallError> {
+        let changed = || CallError::ChangedMeanwhile(self.tool.name.clone());
+        self.calls.servers.upstream(&self.tool.server).ok_or_else(changed)?;
+        let now = permit(&self.calls.servers.view(self.caller), &self.tool, &self.tool.name, self.via)?;
+        let [then, now] = [&self.tool.definition, &now.definition];
+        (Arc::ptr_eq(then, now) || then.reviewed_fields() == now.reviewed_fields())
+            .then_some(())
+            .ok_or_else(changed)
+    }
+
+    async fn until_changed(&self) -> CallError {
+        let mut changes = self.calls.servers.changes();
+        loop {
+            if let Err(error) = self.check_unchanged() {
+                return error;
+            }
+            let _ = changes.recv().await;
+        }
+    }
+
+    /// The server has a question of its own. The retry that answers it is the same, approved call.
+    pub async fn extend_to(&self, input_required: &Payload) -> Result<(), CallError> {
+        stored(self.request.leave_continuation(input_required.get("requestState").as_ref()).await)
+    }
+}

@@ -1,0 +1,49 @@
+//! The question that a host shows its user through elicitation, and reading the answer.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use toolsift_protocol::{wire, wire::Object};
+
+use crate::approvals::{Answer, Card, Extent, HOLDS_SECRET, Request};
+
+/// Nobody reads a question and declines it in less time. A host that has no user to ask does.
+const READING_TIME: Duration = Duration::from_millis(700);
+
+pub fn question(Request { card, arguments, .. }: &Request) -> Object {
+    let mut fields = json!({"approve": {"type": "boolean", "title": "Run it", "default": true}});
+    let extents: Vec<_> = Extent::offered(card).map(Extent::name).collect();
+    if extents.len() > 1 {
+        // A plain enum, since every revision that has elicitation has that.
+        fields["remember"] = json!({"type": "string", "title": "Allow this tool", "enum": extents, "default": extents[0],
+                   "description": "Beyond once, this covers its calls with any arguments."});
+    }
+    fields["reason"] = json!({"type": "string", "title": "To refuse, give a reason for the model. To allow, leave this empty."});
+    let mut message = format!("Allow {} to run with these arguments?\n\n{arguments}", card.label);
+    if card.holds_secret {
+        message += &format!("\n\n{HOLDS_SECRET}");
+    }
+    if !card.code.is_empty() {
+        message += &format!("\n\nThis script makes the call:\n{}", card.code);
+    }
+    if !card.script_grants.is_empty() {
+        message += &format!("\n\n\"For this script\" covers {}.", card.script_tools());
+    }
+    wire::object(json!({"message": message, "requestedSchema": {"type": "object", "properties": fields}}))
+}
+
+/// None if the reply is not the user's answer: the question was dismissed, or the host declined it by itself.
+pub fn read(reply: &Value, time_taken: Duration, card: &Card) -> Option<Answer> {
+    let field = |name| reply["content"][name].as_str().unwrap_or_default().trim();
+    let is_ticked = matches!(reply["content"]["approve"], Value::Null | Value::Bool(true));
+    let reason = field("reason");
+    match reply["action"].as_str()? {
+        // Someone who gives a reason not to run it may well have left the box as it was.
+        "accept" if is_ticked && reason.is_empty() => {
+            Some(Answer::Yes(Extent::named(field("remember"), card).unwrap_or(Extent::Once)))
+        }
+        "accept" => Some(Answer::no(reason)),
+        "decline" if time_taken >= READING_TIME || !reason.is_empty() => Some(Answer::no(reason)),
+        _ => None,
+    }
+}

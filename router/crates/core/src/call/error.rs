@@ -1,0 +1,129 @@
+//! Why a call has no result. The reader is a model, so each message says what to do next.
+
+use std::{fmt, sync::Arc};
+
+use toolsift_protocol::{
+    tool::meta_names::{CALL, CALL_READ_ONLY, DESCRIBE, SEARCH},
+    wire::RpcError,
+};
+use toolsift_store::Outcome;
+use toolsift_upstream::Failure;
+use toolsift_util::text::{excerpt, printable_json};
+
+use crate::{
+    approvals::WHERE_TO_ANSWER,
+    catalog::{Catalog, Server, Tool, Withheld},
+};
+
+/// Why a key does not belong to the server that it is sent to now.
+pub const OTHER_SERVER: &str = "with another tool or server, in another project's folder, or before the server's entry changed or toolsift was upgraded";
+
+/// `Unknown` means that no tool that the caller may use has the name. An `Unavailable` server
+/// never got the call, and a `Lost` call may have run.
+pub enum CallError {
+    Unknown { name: String, nearest: Vec<String>, withheld: Option<(Withheld, Arc<Tool>)> },
+    Ambiguous { name: String, candidates: Vec<String> },
+    BadKey,
+    KeyReused,
+    KeyOfOtherServer,
+    KeyOutcomeUnknown,
+    NotReadOnly(Arc<Tool>),
+    Invalid { tool: Arc<Tool>, problems: Vec<String> },
+    NeedsApproval(String),
+    Declined { name: String, reason: String },
+    Unanswered(String),
+    Withdrawn(String),
+    ChangedMeanwhile(String),
+    Store { needed_for: &'static str, reason: String },
+    Unavailable { server: String, reason: String },
+    Lost { server: String, reason: String },
+    Rpc { server: String, error: RpcError },
+}
+
+impl CallError {
+    /// Its outcome in the audit log.
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Unknown { withheld: Some(_), .. } => Outcome::Denied,
+            Self::Unknown { .. } | Self::Ambiguous { .. } | Self::Invalid { .. } => Outcome::Invalid,
+            Self::BadKey | Self::KeyReused | Self::KeyOfOtherServer | Self::KeyOutcomeUnknown => {
+                Outcome::Refused
+            }
+            Self::NotReadOnly(_) | Self::Store { .. } => Outcome::Refused,
+            Self::NeedsApproval(_) | Self::Declined { .. } => Outcome::Unconfirmed,
+            Self::Unanswered(_) | Self::Withdrawn(_) | Self::ChangedMeanwhile(_) => Outcome::Unconfirmed,
+            Self::Unavailable { .. } => Outcome::Failed,
+            Self::Lost { .. } => Outcome::Unknown,
+            Self::Rpc { .. } => Outcome::Error,
+        }
+    }
+
+    /// The error for a name that matches no tool, or several.
+    pub fn unresolved(catalog: &Catalog, name: &str, matches: &[&Arc<Tool>]) -> Self {
+        if !matches.is_empty() {
+            let candidates = matches.iter().take(20).map(|tool| tool.label()).collect();
+            return Self::Ambiguous { name: name.to_owned(), candidates };
+        }
+        let nearest = catalog.nearest_names(name).into_iter().map(str::to_owned).collect();
+        Self::Unknown { name: name.to_owned(), nearest, withheld: catalog.withheld(name).cloned() }
+    }
+
+    pub fn from_failure(server: &Server, failure: impl Into<Failure>) -> Self {
+        let server = server.name.clone();
+        match failure.into() {
+            Failure::Rpc(error) => Self::Rpc { server, error },
+            Failure::NotSent(reason) => Self::Unavailable { server, reason },
+            Failure::Lost(reason) => Self::Lost { server, reason },
+        }
+    }
+
+    pub fn store<E: fmt::Display>(needed_for: &'static str) -> impl FnOnce(E) -> Self {
+        move |error| Self::Store { needed_for, reason: format!("{error:#}") }
+    }
+}
+
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let short = |name: &str| excerpt(name, 100);
+        match self {
+            Self::Unknown { withheld: Some((Withheld::ReadOnly, tool)), .. } => write!(f, "{} did not run: it may change things, and access here is read-only. Only the user can change that.", tool.name),
+            Self::Unknown { withheld: Some((Withheld::Changed, tool)), .. } => write!(f, "{} did not run: its definition has changed, or the accepted one cannot be read from the store. Ask the user to review that with `toolsift approve` in a terminal; `toolsift status` checks the store.", tool.name),
+            // A denied tool is not even admitted to exist.
+            Self::Unknown { name, nearest, .. } if nearest.is_empty() => write!(f, "There is no tool \"{}\". Find one with {SEARCH}.", short(name)),
+            Self::Unknown { name, nearest, .. } => {
+                let (name, nearest) = (short(name), nearest.join(", "));
+                write!(f, "There is no tool \"{name}\". Nearest names: {nearest}. Or find one with {SEARCH}.")
+            }
+            Self::Ambiguous { name, candidates } => write!(f, "Several tools are called \"{}\". Use one of: {}.", short(name), candidates.join(", ")),
+            Self::BadKey => f.write_str("The idempotency_key is past the limit of 256 bytes, or is not text."),
+            Self::KeyReused => f.write_str("This idempotency_key was used with another tool or other arguments, so this call did not run. \
+                 The first one may have. Use a new key only for a new action."),
+            Self::KeyOfOtherServer => write!(f, "This idempotency_key was used {OTHER_SERVER}, so this call did not run. \
+                 The first one may have. Check whether it did before you use a new key."),
+            Self::KeyOutcomeUnknown => f.write_str(
+                "The outcome of the first call with this idempotency_key is unknown: it may have taken effect, so it was not run again. \
+                 Check whether it did before you retry with a new key.",
+            ),
+            Self::NotReadOnly(tool) => write!(f, "{} is not marked read-only, so {CALL_READ_ONLY} did not run it. Send the same name and arguments to {CALL}.", tool.name),
+            Self::Invalid { tool, problems } => {
+                let problems = problems.join("\n- ");
+                write!(f, "{} did not run. Fix its arguments and call again:\n- {problems}", tool.name)
+            }
+            Self::NeedsApproval(name) => write!(f, "{name} did not run: it needs the user's approval. Ask the user to answer {WHERE_TO_ANSWER}. Then send exactly the same call again. You cannot approve it yourself."),
+            Self::Declined { name, reason } => {
+                write!(f, "{name} did not run: the user declined. Do not try it again unless they ask.")?;
+                if reason.is_empty() { Ok(()) } else { write!(f, " Their reason: {reason}") }
+            }
+            Self::Unanswered(name) => write!(f, "{name} did not run: nobody approved it in time. Send it again only if the user still wants it."),
+            Self::Withdrawn(name) => write!(f, "{name} did not run: it was withdrawn before it could be sent."),
+            Self::ChangedMeanwhile(name) => write!(f, "{name} did not run: it, or its server's entry in the config, changed while the user was deciding. Look at it again with {DESCRIBE}, then send the call again."),
+            Self::Store { needed_for, reason } => write!(f, "Nothing ran: toolsift cannot reach its store for this call's {needed_for} ({reason}). Try again once it can."),
+            Self::Unavailable { server, reason } => write!(f, "Nothing ran. Server {} is unavailable: {reason}", short(server)),
+            Self::Lost { server, reason } => write!(f, "The call may or may not have taken effect, and was not repeated. Server {} failed: {reason}", short(server)),
+            Self::Rpc { server, error } => {
+                write!(f, "Server {} answered with error {}: {}", short(server), error.code.0, error.message)?;
+                error.data.iter().try_for_each(|data| write!(f, "\n{}", printable_json(data)))
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Reading a resource or a prompt as a call.
+
+use serde_json::{Value, json};
+use toolsift_protocol::{
+    wire,
+    wire::{Json, Object, Payload},
+};
+use toolsift_upstream::Request;
+
+use crate::catalog::{Kind, PROMPT_PREFIX, Tool};
+
+pub fn request(tool: &Tool, arguments: &Json, mut params: Object) -> Request {
+    let name = &tool.definition.name;
+    if tool.kind != Kind::Prompt {
+        params.insert("uri".into(), name.as_str().into());
+        return Request::new("resources/read", params);
+    }
+    params.insert("name".into(), name.strip_prefix(PROMPT_PREFIX).into());
+    // The protocol gives a prompt's arguments as strings.
+    let as_text = |(name, value): (String, Value)| match value {
+        Value::Number(_) | Value::Bool(_) => (name, Value::from(value.to_string())),
+        _ => (name, value),
+    };
+    params.insert(
+        "arguments".into(),
+        wire::object(arguments.tree().unwrap_or_default()).into_iter().map(as_text).collect(),
+    );
+    Request::new("prompts/get", params)
+}
+
+pub fn as_tool_result(read: &Payload) -> Payload {
+    let list = |key| read.get::<Vec<Value>>(key).unwrap_or_default().into_iter().filter(Value::is_object);
+    let has_several = list("contents").count() > 1;
+    let mut blocks = Vec::new();
+    for content in list("contents") {
+        let uri = content["uri"].as_str().filter(|_| has_several);
+        blocks.extend(uri.map(|uri| json!({"type": "text", "text": format!("[{uri}]")})));
+        blocks.push(block(content));
+    }
+    let is_dialogue = list("messages").any(|message| message["role"] != "user");
+    for mut message in list("messages") {
+        let role = message["role"].as_str().filter(|_| is_dialogue);
+        blocks.extend(role.map(|role| json!({"type": "text", "text": format!("[{role}]")})));
+        blocks.push(message["content"].take());
+    }
+    Payload::of(json!({"content": blocks}))
+}
+
+/// Many hosts show a model only text and images.
+fn block(mut content: Value) -> Value {
+    if content["text"].is_string() {
+        json!({"type": "text", "text": content["text"].take()})
+    } else if content["mimeType"]
+        .as_str()
+        .is_some_and(|kind| ["image/png", "image/jpeg", "image/gif", "image/webp"].contains(&kind))
+    {
+        json!({"type": "image", "data": content["blob"].take(), "mimeType": content["mimeType"]})
+    } else {
+        json!({"type": "resource", "resource": content})
+    }
+}

@@ -1,0 +1,127 @@
+//! Making one call's audit entry, with its secrets masked.
+
+use std::time::Instant;
+
+use toolsift_protocol::{
+    client::Caller,
+    wire::{Json, Payload},
+};
+use toolsift_store::{AuditEntry, Outcome};
+use toolsift_util::text;
+
+use super::{Call, CallError, Calls};
+use crate::catalog::{Kind, Tool};
+
+/// However the call ends, dropping this records it.
+pub struct Record<'a> {
+    calls: &'a Calls,
+    entry: AuditEntry,
+    began: Instant,
+    /// It was forwarded, and counts as a use of a tool.
+    is_counted: bool,
+    row: Row,
+}
+
+#[derive(PartialEq)]
+enum Row {
+    New,
+    /// It was stored before the call was forwarded.
+    Stored,
+    Discarded,
+}
+
+impl<'a> Record<'a> {
+    pub fn begin(calls: &'a Calls, caller: &Caller, call: &Call) -> Self {
+        let mut entry = AuditEntry {
+            who: caller.name().to_owned(),
+            name: text::excerpt(&calls.servers.catalog().secrets().mask_record(&call.name), 200),
+            script: call.script.as_ref().map(|script| script.key.clone()).unwrap_or_default(),
+            ..AuditEntry::now()
+        };
+        if let Some(step) = &call.step {
+            entry.id.clone_from(&step.run.id);
+        }
+        let mut record = Self { calls, entry, began: Instant::now(), is_counted: false, row: Row::New };
+        record.set_arguments(&call.arguments);
+        record
+    }
+
+    pub fn id(&self) -> &str {
+        &self.entry.id
+    }
+
+    pub fn set_tool(&mut self, tool: &Tool) {
+        let catalog = self.calls.servers.catalog();
+        self.entry.name = catalog.name_for_records(tool, &tool.name);
+        self.entry.server.clone_from(&tool.server.name);
+        self.entry.tool = catalog.name_for_records(tool, &tool.definition.name);
+    }
+
+    pub fn set_arguments(&mut self, arguments: &Json) {
+        self.entry.arguments = self.calls.servers.catalog().secrets().mask_arguments(arguments);
+    }
+
+    pub fn set_approval(&mut self, how: &str) {
+        self.entry.detail = format!("approved {how}");
+    }
+
+    pub fn set_replayed(&mut self) {
+        self.entry.outcome = Outcome::Replayed;
+    }
+
+    /// For a request that only fetches the client's roots, and is sent again at once.
+    pub fn discard(&mut self) {
+        self.row = Row::Discarded;
+    }
+
+    /// A call that may change things is forwarded only once it is in the store.
+    pub async fn before_forwarding(&mut self, tool: &Tool) -> Result<(), CallError> {
+        if !tool.is_read_only() {
+            let entry = AuditEntry { outcome: Outcome::Unknown, ..self.entry.clone() };
+            self.calls.audit_log.write_now(Some(entry)).await.map_err(CallError::store("audit record"))?;
+            self.row = Row::Stored;
+        }
+        self.is_counted = tool.kind == Kind::Tool;
+        Ok(())
+    }
+
+    pub fn finish(mut self, outcome: Result<&Payload, &CallError>) {
+        self.entry.outcome = match outcome {
+            Ok(result) if result.needs_input() => Outcome::InputRequired,
+            _ if self.entry.outcome == Outcome::Replayed => Outcome::Replayed,
+            Ok(result) if result.is_error() => Outcome::Error,
+            Ok(_) => Outcome::Ok,
+            Err(error) => error.outcome(),
+        };
+        if let Err(CallError::Unknown { withheld: Some((_, tool)), .. }) = outcome {
+            self.set_tool(tool);
+        }
+        let detail = match outcome {
+            Ok(_) => return,
+            // A complaint about an argument quotes it, and it may be a secret.
+            Err(CallError::Invalid { .. }) => "its arguments do not fit its schema".into(),
+            Err(CallError::NeedsApproval(_)) => "it needs the user's approval".into(),
+            Err(CallError::Declined { reason, .. }) => AuditEntry::declined(reason),
+            Err(error) => error.to_string(),
+        };
+        self.entry.detail = text::excerpt(&self.calls.servers.catalog().secrets().mask_record(&detail), 300);
+    }
+}
+
+impl Drop for Record<'_> {
+    fn drop(&mut self) {
+        if self.row == Row::Discarded {
+            return;
+        }
+        let (mut entry, time) = (std::mem::take(&mut self.entry), self.began.elapsed());
+        entry.micros = time.as_micros() as i64;
+        self.calls.shared.metrics.called(&entry.server, &entry.outcome.to_string(), time);
+        let has_ended = self.is_counted && entry.outcome != Outcome::InputRequired;
+        let failed = has_ended.then(|| entry.outcome != Outcome::Ok);
+        if self.row == Row::Stored {
+            self.calls.audit_log.complete_soon(entry, failed);
+        } else {
+            self.calls.audit_log.add_soon(entry, failed);
+        }
+    }
+}

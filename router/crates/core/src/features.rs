@@ -1,0 +1,181 @@
+//! Routing what is not a tool: prompts, resources, subscriptions and completions.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use toolsift_protocol::{
+    client::{Answer, Caller},
+    wire,
+    wire::{ErrorCode, Object, Payload, RpcError},
+};
+use toolsift_upstream::{Failure, Parked, Part, Request, Subscription};
+
+use crate::{
+    call::CallError,
+    catalog::{Catalog, Server},
+    servers::{Need, Servers},
+};
+
+/// A server, and its own name or URI for the thing asked for.
+type Route = (Arc<Server>, String);
+
+pub struct Features {
+    servers: Arc<Servers>,
+    parked: Parked,
+}
+
+impl Features {
+    pub fn new(servers: Arc<Servers>) -> Self {
+        Self { servers, parked: Parked::default() }
+    }
+
+    pub async fn get_prompt(&self, caller: &Caller, mut params: Object) -> Answer {
+        let (server, name) = self.prompt_route(caller, params.get("name")).await?;
+        params.insert("name".into(), name.into());
+        self.forward(caller, &server, "prompts/get", params).await
+    }
+
+    pub async fn read_resource(&self, caller: &Caller, params: Object) -> Answer {
+        let mut outcome = Err(no_such_resource(params.get("uri")));
+        for (server, uri) in self.resource_routes(caller, params.get("uri")).await? {
+            let mut params = params.clone();
+            let asked = params.insert("uri".into(), uri.as_str().into()).unwrap_or_default();
+            outcome = self.forward(caller, &server, "resources/read", params).await;
+            if asked != uri && asked.as_str().is_some_and(|asked| asked.starts_with("ui://")) {
+                outcome = outcome.map(|page| with_uri(page, &uri, &asked));
+            }
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    pub async fn subscribe(&self, caller: &Caller, uri: &Value) -> Result<Subscription, RpcError> {
+        let mut outcome = Err(no_such_resource(Some(uri)));
+        for (server, uri) in self.resource_routes(caller, Some(uri)).await? {
+            let Some(upstream) = self.servers.upstream(&server) else { continue };
+            outcome = upstream.subscribe(caller, &uri).await.map_err(|failure| to_rpc(&server, failure));
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    pub async fn complete_argument(&self, caller: &Caller, mut params: Object) -> Answer {
+        let mut reference = params.get("ref").cloned().unwrap_or_default();
+        let (field, (server, original)) = match reference["type"].as_str() {
+            Some("ref/prompt") => ("name", self.prompt_route(caller, reference.get("name")).await?),
+            Some("ref/resource") => {
+                let route = self.resource_routes(caller, reference.get("uri")).await?.into_iter().next();
+                ("uri", route.ok_or_else(|| no_such_resource(reference.get("uri")))?)
+            }
+            _ => {
+                return Err(wire::invalid_params("\"ref\" must be a ref/prompt or a ref/resource"));
+            }
+        };
+        reference[field] = original.into();
+        params.insert("ref".into(), reference);
+        match self.forward(caller, &server, "completion/complete", params).await {
+            // The proxy offers completion for all its servers, and this one has none.
+            Err(error) if error.code == ErrorCode::METHOD_NOT_FOUND => {
+                Ok(Payload::of(json!({"completion": {"values": []}})))
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn forward(
+        &self,
+        caller: &Caller,
+        server: &Server,
+        method: &'static str,
+        params: Object,
+    ) -> Answer {
+        let relay = async {
+            // The protocol lets no completion ask for input.
+            if method != "completion/complete"
+                && let Some(question) = self.servers.roots_question(caller, server, &params).await?
+            {
+                return Ok(question);
+            }
+            let lease = self.servers.connect(caller, server).await?;
+            lease.relay(caller, Request::new(method, params), server.settings.timeout, &self.parked).await
+        };
+        relay.await.map_err(|failure| to_rpc(server, failure))
+    }
+
+    /// What `find` finds at once, or else when the catalog has settled.
+    async fn look_up<T>(&self, caller: &Caller, find: impl Fn(&Catalog) -> Option<T>) -> Option<T> {
+        match find(&self.servers.view(caller)) {
+            None => find(&*self.servers.settled(caller, Need::List(Part::Rest)).await),
+            found => found,
+        }
+    }
+
+    async fn prompt_route(&self, caller: &Caller, name: Option<&Value>) -> Result<Route, RpcError> {
+        let name = name.and_then(Value::as_str).unwrap_or_default();
+        let find = |catalog: &Catalog| {
+            let prompt = catalog.offerings().prompts.iter().find(|prompt| prompt.exposed == name)?;
+            Some((prompt.server.clone(), prompt.original.clone()))
+        };
+        self.look_up(caller, find)
+            .await
+            .ok_or_else(|| wire::invalid_params(format!("Unknown prompt: {name}")))
+    }
+
+    /// The servers to try for a URI, likeliest first.
+    async fn resource_routes(&self, caller: &Caller, uri: Option<&Value>) -> Result<Vec<Route>, RpcError> {
+        let uri =
+            uri.and_then(Value::as_str).ok_or_else(|| wire::invalid_params("\"uri\" must be a string"))?;
+        let (mut routes, catalog) = (self.possible_routes(caller, uri).await, self.servers.view(caller));
+        routes.retain(|(server, own)| !catalog.hides(&server.spellings_of("", uri, own)));
+        Ok(routes)
+    }
+
+    async fn possible_routes(&self, caller: &Caller, uri: &str) -> Vec<Route> {
+        let owners = |catalog: &Catalog| {
+            if let Some((server, own)) = catalog.app(uri) {
+                return Some(vec![(server.clone(), own.to_owned())]);
+            }
+            let owners = catalog.offerings().owners(uri);
+            let mut routes: Vec<Route> =
+                owners.map(|(server, uri)| (server.clone(), uri.to_owned())).collect();
+            routes.dedup_by(|a, b| Arc::ptr_eq(&a.0, &b.0));
+            Some(routes).filter(|routes| !routes.is_empty())
+        };
+        if let Some(routes) = self.look_up(caller, owners).await {
+            return routes;
+        }
+        // Tool results and app interfaces link to resources that no list names.
+        let (catalog, last) = (self.servers.view(caller), caller.client.state.lock().last_server.clone());
+        let mut servers: Vec<_> =
+            catalog.servers.iter().filter(|server| server.listing.has("resources")).collect();
+        let is_running = |server| self.servers.upstream(server).is_some_and(|upstream| upstream.is_running());
+        servers.sort_by_key(|server| (Some(&server.name) != last.as_ref(), !is_running(server)));
+        servers.into_iter().map(|server| (server.clone(), uri.to_owned())).collect()
+    }
+}
+
+/// A host finds an App's page among the contents by the URI that it asked for.
+fn with_uri(mut result: Payload, own: &str, asked: &Value) -> Payload {
+    if let Some(mut contents) = result.get::<Vec<Payload>>("contents") {
+        let pages =
+            contents.iter_mut().filter(|item| item.get::<String>("uri").is_some_and(|uri| uri == own));
+        pages.for_each(|page| page.set("uri", asked));
+        result.set("contents", &contents);
+    }
+    result
+}
+
+fn to_rpc(server: &Server, failure: Failure) -> RpcError {
+    match CallError::from_failure(server, failure) {
+        CallError::Rpc { error, .. } => error,
+        other => wire::internal_error(other.to_string()),
+    }
+}
+
+fn no_such_resource(uri: Option<&Value>) -> RpcError {
+    RpcError::resource_not_found("Resource not found", Some(json!({"uri": uri})))
+}

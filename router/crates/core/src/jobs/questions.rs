@@ -1,0 +1,53 @@
+//! A job's questions for a client on protocol 2026-07-28, which gets them from the store and answers there.
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use serde_json::json;
+use tokio::sync::mpsc;
+use toolsift_protocol::{client::Question, wire, wire::Payload};
+use toolsift_store::{Run, RunKind, State};
+use toolsift_util::limits;
+
+use super::Jobs;
+use crate::runs::Lease;
+
+impl Jobs {
+    /// Stores each question of `job` as a child run, and passes its answer back. It never resolves.
+    pub(super) async fn relay(&self, job: &Run, mut asked: mpsc::UnboundedReceiver<Question>) {
+        let mut open = FuturesUnordered::new();
+        let mut new = Vec::new();
+        loop {
+            tokio::select! {
+                1.. = asked.recv_many(&mut new, limits::TASK_QUESTIONS) => {}
+                Some(()) = open.next() => continue,
+                else => std::future::pending().await,
+            }
+            let questions: Vec<_> = new.iter_mut().map(|question| as_run(job, question)).collect();
+            // If the store is down, the questions are dropped, which tells their askers so.
+            let leases = self.runs.start(questions).await.unwrap_or_default();
+            open.extend(leases.into_iter().zip(new.drain(..)).map(pass_answer_back));
+            self.changed.send_replace(());
+        }
+    }
+}
+
+fn as_run(job: &Run, question: &mut Question) -> Run {
+    // These belong to the legacy link that the question came on.
+    question.params.shift_remove("elicitationId");
+    wire::take_meta(&mut question.params, wire::tasks::RELATED);
+    Run {
+        parent: job.id.clone(),
+        state: State::Waiting,
+        result: json!({"method": question.method, "params": question.params}).to_string(),
+        ..Run::new(RunKind::Question, toolsift_store::new_id(), job.owner.clone(), job.id.clone())
+    }
+}
+
+async fn pass_answer_back((lease, mut question): (Lease, Question)) {
+    let answered = tokio::select! {
+        () = question.reply.closed() => None,
+        answered = lease.leaves(State::Waiting) => answered,
+    };
+    if let Some(answered) = answered.filter(|answered| answered.state == State::Done) {
+        let _ = question.reply.send(Payload::parse(&answered.result).map_err(wire::invalid_params));
+    }
+}

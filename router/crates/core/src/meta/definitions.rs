@@ -1,0 +1,151 @@
+//! How the meta-tools describe themselves. With the servers' directory, the four take under
+//! 4 KB, and all six under 5 KB.
+
+use serde_json::{Value, json};
+use toolsift_protocol::tool::meta_names::{CALL, CALL_READ_ONLY, DESCRIBE, READ_RESULT, RUN_SCRIPT, SEARCH};
+
+use super::directory;
+use crate::catalog::Catalog;
+
+/// Keeps the description under the 2 KB at which some hosts cut it.
+const DIRECTORY_BYTES: usize = 1_400;
+/// What the directory gives up for `run_script`.
+const SCRIPT_BYTES: usize = 470;
+
+pub fn definitions(catalog: &Catalog) -> [Value; 4] {
+    let reads = json!({"readOnlyHint": true, "openWorldHint": false});
+    let call_schema = json!({
+        "type": "object",
+        "properties": {
+            "name": {"type": "string", "description": "The tool's name, exactly as search_tools gave it."},
+            "arguments": {"type": "object", "additionalProperties": true, "description": "The tool's own arguments, as its signature shows them."},
+        },
+        "required": ["name"],
+    });
+    let mut keyed_schema = call_schema.clone();
+    keyed_schema["properties"]["idempotency_key"] = json!({"type": "string", "description": "Optional. A unique string for an action that must not happen twice; send the same one if you retry."});
+    let definitions = [
+        json!({
+            "name": SEARCH,
+            "description": format!(
+                "Finds the right tool among the many that the servers below provide. Search before you say that \
+                 something cannot be done, or do it a harder way. The reply has each tool's name and arguments; \
+                 then run it with the call tool shown beside it. Tools found earlier need no new search.\n\nServers: {}",
+                directory::brief(catalog, DIRECTORY_BYTES - if catalog.settings.scripts { SCRIPT_BYTES } else { 0 }),
+            ),
+            "inputSchema": {
+                "type": "object",
+                "properties": {
+                    "query": {"type": "string", "description": format!(
+                        "What the tool must do, in a short phrase{}: an action and its object, such as \"list open pull \
+                         requests\", without the values to pass. Tool names work too. Empty lists the servers, or the tools of `server`.",
+                        directory::language(catalog),
+                    )},
+                    "server": {"type": "string", "description": "Search this server only."},
+                    "limit": {"type": "integer", "description": "How many tools. Default 10, and 30 more by name."},
+                },
+                "required": ["query"],
+            },
+            "annotations": reads,
+        }),
+        json!({
+            "name": DESCRIBE,
+            "description": "Gives tools' full descriptions and JSON Schemas. Use it for a tool that search_tools showed on one line, or shortened.",
+            "inputSchema": {
+                "type": "object",
+                "properties": {"names": {"type": "array", "items": {"type": "string"}, "description": "Tool names from search_tools."}},
+                "required": ["names"],
+            },
+            "annotations": reads,
+        }),
+        json!({
+            "name": CALL,
+            "description": "Runs a tool found with search_tools and returns its result. The tool may change things. Where the search shows call_read_only_tool, use that instead.",
+            "inputSchema": keyed_schema,
+            "annotations": {"readOnlyHint": false, "destructiveHint": true, "openWorldHint": true},
+        }),
+        json!({
+            "name": CALL_READ_ONLY,
+            "description": "Runs a tool that only reads, found with search_tools, and returns its result. Refuses every other tool.",
+            "inputSchema": call_schema,
+            "annotations": {"readOnlyHint": true, "openWorldHint": true},
+        }),
+    ];
+    definitions.map(|definition| hidden_from_apps(with_tasks(definition, catalog), catalog))
+}
+
+/// `search_tools` for an agent that is given what it finds as real tools, and so has no call tool.
+pub fn tool_finder(catalog: &Catalog) -> Value {
+    // It is in every request, and Chat Completions takes 1,024 characters.
+    let directory_bytes = (50 * catalog.servers.len()).clamp(200, 800);
+    json!({
+        "name": SEARCH,
+        "description": format!(
+            "Finds more tools to call. You see only a few, so search whenever you lack one, and before you say \
+             that something cannot be done. Servers: {}",
+            directory::brief(catalog, directory_bytes),
+        ),
+        "inputSchema": {
+            "type": "object",
+            "properties": {
+                "query": {"type": "string", "description": format!(
+                    "What the tool must do, in a short phrase{}.",
+                    directory::language(catalog),
+                )},
+                "server": {"type": "string", "description": "Search this server only."},
+                "limit": {"type": "integer"},
+            },
+            "required": ["query"],
+        },
+        "annotations": {"readOnlyHint": true, "openWorldHint": false},
+    })
+}
+
+/// A 2025-11-25 client asks for a task only from a tool that offers one.
+fn with_tasks(mut definition: Value, catalog: &Catalog) -> Value {
+    if catalog.settings.call_wait.is_some()
+        && ![SEARCH, DESCRIBE].iter().any(|name| definition["name"] == *name)
+    {
+        definition["execution"] = json!({"taskSupport": "optional"});
+    }
+    definition
+}
+
+/// A host lets an MCP App call any tool of "its" server, and through these that would be every server.
+fn hidden_from_apps(mut definition: Value, catalog: &Catalog) -> Value {
+    if catalog.all_tools().any(|tool| tool.definition.app.is_some()) {
+        definition["_meta"] = json!({"ui": {"visibility": ["model"]}});
+    }
+    definition
+}
+
+pub fn reader(catalog: &Catalog) -> Option<Value> {
+    let mut description =
+        "Reads a long result: a page, the lines that match grep (a regex) with context lines, or so many lines of its head or tail."
+            .to_owned();
+    let mut properties = json!({"id": {"type": "string"}, "page": {"type": "integer"}, "grep": {"type": "string"}, "context": {"type": "integer"}, "head": {"type": "integer"}, "tail": {"type": "integer"}});
+    if catalog.settings.call_wait.is_some() {
+        description += " Waits for a call that is still running, or cancels it.";
+        properties["cancel"] = json!({"type": "boolean"});
+    }
+    let definition = json!({
+        "name": READ_RESULT,
+        "description": description,
+        "inputSchema": {"type": "object", "properties": properties, "required": ["id"]},
+        "annotations": {"readOnlyHint": true, "openWorldHint": false},
+    });
+    catalog.settings.leaves_results().then(|| hidden_from_apps(definition, catalog))
+}
+
+pub fn script_runner(catalog: &Catalog) -> Option<Value> {
+    let definition = json!({
+        "name": RUN_SCRIPT,
+        "description": "Runs JavaScript that calls tools; you see only what it returns. Use it for many calls, or to filter or move data. \
+            code is an async function's body. await call(name, args) gives a tool's structuredContent, else its text as JSON, else its text (a list if there are several blocks), \
+            and throws on errors. await result(id) gives a long or slow result. Promise.all works; files, network and imports do not. \
+            If it stops, send it again with the same idempotency_key: no completed write runs twice.",
+        "inputSchema": {"type": "object", "properties": {"code": {"type": "string"}, "idempotency_key": {"type": "string"}}, "required": ["code"]},
+        "annotations": {"readOnlyHint": false, "destructiveHint": true, "openWorldHint": true},
+    });
+    catalog.settings.scripts.then(|| hidden_from_apps(with_tasks(definition, catalog), catalog))
+}

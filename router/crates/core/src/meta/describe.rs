@@ -1,0 +1,87 @@
+//! `describe_tools`: whole definitions.
+
+use serde_json::Value;
+use toolsift_protocol::{client::Caller, tool::meta_names::DESCRIBE, wire, wire::Object};
+use toolsift_upstream::Part;
+use toolsift_util::{
+    limits,
+    text::{one_line, printable_json},
+};
+
+use super::{
+    Mistake, explain, how_to_call,
+    search::{instructions, returns},
+};
+use crate::{
+    call::CallError,
+    catalog::{Server, Tool},
+    router::Router,
+    servers::Need,
+};
+
+const SHAPE_BYTES: usize = 4_000;
+
+pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<String, Mistake> {
+    let names = arguments.get("names").or(arguments.get("name"));
+    let names = names.and_then(read_names).filter(|names| !names.is_empty());
+    let names = names.ok_or_else(|| {
+        format!("{DESCRIBE} needs \"names\", a list of tool names. Send {{\"names\": [\"server__tool\"]}}.")
+    })?;
+    if names.len() > limits::SEARCH_HITS {
+        return Err(format!("{DESCRIBE} has a limit of {} names at a time.", limits::SEARCH_HITS).into());
+    }
+    let catalog = router.servers.settled(caller, Need::List(Part::Tools)).await;
+    let (mut text, mut servers) = (String::new(), Vec::<&Server>::new());
+    for name in names {
+        let matches = catalog.matching(&name);
+        if let [tool] = matches[..] {
+            text.push_str(&describe(tool));
+            if catalog.settings.scripts && !tool.definition.has_output_schema {
+                text.push_str(&returns(router.shapes.of(caller, &[tool]).await.get(&tool.name), SHAPE_BYTES));
+            }
+            text.push('\n');
+            servers.extend(
+                Some(&*tool.server).filter(|server| servers.iter().all(|known| known.name != server.name)),
+            );
+        } else if let Some(item) = catalog.readable(&name) {
+            text.push_str(&(describe(&item) + "\n"));
+            servers.extend(
+                catalog.server(&item.server.name).map(|server| &**server).filter(|_| servers.is_empty()),
+            );
+        } else {
+            text.push_str(&format!("{}\n\n", explain(&CallError::unresolved(&catalog, &name, &matches))));
+        }
+    }
+    text.extend(servers.iter().map(|server| instructions(server, usize::MAX).trim_start().to_owned()));
+    let text = text.trim_end().to_owned();
+    if servers.is_empty() { Err(text.into()) } else { Ok(text) }
+}
+
+fn read_names(names: &Value) -> Option<Vec<String>> {
+    match names {
+        Value::Array(names) => names.iter().map(|name| name.as_str().map(str::to_owned)).collect(),
+        Value::String(text) => wire::tree(text).ok().or_else(|| {
+            Some(
+                text.split([',', ' ', '\n'])
+                    .filter(|name| !name.is_empty())
+                    .take(limits::SEARCH_HITS + 1)
+                    .map(str::to_owned)
+                    .collect(),
+            )
+        }),
+        _ => None,
+    }
+}
+
+fn describe(tool: &Tool) -> String {
+    let mut text = format!("{} {}\n", one_line(&tool.name), how_to_call(tool));
+    // The margin keeps a server's text from passing for toolsift's own.
+    let lines = tool.description().lines().map(one_line).filter(|line| !line.is_empty());
+    text.extend(lines.map(|line| format!("  | {line}\n")));
+    text.push_str(&format!("  inputSchema: {}\n", printable_json(&tool.definition.schema())));
+    let definition = tool.listed(wire::Era::Modern);
+    for key in ["outputSchema", "annotations"] {
+        text.extend(definition.get(key).map(|value| format!("  {key}: {}\n", printable_json(value))));
+    }
+    text
+}

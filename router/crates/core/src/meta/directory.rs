@@ -1,0 +1,116 @@
+//! Telling a model which servers there are, what they do, and which are in trouble.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use toolsift_util::text::{excerpt, printable_json, summary};
+
+use crate::{
+    catalog::{Catalog, Server},
+    servers::Health,
+};
+
+const BLURB_BYTES: usize = 160;
+const NAME_BYTES: usize = 60;
+/// Words of tool names that say nothing of a server's field.
+const GENERIC: [&str; 14] = [
+    "get", "list", "create", "update", "delete", "set", "add", "remove", "api", "mcp", "tool", "new",
+    "retrieve", "info",
+];
+
+pub fn name(server: &Server) -> String {
+    excerpt(&server.name, NAME_BYTES)
+}
+
+/// The server's own description, or the commonest words of its tools' names.
+fn blurb<'a>(catalog: &Catalog, server: &'a Server) -> &'a str {
+    server.blurb.get_or_init(|| {
+        if !server.description.trim().is_empty() {
+            return summary(&server.description, BLURB_BYTES);
+        }
+        let own: HashSet<_> = toolsift_index::words(&server.name).into_iter().collect();
+        let mut counts: IndexMap<String, (String, usize)> = IndexMap::new();
+        for word in catalog.tools_of(server).flat_map(|tool| toolsift_index::keywords(&tool.definition.name))
+        {
+            if word.len() > 2 && !own.contains(&word) && !GENERIC.contains(&word.as_str()) {
+                counts.entry(word.trim_end_matches('s').to_owned()).or_insert((word, 0)).1 += 1;
+            }
+        }
+        counts.sort_by(|_, a, _, b| b.1.cmp(&a.1));
+        let words: Vec<_> = counts.into_values().map(|(word, _)| word).take(14).collect();
+        // So few words would say less than the tools' own descriptions do.
+        if words.len() < 4 {
+            let leads = catalog.tools_of(server).take(3).map(|tool| tool.summary(80));
+            let leads: Vec<_> = leads.filter(|lead| !lead.is_empty()).map(as_sentence).collect();
+            return excerpt(&leads.join(" "), BLURB_BYTES);
+        }
+        excerpt(&words.join(", "), BLURB_BYTES)
+    })
+}
+
+fn as_sentence(text: String) -> String {
+    if text.ends_with(['.', '!', '?', '…', '。']) { text } else { text + "." }
+}
+
+/// The servers on one line of at most `bytes`, as JSON. Blurbs shrink first, then names drop.
+pub fn brief(catalog: &Catalog, bytes: usize) -> String {
+    // Servers with every tool denied are not worth a search.
+    let useful =
+        |server: &&Server| server.listing.tools.is_empty() || catalog.tools_of(server).next().is_some();
+    let servers: Vec<&Server> = catalog.servers.iter().map(|server| &**server).filter(useful).collect();
+    let line = |count: usize, blurb_bytes: usize| {
+        let entry = |server: &&Server| match (blurb_bytes > 0)
+            .then(|| excerpt(blurb(catalog, server), blurb_bytes))
+        {
+            Some(blurb) if !blurb.is_empty() => {
+                format!("{} ({})", name(server), blurb.trim_end_matches('.').replace(",…", "…"))
+            }
+            _ => name(server),
+        };
+        let more = (count < servers.len()).then(|| format!("and {} more", servers.len() - count));
+        servers[..count].iter().map(entry).chain(more).collect::<Vec<_>>().join("; ")
+    };
+    let shown = servers.len().min(bytes / 4);
+    let sizes = [BLURB_BYTES, 120, 90, 70, 50, 35, 24].into_iter().filter(|blurb| shown * blurb < 4 * bytes);
+    let lines = sizes.map(|blurb_bytes| line(shown, blurb_bytes));
+    let mut lines = lines.chain((0..=shown).rev().map(|count| line(count, 0)));
+    let fitting = lines.find(|line| printable_json(line).len() <= bytes);
+    fitting.filter(|line| !line.is_empty()).unwrap_or_else(|| "none".into())
+}
+
+/// A line for each server.
+pub fn full(catalog: &Catalog) -> String {
+    let line = |server: &Server| {
+        let tools = catalog.tools_of(server).count();
+        let unit = if tools == 1 { "tool" } else { "tools" };
+        format!("- {} ({tools} {unit}): {}", name(server), blurb(catalog, server))
+    };
+    catalog.servers.iter().map(|server| line(server).trim_end_matches([':', ' ']).to_owned() + "\n").collect()
+}
+
+/// Queries rank best in the catalog's own language.
+pub fn language(catalog: &Catalog) -> &'static str {
+    let sample: Vec<_> = catalog.tools.iter().step_by(catalog.tools.len() / 64 + 1).collect();
+    let foreign =
+        sample.iter().filter(|tool| toolsift_index::is_foreign(&excerpt(tool.description(), 200))).count();
+    if 2 * foreign > sample.len() { " in the language of the servers' descriptions" } else { " in English" }
+}
+
+/// A line for each server that is failing or has not answered yet.
+pub fn troubles(health: &[Health]) -> Vec<String> {
+    const SHOWN: usize = 4;
+    let trouble = |health: &Health| match (&health.failure, health.server.is_listed) {
+        (Some(reason), false) => Some(format!("is unavailable: {}", excerpt(reason, 240))),
+        (None, false) => Some("has not answered yet, so its tools are missing.".to_owned()),
+        (Some(reason), true) if !health.running => Some(format!("last failed: {}", excerpt(reason, 240))),
+        _ => None,
+    };
+    let troubled: Vec<_> = health.iter().filter_map(|one| Some((name(&one.server), trouble(one)?))).collect();
+    let mut lines: Vec<_> =
+        troubled.iter().take(SHOWN).map(|(name, trouble)| format!("Server {name} {trouble}")).collect();
+    let others: Vec<_> = troubled.iter().skip(SHOWN).map(|(name, _)| name.as_str()).collect();
+    lines.extend(
+        (!others.is_empty()).then(|| format!("Also unavailable: {}", excerpt(&others.join(", "), 300))),
+    );
+    lines
+}

@@ -1,0 +1,96 @@
+//! Reading what a model sent to `call_tool`. Nothing that it sent is ever dropped.
+
+use toolsift_protocol::{
+    client::Caller,
+    tool::meta_names,
+    wire::{Json, Object, Payload},
+};
+use toolsift_util::text::excerpt;
+
+use super::{Mistake, into_fields};
+use crate::{
+    call::{Call, CallError, Via},
+    router::Router,
+};
+
+const NAME_KEYS: [&str; 4] = ["tool_name", "toolName", "tool", "name"];
+/// What models write in place of `arguments`.
+const ALIASES: [&str; 4] = ["args", "params", "parameters", "input"];
+const SHAPE: &str = r#"Send {"name": "server__tool", "arguments": {…}}, with all the tool's own arguments inside "arguments"."#;
+
+pub async fn read(
+    router: &Router,
+    caller: &Caller,
+    mut fields: Payload,
+    rest: Object,
+    via: Via,
+) -> Result<Call, Mistake> {
+    let mut name = take_name(&mut fields);
+    // The whole call, one level too deep.
+    if name.is_none() && fields.keys().len() == 1 {
+        fields = fields.take("arguments").and_then(into_fields).unwrap_or_default();
+        name = take_name(&mut fields);
+    }
+    let name = name.ok_or_else(|| format!("The tool's name is missing. {SHAPE}"))?;
+    let key = fields.take("idempotency_key").filter(|key| !key.is_null());
+    let key = key.map(|key| key.string().unwrap_or_else(|| key.normalized().text().to_owned()));
+    let given = fields.take("arguments").unwrap_or_default();
+    let arguments = if fields.is_empty() {
+        given
+    } else if given.is_null() || given.fields().is_some_and(|own| own.is_empty()) {
+        read_beside_name(router, caller, &name, fields).await?
+    } else {
+        return Err(unclear(&fields));
+    };
+    Ok(Call { rest, key, ..Call::new(name, arguments, via) })
+}
+
+fn unclear(fields: &Payload) -> Mistake {
+    let strays = excerpt(&fields.keys().collect::<Vec<_>>().join(", "), 200);
+    format!("It is unclear what these are for: {strays}. {SHAPE}").into()
+}
+
+/// Reads `fields` as the arguments of the tool `name`, or as one alias that holds them. A call with two readings is refused.
+async fn read_beside_name(
+    router: &Router,
+    caller: &Caller,
+    name: &str,
+    mut fields: Payload,
+) -> Result<Json, Mistake> {
+    let Some(tool) = router.calls.resolve(caller, name).await else {
+        // The tool may appear before the call is made, and an alias must not reach it as a parameter.
+        let has_alias = ALIASES.into_iter().any(|alias| fields.json(alias).is_some_and(Json::is_object));
+        if has_alias && !meta_names::ALL.contains(&name) {
+            let unknown = CallError::Unknown { name: name.to_owned(), nearest: Vec::new(), withheld: None };
+            return Err(format!("{unknown} {SHAPE}").into());
+        }
+        return Ok(Json::of(&fields));
+    };
+    let checker = tool.definition.checker();
+    for key in NAME_KEYS.into_iter().filter(|key| !checker.mentions(key)) {
+        if let Some(other) = fields.get::<String>(key)
+            && router.calls.resolve(caller, &other).await.is_some()
+        {
+            return Err(unclear(&fields));
+        }
+    }
+    let held_by = |alias: &'static str| {
+        let value = fields.json(alias).filter(|value| !value.is_null() && !checker.mentions(alias))?;
+        Some((alias, into_fields(value.clone())?))
+    };
+    let Some((alias, held)) = ALIASES.into_iter().find_map(held_by) else { return Ok(Json::of(&fields)) };
+    // A tool that declares no parameters may well take one with the alias's name.
+    if fields.keys().len() > 1 || (checker.is_free_form() && !held.is_empty()) {
+        return Err(unclear(&fields));
+    }
+    Ok(fields.take(alias).unwrap_or_default())
+}
+
+fn take_name(fields: &mut Payload) -> Option<String> {
+    let names_a_tool = |key: &&str| fields.get::<String>(key).is_some_and(|name| !name.trim().is_empty());
+    // Beside "tool_name", a "name" is more likely the tool's own argument.
+    let exposed =
+        Some("name").filter(|key| fields.get::<String>(key).is_some_and(|name| name.contains("__")));
+    let key = exposed.or_else(|| NAME_KEYS.into_iter().find(names_a_tool))?;
+    fields.take(key)?.string()
+}

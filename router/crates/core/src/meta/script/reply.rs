@@ -1,0 +1,188 @@
+//! What a model is told when its script has ended: the value, or the line and how far it got.
+
+use toolsift_protocol::{
+    tool::schema,
+    wire::{Json, Payload, Sample},
+};
+use toolsift_store::{Run, State};
+use toolsift_util::{limits, text};
+
+use crate::{
+    call::OTHER_SERVER,
+    script::{End, Ended, NotStarted, Progress, Stop},
+};
+
+/// These begin the advice to resume.
+pub const GO_ON: &str = "To go on from there";
+pub const IF_ASKED: &str = "Only if the user asks for it";
+const MESSAGE_BYTES: usize = 4_000;
+/// Of each kind, the last are shown.
+const WRITES_SHOWN: usize = 10;
+
+pub fn not_started(why: NotStarted) -> String {
+    match why {
+        NotStarted::TooMany => format!("The script did not run: {} are running, which is the limit. Wait for one to end.", limits::SCRIPTS_PER_TOKEN),
+        NotStarted::KeyReused => "This idempotency_key is that of another script, which has finished, so this one did not run. Use a new key.".into(),
+        NotStarted::OtherServer => format!(
+            "The script did not run: this idempotency_key was used {OTHER_SERVER}. Its calls are neither repeated nor reused; \
+             `toolsift audit --script KEY` shows them. With a new idempotency_key the script runs afresh, and makes every write again."
+        ),
+        NotStarted::Store(error) => format!("The script did not run: toolsift cannot reach its store ({error:#}). Try again later."),
+    }
+}
+
+pub fn ended(Ended { end, stop, reused, last, timers, progress }: Ended, code: &str, go_on: &str) -> Payload {
+    let count =
+        |wanted: fn(State) -> bool| progress.writes.iter().filter(|(_, state)| wanted(*state)).count();
+    let mut reply = match end {
+        End::Returned(text) => {
+            let mut reply = Payload::text(text.unwrap_or_else(|| {
+                format!(
+                    "The script ran to its end, with {} completed, and returned undefined. Only a return in the code's top level is shown, and console is not.{}",
+                    text::count(count(|state| state == State::Done), "write"),
+                    last_value(last.as_ref()),
+                )
+            }));
+            if count(|state| state == State::Cancelled) > 0 {
+                reply.append_text(&describe_with(&progress, go_on));
+            } else if count(|state| state == State::Unknown) > 0 {
+                reply.append_text(&list(&progress.writes));
+            }
+            if timers > 0 {
+                let timers = text::count(timers, "timer");
+                reply.append_text(&format!("The script returned before {timers} had fired, so the code that waited there did not run."));
+            }
+            reply
+        }
+        End::Failed { message, stack } => {
+            let advice = match stop {
+                Some(Stop::Unclear(_)) => {
+                    list(&progress.writes) + "Send only what is left to do, with a new idempotency_key."
+                }
+                Some(Stop::Repeat(..)) => format!(
+                    "{}{} It then also gets the earlier results of its reads. If this is new work, and not a retry, \
+                     send it with a new idempotency_key instead; every write then runs.",
+                    list(&progress.writes),
+                    resume_with(&progress.key, "To go on with the unfinished work")
+                ),
+                _ => describe_with(&progress, go_on),
+            };
+            let place = place(&stack, code).unwrap_or_default();
+            Payload::error(format!(
+                "The script stopped{place}: {}\n\n{advice}",
+                explain(&message, last.as_ref())
+            ))
+        }
+    };
+    if let Some(note) = reuse(&reused) {
+        reply.append_text(&note);
+    }
+    reply
+}
+
+/// Says which answers came from an earlier attempt, if any did.
+fn reuse(steps: &[Run]) -> Option<String> {
+    let writes: Vec<_> = steps.iter().filter(|step| step.is_call()).map(|write| &write.summary).collect();
+    // A timer calls no server.
+    let reads = steps.iter().filter(|step| !step.is_call() && !step.identity.is_empty()).count();
+    let counts = format!("{} and {}", text::count(reads, "read"), text::count(writes.len(), "write"));
+    let note = format!(
+        "Reused from an earlier run with this key, and not run again: {counts}.\n{}",
+        bullets(&writes)
+    );
+    (reads + writes.len() > 0).then_some(note)
+}
+
+/// An error's message, with advice on the common mistakes.
+fn explain(message: &str, last: Option<&Json>) -> String {
+    match &message[..message.floor_char_boundary(MESSAGE_BYTES)] {
+        "InternalError: out of memory" | "out of memory" => {
+            format!("it is past the limit of {} MiB of memory", limits::SCRIPT_MEMORY >> 20)
+        }
+        missing if missing.starts_with("ReferenceError") && missing.ends_with("is not defined") => {
+            format!(
+                "{missing}. Beside JavaScript itself, a script has only call(name, args), result(id) and setTimeout."
+            )
+        }
+        syntax if syntax.starts_with("SyntaxError") && last.is_none() => {
+            format!("{syntax}. Write plain JavaScript, with no types, import or export.")
+        }
+        misread if misread.starts_with("TypeError") || misread.starts_with("SyntaxError") => {
+            format!("{misread}.{}", last_value(last))
+        }
+        other => other.to_owned(),
+    }
+}
+
+/// The line that `stack` names, with the code around its column.
+fn place(stack: &str, code: &str) -> Option<String> {
+    const SHOWN: usize = 100;
+    let mut numbers = stack
+        .split("script:")
+        .nth(1)?
+        .split(|c: char| !c.is_ascii_digit())
+        .map(|digits| digits.parse::<usize>().ok());
+    let number = numbers.next()??.clamp(1, code.lines().count());
+    let (line, column) = (code.lines().nth(number - 1)?, numbers.next().flatten().unwrap_or(0));
+    let start =
+        line.floor_char_boundary(column.saturating_sub(SHOWN * 2 / 3).min(line.len().saturating_sub(SHOWN)));
+    Some(format!(" at line {number} ({})", text::excerpt(&line[start..], SHOWN)))
+}
+
+/// A wrong guess at a result's shape is the commonest mistake.
+fn last_value(value: Option<&Json>) -> String {
+    let describe = |value: &Json| {
+        let shape = schema::outline(&schema::infer(&Sample::of(value.text(), 16)?, true), 300);
+        Some(format!(" Its last call gave {shape}: {}", text::excerpt(value.text(), 160)))
+    };
+    value.filter(|value| value.text().len() <= limits::QUEUE_BYTES).and_then(describe).unwrap_or_default()
+}
+
+/// Which writes completed, and how to go on.
+pub fn describe(progress: &Progress) -> String {
+    describe_with(progress, GO_ON)
+}
+
+fn describe_with(Progress { key, writes }: &Progress, go_on: &str) -> String {
+    if writes.is_empty() {
+        return "It changed nothing.".into();
+    }
+    let is_unknown = writes.iter().any(|(_, state)| matches!(state, State::Unknown | State::Running));
+    let warning = if is_unknown {
+        " One that may have run stops the script again: check it, and have the code skip it."
+    } else {
+        ""
+    };
+    format!("{}{}{warning}", list(writes), resume_with(key, go_on))
+}
+
+fn resume_with(key: &str, go_on: &str) -> String {
+    format!(
+        "{go_on}, send the whole script again, mended if need be, with \"idempotency_key\": {}. \
+         A call with the same arguments as a completed one gives its first result, and does not run again.",
+        text::printable_json(&key)
+    )
+}
+
+/// The writes under a heading for each state.
+fn list(writes: &[(String, State)]) -> String {
+    let headings: [(&[State], _); 5] = [
+        (&[State::Done], "Writes that completed"),
+        (&[State::Failed], "Writes that failed"),
+        (&[State::Unknown, State::Running], "Writes that may or may not have run"),
+        (&State::UNSENT, "Writes that are about to run"),
+        (&[State::Cancelled], "Writes that did not run"),
+    ];
+    let section = |(states, heading): (&[State], _)| {
+        let calls: Vec<_> =
+            writes.iter().filter(|(_, state)| states.contains(state)).map(|(call, _)| call).collect();
+        (!calls.is_empty()).then(|| format!("{heading} ({}):\n{}", calls.len(), bullets(&calls)))
+    };
+    headings.into_iter().filter_map(section).collect()
+}
+
+fn bullets(calls: &[&String]) -> String {
+    let hidden = calls.len().saturating_sub(WRITES_SHOWN);
+    let earlier = (hidden > 0).then(|| format!("- {hidden} earlier ones\n"));
+    earlier.into_iter().chain(calls[hidden..].iter().map(|call| format!("- {call}\n"))).collect()
+}

@@ -1,0 +1,247 @@
+//! `search_tools`: a ranking, written to fit a budget.
+
+mod request;
+pub mod shortlist;
+
+use std::{cell::RefCell, collections::HashMap, sync::Arc};
+
+use indexmap::IndexMap;
+use request::Searched;
+use serde_json::Value;
+use toolsift_protocol::{
+    client::Caller,
+    tool::{meta_names::DESCRIBE, schema, schema::Detail},
+    wire::Object,
+};
+use toolsift_util::{text, text::excerpt};
+
+use super::{Mistake, directory, how_to_call, readables, verdict::verdict};
+use crate::{
+    catalog::{Catalog, Server, Tool},
+    router::Router,
+    search::{Found, Hit, Search, SearchError, Wait, suppliers},
+};
+
+const DEFAULT_LIMIT: usize = 10;
+/// Without a `limit`, the tools after those are named, down to this rank.
+pub const DEFAULT_DEPTH: usize = 40;
+/// The most that those names may take.
+const NAMES_BYTES: usize = 1_400;
+/// A default reply stays under 5 KB as JSON, which is about 1,200 tokens.
+const BUDGET: usize = 4_850;
+const BUDGET_PER_EXTRA_HIT: usize = 250;
+/// How many hits come with all their arguments, if there is room.
+const IN_FULL: usize = 3;
+const READABLE_BYTES: usize = 600;
+const SHAPE_BYTES: usize = 300;
+const INSTRUCTION_BYTES: usize = 600;
+/// How many of one server's tools an empty query lists.
+const LISTED: usize = 200;
+
+/// What a reply holds beside the ranking.
+#[derive(Default)]
+struct Extras {
+    notes: Vec<String>,
+    /// The schemas of tools' results, by name.
+    shapes: HashMap<String, Value>,
+    readables: String,
+}
+
+pub async fn run(
+    router: &Router,
+    caller: &Caller,
+    arguments: &Object,
+) -> Result<(String, Option<Found>), Mistake> {
+    let searched = request::search(router, caller, arguments, DEFAULT_DEPTH).await?;
+    searched.found.iter().for_each(|found| router.searcher.remember_search(caller, &searched.query, found));
+    Ok(answer(router, caller, searched).await)
+}
+
+/// What a model would get for `query` from the catalog as it stands. No server starts, and nothing is learned.
+pub async fn preview(router: &Router, query: &str) -> Result<(String, Found), SearchError> {
+    let catalog = router.servers.view(&router.local);
+    let found = router.searcher.search(&catalog, Search::new(query, DEFAULT_DEPTH, Wait::Briefly)).await?;
+    let notes = found.degraded.iter().map(request::degraded_note).collect();
+    let searched =
+        Searched { catalog, query: query.into(), limit: None, server: None, found: Some(found), notes };
+    let (reply, found) = answer(router, &router.local, searched).await;
+    Ok((reply, found.unwrap_or_default()))
+}
+
+async fn answer(router: &Router, caller: &Caller, searched: Searched) -> (String, Option<Found>) {
+    let Searched { catalog, query, limit, server, found, notes } = searched;
+    let Some(mut found) = found else {
+        let list = server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, &server));
+        return (list + &footer(&notes), None);
+    };
+    let further = found.hits.split_off(limit.unwrap_or(DEFAULT_LIMIT).min(found.hits.len()));
+    let best: Vec<_> = found.hits.iter().take(IN_FULL).map(|hit| &*hit.tool).collect();
+    let shapes =
+        if catalog.settings.scripts { router.shapes.of(caller, &best).await } else { HashMap::new() };
+    let server = server.as_ref().map(|server| server.name.as_str());
+    let readables = router.searcher.readables(&catalog, &query, server).await;
+    let extras = Extras { notes, shapes, readables: readables::section(&readables, READABLE_BYTES) };
+    (reply(&catalog, &found, &further, &extras), Some(found))
+}
+
+/// What a search with no `limit` would reply, given hits to [`DEFAULT_DEPTH`] at least.
+pub fn default_reply(catalog: &Catalog, found: &mut Found) -> String {
+    let mut further = found.hits.split_off(DEFAULT_LIMIT.min(found.hits.len()));
+    let text = reply(
+        catalog,
+        found,
+        &further[..further.len().min(DEFAULT_DEPTH - DEFAULT_LIMIT)],
+        &Extras::default(),
+    );
+    found.hits.append(&mut further);
+    text
+}
+
+fn list_servers(catalog: &Catalog) -> String {
+    format!(
+        "Servers:\n{}Search with a query, or list one server's tools with {{\"query\": \"\", \"server\": \"…\"}}.\n",
+        directory::full(catalog)
+    )
+}
+
+fn list_tools(catalog: &Catalog, server: &Server) -> String {
+    let tools: Vec<_> = catalog.tools_of(server).collect();
+    let (name, count) = (directory::name(server), tools.len());
+    let mut text = format!("Server {name} has {count} tools. {DESCRIBE} gives their arguments.\n");
+    text.extend(tools.iter().take(LISTED).map(|tool| one_line(tool, 100)));
+    if tools.len() > LISTED {
+        text.push_str(&format!("… and {} more. Give a query to find them.\n", tools.len() - LISTED));
+    }
+    let own = catalog.readables().iter().filter(|item| item.server.name == server.name);
+    text += &readables::section(&own.take(LISTED).cloned().collect::<Vec<_>>(), 8 * READABLE_BYTES);
+    text + &instructions(server, 4 * INSTRUCTION_BYTES)
+}
+
+fn footer(notes: &[String]) -> String {
+    notes.iter().map(|note| format!("\nNote: {note}")).collect()
+}
+
+/// A reply's size where it counts: inside a JSON string.
+fn cost(text: &str) -> usize {
+    text::printable_json(&text).len()
+}
+
+/// As many of these tools' names as fit in `bytes`, best first, with a line for each server.
+fn names(hits: &[Hit], bytes: usize) -> String {
+    let mut lines = IndexMap::<_, String>::new();
+    let mut left = bytes;
+    for Hit { tool, .. } in hits {
+        let is_first = !lines.contains_key(&tool.server.name);
+        let lead = if is_first { format!("\n{}:", directory::name(&tool.server)) } else { ",".into() };
+        let entry = format!("{lead} {}", tool.label());
+        let Some(rest) = left.checked_sub(entry.len()) else { break };
+        lines.entry(&tool.server.name).or_default().push_str(&entry);
+        left = rest;
+    }
+    let lines: String = lines.into_values().collect();
+    if lines.is_empty() { lines } else { format!("\nLess likely, by server:{lines}\n") }
+}
+
+fn reply(catalog: &Catalog, found: &Found, further: &[Hit], extras: &Extras) -> String {
+    let Extras { notes, shapes, readables } = extras;
+    let tools: Vec<&Tool> = found.hits.iter().map(|hit| &*hit.tool).collect();
+    let (head, readables) = match found.confident || readables.is_empty() {
+        true => (verdict(catalog, found), readables.as_str()),
+        false => (format!("No tool fits this well, but something to read may.\n{readables}"), ""),
+    };
+    let Some(best) = tools.first() else { return head + &footer(notes) };
+    let in_full = |tool: &Tool, detail| in_full(tool, detail) + &returns(shapes.get(&tool.name), SHAPE_BYTES);
+    let supplied = |(id, tool): (String, &Arc<Tool>)| {
+        format!("To get {} for {}:\n{}", schema::field(&id), best.name, one_line(tool, 90))
+    };
+    let help: String = suppliers(catalog, best).into_iter().map(supplied).collect();
+    let help = if help.is_empty() { help } else { format!("\n{help}") };
+
+    // Each line parses a schema, and a reply is assembled many times before it fits.
+    let lines = RefCell::new(HashMap::<_, Vec<_>>::new());
+    let assemble = |full: &[String], (summary_bytes, name_bytes): (usize, usize)| {
+        let names = names(further, name_bytes);
+        let write = || tools.iter().map(|tool| one_line(tool, summary_bytes)).collect();
+        let rest = lines.borrow_mut().entry(summary_bytes).or_insert_with(write)[full.len()..].concat();
+        let more = if rest.is_empty() {
+            rest
+        } else {
+            format!("\nMore, with their required arguments ({DESCRIBE} gives the rest):\n{rest}")
+        };
+        let mut servers: Vec<&Server> = Vec::new();
+        for tool in &tools[..full.len().max(1)] {
+            servers.extend(
+                Some(&*tool.server).filter(|server| servers.iter().all(|known| known.name != server.name)),
+            );
+        }
+        let instructions: String =
+            servers.iter().map(|server| instructions(server, INSTRUCTION_BYTES)).collect();
+        format!("{head}{}{more}{names}{help}{readables}{instructions}{}", full.concat(), footer(notes))
+            .trim_end()
+            .to_owned()
+    };
+    let budget = BUDGET + BUDGET_PER_EXTRA_HIT * tools.len().saturating_sub(DEFAULT_LIMIT);
+    let fits = |full: &[String], room| cost(&assemble(full, room)) <= budget;
+
+    // To make room for the first hit's arguments, the other hits' summaries shrink first, then its own
+    // detail, and the list of further names last.
+    let rooms = |name_bytes| [120, 50].map(|summary_bytes| (summary_bytes, name_bytes));
+    let mut attempts = [NAMES_BYTES, NAMES_BYTES / 2, 0].into_iter().flat_map(|name_bytes| {
+        Detail::LEVELS.into_iter().flat_map(move |detail| rooms(name_bytes).map(|room| (detail, room)))
+    });
+    let Some((detail, room)) = attempts.find(|(detail, room)| fits(&[in_full(best, *detail)], *room)) else {
+        let room = [NAMES_BYTES, 0].into_iter().flat_map(rooms).find(|room| fits(&[], *room));
+        return assemble(&[], room.unwrap_or((0, 0)));
+    };
+    let mut full = vec![in_full(best, detail)];
+    for tool in tools.iter().take(if found.confident { IN_FULL } else { 1 }).skip(1) {
+        let mut longer =
+            Detail::LEVELS[..3].iter().map(|detail| [full.as_slice(), &[in_full(tool, *detail)]].concat());
+        let Some(longer) = longer.find(|longer| fits(longer, room)) else { break };
+        full = longer;
+    }
+    assemble(&full, room)
+}
+
+pub fn in_full(tool: &Tool, detail: Detail) -> String {
+    let schema = tool.definition.schema();
+    let write = |detail: Detail| {
+        let description = excerpt(tool.description(), detail.descriptions.saturating_mul(4).max(200));
+        let description = if description.is_empty() { description } else { format!("  {description}\n") };
+        let signature = schema::signature(&schema, detail).replace('\n', "\n  ");
+        format!("\n{} {}\n{description}  arguments: {signature}\n", tool.name, how_to_call(tool))
+    };
+    let text = write(detail);
+    if text == write(Detail::LEVELS[0]) {
+        text
+    } else {
+        format!("{text}  (shortened; {DESCRIBE} gives all)\n")
+    }
+}
+
+/// The line on what a script gets from a tool.
+pub fn returns(shape: Option<&Value>, bytes: usize) -> String {
+    shape.map(|shape| format!("  returns: {}\n", schema::outline(shape, bytes))).unwrap_or_default()
+}
+
+fn one_line(tool: &Tool, summary_bytes: usize) -> String {
+    let schema = tool.definition.schema();
+    let mut parameters: Vec<_> = schema::required(&schema).map(schema::field).collect();
+    if schema["properties"].as_object().is_some_and(|all| all.len() > parameters.len()) {
+        parameters.push("…".into());
+    }
+    let parameters = excerpt(&parameters.join(", "), 40 + summary_bytes / 2);
+    let line = format!("- {}({parameters}) {}", tool.name, how_to_call(tool));
+    let summary = if summary_bytes > 0 { tool.summary(summary_bytes) } else { String::new() };
+    format!("{line} {summary}").trim_end().to_owned() + "\n"
+}
+
+pub fn instructions(server: &Server, bytes: usize) -> String {
+    let text = excerpt(&server.listing.instructions, bytes);
+    let cut = if text.ends_with('…') { format!(" ({DESCRIBE} gives all)") } else { String::new() };
+    if text.is_empty() {
+        text
+    } else {
+        format!("\nInstructions from server {}: {text}{cut}\n", directory::name(server))
+    }
+}

@@ -1,0 +1,106 @@
+//! A job as an MCP task, in the form of the client's era.
+
+use serde_json::{Value, json};
+use toolsift_protocol::{
+    client::{Answer, Caller},
+    wire,
+    wire::{Era, Frame, Object, Payload, tasks},
+};
+use toolsift_store::{RESULT_LIFE, State};
+use toolsift_util::text::timestamp;
+
+use super::job;
+use crate::{jobs::Job, router::Router};
+
+const POLL_MILLIS: u64 = 500;
+
+/// The reply to the call that became a task.
+pub fn created(job: &Job, era: Era) -> Payload {
+    let mut task = describe(job, era);
+    match era {
+        Era::Legacy => Payload::of(json!({"task": task})),
+        Era::Modern => {
+            task.set("resultType", &"task");
+            task
+        }
+    }
+}
+
+/// Answers a method under `tasks/`.
+pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Object) -> Answer {
+    let (jobs, era) = (&router.jobs, caller.era());
+    let id = params.get("taskId").and_then(Value::as_str).unwrap_or_default();
+    let found = |job: anyhow::Result<Option<Job>>| {
+        let job = job.map_err(|error| wire::internal_error(job::out_of_reach(&error)))?;
+        job.ok_or_else(|| wire::invalid_params("There is no such task; tasks are kept for a day"))
+    };
+    match (method, era) {
+        ("tasks/get" | "tasks/update" | "tasks/cancel", Era::Modern) if !caller.takes_tasks() => {
+            Err(tasks::undeclared())
+        }
+        ("tasks/get", _) => Ok(describe(&found(jobs.get(caller, id).await)?, era)),
+        ("tasks/update", Era::Modern) => {
+            let responses = params.get("inputResponses").unwrap_or(&Value::Null);
+            found(jobs.answer(caller, id, responses).await).map(|_| Payload::default())
+        }
+        ("tasks/cancel", Era::Modern) => found(jobs.cancel(caller, id).await).map(|_| Payload::default()),
+        ("tasks/cancel", Era::Legacy) => match found(jobs.get(caller, id).await)?.can_be_cancelled() {
+            true => Ok(describe(&found(jobs.cancel(caller, id).await)?, era)),
+            false => Err(wire::invalid_params("The task has ended already")),
+        },
+        ("tasks/result", Era::Legacy) => {
+            let mut result = job::answer(&found(jobs.wait(caller, id, None).await)?, caller)?;
+            result.set_meta(tasks::RELATED, &json!({"taskId": id}));
+            Ok(result)
+        }
+        _ => Err(wire::method_not_found(method)),
+    }
+}
+
+fn describe(job: &Job, era: Era) -> Payload {
+    let [ttl, poll] = if era == Era::Modern { ["ttlMs", "pollIntervalMs"] } else { ["ttl", "pollInterval"] };
+    let mut task = Payload::of(json!({
+        "taskId": job.run.id, "createdAt": timestamp(job.run.created_at), "lastUpdatedAt": timestamp(job.run.updated_at),
+        ttl: (job.run.updated_at - job.run.created_at).max(0) + RESULT_LIFE, poll: POLL_MILLIS,
+    }));
+    let status = match (job.run.state, Frame::restore(&job.run.result), era) {
+        (State::Running, ..) => {
+            if let Some(awaited) = job::awaited(job) {
+                task.set("statusMessage", &awaited);
+            }
+            let requests = job::input_requests(job).filter(|_| era == Era::Modern);
+            requests
+                .inspect(|requests| task.set("inputRequests", requests))
+                .map_or("working", |_| "input_required")
+        }
+        (State::Cancelled, ..) => {
+            task.set("statusMessage", &job::interruption(job));
+            "cancelled"
+        }
+        (_, Some(Ok(mut result)), Era::Modern) => {
+            result.set_default("resultType", &"complete");
+            task.set("result", &result);
+            "completed"
+        }
+        (_, Some(Ok(result)), Era::Legacy) => {
+            if result.is_error() {
+                // Some clients fetch no result of a task that failed.
+                task.set("statusMessage", &result.joined_text());
+                "failed"
+            } else {
+                "completed"
+            }
+        }
+        (_, outcome, _) => {
+            let error =
+                outcome.and_then(Result::err).unwrap_or_else(|| wire::internal_error(job::interruption(job)));
+            task.set("statusMessage", &error.message);
+            if era == Era::Modern {
+                task.set("error", &error);
+            }
+            "failed"
+        }
+    };
+    task.set("status", &status);
+    task
+}

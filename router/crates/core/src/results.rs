@@ -1,0 +1,124 @@
+//! Keeping a long result whole, and handing it over in parts.
+
+mod abridge;
+mod document;
+mod grep;
+mod limit;
+mod pages;
+mod shorten;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use document::Sources;
+pub use document::{Document, Flattened};
+pub use grep::{Filter, Selection};
+pub use limit::PageLimit;
+pub use pages::page_of;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use shorten::Paged;
+use tokio::task::spawn_blocking;
+use toolsift_protocol::{
+    client::Caller,
+    tool::Definition,
+    wire::{Json, Payload},
+};
+use toolsift_store::{LAYOUT_PAGE, Store, VALUE_PAGE};
+
+pub struct Results(pub Arc<Store>);
+
+/// How a result is to be cut.
+pub struct Cut {
+    pub id: String,
+    pub limit: PageLimit,
+    /// The tool, if the client checks its results against its `outputSchema`.
+    pub checked: Option<Arc<Definition>>,
+}
+
+/// Where a stored result's pages and sources lie in its text. It is stored only if there are sources.
+#[derive(Default, Serialize, Deserialize)]
+struct Layout {
+    page_starts: Vec<usize>,
+    sources: Sources,
+}
+
+impl Layout {
+    fn load(store: &Store, id: &str, token: &str) -> Result<Self> {
+        let stored = store.result_page(id, token, LAYOUT_PAGE)?;
+        Ok(stored.map(|(json, _)| serde_json::from_str(&json)).transpose()?.unwrap_or_default())
+    }
+}
+
+impl Results {
+    /// `result`, with only its first page if what ends up as text is past the limit. Media stay whole.
+    pub async fn shorten(&self, caller: &Caller, result: Payload, cut: Cut) -> Payload {
+        if cut.limit.surely_fits(&result) || result.needs_input() {
+            return result;
+        }
+        let (store, token) = (self.0.clone(), caller.owner());
+        let shorten = async {
+            let secrets = store.secrets();
+            let paged = match spawn_blocking(move || Paged::of(result, cut, &secrets)).await? {
+                Ok(paged) => Arc::new(paged),
+                Err(short_enough) => return anyhow::Ok(short_enough),
+            };
+            let to_store = paged.clone();
+            let stored = store.run(move |store| to_store.store(store, &token)).await;
+            Ok(spawn_blocking(move || paged.first_reply(stored.err())).await?)
+        };
+        let lost =
+            |error| Payload::error(format!("The call ran, but toolsift failed to page its result: {error}"));
+        shorten.await.unwrap_or_else(lost)
+    }
+
+    pub async fn page(&self, caller: &Caller, id: &str, page: usize) -> Result<Option<Payload>> {
+        let (id, token) = (id.to_owned(), caller.owner());
+        let read = move |store: &Store| {
+            let number = i64::try_from(page).unwrap_or(i64::MAX);
+            let Some((text, pages)) = store.result_page(&id, &token, number)? else {
+                let past_the_end = |(_, pages)| {
+                    Payload::error(format!("There is no such page. The result has {pages} pages."))
+                };
+                return Ok(store.result_page(&id, &token, 1)?.map(past_the_end));
+            };
+            let Layout { page_starts, sources } = Layout::load(store, &id, &token)?;
+            let start = page_starts.get(page - 1).copied().unwrap_or(0);
+            let mut blocks = sources.blocks(&text, start);
+            blocks.push(text_block(&pages::footer(
+                json!({"id": id}),
+                page,
+                pages as usize,
+                sources.label_at(start),
+            )));
+            Ok(Some(Payload::of(json!({"content": blocks}))))
+        };
+        self.0.run(read).await
+    }
+
+    pub async fn document(&self, caller: &Caller, id: &str) -> Result<Option<Document>> {
+        let (id, token) = (id.to_owned(), caller.owner());
+        let read = move |store: &Store| {
+            let Some(text) = store.result_text(&id, &token)? else { return Ok(None) };
+            Ok(Some(Document { text, sources: Layout::load(store, &id, &token)?.sources }))
+        };
+        self.0.run(read).await
+    }
+
+    /// As [`Payload::value`] would give it.
+    pub async fn value(&self, caller: &Caller, id: &str) -> Result<Option<Json>> {
+        let (id, token) = (id.to_owned(), caller.owner());
+        let read = move |store: &Store| {
+            let text = match store.result_page(&id, &token, VALUE_PAGE)? {
+                Some((value, _)) => Some(value),
+                None => store.result_text(&id, &token)?,
+            };
+            Ok(text.as_deref().map(Json::or_string))
+        };
+        self.0.run(read).await
+    }
+}
+
+fn text_block(text: &str) -> Value {
+    json!({"type": "text", "text": text})
+}

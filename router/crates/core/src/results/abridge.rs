@@ -1,0 +1,121 @@
+//! Shortening structured content so that it still fits its tool's `outputSchema`.
+//!
+//! Some hosts show a model the structured content alone, so it must itself say that it was cut.
+
+use serde_json::Value;
+use toolsift_protocol::{tool::schema::Checker, wire, wire::Sample};
+
+const MOST_ITEMS: usize = 256;
+/// An object with more fields is cut like a list.
+const RECORD_FIELDS: usize = 64;
+/// A string that was cut is longer than this.
+const UNTOUCHED_CHARS: usize = 150;
+const NOTE_START: &str = "[Shortened: ";
+const NOTE_FIELD: &str = "toolsift";
+
+/// At most `bytes` of JSON that fits `schema`, if there is such a form.
+pub fn abridge(structured: &str, schema: Value, bytes: usize, how_to_read: &str) -> Option<Value> {
+    let size = structured.len();
+    let note =
+        format!("{NOTE_START}lists and texts here are cut, and the whole has {size} bytes. {how_to_read}]");
+    let (checker, sample) = (Checker::new(schema), Sample::of(structured, MOST_ITEMS)?);
+    let room = bytes.saturating_sub(note.len() + 30);
+    // Texts shrink with the lists, so that both one long text and many short rows fill the room.
+    let shrink = |&(items, chars): &(usize, usize)| {
+        (items > 0).then(|| (items * 2 / 3, (chars * 4 / 5).max(UNTOUCHED_CHARS + 1)))
+    };
+    let sizes = std::iter::successors(Some((MOST_ITEMS, room.max(UNTOUCHED_CHARS + 1))), shrink);
+    sizes
+        .filter_map(|(items, chars)| cut(&sample, items, chars, &mut { room }))
+        .filter(|value| value.to_string().len() <= room)
+        .flat_map(|value| [in_own_field(value.clone(), &note), in_longest_text(value, &note)])
+        .flatten()
+        .find(|value| checker.surely_fits(value, &still_holds))
+}
+
+/// None once it has used up its `room`.
+fn cut(sample: &Sample, items: usize, chars: usize, room: &mut usize) -> Option<Value> {
+    *room = room.checked_sub(1)?;
+    match sample {
+        Sample::List { items: all, .. } => {
+            all.iter().take(items).map(|item| cut(item, items, chars, room)).collect()
+        }
+        Sample::Object { fields, length } => {
+            let kept = fields.iter().take(if *length > RECORD_FIELDS { items } else { *length });
+            kept.map(|(key, value)| Some((key, cut(value, items, chars, room)?))).collect()
+        }
+        Sample::Whole(raw) if raw.starts_with('"') => {
+            let text: String = wire::tree(raw).ok()?;
+            let end = text.char_indices().nth(chars).map(|(end, _)| end);
+            let text = end.map(|end| format!("{}…", &text[..end])).unwrap_or(text);
+            *room = room.checked_sub(text.len())?;
+            Some(text.into())
+        }
+        Sample::Whole(raw) => {
+            *room = room.checked_sub(raw.len())?;
+            wire::tree(raw).ok()
+        }
+    }
+}
+
+fn in_own_field(mut value: Value, note: &str) -> Option<Value> {
+    value.as_object_mut()?.insert(NOTE_FIELD.into(), note.into()).is_none().then_some(value)
+}
+
+fn in_longest_text(mut value: Value, note: &str) -> Option<Value> {
+    fn longest(value: &mut Value) -> Option<&mut String> {
+        match value {
+            Value::String(text) => Some(text),
+            Value::Array(items) => items.iter_mut().filter_map(longest).max_by_key(|text| text.len()),
+            Value::Object(fields) => fields.values_mut().filter_map(longest).max_by_key(|text| text.len()),
+            _ => None,
+        }
+    }
+    longest(&mut value)?.extend([" ", note]);
+    Some(value)
+}
+
+/// Whether a rule that the whole kept surely holds for `value`, which may have been cut or given the note.
+fn still_holds(keyword: &str, rule: &Value, value: &Value) -> bool {
+    let bound = rule.as_f64().unwrap_or(f64::NAN);
+    match (keyword, value) {
+        // The checker has found a branch that fits.
+        ("oneOf", _) => true,
+        ("minLength", Value::String(text)) => text.chars().count() as f64 >= bound,
+        ("maxLength", Value::String(text)) => text.chars().count() as f64 <= bound,
+        (_, Value::String(text)) => text.chars().count() <= UNTOUCHED_CHARS && !text.contains(NOTE_START),
+        ("minItems", Value::Array(items)) => items.len() as f64 >= bound,
+        ("maxItems", Value::Array(_)) => true,
+        ("uniqueItems" | "prefixItems", Value::Array(items)) => {
+            items.iter().all(|item| item.to_string().chars().count() <= UNTOUCHED_CHARS)
+        }
+        ("propertyNames", Value::Object(_)) => *rule == serde_json::json!({"type": "string"}),
+        _ => !value.is_array() && !value.is_object(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn it_is_short_fits_and_says_so(rows in 1..400usize, chars in 0..3000usize, least in 0..3usize, is_open: bool) {
+            let row = json!({"properties": {"at": {"pattern": "^[0-9]+$"}, "text": {"type": "string"}}, "required": ["at", "text"]});
+            let schema = json!({"properties": {"rows": {"items": row, "minItems": least.min(rows)}}, "additionalProperties": is_open});
+            let whole = json!({"rows": vec![json!({"at": "", "text": "天".repeat(chars + 2)}); rows]}).to_string().replace("\"\"", "\"1\"");
+            let short = abridge(&whole, schema.clone(), 4000, "x").unwrap();
+            prop_assert!(jsonschema::is_valid(&schema, &short));
+            prop_assert!(short.to_string().len() <= 4000 && short.to_string().contains("[Shortened"));
+        }
+    }
+
+    #[test]
+    fn a_string_with_a_format_is_never_changed() {
+        let schema = json!({"properties": {"u": {"format": "uri"}}, "additionalProperties": false});
+        assert_eq!(abridge(&json!({"u": "a".repeat(9000)}).to_string(), schema, 4000, "x"), None);
+    }
+}

@@ -1,0 +1,147 @@
+//! A result as one text, which knows the block that each of its parts came from.
+
+use std::ops::Range;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use toolsift_protocol::{wire, wire::Payload};
+use toolsift_util::text;
+
+use super::text_block;
+
+/// How much of a label a footer repeats.
+const LABEL_BYTES: usize = 300;
+/// The types that hosts give a model as they are. Any other data would reach it as text.
+const MEDIA: [&str; 4] = ["image/", "audio/", "video/", "application/pdf"];
+
+#[derive(Default)]
+pub struct Document {
+    pub text: String,
+    pub sources: Sources,
+}
+
+/// The parts that came from an embedded file or had annotations, in order.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Sources(Vec<Source>);
+
+#[derive(Serialize, Deserialize)]
+struct Source {
+    range: Range<usize>,
+    /// Its URI, type and audience. Empty if it has none of them.
+    label: String,
+    annotations: Option<Value>,
+}
+
+/// A result, parted into what ends up as text and what does not.
+pub struct Flattened {
+    pub document: Document,
+    pub media: Vec<Value>,
+    /// How much of the text came from blocks. The rest is structured content that they do not repeat.
+    pub block_bytes: usize,
+}
+
+impl Flattened {
+    pub fn of(result: &Payload) -> Self {
+        let blocks = result.blocks();
+        let structure = result.structure_beyond(&blocks);
+        let structure_bytes = structure.as_ref().map_or(0, |text| text.len());
+        let (media, mut parts): (Vec<_>, Vec<_>) = blocks.into_iter().partition(is_media);
+        parts.extend(structure.map(|text| text_block(&text)));
+        let mut document = Document::default();
+        for (position, part) in parts.iter().enumerate() {
+            if position > 0 {
+                document.text.push('\n');
+            }
+            document.push(part, parts.len());
+        }
+        Self { block_bytes: document.text.len() - structure_bytes, document, media }
+    }
+}
+
+impl Document {
+    /// Appends one of so many `parts`. A single file gets no heading, so that its lines keep their numbers.
+    fn push(&mut self, part: &Value, parts: usize) {
+        let start = self.text.len();
+        let Some(text) = text_of(part) else {
+            // A link, or a kind of block that is not known yet. Its JSON says all that there is to say.
+            return self.text.push_str(&part.to_string());
+        };
+        let label = label_of(part);
+        if parts > 1 && !label.is_empty() {
+            self.text.push_str(&format!("[From {label}]\n"));
+        }
+        self.text.push_str(&text);
+        let annotations = part.get("annotations").filter(|annotations| annotations.is_object()).cloned();
+        if !label.is_empty() || annotations.is_some() {
+            let label = text::excerpt(&label, LABEL_BYTES);
+            self.sources.0.push(Source { range: start..self.text.len(), label, annotations });
+        }
+    }
+}
+
+impl Sources {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn longest_label(&self) -> usize {
+        self.0.iter().map(|source| source.label.len()).max().unwrap_or(0)
+    }
+
+    /// The sources that end after `offset`.
+    fn after(&self, offset: usize) -> &[Source] {
+        &self.0[self.0.partition_point(|source| source.range.end <= offset)..]
+    }
+
+    /// The label of the part that holds the byte at `offset`, if it has one.
+    pub fn label_at(&self, offset: usize) -> Option<&str> {
+        let source = self.after(offset).first().filter(|source| source.range.start <= offset)?;
+        Some(source.label.as_str()).filter(|label| !label.is_empty())
+    }
+
+    /// The text blocks for a `page` that begins at `start`. A part with annotations is a block of its own, and keeps them.
+    pub fn blocks(&self, page: &str, start: usize) -> Vec<Value> {
+        let mut blocks = Vec::new();
+        let mut done = 0;
+        for source in self.after(start).iter().take_while(|source| source.range.start < start + page.len()) {
+            let Some(annotations) = &source.annotations else { continue };
+            let from = page.floor_char_boundary(source.range.start.saturating_sub(start));
+            let to = page.floor_char_boundary(source.range.end - start);
+            blocks
+                .extend(Some(&page[done..from]).filter(|between| !between.trim().is_empty()).map(text_block));
+            blocks.push(json!({"type": "text", "text": &page[from..to], "annotations": annotations}));
+            done = to;
+        }
+        if blocks.is_empty() || !page[done..].trim().is_empty() {
+            blocks.push(text_block(&page[done..]));
+        }
+        blocks
+    }
+}
+
+pub fn is_media(block: &Value) -> bool {
+    let holder = block.get("resource").unwrap_or(block);
+    let has_data = holder["data"].is_string() || holder["blob"].is_string();
+    let has_media_type =
+        holder["mimeType"].as_str().is_some_and(|kind| MEDIA.iter().any(|media| kind.starts_with(media)));
+    has_data && (has_media_type || block["type"] == "image" || block["type"] == "audio")
+}
+
+/// The text of a text block or an embedded file. A file may have come in base64.
+fn text_of(block: &Value) -> Option<std::borrow::Cow<'_, str>> {
+    let file = &block["resource"];
+    if let Some(text) = block["text"].as_str().filter(|_| block["type"] == "text").or(file["text"].as_str()) {
+        return Some(text.into());
+    }
+    let text = String::from_utf8(BASE64_STANDARD.decode(file["blob"].as_str()?).ok()?).ok()?;
+    (!text.contains('\0')).then(|| text.into())
+}
+
+fn label_of(block: &Value) -> String {
+    let audience: Vec<_> = wire::items(&block["annotations"]["audience"]).filter_map(Value::as_str).collect();
+    let audience = (!audience.is_empty()).then(|| format!("audience: {}", audience.join(" and ")));
+    let file = &block["resource"];
+    let parts = [file["uri"].as_str(), file["mimeType"].as_str(), audience.as_deref()];
+    text::one_line(&parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}

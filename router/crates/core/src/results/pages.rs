@@ -1,0 +1,92 @@
+//! Cutting a text into pages, and saying how to get the next.
+
+use std::ops::Range;
+
+use serde_json::{Value, json};
+use toolsift_protocol::{tool::meta_names::READ_RESULT, wire, wire::Payload};
+use toolsift_util::text;
+
+use super::{PageLimit, text_block};
+
+/// Room for the line that says how to go on.
+const FOOTER_BYTES: usize = 200;
+const LEAST_BYTES: usize = 100;
+
+/// At least one page. With its footer, the first takes `first` bytes and each other `limit`.
+/// No page ends within one of the `unbroken` ranges, which are in order, unless the range is longer than a page.
+pub fn split(whole: &str, first: usize, limit: PageLimit, unbroken: &[Range<usize>]) -> Vec<Range<usize>> {
+    let (mut pages, mut start) = (Vec::new(), 0);
+    while pages.is_empty() || start < whole.len() {
+        let room =
+            if pages.is_empty() { first } else { limit.bytes }.saturating_sub(FOOTER_BYTES).max(LEAST_BYTES);
+        let rest = &whole[start..];
+        let most = limit.with_bytes(room).longest_start(rest);
+        let line_end = rest[..most].rfind('\n').filter(|at| most < rest.len() && *at >= most - most / 5);
+        let end = start + line_end.map_or(most, |at| at + 1);
+        let next_range = unbroken.get(unbroken.partition_point(|range| range.end <= end));
+        let end = next_range
+            .filter(|range| (start + 1..end).contains(&range.start))
+            .map_or(end, |range| range.start);
+        pages.push(start..end);
+        start = end;
+    }
+    pages
+}
+
+/// The start of a footer. `label` names the source in which the page begins.
+pub fn heading(page: usize, pages: usize, label: Option<&str>) -> String {
+    let source = label.map(|label| format!(" (begins in {label})")).unwrap_or_default();
+    format!("[Page {page} of {pages}{source}")
+}
+
+/// The end of a footer. `arguments` are those of `read_result`, but for the page.
+pub fn next(mut arguments: Value, page: usize) -> String {
+    arguments["page"] = page.into();
+    let field = |(key, value)| format!("\"{key}\": {}", text::printable_json(value));
+    let fields: Vec<_> = wire::fields(&arguments).map(field).collect();
+    format!("For the next, call {READ_RESULT} with {{{}}}.]", fields.join(", "))
+}
+
+pub fn footer(arguments: Value, page: usize, pages: usize, label: Option<&str>) -> String {
+    let heading = heading(page, pages, label);
+    if page == pages {
+        format!("{heading}: the end.]")
+    } else {
+        format!("{heading}. {}", next(arguments, page + 1))
+    }
+}
+
+/// A page of a text that `read_result` makes anew from its `arguments`.
+pub fn page_of(whole: &str, arguments: Value, page: usize, limit: PageLimit) -> Option<Payload> {
+    let room = limit.bytes.saturating_sub(arguments.to_string().len().saturating_sub(50));
+    let pages = split(whole, room, limit.with_bytes(room), &[]);
+    let footer = (pages.len() > 1).then(|| footer(arguments, page, pages.len(), None));
+    let texts = [Some(&whole[pages.get(page.checked_sub(1)?)?.clone()]), footer.as_deref()];
+    Some(Payload::of(json!({"content": texts.into_iter().flatten().map(text_block).collect::<Vec<_>>()})))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn pages_fit_and_lose_nothing(whole in "([a天]{0,90}\n?){0,30}", first in 0..600usize) {
+            let pages: Vec<_> = split(&whole, first, PageLimit::NONE.with_bytes(400), &[]).into_iter().map(|page| &whole[page]).collect();
+            prop_assert_eq!(pages.concat(), whole.as_str());
+            prop_assert!(pages[0].len() <= first.max(300) - 200 && pages[1..].iter().all(|page| (1..=200).contains(&page.len())));
+        }
+
+        #[test]
+        fn pages_keep_to_their_lines_and_their_size_as_json(whole in "[a天\"\n\x1b]{0,900}") {
+            let limit = PageLimit { bytes: 400, lines: 12, counts_json: true };
+            let pages: Vec<_> = split(&whole, 400, limit, &[]).into_iter().map(|page| &whole[page]).collect();
+            prop_assert_eq!(pages.concat(), whole.as_str());
+            for page in pages {
+                prop_assert!(page.lines().count() <= 12 && json!(page).to_string().len() <= 202);
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Cutting a long result into pages, and writing the reply that stands in for it. All of it blocks.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use toolsift_protocol::{
+    tool::{meta_names::READ_RESULT, schema},
+    wire::{Payload, Sample},
+};
+use toolsift_secrets::Secrets;
+use toolsift_store::{LAYOUT_PAGE, Store, VALUE_PAGE};
+use toolsift_util::text;
+
+use super::{Cut, Document, Flattened, Layout, abridge::abridge, pages, text_block};
+
+/// A result this many times the limit is one to search, so its first page is short.
+const HUGE: usize = 10;
+const SHAPE_ITEMS: usize = 64;
+const MOST_SHAPE_BYTES: usize = 100_000;
+/// Room in the first footer for the advice on searching, or for why there is no more.
+const ADVICE_BYTES: usize = 100;
+const REASON_BYTES: usize = 100;
+
+pub struct Paged {
+    result: Payload,
+    cut: Cut,
+    text: String,
+    media: Vec<Value>,
+    pages: Vec<Range<usize>>,
+    layout: Layout,
+    summary: String,
+    /// The output schema that shortened structured content must fit, and the bytes that it may take.
+    typed: Option<(Value, usize)>,
+}
+
+impl Paged {
+    /// Gives `result` back if it needs no pages.
+    pub fn of(result: Payload, cut: Cut, secrets: &Secrets) -> Result<Self, Payload> {
+        let Flattened { document: Document { text, sources }, media, block_bytes } = Flattened::of(&result);
+        if cut.limit.fits(&result, &text[..block_bytes]) {
+            return Err(result);
+        }
+        let is_structured = result.structured().is_some();
+        let schema = cut.checked.as_ref().and_then(|tool| tool.output_schema()).filter(|_| is_structured);
+        let bytes = cut.limit.bytes;
+        let room = if text.len() / HUGE > bytes { (bytes / 4).max(1_000) } else { bytes };
+        let text_room = if schema.is_some() { room / 2 } else { room };
+        let summary = summary(&text, (room / 10).min(MOST_SHAPE_BYTES));
+        let label_bytes = sources.longest_label();
+        let first_room = text_room.saturating_sub(summary.len() + ADVICE_BYTES + label_bytes);
+        // A secret that two pages shared could not be sealed.
+        let unbroken = secrets.distinctive_spans(&text);
+        let pages = pages::split(
+            &text,
+            first_room,
+            cut.limit.with_bytes(bytes.saturating_sub(label_bytes)),
+            &unbroken,
+        );
+        let layout = Layout { page_starts: pages.iter().map(|page| page.start).collect(), sources };
+        let typed = schema.map(|schema| (schema, room - text_room));
+        Ok(Self { result, cut, text, media, pages, layout, summary, typed })
+    }
+
+    pub fn store(&self, store: &Store, token: &str) -> Result<()> {
+        let pages: Vec<_> = self.pages.iter().map(|page| &self.text[page.clone()]).collect();
+        let value = self.result.value();
+        let is_the_text = value.text() == self.text || value.string().is_some_and(|text| text == self.text);
+        let layout =
+            (!self.layout.sources.is_empty()).then(|| serde_json::to_string(&self.layout)).transpose()?;
+        let value = (!is_the_text).then_some((VALUE_PAGE, value.text()));
+        let extras: Vec<_> =
+            value.into_iter().chain(layout.as_deref().map(|json| (LAYOUT_PAGE, json))).collect();
+        store.keep_result(&self.cut.id, token, &pages, &extras)
+    }
+
+    /// The first page. `failure` is why the others could not be stored, if they could not.
+    pub fn first_reply(&self, failure: Option<anyhow::Error>) -> Payload {
+        let missing = failure.map(|error| {
+            let reason = text::excerpt(&format!("{error:#}"), REASON_BYTES);
+            format!(
+                "The call ran, but there is no more to read: toolsift could not store the rest ({reason})."
+            )
+        });
+        let mut blocks = self.layout.sources.blocks(&self.text[self.pages[0].clone()], 0);
+        blocks.push(text_block(&self.first_footer(missing.as_deref())));
+        let is_kept = |key: &&str| !["content", "structuredContent"].contains(key);
+        let kept = self.result.keys().filter(is_kept);
+        let mut short: Payload =
+            kept.filter_map(|key| Some((key.to_owned(), self.result.json(key)?.clone()))).collect();
+        if let Some((schema, bytes)) = &self.typed {
+            let how_to_read = missing.unwrap_or_else(|| {
+                let id = &self.cut.id;
+                format!("To read it, call {READ_RESULT} with {{\"id\": \"{id}\", \"page\": 1}}, or with \"grep\" or \"tail\".")
+            });
+            let structured = self.result.raw("structuredContent").unwrap_or_default();
+            match abridge(structured, schema.clone(), *bytes, &how_to_read) {
+                Some(abridged) => short.set("structuredContent", &abridged),
+                // A client refuses a success that lacks structured content.
+                None if !self.result.is_error() => {
+                    blocks.insert(0, text_block("The call succeeded; do not repeat it. It is marked as an error only because its result is long."));
+                    short.set("isError", &true);
+                }
+                None => {}
+            }
+        }
+        short.set("content", &blocks.iter().chain(&self.media).collect::<Vec<_>>());
+        short
+    }
+
+    fn first_footer(&self, missing: Option<&str>) -> String {
+        let (id, summary) = (&self.cut.id, &self.summary);
+        let heading = pages::heading(1, self.pages.len(), self.layout.sources.label_at(0));
+        match (self.pages.len(), missing) {
+            (1, Some(_)) => format!("{heading}: the end.]"),
+            (1, None) => format!("{heading}: the end. {READ_RESULT} has it as {{\"id\": \"{id}\"}}.]"),
+            (_, Some(missing)) => format!("{heading}. {summary} {missing}]"),
+            (_, None) => {
+                let next = pages::next(json!({"id": id}), 2);
+                format!(
+                    "{heading}. {summary} To search it, add \"grep\", \"head\" or \"tail\" in place of \"page\". {next}"
+                )
+            }
+        }
+    }
+}
+
+/// What the whole is, with at most `shape_bytes` on the shape of its JSON.
+fn summary(whole: &str, shape_bytes: usize) -> String {
+    let size =
+        format!("The whole is {} bytes in {}", whole.len(), text::count(whole.lines().count(), "line"));
+    match Sample::of(whole, SHAPE_ITEMS).filter(|sample| !matches!(sample, Sample::Whole(_))) {
+        Some(sample) => {
+            format!("{size} of JSON: {}.", schema::outline(&schema::infer(&sample, true), shape_bytes))
+        }
+        None => size + ".",
+    }
+}

@@ -1,0 +1,187 @@
+//! The parts that every front uses, wired together. The router holds them, and decides nothing.
+
+mod follow;
+mod rates;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use rates::Rates;
+use toolsift_config::{Config, Mode, Purpose, Settings};
+use toolsift_protocol::client::{Caller, Client, ClientKind};
+use toolsift_store::{Store, log_failure};
+use toolsift_util::Tasks;
+
+use crate::{
+    approvals::Approvals,
+    call::Calls,
+    catalog::{Catalog, Source, saved},
+    features::Features,
+    history::History,
+    jobs::Jobs,
+    results::{PageLimit, Results},
+    runs::Runs,
+    script::Scripts,
+    search::Searcher,
+    servers::Servers,
+    shapes::Shapes,
+    shared::Shared,
+};
+
+/// The parts keep their own fields private.
+pub struct Router {
+    pub servers: Arc<Servers>,
+    pub searcher: Arc<Searcher>,
+    pub approvals: Arc<Approvals>,
+    pub calls: Calls,
+    pub features: Features,
+    pub history: History,
+    pub jobs: Jobs,
+    pub results: Results,
+    pub scripts: Scripts,
+    pub shapes: Arc<Shapes>,
+    pub rates: Rates,
+    /// The command line, or the program that embeds the router. It cannot be asked anything.
+    pub local: Caller,
+    runs: Arc<Runs>,
+    shared: Shared,
+}
+
+impl Router {
+    /// A router for these servers, from what is stored about them. Nothing is started yet.
+    pub fn new(config: Config, store: Arc<Store>, purpose: Purpose) -> Arc<Self> {
+        // Read first, so that whatever is written while the rest loads counts as an update.
+        let version = store.version().unwrap_or(0);
+        let router = Self::assemble(config, None, store, purpose);
+        if purpose != Purpose::Command {
+            router.servers.follow_config();
+            follow::store(&router, version);
+        }
+        if let Purpose::Serve(_) = purpose {
+            router.servers.report_running();
+        }
+        router
+    }
+
+    /// A router for a saved catalog. It ignores learned usage, so its results are repeatable.
+    pub fn from_saved(
+        path: &Path,
+        settings: Arc<Settings>,
+        store: Arc<Store>,
+        purpose: Purpose,
+    ) -> anyhow::Result<Arc<Self>> {
+        Ok(Self::assemble(Config { settings, ..Config::default() }, Some(saved::read(path)?), store, purpose))
+    }
+
+    fn assemble(
+        config: Config,
+        saved: Option<Vec<Source>>,
+        store: Arc<Store>,
+        purpose: Purpose,
+    ) -> Arc<Self> {
+        let shared =
+            Shared { store: store.clone(), metrics: Arc::default(), tasks: Tasks::default(), purpose };
+        let local = Client::new(ClientKind::Sole, None, config.profile.clone()).caller();
+        let searcher = Arc::new(Searcher::new(
+            &config.settings,
+            config.path.as_deref(),
+            saved.is_none(),
+            shared.clone(),
+        ));
+        let follower = searcher.clone();
+        let on_catalog = move |catalog| follower.set_catalog(catalog);
+        let servers = Servers::new(config, saved.unwrap_or_default(), on_catalog, shared.clone());
+        let runs = Runs::new(shared.clone());
+        let approvals = Arc::new(Approvals::new(servers.clone(), runs.clone(), shared.clone()));
+        let shapes = Arc::new(Shapes::new(shared.clone()));
+        let calls = Calls::new(
+            servers.clone(),
+            approvals.clone(),
+            searcher.clone(),
+            shapes.clone(),
+            runs.clone(),
+            shared.clone(),
+        );
+        let (features, results, rates) =
+            (Features::new(servers.clone()), Results(store.clone()), Rates::new(store));
+        let jobs = Jobs::new(runs.clone(), &shared);
+        let scripts = Scripts::new(runs.clone());
+        Arc::new(Self {
+            servers,
+            searcher,
+            approvals,
+            calls,
+            features,
+            history: History(shared.store.clone()),
+            jobs,
+            results,
+            scripts,
+            shapes,
+            rates,
+            local,
+            runs,
+            shared,
+        })
+    }
+
+    /// The mode of a view's profile, or else the flag's, or else the config's.
+    pub fn mode(&self, view: &Catalog) -> Mode {
+        let flag = if let Purpose::Serve(mode) = self.shared.purpose { mode } else { None };
+        view.profile().and_then(|profile| profile.mode).or(flag).unwrap_or(view.settings.mode)
+    }
+
+    /// How long a request waits for its call.
+    pub fn call_wait(&self) -> Option<Duration> {
+        self.servers.catalog().settings.call_wait_for(self.shared.purpose)
+    }
+
+    /// The size past which `caller`'s results are paged. A command prints whole results.
+    pub fn result_limit(&self, caller: &Caller) -> Option<PageLimit> {
+        let limit = PageLimit::of(&self.servers.catalog().settings, caller.result_handling());
+        limit.filter(|_| self.shared.purpose != Purpose::Command)
+    }
+
+    /// [`Servers::fully_listed`], for the local caller.
+    pub async fn fully_listed(&self, afresh: bool) -> Arc<Catalog> {
+        self.servers.fully_listed(&self.local, afresh).await
+    }
+
+    /// See [`Store::check`].
+    pub async fn check_store(&self) -> anyhow::Result<()> {
+        self.shared.store.run(Store::check).await
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        let catalog = self.servers.catalog();
+        let health = self.servers.health(&catalog);
+        let states = health.iter().map(|one| (one.server.name.as_str(), one.running, one.failure.is_some()));
+        self.shared.metrics.encode(catalog.tools.len(), !self.shared.store.is_down(), states)
+    }
+
+    /// Stops every server, and finishes pending writes.
+    pub async fn shut_down(&self) {
+        self.jobs.shut_down().await;
+        tokio::join!(self.shared.tasks.shut_down(), self.servers.shut_down());
+        self.runs.flush().await;
+        self.calls.flush().await;
+        if let Purpose::Serve(_) = self.shared.purpose {
+            log_failure("note what runs", self.shared.store.run(|store| store.note_running(&[])).await);
+        }
+        // Someone who only runs commands has no other process that would sweep.
+        if self.shared.purpose == Purpose::Command {
+            let retention = self.servers.catalog().settings.audit_retention.0;
+            let sweep = move |store: &Store| {
+                if follow::forget_expired(store, retention)? > 0 { store.reclaim() } else { Ok(()) }
+            };
+            log_failure("sweep the store", self.shared.store.run(sweep).await);
+        }
+        log_failure("note the use of vectors", self.shared.store.run(Store::renew_vectors).await);
+    }
+}
+
+/// Stops the servers without waiting for them.
+impl Drop for Router {
+    fn drop(&mut self) {
+        self.shared.tasks.stop.cancel();
+    }
+}

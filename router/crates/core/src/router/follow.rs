@@ -1,0 +1,51 @@
+//! The store's chores: keeping up with what other processes write, and sweeping what has expired.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use toolsift_store::{Store, log_failure};
+
+use super::Router;
+
+const POLL_ALONE: Duration = Duration::from_secs(1);
+const SWEEP_EVERY: Duration = Duration::from_secs(10 * 60);
+
+/// `seen` is the last of the store's updates that the router's parts know of.
+pub fn store(router: &Arc<Router>, mut seen: i64) {
+    let mut swept: Option<Instant> = None;
+    router.shared.tasks.every(POLL_ALONE, router, move |router| {
+        router.shared.store.recover();
+        router.servers.save_listings();
+        log_failure("note the use of vectors", router.shared.store.renew_vectors());
+        if swept.is_none_or(|swept| swept.elapsed() > SWEEP_EVERY) {
+            swept = Some(Instant::now());
+            log_failure("sweep the store", sweep(router));
+        }
+    });
+    let period = if router.shared.store.is_for_replicas() { toolsift_store::POLL } else { POLL_ALONE };
+    router.shared.tasks.every(period, router, move |router| {
+        router.searcher.learn_from_queued();
+        let applied = router.shared.store.updates_since(seen).and_then(|(updates, version)| {
+            router.searcher.apply_updates(&updates)?;
+            router.servers.apply_updates(&updates).map(|()| seen = version)
+        });
+        log_failure("read the store's updates", applied);
+    });
+}
+
+/// Deletes what must not be kept, and returns how many rows that was.
+pub fn forget_expired(store: &Store, audit_retention: Duration) -> anyhow::Result<u64> {
+    let oldest_kept = toolsift_store::now() - audit_retention.as_millis() as i64;
+    Ok(store.sweep()? + store.forget_audit_before(oldest_kept)? + store.forget_secret_lessons()?)
+}
+
+fn sweep(router: &Router) -> anyhow::Result<()> {
+    let (store, catalog) = (&router.shared.store, router.servers.catalog());
+    forget_expired(store, catalog.settings.audit_retention.0)?;
+    let entries = catalog.servers.iter().flat_map(|server| &server.entry);
+    store.sweep_catalogs(&entries.map(|entry| entry.key()).collect::<Vec<_>>())?;
+    store.sweep_vectors()?;
+    store.reclaim()
+}

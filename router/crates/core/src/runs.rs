@@ -1,0 +1,196 @@
+//! The leases that this process holds on runs. One task renews them all, and notices what other processes do to them.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout},
+};
+use toolsift_store::{Event, POLL, Run, State, Store, log_failure};
+use toolsift_upstream::Delivery;
+
+use crate::shared::Shared;
+
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Runs {
+    /// By the run's id and holder. A run stays here until the store has its end.
+    held: Mutex<BTreeMap<(String, String), Arc<Held>>>,
+    keeper: Once,
+    wake: Notify,
+    shared: Shared,
+}
+
+struct Held {
+    run: Arc<Run>,
+    /// The state that the run was last seen in.
+    state: watch::Sender<State>,
+    end: std::sync::OnceLock<Event>,
+}
+
+/// The right to move a run on. Dropping it ends the run.
+pub struct Lease {
+    pub run: Arc<Run>,
+    /// Says whether the run's call may have reached its server.
+    pub delivery: Delivery,
+    /// The state and the result that the run is left with if it is abandoned, and nothing was sent.
+    pub fallback: (State, String),
+    held: Arc<Held>,
+    runs: Arc<Runs>,
+}
+
+impl Runs {
+    pub fn new(shared: Shared) -> Arc<Self> {
+        Arc::new(Self { held: Mutex::default(), keeper: Once::new(), wake: Notify::new(), shared })
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        &self.shared.store
+    }
+
+    /// Stores new runs, and holds them.
+    pub async fn start(self: &Arc<Self>, runs: Vec<Run>) -> Result<Vec<Lease>> {
+        let this = self.clone();
+        let start = move |store: &Store| {
+            store.add_runs(&runs)?;
+            Ok(runs.into_iter().map(|run| this.hold(run)).collect())
+        };
+        self.shared.store.run(start).await
+    }
+
+    /// Holds a run that has just been stored. Call it on the store's thread, so that the run also ends if its request is cancelled meanwhile.
+    pub fn hold(self: &Arc<Self>, run: Run) -> Lease {
+        self.keeper.call_once(|| self.shared.tasks.spawn(self.clone().keep()));
+        let run = Arc::new(run);
+        let held = Arc::new(Held {
+            run: run.clone(),
+            state: watch::Sender::new(run.state),
+            end: Default::default(),
+        });
+        self.held.lock().insert((run.id.clone(), run.holder.clone()), held.clone());
+        let fallback = if run.state == State::Running { State::Unknown } else { State::Cancelled };
+        Lease {
+            run,
+            delivery: Delivery::default(),
+            fallback: (fallback, String::new()),
+            held,
+            runs: self.clone(),
+        }
+    }
+
+    /// A job that runs here, as this process knows it. The store may not have its end yet.
+    pub fn local_job(&self, id: &str) -> Option<Run> {
+        let held = self.held.lock().get(&(id.to_owned(), id.to_owned()))?.clone();
+        Some(match held.end.get() {
+            Some(Event::End(state, result)) => {
+                Run { state: *state, result: result.clone(), ..Run::clone(&held.run) }
+            }
+            _ => Run::clone(&held.run),
+        })
+    }
+
+    /// Has the holders in this process look at their runs now, and not at the next poll.
+    pub fn wake(&self) {
+        self.wake.notify_one();
+    }
+
+    async fn keep(self: Arc<Self>) {
+        let mut renewed = Instant::now();
+        loop {
+            let _ = timeout(POLL, self.wake.notified()).await;
+            let held: Vec<_> = self.held.lock().values().cloned().collect();
+            if held.is_empty() {
+                continue;
+            }
+            let is_due = renewed.elapsed() > RENEW_EVERY;
+            if is_due {
+                renewed = Instant::now();
+            }
+            let poll = move |store: &Store| {
+                let runs: Vec<_> = held.iter().map(|held| held.run.clone()).collect();
+                store.renew(if is_due { &runs } else { &[] })?;
+                for (held, state) in held.iter().zip(store.states(&runs)?) {
+                    held.state.send_replace(state);
+                }
+                Ok(())
+            };
+            log_failure("renew the leases", self.shared.store.run(poll).await);
+            self.flush().await;
+        }
+    }
+
+    /// Stores the ends that the store does not have yet.
+    pub async fn flush(self: &Arc<Self>) {
+        let ended: Vec<_> =
+            self.held.lock().values().filter(|held| held.end.get().is_some()).cloned().collect();
+        self.store_ends(ended).await;
+    }
+
+    async fn store_ends(self: &Arc<Self>, ended: Vec<Arc<Held>>) {
+        if ended.is_empty() {
+            return;
+        }
+        let this = self.clone();
+        let write = move |store: &Store| {
+            for (run, end) in ended.iter().filter_map(|held| Some((&held.run, held.end.get()?))) {
+                store.advance(run, end)?;
+                this.held.lock().remove(&(run.id.clone(), run.holder.clone()));
+            }
+            Ok(())
+        };
+        log_failure("store the end of a run", self.shared.store.run(write).await);
+    }
+}
+
+impl Lease {
+    /// False if another transition came first.
+    pub async fn advance(&self, event: Event) -> Result<bool> {
+        let run = self.run.clone();
+        self.runs.shared.store.run(move |store| store.advance(&run, &event)).await
+    }
+
+    /// The run as it is stored now. None if it has been replaced.
+    pub async fn read(&self) -> Result<Option<Run>> {
+        let id = self.run.id.clone();
+        self.runs.shared.store.run(move |store| store.run_with_id(&id)).await
+    }
+
+    /// Gives the run once it has left `state`. An outage of the store changes nothing.
+    pub async fn leaves(&self, state: State) -> Option<Run> {
+        self.held.state.send_replace(state);
+        let mut seen = self.held.state.subscribe();
+        loop {
+            let _ = seen.wait_for(|seen| *seen != state).await;
+            match self.read().await {
+                Ok(run) if run.as_ref().is_none_or(|run| run.state != state && !run.is_lapsed) => return run,
+                _ => sleep(POLL).await,
+            }
+        }
+    }
+
+    /// Stores the run's end: now, or else once the store is back.
+    pub async fn end(&self, state: State, result: String) {
+        let _ = self.held.end.set(Event::End(state, result));
+        self.runs.store_ends(vec![self.held.clone()]).await;
+    }
+
+    /// The state and the result of a run that ends without an answer.
+    pub fn abandoned(&self) -> (State, String) {
+        if self.delivery.may_have_run() { (State::Unknown, String::new()) } else { self.fallback.clone() }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let (state, result) = self.abandoned();
+        if self.held.end.set(Event::End(state, result)).is_ok() {
+            self.runs.wake();
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! One attempt at a script: taking what it asks for, and answering one step at a time.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use anyhow::{Result, bail, ensure};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use serde_json::json;
+use toolsift_protocol::wire::Json;
+use toolsift_secrets::has_seal;
+use toolsift_store::{Run, State};
+use toolsift_util::{fingerprint, limits};
+
+use super::{
+    Ended, Script, Stop,
+    journal::Journal,
+    memory::Step,
+    process::Process,
+    protocol::{Ask, End, Kind, Outcome, Settled, Start},
+};
+use crate::{
+    call::{Call, Calls, Via},
+    catalog::Tool,
+    runs::Lease,
+    script_run::ScriptRun,
+};
+
+/// Does what a script asks for, under its caller's rules.
+pub trait Host: Sync {
+    fn resolve(&self, name: &str) -> impl Future<Output = Option<Arc<Tool>>> + Send;
+    /// Gives the call's outcome, and the state that it ends in.
+    fn call(&self, call: Call) -> impl Future<Output = (Outcome, State)> + Send;
+    fn result(&self, id: String) -> impl Future<Output = Outcome> + Send;
+}
+
+/// The id that the script knows a step by, the step, and what it gave.
+type Answered = (u64, Step, Outcome);
+
+pub struct Execution<'a, H> {
+    host: &'a H,
+    journal: Journal,
+    script: Arc<ScriptRun>,
+    output_bytes: usize,
+    /// The steps that an earlier attempt has the answers to.
+    known: Vec<(u64, Step)>,
+    queue: VecDeque<(Ask, Step)>,
+    writes: FuturesUnordered<BoxFuture<'a, Answered>>,
+    reads: FuturesUnordered<BoxFuture<'a, Answered>>,
+    timers: FuturesUnordered<BoxFuture<'a, Answered>>,
+    reused: Vec<Run>,
+    last: Option<Json>,
+    bytes: usize,
+}
+
+impl<'a, H: Host> Execution<'a, H> {
+    pub fn new(host: &'a H, journal: Journal, Script { code, output_bytes, .. }: &Script) -> Self {
+        let run = &journal.lease.run;
+        let key = run.key.clone().unwrap_or_default();
+        let script =
+            ScriptRun { key, identity: run.identity.clone(), code: code.clone(), ..ScriptRun::default() }
+                .into();
+        let (known, queue, writes, reads, timers, reused, last, bytes) = Default::default();
+        Self {
+            host,
+            journal,
+            script,
+            output_bytes: *output_bytes,
+            known,
+            queue,
+            writes,
+            reads,
+            timers,
+            reused,
+            last,
+            bytes,
+        }
+    }
+
+    /// However the script ends, the writes that have left are waited for, so that their outcome is known.
+    pub async fn finish(mut self) -> Ended {
+        let ((end, timers), stop) = match self.converse().await {
+            Ok(end) => (end, None),
+            Err(error) => ((End::failed(format!("{error:#}")), 0), error.downcast().ok()),
+        };
+        self.reads.clear();
+        self.script.ended.cancel();
+        while let Some((_, step, _)) = self.writes.next().await {
+            self.journal.note(&step);
+        }
+        let progress = self.journal.close(&end).await;
+        Ended { end, stop, reused: self.reused, last: self.last, timers, progress }
+    }
+
+    /// Gives the script's end, and how many of its timers had not fired by then.
+    async fn converse(&mut self) -> Result<(End, usize)> {
+        let mut process = Process::spawn().await?;
+        let (seed, began) = (self.journal.memory.seed, self.journal.lease.run.created_at);
+        let mut turn = process
+            .turn(&Start { code: self.script.code.clone(), seed, began, now: self.journal.time() })
+            .await?;
+        let deadline = tokio::time::Instant::now() + limits::CALL_DURATION;
+        let mut steps = 0;
+        loop {
+            if let Some(end) = turn.end {
+                let is_too_long = matches!(&end, End::Returned(Some(text)) if text.len() > self.output_bytes);
+                ensure!(
+                    !is_too_long,
+                    "what it returned is past the limit of {} MiB; return less",
+                    self.output_bytes >> 20
+                );
+                return Ok((end, turn.timers));
+            }
+            if turn.has_read_clock {
+                self.journal.memory.clock.note_reading();
+            }
+            self.journal.memory.clock.has_drawn = turn.has_drawn;
+            steps += turn.asks.len();
+            ensure!(steps <= limits::SCRIPT_CALLS, "it is past the limit of {} calls", limits::SCRIPT_CALLS);
+            for ask in turn.asks {
+                self.accept(ask).await?;
+            }
+            let Ok(answered) = tokio::time::timeout_at(deadline, self.next()).await else {
+                bail!("it is past the limit of {}", humantime::format_duration(limits::CALL_DURATION));
+            };
+            let (id, outcome) = answered?;
+            if let Outcome::Value(value) = &outcome {
+                self.count(value.text().len())?;
+                // The script might write the seal somewhere in place of the secret.
+                ensure!(
+                    !has_seal(value.text()),
+                    "a stored result held a secret that the config no longer has, so it is not whole. Fetch it afresh"
+                );
+            }
+            turn = process.turn(&Settled { id, now: self.journal.time(), outcome: &outcome }).await?;
+            if let Outcome::Value(value) = outcome {
+                self.last = Some(value).filter(|value| !value.is_null()).or(self.last.take());
+            }
+        }
+    }
+
+    fn count(&mut self, bytes: usize) -> Result<()> {
+        self.bytes += bytes;
+        let limit = limits::SCRIPT_TRAFFIC;
+        ensure!(
+            self.bytes <= limit,
+            "its calls' arguments and results are past the limit of {} MiB",
+            limit >> 20
+        );
+        Ok(())
+    }
+
+    async fn accept(&mut self, mut ask: Ask) -> Result<()> {
+        self.count(ask.name.len() + ask.arguments.text().len())?;
+        let tool = if ask.kind == Kind::Call { self.host.resolve(&ask.name).await } else { None };
+        let step = match &tool {
+            Some(tool) => {
+                ask.name.clone_from(&tool.name);
+                let forwarded = Calls::as_forwarded(tool, &ask.arguments);
+                let arguments = forwarded.as_ref().unwrap_or(&ask.arguments);
+                self.journal.next_step(tool.fingerprint_of(arguments), Some((tool, arguments)))
+            }
+            None => self.journal.next_step(fingerprint(json!([ask.kind, ask.name])), None),
+        };
+        match step.run.state {
+            State::Pending if ask.kind == Kind::Timer => self.timers.push(self.perform(ask, step, None)),
+            State::Pending => self.queue.push_back((ask, step)),
+            State::Done | State::Failed => self.known.push((ask.id, step)),
+            _ => bail!(Stop::UnknownOutcome(step.run.summary)),
+        }
+        Ok(())
+    }
+
+    /// The next answer. Those of earlier attempts come first, in their order, since later calls may depend on it.
+    async fn next(&mut self) -> Result<(u64, Outcome)> {
+        let first = (0..self.known.len())
+            .min_by_key(|&index| self.known[index].1.place.position.unwrap_or(usize::MAX));
+        let (id, step, outcome) = match first.map(|index| self.known.remove(index)) {
+            Some((id, mut step)) => {
+                let outcome = serde_json::from_str(&std::mem::take(&mut step.run.result))?;
+                self.reused.push(step.run.clone());
+                (id, step, outcome)
+            }
+            None => {
+                self.start_queued().await?;
+                tokio::select! {
+                    Some(answered) = self.writes.next() => answered,
+                    Some(answered) = self.reads.next() => answered,
+                    Some(answered) = self.timers.next() => answered,
+                    else => bail!("it waits for nothing"),
+                }
+            }
+        };
+        // If the script could catch this, its retry would make the write a second time.
+        if step.run.state == State::Unknown {
+            self.journal.note(&step);
+            let Outcome::Error(cause) = outcome else { bail!(Stop::UnknownOutcome(step.run.summary)) };
+            return Err(anyhow::anyhow!(cause).context(Stop::UnknownOutcome(step.run.summary)));
+        }
+        self.journal.answer(step);
+        Ok((id, outcome))
+    }
+
+    async fn start_queued(&mut self) -> Result<()> {
+        let free = limits::SCRIPT_CALLS_AT_ONCE.saturating_sub(self.writes.len() + self.reads.len());
+        let (writes, reads): (Vec<_>, Vec<_>) =
+            self.queue.drain(..free.min(self.queue.len())).partition(|(_, step)| step.run.is_call());
+        if !writes.is_empty() {
+            let leases = self.journal.begin(&writes.iter().map(|(_, step)| step).collect::<Vec<_>>()).await?;
+            for ((ask, step), lease) in writes.into_iter().zip(leases) {
+                self.writes.push(self.perform(ask, step, Some(lease.into())));
+            }
+        }
+        for (ask, step) in reads {
+            self.reads.push(self.perform(ask, step, None));
+        }
+        Ok(())
+    }
+
+    /// Only a call with a `lease` may change things.
+    fn perform(&self, ask: Ask, mut step: Step, lease: Option<Arc<Lease>>) -> BoxFuture<'a, Answered> {
+        let (host, script) = (self.host, self.script.clone());
+        let perform = async move {
+            let (outcome, state) = match ask.kind {
+                Kind::Call => {
+                    let via = if lease.is_some() { Via::Name } else { Via::ReadOnlyName };
+                    host.call(Call {
+                        script: Some(script),
+                        step: lease.clone(),
+                        ..Call::new(ask.name, ask.arguments, via)
+                    })
+                    .await
+                }
+                Kind::Result => (host.result(ask.name).await, State::Done),
+                Kind::Timer => {
+                    tokio::time::sleep(Duration::from_millis(ask.name.parse().unwrap_or(u64::MAX))).await;
+                    (Outcome::Value(Json::default()), State::Done)
+                }
+            };
+            let result = serde_json::to_string(&outcome).unwrap_or_default();
+            match lease {
+                Some(lease) => {
+                    step.run.state = state;
+                    lease.end(state, result).await;
+                }
+                None => (step.run.state, step.run.result) = (State::Done, result),
+            }
+            (ask.id, step, outcome)
+        };
+        perform.boxed()
+    }
+}

@@ -1,0 +1,224 @@
+//! What lets a script go on from where it stopped.
+//!
+//! A resumed script runs again from its start. A step is known by what it asks and how often that was
+//! asked before, so edited code keeps its steps. Before a write leaves, every answer that the script
+//! has had is stored, in order. Given those again, the script asks for the same writes, and gets their
+//! first results. Answers after the last write steered none, and are fetched afresh.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use anyhow::{Result, bail};
+use indexmap::IndexMap;
+use serde_json::json;
+use toolsift_protocol::wire::Json;
+use toolsift_store::{Run, RunKind, State, Store, log_failure};
+use toolsift_util::{hash_of, text};
+
+use super::{
+    End, Progress, Stop,
+    memory::{Memory, Place, Step, is_known},
+};
+use crate::{
+    catalog::{Catalog, Tool},
+    runs::{Lease, Runs},
+};
+
+const SUMMARY_BYTES: usize = 120;
+
+pub struct Journal {
+    pub lease: Lease,
+    pub memory: Memory,
+    steps: Steps,
+    runs: Arc<Runs>,
+    catalog: Arc<Catalog>,
+}
+
+#[derive(Default)]
+struct Steps {
+    /// The steps of earlier attempts that this one has not reached, by key.
+    earlier: HashMap<String, Step>,
+    unsaved: Vec<Run>,
+    /// Every write of every attempt, by key.
+    writes: IndexMap<String, (String, State)>,
+    /// How often each request has been asked for.
+    asked: HashMap<String, usize>,
+    /// The keys of the writes that did not run, by request. If the script tries one again, that is the same step.
+    refused: HashMap<String, Vec<String>>,
+    answers: usize,
+    /// An earlier attempt has stored steps, so a reply may have named the script's key.
+    is_resumed: bool,
+}
+
+impl Steps {
+    fn list(&mut self, step: &Step) {
+        if step.run.is_call() {
+            self.writes.insert(step.key(), (step.run.summary.clone(), step.run.state));
+        }
+    }
+
+    /// The earlier writes that may have taken effect, and that this attempt has not reached.
+    fn writes_ahead(&self) -> impl Iterator<Item = &Place> {
+        let ahead = self.earlier.values().filter(|step| step.run.is_call() && step.run.state.may_have_run());
+        ahead.map(|step| &step.place)
+    }
+}
+
+impl Journal {
+    pub fn new(
+        lease: Lease,
+        memory: Memory,
+        earlier: Vec<Run>,
+        runs: Arc<Runs>,
+        catalog: Arc<Catalog>,
+    ) -> Self {
+        let mut steps = Steps { is_resumed: !earlier.is_empty(), ..Steps::default() };
+        for step in earlier.into_iter().map(Step::of) {
+            steps.answers = steps.answers.max(step.place.position.unwrap_or(0));
+            if step.run.state != State::Cancelled {
+                steps.list(&step);
+            }
+            steps.earlier.insert(step.key(), step);
+        }
+        Self { lease, memory, steps, runs, catalog }
+    }
+
+    /// The time for the script's next turn. It does not pass the time of a write that is still ahead.
+    pub fn time(&mut self) -> i64 {
+        let limit =
+            self.steps.writes_ahead().map(|write| write.readings).filter(|readings| *readings > 0).min();
+        self.memory.clock.offer(limit.unwrap_or(usize::MAX))
+    }
+
+    /// The next step with this `request`: an earlier attempt's, or else a new one that is pending.
+    pub fn next_step(&mut self, request: String, call: Option<(&Tool, &Json)>) -> Step {
+        let (steps, clock) = (&mut self.steps, &mut self.memory.clock);
+        let key = steps.refused.get_mut(&request).and_then(Vec::pop).unwrap_or_else(|| {
+            let times = steps.asked.entry(request.clone()).and_modify(|times| *times += 1).or_insert(1);
+            format!("{request}-{times}")
+        });
+        // A write that failed is tried again, unless a later write may depend on its failure.
+        let is_settled = |step: &Step| match step.run.state {
+            State::Cancelled => false,
+            State::Failed => step.place.position.is_some(),
+            _ => true,
+        };
+        if let Some(step) = steps.earlier.remove(&key).filter(is_settled) {
+            clock.skip_to(if step.run.is_call() { step.place.readings } else { 0 });
+            return step;
+        }
+        let script = &self.lease.run;
+        let run =
+            Run::new(RunKind::Read, toolsift_store::new_id(), script.owner.clone(), script.holder.clone());
+        let mut run = Run { parent: script.id.clone(), key: Some(key), request, ..run };
+        let mut place = Place { readings: clock.used, ..Place::default() };
+        if let Some((tool, arguments)) = call {
+            run.identity = tool.server_identity().to_owned();
+            if !tool.is_read_only() {
+                let shown = self.catalog.secrets().mask_arguments(arguments);
+                run.kind = RunKind::Call;
+                run.summary = format!("{} {}", tool.name, text::excerpt(&shown, SUMMARY_BYTES));
+                // A random number can become any argument.
+                let fixed = || if clock.has_drawn { String::new() } else { without_times(arguments) };
+                place.likeness = (clock.used > 0).then(|| hash_of(format!("{} {}", tool.name, fixed())));
+            }
+        }
+        Step { run, place }
+    }
+
+    /// Stores these writes with all that led to them, and holds them. It fails with a [`Stop`] if one may be a repeat.
+    pub async fn begin(&mut self, writes: &[&Step]) -> Result<Vec<Lease>> {
+        for write in writes.iter().filter(|write| write.place.likeness.is_some()) {
+            if self.steps.writes_ahead().any(|earlier| earlier.likeness == write.place.likeness) {
+                bail!(Stop::Unclear(write.run.summary.clone()));
+            }
+        }
+        let script = Run { details: json!(self.memory).to_string(), ..Run::clone(&self.lease.run) };
+        let new: Vec<_> = writes.iter().map(|write| write.stored()).collect();
+        let answered = std::mem::take(&mut self.steps.unsaved);
+        let (runs, is_keyless) = (self.runs.clone(), self.memory.is_keyless);
+        let save = move |store: &Store| {
+            Ok(match store.save_steps(&script, &answered, &new, if is_keyless { &new } else { &[] })? {
+                Some(equal) => Err(equal),
+                None => Ok(new.into_iter().map(|run| runs.hold(run)).collect()),
+            })
+        };
+        let equal = match self.runs.store().run(save).await? {
+            Ok(leases) => return Ok(leases),
+            // No key can resume a script that a released toolsift ran.
+            Err(equal) if !is_known(&equal, &self.catalog) => bail!(Stop::Unclear(equal.summary)),
+            Err(equal) => equal,
+        };
+        self.memory.stopped_by = Some(equal.parent);
+        let age = humantime::format_duration(Duration::from_secs(
+            toolsift_store::since(equal.updated_at).as_secs(),
+        ));
+        let when = match equal.state.is_unsent() {
+            true => "another script is about to make the same call".into(),
+            false => format!("an unfinished script made the same call {age} ago"),
+        };
+        bail!(Stop::Repeat(equal.summary, when))
+    }
+
+    /// Notes a step that has ended, though the script may never get its answer.
+    pub fn note(&mut self, step: &Step) {
+        self.steps.list(step);
+        if step.run.state == State::Cancelled {
+            self.steps.refused.entry(step.run.request.clone()).or_default().push(step.key());
+        }
+    }
+
+    /// Gives a step its position, as the script gets its answer.
+    pub fn answer(&mut self, mut step: Step) {
+        self.note(&step);
+        if step.place.position.is_none() && step.run.state != State::Cancelled {
+            self.steps.answers += 1;
+            step.place.position = Some(self.steps.answers);
+            self.steps.unsaved.push(step.stored());
+        }
+    }
+
+    /// Ends the script's run, and says which key goes on from here.
+    pub async fn close(mut self, end: &End) -> Progress {
+        let is_blank = self.steps.writes.is_empty() && !self.steps.is_resumed;
+        if is_blank && let Some(progress) = self.progress_of_other().await {
+            self.lease.end(State::Cancelled, String::new()).await;
+            return progress;
+        }
+        // Code that skips earlier writes may be another script's, so it must not use up their key.
+        let has_more = self.steps.refused.values().flatten().next().is_some()
+            || self.steps.writes_ahead().next().is_some();
+        let state = match end {
+            _ if is_blank && self.memory.stopped_by.is_none() => State::Cancelled,
+            End::Returned(_) if has_more => State::Suspended,
+            End::Returned(_) => State::Done,
+            End::Failed { .. } => State::Failed,
+        };
+        // This stores `stopped_by`, or else that the script has dealt with the writes that failed.
+        if state == State::Suspended || self.memory.stopped_by.is_some() {
+            self.steps.unsaved.retain(Run::is_call);
+            log_failure("store a script's steps", self.begin(&[]).await.map(drop));
+        }
+        self.lease
+            .end(state, if state == State::Done { json!(end).to_string() } else { String::new() })
+            .await;
+        Progress {
+            key: self.lease.run.key.clone().unwrap_or_default(),
+            writes: self.steps.writes.into_values().collect(),
+        }
+    }
+
+    /// The progress of the script that stopped this one, if its key can be resumed here.
+    async fn progress_of_other(&self) -> Option<Progress> {
+        let id = self.memory.stopped_by.clone()?;
+        let read = move |store: &Store| Ok((store.run_with_id(&id)?, store.steps(&id)?));
+        let (script, steps) = self.runs.store().run(read).await.ok()?;
+        Some(Progress::of(&script?, &steps))
+            .filter(|_| steps.iter().all(|step| is_known(step, &self.catalog)))
+    }
+}
+
+/// A time is written as a word of several characters with a digit in it.
+fn without_times(arguments: &Json) -> String {
+    let words = arguments.text().split_inclusive(|c: char| !c.is_ascii_alphanumeric() && !".:".contains(c));
+    words.filter(|word| word.len() < 6 || !word.contains(|c: char| c.is_ascii_digit())).collect()
+}

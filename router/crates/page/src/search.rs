@@ -1,0 +1,136 @@
+//! The screen for trying a request, and teaching its answer.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use maud::{Markup, html};
+use toolsift_core::{
+    meta,
+    search::{Found, Hit, Wait},
+    tokens,
+};
+
+use super::{
+    Page, servers,
+    view::{View, action, empty, number},
+};
+
+pub async fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
+    let (query, hint) = (view.param("q"), view.t("What should a tool do?", "想让工具做什么？"));
+    let results = match query {
+        "" => {
+            // The model loads while the user types.
+            let index = page.router.searcher.index();
+            tokio::spawn(async move { index.ready(false, Wait::Briefly).await });
+            empty(
+                html! { (view.t("Type a request as you would to your model, in English or Chinese.", "像对模型说话那样输入请求，中文或英文均可。")) },
+            )
+        }
+        _ => match meta::preview(&page.router, query).await {
+            Ok((reply, found)) => {
+                let view = view.clone();
+                page.blocking(move |page| Ok(results(page, &view, &reply, &found))).await?
+            }
+            Err(error) => html! { p.notice.bad { (error) } },
+        },
+    };
+    Ok(html! {
+        h1 { (view.t("Search", "搜索")) }
+        (servers::first_steps(page, view))
+        form.grow role="search" {
+            input type="search" name="q" value=(query) placeholder=(hint) aria-label=(hint) autofocus[query.is_empty()];
+            button.primary { (view.t("Search", "搜索")) }
+        }
+        (results)
+    })
+}
+
+fn results(page: &Page, view: &View, reply: &str, found: &Found) -> Markup {
+    let (query, catalog) = (view.param("q"), page.router.servers.catalog());
+    let taught = page.router.searcher.taught(query);
+    let teach = |name: &str, is_taught: bool| {
+        html! {
+            form method="post" {
+                (action("teach", name)) input type="hidden" name="text" value=(query);
+                @if is_taught { button name="choice" value="forget" { (view.t("Forget", "忘记")) } }
+                @else { button { (view.t("This is right", "就是它")) } }
+            }
+        }
+    };
+    let unranked = taught.iter().filter(|id| found.hits.iter().all(|hit| hit.tool.id() != **id));
+    let best =
+        found.hits.iter().filter(|hit| hit.evidence.is_some()).map(|hit| hit.score).fold(0.5, f32::max);
+    let other = view.t("The right tool's name, if it is not above", "若上面没有，输入正确工具的名称");
+    html! {
+        #verdict {
+            @if let Some(reason) = &found.degraded { p.notice.warn { (view.t("Words alone rank for now: ", "暂时主要按字面匹配排序：")) (page.masked(&reason.to_string())) } }
+            @else if !found.confident { p.notice.warn { (view.t("Nothing fits well, and the model is told so.", "没有很合适的工具，模型也会得知这一点。")) } }
+        }
+        .columns {
+            section {
+                h2 { (view.t("Ranking", "匹配结果")) }
+                ol.hits {
+                    @for hit in &found.hits {
+                        @let is_taught = taught.contains(&hit.tool.id());
+                        li.card #{ "hit-" (hit.tool.name) } {
+                            .heading {
+                                h3 { code { (hit.tool.label()) } @if is_taught { " " span.tag.good { (view.t("learned", "已学习")) } } }
+                                (teach(&hit.tool.name, is_taught))
+                            }
+                            p.muted { (page.without_secrets(&hit.tool.summary(160))) }
+                            (evidence(view, hit, best))
+                        }
+                    }
+                }
+                @for tool in unranked.filter_map(|id| catalog.with_id(id)) {
+                    .card.heading { span { code { (tool.label()) } " " span.tag.good { (view.t("learned", "已学习")) } } (teach(&tool.name, true)) }
+                }
+                form #other.grow method="post" {
+                    input type="hidden" name="action" value="teach"; input type="hidden" name="text" value=(query);
+                    input name="subject" required placeholder=(other) aria-label=(other) autocomplete="off";
+                    button { (view.t("Teach", "设为正确答案")) }
+                }
+            }
+            section {
+                h2 { (view.t("What the model would get", "模型将收到的内容")) " " span.muted { (number(tokens::count(reply))) (view.t(" tokens", " token")) } }
+                pre #reply { (page.without_secrets(reply)) }
+            }
+        }
+    }
+}
+
+/// The score as the sum of its signals. `best` is the score that nearly fills the bar.
+fn evidence(view: &View, hit: &Hit, best: f32) -> Markup {
+    let Some(e) = hit.evidence else {
+        return html! { p.signals { (view.t("The request names it.", "请求中直接写出了它的名称。")) } };
+    };
+    let signals = [
+        (view.t("meaning", "语义"), "meaning", e.meaning),
+        (view.t("words", "字面"), "words", e.words),
+        (view.t("name", "名称"), "name", e.name),
+        (view.t("learned", "学习所得"), "learned", e.learned),
+        (view.t("clause", "分句"), "other", e.clause),
+        (view.t("server", "所属服务器"), "other", e.group),
+        (view.t("typical", "典型性"), "other", e.typical),
+        (view.t("product", "产品名"), "other", e.product),
+        (view.t("deprecated", "已弃用"), "other", e.deprecated),
+    ];
+    let signals: Vec<_> = signals.into_iter().filter(|(.., value)| value.abs() >= 0.005).collect();
+    // What counts against it shrinks the rest, so that the bar is as long as the score.
+    let gained: f32 = signals.iter().map(|(.., value)| value.max(0.0)).sum();
+    let scale = 100.0 * hit.score.max(0.0) / best / gained.max(f32::EPSILON);
+    let bars = signals.iter().scan(0.0, |end, (_, class, value)| {
+        let width = value.max(0.0) * scale;
+        Some((class, std::mem::replace(end, *end + width), width))
+    });
+    html! {
+        svg.bar viewBox="0 0 100 1" preserveAspectRatio="none" aria-hidden="true" {
+            @for (class, x, width) in bars { rect.(class) x=(x) width=(width) height="1" {} }
+        }
+        p.signals {
+            b { (format!("{:.2}", hit.score)) " =" }
+            @for (label, class, value) in &signals { span.key.(class) { (label) (format!(" {value:+.2}")) } }
+            @if !hit.matched.is_empty() { span.muted { (view.t("matched terms: ", "匹配的词元：")) (hit.matched.join(", ")) } }
+        }
+    }
+}

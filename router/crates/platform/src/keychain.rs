@@ -1,0 +1,162 @@
+//! The system's keychain: the Secret Service on Linux, the login keychain on macOS, and Windows' Credential Manager.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io::IsTerminal,
+    path::PathBuf,
+    sync::{
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+        mpsc,
+    },
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use keyring::{Entry, Error};
+use parking_lot::Mutex;
+use toolsift_util::{files, limits};
+
+const SERVICE: &str = "toolsift";
+/// How long a read waits for a locked keychain. Some hosts give a server only ten seconds to start.
+const UNATTENDED_WAIT: Duration = Duration::from_secs(5);
+const WAIT_AT_TERMINAL: Duration = Duration::from_secs(120);
+const LOCKED: &str = "the keychain is locked; unlock it, and try again";
+
+/// The reads that were given up on, and that the keychain has yet to answer.
+static ABANDONED_READS: AtomicUsize = AtomicUsize::new(0);
+
+static IS_RETRY_WANTED: AtomicBool = AtomicBool::new(false);
+/// The keys that this process has read, so that a reload stops no server while the keychain is locked.
+static KNOWN_KEYS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+
+/// Fails where there is no keychain.
+pub fn check() -> Result<()> {
+    match Entry::store_status() {
+        Ok(()) => Ok(()),
+        Err(_) if cfg!(target_os = "linux") => bail!("there is no keychain here (no Secret Service answers)"),
+        Err(error) => bail!("there is no keychain here ({error})"),
+    }
+}
+
+fn explain(error: Error) -> anyhow::Error {
+    match error {
+        Error::NoStorageAccess(_) => anyhow!(LOCKED),
+        other => anyhow!("the keychain failed: {other}"),
+    }
+}
+
+fn is_allowed_in_name(c: char) -> bool {
+    c.is_alphanumeric() || "._-/".contains(c)
+}
+
+/// A valid name that is like `wanted`, with room for a number after it.
+pub fn nearest_name(wanted: &str) -> String {
+    let chars = wanted.chars().map(|c| if is_allowed_in_name(c) { c } else { '_' });
+    chars.take(limits::KEY_NAME_CHARS - 8).collect()
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    let most = limits::KEY_NAME_CHARS;
+    let is_valid = (1..=most).contains(&name.chars().count()) && name.chars().all(is_allowed_in_name);
+    ensure!(is_valid, "a key's name has 1 to {most} letters, digits, and any of . _ - /");
+    Ok(())
+}
+
+fn entry(name: &str) -> Result<Entry> {
+    check_name(name)?;
+    check()?;
+    Ok(Entry::new(SERVICE, name)?)
+}
+
+/// None if there is no such key.
+pub fn get(name: &str) -> Result<Option<String>> {
+    let outcome = get_in_time(name);
+    let mut known = KNOWN_KEYS.lock();
+    match &outcome {
+        Ok(Some(value)) => drop(known.insert(name.to_owned(), value.clone())),
+        Ok(None) => drop(known.remove(name)),
+        Err(_) if known.contains_key(name) => return Ok(known.get(name).cloned()),
+        Err(_) => {}
+    }
+    outcome
+}
+
+/// A locked keychain asks its user, who may not be there, so the wait is limited.
+fn get_in_time(name: &str) -> Result<Option<String>> {
+    ensure!(ABANDONED_READS.load(Ordering::SeqCst) == 0, LOCKED);
+    let (sender, receiver) = mpsc::sync_channel(0);
+    let name = name.to_owned();
+    std::thread::Builder::new().spawn(move || {
+        let Err(mpsc::SendError(late)) = sender.send(get_blocking(&name)) else { return };
+        ABANDONED_READS.fetch_sub(1, Ordering::SeqCst);
+        // The keychain has been unlocked, so the configs that lacked this key can now load it.
+        if late.is_ok() {
+            request_retry();
+        }
+    })?;
+    let wait = if std::io::stdin().is_terminal() { WAIT_AT_TERMINAL } else { UNATTENDED_WAIT };
+    match receiver.recv_timeout(wait) {
+        Ok(outcome) => outcome,
+        Err(mpsc::RecvTimeoutError::Disconnected) => bail!("the keychain's library failed"),
+        Err(mpsc::RecvTimeoutError::Timeout) => {
+            ABANDONED_READS.fetch_add(1, Ordering::SeqCst);
+            bail!(LOCKED)
+        }
+    }
+}
+
+fn get_blocking(name: &str) -> Result<Option<String>> {
+    match entry(name)?.get_password() {
+        Ok(value) => Ok(Some(value)),
+        Err(Error::NoEntry) => Ok(None),
+        Err(error) => Err(explain(error)),
+    }
+}
+
+pub fn set(name: &str, value: &str) -> Result<()> {
+    entry(name)?.set_password(value).map_err(explain)?;
+    announce_change()
+}
+
+/// False if there was no such key.
+pub fn remove(name: &str) -> Result<bool> {
+    match entry(name)?.delete_credential() {
+        Ok(()) => announce_change().map(|()| true),
+        Err(Error::NoEntry) => Ok(false),
+        Err(error) => Err(explain(error)),
+    }
+}
+
+/// The names of toolsift's keys, sorted.
+pub fn names() -> Result<Vec<String>> {
+    check()?;
+    // Each system has its own terms for a search.
+    let term = if cfg!(windows) { "pattern" } else { "service" };
+    let entries = keyring_core::Entry::search(&HashMap::from([(term, SERVICE)]));
+    let entries = entries.map_err(explain)?;
+    let specifiers = entries.iter().filter_map(keyring_core::Entry::get_specifiers);
+    let mut names: Vec<_> =
+        specifiers.filter(|(service, _)| service == SERVICE).map(|(_, name)| name).collect();
+    names.sort();
+    Ok(names)
+}
+
+/// Asks that the config be read again, for a key that could not be read. Since a locked keychain
+/// shows a dialog at each read, that is done when a key is needed, and not at intervals.
+pub fn request_retry() {
+    IS_RETRY_WANTED.store(true, Ordering::SeqCst);
+}
+
+/// Whether [`request_retry`] has been called since this was.
+pub fn take_retry_request() -> bool {
+    IS_RETRY_WANTED.swap(false, Ordering::SeqCst)
+}
+
+/// A file that changes whenever a key does. Running processes watch it as they watch their config.
+pub fn change_marker() -> PathBuf {
+    super::data_folder().join("keychain-changed")
+}
+
+fn announce_change() -> Result<()> {
+    files::replace(&change_marker(), uuid::Uuid::new_v4().to_string())
+}

@@ -1,0 +1,152 @@
+//! The schema that a value suggests: names of fields and types, and never a value.
+
+use indexmap::IndexSet;
+use serde_json::{Value, json};
+use toolsift_util::text;
+
+use super::{Detail, required, signature};
+use crate::{wire, wire::Sample};
+
+/// An object with more fields is taken for a map, whose keys are data.
+const MOST_FIELDS: usize = 60;
+
+/// With `counts`, each list that lies in no other tells its length.
+pub fn infer(sample: &Sample, counts: bool) -> Value {
+    let merged =
+        |samples: &mut dyn Iterator<Item = &Sample>| samples.map(|one| infer(one, false)).reduce(merge);
+    match sample {
+        Sample::List { items, length } => {
+            let mut schema =
+                json!({"type": ["array"], "items": merged(&mut items.iter()).unwrap_or(json!({}))});
+            if counts {
+                schema["length"] = (*length).into();
+            }
+            schema
+        }
+        Sample::Object { fields, length } if is_map(fields, *length) => {
+            json!({"type": ["object"], "additionalProperties": merged(&mut fields.iter().map(|(_, value)| value))})
+        }
+        Sample::Object { fields, .. } => {
+            let properties: Value = fields.iter().map(|(key, value)| (key, infer(value, counts))).collect();
+            let names: Vec<_> = fields.iter().map(|(key, _)| key).collect();
+            json!({"type": ["object"], "properties": properties, "required": names})
+        }
+        Sample::Whole(text) => json!({"type": [match text.bytes().next() {
+            Some(b'"') => "string",
+            Some(b't' | b'f') => "boolean",
+            Some(b'n') => "null",
+            Some(b'[') => "array",
+            Some(b'{') => "object",
+            _ => "number",
+        }]}),
+    }
+}
+
+/// Whether the keys are data, such as ids, paths or addresses, and not the names of fields.
+fn is_map(fields: &[(String, Sample)], length: usize) -> bool {
+    let is_name = |key: &str| {
+        let key = key.trim_start_matches(['$', '@']);
+        key.len() <= 48
+            && !key.starts_with(char::is_numeric)
+            && key.matches(char::is_numeric).count() <= 3
+            && key.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
+    };
+    let keys_of = |(_, value): &(String, Sample)| match value {
+        Sample::Object { fields, .. } => Some(fields.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>()),
+        _ => None,
+    };
+    let holds_records = length > 1
+        && keys_of(&fields[0])
+            .is_some_and(|first| fields.iter().all(|field| keys_of(field).as_ref() == Some(&first)));
+    length > MOST_FIELDS || holds_records || !fields.iter().all(|(key, _)| is_name(key))
+}
+
+/// What fits the values of both. A field that one lacks becomes optional.
+pub fn merge(mut a: Value, mut b: Value) -> Value {
+    if !a.is_object() || !b.is_object() {
+        return if a.is_object() { a } else { b };
+    }
+    let types: IndexSet<_> = wire::items(&a["type"]).chain(wire::items(&b["type"])).cloned().collect();
+    let needed: Vec<_> = match (a["required"].is_array(), b["required"].is_array()) {
+        (true, true) => required(&a).filter(|name| required(&b).any(|other| other == *name)).collect(),
+        _ => required(&a).chain(required(&b)).collect(),
+    };
+    let needed = json!(needed);
+    let mut properties = wire::object(a["properties"].take());
+    for (name, other) in wire::object(b["properties"].take()) {
+        let own = properties.entry(name).or_insert(Value::Null);
+        *own = merge(own.take(), other);
+    }
+    let [items, mut others] =
+        ["items", "additionalProperties"].map(|key| merge(a[key].take(), b[key].take()));
+    let mut schema = json!({"type": Vec::from_iter(types)});
+    if others.is_object() || properties.len() > MOST_FIELDS {
+        others = properties.into_values().fold(others, merge);
+    } else if wire::items(&schema["type"]).any(|name| name == "object") {
+        (schema["properties"], schema["required"]) = (properties.into(), needed);
+    }
+    for (key, value) in [("items", items), ("additionalProperties", others)] {
+        if value.is_object() {
+            schema[key] = value;
+        }
+    }
+    if schema["type"][0].is_null() { json!({}) } else { schema }
+}
+
+/// A schema's signature on one line of at most `bytes`.
+pub fn outline(schema: &Value, bytes: usize) -> String {
+    let signature = signature(schema, Detail { descriptions: 0, optional: true });
+    let mut line = String::new();
+    for part in signature.lines().map(str::trim) {
+        let separator = match part {
+            _ if line.is_empty() || line.ends_with('{') || part.starts_with('}') => "",
+            _ if part.starts_with("type ") => "; ",
+            _ => ", ",
+        };
+        line.extend([separator, part]);
+    }
+    text::excerpt(&line, bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn schema_of(value: &Value, counts: bool) -> Value {
+        infer(&Sample::of(&value.to_string(), 64).unwrap(), counts)
+    }
+
+    #[test]
+    fn fields_show_and_keys_that_are_data_do_not() {
+        let value = json!({
+            "rows": [{"id": 1, "tags": []}, {"id": null, "tags": ["a"], "名": "x"}],
+            "by_mail": {"ann@example.com": 1},
+            "by_name": {"ann": {"age": 1}, "bob": {"age": 2}},
+        });
+        assert_eq!(
+            outline(&schema_of(&value, true), 500),
+            "{rows: {id: number | null, tags: string[], 名?: string}[] (length 2), by_mail: {[key: string]: number}, by_name: {[key: string]: {age: number}}}"
+        );
+    }
+
+    fn values() -> impl Strategy<Value = Value> {
+        let leaf = prop_oneof![Just(json!(null)), Just(json!(true)), Just(json!(7)), Just(json!("secret"))];
+        leaf.prop_recursive(4, 24, 3, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+                prop::collection::btree_map("[abc1]", inner, 0..3).prop_map(|fields| json!(fields)),
+            ]
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn a_merged_schema_fits_both_values_and_holds_neither(a in values(), b in values()) {
+            let schema = merge(schema_of(&a, false), schema_of(&b, false));
+            prop_assert!(jsonschema::is_valid(&schema, &a) && jsonschema::is_valid(&schema, &b), "{}", schema);
+            prop_assert!(!schema.to_string().contains(['7', '1']) && !schema.to_string().contains("secret"));
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! The systems on which toolsift can confine nothing.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use toolsift_config::Sandbox;
+
+use super::{Command, Confined, Filter, Launch};
+
+const REASON: &str = "toolsift can enforce one only on Linux and macOS";
+
+pub async fn check() -> Result<()> {
+    bail!(REASON)
+}
+
+pub async fn prepare(_: Launch, _: &Arc<Sandbox>, _: Arc<Filter>) -> Result<(Command, Confined)> {
+    bail!("{REASON}. Remove \"sandbox\" to run it unconfined")
+}

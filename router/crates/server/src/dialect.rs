@@ -1,0 +1,117 @@
+//! What differs between protocol revisions on the client's side.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use toolsift_protocol::{
+    client::{Answer, Caller, Client, LOG_LEVELS},
+    wire,
+    wire::{Era, ErrorCode, Object, Payload, Revision, RpcError, meta},
+};
+use toolsift_util::text;
+
+const CACHEABLE: [&str; 6] = [
+    "server/discover",
+    "tools/list",
+    "prompts/list",
+    "resources/list",
+    "resources/templates/list",
+    "resources/read",
+];
+
+pub fn known_revision(name: &Value) -> Option<Revision> {
+    Revision::deserialize(name).ok().filter(|revision| Revision::KNOWN_VERSIONS.contains(revision))
+}
+
+pub fn missing_meta(key: &str) -> RpcError {
+    wire::invalid_params(format!("_meta lacks {key}"))
+}
+
+/// Notes a legacy client's handshake.
+pub fn initialize(client: &Client, params: &Object) {
+    let asked = params.get("protocolVersion").and_then(known_revision).filter(Revision::has_initialize);
+    let mut state = client.state.lock();
+    state.revision = Some(asked.unwrap_or(Revision::LATEST_WITH_INITIALIZE));
+    state.capabilities = Arc::new(params.get("capabilities").cloned().unwrap_or_default());
+    state.host = params.get("clientInfo").and_then(host_name);
+}
+
+fn host_name(client_info: &Value) -> Option<Arc<str>> {
+    Some(text::excerpt(client_info["name"].as_str()?, 60).into())
+}
+
+/// Who is asking. What `params` says about this hop is taken out of it.
+pub fn caller(client: &Arc<Client>, method: &str, params: &mut Object) -> Result<Caller, RpcError> {
+    let keys = [meta::REVISION, meta::CAPABILITIES, meta::LOG_LEVEL, meta::PROGRESS_TOKEN, meta::CLIENT_INFO];
+    let [revision, capabilities, log_level, progress_token, client_info] =
+        keys.map(|key| wire::take_meta(params, key));
+    let mut caller = Caller { progress_token, ..client.caller() };
+    let task = params.shift_remove("task").filter(|task| task.is_object() && method == "tools/call");
+    caller.asks_for_task = task.is_some() && has_legacy_tasks(&caller.revision) && revision.is_none();
+    let asked = match revision {
+        _ if method == "initialize" => return Ok(caller),
+        Some(asked @ Value::String(_)) => asked,
+        None if method != "server/discover" => return Ok(caller),
+        _ => return Err(missing_meta(meta::REVISION)),
+    };
+    caller.revision = known_revision(&asked).ok_or_else(|| {
+        let data = json!({"supported": Revision::KNOWN_VERSIONS, "requested": asked});
+        RpcError::new(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version", Some(data))
+    })?;
+    if caller.era() == Era::Modern {
+        caller.capabilities =
+            Arc::new(capabilities.filter(Value::is_object).ok_or_else(|| missing_meta(meta::CAPABILITIES))?);
+        client.take_roots(params);
+        caller.host = client_info.as_ref().and_then(host_name);
+        caller.log_level = log_level.as_ref().map(read_log_level).transpose()?;
+    }
+    Ok(caller)
+}
+
+pub fn has_legacy_tasks(revision: &Revision) -> bool {
+    *revision == Revision::V_2025_11_25
+}
+
+pub fn read_log_level(level: &Value) -> Result<String, RpcError> {
+    let known = level.as_str().filter(|level| LOG_LEVELS.contains(level));
+    known.map(str::to_owned).ok_or_else(|| {
+        wire::invalid_params(format!("the log level must be one of {}", LOG_LEVELS.join(", ")))
+    })
+}
+
+/// Adds and removes what the caller's era demands, and nothing else.
+pub fn shape(era: Era, method: &str, answer: Answer) -> Answer {
+    answer.map(|result| shape_result(era, method, result)).map_err(|mut error| {
+        error.code = match (error.code, era) {
+            (ErrorCode::RESOURCE_NOT_FOUND, Era::Modern) => ErrorCode::INVALID_PARAMS,
+            (wire::URL_ELICITATION_REQUIRED, Era::Modern) => ErrorCode::INTERNAL_ERROR,
+            // From a server, these describe the other hop.
+            (ErrorCode::HEADER_MISMATCH | ErrorCode::UNSUPPORTED_PROTOCOL_VERSION, _) => {
+                ErrorCode::INTERNAL_ERROR
+            }
+            (code, _) => code,
+        };
+        error
+    })
+}
+
+fn shape_result(era: Era, method: &str, mut result: Payload) -> Payload {
+    if era == Era::Legacy {
+        if ["tools/call", "tasks/result"].contains(&method)
+            && result.raw("structuredContent").is_some_and(|raw| !raw.starts_with('{') && raw != "null")
+        {
+            if result.raw("content").is_none_or(|content| content.len() < 8) {
+                result.set("content", &json!([{"type": "text", "text": result.raw("structuredContent")}]));
+            }
+            result.remove("structuredContent");
+        }
+        return result;
+    }
+    result.set_default("resultType", &"complete");
+    if CACHEABLE.contains(&method) && !result.needs_input() {
+        result.set_default("ttlMs", &0);
+        result.set_default("cacheScope", &"private");
+    }
+    result
+}

@@ -1,0 +1,210 @@
+//! Logging in to a remote server with OAuth, through the user's browser.
+
+mod callback;
+mod shared;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use callback::Callback;
+use clap::Args;
+use reqwest::Url;
+use rmcp::transport::auth::OAuthClientConfig;
+pub use shared::{assign_shared_logins, log_out};
+use toolsift_config::{OAuthSettings, Remote, ServerConfig};
+use toolsift_util::text;
+
+use crate::{Credentials, OAuthClient, Provider, http_client_for, is_about_client, is_of_any_tenant};
+
+/// The first is what RFC 8252 advises, but some providers take only the second.
+const CALLBACK_HOSTS: [&str; 2] = ["127.0.0.1", "localhost"];
+const SECRET_VARIABLE: &str = "TOOLSIFT_CLIENT_SECRET";
+
+#[derive(Args, Default)]
+#[group(skip)]
+pub struct Login {
+    /// A client that is registered already, where the server registers none itself
+    #[arg(long, value_name = "ID")]
+    client_id: Option<String>,
+    /// That client's secret, which may also be in TOOLSIFT_CLIENT_SECRET
+    #[arg(long, value_name = "SECRET", requires = "client_id")]
+    client_secret: Option<String>,
+    /// The address of a client ID metadata document, for a provider that takes one
+    #[arg(long, value_name = "URL", conflicts_with = "client_id")]
+    client_metadata_url: Option<String>,
+    /// The host of the redirect URI [default: the one that the provider accepts]
+    #[arg(long, value_name = "HOST", value_parser = CALLBACK_HOSTS)]
+    callback_host: Option<String>,
+    /// A scope to add to those granted so far [default: those that the server names]. May be repeated
+    #[arg(long)]
+    scope: Vec<String>,
+    /// The port of the redirect URI, http://HOST:PORT/callback [default: any]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The path of the redirect URI, if the entry gives one.
+    #[arg(skip)]
+    callback_path: Option<String>,
+}
+
+impl Login {
+    /// `show` gets the address that the user must visit.
+    pub async fn run(
+        self,
+        server: &ServerConfig,
+        remote: &Remote,
+        show: impl FnOnce(&str) -> Result<()>,
+    ) -> Result<()> {
+        self.authorize(&server.name, remote, show).await.map_err(|error| {
+            anyhow!(
+                "cannot log in to {}: {}",
+                server.name,
+                text::one_line(&server.secrets.mask(&format!("{error:#}")))
+            )
+        })
+    }
+
+    async fn authorize(
+        mut self,
+        name: &str,
+        remote: &Remote,
+        show: impl FnOnce(&str) -> Result<()>,
+    ) -> Result<()> {
+        if let (Some(reason), None) = (&remote.oauth.missing, &self.client_id) {
+            bail!("{reason}");
+        }
+        let (mut provider, mut credentials) =
+            (Provider::of(&remote.url).await?, Credentials::of(name, &remote.url));
+        self.take_settings(&remote.oauth);
+        self.take_defaults(&provider, &credentials);
+        let callback = Callback::listen(self.port.unwrap_or(0)).await?;
+        let (url, client) = self.begin(&mut provider, callback.port).await?;
+        // The server chose this address, and the system would open any kind.
+        if !["http", "https"].contains(&url.scheme()) {
+            bail!("its authorization endpoint is not a web address");
+        }
+        show(url.as_str())?;
+        let (_, state) =
+            url.query_pairs().filter(|(name, _)| name == "state").last().context("it has no state")?;
+        let (code, issuer) = callback.wait(&state).await?;
+        let template = provider.metadata.issuer.as_deref().unwrap_or_default();
+        let issuer = issuer
+            .as_deref()
+            .map(|issuer| if is_of_any_tenant(template, issuer) { template } else { issuer });
+        let has_secret = client.client_secret.is_some();
+        credentials.client = client;
+        provider.manager.set_credential_store(credentials);
+        match provider.manager.exchange_code_for_token_with_issuer(&code, &state, issuer).await {
+            Err(error) if !has_secret && (self.client_id.is_some() || is_about_client(&error)) => {
+                bail!("{error}. If the client has a secret, give it with --client-secret")
+            }
+            outcome => Ok(outcome.map(drop)?),
+        }
+    }
+
+    /// The entry's own settings fill in what the flags leave out.
+    fn take_settings(&mut self, settings: &OAuthSettings) {
+        if self.client_id.is_none() || self.client_id == settings.client_id {
+            self.client_id.clone_from(&settings.client_id);
+            self.client_secret = self.client_secret.take().or(settings.client_secret.clone());
+        }
+        self.scope.splice(..0, settings.scopes.iter().cloned());
+        if self.port.is_some() {
+            return;
+        }
+        let uri = settings.redirect_uri.as_ref().and_then(|uri| Url::parse(uri).ok());
+        if let Some(uri) = uri.filter(|uri| CALLBACK_HOSTS.contains(&uri.host_str().unwrap_or_default())) {
+            self.port = uri.port_or_known_default();
+            self.callback_path = Some(uri.path().to_owned());
+            self.callback_host = self.callback_host.take().or(uri.host_str().map(str::to_owned));
+        } else if settings.callback_port.is_some() {
+            // The hosts that have this setting register http://localhost:PORT/callback.
+            self.port = settings.callback_port;
+            self.callback_host.get_or_insert("localhost".into());
+        }
+    }
+
+    /// A login for more scopes keeps the earlier one's, and the client that the user registered.
+    fn take_defaults(&mut self, provider: &Provider, credentials: &Credentials) {
+        let from_variable = || std::env::var(SECRET_VARIABLE).ok().filter(|secret| !secret.is_empty());
+        if self.client_id.is_some() {
+            self.client_secret = self.client_secret.take().or_else(from_variable);
+        }
+        let metadata = &provider.metadata;
+        let supports = |field| metadata.additional_fields.get(field).is_some_and(|value| *value == true);
+        if supports("client_id_metadata_document_supported") && self.client_id.is_none() {
+            self.client_id = self.client_metadata_url.take();
+        }
+        let issuer = metadata.issuer.as_ref().unwrap_or(&metadata.token_endpoint);
+        if let Some((stored, client)) =
+            credentials.stored().filter(|(stored, _)| stored.issuer.as_ref() == Some(issuer))
+        {
+            if !self.scope.is_empty() {
+                self.scope.splice(..0, stored.granted_scopes);
+            }
+            let is_same = self.client_id.as_ref().is_none_or(|id| *id == stored.client_id);
+            if let Some(uri) = client.redirect_uri.and_then(|uri| Url::parse(&uri).ok()).filter(|_| is_same) {
+                self.client_id = Some(stored.client_id);
+                self.client_secret =
+                    self.client_secret.take().or_else(from_variable).or(client.client_secret);
+                self.port = self.port.or(uri.port());
+                self.callback_host = self.callback_host.take().or(uri.host_str().map(str::to_owned));
+            }
+        }
+        if self.scope.is_empty() {
+            self.scope = provider.manager.select_scopes(None, &[]);
+        }
+        let offline = metadata.scopes_supported.iter().flatten().find(|scope| *scope == "offline_access");
+        let offline = offline.filter(|_| !self.scope.is_empty()).cloned();
+        self.scope =
+            self.scope.drain(..).chain(offline).collect::<indexmap::IndexSet<_>>().into_iter().collect();
+    }
+
+    /// The address to visit, with the first callback that the provider does not turn down.
+    async fn begin(&self, provider: &mut Provider, port: u16) -> Result<(Url, OAuthClient)> {
+        let path = self.callback_path.as_deref().unwrap_or("/callback");
+        let uri = |host| format!("http://{host}:{port}{path}");
+        if let Some(host) = &self.callback_host {
+            return self.begin_with(provider, &uri(host.as_str())).await;
+        }
+        for host in CALLBACK_HOSTS {
+            if let Ok((url, client)) = self.begin_with(provider, &uri(host)).await
+                // A client that has just been registered has this callback for sure.
+                && (self.client_id.is_none() || !is_refused(&url).await)
+            {
+                return Ok((url, client));
+            }
+        }
+        // The reason lies elsewhere, and the error or the browser will show it.
+        self.begin_with(provider, &uri(CALLBACK_HOSTS[0])).await
+    }
+
+    async fn begin_with(&self, provider: &mut Provider, uri: &str) -> Result<(Url, OAuthClient)> {
+        const ADVICE: &str = "Register a client there whose redirect URI is http://127.0.0.1:PORT/callback, \
+                              and give --client-id, --port and, if it has one, --client-secret";
+        let scopes: Vec<_> = self.scope.iter().map(String::as_str).collect();
+        let client = match &self.client_id {
+            Some(id) => {
+                let mut config = OAuthClientConfig::new(id, uri);
+                config.client_secret.clone_from(&self.client_secret);
+                provider.manager.configure_client(config)?;
+                OAuthClient { client_secret: self.client_secret.clone(), redirect_uri: Some(uri.to_owned()) }
+            }
+            None => {
+                let registered = provider.manager.register_client("toolsift", uri, &scopes).await;
+                let config = registered
+                    .map_err(|error| anyhow!("its provider did not register toolsift ({error}). {ADVICE}"))?;
+                OAuthClient { client_secret: config.client_secret, redirect_uri: None }
+            }
+        };
+        Ok((Url::parse(&provider.manager.get_authorization_url(&scopes).await?)?, client))
+    }
+}
+
+/// A provider must answer a redirect URI that it does not know with an error page, and not with a redirect.
+async fn is_refused(url: &Url) -> bool {
+    let Ok(client) = http_client_for(url).redirect(reqwest::redirect::Policy::none()).build() else {
+        return false;
+    };
+    let response = client.get(url.clone()).timeout(Duration::from_secs(10)).send().await;
+    response.is_ok_and(|response| response.status().is_client_error())
+}

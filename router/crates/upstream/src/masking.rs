@@ -1,0 +1,48 @@
+//! Taking a server's own credentials out of its errors and logs. A successful result is never changed.
+
+use serde_json::Value;
+use toolsift_protocol::{
+    wire,
+    wire::{Object, Payload},
+};
+use toolsift_secrets::{Secrets, mask_strings};
+
+use super::request::{Event, Failure};
+
+pub fn event(secrets: &Secrets, event: &mut Event) {
+    match event {
+        _ if secrets.is_empty() => {}
+        Event::Notification { params, .. } => notification(secrets, params),
+        Event::Done(done) => outcome(secrets, done),
+        Event::Question(_) => {}
+    }
+}
+
+pub fn outcome(secrets: &Secrets, outcome: &mut Result<Payload, Failure>) {
+    match outcome {
+        Ok(result) if result.is_error() => error_result(secrets, result),
+        Err(Failure::Rpc(error)) => {
+            error.message = secrets.mask(&error.message).into();
+            // That error's data is a link for the user, which must still work.
+            if let Some(data) = error.data.as_mut().filter(|_| error.code != wire::URL_ELICITATION_REQUIRED) {
+                mask_strings(data, &|text| secrets.mask(text));
+            }
+        }
+        _ => {}
+    }
+}
+
+pub fn notification(secrets: &Secrets, params: &mut Object) {
+    params.values_mut().for_each(|value| mask_strings(value, &|text| secrets.mask_distinctive(text)));
+}
+
+fn error_result(secrets: &Secrets, result: &mut Payload) {
+    for key in ["content", "structuredContent"] {
+        let Some(original) = result.get::<Value>(key) else { continue };
+        let mut masked = original.clone();
+        mask_strings(&mut masked, &|text| secrets.mask_distinctive(text));
+        if masked != original {
+            result.set(key, &masked);
+        }
+    }
+}

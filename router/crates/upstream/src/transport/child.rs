@@ -1,0 +1,243 @@
+//! A server that runs as a child process and speaks over its stdin and stdout.
+
+use std::{
+    collections::VecDeque,
+    path::PathBuf,
+    process::{ExitStatus, Stdio},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    io::AsyncWriteExt,
+    process::{ChildStderr, ChildStdin, ChildStdout},
+    sync::watch,
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use toolsift_config::ServerConfig;
+use toolsift_platform::ProcessGroup;
+use toolsift_protocol::wire::{Line, LineReader};
+use toolsift_sandbox::{Confined, Filter, Launch, Report, Variables};
+use toolsift_util::{limits, text};
+
+use super::{
+    NeverArrived, TransportError,
+    pipe::{Pipe, ToWrite},
+};
+use crate::tap::Tap;
+
+const STDERR_LINES: usize = 12;
+const STDERR_LINE_BYTES: usize = 400;
+/// How long a child gets after end of input, and again after SIGTERM.
+const GRACE: Duration = Duration::from_millis(900);
+/// How long to wait for the last output of a child that has exited.
+const DRAIN: Duration = Duration::from_millis(250);
+
+pub struct Child {
+    group: Mutex<Option<ProcessGroup>>,
+    exit: watch::Receiver<Option<ExitStatus>>,
+    stderr: Arc<Stderr>,
+    writer: AbortOnDropHandle<()>,
+    sandbox: Option<(Arc<Filter>, Confined)>,
+}
+
+#[derive(Default)]
+struct Stderr {
+    last_lines: Mutex<VecDeque<String>>,
+    ended: CancellationToken,
+}
+
+impl Child {
+    pub async fn spawn(
+        server: &Arc<ServerConfig>,
+        config: &toolsift_config::Stdio,
+        tap: &Arc<Tap>,
+        on_blocked: Report,
+    ) -> Result<(Self, Pipe), TransportError> {
+        let cannot_start = |error| format!("cannot start \"{}\": {error}", config.command);
+        let launch = Launch {
+            program: find_program(config)?,
+            args: config.args.clone(),
+            env: variables(config),
+            cwd: config.cwd.clone().map(PathBuf::from),
+        };
+        let (mut command, sandbox) = match &config.sandbox {
+            None => (launch.command(), None),
+            Some(rules) => {
+                let filter = Filter::new(&server.name, rules.network.clone(), on_blocked);
+                let prepared = Box::pin(toolsift_sandbox::prepare(launch, rules, filter.clone())).await;
+                let (command, confined) =
+                    prepared.map_err(|error| format!("it was not started in its sandbox: {error:#}"))?;
+                (command, Some((filter, confined)))
+            }
+        };
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (group, mut process) = ProcessGroup::spawn(command).await.map_err(cannot_start)?;
+        let (Some(stdin), Some(stdout), Some(errors)) =
+            (process.stdin.take(), process.stdout.take(), process.stderr.take())
+        else {
+            return Err("the child has no pipes".into());
+        };
+
+        let (pipe, outgoing) = Pipe::new(tap.clone());
+        let stderr = Arc::<Stderr>::default();
+        let (exited, exit) = watch::channel(None);
+        let reader = tokio::spawn(read_frames(stdout, pipe.clone()));
+        tokio::spawn(stderr.clone().collect(errors, server.clone()));
+        let writer = AbortOnDropHandle::new(tokio::spawn(write_frames(stdin, outgoing, tap.clone())));
+        let tap = tap.clone();
+        tokio::spawn(async move {
+            exited.send_replace(process.wait().await.ok());
+            // A grandchild may hold the pipe open for ever.
+            let _ = timeout(DRAIN, AbortOnDropHandle::new(reader)).await;
+            tap.close("it exited");
+        });
+        Ok((Self { group: Mutex::new(Some(group)), exit, stderr, writer, sandbox }, pipe))
+    }
+
+    /// Resolves when the child has exited, and so has every process that inherited its stderr.
+    async fn ended(&self) {
+        let _ = self.exit.clone().wait_for(Option::is_some).await;
+        self.stderr.ended.cancelled().await;
+    }
+
+    /// `reason`, or the exit status if there is one. `with_stderr` is asked after the last lines are read.
+    pub async fn explain(&self, reason: &str, with_stderr: impl Fn() -> bool) -> String {
+        let _ = timeout(DRAIN, self.ended()).await;
+        let reason =
+            self.exit.borrow().map_or_else(|| reason.to_owned(), |status| format!("it exited ({status})"));
+        let explained = match self.last_stderr() {
+            Some(lines) if with_stderr() => format!("{reason}. Its last stderr lines:{lines}"),
+            Some(_) => {
+                format!("{reason}. Its stderr may hold other clients' data, so only toolsift's log has it")
+            }
+            None => reason,
+        };
+        let on_set_up =
+            self.sandbox.as_ref().and_then(|_| toolsift_sandbox::advice_on_set_up(&self.last_stderr()?));
+        let note = if let Some(advice) = on_set_up {
+            Some(advice.into())
+        } else {
+            self.blocked(None).filter(|_| with_stderr()).or_else(|| self.advice_on_paths())
+        };
+        [explained].into_iter().chain(note).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Why its sandbox may have refused a path. None if it has no sandbox.
+    pub fn advice_on_paths(&self) -> Option<String> {
+        self.sandbox.as_ref().map(|(filter, confined)| confined.advice_on_paths(&filter.server))
+    }
+
+    /// What its sandbox has kept it from, or only that `since` a time, and how to allow it.
+    pub fn blocked(&self, since: Option<Instant>) -> Option<String> {
+        self.sandbox.as_ref()?.0.blocked(since)
+    }
+
+    /// True if its sandbox shows a file or folder that has been replaced since it started.
+    pub fn is_stale(&self) -> bool {
+        self.sandbox.as_ref().is_some_and(|(_, confined)| confined.is_stale())
+    }
+
+    pub fn last_stderr(&self) -> Option<String> {
+        let lines = self.stderr.last_lines.lock();
+        (!lines.is_empty()).then(|| lines.iter().map(|line| format!("\n  | {line}")).collect())
+    }
+
+    /// End of input, then SIGTERM, then SIGKILL.
+    pub async fn stop(&self) {
+        let Some(group) = self.group.lock().take() else { return };
+        self.writer.abort();
+        if timeout(GRACE, self.ended()).await.is_err() {
+            group.terminate();
+            let _ = timeout(GRACE, self.ended()).await;
+        }
+        group.kill().await;
+        let _ = timeout(DRAIN, self.ended()).await;
+    }
+}
+
+fn variables(config: &toolsift_config::Stdio) -> Variables {
+    let is_withheld = |name: &std::ffi::OsStr| {
+        config
+            .inherits_all_but
+            .as_ref()
+            .is_none_or(|withheld| withheld.iter().any(|one| name.eq_ignore_ascii_case(one)))
+    };
+    let own = config.env.iter().map(|(name, value)| (name.into(), value.into()));
+    let all = std::env::vars_os()
+        .filter(|(name, _)| !is_withheld(name))
+        .chain(toolsift_platform::inherited_variables())
+        .chain(own);
+    // Windows ignores a name's case, and the last one counts.
+    let key =
+        |name: &std::ffi::OsString| if cfg!(windows) { name.to_ascii_uppercase() } else { name.clone() };
+    let last: std::collections::HashMap<_, _> = all.map(|pair| (key(&pair.0), pair)).collect();
+    last.into_values().chain([(toolsift_config::ANCESTORS.into(), config.ancestors.clone())]).collect()
+}
+
+/// Searches the child's own PATH.
+fn find_program(config: &toolsift_config::Stdio) -> Result<PathBuf, TransportError> {
+    let cwd = config.cwd.as_deref().unwrap_or(".");
+    let folder = std::path::absolute(cwd).ok().filter(|folder| folder.is_dir());
+    let folder = folder.ok_or_else(|| format!("its cwd \"{cwd}\" is not a folder"))?;
+    let is_path = |name: &&String| *name == "PATH" || (cfg!(windows) && name.eq_ignore_ascii_case("PATH"));
+    let own = config.env.keys().rfind(is_path).map(|name| config.env[name].clone());
+    let path = own.unwrap_or_else(toolsift_platform::search_path);
+    let not_found = || match config.command.split_once(' ') {
+        Some((program, _)) if !program.contains(['/', '\\']) => {
+            format!(
+                "its \"command\" holds arguments; leave \"{program}\" there and move the rest to \"args\""
+            )
+        }
+        _ if config.command.contains(['/', '\\']) => {
+            format!("command \"{}\" was not found, or is not executable", config.command)
+        }
+        _ => format!("command \"{}\" was not found; give its full path. PATH is {path}", config.command),
+    };
+    Ok(toolsift_platform::find_program(&config.command, path.as_ref(), &folder).ok_or_else(not_found)?)
+}
+
+async fn read_frames(stdout: ChildStdout, pipe: Pipe) {
+    let mut lines = LineReader::new(stdout, limits::MESSAGE_BYTES);
+    while let Some(line) = lines.next().await {
+        match line {
+            Line::Text(text) => pipe.deliver(text).await,
+            Line::TooLong { id } => pipe.tap.refuse_oversized(&id),
+        }
+    }
+    pipe.tap.close("it closed its output");
+}
+
+async fn write_frames(mut stdin: ChildStdin, mut outgoing: ToWrite, tap: Arc<Tap>) {
+    while let Some((message, _held)) = outgoing.recv().await {
+        let mut left = message.line.as_slice();
+        if message.begin() && stdin.write_all_buf(&mut left).await.and(stdin.flush().await).is_err() {
+            NeverArrived::if_unwritten(left.len()).into_iter().for_each(|proof| message.never_arrived(proof));
+            return tap.close("it closed its input");
+        }
+    }
+}
+
+impl Stderr {
+    async fn collect(self: Arc<Self>, stream: ChildStderr, server: Arc<ServerConfig>) {
+        let mut lines = LineReader::new(stream, 64 << 10);
+        while let Some(line) = lines.next().await {
+            let line = match line {
+                Line::Text(line) => text::excerpt(&server.secrets.mask(&line), STDERR_LINE_BYTES),
+                Line::TooLong { .. } => "(a very long line)".to_owned(),
+            };
+            if line.is_empty() {
+                continue;
+            }
+            tracing::debug!(server = server.name, line, "stderr");
+            let mut last_lines = self.last_lines.lock();
+            if last_lines.len() == STDERR_LINES {
+                last_lines.pop_front();
+            }
+            last_lines.push_back(line);
+        }
+        self.ended.cancel();
+    }
+}

@@ -1,0 +1,38 @@
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use clap::Args;
+use toolsift_store::Store;
+
+use super::output::{say, success, table};
+
+#[derive(Args)]
+pub struct CopyStore {
+    /// The SQLite store [default: toolsift.db in your data folder]
+    file: Option<PathBuf>,
+}
+
+impl CopyStore {
+    pub fn run(self, target: &Store) -> Result<ExitCode> {
+        let file = self.file.unwrap_or_else(Store::default_path);
+        let real = |path: &PathBuf| path.canonicalize().ok();
+        if !target.is_for_replicas() && real(&file) == real(&Store::default_path()) {
+            bail_usage!(
+                "name the database to copy into with --store postgres://…, or another file to copy from"
+            );
+        }
+        let tables = target.copy_from(&file)?;
+        let damaged: Vec<_> = tables.iter().filter(|rows| rows.is_damaged).map(|rows| &*rows.table).collect();
+        let rows =
+            tables.iter().map(|rows| [rows.table.clone(), rows.copied.to_string(), rows.present.to_string()]);
+        say(table(["table", "copied", "there already"], rows))?;
+        say(format!("\nCopied {} into {}.", file.display(), target.place))?;
+        if !damaged.is_empty() {
+            say(format!(
+                "These tables are damaged, so some of their rows are missing: {}.",
+                damaged.join(", ")
+            ))?;
+        }
+        Ok(success(damaged.is_empty()))
+    }
+}

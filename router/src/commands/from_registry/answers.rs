@@ -1,0 +1,106 @@
+//! The user's answers to an entry's questions, from flags or from the terminal.
+
+use std::{collections::HashMap, path::Path};
+
+use anyhow::{Result, ensure};
+use indexmap::{IndexMap, IndexSet};
+use toolsift_registry::Question;
+use toolsift_secrets::Secrets;
+use toolsift_util::text;
+
+use super::Mode;
+use crate::commands::output::{prompt, prompt_unseen};
+
+pub struct Answers {
+    mode: Mode,
+    from_flags: HashMap<String, String>,
+    /// The key of each question so far, with its answer.
+    by_key: IndexMap<String, Option<String>>,
+    /// For each required value that has no answer, the flag that would give it.
+    pub missing: IndexSet<String>,
+    /// The keys of the optional values that have no answer.
+    pub left_out: IndexSet<String>,
+    pub secrets: Secrets,
+}
+
+impl Answers {
+    pub fn new(mode: Mode, from_flags: HashMap<String, String>) -> Self {
+        Self {
+            mode,
+            from_flags,
+            by_key: IndexMap::new(),
+            missing: IndexSet::new(),
+            left_out: IndexSet::new(),
+            secrets: Secrets::default(),
+        }
+    }
+
+    pub fn answer(&mut self, question: &Question) -> Result<Option<String>> {
+        let Question { key, input, is_required, suggestion } = question;
+        let earlier = self.by_key.get(*key).cloned();
+        let is_worth_asking = *is_required || (input.is_secret && earlier.is_none());
+        let mut value = earlier.flatten().or_else(|| self.from_flags.get(*key).cloned());
+        if value.is_none() && is_worth_asking && self.mode == Mode::Asking {
+            value = ask(question)?;
+        }
+        let value = value.map(|value| with_whole_path(value, question));
+        match &value {
+            // A value that names a variable is no secret itself.
+            Some(value) if input.is_secret && !value.starts_with("${") => self.secrets.add(value),
+            Some(_) => {}
+            None if *is_required => {
+                let hint =
+                    suggestion.as_ref().map(|value| format!(" (it suggests {})", text::excerpt(value, 100)));
+                self.missing.insert(format!("--set {key}=…{}", hint.unwrap_or_default()));
+            }
+            None if input.default.is_none() || input.is_secret => _ = self.left_out.insert((*key).to_owned()),
+            None => {}
+        }
+        self.by_key.insert((*key).to_owned(), value.clone());
+        Ok(value)
+    }
+
+    /// Each answer, with its key.
+    pub fn given(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.by_key.iter().filter_map(|(key, value)| Some((key.as_str(), value.as_deref()?)))
+    }
+
+    /// A key from the flags that no question had, with a hint at the one that may be meant.
+    pub fn unknown_key(&self) -> Option<String> {
+        let key = self.from_flags.keys().find(|key| !self.by_key.contains_key(*key))?;
+        Some(format!("{key}{}", text::did_you_mean(key, self.by_key.keys().map(String::as_str))))
+    }
+}
+
+/// A relative path starts here, and the server will start somewhere else.
+fn with_whole_path(value: String, question: &Question) -> String {
+    let is_dotted = [".", ".."].contains(&value.split('/').next().unwrap_or_default());
+    let is_path = is_dotted || (question.input.format == "filepath" && Path::new(&value).exists());
+    match std::path::absolute(&value) {
+        Ok(whole) if is_path && Path::new(&value).is_relative() => whole.display().to_string(),
+        _ => value,
+    }
+}
+
+fn ask(question: &Question) -> Result<Option<String>> {
+    let Question { key, input, is_required, suggestion } = question;
+    let about = [input.description.clone(), input.choices.join(", ")];
+    let about: Vec<_> = about.into_iter().filter(|part| !part.is_empty()).collect();
+    let about = if about.is_empty() { String::new() } else { format!(" ({})", about.join(": ")) };
+    let on_enter = match suggestion {
+        Some(value) => format!(" [{}]", text::one_line(value)),
+        None if *is_required => String::new(),
+        None => " [optional]".into(),
+    };
+    let line = format!("{}{on_enter}:", text::excerpt(&format!("{key}{about}"), 400));
+
+    let typed = if input.is_secret && console::Term::stderr().is_term() {
+        prompt_unseen(&line)?
+    } else {
+        prompt(&line)?.unwrap_or_default()
+    };
+    let answer =
+        Some(typed.trim().to_owned()).filter(|typed| !typed.is_empty()).or_else(|| suggestion.clone());
+    ensure!(answer.is_some() || !is_required, "it needs {}", text::one_line(key));
+    Ok(answer)
+}

@@ -1,0 +1,227 @@
+//! What `install` tells its user. It fits on one screen, and ends with what to do next.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use indexmap::{IndexMap, IndexSet};
+use toolsift_core::status::Tokens;
+use toolsift_hosts::ToolLoading;
+use toolsift_install::{Installation, Plan, withheld_variables};
+use toolsift_util::{
+    text,
+    text::{count, one_line},
+};
+
+use crate::commands::saving;
+
+const NAMES_SHOWN: usize = 6;
+const REASONS_SHOWN: usize = 3;
+const REASON_BYTES: usize = 400;
+const CONFIGS_SHOWN: usize = 2;
+
+/// What became of the keys that were in plain text. Those that are left come with their number.
+pub enum Keys {
+    None,
+    Moved,
+    Left(usize),
+    /// With the reason.
+    CannotMove(usize, String),
+}
+
+/// What is known of a config once it has been indexed.
+pub struct Prepared {
+    pub config: PathBuf,
+    /// The name of the host's entry that starts toolsift with it.
+    pub entry: &'static str,
+    pub confirms_writes: bool,
+    /// The number of tools that the host's approvals cover.
+    pub carried_over: usize,
+    /// The number of tools that count as writes, though they seem only to read.
+    pub seeming_readers: usize,
+    pub tokens: Tokens,
+    pub models: Vec<String>,
+}
+
+pub struct Summary<'a> {
+    pub installation: &'a Installation,
+    pub plan: &'a Plan,
+    pub backup: PathBuf,
+    pub keys: Keys,
+    pub prepared: Vec<Prepared>,
+}
+
+impl Summary<'_> {
+    pub fn lines(&self) -> Result<Vec<String>> {
+        let paragraphs = [self.moves(), self.cost(), self.protection(), self.next_steps()?];
+        let filled: Vec<_> = paragraphs.into_iter().filter(|lines| !lines.is_empty()).collect();
+        Ok(filled.join(&String::new()))
+    }
+
+    fn moves(&self) -> Vec<String> {
+        let Installation { host, scopes, .. } = self.installation;
+        let mut lines = Vec::new();
+        let mut moves =
+            scopes.iter().zip(&self.plan.moves).filter(|(_, planned)| !planned.servers.is_empty());
+        for (scope, planned) in moves.by_ref().take(CONFIGS_SHOWN) {
+            lines.push(format!("Moved {} to {}.", list(&planned.names()), scope.config.display()));
+        }
+        if let others @ 1.. = moves.count() {
+            lines.push(format!(
+                "Moved the servers of {} to their own configs.",
+                count(others, "more project")
+            ));
+        }
+        lines.extend(stayed(self.installation, self.plan));
+        if let shared @ [_, ..] = &self.installation.shared_project_servers()[..] {
+            lines.push(format!("Left in .mcp.json, which the project shares: {}.", list(shared)));
+        }
+        lines.push(format!("The old file is kept as {}.", self.backup.display()));
+        // On Windows, a name in lower case is the same variable again.
+        let mut withheld = withheld_variables();
+        withheld.retain(|name| !cfg!(windows) || *name == name.to_uppercase());
+        if let names @ [_, ..] = &withheld[..] {
+            let verb = if names.len() == 1 { "holds" } else { "hold" };
+            let names = names.join(" and ");
+            lines.push(format!(
+                "{names} {verb} a password, so toolsift gets that only if {host} itself has it."
+            ));
+        }
+        lines.extend(self.keys());
+        lines
+    }
+
+    fn keys(&self) -> Option<String> {
+        let target = self.installation.arguments();
+        Some(match &self.keys {
+            Keys::None => return None,
+            Keys::Moved => {
+                let names: Vec<_> = self.plan.keys.iter().map(|key| key.name.clone()).collect();
+                let lapse = match self.installation.is_installed() {
+                    true => " Approvals that you gave in toolsift for their servers are asked for again.",
+                    false => "",
+                };
+                format!("Moved {} to the keychain: {}.{lapse}", count(names.len(), "key"), list(&names))
+            }
+            Keys::Left(number) => {
+                format!(
+                    "Left {} in plain text. To use the keychain: toolsift install {target} --keychain",
+                    count(*number, "key")
+                )
+            }
+            Keys::CannotMove(number, reason) => {
+                format!(
+                    "Left {} in plain text: {}",
+                    count(*number, "key"),
+                    text::excerpt(reason, REASON_BYTES)
+                )
+            }
+        })
+    }
+
+    fn cost(&self) -> Vec<String> {
+        let Some(first) = self.prepared.first() else { return Vec::new() };
+        let loading = self.installation.scopes[0].layout.tool_loading;
+        let mut lines = vec![saving::in_host(self.installation.host, loading, &first.tokens)];
+        if matches!(loading, ToolLoading::Names | ToolLoading::OnDemand) {
+            lines.push(
+                "What toolsift adds there is search by meaning, long results in pages, and an audit log."
+                    .into(),
+            );
+        }
+        lines.extend(first.models.iter().map(|line| text::excerpt(line, REASON_BYTES)));
+        lines
+    }
+
+    fn confirms_writes(&self) -> bool {
+        !self.prepared.is_empty() && self.prepared.iter().all(|config| config.confirms_writes)
+    }
+
+    fn protection(&self) -> Vec<String> {
+        let host = self.installation.host;
+        let mut lines = Vec::new();
+        if self.confirms_writes() {
+            lines.push(
+                "toolsift now asks before a tool writes, and you can approve each tool for good.".into(),
+            );
+            match self.prepared.iter().map(|config| config.carried_over).sum() {
+                0 if self.plan.moves.iter().all(|planned| planned.servers.is_empty()) => {}
+                0 => lines.push(format!("It found no approval to carry over in {host}'s files.")),
+                tools => lines.push(format!(
+                    "It carried over {host}'s approvals of {}; `toolsift approvals` lists them.",
+                    count(tools, "write tool")
+                )),
+            }
+            let most_unmarked = self.prepared.iter().max_by_key(|config| config.seeming_readers);
+            if let Some(Prepared { seeming_readers: tools @ 1.., config, .. }) = most_unmarked {
+                lines.push(format!(
+                    "It also asks about {} that may only read. To review: toolsift lint --accept --config \"{}\"",
+                    count(*tools, "tool"),
+                    config.display()
+                ));
+            }
+        } else if self.plan.approved.asks_per_tool && !self.prepared.is_empty() {
+            lines.push(format!(
+                "confirmWrites is off, so once {host} may run call_tool unasked, every tool can write unasked."
+            ));
+        } else if !self.prepared.is_empty() {
+            lines.push(format!("{host} is set to ask about no tool, so toolsift's confirmWrites is off."));
+        }
+        if host.rules.translated.is_empty() {
+            lines.push(format!(
+                "Add any tool that you had turned off in {host}'s interface to that config's \"deny\"."
+            ));
+        }
+        lines
+    }
+
+    fn next_steps(&self) -> Result<Vec<String>> {
+        let host = self.installation.host;
+        let mut lines = Vec::new();
+        if self.plan.approved.asks_per_tool && !self.prepared.is_empty() {
+            lines.push(match self.confirms_writes() {
+                true => format!(
+                    "So that {host} does not ask too, let it run toolsift's tools unasked. Unattended jobs need that, \
+                     and reads then never ask."
+                ),
+                false => format!("An unattended job needs {host} to run toolsift's tools unasked."),
+            });
+            let entries: IndexSet<_> = self.prepared.iter().map(|config| config.entry).collect();
+            lines.push(self.installation.approval_advice(&Vec::from_iter(entries))?.replace('\n', "\n    "));
+        }
+        let target = self.installation.arguments();
+        lines.push(format!("Restart {host} to finish. `toolsift uninstall {target}` undoes this."));
+        Ok(lines)
+    }
+}
+
+/// The servers that stay in the host, with one line for each reason.
+pub fn stayed(installation: &Installation, plan: &Plan) -> Vec<String> {
+    let host = installation.host;
+    let mut by_reason = IndexMap::<&str, IndexSet<String>>::new();
+    for (name, reason) in &plan.stayed {
+        by_reason.entry(reason).or_default().insert(name.clone());
+    }
+    let mut groups = by_reason.into_iter();
+    let mut lines = Vec::new();
+    for (reason, names) in groups.by_ref().take(REASONS_SHOWN) {
+        let names = Vec::from_iter(names);
+        let verb = if names.len() == 1 { "stays" } else { "stay" };
+        lines.push(format!("{} {verb} in {host}: {}", list(&names), text::excerpt(reason, REASON_BYTES)));
+    }
+    let others: Vec<_> = groups.flat_map(|(_, names)| names).collect();
+    if !others.is_empty() {
+        let file = installation.file.display();
+        lines.push(format!(
+            "Also left in {host}: {}. `--dry-run` and `toolsift status --config \"{file}\"` say why.",
+            list(&others)
+        ));
+    }
+    lines
+}
+
+pub fn list(names: &[String]) -> String {
+    one_line(&match names.split_at_checked(NAMES_SHOWN) {
+        Some((shown, others @ [_, _, ..])) => format!("{} and {} more", shown.join(", "), others.len()),
+        _ => names.join(", "),
+    })
+}

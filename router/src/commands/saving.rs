@@ -1,0 +1,32 @@
+//! Saying what toolsift does to the size of a host's requests.
+
+use std::path::Path;
+
+use toolsift_core::status::Tokens;
+use toolsift_hosts::{Host, ToolLoading};
+
+/// What holds for `host`, which loads tools in this way.
+pub fn in_host(host: Host, loading: ToolLoading, tokens: &Tokens) -> String {
+    let own = tokens.with;
+    match loading {
+        ToolLoading::Definitions => tokens.to_string(),
+        ToolLoading::Unknown => format!("{tokens} That holds if {host} sends its model every tool."),
+        ToolLoading::Names => format!(
+            "{host} already defers tools and lists just their names, so toolsift shortens its requests only if \
+             you have over a hundred or so. toolsift's tools take at least {own} tokens."
+        ),
+        ToolLoading::OnDemand => format!(
+            "{host} already defers tools, so toolsift does not shorten its requests: it adds at least {own} tokens \
+             to every one."
+        ),
+    }
+}
+
+/// What holds for the host that uses `config`, or for any host if `install` has set up none.
+pub fn under_config(config: Option<&Path>, tokens: &Tokens) -> String {
+    match config.and_then(toolsift_install::host_using) {
+        Some((host, loading)) => in_host(host, loading, tokens),
+        None if tokens.saved == 0 => tokens.to_string(),
+        None => format!("{tokens} A host that defers tools by itself saves less, or nothing."),
+    }
+}

@@ -1,0 +1,129 @@
+use std::{num::NonZeroUsize, process::ExitCode, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use serde_json::{Value, json};
+use toolsift_core::{
+    catalog::Catalog,
+    router::Router,
+    search::{Found, Hit, Search, Wait},
+    servers::Health,
+};
+use toolsift_protocol::wire::{Line, LineReader};
+use toolsift_util::{limits, text};
+
+use super::{
+    output::{grid, say, say_json, table, with_progress},
+    usage,
+};
+
+#[derive(Args)]
+pub struct SearchCommand {
+    /// What the tool must do; - reads one query a line from stdin
+    #[arg(required = true)]
+    query: Vec<String>,
+    /// How many tools to show
+    #[arg(long, default_value = "10", value_name = "K")]
+    limit: NonZeroUsize,
+    /// Print a line of JSON for each query
+    #[arg(long)]
+    json: bool,
+    /// Show what each signal added to each score
+    #[arg(long)]
+    explain: bool,
+}
+
+impl SearchCommand {
+    pub async fn run(self, router: &Router) -> Result<ExitCode> {
+        let catalog = router.fully_listed(false).await;
+        for Health { server, failure, .. } in router.servers.health(&catalog) {
+            if !server.is_listed && failure.is_none() {
+                tracing::warn!(server = server.name, "has not answered; its tools are missing");
+            }
+        }
+        if self.query != ["-"] {
+            self.answer(router, &catalog, &self.query.join(" ")).await?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let mut lines = LineReader::new(tokio::io::stdin(), 8 * limits::QUERY_CHARS);
+        while let Some(line) = lines.next().await {
+            let Line::Text(line) = line else {
+                bail_usage!("a query is longer than the limit of {} characters", limits::QUERY_CHARS);
+            };
+            let query = line.trim_start_matches('\u{feff}').trim_end_matches('\r');
+            if !query.trim().is_empty() {
+                self.answer(router, &catalog, query).await?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn answer(&self, router: &Router, catalog: &Arc<Catalog>, query: &str) -> Result<()> {
+        if query.trim().is_empty() {
+            bail_usage!("the query is empty; say what the tool must do");
+        }
+        let search =
+            router.searcher.search(catalog, Search::new(query, self.limit.get(), Wait::ForFullIndex));
+        let found = with_progress(router, search).await.map_err(|mistake| usage(anyhow!(mistake)))?;
+        if let Some(reason) = &found.degraded {
+            tracing::warn!("ranking is degraded: {reason}");
+        }
+        if self.json {
+            let tools: Vec<_> = found.hits.iter().map(|hit| self.hit_json(hit)).collect();
+            let mut line = json!({"query": query, "confident": found.confident, "tools": tools});
+            if let Some(reason) = &found.degraded {
+                line["degraded"] = reason.to_string().into();
+            }
+            if let Some(doubt) = &found.doubt {
+                line["doubt"] = doubt.to_string().into();
+            }
+            if self.explain {
+                line["fit"] = json!(found.fit.map(rounded));
+            }
+            return Ok(say_json(&line)?);
+        }
+        if self.query == ["-"] {
+            say(format!("> {}", text::one_line(query)))?;
+        }
+        found.doubt.iter().try_for_each(say)?;
+        if !found.confident {
+            let servers: Vec<_> = catalog.servers.iter().map(|server| server.name.as_str()).collect();
+            say(format!("Nothing fits well. Servers: {}", text::excerpt(&servers.join(", "), 400)))?;
+        }
+        Ok(say(if self.explain { explained(&found) } else { plain(&found) })?)
+    }
+
+    fn hit_json(&self, hit: &Hit) -> Value {
+        let tool = &hit.tool;
+        let mut entry = json!({"name": tool.name, "server": tool.server.name, "tool": tool.definition.name, "score": rounded(hit.score)});
+        if self.explain {
+            entry["explain"] =
+                json!({"named": hit.evidence.is_none(), "signals": hit.evidence, "matched": hit.matched});
+        }
+        entry
+    }
+}
+
+fn rounded(score: f32) -> f64 {
+    (f64::from(score) * 1e4).round() / 1e4
+}
+
+fn plain(found: &Found) -> String {
+    let row = |hit: &Hit| [format!("{:.2}", hit.score), hit.tool.label(), hit.tool.summary(70)];
+    table(["score", "tool", "description"], found.hits.iter().map(row))
+}
+
+fn explained(found: &Found) -> String {
+    let row = |hit: &Hit| {
+        let e = hit.evidence.unwrap_or_default();
+        let parts =
+            [e.meaning, e.words, e.name, e.learned, e.clause, e.group, e.typical, e.product, e.deprecated];
+        let numbers = [hit.score].into_iter().chain(parts).map(|x| format!("{x:.3}"));
+        let matched = hit.evidence.map_or("(named in the query)".into(), |_| hit.matched.join(" "));
+        [hit.tool.label()].into_iter().chain(numbers).chain([matched]).collect()
+    };
+    let parts =
+        ["meaning", "words", "name", "learned", "clause", "server", "typical", "product", "deprecated"];
+    let header = ["tool", "score ="].into_iter().chain(parts).chain(["matched terms"]);
+    grid(header.map(str::to_owned).collect(), found.hits.iter().map(row))
+}

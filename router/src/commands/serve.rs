@@ -1,0 +1,74 @@
+use std::{net::SocketAddr, process::ExitCode, sync::Arc};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use tokio_util::task::AbortOnDropHandle;
+use toolsift_config::{Mode, Purpose};
+use toolsift_core::router::Router;
+
+use super::GlobalOptions;
+
+#[derive(Args)]
+pub struct Serve {
+    /// What tools/list holds [default: the config's, or search]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// The task that a top-k list is for [default: list the most used tools]
+    #[arg(long, value_name = "Q")]
+    query: Option<String>,
+    /// How many tools a top-k list holds [default: 5]
+    #[arg(long, value_name = "K", value_parser = |text: &str| toolsift_server::read_top_k(&text.into()))]
+    limit: Option<usize>,
+    /// Write logs as lines of JSON
+    #[arg(long)]
+    pub log_json: bool,
+    /// Serve Streamable HTTP at /mcp on this address or port, instead of stdio
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub http: Option<SocketAddr>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    let on_loopback = |port| SocketAddr::from(([127, 0, 0, 1], port));
+    let address = port.parse().map(on_loopback).or_else(|_| text.parse());
+    address.map_err(|_| "expected a port, or an address such as 127.0.0.1:8080")
+}
+
+impl Serve {
+    pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
+        let router = source.router(Purpose::Serve(self.mode))?;
+        let opener = AbortOnDropHandle::new(tokio::spawn(toolsift_page::open_when_needed(router.clone())));
+        let outcome = self.serve(router.clone(), source).await;
+        drop(opener);
+        router.shut_down().await;
+        outcome.map(|()| ExitCode::SUCCESS)
+    }
+
+    async fn serve(self, router: Arc<Router>, source: &GlobalOptions) -> Result<()> {
+        let asks_for_top_k = self.query.is_some() || self.limit.is_some();
+        if asks_for_top_k && self.mode.is_some_and(|mode| mode != Mode::TopK) {
+            bail_usage!("--query and --limit are for --mode top-k");
+        }
+        // Over HTTP, each profile in a URL keeps its own mode.
+        let mode = asks_for_top_k.then_some(Mode::TopK).or(self.mode.filter(|_| source.profile.is_some()));
+        let list_options = toolsift_server::ListOptions {
+            profile: source.profile.clone(),
+            mode,
+            query: self.query.filter(|query| !query.trim().is_empty()),
+            limit: self.limit,
+        };
+        let Some(address) = self.http else {
+            toolsift_server::stdio::serve(router, list_options).await;
+            return Ok(());
+        };
+        if !address.ip().is_loopback() && router.servers.catalog().settings.http.tokens.is_empty() {
+            bail_usage!(
+                "{address} is not a loopback address, so it needs authentication: add a token under toolsift.http.tokens"
+            );
+        }
+        let listener = tokio::net::TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}"))?;
+        Ok(toolsift_server::http::serve(router, listener, list_options).await?)
+    }
+}

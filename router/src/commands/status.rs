@@ -1,0 +1,88 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+use toolsift_core::{
+    approvals::ChangedTool,
+    search::ModelReport,
+    status::{Report, ServerReport, ServerState},
+};
+use toolsift_util::text;
+
+use super::{
+    GlobalOptions,
+    output::{say, say_json, success, table, with_progress},
+    saving,
+};
+
+#[derive(Args)]
+pub struct Status {
+    /// Check only these servers, and not the models
+    #[arg(value_name = "SERVER", conflicts_with = "catalog")]
+    servers: Vec<String>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Status {
+    pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
+        let report = check(source, &self.servers).await?;
+        if self.json {
+            say_json(&report)?;
+        } else {
+            let config = source.catalog.is_none().then(|| source.path());
+            let saving =
+                self.servers.is_empty().then(|| saving::under_config(config.as_deref(), &report.tokens));
+            print(&report, saving)?;
+        }
+        Ok(success(
+            report.store_error.is_none()
+                && report.servers.iter().all(|server| server.state != ServerState::Failed),
+        ))
+    }
+}
+
+/// Checks these servers, or all if none is named.
+pub async fn check(source: &GlobalOptions, servers: &[String]) -> Result<Report> {
+    let router = source.router_of(servers)?;
+    let report = with_progress(&router, Report::gather(&router, !servers.is_empty())).await;
+    router.shut_down().await;
+    Ok(report)
+}
+
+/// A line for each model, and one for each of its warnings.
+pub fn describe_models(models: &[ModelReport]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for ModelReport { name, engine, embedded, error, refused } in models {
+        let error = error.as_deref().unwrap_or_default();
+        lines.push(match engine {
+            Some(engine) => format!("Model: {name} ({engine} engine), {embedded} texts newly embedded."),
+            None => format!("Model: {name} is unavailable, so words alone rank: {error}"),
+        });
+        lines.extend(refused.iter().map(|reason| format!("warning: some texts are left out: {reason}")));
+    }
+    lines
+}
+
+fn print(report: &Report, saving: Option<String>) -> Result<()> {
+    let row = |ServerReport { name, state, tools, tokens, .. }: &ServerReport| {
+        [name.clone(), format!("{state:?}").to_lowercase(), tools.to_string(), tokens.to_string()]
+    };
+    say(table(["server", "state", "tools", "tokens"], report.servers.iter().map(row)))?;
+    if let Some(saving) = saving {
+        say(format!("\n{saving}"))?;
+    }
+    describe_models(&report.models).iter().try_for_each(say)?;
+    for ServerReport { name, error, .. } in &report.servers {
+        error.iter().try_for_each(|error| say(format!("\n{} failed: {error}", text::one_line(name))))?;
+    }
+    for ChangedTool { name, held, difference, .. } in report.changed.iter() {
+        let (until, lines) = (if *held { "held back" } else { "shown here" }, difference.join("\n  "));
+        say(format!("\n{name} has changed, and is {until} until you run `toolsift approve`:\n  {lines}"))?;
+    }
+    if let Some(error) = &report.store_error {
+        say(format!("\nThe store cannot be used, so only searches and reads are sure to work: {error}"))?;
+    }
+    Ok(report.warnings.iter().try_for_each(|warning| say(format!("warning: {}", text::one_line(warning))))?)
+}

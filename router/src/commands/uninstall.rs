@@ -1,0 +1,63 @@
+use std::{path::Path, process::ExitCode};
+
+use anyhow::Result;
+use toolsift_config::KEYCHAIN_REFERENCE;
+use toolsift_core::approvals;
+use toolsift_install::Installation;
+use toolsift_util::text::{count, one_line};
+
+use super::{
+    GlobalOptions,
+    install::{Target, list_hosts, show_change},
+    output::say,
+    usage,
+};
+
+pub fn run(target: Target, source: &GlobalOptions) -> Result<ExitCode> {
+    let Some(host) = target.host else { return list_hosts("uninstall") };
+    let file = target.file.or_else(|| toolsift_install::installed_file(host));
+    let installation = Installation::open(host, file.as_deref(), source.config.as_deref()).map_err(usage)?;
+    let file = installation.file.display();
+    if !installation.is_installed() {
+        say(format!("toolsift is not installed in {file}."))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let restored = installation.restored()?;
+    installation.ensure_keys_are_back(&restored)?;
+    if target.dry_run {
+        return show_change(&installation, &restored.file, &restored.keys);
+    }
+
+    for name in installation.clashes()? {
+        say(one_line(&format!("{host} has its own server called {name}, so toolsift's is not moved back.")))?;
+    }
+    for scope in installation.scopes.iter().filter(|scope| scope.is_installed && scope.config.exists()) {
+        // The host must get its servers back even if toolsift's config or store is broken.
+        if let Err(error) = revoke_carried_over(&scope.config, source) {
+            say(format!(
+                "The approvals that were carried over from {host} could not be taken back: {error:#}"
+            ))?;
+        }
+    }
+    for config in installation.undo(&restored)? {
+        say(format!("{} is kept, but its settings no longer apply to {host}.", config.display()))?;
+    }
+    if !restored.keys.is_empty() {
+        let keys = count(restored.keys.len(), "key");
+        say(format!(
+            "Wrote {keys} back in plain text. The keychain keeps its copies, which `toolsift secret` manages."
+        ))?;
+    }
+    if restored.file.text.contains(KEYCHAIN_REFERENCE) {
+        say(format!(
+            "{host} cannot read the keychain: replace each {KEYCHAIN_REFERENCE}…}} in its file by that key."
+        ))?;
+    }
+    say(format!("The servers are back in {file}. Restart {host} to finish."))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn revoke_carried_over(config: &Path, source: &GlobalOptions) -> Result<()> {
+    let store = source.store_for(&toolsift_install::load_config(config)?)?;
+    approvals::revoke_carried_over(&store, config)
+}
