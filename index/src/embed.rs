@@ -32,11 +32,6 @@ pub trait Embedder: Send + Sync {
     /// Names the engine, the model and its revision. Vectors from different ids are not comparable.
     fn id(&self) -> &str;
 
-    /// The id under which an earlier release made the vectors that this one's take the place of.
-    fn replaces(&self) -> Option<&str> {
-        None
-    }
-
     /// One unit vector for each text, whatever else is in the batch.
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error>;
 

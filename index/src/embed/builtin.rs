@@ -25,8 +25,6 @@ const TOKENS_PER_PASS: usize = 2 * linear::TOKENS;
 
 pub(super) struct BuiltIn {
     id: String,
-    /// The id that this model had when it ran in full precision.
-    unrounded_id: String,
     tokenizer: Tokenizer,
     bert: Bert,
     pooling: Pooling,
@@ -61,7 +59,7 @@ impl BuiltIn {
             Tokenizer::new(kept, folder.max_tokens()?.min(bert.max_tokens())).map_err(|error| {
                 Error(format!("cannot read {}: {error}", folder.path("tokenizer.json").display()))
             })?;
-        Ok(Self { id: format!("{id}/8"), unrounded_id: id, tokenizer, bert, pooling: folder.pooling()? })
+        Ok(Self { id: format!("{id}/8"), tokenizer, bert, pooling: folder.pooling()? })
     }
 
     fn pool(&self, states: &[f32]) -> Vec<f32> {
@@ -87,10 +85,6 @@ fn place(folder: &Folder, weights: &str, kernel: Kernel, is_adapted: bool) -> Pl
 impl Embedder for BuiltIn {
     fn id(&self) -> &str {
         &self.id
-    }
-
-    fn replaces(&self) -> Option<&str> {
-        Some(&self.unrounded_id)
     }
 
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error> {

@@ -20,10 +20,6 @@ impl Embedder for English {
         &self.id
     }
 
-    fn replaces(&self) -> Option<&str> {
-        self.adapted.replaces().or(Some(self.adapted.id()))
-    }
-
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error> {
         let texts: Vec<_> = texts.iter().map(|text| glossary::gloss(text)).collect();
         self.adapted.embed(&texts.iter().map(|text| &**text).collect::<Vec<_>>())

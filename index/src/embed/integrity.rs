@@ -128,10 +128,6 @@ impl Embedder for Guarded {
         self.engine.id()
     }
 
-    fn replaces(&self) -> Option<&str> {
-        self.engine.replaces()
-    }
-
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error> {
         let (vectors, weights) = (self.engine.embed(texts), &self.weights);
         // Words are looked up in the file, so a write to it changes the running model.

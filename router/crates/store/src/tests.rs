@@ -77,7 +77,6 @@ on_both!(
     processes_that_start_together_migrate_once,
     a_store_that_a_newer_version_has_migrated_still_works,
     a_store_of_the_first_schema_opens_whole,
-    only_the_replaced_models_vectors_go,
     one_claimant_wins_a_key,
     one_transition_wins,
     a_cancelled_job_forwards_nothing,
@@ -312,15 +311,6 @@ fn a_store_of_the_first_schema_opens_whole(place: &Place) {
     assert_eq!((old.state, &*old.identity), (State::Unknown, "unrecorded"));
     fill_what_the_first_schema_lacks(&migrated);
     assert_filled(&migrated);
-}
-
-fn only_the_replaced_models_vectors_go(place: &Place) {
-    let store = place.open();
-    fill(&store);
-    store.save_vectors("old", &[(ODD, [1.0].into())], false).unwrap();
-    store.forget_vectors("old", &[ODD]).unwrap();
-    assert_eq!(store.vectors("old", &[ODD]).unwrap(), [None]);
-    assert_filled(&store);
 }
 
 fn a_store_that_a_newer_version_has_migrated_still_works(place: &Place) {

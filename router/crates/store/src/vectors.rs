@@ -82,13 +82,6 @@ impl Store {
         self.database.execute("DELETE FROM vectors WHERE is_query = 1", &[]).map(drop)
     }
 
-    pub fn forget_vectors(&self, model: &str, texts: &[&str]) -> Result<()> {
-        let mut keys: Vec<_> = texts.iter().map(|text| key(model, text)).collect();
-        keys.sort_unstable();
-        let sets: Vec<_> = keys.iter().map(|key| [Bytes(key)]).collect();
-        self.database.execute_all("DELETE FROM vectors WHERE key = $1", &sets).map(drop)
-    }
-
     pub fn save_vectors(&self, model: &str, vectors: &[(&str, Vector)], are_queries: bool) -> Result<()> {
         let bytes = |vector: &Vector| vector.iter().flat_map(|x| x.to_le_bytes()).collect::<Vec<u8>>();
         let mut rows: Vec<_> =

@@ -253,9 +253,7 @@ impl Model {
             self.embedded.fetch_add(pairs.len() as u64, Ordering::Relaxed);
             let save = |pairs: &[(&str, Vector)]| {
                 let_others_in();
-                store.save_vectors(embedder.id(), pairs, as_queries)?;
-                let texts: Vec<_> = pairs.iter().map(|(text, _)| *text).collect();
-                embedder.replaces().map_or(Ok(()), |earlier| store.forget_vectors(earlier, &texts))
+                store.save_vectors(embedder.id(), pairs, as_queries)
             };
             toolsift_store::log_failure("store vectors", pairs.chunks(turn).try_for_each(save));
             Ok(vectors)
