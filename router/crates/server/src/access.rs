@@ -1,4 +1,5 @@
-//! Who may use the HTTP endpoints.
+//! Access control for the HTTP endpoints: allowed addresses, hosts and origins, access tokens, and rate
+//! limits.
 
 use std::{
     net::SocketAddr,
@@ -25,11 +26,13 @@ use toolsift_protocol::{
     wire::headers::EVENT_STREAM,
 };
 
-use super::http::{HttpError, HttpServer, Unanswered};
+use super::http::{HttpError, HttpServer, PendingRequest, header_text};
 
-/// The token that a request presented, if tokens are configured.
+/// Who made a request: the access token that the request presented, with the token's profile and rate limit.
+/// Every field is `None` if no tokens are configured.
 #[derive(Clone, Default)]
 pub struct Principal {
+    /// The access token's name in the config.
     pub token: Option<String>,
     pub profile: Option<String>,
     rate: Option<Rate>,
@@ -38,24 +41,25 @@ pub struct Principal {
 const REVOKED: &str =
     "access was taken away while this request ran, so its reply is withheld; it may have taken effect";
 
-/// Lets a request in before its body is read, and its response out for as long as the config still would.
+/// Admits a request before its body is read, and checks access again while the response lasts. If an edit of
+/// the config revokes access, the response is withheld, or its event stream ends.
 pub async fn check(
     State(server): State<Arc<HttpServer>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, HttpError> {
-    let (settings, headers) = (server.router.servers.catalog().settings.clone(), request.headers().clone());
+    let settings = server.router.servers.catalog().settings.clone();
+    let headers = request.headers().clone();
     let principal = server.admit(peer, &headers)?;
     request.extensions_mut().insert(principal.clone());
     let response = next.run(request).await;
 
     let servers = server.router.servers.clone();
     let is_admitted = move || {
-        Arc::ptr_eq(&settings, &server.router.servers.catalog().settings)
-            || server
-                .admit(peer, &headers)
-                .is_ok_and(|now| (&now.token, &now.profile) == (&principal.token, &principal.profile))
+        let is_unchanged = Arc::ptr_eq(&settings, &server.router.servers.catalog().settings);
+        let is_same = |now: Principal| now.token == principal.token && now.profile == principal.profile;
+        is_unchanged || server.admit(peer, &headers).is_ok_and(is_same)
     };
     if !is_admitted() {
         return Err(HttpError::forbidden(REVOKED));
@@ -63,22 +67,23 @@ pub async fn check(
     if response.headers().get(header::CONTENT_TYPE).is_none_or(|kind| kind != EVENT_STREAM) {
         return Ok(response);
     }
-    let last_word = response.extensions().get::<Unanswered>().map(|request| request.refusal(REVOKED));
+    let refusal = response.extensions().get::<PendingRequest>().map(|request| request.refusal(REVOKED));
     let revoked = Box::pin(async move {
         let mut changes = servers.changes();
         while is_admitted() && !matches!(changes.recv().await, Err(RecvError::Closed)) {}
     });
-    // Without a reply, some clients wait out their whole timeout.
-    let pass_on = async |(mut chunks, mut last_word): (TakeUntil<_, _>, Option<Bytes>)| {
+    // A stream that is cut off ends with an error reply, because some clients would otherwise wait for their
+    // whole timeout.
+    let pass_on = async |(mut chunks, mut refusal): (TakeUntil<_, _>, Option<Bytes>)| {
         let chunk = match chunks.next().await {
             Some(chunk) => chunk,
-            None => Ok(chunks.take_result().and(last_word.take())?),
+            None => Ok(chunks.take_result().and(refusal.take())?),
         };
-        Some((chunk, (chunks, last_word)))
+        Some((chunk, (chunks, refusal)))
     };
-    Ok(response.map(|body| {
-        Body::from_stream(stream::unfold((body.into_data_stream().take_until(revoked), last_word), pass_on))
-    }))
+    let (head, body) = response.into_parts();
+    let chunks = body.into_data_stream().take_until(revoked);
+    Ok(Response::from_parts(head, Body::from_stream(stream::unfold((chunks, refusal), pass_on))))
 }
 
 fn describe(rate: Rate) -> String {
@@ -86,43 +91,60 @@ fn describe(rate: Rate) -> String {
 }
 
 impl HttpServer {
-    /// Who is asking, by the config as it stands now.
+    /// Checks a request's address, site and access token against the current config, and returns who made the
+    /// request.
     fn admit(&self, peer: SocketAddr, headers: &HeaderMap) -> Result<Principal, HttpError> {
         let catalog = self.router.servers.catalog();
         let settings = &catalog.settings.http;
-        // The socket's address. X-Forwarded-For is whatever the client says.
-        let has_peer =
-            |networks: &Vec<Network>| networks.iter().any(|one| one.0.contains(&peer.ip().to_canonical()));
-        if !settings.allowed_ips.as_ref().is_none_or(has_peer) {
+        // Only the socket's address is checked, because a client can forge `X-Forwarded-For`.
+        let has_peer = |network: &Network| network.0.contains(&peer.ip().to_canonical());
+        if settings.allowed_ips.as_ref().is_some_and(|networks| !networks.iter().any(has_peer)) {
             return Err(HttpError::forbidden("this address is not in toolsift.http.allowedIps"));
         }
-        check_site(settings, headers, self.is_loopback)?;
-        match presented_token(settings, headers) {
-            Some(name) => Ok(Principal {
-                profile: settings.tokens[&name].profile.clone(),
-                rate: settings.tokens[&name].rate_limit,
-                token: Some(name),
-            }),
-            None if self.is_open(settings) => Ok(Principal::default()),
-            None => {
-                Err(HttpError::new(StatusCode::UNAUTHORIZED, "send a bearer token from toolsift.http.tokens"))
-            }
+        self.check_host(settings, headers)?;
+        check_origin(settings, headers)?;
+        if let Some((name, Token { profile, rate_limit, .. })) = presented_token(settings, headers) {
+            return Ok(Principal { token: Some(name.clone()), profile: profile.clone(), rate: *rate_limit });
         }
+        if self.is_open(settings) {
+            return Ok(Principal::default());
+        }
+        Err(HttpError::new(StatusCode::UNAUTHORIZED, "send a bearer token from toolsift.http.tokens"))
     }
 
-    /// An edit that removes the last token must not let everyone in.
+    /// Checks the `Host` header, to keep out a web page that has pointed its own domain at loopback (DNS
+    /// rebinding).
+    fn check_host(&self, settings: &Http, headers: &HeaderMap) -> Result<(), HttpError> {
+        let host = header_text(headers, "host").and_then(|host| host.parse::<Authority>().ok());
+        let host = host.ok_or_else(|| HttpError::forbidden("the Host header is missing or malformed"))?;
+        let is_listed = settings.allowed_hosts.iter().any(|allowed| {
+            allowed.eq_ignore_ascii_case(host.host()) || allowed.eq_ignore_ascii_case(host.as_str())
+        });
+        // On a public address, any `Host` passes unless the config lists some. toolsift does not know its own
+        // public names, and a rebinding page would lack the access token that a public address requires.
+        let allows_any = !self.is_loopback && settings.allowed_hosts.is_empty();
+        if is_listed || is_loopback_name(host.host()) || allows_any {
+            return Ok(());
+        }
+        Err(HttpError::forbidden("this Host is not allowed; add it to toolsift.http.allowedHosts"))
+    }
+
+    /// Returns true if requests need no access token: the listener is on loopback, and the config has had no
+    /// token since the process started. An edit that removes the last token must not let everyone in.
     pub fn is_open(&self, settings: &Http) -> bool {
         let has_tokens = !settings.tokens.is_empty();
         !(self.has_had_tokens.fetch_or(has_tokens, Ordering::Relaxed) || has_tokens) && self.is_loopback
     }
 
-    /// The refusal of a token that is over its rate. It does not count as a request.
+    /// Returns a 429 error if the access token has used up its rate limit. The check does not count as a
+    /// request.
     pub fn over_rate(&self, principal: &Principal) -> Option<HttpError> {
         let (token, rate) = principal.token.as_ref().zip(principal.rate)?;
         Some(HttpError::too_many(describe(rate), self.router.rates.wait(token, rate)?))
     }
 
-    /// A client in the profile that it asks for, which its token and `--profile` must agree with.
+    /// Creates the client for a request. The command line, the access token and the request may each name a
+    /// profile, and all names must agree.
     pub fn client(
         &self,
         kind: ClientKind,
@@ -134,16 +156,14 @@ impl HttpServer {
         if named.any(|other| Some(other) != profile.as_ref()) {
             return Err(HttpError::forbidden("this token or server is bound to another profile"));
         }
-        if profile
-            .as_ref()
-            .is_some_and(|name| !self.router.servers.catalog().settings.profiles.contains_key(name))
-        {
+        let catalog = self.router.servers.catalog();
+        if profile.as_ref().is_some_and(|name| !catalog.settings.profiles.contains_key(name)) {
             return Err(HttpError::new(StatusCode::NOT_FOUND, "there is no such profile"));
         }
         Ok(Client::new(kind, principal.token.clone(), profile))
     }
 
-    /// Counts requests against the token's rate limit. Each call of a batch is one.
+    /// Counts `requests` against the access token's rate limit. Each call in a batch counts as one request.
     pub async fn charge(&self, principal: &Principal, requests: usize) -> Result<(), HttpError> {
         let (Some(token), Some(rate)) = (principal.token.clone(), principal.rate) else { return Ok(()) };
         if requests > rate.requests.get() as usize {
@@ -159,21 +179,10 @@ fn is_loopback_name(host: &str) -> bool {
         || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }
 
-/// Keeps web pages out, whether they call directly or by rebinding a name of theirs to loopback.
-fn check_site(settings: &Http, headers: &HeaderMap, is_loopback: bool) -> Result<(), HttpError> {
-    let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
-    let host = text(header::HOST)
-        .and_then(|host| host.parse::<Authority>().ok())
-        .ok_or_else(|| HttpError::forbidden("the Host header is missing or malformed"))?;
-    let listed = settings.allowed_hosts.iter().any(|allowed| {
-        allowed.eq_ignore_ascii_case(host.host()) || allowed.eq_ignore_ascii_case(host.as_str())
-    });
-    // On a public address any Host passes unless some are listed: its names are not known here, and a
-    // rebinding page would lack the token that it requires.
-    if !(listed || is_loopback_name(host.host()) || (!is_loopback && settings.allowed_hosts.is_empty())) {
-        return Err(HttpError::forbidden("this Host is not allowed; add it to toolsift.http.allowedHosts"));
-    }
-    let Some(origin) = text(header::ORIGIN) else { return Ok(()) };
+/// Checks the `Origin` header, to keep out web pages of sites that are neither local nor listed in the
+/// config.
+fn check_origin(settings: &Http, headers: &HeaderMap) -> Result<(), HttpError> {
+    let Some(origin) = header_text(headers, "origin") else { return Ok(()) };
     let is_local = origin
         .parse::<Uri>()
         .is_ok_and(|origin| origin.scheme().is_some() && origin.host().is_some_and(is_loopback_name));
@@ -184,11 +193,14 @@ fn check_site(settings: &Http, headers: &HeaderMap, is_loopback: bool) -> Result
     Err(HttpError::forbidden("this Origin is not allowed; add it to toolsift.http.allowedOrigins"))
 }
 
-fn presented_token(settings: &Http, headers: &HeaderMap) -> Option<String> {
-    let (scheme, given) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    // Digests have equal lengths and every token is compared, so the time taken reveals nothing.
+/// Returns the name and the settings of the access token in the `Authorization` header, if the config has
+/// that token.
+fn presented_token<'a>(settings: &'a Http, headers: &HeaderMap) -> Option<(&'a String, &'a Token)> {
+    let (scheme, given) = header_text(headers, "authorization")?.split_once(' ')?;
+    // Digests have equal lengths and every token is compared, so the time taken reveals nothing about a
+    // token.
     let given = Sha256::digest(given.trim());
     let is_given = |token: &Token| bool::from(Sha256::digest(&token.token.0)[..].ct_eq(&given));
     let matches: Vec<_> = settings.tokens.iter().filter(|(_, token)| is_given(token)).collect();
-    matches.first().filter(|_| scheme.eq_ignore_ascii_case("bearer")).map(|(name, _)| (*name).clone())
+    matches.first().copied().filter(|_| scheme.eq_ignore_ascii_case("bearer"))
 }

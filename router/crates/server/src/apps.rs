@@ -1,4 +1,6 @@
-//! What MCP Apps add to a client's list. A host shows an App, and lets it call a tool, only if that is listed.
+//! Adds tools to a client's tool list for MCP Apps, which are user interfaces that tools bring with them.
+//!
+//! A host shows a tool's App only if the tool is in the list, and lets an App call only listed tools.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -12,14 +14,20 @@ use toolsift_protocol::{
     wire::{Era, Object, Payload},
 };
 
-use super::{lists::List, session::Session};
+use super::{lists::ListKind, session::Session};
 
-/// Of each search, and of one client's list.
-const FROM_BEST: usize = 3;
-const MOST_LISTED: usize = 10;
+/// How many of a search's best hits are checked for an App.
+const HITS_CHECKED: usize = 3;
+/// The most tools with an App that searches may add to one client's list.
+const MAX_LISTED: usize = 10;
+const CALL_DIRECTLY: &str =
+    "call it directly if it is among your own tools. Through a call tool it runs without that";
+const ASK_TO_PIN: &str =
+    "the user must add it to \"pin\" in toolsift's config. Until then it runs without that";
 
 impl Session {
-    /// The entries that let the Apps of the `listed` tools call their servers' tools. `entries` is the list so far.
+    /// Returns the extra definitions that let the Apps of the `listed` tools call their own servers' tools.
+    /// `entries` is the tool list so far.
     pub fn entries_for_apps(
         &self,
         catalog: &Catalog,
@@ -34,8 +42,8 @@ impl Session {
             return Vec::new();
         }
         let taken: HashSet<_> = entries.iter().filter_map(|entry| entry["name"].as_str()).collect();
-        // A host lets any App call any of these. So beside another server's App, a tool must be meant for Apps,
-        // or be within their reach already.
+        // A host lets any App call any listed tool. So if several servers have Apps, a tool is exposed only
+        // if the tool is marked for Apps, or is in the list already.
         let may_expose = |tool: &Tool| {
             servers.len() == 1 || tool.definition.visible_to_apps == Some(true) || taken.contains(&*tool.name)
         };
@@ -47,39 +55,33 @@ impl Session {
             .collect()
     }
 
-    /// Lists the best hits that have an App, where the host allows, and tells the model in `reply`.
+    /// Adds a search's best hits that have an App to the client's tool list, if the protocol allows that.
+    /// Appends a note to `reply` that tells the model how to show each App.
     pub async fn offer_apps(&self, caller: &Caller, found: &Found, reply: &mut Payload) {
-        let best = found
-            .hits
-            .iter()
-            .take(FROM_BEST)
-            .map(|hit| &hit.tool)
-            .filter(|tool| tool.definition.app.is_some());
-        // From 2026-07-28 on, a list may not change because of a request.
-        let (listed, others): (Vec<_>, Vec<_>) =
-            best.partition(|tool| tool.pinned || caller.era() == Era::Legacy);
         if !caller.shows_apps() || !found.confident {
             return;
         }
+        let best = found.hits.iter().take(HITS_CHECKED).map(|hit| &hit.tool);
+        let with_apps = best.filter(|tool| tool.definition.app.is_some());
+        // From protocol 2026-07-28 on, a request may not change the tool list, so only pinned tools can be
+        // listed.
+        let (listed, unlisted): (Vec<_>, Vec<_>) =
+            with_apps.partition(|tool| tool.pinned || caller.era() == Era::Legacy);
         let mut is_changed = false;
         for tool in listed.iter().filter(|tool| !tool.pinned) {
-            let mut apps = self.apps.lock();
+            let mut apps = self.app_tools.lock();
             is_changed |= apps.insert_before(0, tool.name.clone()).1;
-            apps.truncate(MOST_LISTED);
+            apps.truncate(MAX_LISTED);
         }
         if is_changed {
-            caller.notify(&List::Tools.notification(), Object::new()).await;
+            caller.notify(&ListKind::Tools.notification(), Object::new()).await;
         }
         let mut blocks = reply.blocks();
-        for (tools, advice) in [
-            (
-                listed,
-                "call it directly if it is among your own tools. Through a call tool it runs without that",
-            ),
-            (others, "the user must add it to \"pin\" in toolsift's config. Until then it runs without that"),
-        ] {
-            let note = |name: &String| json!({"type": "text", "text": format!("{name} has an interface for the user. To show it, {advice}.")});
-            blocks.extend(tools.iter().map(|tool| note(&tool.name)));
+        for (tools, advice) in [(listed, CALL_DIRECTLY), (unlisted, ASK_TO_PIN)] {
+            for tool in tools {
+                let note = format!("{} has an interface for the user. To show it, {advice}.", tool.name);
+                blocks.push(json!({"type": "text", "text": note}));
+            }
         }
         reply.set("content", &blocks);
     }

@@ -1,4 +1,5 @@
-//! What differs between protocol revisions on the client's side.
+//! Handles the differences between MCP protocol revisions, in clients' requests and in the replies to
+//! clients.
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use toolsift_protocol::{
 };
 use toolsift_util::text;
 
+/// The methods whose results must carry cache hints on protocol 2026-07-28.
 const CACHEABLE: [&str; 6] = [
     "server/discover",
     "tools/list",
@@ -20,6 +22,7 @@ const CACHEABLE: [&str; 6] = [
     "resources/read",
 ];
 
+/// Parses a protocol revision's name. Returns `None` unless toolsift supports the revision.
 pub fn known_revision(name: &Value) -> Option<Revision> {
     Revision::deserialize(name).ok().filter(|revision| Revision::KNOWN_VERSIONS.contains(revision))
 }
@@ -28,7 +31,8 @@ pub fn missing_meta(key: &str) -> RpcError {
     wire::invalid_params(format!("_meta lacks {key}"))
 }
 
-/// Notes a legacy client's handshake.
+/// Stores the protocol revision, the capabilities and the host's name from a legacy client's `initialize`
+/// request.
 pub fn initialize(client: &Client, params: &Object) {
     let asked = params.get("protocolVersion").and_then(known_revision).filter(Revision::has_initialize);
     let mut state = client.state.lock();
@@ -41,7 +45,8 @@ fn host_name(client_info: &Value) -> Option<Arc<str>> {
     Some(text::excerpt(client_info["name"].as_str()?, 60).into())
 }
 
-/// Who is asking. What `params` says about this hop is taken out of it.
+/// Builds the [`Caller`] of a request. Removes from `params` the fields that concern only the connection
+/// between the client and toolsift, so that no upstream receives them.
 pub fn caller(client: &Arc<Client>, method: &str, params: &mut Object) -> Result<Caller, RpcError> {
     let keys = [meta::REVISION, meta::CAPABILITIES, meta::LOG_LEVEL, meta::PROGRESS_TOKEN, meta::CLIENT_INFO];
     let [revision, capabilities, log_level, progress_token, client_info] =
@@ -60,8 +65,8 @@ pub fn caller(client: &Arc<Client>, method: &str, params: &mut Object) -> Result
         RpcError::new(ErrorCode::UNSUPPORTED_PROTOCOL_VERSION, "Unsupported protocol version", Some(data))
     })?;
     if caller.era() == Era::Modern {
-        caller.capabilities =
-            Arc::new(capabilities.filter(Value::is_object).ok_or_else(|| missing_meta(meta::CAPABILITIES))?);
+        let capabilities = capabilities.filter(Value::is_object);
+        caller.capabilities = Arc::new(capabilities.ok_or_else(|| missing_meta(meta::CAPABILITIES))?);
         client.take_roots(params);
         caller.host = client_info.as_ref().and_then(host_name);
         caller.log_level = log_level.as_ref().map(read_log_level).transpose()?;
@@ -69,6 +74,8 @@ pub fn caller(client: &Arc<Client>, method: &str, params: &mut Object) -> Result
     Ok(caller)
 }
 
+/// Returns true for protocol 2025-11-25, the only revision that has tasks in its core and not as an
+/// extension.
 pub fn has_legacy_tasks(revision: &Revision) -> bool {
     *revision == Revision::V_2025_11_25
 }
@@ -80,24 +87,25 @@ pub fn read_log_level(level: &Value) -> Result<String, RpcError> {
     })
 }
 
-/// Adds and removes what the caller's era demands, and nothing else.
-pub fn shape(era: Era, method: &str, answer: Answer) -> Answer {
-    answer.map(|result| shape_result(era, method, result)).map_err(|mut error| {
-        error.code = match (error.code, era) {
-            (ErrorCode::RESOURCE_NOT_FOUND, Era::Modern) => ErrorCode::INVALID_PARAMS,
-            (wire::URL_ELICITATION_REQUIRED, Era::Modern) => ErrorCode::INTERNAL_ERROR,
-            // From a server, these describe the other hop.
-            (ErrorCode::HEADER_MISMATCH | ErrorCode::UNSUPPORTED_PROTOCOL_VERSION, _) => {
-                ErrorCode::INTERNAL_ERROR
-            }
-            (code, _) => code,
+/// Adapts a result or an error code to the caller's protocol era. Changes only what the era demands.
+pub fn adapt(era: Era, method: &str, answer: Answer) -> Answer {
+    answer.map(|result| adapt_result(era, method, result)).map_err(|mut error| {
+        error.code = match error.code {
+            ErrorCode::RESOURCE_NOT_FOUND if era == Era::Modern => ErrorCode::INVALID_PARAMS,
+            wire::URL_ELICITATION_REQUIRED if era == Era::Modern => ErrorCode::INTERNAL_ERROR,
+            // When an upstream sends either of these two codes, the fault is in toolsift's request, not in
+            // the client's.
+            ErrorCode::HEADER_MISMATCH | ErrorCode::UNSUPPORTED_PROTOCOL_VERSION => ErrorCode::INTERNAL_ERROR,
+            code => code,
         };
         error
     })
 }
 
-fn shape_result(era: Era, method: &str, mut result: Payload) -> Payload {
+fn adapt_result(era: Era, method: &str, mut result: Payload) -> Payload {
     if era == Era::Legacy {
+        // Legacy revisions allow only an object as `structuredContent`. Any other value is removed, and
+        // becomes the result's text if the result has no content.
         if ["tools/call", "tasks/result"].contains(&method)
             && result.raw("structuredContent").is_some_and(|raw| !raw.starts_with('{') && raw != "null")
         {

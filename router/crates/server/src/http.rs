@@ -1,9 +1,9 @@
-//! The HTTP listener, and its life from binding to draining.
+//! The HTTP transport: its routes, its shared state, and its graceful shutdown.
 
 mod body;
 pub mod connections;
 mod mcp;
-mod operation;
+mod monitoring;
 mod reply;
 
 use std::{
@@ -13,12 +13,13 @@ use std::{
 };
 
 use axum::{
+    http::HeaderMap,
     middleware,
     routing::{get, post},
 };
-pub use body::JsonBody;
+pub(crate) use body::JsonBody;
 use parking_lot::Mutex;
-pub use reply::{HttpError, Unanswered};
+pub(crate) use reply::{HttpError, PendingRequest};
 use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use toolsift_core::router::Router;
@@ -27,30 +28,40 @@ use toolsift_util::{Room, limits};
 
 use super::{ListOptions, access, sessions::Sessions, sidecar};
 
-/// Within the 30 seconds that Kubernetes allows by default.
+/// How long requests in flight may run after a signal to stop. Kubernetes kills a process after 30 seconds by
+/// default.
 const DRAIN: Duration = Duration::from_secs(25);
 
-pub struct HttpServer {
+/// The state that all HTTP handlers share.
+pub(crate) struct HttpServer {
     pub router: Arc<Router>,
     pub is_loopback: bool,
+    /// True once the config has had an access token, even if an edit has removed the token since.
     pub has_had_tokens: AtomicBool,
     sessions: Sessions,
-    /// The bytes of each token's requests in flight, over all its sessions and connections.
-    rooms: Mutex<HashMap<Option<String>, Room>>,
-    /// What the command line asks of every client's list.
+    /// For each access token, the budget for the bytes of its requests in flight, over all its sessions and
+    /// connections.
+    budgets: Mutex<HashMap<Option<String>, Room>>,
+    /// The list options from the command line, which apply to every client.
     pub list_options: ListOptions,
     pub tasks: TaskTracker,
     closing: CancellationToken,
 }
 
 impl HttpServer {
-    fn room_of(&self, principal: &access::Principal) -> Room {
+    fn budget_of(&self, principal: &access::Principal) -> Room {
         let new = || Room::of(limits::IN_FLIGHT_BYTES);
-        self.rooms.lock().entry(principal.token.clone()).or_insert_with(new).clone()
+        self.budgets.lock().entry(principal.token.clone()).or_insert_with(new).clone()
     }
 }
 
-/// Serves until the process is asked to stop, then lets calls in flight end.
+/// Returns a header's value as text. A value that is not visible ASCII is returned as an empty string.
+pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+/// Serves MCP and the sidecar until the process is asked to stop, and then waits for the calls in flight to
+/// end.
 pub async fn serve(
     router: Arc<Router>,
     listener: TcpListener,
@@ -64,7 +75,7 @@ pub async fn serve(
         is_loopback: address.ip().is_loopback(),
         has_had_tokens: AtomicBool::default(),
         sessions: Sessions::default(),
-        rooms: Mutex::default(),
+        budgets: Mutex::default(),
         tasks: TaskTracker::new(),
         closing: CancellationToken::new(),
     });
@@ -74,24 +85,25 @@ pub async fn serve(
         .route("/v1/select", post(sidecar::select))
         .route("/v1/tools", post(sidecar::tools))
         .route("/v1/call", post(sidecar::call))
-        .route("/metrics", get(operation::metrics))
-        .route("/openapi.json", get(operation::openapi))
+        .route("/metrics", get(monitoring::metrics))
+        .route("/openapi.json", get(monitoring::openapi))
         .layer(middleware::from_fn_with_state(server.clone(), access::check))
-        // Probes come with no token, from addresses and under names of the platform's choosing.
-        .route("/healthz", get(operation::health))
-        .route("/readyz", get(operation::readiness))
+        // Health probes skip the access check, because a platform sends them with no token, from any address
+        // and under any host name.
+        .route("/healthz", get(monitoring::health))
+        .route("/readyz", get(monitoring::readiness))
         .with_state(server.clone());
     let drained = async {
         connections::serve(listener, app, server.closing.clone()).await;
         server.tasks.close();
         server.tasks.wait().await;
         server.router.jobs.drain().await;
-        Ok(())
     };
     let stopped_waiting = async {
         toolsift_platform::termination().await;
         tracing::info!("draining");
         server.closing.cancel();
+        // A second signal ends the wait at once.
         let _ = tokio::time::timeout(DRAIN, toolsift_platform::termination()).await;
     };
     let expire_sessions = async {
@@ -108,8 +120,9 @@ pub async fn serve(
     };
     tokio::select! {
         biased;
-        () = stopped_waiting => Ok(()),
-        outcome = drained => outcome,
-        () = expire_sessions => Ok(()),
+        () = stopped_waiting => {}
+        () = drained => {}
+        () = expire_sessions => {}
     }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! What the list methods answer.
+//! Answers `tools/list`, and the methods that list prompts, resources and resource templates.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -21,18 +21,19 @@ use toolsift_upstream::Part;
 
 use super::session::Session;
 
+/// One of the four lists that an MCP server offers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum List {
+pub enum ListKind {
     Tools,
     Prompts,
     Resources,
     Templates,
 }
 
-impl List {
+impl ListKind {
     pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
 
-    pub fn of(method: &str) -> Option<Self> {
+    pub fn from_method(method: &str) -> Option<Self> {
         Some(match method {
             "tools/list" => Self::Tools,
             "prompts/list" => Self::Prompts,
@@ -42,12 +43,13 @@ impl List {
         })
     }
 
+    /// Returns the part of an upstream's listing that must be loaded before this list is answered.
     pub fn part(self) -> Part {
         if self == Self::Tools { Part::Tools } else { Part::Rest }
     }
 
-    /// The capability that it belongs to.
-    pub fn feature(self) -> &'static str {
+    /// Returns the name of the MCP capability that the list belongs to.
+    pub fn capability(self) -> &'static str {
         match self {
             Self::Tools => "tools",
             Self::Prompts => "prompts",
@@ -55,14 +57,17 @@ impl List {
         }
     }
 
+    /// Returns the method of the notification that tells a client that the list has changed.
     pub fn notification(self) -> String {
-        format!("notifications/{}/list_changed", self.feature())
+        format!("notifications/{}/list_changed", self.capability())
     }
 
+    /// Returns the name of the field that holds the items in the list's result.
     fn field(self) -> &'static str {
-        if self == Self::Templates { "resourceTemplates" } else { self.feature() }
+        if self == Self::Templates { "resourceTemplates" } else { self.capability() }
     }
 
+    /// Hashes the items in a list's result, so that a change to the list can be detected.
     pub fn fingerprint(self, result: &Payload) -> u64 {
         let mut hasher = DefaultHasher::new();
         result.raw(self.field()).hash(&mut hasher);
@@ -71,6 +76,8 @@ impl List {
 }
 
 impl Session {
+    /// Returns the mode of this client's tool list: the mode in the list options, or else the router's choice
+    /// for the catalog.
     pub fn mode(&self, view: &Catalog) -> Mode {
         self.list_options.mode.unwrap_or_else(|| self.router.mode(view))
     }
@@ -79,14 +86,14 @@ impl Session {
         self.list_options.limit.unwrap_or(DEFAULT_LIMIT)
     }
 
-    /// Always one page: some clients read no further.
-    pub async fn list(&self, list: List, catalog: &Arc<Catalog>, caller: &Caller) -> Answer {
+    /// Returns a whole list as a single page, because some clients never ask for a second page.
+    pub async fn list(&self, list: ListKind, catalog: &Arc<Catalog>, caller: &Caller) -> Answer {
         let listed = |items: &[Item]| items.iter().map(|item| item.listed.clone()).collect();
         let items: Vec<Value> = match list {
-            List::Tools => self.tools(catalog, caller).await.map_err(wire::invalid_params)?,
-            List::Prompts => listed(&catalog.offerings().prompts),
-            List::Resources => listed(&catalog.offerings().resources),
-            List::Templates => listed(&catalog.offerings().templates),
+            ListKind::Tools => self.tools(catalog, caller).await.map_err(wire::invalid_params)?,
+            ListKind::Prompts => listed(&catalog.offerings().prompts),
+            ListKind::Resources => listed(&catalog.offerings().resources),
+            ListKind::Templates => listed(&catalog.offerings().templates),
         };
         let mut result = Payload::default();
         result.set(list.field(), &items);
@@ -95,24 +102,29 @@ impl Session {
 
     async fn tools(&self, catalog: &Arc<Catalog>, caller: &Caller) -> Result<Vec<Value>, SearchError> {
         let era = caller.era();
-        let (mode, latest) = (self.mode(catalog), self.latest.lock().clone());
-        let query = self.list_options.query.as_deref();
-        let real = match (mode, latest.filter(|_| era == Era::Legacy)) {
+        let mode = self.mode(catalog);
+        // Only a legacy client's list follows its searches. From protocol 2026-07-28 on, a request may not
+        // change a list.
+        let follows_searches = era == Era::Legacy;
+        let latest_hits = self.latest_hits.lock().clone().filter(|_| follows_searches);
+        let upstream_tools = match (mode, latest_hits) {
             (Mode::Search, _) => {
-                let apps: Vec<_> = self.apps.lock().iter().filter(|_| era == Era::Legacy).cloned().collect();
+                let apps: Vec<_> =
+                    self.app_tools.lock().iter().filter(|_| follows_searches).cloned().collect();
                 catalog.pins_and(&apps).into_iter().cloned().collect()
             }
             (Mode::TopK, Some(names)) => catalog.with_pins(&names),
             (Mode::TopK, None) => {
+                let query = self.list_options.query.as_deref();
                 catalog.with_pins(&self.router.searcher.top_k(catalog, query, self.top_k()).await?)
             }
             (Mode::All, _) => [&catalog.tools[..], &catalog.app_tools].concat(),
         };
-        let own = (mode != Mode::All).then(|| meta::definitions(catalog));
-        let own = own.into_iter().flatten().chain(meta::reader(catalog)).chain(meta::script_runner(catalog));
-        let mut entries: Vec<_> = own.chain(real.iter().map(|tool| tool.listed(era).into())).collect();
+        let mut entries = if mode == Mode::All { Vec::new() } else { Vec::from(meta::definitions(catalog)) };
+        entries.extend(meta::reader(catalog).into_iter().chain(meta::script_runner(catalog)));
+        entries.extend(upstream_tools.iter().map(|tool| Value::from(tool.listed(era))));
         if caller.shows_apps() {
-            entries.extend(self.entries_for_apps(catalog, &real, &entries, era));
+            entries.extend(self.entries_for_apps(catalog, &upstream_tools, &entries, era));
         }
         Ok(entries)
     }

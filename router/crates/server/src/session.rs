@@ -1,7 +1,8 @@
-//! One client's conversation, whatever carries it.
+//! The state of one client, on any transport. A session takes the client's frames, and runs each request in a
+//! task of its own.
 
 use std::{
-    collections::{HashMap, HashSet, hash_map::Entry},
+    collections::{HashMap, HashSet},
     sync::{Arc, OnceLock},
 };
 
@@ -14,34 +15,40 @@ use tokio_util::{
 };
 use toolsift_core::router::Router;
 use toolsift_protocol::{
-    client::{Answer, Caller, Client, ClientKind, Outbox},
+    client::{Caller, Client, ClientKind, Outbox},
     wire,
-    wire::{Era, Frame, Json, Object, RpcError},
+    wire::{Frame, Json, Object, RpcError},
 };
 use toolsift_util::{Held, Room, limits};
 
-use super::{ListOptions, dialect, watch::Seen};
+use super::{ListOptions, dialect, notifications::ListFingerprints};
 
-/// About what any request takes while it runs. Counting it bounds the requests that have no session in common.
+/// The approximate memory that any running request takes. Charging this to the byte budget also limits the
+/// number of requests that an access token runs in separate sessions.
 const REQUEST_BYTES: usize = 16 << 10;
 
 pub struct Session {
     pub router: Arc<Router>,
     pub client: Arc<Client>,
     pub list_options: ListOptions,
-    /// What the latest search found, for a legacy top-k list to follow.
-    pub latest: Mutex<Option<Vec<String>>>,
-    /// The tools with an MCP App that searches have added to a legacy list, latest first.
-    pub apps: Mutex<indexmap::IndexSet<String>>,
-    /// The servers whose App has been in its list. The App may stay on screen after it has left the list.
+    /// The names of the tools that the latest search found. A legacy client's top-k list shows these tools.
+    pub latest_hits: Mutex<Option<Vec<String>>>,
+    /// The tools with an MCP App that searches have added to a legacy client's list, newest first.
+    pub app_tools: Mutex<indexmap::IndexSet<String>>,
+    /// The servers that have ever had a tool with an App in this client's list. An App may stay on screen
+    /// after its tool has left the list.
     pub app_servers: Mutex<HashSet<String>>,
-    pub seen: Seen,
+    pub seen: ListFingerprints,
+    /// A legacy client's resource subscriptions by URI, each with the task that forwards its updates.
     pub subscriptions: Mutex<HashMap<Value, (AbortOnDropHandle<()>, OwnedSemaphorePermit)>>,
-    /// A place is taken before a subscription is made, so requests that come together cannot all pass the limit.
-    pub subscription_places: Arc<Semaphore>,
-    pub pusher: OnceLock<AbortOnDropHandle<()>>,
-    /// Cancelled at shutdown. It ends `listen` requests, which would never finish by themselves.
+    /// Limits the client's subscriptions. A permit is taken before subscribing, so concurrent requests cannot
+    /// exceed the limit.
+    pub subscription_permits: Arc<Semaphore>,
+    /// The task that notifies a legacy client when a list changes.
+    pub change_notifier: OnceLock<AbortOnDropHandle<()>>,
+    /// Cancelled at shutdown, to end the `subscriptions/listen` requests, which never finish by themselves.
     pub closing: CancellationToken,
+    /// The running requests by id, each with the token that cancels the request.
     in_flight: Mutex<HashMap<Value, CancellationToken>>,
     in_flight_bytes: Room,
     tasks: TaskTracker,
@@ -56,26 +63,26 @@ impl Session {
         tasks: TaskTracker,
         closing: CancellationToken,
     ) -> Arc<Self> {
-        let (seen, latest, apps, subscriptions, in_flight) = Default::default();
         Arc::new(Self {
             router,
             client,
             list_options,
-            latest,
-            apps,
+            latest_hits: Mutex::default(),
+            app_tools: Mutex::default(),
             app_servers: Mutex::default(),
-            seen,
-            subscriptions,
-            subscription_places: Arc::new(Semaphore::new(limits::SUBSCRIPTIONS_PER_CLIENT)),
-            in_flight_bytes,
-            pusher: OnceLock::new(),
+            seen: Mutex::default(),
+            subscriptions: Mutex::default(),
+            subscription_permits: Arc::new(Semaphore::new(limits::SUBSCRIPTIONS_PER_CLIENT)),
+            change_notifier: OnceLock::new(),
             closing,
-            in_flight,
+            in_flight: Mutex::default(),
+            in_flight_bytes,
             tasks,
         })
     }
 
-    /// Takes one frame. Replies, and all that a request causes, go to `outbox`.
+    /// Handles one frame from the client. A request's reply goes to `outbox`, as do the notifications and
+    /// questions that the request causes.
     pub fn accept(self: &Arc<Self>, frame: Frame, outbox: &Outbox) {
         match frame {
             Frame::Request { id, method, params, arguments } => {
@@ -87,9 +94,12 @@ impl Session {
         }
     }
 
-    /// Takes a 2025-03-26 batch, in which an `Err` is the reply to an item that was no frame.
+    /// Handles a JSON-RPC batch (protocol 2025-03-26), and sends all its replies as one batch. An `Err` item
+    /// is the error reply to an item that could not be parsed.
     pub fn accept_batch(self: &Arc<Self>, items: Vec<Result<Frame, Frame>>, outbox: &Outbox) {
-        let ((inner, mut frames), outbox, mut replies) = (Outbox::new(), outbox.clone(), Vec::new());
+        let (inner, mut frames) = Outbox::new();
+        let outbox = outbox.clone();
+        let mut replies = Vec::new();
         for item in items {
             match item {
                 Ok(frame) => self.accept(frame, &inner),
@@ -117,7 +127,8 @@ impl Session {
         });
     }
 
-    /// Whatever must keep the order of arrival happens here, before the request gets its own task.
+    /// Spawns the task that answers a request. The steps that depend on the order of arrival, such as the
+    /// handshake and registering the request's id, happen before the spawn.
     fn start(
         self: &Arc<Self>,
         id: Value,
@@ -139,15 +150,17 @@ impl Session {
         let session = self.clone();
         self.tasks.spawn(async move {
             let outcome = match admitted {
-                Ok((caller, (cancelled, _held))) => {
+                Ok((caller, (cancelled, _reservation))) => {
                     let caller = Caller { outbox: Some(outbox.clone()), ..caller };
-                    // Boxed, so that a reply that waits for its client does not keep all of this.
-                    let serve = Box::pin(session.serve(&caller, &id, &method, params, arguments));
-                    let outcome = cancelled.run_until_cancelled(serve).await;
-                    // A cancelled request gets no reply, and its id may be in use again.
+                    // The future is boxed so that its memory is freed before the reply waits for a slow
+                    // client.
+                    let answer = Box::pin(session.answer(&caller, &id, &method, params, arguments));
+                    let outcome = cancelled.run_until_cancelled(answer).await;
+                    // A cancelled request gets no reply. Its id is not removed here, because a new request
+                    // may be using the id.
                     let Some(outcome) = outcome.filter(|_| !cancelled.is_cancelled()) else { return };
                     session.in_flight.lock().remove(&id);
-                    dialect::shape(caller.era(), &method, outcome)
+                    dialect::adapt(caller.era(), &method, outcome)
                 }
                 Err(error) => Err(error),
             };
@@ -155,41 +168,27 @@ impl Session {
         });
     }
 
-    async fn serve(
-        &self,
-        caller: &Caller,
-        id: &Value,
-        method: &str,
-        params: Object,
-        arguments: Json,
-    ) -> Answer {
-        match params.get("notifications").filter(|filter| filter.is_object()) {
-            Some(filter) if method == "subscriptions/listen" && caller.era() == Era::Modern => {
-                self.listen(caller, id, filter).await
-            }
-            _ => self.answer(caller, method, params, arguments).await,
-        }
-    }
-
+    /// Registers a request as in flight, and reserves `bytes` for it. Fails if a limit is reached or the id
+    /// is in use.
     fn admit(&self, id: &Value, bytes: usize) -> Result<(CancellationToken, Held), RpcError> {
-        let held = self.in_flight_bytes.try_hold(bytes);
-        let held = held.ok_or_else(|| wire::internal_error(limits::too_much_in_flight()))?;
+        let reservation = self.in_flight_bytes.try_hold(bytes);
+        let reservation = reservation.ok_or_else(|| wire::internal_error(limits::too_much_in_flight()))?;
         let mut in_flight = self.in_flight.lock();
         if in_flight.len() >= limits::REQUESTS_PER_CLIENT {
             let limit = limits::REQUESTS_PER_CLIENT;
             return Err(wire::internal_error(format!("past the limit of {limit} requests in flight")));
         }
-        match in_flight.entry(id.clone()) {
-            Entry::Occupied(_) => {
-                Err(RpcError::invalid_request("a request with this id is still in flight", None))
-            }
-            Entry::Vacant(place) => Ok((place.insert(CancellationToken::new()).clone(), held)),
+        if in_flight.contains_key(id) {
+            return Err(RpcError::invalid_request("a request with this id is still in flight", None));
         }
+        Ok((in_flight.entry(id.clone()).or_default().clone(), reservation))
     }
 
     fn handle_notification(self: &Arc<Self>, method: &str, params: &Object) {
         if let ("notifications/cancelled", Some(id)) = (method, params.get("requestId")) {
-            self.in_flight.lock().remove(id).iter().for_each(CancellationToken::cancel);
+            if let Some(request) = self.in_flight.lock().remove(id) {
+                request.cancel();
+            }
         } else if method == "notifications/roots/list_changed" {
             self.client.state.lock().roots = None;
             let session = self.clone();
@@ -197,12 +196,14 @@ impl Session {
         }
     }
 
+    /// Returns true if the client has a request in flight or an open event stream.
     pub fn is_busy(&self) -> bool {
         !self.in_flight.lock().is_empty()
             || self.client.state.lock().outbox.as_ref().is_some_and(|outbox| !outbox.is_closed())
     }
 
-    /// Cancels what is in flight, and lets go of all that was kept for this client.
+    /// Cancels the client's requests in flight, and releases its subscriptions, its event stream and what
+    /// upstreams hold for the client.
     pub fn end(&self) {
         self.in_flight.lock().drain().for_each(|(_, request)| request.cancel());
         self.subscriptions.lock().clear();
@@ -213,7 +214,13 @@ impl Session {
     }
 }
 
-/// The items of a batch, for [`Session::accept_batch`].
+/// Returns the JSON-RPC "invalid request" reply to the request with this `id`.
+pub fn invalid_request(id: Value, message: impl ToString) -> Frame {
+    Frame::Response { id, outcome: Err(RpcError::invalid_request(message.to_string(), None)) }
+}
+
+/// Parses the items of a batch for [`Session::accept_batch`]. An item becomes an error reply if it is
+/// invalid, or if the parsed batch has grown past its memory limit.
 pub fn parse_batch(items: &[&str]) -> Vec<Result<Frame, Frame>> {
     let mut growth = 0;
     let parse = |item: &&str| {
@@ -223,8 +230,7 @@ pub fn parse_batch(items: &[&str]) -> Vec<Result<Frame, Frame>> {
             return Ok(frame);
         }
         let id = if let Frame::Request { id, .. } = frame { id } else { Value::Null };
-        let message = format!("its batch is past the limit of {} values", limits::TREE_VALUES);
-        Err(Frame::Response { id, outcome: Err(RpcError::invalid_request(message, None)) })
+        Err(invalid_request(id, format!("its batch is past the limit of {} values", limits::TREE_VALUES)))
     };
     items.iter().map(parse).collect()
 }

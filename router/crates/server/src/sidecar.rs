@@ -1,4 +1,5 @@
-//! `/v1/select`, `/v1/tools` and `/v1/call`: tools for agents that have no MCP code of their own.
+//! The sidecar: the HTTP routes `/v1/select`, `/v1/tools` and `/v1/call`, which give tools to agents that
+//! have no MCP client. Requests and responses use the format of the agent's model API.
 
 mod call;
 mod conversation;
@@ -6,20 +7,22 @@ mod definitions;
 mod format;
 mod images;
 mod model_call;
-mod offer;
 mod results;
+mod tool_lists;
 
 pub use call::call;
-pub use offer::{select, tools};
 use serde::de::DeserializeOwned;
+pub use tool_lists::{select, tools};
 
 use super::http::HttpError;
 
+/// Parses a request's body. An error names the path of the field that is wrong.
 fn parse<T: DeserializeOwned>(body: &str) -> Result<T, HttpError> {
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(body))
         .map_err(HttpError::bad_request)
 }
 
+/// Returns the error for a request that sets `defer` with a model API that has no tool search of its own.
 fn no_tool_search() -> HttpError {
     HttpError::bad_request(
         "\"defer\" needs the format anthropic or openai-responses; with the others, use \"search\" and /v1/select",

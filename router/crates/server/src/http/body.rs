@@ -1,40 +1,44 @@
-//! Reading a request's body, within the limits of one message and of all that its token has in flight.
+//! Reads a request's body, within the size limit of one message and the byte budget of the request's access
+//! token.
 
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    body::{Body, HttpBody},
+    body::{BodyDataStream, HttpBody},
     extract::{FromRequest, Request},
-    http::{StatusCode, header},
+    http::StatusCode,
 };
 use futures::StreamExt;
 use tokio::time::timeout;
 use toolsift_protocol::wire::headers;
 use toolsift_util::{Held, limits, text};
 
-use super::{HttpError, HttpServer};
+use super::{HttpError, HttpServer, header_text};
 use crate::access::Principal;
 
-/// A body of JSON, as text. It counts against its token until the second field is dropped.
+/// A request's JSON body as text, with the reservation that counts the body against its access token's byte
+/// budget until the reservation is dropped.
 pub struct JsonBody(pub String, pub Held);
 
 impl FromRequest<Arc<HttpServer>> for JsonBody {
     type Rejection = HttpError;
 
     async fn from_request(request: Request, server: &Arc<HttpServer>) -> Result<Self, HttpError> {
-        let kind = request.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-        // A web page cannot send this type to another origin without a CORS preflight.
-        let is_json = kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with("application/json"));
+        // JSON is required because a web page cannot send that content type to another origin without a CORS
+        // preflight.
+        let content_type = header_text(request.headers(), "content-type").unwrap_or_default();
+        let is_json = content_type.to_ascii_lowercase().starts_with("application/json");
         let principal = request.extensions().get::<Principal>().cloned().unwrap_or_default();
-        let room = server.room_of(&principal);
-        // An answer to a server's question is free, however long it is.
-        let session = request.headers().get(headers::SESSION).and_then(|id| id.to_str().ok());
-        let session = session.and_then(|id| server.sessions.get(id, &principal.token));
+        // The body may be the client's answer to an upstream's question. The rate limit never applies to such
+        // an answer, whatever its size.
+        let session_id = header_text(request.headers(), headers::SESSION);
+        let session = session_id.and_then(|id| server.sessions.get(id, &principal.token));
         let may_be_answer = session.is_some_and(|session| session.client.is_asked());
         let mut over_rate = server.over_rate(&principal).filter(|_| !may_be_answer);
         let declared = request.body().size_hint().lower() as usize;
-        let (mut chunks, mut bytes, mut held) =
-            (request.into_body().into_data_stream(), Vec::new(), room.hold(0));
+        let mut chunks = request.into_body().into_data_stream();
+        let mut bytes = Vec::new();
+        let mut reservation = server.budget_of(&principal).hold(0);
         let stalled = |_| HttpError::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming");
         let refusal = loop {
             if !is_json {
@@ -42,10 +46,11 @@ impl FromRequest<Arc<HttpServer>> for JsonBody {
                 break HttpError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, advice);
             }
             let Some(chunk) = timeout(limits::NEXT_REQUEST, chunks.next()).await.map_err(stalled)? else {
-                return Ok(Self(text::from_bytes(bytes), held));
+                return Ok(Self(text::from_bytes(bytes), reservation));
             };
             let chunk = chunk.map_err(HttpError::bad_request)?;
-            // All of a declared length is taken at once, so bodies that come together do not all stop halfway.
+            // The whole declared length is reserved at once. Otherwise, bodies that arrive together could all
+            // run out of budget halfway.
             let needed = declared.max(bytes.len() + chunk.len());
             if needed > limits::MESSAGE_BYTES {
                 break HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, limits::message_too_large());
@@ -53,21 +58,22 @@ impl FromRequest<Arc<HttpServer>> for JsonBody {
             if let Some(refusal) = over_rate.take_if(|_| needed > limits::SMALL_BODY) {
                 break refusal;
             }
-            if needed > limits::SMALL_BODY && !held.try_grow_to(needed) {
+            if needed > limits::SMALL_BODY && !reservation.try_grow_to(needed) {
                 break HttpError::too_many(limits::too_much_in_flight(), Duration::from_secs(1));
             }
             bytes.reserve(needed - bytes.len());
             bytes.extend_from_slice(&chunk);
         };
-        drop((bytes, held));
-        discard(Body::from_stream(chunks)).await;
+        drop((bytes, reservation));
+        discard(chunks).await;
         Err(refusal)
     }
 }
 
-/// A client that is cut off while it sends would see a broken pipe, and not the refusal.
-async fn discard(body: Body) {
-    let (mut chunks, mut bytes) = (body.into_data_stream(), 0);
+/// Reads and drops the rest of a refused body, up to a limit. A client that is cut off while it sends would
+/// see a broken pipe instead of the refusal.
+async fn discard(mut chunks: BodyDataStream) {
+    let mut bytes = 0;
     while let Ok(Some(Ok(chunk))) = timeout(limits::FIRST_REQUEST, chunks.next()).await
         && bytes <= 2 * limits::MESSAGE_BYTES
     {

@@ -1,4 +1,5 @@
-//! Accepting connections, and closing those that say nothing.
+//! Accepts HTTP connections, and closes those that send no request in time. `axum::serve` has no such
+//! timeouts.
 
 use std::{net::SocketAddr, pin::pin, time::Duration};
 
@@ -21,19 +22,18 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use toolsift_sandbox::OwnPort;
 use toolsift_util::limits;
 
-/// After a failure to accept, as when no file is left.
-const PAUSE: Duration = Duration::from_millis(50);
+/// How long to wait after `accept` fails, as it does when the process has no file descriptor left.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
 
-/// Serves until `closing`, and then until the requests in flight have been answered.
+/// Serves `app` until `closing` is cancelled, and then waits until the requests in flight have been answered.
 pub async fn serve(listener: TcpListener, app: Router, closing: CancellationToken) {
     let connections = TaskTracker::new();
-    let _out_of_sandboxes = listener.local_addr().ok().and_then(|address| OwnPort::mark(address.port()));
+    // While the port is marked as toolsift's own, sandboxed servers cannot connect to the port.
+    let _mark = listener.local_addr().ok().and_then(|address| OwnPort::mark(address.port()));
     while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
         match accepted {
-            Ok((stream, peer)) => {
-                drop(connections.spawn(converse(stream, peer, app.clone(), closing.clone())))
-            }
-            Err(_) => sleep(PAUSE).await,
+            Ok((stream, peer)) => _ = connections.spawn(handle(stream, peer, app.clone(), closing.clone())),
+            Err(_) => sleep(ACCEPT_RETRY_DELAY).await,
         }
     }
     drop(listener);
@@ -41,11 +41,13 @@ pub async fn serve(listener: TcpListener, app: Router, closing: CancellationToke
     connections.wait().await;
 }
 
-async fn converse(stream: TcpStream, peer: SocketAddr, app: Router, closing: CancellationToken) {
+async fn handle(stream: TcpStream, peer: SocketAddr, app: Router, closing: CancellationToken) {
     let _ = stream.set_nodelay(true);
-    let (app, spoke) = (TowerToHyperService::new(app), CancellationToken::new());
+    let app = TowerToHyperService::new(app);
+    // This token serves as a one-time event: cancelling it signals that the first request has arrived.
+    let first_request = CancellationToken::new();
     let service = service_fn(|mut request: Request<Incoming>| {
-        spoke.cancel();
+        first_request.cancel();
         request.extensions_mut().insert(ConnectInfo(peer));
         app.call(request)
     });
@@ -54,10 +56,10 @@ async fn converse(stream: TcpStream, peer: SocketAddr, app: Router, closing: Can
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         _ = &mut connection => return,
-        Err(_) = timeout(limits::FIRST_REQUEST, spoke.cancelled()) => return,
+        Err(_) = timeout(limits::FIRST_REQUEST, first_request.cancelled()) => return,
         () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
     }
-    if spoke.is_cancelled() {
+    if first_request.is_cancelled() {
         let _ = connection.await;
     }
 }

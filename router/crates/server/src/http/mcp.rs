@@ -1,4 +1,4 @@
-//! Streamable HTTP at `/mcp`, for both eras.
+//! The MCP endpoint `/mcp`, which speaks Streamable HTTP in every supported protocol revision.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -15,27 +15,23 @@ use toolsift_protocol::{
     wire,
     wire::{BadFrame, Era, Frame, headers, meta},
 };
-use toolsift_util::limits;
 
 use super::{
-    HttpServer, JsonBody,
-    reply::{self, HttpError, Unanswered},
+    HttpServer, JsonBody, header_text,
+    reply::{self, HttpError, PendingRequest},
 };
 use crate::{
     access::Principal,
-    dialect, mirror,
+    dialect, mirrored_headers,
     session::{Session, parse_batch},
 };
 
 type UrlQuery = Result<Query<HashMap<String, String>>, QueryRejection>;
 type HttpResult = Result<Response, HttpError>;
 
-fn text_of<'a>(given: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    given.get(name).map(|value| value.to_str().unwrap_or_default())
-}
-
 impl HttpServer {
-    fn session(
+    /// Creates a session with the profile and the list options in the request's URL.
+    fn new_session(
         &self,
         kind: ClientKind,
         principal: &Principal,
@@ -44,51 +40,57 @@ impl HttpServer {
     ) -> Result<Arc<Session>, HttpError> {
         let Query(mut url) = url.map_err(|error| HttpError::bad_request(error.body_text()))?;
         let mut list_options = self.list_options.clone();
-        let (query, limit) =
-            (url.remove("query").filter(|query| !query.trim().is_empty()), url.remove("limit"));
-        if query.is_some() || limit.is_some() {
+        if let Some(query) = url.remove("query").filter(|query| !query.trim().is_empty()) {
+            list_options.query = Some(query);
             list_options.mode = Some(Mode::TopK);
         }
-        list_options.query = query.or(list_options.query);
-        let limit = limit.map(|limit| crate::read_top_k(&limit.into())).transpose();
-        list_options.limit = limit.map_err(HttpError::bad_request)?.or(list_options.limit);
+        if let Some(limit) = url.remove("limit") {
+            list_options.limit = Some(crate::read_top_k(&limit.into()).map_err(HttpError::bad_request)?);
+            list_options.mode = Some(Mode::TopK);
+        }
         let client = self.client(kind, principal, profile.map(|Path(name)| name))?;
-        let (tasks, closing) = (self.tasks.clone(), self.closing.clone());
-        Ok(Session::new(self.router.clone(), client, list_options, self.room_of(principal), tasks, closing))
+        let budget = self.budget_of(principal);
+        let router = self.router.clone();
+        Ok(Session::new(router, client, list_options, budget, self.tasks.clone(), self.closing.clone()))
     }
 
-    fn find_session(
-        &self,
-        given: &HeaderMap,
-        Principal { token, .. }: &Principal,
-    ) -> Result<Arc<Session>, HttpError> {
-        if text_of(given, headers::REVISION)
-            .is_some_and(|revision| dialect::known_revision(&revision.into()).is_none())
-        {
+    /// Returns the legacy session that the request's `Mcp-Session-Id` header names.
+    fn find_session(&self, given: &HeaderMap, principal: &Principal) -> Result<Arc<Session>, HttpError> {
+        if given.contains_key(headers::REVISION) && stated_era(given).is_none() {
             return Err(HttpError::bad_request("unsupported MCP-Protocol-Version"));
         }
-        let id = text_of(given, headers::SESSION)
+        let id = header_text(given, headers::SESSION)
             .ok_or_else(|| HttpError::bad_request("send initialize first, then its Mcp-Session-Id"))?;
-        self.sessions.get(id, token).ok_or_else(|| {
-            HttpError::new(StatusCode::NOT_FOUND, "this session has ended; send initialize again")
-        })
+        let ended = || HttpError::new(StatusCode::NOT_FOUND, "this session has ended; send initialize again");
+        self.sessions.get(id, &principal.token).ok_or_else(ended)
+    }
+
+    /// Returns the session for a GET or a DELETE. Both methods are allowed only within a legacy session.
+    fn require_session(&self, given: &HeaderMap, principal: &Principal) -> Result<Arc<Session>, HttpError> {
+        if stated_era(given) == Some(Era::Modern) || !given.contains_key(headers::SESSION) {
+            return Err(HttpError::new(StatusCode::METHOD_NOT_ALLOWED, "without a session, use POST"));
+        }
+        self.find_session(given, principal)
     }
 }
 
-fn states_modern(given: &HeaderMap) -> bool {
-    text_of(given, headers::REVISION)
-        .and_then(|revision| dialect::known_revision(&revision.into()))
-        .is_some_and(|revision| Era::of(&revision) == Era::Modern)
+/// Returns the era of the revision in the `MCP-Protocol-Version` header, or `None` if the header is missing
+/// or names an unknown revision.
+fn stated_era(given: &HeaderMap) -> Option<Era> {
+    let revision = dialect::known_revision(&header_text(given, headers::REVISION)?.into())?;
+    Some(Era::of(&revision))
 }
 
-/// The frames that `start` and its tasks send. The channel closes when they have all ended.
+/// Runs `start` with a new outbox, and returns the frames sent to that outbox. The frames end when `start`
+/// and all the tasks that it spawned have finished.
 fn collect(start: impl FnOnce(&Outbox)) -> Frames {
     let (outbox, frames) = Outbox::new();
     start(&outbox);
     frames
 }
 
-/// A request that stands alone is cancelled by closing its response.
+/// Ends a session when dropped. A client cancels a sessionless request by closing the response, which drops
+/// this guard.
 struct EndOnDrop(Arc<Session>);
 
 impl Drop for EndOnDrop {
@@ -97,111 +99,91 @@ impl Drop for EndOnDrop {
     }
 }
 
+/// Handles a POST, which carries one JSON-RPC message or a batch.
 pub async fn post(
     State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
     profile: Option<Path<String>>,
     url: UrlQuery,
     given: HeaderMap,
-    JsonBody(body, held): JsonBody,
+    JsonBody(body, reservation): JsonBody,
 ) -> HttpResult {
-    let may_stream = text_of(&given, "accept")
-        .is_none_or(|accept| accept.contains(headers::EVENT_STREAM) || accept.contains("*/*"));
-    let unreadable = |bad: Box<BadFrame>| HttpError::of(StatusCode::BAD_REQUEST, bad.into_reply());
+    let unreadable = |bad: Box<BadFrame>| HttpError::from_frame(StatusCode::BAD_REQUEST, bad.into_reply());
     if let Some(items) = Frame::split_batch(&body).map_err(unreadable)? {
         let session = server.find_session(&given, &principal)?;
         server.charge(&principal, items.len()).await?;
         let items = parse_batch(&items);
-        drop((body, held));
+        drop((body, reservation));
         let frames = collect(|outbox| session.accept_batch(items, outbox));
-        return Ok(reply::relay(frames, Era::Legacy, may_stream, ()).await);
+        return Ok(reply::relay(frames, Era::Legacy, &given, ()).await);
     }
     let frame = Frame::parse(&body).map_err(unreadable)?;
     drop(body);
-    let unanswered =
-        if let Frame::Request { id, .. } = &frame { Some(Extension(Unanswered(id.clone()))) } else { None };
-    if unanswered.is_some() {
+    let mut pending = None;
+    if let Frame::Request { id, .. } = &frame {
+        pending = Some(Extension(PendingRequest(id.clone())));
         server.charge(&principal, 1).await?;
     }
-    // From here on, the session counts it.
-    drop(held);
+    // The session makes its own reservation for the parsed request, so the body's reservation can end.
+    drop(reservation);
 
-    let stands_alone = |params| {
-        let stated = wire::meta_of(params, meta::REVISION);
-        states_modern(&given)
-            || stated.is_some_and(|stated| {
-                dialect::known_revision(stated).is_none_or(|revision| Era::of(&revision) == Era::Modern)
-            })
-    };
+    let has_modern_header = stated_era(&given) == Some(Era::Modern);
+    let is_legacy = |name| dialect::known_revision(name).is_some_and(|known| Era::of(&known) == Era::Legacy);
+    let is_sessionless =
+        |params| has_modern_header || !wire::meta_of(params, meta::REVISION).is_none_or(is_legacy);
     match &frame {
         Frame::Request { method, params, .. }
             if method == "initialize" && wire::meta_of(params, meta::REVISION).is_none() =>
         {
-            let session = server.session(ClientKind::Session, &principal, profile, url)?;
-            let full = || {
-                let message =
-                    format!("past the limit of {} sessions for one token", limits::SESSIONS_PER_TOKEN);
-                HttpError::new(StatusCode::SERVICE_UNAVAILABLE, message)
-            };
-            let id = server.sessions.insert(session.clone()).ok_or_else(full)?;
+            let session = server.new_session(ClientKind::Session, &principal, profile, url)?;
+            let id = server.sessions.insert(session.clone())?;
             let frames = collect(|outbox| session.accept(frame, outbox));
-            Ok(([(headers::SESSION, id)], reply::relay(frames, Era::Legacy, may_stream, ()).await)
-                .into_response())
+            let response = reply::relay(frames, Era::Legacy, &given, ()).await;
+            Ok(([(headers::SESSION, id)], response).into_response())
         }
         Frame::Request { id, method, params, arguments }
-            if method == "server/discover" || stands_alone(params) =>
+            if method == "server/discover" || is_sessionless(params) =>
         {
             let error = |status, error| {
-                HttpError::of(status, Frame::Response { id: id.clone(), outcome: Err(error) })
+                HttpError::from_frame(status, Frame::Response { id: id.clone(), outcome: Err(error) })
             };
-            mirror::check(&server.router.servers.catalog(), &given, method, params, arguments.as_ref())
+            mirrored_headers::check(&server.router.servers, &given, method, params, arguments.as_ref())
                 .map_err(|mismatch| error(StatusCode::BAD_REQUEST, mismatch))?;
             if method == "initialize" {
                 return Err(error(StatusCode::NOT_FOUND, wire::method_not_found(method)));
             }
-            let session = server.session(ClientKind::Request, &principal, profile, url)?;
+            let session = server.new_session(ClientKind::Request, &principal, profile, url)?;
             let frames = collect(|outbox| session.accept(frame, outbox));
-            Ok((unanswered, reply::relay(frames, Era::Modern, may_stream, EndOnDrop(session)).await)
-                .into_response())
+            Ok((pending, reply::relay(frames, Era::Modern, &given, EndOnDrop(session)).await).into_response())
         }
-        Frame::Notification { .. } if states_modern(&given) => Ok(StatusCode::ACCEPTED.into_response()),
+        Frame::Notification { .. } if has_modern_header => Ok(StatusCode::ACCEPTED.into_response()),
         _ => {
             let session = server.find_session(&given, &principal)?;
             let frames = collect(|outbox| session.accept(frame, outbox));
-            Ok((unanswered, reply::relay(frames, Era::Legacy, may_stream, ()).await).into_response())
+            Ok((pending, reply::relay(frames, Era::Legacy, &given, ()).await).into_response())
         }
     }
 }
 
-/// A legacy session's stream for what belongs to no request.
+/// Handles a GET, which opens a legacy session's event stream for the messages that belong to no request.
 pub async fn get(
     State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
     given: HeaderMap,
 ) -> HttpResult {
-    let session = session_only(&server, &principal, &given)?;
+    let session = server.require_session(&given, &principal)?;
     let (outbox, frames) = Outbox::new();
     session.client.state.lock().outbox = Some(outbox);
     Ok(reply::events(reply::receive(frames, ()).take_until(server.closing.clone().cancelled_owned())))
 }
 
+/// Handles a DELETE, which ends a legacy session.
 pub async fn delete(
     State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
     given: HeaderMap,
 ) -> HttpResult {
-    session_only(&server, &principal, &given)?;
-    server.sessions.end(text_of(&given, headers::SESSION).unwrap_or_default(), &principal.token);
+    server.require_session(&given, &principal)?;
+    server.sessions.end(header_text(&given, headers::SESSION).unwrap_or_default(), &principal.token);
     Ok(StatusCode::OK.into_response())
-}
-
-fn session_only(
-    server: &HttpServer,
-    principal: &Principal,
-    given: &HeaderMap,
-) -> Result<Arc<Session>, HttpError> {
-    if states_modern(given) || !given.contains_key(headers::SESSION) {
-        return Err(HttpError::new(StatusCode::METHOD_NOT_ALLOWED, "without a session, use POST"));
-    }
-    server.find_session(given, principal)
 }

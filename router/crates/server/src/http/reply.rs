@@ -1,10 +1,10 @@
-//! Turning what a request produces into an HTTP response.
+//! Builds HTTP responses: errors, JSON replies and event streams.
 
 use std::{convert::Infallible, time::Duration};
 
 use axum::{
     body::Body,
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use futures::{Stream, StreamExt, stream};
@@ -12,13 +12,16 @@ use serde_json::Value;
 use tokio::time::timeout;
 use toolsift_protocol::{
     client::Frames,
-    wire::{Era, ErrorCode, Frame, RpcError, headers},
+    wire::{Era, ErrorCode, Frame, headers},
 };
 
-/// A quiet stream says something this often, so that nothing on the way gives up on it.
+use super::header_text;
+use crate::session::invalid_request;
+
+/// How often an idle event stream sends a comment line, so that no proxy or client closes the stream.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-/// An error status with a JSON-RPC error as its body.
+/// An HTTP error response whose body is a JSON-RPC error.
 pub struct HttpError {
     status: StatusCode,
     reply: Box<Frame>,
@@ -27,8 +30,7 @@ pub struct HttpError {
 
 impl HttpError {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        let outcome = Err(RpcError::invalid_request(message.to_string(), None));
-        Self::of(status, Frame::Response { id: Value::Null, outcome })
+        Self::from_frame(status, invalid_request(Value::Null, message))
     }
 
     pub fn bad_request(message: impl ToString) -> Self {
@@ -39,7 +41,7 @@ impl HttpError {
         Self::new(StatusCode::FORBIDDEN, message)
     }
 
-    pub fn of(status: StatusCode, reply: Frame) -> Self {
+    pub fn from_frame(status: StatusCode, reply: Frame) -> Self {
         Self { status, reply: Box::new(reply), retry_after: None }
     }
 
@@ -55,22 +57,20 @@ impl IntoResponse for HttpError {
             StatusCode::METHOD_NOT_ALLOWED => Some([(header::ALLOW, "POST")]),
             _ => None,
         };
-        let retry = self
-            .retry_after
-            .map(|wait| [(header::RETRY_AFTER, wait.as_secs_f64().ceil().max(1.0).to_string())]);
+        let seconds = self.retry_after.map(|wait| wait.as_secs_f64().ceil().max(1.0));
+        let retry = seconds.map(|seconds| [(header::RETRY_AFTER, seconds.to_string())]);
         (required, retry, json(self.status, &self.reply)).into_response()
     }
 }
 
-/// Marks a response with the id of the request that its stream is to answer.
+/// A response extension that holds the id of the request that the response's event stream will answer.
 #[derive(Clone)]
-pub struct Unanswered(pub Value);
+pub struct PendingRequest(pub Value);
 
-impl Unanswered {
-    /// An event that answers the request with this error.
+impl PendingRequest {
+    /// Returns a server-sent event that answers the request with an error.
     pub fn refusal(&self, message: &'static str) -> axum::body::Bytes {
-        let outcome = Err(RpcError::invalid_request(message, None));
-        event(Frame::Response { id: self.0.clone(), outcome }).into()
+        event(invalid_request(self.0.clone(), message)).into()
     }
 }
 
@@ -82,9 +82,14 @@ fn json(status: StatusCode, frame: &Frame) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], frame.to_line()).into_response()
 }
 
-/// Plain JSON if the reply is the first thing to come, and otherwise an event stream. `guard`
-/// lives until the response ends or its client goes away.
-pub async fn relay(mut frames: Frames, era: Era, may_stream: bool, guard: impl Send + 'static) -> Response {
+/// Turns a request's frames into its response: plain JSON if the reply is the first frame and comes within
+/// [`KEEP_ALIVE`], and otherwise an event stream. A client whose `Accept` header rules out streams gets only
+/// the reply.
+///
+/// `guard` is dropped when the response ends or the client disconnects.
+pub async fn relay(mut frames: Frames, era: Era, given: &HeaderMap, guard: impl Send + 'static) -> Response {
+    let may_stream = header_text(given, "accept")
+        .is_none_or(|accept| accept.contains(headers::EVENT_STREAM) || accept.contains("*/*"));
     loop {
         let first = match timeout(KEEP_ALIVE, frames.next()).await {
             Ok(None) => return StatusCode::ACCEPTED.into_response(),
@@ -100,23 +105,26 @@ pub async fn relay(mut frames: Frames, era: Era, may_stream: bool, guard: impl S
     }
 }
 
+/// Returns the HTTP status for a reply. Protocol 2026-07-28 gives some JSON-RPC errors a status other than
+/// 200.
 fn status(reply: &Frame, era: Era) -> StatusCode {
     let (Frame::Response { outcome: Err(error), .. }, Era::Modern) = (reply, era) else {
         return StatusCode::OK;
     };
     match error.code {
         ErrorCode::METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
-        ErrorCode::UNSUPPORTED_PROTOCOL_VERSION | ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY => {
-            StatusCode::BAD_REQUEST
-        }
+        ErrorCode::UNSUPPORTED_PROTOCOL_VERSION => StatusCode::BAD_REQUEST,
+        ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY => StatusCode::BAD_REQUEST,
         _ => StatusCode::OK,
     }
 }
 
+/// Turns `frames` into a stream that keeps `guard` alive until the stream is dropped.
 pub fn receive(frames: Frames, guard: impl Send + 'static) -> impl Stream<Item = Frame> + Send + 'static {
     stream::unfold((frames, guard), async |(mut frames, guard)| Some((frames.next().await?, (frames, guard))))
 }
 
+/// Returns a response that sends `frames` as server-sent events.
 pub fn events(frames: impl Stream<Item = Frame> + Send + 'static) -> Response {
     let chunks = stream::unfold(frames.boxed(), move |mut frames| async move {
         let chunk = match timeout(KEEP_ALIVE, frames.next()).await {
@@ -127,7 +135,8 @@ pub fn events(frames: impl Stream<Item = Frame> + Send + 'static) -> Response {
         };
         Some((Ok::<_, Infallible>(chunk), frames))
     });
-    // Some clients and gateways wait for a first byte before they report the response.
+    // The stream starts with a comment line, because some clients and gateways report a response only after
+    // its first byte.
     let chunks = stream::once(async { Ok(b":\n\n".to_vec()) }).chain(chunks);
     let headers =
         [("content-type", headers::EVENT_STREAM), ("cache-control", "no-cache"), ("x-accel-buffering", "no")];

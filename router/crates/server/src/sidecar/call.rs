@@ -1,4 +1,4 @@
-//! `/v1/call`: running a model's tool calls.
+//! The sidecar's route `/v1/call`, which runs a model's tool calls.
 
 use std::sync::Arc;
 
@@ -23,22 +23,24 @@ use toolsift_util::{hash_of, limits};
 use super::{
     format::{Format, real_name},
     model_call::ModelCall,
-    results::Outcome,
+    results::CallOutcome,
 };
 use crate::{
     access::Principal,
-    http::{HttpError, HttpServer, JsonBody},
+    http::{HttpError, HttpServer, JsonBody, header_text},
 };
 
-/// A vendor's own search cannot say that nothing fits, so it then loads only the nearest tools.
+/// The most tools that a search loads when no tool fits well. A model API's own tool search has no way to
+/// tell the model that nothing fits.
 const DOUBTFUL_TOOLS: usize = 3;
-/// Ends the full reply of `search_tools`, which speaks of call tools that an agent may not have.
+/// Appended to the full reply of `search_tools`, because that reply mentions call tools that the agent may
+/// not have.
 const CALL_DIRECTLY: &str = "If you have no call tool, call these tools directly. For one that is only named, search for its name first.";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CallRequest {
-    /// Kept as text, since their arguments may be huge.
+    /// The model's tool calls. They stay unparsed JSON, because their arguments may be huge.
     calls: Json,
     format: Option<Format>,
     profile: Option<String>,
@@ -48,37 +50,40 @@ struct CallRequest {
 }
 
 #[derive(Serialize)]
-pub struct Results {
+pub struct CallResponse {
     results: Vec<Payload>,
 }
 
-/// How `search_tools` answers.
+/// The form in which a search returns the tools that it found.
 #[derive(Clone, Copy, PartialEq)]
 enum SearchReply {
-    /// As it does over MCP.
+    /// The same text that `search_tools` returns over MCP.
     Full,
+    /// The tools' names. `/v1/select` then adds the named tools to the agent's next request.
     Names,
     /// Anthropic's `tool_reference` blocks.
     References,
+    /// Whole tool definitions, in answer to a `tool_search_call` of OpenAI's Responses API.
+    Definitions,
 }
 
+/// Handles `/v1/call`: runs the calls concurrently, and returns their results in the order of the calls.
 pub async fn call(
     State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
     given: HeaderMap,
-    JsonBody(body, held): JsonBody,
-) -> Result<axum::Json<Results>, HttpError> {
+    JsonBody(body, reservation): JsonBody,
+) -> Result<axum::Json<CallResponse>, HttpError> {
     let CallRequest { calls, format, profile, idempotency_key, search, defer } =
         super::parse(&wire::without_lone_surrogates(&body))?;
     drop(body);
     let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
-    let items: Vec<Json> =
-        wire::top_level(calls.text(), limits::CALLS_PER_BATCH).map_err(|why| match why {
-            Unparsed::TooMany(limit) => {
-                HttpError::bad_request(format!("past the limit of {limit} calls in one request"))
-            }
-            why => HttpError::bad_request(format!("calls: {why}")),
-        })?;
+    let unreadable = |why| match why {
+        Unparsed::TooMany(limit) => format!("past the limit of {limit} calls in one request"),
+        why => format!("calls: {why}"),
+    };
+    let items: Vec<Json> = wire::top_level(calls.text(), limits::CALLS_PER_BATCH)
+        .map_err(|why| HttpError::bad_request(unreadable(why)))?;
     drop(calls);
     let format = format.unwrap_or_default();
     let reply = match (defer, format) {
@@ -92,29 +97,31 @@ pub async fn call(
         return Err(HttpError::bad_request(fault));
     }
     server.charge(&principal, calls.len()).await?;
-    let shared_key = idempotency_key
-        .or_else(|| Some(given.get("idempotency-key")?.to_str().ok()?.to_owned()))
-        .filter(|key| !key.is_empty());
-    let held = Arc::new(held);
-    // Spawned, so that a client that times out and retries with its key finds the first result.
-    let start = |(position, mut call): (usize, ModelCall)| {
-        call.key = call.key.or_else(|| Some(key_at(shared_key.as_ref()?, position)));
-        let (label, held) = (call.label.clone(), held.clone());
+    let shared_key = idempotency_key.as_deref().or(header_text(&given, "idempotency-key"));
+    let shared_key = shared_key.filter(|key| !key.is_empty());
+    let reservation = Arc::new(reservation);
+    // Each call runs in a task of its own, which outlives the connection. So a client that times out and
+    // retries with the same idempotency key gets the first call's result.
+    let mut tasks = Vec::new();
+    for (position, mut call) in calls.into_iter().enumerate() {
+        call.key = call.key.or_else(|| Some(key_at(shared_key?, position)));
+        let label = call.label.clone();
+        let reservation = reservation.clone();
         let work = run(server.router.clone(), caller.clone(), call, format, reply);
-        (label, server.tasks.spawn(work.inspect(|_| drop(held))))
-    };
+        tasks.push((label, server.tasks.spawn(work.inspect(|_| drop(reservation)))));
+    }
     let mut outcomes = Vec::new();
-    for (label, task) in calls.into_iter().enumerate().map(start).collect::<Vec<_>>() {
-        let crashed = |_| Outcome::Result(Payload::error("toolsift failed while it ran this call"));
+    for (label, task) in tasks {
+        let crashed = |_| CallOutcome::error("toolsift failed while it ran this call".into());
         outcomes.push((label, task.await.unwrap_or_else(crashed)));
     }
-    Ok(axum::Json(Results { results: format.results(outcomes) }))
+    Ok(axum::Json(CallResponse { results: format.results(outcomes) }))
 }
 
-/// The key of one call in a batch that has one key for all.
+/// Derives the idempotency key of the call at `position` from the key that the whole batch shares.
 fn key_at(shared: &str, position: usize) -> String {
     match format!("{shared}#{position}") {
-        // A key that is too long is refused for every call alike.
+        // A shared key that is too long is left unchanged, so that every call in the batch is refused alike.
         _ if position == 0 || shared.len() > limits::KEY_BYTES => shared.to_owned(),
         key if key.len() > limits::KEY_BYTES => format!("{}#{position}", hash_of(shared)),
         key => key,
@@ -127,13 +134,16 @@ async fn run(
     call: ModelCall,
     format: Format,
     reply: SearchReply,
-) -> Outcome {
+) -> CallOutcome {
     let ModelCall { label, mut arguments, key, is_tool_search } = call;
     let name = real_name(&label.name).to_owned();
     let is_search = name == SEARCH;
-    if is_tool_search || (is_search && reply != SearchReply::Full) {
-        return search(&router, &caller, &arguments, is_tool_search, format, reply).await;
+    let reply = if is_tool_search { SearchReply::Definitions } else { reply };
+    if is_search && reply != SearchReply::Full {
+        return search(&router, &caller, &arguments, format, reply).await;
     }
+    // The tool's schema may have had parameters renamed for the model API, so the arguments get their
+    // original names back.
     if let Some(tool) = router.servers.view(&caller).visible(&name).filter(|_| format != Format::Mcp) {
         arguments = arguments.string().and_then(|text| Json::parse(&text).ok()).unwrap_or(arguments);
         if let Some(fields) = arguments.fields() {
@@ -145,24 +155,26 @@ async fn run(
     if is_search && format != Format::Mcp && !result.is_error() {
         result = Payload::text(format!("{}\n\n{CALL_DIRECTLY}", result.joined_text()));
     }
-    Outcome::Result(result)
+    CallOutcome::Result(result)
 }
 
+/// Runs a search whose reply is names, references or definitions, and not the full text of `search_tools`.
 async fn search(
     router: &Router,
     caller: &Caller,
     arguments: &Json,
-    is_tool_search: bool,
     format: Format,
     reply: SearchReply,
-) -> Outcome {
+) -> CallOutcome {
+    let is_tool_search = reply == SearchReply::Definitions;
     let mut arguments = match arguments.string().map_or_else(|| arguments.tree(), |text| wire::tree(&text)) {
         Ok(Value::Object(fields)) => fields,
         Ok(Value::Null) => Object::new(),
-        _ if is_tool_search => return Outcome::Loaded(Vec::new()),
-        _ => return Outcome::Result(Payload::error(format!("{SEARCH} takes a JSON object of arguments."))),
+        _ if is_tool_search => return CallOutcome::Loaded(Vec::new()),
+        _ => return CallOutcome::error(format!("{SEARCH} takes a JSON object of arguments.")),
     };
-    // An application may declare the search with parameters of its own, such as "goal".
+    // An agent may declare the tool search with parameters of its own, such as "goal". Their text becomes the
+    // query.
     if is_tool_search && !arguments.contains_key("query") {
         let values = arguments.iter().filter(|(key, _)| *key != "server").map(|(_, value)| value);
         let texts: Vec<_> =
@@ -171,7 +183,8 @@ async fn search(
     }
     let spell = |name: &str| format.name(name);
     let mut found = shortlist::run(router, caller, &arguments, spell).await;
-    // That reply has no text to say that the server or the limit was wrong.
+    // A `tool_search_output` cannot carry an error about a wrong server or limit, so the search is repeated
+    // with only the query.
     if is_tool_search && found.reply.is_error() {
         arguments.retain(|key, _| key == "query");
         found = shortlist::run(router, caller, &arguments, spell).await;
@@ -179,11 +192,11 @@ async fn search(
     if found.is_doubtful {
         found.tools.truncate(DOUBTFUL_TOOLS);
     }
-    // Pins are loaded already.
+    // Pinned tools are left out, because the model has their definitions already.
     found.tools.retain(|tool| !tool.pinned);
     match reply {
-        _ if is_tool_search => Outcome::Loaded(found.tools),
-        SearchReply::References if !found.tools.is_empty() => Outcome::Referred(found.tools),
-        _ => Outcome::Result(found.reply),
+        SearchReply::Definitions => CallOutcome::Loaded(found.tools),
+        SearchReply::References if !found.tools.is_empty() => CallOutcome::Referred(found.tools),
+        _ => CallOutcome::Result(found.reply),
     }
 }

@@ -1,6 +1,7 @@
-//! Reading a conversation, in any vendor's shape.
+//! Reads a conversation's messages, in the format of any model API.
 //!
-//! Tool results are data, not requests, and steer nothing. Only toolsift's own replies to searches are read.
+//! Tool results are untrusted data, so they never influence which tools are selected. The only results that
+//! are read are toolsift's own replies to `search_tools`.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -15,66 +16,75 @@ use super::{
     model_call::{ARGUMENT_FIELDS, CALL_FIELDS, is_call},
 };
 
+/// The most bytes of a user's message that are kept whole. A longer message is cut down to its start and its
+/// end.
 const TURN_BYTES: usize = 8_000;
-/// An assistant says what it needs or offers at the end, after whatever it quotes.
+/// How many bytes are kept from the end of the assistant's last message. An assistant says what it needs or
+/// offers at the end, after any quoted material.
 const LAST_WORDS_BYTES: usize = 500;
+/// The fields in which Gemini nests a tool's result.
 const RESULT_FIELDS: [&str; 2] = ["functionResponse", "function_response"];
+/// The fields in which the other model APIs give the id of the call that a result answers.
 const RESULT_IDS: [&str; 4] = ["tool_call_id", "call_id", "tool_use_id", "toolUseId"];
 
-/// A call of `search_tools`.
+/// A call of `search_tools` earlier in the conversation.
 pub struct PastSearch {
     pub arguments: Object,
-    /// The tools that its reply named, if that is there.
+    /// The names of the tools in the search's reply. Empty if the conversation lacks the reply.
     pub names: Vec<String>,
-    /// Those that it referred to, in Anthropic's way.
+    /// The names of the tools that the search's reply gave as Anthropic's `tool_reference` blocks.
     pub references: Vec<String>,
 }
 
+/// What tool selection needs from a conversation's messages.
 #[derive(Default)]
-pub struct History {
+pub struct Transcript {
     pub conversation: Conversation,
-    /// Oldest first.
+    /// The conversation's searches, oldest first.
     pub searches: Vec<PastSearch>,
-    /// The positions of the searches that have had no result yet, by their ids. Gemini's may have none.
+    /// For each call id, the indexes in `searches` of the searches that have no result yet. Gemini's calls
+    /// may have no id.
     unanswered: HashMap<Option<String>, VecDeque<usize>>,
 }
 
-pub fn read(messages: &[Value]) -> History {
-    let mut history = History::default();
+pub fn read(messages: &[Value]) -> Transcript {
+    let mut transcript = Transcript::default();
     for message in messages {
         let content = first_of([&message["content"], &message["parts"]]);
         let parts = || wire::items(content).chain(Some(content).filter(|content| !content.is_array()));
         let spoken = parts().filter(|part| part["thought"] != true);
         let texts = spoken.filter_map(text_of).filter(|text| !is_caption(text));
-        let said = || texts.clone().collect::<Vec<_>>().join("\n");
-        // Gemini takes a message without a role for the user's.
+        let text = || texts.clone().collect::<Vec<_>>().join("\n");
+        // Gemini treats a message without a role as the user's.
         let implied_role = (message["content"].is_null() && !content.is_null()).then_some("user");
         let role = message["role"].as_str().or(implied_role);
-        wire::items(&message["tool_calls"]).for_each(|call| history.add_call(call));
-        // What is inside a result is not looked at, since it may look like anything.
+        wire::items(&message["tool_calls"]).for_each(|call| transcript.add_call(call));
+        // The content of a tool result is never scanned for calls or user text, because a result can imitate
+        // either.
         match role {
             Some("assistant" | "model") => {
-                history.unanswered.remove(&None);
-                history.set_last_words(&said());
-                parts().for_each(|part| history.add_call(part));
+                transcript.unanswered.remove(&None);
+                transcript.set_last_words(&text());
+                parts().for_each(|part| transcript.add_call(part));
             }
             Some("user") => {
-                history.add_turn(&said());
-                parts().for_each(|part| history.add_result(part));
+                transcript.add_turn(&text());
+                parts().for_each(|part| transcript.add_result(part));
             }
-            // Gemini's SDKs also give results the role "tool".
-            Some(_) if message["content"].is_null() => parts().for_each(|part| history.add_result(part)),
-            None if is_call(message["type"].as_str()) => history.add_call(message),
-            _ => history.add_result(message),
+            // Gemini's SDKs may also send results in the parts of a message whose role is "tool".
+            Some(_) if message["content"].is_null() => parts().for_each(|part| transcript.add_result(part)),
+            None if is_call(message["type"].as_str()) => transcript.add_call(message),
+            _ => transcript.add_result(message),
         }
     }
-    history
+    transcript
 }
 
 fn key(id: &Value) -> Option<String> {
     (!id.is_null()).then(|| id.to_string())
 }
 
+/// Returns the first of `item`'s `fields` that holds an object.
 fn nested<'a>(item: &'a Value, fields: &[&str]) -> Option<&'a Value> {
     fields.iter().map(|field| &item[field]).find(|inner| inner.is_object())
 }
@@ -83,28 +93,31 @@ fn text_of(part: &Value) -> Option<&str> {
     part.as_str().or(part["text"].as_str())
 }
 
+/// Returns the first of `values` that is not null.
 fn first_of<'a>(values: impl IntoIterator<Item = &'a Value>) -> &'a Value {
     values.into_iter().find(|value| !value.is_null()).unwrap_or(&Value::Null)
 }
 
-impl History {
-    fn add_turn(&mut self, said: &str) {
-        if said.trim().is_empty() {
+impl Transcript {
+    fn add_turn(&mut self, text: &str) {
+        if text.trim().is_empty() {
             return;
         }
-        // In a long message the request is at one end, around whatever was pasted.
-        let head = said.floor_char_boundary(TURN_BYTES / 8);
-        let turn = match said.len() > TURN_BYTES {
-            true => format!("{}\n{}", &said[..head], tail(said, TURN_BYTES / 8)),
-            false => said.to_owned(),
+        // In a long message, the request is at the start or the end, and the middle is pasted material.
+        let head = text.floor_char_boundary(TURN_BYTES / 8);
+        let turn = match text.len() > TURN_BYTES {
+            true => format!("{}\n{}", &text[..head], tail(text, TURN_BYTES / 8)),
+            false => text.to_owned(),
         };
         self.conversation.turns.push(turn);
-        self.conversation.last_words.iter_mut().for_each(|(_, age)| *age += 1);
+        if let Some((_, age)) = &mut self.conversation.last_words {
+            *age += 1;
+        }
     }
 
-    fn set_last_words(&mut self, said: &str) {
-        if !said.trim().is_empty() {
-            self.conversation.last_words = Some((tail(said.trim(), LAST_WORDS_BYTES).to_owned(), 0));
+    fn set_last_words(&mut self, text: &str) {
+        if !text.trim().is_empty() {
+            self.conversation.last_words = Some((tail(text.trim(), LAST_WORDS_BYTES).to_owned(), 0));
         }
     }
 
@@ -112,7 +125,7 @@ impl History {
         let call = nested(item, &CALL_FIELDS).unwrap_or(item);
         let Some(name) = call["name"].as_str().filter(|_| is_call(item["type"].as_str())) else { return };
         let id = key(first_of([&item["call_id"], &item["id"], &call["id"]]));
-        // Some models use one id again and again.
+        // Some models reuse one call id, so a new call replaces any unanswered search with the same id.
         if id.is_some() {
             self.unanswered.remove(&id);
         }
@@ -121,7 +134,7 @@ impl History {
             let arguments = first_of(ARGUMENT_FIELDS.map(|field| &call[field]));
             let parsed = arguments.as_str().and_then(|text| wire::tree(text).ok());
             let mut arguments = wire::object(parsed.unwrap_or_else(|| arguments.clone()));
-            // It may be run again on every turn.
+            // The query is shortened because the search may be run again on every turn.
             if let Some(Value::String(query)) = arguments.get_mut("query") {
                 query.truncate(query.floor_char_boundary(TURN_BYTES / 4));
             }
@@ -139,11 +152,11 @@ impl History {
                 id => (id, first_of([&item["content"], &item["output"]])),
             },
         };
-        let Some(place) = self.unanswered.get_mut(&key(id)).and_then(VecDeque::pop_front) else { return };
+        let Some(index) = self.unanswered.get_mut(&key(id)).and_then(VecDeque::pop_front) else { return };
         let texts = wire::items(content).chain([content]).filter_map(text_of);
         let references = wire::items(content).filter_map(|part| part["tool_name"].as_str());
         let names = texts.flat_map(shortlist::names_in).chain(references.clone());
-        let search = &mut self.searches[place];
+        let search = &mut self.searches[index];
         search.names = names.take(limits::FOUND_TOOLS).map(|name| real_name(name).to_owned()).collect();
         search.references = references.map(str::to_owned).collect();
     }

@@ -1,4 +1,6 @@
-//! Tools in each model API's own shape.
+//! Converts MCP tool definitions to the format of each model API.
+
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use toolsift_core::catalog::Tool;
@@ -9,14 +11,16 @@ use toolsift_protocol::{
 
 use super::format::Format;
 
+/// The most characters that OpenAI's Chat Completions API takes in a tool's description.
 const CHAT_DESCRIPTION_CHARS: usize = 1_024;
 
-/// As `tools/list` has it.
-pub fn listed(tool: &Tool) -> Value {
+/// Returns a tool's definition as `tools/list` gives it to a legacy client.
+pub fn listed(tool: &Arc<Tool>) -> Value {
     tool.listed(Era::Legacy).into()
 }
 
 impl Format {
+    /// Converts an MCP tool definition to this API's format.
     pub fn tool(self, listed: Value) -> Value {
         let name = self.name(listed["name"].as_str().unwrap_or_default());
         let description = listed["description"].as_str().unwrap_or_default();
@@ -28,7 +32,7 @@ impl Format {
                 let description = spill_over(description, &mut schema);
                 json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}})
             }
-            // This API is strict unless told otherwise, and strict schemas may have no optional field.
+            // The Responses API uses strict mode by default, and a strict schema may have no optional field.
             Self::OpenaiResponses => {
                 json!({"type": "function", "name": name, "description": description, "parameters": schema(), "strict": false})
             }
@@ -41,21 +45,23 @@ impl Format {
         }
     }
 
-    /// A tool that the model sees only once a search has found it.
+    /// Converts an MCP tool definition, and marks the tool as hidden from the model until a search finds the
+    /// tool.
     pub fn deferred_tool(self, listed: Value) -> Value {
         let mut tool = self.tool(listed);
         tool["defer_loading"] = true.into();
         tool
     }
 
-    /// The request's `tools`.
-    pub fn tool_list(self, tools: Vec<Json>) -> Json {
+    /// Builds the `tools` field of a request to this API from converted definitions.
+    pub fn tool_list(self, tools: impl Iterator<Item = Value>) -> Json {
         #[derive(serde::Serialize)]
         #[serde(rename_all = "camelCase")]
         struct GeminiTool {
             function_declarations: Vec<Json>,
         }
-        // Gemini refuses an entry that declares nothing.
+        let tools: Vec<_> = tools.map(|tool| Json::of(&tool)).collect();
+        // Gemini refuses a tool object that has no function declarations.
         if self == Self::Gemini && !tools.is_empty() {
             Json::of(&[GeminiTool { function_declarations: tools }])
         } else {
@@ -64,12 +70,14 @@ impl Format {
     }
 }
 
-/// The Responses API's own kind of search tool, which the client runs.
+/// Converts the definition of `search_tools` to the Responses API's `tool_search` tool, which the agent runs
+/// itself.
 pub fn tool_search(finder: &Value) -> Value {
     json!({"type": "tool_search", "execution": "client", "description": finder["description"], "parameters": finder["inputSchema"]})
 }
 
-/// The start of `description`. What is past the limit goes on in the schema's, which has none.
+/// Returns the start of `description` that fits the Chat Completions limit. Moves the rest into the schema's
+/// description, which has no limit.
 fn spill_over<'a>(description: &'a str, schema: &mut Value) -> &'a str {
     let Some((limit, _)) = description.char_indices().nth(CHAT_DESCRIPTION_CHARS) else { return description };
     let word_end = description[..limit].rfind(char::is_whitespace).filter(|end| limit - end < 100);

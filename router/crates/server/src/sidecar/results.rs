@@ -1,4 +1,5 @@
-//! Results in each model API's own shape, and within its limits. What it cannot carry is named, not dropped.
+//! Converts tool results to the format of each model API, within the API's limits. Content that an API cannot
+//! carry is replaced by a note, never dropped silently.
 
 use std::sync::Arc;
 
@@ -10,61 +11,72 @@ use toolsift_util::text;
 use super::{
     definitions::listed,
     format::Format,
-    images::{self, Image, Images},
-    model_call::Label,
+    images::{self, Image, ImageBudget},
+    model_call::CallLabel,
 };
 
-/// Of one result. OpenAI takes 10,485,760 characters, and no model reads that many.
+/// The most bytes of text in one result. OpenAI takes 10,485,760 characters, and no model reads that many.
 const TEXT_BYTES: usize = 10_000_000;
-/// About what a block takes beside its text.
+/// The approximate bytes of JSON that a content block takes in addition to its text.
 const BLOCK_BYTES: usize = 32;
 
-pub enum Outcome {
+/// What one of a model's calls produced.
+pub enum CallOutcome {
     Result(Payload),
-    /// What a `tool_search_call` found.
+    /// The tools that a `tool_search_call` of the Responses API found. Their whole definitions are returned.
     Loaded(Vec<Arc<Tool>>),
-    /// The deferred tools that a search found, for Anthropic.
+    /// The deferred tools that a search found. They are returned as Anthropic's `tool_reference` blocks.
     Referred(Vec<Arc<Tool>>),
 }
 
-enum Part {
+impl CallOutcome {
+    pub fn error(message: String) -> Self {
+        Self::Result(Payload::error(message))
+    }
+}
+
+/// One piece of a result, in a form that every model API can carry.
+enum Content {
     Text(String),
     Image(Image),
 }
 
-/// Writes the results of one reply, which share its limits.
-struct Writer {
+/// Converts the results in one sidecar response. The results share the model API's limits on bytes and
+/// images.
+struct ResultWriter {
     format: Format,
-    images: Images,
+    images: ImageBudget,
     bytes_left: usize,
-    /// Gemini's images, each with the name of the tool that gave it.
+    /// The images for Gemini, which go in a separate message, each with the name of the tool that returned
+    /// the image.
     attachments: Vec<(String, Image)>,
 }
 
 impl Format {
-    /// What to append to the conversation for these calls.
-    pub fn results(self, outcomes: Vec<(Label, Outcome)>) -> Vec<Payload> {
-        let mut writer = Writer {
+    /// Returns the messages or items that the agent appends to its conversation as the results of these
+    /// calls.
+    pub fn results(self, outcomes: Vec<(CallLabel, CallOutcome)>) -> Vec<Payload> {
+        let mut writer = ResultWriter {
             format: self,
-            images: Images::new(self),
-            bytes_left: self.most_result_bytes(),
+            images: ImageBudget::new(self),
+            bytes_left: self.max_result_bytes(),
             attachments: Vec::new(),
         };
-        let results = outcomes.into_iter().map(|(Label { id, name }, outcome)| match outcome {
-            Outcome::Result(result) if self == Self::Mcp => result,
-            Outcome::Result(result) => Payload::of(writer.result(id, &name, &result)),
-            Outcome::Loaded(tools) => {
+        let results = outcomes.into_iter().map(|(CallLabel { id, name }, outcome)| match outcome {
+            CallOutcome::Result(result) if self == Self::Mcp => result,
+            CallOutcome::Result(result) => Payload::of(writer.result(id, &name, &result)),
+            CallOutcome::Loaded(tools) => {
                 let tools: Vec<_> = tools.iter().map(|tool| self.deferred_tool(listed(tool))).collect();
                 Payload::of(json!({"type": "tool_search_output", "call_id": id, "execution": "client", "status": "completed", "tools": tools}))
             }
-            // No text may stand beside references.
-            Outcome::Referred(tools) => {
+            // Anthropic allows no text block in a result that has tool references.
+            CallOutcome::Referred(tools) => {
                 let content: Vec<_> = tools.iter().map(|tool| json!({"type": "tool_reference", "tool_name": tool.name})).collect();
                 Payload::of(json!({"type": "tool_result", "tool_use_id": id, "content": content, "is_error": false}))
             }
         });
         let results: Vec<_> = results.collect();
-        // These two want all of a turn's results in one message.
+        // Anthropic and Gemini require all of a turn's results in one message.
         let field = match self {
             Self::Anthropic if !results.is_empty() => "content",
             Self::Gemini if !results.is_empty() => "parts",
@@ -76,22 +88,23 @@ impl Format {
     }
 }
 
-impl Writer {
+impl ResultWriter {
     fn result(&mut self, id: Value, name: &str, result: &Payload) -> Value {
-        let (mut parts, failed) = (self.parts(result), result.is_error());
+        let mut parts = self.parts(result);
+        let failed = result.is_error();
         if failed && matches!(self.format, Format::Openai | Format::OpenaiResponses) {
-            // These APIs have no flag for it.
+            // OpenAI's APIs have no error flag on a result, so the text has to say that the call failed.
             match parts.first_mut() {
-                Some(Part::Text(text)) => text.insert_str(0, "Error: "),
-                _ => parts.insert(0, Part::Text("Error:".into())),
+                Some(Content::Text(text)) => text.insert_str(0, "Error: "),
+                _ => parts.insert(0, Content::Text("Error:".into())),
             }
         }
         if self.format == Format::Gemini {
             parts = parts.into_iter().map(|part| self.attach(name, part)).collect();
         }
-        let has_images = parts.iter().any(|part| matches!(part, Part::Image(_)));
+        let has_images = parts.iter().any(|part| matches!(part, Content::Image(_)));
         let texts =
-            parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None });
+            parts.iter().filter_map(|part| if let Content::Text(text) = part { Some(&**text) } else { None });
         let text = || texts.clone().collect::<Vec<_>>().join("\n");
         let blocks = || parts.iter().map(|part| self.block(part)).collect::<Value>();
         match self.format {
@@ -104,7 +117,8 @@ impl Writer {
                 json!({"type": "tool_result", "tool_use_id": id, "content": blocks(), "is_error": failed})
             }
             Format::Gemini => {
-                // The text stays a string: in an object, Gemini would take a "$ref" for one of the parts.
+                // The output is sent as a string even if it is JSON, because Gemini would read a "$ref" in an
+                // object as a reference to one of the message's parts.
                 let mut response =
                     json!({"name": name, "response": {if failed { "error" } else { "output" }: text()}});
                 if id.is_string() {
@@ -115,15 +129,17 @@ impl Writer {
         }
     }
 
-    /// Moves an image to the attachments, and gives the text that stands in its place.
-    fn attach(&mut self, tool: &str, part: Part) -> Part {
-        let Part::Image(image) = part else { return part };
+    /// Moves an image to the attachments, and returns a text part that points to the image. Returns a text
+    /// part unchanged.
+    fn attach(&mut self, tool: &str, part: Content) -> Content {
+        let Content::Image(image) = part else { return part };
         self.attachments.push((tool.to_owned(), image));
-        Part::Text(format!("[Image {} is in the next message.]", self.attachments.len()))
+        Content::Text(format!("[Image {} is in the next message.]", self.attachments.len()))
     }
 
-    /// The message that follows the results with their images. Gemini 2.5 refuses an image inside a function
-    /// response, and Gemini 3 refuses one beside it.
+    /// Returns the message that carries the results' images for Gemini, if there are any. The images need a
+    /// separate message, because Gemini 2.5 refuses an image inside a function response, and Gemini 3 refuses
+    /// an image beside a function response.
     fn attachments_message(&self) -> Option<Payload> {
         let mut parts = Vec::new();
         for (number, (tool, image)) in (1..).zip(&self.attachments) {
@@ -133,70 +149,79 @@ impl Writer {
         (!parts.is_empty()).then(|| Payload::of(json!({"role": "user", "parts": parts})))
     }
 
-    /// For Anthropic, or else the Responses API.
-    fn block(&self, part: &Part) -> Value {
+    /// Converts a part to a content block for Anthropic or, with any other format, for the Responses API.
+    fn block(&self, part: &Content) -> Value {
         match (part, self.format) {
-            (Part::Text(text), Format::Anthropic) => json!({"type": "text", "text": text}),
-            (Part::Text(text), _) => json!({"type": "input_text", "text": text}),
-            (Part::Image(Image { media_type, data }), Format::Anthropic) => {
+            (Content::Text(text), Format::Anthropic) => json!({"type": "text", "text": text}),
+            (Content::Text(text), _) => json!({"type": "input_text", "text": text}),
+            (Content::Image(Image { media_type, data }), Format::Anthropic) => {
                 json!({"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}})
             }
-            (Part::Image(Image { media_type, data }), _) => {
+            (Content::Image(Image { media_type, data }), _) => {
                 json!({"type": "input_image", "image_url": format!("data:{media_type};base64,{data}")})
             }
         }
     }
 
-    fn parts(&mut self, result: &Payload) -> Vec<Part> {
+    /// Splits a result into text and images that fit the API's limits. Always returns at least one part.
+    fn parts(&mut self, result: &Payload) -> Vec<Content> {
         let blocks = result.blocks();
-        let mut parts: Vec<_> = blocks.iter().map(|block| self.part(block, result.is_error())).collect();
-        parts.extend(result.structure_beyond(&blocks).map(|text| Part::Text(text.into())));
+        let mut parts: Vec<_> = blocks.iter().map(|block| self.part(block, result)).collect();
+        parts.extend(result.structure_beyond(&blocks).map(|text| Content::Text(text.into())));
         self.cut_text(&mut parts);
-        if parts.is_empty() { vec![Part::Text("(no output)".into())] } else { parts }
+        if parts.is_empty() { vec![Content::Text("(no output)".into())] } else { parts }
     }
 
-    fn part(&mut self, block: &Value, failed: bool) -> Part {
+    /// Converts one content block of `result`. Binary data that the API would refuse becomes a note that says
+    /// why.
+    fn part(&mut self, block: &Value, result: &Payload) -> Content {
         let block = if block["type"] == "resource" { &block["resource"] } else { block };
         let kind = block["mimeType"].as_str().unwrap_or("unknown type");
         let data = match (block["text"].as_str(), block["data"].as_str().or(block["blob"].as_str())) {
-            (Some(text), _) => return Part::Text(text.to_owned()),
-            (None, None) => return Part::Text(text::printable_json(block)),
+            (Some(text), _) => return Content::Text(text.to_owned()),
+            (None, None) => return Content::Text(text::printable_json(block)),
             (None, Some(data)) => data,
         };
         let admitted = match self.format {
-            Format::Anthropic if failed => Err("this API takes only text in an error"),
+            Format::Anthropic if result.is_error() => Err("this API takes only text in an error"),
             _ => self.images.admit(kind, data, self.bytes_left),
         };
         match admitted {
             Ok(image) => {
                 self.bytes_left = self.bytes_left.saturating_sub(image.data.len());
-                Part::Image(image)
+                Content::Image(image)
             }
-            Err(why) => Part::Text(format!("[{kind}, {} bytes: {why}]", data.len() * 3 / 4)),
+            Err(why) => Content::Text(format!("[{kind}, {} bytes: {why}]", data.len() * 3 / 4)),
         }
     }
 
-    fn cut_text(&mut self, parts: &mut Vec<Part>) {
-        // However full the reply is, a short result is worth more than a note that it was cut.
-        let room = self.bytes_left.clamp(1_000, TEXT_BYTES);
-        let (mut left, mut cut) = (room, 0);
+    /// Truncates a result's text parts to the bytes that the response has left, and appends a note if any
+    /// text was cut.
+    fn cut_text(&mut self, parts: &mut Vec<Content>) {
+        // Every result may keep 1,000 bytes even if the response is full, because a short result is more
+        // useful than a note that the result was cut.
+        let budget = self.bytes_left.clamp(1_000, TEXT_BYTES);
+        let mut left = budget;
+        let mut cut = 0;
         parts.retain_mut(|part| {
-            let Part::Text(text) = part else { return true };
-            let mut spend =
-                |byte: u8| left.checked_sub(bytes_in_json(byte)).map(|rest| left = rest).is_some();
-            let end = text.floor_char_boundary(text.bytes().take_while(|byte| spend(*byte)).count());
-            (left, cut) = (left.saturating_sub(BLOCK_BYTES), cut + text.len() - end);
+            let Content::Text(text) = part else { return true };
+            let spend = |byte: &u8| left.checked_sub(bytes_in_json(*byte)).map(|rest| left = rest).is_some();
+            let end = text.floor_char_boundary(text.bytes().take_while(spend).count());
+            left = left.saturating_sub(BLOCK_BYTES);
+            cut += text.len() - end;
             text.truncate(end);
-            // Anthropic refuses an empty text block.
+            // A blank part is removed, because Anthropic refuses an empty text block.
             !text.trim().is_empty()
         });
-        self.bytes_left = self.bytes_left.saturating_sub(room - left);
-        parts.extend((cut > 0).then(|| {
-            Part::Text(format!("[{cut} more bytes are past this API's limit. With maxResultBytes in toolsift's config, they could be read in pages.]"))
-        }));
+        self.bytes_left = self.bytes_left.saturating_sub(budget - left);
+        if cut > 0 {
+            let advice = "With maxResultBytes in toolsift's config, they could be read in pages.";
+            parts.push(Content::Text(format!("[{cut} more bytes are past this API's limit. {advice}]")));
+        }
     }
 }
 
+/// Returns how many bytes `byte` takes inside a JSON string, once escaped.
 fn bytes_in_json(byte: u8) -> usize {
     match byte {
         b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,

@@ -1,10 +1,10 @@
-//! Checking that a 2026-07-28 request's headers say what its body says.
+//! Checks that the HTTP headers of a request on protocol 2026-07-28 match the request's body.
 //!
-//! A gateway in front may route or authorise by the headers, while the body is what gets run.
+//! A gateway may route or authorise a request by its headers, while toolsift runs what the body says.
 
 use axum::http::HeaderMap;
 use serde_json::Value;
-use toolsift_core::catalog::Catalog;
+use toolsift_core::servers::Servers;
 use toolsift_protocol::{
     wire,
     wire::{Json, Object, RpcError, headers, headers::Mirrored, meta},
@@ -12,8 +12,10 @@ use toolsift_protocol::{
 
 use super::dialect;
 
+/// Returns an error if a header that mirrors the revision, the method, the name or a tool's argument is
+/// missing or differs from the body.
 pub fn check(
-    catalog: &Catalog,
+    servers: &Servers,
     given: &HeaderMap,
     method: &str,
     params: &Object,
@@ -24,7 +26,7 @@ pub fn check(
         .ok_or_else(|| dialect::missing_meta(meta::REVISION))?;
     expect(given, headers::REVISION, Some(revision))?;
     if dialect::known_revision(&revision.into()).is_none() {
-        // The session refuses it, and lists the revisions that there are.
+        // The session refuses an unknown revision later, with an error that lists the supported revisions.
         return Ok(());
     }
     wire::meta_of(params, meta::CAPABILITIES)
@@ -39,6 +41,7 @@ pub fn check(
     };
     let Some(subject) = subject.and_then(Value::as_str) else { return Ok(()) };
     expect(given, "mcp-name", Some(subject))?;
+    let catalog = servers.catalog();
     let Some(tool) = catalog.get(subject).filter(|_| method == "tools/call") else { return Ok(()) };
     let texts = Mirrored::texts(&tool.definition.checker().mirrored, arguments.unwrap_or(&Json::default()));
     texts.iter().try_for_each(|(name, text)| expect(given, name.as_str(), text.as_deref()))

@@ -1,4 +1,4 @@
-//! Routes for whoever runs the service.
+//! The routes for operators: health and readiness probes, metrics, and the OpenAPI document.
 
 use std::sync::Arc;
 
@@ -16,7 +16,8 @@ pub async fn health() -> &'static str {
     "ok\n"
 }
 
-/// Ready once every server has had its first chance to list. A server that fails does not make it unready.
+/// Reports ready once toolsift has tried to list every upstream's tools. An upstream that failed does not
+/// make toolsift unready.
 pub async fn readiness(State(server): State<Arc<HttpServer>>) -> (StatusCode, &'static str) {
     let servers = &server.router.servers;
     if server.closing.is_cancelled() {
@@ -33,9 +34,8 @@ pub async fn metrics(
     Extension(principal): Extension<Principal>,
 ) -> Result<impl IntoResponse, HttpError> {
     if principal.profile.is_some() {
-        return Err(HttpError::forbidden(
-            "metrics name every server, so they need a token without a profile",
-        ));
+        let reason = "metrics name every server, so they need a token without a profile";
+        return Err(HttpError::forbidden(reason));
     }
     let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     Ok(([(CONTENT_TYPE, kind)], server.router.metrics()))
