@@ -1,4 +1,4 @@
-//! What the page's buttons do. Each answers with a line for the user.
+//! The actions behind the page's buttons. Each action returns a one-line message for the user.
 
 use std::{
     sync::Arc,
@@ -12,7 +12,7 @@ use axum::{
     http::{HeaderMap, StatusCode},
 };
 use serde::Deserialize;
-use toolsift_config::Editable;
+use toolsift_config::{Editable, is_toml};
 use toolsift_core::{
     approvals::{Answer, Effect, Extent, Place},
     catalog::{Catalog, Server, Tool},
@@ -21,22 +21,26 @@ use toolsift_upstream::Observer;
 use toolsift_util::{files, text};
 
 use super::{
-    Page, tools,
+    Page, approvals, tools,
     view::{Params, View},
 };
 
-/// How long an edit's answer waits for it to be in force.
+/// How long an action that edits the config waits for the reload, so that the next screen shows the edit.
 const RELOAD_WAIT: Duration = Duration::from_secs(2);
-const CHECK_TIME: Duration = Duration::from_secs(10);
+/// How long a server has to answer when the user presses "Check".
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The fields of a submitted form, which `page.js` posts to `/act` as JSON.
 #[derive(Deserialize)]
-pub struct Form {
+pub struct ActionForm {
     action: Action,
+    /// The id or the name of what the action applies to: a call, a change, a standing approval, a server or a
+    /// tool.
     subject: String,
-    /// The button that was pressed.
+    /// The value of the button that was pressed.
     #[serde(default)]
     choice: String,
-    /// A reason, or a query.
+    /// The form's free text: the reason for declining a call, or the query to learn.
     #[serde(default)]
     text: String,
 }
@@ -56,25 +60,28 @@ enum Action {
     LogOut,
 }
 
+/// Handles `/act`. A failed action returns status 409 with the error as text.
 pub async fn perform(
     State(page): State<Arc<Page>>,
     headers: HeaderMap,
-    Json(form): Json<Form>,
+    Json(form): Json<ActionForm>,
 ) -> (StatusCode, String) {
     match page.act(form, View::new(Params::new(), &headers)).await {
-        Ok(said) => (StatusCode::OK, said.into()),
+        Ok(message) => (StatusCode::OK, message.into()),
         Err(error) => (StatusCode::CONFLICT, page.masked(&format!("{error:#}"))),
     }
 }
 
-type Said = Result<&'static str>;
+/// The message that tells the user what an action did.
+type Message = Result<&'static str>;
 
 impl Page {
-    async fn act(self: &Arc<Self>, form: Form, view: View) -> Said {
-        let (catalog, mut changes) = (self.router.servers.catalog(), self.router.servers.changes());
+    async fn act(self: &Arc<Self>, form: ActionForm, view: View) -> Message {
+        let catalog = self.router.servers.catalog();
+        let mut changes = self.router.servers.changes();
         let server =
             || catalog.server(&form.subject).context(view.t("There is no such server.", "没有这个服务器。"));
-        let work: fn(&Self, &Form, &View) -> Said = match form.action {
+        let work: fn(&Self, &ActionForm, &View) -> Message = match form.action {
             Action::Answer => Self::answer,
             Action::Accept => Self::accept,
             Action::Revoke => Self::revoke,
@@ -87,33 +94,34 @@ impl Page {
             Action::LogOut => return self.log_out(server()?).map(|()| view.t("Logged out.", "已退出登录。")),
         };
         let edits = matches!(form.action, Action::SwitchServer | Action::SwitchTool | Action::MarkReadOnly);
-        let said = self.blocking(move |page| work(page, &form, &view)).await?;
+        let message = self.blocking(move |page| work(page, &form, &view)).await?;
         if edits {
             let _ = tokio::time::timeout(RELOAD_WAIT, changes.recv()).await;
         }
-        Ok(said)
+        Ok(message)
     }
 
+    /// Checks that a server answers. A timeout is stored as the server's latest failure.
     pub(super) async fn check(&self, server: &Server) -> Result<()> {
         let upstream = self.router.servers.upstream(server).context("nothing runs for a saved catalog")?;
-        let reason = match tokio::time::timeout(CHECK_TIME, upstream.check(&self.router.local)).await {
+        let reason = match tokio::time::timeout(CHECK_TIMEOUT, upstream.check(&self.router.local)).await {
             Ok(checked) => return checked.map_err(|failure| anyhow!("{}: {}", server.name, failure.0)),
-            Err(_) => format!("it has not answered within {} s", CHECK_TIME.as_secs()),
+            Err(_) => format!("it has not answered within {} s", CHECK_TIMEOUT.as_secs()),
         };
-        let (servers, noted) = (self.router.servers.clone(), reason.clone());
-        tokio::task::spawn_blocking(move || servers.failed(&upstream, &noted, SystemTime::now())).await?;
-        bail!("{}: {reason}", server.name)
+        let servers = self.router.servers.clone();
+        let error = anyhow!("{}: {reason}", server.name);
+        tokio::task::spawn_blocking(move || servers.failed(&upstream, &reason, SystemTime::now())).await?;
+        Err(error)
     }
 
-    fn answer(&self, form: &Form, view: &View) -> Said {
-        let (approvals, ended) =
-            (&self.router.approvals, view.t("That request has ended.", "该请求已结束。"));
-        let call = approvals.waiting()?.into_iter().find(|call| call.id() == form.subject).context(ended)?;
+    fn answer(&self, form: &ActionForm, view: &View) -> Message {
+        let ended = view.t("That request has ended.", "该请求已结束。");
+        let call = approvals::find_waiting(&self.router, &form.subject)?.context(ended)?;
         let answer = match form.choice.as_str() {
             "no" => Answer::no(&form.text),
             extent => Answer::Yes(Extent::named(extent, &call.card).context("this answer is not offered")?),
         };
-        Ok(match (approvals.answer(&call, &answer, Place::Page)?, answer) {
+        Ok(match (self.router.approvals.answer(&call, &answer, Place::Page)?, answer) {
             (Effect::TooLate, _) => bail!(ended),
             (Effect::Declined, _) => view.t("Declined.", "已拒绝。"),
             (Effect::Stored, _) => {
@@ -131,24 +139,25 @@ impl Page {
         })
     }
 
-    fn accept(&self, form: &Form, view: &View) -> Said {
+    fn accept(&self, form: &ActionForm, view: &View) -> Message {
         let changes = self.router.approvals.changed_tools()?;
         let change = changes.iter().find(|change| change.id == form.subject);
-        self.router
-            .approvals
-            .accept(change.context(view.t("That change no longer waits.", "该变更已不在等待中。"))?)?;
+        let change = change.context(view.t("That change no longer waits.", "该变更已不在等待中。"))?;
+        self.router.approvals.accept(change)?;
         Ok(view.t("Accepted.", "已接受。"))
     }
 
-    fn revoke(&self, form: &Form, view: &View) -> Said {
+    fn revoke(&self, form: &ActionForm, view: &View) -> Message {
         for grant in self.router.approvals.standing()?.iter().filter(|grant| grant.id == form.subject) {
             self.router.approvals.revoke(grant, Place::Page)?;
         }
         Ok(view.t("Taken back.", "已撤销。"))
     }
 
-    fn teach(&self, form: &Form, view: &View) -> Said {
-        let (catalog, is_right) = (self.router.servers.catalog(), form.choice != "forget");
+    /// Learns that a tool answers the form's query, or forgets that learned query.
+    fn teach(&self, form: &ActionForm, view: &View) -> Message {
+        let catalog = self.router.servers.catalog();
+        let is_right = form.choice != "forget";
         let tool = match catalog.matching(&form.subject)[..] {
             [tool] if !form.text.trim().is_empty() => tool,
             _ => bail!(unknown_tool(&catalog, &form.subject, view)),
@@ -157,11 +166,11 @@ impl Page {
         Ok(if is_right { view.t("Learned.", "已学习。") } else { view.t("Forgotten.", "已忘记。") })
     }
 
-    fn switch_server(&self, form: &Form, view: &View) -> Said {
+    fn switch_server(&self, form: &ActionForm, view: &View) -> Message {
         self.edit(view, |file| file.switch_server(&form.subject, form.choice == "on"))
     }
 
-    fn switch_tool(&self, form: &Form, view: &View) -> Said {
+    fn switch_tool(&self, form: &ActionForm, view: &View) -> Message {
         let catalog = self.router.servers.catalog();
         let tool = find_tool(&catalog, &form.subject, view)?;
         if form.choice != "on" {
@@ -171,7 +180,7 @@ impl Page {
         self.edit(view, |file| rules.iter().try_for_each(|rule| file.stop_denying(rule)))
     }
 
-    fn mark_read_only(&self, form: &Form, view: &View) -> Said {
+    fn mark_read_only(&self, form: &ActionForm, view: &View) -> Message {
         let catalog = self.router.servers.catalog();
         let tool = find_tool(&catalog, &form.subject, view)?.id().to_string();
         self.edit(view, |file| {
@@ -179,36 +188,28 @@ impl Page {
         })
     }
 
-    /// Whether the switches can edit the config.
-    pub(super) fn can_edit(&self) -> bool {
-        self.router.servers.config_path().is_some_and(|path| !toolsift_config::is_toml(&path))
-    }
-
-    fn edit(&self, view: &View, change: impl FnOnce(&mut Editable) -> Result<()>) -> Said {
-        let _turn = self.editing.lock();
+    /// Applies `change` to the config file, and saves the file if the result is a valid config.
+    fn edit(&self, view: &View, change: impl FnOnce(&mut Editable) -> Result<()>) -> Message {
+        let _lock = self.editing.lock();
         let path =
             self.router.servers.config_path().context(view.t("There is no config.", "没有配置文件。"))?;
-        ensure!(self.can_edit(), view.t("The page cannot edit a TOML config.", "本页无法修改 TOML 配置。"));
+        ensure!(!is_toml(&path), view.t("The page cannot edit a TOML config.", "本页无法修改 TOML 配置。"));
         files::replace(&path, Editable::changed(&path, &toolsift_platform::environment(), change)?.0)?;
         Ok(view.t("Saved in the config.", "已保存到配置文件。"))
     }
 }
 
-/// Whether or not the rules let it through.
+/// Finds a tool by name, even if the config's rules hide the tool.
 fn find_tool<'a>(catalog: &'a Catalog, name: &str, view: &View) -> Result<&'a Arc<Tool>> {
     let tool = catalog.get(name).or_else(|| catalog.withheld(name).map(|(_, tool)| tool));
     tool.with_context(|| unknown_tool(catalog, name, view))
 }
 
 fn unknown_tool(catalog: &Catalog, name: &str, view: &View) -> String {
-    let (name, nearest) = (text::excerpt(name, 100), catalog.nearest_names(name).join(", "));
-    let nearest = if nearest.is_empty() {
-        nearest
-    } else {
-        format!("{}{nearest}", view.t(" Nearest: ", "最接近的："))
-    };
-    view.t(
-        format!("No one tool is called {name}.{nearest}"),
-        format!("找不到唯一名为 {name} 的工具。{nearest}"),
-    )
+    let shown = text::excerpt(name, 100);
+    let mut hint = catalog.nearest_names(name).join(", ");
+    if !hint.is_empty() {
+        hint.insert_str(0, view.t(" Nearest: ", "最接近的："));
+    }
+    view.t(format!("No one tool is called {shown}.{hint}"), format!("找不到唯一名为 {shown} 的工具。{hint}"))
 }

@@ -1,4 +1,4 @@
-//! The screen of the audit log.
+//! The Activity screen, which shows the audit log as plots and a table.
 
 use std::sync::Arc;
 
@@ -14,29 +14,35 @@ use super::{
     view::{View, empty, number, query, time},
 };
 
+/// How many audit entries one page of the table shows.
 const ROWS: usize = 50;
-/// How much of an entry's arguments its row shows when closed, and when open.
+/// The most bytes of a call's arguments that a collapsed row shows.
 const SUMMARY_BYTES: usize = 90;
+/// The most bytes of a call's arguments that an expanded row shows.
 const SHOWN_BYTES: usize = 20_000;
 const MINUTE: i64 = 60 * 1000;
 const HOUR: i64 = 60 * MINUTE;
 
-/// Each with the length and the number of its plot's periods.
-const RANGES: [(&str, [&str; 2], i64, i64); 5] = [
+/// A time range: its value in the URL, its English and Chinese labels, the milliseconds in one period (one
+/// bar of the plot), and the number of periods.
+type TimeRange = (&'static str, [&'static str; 2], i64, i64);
+
+const RANGES: [TimeRange; 5] = [
     ("1h", ["Last hour", "最近 1 小时"], MINUTE, 60),
     ("1d", ["Last day", "最近 1 天"], HOUR / 2, 48),
     ("7d", ["Last 7 days", "最近 7 天"], 3 * HOUR, 56),
     ("30d", ["Last 30 days", "最近 30 天"], 12 * HOUR, 60),
     ("1y", ["Last year", "最近 1 年"], 5 * 24 * HOUR, 73),
 ];
-const DEFAULT_RANGE: usize = 2;
 
-/// Outcomes as `toolsift audit` names them, each with its translation.
-type Outcomes = &'static [[&'static str; 2]];
+/// A list of call outcomes. Each outcome has the name that `toolsift audit` prints, and its Chinese
+/// translation.
+type OutcomeNames = &'static [[&'static str; 2]];
 
-/// The kinds of entry, each with its colour. The first three are calls that have ended.
+/// The groups of outcomes in the filter menu. Each group has a value in the URL, English and Chinese labels,
+/// a CSS class for its colour, and its outcomes.
 #[rustfmt::skip]
-const KINDS: [(&str, [&str; 2], &str, Outcomes); 5] = [
+const KINDS: [(&str, [&str; 2], &str, OutcomeNames); 5] = [
     ("ran", ["Ran", "已执行"], "good", &[["ok", "成功"], ["replayed", "重放"], ["input-required", "需要输入"]]),
     ("failed", ["Failed", "失败"], "bad", &[["error", "出错"], ["failed", "未送达"], ["unknown", "结果未知"], ["cancelled", "已取消"]]),
     ("refused", ["Refused", "未执行"], "warn", &[
@@ -46,28 +52,27 @@ const KINDS: [(&str, [&str; 2], &str, Outcomes); 5] = [
     ("running", ["Running", "进行中"], "", &[["running", "正在执行"]]),
     ("approvals", ["Standing approvals", "长期授权"], "", &[["granted", "已授予"], ["revoked", "已撤销"]]),
 ];
+/// How many of the first [`KINDS`] are finished calls, which are all that the plots count.
 const CALL_KINDS: usize = 3;
 
-fn range(view: &View) -> usize {
-    RANGES.iter().position(|(name, ..)| *name == view.param("range")).unwrap_or(DEFAULT_RANGE)
+/// Returns the time range that the URL selects. The default is the last 7 days.
+pub fn range(view: &View) -> TimeRange {
+    RANGES.into_iter().find(|(name, ..)| *name == view.param("range")).unwrap_or(RANGES[2])
 }
 
-/// In milliseconds.
-pub fn period(view: &View) -> i64 {
-    RANGES[range(view)].2
-}
-
+/// Returns the index in [`KINDS`] of the group that contains `outcome`.
 fn kind_of(outcome: &Outcome) -> Option<usize> {
     let name = outcome.to_string();
     KINDS.iter().position(|(.., outcomes)| outcomes.iter().any(|[known, _]| *known == name))
 }
 
-/// The menu's value for a single outcome, since two kinds have the name of one.
+/// Returns the filter menu's value for a single outcome. The value has a prefix because "failed" and
+/// "running" are also names of groups.
 fn only(outcome: &str) -> String {
     format!("only-{outcome}")
 }
 
-/// The outcomes that the menu's `choice` stands for. None stand for any.
+/// Returns the outcomes that a value of the filter menu selects. An empty list means any outcome.
 fn chosen_outcomes(choice: &str) -> Vec<Outcome> {
     let all =
         KINDS.iter().flat_map(|(kind, .., outcomes)| outcomes.iter().map(move |[name, _]| (*kind, *name)));
@@ -75,43 +80,36 @@ fn chosen_outcomes(choice: &str) -> Vec<Outcome> {
 }
 
 pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
-    let (history, (_, _, period, periods)) = (&page.router.history, RANGES[range(view)]);
+    let history = &page.router.history;
+    let (_, _, period, periods) = range(view);
     let [name, server, who, script] =
         ["tool", "server", "who", "script"].map(|name| view.param(name).to_owned());
     let since = (toolsift_store::now() / period + 1 - periods) * period;
-    let filter = AuditFilter {
-        since,
-        name,
-        server,
-        who,
-        script,
-        outcomes: chosen_outcomes(view.param("kind")),
-        running: Some(history.running()?),
-    };
-    // Ids are hexadecimal, so all of them sort before "g".
+    let outcomes = chosen_outcomes(view.param("kind"));
+    let running = Some(history.running()?);
+    let filter = AuditFilter { since, name, server, who, script, outcomes, running };
     let before = Some(view.param("before")).filter(|id| !id.is_empty());
+    // Entry ids are hexadecimal, so asking for the ids before "g" returns the newest entries.
     let entries = history.entries(&filter, before.unwrap_or("g"), ROWS + 1)?;
 
-    let (mut calls, mut direct) = (vec![[0; CALL_KINDS]; periods as usize], vec![0; periods as usize]);
+    let mut calls = vec![[0; CALL_KINDS]; periods as usize];
+    let mut saved = vec![0; periods as usize];
+    let saved_per_call = page.costs().map(|costs| costs.total.saved as i64);
     for tally in history.tallies(&filter, period)? {
-        let place = tally.period.clamp(0, periods - 1) as usize;
+        let index = tally.period.clamp(0, periods - 1) as usize;
         if let Some(kind) = kind_of(&tally.outcome).filter(|kind| *kind < CALL_KINDS) {
-            calls[place][kind] += tally.entries;
-            direct[place] += tally.direct;
+            calls[index][kind] += tally.entries;
+            saved[index] += tally.direct * saved_per_call.unwrap_or(0);
         }
     }
-    let each = page.costs().map(|costs| costs.total.saved as i64);
-    let saved: Vec<_> = direct
-        .iter()
-        .scan(0, |sum, count| {
-            *sum += count * each.unwrap_or(0);
-            Some(*sum)
-        })
-        .collect();
-    let (plot, label) =
-        (Plot { since, period }, |[english, chinese]: [&'static str; 2]| view.t(english, chinese));
-    let kinds = std::array::from_fn(|kind| (label(KINDS[kind].1), KINDS[kind].2));
-    let each = each.map_or("…".into(), number);
+    // The plot of saved tokens shows a running total.
+    for index in 1..saved.len() {
+        saved[index] += saved[index - 1];
+    }
+    let plot = Plot { since, period };
+    let labels = KINDS.map(|(_, [english, chinese], class, _)| (view.t(english, chinese), class));
+    let kinds = std::array::from_fn(|kind| labels[kind]);
+    let each = saved_per_call.map_or("…".into(), number);
     Ok(html! {
         h1 { (view.t("Activity", "活动")) }
         (filters(page, view))
@@ -136,7 +134,7 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
                 }
             }
         }
-        @if entries.is_empty() { (empty(html! { (view.t("No call in this time fits.", "这段时间内没有符合条件的调用。")) })) } @else {
+        @if entries.is_empty() { (empty(view.t("No call in this time fits.", "这段时间内没有符合条件的调用。"))) } @else {
             #entries.scroll { table {
                 thead { tr {
                     @for heading in view.t(["Time", "Who", "Tool", "Outcome"], ["时间", "调用方", "工具", "结果"]) { th { (heading) } }
@@ -155,22 +153,23 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
 fn filters(page: &Page, view: &View) -> Markup {
     let catalog = page.router.servers.catalog();
     let select = |name: &str, label: &str, chosen: &str, mut options: Vec<(String, String)>| {
-        // A link may name what this config lacks, such as another host's server.
-        options
-            .extend(options.iter().all(|(value, _)| value != chosen).then(|| (chosen.into(), chosen.into())));
+        // The chosen value is added if the menu lacks it, because a link may name something that is not in
+        // this config, such as another host's server.
+        if options.iter().all(|(value, _)| value != chosen) {
+            options.push((chosen.into(), chosen.into()));
+        }
         html! {
             select name=(name) aria-label=(label) {
                 @for (value, text) in options { option value=(value) selected[value == chosen] { (text::one_line(&text)) } }
             }
         }
     };
-    let among = |name, any: &str, options: Vec<(&str, &str)>| {
+    let select_or_any = |name, any: &str, options: Vec<(&str, &str)>| {
         let options = [("", any)].into_iter().chain(options).map(|(value, text)| (value.into(), text.into()));
         select(name, any, view.param(name), options.collect())
     };
-    let ranges = RANGES
-        .iter()
-        .map(|(name, [english, chinese], ..)| (name.to_string(), view.t(english, chinese).to_string()));
+    let ranges = RANGES.map(|(name, [english, chinese], ..)| (name.into(), view.t(english, chinese).into()));
+    let (chosen_range, ..) = range(view);
     let callers =
         ["local", "anonymous"].into_iter().chain(catalog.settings.http.tokens.keys().map(String::as_str));
     let skipped = page.router.servers.skipped();
@@ -179,18 +178,19 @@ fn filters(page: &Page, view: &View) -> Markup {
     let mut kinds = vec![(String::new(), view.t("Any outcome", "全部结果").to_owned())];
     for (kind, [english, chinese], _, outcomes) in KINDS {
         kinds.push((kind.into(), view.t(english, chinese).into()));
-        let each = outcomes.iter().filter(|_| outcomes.len() > 1);
-        kinds.extend(each.map(|[name, chinese]| (only(name), format!("– {}", view.t(name, chinese)))));
+        let singles = outcomes.iter().filter(|_| outcomes.len() > 1);
+        kinds.extend(singles.map(|[name, chinese]| (only(name), format!("– {}", view.t(name, chinese)))));
     }
     let hint = view.t("Tool name", "工具名称");
     html! {
-        // Without this, a browser that goes back restores the menus to what was chosen last.
+        // Without `autocomplete="off"`, the browser's Back button would restore the menus' last values, which
+        // no longer match the rows.
         form.filters role="search" autocomplete="off" {
-            (select("range", view.t("Time", "时间"), RANGES[range(view)].0, ranges.collect()))
+            (select("range", view.t("Time", "时间"), chosen_range, ranges.into()))
             (select("kind", view.t("Any outcome", "全部结果"), view.param("kind"), kinds))
-            (among("server", view.t("Any server", "全部服务器"), servers.map(|name| (name.as_str(), name.as_str())).collect()))
-            (among("who", view.t("Any caller", "全部调用方"), callers.map(|who| (who, view.who(who))).collect()))
-            @if !view.param("script").is_empty() { (among("script", view.t("Any script", "全部脚本"), Vec::new())) }
+            (select_or_any("server", view.t("Any server", "全部服务器"), servers.map(|name| (name.as_str(), name.as_str())).collect()))
+            (select_or_any("who", view.t("Any caller", "全部调用方"), callers.map(|who| (who, view.who(who))).collect()))
+            @if !view.param("script").is_empty() { (select_or_any("script", view.t("Any script", "全部脚本"), Vec::new())) }
             input type="search" name="tool" value=(view.param("tool")) placeholder=(hint) aria-label=(hint);
             button { (view.t("Filter", "筛选")) }
         }
@@ -228,6 +228,7 @@ fn row(view: &View, entry: &AuditEntry) -> Markup {
     }
 }
 
+/// Returns an outcome's name in the user's language.
 fn outcome(view: &View, outcome: &Outcome) -> String {
     let name = outcome.to_string();
     let known = KINDS.iter().flat_map(|(.., outcomes)| *outcomes).find(|[known, _]| *known == name);

@@ -1,11 +1,15 @@
-//! The screen of waiting calls, changed tools and standing approvals.
+//! The Approvals screen, which shows the calls that wait for approval, the tools whose definitions have
+//! changed, and the standing approvals.
 
-use anyhow::{Context, Result};
+use std::sync::Arc;
+
+use anyhow::Result;
 use indexmap::IndexMap;
 use maud::{Markup, html};
 use toolsift_core::{
     approvals::{ChangedTool, Extent, HOLDS_SECRET, Marked, Waiting},
     catalog::labelled,
+    router::Router,
 };
 use toolsift_store::Grant;
 use toolsift_util::text;
@@ -15,24 +19,39 @@ use super::{
     view::{View, action, empty, query, time},
 };
 
-/// Of calls, and of changes. The others come up as these are answered.
-const SHOWN: usize = 30;
-const CHANGED_FIELDS: usize = 1_000;
-/// How much unchanged text is shown on each side of a change.
+/// The most waiting calls, and the most changed tools, that the screen shows. The rest appear as the shown
+/// ones are answered.
+const MAX_CARDS: usize = 30;
+/// The most changed fields that the card of one tool shows.
+const MAX_FIELDS: usize = 1_000;
+/// How many bytes of unchanged text are shown on each side of a change.
 const CONTEXT_BYTES: usize = 150;
 
-pub fn render(page: &Page, view: &View) -> Result<Markup> {
-    let (approvals, changes) = (&page.router.approvals, page.router.approvals.changed_tools()?);
-    let (calls, standing) = (approvals.waiting()?, approvals.standing()?);
-    // A new call goes last, so that nothing moves under the pointer.
+/// The data that the Approvals screen shows. The data is read once per request, for both the stamp and the
+/// markup.
+pub struct ApprovalsData {
+    pub calls: Vec<Waiting>,
+    pub changes: Arc<Vec<ChangedTool>>,
+    pub standing: Vec<Grant>,
+}
+
+/// Returns the call with this `id`, if the call still waits for approval. Blocks on the store.
+pub fn find_waiting(router: &Router, id: &str) -> Result<Option<Waiting>> {
+    Ok(router.approvals.waiting()?.into_iter().find(|call| call.id() == id))
+}
+
+pub fn render(page: &Page, view: &View, ApprovalsData { calls, changes, standing }: ApprovalsData) -> Markup {
+    // Groups stay in order of arrival, so that a new call never moves a button under the pointer. Only the
+    // call that the page was opened for goes first.
     let mut groups = IndexMap::<_, Vec<_>>::new();
-    calls.iter().for_each(|call| groups.entry(call.group()).or_default().push(call));
+    for call in &calls {
+        groups.entry(call.group()).or_default().push(call);
+    }
     groups.sort_by_cached_key(|_, group| !is_wanted(view, group));
-    let cards = groups.values().take(SHOWN).map(|group| card(view, group)).collect::<Result<Vec<_>>>()?;
     let more = |count: usize| {
-        html! { @if count > SHOWN { p.muted { (count - SHOWN) (view.t(" more are waiting.", " 项仍在等待。")) } } }
+        html! { @if count > MAX_CARDS { p.muted { (count - MAX_CARDS) (view.t(" more are waiting.", " 项仍在等待。")) } } }
     };
-    Ok(html! {
+    html! {
         (servers::first_steps(page, view))
         section #calls {
             h1 { (view.t("Waiting calls", "等待批准的调用")) }
@@ -43,20 +62,20 @@ pub fn render(page: &Page, view: &View) -> Result<Markup> {
                     (view.t(" covers in the config show here as they come.", " 所涵盖的调用会实时显示在这里。"))
                 }))
             }
-            @for card in cards { (card) }
+            @for group in groups.values().take(MAX_CARDS) { (card(view, group)) }
             (more(groups.len()))
         }
         @if !changes.is_empty() {
             section #changes {
                 h2 { (view.t("Changed tools", "有变更的工具")) }
-                @for tool in changes.iter().take(SHOWN) { (change(view, tool)) }
+                @for tool in changes.iter().take(MAX_CARDS) { (change(view, tool)) }
                 (more(changes.len()))
             }
         }
         section #standing {
             h2 { (view.t("Standing approvals", "长期授权")) }
             @if standing.is_empty() {
-                (empty(html! { (view.t("None. If you answer “For 10 minutes” or “Always”, that shows here.", "暂无。选择“10 分钟内”或“始终”后，授权会显示在这里。")) }))
+                (empty(view.t("None. If you answer “For 10 minutes” or “Always”, that shows here.", "暂无。选择“10 分钟内”或“始终”后，授权会显示在这里。")))
             } @else {
                 .scroll { table {
                     thead { tr {
@@ -67,16 +86,18 @@ pub fn render(page: &Page, view: &View) -> Result<Markup> {
                 } }
             }
         }
-    })
+    }
 }
 
-/// Whether the page was opened for one of these.
+/// Returns true if the URL's `request` parameter names one of `calls`, which means that the page was opened
+/// for that call.
 fn is_wanted(view: &View, calls: &[&Waiting]) -> bool {
     let wanted = view.param("request");
     !wanted.is_empty() && calls.iter().any(|call| call.id() == wanted)
 }
 
-/// JSON whose strings break their lines where they have a `\n`. The text itself is unchanged.
+/// Renders JSON with a visual line break after each `\n` escape in a string. CSS draws the breaks, so copied
+/// text is still the exact JSON.
 fn with_line_breaks(json: &str) -> Markup {
     html! {
         @for piece in json.split_inclusive("\\n") {
@@ -87,18 +108,19 @@ fn with_line_breaks(json: &str) -> Markup {
     }
 }
 
-/// For the first of a `group` of calls. The others come up in turn, unless one answer covers them.
-fn card(view: &View, group: &[&Waiting]) -> Result<Markup> {
-    let (call, others) = group.split_first().context("an empty group")?;
-    let others: Vec<_> = others.iter().map(|other| text::excerpt(&other.card.preview, 200)).collect();
-    let (id, details) = (call.id(), &call.card);
+/// Renders the card for the first call of a non-empty `group` of related calls. The group's other calls get
+/// their cards in turn, unless one answer covers them all.
+fn card(view: &View, group: &[&Waiting]) -> Markup {
+    let id = group[0].id();
+    let details = &group[0].card;
+    let others: Vec<_> = group[1..].iter().map(|other| text::excerpt(&other.card.preview, 200)).collect();
     let label = |extent| match extent {
         Extent::Once => view.t("Allow once", "允许一次"),
         Extent::TenMinutes => view.t("For 10 minutes", "10 分钟内"),
         Extent::Script => view.t("For this script", "此脚本内"),
         Extent::Always => view.t("Always", "始终"),
     };
-    Ok(html! {
+    html! {
         article.card.wanted[is_wanted(view, group)] #{ "call-" (id) } tabindex="-1" {
             .heading {
                 h3 { code { (details.label) } }
@@ -129,7 +151,8 @@ fn card(view: &View, group: &[&Waiting]) -> Result<Markup> {
             @if !details.script_grants.is_empty() {
                 p.small { (view.t("“For this script” covers ", "“此脚本内”涵盖：")) code { (details.script_tools()) } }
             }
-            // The buttons stay in view, so every warning comes before what may be long.
+            // Every warning comes before the arguments. The buttons stay on screen while long arguments
+            // scroll, so a warning below the arguments could be missed.
             pre.arguments tabindex="0" { (with_line_breaks(&details.preview)) }
             @if !details.code.is_empty() {
                 details {
@@ -148,7 +171,8 @@ fn card(view: &View, group: &[&Waiting]) -> Result<Markup> {
                         button.primary[extent == Extent::Once] name="choice" value=(extent.name()) { (label(extent)) }
                     }
                 }
-                // A form of its own, so that Enter in its field can only say no.
+                // Declining has a separate form, so that pressing Enter in the reason field can never approve
+                // the call.
                 form.grow method="post" {
                     (action("answer", &id))
                     @let hint = view.t("Reason, for the model", "拒绝原因（告知模型）");
@@ -157,11 +181,12 @@ fn card(view: &View, group: &[&Waiting]) -> Result<Markup> {
                 }
             }
         }
-    })
+    }
 }
 
+/// Renders the card of a tool whose definition has changed, with a diff of each changed field.
 fn change(view: &View, tool: &ChangedTool) -> Markup {
-    let hidden = tool.fields.len().saturating_sub(CHANGED_FIELDS);
+    let hidden = tool.fields.len().saturating_sub(MAX_FIELDS);
     html! {
         article.card #{ "change-" (tool.id) } {
             .heading {
@@ -170,7 +195,7 @@ fn change(view: &View, tool: &ChangedTool) -> Markup {
                 @else { span.tag { (view.t("in use", "仍在使用")) } }
             }
             .fields tabindex="0" {
-                @for field in tool.fields.iter().take(CHANGED_FIELDS) {
+                @for field in tool.fields.iter().take(MAX_FIELDS) {
                     p.small { b { (field.place) } }
                     pre {
                         @if !field.before.is_empty() { del { "- " (marked(&field.before)) } }
@@ -186,7 +211,8 @@ fn change(view: &View, tool: &ChangedTool) -> Markup {
     }
 }
 
-/// A field's text with its changed words marked, and without the middle of long unchanged passages.
+/// Renders a field's text with the changed words highlighted. The middle of each long unchanged passage is
+/// left out.
 fn marked(pieces: &Marked) -> Markup {
     html! {
         @for (piece, differs) in pieces {

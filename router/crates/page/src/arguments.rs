@@ -1,4 +1,5 @@
-//! The whole arguments of a waiting call or of an audit entry, as plain text.
+//! The route `/arguments`, which returns the complete arguments of a waiting call or of an audit entry as
+//! plain text.
 
 use std::sync::Arc;
 
@@ -9,26 +10,24 @@ use axum::{
 };
 use toolsift_util::text;
 
-use super::{Page, view::Params};
+use super::{Page, approvals, view::Params};
 
-/// They are shown as they are stored, and so with the secrets masked that were masked then.
+/// Returns the arguments as they are stored. Only the secrets that were masked at the time of storing are
+/// masked.
 pub async fn show(State(page): State<Arc<Page>>, Query(params): Query<Params>) -> (StatusCode, String) {
-    let read = page.blocking(move |page| match params.get("entry") {
-        Some(id) => of_entry(page, id),
-        None => of_request(page, params.get("request").map_or("", String::as_str)),
-    });
-    read.await
-        .map_or_else(|error| (StatusCode::NOT_FOUND, format!("{error:#}")), |text| (StatusCode::OK, text))
+    match page.blocking(move |page| read(page, &params)).await {
+        Ok(arguments) => (StatusCode::OK, arguments),
+        Err(error) => (StatusCode::NOT_FOUND, format!("{error:#}")),
+    }
 }
 
-fn of_entry(page: &Page, id: &str) -> Result<String> {
-    let entry = page.router.history.entry(id)?.context("The audit log has no such entry.")?;
-    Ok(text::escape_unprintable(&entry.arguments))
-}
-
-fn of_request(page: &Page, id: &str) -> Result<String> {
-    let approvals = &page.router.approvals;
-    let call = approvals.waiting()?.into_iter().find(|call| call.id() == id);
-    let arguments = call.map(|call| approvals.arguments(&call)).transpose()?.flatten();
-    arguments.context("That request has ended.")
+fn read(page: &Page, params: &Params) -> Result<String> {
+    const ENDED: &str = "That request has ended.";
+    if let Some(id) = params.get("entry") {
+        let entry = page.router.history.entry(id)?.context("The audit log has no such entry.")?;
+        return Ok(text::escape_unprintable(&entry.arguments));
+    }
+    let id = params.get("request").map_or("", String::as_str);
+    let call = approvals::find_waiting(&page.router, id)?.context(ENDED)?;
+    page.router.approvals.arguments(&call)?.context(ENDED)
 }

@@ -1,4 +1,5 @@
-//! What each tool costs in tokens. Counting a large catalog takes a moment, so no screen waits for it.
+//! Counts the prompt tokens that each tool's definition takes. Counting a large catalog is slow, so it runs
+//! in the background and no screen waits for it.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -7,32 +8,36 @@ use toolsift_core::{catalog::Tool, status::Tokens, tokens};
 
 use super::Page;
 
+/// The cache of the latest token counts.
 #[derive(Default)]
 pub struct Costs {
-    latest: Mutex<Option<Arc<Counted>>>,
+    latest: Mutex<Option<Arc<TokenCounts>>>,
+    /// Locked while a count runs, so that only one count runs at a time.
     counting: Arc<tokio::sync::Mutex<()>>,
 }
 
-pub struct Counted {
-    /// The catalog's.
+pub struct TokenCounts {
+    /// The generation of the catalog that was counted.
     pub generation: u64,
     pub total: Tokens,
     by_name: HashMap<String, usize>,
 }
 
-impl Counted {
-    pub fn of(&self, tool: &Tool) -> Option<usize> {
+impl TokenCounts {
+    pub fn for_tool(&self, tool: &Tool) -> Option<usize> {
         self.by_name.get(&tool.name).copied()
     }
 }
 
 impl Page {
-    /// The latest count. If that is of an older catalog, another begins.
-    pub(super) fn costs(self: &Arc<Self>) -> Option<Arc<Counted>> {
-        let (catalog, latest) =
-            (self.router.servers.view(&self.router.local), self.costs.latest.lock().clone());
-        if latest.as_ref().is_none_or(|latest| latest.generation != catalog.generation)
-            && let Ok(turn) = self.costs.counting.clone().try_lock_owned()
+    /// Returns the latest token counts, or `None` before the first count has finished. Starts a new count in
+    /// the background if the catalog has changed.
+    pub(super) fn costs(self: &Arc<Self>) -> Option<Arc<TokenCounts>> {
+        let catalog = self.router.servers.view(&self.router.local);
+        let generation = catalog.generation;
+        let latest = self.costs.latest.lock().clone();
+        if latest.as_ref().is_none_or(|latest| latest.generation != generation)
+            && let Ok(lock) = self.costs.counting.clone().try_lock_owned()
         {
             let page = self.clone();
             std::thread::spawn(move || {
@@ -40,12 +45,10 @@ impl Page {
                 let tools = catalog.tools.iter().chain(catalog.withheld_tools().map(|(_, tool)| tool));
                 let by_name: HashMap<_, _> =
                     tools.map(|tool| (tool.name.clone(), tokens::of_tool(tool))).collect();
-                let total = Tokens::given(&page.router, &catalog, |tool| {
-                    by_name.get(&tool.name).copied().unwrap_or(0)
-                });
-                *page.costs.latest.lock() =
-                    Some(Counted { generation: catalog.generation, total, by_name }.into());
-                drop(turn);
+                let cost = |tool: &Tool| by_name.get(&tool.name).copied().unwrap_or(0);
+                let total = Tokens::given(&page.router, &catalog, cost);
+                *page.costs.latest.lock() = Some(Arc::new(TokenCounts { generation, total, by_name }));
+                drop(lock);
             });
         }
         latest

@@ -1,7 +1,9 @@
-//! Who may see the page, and who may act on it.
+//! Access control for the page: one-time login links, and checks against requests from other sites.
 //!
-//! A link logs in once, and gives the browser two secrets. A browser sends the cookie to every port of this
-//! address, so it gets only an empty frame. Reading and acting also take a key, which only this origin's script holds.
+//! A login link works once, and gives the browser two secrets: a session cookie and a key. A browser sends a
+//! cookie to every port on the same address, so other local servers can learn the cookie. The cookie alone
+//! therefore gets only an empty HTML frame. Reading data and acting also need the key, which only the page's
+//! own origin can read from `localStorage`.
 
 use std::{
     net::SocketAddr,
@@ -17,15 +19,17 @@ use axum::{
 };
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
+use toolsift_server::http::header_text;
 
 use super::{
     Page, layout,
-    view::{Params, View, cookies, header_text},
+    view::{Params, View, cookies},
 };
 
-const LINK_LIFE: Duration = Duration::from_secs(2 * 60);
+const LINK_LIFETIME: Duration = Duration::from_secs(2 * 60);
 const KEY_HEADER: &str = "x-toolsift-key";
 
+/// The security headers that every response carries.
 const HEADERS: [(&str, &str); 7] = [
     (
         "content-security-policy",
@@ -40,25 +44,28 @@ const HEADERS: [(&str, &str); 7] = [
     ("cache-control", "no-store"),
 ];
 
-/// Its secrets end with the process.
+/// The page's login state. The secrets are held only in memory, so every login ends when the process exits.
 pub struct Guard {
     port: u16,
     session: String,
     key: String,
-    links: Mutex<Vec<Link>>,
+    /// The login links that have not been used yet.
+    links: Mutex<Vec<LoginLink>>,
 }
 
-struct Link {
+struct LoginLink {
     code: String,
     path: String,
-    made: Instant,
+    created: Instant,
 }
 
-/// A version 4 UUID is 122 bits from the system's generator.
+/// Returns a new random secret made of two version 4 UUIDs, each with 122 bits from the system's secure
+/// generator.
 fn secret() -> String {
     [(); 2].map(|()| uuid::Uuid::new_v4().simple().to_string()).concat()
 }
 
+/// Compares a value with a secret in constant time.
 fn is_same(given: &str, secret: &str) -> bool {
     given.as_bytes().ct_eq(secret.as_bytes()).into()
 }
@@ -68,21 +75,24 @@ impl Guard {
         Self { port, session: secret(), key: secret(), links: Mutex::default() }
     }
 
+    /// Returns a new login link that redirects to `path`.
     pub fn link(&self, path: String) -> String {
         let code = secret();
-        self.links.lock().push(Link { code: code.clone(), path, made: Instant::now() });
+        self.links.lock().push(LoginLink { code: code.clone(), path, created: Instant::now() });
         format!("http://127.0.0.1:{}/login?code={code}", self.port)
     }
 
-    /// Uses up the link with this code, and gives the path that it leads to.
+    /// Consumes the login link with this `code`, and returns the path that the link redirects to. Returns
+    /// `None` if the link is unknown, used or expired.
     fn redeem(&self, code: &str, now: Instant) -> Option<String> {
         let mut links = self.links.lock();
-        links.retain(|link| now.duration_since(link.made) < LINK_LIFE);
+        links.retain(|link| now.duration_since(link.created) < LINK_LIFETIME);
         let position = links.iter().position(|link| is_same(code, &link.code))?;
         Some(links.swap_remove(position).path)
     }
 
-    /// With the port, so that two pages do not log each other out.
+    /// Returns the session cookie's name. The name includes the port, so that pages on different ports do not
+    /// overwrite each other's cookie.
     fn cookie_name(&self) -> String {
         format!("toolsift-{}", self.port)
     }
@@ -92,7 +102,8 @@ impl Guard {
     }
 }
 
-/// Keeps other sites out, whether they call directly or rebind a name of theirs to loopback.
+/// Refuses requests from other sites, including a site that has pointed its own domain at loopback (DNS
+/// rebinding). Adds the security headers to every response.
 pub async fn check_site(request: Request, next: Next) -> Response {
     let mut response = match is_from_own_site(&request) {
         true => next.run(request).await,
@@ -107,7 +118,7 @@ pub async fn check_site(request: Request, next: Next) -> Response {
 fn is_from_own_site(request: &Request) -> bool {
     let text = |name| header_text(request.headers(), name);
     let host = text("host").unwrap_or_default();
-    // Any port, since a tunnel may change it.
+    // The `Host` header may have any port, because an SSH tunnel can change the port.
     let is_local =
         host.parse::<Authority>().is_ok_and(|host| ["127.0.0.1", "localhost"].contains(&host.host()));
     let only_reads = request.method() == Method::GET;
@@ -117,14 +128,17 @@ fn is_from_own_site(request: &Request) -> bool {
     is_local && is_own && !is_fetched_elsewhere
 }
 
+/// Handles `/login`: exchanges a link's code for the session cookie and the key.
 pub async fn log_in(
     State(page): State<Arc<Page>>,
     Query(params): Query<Params>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     headers: HeaderMap,
 ) -> Response {
-    let (guard, view) = (&page.guard, View::new(params, &headers));
-    // Other users can read the link in a starting browser's command line.
+    let guard = &page.guard;
+    let view = View::new(params, &headers);
+    // Another user of this machine could read the link from the browser's command line, so that user's
+    // connections are refused.
     if toolsift_platform::is_of_another_user(peer, guard.port) {
         return logged_out(&view);
     }
@@ -132,15 +146,17 @@ pub async fn log_in(
         Some(path) => {
             let cookie =
                 format!("{}={}; Path=/; HttpOnly; SameSite=Strict", guard.cookie_name(), guard.session);
-            // A fragment is sent to no server.
-            ([(header::SET_COOKIE, cookie)], Redirect::to(&format!("{path}#key={}", guard.key)))
-                .into_response()
+            // The key goes in the URL's fragment, which a browser never sends to a server.
+            let redirect = Redirect::to(&format!("{path}#key={}", guard.key));
+            ([(header::SET_COOKIE, cookie)], redirect).into_response()
         }
         None if guard.has_session(&headers) => Redirect::to("/").into_response(),
         None => logged_out(&view),
     }
 }
 
+/// Passes on a request that has both the session cookie and the key. A GET with only the cookie gets the
+/// empty frame.
 pub async fn require_login(State(page): State<Arc<Page>>, request: Request, next: Next) -> Response {
     let headers = request.headers();
     let view = || View::new(Params::new(), headers);
@@ -161,13 +177,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_link_serves_once_and_not_for_long() {
+    fn a_login_link_works_only_once_and_only_until_it_expires() {
         let guard = Guard::new(1);
         let [first, second] = ["/a", "/b"].map(|path| guard.link(path.into()));
         let redeem =
             |link: &str, later| guard.redeem(link.split_once('=').unwrap().1, Instant::now() + later);
         assert_eq!(redeem("=", Duration::ZERO), None);
-        assert_eq!([(); 2].map(|()| redeem(&first, LINK_LIFE / 2)), [Some("/a".into()), None]);
-        assert_eq!(redeem(&second, LINK_LIFE), None);
+        assert_eq!([(); 2].map(|()| redeem(&first, LINK_LIFETIME / 2)), [Some("/a".into()), None]);
+        assert_eq!(redeem(&second, LINK_LIFETIME), None);
     }
 }

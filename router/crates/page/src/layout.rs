@@ -1,10 +1,10 @@
-//! What every screen has around it.
+//! The HTML around every screen: the document's head, the navigation bar and the message area.
 
 use axum::response::Html;
 use maud::{DOCTYPE, Markup, html};
 
 use super::{
-    screen::{Glance, Screen},
+    screen::{Screen, Summary},
     view::View,
 };
 
@@ -26,7 +26,8 @@ fn document(view: &View, title: &str, body: Markup) -> Html<String> {
     Html(document.into_string())
 }
 
-/// What a browser gets for any address. It holds no data, and its script fetches the screen.
+/// Renders the empty frame that a browser gets when it navigates to any screen. The frame holds no data; its
+/// script fetches the screen, sending the key.
 pub fn frame(view: &View) -> Html<String> {
     let body = html! {
         #live { main #main tabindex="-1" {} }
@@ -41,10 +42,11 @@ pub fn frame(view: &View) -> Html<String> {
     document(view, "…", body)
 }
 
-pub fn screen(view: &View, current: Screen, glance: &Glance, content: Markup) -> Html<String> {
-    let count = if glance.waiting > 0 { format!("({}) ", glance.waiting) } else { String::new() };
+/// Renders a whole screen: the navigation bar, followed by `content`.
+pub fn screen(view: &View, current: Screen, summary: &Summary, content: Markup) -> Html<String> {
+    let count = if summary.waiting > 0 { format!("({}) ", summary.waiting) } else { String::new() };
     let body = html! {
-        #live data-stamp=(glance.stamp) {
+        #live data-stamp=(summary.stamp) {
             a.skip href="#main" { (view.t("Skip to content", "跳到正文")) }
             header {
                 span.brand { img src="/icon.svg" alt="" width="22" height="22"; "toolsift" }
@@ -52,7 +54,7 @@ pub fn screen(view: &View, current: Screen, glance: &Glance, content: Markup) ->
                     @for screen in Screen::ALL {
                         a href=(screen.path()) aria-current=[(screen == current).then_some("page")] {
                             (screen.title(view))
-                            @if screen == Screen::Approvals && glance.waiting > 0 { " " span.count { (glance.waiting) } }
+                            @if screen == Screen::Approvals && summary.waiting > 0 { " " span.count { (summary.waiting) } }
                         }
                     }
                 }

@@ -1,4 +1,15 @@
-//! The local page. Each screen is rendered here, whole. Its script only sends actions, and swaps in what has changed.
+//! The local web page of `toolsift ui`, where a user approves calls, manages servers, tries searches and
+//! reads the audit log.
+//!
+//! Every screen is rendered in Rust. The script `page.js` only submits forms, polls, and patches what has
+//! changed into the document.
+//!
+//! Terms:
+//! - A *screen* is one tab of the navigation bar: Approvals, Servers, Search or Activity. Each has a module.
+//! - The *frame* is the empty document that a browser loads before the script fetches a screen.
+//! - A *stamp* is a hash of the data that a screen shows. A poll with an unchanged stamp renders nothing.
+//!
+//! Start reading at [`Page::start`], which has the routes, and go on to `screen.rs`.
 
 mod actions;
 mod activity;
@@ -26,6 +37,7 @@ use axum::{
 };
 use costs::Costs;
 use guard::Guard;
+use logins::Logins;
 pub use opener::open_when_needed;
 use parking_lot::Mutex;
 use screen::Screen;
@@ -34,65 +46,67 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use toolsift_core::router::Router;
 use toolsift_server::http::connections;
 
+/// The static files, each with its URL path, its content type and its text.
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/page.css", "text/css; charset=utf-8", include_str!("page.css")),
     ("/page.js", "text/javascript; charset=utf-8", include_str!("page.js")),
     ("/icon.svg", "image/svg+xml", include_str!("icon.svg")),
 ];
 
+/// A running page, and the state that its handlers share.
 pub struct Page {
     router: Arc<Router>,
     guard: Guard,
     costs: Costs,
-    logins: logins::Logins,
-    /// Held while the config is edited.
+    logins: Logins,
+    /// Locked while an action edits the config file, so that two edits cannot overwrite each other.
     editing: Mutex<()>,
 }
 
 impl Page {
-    /// Serves on loopback until the second value is dropped. Port 0 is any.
+    /// Starts serving the page on loopback, until the returned guard is dropped. With port 0, the system
+    /// picks a free port.
     pub async fn start(router: Arc<Router>, port: u16) -> Result<(Arc<Self>, DropGuard)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener = listener.with_context(|| format!("cannot listen on 127.0.0.1:{port}"))?;
-        let (costs, logins, editing) = Default::default();
         let guard = Guard::new(listener.local_addr()?.port());
-        let page = Arc::new(Self { router, guard, costs, logins, editing });
+        let editing = Mutex::new(());
+        let page =
+            Arc::new(Self { router, guard, costs: Costs::default(), logins: Logins::default(), editing });
 
-        let screens = Screen::ALL.into_iter().fold(axum::Router::new(), |routes, screen| {
-            routes.route(screen.path(), get(move |page, query, headers| screen.show(page, query, headers)))
-        });
-        let private = screens
-            .route("/arguments", get(arguments::show))
-            .route("/act", post(actions::perform))
-            .route_layer(middleware::from_fn_with_state(page.clone(), guard::require_login));
-        let app = ASSETS
-            .into_iter()
-            .fold(private, |routes, (path, kind, text)| {
-                routes.route(path, get(([(CONTENT_TYPE, kind)], text)))
-            })
-            .route("/login", get(guard::log_in))
-            .layer(middleware::from_fn(guard::check_site))
-            .with_state(page.clone());
+        let mut app = axum::Router::new();
+        for screen in Screen::ALL {
+            let show = move |page, query, headers| screen.show(page, query, headers);
+            app = app.route(screen.path(), get(show));
+        }
+        // The login check covers only the routes that are added before it.
+        app = app.route("/arguments", get(arguments::show)).route("/act", post(actions::perform));
+        app = app.route_layer(middleware::from_fn_with_state(page.clone(), guard::require_login));
+        for (path, content_type, text) in ASSETS {
+            app = app.route(path, get(([(CONTENT_TYPE, content_type)], text)));
+        }
+        app = app.route("/login", get(guard::log_in));
+        let app = app.layer(middleware::from_fn(guard::check_site)).with_state(page.clone());
         let closing = CancellationToken::new();
         tokio::spawn(connections::serve(listener, app, closing.clone()));
         Ok((page, closing.drop_guard()))
     }
 
-    /// A link that logs in once, and leads to `path`.
+    /// Returns a link that logs a browser in once, and then redirects to `path`.
     pub fn link(&self, path: String) -> String {
         self.guard.link(path)
     }
 
-    /// Finds the changed tools, which every screen counts. Then begins to list the servers that the store
-    /// lacks, and to count tokens.
+    /// Does the slow work before the first screen: finds the changed tools, which every screen counts, starts
+    /// listing the servers that have no stored tools, and starts counting tokens.
     pub async fn prepare(self: &Arc<Self>) {
-        // A screen tells of a store that cannot be read.
+        // An error is ignored here, because the first screen will report that the store cannot be read.
         let _ = self.blocking(|page| page.router.approvals.changed_tools()).await;
         self.router.servers.start_listing(&self.router.local);
         self.costs();
     }
 
-    /// Runs `work` off the async threads, which a host's calls may share.
+    /// Runs `work` on a blocking thread, because the async threads may also be serving a host's tool calls.
     async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
@@ -101,12 +115,13 @@ impl Page {
         tokio::task::spawn_blocking(move || work(&page)).await?
     }
 
-    /// An error that has not been masked yet, without the secrets in it.
+    /// Masks all of the config's secrets in an error message.
     fn masked(&self, text: &str) -> String {
         self.router.servers.catalog().secrets().mask(text)
     }
 
-    /// A server's own words about its tools, without any secret that it has repeated in them.
+    /// Masks secrets in text that an upstream wrote, such as a tool's description. A secret that could be an
+    /// ordinary word is left as it is, so that the text stays readable.
     fn without_secrets(&self, text: &str) -> String {
         self.router.servers.catalog().secrets().mask_distinctive(text)
     }

@@ -1,4 +1,4 @@
-//! Logging in to a remote server from the page.
+//! Logs in to a remote upstream with OAuth, and logs out, from the Servers screen.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -12,31 +12,32 @@ use toolsift_upstream::{Credentials, login, login::Login};
 
 use super::Page;
 
-/// The latest login that was begun for each server.
+/// For each server name, the state and the task of the latest login that was started from the page.
 #[derive(Default)]
 pub struct Logins(Mutex<HashMap<String, (LoginState, AbortOnDropHandle<()>)>>);
 
 #[derive(Clone, Hash, PartialEq)]
 pub enum LoginState {
-    /// It is a command, or its entry is unusable.
+    /// The server runs as a local command, or its entry is unusable, so there is nothing to log in to.
     NotRemote,
-    /// Its entry has an `Authorization` header.
+    /// The server's entry sets an `Authorization` header, so no login is needed.
     InConfig,
     LoggedIn,
     LoggedOut,
-    /// With the provider's address that the user must visit.
-    Begun(String),
+    /// A login is in progress. Holds the provider's URL that the user must visit.
+    InProgress(String),
+    /// The latest login failed. Holds the error message.
     Failed(String),
 }
 
 impl Logins {
-    /// Blocks.
+    /// Returns a server's login state. Blocks while it reads the stored credentials.
     pub fn state_of(&self, server: &Server) -> LoginState {
         let begun = self.0.lock().get(&server.name).map(|(state, _)| state.clone());
         match (server.entry.as_deref().and_then(ServerConfig::remote), begun) {
             (None, _) => LoginState::NotRemote,
             (Some(remote), _) if remote.has_authorization() => LoginState::InConfig,
-            (_, Some(begun @ LoginState::Begun(_))) => begun,
+            (_, Some(begun @ LoginState::InProgress(_))) => begun,
             (Some(remote), _) if Credentials::of(&server.name, &remote.url).stored().is_some() => {
                 LoginState::LoggedIn
             }
@@ -45,19 +46,25 @@ impl Logins {
     }
 
     fn set(&self, name: &str, state: LoginState) {
-        self.0.lock().get_mut(name).into_iter().for_each(|(own, _)| *own = state.clone());
+        if let Some((current, _)) = self.0.lock().get_mut(name) {
+            *current = state;
+        }
     }
 }
 
 impl Page {
-    /// Resolves once there is an address to visit, or the login has failed.
+    /// Starts a login in the background. Returns as soon as there is a URL for the user to visit, or the
+    /// login has failed.
     pub(super) async fn begin_login(self: &Arc<Self>, server: Arc<Server>) -> Result<()> {
         let entry = server.entry.clone().context("it has no entry")?;
         let address = entry.remote().context("it is not a remote server")?.clone();
-        let (page, name, (shown, is_shown)) = (self.clone(), entry.name.clone(), oneshot::channel::<()>());
+        let page = self.clone();
+        let name = entry.name.clone();
+        // Nothing is sent on this channel. Dropping the sender ends the wait at the end of this function.
+        let (shown, is_shown) = oneshot::channel::<()>();
         let log_in = async move {
             let show = |url: &str| {
-                page.logins.set(&entry.name, LoginState::Begun(url.into()));
+                page.logins.set(&entry.name, LoginState::InProgress(url.into()));
                 drop(shown);
                 Ok(())
             };
@@ -66,10 +73,10 @@ impl Page {
             page.logins.set(&entry.name, failure.unwrap_or(LoginState::LoggedOut));
             let _ = page.check(&server).await;
         };
-        self.logins
-            .0
-            .lock()
-            .insert(name, (LoginState::LoggedOut, AbortOnDropHandle::new(tokio::spawn(log_in))));
+        let start = || AbortOnDropHandle::new(tokio::spawn(log_in));
+        // The task is spawned while the map is locked, so the task cannot set its state before its entry
+        // exists.
+        self.logins.0.lock().insert(name, (LoginState::LoggedOut, start()));
         let _ = is_shown.await;
         Ok(())
     }

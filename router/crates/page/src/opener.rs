@@ -1,4 +1,5 @@
-//! Opening the page by itself, for a request that the user would not see otherwise.
+//! Opens the page in a browser automatically, when a call waits for an approval that the user would otherwise
+//! not see.
 
 use std::{
     sync::Arc,
@@ -6,19 +7,22 @@ use std::{
 };
 
 use anyhow::Result;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::ready, stream};
 use tokio::sync::{OnceCell, broadcast::error::RecvError};
 use toolsift_core::{approvals::Unseen, router::Router};
 
-use super::Page;
+use super::{Page, approvals};
 
-/// How long no other page opens, after one that nobody looks at.
+/// How long after a page was opened automatically no other page opens, if nobody looks at the opened page.
 const AFTER_OPENING: Duration = Duration::from_secs(10 * 60);
-/// The same, after a tab's last poll. A browser lets a hidden tab poll once a minute.
+/// How long after a tab's last poll no page opens automatically. A browser lets a hidden tab poll only once a
+/// minute.
 const AFTER_A_POLL: Duration = Duration::from_secs(75);
-const WATCHED_AT_ONCE: usize = 64;
+/// The most approval requests that are watched at the same time.
+const MAX_WATCHED: usize = 64;
 
-/// Runs until it is dropped, and with it the page that it has started.
+/// Watches for approval requests that the user has not seen, and opens the page for them. Dropping the future
+/// also stops the page that the future started.
 pub async fn open_when_needed(router: Arc<Router>) {
     if !toolsift_platform::has_desktop() {
         return;
@@ -26,42 +30,39 @@ pub async fn open_when_needed(router: Arc<Router>) {
     let started = OnceCell::new();
     let open = async |Unseen { id, grace }| {
         tokio::time::sleep(grace).await;
-        // A tab that has just been closed has not shown this request. One that polls meanwhile has.
+        // If a tab polled recently, wait until the quiet time from that poll has passed. A tab that polls
+        // again meanwhile has shown the request, and a tab that was closed has not.
         let until = tokio::task::spawn_blocking(quiet_until).await??;
         tokio::time::sleep(time_left(until).filter(|left| *left <= AFTER_A_POLL).unwrap_or_default()).await;
-        let (own, wanted) = (router.clone(), id.clone());
+        let shared = router.clone();
+        let path = format!("/?request={id}");
         let is_due = tokio::task::spawn_blocking(move || {
-            let is_wanted = own.servers.catalog().settings.open_page;
-            anyhow::Ok(
-                is_wanted && own.approvals.waiting()?.iter().any(|call| call.id() == wanted) && claim(until)?,
-            )
+            let is_enabled = shared.servers.catalog().settings.open_page;
+            anyhow::Ok(is_enabled && approvals::find_waiting(&shared, &id)?.is_some() && claim(until)?)
         });
         if is_due.await?? {
             let (page, _) = started.get_or_try_init(|| Page::start(router.clone(), 0)).await?;
-            let link = page.link(format!("/?request={id}"));
+            let link = page.link(path);
             tokio::task::spawn_blocking(|| open::that_detached(link)).await??;
         }
         anyhow::Ok(())
     };
-    let requests = stream::unfold(router.approvals.unseen(), async |mut unseen| {
-        loop {
-            match unseen.recv().await {
-                Ok(request) => return Some((request, unseen)),
-                Err(RecvError::Lagged(_)) => {}
-                Err(RecvError::Closed) => return None,
-            }
-        }
+    let requests = stream::unfold(router.approvals.unseen(), async |mut unseen| match unseen.recv().await {
+        Err(RecvError::Closed) => None,
+        received => Some((received.ok(), unseen)),
     });
-    let mut outcomes = std::pin::pin!(requests.map(&open).buffer_unordered(WATCHED_AT_ONCE));
+    let mut outcomes = std::pin::pin!(requests.filter_map(ready).map(&open).buffer_unordered(MAX_WATCHED));
     while let Some(outcome) = outcomes.next().await {
-        // The error would quote the browser's command, and so the link. A host may show this log to its model.
+        // The error is not logged, because it would quote the browser's command line, which contains the
+        // login link. A host may show this log to its model.
         if outcome.is_err() {
             tracing::warn!("could not open the page for an approval; run `toolsift ui`");
         }
     }
 }
 
-/// This user's processes agree through a file, whose time of change says until when none opens a page.
+/// Opens the marker file through which all of this user's toolsift processes coordinate. No process opens a
+/// page before the file's modification time.
 fn marker() -> std::io::Result<std::fs::File> {
     let folder = toolsift_platform::data_folder();
     std::fs::create_dir_all(&folder)?;
@@ -72,22 +73,26 @@ fn quiet_until() -> Result<SystemTime> {
     Ok(marker()?.metadata()?.modified()?)
 }
 
-/// None if it is further off than any process puts it, as after a clock was set back.
+/// Returns the time left until `until`. Returns `None` if that time has passed, or is later than any process
+/// would set, as after the clock was set back.
 fn time_left(until: SystemTime) -> Option<Duration> {
     until.duration_since(SystemTime::now()).ok().filter(|left| *left <= AFTER_OPENING)
 }
 
-/// True if the marker is still as it was `seen`, and has run out. Of the processes that try at once, one wins.
+/// Claims the right to open a page. Returns true if the marker file's time is still `seen` and has passed. If
+/// several processes try at once, only one succeeds.
 fn claim(seen: SystemTime) -> Result<bool> {
     let file = marker()?;
     file.lock()?;
     let is_won =
         file.metadata()?.modified()? == seen && time_left(seen).is_none_or(|left| left.as_secs() == 0);
-    is_won.then(|| file.set_modified(SystemTime::now() + AFTER_OPENING)).transpose()?;
+    if is_won {
+        file.set_modified(SystemTime::now() + AFTER_OPENING)?;
+    }
     Ok(is_won)
 }
 
-/// A tab is open, and in use. Blocks.
+/// Records that a tab is open and in use, so that no process opens another page. Blocks on file I/O.
 pub fn note_watching() {
     let _ = marker().and_then(|file| file.set_modified(SystemTime::now() + AFTER_A_POLL));
 }

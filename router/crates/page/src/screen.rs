@@ -1,4 +1,4 @@
-//! Answering a request for a screen, and a tab's polls for whether it has changed.
+//! Answers requests for a screen. A poll gets an empty response if nothing that the screen shows has changed.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
@@ -12,14 +12,19 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use maud::html;
+use toolsift_core::router::Router;
+use toolsift_server::http::header_text;
 
 use super::{
-    Page, activity, approvals, layout, opener, search, servers,
-    view::{Params, View, header_text},
+    Page, activity,
+    approvals::{self, ApprovalsData},
+    layout, opener, search, servers,
+    view::{Params, View},
 };
 
-/// A poll sends the stamp of what its tab shows.
+/// The header in which a poll sends the stamp of the screen that its tab shows.
 const STAMP_HEADER: &str = "x-toolsift-stamp";
+/// The header that a poll sends if its tab was visible recently.
 const WATCHING_HEADER: &str = "x-toolsift-watching";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,11 +35,12 @@ pub enum Screen {
     Activity,
 }
 
-/// How things stand, in far less time than a screen takes to render.
-pub struct Glance {
-    /// Differs when the screen would.
+/// A summary of the current state, which is much cheaper to compute than a screen is to render.
+#[derive(Default)]
+pub struct Summary {
+    /// A hash that changes whenever the rendered screen would change.
     pub stamp: String,
-    /// The calls and changes that wait for a person.
+    /// How many calls and changed tools wait for the user's answer.
     pub waiting: usize,
 }
 
@@ -57,68 +63,66 @@ impl Screen {
         headers: HeaderMap,
     ) -> Response {
         let view = View::new(params, &headers);
-        let (own, is_watching) = (view.clone(), headers.contains_key(WATCHING_HEADER));
-        let shown = async {
-            let glance = page.blocking(move |page| {
-                is_watching.then(opener::note_watching);
-                self.glance(page, &own)
-            });
-            let (glance, own) = (glance.await?, view.clone());
-            if header_text(&headers, STAMP_HEADER) == Some(&glance.stamp) {
-                return Ok(StatusCode::NO_CONTENT.into_response());
-            }
-            let content = match self {
-                Self::Approvals => page.blocking(move |page| approvals::render(page, &own)).await,
-                Self::Servers => page.blocking(move |page| servers::render(page, &own)).await,
-                Self::Search => search::render(&page, &own).await,
-                Self::Activity => page.blocking(move |page| activity::render(page, &own)).await,
-            };
-            anyhow::Ok(layout::screen(&view, self, &glance, content?).into_response())
-        };
-        shown.await.unwrap_or_else(|error| {
+        self.respond(&page, &view, &headers).await.unwrap_or_else(|error| {
             let problem = html! {
                 p.notice.bad role="alert" {
                     (view.t("The store cannot be read: ", "无法读取存储：")) (page.masked(&format!("{error:#}")))
                 }
             };
-            let glance = Glance { stamp: String::new(), waiting: 0 };
-            (StatusCode::SERVICE_UNAVAILABLE, layout::screen(&view, self, &glance, problem)).into_response()
+            let screen = layout::screen(&view, self, &Summary::default(), problem);
+            (StatusCode::SERVICE_UNAVAILABLE, screen).into_response()
         })
     }
 
-    fn glance(self, page: &Arc<Page>, view: &View) -> Result<Glance> {
-        let (router, mut hasher) = (&page.router, DefaultHasher::new());
-        let (catalog, calls, changes) =
-            (router.servers.catalog(), router.approvals.waiting()?, router.approvals.changed_tools()?);
-        (view, catalog.generation, router.history.version()?, calls.len(), changes.len()).hash(&mut hasher);
+    async fn respond(self, page: &Arc<Page>, view: &View, headers: &HeaderMap) -> Result<Response> {
+        if headers.contains_key(WATCHING_HEADER) {
+            tokio::task::spawn_blocking(opener::note_watching).await?;
+        }
+        let owned = view.clone();
+        let (summary, data) = page.blocking(move |page| self.summarize(page, &owned)).await?;
+        if header_text(headers, STAMP_HEADER) == Some(&summary.stamp) {
+            return Ok(StatusCode::NO_CONTENT.into_response());
+        }
+        let owned = view.clone();
+        let content = match self {
+            Self::Approvals => page.blocking(move |page| Ok(approvals::render(page, &owned, data))).await?,
+            Self::Servers => page.blocking(move |page| servers::render(page, &owned)).await?,
+            Self::Search => search::render(page, view).await?,
+            Self::Activity => page.blocking(move |page| activity::render(page, &owned)).await?,
+        };
+        Ok(layout::screen(view, self, &summary, content).into_response())
+    }
+
+    /// Computes the screen's summary. Also returns the approvals data that was read for the summary, so that
+    /// the Approvals screen need not read the data again.
+    fn summarize(self, page: &Arc<Page>, view: &View) -> Result<(Summary, ApprovalsData)> {
+        let Router { servers, approvals, history, searcher, .. } = &*page.router;
+        let catalog = servers.catalog();
+        let calls = approvals.waiting()?;
+        let changes = approvals.changed_tools()?;
+        let mut standing = Vec::new();
+        let mut hasher = DefaultHasher::new();
+        (view, catalog.generation, history.version()?, calls.len(), changes.len()).hash(&mut hasher);
         match self {
             Self::Approvals => {
+                standing = approvals.standing()?;
                 calls.iter().for_each(|call| call.id().hash(&mut hasher));
-                router
-                    .approvals
-                    .standing()?
-                    .iter()
-                    .for_each(|grant| (&grant.id, grant.expires).hash(&mut hasher));
+                standing.iter().for_each(|grant| (&grant.id, grant.expires).hash(&mut hasher));
             }
             Self::Servers => {
-                (router.servers.stored_health(&catalog)?, router.servers.broken_edit()).hash(&mut hasher);
+                (servers.stored_health(&catalog)?, servers.broken_edit()).hash(&mut hasher);
                 catalog.servers.iter().for_each(|server| page.logins.state_of(server).hash(&mut hasher));
                 page.costs().map(|costs| costs.generation).hash(&mut hasher);
             }
-            Self::Search => {
-                let index = router.searcher.index();
-                (index.pending(), index.models().len()).hash(&mut hasher);
-            }
+            Self::Search => (searcher.index().pending(), searcher.index().models().len()).hash(&mut hasher),
             Self::Activity => {
-                (
-                    router.history.stamp()?,
-                    router.history.running()?,
-                    toolsift_store::now() / activity::period(view),
-                )
-                    .hash(&mut hasher);
+                let (_, _, period, _) = activity::range(view);
+                (history.stamp()?, history.running()?, toolsift_store::now() / period).hash(&mut hasher);
                 page.costs().map(|costs| costs.generation).hash(&mut hasher);
             }
         }
-        Ok(Glance { stamp: format!("{:x}", hasher.finish()), waiting: calls.len() + changes.len() })
+        let summary =
+            Summary { stamp: format!("{:x}", hasher.finish()), waiting: calls.len() + changes.len() };
+        Ok((summary, ApprovalsData { calls, changes, standing }))
     }
 }

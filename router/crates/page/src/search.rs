@@ -1,10 +1,12 @@
-//! The screen for trying a request, and teaching its answer.
+//! The Search screen, where the user tries a query, sees how the tools rank, and teaches toolsift the right
+//! tool.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use maud::{Markup, html};
 use toolsift_core::{
+    catalog::Tool,
     meta,
     search::{Found, Hit, Wait},
     tokens,
@@ -16,15 +18,19 @@ use super::{
 };
 
 pub async fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
-    let (query, hint) = (view.param("q"), view.t("What should a tool do?", "想让工具做什么？"));
+    let query = view.param("q");
+    let hint = view.t("What should a tool do?", "想让工具做什么？");
     let results = match query {
         "" => {
-            // The model loads while the user types.
+            // Start loading the embedding model now, so that the model is ready by the time the user has
+            // typed a query.
             let index = page.router.searcher.index();
             tokio::spawn(async move { index.ready(false, Wait::Briefly).await });
-            empty(
-                html! { (view.t("Type a request as you would to your model, in English or Chinese.", "像对模型说话那样输入请求，中文或英文均可。")) },
-            )
+            let prompt = view.t(
+                "Type a request as you would to your model, in English or Chinese.",
+                "像对模型说话那样输入请求，中文或英文均可。",
+            );
+            empty(prompt)
         }
         _ => match meta::preview(&page.router, query).await {
             Ok((reply, found)) => {
@@ -46,13 +52,14 @@ pub async fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
 }
 
 fn results(page: &Page, view: &View, reply: &str, found: &Found) -> Markup {
-    let (query, catalog) = (view.param("q"), page.router.servers.catalog());
+    let query = view.param("q");
+    let catalog = page.router.servers.catalog();
     let taught = page.router.searcher.taught(query);
-    let teach = |name: &str, is_taught: bool| {
+    let teach = |tool: &Tool| {
         html! {
             form method="post" {
-                (action("teach", name)) input type="hidden" name="text" value=(query);
-                @if is_taught { button name="choice" value="forget" { (view.t("Forget", "忘记")) } }
+                (action("teach", &tool.name)) input type="hidden" name="text" value=(query);
+                @if taught.contains(&tool.id()) { button name="choice" value="forget" { (view.t("Forget", "忘记")) } }
                 @else { button { (view.t("This is right", "就是它")) } }
             }
         }
@@ -71,11 +78,10 @@ fn results(page: &Page, view: &View, reply: &str, found: &Found) -> Markup {
                 h2 { (view.t("Ranking", "匹配结果")) }
                 ol.hits {
                     @for hit in &found.hits {
-                        @let is_taught = taught.contains(&hit.tool.id());
                         li.card #{ "hit-" (hit.tool.name) } {
                             .heading {
-                                h3 { code { (hit.tool.label()) } @if is_taught { " " span.tag.good { (view.t("learned", "已学习")) } } }
-                                (teach(&hit.tool.name, is_taught))
+                                h3 { code { (hit.tool.label()) } @if taught.contains(&hit.tool.id()) { " " span.tag.good { (view.t("learned", "已学习")) } } }
+                                (teach(&hit.tool))
                             }
                             p.muted { (page.without_secrets(&hit.tool.summary(160))) }
                             (evidence(view, hit, best))
@@ -83,7 +89,7 @@ fn results(page: &Page, view: &View, reply: &str, found: &Found) -> Markup {
                     }
                 }
                 @for tool in unranked.filter_map(|id| catalog.with_id(id)) {
-                    .card.heading { span { code { (tool.label()) } " " span.tag.good { (view.t("learned", "已学习")) } } (teach(&tool.name, true)) }
+                    .card.heading { span { code { (tool.label()) } " " span.tag.good { (view.t("learned", "已学习")) } } (teach(tool)) }
                 }
                 form #other.grow method="post" {
                     input type="hidden" name="action" value="teach"; input type="hidden" name="text" value=(query);
@@ -99,24 +105,25 @@ fn results(page: &Page, view: &View, reply: &str, found: &Found) -> Markup {
     }
 }
 
-/// The score as the sum of its signals. `best` is the score that nearly fills the bar.
+/// Renders a hit's score as a bar and as the sum of its ranking signals. A score of `best` fills the bar.
 fn evidence(view: &View, hit: &Hit, best: f32) -> Markup {
-    let Some(e) = hit.evidence else {
+    let Some(evidence) = hit.evidence else {
         return html! { p.signals { (view.t("The request names it.", "请求中直接写出了它的名称。")) } };
     };
     let signals = [
-        (view.t("meaning", "语义"), "meaning", e.meaning),
-        (view.t("words", "字面"), "words", e.words),
-        (view.t("name", "名称"), "name", e.name),
-        (view.t("learned", "学习所得"), "learned", e.learned),
-        (view.t("clause", "分句"), "other", e.clause),
-        (view.t("server", "所属服务器"), "other", e.group),
-        (view.t("typical", "典型性"), "other", e.typical),
-        (view.t("product", "产品名"), "other", e.product),
-        (view.t("deprecated", "已弃用"), "other", e.deprecated),
+        (view.t("meaning", "语义"), "meaning", evidence.meaning),
+        (view.t("words", "字面"), "words", evidence.words),
+        (view.t("name", "名称"), "name", evidence.name),
+        (view.t("learned", "学习所得"), "learned", evidence.learned),
+        (view.t("clause", "分句"), "other", evidence.clause),
+        (view.t("server", "所属服务器"), "other", evidence.group),
+        (view.t("typical", "典型性"), "other", evidence.typical),
+        (view.t("product", "产品名"), "other", evidence.product),
+        (view.t("deprecated", "已弃用"), "other", evidence.deprecated),
     ];
     let signals: Vec<_> = signals.into_iter().filter(|(.., value)| value.abs() >= 0.005).collect();
-    // What counts against it shrinks the rest, so that the bar is as long as the score.
+    // Negative signals get no segment. The positive segments are scaled down instead, so that the bar's
+    // length matches the score.
     let gained: f32 = signals.iter().map(|(.., value)| value.max(0.0)).sum();
     let scale = 100.0 * hit.score.max(0.0) / best / gained.max(f32::EPSILON);
     let bars = signals.iter().scan(0.0, |end, (_, class, value)| {

@@ -1,40 +1,50 @@
-//! The screen of servers: how each fares in all windows and replicas, and what it costs.
+//! The Servers screen, which shows each upstream's token cost, and its health across all toolsift processes
+//! that share the store.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use maud::{Markup, html};
-use toolsift_config::Skipped;
+use toolsift_config::{Skipped, is_toml};
 use toolsift_core::catalog::{Catalog, Server};
 use toolsift_store::StoredHealth;
 use toolsift_util::{hash_of, text};
 
 use super::{
     Page,
-    costs::Counted,
+    costs::TokenCounts,
     logins::LoginState,
     tools,
-    view::{View, action, number, query, switch, time},
+    view::{Switch, View, action, number, query, time},
 };
 
+/// What every row of the Servers screen needs. The values are computed once per rendering.
+pub struct RowContext<'a> {
+    pub page: &'a Page,
+    pub view: &'a View,
+    pub catalog: &'a Catalog,
+    pub costs: Option<&'a TokenCounts>,
+    /// True if there is a config file that the switches can edit, which rules out TOML.
+    pub can_edit: bool,
+}
+
 pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
-    let (servers, costs) = (&page.router.servers, page.costs());
-    let (catalog, chosen) = (servers.view(&page.router.local), view.param("server"));
+    let servers = &page.router.servers;
+    let catalog = servers.view(&page.router.local);
+    let costs = page.costs();
+    let config_path = servers.config_path();
+    let can_edit = config_path.as_ref().is_some_and(|path| !is_toml(path));
+    let context = RowContext { page, view, catalog: &catalog, costs: costs.as_deref(), can_edit };
+    let chosen = view.param("server");
     let shows_tools = !chosen.is_empty() || !view.param("q").is_empty();
     let is_shown = |name: &str| !shows_tools || name.trim() == chosen;
-    let active = catalog
-        .servers
-        .iter()
-        .zip(servers.stored_health(&catalog)?)
-        .filter(|(server, _)| is_shown(&server.name));
-    let active = active.map(|(server, health)| {
-        (server.name.clone(), row(page, view, &catalog, server, &health, costs.as_deref()))
-    });
+    let active = catalog.servers.iter().zip(servers.stored_health(&catalog)?);
+    let active = active.filter(|(server, _)| is_shown(&server.name));
+    let active = active.map(|(server, health)| (server.name.clone(), row(&context, server, &health)));
     let skipped = servers.skipped().into_iter().filter(|(name, _)| is_shown(name));
-    let mut rows: Vec<_> = active
-        .chain(skipped.map(|(name, why)| (name.clone(), skipped_row(page, view, &name, why))))
-        .collect();
-    // By name, so that a switch stays where it is when it is pressed.
+    let skipped = skipped.map(|(name, why)| (name.clone(), skipped_row(&context, &name, why)));
+    let mut rows: Vec<_> = active.chain(skipped).collect();
+    // Rows are sorted by name, so that a server's row does not move when the server is switched on or off.
     rows.sort_by_key(|(name, _)| name.to_lowercase());
     let hint = view.t("Find a tool by name", "按名称查找工具");
     Ok(html! {
@@ -51,7 +61,7 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
         @if let Some(error) = servers.broken_edit() {
             p #broken.notice.bad { (view.t("The last edit of the config is not in force: ", "配置文件的最近一次修改未生效：")) (page.masked(&error)) }
         }
-        @if !shows_tools { (totals(view, &catalog, costs.as_deref())) }
+        @if !shows_tools { (totals(&context)) }
         @if !rows.is_empty() {
             #servers.scroll { table {
                 thead { tr {
@@ -64,10 +74,10 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
         } @else if !shows_tools {
             (first_steps(page, view))
         }
-        @if shows_tools { (tools::render(page, view, &catalog, costs.as_deref())) }
-        @if let Some(path) = servers.config_path().filter(|path| path.exists()) {
+        @if shows_tools { (tools::render(&context)) }
+        @if let Some(path) = config_path.filter(|path| path.exists()) {
             p #config.muted {
-                @if page.can_edit() { (view.t("The switches edit ", "开关会修改 ")) }
+                @if can_edit { (view.t("The switches edit ", "开关会修改 ")) }
                 @else { (view.t("The switches cannot edit a TOML config. Edit it yourself: ", "开关无法修改 TOML 配置，请手动编辑：")) }
                 code { (path.display()) }
             }
@@ -75,7 +85,7 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
     })
 }
 
-/// How to get a first server, if there is none.
+/// Renders the instructions for adding a first server. Renders nothing if the config already has a server.
 pub fn first_steps(page: &Page, view: &View) -> Markup {
     let servers = &page.router.servers;
     if !servers.catalog().servers.is_empty() || !servers.skipped().is_empty() {
@@ -92,8 +102,8 @@ pub fn first_steps(page: &Page, view: &View) -> Markup {
     }
 }
 
-fn totals(view: &View, catalog: &Catalog, costs: Option<&Counted>) -> Markup {
-    let count = |pick: fn(&Counted) -> usize| costs.map_or("…".into(), |costs| number(pick(costs)));
+fn totals(&RowContext { view, catalog, costs, .. }: &RowContext) -> Markup {
+    let count = |pick: fn(&TokenCounts) -> usize| costs.map_or("…".into(), |costs| number(pick(costs)));
     html! {
         dl #totals.figures {
             div { dt { (view.t("Tools offered", "可用工具")) } dd { (number(catalog.tools.len())) } }
@@ -103,22 +113,18 @@ fn totals(view: &View, catalog: &Catalog, costs: Option<&Counted>) -> Markup {
     }
 }
 
-fn row(
-    page: &Page,
-    view: &View,
-    catalog: &Catalog,
-    server: &Server,
-    health: &StoredHealth,
-    costs: Option<&Counted>,
-) -> Markup {
-    let (name, tools, login) = (server.name.as_str(), catalog.tools_of(server), page.logins.state_of(server));
-    let tokens = costs
-        .map_or("…".into(), |costs| number(tools.clone().filter_map(|tool| costs.of(tool)).sum::<usize>()));
+fn row(context: &RowContext, server: &Server, health: &StoredHealth) -> Markup {
+    let &RowContext { page, view, catalog, costs, can_edit } = context;
+    let name = server.name.as_str();
+    let login = page.logins.state_of(server);
+    let offered = catalog.tools_of(server).count();
+    let cost = |costs: &TokenCounts| catalog.tools_of(server).filter_map(|tool| costs.for_tool(tool)).sum();
+    let tokens = costs.map(cost).map_or("…".into(), number::<usize>);
     let unset = server.entry.as_ref().and_then(|entry| entry.unset_variable());
-    let is_unknown = server
-        .entry
-        .as_ref()
-        .is_some_and(|entry| unset.is_some() && page.router.servers.hosts_key(entry).is_none());
+    // If the entry needs a variable that this process lacks, the server's state is known only once a host
+    // that has the variable has started the server.
+    let is_unknown = unset.is_some()
+        && server.entry.as_ref().is_some_and(|entry| page.router.servers.hosts_key(entry).is_none());
     let (tone, state) = match health.running {
         _ if is_unknown => ("", view.t("not started yet", "尚未启动").into()),
         _ if health.is_failing => ("bad", view.t("failing", "故障").to_owned()),
@@ -129,11 +135,11 @@ fn row(
     };
     html! {
         tr {
-            td { (switch("switch-server", name, true, server.entry.is_none() || !page.can_edit())) }
+            td { (Switch { action: "switch-server", subject: name, is_on: true, is_editable: can_edit && server.entry.is_some() }) }
             th scope="row" { a href=(query([("server", name)])) { (text::one_line(name)) } }
             td { span.tag.(tone) { (state) } }
             td { (login_cell(view, name, &login)) }
-            td.end data-unit=(view.t("tools", "个工具")) { (number(tools.count())) @if server.listing.tools.len() > catalog.tools_of(server).count() { span.muted { " / " (number(server.listing.tools.len())) } } }
+            td.end data-unit=(view.t("tools", "个工具")) { (number(offered)) @if server.listing.tools.len() > offered { span.muted { " / " (number(server.listing.tools.len())) } } }
             td.end data-unit=(view.t("tokens", "token")) { (tokens) }
             td.end { @if server.entry.is_some() && unset.is_none() {
                 form method="post" data-pending=(view.t("Checking…", "正在检查…")) { (action("check", name)) button.quiet { (view.t("Check", "检查")) } }
@@ -148,7 +154,8 @@ fn row(
         @if let LoginState::Failed(error) = &login { tr.more { td {} td colspan="6" { pre.bad { (error) } } } }
         @if let Some((error, at)) = health.last_error.as_ref().filter(|_| !is_unknown) {
             tr.more { td {} td colspan="6" {
-                // A new id makes the script replace it, so a new failure unfolds it.
+                // The id changes with each new failure. The script then replaces the element instead of
+                // patching it, so the new error appears expanded.
                 details #{ "error-" (hash_of(name)) (at) (health.is_failing) } open[health.is_failing] {
                     summary.muted { (view.t("Last error, ", "最近的错误，")) (time(*at)) }
                     pre.bad[health.is_failing] { @for line in error.lines() { (text::one_line(line)) "\n" } }
@@ -165,13 +172,14 @@ fn login_cell(view: &View, name: &str, login: &LoginState) -> Markup {
             LoginState::NotRemote => {},
             LoginState::InConfig => span.muted { (view.t("header in the config", "配置中的请求头")) },
             LoginState::LoggedIn => .inline { (view.t("logged in", "已登录")) (button("log-out", view.t("Log out", "退出"))) },
-            LoginState::Begun(url) => a href=(url) target="_blank" rel="noreferrer" { (view.t("Continue at its provider", "前往授权页面")) },
+            LoginState::InProgress(url) => a href=(url) target="_blank" rel="noreferrer" { (view.t("Continue at its provider", "前往授权页面")) },
             LoginState::LoggedOut | LoginState::Failed(_) => .inline { span.muted { (view.t("none", "未登录")) } (button("log-in", view.t("Log in", "登录"))) },
         }
     }
 }
 
-fn skipped_row(page: &Page, view: &View, name: &str, why: Skipped) -> Markup {
+/// Renders the row of an entry that toolsift does not run.
+fn skipped_row(&RowContext { view, can_edit, .. }: &RowContext, name: &str, why: Skipped) -> Markup {
     let state = match why {
         Skipped::Disabled => view.t("off", "已停用"),
         Skipped::IsThisProxy => view.t("toolsift itself", "toolsift 自身"),
@@ -179,7 +187,7 @@ fn skipped_row(page: &Page, view: &View, name: &str, why: Skipped) -> Markup {
     };
     html! {
         tr {
-            td { (switch("switch-server", name, false, !matches!(why, Skipped::Disabled) || !page.can_edit())) }
+            td { (Switch { action: "switch-server", subject: name, is_on: false, is_editable: can_edit && matches!(why, Skipped::Disabled) }) }
             th.muted scope="row" { (text::one_line(name)) }
             td { span.tag { (state) } }
             td colspan="4" {}

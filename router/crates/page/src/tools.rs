@@ -1,6 +1,6 @@
-//! The list of a server's tools, each with its switch.
+//! The table of tools on the Servers screen, with a switch to turn each tool on or off.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 use maud::{Markup, html};
 use toolsift_core::catalog::{Catalog, Tool, Withheld};
@@ -8,16 +8,17 @@ use toolsift_eval::lint;
 use toolsift_util::Globs;
 
 use super::{
-    Page,
-    costs::Counted,
-    view::{View, action, empty, number, switch},
+    servers::RowContext,
+    view::{Switch, View, action, empty, number},
 };
 
 const PER_PAGE: usize = 200;
 
-/// The rules in `deny` that name `tool` alone. None if something else keeps it out too, which no switch can undo.
+/// Returns the `deny` rules that name exactly `tool`, which the tool's switch removes to turn the tool on.
+/// Returns `None` if there are none, or if a glob, `allow` or the entry's filters also hide the tool.
 pub fn own_rules<'a>(catalog: &'a Catalog, tool: &Tool) -> Option<Vec<&'a str>> {
-    let (settings, spellings) = (&catalog.settings, tool.spellings());
+    let settings = &catalog.settings;
+    let spellings = tool.spellings();
     let rules = settings.deny.matching(&spellings);
     let is_own = |rule: &&str| spellings.iter().any(|name| Globs::literal(name) == *rule);
     let is_permitted = settings.allow.as_ref().is_none_or(|allow| allow.matches(&spellings))
@@ -29,11 +30,12 @@ pub fn off_by_rule(view: &View) -> &'static str {
     view.t("off by a wider rule in the config", "被配置中的其他规则停用")
 }
 
-pub fn render(page: &Page, view: &View, catalog: &Catalog, costs: Option<&Counted>) -> Markup {
-    let (server, part) = (view.param("server"), view.param("q").to_lowercase());
-    let offered = catalog.all_tools().map(|tool| (None, tool));
-    let mut tools: Vec<_> =
-        offered.chain(catalog.withheld_tools().map(|(why, tool)| (Some(*why), tool))).collect();
+pub fn render(context: &RowContext) -> Markup {
+    let &RowContext { view, catalog, costs, .. } = context;
+    let server = view.param("server");
+    let part = view.param("q").to_lowercase();
+    let mut tools: Vec<_> = catalog.all_tools().map(|tool| (None, tool)).collect();
+    tools.extend(catalog.withheld_tools().map(|(why, tool)| (Some(*why), tool)));
     tools.retain(|(_, tool)| {
         (server.is_empty() || tool.server.name.trim() == server)
             && tool.spellings().iter().any(|name| name.to_lowercase().contains(&part))
@@ -46,7 +48,7 @@ pub fn render(page: &Page, view: &View, catalog: &Catalog, costs: Option<&Counte
     html! {
         section #tools {
             h2 { (view.t("Tools", "工具")) }
-            @if tools.is_empty() { (empty(html! { (why_none(page, view, catalog)) })) } @else {
+            @if tools.is_empty() { (empty(why_none(context))) } @else {
                 .scroll { table {
                     thead { tr {
                         @for heading in view.t(["On", "Tool", "Kind"], ["启用", "工具", "类型"]) { th { (heading) } }
@@ -55,8 +57,8 @@ pub fn render(page: &Page, view: &View, catalog: &Catalog, costs: Option<&Counte
                     tbody {
                         @for (why, tool) in &tools[from..to] {
                             tr #{ "tool-" (tool.name) } {
-                                (cells(page, view, catalog, tool, *why, readers.contains(&tool.name)))
-                                td.end data-unit=(view.t("tokens", "token")) { (costs.and_then(|costs| costs.of(tool)).map_or("…".into(), number)) }
+                                (cells(context, tool, *why, &readers))
+                                td.end data-unit=(view.t("tokens", "token")) { (costs.and_then(|costs| costs.for_tool(tool)).map_or("…".into(), number)) }
                             }
                         }
                     }
@@ -73,8 +75,8 @@ pub fn render(page: &Page, view: &View, catalog: &Catalog, costs: Option<&Counte
     }
 }
 
-/// Why the list has no tool.
-fn why_none(page: &Page, view: &View, catalog: &Catalog) -> &'static str {
+/// Returns the message that explains why the table of tools is empty.
+fn why_none(&RowContext { page, view, catalog, .. }: &RowContext) -> &'static str {
     let name = view.param("server");
     let is_off = page.router.servers.skipped().iter().any(|(skipped, _)| skipped.trim() == name);
     match catalog.servers.iter().find(|server| server.name.trim() == name) {
@@ -92,15 +94,11 @@ fn why_none(page: &Page, view: &View, catalog: &Catalog) -> &'static str {
     }
 }
 
-fn cells(
-    page: &Page,
-    view: &View,
-    catalog: &Catalog,
-    tool: &Arc<Tool>,
-    why: Option<Withheld>,
-    seems_to_read: bool,
-) -> Markup {
-    let can_edit = tool.server.entry.is_some() && page.can_edit();
+/// Renders a tool's switch, name and kind. `why` is the reason that the tool is hidden from clients, if it
+/// is. `readers` holds the names of the unannotated tools that appear to be read-only.
+fn cells(context: &RowContext, tool: &Tool, why: Option<Withheld>, readers: &HashSet<String>) -> Markup {
+    let &RowContext { page, view, catalog, .. } = context;
+    let can_edit = context.can_edit && tool.server.entry.is_some();
     let is_off = why == Some(Withheld::Denied);
     let is_fixed = is_off && own_rules(catalog, tool).is_none();
     let note = match why {
@@ -115,12 +113,12 @@ fn cells(
         _ => (!tool.is_annotated()).then(|| ("on", view.t("Mark read-only", "标为只读"))),
     };
     html! {
-        td { (switch("switch-tool", &tool.name, !is_off, is_fixed || !can_edit)) }
+        td { (Switch { action: "switch-tool", subject: &tool.name, is_on: !is_off, is_editable: can_edit && !is_fixed }) }
         td { code { (tool.label()) } br; span.muted { (page.without_secrets(&tool.summary(160))) } }
         td { .inline {
             @if tool.is_read_only() { span.tag.good { (view.t("reads", "只读")) } }
             @else if tool.is_annotated() { span.tag { (view.t("writes", "写入")) } }
-            @else if seems_to_read { span.tag { (view.t("seems to read", "看似只读")) } }
+            @else if readers.contains(&tool.name) { span.tag { (view.t("seems to read", "看似只读")) } }
             @else { span.tag { (view.t("does not say", "未标注")) } }
             @if let Some(note) = note { span.tag.warn { (note) } }
             @if let Some((choice, label)) = mark.filter(|_| can_edit) {

@@ -1,28 +1,28 @@
-//! What one request asks to see, and in which language.
+//! A request's query parameters, language and theme, and the small pieces of markup that several screens
+//! share.
 
 use std::collections::BTreeMap;
 
 use axum::http::{HeaderMap, header};
-use maud::{Markup, html};
+use maud::{Markup, Render, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use toolsift_server::http::header_text;
 use toolsift_util::text;
 
 pub type Params = BTreeMap<String, String>;
 
+/// How one request wants a screen shown: its query parameters, its language and its theme.
 #[derive(Clone, Hash)]
 pub struct View {
     params: Params,
-    pub is_chinese: bool,
-    /// None follows the system.
+    is_chinese: bool,
+    /// "light" or "dark" if the user has chosen a theme. `None` follows the system's theme.
     pub theme: Option<&'static str>,
 }
 
-pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name).map(|value| value.to_str().unwrap_or_default())
-}
-
+/// Returns the values of all cookies with this `name`.
 pub fn cookies<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a str> {
-    // Another local site's cookie may not be ASCII.
+    // The header is split as bytes, because another local site's cookie in the same header may not be ASCII.
     let pairs =
         headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
     pairs.filter_map(move |pair| str::from_utf8(pair).ok()?.trim().strip_prefix(name)?.strip_prefix('='))
@@ -38,23 +38,25 @@ impl View {
         Self { params, is_chinese: language.is_some_and(|tag| tag.starts_with("zh")), theme }
     }
 
-    /// Each text stands beside its translation, so that none can lack one.
+    /// Translates: returns the value for the user's language. Every text is written next to its translation,
+    /// so no text can lack a translation.
     pub fn t<T>(&self, english: T, chinese: T) -> T {
         if self.is_chinese { chinese } else { english }
     }
 
-    /// Empty if it is left out.
+    /// Returns a query parameter without surrounding spaces, or an empty string if the parameter is missing.
     pub fn param(&self, name: &str) -> &str {
         self.params.get(name).map_or("", |value| value.trim())
     }
 
-    /// This screen's address, with one parameter replaced.
+    /// Returns the query string of the current URL, with the parameter `name` set to `value`.
     pub fn with(&self, name: &str, value: &str) -> String {
         let others = self.params.iter().filter(|(other, _)| *other != name);
         query(others.map(|(name, value)| (name.as_str(), value.as_str())).chain([(name, value)]))
     }
 
-    /// Who made a call, as the audit log names them.
+    /// Returns the display name of a caller in the audit log: "local" or "anonymous" in the user's language,
+    /// or else an access token's name.
     pub fn who<'a>(&self, who: &'a str) -> &'a str {
         match who {
             "" | "local" => self.t("local", "本机"),
@@ -64,32 +66,28 @@ impl View {
     }
 }
 
+/// Builds a URL's query string. Pairs with an empty value are left out.
 pub fn query<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
     let given = pairs.into_iter().filter(|(_, value)| !value.is_empty());
-    format!(
-        "?{}",
-        given
-            .map(|(name, value)| format!("{}={}", encode(name), encode(value)))
-            .collect::<Vec<_>>()
-            .join("&")
-    )
+    let encoded: Vec<_> = given.map(|(name, value)| format!("{}={}", encode(name), encode(value))).collect();
+    format!("?{}", encoded.join("&"))
 }
 
-/// The script writes it in the reader's time zone.
+/// Renders a timestamp, which `page.js` rewrites in the user's time zone.
 pub fn time(millis: i64) -> Markup {
     let stamp = text::timestamp(millis);
     html! { time data-time=(millis) datetime=(stamp) { (stamp) } }
 }
 
-/// As in 12,345.
-pub fn number(value: impl ToString) -> String {
+/// Formats a whole number with thousands separators, as in 12,345.
+pub fn number<T: ToString>(value: T) -> String {
     let digits = value.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
 }
 
-/// A form's fields that say what it does, and to what.
+/// Renders the hidden fields that name a form's action, and the subject that the action applies to.
 pub fn action(name: &str, subject: &str) -> Markup {
     html! {
         input type="hidden" name="action" value=(name);
@@ -97,16 +95,27 @@ pub fn action(name: &str, subject: &str) -> Markup {
     }
 }
 
-pub fn switch(name: &str, subject: &str, is_on: bool, is_fixed: bool) -> Markup {
-    html! {
-        form method="post" {
-            (action(name, subject))
-            button.switch role="switch" aria-checked=(is_on) aria-label=(subject) name="choice"
-                value=(if is_on { "off" } else { "on" }) disabled[is_fixed] {}
+/// An on/off switch that submits an action when it is pressed.
+pub struct Switch<'a> {
+    pub action: &'a str,
+    pub subject: &'a str,
+    pub is_on: bool,
+    pub is_editable: bool,
+}
+
+impl Render for Switch<'_> {
+    fn render(&self) -> Markup {
+        html! {
+            form method="post" {
+                (action(self.action, self.subject))
+                button.switch role="switch" aria-checked=(self.is_on) aria-label=(self.subject) name="choice"
+                    value=(if self.is_on { "off" } else { "on" }) disabled[!self.is_editable] {}
+            }
         }
     }
 }
 
-pub fn empty(text: Markup) -> Markup {
+/// Renders the message that stands in for an empty list or table.
+pub fn empty(text: impl Render) -> Markup {
     html! { p.empty { (text) } }
 }
