@@ -1,41 +1,48 @@
-//! Reading labelled queries.
+//! Reads a file of cases, in JSON Lines or CSV. A case is a query with labels that name the tools that answer
+//! the query.
 
 use std::{collections::HashMap, path::Path};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use toolsift_core::catalog::Catalog;
 use toolsift_protocol::tool::ToolId;
 use toolsift_util::text;
 
-use super::sheet;
+use super::spreadsheet;
 
+/// A query, and the tools in the catalog that answer the query.
 pub struct Case {
-    /// Its file and line.
-    pub at: String,
+    /// The case's file and line number, for messages.
+    pub location: String,
     pub query: String,
-    /// Exposed names. None means that no tool fits.
+    /// The exposed names of the tools that answer the query. Empty if no tool should fit the query.
     pub relevant: Vec<String>,
-    /// What kind of request it is, or nothing.
+    /// The user's name for the kind of query, by which the report groups cases. May be empty.
     pub style: String,
+    /// The arguments with which `toolsift eval --call` calls the first relevant tool.
     pub arguments: Option<Value>,
 }
 
-/// A line's number, and what is wrong with it.
-pub struct BadLine(pub usize, pub String);
+/// The number of a line that cannot be parsed, and a description of the problem.
+pub(crate) struct BadLine(pub usize, pub String);
 
+/// The contents of a file of cases.
+#[derive(Default)]
 pub struct Cases {
     pub cases: Vec<Case>,
+    /// A message for each label that matches no tool, or several tools.
     pub unknown_labels: Vec<String>,
 }
 
+/// A case as the file has it, before its labels are matched to tools.
 #[derive(Deserialize)]
-pub struct RawCase {
+pub(crate) struct RawCase {
     #[serde(skip)]
     pub line: usize,
     pub query: String,
-    pub relevant: Labels,
+    pub relevant: ToolLabels,
     #[serde(default)]
     pub style: Value,
     pub arguments: Option<Value>,
@@ -46,71 +53,70 @@ pub struct RawCase {
     untagged,
     expecting = "\"relevant\" must be a list of tool names, or of {\"server\", \"tool\"} objects"
 )]
-pub enum Labels {
-    Many(Vec<Label>),
-    One(Label),
+pub(crate) enum ToolLabels {
+    Many(Vec<ToolLabel>),
+    One(ToolLabel),
 }
 
+/// A case's reference to a tool: a name, which may be loosely written, or the exact server and tool.
 #[derive(Deserialize)]
 #[serde(untagged)]
-pub enum Label {
+pub(crate) enum ToolLabel {
     Name(String),
     Exact(ToolId),
 }
 
+/// Reads the cases in a file, and matches their labels to the tools in `catalog`. Fails if no case can be
+/// scored.
 pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     if ["xlsx", "xls", "ods", "numbers"].contains(&extension.as_str()) {
         bail!("{} is a workbook; save its sheet as CSV UTF-8", path.display());
     }
-    let (content, file) = (text::read_file(path)?.replace("\r\n", "\n").replace('\r', "\n"), path.display());
+    let file = path.display();
+    let content = text::read_file(path)?.replace("\r\n", "\n").replace('\r', "\n");
     let is_json = extension.contains("json") || content.trim_start().starts_with('{');
-    let written = if is_json { json_lines(&content) } else { sheet::rows(&content, catalog) };
+    let raw_cases = if is_json { json_lines(&content) } else { spreadsheet::rows(&content, catalog) };
+    let raw_cases = raw_cases.map_err(|BadLine(line, problem)| anyhow!("{file}:{line}: {problem}"))?;
     let by_id: HashMap<_, _> = catalog.tools.iter().map(|tool| (tool.id(), tool)).collect();
-    let mut all = Cases { cases: Vec::new(), unknown_labels: Vec::new() };
-    for RawCase { line, query, relevant, style, arguments } in
-        written.map_err(|BadLine(line, problem)| anyhow!("{file}:{line}: {problem}"))?
-    {
-        let mut case = Case {
-            at: format!("{file}:{line}"),
-            query: query.trim().to_owned(),
-            relevant: Vec::new(),
-            style: match style {
-                Value::Null => String::new(),
-                Value::String(style) => style.trim().to_owned(),
-                other => other.to_string(),
-            },
-            arguments,
+    let mut all = Cases::default();
+    for RawCase { line, query, relevant, style, arguments } in raw_cases {
+        let location = format!("{file}:{line}");
+        let query = query.trim().to_owned();
+        ensure!(!query.is_empty(), "{location}: the query is empty");
+        let style = match style {
+            Value::Null => String::new(),
+            Value::String(style) => style.trim().to_owned(),
+            other => other.to_string(),
         };
-        if case.query.is_empty() {
-            bail!("{}: the query is empty", case.at);
-        }
         let labels = match relevant {
-            Labels::Many(labels) => labels,
-            Labels::One(label) => vec![label],
+            ToolLabels::Many(labels) => labels,
+            ToolLabels::One(label) => vec![label],
         };
+        let mut relevant = Vec::new();
         for label in &labels {
             let (name, matches) = match label {
-                Label::Name(name) => (name.clone(), catalog.matching(name)),
-                Label::Exact(id) => (id.to_string(), by_id.get(id).copied().into_iter().collect()),
+                ToolLabel::Name(name) => (name.clone(), catalog.matching(name)),
+                ToolLabel::Exact(id) => (id.to_string(), by_id.get(id).copied().into_iter().collect()),
             };
             match matches[..] {
-                [tool] if case.relevant.contains(&tool.name) => {}
-                [tool] => case.relevant.push(tool.name.clone()),
+                [tool] if relevant.contains(&tool.name) => {}
+                [tool] => relevant.push(tool.name.clone()),
                 [] => {
                     let hint = text::did_you_mean(&name, catalog.tools.iter().map(|tool| tool.name.as_str()));
                     let name = text::excerpt(&name, 100);
-                    all.unknown_labels.push(format!("{}: no tool is called \"{name}\"{hint}", case.at));
+                    all.unknown_labels.push(format!("{location}: no tool is called \"{name}\"{hint}"));
                 }
-                _ => all.unknown_labels.push(format!(
-                    "{}: several tools are called \"{name}\"; write it as {}",
-                    case.at, matches[0].name
-                )),
+                [first, ..] => {
+                    let problem = format!("several tools are called \"{name}\"; write it as {}", first.name);
+                    all.unknown_labels.push(format!("{location}: {problem}"));
+                }
             }
         }
-        // With no usable label it would count as a query that nothing should fit.
-        if labels.is_empty() || !case.relevant.is_empty() {
-            all.cases.push(case);
+        // A case whose labels all failed to match is dropped. Otherwise it would be scored as a query that no
+        // tool should fit.
+        if labels.is_empty() || !relevant.is_empty() {
+            all.cases.push(Case { location, query, relevant, style, arguments });
         }
     }
     if all.cases.is_empty() {

@@ -1,4 +1,4 @@
-//! A line chart of recall, as inline SVG.
+//! Draws the HTML report's line charts of recall as inline SVG.
 
 use maud::{Markup, html};
 
@@ -9,12 +9,14 @@ const RIGHT: f64 = 24.0;
 const TOP: f64 = 12.0;
 const BOTTOM: f64 = 42.0;
 
+/// One line of a chart.
 pub struct Series<'a> {
-    /// Also its CSS class.
+    /// The line's label in the legend, which is also its CSS class.
     pub name: &'a str,
     pub points: Vec<(f64, f64)>,
 }
 
+/// Draws recall, from 0 to 1, against an x axis that has at most five round steps.
 pub fn recall_chart(title: &str, x_label: &str, series: &[Series]) -> Markup {
     let highest = series.iter().flat_map(|series| &series.points).map(|(x, _)| *x).fold(1.0, f64::max);
     let magnitude = 10f64.powf((highest / 5.0).log10().floor());

@@ -1,20 +1,16 @@
-//! A report as one self-contained page. maud escapes all that it is given, and there is no script.
+//! Renders a report as one self-contained HTML page. The page has no script, and maud escapes all text that
+//! comes from outside.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use toolsift_util::text::excerpt;
 
 use super::{
-    Rankings, Report, SetReport,
     chart::{Series, recall_chart},
     metrics::{self, Quality},
+    report::{Rankings, Report, SetReport},
 };
 
-impl Rankings {
-    pub fn named(&self) -> [(&'static str, &Quality); 3] {
-        [("fused", &self.fused), ("words", &self.words), ("meaning", &self.meaning)]
-    }
-}
-
+/// Renders the HTML document of a report.
 pub fn page(report: &Report) -> String {
     let page = html! {
         (DOCTYPE)
@@ -40,6 +36,7 @@ pub fn page(report: &Report) -> String {
     page.into_string()
 }
 
+/// Renders a table that has a row of metrics for each of `rows`. `heading` is the title of the first column.
 fn scores<'a>(k: usize, heading: &str, rows: impl Iterator<Item = (&'a str, &'a Quality)>) -> Markup {
     html! {
         table {

@@ -1,4 +1,5 @@
-//! What learning from use would gain, with imperfect feedback.
+//! Simulates learned queries, to estimate how much learning from use would improve the ranking when some of
+//! the feedback is wrong.
 
 use anyhow::Result;
 use serde::Serialize;
@@ -6,63 +7,69 @@ use toolsift_core::search::Signals;
 use toolsift_store::Lessons;
 
 use super::{
-    Run,
     cases::Case,
-    metrics::{Sample, mean},
+    evaluation::Evaluator,
+    metrics::{CaseRanks, mean},
 };
 
+/// How many cases each trial uses as simulated tool calls to learn from.
 const USES: usize = 100;
-/// Every fifth use is of a wrong tool from the first five hits.
+/// In every fifth simulated call, the model picks a wrong tool from the first five hits.
 const WRONG_EVERY: usize = 5;
+/// How many times the simulation runs, each time with another random choice of cases to learn from.
 const TRIALS: u64 = 5;
 
-/// The change in hit@1 on queries that were not taught, in points.
+/// How much learning changes hit@1 on the queries that were not learned, in percentage points.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Gains {
     pub all: f64,
+    /// The change on the queries for which some right tool was called during the simulation.
     pub used_tools: f64,
+    /// The change on the queries for which no right tool was called during the simulation.
     pub unused_tools: f64,
 }
 
-/// None if there are too few cases to leave some unseen. Nothing is stored.
-pub async fn simulate(run: &Run<'_>, cases: &[&Case]) -> Result<Option<Gains>> {
+/// Runs the simulation, and stores nothing. Returns `None` if there are too few cases to keep enough of them
+/// unlearned for testing.
+pub async fn simulate(evaluator: &Evaluator<'_>, cases: &[&Case]) -> Result<Option<Gains>> {
     if cases.len() < 2 * USES {
         return Ok(None);
     }
-    let index = run.router.searcher.index();
+    let index = evaluator.router.searcher.index();
     index.set_lessons(Lessons::new().into());
     let mut before = Vec::new();
     for case in cases {
-        before.push((*case, run.search(case, Signals::Fused).await?));
+        before.push((*case, evaluator.search(case, Signals::Fused).await?));
     }
-    let mut changes = Vec::new();
+    let mut on_used = Vec::new();
+    let mut on_unused = Vec::new();
     for trial in 0..TRIALS {
         let mut random = fastrand::Rng::with_seed(trial);
         random.shuffle(&mut before);
-        let (mut lessons, mut used) = (Lessons::new(), Vec::new());
+        let mut learned = Lessons::new();
+        let mut used = Vec::new();
         for (n, (case, found)) in before[..USES].iter().enumerate() {
             let shown = found.hits.iter().take(5).map(|hit| &hit.tool);
             let wrong: Vec<_> = shown.filter(|tool| !case.relevant.contains(&tool.name)).collect();
-            let right = || run.catalog.visible(&case.relevant[0]);
-            let Some(tool) = random.choice(wrong).filter(|_| n % WRONG_EVERY == 0).or_else(right) else {
-                continue;
-            };
+            let right = || evaluator.catalog.visible(&case.relevant[0]);
+            let chosen = random.choice(wrong).filter(|_| n % WRONG_EVERY == 0).or_else(right);
+            let Some(tool) = chosen else { continue };
             if found.plausible().any(|hit| hit.tool.name == tool.name) {
-                lessons.entry(tool.id()).or_default().push(case.query.clone());
+                learned.entry(tool.id()).or_default().push(case.query.clone());
             }
             used.push(&tool.name);
         }
-        index.set_lessons(lessons.into());
+        index.set_lessons(learned.into());
         for (case, found) in &before[USES..] {
-            let change = Sample::new(case, &run.search(case, Signals::Fused).await?).hit(1)
-                - Sample::new(case, found).hit(1);
-            changes.push((case.relevant.iter().any(|name| used.contains(&name)), 100.0 * change));
+            let after = evaluator.search(case, Signals::Fused).await?;
+            let change = CaseRanks::new(case, &after).hit(1) - CaseRanks::new(case, found).hit(1);
+            let is_used = case.relevant.iter().any(|name| used.contains(&name));
+            let changes = if is_used { &mut on_used } else { &mut on_unused };
+            changes.push(100.0 * change);
         }
     }
-    let over = |groups: &[bool]| {
-        mean(changes.iter().filter(|(used, _)| groups.contains(used)).map(|(_, change)| *change))
-            .unwrap_or(0.0)
-    };
-    Ok(Some(Gains { all: over(&[true, false]), used_tools: over(&[true]), unused_tools: over(&[false]) }))
+    let all = [&on_used[..], &on_unused].concat();
+    let average = |changes: Vec<f64>| mean(changes.into_iter()).unwrap_or(0.0);
+    Ok(Some(Gains { all: average(all), used_tools: average(on_used), unused_tools: average(on_unused) }))
 }

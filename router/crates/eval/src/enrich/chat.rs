@@ -1,4 +1,4 @@
-//! An OpenAI-compatible chat endpoint.
+//! A client for an OpenAI-compatible chat completions endpoint.
 
 use std::time::Duration;
 
@@ -9,27 +9,32 @@ use toolsift_secrets::Secrets;
 use toolsift_upstream::{describe_http_error, http_client_for};
 use toolsift_util::{limits, text::excerpt};
 
-/// A local model on a laptop may take minutes.
+/// How long one request may take. A local model on a laptop can need minutes.
 const TIMEOUT: Duration = Duration::from_secs(300);
-const TRIES: u32 = 4;
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// The seconds to wait before each retry, if a busy endpoint sends no `Retry-After` header.
+const RETRY_SECONDS: [u64; 3] = [2, 4, 8];
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 
+/// A chat model at an endpoint.
 pub struct Chat {
     client: Client,
     url: Url,
     model: String,
     key: Option<String>,
+    /// The API key and any credentials in the URL, which are masked in error messages.
     secrets: Secrets,
 }
 
 pub enum ChatError {
-    /// Only this tool is affected.
+    /// The request about one tool failed. Requests about other tools may still succeed.
     Tool(String),
+    /// The endpoint is unreachable or misconfigured, so further requests would fail too.
     Endpoint(String),
 }
 
 impl Chat {
-    /// `url` is the API's base, such as `http://localhost:11434/v1`, or its `/chat/completions` route.
+    /// Creates a client. `url` is the API's base URL, such as `http://localhost:11434/v1`, or its
+    /// `/chat/completions` route.
     pub fn new(url: &str, model: &str, key: Option<String>) -> Result<Self> {
         const EXPECTED: &str = "--url must be like http://localhost:11434/v1";
         let mut url = Url::parse(url.trim()).context(EXPECTED)?;
@@ -38,32 +43,31 @@ impl Chat {
         url.set_path(&format!("{base}/chat/completions"));
         let mut secrets = Secrets::default();
         secrets.add_url(&url);
-        key.iter().for_each(|key| secrets.add(key));
-        // The user agreed to send to this address only, so no redirect is followed.
-        let client = http_client_for(&url)
-            .timeout(TIMEOUT)
-            .connect_timeout(Duration::from_secs(15))
-            .redirect(Policy::none());
-        Ok(Self { client: client.build()?, url, model: model.to_owned(), key, secrets })
+        secrets.add(key.as_deref().unwrap_or_default());
+        // Redirects are not followed, because the user agreed to send data only to this address.
+        let builder = http_client_for(&url).redirect(Policy::none());
+        let client = builder.timeout(TIMEOUT).connect_timeout(Duration::from_secs(15)).build()?;
+        Ok(Self { client, url, model: model.to_owned(), key, secrets })
     }
 
     pub fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
     }
 
+    /// Sends a system prompt and a user message, and returns the text of the model's answer.
     pub async fn ask(&self, instructions: &str, question: &str) -> Result<String, ChatError> {
         let messages =
             json!([{"role": "system", "content": instructions}, {"role": "user", "content": question}]);
         let response = self.send(&json!({"model": self.model, "messages": messages})).await?;
-        let (status, body) = (response.status(), read_body(response).await?);
+        let status = response.status();
+        let body = read_body(response).await?;
         let reply: Value = serde_json::from_str(&body).unwrap_or_default();
-        if let Some(answer) =
-            reply["choices"][0]["message"]["content"].as_str().filter(|_| status.is_success())
-        {
+        let answer = reply["choices"][0]["message"]["content"].as_str();
+        if let Some(answer) = answer.filter(|_| status.is_success()) {
             return Ok(answer.to_owned());
         }
-        let said = excerpt(&self.secrets.mask(reply["error"]["message"].as_str().unwrap_or(&body)), 300);
-        let problem = format!("{} answered {status}: {said}", self.origin());
+        let message = self.secrets.mask(reply["error"]["message"].as_str().unwrap_or(&body));
+        let problem = format!("{} answered {status}: {}", self.origin(), excerpt(&message, 300));
         Err(match status.as_u16() {
             200 if reply["choices"].is_array() => ChatError::Tool("the model gave no text".into()),
             400 | 413 | 422 => ChatError::Tool(problem),
@@ -73,27 +77,28 @@ impl Chat {
         })
     }
 
-    /// Waits and tries again while the endpoint is busy.
+    /// Posts `body`, and retries after a delay while the endpoint answers 429 or a server error.
     async fn send(&self, body: &Value) -> Result<Response, ChatError> {
-        let mut tries = 0;
+        let mut delays = RETRY_SECONDS.into_iter();
         loop {
-            let request = self.client.post(self.url.clone());
-            let request = self.key.iter().fold(request, |request, key| request.bearer_auth(key));
-            let response = request.json(body).send().await.map_err(unreachable)?;
-            let is_busy =
-                response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().is_server_error();
-            tries += 1;
-            if !is_busy || tries == TRIES {
-                return Ok(response);
+            let mut request = self.client.post(self.url.clone());
+            if let Some(key) = &self.key {
+                request = request.bearer_auth(key);
             }
-            let asked =
-                response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            tokio::time::sleep(Duration::from_secs(asked.unwrap_or(1 << tries)).min(LONGEST_WAIT)).await;
+            let response = request.json(body).send().await.map_err(request_failed)?;
+            let status = response.status();
+            let is_busy = status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error();
+            let Some(delay) = delays.next().filter(|_| is_busy) else { return Ok(response) };
+            let header = response.headers().get(RETRY_AFTER);
+            let seconds = header.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(delay);
+            tokio::time::sleep(Duration::from_secs(seconds).min(MAX_RETRY_DELAY)).await;
         }
     }
 }
 
-fn unreachable(error: reqwest::Error) -> ChatError {
+/// Classifies a failed request. A slow answer counts against one tool only; any other failure counts against
+/// the endpoint.
+fn request_failed(error: reqwest::Error) -> ChatError {
     match error.is_timeout() && !error.is_connect() {
         true => ChatError::Tool(format!("no answer came in {} s", TIMEOUT.as_secs())),
         false => ChatError::Endpoint(describe_http_error(error)),
@@ -102,7 +107,7 @@ fn unreachable(error: reqwest::Error) -> ChatError {
 
 async fn read_body(mut response: Response) -> Result<String, ChatError> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+    while let Some(chunk) = response.chunk().await.map_err(request_failed)? {
         body.extend(chunk);
         if body.len() > limits::CHAT_ANSWER_BYTES {
             let limit = limits::CHAT_ANSWER_BYTES >> 20;
