@@ -1,4 +1,5 @@
-//! What waits for a person: calls that need a yes, and tools that have changed.
+//! Everything that waits for the user's decision: calls that need approval, and tools whose definition has
+//! changed.
 
 mod answer;
 mod card;
@@ -29,19 +30,22 @@ use toolsift_util::text;
 
 use crate::{runs::Runs, servers::Servers, shared::Shared};
 
-/// A call's process has this long to act on a yes. If it does not, it has died.
+/// How long the process that holds a call has to act on its approval. After that, the process is presumed
+/// dead.
 const PICKUP_TIME: Duration = Duration::from_secs(3);
 
-/// It completes "answer …".
+/// Tells the user where to answer an approval request. The text follows the word "answer" in a message.
 pub const WHERE_TO_ANSWER: &str = "on toolsift's page (`toolsift ui` opens it, if it is not open), or with `toolsift approve` in a terminal";
 
-/// Said with arguments that hold one of the config's secrets.
+/// The warning shown with an approval request whose arguments contain a secret from the config.
 pub const HOLDS_SECRET: &str =
     "Careful: *** stands for a secret of toolsift's config, which this call would send.";
 
+/// Lists and decides waiting calls, standing approvals and changed tools.
 pub struct Approvals {
     servers: Arc<Servers>,
-    /// Where this process's calls come from, but for their host.
+    /// The config file and working folder of this process. The `host` field is empty, and is filled in for
+    /// each call.
     origin: Origin,
     runs: Arc<Runs>,
     unseen: broadcast::Sender<Unseen>,
@@ -49,22 +53,25 @@ pub struct Approvals {
     shared: Shared,
 }
 
-/// A request that the user may not know of.
+/// An approval request that the user may not have been shown.
 #[derive(Clone)]
+// RENAME: UnseenRequest
 pub struct Unseen {
     pub id: String,
-    /// The host has this long to get an answer first.
+    /// How long the host has to get a decision before toolsift alerts the user itself.
     pub grace: Duration,
 }
 
-/// What came of an answer.
+/// What happened to a waiting call after the user's decision.
 #[derive(PartialEq)]
+// RENAME: DecisionEffect
 pub enum Effect {
-    /// The request had ended, so this answer ran nothing.
+    /// The approval request had already ended, so the decision had no effect.
     TooLate,
     Declined,
+    /// The approved call has been sent, or will be once its server has started.
     Runs,
-    /// The call runs when it is sent again.
+    /// The approval is stored, and the call runs when the client sends it again.
     Stored,
 }
 
@@ -78,7 +85,7 @@ impl Approvals {
         Self { servers, origin, runs, changes: Mutex::default(), unseen: broadcast::Sender::new(16), shared }
     }
 
-    /// How long a request waits for its answer, and an answer for its call.
+    /// Returns how long a call waits for approval, which is also how long an unused approval stays valid.
     pub fn timeout(&self) -> Span {
         self.servers.catalog().settings.approval_timeout
     }
@@ -92,6 +99,7 @@ impl Approvals {
         self.servers.catalog().settings.call_wait_for(self.shared.purpose)
     }
 
+    /// Subscribes to the approval requests that the user may need to be alerted to.
     pub fn unseen(&self) -> broadcast::Receiver<Unseen> {
         self.unseen.subscribe()
     }
@@ -101,33 +109,37 @@ impl Approvals {
         let _ = self.unseen.send(Unseen { id: id.to_owned(), grace });
     }
 
-    /// Oldest first. Blocks.
+    /// Returns the calls that wait for approval, oldest first. Blocks on the store.
     pub fn waiting(&self) -> Result<Vec<Waiting>> {
         let catalog = self.servers.catalog();
-        // A call that is held withdraws itself when a rule comes to forbid its tool.
+        // Calls whose tool a rule now forbids are hidden. Only unheld calls need this filter, because a held
+        // call withdraws itself.
         let is_forbidden =
             |call: &Waiting| !call.run.is_held() && self.is_own(call) && catalog.withholds(&call.run.summary);
         let calls = self.shared.store.runs_in(RunKind::Call, State::Waiting)?.into_iter().map(Waiting::of);
         Ok(calls.filter(|call| !is_forbidden(call)).collect())
     }
 
-    /// Whether a waiting call was made under this process's config. For a replica, it is enough that the server is the same.
+    /// Returns true if a waiting call was made under this process's config file. Among replicas, it is enough
+    /// that this process has the call's server.
     pub fn is_own(&self, call: &Waiting) -> bool {
         call.card.origin.as_ref().is_none_or(|origin| origin.config == self.origin.config)
             || (self.shared.store.is_for_replicas()
                 && self.servers.catalog().has_identity(&call.run.identity))
     }
 
-    /// A call's exact arguments. None unless it still waits. Blocks.
+    /// Returns a waiting call's full arguments, or `None` if the call no longer waits. Blocks on the store.
     pub fn arguments(&self, call: &Waiting) -> Result<Option<String>> {
         self.shared.store.waiting_arguments(&call.run.id)
     }
 
-    /// Takes a person's answer to a waiting call, and sees what comes of it. Blocks.
+    /// Stores the user's decision on a waiting call, and returns what happened to the call. Blocks on the
+    /// store, and until the process that holds an approved call has acted.
     pub fn answer(&self, Waiting { run, card }: &Waiting, answer: &Answer, place: Place) -> Result<Effect> {
         let store = &self.shared.store;
         let run = &Run { life: if run.is_held() { run.life } else { self.life() }, ..run.clone() };
-        // The holder makes a standing approval, so that an answer to a call that has died grants nothing.
+        // For a held call, the holding process creates any standing approval, so that approving a call whose
+        // process has died grants nothing.
         if !store.advance(run, &answer.event(run.is_held().then_some(place)))? {
             return Ok(Effect::TooLate);
         }
@@ -142,7 +154,8 @@ impl Approvals {
             Answer::Yes(_) if run.is_held() => await_pickup(store, run),
             Answer::Yes(extent) => {
                 if *extent != Extent::Once {
-                    // A script that has stopped for this answer is covered in whichever job runs it next.
+                    // The grants are tied to no job, so that a script that stopped to wait for this approval
+                    // is covered when a new job resumes it.
                     let grants =
                         extent.grants(card).into_iter().map(|grant| Grant { job: String::new(), ..grant });
                     grant(store, &grants.collect::<Vec<_>>(), *extent, place)?;
@@ -153,12 +166,12 @@ impl Approvals {
         }
     }
 
-    /// The standing approvals, oldest first. Blocks.
+    /// Returns the standing approvals, oldest first. Blocks on the store.
     pub fn standing(&self) -> Result<Vec<Grant>> {
         self.shared.store.grants()
     }
 
-    /// False if it had ended already. Blocks.
+    /// Revokes a standing approval. Returns false if it had already ended. Blocks on the store.
     pub fn revoke(&self, grant: &Grant, place: Place) -> Result<bool> {
         self.shared.store.revoke(grant, &place.taken_back())
     }
@@ -169,7 +182,8 @@ pub fn real_path(path: &Path) -> String {
     dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned()).display().to_string()
 }
 
-/// Waits until the holder of an approved call has sent it, or has failed to.
+/// Waits until the process that holds an approved call has sent the call, or has failed to act within
+/// `PICKUP_TIME`.
 fn await_pickup(store: &Store, run: &Run) -> Result<Effect> {
     let began = Instant::now();
     loop {
@@ -178,13 +192,14 @@ fn await_pickup(store: &Store, run: &Run) -> Result<Effect> {
             State::Cancelled => return Ok(Effect::TooLate),
             State::Approved if is_late => drop(store.advance(run, &Event::Withdraw)?),
             State::Approved | State::Pending if !is_late => std::thread::sleep(Duration::from_millis(10)),
-            // One that is still pending waits for its server to start.
+            // A call that is still pending after the deadline is only waiting for its server to start.
             _ => return Ok(Effect::Runs),
         }
     }
 }
 
-/// Makes standing approvals, and answers the waiting calls that they cover.
+/// Stores standing approvals and applies them to the waiting calls that they cover. A held call is approved.
+/// An unheld call is withdrawn, and runs when it is sent again.
 fn grant(store: &Store, grants: &[Grant], extent: Extent, place: Place) -> Result<()> {
     for grant in grants {
         store.grant(grant, &format!("approved {}, {place}", extent.name()))?;

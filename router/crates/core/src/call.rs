@@ -1,4 +1,5 @@
-//! The one call path. [`Calls::run`] has its stages in order, and each stage has a file.
+//! The path that every call of an upstream tool takes. [`Calls::run`] goes through the stages in order, and
+//! each stage has its own file.
 
 mod audit_log;
 mod confirm;
@@ -38,26 +39,31 @@ use crate::{
     shared::Shared,
 };
 
+/// A request to call a tool.
 pub struct Call {
     pub name: String,
-    /// Null if left out. They stay as text, and each stage parses them only while it needs them.
+    /// The tool's arguments, or null if the caller sent none. They stay as JSON text to save memory, and each
+    /// stage parses them only while it needs them.
     pub arguments: Json,
-    /// The request's other params, `_meta` among them, to pass on.
+    /// The request's other params, including `_meta`, which are passed on to the server.
     pub rest: Object,
     pub via: Via,
+    /// The idempotency key, if the caller sent one.
     pub key: Option<String>,
+    /// The script that makes this call, if any.
     pub script: Option<Arc<ScriptRun>>,
-    /// The run of a script's write.
+    /// The lease on this call's run, if the call is a script's write.
     pub step: Option<Arc<Lease>>,
 }
 
+/// How the caller named a tool, which decides how the name is resolved and how errors are reported.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Via {
-    /// A host calls a tool from its list, by its exact name.
+    /// A host calls a tool from `tools/list` by its exact name.
     List,
-    /// A model or a person gives a name, which may be loosely written.
+    /// A model or a person typed the tool's name, which may be inexact.
     Name,
-    /// The same, through the call tool that may only read.
+    /// A model passed a possibly inexact name to `call_read_only_tool`, so the tool must be read-only.
     ReadOnlyName,
 }
 
@@ -67,6 +73,7 @@ impl Call {
     }
 }
 
+/// Runs calls of upstream tools.
 pub struct Calls {
     servers: Arc<Servers>,
     approvals: Arc<Approvals>,
@@ -91,7 +98,8 @@ impl Calls {
         Self { servers, approvals, searcher, shapes, runs, audit_log, parked: Parked::default(), shared }
     }
 
-    /// The tool that was called, and its whole result. However the call ends, it is recorded.
+    /// Runs a call, and returns the tool that was called and its whole result. The call goes into the audit
+    /// log however it ends.
     pub async fn call(&self, caller: &Caller, call: Call) -> Result<(Arc<Tool>, Payload), CallError> {
         let mut record = Record::begin(self, caller, &call);
         let mut tracking = Tracking::new(self, caller, record.id(), call.step.clone());
@@ -121,7 +129,7 @@ impl Calls {
     ) -> Result<(Arc<Tool>, Payload), CallError> {
         let Call { name, arguments, rest: mut params, via, key, script, .. } = call;
 
-        // Resolve.
+        // Resolve the name to a tool, and read the arguments as a JSON object.
         let tool = resolve(&self.servers, caller, &name, via).await?;
         record.set_tool(&tool);
         let mut arguments = validate::as_object(&tool, &arguments)?
@@ -129,7 +137,8 @@ impl Calls {
             .unwrap_or(arguments)
             .normalized();
 
-        // Deduplicate. A repeat is answered before anything is started or anyone is asked.
+        // Deduplicate. A call that repeats an idempotency key gets the first result, before any server is
+        // started or any user is asked.
         if let Some(key) = check_key(key)?
             && let Some(first) = Box::pin(tracking.claim(key, &tool, &arguments, &params)).await?
         {
@@ -137,29 +146,31 @@ impl Calls {
             return Ok((tool, first?));
         }
 
-        // Connect.
+        // Connect to the server, which may first need the client's roots.
         if let Some(question) = forward::roots_question(&self.servers, caller, &tool.server, &params).await? {
             record.discard();
             return Ok((tool, question));
         }
         let mut lease = forward::connect(&self.servers, caller, &tool.server).await?;
 
-        // Permit. Starting the server may have replaced its stored listing, so the rules are applied now.
+        // Permit. Starting the server may have replaced its cached tool list, so the access rules are applied
+        // to the current list.
         let tool = permit(&self.servers.view(caller), &tool, &name, via)?;
 
-        // Validate.
+        // Validate the arguments against the tool's schema.
         let mut accepted = validate::against_schema(&tool, &arguments)?;
         if let Some(parsed) = accepted.parsed.take() {
             record.set_arguments(&parsed);
             arguments = parsed;
         }
 
-        // Confirm.
+        // Confirm with the user, if a rule requires approval for this tool.
         let confirmation = tool
             .confirm
             .then(|| Box::new(Confirmation::new(self, caller, &tool, via, &arguments, script, record.id())));
         if let Some(confirmation) = &confirmation {
-            // A person may take minutes, in which the server, its tools and the rules may all change.
+            // The user may take minutes to answer, in which the server, its tools and the rules may all
+            // change. So the connection is released, and the tool is checked again afterwards.
             drop(lease);
             match Box::pin(confirmation.obtain(&mut params, tracking)).await? {
                 Consent::Ask(question) => return Ok((tool, question)),
@@ -170,19 +181,20 @@ impl Calls {
             confirmation.check_unchanged()?;
         }
 
-        // Record.
+        // Record the call in the store before sending it, so that a crash cannot hide a write.
         let delivery = tracking.before_forwarding(&tool).await?;
         record.before_forwarding(&tool).await?;
 
-        // Forward.
+        // Forward the call to its server.
         let mut request = forward::request(&tool, arguments, params, delivery);
-        // The extension has a modern client told when a tool that it lists needs tasks.
+        // The tasks extension requires that a client on protocol 2026-07-28 be told when a tool in its list
+        // needs tasks. For other callers, toolsift adds task support to the request itself.
         request.may_add_tasks = tool.kind == Kind::Tool && (via != Via::List || caller.era() == Era::Legacy);
         let mut outcome = {
             let sending = std::pin::pin!(forward::send(lease, caller, &tool, request, &self.parked));
             tracking.while_running(&tool, sending).await
         };
-        // A host that calls a listed tool has its schema already.
+        // A host that calls a tool from its list already has the schema, so its errors need no signature.
         if via != Via::List && tool.kind == Kind::Tool {
             validate::add_signature(&tool, &accepted, &mut outcome);
         }

@@ -1,4 +1,4 @@
-//! Routing what is not a tool: prompts, resources, subscriptions and completions.
+//! Routes requests for prompts, resources, subscriptions and completions to the server that owns the item.
 
 use std::sync::Arc;
 
@@ -16,9 +16,10 @@ use crate::{
     servers::{Need, Servers},
 };
 
-/// A server, and its own name or URI for the thing asked for.
+/// A server, and that server's own name or URI for the requested prompt or resource.
 type Route = (Arc<Server>, String);
 
+/// Answers the MCP methods that toolsift passes through to a server without a tool call's checks.
 pub struct Features {
     servers: Arc<Servers>,
     parked: Parked,
@@ -106,7 +107,8 @@ impl Features {
         relay.await.map_err(|failure| to_rpc(server, failure))
     }
 
-    /// What `find` finds at once, or else when the catalog has settled.
+    /// Applies `find` to the caller's catalog. If that finds nothing, waits for the servers' lists and tries
+    /// again.
     async fn look_up<T>(&self, caller: &Caller, find: impl Fn(&Catalog) -> Option<T>) -> Option<T> {
         match find(&self.servers.view(caller)) {
             None => find(&*self.servers.settled(caller, Need::List(Part::Rest)).await),
@@ -125,7 +127,8 @@ impl Features {
             .ok_or_else(|| wire::invalid_params(format!("Unknown prompt: {name}")))
     }
 
-    /// The servers to try for a URI, likeliest first.
+    /// Returns the servers to try for a resource URI, likeliest first, leaving out those on which a rule
+    /// hides the resource.
     async fn resource_routes(&self, caller: &Caller, uri: Option<&Value>) -> Result<Vec<Route>, RpcError> {
         let uri =
             uri.and_then(Value::as_str).ok_or_else(|| wire::invalid_params("\"uri\" must be a string"))?;
@@ -158,7 +161,8 @@ impl Features {
     }
 }
 
-/// A host finds an App's page among the contents by the URI that it asked for.
+/// Replaces the server's `own` URI in a resource's contents with the URI that the host `asked` for, because
+/// the host finds an MCP App's page by that URI.
 fn with_uri(mut result: Payload, own: &str, asked: &Value) -> Payload {
     if let Some(mut contents) = result.get::<Vec<Payload>>("contents") {
         let pages =

@@ -1,7 +1,8 @@
-//! Calls that may outlast their request. Handles, and tasks toward clients, are both views of these.
+//! Jobs: calls that may outlast their request. A client sees a job as a handle for `read_result`, or as an
+//! MCP task.
 //!
-//! A call is a job from the start, but costs nothing until it is *detached*: then it becomes a run in
-//! the store, where any replica can read, answer or cancel it.
+//! Every call starts as a job, which costs nothing until the job is *detached*. A detached job becomes a run
+//! in the store, where any replica can read it, answer its questions or cancel it.
 
 mod questions;
 
@@ -43,16 +44,19 @@ pub type Work = BoxFuture<'static, Answer>;
 
 pub enum Reply {
     Now(Answer),
-    /// The client asked for a task, or takes the one that a server has made.
+    /// The job is returned as an MCP task, because the client asked for one, or because the server made one
+    /// and the client supports tasks.
     Task(Job),
+    /// The job was detached because it is slow or has a question for the client.
     Later(Job),
 }
 
+/// A snapshot of a detached job.
 pub struct Job {
     pub run: Run,
-    /// The runs that it holds: its call or script, and the steps and questions that have not ended.
+    /// The runs that the job holds: its call or script, and the steps and questions that have not ended.
     pub parts: Vec<Run>,
-    /// The steps of its script, if it was cancelled or lost.
+    /// The steps of the job's script. They are loaded only if the job was cancelled or its process died.
     pub steps: Vec<Run>,
 }
 
@@ -61,12 +65,13 @@ impl Job {
         self.parts.iter().filter(|part| part.kind == RunKind::Question && self.run.state == State::Running)
     }
 
-    /// A job whose lease has lapsed may only be asleep.
+    /// Returns true if the job may still be running. That includes a job whose lease has lapsed, because its
+    /// machine may only be asleep.
     pub fn can_be_cancelled(&self) -> bool {
         self.run.state == State::Running || self.run.is_lapsed
     }
 
-    /// The call that waits for approval, if one does.
+    /// Returns the job's call that waits for approval, if any.
     pub fn awaited(&self) -> Option<&Run> {
         self.parts.iter().find(|part| awaits_approval(part))
     }
@@ -76,16 +81,19 @@ fn awaits_approval(run: &Run) -> bool {
     run.is_call() && run.state == State::Waiting
 }
 
+/// Starts jobs, and reads, answers and cancels detached jobs.
 #[derive(Clone)]
 pub struct Jobs {
     runs: Arc<Runs>,
     tasks: Tasks,
+    /// The memory budget for detached jobs, by the name of the access token.
     rooms: Arc<Mutex<HashMap<String, Room>>>,
-    /// Spares this process's own waiters the wait for their next poll.
+    /// Signals that a job changed, so that waiters in this process need not wait for their next poll.
     changed: watch::Sender<()>,
 }
 
-/// However `run` ends, the request's stream can close.
+/// A guard that releases the request's response stream when dropped, so that the stream can close however
+/// [`Jobs::run`] ends.
 struct Attached(Arc<JobLink>);
 
 impl Drop for Attached {
@@ -100,8 +108,9 @@ impl Jobs {
         Self { runs, tasks: shared.tasks.child(), rooms, changed }
     }
 
-    /// Runs `work`, which holds about `bytes`. It is detached after `patience`, when the client wants a
-    /// task, or when it has a question that cannot be its result. Until then, dropping this cancels it.
+    /// Runs `work` as a job that holds about `bytes` of memory. The job is detached after `timeout`, when the
+    /// client wants a task, or when the job has a question that cannot be returned as its result. Until then,
+    /// dropping the returned future cancels the work.
     pub async fn run(
         &self,
         caller: &Caller,
@@ -141,7 +150,7 @@ impl Jobs {
             Err(error) if caller.asks_for_task => Reply::Now(Err(wire::internal_error(format!(
                 "Nothing ran: the task cannot be made ({error:#})"
             )))),
-            // With no handle to give, the request waits as it would without one.
+            // A job that cannot be detached has no handle, so the request waits until the work ends.
             _ => {
                 drop(asked);
                 Reply::Now(output(work).await)
@@ -182,9 +191,11 @@ impl Jobs {
         self.changed.send_replace(());
     }
 
-    /// Sends progress for as long as a call of the job `id` waits for approval. It never resolves.
+    /// Sends the client progress notifications while a call of the job `id` waits for approval. This future
+    /// never completes.
     async fn report_waiting(&self, caller: &Caller, id: &str) {
-        // Progress must grow, and stay below what the server will report once the call runs.
+        // MCP requires progress to increase. The values are tiny, so that they stay below what the server
+        // reports once the call runs.
         static REPORTS: AtomicU32 = AtomicU32::new(1);
         let Some(token) = &caller.progress_token else { return pending().await };
         sleep(POLL).await;
@@ -202,7 +213,8 @@ impl Jobs {
         }
     }
 
-    /// None unless it is the caller's. If the job was cancelled or lost, its calls that have not left are withdrawn first.
+    /// Returns the job `id` if it belongs to the caller. If the job was cancelled or its process died, its
+    /// unsent calls are withdrawn first.
     pub async fn get(&self, caller: &Caller, id: &str) -> Result<Option<Job>> {
         let (owner, id) = (caller.owner(), id.replace('\0', ""));
         let local = self.runs.local_job(&id).filter(|run| run.owner == owner);
@@ -213,7 +225,8 @@ impl Jobs {
                 return Ok(None);
             };
             let mut job = Job { run: parts.remove(position), parts, steps: Vec::new() };
-            // After the machine has slept, a lease looks lapsed until it is renewed.
+            // After the machine has slept, the lease of a job that still runs here looks lapsed until it is
+            // renewed.
             if job.run.is_lapsed && is_alive {
                 job.run.state = State::Running;
             }
@@ -232,11 +245,12 @@ impl Jobs {
         }
     }
 
-    /// The job once it has ended or has a question for `caller`, or else after `patience`.
+    /// Waits until the job has ended, has a question for `caller`, or `timeout` has passed, and returns the
+    /// job.
     pub async fn wait(&self, caller: &Caller, id: &str, patience: Option<Duration>) -> Result<Option<Job>> {
         let mut changes = self.changed.subscribe();
         let deadline = patience.map(|patience| Instant::now() + patience);
-        // A script that waits for a job cannot answer for it.
+        // A script that waits for another job cannot answer that job's questions.
         let can_answer = caller.era() == Era::Modern && caller.job.is_none();
         let mut report = std::pin::pin!(self.report_waiting(caller, id));
         loop {
@@ -255,7 +269,7 @@ impl Jobs {
         }
     }
 
-    /// Gives the job as it then is. None of its calls leaves after this.
+    /// Cancels the job and returns its new state. None of the job's calls is sent afterwards.
     pub async fn cancel(&self, caller: &Caller, id: &str) -> Result<Option<Job>> {
         let Some(job) = self.get(caller, id).await? else { return Ok(None) };
         if job.can_be_cancelled() {
@@ -276,7 +290,8 @@ impl Jobs {
         sender
     }
 
-    /// Takes the `inputResponses` that answer the job's open questions. Gives the job as it was.
+    /// Stores a client's `inputResponses` as the answers to the job's open questions. Returns the job as it
+    /// was before.
     pub async fn answer(&self, caller: &Caller, id: &str, responses: &Value) -> Result<Option<Job>> {
         let Some(job) = self.get(caller, id).await? else { return Ok(None) };
         let answer = |question: &Run| {
@@ -296,13 +311,13 @@ impl Jobs {
         Ok(())
     }
 
-    /// Resolves when none is running here.
+    /// Waits until no detached job is running in this process.
     pub async fn drain(&self) {
         self.tasks.tracker.close();
         self.tasks.tracker.wait().await;
     }
 
-    /// Stops those that run here, which leaves their outcome unknown.
+    /// Stops the detached jobs of this process, which leaves their outcome unknown.
     pub async fn shut_down(&self) {
         self.tasks.shut_down().await;
     }

@@ -127,7 +127,8 @@ async fn perform(router: &Router, caller: &Caller, call: Call, id: String) -> An
     Ok(router.results.shorten(caller, result, Cut { id, limit, checked }).await)
 }
 
-/// Whether an MCP App makes `call`. An App cannot use `read_result`, so it needs its whole result in the reply.
+/// Whether an MCP App makes `call`. An App cannot use `read_result`, so it needs its whole result in the
+/// reply.
 fn is_from_app(router: &Router, caller: &Caller, call: &Call) -> bool {
     call.via == Via::List && caller.shows_apps() && router.servers.view(caller).is_only_for_apps(&call.name)
 }
@@ -140,7 +141,8 @@ fn into_fields(arguments: Json) -> Option<Payload> {
     }
 }
 
-/// What follows a tool's name in a reply: the call tool that takes it, and its real names if the name has lost them.
+/// What follows a tool's name in a reply: the call tool that takes it, and its real names if the name has
+/// lost them.
 fn how_to_call(tool: &Tool) -> String {
     let call_tool = if tool.is_read_only() { CALL_READ_ONLY } else { CALL };
     match tool.real_name() {

@@ -1,4 +1,4 @@
-//! Keeping a long result whole, and handing it over in parts.
+//! Stores a result that is too long for one reply, and serves it in pages.
 
 mod abridge;
 mod document;
@@ -26,17 +26,20 @@ use toolsift_protocol::{
 };
 use toolsift_store::{LAYOUT_PAGE, Store, VALUE_PAGE};
 
+/// Pages long results, and reads them back from the store.
 pub struct Results(pub Arc<Store>);
 
-/// How a result is to be cut.
+/// The settings for paging one result.
 pub struct Cut {
+    /// The id that the result is stored under, and that a model passes to `read_result`.
     pub id: String,
     pub limit: PageLimit,
-    /// The tool, if the client checks its results against its `outputSchema`.
+    /// The tool's definition, if the client validates results against the tool's `outputSchema`.
     pub checked: Option<Arc<Definition>>,
 }
 
-/// Where a stored result's pages and sources lie in its text. It is stored only if there are sources.
+/// The offsets of a stored result's pages and source blocks in its text. The layout is stored only if the
+/// result has source blocks.
 #[derive(Default, Serialize, Deserialize)]
 struct Layout {
     page_starts: Vec<usize>,
@@ -51,7 +54,8 @@ impl Layout {
 }
 
 impl Results {
-    /// `result`, with only its first page if what ends up as text is past the limit. Media stay whole.
+    /// Returns `result` unchanged if it fits the limit. Otherwise stores its text and returns the first page.
+    /// Media blocks stay whole, and do not count toward the limit.
     pub async fn shorten(&self, caller: &Caller, result: Payload, cut: Cut) -> Payload {
         if cut.limit.surely_fits(&result) || result.needs_input() {
             return result;
@@ -105,7 +109,8 @@ impl Results {
         self.0.run(read).await
     }
 
-    /// As [`Payload::value`] would give it.
+    /// Returns a stored result as the value that a script would have got from the call. See
+    /// [`Payload::value`].
     pub async fn value(&self, caller: &Caller, id: &str) -> Result<Option<Json>> {
         let (id, token) = (id.to_owned(), caller.owner());
         let read = move |store: &Store| {

@@ -1,4 +1,5 @@
-//! The parts that every front uses, wired together. The router holds them, and decides nothing.
+//! [`Router`] creates and holds the parts that the MCP server, the sidecar, the page and the commands all
+//! use.
 
 mod follow;
 mod rates;
@@ -27,12 +28,13 @@ use crate::{
     shared::Shared,
 };
 
-/// The parts keep their own fields private.
+/// All the parts of a running toolsift. Each part keeps its fields private, and is used through its methods.
 pub struct Router {
     pub servers: Arc<Servers>,
     pub searcher: Arc<Searcher>,
     pub approvals: Arc<Approvals>,
     pub calls: Calls,
+    // RENAME: passthrough
     pub features: Features,
     pub history: History,
     pub jobs: Jobs,
@@ -40,16 +42,19 @@ pub struct Router {
     pub scripts: Scripts,
     pub shapes: Arc<Shapes>,
     pub rates: Rates,
-    /// The command line, or the program that embeds the router. It cannot be asked anything.
+    /// The caller that stands for the command line, or for a program that embeds the router. It cannot answer
+    /// questions such as approval forms.
     pub local: Caller,
     runs: Arc<Runs>,
     shared: Shared,
 }
 
 impl Router {
-    /// A router for these servers, from what is stored about them. Nothing is started yet.
+    /// Creates a router for the servers in `config`, from their tool lists in the store. No server is started
+    /// yet.
     pub fn new(config: Config, store: Arc<Store>, purpose: Purpose) -> Arc<Self> {
-        // Read first, so that whatever is written while the rest loads counts as an update.
+        // The version is read first, so that anything written to the store while the router loads is later
+        // seen as an update.
         let version = store.version().unwrap_or(0);
         let router = Self::assemble(config, None, store, purpose);
         if purpose != Purpose::Command {
@@ -62,7 +67,8 @@ impl Router {
         router
     }
 
-    /// A router for a saved catalog. It ignores learned usage, so its results are repeatable.
+    /// Creates a router for a catalog that was saved to a file. The router ignores learned usage, so its
+    /// search results are repeatable.
     pub fn from_saved(
         path: &Path,
         settings: Arc<Settings>,
@@ -123,7 +129,8 @@ impl Router {
         })
     }
 
-    /// The mode of a view's profile, or else the flag's, or else the config's.
+    /// Returns the mode in which tools are listed for `view`. The view's profile takes priority, then the
+    /// command-line flag, then the config.
     pub fn mode(&self, view: &Catalog) -> Mode {
         let flag = if let Purpose::Serve(mode) = self.shared.purpose { mode } else { None };
         view.profile().and_then(|profile| profile.mode).or(flag).unwrap_or(view.settings.mode)
@@ -140,17 +147,18 @@ impl Router {
         limit.filter(|_| self.shared.purpose != Purpose::Command)
     }
 
-    /// [`Servers::fully_listed`], for the local caller.
+    /// Returns the local caller's catalog once every server has listed its tools. See
+    /// [`Servers::fully_listed`].
     pub async fn fully_listed(&self, afresh: bool) -> Arc<Catalog> {
         self.servers.fully_listed(&self.local, afresh).await
     }
 
-    /// See [`Store::check`].
+    /// Checks that the store works. See [`Store::check`].
     pub async fn check_store(&self) -> anyhow::Result<()> {
         self.shared.store.run(Store::check).await
     }
 
-    /// In the OpenMetrics text format.
+    /// Returns the metrics in the OpenMetrics text format.
     pub fn metrics(&self) -> String {
         let catalog = self.servers.catalog();
         let health = self.servers.health(&catalog);
@@ -167,7 +175,8 @@ impl Router {
         if let Purpose::Serve(_) = self.shared.purpose {
             log_failure("note what runs", self.shared.store.run(|store| store.note_running(&[])).await);
         }
-        // Someone who only runs commands has no other process that would sweep.
+        // A user who only runs commands has no serving process that would delete expired rows, so each
+        // command does.
         if self.shared.purpose == Purpose::Command {
             let retention = self.servers.catalog().settings.audit_retention.0;
             let sweep = move |store: &Store| {
@@ -179,7 +188,7 @@ impl Router {
     }
 }
 
-/// Stops the servers without waiting for them.
+/// Dropping the router stops its background tasks and its servers, without waiting for them.
 impl Drop for Router {
     fn drop(&mut self) {
         self.shared.tasks.stop.cancel();

@@ -1,4 +1,5 @@
-//! The leases that this process holds on runs. One task renews them all, and notices what other processes do to them.
+//! The leases that this process holds on runs. One background task renews all leases, and polls the store for
+//! changes that other processes make to the runs.
 
 use std::{
     collections::BTreeMap,
@@ -19,8 +20,9 @@ use crate::shared::Shared;
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 
+/// The runs that this process holds.
 pub struct Runs {
-    /// By the run's id and holder. A run stays here until the store has its end.
+    /// The held runs, keyed by id and holder. A run is removed once its end is in the store.
     held: Mutex<BTreeMap<(String, String), Arc<Held>>>,
     keeper: Once,
     wake: Notify,
@@ -29,17 +31,18 @@ pub struct Runs {
 
 struct Held {
     run: Arc<Run>,
-    /// The state that the run was last seen in.
+    /// The run's state when the store was last polled.
     state: watch::Sender<State>,
     end: std::sync::OnceLock<Event>,
 }
 
-/// The right to move a run on. Dropping it ends the run.
+/// The right to change a run's state. Dropping the lease ends the run as abandoned, unless it has already
+/// ended.
 pub struct Lease {
     pub run: Arc<Run>,
-    /// Says whether the run's call may have reached its server.
+    /// Tracks whether the run's call may have reached its server.
     pub delivery: Delivery,
-    /// The state and the result that the run is left with if it is abandoned, and nothing was sent.
+    /// The state and result that the run ends with if it is abandoned before its call was sent.
     pub fallback: (State, String),
     held: Arc<Held>,
     runs: Arc<Runs>,
@@ -54,7 +57,7 @@ impl Runs {
         &self.shared.store
     }
 
-    /// Stores new runs, and holds them.
+    /// Adds new runs to the store, and returns a lease on each.
     pub async fn start(self: &Arc<Self>, runs: Vec<Run>) -> Result<Vec<Lease>> {
         let this = self.clone();
         let start = move |store: &Store| {
@@ -64,7 +67,8 @@ impl Runs {
         self.shared.store.run(start).await
     }
 
-    /// Holds a run that has just been stored. Call it on the store's thread, so that the run also ends if its request is cancelled meanwhile.
+    /// Returns a lease on a run that has just been stored. Call this in the same blocking task that stored
+    /// the run: then the lease exists, and ends the run, even if the request is cancelled meanwhile.
     pub fn hold(self: &Arc<Self>, run: Run) -> Lease {
         self.keeper.call_once(|| self.shared.tasks.spawn(self.clone().keep()));
         let run = Arc::new(run);
@@ -84,7 +88,7 @@ impl Runs {
         }
     }
 
-    /// A job that runs here, as this process knows it. The store may not have its end yet.
+    /// Returns the run of a job that this process holds, including an end that may not be in the store yet.
     pub fn local_job(&self, id: &str) -> Option<Run> {
         let held = self.held.lock().get(&(id.to_owned(), id.to_owned()))?.clone();
         Some(match held.end.get() {
@@ -95,7 +99,7 @@ impl Runs {
         })
     }
 
-    /// Has the holders in this process look at their runs now, and not at the next poll.
+    /// Makes the background task poll the held runs now instead of at its next interval.
     pub fn wake(&self) {
         self.wake.notify_one();
     }
@@ -125,7 +129,7 @@ impl Runs {
         }
     }
 
-    /// Stores the ends that the store does not have yet.
+    /// Writes to the store the end of every held run that has ended in this process.
     pub async fn flush(self: &Arc<Self>) {
         let ended: Vec<_> =
             self.held.lock().values().filter(|held| held.end.get().is_some()).cloned().collect();
@@ -149,19 +153,20 @@ impl Runs {
 }
 
 impl Lease {
-    /// False if another transition came first.
+    /// Applies a transition to the run. Returns false if a competing transition came first.
     pub async fn advance(&self, event: Event) -> Result<bool> {
         let run = self.run.clone();
         self.runs.shared.store.run(move |store| store.advance(&run, &event)).await
     }
 
-    /// The run as it is stored now. None if it has been replaced.
+    /// Reads the run from the store. Returns `None` if another run has replaced it.
     pub async fn read(&self) -> Result<Option<Run>> {
         let id = self.run.id.clone();
         self.runs.shared.store.run(move |store| store.run_with_id(&id)).await
     }
 
-    /// Gives the run once it has left `state`. An outage of the store changes nothing.
+    /// Waits until the run is no longer in `state`, and returns the run. The wait continues through an outage
+    /// of the store.
     pub async fn leaves(&self, state: State) -> Option<Run> {
         self.held.state.send_replace(state);
         let mut seen = self.held.state.subscribe();
@@ -174,13 +179,14 @@ impl Lease {
         }
     }
 
-    /// Stores the run's end: now, or else once the store is back.
+    /// Ends the run. If the store is down, the end is written when the store is back.
     pub async fn end(&self, state: State, result: String) {
         let _ = self.held.end.set(Event::End(state, result));
         self.runs.store_ends(vec![self.held.clone()]).await;
     }
 
-    /// The state and the result of a run that ends without an answer.
+    /// Returns the state and result for a run that ends without a reply: unknown if its call may have been
+    /// sent, and otherwise the fallback.
     pub fn abandoned(&self) -> (State, String) {
         if self.delivery.may_have_run() { (State::Unknown, String::new()) } else { self.fallback.clone() }
     }

@@ -1,4 +1,8 @@
-//! Running a model's JavaScript in a process of its own, so that no write of it runs twice.
+//! Runs a model's JavaScript in a child process. The script's steps are stored, so that a script that is sent
+//! again repeats none of its writes.
+//!
+//! A *step* is one thing that a script awaits: a tool call, a stored result or a timer. An *attempt* is one
+//! execution of a script under its idempotency key.
 
 mod clock;
 pub mod engine;
@@ -33,20 +37,20 @@ pub struct Scripts {
 
 pub struct Script {
     pub owner: String,
-    /// The id of the job that runs it.
+    /// The id of the job that runs the script.
     pub job: String,
     pub code: String,
     pub key: Option<String>,
-    /// The most that it may return.
+    /// The most bytes that the script may return.
     pub output_bytes: usize,
 }
 
 /// Why a script did not start.
 pub enum NotStarted {
     TooMany,
-    /// The key is that of other code, which has finished.
+    /// The idempotency key belongs to a finished script with different code.
     KeyReused,
-    /// The key's script called a server that this config does not have.
+    /// An earlier attempt under the idempotency key called a server that this config does not have.
     OtherServer,
     Store(anyhow::Error),
 }
@@ -102,7 +106,7 @@ impl Scripts {
         Self { places: Mutex::default(), runs }
     }
 
-    /// Runs `script`, after any attempt that is running under the same key.
+    /// Runs `script`, first waiting for any attempt that is running under the same idempotency key.
     pub async fn run(
         &self,
         host: &impl Host,
@@ -155,7 +159,8 @@ fn claim(store: &Store, runs: Arc<Runs>, catalog: Arc<Catalog>, script: &Script)
         }
         run = Run { id: earlier.id.clone(), created_at: earlier.created_at, ..run };
     }
-    // With the code, or a model could send any script under the key of one that was approved.
+    // Approvals "for this script" belong to this identity. It includes the hash of the code, or a model could
+    // send any code under the key of an approved script.
     run.identity =
         fingerprint(json!([run.owner, run.request, script.key.as_ref().filter(|_| !memory.is_keyless)]));
     run.details = json!(memory).to_string();

@@ -1,27 +1,31 @@
-//! What a call knows of the script that makes it.
+//! The facts about a script that its calls need, for approvals and the audit log.
 
 use indexmap::IndexSet;
 use tokio_util::sync::CancellationToken;
 use toolsift_util::text;
 
+/// The most bytes of a script's code that an approval request shows.
 const SHOWN_BYTES: usize = 4_000;
 /// How many of the quoted words in a script are tried as the names of tools.
 const QUOTED_NAMES: usize = 200;
 
+/// A running script, as seen by the calls that it makes.
 #[derive(Default)]
 pub struct ScriptRun {
+    /// The script's idempotency key.
     pub key: String,
-    /// A hash of the token, the code, and the key if the caller chose it. Approvals "for this script" belong to it.
+    /// A hash of the access token, the code, and the idempotency key if the caller chose one. Approvals "for
+    /// this script" are tied to this hash.
     pub identity: String,
     pub code: String,
-    /// Cancelled when the script no longer waits for its calls.
+    /// A token that is cancelled when the script has ended, which withdraws its calls that wait for approval.
     pub ended: CancellationToken,
-    /// Held while the user is asked about one of its calls.
+    /// A lock that is held while the host asks the user about one of the script's calls.
     pub asking: tokio::sync::Mutex<()>,
 }
 
 impl ScriptRun {
-    /// The start of the code, for whoever is asked to approve.
+    /// Returns the start of the script's code, escaped for display in an approval request.
     pub fn shown(&self) -> String {
         let start = &self.code[..self.code.floor_char_boundary(SHOWN_BYTES)];
         let mut shown = text::escape_unprintable(start.replace('\t', "  ").replace("\r\n", "\n").trim());
@@ -31,7 +35,8 @@ impl ScriptRun {
         shown
     }
 
-    /// The quoted words that may name a tool: the first argument of a `call`, and any that has a server's prefix.
+    /// Returns the quoted strings in the code that may name a tool: the first argument of each `call`, and
+    /// any string that contains `__`.
     pub fn quoted_names(&self) -> impl Iterator<Item = &str> {
         let pieces = || self.code.split(['"', '\'', '`']);
         let names = pieces()

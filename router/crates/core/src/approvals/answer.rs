@@ -1,4 +1,5 @@
-//! What a person may say to a call. It is the same wherever they are asked.
+//! The decisions that a user can make on a waiting call. They are the same in the host, at a terminal and on
+//! the page.
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use super::Card;
 
 const A_WHILE: Duration = Duration::from_secs(10 * 60);
 
+/// The user's decision on a call that needs approval.
 #[derive(Clone)]
 pub enum Answer {
     Yes(Extent),
@@ -19,11 +21,14 @@ pub enum Answer {
 }
 
 impl Answer {
+    /// Returns a refusal whose reason is cut to `limits::REASON_BYTES`.
+    // RENAME: decline
     pub fn no(reason: &str) -> Self {
         Self::No(text::excerpt(reason, limits::REASON_BYTES))
     }
 
-    /// With the `place` where a yes was given, whoever takes it makes the standing approval that it stands for.
+    /// With the `place` where a yes was given, whoever takes it makes the standing approval that it stands
+    /// for.
     pub fn event(&self, place: Option<Place>) -> Event {
         match self {
             Self::Yes(extent) => Event::Approve(json!([extent, place]).to_string()),
@@ -32,8 +37,9 @@ impl Answer {
     }
 }
 
-/// How far a yes goes.
+/// Which calls an approval covers: this one only, or later calls too.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+// RENAME: ApprovalScope
 pub enum Extent {
     Once,
     TenMinutes,
@@ -42,16 +48,19 @@ pub enum Extent {
 }
 
 impl Extent {
-    /// Those that this call can be given.
+    /// Returns the approval scopes that the user may choose for this call.
     pub fn offered(card: &Card) -> impl Iterator<Item = Self> {
         let all = [Self::Once, Self::TenMinutes, Self::Script, Self::Always];
         all.into_iter().filter(|extent| *extent == Self::Once || !extent.grants(card).is_empty())
     }
 
+    /// Returns the approval scope with this `name`, if the user may choose it for this call.
     pub fn named(name: &str, card: &Card) -> Option<Self> {
         Self::offered(card).find(|extent| extent.name() == name)
     }
 
+    /// Returns the scope that a standing approval was given with.
+    // RENAME: from_grant
     pub fn of(grant: &Grant) -> Self {
         match grant.expires {
             _ if !grant.script.is_empty() => Self::Script,
@@ -60,7 +69,7 @@ impl Extent {
         }
     }
 
-    /// It completes "approved …".
+    /// Returns the scope in words that can follow "approved", such as "for ten minutes".
     pub fn name(self) -> &'static str {
         match self {
             Self::Once => "once",
@@ -70,7 +79,7 @@ impl Extent {
         }
     }
 
-    /// The standing approvals that it makes, from now on.
+    /// Returns the standing approvals that choosing this scope creates, valid from now.
     pub(super) fn grants(self, card: &Card) -> Vec<Grant> {
         let granted_at = toolsift_store::now();
         let (grants, expires) = match self {
@@ -83,8 +92,9 @@ impl Extent {
     }
 }
 
-/// Where a person answered, for the audit log.
+/// Where the user made a decision, as recorded in the audit log.
 #[derive(Clone, Copy, Serialize, Deserialize)]
+// RENAME: ApprovalChannel
 pub enum Place {
     Host,
     Terminal,
@@ -92,7 +102,8 @@ pub enum Place {
 }
 
 impl Place {
-    /// Why a standing approval ended.
+    /// Returns the audit log's note for a standing approval that the user revoked through this channel.
+    // RENAME: revocation_note
     pub fn taken_back(self) -> String {
         format!("taken back {self}")
     }

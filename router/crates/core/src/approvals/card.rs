@@ -1,4 +1,4 @@
-//! What a person is shown of a call that waits for them.
+//! What the user is shown about a call that waits for approval.
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -7,33 +7,41 @@ use toolsift_util::{fingerprint, text};
 
 use crate::catalog::labelled;
 
+/// The details of an approval request. They are stored as JSON in the waiting call's run.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
+// RENAME: ApprovalCard
 pub struct Card {
-    /// A hash of the token, the project, the server's identity, the tool's definition and the arguments.
+    /// A hash of the access token, the project, the server's identity, the tool's definition and the
+    /// arguments. Equal calls have equal fingerprints.
     pub fingerprint: String,
-    /// The tool's name, with its real names if they differ.
+    /// The name that clients use for the tool, followed by the server's and the tool's real names if that
+    /// name obscures them.
     pub label: String,
-    /// As the audit log names the caller.
+    /// The caller's name, as the audit log shows it.
     pub who: String,
     pub asked_at: i64,
     pub origin: Option<Origin>,
     /// The start of the tool's description.
     pub summary: String,
-    /// The arguments as indented JSON, without what looks secret or is very long.
+    /// The call's arguments as indented JSON, with likely secrets masked and long values cut.
     pub preview: String,
     pub is_preview_whole: bool,
-    /// One of the config's secrets is masked in the arguments.
+    /// True if the arguments contain a secret from the config, which is shown masked.
     pub holds_secret: bool,
     /// The key and the start of the script that makes the call. Empty if none does.
     pub script_key: String,
     pub code: String,
-    /// What a lasting yes would cover. None for a tool that must be approved call by call.
+    /// The standing approval that "for ten minutes" or "always" would create. `None` if each call of the tool
+    /// must be approved separately.
     pub for_tool: Option<Grant>,
-    /// What a yes "for this script" would cover: this tool, and then the others that the script names.
+    /// The standing approvals that "for this script" would create: first for the called tool, then for the
+    /// other tools that the script names.
     pub script_grants: Vec<Grant>,
 }
 
+/// A call that waits for the user's approval.
+// RENAME: WaitingCall
 pub struct Waiting {
     pub run: Run,
     pub card: Card,
@@ -50,7 +58,7 @@ impl Card {
         self.for_tool.iter().chain(self.script_grants.first())
     }
 
-    /// The tools that a yes "for this script" would cover.
+    /// Lists the tools that an approval "for this script" would cover.
     pub fn script_tools(&self) -> String {
         let label = |grant: &Grant| labelled(&grant.name, &grant.server, &grant.tool);
         text::one_line(&self.script_grants.iter().map(label).collect::<Vec<_>>().join(", "))
@@ -76,7 +84,8 @@ impl Waiting {
         self.card.id(&self.run)
     }
 
-    /// The same for equal calls, and for the calls that one script makes of one tool.
+    /// Returns a key for grouping waiting calls. Equal calls share a key, and so do one script's calls of one
+    /// tool.
     pub fn group(&self) -> [&str; 2] {
         self.card
             .script_grants

@@ -1,8 +1,8 @@
 //! Standing approvals that `install` carries over from a host's own settings.
 //!
-//! A host's approval holds in every project, or in the one whose settings have it. So these are not
-//! tied to the folder that a server starts in, as other approvals are. They are tied to one config,
-//! so that what one host had approved still asks in another.
+//! A host's approval applies in every project, or only in the project whose settings contain it. So unlike
+//! other approvals, a carried-over approval is not tied to the folder that its server starts in. It is tied
+//! to one config file instead, so that a tool approved in one host still needs approval in another.
 
 use std::path::Path;
 
@@ -15,10 +15,11 @@ use toolsift_util::fingerprint;
 use super::{Approvals, real_path, request::grant_for};
 use crate::catalog::Tool;
 
-/// The folder of an approval that holds in every project.
+/// The value of `Origin::folder` for an approval that applies in every project.
 pub(super) const ANY_FOLDER: &str = "";
 
-/// The carried-over form of `ordinary`, an approval of `tool`, for calls that are made in `folder`.
+/// Converts `ordinary`, a standing approval of `tool`, into a carried-over approval for calls made in
+/// `folder`.
 pub(super) fn carried_form(ordinary: &Grant, caller: &Caller, tool: &Tool, folder: &str) -> Grant {
     let origin = Origin { folder: folder.to_owned(), ..ordinary.origin.clone().unwrap_or_default() };
     let identity = tool.server.entry.as_ref().map_or("", |entry| &entry.identity_in_any_folder);
@@ -39,8 +40,9 @@ pub(super) fn carried_form(ordinary: &Grant, caller: &Caller, tool: &Tool, folde
 }
 
 impl Approvals {
-    /// Approves `tool` for good, because `host` had. With a `project`, it holds in that folder alone.
-    /// False if the tool never asks, or if a rule other than `confirmWrites` makes it ask. Blocks.
+    /// Approves `tool` permanently because the settings of `host` already did, in the `project` folder only
+    /// if one is given. Returns false and grants nothing if the tool needs no approval, or needs it for a
+    /// reason other than `confirmWrites`. Blocks on the store.
     pub fn carry_over(
         &self,
         caller: &Caller,
@@ -67,13 +69,14 @@ impl Approvals {
         Ok(true)
     }
 
-    /// Ends the approvals that were carried over for an earlier config at this one's path. Blocks.
+    /// Revokes the carried-over approvals of an earlier config file that had the same path as this one.
+    /// Blocks on the store.
     pub fn revoke_leftovers(&self) -> Result<()> {
         revoke_carried_over(&self.shared.store, self.origin.config.as_ref())
     }
 }
 
-/// Ends the approvals that were carried over for the config at `path`. Blocks.
+/// Revokes the approvals that were carried over for the config file at `path`. Blocks on the store.
 pub fn revoke_carried_over(store: &Store, path: &Path) -> Result<()> {
     let config = real_path(path);
     for grant in store.grants()? {

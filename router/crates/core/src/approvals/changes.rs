@@ -1,4 +1,4 @@
-//! Tools whose definition has changed, for a person to review.
+//! Finds the tools whose definition has changed since it was accepted, for the user to review.
 
 use std::sync::Arc;
 
@@ -18,29 +18,30 @@ use crate::servers::Changed;
 #[derive(Serialize)]
 pub struct ChangedTool {
     pub name: String,
-    /// It cannot be called until the change is accepted.
+    /// True if the tool cannot be called until the user accepts the change.
     pub held: bool,
-    /// The changed `fields` as lines, each starting with - or +.
+    /// The changed `fields` as the lines of a diff, each starting with - or +.
     pub difference: Vec<String>,
     #[serde(skip)]
     pub fields: Vec<ChangedField>,
-    /// Names this one change.
+    /// A hash of the tool's name and its new definition, which identifies this change.
     #[serde(skip)]
     pub id: String,
     #[serde(skip)]
     change: Changed,
 }
 
-/// Finding them hashes every tool, and the page asks each second.
+/// A cache of the changed tools, because finding them hashes every tool and the page polls for them each
+/// second.
 #[derive(Default)]
 pub struct KnownChanges {
-    /// The catalog's generation, and the store's version at the last acceptance.
+    /// The catalog's generation and the store's version of accepted definitions when the cache was filled.
     as_of: (u64, i64),
     tools: Arc<Vec<ChangedTool>>,
 }
 
 impl Approvals {
-    /// Blocks.
+    /// Returns the tools whose current definition has not been accepted. Blocks on the store.
     pub fn changed_tools(&self) -> Result<Arc<Vec<ChangedTool>>> {
         let now = (self.servers.catalog().generation, self.shared.store.version_of_acceptance()?);
         let mut known = self.changes.lock();
@@ -70,7 +71,7 @@ impl Approvals {
         Ok(difference::between(&serde_json::from_str(&before)?, &sealed_fields(definition, &entry.secrets)))
     }
 
-    /// Blocks.
+    /// Accepts a tool's new definition. Blocks on the store.
     pub fn accept(&self, ChangedTool { change, .. }: &ChangedTool) -> Result<()> {
         self.shared.store.accept(&change.entry.name, &change.entry.secrets, &change.definition)
     }

@@ -1,4 +1,4 @@
-//! The difference between two definitions of a tool, field by field and word by word.
+//! Compares two definitions of a tool, field by field and word by word.
 
 use std::time::Duration;
 
@@ -7,19 +7,22 @@ use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
 use toolsift_util::text;
 
-/// Pieces of a text, each with whether it differs from the other version.
+/// One version of a text as consecutive pieces, each with a flag that is true if the piece differs from the
+/// other version.
+// RENAME: MarkedText
 pub type Marked = Vec<(String, bool)>;
 
 pub struct ChangedField {
-    /// Such as `argument "path" › description`.
+    /// The field's location in the tool's definition, such as `argument "path" › description`.
     pub place: String,
-    /// The field's value as JSON. Empty if that version lacks the field.
+    /// The field's old value as JSON, or empty if the old definition lacks the field. `after` holds the new
+    /// value in the same way.
     pub before: Marked,
     pub after: Marked,
 }
 
 impl ChangedField {
-    /// A line for each version that has the field, starting with - or +.
+    /// Returns the field as diff lines: the old value after - and the new value after +, where each exists.
     pub fn lines(&self) -> impl Iterator<Item = String> {
         let versions =
             [('-', &self.before), ('+', &self.after)].into_iter().filter(|(_, pieces)| !pieces.is_empty());
@@ -30,6 +33,7 @@ impl ChangedField {
     }
 }
 
+/// Returns the fields that differ between two definitions of a tool.
 pub fn between(before: &Value, after: &Value) -> Vec<ChangedField> {
     let mut fields = Vec::new();
     compare(Some(before), Some(after), &mut Vec::new(), &mut fields);
@@ -68,7 +72,8 @@ fn place(path: &[&str]) -> String {
     text::one_line(&text::escape_unprintable(&place))
 }
 
-/// Each character that is not part of an ASCII word is a word of its own, since Chinese has no spaces.
+/// Splits text into the units that the diff compares: runs of ASCII letters and digits, and single other
+/// characters, since Chinese has no spaces between words.
 fn words(text: &str) -> Vec<&str> {
     let mut words = Vec::new();
     for piece in text.split_inclusive(|c: char| !c.is_ascii_alphanumeric()) {

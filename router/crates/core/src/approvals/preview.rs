@@ -1,16 +1,19 @@
-//! Shortening a call's arguments so that a person sees every short field first.
+//! Shortens a call's arguments for an approval request, with the short fields first so that a long value
+//! cannot hide them.
 
 use serde_json::Value;
 use toolsift_protocol::wire::Json;
 use toolsift_secrets::Secrets;
 use toolsift_util::text;
 
-/// A field that is longer than this is shown after the others.
+/// The size up to which an argument keeps its position in the preview. Longer arguments follow, shortest
+/// first.
 const SHORT_BYTES: usize = 300;
 const STRING_BYTES: usize = 4_000;
 const LIST_ITEMS: usize = 50;
 
-/// The arguments as indented JSON, without what looks secret or is very long, and whether nothing is left out.
+/// Returns the arguments as indented JSON, with likely secrets masked and long values cut. The flag is true
+/// if nothing was masked or cut.
 pub fn of(arguments: &Json) -> (String, bool) {
     let mut shortened = arguments.outline();
     shorten(&mut shortened);
@@ -19,7 +22,8 @@ pub fn of(arguments: &Json) -> (String, bool) {
     (text::escape_unprintable(&format!("{shown:#}")), arguments.tree().is_ok_and(|exact| exact == shown))
 }
 
-/// Returns about how many bytes are left of `value`.
+/// Cuts the long strings and lists in `value`, moves long fields last, and returns the approximate size that
+/// remains.
 fn shorten(value: &mut Value) -> usize {
     match value {
         Value::String(string) => {

@@ -108,7 +108,8 @@ impl Approvals {
     }
 }
 
-/// The standing approval that would cover `caller`'s calls of `tool`: all of them, or those of one `script`.
+/// Returns the standing approval that would cover `caller`'s calls of `tool`: all such calls, or only those
+/// that `script` makes.
 pub(super) fn grant_for(
     view: &Catalog,
     caller: &Caller,
@@ -140,7 +141,8 @@ pub(super) fn grant_for(
     }
 }
 
-/// Ends the id of a run that a call has left. The call may have a run of its own under the plain id.
+/// The suffix of an unheld run's id. The suffix is needed because the call may also have a run of its own
+/// under the plain id.
 pub(super) const LEFT: &str = "-left";
 
 impl Request {
@@ -227,7 +229,8 @@ impl Request {
         .await
     }
 
-    /// The request that [`Self::leave`] gave this `id` for, if it was for this call and its answer has not been used.
+    /// The request that [`Self::leave`] gave this `id` for, if it was for this call and its answer has not
+    /// been used.
     pub async fn left_with_id(&self, id: String) -> Result<Option<Waiting>> {
         self.in_store(move |store, this| {
             let left = store.left_calls(&this.card.fingerprint)?;
@@ -265,7 +268,8 @@ impl Request {
     }
 }
 
-/// The answer that a run has been given, with the place that [`Answer::event`] stored.
+/// Returns the user's decision that is stored in `run`, with the channel that was passed to
+/// [`Answer::event`].
 fn answer_in(run: &Run) -> Option<(Answer, Option<Place>)> {
     match run.state {
         State::Approved => {

@@ -1,4 +1,4 @@
-//! Writing the audit log. One thread writes all that has queued up, in one transaction.
+//! Writes the audit log. One background thread stores all queued entries in a single transaction.
 
 use std::{
     sync::{Arc, mpsc},
@@ -23,16 +23,19 @@ pub struct AuditLog {
     writes: mpsc::Sender<Write>,
     writer: Thread,
     backlog: Room,
-    /// Each queued refusal holds a clone of this.
+    /// Each queued entry for a refused call holds a clone of this `Arc`, so its reference count shows whether
+    /// any such entry is still unwritten.
     refusals: Arc<()>,
     store: Arc<Store>,
 }
 
-/// All who wait for one batch share its error.
+/// The outcome of writing a batch. The error is in an `Arc` because every call that waits for the batch
+/// receives it.
 type WriteResult = Result<(), Arc<anyhow::Error>>;
 
 struct Write {
-    /// With whether the call failed, if it ran and has ended.
+    /// The audit entry, and whether its call failed. The flag is `None` unless the call ran and ended. A
+    /// flush has no entry.
     entry: Option<(AuditEntry, Option<bool>)>,
     done: Option<oneshot::Sender<WriteResult>>,
     _held: Option<Held>,
@@ -58,9 +61,10 @@ impl AuditLog {
         }
     }
 
-    /// Waits until `entry` is in the store, or without one, until all that has come is.
+    /// Waits until `entry` is in the store. With `None`, waits until all queued entries are stored.
     pub async fn write_now(&self, entry: Option<AuditEntry>) -> WriteResult {
-        // A crash must not keep a write and lose the refusal before it. Waiting for reads too would slow most writes.
+        // A crash must not keep a write and lose the refusal before it. Waiting for reads too would slow most
+        // writes.
         let is_next = Arc::strong_count(&self.refusals) == 1;
         if is_next && entry.as_ref().is_some_and(|entry| self.store.record_at_once(entry)) {
             return Ok(());
@@ -76,12 +80,13 @@ impl AuditLog {
         written.await.unwrap_or_else(|_| Err(anyhow!("its writer has stopped").into()))
     }
 
-    /// Queues an entry that has no row yet. `failed` is given for a call that ran and has ended.
+    /// Queues an audit entry that is not in the store yet. `failed` is `Some` only for a call that ran and
+    /// ended.
     pub fn add_soon(&self, entry: AuditEntry, failed: Option<bool>) {
         self.queue(entry, failed, failed.is_none().then(|| self.refusals.clone()));
     }
 
-    /// The same for an entry that [`Self::write_now`] has stored.
+    /// Queues the final version of an audit entry that [`Self::write_now`] stored before its call was sent.
     pub fn complete_soon(&self, entry: AuditEntry, failed: Option<bool>) {
         self.queue(entry, failed, None);
     }
@@ -98,7 +103,8 @@ impl AuditLog {
     }
 }
 
-/// Adds to `batch` until it is due to be written. False once nothing more can come.
+/// Moves queued entries into `batch` until the batch is due to be written. Returns false once the queue is
+/// closed.
 fn gather(queue: &mpsc::Receiver<Write>, batch: &mut Vec<Write>) -> bool {
     match queue.recv_timeout(if batch.is_empty() { Duration::MAX } else { RETRY }) {
         Ok(first) => batch.push(first),
@@ -106,7 +112,8 @@ fn gather(queue: &mpsc::Receiver<Write>, batch: &mut Vec<Write>) -> bool {
     }
     let until = Instant::now() + GATHER;
     batch.extend(queue.try_iter());
-    // Parked, and not waiting on the queue, so that a call does not pay for waking it.
+    // The thread parks instead of blocking on the queue, so that a call that queues an entry does not pay to
+    // wake the thread.
     while batch.iter().all(|write| write.done.is_none())
         && let Some(left) = until.checked_duration_since(Instant::now())
     {
@@ -116,12 +123,14 @@ fn gather(queue: &mpsc::Receiver<Write>, batch: &mut Vec<Write>) -> bool {
     true
 }
 
-/// Leaves in `batch` what is to be tried again.
+/// Stores the entries of `batch` and notifies the calls that wait for them. After a failure, entries that no
+/// call waits for stay in `batch` to be retried.
 fn write(store: &Store, batch: &mut Vec<Write>) {
     let entries = batch.iter().filter_map(|write| write.entry.as_ref());
     let outcome = store.record(entries.map(|(entry, _)| entry)).map_err(Arc::new);
     let answer = |write: &mut Write| write.done.take().map(|done| done.send(outcome.clone())).is_some();
-    // Calls are answered before usage is counted. A flush waits for that too, since the process then ends.
+    // Waiting calls are released before usage counts are updated. A flush waits for the counts too, because
+    // the process exits after it.
     batch.retain_mut(|write| write.entry.is_none() || !answer(write));
     if outcome.is_ok() {
         let ended = batch.iter().filter_map(|write| write.entry.as_ref());

@@ -1,7 +1,7 @@
-//! Getting a person's yes before a call runs.
+//! Gets the user's approval before a call runs.
 //!
-//! A model controls a tool's name and arguments and nothing else, so an answer counts only if it
-//! comes from the host, through elicitation, or from the terminal or the page, through the store.
+//! A model controls only a tool's name and arguments, so it cannot approve its own call. A decision counts
+//! only if it comes from the host through elicitation, or from the terminal or the page through the store.
 
 mod form;
 
@@ -32,12 +32,14 @@ const METHOD: &str = "elicitation/create";
 const GRACE: Duration = Duration::from_secs(20);
 
 pub enum Consent {
-    /// With how far the yes goes, in words.
+    /// The call is approved. The text, such as "once" or "always", goes into the audit log.
     Given(&'static str),
-    /// The result that asks a client on protocol 2026-07-28.
+    /// The call ends with this result, which asks a client on protocol 2026-07-28 to show the approval form
+    /// and send the call again.
     Ask(Payload),
 }
 
+/// The approval stage of one call.
 pub struct Confirmation<'a> {
     calls: &'a Calls,
     caller: &'a Caller,
@@ -47,23 +49,26 @@ pub struct Confirmation<'a> {
     request: Request,
 }
 
-/// The id of the approval request that `params` bring the host's reply to.
+/// Returns the id of the approval request that `params` answer, if they carry the host's reply to an approval
+/// form.
 fn answered_request(params: &Object) -> Option<&str> {
     params.get("requestState")?.as_str()?.strip_prefix(STATE_PREFIX)
 }
 
-/// Whether a request brings the input that a server asked for.
+/// Returns true if a request carries input that an upstream server asked for, as opposed to a reply to
+/// toolsift's approval form.
 pub fn continues(params: &Object) -> bool {
     (params.contains_key("requestState") || params.contains_key("inputResponses"))
         && answered_request(params).is_none()
 }
 
+/// Reports a failure of the store during approval as the call's error.
 fn stored<T>(outcome: anyhow::Result<T>) -> Result<T, CallError> {
     outcome.map_err(CallError::store("approval"))
 }
 
 impl<'a> Confirmation<'a> {
-    /// `id` is that of the call's audit entry.
+    /// Prepares to approve the call whose audit entry has this `id`.
     pub fn new(
         calls: &'a Calls,
         caller: &'a Caller,
@@ -77,7 +82,8 @@ impl<'a> Confirmation<'a> {
         Self { calls, caller, tool: tool.clone(), via, script, request }
     }
 
-    /// A reply to toolsift's own question is taken out of `params`.
+    /// Gets a decision on the call: from the host's reply in `params`, from an earlier approval, or by asking
+    /// the user. A reply to toolsift's own form is removed from `params`, so that the server never sees it.
     pub async fn obtain(
         &self,
         params: &mut Object,
@@ -89,7 +95,8 @@ impl<'a> Confirmation<'a> {
             params.shift_remove("requestState");
             let responses = params.shift_remove("inputResponses").unwrap_or_default();
             let asked = stored(self.request.left_with_id(id).await)?;
-            // The request may have ended since, as under a new standing approval. A no still counts then.
+            // The approval request may have ended since the form was sent, for example under a new standing
+            // approval. The user's refusal still counts then.
             let time_taken =
                 asked.as_ref().map_or(Duration::MAX, |asked| toolsift_store::since(asked.card.asked_at));
             answer = self.read_reply(&responses[INPUT], time_taken);
@@ -102,11 +109,12 @@ impl<'a> Confirmation<'a> {
         {
             return Ok(Consent::Given("before its server's question"));
         }
-        // Nothing has run yet, so a no in the host stands against an earlier yes from elsewhere.
+        // Nothing has run yet, so a refusal in the host overrides an earlier approval from elsewhere.
         let earlier = stored(self.request.earlier_answer().await)?;
         answer = answer.filter(|answer| matches!(answer, Answer::No(_))).or(earlier);
 
-        // A call that may wait keeps its question in its job, and so can run on an answer from elsewhere.
+        // Only a call that may not wait returns the form as its result. A call that may wait asks through its
+        // job instead, so that an approval from the page or a terminal can also start it.
         if answer.is_none() && can_ask && !self.may_wait() && self.caller.return_question() {
             let id = stored(self.request.leave().await)?;
             self.doubt_host(&id);
@@ -132,15 +140,18 @@ impl<'a> Confirmation<'a> {
         }
     }
 
+    /// Returns true if the call can wait for approval in a job, while its request is answered with a handle.
     fn may_wait(&self) -> bool {
         self.calls.approvals.call_wait().is_some() && self.caller.job.is_some()
     }
 
-    /// The first answer from anywhere. None if the host got none from its user, and the call may not wait.
+    /// Waits for the first decision from the host, the page or a terminal. Returns `None` if the host got no
+    /// decision from its user and the call may not wait any longer.
     async fn wait(&self, lease: &Lease) -> Result<Option<Answer>, CallError> {
         let name = || self.tool.name.clone();
         stored(self.request.hold(lease).await)?;
-        // A script asks one question at a time, since its answer may settle the calls that run beside it.
+        // A script shows one approval form at a time, because the decision may also cover the script's other
+        // waiting calls.
         let mut _turn = None;
         let from_host = async {
             _turn = OptionFuture::from(self.script.as_ref().map(|script| script.asking.lock())).await;
@@ -164,7 +175,8 @@ impl<'a> Confirmation<'a> {
         }
     }
 
-    /// Resolves once the call has an answer, or if it gets none from the host and may not wait for one.
+    /// Shows the approval form in the host, and stores the user's decision. If the host gives no decision and
+    /// the call may wait, this future never completes.
     async fn ask_host(&self, lease: &Lease) -> anyhow::Result<()> {
         if lease.read().await?.is_none_or(|run| run.state != State::Waiting) {
             return Ok(());
@@ -184,12 +196,16 @@ impl<'a> Confirmation<'a> {
         Ok(())
     }
 
+    /// Parses the host's reply to the approval form. A real decision also proves that this host shows forms
+    /// to its user.
     fn read_reply(&self, reply: &Value, time_taken: Duration) -> Option<Answer> {
         let answer = form::read(reply, time_taken, &self.request.card)?;
         self.caller.client.state.lock().shows_questions = true;
         Some(answer)
     }
 
+    /// Schedules an alert for the approval request `id`, unless the host has already proved that it shows
+    /// forms.
     fn doubt_host(&self, id: &str) {
         if !self.caller.client.state.lock().shows_questions {
             let approvals = &self.calls.approvals;
@@ -197,7 +213,8 @@ impl<'a> Confirmation<'a> {
         }
     }
 
-    /// An error unless the tool is still permitted, and is still the one that the person is shown.
+    /// Fails unless the tool is still permitted and still has the definition that the user is asked to
+    /// approve.
     pub fn check_unchanged(&self) -> Result<(), CallError> {
         let changed = || CallError::ChangedMeanwhile(self.tool.name.clone());
         self.calls.servers.upstream(&self.tool.server).ok_or_else(changed)?;
@@ -208,6 +225,7 @@ impl<'a> Confirmation<'a> {
             .ok_or_else(changed)
     }
 
+    /// Waits until [`Self::check_unchanged`] fails, and returns its error.
     async fn until_changed(&self) -> CallError {
         let mut changes = self.calls.servers.changes();
         loop {
@@ -218,7 +236,8 @@ impl<'a> Confirmation<'a> {
         }
     }
 
-    /// The server has a question of its own. The retry that answers it is the same, approved call.
+    /// Extends this call's approval to the retry that answers the server's `input_required` result, so that
+    /// the user is not asked twice.
     pub async fn extend_to(&self, input_required: &Payload) -> Result<(), CallError> {
         stored(self.request.leave_continuation(input_required.get("requestState").as_ref()).await)
     }

@@ -1,4 +1,4 @@
-//! Why a call has no result. The reader is a model, so each message says what to do next.
+//! The errors that end a call without a result. A model reads the messages, so each says what to do next.
 
 use std::{fmt, sync::Arc};
 
@@ -15,7 +15,8 @@ use crate::{
     catalog::{Catalog, Server, Tool, Withheld},
 };
 
-/// Why a key does not belong to the server that it is sent to now.
+/// Completes "this idempotency_key was used …" when the key was first used with a server of a different
+/// identity.
 pub const OTHER_SERVER: &str = "with another tool or server, in another project's folder, or before the server's entry changed or toolsift was upgraded";
 
 /// `Unknown` means that no tool that the caller may use has the name. An `Unavailable` server
@@ -88,7 +89,8 @@ impl fmt::Display for CallError {
         match self {
             Self::Unknown { withheld: Some((Withheld::ReadOnly, tool)), .. } => write!(f, "{} did not run: it may change things, and access here is read-only. Only the user can change that.", tool.name),
             Self::Unknown { withheld: Some((Withheld::Changed, tool)), .. } => write!(f, "{} did not run: its definition has changed, or the accepted one cannot be read from the store. Ask the user to review that with `toolsift approve` in a terminal; `toolsift status` checks the store.", tool.name),
-            // A denied tool is not even admitted to exist.
+            // A tool that a rule denies is reported as unknown, so that the caller cannot learn that it
+            // exists.
             Self::Unknown { name, nearest, .. } if nearest.is_empty() => write!(f, "There is no tool \"{}\". Find one with {SEARCH}.", short(name)),
             Self::Unknown { name, nearest, .. } => {
                 let (name, nearest) = (short(name), nearest.join(", "));

@@ -1,4 +1,4 @@
-//! Sending a call to its server.
+//! Sends requests to upstream servers: tool calls, and the requests that toolsift only passes through.
 
 use toolsift_protocol::{
     client::Caller,
@@ -12,12 +12,12 @@ use crate::{
     servers::Servers,
 };
 
-/// Starts the server if it is not running.
+/// Returns a connection to `server`, and starts the server if it is not running.
 pub async fn connect(servers: &Servers, caller: &Caller, server: &Server) -> Result<Lease, CallError> {
     servers.connect(caller, server).await.map_err(|reason| CallError::from_failure(server, reason))
 }
 
-/// The result that asks the client for its roots, if the server must have them first.
+/// Returns a result that asks the client for its roots, if the server needs them before it takes the request.
 pub async fn roots_question(
     servers: &Servers,
     caller: &Caller,
@@ -47,6 +47,8 @@ pub fn request(tool: &Tool, arguments: Json, mut params: Object, delivery: Deliv
     }
 }
 
+/// Sends a call's request, and returns the reply as a tool result, even if the request read a resource or a
+/// prompt.
 pub async fn send(
     lease: Lease,
     caller: &Caller,

@@ -1,11 +1,12 @@
-//! Checking that the caller may use a tool now.
+//! Checks that the access rules let the caller use a tool at this moment.
 
 use std::sync::Arc;
 
 use super::{CallError, Via};
 use crate::catalog::{Catalog, Tool};
 
-/// `known` as the caller's `view` has it, which holds only what the rules permit. `name` is what was asked for.
+/// Returns the current version of the `known` tool from the caller's `view`, which holds only permitted
+/// tools. `name` is the name that the caller sent, and is used in the error.
 pub fn permit(view: &Catalog, known: &Tool, name: &str, via: Via) -> Result<Arc<Tool>, CallError> {
     match view
         .get(&known.name)

@@ -1,4 +1,4 @@
-//! Reading a resource or a prompt as a call.
+//! Lets a model read a resource or a prompt by calling it as if it were a tool.
 
 use serde_json::{Value, json};
 use toolsift_protocol::{
@@ -9,6 +9,7 @@ use toolsift_upstream::Request;
 
 use crate::catalog::{Kind, PROMPT_PREFIX, Tool};
 
+/// Builds the `resources/read` or `prompts/get` request for a call of a resource or a prompt.
 pub fn request(tool: &Tool, arguments: &Json, mut params: Object) -> Request {
     let name = &tool.definition.name;
     if tool.kind != Kind::Prompt {
@@ -16,7 +17,7 @@ pub fn request(tool: &Tool, arguments: &Json, mut params: Object) -> Request {
         return Request::new("resources/read", params);
     }
     params.insert("name".into(), name.strip_prefix(PROMPT_PREFIX).into());
-    // The protocol gives a prompt's arguments as strings.
+    // MCP requires a prompt's arguments to be strings.
     let as_text = |(name, value): (String, Value)| match value {
         Value::Number(_) | Value::Bool(_) => (name, Value::from(value.to_string())),
         _ => (name, value),
@@ -28,6 +29,7 @@ pub fn request(tool: &Tool, arguments: &Json, mut params: Object) -> Request {
     Request::new("prompts/get", params)
 }
 
+/// Converts a resource's contents or a prompt's messages into a tool result.
 pub fn as_tool_result(read: &Payload) -> Payload {
     let list = |key| read.get::<Vec<Value>>(key).unwrap_or_default().into_iter().filter(Value::is_object);
     let has_several = list("contents").count() > 1;
@@ -46,7 +48,8 @@ pub fn as_tool_result(read: &Payload) -> Payload {
     Payload::of(json!({"content": blocks}))
 }
 
-/// Many hosts show a model only text and images.
+/// Converts one item of a resource's contents into a text or image block if possible, because many hosts show
+/// a model no other kind of block.
 fn block(mut content: Value) -> Value {
     if content["text"].is_string() {
         json!({"type": "text", "text": content["text"].take()})

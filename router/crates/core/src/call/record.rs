@@ -1,4 +1,4 @@
-//! Making one call's audit entry, with its secrets masked.
+//! Builds the audit entry of one call, with secrets masked.
 
 use std::time::Instant;
 
@@ -12,12 +12,13 @@ use toolsift_util::text;
 use super::{Call, CallError, Calls};
 use crate::catalog::{Kind, Tool};
 
-/// However the call ends, dropping this records it.
+/// A call's audit entry while the call is in progress. Dropping the record queues the entry, so even a
+/// cancelled call is logged.
 pub struct Record<'a> {
     calls: &'a Calls,
     entry: AuditEntry,
     began: Instant,
-    /// It was forwarded, and counts as a use of a tool.
+    /// True if the call was forwarded to a tool, and so counts toward that tool's usage statistics.
     is_counted: bool,
     row: Row,
 }
@@ -25,7 +26,7 @@ pub struct Record<'a> {
 #[derive(PartialEq)]
 enum Row {
     New,
-    /// It was stored before the call was forwarded.
+    /// The audit entry was stored before the call was forwarded.
     Stored,
     Discarded,
 }
@@ -69,12 +70,14 @@ impl<'a> Record<'a> {
         self.entry.outcome = Outcome::Replayed;
     }
 
-    /// For a request that only fetches the client's roots, and is sent again at once.
+    /// Leaves the call out of the audit log. This is for a request that only asks the client for its roots,
+    /// which the client then sends again.
     pub fn discard(&mut self) {
         self.row = Row::Discarded;
     }
 
-    /// A call that may change things is forwarded only once it is in the store.
+    /// Stores the audit entry of a write, which must not be forwarded unless this succeeds. A read-only call
+    /// is logged later.
     pub async fn before_forwarding(&mut self, tool: &Tool) -> Result<(), CallError> {
         if !tool.is_read_only() {
             let entry = AuditEntry { outcome: Outcome::Unknown, ..self.entry.clone() };
@@ -98,7 +101,7 @@ impl<'a> Record<'a> {
         }
         let detail = match outcome {
             Ok(_) => return,
-            // A complaint about an argument quotes it, and it may be a secret.
+            // A validation message quotes the argument, which may be a secret, so the log gets a fixed text.
             Err(CallError::Invalid { .. }) => "its arguments do not fit its schema".into(),
             Err(CallError::NeedsApproval(_)) => "it needs the user's approval".into(),
             Err(CallError::Declined { reason, .. }) => AuditEntry::declined(reason),

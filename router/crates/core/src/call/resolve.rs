@@ -1,4 +1,4 @@
-//! Finding the tool that a name means.
+//! Resolves the name in a call to a tool in the caller's view of the catalog.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use crate::{
     servers::{Need, Servers},
 };
 
-/// The tool that `name` means. If a server's entry is edited meanwhile, its successor is asked too.
+/// Returns the tool that `name` refers to. If the lookup fails and a config reload replaced a server
+/// meanwhile, the lookup is repeated.
 pub async fn resolve(
     servers: &Servers,
     caller: &Caller,
@@ -29,7 +30,8 @@ pub async fn resolve(
     }
 }
 
-/// Waits for the servers that the name can belong to, and for the others only if none of those has it.
+/// Looks `name` up, first waiting only for the servers whose prefix fits the name. Waits for the other
+/// servers only if none of the first has the tool.
 async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Result<Arc<Tool>, CallError> {
     let exact = || {
         let view = servers.view(caller);
@@ -44,7 +46,8 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
         return Ok(tool);
     }
     let view = servers.view(caller);
-    // An App's name for a tool is ambiguous while a server that may share it has yet to list its tools.
+    // An MCP App calls a tool without its server's prefix, so the name is only known to be unique once every
+    // server has listed its tools.
     if via == Via::List
         && view.has_every_listing()
         && let Some(tool) = view.called_by_app(name)
@@ -52,9 +55,11 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
         return Ok(tool.clone());
     }
 
-    // The tool may be newer than its server's stored listing.
+    // The tool may be newer than its server's cached tool list, so the likely servers are asked for a fresh
+    // list.
     let relist = async |server: &Arc<Server>| {
-        // A server without a prefix could own any name, so it is not started for one that it lacked.
+        // A server without a prefix could own any name, so an unknown name is no reason to start such a
+        // server.
         let upstream =
             servers.upstream(server).filter(|upstream| !server.prefix().is_empty() || upstream.is_running());
         let Some(upstream) = upstream else { return Ok(()) };
@@ -73,7 +78,8 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
     }
     failure.map_or(Ok(()), Err)?;
 
-    // A loosely written name may mean a tool of any server.
+    // An inexact name may refer to a tool of any server, so wait for all servers, or until the exact name
+    // appears.
     let mut changes = servers.changes();
     let appears = async { while exact().is_none() && changes.recv().await.is_ok() {} };
     tokio::select! {
@@ -90,8 +96,8 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
     }
 }
 
-/// Where servers share a prefix, a name goes to the first that has it. So one that has never been
-/// started must list its tools before a later server's tool is called by that name.
+/// Fetches the tool lists of never-started servers that could take `name` from a later server. Among servers
+/// that share a prefix, a name belongs to the first one in the config that has such a tool.
 async fn list_earlier_rivals(servers: &Servers, caller: &Caller, name: &str) {
     let view = servers.view(caller);
     if view.has_every_listing() {

@@ -1,4 +1,5 @@
-//! A call's run. A call gets one only if it has a key, waits for approval, or is a write that is slow or outlasts its request.
+//! Tracks a call as a run in the store. A call gets a run only if it has an idempotency key, waits for
+//! approval, or is a write that is slow or outlasts its request.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,9 +16,10 @@ use toolsift_util::{fingerprint, limits};
 use super::{CallError, Calls, confirm};
 use crate::{catalog::Tool, runs::Lease};
 
-/// The answer that the first call with a key got.
+/// The stored outcome of the first call with an idempotency key, which a retry receives.
 type Repeat = Result<Payload, CallError>;
 
+/// The run of one call, which is created when the call first needs it.
 pub struct Tracking<'a> {
     calls: &'a Calls,
     caller: &'a Caller,
@@ -25,7 +27,7 @@ pub struct Tracking<'a> {
     lease: Option<Arc<Lease>>,
 }
 
-/// Refuses a key that cannot be stored. A blank key is no key.
+/// Rejects an idempotency key that cannot be stored, and treats an empty key as no key.
 pub fn check_key(key: Option<String>) -> Result<Option<String>, CallError> {
     match key {
         Some(key) if key.len() > limits::KEY_BYTES || key.contains('\0') => Err(CallError::BadKey),
@@ -33,13 +35,15 @@ pub fn check_key(key: Option<String>) -> Result<Option<String>, CallError> {
     }
 }
 
-/// A suspended call goes on only with the state that its server gave. Without that, the server would start afresh.
+/// Hashes the `requestState` that a server returned when it asked for input. A suspended call resumes only
+/// with the same state, because without that state the server would start the call again.
 fn mark_of(request_state: Option<Value>) -> String {
     fingerprint(request_state.unwrap_or_default())
 }
 
 impl<'a> Tracking<'a> {
-    /// `id` is that of the call's audit entry. A script brings the run of its `step`, and ends that itself.
+    /// Starts tracking the call whose audit entry has this `id`. `step` is the existing run of a script's
+    /// write, which the script itself ends.
     pub fn new(calls: &'a Calls, caller: &'a Caller, id: &str, step: Option<Arc<Lease>>) -> Self {
         Self { calls, caller, id: id.to_owned(), lease: step }
     }
@@ -53,7 +57,8 @@ impl<'a> Tracking<'a> {
         }
     }
 
-    /// Claims `key`, or else gives the result of the call that has it, once that has ended.
+    /// Claims the idempotency `key` and returns `None`. If an earlier call has the key, waits for that call
+    /// to end and returns its outcome.
     pub async fn claim(
         &mut self,
         key: String,
@@ -102,7 +107,7 @@ impl<'a> Tracking<'a> {
         }
     }
 
-    /// The call's lease. Its run is started now if it has none.
+    /// Returns the lease on the call's run, and starts the run if the call has none yet.
     pub async fn lease(&mut self, tool: &Tool) -> anyhow::Result<&Lease> {
         let lease = match self.lease.take() {
             Some(lease) => lease,
@@ -111,7 +116,8 @@ impl<'a> Tracking<'a> {
         Ok(self.lease.insert(lease))
     }
 
-    /// Makes the transition that lets the call leave, unless the call has been cancelled.
+    /// Marks the call's run as running just before the call is sent, and fails if the call has been
+    /// cancelled. The returned `Delivery` tracks whether the call reaches its server.
     pub async fn before_forwarding(&mut self, tool: &Tool) -> Result<Delivery, CallError> {
         let can_be_cancelled_elsewhere = self.caller.job.as_ref().is_some_and(|job| job.is_detached());
         if self.lease.is_none() && (tool.is_read_only() || !can_be_cancelled_elsewhere) {
@@ -124,7 +130,8 @@ impl<'a> Tracking<'a> {
         }
     }
 
-    /// Awaits a call that has left, and gives it a run if it is a slow write.
+    /// Awaits a forwarded call. A write that has no run gets one if it takes longer than
+    /// `limits::UNTRACKED_WRITE`.
     pub async fn while_running<T>(&mut self, tool: &Tool, call: impl Future<Output = T>) -> T {
         let track = async {
             if self.lease.is_none() && !tool.is_read_only() {
@@ -141,7 +148,8 @@ impl<'a> Tracking<'a> {
         }
     }
 
-    /// Stores how the call ended, before its caller hears of that. Only a key needs the result itself.
+    /// Stores how the call ended, before the caller is told. The result itself is stored only if the call has
+    /// an idempotency key. The run of a script's write is left for the script to end.
     pub async fn finish(self, outcome: Result<&Payload, &CallError>) {
         let Some(lease) = self.lease.filter(|lease| lease.run.parent.is_empty()) else { return };
         let frame = |answer: Result<&Payload, &_>| match lease.run.key {

@@ -1,4 +1,4 @@
-//! Reading a call's arguments, and checking them against the tool's schema.
+//! Parses a call's arguments, and checks them against the tool's schema.
 
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ const SIGNATURE_BYTES: usize = 6_000;
 /// What the official SDKs, and the validators behind them, say when they refuse arguments.
 const REFUSALS: [&str; 4] = ["validation error", "Invalid arguments", "Invalid params", "-32602"];
 
-/// The arguments as an object, unless they are one already. Models also send them as a string of JSON.
+/// Converts arguments that are missing, or that a model sent as a string of JSON, into a JSON object. Returns
+/// `None` if they already are an object.
 pub fn as_object(tool: &Arc<Tool>, given: &Json) -> Result<Option<Json>, CallError> {
     if given.is_object() {
         return Ok(None);
@@ -34,7 +35,7 @@ pub fn as_object(tool: &Arc<Tool>, given: &Json) -> Result<Option<Json>, CallErr
     }
 }
 
-/// Refuses arguments that are surely wrong.
+/// Rejects arguments that certainly violate the tool's schema. Doubtful cases are left to the server.
 pub fn against_schema(tool: &Arc<Tool>, arguments: &Json) -> Result<Accepted, CallError> {
     let invalid = |problems| CallError::Invalid { tool: tool.clone(), problems };
     if tool.kind == Kind::Template {
@@ -48,7 +49,8 @@ pub fn against_schema(tool: &Arc<Tool>, arguments: &Json) -> Result<Accepted, Ca
     tool.definition.checker().check(arguments).map_err(invalid)
 }
 
-/// Adds the tool's signature to a failure that the arguments may have caused. What the server said stays as it is.
+/// Adds the tool's signature to a failure that the arguments may have caused. What the server said stays as
+/// it is.
 pub fn add_signature(tool: &Tool, accepted: &Accepted, outcome: &mut Result<Payload, CallError>) {
     let blames_arguments =
         |said: &str| accepted.is_doubtful || REFUSALS.iter().any(|words| said.contains(words));

@@ -1,4 +1,5 @@
-//! A job's questions for a client on protocol 2026-07-28, which gets them from the store and answers there.
+//! Relays a job's questions to a client on protocol 2026-07-28. Such a client cannot be sent requests, so
+//! questions and answers go through the store.
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::json;
@@ -11,7 +12,8 @@ use super::Jobs;
 use crate::runs::Lease;
 
 impl Jobs {
-    /// Stores each question of `job` as a child run, and passes its answer back. It never resolves.
+    /// Stores each question of `job` as a child run, and passes the client's answer back to the asker. This
+    /// future never completes.
     pub(super) async fn relay(&self, job: &Run, mut asked: mpsc::UnboundedReceiver<Question>) {
         let mut open = FuturesUnordered::new();
         let mut new = Vec::new();
@@ -22,7 +24,7 @@ impl Jobs {
                 else => std::future::pending().await,
             }
             let questions: Vec<_> = new.iter_mut().map(|question| as_run(job, question)).collect();
-            // If the store is down, the questions are dropped, which tells their askers so.
+            // If the store is down, the questions are dropped, which gives each asker an error.
             let leases = self.runs.start(questions).await.unwrap_or_default();
             open.extend(leases.into_iter().zip(new.drain(..)).map(pass_answer_back));
             self.changed.send_replace(());
@@ -31,7 +33,7 @@ impl Jobs {
 }
 
 fn as_run(job: &Run, question: &mut Question) -> Run {
-    // These belong to the legacy link that the question came on.
+    // These fields only have meaning on the connection to the older-protocol server that asked the question.
     question.params.shift_remove("elicitationId");
     wire::take_meta(&mut question.params, wire::tasks::RELATED);
     Run {

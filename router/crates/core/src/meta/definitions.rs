@@ -1,5 +1,5 @@
-//! How the meta-tools describe themselves. With the servers' directory, the four take under
-//! 4 KB, and all six under 5 KB.
+//! The definitions of the meta-tools, as `tools/list` returns them. Including the list of servers, the four
+//! basic meta-tools take under 4 KB, and all six under 5 KB.
 
 use serde_json::{Value, json};
 use toolsift_protocol::tool::meta_names::{CALL, CALL_READ_ONLY, DESCRIBE, READ_RESULT, RUN_SCRIPT, SEARCH};
@@ -7,11 +7,14 @@ use toolsift_protocol::tool::meta_names::{CALL, CALL_READ_ONLY, DESCRIBE, READ_R
 use super::directory;
 use crate::catalog::Catalog;
 
-/// Keeps the description under the 2 KB at which some hosts cut it.
+/// The most bytes for the list of servers in the description of `search_tools`. Some hosts cut a description
+/// at 2 KB.
 const DIRECTORY_BYTES: usize = 1_400;
-/// What the directory gives up for `run_script`.
+/// How many bytes shorter the list of servers is when `run_script` is offered, to pay for that tool's
+/// definition.
 const SCRIPT_BYTES: usize = 470;
 
+/// Returns the definitions of `search_tools`, `describe_tools`, `call_tool` and `call_read_only_tool`.
 pub fn definitions(catalog: &Catalog) -> [Value; 4] {
     let reads = json!({"readOnlyHint": true, "openWorldHint": false});
     let call_schema = json!({
@@ -74,9 +77,12 @@ pub fn definitions(catalog: &Catalog) -> [Value; 4] {
     definitions.map(|definition| hidden_from_apps(with_tasks(definition, catalog), catalog))
 }
 
-/// `search_tools` for an agent that is given what it finds as real tools, and so has no call tool.
+/// Returns the sidecar's definition of `search_tools`. The sidecar's agents receive found tools as real
+/// tools, so the description mentions no call tool.
+// RENAME: sidecar_search_definition
 pub fn tool_finder(catalog: &Catalog) -> Value {
-    // It is in every request, and Chat Completions takes 1,024 characters.
+    // The description is sent in every request to the model, and the Chat Completions API allows it 1,024
+    // characters.
     let directory_bytes = (50 * catalog.servers.len()).clamp(200, 800);
     json!({
         "name": SEARCH,
@@ -101,7 +107,8 @@ pub fn tool_finder(catalog: &Catalog) -> Value {
     })
 }
 
-/// A 2025-11-25 client asks for a task only from a tool that offers one.
+/// Marks a meta-tool that may be slow as supporting tasks, because a client on protocol 2025-11-25 only asks
+/// such a tool for a task.
 fn with_tasks(mut definition: Value, catalog: &Catalog) -> Value {
     if catalog.settings.call_wait.is_some()
         && ![SEARCH, DESCRIBE].iter().any(|name| definition["name"] == *name)
@@ -111,7 +118,8 @@ fn with_tasks(mut definition: Value, catalog: &Catalog) -> Value {
     definition
 }
 
-/// A host lets an MCP App call any tool of "its" server, and through these that would be every server.
+/// Hides a meta-tool from MCP Apps. A host lets an App call any tool of the App's own server, and through a
+/// meta-tool the App could reach every upstream server.
 fn hidden_from_apps(mut definition: Value, catalog: &Catalog) -> Value {
     if catalog.all_tools().any(|tool| tool.definition.app.is_some()) {
         definition["_meta"] = json!({"ui": {"visibility": ["model"]}});
@@ -119,6 +127,8 @@ fn hidden_from_apps(mut definition: Value, catalog: &Catalog) -> Value {
     definition
 }
 
+/// Returns the definition of `read_result`, or `None` if the settings never leave a result to be read later.
+// RENAME: read_result_definition
 pub fn reader(catalog: &Catalog) -> Option<Value> {
     let mut description =
         "Reads a long result: a page, the lines that match grep (a regex) with context lines, or so many lines of its head or tail."
@@ -137,6 +147,8 @@ pub fn reader(catalog: &Catalog) -> Option<Value> {
     catalog.settings.leaves_results().then(|| hidden_from_apps(definition, catalog))
 }
 
+/// Returns the definition of `run_script`, or `None` if scripts are turned off.
+// RENAME: run_script_definition
 pub fn script_runner(catalog: &Catalog) -> Option<Value> {
     let definition = json!({
         "name": RUN_SCRIPT,

@@ -1,4 +1,4 @@
-//! `describe_tools`: whole definitions.
+//! The meta-tool `describe_tools`, which returns tools' full descriptions and schemas.
 
 use serde_json::Value;
 use toolsift_protocol::{client::Caller, tool::meta_names::DESCRIBE, wire, wire::Object};
@@ -57,6 +57,7 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
     if servers.is_empty() { Err(text.into()) } else { Ok(text) }
 }
 
+/// Reads tool names from a JSON list, a string that holds such a list, or a string of separated names.
 fn read_names(names: &Value) -> Option<Vec<String>> {
     match names {
         Value::Array(names) => names.iter().map(|name| name.as_str().map(str::to_owned)).collect(),
@@ -75,7 +76,7 @@ fn read_names(names: &Value) -> Option<Vec<String>> {
 
 fn describe(tool: &Tool) -> String {
     let mut text = format!("{} {}\n", one_line(&tool.name), how_to_call(tool));
-    // The margin keeps a server's text from passing for toolsift's own.
+    // Each line of the description starts with a bar, so that a server's text cannot pass for toolsift's own.
     let lines = tool.description().lines().map(one_line).filter(|line| !line.is_empty());
     text.extend(lines.map(|line| format!("  | {line}\n")));
     text.push_str(&format!("  inputSchema: {}\n", printable_json(&tool.definition.schema())));

@@ -1,4 +1,4 @@
-//! Telling a model which servers there are, what they do, and which are in trouble.
+//! Describes the upstream servers to a model: their names, what they do, and which are failing.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,7 @@ use crate::{
 
 const BLURB_BYTES: usize = 160;
 const NAME_BYTES: usize = 60;
-/// Words of tool names that say nothing of a server's field.
+/// Words that are common in tool names and reveal nothing about a server's subject.
 const GENERIC: [&str; 14] = [
     "get", "list", "create", "update", "delete", "set", "add", "remove", "api", "mcp", "tool", "new",
     "retrieve", "info",
@@ -22,7 +22,8 @@ pub fn name(server: &Server) -> String {
     excerpt(&server.name, NAME_BYTES)
 }
 
-/// The server's own description, or the commonest words of its tools' names.
+/// Returns a short description of a server: its own if it has one, or else the most common words in its
+/// tools' names.
 fn blurb<'a>(catalog: &Catalog, server: &'a Server) -> &'a str {
     server.blurb.get_or_init(|| {
         if !server.description.trim().is_empty() {
@@ -38,7 +39,7 @@ fn blurb<'a>(catalog: &Catalog, server: &'a Server) -> &'a str {
         }
         counts.sort_by(|_, a, _, b| b.1.cmp(&a.1));
         let words: Vec<_> = counts.into_values().map(|(word, _)| word).take(14).collect();
-        // So few words would say less than the tools' own descriptions do.
+        // Fewer than four words would say less than the first sentences of the tools' descriptions.
         if words.len() < 4 {
             let leads = catalog.tools_of(server).take(3).map(|tool| tool.summary(80));
             let leads: Vec<_> = leads.filter(|lead| !lead.is_empty()).map(as_sentence).collect();
@@ -52,9 +53,10 @@ fn as_sentence(text: String) -> String {
     if text.ends_with(['.', '!', '?', '…', '。']) { text } else { text + "." }
 }
 
-/// The servers on one line of at most `bytes`, as JSON. Blurbs shrink first, then names drop.
+/// Lists the servers on one line that takes at most `bytes` as a JSON string. To fit, descriptions are
+/// shortened first, and then servers are left out.
 pub fn brief(catalog: &Catalog, bytes: usize) -> String {
-    // Servers with every tool denied are not worth a search.
+    // A server whose tools are all denied is left out, because searching it would find nothing.
     let useful =
         |server: &&Server| server.listing.tools.is_empty() || catalog.tools_of(server).next().is_some();
     let servers: Vec<&Server> = catalog.servers.iter().map(|server| &**server).filter(useful).collect();
@@ -78,7 +80,7 @@ pub fn brief(catalog: &Catalog, bytes: usize) -> String {
     fitting.filter(|line| !line.is_empty()).unwrap_or_else(|| "none".into())
 }
 
-/// A line for each server.
+/// Lists the servers, one per line, each with its number of tools and a short description.
 pub fn full(catalog: &Catalog) -> String {
     let line = |server: &Server| {
         let tools = catalog.tools_of(server).count();
@@ -88,7 +90,8 @@ pub fn full(catalog: &Catalog) -> String {
     catalog.servers.iter().map(|server| line(server).trim_end_matches([':', ' ']).to_owned() + "\n").collect()
 }
 
-/// Queries rank best in the catalog's own language.
+/// Returns the phrase that tells a model which language to search in. Queries rank best in the language of
+/// the tools' descriptions.
 pub fn language(catalog: &Catalog) -> &'static str {
     let sample: Vec<_> = catalog.tools.iter().step_by(catalog.tools.len() / 64 + 1).collect();
     let foreign =
@@ -96,7 +99,8 @@ pub fn language(catalog: &Catalog) -> &'static str {
     if 2 * foreign > sample.len() { " in the language of the servers' descriptions" } else { " in English" }
 }
 
-/// A line for each server that is failing or has not answered yet.
+/// Returns a note for each server that is failing or has not answered yet. After the first four, the servers
+/// share one note.
 pub fn troubles(health: &[Health]) -> Vec<String> {
     const SHOWN: usize = 4;
     let trouble = |health: &Health| match (&health.failure, health.server.is_listed) {

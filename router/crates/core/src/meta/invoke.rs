@@ -1,4 +1,5 @@
-//! Reading what a model sent to `call_tool`. Nothing that it sent is ever dropped.
+//! Extracts the inner call from the arguments of `call_tool` or `call_read_only_tool`. Common misplacements
+//! by models are accepted, but no argument is ever dropped.
 
 use toolsift_protocol::{
     client::Caller,
@@ -14,7 +15,7 @@ use crate::{
 };
 
 const NAME_KEYS: [&str; 4] = ["tool_name", "toolName", "tool", "name"];
-/// What models write in place of `arguments`.
+/// The keys that models write by mistake in place of `arguments`.
 const ALIASES: [&str; 4] = ["args", "params", "parameters", "input"];
 const SHAPE: &str = r#"Send {"name": "server__tool", "arguments": {…}}, with all the tool's own arguments inside "arguments"."#;
 
@@ -26,7 +27,7 @@ pub async fn read(
     via: Via,
 ) -> Result<Call, Mistake> {
     let mut name = take_name(&mut fields);
-    // The whole call, one level too deep.
+    // The model may have nested the whole call, name included, inside "arguments".
     if name.is_none() && fields.keys().len() == 1 {
         fields = fields.take("arguments").and_then(into_fields).unwrap_or_default();
         name = take_name(&mut fields);
@@ -50,7 +51,8 @@ fn unclear(fields: &Payload) -> Mistake {
     format!("It is unclear what these are for: {strays}. {SHAPE}").into()
 }
 
-/// Reads `fields` as the arguments of the tool `name`, or as one alias that holds them. A call with two readings is refused.
+/// Interprets `fields` that a model sent next to the tool's name: as the tool's arguments, or as one alias
+/// such as "args" that holds them. Fails if both readings are possible.
 async fn read_beside_name(
     router: &Router,
     caller: &Caller,
@@ -58,7 +60,8 @@ async fn read_beside_name(
     mut fields: Payload,
 ) -> Result<Json, Mistake> {
     let Some(tool) = router.calls.resolve(caller, name).await else {
-        // The tool may appear before the call is made, and an alias must not reach it as a parameter.
+        // The tool is unknown, but may appear before the call is made. The alias must not then reach the tool
+        // as a parameter.
         let has_alias = ALIASES.into_iter().any(|alias| fields.json(alias).is_some_and(Json::is_object));
         if has_alias && !meta_names::ALL.contains(&name) {
             let unknown = CallError::Unknown { name: name.to_owned(), nearest: Vec::new(), withheld: None };
@@ -79,16 +82,18 @@ async fn read_beside_name(
         Some((alias, into_fields(value.clone())?))
     };
     let Some((alias, held)) = ALIASES.into_iter().find_map(held_by) else { return Ok(Json::of(&fields)) };
-    // A tool that declares no parameters may well take one with the alias's name.
+    // A tool that declares no parameters might accept one with the alias's name, so the call is ambiguous.
     if fields.keys().len() > 1 || (checker.is_free_form() && !held.is_empty()) {
         return Err(unclear(&fields));
     }
     Ok(fields.take(alias).unwrap_or_default())
 }
 
+/// Removes the tool's name from `fields`, and returns it.
 fn take_name(fields: &mut Payload) -> Option<String> {
     let names_a_tool = |key: &&str| fields.get::<String>(key).is_some_and(|name| !name.trim().is_empty());
-    // Beside "tool_name", a "name" is more likely the tool's own argument.
+    // If a key such as "tool_name" is present, "name" is probably the tool's own argument, unless it has a
+    // server's prefix.
     let exposed =
         Some("name").filter(|key| fields.get::<String>(key).is_some_and(|name| name.contains("__")));
     let key = exposed.or_else(|| NAME_KEYS.into_iter().find(names_a_tool))?;

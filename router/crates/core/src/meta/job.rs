@@ -84,6 +84,7 @@ fn is_typed(router: &Router, caller: &Caller, call: &Call) -> bool {
         && router.servers.view(caller).get(&call.name).is_some_and(|tool| tool.definition.has_output_schema)
 }
 
+/// Returns the message for a job or a result that cannot be read because the store is down.
 pub fn out_of_reach(error: &anyhow::Error) -> String {
     format!(
         "toolsift cannot reach its store ({error:#}). The call is not affected; ask for its result again later."
@@ -114,12 +115,12 @@ pub fn answer(job: &Job, caller: &Caller) -> Answer {
     }
 }
 
-/// [`answer`], for a model that asks after the job: a server's error is a result too.
+/// Returns [`answer`] with a JSON-RPC error converted into an error result, for `read_result` and scripts.
 pub fn result(job: &Job, caller: &Caller) -> Payload {
     answer(job, caller).unwrap_or_else(|error| Payload::error(error.to_string()))
 }
 
-/// The job's open questions, if it has any.
+/// Returns the job's open questions as an `inputRequests` object, or `None` if it has none.
 pub fn input_requests(job: &Job) -> Option<Value> {
     job.questions().next()?;
     Some(
@@ -129,7 +130,7 @@ pub fn input_requests(job: &Job) -> Option<Value> {
     )
 }
 
-/// What a running job waits for, if that is a person.
+/// Returns a message that says which call waits for the user's approval, if the job has such a call.
 pub fn awaited(job: &Job) -> Option<String> {
     Some(format!(
         "{} waits for the user's approval, and goes on by itself once they give it. \
@@ -146,7 +147,7 @@ fn handle(job: &Job) -> String {
     )
 }
 
-/// How far a job got before it was cancelled, or its process stopped.
+/// Describes how far a job got before it was cancelled or its process stopped.
 pub fn interruption(job: &Job) -> String {
     let is_cancelled = job.run.state == State::Cancelled;
     if let Some(script) = job.parts.iter().find(|part| part.kind == RunKind::Script) {

@@ -1,4 +1,5 @@
-//! `read_result`: a slow call's result, a page of a long one, or the lines that are asked for.
+//! The meta-tool `read_result`, which returns a slow call's result, a page of a long result, or selected
+//! lines.
 
 use serde_json::{Value, json};
 use toolsift_protocol::{
@@ -26,7 +27,7 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
         format!("{READ_RESULT} needs \"id\", as the reply that left something to read gave it.")
     })?;
     let page = read_count(arguments, "page")?.map(|page| page.max(1));
-    // Models that must fill in every argument send 0 for one that they do not mean.
+    // A model that must fill in every argument sends 0 for one that it does not want, so 0 counts as absent.
     let head = read_count(arguments, "head")?.filter(|lines| *lines > 0);
     let tail = read_count(arguments, "tail")?.filter(|lines| *lines > 0);
     let grep = match arguments.get("grep") {

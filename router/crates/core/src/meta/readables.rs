@@ -1,4 +1,4 @@
-//! Resources and prompts in a reply of `search_tools`.
+//! Writes the section on resources and prompts in a reply of `search_tools`.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use toolsift_util::text::{excerpt, one_line};
 
 use crate::catalog::{Kind, Tool};
 
-/// As many of `items` as fit in `bytes`, under a heading.
+/// Lists as many of the resources and prompts in `items` as fit in `bytes`, under a heading.
 pub fn section(items: &[Arc<Tool>], bytes: usize) -> String {
     let mut left = bytes;
     let fits = |line: &String| left.checked_sub(line.len()).map(|rest| left = rest).is_some();

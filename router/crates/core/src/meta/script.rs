@@ -34,11 +34,13 @@ use crate::{
 };
 
 const SHAPE: &str = r#"Send {"code": "const a = await call(\"server__tool\", {…}); return a.length"}."#;
-/// A script waits this long for its token's rate limit, and fails if that is not enough.
+/// The longest that a script's call waits for its access token's rate limit. If a longer wait is needed, the
+/// call fails.
 const RATE_WAIT: Duration = Duration::from_secs(60);
 const LEFT_OUT_BYTES: usize = 300;
 const ERROR_BYTES: usize = 64 << 10;
 
+/// Runs the script in `call` as part of the job with the id `job`.
 pub async fn run(router: &Router, caller: &Caller, call: Call, job: &str) -> Result<Payload, Mistake> {
     if call.via == Via::ReadOnlyName {
         return Err(
@@ -73,7 +75,7 @@ pub async fn run(router: &Router, caller: &Caller, call: Call, job: &str) -> Res
     Ok(result)
 }
 
-/// `code` without the Markdown fence that a model may put around it. Its lines keep their numbers.
+/// Removes the Markdown fence that a model may put around `code`, without changing the code's line numbers.
 fn without_fence(code: String) -> String {
     let inside = code.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     inside
@@ -81,12 +83,14 @@ fn without_fence(code: String) -> String {
         .unwrap_or(code)
 }
 
+/// Performs one script's steps through the router, as the script's caller.
 struct Calling<'a> {
     router: &'a Router,
     caller: &'a Caller,
-    /// For each tool, the start of the first blocks that the script did not get.
+    /// By tool name, an excerpt of content blocks that the script did not receive because `call()` returned
+    /// only the structured content.
     left_out: Mutex<IndexMap<String, String>>,
-    /// The user has declined one of its calls.
+    /// True if the user has declined one of the script's calls.
     was_declined: AtomicBool,
 }
 
@@ -150,6 +154,8 @@ impl Host for Calling<'_> {
         match self.router.calls.call(self.caller, call).await {
             Ok((tool, result)) => {
                 self.note_left_out(&tool, &result);
+                // An error result fails the step, so that a resumed script can retry it. A call with an
+                // idempotency key counts the same result as done.
                 (outcome_of(&result), if result.is_error() { State::Failed } else { State::Done })
             }
             Err(error) => {

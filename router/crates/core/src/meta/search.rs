@@ -1,4 +1,4 @@
-//! `search_tools`: a ranking, written to fit a budget.
+//! The meta-tool `search_tools`, which writes a ranking of tools as text that fits a byte budget.
 
 mod request;
 pub mod shortlist;
@@ -23,27 +23,29 @@ use crate::{
 };
 
 const DEFAULT_LIMIT: usize = 10;
-/// Without a `limit`, the tools after those are named, down to this rank.
+/// How many tools a search without a `limit` ranks. The tools after the first `DEFAULT_LIMIT` are shown by
+/// name only.
 pub const DEFAULT_DEPTH: usize = 40;
-/// The most that those names may take.
+/// The most bytes that a reply spends on the tools that it shows by name only.
 const NAMES_BYTES: usize = 1_400;
-/// A default reply stays under 5 KB as JSON, which is about 1,200 tokens.
+/// The most bytes of a search's reply as JSON, with the default limit. This is about 1,200 tokens.
 const BUDGET: usize = 4_850;
 const BUDGET_PER_EXTRA_HIT: usize = 250;
-/// How many hits come with all their arguments, if there is room.
+/// How many of the top hits are shown with all their arguments, if the budget allows.
 const IN_FULL: usize = 3;
 const READABLE_BYTES: usize = 600;
 const SHAPE_BYTES: usize = 300;
 const INSTRUCTION_BYTES: usize = 600;
-/// How many of one server's tools an empty query lists.
+/// The most tools that the reply to an empty query lists for one server.
 const LISTED: usize = 200;
 
-/// What a reply holds beside the ranking.
+/// The parts of a search's reply other than the ranking.
 #[derive(Default)]
 struct Extras {
     notes: Vec<String>,
-    /// The schemas of tools' results, by name.
+    /// The schemas of the top tools' results, by tool name.
     shapes: HashMap<String, Value>,
+    /// The section that lists matching resources and prompts.
     readables: String,
 }
 
@@ -57,7 +59,8 @@ pub async fn run(
     Ok(answer(router, caller, searched).await)
 }
 
-/// What a model would get for `query` from the catalog as it stands. No server starts, and nothing is learned.
+/// Returns the reply that a model would get for `query` from the current catalog. No server is started, and
+/// nothing is learned from the search.
 pub async fn preview(router: &Router, query: &str) -> Result<(String, Found), SearchError> {
     let catalog = router.servers.view(&router.local);
     let found = router.searcher.search(&catalog, Search::new(query, DEFAULT_DEPTH, Wait::Briefly)).await?;
@@ -84,7 +87,8 @@ async fn answer(router: &Router, caller: &Caller, searched: Searched) -> (String
     (reply(&catalog, &found, &further, &extras), Some(found))
 }
 
-/// What a search with no `limit` would reply, given hits to [`DEFAULT_DEPTH`] at least.
+/// Returns the reply of a search without a `limit`. `found` must have been ranked to at least
+/// [`DEFAULT_DEPTH`].
 pub fn default_reply(catalog: &Catalog, found: &mut Found) -> String {
     let mut further = found.hits.split_off(DEFAULT_LIMIT.min(found.hits.len()));
     let text = reply(
@@ -126,7 +130,7 @@ fn cost(text: &str) -> usize {
     text::printable_json(&text).len()
 }
 
-/// As many of these tools' names as fit in `bytes`, best first, with a line for each server.
+/// Lists as many of the hits' names as fit in `bytes`, best first, with one line for each server.
 fn names(hits: &[Hit], bytes: usize) -> String {
     let mut lines = IndexMap::<_, String>::new();
     let mut left = bytes;
@@ -142,6 +146,8 @@ fn names(hits: &[Hit], bytes: usize) -> String {
     if lines.is_empty() { lines } else { format!("\nLess likely, by server:{lines}\n") }
 }
 
+/// Writes the reply to a search, with as much detail as fits the budget. The tools in `further` are only
+/// named.
 fn reply(catalog: &Catalog, found: &Found, further: &[Hit], extras: &Extras) -> String {
     let Extras { notes, shapes, readables } = extras;
     let tools: Vec<&Tool> = found.hits.iter().map(|hit| &*hit.tool).collect();
@@ -157,7 +163,8 @@ fn reply(catalog: &Catalog, found: &Found, further: &[Hit], extras: &Extras) -> 
     let help: String = suppliers(catalog, best).into_iter().map(supplied).collect();
     let help = if help.is_empty() { help } else { format!("\n{help}") };
 
-    // Each line parses a schema, and a reply is assembled many times before it fits.
+    // The one-line entries are cached by summary length, because each parses a schema and the reply is
+    // assembled many times until it fits.
     let lines = RefCell::new(HashMap::<_, Vec<_>>::new());
     let assemble = |full: &[String], (summary_bytes, name_bytes): (usize, usize)| {
         let names = names(further, name_bytes);
@@ -224,6 +231,7 @@ pub fn returns(shape: Option<&Value>, bytes: usize) -> String {
     shape.map(|shape| format!("  returns: {}\n", schema::outline(shape, bytes))).unwrap_or_default()
 }
 
+/// Returns a tool's one-line entry: its name, required parameters, call tool and summary.
 fn one_line(tool: &Tool, summary_bytes: usize) -> String {
     let schema = tool.definition.schema();
     let mut parameters: Vec<_> = schema::required(&schema).map(schema::field).collect();
@@ -236,6 +244,8 @@ fn one_line(tool: &Tool, summary_bytes: usize) -> String {
     format!("{line} {summary}").trim_end().to_owned() + "\n"
 }
 
+/// Returns a server's instructions, cut to `bytes`, under a heading. Returns an empty string if the server
+/// has none.
 pub fn instructions(server: &Server, bytes: usize) -> String {
     let text = excerpt(&server.listing.instructions, bytes);
     let cut = if text.ends_with('…') { format!(" ({DESCRIBE} gives all)") } else { String::new() };

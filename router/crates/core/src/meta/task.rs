@@ -26,7 +26,7 @@ pub fn created(job: &Job, era: Era) -> Payload {
     }
 }
 
-/// Answers a method under `tasks/`.
+/// Answers a request for a `tasks/` method, such as `tasks/get` or `tasks/cancel`.
 pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Object) -> Answer {
     let (jobs, era) = (&router.jobs, caller.era());
     let id = params.get("taskId").and_then(Value::as_str).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The first lines of a search's reply: whether anything fits, and if not, why.
+//! Writes the first lines of a search's reply, which say whether any tool fits and, if none does, why.
 
 use super::directory;
 use crate::{

@@ -1,26 +1,29 @@
-//! Shortening structured content so that it still fits its tool's `outputSchema`.
+//! Shortens a result's structured content in a way that still satisfies the tool's `outputSchema`.
 //!
-//! Some hosts show a model the structured content alone, so it must itself say that it was cut.
+//! Some hosts show a model only the structured content, so a note about the cut is placed inside that
+//! content.
 
 use serde_json::Value;
 use toolsift_protocol::{tool::schema::Checker, wire, wire::Sample};
 
 const MOST_ITEMS: usize = 256;
-/// An object with more fields is cut like a list.
+/// The most fields that an object can have and still keep them all. A larger object is cut like a list.
 const RECORD_FIELDS: usize = 64;
-/// A string that was cut is longer than this.
+/// The length in characters up to which a string is never cut.
 const UNTOUCHED_CHARS: usize = 150;
 const NOTE_START: &str = "[Shortened: ";
 const NOTE_FIELD: &str = "toolsift";
 
-/// At most `bytes` of JSON that fits `schema`, if there is such a form.
+/// Shortens the JSON in `structured` to at most `bytes`, including a note that ends with `how_to_read`.
+/// Returns `None` if no short form satisfies `schema`.
 pub fn abridge(structured: &str, schema: Value, bytes: usize, how_to_read: &str) -> Option<Value> {
     let size = structured.len();
     let note =
         format!("{NOTE_START}lists and texts here are cut, and the whole has {size} bytes. {how_to_read}]");
     let (checker, sample) = (Checker::new(schema), Sample::of(structured, MOST_ITEMS)?);
     let room = bytes.saturating_sub(note.len() + 30);
-    // Texts shrink with the lists, so that both one long text and many short rows fill the room.
+    // Strings and lists shrink together, so that both one long string and many short rows can fill the
+    // budget.
     let shrink = |&(items, chars): &(usize, usize)| {
         (items > 0).then(|| (items * 2 / 3, (chars * 4 / 5).max(UNTOUCHED_CHARS + 1)))
     };
@@ -33,7 +36,8 @@ pub fn abridge(structured: &str, schema: Value, bytes: usize, how_to_read: &str)
         .find(|value| checker.surely_fits(value, &still_holds))
 }
 
-/// None once it has used up its `room`.
+/// Copies `sample` with at most `items` entries in each list and `chars` characters in each string. Subtracts
+/// the bytes used from `budget`, and returns `None` if that runs out.
 fn cut(sample: &Sample, items: usize, chars: usize, room: &mut usize) -> Option<Value> {
     *room = room.checked_sub(1)?;
     match sample {
@@ -58,10 +62,13 @@ fn cut(sample: &Sample, items: usize, chars: usize, room: &mut usize) -> Option<
     }
 }
 
+/// Adds `note` to an object as a new field. Returns `None` if `value` is not an object, or already has that
+/// field.
 fn in_own_field(mut value: Value, note: &str) -> Option<Value> {
     value.as_object_mut()?.insert(NOTE_FIELD.into(), note.into()).is_none().then_some(value)
 }
 
+/// Appends `note` to the longest string in `value`. Returns `None` if there is no string.
 fn in_longest_text(mut value: Value, note: &str) -> Option<Value> {
     fn longest(value: &mut Value) -> Option<&mut String> {
         match value {
@@ -75,11 +82,12 @@ fn in_longest_text(mut value: Value, note: &str) -> Option<Value> {
     Some(value)
 }
 
-/// Whether a rule that the whole kept surely holds for `value`, which may have been cut or given the note.
+/// Returns true if a schema `keyword` that the uncut result satisfied certainly still holds for `value`,
+/// which may have been cut or given the note.
 fn still_holds(keyword: &str, rule: &Value, value: &Value) -> bool {
     let bound = rule.as_f64().unwrap_or(f64::NAN);
     match (keyword, value) {
-        // The checker has found a branch that fits.
+        // The schema checker has already found a branch of the `oneOf` that the value satisfies.
         ("oneOf", _) => true,
         ("minLength", Value::String(text)) => text.chars().count() as f64 >= bound,
         ("maxLength", Value::String(text)) => text.chars().count() as f64 <= bound,

@@ -1,4 +1,4 @@
-//! A result as one text, which knows the block that each of its parts came from.
+//! Flattens a result's blocks into one text, and remembers which block each part of the text came from.
 
 use std::ops::Range;
 
@@ -10,34 +10,37 @@ use toolsift_util::text;
 
 use super::text_block;
 
-/// How much of a label a footer repeats.
+/// The most bytes of a source block's label that a page's footer repeats.
 const LABEL_BYTES: usize = 300;
-/// The types that hosts give a model as they are. Any other data would reach it as text.
+/// The prefixes of the MIME types that hosts pass to a model as media. Data of any other type reaches the
+/// model as text.
 const MEDIA: [&str; 4] = ["image/", "audio/", "video/", "application/pdf"];
 
+/// The text of all of a result's blocks, except media.
 #[derive(Default)]
 pub struct Document {
     pub text: String,
     pub sources: Sources,
 }
 
-/// The parts that came from an embedded file or had annotations, in order.
+/// The ranges of a result's text that came from an embedded file or a block with annotations, in order.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Sources(Vec<Source>);
 
 #[derive(Serialize, Deserialize)]
 struct Source {
     range: Range<usize>,
-    /// Its URI, type and audience. Empty if it has none of them.
+    /// The source block's URI, MIME type and audience, or empty if it has none of them.
     label: String,
     annotations: Option<Value>,
 }
 
-/// A result, parted into what ends up as text and what does not.
+/// A result split into its text and its media blocks.
 pub struct Flattened {
     pub document: Document,
     pub media: Vec<Value>,
-    /// How much of the text came from blocks. The rest is structured content that they do not repeat.
+    /// How many bytes of the text came from content blocks. The rest is structured content that the blocks do
+    /// not repeat.
     pub block_bytes: usize,
 }
 
@@ -60,11 +63,12 @@ impl Flattened {
 }
 
 impl Document {
-    /// Appends one of so many `parts`. A single file gets no heading, so that its lines keep their numbers.
+    /// Appends the block `part`, one of `parts` blocks in all. A lone file gets no heading, so that its lines
+    /// keep their numbers.
     fn push(&mut self, part: &Value, parts: usize) {
         let start = self.text.len();
         let Some(text) = text_of(part) else {
-            // A link, or a kind of block that is not known yet. Its JSON says all that there is to say.
+            // A resource link or an unknown kind of block has no text, so its JSON is used.
             return self.text.push_str(&part.to_string());
         };
         let label = label_of(part);
@@ -89,18 +93,19 @@ impl Sources {
         self.0.iter().map(|source| source.label.len()).max().unwrap_or(0)
     }
 
-    /// The sources that end after `offset`.
+    /// Returns the source ranges that end after `offset`.
     fn after(&self, offset: usize) -> &[Source] {
         &self.0[self.0.partition_point(|source| source.range.end <= offset)..]
     }
 
-    /// The label of the part that holds the byte at `offset`, if it has one.
+    /// Returns the label of the source block that contains the byte at `offset`, if that block has a label.
     pub fn label_at(&self, offset: usize) -> Option<&str> {
         let source = self.after(offset).first().filter(|source| source.range.start <= offset)?;
         Some(source.label.as_str()).filter(|label| !label.is_empty())
     }
 
-    /// The text blocks for a `page` that begins at `start`. A part with annotations is a block of its own, and keeps them.
+    /// Splits a `page` that begins at offset `start` into text blocks. Text that had annotations becomes a
+    /// separate block, and keeps them.
     pub fn blocks(&self, page: &str, start: usize) -> Vec<Value> {
         let mut blocks = Vec::new();
         let mut done = 0;
@@ -128,7 +133,8 @@ pub fn is_media(block: &Value) -> bool {
     has_data && (has_media_type || block["type"] == "image" || block["type"] == "audio")
 }
 
-/// The text of a text block or an embedded file. A file may have come in base64.
+/// Returns the text of a text block or an embedded file, decoding the file from base64 if needed. Returns
+/// `None` for binary data.
 fn text_of(block: &Value) -> Option<std::borrow::Cow<'_, str>> {
     let file = &block["resource"];
     if let Some(text) = block["text"].as_str().filter(|_| block["type"] == "text").or(file["text"].as_str()) {

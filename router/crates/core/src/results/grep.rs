@@ -1,4 +1,4 @@
-//! The lines of a result that match, or its first or last ones.
+//! Selects lines of a stored result for `read_result`: those that match a pattern, or the first or last ones.
 
 use std::{borrow::Cow, collections::VecDeque, ops::Range, sync::LazyLock, time::Instant};
 
@@ -15,7 +15,8 @@ const COMPILED_BYTES: usize = 1 << 20;
 /// JSON within a string of JSON has its escapes escaped again.
 const ESCAPE_LAYERS: usize = 2;
 
-/// The arguments of `read_result` that choose lines. `head` applies before `tail`, as in a shell's pipe.
+/// The arguments of `read_result` that select lines. `head` applies before `tail`, as in `head | tail` in a
+/// shell.
 #[derive(Serialize)]
 pub struct Selection {
     pub grep: Option<String>,
@@ -25,6 +26,7 @@ pub struct Selection {
     pub context: Option<usize>,
 }
 
+/// A [`LineSelection`] with its pattern compiled and its defaults filled in.
 pub struct Filter {
     pattern: Option<Regex>,
     head: usize,
@@ -33,13 +35,14 @@ pub struct Filter {
 }
 
 struct Match {
+    /// The number of the matching line, counting from 1.
     number: usize,
-    /// Where its line starts in the whole.
+    /// The byte offset of the matching line in the result's text.
     offset: usize,
     shown: String,
 }
 
-/// The matches that are shown, and how many matches and lines there were.
+/// The matches to show, and how many matches and lines the search went through in all.
 #[derive(Default)]
 struct Search {
     shown: VecDeque<Match>,
@@ -49,7 +52,8 @@ struct Search {
 }
 
 impl Filter {
-    /// None if the selection chooses nothing. The error is for a model to read.
+    /// Compiles a selection. Returns `None` if it has no `grep`, `head` or `tail`. The error is a message for
+    /// the model.
     pub fn new(Selection { grep, head, tail, context }: &Selection) -> Result<Option<Self>, String> {
         if grep.is_none() && head.is_none() && tail.is_none() {
             return Ok(None);
@@ -62,7 +66,8 @@ impl Filter {
         }))
     }
 
-    /// The chosen lines, each after its number if a pattern chose it. Blocks.
+    /// Returns the selected lines. With a pattern, each line starts with its number. This can take long, so
+    /// call it off the async threads.
     pub fn apply(&self, document: &Document) -> String {
         let Some(pattern) = &self.pattern else { return self.first_and_last(document) };
         let search = self.search(pattern, &document.text);
@@ -164,7 +169,8 @@ fn compile(pattern: &str) -> Result<Regex, String> {
     })
 }
 
-/// The line as it is written, or with its JSON escapes decoded if `pattern` then finds more in it.
+/// Returns the line with its JSON escapes decoded if `pattern` then matches more often, and otherwise the
+/// line as written.
 fn as_meant<'a>(pattern: &Regex, written: &'a str, deadline: Instant) -> Cow<'a, str> {
     let mut best = Cow::Borrowed(written);
     if !written.contains('\\') {
@@ -182,7 +188,8 @@ fn as_meant<'a>(pattern: &Regex, written: &'a str, deadline: Instant) -> Cow<'a,
     best
 }
 
-/// `line` with its JSON escapes decoded, but for those of rare control characters. None if it has none.
+/// Decodes the JSON escapes in `line`, except those of rare control characters. Returns `None` if the line
+/// has no escapes.
 fn unescape(line: &str) -> Option<String> {
     static ESCAPES: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?:\\u[0-9a-fA-F]{4}|\\["\\/nt])+"#).expect("this pattern is valid"));
@@ -198,7 +205,8 @@ fn unescape(line: &str) -> Option<String> {
     }
 }
 
-/// The parts of `line` to show for its matches: all of it, or of a long line the text around each.
+/// Returns the ranges of `line` to show for its matches: the whole of a short line, or the text around each
+/// match in a long line.
 fn windows(pattern: &Regex, line: &str, deadline: Instant) -> impl Iterator<Item = Range<usize>> {
     let window_from = move |from: usize| {
         let found = pattern.find_at(line, from)?;
@@ -213,7 +221,7 @@ fn windows(pattern: &Regex, line: &str, deadline: Instant) -> impl Iterator<Item
     })
 }
 
-/// A `part` of `line`, with an ellipsis at each end where the line goes on.
+/// Returns `part` of `line`, with an ellipsis at each end where the line continues.
 fn excerpt(line: &str, part: Range<usize>) -> String {
     let [before, after] = [part.start > 0, part.end < line.len()].map(|is_cut| if is_cut { "…" } else { "" });
     format!("{before}{}{after}", &line[part])

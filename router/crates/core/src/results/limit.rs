@@ -1,4 +1,4 @@
-//! How much of a result one reply may hold.
+//! The limits on how much of a result one reply may hold.
 
 use serde_json::{Value, json};
 use toolsift_config::Settings;
@@ -7,18 +7,20 @@ use toolsift_protocol::wire::Payload;
 
 use super::document::is_media;
 
+/// The most bytes and lines that one page of a result may hold.
 #[derive(Clone, Copy)]
 pub struct PageLimit {
     pub bytes: usize,
     pub lines: usize,
-    /// The bytes are counted as JSON, in which a quote or a line break takes two.
+    /// True if bytes are counted after JSON encoding, in which a quote or a line break takes two.
     pub counts_json: bool,
 }
 
 impl PageLimit {
     pub const NONE: Self = Self { bytes: usize::MAX, lines: usize::MAX, counts_json: false };
 
-    /// What the `settings` allow, and `host` passes on whole. None if the settings page nothing.
+    /// Returns the page limit that follows from the `settings` and from what `host` passes on uncut. Returns
+    /// `None` if the settings turn paging off.
     pub fn of(settings: &Settings, host: Option<ResultHandling>) -> Option<Self> {
         let of_host = Self::of_host(settings, host).unwrap_or(Self::NONE);
         settings.pages_results().then(|| Self {
@@ -28,7 +30,8 @@ impl PageLimit {
         })
     }
 
-    /// What `host` passes on whole. None if it is not known to cut results, or if the `settings` page nothing.
+    /// Returns the largest result that `host` passes to its model uncut. Returns `None` if the host is not
+    /// known to cut results, or if the `settings` turn paging off.
     pub fn of_host(settings: &Settings, host: Option<ResultHandling>) -> Option<Self> {
         let host = host.filter(|host| host.json_bytes.is_some() || host.page_lines.is_some())?;
         settings.pages_results().then(|| Self {
@@ -38,23 +41,23 @@ impl PageLimit {
         })
     }
 
-    /// This limit, with room for only so many `bytes`.
     pub(super) fn with_bytes(self, bytes: usize) -> Self {
         Self { bytes, ..self }
     }
 
-    /// A quick check that parses nothing. In JSON, a line takes two bytes at least.
+    /// Returns true if `result` certainly fits, judging by its size without parsing it. The size also bounds
+    /// the lines, because a line break takes two bytes in JSON.
     pub(super) fn surely_fits(self, result: &Payload) -> bool {
         !self.counts_json && result.bytes() <= self.bytes.min(self.lines.saturating_mul(2))
     }
 
-    /// Whether a model gets all of `result`, whose blocks hold `text`. Media do not count.
+    /// Returns true if `result`, whose blocks contain `text`, fits the limit. Media do not count.
     pub(super) fn fits(self, result: &Payload, text: &str) -> bool {
         // Some hosts show a model both the blocks and the structured content.
         if text.len() + result.structured().map_or(0, |json| json.text().len()) > self.bytes {
             return false;
         }
-        // Only the two other limits need the blocks, and parsing an image again is slow.
+        // Only the limits on lines and on JSON size need the blocks, and parsing an image again is slow.
         if self.lines == usize::MAX && !self.counts_json {
             return true;
         }
@@ -64,7 +67,7 @@ impl PageLimit {
         lines <= self.lines && (!self.counts_json || indented_bytes(result, blocks) <= self.bytes)
     }
 
-    /// The length of the longest start of `text` that fits.
+    /// Returns the length of the longest prefix of `text` that fits the limit.
     pub(super) fn longest_start(self, text: &str) -> usize {
         let mut start = &text[..text.floor_char_boundary(self.bytes)];
         if let Some((line_end, _)) = start.match_indices('\n').nth(self.lines - 1) {
@@ -90,7 +93,7 @@ fn bytes_in_json(c: char) -> usize {
     }
 }
 
-/// The size of `result` as indented JSON, with these `blocks` as its content.
+/// Returns the size of `result` as indented JSON, with `blocks` in place of its content.
 fn indented_bytes(result: &Payload, blocks: Vec<Value>) -> usize {
     let [structured, meta] = ["structuredContent", "_meta"].map(|key| result.get::<Value>(key));
     format!("{:#}", json!({"content": blocks, "structuredContent": structured, "_meta": meta})).len()

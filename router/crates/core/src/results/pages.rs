@@ -1,4 +1,4 @@
-//! Cutting a text into pages, and saying how to get the next.
+//! Splits a text into pages, and writes the footers that tell a model how to get the next page.
 
 use std::ops::Range;
 
@@ -8,12 +8,13 @@ use toolsift_util::text;
 
 use super::{PageLimit, text_block};
 
-/// Room for the line that says how to go on.
+/// The bytes reserved on each page for its footer.
 const FOOTER_BYTES: usize = 200;
 const LEAST_BYTES: usize = 100;
 
-/// At least one page. With its footer, the first takes `first` bytes and each other `limit`.
-/// No page ends within one of the `unbroken` ranges, which are in order, unless the range is longer than a page.
+/// Splits `whole` into one or more pages, and returns their ranges. With its footer, the first page takes at
+/// most `first` bytes, and each later page fits `limit`. No page ends inside one of the sorted `unbroken`
+/// ranges, unless that range is longer than a page.
 pub fn split(whole: &str, first: usize, limit: PageLimit, unbroken: &[Range<usize>]) -> Vec<Range<usize>> {
     let (mut pages, mut start) = (Vec::new(), 0);
     while pages.is_empty() || start < whole.len() {
@@ -33,13 +34,14 @@ pub fn split(whole: &str, first: usize, limit: PageLimit, unbroken: &[Range<usiz
     pages
 }
 
-/// The start of a footer. `label` names the source in which the page begins.
+/// Returns the start of a page's footer, such as "[Page 2 of 5". `label` names the source block in which the
+/// page begins.
 pub fn heading(page: usize, pages: usize, label: Option<&str>) -> String {
     let source = label.map(|label| format!(" (begins in {label})")).unwrap_or_default();
     format!("[Page {page} of {pages}{source}")
 }
 
-/// The end of a footer. `arguments` are those of `read_result`, but for the page.
+/// Returns the end of a footer, which tells the model to call `read_result` with `arguments` and this `page`.
 pub fn next(mut arguments: Value, page: usize) -> String {
     arguments["page"] = page.into();
     let field = |(key, value)| format!("\"{key}\": {}", text::printable_json(value));
@@ -56,7 +58,8 @@ pub fn footer(arguments: Value, page: usize, pages: usize, label: Option<&str>) 
     }
 }
 
-/// A page of a text that `read_result` makes anew from its `arguments`.
+/// Returns one page of a text that is not stored, such as the output of a grep. The footer repeats
+/// `arguments`, from which `read_result` computes the text again.
 pub fn page_of(whole: &str, arguments: Value, page: usize, limit: PageLimit) -> Option<Payload> {
     let room = limit.bytes.saturating_sub(arguments.to_string().len().saturating_sub(50));
     let pages = split(whole, room, limit.with_bytes(room), &[]);

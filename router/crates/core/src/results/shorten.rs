@@ -1,4 +1,5 @@
-//! Cutting a long result into pages, and writing the reply that stands in for it. All of it blocks.
+//! Splits a long result into pages, and builds the first reply. These functions can take long, so they run
+//! off the async threads.
 
 use std::ops::Range;
 
@@ -14,14 +15,17 @@ use toolsift_util::text;
 
 use super::{Cut, Document, Flattened, Layout, abridge::abridge, pages, text_block};
 
-/// A result this many times the limit is one to search, so its first page is short.
+/// A result that is this many times the page limit gets a short first page, because the model should search
+/// it instead of reading it.
 const HUGE: usize = 10;
 const SHAPE_ITEMS: usize = 64;
 const MOST_SHAPE_BYTES: usize = 100_000;
-/// Room in the first footer for the advice on searching, or for why there is no more.
+/// The bytes reserved in the first footer for advice on searching, or for the reason that no further pages
+/// exist.
 const ADVICE_BYTES: usize = 100;
 const REASON_BYTES: usize = 100;
 
+/// A long result that has been split into pages.
 pub struct Paged {
     result: Payload,
     cut: Cut,
@@ -30,12 +34,13 @@ pub struct Paged {
     pages: Vec<Range<usize>>,
     layout: Layout,
     summary: String,
-    /// The output schema that shortened structured content must fit, and the bytes that it may take.
+    /// The output schema that shortened structured content must satisfy, and the most bytes that the content
+    /// may take.
     typed: Option<(Value, usize)>,
 }
 
 impl Paged {
-    /// Gives `result` back if it needs no pages.
+    /// Splits `result` into pages. Returns the result unchanged as `Err` if it fits in one reply.
     pub fn of(result: Payload, cut: Cut, secrets: &Secrets) -> Result<Self, Payload> {
         let Flattened { document: Document { text, sources }, media, block_bytes } = Flattened::of(&result);
         if cut.limit.fits(&result, &text[..block_bytes]) {
@@ -49,7 +54,7 @@ impl Paged {
         let summary = summary(&text, (room / 10).min(MOST_SHAPE_BYTES));
         let label_bytes = sources.longest_label();
         let first_room = text_room.saturating_sub(summary.len() + ADVICE_BYTES + label_bytes);
-        // A secret that two pages shared could not be sealed.
+        // No page may end inside a secret, because the store could not recognize and seal the two halves.
         let unbroken = secrets.distinctive_spans(&text);
         let pages = pages::split(
             &text,
@@ -62,6 +67,8 @@ impl Paged {
         Ok(Self { result, cut, text, media, pages, layout, summary, typed })
     }
 
+    /// Stores the pages for the access token named `token`. The layout and the value for scripts are stored
+    /// too, unless they follow from the text.
     pub fn store(&self, store: &Store, token: &str) -> Result<()> {
         let pages: Vec<_> = self.pages.iter().map(|page| &self.text[page.clone()]).collect();
         let value = self.result.value();
@@ -74,7 +81,8 @@ impl Paged {
         store.keep_result(&self.cut.id, token, &pages, &extras)
     }
 
-    /// The first page. `failure` is why the others could not be stored, if they could not.
+    /// Returns the reply that carries the first page. `failure` is the store's error if the pages could not
+    /// be stored.
     pub fn first_reply(&self, failure: Option<anyhow::Error>) -> Payload {
         let missing = failure.map(|error| {
             let reason = text::excerpt(&format!("{error:#}"), REASON_BYTES);
@@ -96,7 +104,8 @@ impl Paged {
             let structured = self.result.raw("structuredContent").unwrap_or_default();
             match abridge(structured, schema.clone(), *bytes, &how_to_read) {
                 Some(abridged) => short.set("structuredContent", &abridged),
-                // A client refuses a success that lacks structured content.
+                // A client rejects a successful result that lacks structured content, so the result is marked
+                // as an error.
                 None if !self.result.is_error() => {
                     blocks.insert(0, text_block("The call succeeded; do not repeat it. It is marked as an error only because its result is long."));
                     short.set("isError", &true);
@@ -125,7 +134,7 @@ impl Paged {
     }
 }
 
-/// What the whole is, with at most `shape_bytes` on the shape of its JSON.
+/// Describes the size of the `whole` text and, if it is JSON, its structure in at most `shape_bytes`.
 fn summary(whole: &str, shape_bytes: usize) -> String {
     let size =
         format!("The whole is {} bytes in {}", whole.len(), text::count(whole.lines().count(), "line"));

@@ -1,4 +1,4 @@
-//! The store's chores: keeping up with what other processes write, and sweeping what has expired.
+//! Background tasks that apply other processes' updates from the store, and delete expired data.
 
 use std::{
     sync::Arc,
@@ -9,10 +9,12 @@ use toolsift_store::{Store, log_failure};
 
 use super::Router;
 
+/// How often a store that is not shared by replicas is polled, and how often the upkeep of any store runs.
 const POLL_ALONE: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(10 * 60);
 
-/// `seen` is the last of the store's updates that the router's parts know of.
+/// Starts the background tasks. `seen` is the version of the last update in the store that the router already
+/// reflects.
 pub fn store(router: &Arc<Router>, mut seen: i64) {
     let mut swept: Option<Instant> = None;
     router.shared.tasks.every(POLL_ALONE, router, move |router| {
@@ -35,7 +37,8 @@ pub fn store(router: &Arc<Router>, mut seen: i64) {
     });
 }
 
-/// Deletes what must not be kept, and returns how many rows that was.
+/// Deletes expired rows, old audit entries and learned queries that contain a secret. Returns how many rows
+/// were deleted.
 pub fn forget_expired(store: &Store, audit_retention: Duration) -> anyhow::Result<u64> {
     let oldest_kept = toolsift_store::now() - audit_retention.as_millis() as i64;
     Ok(store.sweep()? + store.forget_audit_before(oldest_kept)? + store.forget_secret_lessons()?)

@@ -1,5 +1,6 @@
-//! Tokens' rate limits. All processes count together in the store, and each also counts for itself,
-//! so that a refusal needs no store and a slow store holds up no request.
+//! Rate limits for access tokens. All processes count requests together in the store. Each process also
+//! counts locally, so that it can refuse a request without the store, and a slow store delays no request for
+//! long.
 
 use std::{
     collections::HashMap,
@@ -16,9 +17,10 @@ const STORE_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Rates {
     store: Arc<Store>,
-    /// When each token's allowance will be whole again, as far as this process knows.
+    /// For each access token, the time at which its full allowance is restored, as far as this process knows.
     full_at: Mutex<HashMap<String, Instant>>,
-    /// A count that the store was too slow for. Until it ends, the store is not asked.
+    /// A count in the store that timed out and may still be running. Until it ends, requests are only counted
+    /// locally.
     overdue: Mutex<Option<JoinHandle<Option<Duration>>>>,
 }
 
@@ -27,12 +29,14 @@ impl Rates {
         Self { store, full_at: Mutex::default(), overdue: Mutex::default() }
     }
 
-    /// How long a token must wait for one request, if this process knows that it must.
+    /// Returns how long an access token must wait before its next request, judging by the local count alone.
+    /// Nothing is counted.
     pub fn wait(&self, token: &str, rate: Rate) -> Option<Duration> {
         after_spending(self.full_at.lock().get(token), rate, 1).err()
     }
 
-    /// Counts `requests` against a token's rate, or says how long to wait.
+    /// Counts `requests` against an access token's rate limit. Returns how long to wait if they exceed the
+    /// limit.
     pub async fn spend(&self, token: String, rate: Rate, requests: usize) -> Option<Duration> {
         {
             let mut full_at = self.full_at.lock();
@@ -58,7 +62,8 @@ impl Rates {
     }
 }
 
-/// The generic cell rate algorithm, as in [`Store::spend`]: the new `full_at`, or how long to wait.
+/// Applies the generic cell rate algorithm, as [`Store::spend`] does. Returns the new `full_at`, or as `Err`
+/// how long to wait.
 fn after_spending(full_at: Option<&Instant>, rate: Rate, requests: usize) -> Result<Instant, Duration> {
     let now = Instant::now();
     let later = full_at.map_or(now, |full_at| now.max(*full_at)) + rate.price(requests);

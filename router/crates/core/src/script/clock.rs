@@ -1,26 +1,30 @@
-//! The time that a script sees.
+//! The clock that a script sees.
 //!
-//! A script *reads* the clock when it uses `Date` or `Math.random` between two answers. A resumed script gets its earlier
-//! readings again, in order, so its writes have the same arguments however its reads and timers have been edited.
+//! A script takes a *reading* of the clock when it uses `Date` or `Math.random` in a turn. A resumed script
+//! gets its earlier readings again, in order, so its writes have the same arguments even if its reads and
+//! timers were edited.
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Clock {
+    /// The times that the script has read in all attempts, in milliseconds since the Unix epoch.
     readings: Vec<i64>,
-    /// How many of the readings this attempt has used.
+    /// How many of the clock's readings this attempt has used.
     #[serde(skip)]
     pub used: usize,
-    /// What the current turn was offered, unless that was the last reading again.
+    /// The time offered to the current turn, or `None` if the clock stands still and the turn got the last
+    /// reading again.
     #[serde(skip)]
     offered: Option<i64>,
-    /// This attempt has used `Math.random`.
+    /// True if this attempt has used `Math.random`.
     #[serde(skip)]
     pub has_drawn: bool,
 }
 
 impl Clock {
-    /// The time for the script's next turn. The clock stands still after `limit` readings.
+    /// Returns the time for the script's next turn. The clock stands still once `limit` readings have been
+    /// used.
     pub fn offer(&mut self, limit: usize) -> i64 {
         let next = || self.readings.get(self.used).copied().unwrap_or_else(toolsift_store::now);
         self.offered = (self.used < limit).then(next);
@@ -29,7 +33,7 @@ impl Clock {
             .unwrap_or_else(toolsift_store::now)
     }
 
-    /// Notes that the script has read the time that it was offered.
+    /// Records that the script read the time that its turn was offered.
     pub fn note_reading(&mut self) {
         if let Some(time) = self.offered.take() {
             if self.used == self.readings.len() {
@@ -39,7 +43,8 @@ impl Clock {
         }
     }
 
-    /// Skips the readings that edited code has not made on its way to an earlier write.
+    /// Advances the clock to `used` readings, in case edited code reached an earlier write with fewer
+    /// readings than before.
     pub fn skip_to(&mut self, used: usize) {
         self.used = self.used.max(used).min(self.readings.len());
     }

@@ -1,5 +1,5 @@
-//! A script's own process. QuickJS is built without its system library, so a script has no files,
-//! network or environment, and can only ask toolsift.
+//! The child process that runs a script. QuickJS is built without its system library, so a script has no
+//! files, network or environment, and can only send requests to toolsift.
 
 use std::{
     io::{BufRead, Write},
@@ -15,16 +15,18 @@ use toolsift_util::limits;
 
 use super::protocol::{End, Start, Turn};
 
-/// The program's one argument when it is to run a script.
+/// The command-line argument that makes the toolsift binary act as a script's child process.
 pub const ARGUMENT: &str = "--run-script";
 const PRELUDE: &str = include_str!("prelude.js");
+/// The name of the global object through which the engine calls the prelude's functions.
 const HOST: &str = "__toolsift";
 const SCRIPT_STACK: usize = 4 << 20;
 const WATCH_EVERY: Duration = Duration::from_millis(100);
-/// Of the largest whole number that a double holds exactly.
+/// The number of digits in the largest integer that a JavaScript number holds exactly.
 const SAFE_DIGITS: usize = 16;
 
-/// This thread watches the time, since the engine cannot be interrupted inside a built-in function.
+/// Runs the script on a second thread while the main thread enforces the limit on processor time. QuickJS
+/// cannot do that itself, because it cannot be interrupted inside a built-in function.
 pub fn main() -> ExitCode {
     toolsift_platform::give_up_files();
     let (done, is_done) = mpsc::channel();
@@ -66,7 +68,7 @@ fn run() -> Result<()> {
     let context = Context::full(&runtime)?;
     let outcome = context
         .with(|ctx| converse(&ctx, start, lines).catch(&ctx).or_else(|thrown| finish(failure(&thrown))));
-    // The process ends here, and freeing each object would only take time.
+    // The process exits next, so freeing each JavaScript object would only waste time.
     std::mem::forget((context, runtime));
     outcome
 }
@@ -103,14 +105,15 @@ fn converse(ctx: &Ctx, start: Start, mut lines: impl Iterator<Item = String>) ->
     }
 }
 
-/// For what the prelude could not catch: a mistake of syntax, a limit, or an error in a timer.
+/// Converts an exception that the prelude could not catch: a syntax error, an exceeded limit, or an error in
+/// a timer's callback.
 fn failure(thrown: &CaughtError) -> End {
     let (message, stack) = match thrown {
         CaughtError::Exception(error) => {
             let name = error.get::<_, String>("name").unwrap_or_default();
             (format!("{name}: {}", error.message().unwrap_or_default()), error.stack().unwrap_or_default())
         }
-        // With no memory left for an error, the engine throws null.
+        // QuickJS throws null when it has no memory left to create an error.
         CaughtError::Value(value) if value.is_null() => ("out of memory".into(), String::new()),
         other => (other.to_string(), String::new()),
     };

@@ -1,4 +1,5 @@
-//! One attempt at a script: taking what it asks for, and answering one step at a time.
+//! Runs one attempt at a script: performs the steps that the script asks for, and returns their results one
+//! at a time.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -24,15 +25,17 @@ use crate::{
     script_run::ScriptRun,
 };
 
-/// Does what a script asks for, under its caller's rules.
+/// Performs a script's steps, with the permissions of the script's caller.
 pub trait Host: Sync {
+    /// Returns the tool that `name` refers to.
     fn resolve(&self, name: &str) -> impl Future<Output = Option<Arc<Tool>>> + Send;
-    /// Gives the call's outcome, and the state that it ends in.
+    /// Calls a tool, and returns the outcome and the state that the step's run ends in.
     fn call(&self, call: Call) -> impl Future<Output = (Outcome, State)> + Send;
+    /// Reads the long or slow result with this `id`.
     fn result(&self, id: String) -> impl Future<Output = Outcome> + Send;
 }
 
-/// The id that the script knows a step by, the step, and what it gave.
+/// A finished step: the script's id for the step, the step itself, and its outcome.
 type Answered = (u64, Step, Outcome);
 
 pub struct Execution<'a, H> {
@@ -40,14 +43,16 @@ pub struct Execution<'a, H> {
     journal: Journal,
     script: Arc<ScriptRun>,
     output_bytes: usize,
-    /// The steps that an earlier attempt has the answers to.
+    /// The requested steps whose results an earlier attempt stored, with the script's id for each.
     known: Vec<(u64, Step)>,
+    /// The requested steps that have not started yet.
     queue: VecDeque<(Ask, Step)>,
     writes: FuturesUnordered<BoxFuture<'a, Answered>>,
     reads: FuturesUnordered<BoxFuture<'a, Answered>>,
     timers: FuturesUnordered<BoxFuture<'a, Answered>>,
     reused: Vec<Run>,
     last: Option<Json>,
+    /// The total size of the arguments and results of the script's steps so far.
     bytes: usize,
 }
 
@@ -75,7 +80,8 @@ impl<'a, H: Host> Execution<'a, H> {
         }
     }
 
-    /// However the script ends, the writes that have left are waited for, so that their outcome is known.
+    /// Runs the script to its end. However it ends, writes that were already sent are awaited, so that their
+    /// outcome is known.
     pub async fn finish(mut self) -> Ended {
         let ((end, timers), stop) = match self.converse().await {
             Ok(end) => (end, None),
@@ -90,7 +96,8 @@ impl<'a, H: Host> Execution<'a, H> {
         Ended { end, stop, reused: self.reused, last: self.last, timers, progress }
     }
 
-    /// Gives the script's end, and how many of its timers had not fired by then.
+    /// Exchanges turns with the script's process. Returns how the script ended, and how many of its timers
+    /// had not fired.
     async fn converse(&mut self) -> Result<(End, usize)> {
         let mut process = Process::spawn().await?;
         let (seed, began) = (self.journal.memory.seed, self.journal.lease.run.created_at);
@@ -124,7 +131,8 @@ impl<'a, H: Host> Execution<'a, H> {
             let (id, outcome) = answered?;
             if let Outcome::Value(value) = &outcome {
                 self.count(value.text().len())?;
-                // The script might write the seal somewhere in place of the secret.
+                // A seal is the placeholder for a secret in stored text. The script might send the seal to a
+                // tool as if it were the secret.
                 ensure!(
                     !has_seal(value.text()),
                     "a stored result held a secret that the config no longer has, so it is not whole. Fetch it afresh"
@@ -148,6 +156,7 @@ impl<'a, H: Host> Execution<'a, H> {
         Ok(())
     }
 
+    /// Looks a requested step up in the journal, and schedules it to be run or replayed.
     async fn accept(&mut self, mut ask: Ask) -> Result<()> {
         self.count(ask.name.len() + ask.arguments.text().len())?;
         let tool = if ask.kind == Kind::Call { self.host.resolve(&ask.name).await } else { None };
@@ -169,7 +178,8 @@ impl<'a, H: Host> Execution<'a, H> {
         Ok(())
     }
 
-    /// The next answer. Those of earlier attempts come first, in their order, since later calls may depend on it.
+    /// Returns the next result for the script. Results from earlier attempts come first and in their original
+    /// order, because later calls may depend on that order.
     async fn next(&mut self) -> Result<(u64, Outcome)> {
         let first = (0..self.known.len())
             .min_by_key(|&index| self.known[index].1.place.position.unwrap_or(usize::MAX));
@@ -189,7 +199,8 @@ impl<'a, H: Host> Execution<'a, H> {
                 }
             }
         };
-        // If the script could catch this, its retry would make the write a second time.
+        // An unknown outcome stops the script. If the script could catch the error, its retry could make the
+        // write twice.
         if step.run.state == State::Unknown {
             self.journal.note(&step);
             let Outcome::Error(cause) = outcome else { bail!(Stop::UnknownOutcome(step.run.summary)) };
@@ -215,7 +226,7 @@ impl<'a, H: Host> Execution<'a, H> {
         Ok(())
     }
 
-    /// Only a call with a `lease` may change things.
+    /// Returns the future that performs a step. A call without a `lease` may only use a read-only tool.
     fn perform(&self, ask: Ask, mut step: Step, lease: Option<Arc<Lease>>) -> BoxFuture<'a, Answered> {
         let (host, script) = (self.host, self.script.clone());
         let perform = async move {

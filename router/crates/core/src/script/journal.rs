@@ -1,9 +1,10 @@
-//! What lets a script go on from where it stopped.
+//! The journal of a script's steps, which lets a stopped script resume.
 //!
-//! A resumed script runs again from its start. A step is known by what it asks and how often that was
-//! asked before, so edited code keeps its steps. Before a write leaves, every answer that the script
-//! has had is stored, in order. Given those again, the script asks for the same writes, and gets their
-//! first results. Answers after the last write steered none, and are fetched afresh.
+//! A resumed script runs again from its start. A step is identified by its request and by how many times the
+//! script made that request before, so edited code still finds its earlier steps. Before a write is sent, all
+//! results that the script has received are stored, in order. Given the same results again, the script asks
+//! for the same writes and gets their first results. Results after the last write influenced no write, so
+//! they are fetched again.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -35,17 +36,22 @@ pub struct Journal {
 
 #[derive(Default)]
 struct Steps {
-    /// The steps of earlier attempts that this one has not reached, by key.
+    /// The steps of earlier attempts that this attempt has not reached yet, by step key.
     earlier: HashMap<String, Step>,
+    /// The steps whose results the script has received since its last write. They are stored before the next
+    /// write.
     unsaved: Vec<Run>,
-    /// Every write of every attempt, by key.
+    /// The summary and state of every write of every attempt, by step key.
     writes: IndexMap<String, (String, State)>,
-    /// How often each request has been asked for.
+    /// How many times this attempt has made each request.
     asked: HashMap<String, usize>,
-    /// The keys of the writes that did not run, by request. If the script tries one again, that is the same step.
+    /// The step keys of the writes that were refused, by request. If the script retries such a write, the
+    /// retry reuses the key.
     refused: HashMap<String, Vec<String>>,
+    /// The highest position that any step's result has been given.
     answers: usize,
-    /// An earlier attempt has stored steps, so a reply may have named the script's key.
+    /// True if an earlier attempt stored steps, in which case the model may already know the script's
+    /// idempotency key.
     is_resumed: bool,
 }
 
@@ -56,7 +62,8 @@ impl Steps {
         }
     }
 
-    /// The earlier writes that may have taken effect, and that this attempt has not reached.
+    /// Returns the writes of earlier attempts that may have taken effect, and that this attempt has not
+    /// reached yet.
     fn writes_ahead(&self) -> impl Iterator<Item = &Place> {
         let ahead = self.earlier.values().filter(|step| step.run.is_call() && step.run.state.may_have_run());
         ahead.map(|step| &step.place)
@@ -82,21 +89,24 @@ impl Journal {
         Self { lease, memory, steps, runs, catalog }
     }
 
-    /// The time for the script's next turn. It does not pass the time of a write that is still ahead.
+    /// Returns the time that the script sees in its next turn. The clock does not advance past the time of an
+    /// earlier attempt's write that this attempt has yet to reach.
     pub fn time(&mut self) -> i64 {
         let limit =
             self.steps.writes_ahead().map(|write| write.readings).filter(|readings| *readings > 0).min();
         self.memory.clock.offer(limit.unwrap_or(usize::MAX))
     }
 
-    /// The next step with this `request`: an earlier attempt's, or else a new one that is pending.
+    /// Returns the step for the script's next `request`: the matching step of an earlier attempt, or else a
+    /// new pending step.
     pub fn next_step(&mut self, request: String, call: Option<(&Tool, &Json)>) -> Step {
         let (steps, clock) = (&mut self.steps, &mut self.memory.clock);
         let key = steps.refused.get_mut(&request).and_then(Vec::pop).unwrap_or_else(|| {
             let times = steps.asked.entry(request.clone()).and_modify(|times| *times += 1).or_insert(1);
             format!("{request}-{times}")
         });
-        // A write that failed is tried again, unless a later write may depend on its failure.
+        // A write that failed in an earlier attempt is retried, unless a later write may depend on that
+        // failure.
         let is_settled = |step: &Step| match step.run.state {
             State::Cancelled => false,
             State::Failed => step.place.position.is_some(),
@@ -117,7 +127,8 @@ impl Journal {
                 let shown = self.catalog.secrets().mask_arguments(arguments);
                 run.kind = RunKind::Call;
                 run.summary = format!("{} {}", tool.name, text::excerpt(&shown, SUMMARY_BYTES));
-                // A random number can become any argument.
+                // A random number can end up in any argument, so after `Math.random` only the tool's name is
+                // compared.
                 let fixed = || if clock.has_drawn { String::new() } else { without_times(arguments) };
                 place.likeness = (clock.used > 0).then(|| hash_of(format!("{} {}", tool.name, fixed())));
             }
@@ -125,7 +136,8 @@ impl Journal {
         Step { run, place }
     }
 
-    /// Stores these writes with all that led to them, and holds them. It fails with a [`Stop`] if one may be a repeat.
+    /// Stores `writes` together with the results that led to them, and returns a lease on each write. Fails
+    /// with a [`Stop`] if a write may be a repeat.
     pub async fn begin(&mut self, writes: &[&Step]) -> Result<Vec<Lease>> {
         for write in writes.iter().filter(|write| write.place.likeness.is_some()) {
             if self.steps.writes_ahead().any(|earlier| earlier.likeness == write.place.likeness) {
@@ -144,7 +156,8 @@ impl Journal {
         };
         let equal = match self.runs.store().run(save).await? {
             Ok(leases) => return Ok(leases),
-            // No key can resume a script that a released toolsift ran.
+            // The equal write has no known server, as in a script that an earlier release stored, so no key
+            // can resume its script.
             Err(equal) if !is_known(&equal, &self.catalog) => bail!(Stop::Unclear(equal.summary)),
             Err(equal) => equal,
         };
@@ -159,7 +172,7 @@ impl Journal {
         bail!(Stop::Repeat(equal.summary, when))
     }
 
-    /// Notes a step that has ended, though the script may never get its answer.
+    /// Records that a step has ended, whether or not the script ever receives its result.
     pub fn note(&mut self, step: &Step) {
         self.steps.list(step);
         if step.run.state == State::Cancelled {
@@ -167,7 +180,8 @@ impl Journal {
         }
     }
 
-    /// Gives a step its position, as the script gets its answer.
+    /// Records that the script receives a step's result now, which fixes the step's position in the order of
+    /// results.
     pub fn answer(&mut self, mut step: Step) {
         self.note(&step);
         if step.place.position.is_none() && step.run.state != State::Cancelled {
@@ -177,14 +191,15 @@ impl Journal {
         }
     }
 
-    /// Ends the script's run, and says which key goes on from here.
+    /// Ends the script's run, and returns its writes and the idempotency key that resumes it.
     pub async fn close(mut self, end: &End) -> Progress {
         let is_blank = self.steps.writes.is_empty() && !self.steps.is_resumed;
         if is_blank && let Some(progress) = self.progress_of_other().await {
             self.lease.end(State::Cancelled, String::new()).await;
             return progress;
         }
-        // Code that skips earlier writes may be another script's, so it must not use up their key.
+        // Code that skips earlier writes may be a different script, so it must not mark their key as
+        // finished.
         let has_more = self.steps.refused.values().flatten().next().is_some()
             || self.steps.writes_ahead().next().is_some();
         let state = match end {
@@ -193,7 +208,8 @@ impl Journal {
             End::Returned(_) => State::Done,
             End::Failed { .. } => State::Failed,
         };
-        // This stores `stopped_by`, or else that the script has dealt with the writes that failed.
+        // Saving with no new writes stores `stopped_by`, and records that the script has already handled its
+        // failed writes.
         if state == State::Suspended || self.memory.stopped_by.is_some() {
             self.steps.unsaved.retain(Run::is_call);
             log_failure("store a script's steps", self.begin(&[]).await.map(drop));
@@ -207,7 +223,8 @@ impl Journal {
         }
     }
 
-    /// The progress of the script that stopped this one, if its key can be resumed here.
+    /// Returns the progress of the other script whose write stopped this script, if the other script can be
+    /// resumed under this config.
     async fn progress_of_other(&self) -> Option<Progress> {
         let id = self.memory.stopped_by.clone()?;
         let read = move |store: &Store| Ok((store.run_with_id(&id)?, store.steps(&id)?));
@@ -217,7 +234,8 @@ impl Journal {
     }
 }
 
-/// A time is written as a word of several characters with a digit in it.
+/// Returns the arguments' text without the words that may be timestamps: those of six or more bytes that
+/// contain a digit.
 fn without_times(arguments: &Json) -> String {
     let words = arguments.text().split_inclusive(|c: char| !c.is_ascii_alphanumeric() && !".:".contains(c));
     words.filter(|word| word.len() < 6 || !word.contains(|c: char| c.is_ascii_digit())).collect()

@@ -1,4 +1,4 @@
-//! What is stored about a script and its steps, beside their results.
+//! The JSON that is stored in the `details` column of a script's run and of its steps' runs.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -8,25 +8,28 @@ use toolsift_store::{Run, State, Store};
 use super::clock::Clock;
 use crate::catalog::Catalog;
 
-/// The details of a script's run.
+/// The state that a script keeps between attempts.
 #[derive(Serialize, Deserialize)]
 pub struct Memory {
     pub seed: u32,
     pub clock: Clock,
-    /// The script was first sent without a key, so it must not repeat the writes of other unfinished scripts.
+    /// True if the script was first sent without an idempotency key. Such a script may be a retry, so it must
+    /// not repeat the writes of other unfinished scripts.
     pub is_keyless: bool,
-    /// The id of the other script whose write it was stopped at.
+    /// The id of the other script whose write this script was about to repeat when it was stopped.
     pub stopped_by: Option<String>,
 }
 
-/// The details of a step's run.
+/// What the journal stores about a step in order to replay it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Place {
-    /// The step's position among the answers that the script got. None until a write may depend on it.
+    /// The position of the step's result among all results that the script received. The stored value is
+    /// `None` until a write may depend on the result.
     pub position: Option<usize>,
-    /// How many readings of the clock came before it.
+    /// How many times the script had read the clock before this step.
     pub readings: usize,
-    /// A hash of a write without what may come from `Date` or `Math.random`. None if nothing can.
+    /// A hash of a write without the parts that may come from `Date` or `Math.random`, used to spot a likely
+    /// repeat. `None` if the script had used neither.
     pub likeness: Option<String>,
 }
 
@@ -45,12 +48,13 @@ impl Step {
         self.run.key.clone().unwrap_or_default()
     }
 
+    /// Returns the step's run with its details filled in, ready to be stored.
     pub fn stored(&self) -> Run {
         Run { details: json!(self.place).to_string(), ..self.run.clone() }
     }
 }
 
-/// Whether the step called no server, or one that the catalog has.
+/// Returns true if the step called no server, or a server that is in the catalog.
 pub fn is_known(step: &Run, catalog: &Catalog) -> bool {
     step.identity.is_empty() || catalog.has_identity(&step.identity)
 }
@@ -60,7 +64,8 @@ impl Memory {
         Self { seed: fastrand::u32(1..), clock: Clock::default(), is_keyless, stopped_by: None }
     }
 
-    /// Gives `script` the writes of the one that stopped it, so that it repeats none of them. False while that one is running.
+    /// Copies the writes of the script in `stopped_by` into `script`, so that `script` repeats none of them.
+    /// Returns false while the other script is still running.
     pub fn take_over_writes(&mut self, store: &Store, script: &Run, catalog: &Catalog) -> Result<bool> {
         let Some(other) = self.stopped_by.take() else { return Ok(true) };
         if store.run_with_id(&other)?.is_some_and(|other| other.state == State::Running) {

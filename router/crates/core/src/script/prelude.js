@@ -1,4 +1,5 @@
-// What a script finds beside the language itself. The value of this file is the engine's way in.
+// Defines the globals that a script can use, such as call() and setTimeout(). This file evaluates to a
+// function, which returns the entry points that engine.rs calls.
 
 /**
  * @typedef {{value?: unknown, error?: string}} Outcome
@@ -29,7 +30,7 @@
 
   /** @type {(kind: string, name: unknown, args?: unknown) => Promise<unknown>} */
   function request(kind, name, args) {
-    // Made now, so that its stack has the line of the call.
+    // The error is created now, so that its stack points to the script's line that made the request.
     const failure = new Error();
     return new Promise((resolve, reject) => {
       if (typeof name !== "string" || typeof args === "function") {
@@ -55,7 +56,7 @@
     return value instanceof Map ? Object.fromEntries(value) : value instanceof Set ? [...value] : value;
   };
 
-  // What JSON would drop, or turn into {} or null, so that a tool would act on something else.
+  // Describes an argument that JSON would drop or turn into {} or null, so that a tool would act on the wrong value.
   /** @type {(value: unknown) => string | undefined} */
   function unsendable(value) {
     if (value instanceof Promise) return "a promise; await it first";
@@ -69,14 +70,14 @@
   /** @type {(args: unknown) => (this: Record<string, unknown>, key: string, value: unknown) => unknown} */
   const sendable = (args) =>
     function (key, value) {
-      // An undefined parameter is JavaScript's way to leave it out.
+      // A top-level parameter that is undefined is left out, as is usual in JavaScript.
       if (this === args && value === undefined && this[key] === undefined) return undefined;
       const fault = unsendable(this[key]);
       if (fault) throw new TypeError(`the argument "${key}" is ${fault}`);
       return plain(key, value);
     };
 
-  // A whole number that a double cannot hold, such as an id, keeps its digits as a BigInt.
+  // Parses an integer that is too large for a number, such as an id, as a BigInt so that it keeps its digits.
   /** @type {(key: string, value: unknown, context?: {source?: string}) => unknown} */
   const exact = (key, value, { source = "" } = {}) =>
     typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value;
@@ -86,7 +87,7 @@
     },
   });
 
-  // Time and chance come from toolsift, so that a script that is sent again makes the same calls.
+  // toolsift supplies the time and the random seed, so that a script that is sent again makes the same calls.
   const SystemDate = Date;
   let hasReadClock = false;
   let hasDrawn = false;
@@ -95,7 +96,7 @@
   Math.random = () => {
     readClock();
     hasDrawn = true;
-    // Marsaglia's xorshift, twice for 53 bits.
+    // Marsaglia's xorshift generator runs twice, because a double needs 53 random bits.
     const next = () => ((seed ^= seed << 13), (seed ^= seed >>> 17), (seed ^= seed << 5)) >>> 0;
     return ((next() >>> 5) * 2 ** 26 + (next() >>> 6)) / 2 ** 53;
   };
@@ -136,7 +137,7 @@
     },
     /** @type {(promise: Promise<unknown>, reason: unknown, isHandled: boolean) => void} */
     rejected: (promise, reason, isHandled) => void (isHandled ? unhandled.delete(promise) : unhandled.set(promise, reason)),
-    /** A script that has returned still waits for the calls that it did not await, and fails with them. */
+    /** Reports the script's new requests and state. A script that has returned still waits for calls that it did not await, and fails if one does. */
     turn() {
       const timers = [...waiting.values()].filter((waiter) => waiter.isTimer).length;
       const hasCalls = waiting.size > timers;

@@ -1,4 +1,4 @@
-//! toolsift's end of a script's process. What that says is outside input.
+//! Spawns a script's child process and exchanges messages with it. The child's output is untrusted input.
 
 use std::process::Stdio;
 
@@ -14,7 +14,7 @@ use toolsift_util::limits;
 
 use super::{engine, protocol::Turn};
 
-/// Dropping it ends the process.
+/// A script's child process, which is killed when this value is dropped.
 pub struct Process {
     input: ChildStdin,
     output: LineReader<ChildStdout>,
@@ -27,7 +27,7 @@ impl Process {
         let program =
             toolsift_platform::toolsift_program().context("scripts need the toolsift program on the PATH")?;
         let mut command = Command::new(program);
-        // Windows loads some of its own libraries by this variable.
+        // Windows needs SYSTEMROOT to load some of its own libraries.
         let system =
             std::env::var_os("SYSTEMROOT").filter(|_| cfg!(windows)).map(|folder| ("SYSTEMROOT", folder));
         command.arg(engine::ARGUMENT).env_clear().envs(system).kill_on_drop(true);
@@ -38,12 +38,14 @@ impl Process {
         Ok(Self { input, output: LineReader::new(output, limits::MESSAGE_BYTES), _child: child, _group })
     }
 
+    /// Sends `message` to the script, and waits for the script's next turn.
     pub async fn turn(&mut self, message: &impl Serialize) -> Result<Turn> {
         let mut line = serde_json::to_vec(message)?;
-        // A relayed value keeps its layout.
+        // A tool's JSON is embedded as it was written, and its line breaks would split the one-line message.
         line.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
         line.push(b'\n');
-        // A process that has stopped may have said why.
+        // A failed write is ignored, because a process that has exited may have left the reason on its
+        // stdout.
         if self.input.write_all(&line).await.is_ok() {
             let _ = self.input.flush().await;
         }

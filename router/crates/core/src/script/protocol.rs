@@ -1,7 +1,9 @@
-//! What toolsift and a script's process say to each other: one line of JSON each, in turn.
+//! The messages between toolsift and a script's child process. The two take turns, each sending one line of
+//! JSON.
 //!
-//! toolsift sends a [`Start`], and then one [`Settled`] at a time. After each, the script runs
-//! until it can only wait, and sends a [`Turn`]. So the same answers in the same order give the same run.
+//! toolsift sends a [`Start`], and then one [`Settled`] at a time. After each message, the script runs until
+//! it can only wait, and sends a [`Turn`]. So the same results in the same order make the script behave the
+//! same way.
 
 use serde::{Deserialize, Serialize};
 use toolsift_protocol::wire::Json;
@@ -9,14 +11,15 @@ use toolsift_protocol::wire::Json;
 #[derive(Serialize, Deserialize)]
 pub struct Start {
     pub code: String,
-    /// For `Math.random`.
+    /// The seed of `Math.random`.
     pub seed: u32,
-    /// For `performance.now`, in milliseconds.
+    /// The time from which `performance.now` counts, in milliseconds since the Unix epoch.
     pub began: i64,
-    /// For `Date`, in milliseconds.
+    /// The time that `Date` returns, in milliseconds since the Unix epoch.
     pub now: i64,
 }
 
+/// The outcome of the step with this `id`, and the time that the script sees next.
 #[derive(Serialize)]
 pub struct Settled<'a> {
     pub id: u64,
@@ -24,7 +27,7 @@ pub struct Settled<'a> {
     pub outcome: &'a Outcome,
 }
 
-/// What an `await` gives, or throws.
+/// The value that awaiting a step returns, or the message of the error that it throws.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
@@ -32,23 +35,25 @@ pub enum Outcome {
     Error(String),
 }
 
+/// What a script did between two messages from toolsift.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Turn {
     pub asks: Vec<Ask>,
-    /// It has used `Date`, `performance.now` or `Math.random` in this turn.
+    /// True if the script used `Date`, `performance.now` or `Math.random` in this turn.
     pub has_read_clock: bool,
-    /// It has used `Math.random`, in this turn or before.
+    /// True if the script has used `Math.random`, in this turn or an earlier one.
     pub has_drawn: bool,
-    /// How many timers it is waiting for.
+    /// How many timers the script is waiting for.
     pub timers: usize,
     pub end: Option<End>,
 }
 
+/// A script's request for a step.
 #[derive(Serialize, Deserialize)]
 pub struct Ask {
     pub id: u64,
     pub kind: Kind,
-    /// A tool's name, a result's id, or a timer's milliseconds.
+    /// The tool's name, the stored result's id, or the timer's delay in milliseconds, depending on `kind`.
     pub name: String,
     pub arguments: Json,
 }
@@ -64,9 +69,9 @@ pub enum Kind {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum End {
-    /// As text. None for `undefined`.
+    /// The script returned this value, as text. `None` stands for `undefined`.
     Returned(Option<String>),
-    /// The stack names the script's lines as `script:LINE`.
+    /// The script threw an error or was stopped. The stack refers to the script's lines as `script:LINE`.
     Failed { message: String, stack: String },
 }
 

@@ -1,4 +1,4 @@
-//! The question that a host shows its user through elicitation, and reading the answer.
+//! Builds the approval form that a host shows its user through MCP elicitation, and parses the reply.
 
 use std::time::Duration;
 
@@ -7,14 +7,15 @@ use toolsift_protocol::{wire, wire::Object};
 
 use crate::approvals::{Answer, Card, Extent, HOLDS_SECRET, Request};
 
-/// Nobody reads a question and declines it in less time. A host that has no user to ask does.
+/// The least time in which a person can read an approval form and decline it. A faster decline comes from a
+/// host that has no user to ask.
 const READING_TIME: Duration = Duration::from_millis(700);
 
 pub fn question(Request { card, arguments, .. }: &Request) -> Object {
     let mut fields = json!({"approve": {"type": "boolean", "title": "Run it", "default": true}});
     let extents: Vec<_> = Extent::offered(card).map(Extent::name).collect();
     if extents.len() > 1 {
-        // A plain enum, since every revision that has elicitation has that.
+        // The field is a plain enum, which every protocol revision with elicitation supports.
         fields["remember"] = json!({"type": "string", "title": "Allow this tool", "enum": extents, "default": extents[0],
                    "description": "Beyond once, this covers its calls with any arguments."});
     }
@@ -32,13 +33,14 @@ pub fn question(Request { card, arguments, .. }: &Request) -> Object {
     wire::object(json!({"message": message, "requestedSchema": {"type": "object", "properties": fields}}))
 }
 
-/// None if the reply is not the user's answer: the question was dismissed, or the host declined it by itself.
+/// Parses the host's reply to the approval form. Returns `None` if the user made no decision: the form was
+/// dismissed, or the host declined it without asking.
 pub fn read(reply: &Value, time_taken: Duration, card: &Card) -> Option<Answer> {
     let field = |name| reply["content"][name].as_str().unwrap_or_default().trim();
     let is_ticked = matches!(reply["content"]["approve"], Value::Null | Value::Bool(true));
     let reason = field("reason");
     match reply["action"].as_str()? {
-        // Someone who gives a reason not to run it may well have left the box as it was.
+        // A reason counts as a refusal, because the user may have typed it without unticking the box.
         "accept" if is_ticked && reason.is_empty() => {
             Some(Answer::Yes(Extent::named(field("remember"), card).unwrap_or(Extent::Once)))
         }

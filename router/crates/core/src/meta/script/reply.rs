@@ -80,10 +80,10 @@ pub fn ended(Ended { end, stop, reused, last, timers, progress }: Ended, code: &
     reply
 }
 
-/// Says which answers came from an earlier attempt, if any did.
+/// Returns a note on the steps whose results came from an earlier attempt, or `None` if there were none.
 fn reuse(steps: &[Run]) -> Option<String> {
     let writes: Vec<_> = steps.iter().filter(|step| step.is_call()).map(|write| &write.summary).collect();
-    // A timer calls no server.
+    // A step without a server's identity, such as a timer, does not count as a read.
     let reads = steps.iter().filter(|step| !step.is_call() && !step.identity.is_empty()).count();
     let counts = format!("{} and {}", text::count(reads, "read"), text::count(writes.len(), "write"));
     let note = format!(
@@ -93,7 +93,7 @@ fn reuse(steps: &[Run]) -> Option<String> {
     (reads + writes.len() > 0).then_some(note)
 }
 
-/// An error's message, with advice on the common mistakes.
+/// Returns a script's error message, with advice added for common mistakes.
 fn explain(message: &str, last: Option<&Json>) -> String {
     match &message[..message.floor_char_boundary(MESSAGE_BYTES)] {
         "InternalError: out of memory" | "out of memory" => {
@@ -114,7 +114,8 @@ fn explain(message: &str, last: Option<&Json>) -> String {
     }
 }
 
-/// The line that `stack` names, with the code around its column.
+/// Returns the number of the script's line that `stack` points to, with an excerpt of the code around the
+/// column.
 fn place(stack: &str, code: &str) -> Option<String> {
     const SHOWN: usize = 100;
     let mut numbers = stack
@@ -129,7 +130,8 @@ fn place(stack: &str, code: &str) -> Option<String> {
     Some(format!(" at line {number} ({})", text::excerpt(&line[start..], SHOWN)))
 }
 
-/// A wrong guess at a result's shape is the commonest mistake.
+/// Describes the last value that the script received, because misjudging a result's structure is the most
+/// common mistake in scripts.
 fn last_value(value: Option<&Json>) -> String {
     let describe = |value: &Json| {
         let shape = schema::outline(&schema::infer(&Sample::of(value.text(), 16)?, true), 300);
@@ -164,7 +166,7 @@ fn resume_with(key: &str, go_on: &str) -> String {
     )
 }
 
-/// The writes under a heading for each state.
+/// Lists a script's writes, under one heading for each state.
 fn list(writes: &[(String, State)]) -> String {
     let headings: [(&[State], _); 5] = [
         (&[State::Done], "Writes that completed"),

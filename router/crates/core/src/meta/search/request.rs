@@ -1,4 +1,4 @@
-//! Reading the arguments of `search_tools`, and running the search.
+//! Parses the arguments of `search_tools`, and runs the search.
 
 use std::sync::Arc;
 
@@ -14,17 +14,19 @@ use crate::{
     servers::Need,
 };
 
+/// A search's arguments and hits, before the reply is written.
 pub struct Searched {
     pub catalog: Arc<Catalog>,
     pub query: String,
     pub limit: Option<usize>,
     pub server: Option<Arc<Server>>,
-    /// None for an empty query, which asks for a list.
+    /// The hits, or `None` for an empty query, which asks for a list of servers or tools instead.
     pub found: Option<Found>,
+    /// Warnings for the end of the reply, such as which servers are unavailable.
     pub notes: Vec<String>,
 }
 
-/// Without a `limit` among the arguments, it ranks `depth` tools.
+/// Runs the search that `arguments` describe. If they have no `limit`, `depth` tools are ranked.
 pub async fn search(
     router: &Router,
     caller: &Caller,

@@ -1,5 +1,5 @@
-//! `search_tools` for an agent that is given what it finds as real tools. Their definitions come
-//! separately, so the reply only names them.
+//! The sidecar's `search_tools`. The sidecar's agents receive the definitions of found tools separately, as
+//! real tools, so the reply only names them.
 
 use std::{ops::RangeInclusive, sync::Arc};
 
@@ -24,14 +24,16 @@ const DEPTH: usize = 12;
 const COMPANIONS: usize = 2;
 
 pub struct Shortlist {
-    /// Best first.
+    /// The tools to give the agent, best first.
     pub tools: Vec<Arc<Tool>>,
-    /// The search was complete, and nothing fits well.
+    /// True if no tool fits the query well although the search was complete, or if the arguments were
+    /// invalid.
     pub is_doubtful: bool,
     pub reply: Payload,
 }
 
-/// `spell` gives the name under which the model is given a tool.
+/// Runs a search for the sidecar. `spell` maps a tool's name to the name under which the agent receives the
+/// tool.
 pub async fn run(
     router: &Router,
     caller: &Caller,
@@ -85,7 +87,8 @@ pub async fn run(
     Shortlist { tools, is_doubtful, reply: Payload::text((text + &footer(&notes)).trim_end()) }
 }
 
-/// The tools of an earlier search whose reply is not at hand. It teaches nothing.
+/// Runs an earlier search again to recover its tools, when its reply is not available. Nothing is learned
+/// from the repeat.
 pub async fn repeat(router: &Router, caller: &Caller, arguments: &Object) -> Vec<Arc<Tool>> {
     match request::search(router, caller, arguments, DEPTH).await {
         Ok(searched) => choose(router, &searched).await,
@@ -105,7 +108,7 @@ async fn choose(
     let near_best = found.hits.iter().take_while(|hit| hit.score >= NEAR_BEST * found.hits[0].score).count();
     let offered = found.hits.iter().take(limit.unwrap_or(near_best.clamp(*OFFERED.start(), *OFFERED.end())));
     let mut tools: Vec<_> = offered.map(|hit| hit.tool.clone()).collect();
-    // A model that gives a limit gets no more.
+    // Companions are left out if the model gave a limit, so that it gets no more tools than it asked for.
     if let Some(best) = tools.first().filter(|_| found.confident && limit.is_none()) {
         let mut companions = router.searcher.companions(catalog, best).await;
         companions.retain(|(_, companion)| tools.iter().all(|tool| tool.name != companion.name));
@@ -114,7 +117,8 @@ async fn choose(
     tools
 }
 
-/// The tools that have a line of their own in a reply of either kind. Text from servers never starts a line.
+/// Returns the names of the tools that have their own line in a reply of `search_tools`, from MCP or the
+/// sidecar. A server cannot forge such a line, because its text never starts a line.
 pub fn names_in(reply: &str) -> impl Iterator<Item = &str> {
     reply.lines().filter_map(|line| match line.strip_prefix("- ") {
         Some(rest) => rest.split('(').next(),
