@@ -22,9 +22,10 @@ pub use carried::revoke_carried_over;
 pub use changes::ChangedTool;
 pub use difference::Marked;
 use parking_lot::Mutex;
-pub use request::Request;
+pub(crate) use request::{ApprovalRequest, Prompt};
 use tokio::sync::broadcast;
 use toolsift_config::Span;
+use toolsift_secrets::Secrets;
 use toolsift_store::{AuditEntry, Event, Grant, Origin, Run, RunKind, State, Store};
 use toolsift_util::text;
 
@@ -49,7 +50,7 @@ pub struct Approvals {
     origin: Origin,
     runs: Arc<Runs>,
     unseen: broadcast::Sender<Unseen>,
-    changes: Mutex<changes::KnownChanges>,
+    changes: Mutex<changes::ChangeCache>,
     shared: Shared,
 }
 
@@ -76,7 +77,7 @@ pub enum Effect {
 }
 
 impl Approvals {
-    pub fn new(servers: Arc<Servers>, runs: Arc<Runs>, shared: Shared) -> Self {
+    pub(crate) fn new(servers: Arc<Servers>, runs: Arc<Runs>, shared: Shared) -> Self {
         let origin = Origin {
             config: servers.config_path().as_deref().map(real_path).unwrap_or_default(),
             folder: real_path(".".as_ref()),
@@ -90,12 +91,13 @@ impl Approvals {
         self.servers.catalog().settings.approval_timeout
     }
 
-    fn life(&self) -> i64 {
+    fn timeout_millis(&self) -> i64 {
         self.timeout().0.as_millis() as i64
     }
 
-    /// Set if a call may wait for its answer, since its request will get a handle after so long.
-    pub fn call_wait(&self) -> Option<Duration> {
+    /// Returns how long a request waits for its call before it gets a handle. With `None`, there are no
+    /// handles, so a call cannot wait for approval in the background.
+    pub(crate) fn call_wait(&self) -> Option<Duration> {
         self.servers.catalog().settings.call_wait_for(self.shared.purpose)
     }
 
@@ -104,8 +106,8 @@ impl Approvals {
         self.unseen.subscribe()
     }
 
-    /// Asks that the user be shown the request `id`, unless it is answered within `grace`.
-    pub fn draw_attention(&self, id: &str, grace: Duration) {
+    /// Asks for the user to be alerted to the approval request `id`, unless it is answered within `grace`.
+    pub(crate) fn alert_user(&self, id: &str, grace: Duration) {
         let _ = self.unseen.send(Unseen { id: id.to_owned(), grace });
     }
 
@@ -116,8 +118,7 @@ impl Approvals {
         // call withdraws itself.
         let is_forbidden =
             |call: &Waiting| !call.run.is_held() && self.is_own(call) && catalog.withholds(&call.run.summary);
-        let calls = self.shared.store.runs_in(RunKind::Call, State::Waiting)?.into_iter().map(Waiting::of);
-        Ok(calls.filter(|call| !is_forbidden(call)).collect())
+        Ok(waiting_calls(&self.shared.store)?.filter(|call| !is_forbidden(call)).collect())
     }
 
     /// Returns true if a waiting call was made under this process's config file. Among replicas, it is enough
@@ -135,30 +136,29 @@ impl Approvals {
 
     /// Stores the user's decision on a waiting call, and returns what happened to the call. Blocks on the
     /// store, and until the process that holds an approved call has acted.
-    pub fn answer(&self, Waiting { run, card }: &Waiting, answer: &Answer, place: Place) -> Result<Effect> {
+    pub fn answer(&self, Waiting { run, card }: &Waiting, answer: &Answer, channel: Place) -> Result<Effect> {
         let store = &self.shared.store;
-        let run = &Run { life: if run.is_held() { run.life } else { self.life() }, ..run.clone() };
+        let run = &Run { life: if run.is_held() { run.life } else { self.timeout_millis() }, ..run.clone() };
         // For a held call, the holding process creates any standing approval, so that approving a call whose
         // process has died grants nothing.
-        if !store.advance(run, &answer.event(run.is_held().then_some(place)))? {
+        if !store.advance(run, &answer.event(run.is_held().then_some(channel)))? {
             return Ok(Effect::TooLate);
         }
         self.runs.wake();
         match answer {
             Answer::No(reason) => {
-                let note = store.secrets().mask_record(&AuditEntry::declined(reason));
-                store
-                    .annotate(run.id.trim_end_matches(request::LEFT), &text::excerpt(&note, 300))
-                    .map(|()| Effect::Declined)
+                let note = audit_note(&store.secrets(), &AuditEntry::declined(reason));
+                store.annotate(run.id.trim_end_matches(request::UNHELD_SUFFIX), &note)?;
+                Ok(Effect::Declined)
             }
             Answer::Yes(_) if run.is_held() => await_pickup(store, run),
-            Answer::Yes(extent) => {
-                if *extent != Extent::Once {
+            Answer::Yes(scope) => {
+                if *scope != Extent::Once {
                     // The grants are tied to no job, so that a script that stopped to wait for this approval
                     // is covered when a new job resumes it.
                     let grants =
-                        extent.grants(card).into_iter().map(|grant| Grant { job: String::new(), ..grant });
-                    grant(store, &grants.collect::<Vec<_>>(), *extent, place)?;
+                        scope.grants(card).into_iter().map(|grant| Grant { job: String::new(), ..grant });
+                    grant(store, &grants.collect::<Vec<_>>(), *scope, channel)?;
                     store.advance(run, &Event::Withdraw)?;
                 }
                 Ok(Effect::Stored)
@@ -172,12 +172,21 @@ impl Approvals {
     }
 
     /// Revokes a standing approval. Returns false if it had already ended. Blocks on the store.
-    pub fn revoke(&self, grant: &Grant, place: Place) -> Result<bool> {
-        self.shared.store.revoke(grant, &place.taken_back())
+    pub fn revoke(&self, grant: &Grant, channel: Place) -> Result<bool> {
+        self.shared.store.revoke(grant, &channel.taken_back())
     }
 }
 
-/// A path as an [`Origin`] holds it.
+/// Masks the secrets in a note for the audit log, and shortens the note.
+pub(crate) fn audit_note(secrets: &Secrets, note: &str) -> String {
+    text::excerpt(&secrets.mask_record(note), 300)
+}
+
+fn waiting_calls(store: &Store) -> Result<impl Iterator<Item = Waiting>> {
+    Ok(store.runs_in(RunKind::Call, State::Waiting)?.into_iter().map(Waiting::from_run))
+}
+
+/// Returns `path` in the canonical form that an [`Origin`] stores.
 pub fn real_path(path: &Path) -> String {
     dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned()).display().to_string()
 }
@@ -200,14 +209,14 @@ fn await_pickup(store: &Store, run: &Run) -> Result<Effect> {
 
 /// Stores standing approvals and applies them to the waiting calls that they cover. A held call is approved.
 /// An unheld call is withdrawn, and runs when it is sent again.
-fn grant(store: &Store, grants: &[Grant], extent: Extent, place: Place) -> Result<()> {
+fn grant(store: &Store, grants: &[Grant], scope: Extent, channel: Place) -> Result<()> {
     for grant in grants {
-        store.grant(grant, &format!("approved {}, {place}", extent.name()))?;
+        store.grant(grant, &format!("approved {}, {channel}", scope.name()))?;
     }
     let is_granted = |wanted: &Grant| grants.iter().any(|grant| grant.covers(wanted));
-    for Waiting { run, card } in store.runs_in(RunKind::Call, State::Waiting)?.into_iter().map(Waiting::of) {
+    for Waiting { run, card } in waiting_calls(store)? {
         if card.covering_grants().any(is_granted) {
-            let event = if run.is_held() { Answer::Yes(extent).event(None) } else { Event::Withdraw };
+            let event = if run.is_held() { Answer::Yes(scope).event(None) } else { Event::Withdraw };
             store.advance(&run, &event)?;
         }
     }

@@ -16,7 +16,9 @@ use std::sync::Arc;
 
 use audit_log::AuditLog;
 use confirm::{Confirmation, Consent};
-pub use error::{CallError, OTHER_SERVER};
+pub(crate) use error::OTHER_SERVER;
+pub use error::{CallError, explain};
+pub(crate) use forward::Forwarder;
 use permit::permit;
 use record::Record;
 use resolve::resolve;
@@ -24,15 +26,15 @@ use toolsift_protocol::{
     client::Caller,
     wire::{Era, Json, Object, Payload},
 };
-use toolsift_upstream::Parked;
 use tracking::Tracking;
-pub use tracking::check_key;
+pub(crate) use tracking::check_key;
+pub(crate) use validate::as_forwarded;
 
 use crate::{
     approvals::Approvals,
     catalog::{Kind, Tool},
-    runs::{Lease, Runs},
-    script_run::ScriptRun,
+    runs::{RunLease, Runs},
+    script_context::ScriptContext,
     search::Searcher,
     servers::Servers,
     shapes::Shapes,
@@ -51,9 +53,9 @@ pub struct Call {
     /// The idempotency key, if the caller sent one.
     pub key: Option<String>,
     /// The script that makes this call, if any.
-    pub script: Option<Arc<ScriptRun>>,
+    pub script: Option<Arc<ScriptContext>>,
     /// The lease on this call's run, if the call is a script's write.
-    pub step: Option<Arc<Lease>>,
+    pub step: Option<Arc<RunLease>>,
 }
 
 /// How the caller named a tool, which decides how the name is resolved and how errors are reported.
@@ -81,12 +83,12 @@ pub struct Calls {
     shapes: Arc<Shapes>,
     runs: Arc<Runs>,
     audit_log: AuditLog,
-    parked: Parked,
+    forwarder: Forwarder,
     shared: Shared,
 }
 
 impl Calls {
-    pub fn new(
+    pub(crate) fn new(
         servers: Arc<Servers>,
         approvals: Arc<Approvals>,
         searcher: Arc<Searcher>,
@@ -94,8 +96,9 @@ impl Calls {
         runs: Arc<Runs>,
         shared: Shared,
     ) -> Self {
+        let forwarder = Forwarder::new(servers.clone());
         let audit_log = AuditLog::start(shared.store.clone());
-        Self { servers, approvals, searcher, shapes, runs, audit_log, parked: Parked::default(), shared }
+        Self { servers, approvals, searcher, shapes, runs, audit_log, forwarder, shared }
     }
 
     /// Runs a call, and returns the tool that was called and its whole result. The call goes into the audit
@@ -109,15 +112,9 @@ impl Calls {
         outcome
     }
 
-    /// The tool that a call by this `name` would go to.
-    pub async fn resolve(&self, caller: &Caller, name: &str) -> Option<Arc<Tool>> {
+    /// Returns the tool that a call with this possibly inexact `name` would go to.
+    pub(crate) async fn resolve(&self, caller: &Caller, name: &str) -> Option<Arc<Tool>> {
         resolve(&self.servers, caller, name, Via::Name).await.ok()
-    }
-
-    /// The arguments as `tool` would be sent them, if it accepts them.
-    pub fn as_forwarded(tool: &Arc<Tool>, given: &Json) -> Option<Json> {
-        let arguments = validate::as_object(tool, given).ok()?.unwrap_or_else(|| given.clone()).normalized();
-        Some(validate::against_schema(tool, &arguments).ok()?.parsed.unwrap_or(arguments))
     }
 
     async fn run(
@@ -147,11 +144,11 @@ impl Calls {
         }
 
         // Connect to the server, which may first need the client's roots.
-        if let Some(question) = forward::roots_question(&self.servers, caller, &tool.server, &params).await? {
+        if let Some(question) = self.forwarder.ask_roots(caller, &tool.server, &params).await? {
             record.discard();
             return Ok((tool, question));
         }
-        let mut lease = forward::connect(&self.servers, caller, &tool.server).await?;
+        let mut lease = self.forwarder.connect(caller, &tool.server).await?;
 
         // Permit. Starting the server may have replaced its cached tool list, so the access rules are applied
         // to the current list.
@@ -165,9 +162,10 @@ impl Calls {
         }
 
         // Confirm with the user, if a rule requires approval for this tool.
-        let confirmation = tool
-            .confirm
-            .then(|| Box::new(Confirmation::new(self, caller, &tool, via, &arguments, script, record.id())));
+        let confirmation = tool.confirm.then(|| {
+            let request = self.approvals.request(caller, &tool, &arguments, script.clone(), record.id());
+            Box::new(Confirmation { calls: self, caller, tool: tool.clone(), via, script, request })
+        });
         if let Some(confirmation) = &confirmation {
             // The user may take minutes to answer, in which the server, its tools and the rules may all
             // change. So the connection is released, and the tool is checked again afterwards.
@@ -177,7 +175,7 @@ impl Calls {
                 Consent::Given(how) => record.set_approval(how),
             }
             confirmation.check_unchanged()?;
-            lease = forward::connect(&self.servers, caller, &tool.server).await?;
+            lease = self.forwarder.connect(caller, &tool.server).await?;
             confirmation.check_unchanged()?;
         }
 
@@ -191,7 +189,7 @@ impl Calls {
         // needs tasks. For other callers, toolsift adds task support to the request itself.
         request.may_add_tasks = tool.kind == Kind::Tool && (via != Via::List || caller.era() == Era::Legacy);
         let mut outcome = {
-            let sending = std::pin::pin!(forward::send(lease, caller, &tool, request, &self.parked));
+            let sending = std::pin::pin!(self.forwarder.send(lease, caller, &tool, request));
             tracking.while_running(&tool, sending).await
         };
         // A host that calls a tool from its list already has the schema, so its errors need no signature.
@@ -213,8 +211,8 @@ impl Calls {
         Ok((tool, outcome?))
     }
 
-    /// Waits until all that has been recorded is in the store.
-    pub async fn flush(&self) {
+    /// Waits until all queued audit entries are in the store.
+    pub(crate) async fn flush(&self) {
         if let Err(error) = self.audit_log.write_now(None).await {
             tracing::warn!(error = format!("{error:#}"), "audit entries are lost");
         }

@@ -5,6 +5,7 @@
 //! in the store, where any replica can read it, answer its questions or cancel it.
 
 mod questions;
+pub mod reply;
 
 use std::{
     collections::HashMap,
@@ -22,27 +23,28 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     sync::{mpsc, oneshot, watch},
-    time::{Instant, sleep, timeout},
+    time::{self, Instant, sleep},
 };
 use toolsift_protocol::{
     client::{Answer, Caller, JobLink, Question},
-    wire,
-    wire::{Era, Frame},
+    wire::{self, Era, Frame},
 };
 use toolsift_store::{Event, POLL, Run, RunKind, State, Store, log_failure};
 use toolsift_util::{Held, Room, Tasks, limits};
 
 use crate::{
     approvals::WHERE_TO_ANSWER,
-    runs::{Lease, Runs},
+    runs::{RunLease, Runs},
     shared::Shared,
 };
 
 const REPORT_EVERY: Duration = Duration::from_secs(2);
 
-pub type Work = BoxFuture<'static, Answer>;
+pub type JobFuture = BoxFuture<'static, Answer>;
 
-pub enum Reply {
+/// How the request that started a job is to be answered.
+pub enum JobReply {
+    /// The work ended while the request waited.
     Now(Answer),
     /// The job is returned as an MCP task, because the client asked for one, or because the server made one
     /// and the client supports tasks.
@@ -61,6 +63,11 @@ pub struct Job {
 }
 
 impl Job {
+    fn without_parts(run: Run) -> Self {
+        Self { run, parts: Vec::new(), steps: Vec::new() }
+    }
+
+    /// Returns the job's open questions for its client.
     pub fn questions(&self) -> impl Iterator<Item = &Run> {
         self.parts.iter().filter(|part| part.kind == RunKind::Question && self.run.state == State::Running)
     }
@@ -87,16 +94,16 @@ pub struct Jobs {
     runs: Arc<Runs>,
     tasks: Tasks,
     /// The memory budget for detached jobs, by the name of the access token.
-    rooms: Arc<Mutex<HashMap<String, Room>>>,
+    budgets: Arc<Mutex<HashMap<String, Room>>>,
     /// Signals that a job changed, so that waiters in this process need not wait for their next poll.
     changed: watch::Sender<()>,
 }
 
 /// A guard that releases the request's response stream when dropped, so that the stream can close however
 /// [`Jobs::run`] ends.
-struct Attached(Arc<JobLink>);
+struct StreamGuard(Arc<JobLink>);
 
-impl Drop for Attached {
+impl Drop for StreamGuard {
     fn drop(&mut self) {
         self.0.leave_request();
     }
@@ -104,8 +111,7 @@ impl Drop for Attached {
 
 impl Jobs {
     pub fn new(runs: Arc<Runs>, shared: &Shared) -> Self {
-        let (rooms, changed) = Default::default();
-        Self { runs, tasks: shared.tasks.child(), rooms, changed }
+        Self { runs, tasks: shared.tasks.child(), budgets: Arc::default(), changed: watch::Sender::default() }
     }
 
     /// Runs `work` as a job that holds about `bytes` of memory. The job is detached after `timeout`, when the
@@ -114,21 +120,21 @@ impl Jobs {
     pub async fn run(
         &self,
         caller: &Caller,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
         bytes: usize,
-        work: impl FnOnce(Caller) -> Work,
-    ) -> Reply {
+        work: impl FnOnce(Caller) -> JobFuture,
+    ) -> JobReply {
         let (link, asked) = JobLink::new(caller.outbox.clone());
-        let attached = Attached(link.into());
-        let link = &attached.0;
+        let guard = StreamGuard(link.into());
+        let link = &guard.0;
         let mut work = maybe_done(work(Caller { outbox: None, job: Some(link.clone()), ..caller.clone() }));
         if !caller.asks_for_task {
             tokio::select! {
                 biased;
-                () = &mut work => return Reply::Now(output(work).await),
+                () = &mut work => return JobReply::Now(output(work).await),
                 () = link.became_task.cancelled(), if caller.takes_tasks() => {}
                 () = link.has_asked.cancelled() => {}
-                Some(()) = OptionFuture::from(patience.map(sleep)) => {}
+                Some(()) = OptionFuture::from(timeout.map(sleep)) => {}
                 () = self.report_waiting(caller, &link.id) => {}
             }
         }
@@ -138,53 +144,50 @@ impl Jobs {
             () = &mut work, if !caller.asks_for_task => admitted.await,
         };
         match admitted {
-            Ok((lease, held)) if link.keep_questions() => {
+            Ok((lease, reservation)) if link.keep_questions() => {
                 let run = Run { updated_at: lease.run.created_at, ..Run::clone(&lease.run) };
-                let job = Job { run, parts: Vec::new(), steps: Vec::new() };
+                let job = Job::without_parts(run);
                 link.leave_request();
-                self.tasks.spawn(self.clone().keep(lease, work, asked, held));
+                self.tasks.spawn(self.clone().run_detached(lease, work, asked, reservation));
                 let is_task =
                     caller.asks_for_task || (caller.takes_tasks() && link.became_task.is_cancelled());
-                if is_task { Reply::Task(job) } else { Reply::Later(job) }
+                if is_task { JobReply::Task(job) } else { JobReply::Later(job) }
             }
-            Err(error) if caller.asks_for_task => Reply::Now(Err(wire::internal_error(format!(
-                "Nothing ran: the task cannot be made ({error:#})"
-            )))),
+            Err(error) if caller.asks_for_task => {
+                let message = format!("Nothing ran: the task cannot be made ({error:#})");
+                JobReply::Now(Err(wire::internal_error(message)))
+            }
             // A job that cannot be detached has no handle, so the request waits until the work ends.
             _ => {
                 drop(asked);
-                Reply::Now(output(work).await)
+                JobReply::Now(output(work).await)
             }
         }
     }
 
-    async fn admit(&self, id: &str, owner: String, bytes: usize) -> Result<(Lease, Held)> {
-        let room = self
-            .rooms
-            .lock()
-            .entry(owner.clone())
-            .or_insert_with(|| Room::of(limits::IN_FLIGHT_BYTES))
-            .clone();
-        let held = room.try_hold(bytes.max(limits::IN_FLIGHT_BYTES / limits::JOBS_PER_TOKEN));
-        let held =
-            held.with_context(|| format!("past the limit of {} running at once", limits::JOBS_PER_TOKEN))?;
-        let run =
-            Run { state: State::Running, ..Run::new(RunKind::Job, id.to_owned(), owner, id.to_owned()) };
-        Ok((self.runs.start(vec![run]).await?.remove(0), held))
+    /// Reserves memory for a job in its owner's budget, and stores the job's run.
+    async fn admit(&self, id: &str, owner: String, bytes: usize) -> Result<(RunLease, Held)> {
+        let new_budget = || Room::of(limits::IN_FLIGHT_BYTES);
+        let budget = self.budgets.lock().entry(owner.clone()).or_insert_with(new_budget).clone();
+        let reservation = budget
+            .try_hold(bytes.max(limits::IN_FLIGHT_BYTES / limits::JOBS_PER_TOKEN))
+            .with_context(|| format!("past the limit of {} running at once", limits::JOBS_PER_TOKEN))?;
+        let run = Run { state: State::Running, ..Run::new(RunKind::Job, id.into(), owner, id.into()) };
+        Ok((self.runs.start(vec![run]).await?.remove(0), reservation))
     }
 
     /// Runs a detached job until it ends or is cancelled.
-    async fn keep(
+    async fn run_detached(
         self,
-        lease: Lease,
-        work: MaybeDone<Work>,
+        lease: RunLease,
+        work: MaybeDone<JobFuture>,
         asked: mpsc::UnboundedReceiver<Question>,
-        _held: Held,
+        _reservation: Held,
     ) {
         let answer = tokio::select! {
             biased;
             answer = output(work) => answer,
-            _ = lease.leaves(State::Running) => return,
+            _ = lease.wait_to_leave(State::Running) => return,
             () = self.relay(&lease.run, asked) => return,
         };
         lease.end(State::Done, Frame::store(answer)).await;
@@ -200,10 +203,10 @@ impl Jobs {
         let Some(token) = &caller.progress_token else { return pending().await };
         sleep(POLL).await;
         loop {
-            let (owner, id) = (caller.owner(), id.to_owned());
-            let parts =
-                self.runs.store().run(move |store| store.runs_of_job(&owner, &id)).await.unwrap_or_default();
-            if let Some(call) = parts.into_iter().find(awaits_approval) {
+            let owner = caller.owner();
+            let id = id.to_owned();
+            let parts = self.runs.store().run(move |store| store.runs_of_job(&owner, &id)).await;
+            if let Some(call) = parts.unwrap_or_default().into_iter().find(awaits_approval) {
                 let message = format!("{} waits for your approval. Answer {WHERE_TO_ANSWER}.", call.summary);
                 let progress = f64::from(REPORTS.fetch_add(1, Ordering::Relaxed)) * 1e-9;
                 let params = json!({"progressToken": token, "progress": progress, "message": message});
@@ -216,15 +219,14 @@ impl Jobs {
     /// Returns the job `id` if it belongs to the caller. If the job was cancelled or its process died, its
     /// unsent calls are withdrawn first.
     pub async fn get(&self, caller: &Caller, id: &str) -> Result<Option<Job>> {
-        let (owner, id) = (caller.owner(), id.replace('\0', ""));
+        let owner = caller.owner();
+        let id = id.replace('\0', "");
         let local = self.runs.local_job(&id).filter(|run| run.owner == owner);
         let is_alive = local.is_some();
         let read = move |store: &Store| {
             let mut parts = store.runs_of_job(&owner, &id)?;
-            let Some(position) = parts.iter().position(|run| run.kind == RunKind::Job) else {
-                return Ok(None);
-            };
-            let mut job = Job { run: parts.remove(position), parts, steps: Vec::new() };
+            let Some(index) = parts.iter().position(|run| run.kind == RunKind::Job) else { return Ok(None) };
+            let mut job = Job { run: parts.remove(index), parts, steps: Vec::new() };
             // After the machine has slept, the lease of a job that still runs here looks lapsed until it is
             // renewed.
             if job.run.is_lapsed && is_alive {
@@ -240,30 +242,29 @@ impl Jobs {
         };
         match (self.runs.store().run(read).await, local.filter(|run| run.state == State::Done)) {
             (Ok(Some(job)), _) if job.run.state != State::Running => Ok(Some(job)),
-            (_, Some(run)) => Ok(Some(Job { run, parts: Vec::new(), steps: Vec::new() })),
+            (_, Some(run)) => Ok(Some(Job::without_parts(run))),
             (stored, None) => stored,
         }
     }
 
     /// Waits until the job has ended, has a question for `caller`, or `timeout` has passed, and returns the
     /// job.
-    pub async fn wait(&self, caller: &Caller, id: &str, patience: Option<Duration>) -> Result<Option<Job>> {
+    pub async fn wait(&self, caller: &Caller, id: &str, timeout: Option<Duration>) -> Result<Option<Job>> {
         let mut changes = self.changed.subscribe();
-        let deadline = patience.map(|patience| Instant::now() + patience);
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
         // A script that waits for another job cannot answer that job's questions.
         let can_answer = caller.era() == Era::Modern && caller.job.is_none();
         let mut report = std::pin::pin!(self.report_waiting(caller, id));
         loop {
             let Some(job) = self.get(caller, id).await? else { return Ok(None) };
-            let left = deadline.map_or(POLL, |deadline| deadline.saturating_duration_since(Instant::now()));
-            if job.run.state != State::Running
-                || left.is_zero()
-                || (can_answer && job.questions().next().is_some())
-            {
+            let remaining =
+                deadline.map_or(POLL, |deadline| deadline.saturating_duration_since(Instant::now()));
+            let has_question = can_answer && job.questions().next().is_some();
+            if job.run.state != State::Running || remaining.is_zero() || has_question {
                 return Ok(Some(job));
             }
             tokio::select! {
-                _ = timeout(left.min(POLL), changes.changed()) => {}
+                _ = time::timeout(remaining.min(POLL), changes.changed()) => {}
                 () = &mut report => {}
             }
         }
@@ -278,9 +279,11 @@ impl Jobs {
         self.get(caller, id).await
     }
 
-    /// Cancels the job if the sender is dropped unused.
-    pub fn cancel_unless(&self, caller: &Caller, id: &str) -> oneshot::Sender<()> {
-        let (jobs, caller, id) = (self.clone(), Caller { outbox: None, ..caller.clone() }, id.to_owned());
+    /// Returns a sender that cancels the job when it is dropped without having sent anything.
+    pub fn cancel_on_drop(&self, caller: &Caller, id: &str) -> oneshot::Sender<()> {
+        let jobs = self.clone();
+        let caller = Caller { outbox: None, ..caller.clone() };
+        let id = id.to_owned();
         let (sender, sent) = oneshot::channel();
         self.tasks.spawn(async move {
             if sent.await.is_err() {
@@ -302,10 +305,10 @@ impl Jobs {
     }
 
     async fn advance(&self, events: Vec<(Run, Event)>) -> Result<()> {
-        self.runs
-            .store()
-            .run(move |store| events.iter().try_for_each(|(run, event)| store.advance(run, event).map(drop)))
-            .await?;
+        let advance = move |store: &Store| {
+            events.iter().try_for_each(|(run, event)| store.advance(run, event).map(drop))
+        };
+        self.runs.store().run(advance).await?;
         self.runs.wake();
         self.changed.send_replace(());
         Ok(())
@@ -323,7 +326,7 @@ impl Jobs {
     }
 }
 
-async fn output(work: MaybeDone<Work>) -> Answer {
+async fn output(work: MaybeDone<JobFuture>) -> Answer {
     match work {
         MaybeDone::Future(work) => work.await,
         MaybeDone::Done(answer) => answer,

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use document::Sources;
-pub use document::{Document, Flattened};
-pub use grep::{Filter, Selection};
+pub use document::{Flattened, ResultText};
+pub use grep::{LineFilter, LineSelection};
 pub use limit::PageLimit;
 pub use pages::page_of;
 use serde::{Deserialize, Serialize};
@@ -27,10 +27,10 @@ use toolsift_protocol::{
 use toolsift_store::{LAYOUT_PAGE, Store, VALUE_PAGE};
 
 /// Pages long results, and reads them back from the store.
-pub struct Results(pub Arc<Store>);
+pub struct LongResults(pub Arc<Store>);
 
 /// The settings for paging one result.
-pub struct Cut {
+pub struct Paging {
     /// The id that the result is stored under, and that a model passes to `read_result`.
     pub id: String,
     pub limit: PageLimit,
@@ -41,29 +41,30 @@ pub struct Cut {
 /// The offsets of a stored result's pages and source blocks in its text. The layout is stored only if the
 /// result has source blocks.
 #[derive(Default, Serialize, Deserialize)]
-struct Layout {
+struct PageLayout {
     page_starts: Vec<usize>,
     sources: Sources,
 }
 
-impl Layout {
+impl PageLayout {
     fn load(store: &Store, id: &str, token: &str) -> Result<Self> {
         let stored = store.result_page(id, token, LAYOUT_PAGE)?;
         Ok(stored.map(|(json, _)| serde_json::from_str(&json)).transpose()?.unwrap_or_default())
     }
 }
 
-impl Results {
+impl LongResults {
     /// Returns `result` unchanged if it fits the limit. Otherwise stores its text and returns the first page.
     /// Media blocks stay whole, and do not count toward the limit.
-    pub async fn shorten(&self, caller: &Caller, result: Payload, cut: Cut) -> Payload {
-        if cut.limit.surely_fits(&result) || result.needs_input() {
+    pub async fn shorten(&self, caller: &Caller, result: Payload, paging: Paging) -> Payload {
+        if paging.limit.surely_fits(&result) || result.needs_input() {
             return result;
         }
-        let (store, token) = (self.0.clone(), caller.owner());
+        let store = self.0.clone();
+        let token = caller.owner();
         let shorten = async {
             let secrets = store.secrets();
-            let paged = match spawn_blocking(move || Paged::of(result, cut, &secrets)).await? {
+            let paged = match spawn_blocking(move || Paged::new(result, paging, &secrets)).await? {
                 Ok(paged) => Arc::new(paged),
                 Err(short_enough) => return anyhow::Ok(short_enough),
             };
@@ -76,35 +77,35 @@ impl Results {
         shorten.await.unwrap_or_else(lost)
     }
 
+    /// Returns a page of a stored result, counting from 1. Returns `None` if the caller has no result with
+    /// this `id`.
     pub async fn page(&self, caller: &Caller, id: &str, page: usize) -> Result<Option<Payload>> {
-        let (id, token) = (id.to_owned(), caller.owner());
+        let id = id.to_owned();
+        let token = caller.owner();
         let read = move |store: &Store| {
             let number = i64::try_from(page).unwrap_or(i64::MAX);
             let Some((text, pages)) = store.result_page(&id, &token, number)? else {
-                let past_the_end = |(_, pages)| {
-                    Payload::error(format!("There is no such page. The result has {pages} pages."))
-                };
-                return Ok(store.result_page(&id, &token, 1)?.map(past_the_end));
+                let Some((_, pages)) = store.result_page(&id, &token, 1)? else { return Ok(None) };
+                let message = format!("There is no such page. The result has {pages} pages.");
+                return Ok(Some(Payload::error(message)));
             };
-            let Layout { page_starts, sources } = Layout::load(store, &id, &token)?;
+            let PageLayout { page_starts, sources } = PageLayout::load(store, &id, &token)?;
             let start = page_starts.get(page - 1).copied().unwrap_or(0);
             let mut blocks = sources.blocks(&text, start);
-            blocks.push(text_block(&pages::footer(
-                json!({"id": id}),
-                page,
-                pages as usize,
-                sources.label_at(start),
-            )));
+            let footer = pages::footer(json!({"id": id}), page, pages as usize, sources.label_at(start));
+            blocks.push(text_block(&footer));
             Ok(Some(Payload::of(json!({"content": blocks}))))
         };
         self.0.run(read).await
     }
 
-    pub async fn document(&self, caller: &Caller, id: &str) -> Result<Option<Document>> {
-        let (id, token) = (id.to_owned(), caller.owner());
+    /// Returns the whole text of a stored result.
+    pub async fn document(&self, caller: &Caller, id: &str) -> Result<Option<ResultText>> {
+        let id = id.to_owned();
+        let token = caller.owner();
         let read = move |store: &Store| {
             let Some(text) = store.result_text(&id, &token)? else { return Ok(None) };
-            Ok(Some(Document { text, sources: Layout::load(store, &id, &token)?.sources }))
+            Ok(Some(ResultText { text, sources: PageLayout::load(store, &id, &token)?.sources }))
         };
         self.0.run(read).await
     }
@@ -112,7 +113,8 @@ impl Results {
     /// Returns a stored result as the value that a script would have got from the call. See
     /// [`Payload::value`].
     pub async fn value(&self, caller: &Caller, id: &str) -> Result<Option<Json>> {
-        let (id, token) = (id.to_owned(), caller.owner());
+        let id = id.to_owned();
+        let token = caller.owner();
         let read = move |store: &Store| {
             let text = match store.result_page(&id, &token, VALUE_PAGE)? {
                 Some((value, _)) => Some(value),

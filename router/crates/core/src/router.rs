@@ -1,8 +1,8 @@
 //! [`Router`] creates and holds the parts that the MCP server, the sidecar, the page and the commands all
 //! use.
 
-mod follow;
 mod rates;
+mod upkeep;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -16,10 +16,10 @@ use crate::{
     approvals::Approvals,
     call::Calls,
     catalog::{Catalog, Source, saved},
-    features::Features,
     history::History,
     jobs::Jobs,
-    results::{PageLimit, Results},
+    passthrough::Passthrough,
+    results::{LongResults, PageLimit},
     runs::Runs,
     script::Scripts,
     search::Searcher,
@@ -35,12 +35,12 @@ pub struct Router {
     pub approvals: Arc<Approvals>,
     pub calls: Calls,
     // RENAME: passthrough
-    pub features: Features,
+    pub features: Passthrough,
     pub history: History,
     pub jobs: Jobs,
-    pub results: Results,
-    pub scripts: Scripts,
-    pub shapes: Arc<Shapes>,
+    pub(crate) results: LongResults,
+    pub(crate) scripts: Scripts,
+    pub(crate) shapes: Arc<Shapes>,
     pub rates: Rates,
     /// The caller that stands for the command line, or for a program that embeds the router. It cannot answer
     /// questions such as approval forms.
@@ -59,7 +59,7 @@ impl Router {
         let router = Self::assemble(config, None, store, purpose);
         if purpose != Purpose::Command {
             router.servers.follow_config();
-            follow::store(&router, version);
+            upkeep::start(&router, version);
         }
         if let Purpose::Serve(_) = purpose {
             router.servers.report_running();
@@ -87,12 +87,9 @@ impl Router {
         let shared =
             Shared { store: store.clone(), metrics: Arc::default(), tasks: Tasks::default(), purpose };
         let local = Client::new(ClientKind::Sole, None, config.profile.clone()).caller();
-        let searcher = Arc::new(Searcher::new(
-            &config.settings,
-            config.path.as_deref(),
-            saved.is_none(),
-            shared.clone(),
-        ));
+        let searcher =
+            Searcher::new(&config.settings, config.path.as_deref(), saved.is_none(), shared.clone());
+        let searcher = Arc::new(searcher);
         let follower = searcher.clone();
         let on_catalog = move |catalog| follower.set_catalog(catalog);
         let servers = Servers::new(config, saved.unwrap_or_default(), on_catalog, shared.clone());
@@ -107,22 +104,18 @@ impl Router {
             runs.clone(),
             shared.clone(),
         );
-        let (features, results, rates) =
-            (Features::new(servers.clone()), Results(store.clone()), Rates::new(store));
-        let jobs = Jobs::new(runs.clone(), &shared);
-        let scripts = Scripts::new(runs.clone());
         Arc::new(Self {
+            features: Passthrough::new(servers.clone()),
+            history: History(store.clone()),
+            jobs: Jobs::new(runs.clone(), &shared),
+            results: LongResults(store.clone()),
+            scripts: Scripts::new(runs.clone()),
+            rates: Rates::new(store),
             servers,
             searcher,
             approvals,
             calls,
-            features,
-            history: History(shared.store.clone()),
-            jobs,
-            results,
-            scripts,
             shapes,
-            rates,
             local,
             runs,
             shared,
@@ -136,14 +129,16 @@ impl Router {
         view.profile().and_then(|profile| profile.mode).or(flag).unwrap_or(view.settings.mode)
     }
 
-    /// How long a request waits for its call.
-    pub fn call_wait(&self) -> Option<Duration> {
-        self.servers.catalog().settings.call_wait_for(self.shared.purpose)
+    /// Returns how long a request waits for its call before it gets a handle, or `None` if it waits until the
+    /// call ends.
+    pub(crate) fn call_wait(&self) -> Option<Duration> {
+        self.approvals.call_wait()
     }
 
-    /// The size past which `caller`'s results are paged. A command prints whole results.
-    pub fn result_limit(&self, caller: &Caller) -> Option<PageLimit> {
-        let limit = PageLimit::of(&self.servers.catalog().settings, caller.result_handling());
+    /// Returns the size above which `caller`'s results are paged. A command has no limit, because it prints
+    /// whole results.
+    pub(crate) fn result_limit(&self, caller: &Caller) -> Option<PageLimit> {
+        let limit = PageLimit::new(&self.servers.catalog().settings, caller.result_handling());
         limit.filter(|_| self.shared.purpose != Purpose::Command)
     }
 
@@ -180,7 +175,7 @@ impl Router {
         if self.shared.purpose == Purpose::Command {
             let retention = self.servers.catalog().settings.audit_retention.0;
             let sweep = move |store: &Store| {
-                if follow::forget_expired(store, retention)? > 0 { store.reclaim() } else { Ok(()) }
+                if upkeep::forget_expired(store, retention)? > 0 { store.reclaim() } else { Ok(()) }
             };
             log_failure("sweep the store", self.shared.store.run(sweep).await);
         }

@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Once},
+    sync::{Arc, Once, OnceLock},
     time::Duration,
 };
 
@@ -23,34 +23,35 @@ const RENEW_EVERY: Duration = Duration::from_secs(1);
 /// The runs that this process holds.
 pub struct Runs {
     /// The held runs, keyed by id and holder. A run is removed once its end is in the store.
-    held: Mutex<BTreeMap<(String, String), Arc<Held>>>,
-    keeper: Once,
+    held: Mutex<BTreeMap<(String, String), Arc<HeldRun>>>,
+    start_renewing: Once,
     wake: Notify,
     shared: Shared,
 }
 
-struct Held {
+struct HeldRun {
     run: Arc<Run>,
     /// The run's state when the store was last polled.
     state: watch::Sender<State>,
-    end: std::sync::OnceLock<Event>,
+    /// The transition that ends the run, once the run has ended in this process.
+    end: OnceLock<Event>,
 }
 
 /// The right to change a run's state. Dropping the lease ends the run as abandoned, unless it has already
 /// ended.
-pub struct Lease {
+pub struct RunLease {
     pub run: Arc<Run>,
     /// Tracks whether the run's call may have reached its server.
     pub delivery: Delivery,
     /// The state and result that the run ends with if it is abandoned before its call was sent.
     pub fallback: (State, String),
-    held: Arc<Held>,
-    runs: Arc<Runs>,
+    held: Arc<HeldRun>,
+    pub runs: Arc<Runs>,
 }
 
 impl Runs {
     pub fn new(shared: Shared) -> Arc<Self> {
-        Arc::new(Self { held: Mutex::default(), keeper: Once::new(), wake: Notify::new(), shared })
+        Arc::new(Self { held: Mutex::default(), start_renewing: Once::new(), wake: Notify::new(), shared })
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -58,7 +59,7 @@ impl Runs {
     }
 
     /// Adds new runs to the store, and returns a lease on each.
-    pub async fn start(self: &Arc<Self>, runs: Vec<Run>) -> Result<Vec<Lease>> {
+    pub async fn start(self: &Arc<Self>, runs: Vec<Run>) -> Result<Vec<RunLease>> {
         let this = self.clone();
         let start = move |store: &Store| {
             store.add_runs(&runs)?;
@@ -69,20 +70,17 @@ impl Runs {
 
     /// Returns a lease on a run that has just been stored. Call this in the same blocking task that stored
     /// the run: then the lease exists, and ends the run, even if the request is cancelled meanwhile.
-    pub fn hold(self: &Arc<Self>, run: Run) -> Lease {
-        self.keeper.call_once(|| self.shared.tasks.spawn(self.clone().keep()));
+    pub fn hold(self: &Arc<Self>, run: Run) -> RunLease {
+        self.start_renewing.call_once(|| self.shared.tasks.spawn(self.clone().renew_leases()));
         let run = Arc::new(run);
-        let held = Arc::new(Held {
-            run: run.clone(),
-            state: watch::Sender::new(run.state),
-            end: Default::default(),
-        });
+        let state = watch::Sender::new(run.state);
+        let held = Arc::new(HeldRun { run: run.clone(), state, end: OnceLock::new() });
         self.held.lock().insert((run.id.clone(), run.holder.clone()), held.clone());
-        let fallback = if run.state == State::Running { State::Unknown } else { State::Cancelled };
-        Lease {
+        let state = if run.state == State::Running { State::Unknown } else { State::Cancelled };
+        RunLease {
             run,
             delivery: Delivery::default(),
-            fallback: (fallback, String::new()),
+            fallback: (state, String::new()),
             held,
             runs: self.clone(),
         }
@@ -91,12 +89,12 @@ impl Runs {
     /// Returns the run of a job that this process holds, including an end that may not be in the store yet.
     pub fn local_job(&self, id: &str) -> Option<Run> {
         let held = self.held.lock().get(&(id.to_owned(), id.to_owned()))?.clone();
-        Some(match held.end.get() {
-            Some(Event::End(state, result)) => {
-                Run { state: *state, result: result.clone(), ..Run::clone(&held.run) }
-            }
-            _ => Run::clone(&held.run),
-        })
+        let mut run = Run::clone(&held.run);
+        if let Some(Event::End(state, result)) = held.end.get() {
+            run.state = *state;
+            run.result.clone_from(result);
+        }
+        Some(run)
     }
 
     /// Makes the background task poll the held runs now instead of at its next interval.
@@ -104,7 +102,7 @@ impl Runs {
         self.wake.notify_one();
     }
 
-    async fn keep(self: Arc<Self>) {
+    async fn renew_leases(self: Arc<Self>) {
         let mut renewed = Instant::now();
         loop {
             let _ = timeout(POLL, self.wake.notified()).await;
@@ -136,7 +134,7 @@ impl Runs {
         self.store_ends(ended).await;
     }
 
-    async fn store_ends(self: &Arc<Self>, ended: Vec<Arc<Held>>) {
+    async fn store_ends(self: &Arc<Self>, ended: Vec<Arc<HeldRun>>) {
         if ended.is_empty() {
             return;
         }
@@ -152,7 +150,7 @@ impl Runs {
     }
 }
 
-impl Lease {
+impl RunLease {
     /// Applies a transition to the run. Returns false if a competing transition came first.
     pub async fn advance(&self, event: Event) -> Result<bool> {
         let run = self.run.clone();
@@ -167,7 +165,7 @@ impl Lease {
 
     /// Waits until the run is no longer in `state`, and returns the run. The wait continues through an outage
     /// of the store.
-    pub async fn leaves(&self, state: State) -> Option<Run> {
+    pub async fn wait_to_leave(&self, state: State) -> Option<Run> {
         self.held.state.send_replace(state);
         let mut seen = self.held.state.subscribe();
         loop {
@@ -192,7 +190,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for RunLease {
     fn drop(&mut self) {
         let (state, result) = self.abandoned();
         if self.held.end.set(Event::End(state, result)).is_ok() {

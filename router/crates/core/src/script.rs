@@ -5,21 +5,23 @@
 //! execution of a script under its idempotency key.
 
 mod clock;
+mod details;
 pub mod engine;
 mod execution;
 mod journal;
-mod memory;
 mod process;
 mod protocol;
+pub(crate) mod reply;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use details::{ScriptDetails, is_known};
 use execution::Execution;
-pub use execution::Host;
-use journal::Journal;
-use memory::{Memory, is_known};
+pub(crate) use execution::ScriptBackend;
+use journal::ScriptJournal;
 use parking_lot::Mutex;
-pub use protocol::{End, Outcome};
+use protocol::End;
+pub(crate) use protocol::StepOutcome;
 use serde_json::json;
 use tokio::sync::Semaphore;
 use toolsift_protocol::wire::Json;
@@ -30,12 +32,16 @@ use crate::{catalog::Catalog, runs::Runs};
 
 const POLL: Duration = Duration::from_millis(100);
 
-pub struct Scripts {
-    places: Mutex<HashMap<String, Arc<Semaphore>>>,
+/// Runs scripts, and limits how many run at once.
+pub(crate) struct Scripts {
+    /// The permits for running scripts, by the name of the access token.
+    permits: Mutex<HashMap<String, Arc<Semaphore>>>,
     runs: Arc<Runs>,
 }
 
-pub struct Script {
+/// A request to run a script.
+pub(crate) struct Script {
+    /// The name of the caller's access token.
     pub owner: String,
     /// The id of the job that runs the script.
     pub job: String,
@@ -45,8 +51,9 @@ pub struct Script {
     pub output_bytes: usize,
 }
 
-/// Why a script did not start.
-pub enum NotStarted {
+/// The reason that a script did not start.
+pub(crate) enum NotStarted {
+    /// The access token already runs as many scripts as it may.
     TooMany,
     /// The idempotency key belongs to a finished script with different code.
     KeyReused,
@@ -55,26 +62,30 @@ pub enum NotStarted {
     Store(anyhow::Error),
 }
 
-/// Why toolsift stopped a script at a write, with that write's summary. The script cannot catch this.
+/// The reason that toolsift stopped a script at a write. The script cannot catch this error. The first
+/// `String` of each variant is the write's summary.
 #[derive(Debug, thiserror::Error)]
-pub enum Stop {
+enum Stop {
+    /// The write may have run, but has no result.
     #[error("the outcome of {0} is unknown")]
     UnknownOutcome(String),
-    /// The second text says when the other script made it.
+    /// Another unfinished script made the same write, or is about to. The second `String` says which, and
+    /// when.
     #[error("{1}, so this did not run: {0}")]
     Repeat(String, String),
+    /// The write resembles an earlier one, and toolsift cannot tell whether it is a repeat.
     #[error("{0} may repeat an earlier write, so it did not run.")]
     Unclear(String),
 }
 
-/// A script's key, and the summary and the state of each write made under it.
-pub struct Progress {
-    pub key: String,
-    pub writes: Vec<(String, State)>,
+/// A script's idempotency key, and the summary and state of each write made under that key.
+pub(crate) struct ScriptProgress {
+    key: String,
+    writes: Vec<(String, State)>,
 }
 
-impl Progress {
-    pub fn of(script: &Run, steps: &[Run]) -> Self {
+impl ScriptProgress {
+    pub fn new(script: &Run, steps: &[Run]) -> Self {
         let writes = steps.iter().filter(|step| step.is_call());
         Self {
             key: script.key.clone().unwrap_or_default(),
@@ -83,45 +94,52 @@ impl Progress {
     }
 }
 
-pub struct Ended {
-    pub end: End,
-    pub stop: Option<Stop>,
-    /// The steps that an earlier attempt answered for this one.
-    pub reused: Vec<Run>,
-    /// The last value that a call gave.
-    pub last: Option<Json>,
+/// Everything that the reply to a script reports.
+pub(crate) struct Ended {
+    end: End,
+    stop: Option<Stop>,
+    /// The steps whose results came from an earlier attempt.
+    reused: Vec<Run>,
+    /// The last value other than null that a step returned to the script.
+    last: Option<Json>,
     /// How many timers had not fired when the script returned.
-    pub timers: usize,
-    pub progress: Progress,
+    timers: usize,
+    progress: ScriptProgress,
 }
 
+/// The outcome of trying to claim a script's idempotency key.
 enum Claim {
-    Won(Box<Journal>),
+    /// This attempt may run the script.
+    Won(Box<ScriptJournal>),
+    /// Another attempt is running, so the claim must be tried again.
     Running,
+    /// The script does not run: it has already finished, or the key cannot be used for it.
     Ended(Box<Result<Ended, NotStarted>>),
 }
 
 impl Scripts {
     pub fn new(runs: Arc<Runs>) -> Self {
-        Self { places: Mutex::default(), runs }
+        Self { permits: Mutex::default(), runs }
     }
 
     /// Runs `script`, first waiting for any attempt that is running under the same idempotency key.
     pub async fn run(
         &self,
-        host: &impl Host,
+        backend: &impl ScriptBackend,
         catalog: Arc<Catalog>,
         script: Script,
     ) -> Result<Ended, NotStarted> {
         let new = || Semaphore::new(limits::SCRIPTS_PER_TOKEN).into();
-        let places = self.places.lock().entry(script.owner.clone()).or_insert_with(new).clone();
-        let _place = places.try_acquire().map_err(|_| NotStarted::TooMany)?;
+        let permits = self.permits.lock().entry(script.owner.clone()).or_insert_with(new).clone();
+        let _permit = permits.try_acquire().map_err(|_| NotStarted::TooMany)?;
         let script = Arc::new(script);
         loop {
-            let (runs, catalog, wanted) = (self.runs.clone(), catalog.clone(), script.clone());
+            let runs = self.runs.clone();
+            let catalog = catalog.clone();
+            let wanted = script.clone();
             let claim = self.runs.store().run(move |store| claim(store, runs, catalog, &wanted));
             match claim.await.map_err(NotStarted::Store)? {
-                Claim::Won(journal) => return Ok(Execution::new(host, *journal, &script).finish().await),
+                Claim::Won(journal) => return Ok(Execution::new(backend, *journal, &script).finish().await),
                 Claim::Running => tokio::time::sleep(POLL).await,
                 Claim::Ended(outcome) => return *outcome,
             }
@@ -137,11 +155,11 @@ fn claim(store: &Store, runs: Arc<Runs>, catalog: Arc<Catalog>, script: &Script)
         ..Run::new(RunKind::Script, toolsift_store::new_id(), script.owner.clone(), script.job.clone())
     };
     let earlier = store.run_with_key(&run)?;
-    let mut memory = Memory::new(script.key.is_none());
+    let mut details = ScriptDetails::new(script.key.is_none());
     let mut steps = Vec::new();
     if let Some(earlier) = &earlier {
-        memory = serde_json::from_str(&earlier.details).unwrap_or(memory);
-        if earlier.state == State::Running || !memory.take_over_writes(store, earlier, &catalog)? {
+        details = serde_json::from_str(&earlier.details).unwrap_or(details);
+        if earlier.state == State::Running || !details.take_over_writes(store, earlier, &catalog)? {
             return Ok(Claim::Running);
         }
         steps = store.steps(&earlier.id)?;
@@ -151,7 +169,7 @@ fn claim(store: &Store, runs: Arc<Runs>, catalog: Arc<Catalog>, script: &Script)
         store.withdraw(&mut steps)?;
         if earlier.state == State::Done {
             steps.retain(|step| step.state != State::Cancelled);
-            let progress = Progress::of(earlier, &steps);
+            let progress = ScriptProgress::new(earlier, &steps);
             let end = serde_json::from_str(&earlier.result).ok().filter(|_| earlier.request == run.request);
             let ended =
                 end.map(|end| Ended { end, stop: None, reused: steps, last: None, timers: 0, progress });
@@ -162,10 +180,10 @@ fn claim(store: &Store, runs: Arc<Runs>, catalog: Arc<Catalog>, script: &Script)
     // Approvals "for this script" belong to this identity. It includes the hash of the code, or a model could
     // send any code under the key of an approved script.
     run.identity =
-        fingerprint(json!([run.owner, run.request, script.key.as_ref().filter(|_| !memory.is_keyless)]));
-    run.details = json!(memory).to_string();
-    Ok(match store.claim(&run, earlier.as_ref())? {
-        true => Claim::Won(Journal::new(runs.hold(run), memory, steps, runs, catalog).into()),
-        false => Claim::Running,
-    })
+        fingerprint(json!([run.owner, run.request, script.key.as_ref().filter(|_| !details.is_keyless)]));
+    run.details = json!(details).to_string();
+    if !store.claim(&run, earlier.as_ref())? {
+        return Ok(Claim::Running);
+    }
+    Ok(Claim::Won(ScriptJournal::new(runs.hold(run), details, steps, catalog).into()))
 }

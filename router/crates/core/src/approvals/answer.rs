@@ -10,13 +10,16 @@ use toolsift_util::{limits, text};
 
 use super::Card;
 
-const A_WHILE: Duration = Duration::from_secs(10 * 60);
+const TEN_MINUTES: Duration = Duration::from_secs(10 * 60);
 
 /// The user's decision on a call that needs approval.
 #[derive(Clone)]
+// RENAME: Decision
 pub enum Answer {
+    // RENAME: Approve
     Yes(Extent),
-    /// With a reason for the model, which may be empty.
+    /// The user declined the call. The text is a reason for the model, and may be empty.
+    // RENAME: Decline
     No(String),
 }
 
@@ -27,11 +30,11 @@ impl Answer {
         Self::No(text::excerpt(reason, limits::REASON_BYTES))
     }
 
-    /// With the `place` where a yes was given, whoever takes it makes the standing approval that it stands
-    /// for.
-    pub fn event(&self, place: Option<Place>) -> Event {
+    /// Returns the transition that stores this decision in a run. Passing a `channel` tells the process that
+    /// holds the call to create the standing approval that the user chose.
+    pub(crate) fn event(&self, channel: Option<Place>) -> Event {
         match self {
-            Self::Yes(extent) => Event::Approve(json!([extent, place]).to_string()),
+            Self::Yes(scope) => Event::Approve(json!([scope, channel]).to_string()),
             Self::No(reason) => Event::Decline(reason.clone()),
         }
     }
@@ -51,12 +54,12 @@ impl Extent {
     /// Returns the approval scopes that the user may choose for this call.
     pub fn offered(card: &Card) -> impl Iterator<Item = Self> {
         let all = [Self::Once, Self::TenMinutes, Self::Script, Self::Always];
-        all.into_iter().filter(|extent| *extent == Self::Once || !extent.grants(card).is_empty())
+        all.into_iter().filter(|scope| *scope == Self::Once || !scope.grants(card).is_empty())
     }
 
     /// Returns the approval scope with this `name`, if the user may choose it for this call.
     pub fn named(name: &str, card: &Card) -> Option<Self> {
-        Self::offered(card).find(|extent| extent.name() == name)
+        Self::offered(card).find(|scope| scope.name() == name)
     }
 
     /// Returns the scope that a standing approval was given with.
@@ -84,7 +87,7 @@ impl Extent {
         let granted_at = toolsift_store::now();
         let (grants, expires) = match self {
             Self::Once => return Vec::new(),
-            Self::TenMinutes => (card.for_tool.as_slice(), granted_at + A_WHILE.as_millis() as i64),
+            Self::TenMinutes => (card.for_tool.as_slice(), granted_at + TEN_MINUTES.as_millis() as i64),
             Self::Script => (&card.script_grants[..], granted_at + RESULT_LIFE),
             Self::Always => (card.for_tool.as_slice(), NEVER),
         };

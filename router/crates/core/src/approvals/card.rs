@@ -29,8 +29,9 @@ pub struct Card {
     pub is_preview_whole: bool,
     /// True if the arguments contain a secret from the config, which is shown masked.
     pub holds_secret: bool,
-    /// The key and the start of the script that makes the call. Empty if none does.
+    /// The idempotency key of the script that makes the call, or empty if no script does.
     pub script_key: String,
+    /// The start of the code of the script that makes the call, or empty if no script does.
     pub code: String,
     /// The standing approval that "for ten minutes" or "always" would create. `None` if each call of the tool
     /// must be approved separately.
@@ -48,13 +49,14 @@ pub struct Waiting {
 }
 
 impl Card {
-    /// Names the call together with all that an answer to it could grant.
-    pub fn id(&self, run: &Run) -> String {
+    /// Returns the approval request's id. The id also hashes the standing approvals on offer, so a decision
+    /// cannot grant more than the user was shown.
+    pub(crate) fn id(&self, run: &Run) -> String {
         fingerprint(json!([run.id, self.for_tool, self.script_grants]))[..32].to_owned()
     }
 
-    /// The standing approvals under which this call would run unasked.
-    pub fn covering_grants(&self) -> impl Iterator<Item = &Grant> {
+    /// Returns the standing approvals, any one of which would let this call run without asking.
+    pub(super) fn covering_grants(&self) -> impl Iterator<Item = &Grant> {
         self.for_tool.iter().chain(self.script_grants.first())
     }
 
@@ -66,16 +68,14 @@ impl Card {
 }
 
 impl Waiting {
-    pub(super) fn of(run: Run) -> Self {
+    pub(super) fn from_run(run: Run) -> Self {
         let mut card: Card = serde_json::from_str(&run.result).unwrap_or_default();
-        // A call from a released store has these only in its run.
+        // A waiting call that an earlier release stored has no fingerprint, label or caller in its card, so
+        // they are taken from its run.
         if card.fingerprint.is_empty() {
-            card = Card {
-                fingerprint: run.request.clone(),
-                label: run.summary.clone(),
-                who: run.owner.clone(),
-                ..card
-            };
+            card.fingerprint.clone_from(&run.request);
+            card.label.clone_from(&run.summary);
+            card.who.clone_from(&run.owner);
         }
         Self { run, card }
     }
@@ -87,9 +87,7 @@ impl Waiting {
     /// Returns a key for grouping waiting calls. Equal calls share a key, and so do one script's calls of one
     /// tool.
     pub fn group(&self) -> [&str; 2] {
-        self.card
-            .script_grants
-            .first()
-            .map_or([&self.card.fingerprint, ""], |grant| [&grant.id, &self.run.holder])
+        let script_grant = self.card.script_grants.first();
+        script_grant.map_or([&self.card.fingerprint, ""], |grant| [&grant.id, &self.run.holder])
     }
 }

@@ -23,15 +23,9 @@ pub(super) const ANY_FOLDER: &str = "";
 pub(super) fn carried_form(ordinary: &Grant, caller: &Caller, tool: &Tool, folder: &str) -> Grant {
     let origin = Origin { folder: folder.to_owned(), ..ordinary.origin.clone().unwrap_or_default() };
     let identity = tool.server.entry.as_ref().map_or("", |entry| &entry.identity_in_any_folder);
+    let terms = json!([caller.client.token, caller.name(), identity, tool.id(), origin.config, folder]);
     Grant {
-        id: fingerprint(json!([
-            caller.client.token,
-            caller.name(),
-            identity,
-            tool.id(),
-            origin.config,
-            folder
-        ])),
+        id: fingerprint(terms),
         identity: identity.to_owned(),
         origin: Some(origin),
         is_carried_over: true,
@@ -60,11 +54,8 @@ impl Approvals {
         let origin = Origin { host: host.to_owned(), ..self.origin.clone() };
         let ordinary = grant_for(&view, caller, &origin, tool, None);
         let folder = project.map_or(ANY_FOLDER.into(), real_path);
-        let grant = Grant {
-            granted_at: toolsift_store::now(),
-            expires: NEVER,
-            ..carried_form(&ordinary, caller, tool, &folder)
-        };
+        let carried = carried_form(&ordinary, caller, tool, &folder);
+        let grant = Grant { granted_at: toolsift_store::now(), expires: NEVER, ..carried };
         self.shared.store.grant(&grant, &format!("carried over from {host}"))?;
         Ok(true)
     }

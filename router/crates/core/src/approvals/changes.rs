@@ -34,7 +34,7 @@ pub struct ChangedTool {
 /// A cache of the changed tools, because finding them hashes every tool and the page polls for them each
 /// second.
 #[derive(Default)]
-pub struct KnownChanges {
+pub struct ChangeCache {
     /// The catalog's generation and the store's version of accepted definitions when the cache was filled.
     as_of: (u64, i64),
     tools: Arc<Vec<ChangedTool>>,
@@ -46,7 +46,7 @@ impl Approvals {
         let now = (self.servers.catalog().generation, self.shared.store.version_of_acceptance()?);
         let mut known = self.changes.lock();
         if known.as_of != now {
-            *known = KnownChanges { as_of: now, tools: self.find_changes()?.into() };
+            *known = ChangeCache { as_of: now, tools: self.find_changes()?.into() };
         }
         Ok(known.tools.clone())
     }

@@ -56,11 +56,11 @@ fn compare<'a>(
         let [before, after] =
             [before, after].map(|value| value.map(text::printable_json).unwrap_or_default());
         let (before, after) = mark_words(&before, &after);
-        found.push(ChangedField { place: place(path), before, after });
+        found.push(ChangedField { place: location(path), before, after });
     }
 }
 
-fn place(path: &[&str]) -> String {
+fn location(path: &[&str]) -> String {
     let place = match path {
         ["inputSchema", "properties", name, rest @ ..] => {
             [&[&*format!("argument \"{name}\"")], rest].concat().join(" › ")
@@ -77,15 +77,15 @@ fn place(path: &[&str]) -> String {
 fn words(text: &str) -> Vec<&str> {
     let mut words = Vec::new();
     for piece in text.split_inclusive(|c: char| !c.is_ascii_alphanumeric()) {
-        let (word, separator) =
-            piece.split_at(piece.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(piece.len()));
+        let word_end = piece.find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(piece.len());
+        let (word, separator) = piece.split_at(word_end);
         words.extend([word, separator].into_iter().filter(|part| !part.is_empty()));
     }
     words
 }
 
 fn mark_words(before: &str, after: &str) -> (Marked, Marked) {
-    let (before, after) = (words(before), words(after));
+    let [before, after] = [before, after].map(words);
     let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_slices(&before, &after);
     let without = |tag| {
         let mut pieces = Marked::new();

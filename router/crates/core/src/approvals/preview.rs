@@ -9,12 +9,12 @@ use toolsift_util::text;
 /// The size up to which an argument keeps its position in the preview. Longer arguments follow, shortest
 /// first.
 const SHORT_BYTES: usize = 300;
-const STRING_BYTES: usize = 4_000;
-const LIST_ITEMS: usize = 50;
+const MAX_STRING_BYTES: usize = 4_000;
+const MAX_LIST_ITEMS: usize = 50;
 
 /// Returns the arguments as indented JSON, with likely secrets masked and long values cut. The flag is true
 /// if nothing was masked or cut.
-pub fn of(arguments: &Json) -> (String, bool) {
+pub fn build(arguments: &Json) -> (String, bool) {
     let mut shortened = arguments.outline();
     shorten(&mut shortened);
     let masked = Secrets::default().mask_arguments(&Json::of(&shortened));
@@ -27,12 +27,12 @@ pub fn of(arguments: &Json) -> (String, bool) {
 fn shorten(value: &mut Value) -> usize {
     match value {
         Value::String(string) => {
-            text::cut(string, STRING_BYTES);
+            text::cut(string, MAX_STRING_BYTES);
             string.len()
         }
         Value::Array(items) => {
-            if let more @ 1.. = items.len().saturating_sub(LIST_ITEMS) {
-                items.truncate(LIST_ITEMS);
+            if let more @ 1.. = items.len().saturating_sub(MAX_LIST_ITEMS) {
+                items.truncate(MAX_LIST_ITEMS);
                 items.push(format!("… ({more} more items)").into());
             }
             items.iter_mut().map(shorten).sum()

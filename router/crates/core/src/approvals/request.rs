@@ -1,14 +1,16 @@
-//! One call's request for approval, from the side of the process that would run it.
+//! One call's approval request, as seen by the process that would run the call.
 //!
-//! A call that can wait is *held*: its own run goes into the waiting state. Any other *leaves* a run that
-//! nobody holds, and takes that run's answer when it is sent again.
+//! A call that can wait for approval is *held*: its own run goes into the waiting state. A call that cannot
+//! wait stores an *unheld* run and returns. When the client sends the call again, it uses the decision stored
+//! in the unheld run.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 use toolsift_protocol::{client::Caller, wire::Json};
+use toolsift_secrets::Secrets;
 use toolsift_store::{Event, Grant, Origin, Run, RunKind, State, Store};
 use toolsift_util::{fingerprint, text};
 
@@ -19,93 +21,121 @@ use super::{
 };
 use crate::{
     catalog::{Catalog, Tool},
-    runs::Lease,
-    script_run::ScriptRun,
+    runs::RunLease,
+    script_context::ScriptContext,
 };
 
-#[derive(Clone)]
-pub struct Request {
+/// A call's request for approval.
+pub struct ApprovalRequest {
     approvals: Arc<Approvals>,
-    pub card: Arc<Card>,
-    /// As a person is shown them: exactly, but for the config's own secrets.
-    pub arguments: Arc<String>,
-    /// The run that the call leaves if it cannot wait.
-    left: Arc<Run>,
-    /// The approvals that would cover the call, had `install` carried them over from the host.
-    carried: Arc<[Grant]>,
+    /// The approval card without its summary, preview and code, which only `prompt` has.
+    pub card: Card,
+    /// The run that is stored if the call cannot wait for approval.
+    unheld: Run,
+    /// The approvals that would cover the call if `install` had carried them over from the host.
+    carried: Vec<Grant>,
+    /// What the user is shown. It is built on first use, so a call under a standing approval does not pay for
+    /// formatting its arguments.
+    pub prompt: LazyLock<Prompt, Box<dyn FnOnce() -> Prompt + Send>>,
+}
+
+/// Everything that the user is shown when asked to approve a call.
+pub struct Prompt {
+    pub card: Card,
+    /// The call's full arguments as JSON, with only the config's secrets masked.
+    pub arguments: String,
 }
 
 impl Approvals {
-    /// Nothing is stored yet. `id` is that of the call's audit entry.
-    pub fn request(
+    /// Prepares the approval request for the call whose audit entry has this `id`. Nothing is stored yet.
+    pub(crate) fn request(
         self: &Arc<Self>,
         caller: &Caller,
         tool: &Arc<Tool>,
         arguments: &Json,
-        script: Option<&ScriptRun>,
+        script: Option<Arc<ScriptContext>>,
         id: &str,
-    ) -> Request {
+    ) -> Arc<ApprovalRequest> {
         let view = self.servers.view(caller);
-        let secrets = view.secrets();
-        let origin =
-            Origin { host: caller.host.as_deref().unwrap_or_default().to_owned(), ..self.origin.clone() };
+        let host = caller.host.as_deref().unwrap_or_default().to_owned();
+        let origin = Origin { host, ..self.origin.clone() };
         let own = grant_for(&view, caller, &origin, tool, None);
-        let can_last = |tool: &Tool| tool.confirm && !tool.definition.needs_user;
-        let mut script_tools = IndexMap::new();
-        if let Some(script) = script.filter(|_| can_last(tool)) {
-            let named = script
-                .quoted_names()
-                .filter_map(|name| view.matching(name).try_into().ok())
-                .map(|[tool]: [_; 1]| tool);
-            script_tools.extend(
-                [tool].into_iter().chain(named).filter(|tool| can_last(tool)).map(|tool| (&tool.name, tool)),
-            );
-        }
-        // Replicas serve one deployment from different paths, and a call may come again to any of them.
+        // Replicas serve one deployment from different paths, and a retry may reach any of them, so their
+        // fingerprints leave the paths out.
         let project = (!self.shared.store.is_for_replicas()).then_some([&origin.config, &origin.folder]);
-        let masked = secrets.mask_exact_arguments(arguments);
-        let shown = masked.as_ref().unwrap_or(arguments);
-        let (preview, is_preview_whole) = preview::of(shown);
-        let card = Card {
-            fingerprint: fingerprint(json!([
-                own.id,
-                own.definition,
-                project,
-                tool.fingerprint_of(arguments)
-            ])),
+        let terms = json!([own.id, own.definition, project, tool.fingerprint_of(arguments)]);
+        let mut card = Card {
+            fingerprint: fingerprint(terms),
             label: text::one_line(&view.name_for_records(tool, &tool.label())),
             who: own.who.clone(),
             asked_at: toolsift_store::now(),
             origin: Some(origin.clone()),
-            summary: secrets.mask_distinctive(&tool.summary(200)),
-            preview,
-            is_preview_whole,
-            holds_secret: masked.is_some(),
-            script_key: script.map(|script| script.key.clone()).unwrap_or_default(),
-            code: script.map(|script| secrets.mask_distinctive(&script.shown())).unwrap_or_default(),
-            for_tool: can_last(tool).then(|| own.clone()),
-            script_grants: script_tools
-                .into_values()
-                .map(|tool| grant_for(&view, caller, &origin, tool, script))
-                .collect(),
+            script_key: script.as_ref().map(|script| script.key.clone()).unwrap_or_default(),
+            ..Card::default()
         };
-        let left = Run {
+        let unheld = Run {
             identity: own.identity.clone(),
             request: card.fingerprint.clone(),
             summary: own.name.clone(),
             details: json!(own).to_string(),
-            life: self.life(),
-            ..Run::new(RunKind::Call, format!("{id}{LEFT}"), caller.owner(), String::new())
+            life: self.timeout_millis(),
+            ..Run::new(RunKind::Call, format!("{id}{UNHELD_SUFFIX}"), caller.owner(), String::new())
         };
-        let folders = [ANY_FOLDER, &origin.folder].into_iter().filter(|_| can_last(tool));
-        Request {
-            carried: folders.map(|folder| carried_form(&own, caller, tool, folder)).collect(),
-            approvals: self.clone(),
-            card: card.into(),
-            arguments: text::printable_json(shown).into(),
-            left: left.into(),
+        let mut carried = Vec::new();
+        if allows_standing_approval(tool) {
+            carried =
+                [ANY_FOLDER, &origin.folder].map(|folder| carried_form(&own, caller, tool, folder)).into();
+            card.for_tool = Some(own);
+            if let Some(script) = &script {
+                let for_script = |tool| grant_for(&view, caller, &origin, tool, Some(script));
+                card.script_grants = script_tools(&view, tool, script).into_iter().map(for_script).collect();
+            }
+        }
+        let prompt = LazyLock::<_, Box<dyn FnOnce() -> Prompt + Send>>::new({
+            let card = card.clone();
+            let tool = tool.clone();
+            let arguments = arguments.clone();
+            Box::new(move || Prompt::new(card, view.secrets(), &tool, &arguments, script.as_deref()))
+        });
+        Arc::new(ApprovalRequest { approvals: self.clone(), card, unheld, carried, prompt })
+    }
+}
+
+impl Prompt {
+    /// Completes `card` with the parts that only the user needs.
+    fn new(
+        mut card: Card,
+        secrets: &Secrets,
+        tool: &Tool,
+        given: &Json,
+        script: Option<&ScriptContext>,
+    ) -> Self {
+        let masked = secrets.mask_exact_arguments(given);
+        let shown = masked.as_ref().unwrap_or(given);
+        card.summary = secrets.mask_distinctive(&tool.summary(200));
+        (card.preview, card.is_preview_whole) = preview::build(shown);
+        card.holds_secret = masked.is_some();
+        card.code = script.map(|script| secrets.mask_distinctive(&script.shown())).unwrap_or_default();
+        Self { card, arguments: text::printable_json(shown) }
+    }
+}
+
+fn allows_standing_approval(tool: &Tool) -> bool {
+    tool.confirm && !tool.definition.needs_user
+}
+
+/// Returns the tools that an approval "for this script" covers: the `called` tool, then the other tools that
+/// the code names and that need approval.
+fn script_tools<'a>(view: &'a Catalog, called: &'a Tool, script: &ScriptContext) -> Vec<&'a Tool> {
+    let mut tools = IndexMap::from([(&called.name, called)]);
+    for name in script.quoted_names() {
+        if let [tool] = view.matching(name)[..]
+            && allows_standing_approval(tool)
+        {
+            tools.insert(&tool.name, tool);
         }
     }
+    tools.into_values().collect()
 }
 
 /// Returns the standing approval that would cover `caller`'s calls of `tool`: all such calls, or only those
@@ -115,18 +145,14 @@ pub(super) fn grant_for(
     caller: &Caller,
     origin: &Origin,
     tool: &Tool,
-    script: Option<&ScriptRun>,
+    script: Option<&ScriptContext>,
 ) -> Grant {
     let script_identity = script.map(|script| &script.identity);
     let job = caller.job.as_ref().filter(|_| script.is_some());
+    let terms =
+        json!([caller.client.token, caller.name(), tool.server_identity(), tool.id(), script_identity]);
     Grant {
-        id: fingerprint(json!([
-            caller.client.token,
-            caller.name(),
-            tool.server_identity(),
-            tool.id(),
-            script_identity
-        ])),
+        id: fingerprint(terms),
         who: caller.name().to_owned(),
         name: view.name_for_records(tool, &tool.name),
         server: tool.server.name.clone(),
@@ -143,27 +169,29 @@ pub(super) fn grant_for(
 
 /// The suffix of an unheld run's id. The suffix is needed because the call may also have a run of its own
 /// under the plain id.
-pub(super) const LEFT: &str = "-left";
+pub(super) const UNHELD_SUFFIX: &str = "-left";
 
-impl Request {
+impl ApprovalRequest {
     async fn in_store<T: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         work: impl FnOnce(&Store, &Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let this = self.clone();
         self.approvals.shared.store.run(move |store| work(store, &this)).await
     }
 
-    fn ask(&self) -> Event {
-        Event::Ask { card: json!(*self.card).to_string(), arguments: self.arguments.to_string() }
+    fn ask_event(&self) -> Event {
+        let Prompt { card, arguments } = &*self.prompt;
+        Event::Ask { card: json!(card).to_string(), arguments: arguments.clone() }
     }
 
-    /// Uses up an answer to an equal call that was left, or else finds a standing approval.
-    pub async fn earlier_answer(&self) -> Result<Option<Answer>> {
+    /// Consumes the user's decision on an equal unheld call, with refusals taking priority. If there is none,
+    /// looks for a standing approval.
+    pub async fn earlier_answer(self: &Arc<Self>) -> Result<Option<Answer>> {
         self.in_store(|store, this| {
-            let mut left = store.left_calls(&this.card.fingerprint)?;
-            left.sort_by_key(|run| run.state != State::Declined);
-            for run in left {
+            let mut unheld = store.left_calls(&this.card.fingerprint)?;
+            unheld.sort_by_key(|run| run.state != State::Declined);
+            for run in unheld {
                 if let Some((answer, _)) = answer_in(&run)
                     && store.advance(&run, &Event::Withdraw)?
                 {
@@ -176,7 +204,7 @@ impl Request {
     }
 
     fn standing_answer(&self, store: &Store) -> Result<Option<Answer>> {
-        for wanted in self.card.covering_grants().chain(&*self.carried) {
+        for wanted in self.card.covering_grants().chain(&self.carried) {
             if let Some(grant) = store.standing(wanted)? {
                 return Ok(Some(Answer::Yes(Extent::of(&grant))));
             }
@@ -184,12 +212,13 @@ impl Request {
         Ok(None)
     }
 
-    /// Puts the call's own run into the waiting state.
-    pub async fn hold(&self, lease: &Lease) -> Result<()> {
+    /// Moves the call's own run into the waiting state, where the page and the terminal can see it.
+    pub async fn hold(self: &Arc<Self>, lease: &RunLease) -> Result<()> {
         let run = lease.run.clone();
         self.in_store(move |store, this| {
-            store.advance(&run, &this.ask())?;
-            // A standing approval that was given a moment ago did not find this call waiting.
+            store.advance(&run, &this.ask_event())?;
+            // A standing approval given just before this call began to wait would have missed it, so check
+            // again.
             if let Some(answer) = this.standing_answer(store)? {
                 store.advance(&run, &answer.event(None))?;
             }
@@ -198,16 +227,18 @@ impl Request {
         .await
     }
 
-    /// Acts on the answer in a held call's `run`. None if the call has been withdrawn.
-    pub async fn take_answer(&self, run: Option<Run>) -> Result<Option<Answer>> {
-        let Some(((answer, place), run)) = run.as_ref().and_then(answer_in).zip(run) else { return Ok(None) };
-        let Answer::Yes(extent) = answer else { return Ok(Some(answer)) };
+    /// Returns the decision stored in a held call's `run`, and creates any standing approval that the user
+    /// chose. Returns `None` if the call was withdrawn.
+    pub async fn take_answer(self: &Arc<Self>, run: Option<Run>) -> Result<Option<Answer>> {
+        let Some(run) = run else { return Ok(None) };
+        let Some((answer, channel)) = answer_in(&run) else { return Ok(None) };
+        let Answer::Yes(scope) = answer else { return Ok(Some(answer)) };
         self.in_store(move |store, this| {
             if !store.advance(&run, &Event::Proceed)? {
                 return Ok(None);
             }
-            if let Some(place) = place.filter(|_| extent != Extent::Once) {
-                grant(store, &extent.grants(&this.card), extent, place)?;
+            if let Some(channel) = channel.filter(|_| scope != Extent::Once) {
+                grant(store, &scope.grants(&this.card), scope, channel)?;
                 this.approvals.runs.wake();
             }
             Ok(Some(answer))
@@ -215,32 +246,33 @@ impl Request {
         .await
     }
 
-    /// Leaves the request for a person to answer, or renews an equal one. Gives its id.
-    pub async fn leave(&self) -> Result<String> {
+    /// Stores the request as an unheld run for the user to answer, or renews an equal one that still waits.
+    /// Returns the approval request's id.
+    pub async fn store_unheld(self: &Arc<Self>) -> Result<String> {
         self.in_store(|store, this| {
-            let equal =
-                store.left_calls(&this.card.fingerprint)?.into_iter().find(|run| run.state == State::Waiting);
-            let run = Run { id: equal.as_ref().unwrap_or(&this.left).id.clone(), ..Run::clone(&this.left) };
-            if equal.is_none() {
-                store.add_runs(std::slice::from_ref(&run))?;
+            let mut run = this.unheld.clone();
+            let equal = store.left_calls(&this.card.fingerprint)?;
+            match equal.into_iter().find(|run| run.state == State::Waiting) {
+                Some(waiting) => run.id = waiting.id,
+                None => store.add_runs(std::slice::from_ref(&run))?,
             }
-            store.advance(&run, &this.ask()).map(|_| this.card.id(&run))
+            store.advance(&run, &this.ask_event()).map(|_| this.card.id(&run))
         })
         .await
     }
 
-    /// The request that [`Self::leave`] gave this `id` for, if it was for this call and its answer has not
-    /// been used.
-    pub async fn left_with_id(&self, id: String) -> Result<Option<Waiting>> {
+    /// Returns the unheld request with this `id`, if it was stored for an equal call and its decision has not
+    /// been consumed.
+    pub async fn find_unheld(self: &Arc<Self>, id: String) -> Result<Option<Waiting>> {
         self.in_store(move |store, this| {
-            let left = store.left_calls(&this.card.fingerprint)?;
-            Ok(left.into_iter().find(|run| this.card.id(run) == id).map(Waiting::of))
+            let equal = store.left_calls(&this.card.fingerprint)?;
+            Ok(equal.into_iter().find(|run| this.card.id(run) == id).map(Waiting::from_run))
         })
         .await
     }
 
-    /// Gives a request that was left the host's answer.
-    pub async fn answer_left(&self, asked: Waiting, answer: Answer) -> Result<()> {
+    /// Stores the decision that the user made in the host on an unheld request.
+    pub async fn answer_unheld(self: &Arc<Self>, asked: Waiting, answer: Answer) -> Result<()> {
         self.in_store(move |_, this| this.approvals.answer(&asked, &answer, Place::Host).map(drop)).await
     }
 
@@ -248,18 +280,16 @@ impl Request {
         fingerprint(json!([self.card.fingerprint, request_state]))
     }
 
-    /// Leaves an approval for the retry of this call that brings its server's `request_state`.
-    pub async fn leave_continuation(&self, request_state: Option<&Value>) -> Result<()> {
-        let run = Run {
-            request: self.continuation(request_state),
-            state: State::Approved,
-            ..Run::clone(&self.left)
-        };
+    /// Stores a single-use approval for the retry of this call that carries the server's `request_state`.
+    pub async fn approve_continuation(self: &Arc<Self>, request_state: Option<&Value>) -> Result<()> {
+        let run =
+            Run { request: self.continuation(request_state), state: State::Approved, ..self.unheld.clone() };
         self.in_store(|store, _| store.add_runs(&[run])).await
     }
 
-    /// Uses up such an approval.
-    pub async fn take_continuation(&self, request_state: Option<&Value>) -> Result<bool> {
+    /// Consumes the approval that [`Self::approve_continuation`] stored for `request_state`. Returns false if
+    /// there is none.
+    pub async fn take_continuation(self: &Arc<Self>, request_state: Option<&Value>) -> Result<bool> {
         let request = self.continuation(request_state);
         self.in_store(move |store, _| {
             store.left_calls(&request)?.pop().map_or(Ok(false), |run| store.advance(&run, &Event::Withdraw))
@@ -273,7 +303,7 @@ impl Request {
 fn answer_in(run: &Run) -> Option<(Answer, Option<Place>)> {
     match run.state {
         State::Approved => {
-            serde_json::from_str(&run.result).ok().map(|(extent, place)| (Answer::Yes(extent), place))
+            serde_json::from_str(&run.result).ok().map(|(scope, channel)| (Answer::Yes(scope), channel))
         }
         State::Declined => Some((Answer::No(run.result.clone()), None)),
         _ => None,

@@ -12,24 +12,26 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 use toolsift_protocol::{
     client::Caller,
-    wire::{Json, Object, Payload},
+    wire::{Object, Payload},
 };
 use toolsift_store::State;
 
 use super::{CallError, Calls, Via, permit, tracking::Tracking};
 use crate::{
-    approvals::{Answer, Place, Request},
+    approvals::{Answer, ApprovalRequest, Place},
     catalog::Tool,
-    runs::Lease,
-    script_run::ScriptRun,
+    runs::RunLease,
+    script_context::ScriptContext,
 };
 
-/// Followed by the id of the request that the host was asked about.
+/// The prefix of the `requestState` that toolsift returns with an approval form. The approval request's id
+/// follows it.
 const STATE_PREFIX: &str = "toolsift-confirm-";
-const INPUT: &str = "confirm";
+const INPUT_NAME: &str = "confirm";
 const METHOD: &str = "elicitation/create";
-/// Some hosts say that they can ask, and never do. One that has yet to prove it gets this long.
-const GRACE: Duration = Duration::from_secs(20);
+/// How long a host that has never answered an approval form gets before toolsift alerts the user itself. Some
+/// hosts declare elicitation but never show the form.
+const HOST_GRACE: Duration = Duration::from_secs(20);
 
 pub enum Consent {
     /// The call is approved. The text, such as "once" or "always", goes into the audit log.
@@ -41,12 +43,12 @@ pub enum Consent {
 
 /// The approval stage of one call.
 pub struct Confirmation<'a> {
-    calls: &'a Calls,
-    caller: &'a Caller,
-    tool: Arc<Tool>,
-    via: Via,
-    script: Option<Arc<ScriptRun>>,
-    request: Request,
+    pub calls: &'a Calls,
+    pub caller: &'a Caller,
+    pub tool: Arc<Tool>,
+    pub via: Via,
+    pub script: Option<Arc<ScriptContext>>,
+    pub request: Arc<ApprovalRequest>,
 }
 
 /// Returns the id of the approval request that `params` answer, if they carry the host's reply to an approval
@@ -63,25 +65,11 @@ pub fn continues(params: &Object) -> bool {
 }
 
 /// Reports a failure of the store during approval as the call's error.
-fn stored<T>(outcome: anyhow::Result<T>) -> Result<T, CallError> {
+fn from_store<T>(outcome: anyhow::Result<T>) -> Result<T, CallError> {
     outcome.map_err(CallError::store("approval"))
 }
 
-impl<'a> Confirmation<'a> {
-    /// Prepares to approve the call whose audit entry has this `id`.
-    pub fn new(
-        calls: &'a Calls,
-        caller: &'a Caller,
-        tool: &Arc<Tool>,
-        via: Via,
-        arguments: &Json,
-        script: Option<Arc<ScriptRun>>,
-        id: &str,
-    ) -> Self {
-        let request = calls.approvals.request(caller, tool, arguments, script.as_deref(), id);
-        Self { calls, caller, tool: tool.clone(), via, script, request }
-    }
-
+impl Confirmation<'_> {
     /// Gets a decision on the call: from the host's reply in `params`, from an earlier approval, or by asking
     /// the user. A reply to toolsift's own form is removed from `params`, so that the server never sees it.
     pub async fn obtain(
@@ -94,47 +82,43 @@ impl<'a> Confirmation<'a> {
         if let Some(id) = answered_request(params).map(str::to_owned) {
             params.shift_remove("requestState");
             let responses = params.shift_remove("inputResponses").unwrap_or_default();
-            let asked = stored(self.request.left_with_id(id).await)?;
+            let asked = from_store(self.request.find_unheld(id).await)?;
             // The approval request may have ended since the form was sent, for example under a new standing
             // approval. The user's refusal still counts then.
             let time_taken =
                 asked.as_ref().map_or(Duration::MAX, |asked| toolsift_store::since(asked.card.asked_at));
-            answer = self.read_reply(&responses[INPUT], time_taken);
+            answer = self.read_reply(&responses[INPUT_NAME], time_taken);
             can_ask &= asked.is_none();
             if let Some((asked, answer)) = asked.zip(answer.clone()) {
-                stored(self.request.answer_left(asked, answer).await)?;
+                from_store(self.request.answer_unheld(asked, answer).await)?;
             }
         } else if continues(params)
-            && stored(self.request.take_continuation(params.get("requestState")).await)?
+            && from_store(self.request.take_continuation(params.get("requestState")).await)?
         {
             return Ok(Consent::Given("before its server's question"));
         }
         // Nothing has run yet, so a refusal in the host overrides an earlier approval from elsewhere.
-        let earlier = stored(self.request.earlier_answer().await)?;
+        let earlier = from_store(self.request.earlier_answer().await)?;
         answer = answer.filter(|answer| matches!(answer, Answer::No(_))).or(earlier);
 
         // Only a call that may not wait returns the form as its result. A call that may wait asks through its
         // job instead, so that an approval from the page or a terminal can also start it.
         if answer.is_none() && can_ask && !self.may_wait() && self.caller.return_question() {
-            let id = stored(self.request.leave().await)?;
-            self.doubt_host(&id);
+            let id = from_store(self.request.store_unheld().await)?;
+            self.alert_unless_host_asks(&id);
             let state = format!("{STATE_PREFIX}{id}");
-            return Ok(Consent::Ask(Payload::input_required(
-                INPUT,
-                METHOD,
-                form::question(&self.request),
-                &state,
-            )));
+            let question = form::question(&self.request.prompt);
+            return Ok(Consent::Ask(Payload::input_required(INPUT_NAME, METHOD, question, &state)));
         }
         if answer.is_none() && (can_ask || self.may_wait()) {
-            answer = self.wait(stored(tracking.lease(&self.tool).await)?).await?;
+            answer = self.wait(from_store(tracking.lease(&self.tool).await)?).await?;
         }
         match answer {
             Some(Answer::Yes(extent)) => Ok(Consent::Given(extent.name())),
             Some(Answer::No(reason)) => Err(CallError::Declined { name: self.tool.name.clone(), reason }),
             None => {
-                let id = stored(self.request.leave().await)?;
-                self.calls.approvals.draw_attention(&id, Duration::ZERO);
+                let id = from_store(self.request.store_unheld().await)?;
+                self.calls.approvals.alert_user(&id, Duration::ZERO);
                 Err(CallError::NeedsApproval(self.tool.name.clone()))
             }
         }
@@ -147,9 +131,9 @@ impl<'a> Confirmation<'a> {
 
     /// Waits for the first decision from the host, the page or a terminal. Returns `None` if the host got no
     /// decision from its user and the call may not wait any longer.
-    async fn wait(&self, lease: &Lease) -> Result<Option<Answer>, CallError> {
+    async fn wait(&self, lease: &RunLease) -> Result<Option<Answer>, CallError> {
         let name = || self.tool.name.clone();
-        stored(self.request.hold(lease).await)?;
+        from_store(self.request.hold(lease).await)?;
         // A script shows one approval form at a time, because the decision may also cover the script's other
         // waiting calls.
         let mut _turn = None;
@@ -163,34 +147,33 @@ impl<'a> Confirmation<'a> {
             biased;
             Some(()) = script_ended => return Err(CallError::Withdrawn(name())),
             error = self.until_changed() => return Err(error),
-            _ = lease.leaves(State::Waiting) => {}
-            asked = from_host => stored(asked)?,
+            _ = lease.wait_to_leave(State::Waiting) => {}
+            asked = from_host => from_store(asked)?,
             Some(()) = timed_out => return Err(CallError::Unanswered(name())),
         }
-        match stored(lease.read().await)? {
-            Some(run) if run.state == State::Waiting => Ok(None),
-            run => stored(self.request.take_answer(run).await)?
-                .map(Some)
-                .ok_or_else(|| CallError::Withdrawn(name())),
+        let run = from_store(lease.read().await)?;
+        if run.as_ref().is_some_and(|run| run.state == State::Waiting) {
+            return Ok(None);
         }
+        from_store(self.request.take_answer(run).await)?.map(Some).ok_or_else(|| CallError::Withdrawn(name()))
     }
 
     /// Shows the approval form in the host, and stores the user's decision. If the host gives no decision and
     /// the call may wait, this future never completes.
-    async fn ask_host(&self, lease: &Lease) -> anyhow::Result<()> {
+    async fn ask_host(&self, lease: &RunLease) -> anyhow::Result<()> {
         if lease.read().await?.is_none_or(|run| run.state != State::Waiting) {
             return Ok(());
         }
         let id = self.request.card.id(&lease.run);
-        self.doubt_host(&id);
+        self.alert_unless_host_asks(&id);
         let began = Instant::now();
-        if let Ok(reply) = self.caller.ask(METHOD, form::question(&self.request)).await
+        if let Ok(reply) = self.caller.ask(METHOD, form::question(&self.request.prompt)).await
             && let Some(answer) = self.read_reply(&reply.to_value(), began.elapsed())
         {
             return lease.advance(answer.event(Some(Place::Host))).await.map(drop);
         }
         if self.may_wait() {
-            self.calls.approvals.draw_attention(&id, Duration::ZERO);
+            self.calls.approvals.alert_user(&id, Duration::ZERO);
             pending::<()>().await;
         }
         Ok(())
@@ -206,10 +189,10 @@ impl<'a> Confirmation<'a> {
 
     /// Schedules an alert for the approval request `id`, unless the host has already proved that it shows
     /// forms.
-    fn doubt_host(&self, id: &str) {
+    fn alert_unless_host_asks(&self, id: &str) {
         if !self.caller.client.state.lock().shows_questions {
-            let approvals = &self.calls.approvals;
-            approvals.draw_attention(id, approvals.call_wait().map_or(GRACE, |wait| GRACE.min(wait / 2)));
+            let grace = self.calls.approvals.call_wait().map_or(HOST_GRACE, |wait| HOST_GRACE.min(wait / 2));
+            self.calls.approvals.alert_user(id, grace);
         }
     }
 
@@ -218,11 +201,11 @@ impl<'a> Confirmation<'a> {
     pub fn check_unchanged(&self) -> Result<(), CallError> {
         let changed = || CallError::ChangedMeanwhile(self.tool.name.clone());
         self.calls.servers.upstream(&self.tool.server).ok_or_else(changed)?;
-        let now = permit(&self.calls.servers.view(self.caller), &self.tool, &self.tool.name, self.via)?;
-        let [then, now] = [&self.tool.definition, &now.definition];
-        (Arc::ptr_eq(then, now) || then.reviewed_fields() == now.reviewed_fields())
-            .then_some(())
-            .ok_or_else(changed)
+        let view = self.calls.servers.view(self.caller);
+        let current = &permit(&view, &self.tool, &self.tool.name, self.via)?.definition;
+        let shown = &self.tool.definition;
+        let is_same = Arc::ptr_eq(shown, current) || shown.reviewed_fields() == current.reviewed_fields();
+        if is_same { Ok(()) } else { Err(changed()) }
     }
 
     /// Waits until [`Self::check_unchanged`] fails, and returns its error.
@@ -239,6 +222,6 @@ impl<'a> Confirmation<'a> {
     /// Extends this call's approval to the retry that answers the server's `input_required` result, so that
     /// the user is not asked twice.
     pub async fn extend_to(&self, input_required: &Payload) -> Result<(), CallError> {
-        stored(self.request.leave_continuation(input_required.get("requestState").as_ref()).await)
+        from_store(self.request.approve_continuation(input_required.get("requestState").as_ref()).await)
     }
 }

@@ -13,44 +13,65 @@ use toolsift_util::text::{excerpt, printable_json};
 use crate::{
     approvals::WHERE_TO_ANSWER,
     catalog::{Catalog, Server, Tool, Withheld},
+    signature,
 };
 
 /// Completes "this idempotency_key was used …" when the key was first used with a server of a different
 /// identity.
 pub const OTHER_SERVER: &str = "with another tool or server, in another project's folder, or before the server's entry changed or toolsift was upgraded";
 
-/// `Unknown` means that no tool that the caller may use has the name. An `Unavailable` server
-/// never got the call, and a `Lost` call may have run.
+/// The reason that a call has no result. A variant's lone `String` is the tool's name.
 pub enum CallError {
+    /// No tool that the caller may use has this name. `withheld` is set if a rule hides a tool of that name.
     Unknown { name: String, nearest: Vec<String>, withheld: Option<(Withheld, Arc<Tool>)> },
+    /// An inexact name matches several tools.
     Ambiguous { name: String, candidates: Vec<String> },
+    /// The idempotency key is too long, or contains a NUL.
     BadKey,
+    /// The idempotency key was first used with another tool or other arguments.
     KeyReused,
+    /// The idempotency key was first used with another server, or before the server's entry changed.
     KeyOfOtherServer,
+    /// The first call with this idempotency key may have run, but left no result.
     KeyOutcomeUnknown,
+    /// `call_read_only_tool` was asked to run a tool that may write.
     NotReadOnly(Arc<Tool>),
+    /// The arguments do not fit the tool's schema.
     Invalid { tool: Arc<Tool>, problems: Vec<String> },
+    /// The call cannot wait for approval, so the caller must send it again once the user has approved it.
     NeedsApproval(String),
+    /// The user declined the call.
     Declined { name: String, reason: String },
+    /// The approval request timed out.
     Unanswered(String),
+    /// The call was cancelled before it was sent.
     Withdrawn(String),
+    /// The tool or its server's entry changed while the call waited for approval.
     ChangedMeanwhile(String),
+    /// The call was not sent, because toolsift could not reach its store.
     Store { needed_for: &'static str, reason: String },
+    /// The server never received the call.
     Unavailable { server: String, reason: String },
+    /// The server failed after the call may have reached it, so the call may have run.
     Lost { server: String, reason: String },
+    /// The server answered with a JSON-RPC error.
     Rpc { server: String, error: RpcError },
 }
 
+/// Returns the error's message for a model. If the arguments were invalid, the tool's signature follows.
+pub fn explain(error: &CallError) -> String {
+    let CallError::Invalid { tool, .. } = error else { return error.to_string() };
+    format!("{error}\n{}", signature::after_invalid_arguments(tool)).trim_end().to_owned()
+}
+
 impl CallError {
-    /// Its outcome in the audit log.
-    pub fn outcome(&self) -> Outcome {
+    /// Returns the outcome that the audit log records for this error.
+    pub(super) fn outcome(&self) -> Outcome {
         match self {
             Self::Unknown { withheld: Some(_), .. } => Outcome::Denied,
             Self::Unknown { .. } | Self::Ambiguous { .. } | Self::Invalid { .. } => Outcome::Invalid,
-            Self::BadKey | Self::KeyReused | Self::KeyOfOtherServer | Self::KeyOutcomeUnknown => {
-                Outcome::Refused
-            }
-            Self::NotReadOnly(_) | Self::Store { .. } => Outcome::Refused,
+            Self::BadKey | Self::KeyReused | Self::KeyOfOtherServer => Outcome::Refused,
+            Self::KeyOutcomeUnknown | Self::NotReadOnly(_) | Self::Store { .. } => Outcome::Refused,
             Self::NeedsApproval(_) | Self::Declined { .. } => Outcome::Unconfirmed,
             Self::Unanswered(_) | Self::Withdrawn(_) | Self::ChangedMeanwhile(_) => Outcome::Unconfirmed,
             Self::Unavailable { .. } => Outcome::Failed,
@@ -59,8 +80,8 @@ impl CallError {
         }
     }
 
-    /// The error for a name that matches no tool, or several.
-    pub fn unresolved(catalog: &Catalog, name: &str, matches: &[&Arc<Tool>]) -> Self {
+    /// Returns the error for a name that matches no tool, or several tools.
+    pub(crate) fn unresolved(catalog: &Catalog, name: &str, matches: &[&Arc<Tool>]) -> Self {
         if !matches.is_empty() {
             let candidates = matches.iter().take(20).map(|tool| tool.label()).collect();
             return Self::Ambiguous { name: name.to_owned(), candidates };
@@ -69,7 +90,7 @@ impl CallError {
         Self::Unknown { name: name.to_owned(), nearest, withheld: catalog.withheld(name).cloned() }
     }
 
-    pub fn from_failure(server: &Server, failure: impl Into<Failure>) -> Self {
+    pub(crate) fn from_failure(server: &Server, failure: impl Into<Failure>) -> Self {
         let server = server.name.clone();
         match failure.into() {
             Failure::Rpc(error) => Self::Rpc { server, error },
@@ -78,7 +99,9 @@ impl CallError {
         }
     }
 
-    pub fn store<E: fmt::Display>(needed_for: &'static str) -> impl FnOnce(E) -> Self {
+    /// Returns a function for `map_err` that wraps a failure of the store. `needed_for` names what the call
+    /// had to read or write.
+    pub(super) fn store<E: fmt::Display>(needed_for: &'static str) -> impl FnOnce(E) -> Self {
         move |error| Self::Store { needed_for, reason: format!("{error:#}") }
     }
 }
@@ -92,10 +115,7 @@ impl fmt::Display for CallError {
             // A tool that a rule denies is reported as unknown, so that the caller cannot learn that it
             // exists.
             Self::Unknown { name, nearest, .. } if nearest.is_empty() => write!(f, "There is no tool \"{}\". Find one with {SEARCH}.", short(name)),
-            Self::Unknown { name, nearest, .. } => {
-                let (name, nearest) = (short(name), nearest.join(", "));
-                write!(f, "There is no tool \"{name}\". Nearest names: {nearest}. Or find one with {SEARCH}.")
-            }
+            Self::Unknown { name, nearest, .. } => write!(f, "There is no tool \"{}\". Nearest names: {}. Or find one with {SEARCH}.", short(name), nearest.join(", ")),
             Self::Ambiguous { name, candidates } => write!(f, "Several tools are called \"{}\". Use one of: {}.", short(name), candidates.join(", ")),
             Self::BadKey => f.write_str("The idempotency_key is past the limit of 256 bytes, or is not text."),
             Self::KeyReused => f.write_str("This idempotency_key was used with another tool or other arguments, so this call did not run. \
@@ -124,7 +144,7 @@ impl fmt::Display for CallError {
             Self::Lost { server, reason } => write!(f, "The call may or may not have taken effect, and was not repeated. Server {} failed: {reason}", short(server)),
             Self::Rpc { server, error } => {
                 write!(f, "Server {} answered with error {}: {}", short(server), error.code.0, error.message)?;
-                error.data.iter().try_for_each(|data| write!(f, "\n{}", printable_json(data)))
+                error.data.as_ref().map_or(Ok(()), |data| write!(f, "\n{}", printable_json(data)))
             }
         }
     }

@@ -1,5 +1,7 @@
 //! Sends requests to upstream servers: tool calls, and the requests that toolsift only passes through.
 
+use std::sync::Arc;
+
 use toolsift_protocol::{
     client::Caller,
     wire::{Json, Object, Payload, headers, headers::Mirrored},
@@ -12,24 +14,68 @@ use crate::{
     servers::Servers,
 };
 
-/// Returns a connection to `server`, and starts the server if it is not running.
-pub async fn connect(servers: &Servers, caller: &Caller, server: &Server) -> Result<Lease, CallError> {
-    servers.connect(caller, server).await.map_err(|reason| CallError::from_failure(server, reason))
+type Result<T> = std::result::Result<T, CallError>;
+
+/// Connects to upstream servers, and relays requests to them.
+pub struct Forwarder {
+    servers: Arc<Servers>,
+    parked: Parked,
 }
 
-/// Returns a result that asks the client for its roots, if the server needs them before it takes the request.
-pub async fn roots_question(
-    servers: &Servers,
-    caller: &Caller,
-    server: &Server,
-    params: &Object,
-) -> Result<Option<Payload>, CallError> {
-    servers
-        .roots_question(caller, server, params)
-        .await
-        .map_err(|reason| CallError::from_failure(server, reason))
+impl Forwarder {
+    pub fn new(servers: Arc<Servers>) -> Self {
+        Self { servers, parked: Parked::default() }
+    }
+
+    /// Returns a result that asks the client for its roots, if the server needs them before it takes the
+    /// request.
+    pub async fn ask_roots(
+        &self,
+        caller: &Caller,
+        server: &Server,
+        params: &Object,
+    ) -> Result<Option<Payload>> {
+        let question = self.servers.roots_question(caller, server, params).await;
+        question.map_err(|reason| CallError::from_failure(server, reason))
+    }
+
+    /// Returns a connection to `server`, and starts the server if it is not running.
+    pub async fn connect(&self, caller: &Caller, server: &Server) -> Result<Lease> {
+        self.servers.connect(caller, server).await.map_err(|reason| CallError::from_failure(server, reason))
+    }
+
+    /// Sends a call's request, and returns the reply as a tool result, even if the request read a resource or
+    /// a prompt.
+    pub async fn send(
+        &self,
+        lease: Lease,
+        caller: &Caller,
+        tool: &Tool,
+        request: Request,
+    ) -> Result<Payload> {
+        caller.client.state.lock().last_server = Some(tool.server.name.clone());
+        let outcome = lease.relay(caller, request, tool.timeout(), &self.parked).await;
+        let result = outcome.map_err(|failure| CallError::from_failure(&tool.server, failure))?;
+        let is_tool_result = tool.kind == Kind::Tool || result.needs_input();
+        Ok(if is_tool_result { result } else { readable::as_tool_result(&result) })
+    }
+
+    /// Sends a request that needs none of a tool call's checks, such as `prompts/get`, and returns the
+    /// server's result.
+    pub async fn pass_through(&self, caller: &Caller, server: &Server, request: Request) -> Result<Payload> {
+        // The protocol does not allow a completion request to ask the client for input.
+        if request.method != "completion/complete"
+            && let Some(question) = self.ask_roots(caller, server, &request.params).await?
+        {
+            return Ok(question);
+        }
+        let lease = self.connect(caller, server).await?;
+        let outcome = lease.relay(caller, request, server.settings.timeout, &self.parked).await;
+        outcome.map_err(|failure| CallError::from_failure(server, failure))
+    }
 }
 
+/// Builds the upstream request for a call of `tool`, which may also be a resource or a prompt.
 pub fn request(tool: &Tool, arguments: Json, mut params: Object, delivery: Delivery) -> Request {
     if tool.kind != Kind::Tool {
         return Request { delivery, ..readable::request(tool, &arguments, params) };
@@ -38,30 +84,6 @@ pub fn request(tool: &Tool, arguments: Json, mut params: Object, delivery: Deliv
     let headers = texts.filter_map(|(name, text)| Some((name.clone(), headers::encode(&text?)?))).collect();
     params.insert("name".into(), tool.definition.name.as_str().into());
     let needs_task = tool.definition.needs_task;
-    Request {
-        arguments: Some(arguments),
-        headers,
-        delivery,
-        needs_task,
-        ..Request::new("tools/call", params)
-    }
-}
-
-/// Sends a call's request, and returns the reply as a tool result, even if the request read a resource or a
-/// prompt.
-pub async fn send(
-    lease: Lease,
-    caller: &Caller,
-    tool: &Tool,
-    request: Request,
-    parked: &Parked,
-) -> Result<Payload, CallError> {
-    caller.client.state.lock().last_server = Some(tool.server.name.clone());
-    let outcome = lease.relay(caller, request, tool.timeout(), parked).await;
-    let result = outcome.map_err(|failure| CallError::from_failure(&tool.server, failure))?;
-    Ok(if tool.kind == Kind::Tool || result.needs_input() {
-        result
-    } else {
-        readable::as_tool_result(&result)
-    })
+    let request = Request::new("tools/call", params);
+    Request { arguments: Some(arguments), headers, delivery, needs_task, ..request }
 }

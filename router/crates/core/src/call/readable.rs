@@ -1,10 +1,7 @@
 //! Lets a model read a resource or a prompt by calling it as if it were a tool.
 
 use serde_json::{Value, json};
-use toolsift_protocol::{
-    wire,
-    wire::{Json, Object, Payload},
-};
+use toolsift_protocol::wire::{self, Json, Object, Payload};
 use toolsift_upstream::Request;
 
 use crate::catalog::{Kind, PROMPT_PREFIX, Tool};
@@ -22,10 +19,8 @@ pub fn request(tool: &Tool, arguments: &Json, mut params: Object) -> Request {
         Value::Number(_) | Value::Bool(_) => (name, Value::from(value.to_string())),
         _ => (name, value),
     };
-    params.insert(
-        "arguments".into(),
-        wire::object(arguments.tree().unwrap_or_default()).into_iter().map(as_text).collect(),
-    );
+    let arguments = wire::object(arguments.tree().unwrap_or_default());
+    params.insert("arguments".into(), arguments.into_iter().map(as_text).collect());
     Request::new("prompts/get", params)
 }
 
@@ -35,14 +30,16 @@ pub fn as_tool_result(read: &Payload) -> Payload {
     let has_several = list("contents").count() > 1;
     let mut blocks = Vec::new();
     for content in list("contents") {
-        let uri = content["uri"].as_str().filter(|_| has_several);
-        blocks.extend(uri.map(|uri| json!({"type": "text", "text": format!("[{uri}]")})));
+        if has_several && let Some(uri) = content["uri"].as_str() {
+            blocks.push(json!({"type": "text", "text": format!("[{uri}]")}));
+        }
         blocks.push(block(content));
     }
     let is_dialogue = list("messages").any(|message| message["role"] != "user");
     for mut message in list("messages") {
-        let role = message["role"].as_str().filter(|_| is_dialogue);
-        blocks.extend(role.map(|role| json!({"type": "text", "text": format!("[{role}]")})));
+        if is_dialogue && let Some(role) = message["role"].as_str() {
+            blocks.push(json!({"type": "text", "text": format!("[{role}]")}));
+        }
         blocks.push(message["content"].take());
     }
     Payload::of(json!({"content": blocks}))
@@ -51,12 +48,10 @@ pub fn as_tool_result(read: &Payload) -> Payload {
 /// Converts one item of a resource's contents into a text or image block if possible, because many hosts show
 /// a model no other kind of block.
 fn block(mut content: Value) -> Value {
+    const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
     if content["text"].is_string() {
         json!({"type": "text", "text": content["text"].take()})
-    } else if content["mimeType"]
-        .as_str()
-        .is_some_and(|kind| ["image/png", "image/jpeg", "image/gif", "image/webp"].contains(&kind))
-    {
+    } else if content["mimeType"].as_str().is_some_and(|kind| IMAGE_TYPES.contains(&kind)) {
         json!({"type": "image", "data": content["blob"].take(), "mimeType": content["mimeType"]})
     } else {
         json!({"type": "resource", "resource": content})

@@ -10,7 +10,10 @@ use toolsift_store::{AuditEntry, Outcome};
 use toolsift_util::text;
 
 use super::{Call, CallError, Calls};
-use crate::catalog::{Kind, Tool};
+use crate::{
+    approvals::audit_note,
+    catalog::{Kind, Tool},
+};
 
 /// A call's audit entry while the call is in progress. Dropping the record queues the entry, so even a
 /// cancelled call is logged.
@@ -20,11 +23,11 @@ pub struct Record<'a> {
     began: Instant,
     /// True if the call was forwarded to a tool, and so counts toward that tool's usage statistics.
     is_counted: bool,
-    row: Row,
+    row: RowState,
 }
 
 #[derive(PartialEq)]
-enum Row {
+enum RowState {
     New,
     /// The audit entry was stored before the call was forwarded.
     Stored,
@@ -42,7 +45,7 @@ impl<'a> Record<'a> {
         if let Some(step) = &call.step {
             entry.id.clone_from(&step.run.id);
         }
-        let mut record = Self { calls, entry, began: Instant::now(), is_counted: false, row: Row::New };
+        let mut record = Self { calls, entry, began: Instant::now(), is_counted: false, row: RowState::New };
         record.set_arguments(&call.arguments);
         record
     }
@@ -73,7 +76,7 @@ impl<'a> Record<'a> {
     /// Leaves the call out of the audit log. This is for a request that only asks the client for its roots,
     /// which the client then sends again.
     pub fn discard(&mut self) {
-        self.row = Row::Discarded;
+        self.row = RowState::Discarded;
     }
 
     /// Stores the audit entry of a write, which must not be forwarded unless this succeeds. A read-only call
@@ -82,7 +85,7 @@ impl<'a> Record<'a> {
         if !tool.is_read_only() {
             let entry = AuditEntry { outcome: Outcome::Unknown, ..self.entry.clone() };
             self.calls.audit_log.write_now(Some(entry)).await.map_err(CallError::store("audit record"))?;
-            self.row = Row::Stored;
+            self.row = RowState::Stored;
         }
         self.is_counted = tool.kind == Kind::Tool;
         Ok(())
@@ -107,21 +110,22 @@ impl<'a> Record<'a> {
             Err(CallError::Declined { reason, .. }) => AuditEntry::declined(reason),
             Err(error) => error.to_string(),
         };
-        self.entry.detail = text::excerpt(&self.calls.servers.catalog().secrets().mask_record(&detail), 300);
+        self.entry.detail = audit_note(self.calls.servers.catalog().secrets(), &detail);
     }
 }
 
 impl Drop for Record<'_> {
     fn drop(&mut self) {
-        if self.row == Row::Discarded {
+        if self.row == RowState::Discarded {
             return;
         }
-        let (mut entry, time) = (std::mem::take(&mut self.entry), self.began.elapsed());
+        let time = self.began.elapsed();
+        let mut entry = std::mem::take(&mut self.entry);
         entry.micros = time.as_micros() as i64;
         self.calls.shared.metrics.called(&entry.server, &entry.outcome.to_string(), time);
         let has_ended = self.is_counted && entry.outcome != Outcome::InputRequired;
         let failed = has_ended.then(|| entry.outcome != Outcome::Ok);
-        if self.row == Row::Stored {
+        if self.row == RowState::Stored {
             self.calls.audit_log.complete_soon(entry, failed);
         } else {
             self.calls.audit_log.add_soon(entry, failed);

@@ -41,7 +41,7 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
             view.visible(name).cloned().or_else(|| view.readable(name))
         }
     };
-    list_earlier_rivals(servers, caller, name).await;
+    list_earlier_servers(servers, caller, name).await;
     if let Some(tool) = exact() {
         return Ok(tool);
     }
@@ -68,13 +68,13 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
         Ok(())
     };
     let may_own = |server: &&Arc<Server>| may_come_from(name, server.prefix()) && !view.withholds(name);
-    let mut answers: FuturesUnordered<_> = view.servers.iter().filter(may_own).map(relist).collect();
+    let mut listings: FuturesUnordered<_> = view.servers.iter().filter(may_own).map(relist).collect();
     let mut failure = None;
-    while let Some(answer) = answers.next().await {
+    while let Some(listed) = listings.next().await {
         if let Some(tool) = exact() {
             return Ok(tool);
         }
-        failure = failure.or(answer.err());
+        failure = failure.or(listed.err());
     }
     failure.map_or(Ok(()), Err)?;
 
@@ -82,8 +82,9 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
     // appears.
     let mut changes = servers.changes();
     let appears = async { while exact().is_none() && changes.recv().await.is_ok() {} };
+    let part = if name.contains(':') { Part::Rest } else { Part::Tools };
     tokio::select! {
-        _ = servers.settled(caller, Need::List(if name.contains(':') { Part::Rest } else { Part::Tools })) => {}
+        _ = servers.settled(caller, Need::List(part)) => {}
         () = appears => {}
     }
     let view = servers.view(caller);
@@ -98,18 +99,17 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
 
 /// Fetches the tool lists of never-started servers that could take `name` from a later server. Among servers
 /// that share a prefix, a name belongs to the first one in the config that has such a tool.
-async fn list_earlier_rivals(servers: &Servers, caller: &Caller, name: &str) {
+async fn list_earlier_servers(servers: &Servers, caller: &Caller, name: &str) {
     let view = servers.view(caller);
     if view.has_every_listing() {
         return;
     }
     let owners: Vec<_> = view.servers.iter().filter(|server| may_come_from(name, server.prefix())).collect();
     let holder = view.get(name).map(|tool| &tool.server.name);
-    for (place, server) in owners.iter().enumerate().take_while(|(_, server)| Some(&server.name) != holder) {
-        let shares_prefix = owners[place + 1..].iter().any(|later| later.prefix() == server.prefix());
-        if let Some(upstream) =
-            servers.upstream(server).filter(|upstream| shares_prefix && !upstream.status().tried)
-        {
+    for (index, server) in owners.iter().enumerate().take_while(|(_, server)| Some(&server.name) != holder) {
+        let shares_prefix = owners[index + 1..].iter().any(|later| later.prefix() == server.prefix());
+        let Some(upstream) = servers.upstream(server) else { continue };
+        if shares_prefix && !upstream.status().tried {
             let _ = upstream.relist(caller).await;
         }
     }

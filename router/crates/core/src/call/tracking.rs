@@ -14,17 +14,20 @@ use toolsift_upstream::Delivery;
 use toolsift_util::{fingerprint, limits};
 
 use super::{CallError, Calls, confirm};
-use crate::{catalog::Tool, runs::Lease};
+use crate::{
+    catalog::Tool,
+    runs::{RunLease, Runs},
+};
 
 /// The stored outcome of the first call with an idempotency key, which a retry receives.
-type Repeat = Result<Payload, CallError>;
+type FirstOutcome = Result<Payload, CallError>;
 
 /// The run of one call, which is created when the call first needs it.
 pub struct Tracking<'a> {
     calls: &'a Calls,
     caller: &'a Caller,
     id: String,
-    lease: Option<Arc<Lease>>,
+    lease: Option<Arc<RunLease>>,
 }
 
 /// Rejects an idempotency key that cannot be stored, and treats an empty key as no key.
@@ -37,14 +40,14 @@ pub fn check_key(key: Option<String>) -> Result<Option<String>, CallError> {
 
 /// Hashes the `requestState` that a server returned when it asked for input. A suspended call resumes only
 /// with the same state, because without that state the server would start the call again.
-fn mark_of(request_state: Option<Value>) -> String {
+fn hash_state(request_state: Option<Value>) -> String {
     fingerprint(request_state.unwrap_or_default())
 }
 
 impl<'a> Tracking<'a> {
     /// Starts tracking the call whose audit entry has this `id`. `step` is the existing run of a script's
     /// write, which the script itself ends.
-    pub fn new(calls: &'a Calls, caller: &'a Caller, id: &str, step: Option<Arc<Lease>>) -> Self {
+    pub fn new(calls: &'a Calls, caller: &'a Caller, id: &str, step: Option<Arc<RunLease>>) -> Self {
         Self { calls, caller, id: id.to_owned(), lease: step }
     }
 
@@ -65,32 +68,15 @@ impl<'a> Tracking<'a> {
         tool: &Tool,
         arguments: &Json,
         params: &Object,
-    ) -> Result<Option<Repeat>, CallError> {
+    ) -> Result<Option<FirstOutcome>, CallError> {
         let wanted = Run { key: Some(key), request: tool.fingerprint_of(arguments), ..self.new_run(tool) };
-        let mark = confirm::continues(params).then(|| mark_of(params.get("requestState").cloned()));
+        let state_hash = confirm::continues(params).then(|| hash_state(params.get("requestState").cloned()));
         let mut pause = Duration::from_millis(5);
         loop {
-            let (runs, run, mark) = (self.calls.runs.clone(), wanted.clone(), mark.clone());
-            let claim = move |store: &Store| {
-                let earlier = store.run_with_key(&run)?;
-                let lease = match &earlier {
-                    None => store.claim(&run, None)?.then(|| runs.hold(run)),
-                    Some(first)
-                        if first.state == State::Suspended
-                            && mark.as_ref() == Some(&first.result)
-                            && is_same_call(first, &run) =>
-                    {
-                        let run = Run { state: State::Running, ..run };
-                        store.claim(&run, Some(first))?.then(|| {
-                            let mut lease = runs.hold(run);
-                            lease.fallback = (State::Suspended, first.result.clone());
-                            lease
-                        })
-                    }
-                    Some(_) => None,
-                };
-                Ok((lease, earlier))
-            };
+            let runs = self.calls.runs.clone();
+            let run = wanted.clone();
+            let state_hash = state_hash.clone();
+            let claim = move |store: &Store| try_claim(store, &runs, run, state_hash);
             match self.calls.shared.store.run(claim).await.map_err(CallError::store("idempotency key"))? {
                 (Some(lease), _) => {
                     self.lease = Some(lease.into());
@@ -108,7 +94,7 @@ impl<'a> Tracking<'a> {
     }
 
     /// Returns the lease on the call's run, and starts the run if the call has none yet.
-    pub async fn lease(&mut self, tool: &Tool) -> anyhow::Result<&Lease> {
+    pub async fn lease(&mut self, tool: &Tool) -> anyhow::Result<&RunLease> {
         let lease = match self.lease.take() {
             Some(lease) => lease,
             None => self.calls.runs.start(vec![self.new_run(tool)]).await?.remove(0).into(),
@@ -124,10 +110,8 @@ impl<'a> Tracking<'a> {
             return Ok(Delivery::default());
         }
         let lease = self.lease(tool).await.map_err(CallError::store("record"))?;
-        match lease.advance(Event::Forward).await.map_err(CallError::store("record"))? {
-            true => Ok(lease.delivery.clone()),
-            false => Err(CallError::Withdrawn(tool.name.clone())),
-        }
+        let may_send = lease.advance(Event::Forward).await.map_err(CallError::store("record"))?;
+        if may_send { Ok(lease.delivery.clone()) } else { Err(CallError::Withdrawn(tool.name.clone())) }
     }
 
     /// Awaits a forwarded call. A write that has no run gets one if it takes longer than
@@ -158,7 +142,7 @@ impl<'a> Tracking<'a> {
         };
         let (state, result) = match outcome {
             Ok(result) if !lease.delivery.may_have_run() && result.needs_input() => lease.abandoned(),
-            Ok(result) if result.needs_input() => (State::Suspended, mark_of(result.get("requestState"))),
+            Ok(result) if result.needs_input() => (State::Suspended, hash_state(result.get("requestState"))),
             Ok(result) => (State::Done, frame(Ok(result))),
             Err(CallError::Rpc { error, .. }) => (State::Failed, frame(Err(error))),
             Err(_) => lease.abandoned(),
@@ -167,11 +151,31 @@ impl<'a> Tracking<'a> {
     }
 }
 
-fn is_same_call(one: &Run, other: &Run) -> bool {
-    one.identity == other.identity && one.request == other.request
+/// Tries once to claim the idempotency key of `run`. Returns the lease if the claim succeeded, and the
+/// earlier run with that key, if any.
+fn try_claim(
+    store: &Store,
+    runs: &Arc<Runs>,
+    run: Run,
+    state_hash: Option<String>,
+) -> anyhow::Result<(Option<RunLease>, Option<Run>)> {
+    let Some(first) = store.run_with_key(&run)? else {
+        return Ok((store.claim(&run, None)?.then(|| runs.hold(run)), None));
+    };
+    let is_same_call = first.identity == run.identity && first.request == run.request;
+    let resumes =
+        is_same_call && first.state == State::Suspended && state_hash.as_ref() == Some(&first.result);
+    let run = Run { state: State::Running, ..run };
+    if !resumes || !store.claim(&run, Some(&first))? {
+        return Ok((None, Some(first)));
+    }
+    let mut lease = runs.hold(run);
+    lease.fallback = (State::Suspended, first.result.clone());
+    Ok((Some(lease), Some(first)))
 }
 
-fn replay(first: &Run, tool: &Tool) -> Result<Repeat, CallError> {
+/// Returns the stored outcome of the `first` call with an idempotency key, with a result marked as reused.
+fn replay(first: &Run, tool: &Tool) -> Result<FirstOutcome, CallError> {
     Ok(match Frame::restore(&first.result).ok_or(CallError::KeyOutcomeUnknown)? {
         Ok(mut result) => {
             result.set_meta("toolsift/reused", &true);

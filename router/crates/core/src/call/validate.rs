@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use toolsift_protocol::{
-    tool::{
-        schema,
-        schema::{Accepted, Detail},
-    },
+    tool::schema::Accepted,
     wire::{ErrorCode, Json, Payload},
 };
 
 use super::CallError;
-use crate::catalog::{Kind, Tool};
+use crate::{
+    catalog::{Kind, Tool},
+    signature,
+};
 
-const SIGNATURE_BYTES: usize = 6_000;
-/// What the official SDKs, and the validators behind them, say when they refuse arguments.
+/// Phrases that the official MCP SDKs and their validators use when they reject a call's arguments.
 const REFUSALS: [&str; 4] = ["validation error", "Invalid arguments", "Invalid params", "-32602"];
 
 /// Converts arguments that are missing, or that a model sent as a string of JSON, into a JSON object. Returns
@@ -39,9 +38,8 @@ pub fn as_object(tool: &Arc<Tool>, given: &Json) -> Result<Option<Json>, CallErr
 pub fn against_schema(tool: &Arc<Tool>, arguments: &Json) -> Result<Accepted, CallError> {
     let invalid = |problems| CallError::Invalid { tool: tool.clone(), problems };
     if tool.kind == Kind::Template {
-        return Err(invalid(vec![
-            "this is a template: send its URI as the name, with each {…} filled in".into(),
-        ]));
+        let problem = "this is a template: send its URI as the name, with each {…} filled in";
+        return Err(invalid(vec![problem.into()]));
     }
     if !tool.server.settings.validate {
         return Ok(Accepted::default());
@@ -49,28 +47,27 @@ pub fn against_schema(tool: &Arc<Tool>, arguments: &Json) -> Result<Accepted, Ca
     tool.definition.checker().check(arguments).map_err(invalid)
 }
 
-/// Adds the tool's signature to a failure that the arguments may have caused. What the server said stays as
-/// it is.
+/// Returns the arguments exactly as a call would send them to `tool`, or `None` if the call would reject
+/// them.
+pub fn as_forwarded(tool: &Arc<Tool>, given: &Json) -> Option<Json> {
+    let arguments = as_object(tool, given).ok()?.unwrap_or_else(|| given.clone()).normalized();
+    Some(against_schema(tool, &arguments).ok()?.parsed.unwrap_or(arguments))
+}
+
+/// Appends the tool's signature to a server's error that wrong arguments may have caused. The server's own
+/// text is kept.
 pub fn add_signature(tool: &Tool, accepted: &Accepted, outcome: &mut Result<Payload, CallError>) {
     let blames_arguments =
-        |said: &str| accepted.is_doubtful || REFUSALS.iter().any(|words| said.contains(words));
+        |message: &str| accepted.is_doubtful || REFUSALS.iter().any(|words| message.contains(words));
     match outcome {
         Ok(result) if result.is_error() && blames_arguments(result.raw("content").unwrap_or_default()) => {
-            result.append_text(&signature(tool));
+            result.append_text(&signature::after_server_error(tool));
         }
         Err(CallError::Rpc { error, .. })
             if error.code == ErrorCode::INVALID_PARAMS || blames_arguments(&error.message) =>
         {
-            error.message = format!("{}\n{}", error.message, signature(tool)).into();
+            error.message = format!("{}\n{}", error.message, signature::after_server_error(tool)).into();
         }
         _ => {}
     }
-}
-
-fn signature(tool: &Tool) -> String {
-    let schema = &tool.definition.checker().schema;
-    let mut signatures = Detail::LEVELS.into_iter().map(|detail| schema::signature(schema, detail));
-    let signature = signatures.find(|text| text.len() <= SIGNATURE_BYTES);
-    let signature = signature.unwrap_or_else(|| "too long to show here".into());
-    format!("The signature of {} is {}", tool.name, signature.replace('\n', "\n  "))
 }

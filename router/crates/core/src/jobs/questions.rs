@@ -4,12 +4,15 @@
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::json;
 use tokio::sync::mpsc;
-use toolsift_protocol::{client::Question, wire, wire::Payload};
+use toolsift_protocol::{
+    client::Question,
+    wire::{self, Payload},
+};
 use toolsift_store::{Run, RunKind, State};
 use toolsift_util::limits;
 
 use super::Jobs;
-use crate::runs::Lease;
+use crate::runs::RunLease;
 
 impl Jobs {
     /// Stores each question of `job` as a child run, and passes the client's answer back to the asker. This
@@ -44,10 +47,10 @@ fn as_run(job: &Run, question: &mut Question) -> Run {
     }
 }
 
-async fn pass_answer_back((lease, mut question): (Lease, Question)) {
+async fn pass_answer_back((lease, mut question): (RunLease, Question)) {
     let answered = tokio::select! {
         () = question.reply.closed() => None,
-        answered = lease.leaves(State::Waiting) => answered,
+        answered = lease.wait_to_leave(State::Waiting) => answered,
     };
     if let Some(answered) = answered.filter(|answered| answered.state == State::Done) {
         let _ = question.reply.send(Payload::parse(&answered.result).map_err(wire::invalid_params));

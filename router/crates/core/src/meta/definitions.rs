@@ -110,9 +110,8 @@ pub fn tool_finder(catalog: &Catalog) -> Value {
 /// Marks a meta-tool that may be slow as supporting tasks, because a client on protocol 2025-11-25 only asks
 /// such a tool for a task.
 fn with_tasks(mut definition: Value, catalog: &Catalog) -> Value {
-    if catalog.settings.call_wait.is_some()
-        && ![SEARCH, DESCRIBE].iter().any(|name| definition["name"] == *name)
-    {
+    let is_quick = definition["name"] == SEARCH || definition["name"] == DESCRIBE;
+    if catalog.settings.call_wait.is_some() && !is_quick {
         definition["execution"] = json!({"taskSupport": "optional"});
     }
     definition

@@ -9,7 +9,7 @@ use toolsift_util::{
 };
 
 use super::{
-    Mistake, explain, how_to_call,
+    UsageError,
     search::{instructions, returns},
 };
 use crate::{
@@ -17,11 +17,12 @@ use crate::{
     catalog::{Server, Tool},
     router::Router,
     servers::Need,
+    signature::how_to_call,
 };
 
 const SHAPE_BYTES: usize = 4_000;
 
-pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<String, Mistake> {
+pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<String, UsageError> {
     let names = arguments.get("names").or(arguments.get("name"));
     let names = names.and_then(read_names).filter(|names| !names.is_empty());
     let names = names.ok_or_else(|| {
@@ -31,7 +32,8 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
         return Err(format!("{DESCRIBE} has a limit of {} names at a time.", limits::SEARCH_HITS).into());
     }
     let catalog = router.servers.settled(caller, Need::List(Part::Tools)).await;
-    let (mut text, mut servers) = (String::new(), Vec::<&Server>::new());
+    let mut text = String::new();
+    let mut servers = Vec::<&Server>::new();
     for name in names {
         let matches = catalog.matching(&name);
         if let [tool] = matches[..] {
@@ -40,16 +42,16 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
                 text.push_str(&returns(router.shapes.of(caller, &[tool]).await.get(&tool.name), SHAPE_BYTES));
             }
             text.push('\n');
-            servers.extend(
-                Some(&*tool.server).filter(|server| servers.iter().all(|known| known.name != server.name)),
-            );
+            if servers.iter().all(|known| known.name != tool.server.name) {
+                servers.push(&tool.server);
+            }
         } else if let Some(item) = catalog.readable(&name) {
             text.push_str(&(describe(&item) + "\n"));
-            servers.extend(
-                catalog.server(&item.server.name).map(|server| &**server).filter(|_| servers.is_empty()),
-            );
+            if servers.is_empty() {
+                servers.extend(catalog.server(&item.server.name).map(|server| &**server));
+            }
         } else {
-            text.push_str(&format!("{}\n\n", explain(&CallError::unresolved(&catalog, &name, &matches))));
+            text.push_str(&format!("{}\n\n", CallError::unresolved(&catalog, &name, &matches)));
         }
     }
     text.extend(servers.iter().map(|server| instructions(server, usize::MAX).trim_start().to_owned()));
@@ -62,13 +64,8 @@ fn read_names(names: &Value) -> Option<Vec<String>> {
     match names {
         Value::Array(names) => names.iter().map(|name| name.as_str().map(str::to_owned)).collect(),
         Value::String(text) => wire::tree(text).ok().or_else(|| {
-            Some(
-                text.split([',', ' ', '\n'])
-                    .filter(|name| !name.is_empty())
-                    .take(limits::SEARCH_HITS + 1)
-                    .map(str::to_owned)
-                    .collect(),
-            )
+            let names = text.split([',', ' ', '\n']).filter(|name| !name.is_empty());
+            Some(names.take(limits::SEARCH_HITS + 1).map(str::to_owned).collect())
         }),
         _ => None,
     }

@@ -61,13 +61,13 @@ pub fn brief(catalog: &Catalog, bytes: usize) -> String {
         |server: &&Server| server.listing.tools.is_empty() || catalog.tools_of(server).next().is_some();
     let servers: Vec<&Server> = catalog.servers.iter().map(|server| &**server).filter(useful).collect();
     let line = |count: usize, blurb_bytes: usize| {
-        let entry = |server: &&Server| match (blurb_bytes > 0)
-            .then(|| excerpt(blurb(catalog, server), blurb_bytes))
-        {
-            Some(blurb) if !blurb.is_empty() => {
-                format!("{} ({})", name(server), blurb.trim_end_matches('.').replace(",…", "…"))
+        let entry = |server: &&Server| {
+            let blurb =
+                if blurb_bytes > 0 { excerpt(blurb(catalog, server), blurb_bytes) } else { String::new() };
+            if blurb.is_empty() {
+                return name(server);
             }
-            _ => name(server),
+            format!("{} ({})", name(server), blurb.trim_end_matches('.').replace(",…", "…"))
         };
         let more = (count < servers.len()).then(|| format!("and {} more", servers.len() - count));
         servers[..count].iter().map(entry).chain(more).collect::<Vec<_>>().join("; ")
@@ -101,7 +101,7 @@ pub fn language(catalog: &Catalog) -> &'static str {
 
 /// Returns a note for each server that is failing or has not answered yet. After the first four, the servers
 /// share one note.
-pub fn troubles(health: &[Health]) -> Vec<String> {
+pub fn failure_notes(health: &[Health]) -> Vec<String> {
     const SHOWN: usize = 4;
     let trouble = |health: &Health| match (&health.failure, health.server.is_listed) {
         (Some(reason), false) => Some(format!("is unavailable: {}", excerpt(reason, 240))),
@@ -113,8 +113,8 @@ pub fn troubles(health: &[Health]) -> Vec<String> {
     let mut lines: Vec<_> =
         troubled.iter().take(SHOWN).map(|(name, trouble)| format!("Server {name} {trouble}")).collect();
     let others: Vec<_> = troubled.iter().skip(SHOWN).map(|(name, _)| name.as_str()).collect();
-    lines.extend(
-        (!others.is_empty()).then(|| format!("Also unavailable: {}", excerpt(&others.join(", "), 300))),
-    );
+    if !others.is_empty() {
+        lines.push(format!("Also unavailable: {}", excerpt(&others.join(", "), 300)));
+    }
     lines
 }

@@ -4,11 +4,11 @@
 use toolsift_protocol::{
     client::Caller,
     tool::meta_names,
-    wire::{Json, Object, Payload},
+    wire::{Json, Payload},
 };
 use toolsift_util::text::excerpt;
 
-use super::{Mistake, into_fields};
+use super::{UsageError, into_fields};
 use crate::{
     call::{Call, CallError, Via},
     router::Router,
@@ -17,22 +17,22 @@ use crate::{
 const NAME_KEYS: [&str; 4] = ["tool_name", "toolName", "tool", "name"];
 /// The keys that models write by mistake in place of `arguments`.
 const ALIASES: [&str; 4] = ["args", "params", "parameters", "input"];
-const SHAPE: &str = r#"Send {"name": "server__tool", "arguments": {…}}, with all the tool's own arguments inside "arguments"."#;
+const USAGE: &str = r#"Send {"name": "server__tool", "arguments": {…}}, with all the tool's own arguments inside "arguments"."#;
 
-pub async fn read(
+/// Returns the call that `fields`, the arguments of a call meta-tool, describe.
+pub async fn unwrap_call(
     router: &Router,
     caller: &Caller,
     mut fields: Payload,
-    rest: Object,
     via: Via,
-) -> Result<Call, Mistake> {
+) -> Result<Call, UsageError> {
     let mut name = take_name(&mut fields);
     // The model may have nested the whole call, name included, inside "arguments".
     if name.is_none() && fields.keys().len() == 1 {
         fields = fields.take("arguments").and_then(into_fields).unwrap_or_default();
         name = take_name(&mut fields);
     }
-    let name = name.ok_or_else(|| format!("The tool's name is missing. {SHAPE}"))?;
+    let name = name.ok_or_else(|| format!("The tool's name is missing. {USAGE}"))?;
     let key = fields.take("idempotency_key").filter(|key| !key.is_null());
     let key = key.map(|key| key.string().unwrap_or_else(|| key.normalized().text().to_owned()));
     let given = fields.take("arguments").unwrap_or_default();
@@ -43,12 +43,12 @@ pub async fn read(
     } else {
         return Err(unclear(&fields));
     };
-    Ok(Call { rest, key, ..Call::new(name, arguments, via) })
+    Ok(Call { key, ..Call::new(name, arguments, via) })
 }
 
-fn unclear(fields: &Payload) -> Mistake {
+fn unclear(fields: &Payload) -> UsageError {
     let strays = excerpt(&fields.keys().collect::<Vec<_>>().join(", "), 200);
-    format!("It is unclear what these are for: {strays}. {SHAPE}").into()
+    format!("It is unclear what these are for: {strays}. {USAGE}").into()
 }
 
 /// Interprets `fields` that a model sent next to the tool's name: as the tool's arguments, or as one alias
@@ -58,14 +58,14 @@ async fn read_beside_name(
     caller: &Caller,
     name: &str,
     mut fields: Payload,
-) -> Result<Json, Mistake> {
+) -> Result<Json, UsageError> {
     let Some(tool) = router.calls.resolve(caller, name).await else {
         // The tool is unknown, but may appear before the call is made. The alias must not then reach the tool
         // as a parameter.
         let has_alias = ALIASES.into_iter().any(|alias| fields.json(alias).is_some_and(Json::is_object));
         if has_alias && !meta_names::ALL.contains(&name) {
             let unknown = CallError::Unknown { name: name.to_owned(), nearest: Vec::new(), withheld: None };
-            return Err(format!("{unknown} {SHAPE}").into());
+            return Err(format!("{unknown} {USAGE}").into());
         }
         return Ok(Json::of(&fields));
     };

@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use toolsift_protocol::{
     client::Caller,
     tool::meta_names::READ_RESULT,
-    wire,
-    wire::{Object, Payload},
+    wire::{self, Json, Object, Payload},
 };
 use toolsift_store::State;
 
-use super::{Mistake, job};
+use super::{UsageError, into_fields, whole_number};
 use crate::{
-    results::{Filter, Flattened, PageLimit, Selection, page_of},
+    jobs::reply,
+    results::{Flattened, LineFilter, LineSelection, PageLimit, page_of},
     router::Router,
 };
 
@@ -21,7 +21,8 @@ pub const NO_RESULT: &str =
 const NO_PAGE: &str =
     "There is no such page. Use the id and page that the last page gave; results are kept for a day.";
 
-pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<Payload, Mistake> {
+pub async fn run(router: &Router, caller: &Caller, arguments: Json) -> Result<Payload, UsageError> {
+    let arguments = &into_fields(arguments).and_then(|fields| fields.to_object().ok()).unwrap_or_default();
     let id = arguments.get("id").and_then(Value::as_str).map(|id| id.trim().replace('\0', ""));
     let id = id.ok_or_else(|| {
         format!("{READ_RESULT} needs \"id\", as the reply that left something to read gave it.")
@@ -36,44 +37,35 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
         Some(number @ Value::Number(_)) => Some(number.to_string()),
         Some(_) => return Err("\"grep\" must be one regular expression, such as \"ERROR|WARN\".".into()),
     };
-    let selection = Selection { grep, head, tail, context: read_count(arguments, "context")? };
-    let filter = Filter::new(&selection)?;
-    let unreachable = |error| job::out_of_reach(&error);
+    let selection = LineSelection { grep, head, tail, context: read_count(arguments, "context")? };
+    let filter = LineFilter::new(&selection)?;
+    let store_error = |error| reply::store_unreachable(&error);
 
     if arguments.get("cancel").is_some_and(|cancel| cancel == true || cancel == "true") {
-        router.jobs.cancel(caller, &id).await.map_err(unreachable)?;
+        router.jobs.cancel(caller, &id).await.map_err(store_error)?;
     }
-    let job = router.jobs.wait(caller, &id, router.call_wait()).await.map_err(unreachable)?;
+    let job = router.jobs.wait(caller, &id, router.call_wait()).await.map_err(store_error)?;
     let is_done = job.as_ref().is_some_and(|job| job.run.state == State::Done);
-    let reply = job.map(|job| job::result(&job, caller));
-    let Some(filter) = filter.filter(|_| is_done || reply.is_none()) else {
-        // Without a page, a job gives its first reply, and a result that had one goes on from there.
-        return match (reply, page) {
-            (Some(reply), page) if !is_done || page.is_none_or(|page| page == 1) => Ok(reply),
-            (_, page) => Ok(router
-                .results
-                .page(caller, &id, page.unwrap_or(2))
-                .await
-                .map_err(unreachable)?
-                .ok_or(NO_PAGE)?),
-        };
+    let first_reply = job.map(|job| reply::result(&job, caller));
+    let Some(filter) = filter.filter(|_| is_done || first_reply.is_none()) else {
+        if let Some(first_reply) = first_reply.filter(|_| !is_done || page.is_none_or(|page| page == 1)) {
+            return Ok(first_reply);
+        }
+        // If the id is not a job's, the call's own reply carried page 1, so the default is page 2.
+        let stored = router.results.page(caller, &id, page.unwrap_or(2)).await.map_err(store_error)?;
+        return Ok(stored.ok_or(NO_PAGE)?);
     };
-    let kept = router.results.document(caller, &id).await.map_err(unreachable)?;
-    let whole = kept.or_else(|| Some(Flattened::of(&reply?).document)).ok_or(NO_RESULT)?;
+    let stored = router.results.document(caller, &id).await.map_err(store_error)?;
+    let whole = stored.or_else(|| Some(Flattened::new(&first_reply?).document)).ok_or(NO_RESULT)?;
     let given = wire::object(json!(selection)).into_iter().filter(|(_, value)| !value.is_null());
-    let again = [("id".to_owned(), id.into())].into_iter().chain(given).collect();
+    let next_arguments = [("id".to_owned(), id.into())].into_iter().chain(given).collect();
     let limit = router.result_limit(caller).unwrap_or(PageLimit::NONE);
-    let choose = move || page_of(&filter.apply(&whole), again, page.unwrap_or(1), limit);
+    let choose = move || page_of(&filter.apply(&whole), next_arguments, page.unwrap_or(1), limit);
     Ok(tokio::task::spawn_blocking(choose).await?.ok_or(NO_PAGE)?)
 }
 
-fn read_count(arguments: &Object, key: &str) -> Result<Option<usize>, Mistake> {
-    let number = match arguments.get(key) {
-        None | Some(Value::Null) => return Ok(None),
-        Some(Value::String(text)) => text.trim().parse().ok(),
-        Some(other) => other.as_f64(),
-    };
-    let whole = number.filter(|number: &f64| *number >= 0.0 && number.fract() == 0.0);
-    let whole = whole.ok_or_else(|| format!("\"{key}\" must be a whole number from 1 up, or left out."))?;
-    Ok(Some(whole as usize))
+fn read_count(arguments: &Object, key: &str) -> Result<Option<usize>, UsageError> {
+    let Some(value) = arguments.get(key).filter(|value| !value.is_null()) else { return Ok(None) };
+    let invalid = || format!("\"{key}\" must be a whole number from 1 up, or left out.");
+    Ok(Some(whole_number(value).ok_or_else(invalid)?))
 }

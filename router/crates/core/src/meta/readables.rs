@@ -2,21 +2,23 @@
 
 use std::sync::Arc;
 
-use toolsift_protocol::tool::{meta_names::CALL_READ_ONLY, schema};
+use toolsift_protocol::{
+    tool::{meta_names::CALL_READ_ONLY, schema},
+    wire,
+};
 use toolsift_util::text::{excerpt, one_line};
 
 use crate::catalog::{Kind, Tool};
 
 /// Lists as many of the resources and prompts in `items` as fit in `bytes`, under a heading.
 pub fn section(items: &[Arc<Tool>], bytes: usize) -> String {
-    let mut left = bytes;
-    let fits = |line: &String| left.checked_sub(line.len()).map(|rest| left = rest).is_some();
+    let mut remaining = bytes;
+    let fits = |line: &String| remaining.checked_sub(line.len()).map(|rest| remaining = rest).is_some();
     let lines: String = items.iter().map(|item| line(item)).filter(fits).collect();
     if lines.is_empty() {
-        lines
-    } else {
-        format!("\nTo read, by passing the name to {CALL_READ_ONLY}:\n{lines}")
+        return lines;
     }
+    format!("\nTo read, by passing the name to {CALL_READ_ONLY}:\n{lines}")
 }
 
 fn line(item: &Tool) -> String {
@@ -26,13 +28,12 @@ fn line(item: &Tool) -> String {
             let schema = item.definition.schema();
             let mark =
                 |name: &String| if schema::required(&schema).any(|needed| needed == name) { "" } else { "?" };
-            let names = toolsift_protocol::wire::fields(&schema["properties"])
-                .map(|(name, _)| format!(", {}{}", schema::field(name), mark(name)));
-            let names: String = names.collect();
+            let argument = |(name, _): (&String, _)| format!(", {}{}", schema::field(name), mark(name));
+            let names: String = wire::fields(&schema["properties"]).map(argument).collect();
             excerpt(&format!("prompt{}", names.replacen(',', "; arguments:", 1)), 150)
         }
         _ => "resource".to_owned(),
     };
-    format!("* {} ({kind}) {}", one_line(&item.name), excerpt(item.description(), 110)).trim_end().to_owned()
-        + "\n"
+    let line = format!("* {} ({kind}) {}", one_line(&item.name), excerpt(item.description(), 110));
+    format!("{}\n", line.trim_end())
 }

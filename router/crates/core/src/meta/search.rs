@@ -6,20 +6,24 @@ pub mod shortlist;
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use indexmap::IndexMap;
-use request::Searched;
+use request::CompletedSearch;
 use serde_json::Value;
 use toolsift_protocol::{
     client::Caller,
-    tool::{meta_names::DESCRIBE, schema, schema::Detail},
+    tool::{
+        meta_names::DESCRIBE,
+        schema::{self, Detail},
+    },
     wire::Object,
 };
-use toolsift_util::{text, text::excerpt};
+use toolsift_util::text::{self, excerpt};
 
-use super::{Mistake, directory, how_to_call, readables, verdict::verdict};
+use super::{Handled, UsageError, directory, readables, verdict::verdict};
 use crate::{
     catalog::{Catalog, Server, Tool},
     router::Router,
     search::{Found, Hit, Search, SearchError, Wait, suppliers},
+    signature::{how_to_call, in_full},
 };
 
 const DEFAULT_LIMIT: usize = 10;
@@ -37,7 +41,7 @@ const READABLE_BYTES: usize = 600;
 const SHAPE_BYTES: usize = 300;
 const INSTRUCTION_BYTES: usize = 600;
 /// The most tools that the reply to an empty query lists for one server.
-const LISTED: usize = 200;
+const MAX_LISTED: usize = 200;
 
 /// The parts of a search's reply other than the ranking.
 #[derive(Default)]
@@ -49,14 +53,13 @@ struct Extras {
     readables: String,
 }
 
-pub async fn run(
-    router: &Router,
-    caller: &Caller,
-    arguments: &Object,
-) -> Result<(String, Option<Found>), Mistake> {
+pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<Handled, UsageError> {
     let searched = request::search(router, caller, arguments, DEFAULT_DEPTH).await?;
-    searched.found.iter().for_each(|found| router.searcher.remember_search(caller, &searched.query, found));
-    Ok(answer(router, caller, searched).await)
+    if let Some(found) = &searched.found {
+        router.searcher.remember_search(caller, &searched.query, found);
+    }
+    let (text, found) = answer(router, caller, searched).await;
+    Ok(Handled::Reply(text, found))
 }
 
 /// Returns the reply that a model would get for `query` from the current catalog. No server is started, and
@@ -65,14 +68,20 @@ pub async fn preview(router: &Router, query: &str) -> Result<(String, Found), Se
     let catalog = router.servers.view(&router.local);
     let found = router.searcher.search(&catalog, Search::new(query, DEFAULT_DEPTH, Wait::Briefly)).await?;
     let notes = found.degraded.iter().map(request::degraded_note).collect();
-    let searched =
-        Searched { catalog, query: query.into(), limit: None, server: None, found: Some(found), notes };
+    let searched = CompletedSearch {
+        catalog,
+        query: query.into(),
+        limit: None,
+        server: None,
+        found: Some(found),
+        notes,
+    };
     let (reply, found) = answer(router, &router.local, searched).await;
     Ok((reply, found.unwrap_or_default()))
 }
 
-async fn answer(router: &Router, caller: &Caller, searched: Searched) -> (String, Option<Found>) {
-    let Searched { catalog, query, limit, server, found, notes } = searched;
+async fn answer(router: &Router, caller: &Caller, searched: CompletedSearch) -> (String, Option<Found>) {
+    let CompletedSearch { catalog, query, limit, server, found, notes } = searched;
     let Some(mut found) = found else {
         let list = server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, &server));
         return (list + &footer(&notes), None);
@@ -91,12 +100,8 @@ async fn answer(router: &Router, caller: &Caller, searched: Searched) -> (String
 /// [`DEFAULT_DEPTH`].
 pub fn default_reply(catalog: &Catalog, found: &mut Found) -> String {
     let mut further = found.hits.split_off(DEFAULT_LIMIT.min(found.hits.len()));
-    let text = reply(
-        catalog,
-        found,
-        &further[..further.len().min(DEFAULT_DEPTH - DEFAULT_LIMIT)],
-        &Extras::default(),
-    );
+    let named = &further[..further.len().min(DEFAULT_DEPTH - DEFAULT_LIMIT)];
+    let text = reply(catalog, found, named, &Extras::default());
     found.hits.append(&mut further);
     text
 }
@@ -110,14 +115,14 @@ fn list_servers(catalog: &Catalog) -> String {
 
 fn list_tools(catalog: &Catalog, server: &Server) -> String {
     let tools: Vec<_> = catalog.tools_of(server).collect();
-    let (name, count) = (directory::name(server), tools.len());
-    let mut text = format!("Server {name} has {count} tools. {DESCRIBE} gives their arguments.\n");
-    text.extend(tools.iter().take(LISTED).map(|tool| one_line(tool, 100)));
-    if tools.len() > LISTED {
-        text.push_str(&format!("… and {} more. Give a query to find them.\n", tools.len() - LISTED));
+    let name = directory::name(server);
+    let mut text = format!("Server {name} has {} tools. {DESCRIBE} gives their arguments.\n", tools.len());
+    text.extend(tools.iter().take(MAX_LISTED).map(|tool| one_line(tool, 100)));
+    if tools.len() > MAX_LISTED {
+        text.push_str(&format!("… and {} more. Give a query to find them.\n", tools.len() - MAX_LISTED));
     }
     let own = catalog.readables().iter().filter(|item| item.server.name == server.name);
-    text += &readables::section(&own.take(LISTED).cloned().collect::<Vec<_>>(), 8 * READABLE_BYTES);
+    text += &readables::section(&own.take(MAX_LISTED).cloned().collect::<Vec<_>>(), 8 * READABLE_BYTES);
     text + &instructions(server, 4 * INSTRUCTION_BYTES)
 }
 
@@ -125,22 +130,17 @@ fn footer(notes: &[String]) -> String {
     notes.iter().map(|note| format!("\nNote: {note}")).collect()
 }
 
-/// A reply's size where it counts: inside a JSON string.
-fn cost(text: &str) -> usize {
-    text::printable_json(&text).len()
-}
-
 /// Lists as many of the hits' names as fit in `bytes`, best first, with one line for each server.
 fn names(hits: &[Hit], bytes: usize) -> String {
     let mut lines = IndexMap::<_, String>::new();
-    let mut left = bytes;
+    let mut remaining = bytes;
     for Hit { tool, .. } in hits {
         let is_first = !lines.contains_key(&tool.server.name);
         let lead = if is_first { format!("\n{}:", directory::name(&tool.server)) } else { ",".into() };
         let entry = format!("{lead} {}", tool.label());
-        let Some(rest) = left.checked_sub(entry.len()) else { break };
+        let Some(rest) = remaining.checked_sub(entry.len()) else { break };
         lines.entry(&tool.server.name).or_default().push_str(&entry);
-        left = rest;
+        remaining = rest;
     }
     let lines: String = lines.into_values().collect();
     if lines.is_empty() { lines } else { format!("\nLess likely, by server:{lines}\n") }
@@ -175,58 +175,40 @@ fn reply(catalog: &Catalog, found: &Found, further: &[Hit], extras: &Extras) -> 
         } else {
             format!("\nMore, with their required arguments ({DESCRIBE} gives the rest):\n{rest}")
         };
-        let mut servers: Vec<&Server> = Vec::new();
-        for tool in &tools[..full.len().max(1)] {
-            servers.extend(
-                Some(&*tool.server).filter(|server| servers.iter().all(|known| known.name != server.name)),
-            );
-        }
+        let detailed = &tools[..full.len().max(1)];
+        let servers: IndexMap<_, _> = detailed.iter().map(|tool| (&tool.server.name, &tool.server)).collect();
         let instructions: String =
-            servers.iter().map(|server| instructions(server, INSTRUCTION_BYTES)).collect();
-        format!("{head}{}{more}{names}{help}{readables}{instructions}{}", full.concat(), footer(notes))
-            .trim_end()
-            .to_owned()
+            servers.values().map(|server| instructions(server, INSTRUCTION_BYTES)).collect();
+        let text =
+            format!("{head}{}{more}{names}{help}{readables}{instructions}{}", full.concat(), footer(notes));
+        text.trim_end().to_owned()
     };
     let budget = BUDGET + BUDGET_PER_EXTRA_HIT * tools.len().saturating_sub(DEFAULT_LIMIT);
-    let fits = |full: &[String], room| cost(&assemble(full, room)) <= budget;
+    // The reply is measured as a JSON string, because that is how the host receives it.
+    let fits = |full: &[String], sizes| text::printable_json(&assemble(full, sizes)).len() <= budget;
 
-    // To make room for the first hit's arguments, the other hits' summaries shrink first, then its own
-    // detail, and the list of further names last.
-    let rooms = |name_bytes| [120, 50].map(|summary_bytes| (summary_bytes, name_bytes));
-    let mut attempts = [NAMES_BYTES, NAMES_BYTES / 2, 0].into_iter().flat_map(|name_bytes| {
-        Detail::LEVELS.into_iter().flat_map(move |detail| rooms(name_bytes).map(|room| (detail, room)))
-    });
-    let Some((detail, room)) = attempts.find(|(detail, room)| fits(&[in_full(best, *detail)], *room)) else {
-        let room = [NAMES_BYTES, 0].into_iter().flat_map(rooms).find(|room| fits(&[], *room));
-        return assemble(&[], room.unwrap_or((0, 0)));
+    // To make the best hit's arguments fit, the other hits' summaries shrink first, then the best hit's own
+    // detail, and last the list of further names.
+    let size_options = |name_bytes| [120, 50].map(|summary_bytes| (summary_bytes, name_bytes));
+    let with_details = |sizes: [_; 2]| Detail::LEVELS.map(|detail| sizes.map(|sizes| (detail, sizes)));
+    let mut attempts =
+        [NAMES_BYTES, NAMES_BYTES / 2, 0].map(size_options).into_iter().flat_map(with_details).flatten();
+    let Some((detail, sizes)) = attempts.find(|(detail, sizes)| fits(&[in_full(best, *detail)], *sizes))
+    else {
+        let sizes = [NAMES_BYTES, 0].into_iter().flat_map(size_options).find(|sizes| fits(&[], *sizes));
+        return assemble(&[], sizes.unwrap_or((0, 0)));
     };
     let mut full = vec![in_full(best, detail)];
     for tool in tools.iter().take(if found.confident { IN_FULL } else { 1 }).skip(1) {
         let mut longer =
             Detail::LEVELS[..3].iter().map(|detail| [full.as_slice(), &[in_full(tool, *detail)]].concat());
-        let Some(longer) = longer.find(|longer| fits(longer, room)) else { break };
+        let Some(longer) = longer.find(|longer| fits(longer, sizes)) else { break };
         full = longer;
     }
-    assemble(&full, room)
+    assemble(&full, sizes)
 }
 
-pub fn in_full(tool: &Tool, detail: Detail) -> String {
-    let schema = tool.definition.schema();
-    let write = |detail: Detail| {
-        let description = excerpt(tool.description(), detail.descriptions.saturating_mul(4).max(200));
-        let description = if description.is_empty() { description } else { format!("  {description}\n") };
-        let signature = schema::signature(&schema, detail).replace('\n', "\n  ");
-        format!("\n{} {}\n{description}  arguments: {signature}\n", tool.name, how_to_call(tool))
-    };
-    let text = write(detail);
-    if text == write(Detail::LEVELS[0]) {
-        text
-    } else {
-        format!("{text}  (shortened; {DESCRIBE} gives all)\n")
-    }
-}
-
-/// The line on what a script gets from a tool.
+/// Returns the line that shows the structure of a tool's result, as a script would receive it.
 pub fn returns(shape: Option<&Value>, bytes: usize) -> String {
     shape.map(|shape| format!("  returns: {}\n", schema::outline(shape, bytes))).unwrap_or_default()
 }
@@ -248,10 +230,9 @@ fn one_line(tool: &Tool, summary_bytes: usize) -> String {
 /// has none.
 pub fn instructions(server: &Server, bytes: usize) -> String {
     let text = excerpt(&server.listing.instructions, bytes);
-    let cut = if text.ends_with('…') { format!(" ({DESCRIBE} gives all)") } else { String::new() };
     if text.is_empty() {
-        text
-    } else {
-        format!("\nInstructions from server {}: {text}{cut}\n", directory::name(server))
+        return text;
     }
+    let cut = if text.ends_with('…') { format!(" ({DESCRIBE} gives all)") } else { String::new() };
+    format!("\nInstructions from server {}: {text}{cut}\n", directory::name(server))
 }

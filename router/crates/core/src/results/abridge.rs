@@ -4,9 +4,12 @@
 //! content.
 
 use serde_json::Value;
-use toolsift_protocol::{tool::schema::Checker, wire, wire::Sample};
+use toolsift_protocol::{
+    tool::schema::Checker,
+    wire::{self, Sample},
+};
 
-const MOST_ITEMS: usize = 256;
+const MAX_ITEMS: usize = 256;
 /// The most fields that an object can have and still keep them all. A larger object is cut like a list.
 const RECORD_FIELDS: usize = 64;
 /// The length in characters up to which a string is never cut.
@@ -20,17 +23,18 @@ pub fn abridge(structured: &str, schema: Value, bytes: usize, how_to_read: &str)
     let size = structured.len();
     let note =
         format!("{NOTE_START}lists and texts here are cut, and the whole has {size} bytes. {how_to_read}]");
-    let (checker, sample) = (Checker::new(schema), Sample::of(structured, MOST_ITEMS)?);
-    let room = bytes.saturating_sub(note.len() + 30);
+    let checker = Checker::new(schema);
+    let sample = Sample::of(structured, MAX_ITEMS)?;
+    let budget = bytes.saturating_sub(note.len() + 30);
     // Strings and lists shrink together, so that both one long string and many short rows can fill the
     // budget.
     let shrink = |&(items, chars): &(usize, usize)| {
         (items > 0).then(|| (items * 2 / 3, (chars * 4 / 5).max(UNTOUCHED_CHARS + 1)))
     };
-    let sizes = std::iter::successors(Some((MOST_ITEMS, room.max(UNTOUCHED_CHARS + 1))), shrink);
+    let sizes = std::iter::successors(Some((MAX_ITEMS, budget.max(UNTOUCHED_CHARS + 1))), shrink);
     sizes
-        .filter_map(|(items, chars)| cut(&sample, items, chars, &mut { room }))
-        .filter(|value| value.to_string().len() <= room)
+        .filter_map(|(items, chars)| cut(&sample, items, chars, &mut { budget }))
+        .filter(|value| value.to_string().len() <= budget)
         .flat_map(|value| [in_own_field(value.clone(), &note), in_longest_text(value, &note)])
         .flatten()
         .find(|value| checker.surely_fits(value, &still_holds))
@@ -38,25 +42,25 @@ pub fn abridge(structured: &str, schema: Value, bytes: usize, how_to_read: &str)
 
 /// Copies `sample` with at most `items` entries in each list and `chars` characters in each string. Subtracts
 /// the bytes used from `budget`, and returns `None` if that runs out.
-fn cut(sample: &Sample, items: usize, chars: usize, room: &mut usize) -> Option<Value> {
-    *room = room.checked_sub(1)?;
+fn cut(sample: &Sample, items: usize, chars: usize, budget: &mut usize) -> Option<Value> {
+    *budget = budget.checked_sub(1)?;
     match sample {
         Sample::List { items: all, .. } => {
-            all.iter().take(items).map(|item| cut(item, items, chars, room)).collect()
+            all.iter().take(items).map(|item| cut(item, items, chars, budget)).collect()
         }
         Sample::Object { fields, length } => {
             let kept = fields.iter().take(if *length > RECORD_FIELDS { items } else { *length });
-            kept.map(|(key, value)| Some((key, cut(value, items, chars, room)?))).collect()
+            kept.map(|(key, value)| Some((key, cut(value, items, chars, budget)?))).collect()
         }
         Sample::Whole(raw) if raw.starts_with('"') => {
             let text: String = wire::tree(raw).ok()?;
             let end = text.char_indices().nth(chars).map(|(end, _)| end);
             let text = end.map(|end| format!("{}…", &text[..end])).unwrap_or(text);
-            *room = room.checked_sub(text.len())?;
+            *budget = budget.checked_sub(text.len())?;
             Some(text.into())
         }
         Sample::Whole(raw) => {
-            *room = room.checked_sub(raw.len())?;
+            *budget = budget.checked_sub(raw.len())?;
             wire::tree(raw).ok()
         }
     }
@@ -111,7 +115,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn it_is_short_fits_and_says_so(rows in 1..400usize, chars in 0..3000usize, least in 0..3usize, is_open: bool) {
+        fn abridged_content_is_short_valid_and_marked_as_cut(rows in 1..400usize, chars in 0..3000usize, least in 0..3usize, is_open: bool) {
             let row = json!({"properties": {"at": {"pattern": "^[0-9]+$"}, "text": {"type": "string"}}, "required": ["at", "text"]});
             let schema = json!({"properties": {"rows": {"items": row, "minItems": least.min(rows)}}, "additionalProperties": is_open});
             let whole = json!({"rows": vec![json!({"at": "", "text": "天".repeat(chars + 2)}); rows]}).to_string().replace("\"\"", "\"1\"");

@@ -5,7 +5,7 @@ use std::ops::Range;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use toolsift_protocol::{wire, wire::Payload};
+use toolsift_protocol::wire::{self, Payload};
 use toolsift_util::text;
 
 use super::text_block;
@@ -18,17 +18,17 @@ const MEDIA: [&str; 4] = ["image/", "audio/", "video/", "application/pdf"];
 
 /// The text of all of a result's blocks, except media.
 #[derive(Default)]
-pub struct Document {
+pub struct ResultText {
     pub text: String,
     pub sources: Sources,
 }
 
 /// The ranges of a result's text that came from an embedded file or a block with annotations, in order.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Sources(Vec<Source>);
+pub struct Sources(Vec<SourceRange>);
 
 #[derive(Serialize, Deserialize)]
-struct Source {
+struct SourceRange {
     range: Range<usize>,
     /// The source block's URI, MIME type and audience, or empty if it has none of them.
     label: String,
@@ -37,7 +37,7 @@ struct Source {
 
 /// A result split into its text and its media blocks.
 pub struct Flattened {
-    pub document: Document,
+    pub document: ResultText,
     pub media: Vec<Value>,
     /// How many bytes of the text came from content blocks. The rest is structured content that the blocks do
     /// not repeat.
@@ -45,13 +45,13 @@ pub struct Flattened {
 }
 
 impl Flattened {
-    pub fn of(result: &Payload) -> Self {
+    pub fn new(result: &Payload) -> Self {
         let blocks = result.blocks();
         let structure = result.structure_beyond(&blocks);
         let structure_bytes = structure.as_ref().map_or(0, |text| text.len());
         let (media, mut parts): (Vec<_>, Vec<_>) = blocks.into_iter().partition(is_media);
         parts.extend(structure.map(|text| text_block(&text)));
-        let mut document = Document::default();
+        let mut document = ResultText::default();
         for (position, part) in parts.iter().enumerate() {
             if position > 0 {
                 document.text.push('\n');
@@ -62,7 +62,7 @@ impl Flattened {
     }
 }
 
-impl Document {
+impl ResultText {
     /// Appends the block `part`, one of `parts` blocks in all. A lone file gets no heading, so that its lines
     /// keep their numbers.
     fn push(&mut self, part: &Value, parts: usize) {
@@ -79,7 +79,7 @@ impl Document {
         let annotations = part.get("annotations").filter(|annotations| annotations.is_object()).cloned();
         if !label.is_empty() || annotations.is_some() {
             let label = text::excerpt(&label, LABEL_BYTES);
-            self.sources.0.push(Source { range: start..self.text.len(), label, annotations });
+            self.sources.0.push(SourceRange { range: start..self.text.len(), label, annotations });
         }
     }
 }
@@ -94,7 +94,7 @@ impl Sources {
     }
 
     /// Returns the source ranges that end after `offset`.
-    fn after(&self, offset: usize) -> &[Source] {
+    fn after(&self, offset: usize) -> &[SourceRange] {
         &self.0[self.0.partition_point(|source| source.range.end <= offset)..]
     }
 
@@ -113,8 +113,9 @@ impl Sources {
             let Some(annotations) = &source.annotations else { continue };
             let from = page.floor_char_boundary(source.range.start.saturating_sub(start));
             let to = page.floor_char_boundary(source.range.end - start);
-            blocks
-                .extend(Some(&page[done..from]).filter(|between| !between.trim().is_empty()).map(text_block));
+            if !page[done..from].trim().is_empty() {
+                blocks.push(text_block(&page[done..from]));
+            }
             blocks.push(json!({"type": "text", "text": &page[from..to], "annotations": annotations}));
             done = to;
         }

@@ -6,19 +6,21 @@ use regex::{Captures, Regex, RegexBuilder};
 use serde::Serialize;
 use toolsift_util::{limits, text};
 
-use super::Document;
+use super::ResultText;
 
-/// A longer line, such as a whole JSON document, is shown only around its matches.
+/// The most bytes of a line that are shown whole. Of a longer line, such as minified JSON, only the text
+/// around each match is shown.
 const LONG_LINE: usize = 2_000;
-const AROUND: usize = 200;
-const COMPILED_BYTES: usize = 1 << 20;
-/// JSON within a string of JSON has its escapes escaped again.
+/// How many bytes are shown on each side of a match in a long line.
+const WINDOW_BYTES: usize = 200;
+const MAX_REGEX_BYTES: usize = 1 << 20;
+/// How many layers of JSON escapes a search decodes. JSON inside a JSON string is escaped twice.
 const ESCAPE_LAYERS: usize = 2;
 
 /// The arguments of `read_result` that select lines. `head` applies before `tail`, as in `head | tail` in a
 /// shell.
 #[derive(Serialize)]
-pub struct Selection {
+pub struct LineSelection {
     pub grep: Option<String>,
     pub head: Option<usize>,
     pub tail: Option<usize>,
@@ -27,7 +29,7 @@ pub struct Selection {
 }
 
 /// A [`LineSelection`] with its pattern compiled and its defaults filled in.
-pub struct Filter {
+pub struct LineFilter {
     pattern: Option<Regex>,
     head: usize,
     tail: Option<usize>,
@@ -44,17 +46,17 @@ struct Match {
 
 /// The matches to show, and how many matches and lines the search went through in all.
 #[derive(Default)]
-struct Search {
+struct Matches {
     shown: VecDeque<Match>,
     matches: usize,
     lines: usize,
     timed_out: bool,
 }
 
-impl Filter {
+impl LineFilter {
     /// Compiles a selection. Returns `None` if it has no `grep`, `head` or `tail`. The error is a message for
     /// the model.
-    pub fn new(Selection { grep, head, tail, context }: &Selection) -> Result<Option<Self>, String> {
+    pub fn new(LineSelection { grep, head, tail, context }: &LineSelection) -> Result<Option<Self>, String> {
         if grep.is_none() && head.is_none() && tail.is_none() {
             return Ok(None);
         }
@@ -68,22 +70,24 @@ impl Filter {
 
     /// Returns the selected lines. With a pattern, each line starts with its number. This can take long, so
     /// call it off the async threads.
-    pub fn apply(&self, document: &Document) -> String {
+    pub fn apply(&self, document: &ResultText) -> String {
         let Some(pattern) = &self.pattern else { return self.first_and_last(document) };
         let search = self.search(pattern, &document.text);
         let mut reply = self.heading(&search);
         let mut others = (1..).zip(document.text.lines()).peekable();
         let mut show_context = |lines: Range<usize>, reply: &mut String| {
-            while let Some((number, line)) =
-                others.next_if(|(number, _)| *number < lines.end && self.context > 0)
-            {
+            if self.context == 0 {
+                return;
+            }
+            while let Some((number, line)) = others.next_if(|(number, _)| *number < lines.end) {
                 if lines.contains(&number) {
-                    *reply +=
-                        &format!("\n{number}- {}", excerpt(line, 0..line.floor_char_boundary(LONG_LINE)));
+                    let shown = excerpt(line, 0..line.floor_char_boundary(LONG_LINE));
+                    *reply += &format!("\n{number}- {shown}");
                 }
             }
         };
-        let (mut next, mut label) = (0, None);
+        let mut next = 0;
+        let mut label = None;
         let mut shown = search.shown.into_iter().peekable();
         while let Some(Match { number, offset, shown: line }) = shown.next() {
             let own_label = document.sources.label_at(offset);
@@ -100,7 +104,7 @@ impl Filter {
         reply
     }
 
-    fn first_and_last(&self, Document { text, sources }: &Document) -> String {
+    fn first_and_last(&self, ResultText { text, sources }: &ResultText) -> String {
         let end: usize = text.split_inclusive('\n').take(self.head).map(str::len).sum();
         let last = text[..end].split_inclusive('\n').rev().take(self.tail.unwrap_or(usize::MAX));
         let start = end - last.map(str::len).sum::<usize>();
@@ -111,20 +115,20 @@ impl Filter {
         }
     }
 
-    fn search(&self, pattern: &Regex, whole: &str) -> Search {
-        let mut search = Search::default();
-        let most = self.tail.unwrap_or(self.head).min(limits::GREP_LINES);
+    fn search(&self, pattern: &Regex, whole: &str) -> Matches {
+        let mut search = Matches::default();
+        let max = self.tail.unwrap_or(self.head).min(limits::GREP_LINES);
         let deadline = Instant::now() + limits::GREP_TIME;
         for (number, written) in (1..).zip(whole.lines()) {
             let offset = written.as_ptr().addr() - whole.as_ptr().addr();
-            let line = as_meant(pattern, written, deadline);
+            let line = decode_if_better(pattern, written, deadline);
             for part in windows(pattern, &line, deadline) {
                 search.matches += 1;
-                if search.matches <= self.head && (self.tail.is_some() || search.shown.len() < most) {
+                if search.matches <= self.head && (self.tail.is_some() || search.shown.len() < max) {
                     let shown = excerpt(&line, part).replace('\n', "\\n");
                     search.shown.push_back(Match { number, offset, shown });
                 }
-                if search.shown.len() > most {
+                if search.shown.len() > max {
                     search.shown.pop_front();
                 }
             }
@@ -137,7 +141,7 @@ impl Filter {
         search
     }
 
-    fn heading(&self, Search { shown, matches, lines, timed_out }: &Search) -> String {
+    fn heading(&self, Matches { shown, matches, lines, timed_out }: &Matches) -> String {
         let mut heading = format!("Matches: {matches} in {}.", text::count(*lines, "line"));
         if *timed_out {
             heading += " The search was stopped there, at its time limit; use a simpler pattern.";
@@ -162,7 +166,7 @@ fn compile(pattern: &str) -> Result<Regex, String> {
     if pattern.len() > limits::GREP_BYTES {
         return Err(format!("\"grep\" is past the limit of {} bytes.", limits::GREP_BYTES));
     }
-    RegexBuilder::new(pattern).size_limit(COMPILED_BYTES).build().map_err(|error| {
+    RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build().map_err(|error| {
         let error = error.to_string();
         let reason = text::excerpt(error.lines().last().unwrap_or_default(), 200);
         format!("\"grep\" must be a regular expression, without look-around; escape ( [ and the like with \\. {reason}")
@@ -171,18 +175,18 @@ fn compile(pattern: &str) -> Result<Regex, String> {
 
 /// Returns the line with its JSON escapes decoded if `pattern` then matches more often, and otherwise the
 /// line as written.
-fn as_meant<'a>(pattern: &Regex, written: &'a str, deadline: Instant) -> Cow<'a, str> {
+fn decode_if_better<'a>(pattern: &Regex, written: &'a str, deadline: Instant) -> Cow<'a, str> {
     let mut best = Cow::Borrowed(written);
     if !written.contains('\\') {
         return best;
     }
     let count = |line: &str| pattern.find_iter(line).take_while(|_| Instant::now() <= deadline).count();
-    let mut most = count(written);
+    let mut max = count(written);
     for decoded in std::iter::successors(unescape(written), |line| unescape(line)).take(ESCAPE_LAYERS) {
         let found = count(&decoded);
-        if found > most {
+        if found > max {
             best = decoded.into();
-            most = found;
+            max = found;
         }
     }
     best
@@ -213,8 +217,9 @@ fn windows(pattern: &Regex, line: &str, deadline: Instant) -> impl Iterator<Item
         if line.len() <= LONG_LINE {
             return Some(0..line.len());
         }
-        let end = found.end().min(found.start() + LONG_LINE) + AROUND;
-        Some(line.floor_char_boundary(found.start().saturating_sub(AROUND))..line.ceil_char_boundary(end))
+        let start = found.start().saturating_sub(WINDOW_BYTES);
+        let end = found.end().min(found.start() + LONG_LINE) + WINDOW_BYTES;
+        Some(line.floor_char_boundary(start)..line.ceil_char_boundary(end))
     };
     std::iter::successors(window_from(0), move |last| {
         if last.end < line.len() && Instant::now() <= deadline { window_from(last.end) } else { None }

@@ -21,18 +21,18 @@ impl PageLimit {
 
     /// Returns the page limit that follows from the `settings` and from what `host` passes on uncut. Returns
     /// `None` if the settings turn paging off.
-    pub fn of(settings: &Settings, host: Option<ResultHandling>) -> Option<Self> {
-        let of_host = Self::of_host(settings, host).unwrap_or(Self::NONE);
+    pub fn new(settings: &Settings, host: Option<ResultHandling>) -> Option<Self> {
+        let for_host = Self::for_host(settings, host).unwrap_or(Self::NONE);
         settings.pages_results().then(|| Self {
-            bytes: settings.max_result_bytes.map_or(usize::MAX, |size| size.0).min(of_host.bytes),
-            lines: settings.max_result_lines.map_or(of_host.lines, |lines| lines.0),
-            ..of_host
+            bytes: settings.max_result_bytes.map_or(usize::MAX, |size| size.0).min(for_host.bytes),
+            lines: settings.max_result_lines.map_or(for_host.lines, |lines| lines.0),
+            ..for_host
         })
     }
 
     /// Returns the largest result that `host` passes to its model uncut. Returns `None` if the host is not
     /// known to cut results, or if the `settings` turn paging off.
-    pub fn of_host(settings: &Settings, host: Option<ResultHandling>) -> Option<Self> {
+    pub fn for_host(settings: &Settings, host: Option<ResultHandling>) -> Option<Self> {
         let host = host.filter(|host| host.json_bytes.is_some() || host.page_lines.is_some())?;
         settings.pages_results().then(|| Self {
             bytes: host.json_bytes.unwrap_or(usize::MAX),
@@ -81,7 +81,7 @@ impl PageLimit {
             bytes += bytes_in_json(*c);
             bytes > self.bytes
         };
-        start.char_indices().find(overflows).map_or(start.len(), |(at, _)| at)
+        start.char_indices().find(overflows).map_or(start.len(), |(index, _)| index)
     }
 }
 

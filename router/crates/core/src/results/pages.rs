@@ -3,31 +3,35 @@
 use std::ops::Range;
 
 use serde_json::{Value, json};
-use toolsift_protocol::{tool::meta_names::READ_RESULT, wire, wire::Payload};
+use toolsift_protocol::{
+    tool::meta_names::READ_RESULT,
+    wire::{self, Payload},
+};
 use toolsift_util::text;
 
 use super::{PageLimit, text_block};
 
 /// The bytes reserved on each page for its footer.
 const FOOTER_BYTES: usize = 200;
-const LEAST_BYTES: usize = 100;
+const MIN_PAGE_BYTES: usize = 100;
 
 /// Splits `whole` into one or more pages, and returns their ranges. With its footer, the first page takes at
 /// most `first` bytes, and each later page fits `limit`. No page ends inside one of the sorted `unbroken`
 /// ranges, unless that range is longer than a page.
 pub fn split(whole: &str, first: usize, limit: PageLimit, unbroken: &[Range<usize>]) -> Vec<Range<usize>> {
-    let (mut pages, mut start) = (Vec::new(), 0);
+    let mut pages = Vec::new();
+    let mut start = 0;
     while pages.is_empty() || start < whole.len() {
-        let room =
-            if pages.is_empty() { first } else { limit.bytes }.saturating_sub(FOOTER_BYTES).max(LEAST_BYTES);
+        let page_bytes = if pages.is_empty() { first } else { limit.bytes };
+        let budget = page_bytes.saturating_sub(FOOTER_BYTES).max(MIN_PAGE_BYTES);
         let rest = &whole[start..];
-        let most = limit.with_bytes(room).longest_start(rest);
-        let line_end = rest[..most].rfind('\n').filter(|at| most < rest.len() && *at >= most - most / 5);
-        let end = start + line_end.map_or(most, |at| at + 1);
+        let max = limit.with_bytes(budget).longest_start(rest);
+        let line_end = rest[..max].rfind('\n').filter(|index| max < rest.len() && *index >= max - max / 5);
+        let mut end = start + line_end.map_or(max, |index| index + 1);
         let next_range = unbroken.get(unbroken.partition_point(|range| range.end <= end));
-        let end = next_range
-            .filter(|range| (start + 1..end).contains(&range.start))
-            .map_or(end, |range| range.start);
+        if let Some(range) = next_range.filter(|range| (start + 1..end).contains(&range.start)) {
+            end = range.start;
+        }
         pages.push(start..end);
         start = end;
     }
@@ -61,11 +65,13 @@ pub fn footer(arguments: Value, page: usize, pages: usize, label: Option<&str>) 
 /// Returns one page of a text that is not stored, such as the output of a grep. The footer repeats
 /// `arguments`, from which `read_result` computes the text again.
 pub fn page_of(whole: &str, arguments: Value, page: usize, limit: PageLimit) -> Option<Payload> {
-    let room = limit.bytes.saturating_sub(arguments.to_string().len().saturating_sub(50));
-    let pages = split(whole, room, limit.with_bytes(room), &[]);
-    let footer = (pages.len() > 1).then(|| footer(arguments, page, pages.len(), None));
-    let texts = [Some(&whole[pages.get(page.checked_sub(1)?)?.clone()]), footer.as_deref()];
-    Some(Payload::of(json!({"content": texts.into_iter().flatten().map(text_block).collect::<Vec<_>>()})))
+    let budget = limit.bytes.saturating_sub(arguments.to_string().len().saturating_sub(50));
+    let pages = split(whole, budget, limit.with_bytes(budget), &[]);
+    let mut blocks = vec![text_block(&whole[pages.get(page.checked_sub(1)?)?.clone()])];
+    if pages.len() > 1 {
+        blocks.push(text_block(&footer(arguments, page, pages.len(), None)));
+    }
+    Some(Payload::of(json!({"content": blocks})))
 }
 
 #[cfg(test)]

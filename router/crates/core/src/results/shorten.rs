@@ -13,13 +13,13 @@ use toolsift_secrets::Secrets;
 use toolsift_store::{LAYOUT_PAGE, Store, VALUE_PAGE};
 use toolsift_util::text;
 
-use super::{Cut, Document, Flattened, Layout, abridge::abridge, pages, text_block};
+use super::{Flattened, PageLayout, Paging, ResultText, abridge::abridge, pages, text_block};
 
 /// A result that is this many times the page limit gets a short first page, because the model should search
 /// it instead of reading it.
-const HUGE: usize = 10;
+const HUGE_FACTOR: usize = 10;
 const SHAPE_ITEMS: usize = 64;
-const MOST_SHAPE_BYTES: usize = 100_000;
+const MAX_SHAPE_BYTES: usize = 100_000;
 /// The bytes reserved in the first footer for advice on searching, or for the reason that no further pages
 /// exist.
 const ADVICE_BYTES: usize = 100;
@@ -28,11 +28,11 @@ const REASON_BYTES: usize = 100;
 /// A long result that has been split into pages.
 pub struct Paged {
     result: Payload,
-    cut: Cut,
+    paging: Paging,
     text: String,
     media: Vec<Value>,
     pages: Vec<Range<usize>>,
-    layout: Layout,
+    layout: PageLayout,
     summary: String,
     /// The output schema that shortened structured content must satisfy, and the most bytes that the content
     /// may take.
@@ -41,30 +41,27 @@ pub struct Paged {
 
 impl Paged {
     /// Splits `result` into pages. Returns the result unchanged as `Err` if it fits in one reply.
-    pub fn of(result: Payload, cut: Cut, secrets: &Secrets) -> Result<Self, Payload> {
-        let Flattened { document: Document { text, sources }, media, block_bytes } = Flattened::of(&result);
-        if cut.limit.fits(&result, &text[..block_bytes]) {
+    pub fn new(result: Payload, paging: Paging, secrets: &Secrets) -> Result<Self, Payload> {
+        let Flattened { document: ResultText { text, sources }, media, block_bytes } =
+            Flattened::new(&result);
+        if paging.limit.fits(&result, &text[..block_bytes]) {
             return Err(result);
         }
         let is_structured = result.structured().is_some();
-        let schema = cut.checked.as_ref().and_then(|tool| tool.output_schema()).filter(|_| is_structured);
-        let bytes = cut.limit.bytes;
-        let room = if text.len() / HUGE > bytes { (bytes / 4).max(1_000) } else { bytes };
-        let text_room = if schema.is_some() { room / 2 } else { room };
-        let summary = summary(&text, (room / 10).min(MOST_SHAPE_BYTES));
+        let schema = paging.checked.as_ref().and_then(|tool| tool.output_schema()).filter(|_| is_structured);
+        let bytes = paging.limit.bytes;
+        let budget = if text.len() / HUGE_FACTOR > bytes { (bytes / 4).max(1_000) } else { bytes };
+        let text_budget = if schema.is_some() { budget / 2 } else { budget };
+        let summary = summary(&text, (budget / 10).min(MAX_SHAPE_BYTES));
         let label_bytes = sources.longest_label();
-        let first_room = text_room.saturating_sub(summary.len() + ADVICE_BYTES + label_bytes);
+        let first_budget = text_budget.saturating_sub(summary.len() + ADVICE_BYTES + label_bytes);
         // No page may end inside a secret, because the store could not recognize and seal the two halves.
         let unbroken = secrets.distinctive_spans(&text);
-        let pages = pages::split(
-            &text,
-            first_room,
-            cut.limit.with_bytes(bytes.saturating_sub(label_bytes)),
-            &unbroken,
-        );
-        let layout = Layout { page_starts: pages.iter().map(|page| page.start).collect(), sources };
-        let typed = schema.map(|schema| (schema, room - text_room));
-        Ok(Self { result, cut, text, media, pages, layout, summary, typed })
+        let limit = paging.limit.with_bytes(bytes.saturating_sub(label_bytes));
+        let pages = pages::split(&text, first_budget, limit, &unbroken);
+        let layout = PageLayout { page_starts: pages.iter().map(|page| page.start).collect(), sources };
+        let typed = schema.map(|schema| (schema, budget - text_budget));
+        Ok(Self { result, paging, text, media, pages, layout, summary, typed })
     }
 
     /// Stores the pages for the access token named `token`. The layout and the value for scripts are stored
@@ -78,14 +75,14 @@ impl Paged {
         let value = (!is_the_text).then_some((VALUE_PAGE, value.text()));
         let extras: Vec<_> =
             value.into_iter().chain(layout.as_deref().map(|json| (LAYOUT_PAGE, json))).collect();
-        store.keep_result(&self.cut.id, token, &pages, &extras)
+        store.keep_result(&self.paging.id, token, &pages, &extras)
     }
 
     /// Returns the reply that carries the first page. `failure` is the store's error if the pages could not
     /// be stored.
     pub fn first_reply(&self, failure: Option<anyhow::Error>) -> Payload {
-        let missing = failure.map(|error| {
-            let reason = text::excerpt(&format!("{error:#}"), REASON_BYTES);
+        let reason = failure.map(|error| text::excerpt(&format!("{error:#}"), REASON_BYTES));
+        let missing = reason.map(|reason| {
             format!(
                 "The call ran, but there is no more to read: toolsift could not store the rest ({reason})."
             )
@@ -98,7 +95,7 @@ impl Paged {
             kept.filter_map(|key| Some((key.to_owned(), self.result.json(key)?.clone()))).collect();
         if let Some((schema, bytes)) = &self.typed {
             let how_to_read = missing.unwrap_or_else(|| {
-                let id = &self.cut.id;
+                let id = &self.paging.id;
                 format!("To read it, call {READ_RESULT} with {{\"id\": \"{id}\", \"page\": 1}}, or with \"grep\" or \"tail\".")
             });
             let structured = self.result.raw("structuredContent").unwrap_or_default();
@@ -118,18 +115,16 @@ impl Paged {
     }
 
     fn first_footer(&self, missing: Option<&str>) -> String {
-        let (id, summary) = (&self.cut.id, &self.summary);
+        let Self { paging: Paging { id, .. }, summary, .. } = self;
         let heading = pages::heading(1, self.pages.len(), self.layout.sources.label_at(0));
         match (self.pages.len(), missing) {
             (1, Some(_)) => format!("{heading}: the end.]"),
             (1, None) => format!("{heading}: the end. {READ_RESULT} has it as {{\"id\": \"{id}\"}}.]"),
             (_, Some(missing)) => format!("{heading}. {summary} {missing}]"),
-            (_, None) => {
-                let next = pages::next(json!({"id": id}), 2);
-                format!(
-                    "{heading}. {summary} To search it, add \"grep\", \"head\" or \"tail\" in place of \"page\". {next}"
-                )
-            }
+            (_, None) => format!(
+                "{heading}. {summary} To search it, add \"grep\", \"head\" or \"tail\" in place of \"page\". {}",
+                pages::next(json!({"id": id}), 2)
+            ),
         }
     }
 }
@@ -138,10 +133,7 @@ impl Paged {
 fn summary(whole: &str, shape_bytes: usize) -> String {
     let size =
         format!("The whole is {} bytes in {}", whole.len(), text::count(whole.lines().count(), "line"));
-    match Sample::of(whole, SHAPE_ITEMS).filter(|sample| !matches!(sample, Sample::Whole(_))) {
-        Some(sample) => {
-            format!("{size} of JSON: {}.", schema::outline(&schema::infer(&sample, true), shape_bytes))
-        }
-        None => size + ".",
-    }
+    let sample = Sample::of(whole, SHAPE_ITEMS).filter(|sample| !matches!(sample, Sample::Whole(_)));
+    let Some(sample) = sample else { return size + "." };
+    format!("{size} of JSON: {}.", schema::outline(&schema::infer(&sample, true), shape_bytes))
 }

@@ -48,16 +48,16 @@ impl Rates {
         if self.overdue.lock().as_ref().is_some_and(|count| !count.is_finished()) {
             return None;
         }
-        let (store, name) = (self.store.clone(), token.clone());
+        let store = self.store.clone();
+        let name = token.clone();
         let mut count = tokio::task::spawn_blocking(move || store.spend(&name, rate, requests).ok()?);
         let Ok(counted) = tokio::time::timeout(STORE_TIMEOUT, &mut count).await else {
             *self.overdue.lock() = Some(count);
             return None;
         };
         let wait = counted.ok()??;
-        self.full_at
-            .lock()
-            .insert(token, Instant::now() + wait + rate.period.saturating_sub(rate.price(requests)));
+        let full_at = Instant::now() + wait + rate.period.saturating_sub(rate.price(requests));
+        self.full_at.lock().insert(token, full_at);
         Some(wait)
     }
 }

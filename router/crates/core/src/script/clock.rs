@@ -28,9 +28,8 @@ impl Clock {
     pub fn offer(&mut self, limit: usize) -> i64 {
         let next = || self.readings.get(self.used).copied().unwrap_or_else(toolsift_store::now);
         self.offered = (self.used < limit).then(next);
-        self.offered
-            .or_else(|| self.readings[..self.used].last().copied())
-            .unwrap_or_else(toolsift_store::now)
+        let time = self.offered.or_else(|| self.readings[..self.used].last().copied());
+        time.unwrap_or_else(toolsift_store::now)
     }
 
     /// Records that the script read the time that its turn was offered.

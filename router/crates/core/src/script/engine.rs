@@ -19,7 +19,7 @@ use super::protocol::{End, Start, Turn};
 pub const ARGUMENT: &str = "--run-script";
 const PRELUDE: &str = include_str!("prelude.js");
 /// The name of the global object through which the engine calls the prelude's functions.
-const HOST: &str = "__toolsift";
+const ENTRY_POINTS: &str = "__toolsift";
 const SCRIPT_STACK: usize = 4 << 20;
 const WATCH_EVERY: Duration = Duration::from_millis(100);
 /// The number of digits in the largest integer that a JavaScript number holds exactly.
@@ -46,13 +46,13 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn say(line: &str) -> Result<()> {
+fn send_line(line: &str) -> Result<()> {
     let mut output = std::io::stdout().lock();
     Ok(writeln!(output, "{line}").and_then(|()| output.flush())?)
 }
 
 fn finish(end: End) -> Result<()> {
-    say(&serde_json::to_string(&Turn { end: Some(end), ..Turn::default() })?)
+    send_line(&serde_json::to_string(&Turn { end: Some(end), ..Turn::default() })?)
 }
 
 fn run() -> Result<()> {
@@ -63,45 +63,46 @@ fn run() -> Result<()> {
     runtime.set_memory_limit(limits::SCRIPT_MEMORY);
     runtime.set_max_stack_size(SCRIPT_STACK);
     runtime.set_host_promise_rejection_tracker(Some(Box::new(|ctx, promise, reason, is_handled| {
-        let _ = host(&ctx, "rejected").and_then(|note| note.call::<_, ()>((promise, reason, is_handled)));
+        let _ =
+            entry_point(&ctx, "rejected").and_then(|note| note.call::<_, ()>((promise, reason, is_handled)));
     })));
     let context = Context::full(&runtime)?;
-    let outcome = context
-        .with(|ctx| converse(&ctx, start, lines).catch(&ctx).or_else(|thrown| finish(failure(&thrown))));
+    let outcome = context.with(|ctx| {
+        exchange_turns(&ctx, start, lines).catch(&ctx).or_else(|thrown| finish(failure(&thrown)))
+    });
     // The process exits next, so freeing each JavaScript object would only waste time.
     std::mem::forget((context, runtime));
     outcome
 }
 
-fn host<'js>(ctx: &Ctx<'js>, name: &str) -> rquickjs::Result<Function<'js>> {
-    ctx.globals().get::<_, Object>(HOST)?.get(name)
+fn entry_point<'js>(ctx: &Ctx<'js>, name: &str) -> rquickjs::Result<Function<'js>> {
+    ctx.globals().get::<_, Object>(ENTRY_POINTS)?.get(name)
 }
 
 fn evaluate<'js>(ctx: &Ctx<'js>, filename: &str, source: String) -> rquickjs::Result<Function<'js>> {
     let mut options = EvalOptions::default();
-    (options.filename, options.strict) = (Some(filename.into()), false);
+    options.filename = Some(filename.into());
+    options.strict = false;
     ctx.eval_with_options(source, options)
 }
 
-fn converse(ctx: &Ctx, start: Start, mut lines: impl Iterator<Item = String>) -> rquickjs::Result<()> {
-    let ways_in: Object = evaluate(ctx, "toolsift", PRELUDE.into())?.call((
-        start.seed | 1,
-        start.began as f64,
-        start.now as f64,
-    ))?;
-    ctx.globals().prop(HOST, ways_in)?;
-    // The code starts on line 1.
+/// Starts the script, and exchanges turns with toolsift until toolsift closes the pipe.
+fn exchange_turns(ctx: &Ctx, start: Start, mut lines: impl Iterator<Item = String>) -> rquickjs::Result<()> {
+    let prelude = evaluate(ctx, "toolsift", PRELUDE.into())?;
+    let entry_points: Object = prelude.call((start.seed | 1, start.began as f64, start.now as f64))?;
+    ctx.globals().prop(ENTRY_POINTS, entry_points)?;
+    // The wrapper adds no line before the code, so that errors carry the model's own line numbers.
     let script = evaluate(ctx, "script", format!("(async function () {{{}\n}})", start.code))?;
-    host(ctx, "start")?.call::<_, ()>((script,))?;
+    entry_point(ctx, "start")?.call::<_, ()>((script,))?;
     loop {
         if let Err(error) = ctx.drain_jobs() {
             return Err(ctx.throw(error.into_value(ctx)?));
         }
-        let turn: String = host(ctx, "turn")?.call(())?;
-        let Some(line) = say(&turn).ok().and_then(|()| lines.next()) else { return Ok(()) };
+        let turn: String = entry_point(ctx, "turn")?.call(())?;
+        let Some(line) = send_line(&turn).ok().and_then(|()| lines.next()) else { return Ok(()) };
         let has_long_numbers =
             line.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() >= SAFE_DIGITS);
-        host(ctx, "settle")?.call::<_, ()>((line, has_long_numbers))?;
+        entry_point(ctx, "settle")?.call::<_, ()>((line, has_long_numbers))?;
     }
 }
 

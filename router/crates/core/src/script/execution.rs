@@ -13,84 +13,82 @@ use toolsift_util::{fingerprint, limits};
 
 use super::{
     Ended, Script, Stop,
-    journal::Journal,
-    memory::Step,
+    details::Step,
+    journal::ScriptJournal,
     process::Process,
-    protocol::{Ask, End, Kind, Outcome, Settled, Start},
+    protocol::{End, Settled, Start, StepKind, StepOutcome, StepRequest},
 };
 use crate::{
-    call::{Call, Calls, Via},
+    call::{self, Call, Via},
     catalog::Tool,
-    runs::Lease,
-    script_run::ScriptRun,
+    runs::RunLease,
+    script_context::ScriptContext,
 };
 
 /// Performs a script's steps, with the permissions of the script's caller.
-pub trait Host: Sync {
+pub trait ScriptBackend: Sync {
     /// Returns the tool that `name` refers to.
     fn resolve(&self, name: &str) -> impl Future<Output = Option<Arc<Tool>>> + Send;
     /// Calls a tool, and returns the outcome and the state that the step's run ends in.
-    fn call(&self, call: Call) -> impl Future<Output = (Outcome, State)> + Send;
+    fn call(&self, call: Call) -> impl Future<Output = (StepOutcome, State)> + Send;
     /// Reads the long or slow result with this `id`.
-    fn result(&self, id: String) -> impl Future<Output = Outcome> + Send;
+    fn result(&self, id: String) -> impl Future<Output = StepOutcome> + Send;
 }
 
 /// A finished step: the script's id for the step, the step itself, and its outcome.
-type Answered = (u64, Step, Outcome);
+type FinishedStep = (u64, Step, StepOutcome);
 
 pub struct Execution<'a, H> {
-    host: &'a H,
-    journal: Journal,
-    script: Arc<ScriptRun>,
+    backend: &'a H,
+    journal: ScriptJournal,
+    script: Arc<ScriptContext>,
     output_bytes: usize,
     /// The requested steps whose results an earlier attempt stored, with the script's id for each.
-    known: Vec<(u64, Step)>,
+    replayed: Vec<(u64, Step)>,
     /// The requested steps that have not started yet.
-    queue: VecDeque<(Ask, Step)>,
-    writes: FuturesUnordered<BoxFuture<'a, Answered>>,
-    reads: FuturesUnordered<BoxFuture<'a, Answered>>,
-    timers: FuturesUnordered<BoxFuture<'a, Answered>>,
+    queue: VecDeque<(StepRequest, Step)>,
+    writes: FuturesUnordered<BoxFuture<'a, FinishedStep>>,
+    reads: FuturesUnordered<BoxFuture<'a, FinishedStep>>,
+    timers: FuturesUnordered<BoxFuture<'a, FinishedStep>>,
     reused: Vec<Run>,
     last: Option<Json>,
     /// The total size of the arguments and results of the script's steps so far.
     bytes: usize,
 }
 
-impl<'a, H: Host> Execution<'a, H> {
-    pub fn new(host: &'a H, journal: Journal, Script { code, output_bytes, .. }: &Script) -> Self {
+impl<'a, H: ScriptBackend> Execution<'a, H> {
+    pub fn new(backend: &'a H, journal: ScriptJournal, Script { code, output_bytes, .. }: &Script) -> Self {
         let run = &journal.lease.run;
         let key = run.key.clone().unwrap_or_default();
         let script =
-            ScriptRun { key, identity: run.identity.clone(), code: code.clone(), ..ScriptRun::default() }
-                .into();
-        let (known, queue, writes, reads, timers, reused, last, bytes) = Default::default();
+            ScriptContext { key, identity: run.identity.clone(), code: code.clone(), ..Default::default() };
         Self {
-            host,
+            backend,
             journal,
-            script,
+            script: script.into(),
             output_bytes: *output_bytes,
-            known,
-            queue,
-            writes,
-            reads,
-            timers,
-            reused,
-            last,
-            bytes,
+            replayed: Vec::new(),
+            queue: VecDeque::new(),
+            writes: FuturesUnordered::new(),
+            reads: FuturesUnordered::new(),
+            timers: FuturesUnordered::new(),
+            reused: Vec::new(),
+            last: None,
+            bytes: 0,
         }
     }
 
     /// Runs the script to its end. However it ends, writes that were already sent are awaited, so that their
     /// outcome is known.
     pub async fn finish(mut self) -> Ended {
-        let ((end, timers), stop) = match self.converse().await {
+        let ((end, timers), stop) = match self.exchange_turns().await {
             Ok(end) => (end, None),
             Err(error) => ((End::failed(format!("{error:#}")), 0), error.downcast().ok()),
         };
         self.reads.clear();
         self.script.ended.cancel();
         while let Some((_, step, _)) = self.writes.next().await {
-            self.journal.note(&step);
+            self.journal.note_end(&step);
         }
         let progress = self.journal.close(&end).await;
         Ended { end, stop, reused: self.reused, last: self.last, timers, progress }
@@ -98,28 +96,25 @@ impl<'a, H: Host> Execution<'a, H> {
 
     /// Exchanges turns with the script's process. Returns how the script ended, and how many of its timers
     /// had not fired.
-    async fn converse(&mut self) -> Result<(End, usize)> {
+    async fn exchange_turns(&mut self) -> Result<(End, usize)> {
         let mut process = Process::spawn().await?;
-        let (seed, began) = (self.journal.memory.seed, self.journal.lease.run.created_at);
-        let mut turn = process
-            .turn(&Start { code: self.script.code.clone(), seed, began, now: self.journal.time() })
-            .await?;
+        let seed = self.journal.details.seed;
+        let began = self.journal.lease.run.created_at;
+        let start = Start { code: self.script.code.clone(), seed, began, now: self.journal.time() };
+        let mut turn = process.turn(&start).await?;
         let deadline = tokio::time::Instant::now() + limits::CALL_DURATION;
         let mut steps = 0;
         loop {
             if let Some(end) = turn.end {
                 let is_too_long = matches!(&end, End::Returned(Some(text)) if text.len() > self.output_bytes);
-                ensure!(
-                    !is_too_long,
-                    "what it returned is past the limit of {} MiB; return less",
-                    self.output_bytes >> 20
-                );
+                let mebibytes = self.output_bytes >> 20;
+                ensure!(!is_too_long, "what it returned is past the limit of {mebibytes} MiB; return less");
                 return Ok((end, turn.timers));
             }
             if turn.has_read_clock {
-                self.journal.memory.clock.note_reading();
+                self.journal.details.clock.note_reading();
             }
-            self.journal.memory.clock.has_drawn = turn.has_drawn;
+            self.journal.details.clock.has_drawn = turn.has_drawn;
             steps += turn.asks.len();
             ensure!(steps <= limits::SCRIPT_CALLS, "it is past the limit of {} calls", limits::SCRIPT_CALLS);
             for ask in turn.asks {
@@ -129,7 +124,7 @@ impl<'a, H: Host> Execution<'a, H> {
                 bail!("it is past the limit of {}", humantime::format_duration(limits::CALL_DURATION));
             };
             let (id, outcome) = answered?;
-            if let Outcome::Value(value) = &outcome {
+            if let StepOutcome::Value(value) = &outcome {
                 self.count(value.text().len())?;
                 // A seal is the placeholder for a secret in stored text. The script might send the seal to a
                 // tool as if it were the secret.
@@ -139,7 +134,7 @@ impl<'a, H: Host> Execution<'a, H> {
                 );
             }
             turn = process.turn(&Settled { id, now: self.journal.time(), outcome: &outcome }).await?;
-            if let Outcome::Value(value) = outcome {
+            if let StepOutcome::Value(value) = outcome {
                 self.last = Some(value).filter(|value| !value.is_null()).or(self.last.take());
             }
         }
@@ -147,32 +142,30 @@ impl<'a, H: Host> Execution<'a, H> {
 
     fn count(&mut self, bytes: usize) -> Result<()> {
         self.bytes += bytes;
-        let limit = limits::SCRIPT_TRAFFIC;
-        ensure!(
-            self.bytes <= limit,
-            "its calls' arguments and results are past the limit of {} MiB",
-            limit >> 20
-        );
+        let mebibytes = limits::SCRIPT_TRAFFIC >> 20;
+        if self.bytes > limits::SCRIPT_TRAFFIC {
+            bail!("its calls' arguments and results are past the limit of {mebibytes} MiB");
+        }
         Ok(())
     }
 
     /// Looks a requested step up in the journal, and schedules it to be run or replayed.
-    async fn accept(&mut self, mut ask: Ask) -> Result<()> {
+    async fn accept(&mut self, mut ask: StepRequest) -> Result<()> {
         self.count(ask.name.len() + ask.arguments.text().len())?;
-        let tool = if ask.kind == Kind::Call { self.host.resolve(&ask.name).await } else { None };
+        let tool = if ask.kind == StepKind::Call { self.backend.resolve(&ask.name).await } else { None };
         let step = match &tool {
             Some(tool) => {
                 ask.name.clone_from(&tool.name);
-                let forwarded = Calls::as_forwarded(tool, &ask.arguments);
+                let forwarded = call::as_forwarded(tool, &ask.arguments);
                 let arguments = forwarded.as_ref().unwrap_or(&ask.arguments);
                 self.journal.next_step(tool.fingerprint_of(arguments), Some((tool, arguments)))
             }
             None => self.journal.next_step(fingerprint(json!([ask.kind, ask.name])), None),
         };
         match step.run.state {
-            State::Pending if ask.kind == Kind::Timer => self.timers.push(self.perform(ask, step, None)),
+            State::Pending if ask.kind == StepKind::Timer => self.timers.push(self.perform(ask, step, None)),
             State::Pending => self.queue.push_back((ask, step)),
-            State::Done | State::Failed => self.known.push((ask.id, step)),
+            State::Done | State::Failed => self.replayed.push((ask.id, step)),
             _ => bail!(Stop::UnknownOutcome(step.run.summary)),
         }
         Ok(())
@@ -180,10 +173,10 @@ impl<'a, H: Host> Execution<'a, H> {
 
     /// Returns the next result for the script. Results from earlier attempts come first and in their original
     /// order, because later calls may depend on that order.
-    async fn next(&mut self) -> Result<(u64, Outcome)> {
-        let first = (0..self.known.len())
-            .min_by_key(|&index| self.known[index].1.place.position.unwrap_or(usize::MAX));
-        let (id, step, outcome) = match first.map(|index| self.known.remove(index)) {
+    async fn next(&mut self) -> Result<(u64, StepOutcome)> {
+        let first = (0..self.replayed.len())
+            .min_by_key(|&index| self.replayed[index].1.details.position.unwrap_or(usize::MAX));
+        let (id, step, outcome) = match first.map(|index| self.replayed.remove(index)) {
             Some((id, mut step)) => {
                 let outcome = serde_json::from_str(&std::mem::take(&mut step.run.result))?;
                 self.reused.push(step.run.clone());
@@ -202,11 +195,11 @@ impl<'a, H: Host> Execution<'a, H> {
         // An unknown outcome stops the script. If the script could catch the error, its retry could make the
         // write twice.
         if step.run.state == State::Unknown {
-            self.journal.note(&step);
-            let Outcome::Error(cause) = outcome else { bail!(Stop::UnknownOutcome(step.run.summary)) };
+            self.journal.note_end(&step);
+            let StepOutcome::Error(cause) = outcome else { bail!(Stop::UnknownOutcome(step.run.summary)) };
             return Err(anyhow::anyhow!(cause).context(Stop::UnknownOutcome(step.run.summary)));
         }
-        self.journal.answer(step);
+        self.journal.note_delivery(step);
         Ok((id, outcome))
     }
 
@@ -215,7 +208,8 @@ impl<'a, H: Host> Execution<'a, H> {
         let (writes, reads): (Vec<_>, Vec<_>) =
             self.queue.drain(..free.min(self.queue.len())).partition(|(_, step)| step.run.is_call());
         if !writes.is_empty() {
-            let leases = self.journal.begin(&writes.iter().map(|(_, step)| step).collect::<Vec<_>>()).await?;
+            let leases =
+                self.journal.begin_writes(&writes.iter().map(|(_, step)| step).collect::<Vec<_>>()).await?;
             for ((ask, step), lease) in writes.into_iter().zip(leases) {
                 self.writes.push(self.perform(ask, step, Some(lease.into())));
             }
@@ -227,32 +221,34 @@ impl<'a, H: Host> Execution<'a, H> {
     }
 
     /// Returns the future that performs a step. A call without a `lease` may only use a read-only tool.
-    fn perform(&self, ask: Ask, mut step: Step, lease: Option<Arc<Lease>>) -> BoxFuture<'a, Answered> {
-        let (host, script) = (self.host, self.script.clone());
+    fn perform(
+        &self,
+        ask: StepRequest,
+        mut step: Step,
+        lease: Option<Arc<RunLease>>,
+    ) -> BoxFuture<'a, FinishedStep> {
+        let backend = self.backend;
+        let script = self.script.clone();
         let perform = async move {
             let (outcome, state) = match ask.kind {
-                Kind::Call => {
+                StepKind::Call => {
                     let via = if lease.is_some() { Via::Name } else { Via::ReadOnlyName };
-                    host.call(Call {
-                        script: Some(script),
-                        step: lease.clone(),
-                        ..Call::new(ask.name, ask.arguments, via)
-                    })
-                    .await
+                    let call = Call::new(ask.name, ask.arguments, via);
+                    backend.call(Call { script: Some(script), step: lease.clone(), ..call }).await
                 }
-                Kind::Result => (host.result(ask.name).await, State::Done),
-                Kind::Timer => {
+                StepKind::Result => (backend.result(ask.name).await, State::Done),
+                StepKind::Timer => {
                     tokio::time::sleep(Duration::from_millis(ask.name.parse().unwrap_or(u64::MAX))).await;
-                    (Outcome::Value(Json::default()), State::Done)
+                    (StepOutcome::Value(Json::default()), State::Done)
                 }
             };
             let result = serde_json::to_string(&outcome).unwrap_or_default();
-            match lease {
-                Some(lease) => {
-                    step.run.state = state;
-                    lease.end(state, result).await;
-                }
-                None => (step.run.state, step.run.result) = (State::Done, result),
+            if let Some(lease) = lease {
+                step.run.state = state;
+                lease.end(state, result).await;
+            } else {
+                step.run.state = State::Done;
+                step.run.result = result;
             }
             (ask.id, step, outcome)
         };

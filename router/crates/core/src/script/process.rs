@@ -42,7 +42,9 @@ impl Process {
     pub async fn turn(&mut self, message: &impl Serialize) -> Result<Turn> {
         let mut line = serde_json::to_vec(message)?;
         // A tool's JSON is embedded as it was written, and its line breaks would split the one-line message.
-        line.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
+        for byte in line.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')) {
+            *byte = b' ';
+        }
         line.push(b'\n');
         // A failed write is ignored, because a process that has exited may have left the reason on its
         // stdout.

@@ -24,13 +24,13 @@ pub struct Start {
 pub struct Settled<'a> {
     pub id: u64,
     pub now: i64,
-    pub outcome: &'a Outcome,
+    pub outcome: &'a StepOutcome,
 }
 
 /// The value that awaiting a step returns, or the message of the error that it throws.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum StepOutcome {
     Value(Json),
     Error(String),
 }
@@ -38,7 +38,7 @@ pub enum Outcome {
 /// What a script did between two messages from toolsift.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Turn {
-    pub asks: Vec<Ask>,
+    pub asks: Vec<StepRequest>,
     /// True if the script used `Date`, `performance.now` or `Math.random` in this turn.
     pub has_read_clock: bool,
     /// True if the script has used `Math.random`, in this turn or an earlier one.
@@ -50,9 +50,9 @@ pub struct Turn {
 
 /// A script's request for a step.
 #[derive(Serialize, Deserialize)]
-pub struct Ask {
+pub struct StepRequest {
     pub id: u64,
-    pub kind: Kind,
+    pub kind: StepKind,
     /// The tool's name, the stored result's id, or the timer's delay in milliseconds, depending on `kind`.
     pub name: String,
     pub arguments: Json,
@@ -60,7 +60,7 @@ pub struct Ask {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum StepKind {
     Call,
     Result,
     Timer,

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use toolsift_protocol::{wire, wire::Object};
+use toolsift_protocol::wire::{self, Object};
 
-use crate::approvals::{Answer, Card, Extent, HOLDS_SECRET, Request};
+use crate::approvals::{Answer, Card, Extent, HOLDS_SECRET, Prompt};
 
 /// The least time in which a person can read an approval form and decline it. A faster decline comes from a
 /// host that has no user to ask.
 const READING_TIME: Duration = Duration::from_millis(700);
 
-pub fn question(Request { card, arguments, .. }: &Request) -> Object {
+/// Returns the params of the `elicitation/create` request that asks the user to approve a call.
+pub fn question(Prompt { card, arguments }: &Prompt) -> Object {
     let mut fields = json!({"approve": {"type": "boolean", "title": "Run it", "default": true}});
     let extents: Vec<_> = Extent::offered(card).map(Extent::name).collect();
     if extents.len() > 1 {

@@ -11,17 +11,20 @@ use toolsift_protocol::{
 use toolsift_util::limits;
 
 use super::{
-    super::{Mistake, verdict::nothing_fits},
-    IN_FULL, INSTRUCTION_BYTES, SHAPE_BYTES, Searched, footer, instructions, list_servers, request, returns,
+    super::verdict::nothing_fits, CompletedSearch, IN_FULL, INSTRUCTION_BYTES, SHAPE_BYTES, footer,
+    instructions, list_servers, request, returns,
 };
 use crate::{catalog::Tool, router::Router};
 
-/// Without a `limit`, a search offers this many hits: those with [`NEAR_BEST`] of the best score.
+/// The fewest and the most hits that a search without a `limit` offers as tools.
 const OFFERED: RangeInclusive<usize> = 3..=8;
+/// The fraction of the best score that a hit needs in order to be offered beyond the minimum.
 const NEAR_BEST: f32 = 0.8;
-/// The hits after those are only named, down to this rank.
+/// How many tools a search without a `limit` ranks. Hits that are not offered as tools are only named.
 const DEPTH: usize = 12;
-const COMPANIONS: usize = 2;
+/// The most companions that are offered with the best hit. A companion is a tool that the hit needs, for
+/// example to look up an id.
+const MAX_COMPANIONS: usize = 2;
 
 pub struct Shortlist {
     /// The tools to give the agent, best first.
@@ -42,12 +45,10 @@ pub async fn run(
 ) -> Shortlist {
     let searched = match request::search(router, caller, arguments, DEPTH).await {
         Ok(searched) => searched,
-        Err(Mistake(message)) => {
-            return Shortlist { tools: Vec::new(), is_doubtful: true, reply: Payload::error(message) };
-        }
+        Err(error) => return Shortlist { tools: Vec::new(), is_doubtful: true, reply: error.into_result() },
     };
-    let (tools, Searched { catalog, query, server, found, notes, .. }) =
-        (choose(router, &searched).await, searched);
+    let tools = choose(router, &searched).await;
+    let CompletedSearch { catalog, query, server, found, notes, .. } = searched;
     let mut text = match &found {
         Some(found) => {
             router.searcher.remember_search(caller, &query, found);
@@ -61,20 +62,16 @@ pub async fn run(
         let shapes =
             if catalog.settings.scripts { router.shapes.of(caller, &first).await } else { <_>::default() };
         text += "You can now call:\n";
-        text.extend(tools.iter().map(|tool| {
-            format!("- {}\n{}", spell(&tool.name), returns(shapes.get(&tool.name), SHAPE_BYTES))
-        }));
+        for tool in &tools {
+            text += &format!("- {}\n{}", spell(&tool.name), returns(shapes.get(&tool.name), SHAPE_BYTES));
+        }
         let further = found.iter().flat_map(|found| &found.hits).map(|hit| hit.tool.name.as_str());
         let further: Vec<_> = further.filter(|name| tools.iter().all(|tool| tool.name != *name)).collect();
         if !further.is_empty() {
             text += &format!("For one of these, search for its name: {}\n", further.join(", "));
         }
-        let unlisted = server
-            .iter()
-            .filter(|_| found.is_none())
-            .flat_map(|server| catalog.tools_of(server))
-            .skip(tools.len())
-            .count();
+        let listed_server = server.as_ref().filter(|_| found.is_none());
+        let unlisted = listed_server.map_or(0, |server| catalog.tools_of(server).skip(tools.len()).count());
         if unlisted > 0 {
             text += &format!("… and {unlisted} more. Give a query to find them.\n");
         }
@@ -90,17 +87,14 @@ pub async fn run(
 /// Runs an earlier search again to recover its tools, when its reply is not available. Nothing is learned
 /// from the repeat.
 pub async fn repeat(router: &Router, caller: &Caller, arguments: &Object) -> Vec<Arc<Tool>> {
-    match request::search(router, caller, arguments, DEPTH).await {
-        Ok(searched) => choose(router, &searched).await,
-        Err(_) => Vec::new(),
-    }
+    let Ok(searched) = request::search(router, caller, arguments, DEPTH).await else { return Vec::new() };
+    choose(router, &searched).await
 }
 
-/// The hits and the best one's companions or, for an empty query, the server's tools.
-async fn choose(
-    router: &Router,
-    Searched { catalog, server, found, limit, .. }: &Searched,
-) -> Vec<Arc<Tool>> {
+/// Chooses the tools to offer: the top hits and the best hit's companions or, for an empty query, the tools
+/// of the requested server.
+async fn choose(router: &Router, searched: &CompletedSearch) -> Vec<Arc<Tool>> {
+    let CompletedSearch { catalog, server, found, limit, .. } = searched;
     let Some(found) = found else {
         let own = server.iter().flat_map(|server| catalog.tools_of(server));
         return own.take(limit.unwrap_or(usize::MAX).min(limits::SEARCH_HITS)).cloned().collect();
@@ -112,7 +106,7 @@ async fn choose(
     if let Some(best) = tools.first().filter(|_| found.confident && limit.is_none()) {
         let mut companions = router.searcher.companions(catalog, best).await;
         companions.retain(|(_, companion)| tools.iter().all(|tool| tool.name != companion.name));
-        tools.extend(companions.into_iter().take(COMPANIONS).map(|(_, tool)| tool));
+        tools.extend(companions.into_iter().take(MAX_COMPANIONS).map(|(_, tool)| tool));
     }
     tools
 }

@@ -1,4 +1,5 @@
-//! What a model is told when its script has ended: the value, or the line and how far it got.
+//! Writes the reply for a script that has ended: its return value, or else where it failed, which writes ran
+//! and how to resume.
 
 use toolsift_protocol::{
     tool::schema,
@@ -7,16 +8,15 @@ use toolsift_protocol::{
 use toolsift_store::{Run, State};
 use toolsift_util::{limits, text};
 
-use crate::{
-    call::OTHER_SERVER,
-    script::{End, Ended, NotStarted, Progress, Stop},
-};
+use super::{End, Ended, NotStarted, ScriptProgress, Stop};
+use crate::call::OTHER_SERVER;
 
-/// These begin the advice to resume.
-pub const GO_ON: &str = "To go on from there";
-pub const IF_ASKED: &str = "Only if the user asks for it";
+/// The usual opening words of the advice on how to resume a script.
+pub const RESUME_INTRO: &str = "To go on from there";
+/// The opening words of the advice on how to resume, if the user declined one of the script's calls.
+pub const RESUME_INTRO_IF_DECLINED: &str = "Only if the user asks for it";
 const MESSAGE_BYTES: usize = 4_000;
-/// Of each kind, the last are shown.
+/// The most writes that a reply lists under one heading. The latest writes are the ones shown.
 const WRITES_SHOWN: usize = 10;
 
 pub fn not_started(why: NotStarted) -> String {
@@ -31,21 +31,22 @@ pub fn not_started(why: NotStarted) -> String {
     }
 }
 
-pub fn ended(Ended { end, stop, reused, last, timers, progress }: Ended, code: &str, go_on: &str) -> Payload {
-    let count =
-        |wanted: fn(State) -> bool| progress.writes.iter().filter(|(_, state)| wanted(*state)).count();
+/// Returns the reply for a script that ran. `go_on` is the opening of any advice on how to resume it.
+pub fn ended(ended: Ended, code: &str, resume_intro: &str) -> Payload {
+    let Ended { end, stop, reused, last, timers, progress } = ended;
+    let count = |wanted| progress.writes.iter().filter(|(_, state)| *state == wanted).count();
     let mut reply = match end {
         End::Returned(text) => {
             let mut reply = Payload::text(text.unwrap_or_else(|| {
                 format!(
                     "The script ran to its end, with {} completed, and returned undefined. Only a return in the code's top level is shown, and console is not.{}",
-                    text::count(count(|state| state == State::Done), "write"),
+                    text::count(count(State::Done), "write"),
                     last_value(last.as_ref()),
                 )
             }));
-            if count(|state| state == State::Cancelled) > 0 {
-                reply.append_text(&describe_with(&progress, go_on));
-            } else if count(|state| state == State::Unknown) > 0 {
+            if count(State::Cancelled) > 0 {
+                reply.append_text(&describe_with(&progress, resume_intro));
+            } else if count(State::Unknown) > 0 {
                 reply.append_text(&list(&progress.writes));
             }
             if timers > 0 {
@@ -65,31 +66,28 @@ pub fn ended(Ended { end, stop, reused, last, timers, progress }: Ended, code: &
                     list(&progress.writes),
                     resume_with(&progress.key, "To go on with the unfinished work")
                 ),
-                _ => describe_with(&progress, go_on),
+                _ => describe_with(&progress, resume_intro),
             };
-            let place = place(&stack, code).unwrap_or_default();
-            Payload::error(format!(
-                "The script stopped{place}: {}\n\n{advice}",
-                explain(&message, last.as_ref())
-            ))
+            let location = location(&stack, code).unwrap_or_default();
+            let message = explain(&message, last.as_ref());
+            Payload::error(format!("The script stopped{location}: {message}\n\n{advice}"))
         }
     };
-    if let Some(note) = reuse(&reused) {
+    if let Some(note) = reuse_note(&reused) {
         reply.append_text(&note);
     }
     reply
 }
 
 /// Returns a note on the steps whose results came from an earlier attempt, or `None` if there were none.
-fn reuse(steps: &[Run]) -> Option<String> {
+fn reuse_note(steps: &[Run]) -> Option<String> {
     let writes: Vec<_> = steps.iter().filter(|step| step.is_call()).map(|write| &write.summary).collect();
     // A step without a server's identity, such as a timer, does not count as a read.
     let reads = steps.iter().filter(|step| !step.is_call() && !step.identity.is_empty()).count();
     let counts = format!("{} and {}", text::count(reads, "read"), text::count(writes.len(), "write"));
-    let note = format!(
-        "Reused from an earlier run with this key, and not run again: {counts}.\n{}",
-        bullets(&writes)
-    );
+    let writes_list = bullets(&writes);
+    let note =
+        format!("Reused from an earlier run with this key, and not run again: {counts}.\n{writes_list}");
     (reads + writes.len() > 0).then_some(note)
 }
 
@@ -116,15 +114,14 @@ fn explain(message: &str, last: Option<&Json>) -> String {
 
 /// Returns the number of the script's line that `stack` points to, with an excerpt of the code around the
 /// column.
-fn place(stack: &str, code: &str) -> Option<String> {
+fn location(stack: &str, code: &str) -> Option<String> {
     const SHOWN: usize = 100;
-    let mut numbers = stack
-        .split("script:")
-        .nth(1)?
-        .split(|c: char| !c.is_ascii_digit())
-        .map(|digits| digits.parse::<usize>().ok());
+    let position = stack.split("script:").nth(1)?;
+    let mut numbers =
+        position.split(|c: char| !c.is_ascii_digit()).map(|digits| digits.parse::<usize>().ok());
     let number = numbers.next()??.clamp(1, code.lines().count());
-    let (line, column) = (code.lines().nth(number - 1)?, numbers.next().flatten().unwrap_or(0));
+    let line = code.lines().nth(number - 1)?;
+    let column = numbers.next().flatten().unwrap_or(0);
     let start =
         line.floor_char_boundary(column.saturating_sub(SHOWN * 2 / 3).min(line.len().saturating_sub(SHOWN)));
     Some(format!(" at line {number} ({})", text::excerpt(&line[start..], SHOWN)))
@@ -140,12 +137,12 @@ fn last_value(value: Option<&Json>) -> String {
     value.filter(|value| value.text().len() <= limits::QUEUE_BYTES).and_then(describe).unwrap_or_default()
 }
 
-/// Which writes completed, and how to go on.
-pub fn describe(progress: &Progress) -> String {
-    describe_with(progress, GO_ON)
+/// Describes which writes of a stored `script` completed, and how to resume the script.
+pub fn describe(script: &Run, steps: &[Run]) -> String {
+    describe_with(&ScriptProgress::new(script, steps), RESUME_INTRO)
 }
 
-fn describe_with(Progress { key, writes }: &Progress, go_on: &str) -> String {
+fn describe_with(ScriptProgress { key, writes }: &ScriptProgress, resume_intro: &str) -> String {
     if writes.is_empty() {
         return "It changed nothing.".into();
     }
@@ -155,12 +152,12 @@ fn describe_with(Progress { key, writes }: &Progress, go_on: &str) -> String {
     } else {
         ""
     };
-    format!("{}{}{warning}", list(writes), resume_with(key, go_on))
+    format!("{}{}{warning}", list(writes), resume_with(key, resume_intro))
 }
 
-fn resume_with(key: &str, go_on: &str) -> String {
+fn resume_with(key: &str, resume_intro: &str) -> String {
     format!(
-        "{go_on}, send the whole script again, mended if need be, with \"idempotency_key\": {}. \
+        "{resume_intro}, send the whole script again, mended if need be, with \"idempotency_key\": {}. \
          A call with the same arguments as a completed one gives its first result, and does not run again.",
         text::printable_json(&key)
     )

@@ -10,7 +10,7 @@ use crate::catalog::Catalog;
 
 /// The state that a script keeps between attempts.
 #[derive(Serialize, Deserialize)]
-pub struct Memory {
+pub struct ScriptDetails {
     pub seed: u32,
     pub clock: Clock,
     /// True if the script was first sent without an idempotency key. Such a script may be a retry, so it must
@@ -22,7 +22,7 @@ pub struct Memory {
 
 /// What the journal stores about a step in order to replay it.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Place {
+pub struct StepDetails {
     /// The position of the step's result among all results that the script received. The stored value is
     /// `None` until a write may depend on the result.
     pub position: Option<usize>,
@@ -36,12 +36,12 @@ pub struct Place {
 #[derive(Clone)]
 pub struct Step {
     pub run: Run,
-    pub place: Place,
+    pub details: StepDetails,
 }
 
 impl Step {
-    pub fn of(run: Run) -> Self {
-        Self { place: serde_json::from_str(&run.details).unwrap_or_default(), run }
+    pub fn from_run(run: Run) -> Self {
+        Self { details: serde_json::from_str(&run.details).unwrap_or_default(), run }
     }
 
     pub fn key(&self) -> String {
@@ -50,7 +50,7 @@ impl Step {
 
     /// Returns the step's run with its details filled in, ready to be stored.
     pub fn stored(&self) -> Run {
-        Run { details: json!(self.place).to_string(), ..self.run.clone() }
+        Run { details: json!(self.details).to_string(), ..self.run.clone() }
     }
 }
 
@@ -59,7 +59,7 @@ pub fn is_known(step: &Run, catalog: &Catalog) -> bool {
     step.identity.is_empty() || catalog.has_identity(&step.identity)
 }
 
-impl Memory {
+impl ScriptDetails {
     pub fn new(is_keyless: bool) -> Self {
         Self { seed: fastrand::u32(1..), clock: Clock::default(), is_keyless, stopped_by: None }
     }
@@ -73,11 +73,12 @@ impl Memory {
         }
         let mut writes = store.steps(&other)?;
         writes.retain(|step| step.is_call() && step.state.may_have_run() && is_known(step, catalog));
-        let adopt = |Step { run, place }| {
+        let adopt = |Step { run, details }| {
             let state = if run.state == State::Done { State::Done } else { State::Unknown };
-            let details = json!(Place { likeness: place.likeness, ..Place::default() }).to_string();
-            Run { id: toolsift_store::new_id(), parent: script.id.clone(), state, details, ..run }
+            let json =
+                json!(StepDetails { likeness: details.likeness, ..StepDetails::default() }).to_string();
+            Run { id: toolsift_store::new_id(), parent: script.id.clone(), state, details: json, ..run }
         };
-        store.add_runs(&writes.into_iter().map(Step::of).map(adopt).collect::<Vec<_>>()).map(|()| true)
+        store.add_runs(&writes.into_iter().map(Step::from_run).map(adopt).collect::<Vec<_>>()).map(|()| true)
     }
 }

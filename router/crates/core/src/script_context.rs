@@ -5,13 +5,13 @@ use tokio_util::sync::CancellationToken;
 use toolsift_util::text;
 
 /// The most bytes of a script's code that an approval request shows.
-const SHOWN_BYTES: usize = 4_000;
+const MAX_SHOWN_BYTES: usize = 4_000;
 /// How many of the quoted words in a script are tried as the names of tools.
-const QUOTED_NAMES: usize = 200;
+const MAX_QUOTED_NAMES: usize = 200;
 
 /// A running script, as seen by the calls that it makes.
 #[derive(Default)]
-pub struct ScriptRun {
+pub struct ScriptContext {
     /// The script's idempotency key.
     pub key: String,
     /// A hash of the access token, the code, and the idempotency key if the caller chose one. Approvals "for
@@ -24,14 +24,14 @@ pub struct ScriptRun {
     pub asking: tokio::sync::Mutex<()>,
 }
 
-impl ScriptRun {
+impl ScriptContext {
     /// Returns the start of the script's code, escaped for display in an approval request.
     pub fn shown(&self) -> String {
-        let start = &self.code[..self.code.floor_char_boundary(SHOWN_BYTES)];
+        let start = &self.code[..self.code.floor_char_boundary(MAX_SHOWN_BYTES)];
         let mut shown = text::escape_unprintable(start.replace('\t', "  ").replace("\r\n", "\n").trim());
-        shown.extend(
-            (start.len() < self.code.len()).then(|| format!("\n… ({} bytes in all)", self.code.len())),
-        );
+        if start.len() < self.code.len() {
+            shown += &format!("\n… ({} bytes in all)", self.code.len());
+        }
         shown
     }
 
@@ -42,6 +42,6 @@ impl ScriptRun {
         let names = pieces()
             .zip(pieces().skip(1))
             .filter(|(before, word)| before.trim_end().ends_with("call(") || word.contains("__"));
-        names.map(|(_, word)| word).collect::<IndexSet<_>>().into_iter().take(QUOTED_NAMES)
+        names.map(|(_, word)| word).collect::<IndexSet<_>>().into_iter().take(MAX_QUOTED_NAMES)
     }
 }

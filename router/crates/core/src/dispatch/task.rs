@@ -1,21 +1,22 @@
-//! A job as an MCP task, in the form of the client's era.
+//! Presents a job as an MCP task, in the form that the client's protocol revision defines.
 
 use serde_json::{Value, json};
 use toolsift_protocol::{
     client::{Answer, Caller},
-    wire,
-    wire::{Era, Frame, Object, Payload, tasks},
+    wire::{self, Era, Frame, Object, Payload, tasks},
 };
 use toolsift_store::{RESULT_LIFE, State};
 use toolsift_util::text::timestamp;
 
-use super::job;
-use crate::{jobs::Job, router::Router};
+use crate::{
+    jobs::{Job, reply},
+    router::Router,
+};
 
 const POLL_MILLIS: u64 = 500;
 
-/// The reply to the call that became a task.
-pub fn created(job: &Job, era: Era) -> Payload {
+/// Returns the reply to a call that has become a task.
+pub(super) fn created(job: &Job, era: Era) -> Payload {
     let mut task = describe(job, era);
     match era {
         Era::Legacy => Payload::of(json!({"task": task})),
@@ -28,10 +29,11 @@ pub fn created(job: &Job, era: Era) -> Payload {
 
 /// Answers a request for a `tasks/` method, such as `tasks/get` or `tasks/cancel`.
 pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Object) -> Answer {
-    let (jobs, era) = (&router.jobs, caller.era());
+    let jobs = &router.jobs;
+    let era = caller.era();
     let id = params.get("taskId").and_then(Value::as_str).unwrap_or_default();
     let found = |job: anyhow::Result<Option<Job>>| {
-        let job = job.map_err(|error| wire::internal_error(job::out_of_reach(&error)))?;
+        let job = job.map_err(|error| wire::internal_error(reply::store_unreachable(&error)))?;
         job.ok_or_else(|| wire::invalid_params("There is no such task; tasks are kept for a day"))
     };
     match (method, era) {
@@ -49,7 +51,7 @@ pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Obj
             false => Err(wire::invalid_params("The task has ended already")),
         },
         ("tasks/result", Era::Legacy) => {
-            let mut result = job::answer(&found(jobs.wait(caller, id, None).await)?, caller)?;
+            let mut result = reply::answer(&found(jobs.wait(caller, id, None).await)?, caller)?;
             result.set_meta(tasks::RELATED, &json!({"taskId": id}));
             Ok(result)
         }
@@ -65,16 +67,17 @@ fn describe(job: &Job, era: Era) -> Payload {
     }));
     let status = match (job.run.state, Frame::restore(&job.run.result), era) {
         (State::Running, ..) => {
-            if let Some(awaited) = job::awaited(job) {
+            if let Some(awaited) = reply::awaited(job) {
                 task.set("statusMessage", &awaited);
             }
-            let requests = job::input_requests(job).filter(|_| era == Era::Modern);
-            requests
-                .inspect(|requests| task.set("inputRequests", requests))
-                .map_or("working", |_| "input_required")
+            let requests = reply::input_requests(job).filter(|_| era == Era::Modern);
+            if let Some(requests) = &requests {
+                task.set("inputRequests", requests);
+            }
+            if requests.is_some() { "input_required" } else { "working" }
         }
         (State::Cancelled, ..) => {
-            task.set("statusMessage", &job::interruption(job));
+            task.set("statusMessage", &reply::interruption(job));
             "cancelled"
         }
         (_, Some(Ok(mut result)), Era::Modern) => {
@@ -82,18 +85,15 @@ fn describe(job: &Job, era: Era) -> Payload {
             task.set("result", &result);
             "completed"
         }
-        (_, Some(Ok(result)), Era::Legacy) => {
-            if result.is_error() {
-                // Some clients fetch no result of a task that failed.
-                task.set("statusMessage", &result.joined_text());
-                "failed"
-            } else {
-                "completed"
-            }
+        (_, Some(Ok(result)), Era::Legacy) if result.is_error() => {
+            // Some clients never fetch the result of a failed task, so the error's text goes into the status.
+            task.set("statusMessage", &result.joined_text());
+            "failed"
         }
+        (_, Some(Ok(_)), Era::Legacy) => "completed",
         (_, outcome, _) => {
-            let error =
-                outcome.and_then(Result::err).unwrap_or_else(|| wire::internal_error(job::interruption(job)));
+            let interrupted = || wire::internal_error(reply::interruption(job));
+            let error = outcome.and_then(Result::err).unwrap_or_else(interrupted);
             task.set("statusMessage", &error.message);
             if era == Era::Modern {
                 task.set("error", &error);

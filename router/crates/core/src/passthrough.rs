@@ -5,13 +5,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use toolsift_protocol::{
     client::{Answer, Caller},
-    wire,
-    wire::{ErrorCode, Object, Payload, RpcError},
+    wire::{self, ErrorCode, Object, Payload, RpcError},
 };
-use toolsift_upstream::{Failure, Parked, Part, Request, Subscription};
+use toolsift_upstream::{Part, Request, Subscription};
 
 use crate::{
-    call::CallError,
+    call::{CallError, Forwarder},
     catalog::{Catalog, Server},
     servers::{Need, Servers},
 };
@@ -20,20 +19,20 @@ use crate::{
 type Route = (Arc<Server>, String);
 
 /// Answers the MCP methods that toolsift passes through to a server without a tool call's checks.
-pub struct Features {
+pub struct Passthrough {
     servers: Arc<Servers>,
-    parked: Parked,
+    forwarder: Forwarder,
 }
 
-impl Features {
+impl Passthrough {
     pub fn new(servers: Arc<Servers>) -> Self {
-        Self { servers, parked: Parked::default() }
+        Self { forwarder: Forwarder::new(servers.clone()), servers }
     }
 
     pub async fn get_prompt(&self, caller: &Caller, mut params: Object) -> Answer {
         let (server, name) = self.prompt_route(caller, params.get("name")).await?;
         params.insert("name".into(), name.into());
-        self.forward(caller, &server, "prompts/get", params).await
+        self.forward(caller, &server, Request::new("prompts/get", params)).await
     }
 
     pub async fn read_resource(&self, caller: &Caller, params: Object) -> Answer {
@@ -41,7 +40,7 @@ impl Features {
         for (server, uri) in self.resource_routes(caller, params.get("uri")).await? {
             let mut params = params.clone();
             let asked = params.insert("uri".into(), uri.as_str().into()).unwrap_or_default();
-            outcome = self.forward(caller, &server, "resources/read", params).await;
+            outcome = self.forward(caller, &server, Request::new("resources/read", params)).await;
             if asked != uri && asked.as_str().is_some_and(|asked| asked.starts_with("ui://")) {
                 outcome = outcome.map(|page| with_uri(page, &uri, &asked));
             }
@@ -56,7 +55,8 @@ impl Features {
         let mut outcome = Err(no_such_resource(Some(uri)));
         for (server, uri) in self.resource_routes(caller, Some(uri)).await? {
             let Some(upstream) = self.servers.upstream(&server) else { continue };
-            outcome = upstream.subscribe(caller, &uri).await.map_err(|failure| to_rpc(&server, failure));
+            let subscribed = upstream.subscribe(caller, &uri).await;
+            outcome = subscribed.map_err(|failure| to_rpc(CallError::from_failure(&server, failure)));
             if outcome.is_ok() {
                 break;
             }
@@ -72,14 +72,13 @@ impl Features {
                 let route = self.resource_routes(caller, reference.get("uri")).await?.into_iter().next();
                 ("uri", route.ok_or_else(|| no_such_resource(reference.get("uri")))?)
             }
-            _ => {
-                return Err(wire::invalid_params("\"ref\" must be a ref/prompt or a ref/resource"));
-            }
+            _ => return Err(wire::invalid_params("\"ref\" must be a ref/prompt or a ref/resource")),
         };
         reference[field] = original.into();
         params.insert("ref".into(), reference);
-        match self.forward(caller, &server, "completion/complete", params).await {
-            // The proxy offers completion for all its servers, and this one has none.
+        match self.forward(caller, &server, Request::new("completion/complete", params)).await {
+            // toolsift declares completion for all its servers, so a server without it yields an empty list,
+            // not an error.
             Err(error) if error.code == ErrorCode::METHOD_NOT_FOUND => {
                 Ok(Payload::of(json!({"completion": {"values": []}})))
             }
@@ -87,24 +86,8 @@ impl Features {
         }
     }
 
-    async fn forward(
-        &self,
-        caller: &Caller,
-        server: &Server,
-        method: &'static str,
-        params: Object,
-    ) -> Answer {
-        let relay = async {
-            // The protocol lets no completion ask for input.
-            if method != "completion/complete"
-                && let Some(question) = self.servers.roots_question(caller, server, &params).await?
-            {
-                return Ok(question);
-            }
-            let lease = self.servers.connect(caller, server).await?;
-            lease.relay(caller, Request::new(method, params), server.settings.timeout, &self.parked).await
-        };
-        relay.await.map_err(|failure| to_rpc(server, failure))
+    async fn forward(&self, caller: &Caller, server: &Server, request: Request) -> Answer {
+        self.forwarder.pass_through(caller, server, request).await.map_err(to_rpc)
     }
 
     /// Applies `find` to the caller's catalog. If that finds nothing, waits for the servers' lists and tries
@@ -122,9 +105,8 @@ impl Features {
             let prompt = catalog.offerings().prompts.iter().find(|prompt| prompt.exposed == name)?;
             Some((prompt.server.clone(), prompt.original.clone()))
         };
-        self.look_up(caller, find)
-            .await
-            .ok_or_else(|| wire::invalid_params(format!("Unknown prompt: {name}")))
+        let route = self.look_up(caller, find).await;
+        route.ok_or_else(|| wire::invalid_params(format!("Unknown prompt: {name}")))
     }
 
     /// Returns the servers to try for a resource URI, likeliest first, leaving out those on which a rule
@@ -132,7 +114,8 @@ impl Features {
     async fn resource_routes(&self, caller: &Caller, uri: Option<&Value>) -> Result<Vec<Route>, RpcError> {
         let uri =
             uri.and_then(Value::as_str).ok_or_else(|| wire::invalid_params("\"uri\" must be a string"))?;
-        let (mut routes, catalog) = (self.possible_routes(caller, uri).await, self.servers.view(caller));
+        let mut routes = self.possible_routes(caller, uri).await;
+        let catalog = self.servers.view(caller);
         routes.retain(|(server, own)| !catalog.hides(&server.spellings_of("", uri, own)));
         Ok(routes)
     }
@@ -151,8 +134,10 @@ impl Features {
         if let Some(routes) = self.look_up(caller, owners).await {
             return routes;
         }
-        // Tool results and app interfaces link to resources that no list names.
-        let (catalog, last) = (self.servers.view(caller), caller.client.state.lock().last_server.clone());
+        // Tool results and MCP Apps link to resources that no server lists. So every server with resources is
+        // tried, starting with the one that the client called last.
+        let catalog = self.servers.view(caller);
+        let last = caller.client.state.lock().last_server.clone();
         let mut servers: Vec<_> =
             catalog.servers.iter().filter(|server| server.listing.has("resources")).collect();
         let is_running = |server| self.servers.upstream(server).is_some_and(|upstream| upstream.is_running());
@@ -165,16 +150,17 @@ impl Features {
 /// the host finds an MCP App's page by that URI.
 fn with_uri(mut result: Payload, own: &str, asked: &Value) -> Payload {
     if let Some(mut contents) = result.get::<Vec<Payload>>("contents") {
-        let pages =
-            contents.iter_mut().filter(|item| item.get::<String>("uri").is_some_and(|uri| uri == own));
-        pages.for_each(|page| page.set("uri", asked));
+        for page in contents.iter_mut().filter(|item| item.get::<String>("uri").is_some_and(|uri| uri == own))
+        {
+            page.set("uri", asked);
+        }
         result.set("contents", &contents);
     }
     result
 }
 
-fn to_rpc(server: &Server, failure: Failure) -> RpcError {
-    match CallError::from_failure(server, failure) {
+fn to_rpc(error: CallError) -> RpcError {
+    match error {
         CallError::Rpc { error, .. } => error,
         other => wire::internal_error(other.to_string()),
     }

@@ -10,14 +10,14 @@ use toolsift_store::{Store, log_failure};
 use super::Router;
 
 /// How often a store that is not shared by replicas is polled, and how often the upkeep of any store runs.
-const POLL_ALONE: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(10 * 60);
 
 /// Starts the background tasks. `seen` is the version of the last update in the store that the router already
 /// reflects.
-pub fn store(router: &Arc<Router>, mut seen: i64) {
+pub fn start(router: &Arc<Router>, mut seen: i64) {
     let mut swept: Option<Instant> = None;
-    router.shared.tasks.every(POLL_ALONE, router, move |router| {
+    router.shared.tasks.every(POLL_INTERVAL, router, move |router| {
         router.shared.store.recover();
         router.servers.save_listings();
         log_failure("note the use of vectors", router.shared.store.renew_vectors());
@@ -26,7 +26,7 @@ pub fn store(router: &Arc<Router>, mut seen: i64) {
             log_failure("sweep the store", sweep(router));
         }
     });
-    let period = if router.shared.store.is_for_replicas() { toolsift_store::POLL } else { POLL_ALONE };
+    let period = if router.shared.store.is_for_replicas() { toolsift_store::POLL } else { POLL_INTERVAL };
     router.shared.tasks.every(period, router, move |router| {
         router.searcher.learn_from_queued();
         let applied = router.shared.store.updates_since(seen).and_then(|(updates, version)| {
@@ -45,7 +45,8 @@ pub fn forget_expired(store: &Store, audit_retention: Duration) -> anyhow::Resul
 }
 
 fn sweep(router: &Router) -> anyhow::Result<()> {
-    let (store, catalog) = (&router.shared.store, router.servers.catalog());
+    let store = &router.shared.store;
+    let catalog = router.servers.catalog();
     forget_expired(store, catalog.settings.audit_retention.0)?;
     let entries = catalog.servers.iter().flat_map(|server| &server.entry);
     store.sweep_catalogs(&entries.map(|entry| entry.key()).collect::<Vec<_>>())?;
