@@ -1,7 +1,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --path router --root /install
+RUN cargo install --locked --profile dist --path router --root /install
 
 # Node.js and uv are here for the servers that toolsift starts.
 FROM node:22-bookworm-slim

@@ -27,7 +27,7 @@ PROBES: list[Json] = [
 
 def options(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--bin-dir", type=Path, default=ROOT / "target/release", help="has toolsift, examples/upstream")
+    parser.add_argument("--bin-dir", type=Path, default=ROOT / "target/dist", help="has toolsift, examples/upstream")
     parser.add_argument("--catalog", type=Path, default=ROOT / "examples/catalog.json", help="servers and their tools")
     return parser
 

@@ -23,7 +23,7 @@ jobs:
         with:
           target: ${{ matrix.target }}
           manylinux: "2_28"
-          args: --release --out dist
+          args: --profile dist --out dist
       - name: Check that the binary searches, and pack it
         shell: bash
         env:
@@ -31,16 +31,16 @@ jobs:
         run: |
           binary=toolsift
           if [ "$RUNNER_OS" = Windows ]; then binary=toolsift.exe; fi
-          "target/$TARGET/release/$binary" eval examples --fail-under ndcg@5=0.79
+          "target/$TARGET/dist/$binary" eval examples --fail-under ndcg@5=0.79
           mkdir archives
-          tar -czf "archives/toolsift-$TARGET.tar.gz" LICENSE -C "target/$TARGET/release" "$binary"
+          tar -czf "archives/toolsift-$TARGET.tar.gz" LICENSE -C "target/$TARGET/dist" "$binary"
       - name: Check that the binary needs no Visual C++ runtime
         if: runner.os == 'Windows'
         shell: bash
         env:
           TARGET: ${{ matrix.target }}
         # The runner has that runtime, so starting the binary would prove nothing.
-        run: if grep -aioE '(vcruntime|msvcp)140[_0-9]*\.dll' "target/$TARGET/release/toolsift.exe"; then exit 1; fi
+        run: if grep -aioE '(vcruntime|msvcp)140[_0-9]*\.dll' "target/$TARGET/dist/toolsift.exe"; then exit 1; fi
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
