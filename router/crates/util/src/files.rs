@@ -1,4 +1,4 @@
-//! Editing files that matter, which are never left half-written.
+//! Reads and atomically replaces important files, so that a crash never leaves a file half-written.
 
 use std::{
     io::Write,
@@ -8,9 +8,11 @@ use std::{
 
 use anyhow::{Context, Result};
 
-const READER_WAIT: Duration = Duration::from_secs(2);
+/// How long a rename is retried on Windows while another process has the target file open.
+const RENAME_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Replaces a file in one step. A link to it stays a link, and it keeps its permissions.
+/// Replaces the content of a file atomically. The file keeps its permissions, and a symbolic link to the
+/// file stays a link.
 pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let write = || {
         let path = std::fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
@@ -18,7 +20,9 @@ pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
         std::fs::create_dir_all(folder)?;
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(content.as_ref())?;
-        path.metadata().ok().map(|old| draft.as_file().set_permissions(old.permissions())).transpose()?;
+        if let Ok(old) = path.metadata() {
+            draft.as_file().set_permissions(old.permissions())?;
+        }
         draft.as_file().sync_all()?;
         let draft = draft.keep()?.1;
         rename_over(&draft, &path).inspect_err(|_| drop(std::fs::remove_file(&draft)))
@@ -26,18 +30,19 @@ pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Windows may refuse while another process reads the file, as every running toolsift often does its config.
+/// Renames `draft` over `path`, retrying on Windows. Windows may refuse the rename while another process
+/// reads the file, and every running toolsift reads its config file often.
 fn rename_over(draft: &Path, path: &Path) -> std::io::Result<()> {
-    let began = Instant::now();
+    let deadline = Instant::now() + RENAME_TIMEOUT;
     loop {
         match std::fs::rename(draft, path) {
-            Err(_) if cfg!(windows) && began.elapsed() < READER_WAIT => std::thread::sleep(READER_WAIT / 100),
+            Err(_) if cfg!(windows) && Instant::now() < deadline => std::thread::sleep(RENAME_TIMEOUT / 100),
             outcome => return outcome,
         }
     }
 }
 
-/// A file that is to be edited and written back byte for byte.
+/// Reads a UTF-8 file without any conversion, so that an edit can write the other bytes back unchanged.
 pub fn read_exactly(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).with_context(|| format!("cannot read {} as UTF-8 text", path.display()))
 }
@@ -49,7 +54,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_file_is_replaced_once_its_reader_lets_go() {
+    fn a_file_is_replaced_once_its_reader_closes_it() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("config.json");
         std::fs::write(&path, "old").unwrap();
@@ -57,7 +62,7 @@ mod tests {
         assert!(replace(&path, "new").is_err());
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
         std::thread::spawn(move || {
-            std::thread::sleep(READER_WAIT / 10);
+            std::thread::sleep(RENAME_TIMEOUT / 10);
             drop(reader);
         });
         replace(&path, "new").unwrap();

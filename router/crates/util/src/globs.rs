@@ -1,4 +1,4 @@
-//! Matching tools' names against globs.
+//! Matches tool names against glob patterns.
 
 use std::collections::BTreeSet;
 
@@ -7,9 +7,11 @@ use serde::Deserialize;
 
 const SPECIAL: [char; 7] = ['*', '?', '[', ']', '{', '}', '\\'];
 
+/// A compiled list of glob patterns from the config, such as the patterns of an `allow` or `deny` rule.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub struct Globs {
+    /// The patterns as the user wrote them.
     sources: Vec<String>,
     set: GlobSet,
 }
@@ -20,66 +22,68 @@ impl TryFrom<Vec<String>> for Globs {
     fn try_from(sources: Vec<String>) -> Result<Self, Self::Error> {
         let mut set = GlobSetBuilder::new();
         for source in &sources {
-            set.add(GlobBuilder::new(&flatten(source.trim(), r"\\")).backslash_escape(true).build()?);
+            set.add(GlobBuilder::new(&hide_separators(source.trim(), r"\\")).backslash_escape(true).build()?);
         }
         Ok(Self { set: set.build()?, sources })
     }
 }
 
-/// globset matches paths, where `/` is special, and on Windows `\` too. In a name each is a character
-/// like any other. `backslash` is how the text writes one.
-fn flatten(text: &str, backslash: &str) -> String {
+/// Replaces `/` and `\` with control characters, because globset treats them as path separators, while in a
+/// tool's name they are ordinary characters. `backslash` is how `text` spells a backslash: doubled in a
+/// pattern, and single in a name.
+fn hide_separators(text: &str, backslash: &str) -> String {
     text.replace(backslash, "\u{1e}").replace('/', "\u{1f}").replace('\n', " ")
 }
 
 impl Globs {
-    /// Whether any pattern matches any of the ways to write a tool's name.
+    /// Returns true if any pattern matches any of `spellings`, the different ways to write one tool's name.
     pub fn matches(&self, spellings: &[String]) -> bool {
-        !self.sources.is_empty() && spellings.iter().any(|name| self.set.is_match(flatten(name, r"\")))
+        !self.sources.is_empty()
+            && spellings.iter().any(|name| self.set.is_match(hide_separators(name, r"\")))
     }
 
-    /// The patterns that match, in their order.
+    /// Returns the patterns that match any of a tool's `spellings`, in the order in which they were
+    /// written.
     pub fn matching(&self, spellings: &[String]) -> Vec<&str> {
-        if self.sources.is_empty() {
-            return Vec::new();
-        }
-        let found: BTreeSet<_> =
-            spellings.iter().flat_map(|name| self.set.matches(flatten(name, r"\"))).collect();
-        found.into_iter().map(|pattern| self.sources[pattern].as_str()).collect()
+        let indices = self.matching_indices(spellings.iter());
+        indices.into_iter().map(|index| self.sources[index].as_str()).collect()
     }
 
-    /// The pattern that matches `name` alone.
+    fn matching_indices<'a>(&self, names: impl Iterator<Item = &'a String>) -> BTreeSet<usize> {
+        if self.sources.is_empty() {
+            return BTreeSet::new();
+        }
+        names.flat_map(|name| self.set.matches(hide_separators(name, r"\"))).collect()
+    }
+
+    /// Returns a glob pattern that matches exactly `name` and nothing else.
     pub fn literal(name: &str) -> String {
         let escaped: String =
             name.chars().flat_map(|c| SPECIAL.contains(&c).then_some('\\').into_iter().chain([c])).collect();
-        // A pattern is trimmed before it is read.
+        // Patterns are trimmed before they are compiled, so braces protect a name's outer whitespace.
         if name.trim() == name { escaped } else { format!("{{{}}}", escaped.replace(',', "\\,")) }
     }
 
+    /// Returns true if `pattern` contains no wildcard or other glob syntax.
     pub fn is_literal(pattern: &str) -> bool {
         !pattern.contains(SPECIAL)
     }
 
-    /// The patterns that match none of `names`.
+    /// Returns the patterns that match none of `names`.
     pub fn unmatched<'a>(&self, names: impl Iterator<Item = &'a String>) -> Vec<&str> {
-        let mut matched = vec![false; self.sources.len()];
-        if !self.sources.is_empty() {
-            names
-                .flat_map(|name| self.set.matches(flatten(name, r"\")))
-                .for_each(|pattern| matched[pattern] = true);
-        }
-        let unmatched = self.sources.iter().zip(matched).filter(|(_, matched)| !matched);
-        unmatched.map(|(source, _)| source.as_str()).collect()
+        let matched = self.matching_indices(names);
+        let unmatched = self.sources.iter().enumerate().filter(|(index, _)| !matched.contains(index));
+        unmatched.map(|(_, source)| source.as_str()).collect()
     }
 }
 
-/// Whether `text` fits a host's `pattern`, in which `*` stands for anything and all else for itself.
+/// Returns true if `text` matches `pattern`, in which `*` matches any text and every other character is
+/// literal. Hosts write their rules in this simple syntax.
 pub fn wildcard_matches(pattern: &str, text: &str) -> bool {
     let Some((start, later)) = pattern.split_once('*') else { return pattern == text };
     let (middle, end) = later.rsplit_once('*').unwrap_or(("", later));
-    let rest = text.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
-    rest.and_then(|rest| middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)))
-        .is_some()
+    let Some(rest) = text.strip_prefix(start).and_then(|rest| rest.strip_suffix(end)) else { return false };
+    middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)).is_some()
 }
 
 #[cfg(test)]

@@ -1,14 +1,16 @@
-//! Hashes that name things in the store, and so must never change.
+//! Computes the hashes that serve as keys in the database. Changing a function here would orphan stored
+//! data.
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-/// A hash of `value` that the order of keys does not change.
+/// Returns a SHA-256 hash of a JSON value, in hex. The order of object keys does not affect the hash.
 pub fn fingerprint(mut value: Value) -> String {
     value.sort_all_objects();
     hash_of(value.to_string())
 }
 
+// RENAME: sha256_hex
 pub fn hash_of(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }

@@ -1,18 +1,22 @@
-//! Helpers that know nothing of MCP.
+//! General helpers that know nothing about MCP, for all of toolsift's crates.
+//!
+//! [`limits`] lists every size, count and time limit. [`ByteBudget`] bounds the memory of a queue, and
+//! [`StepBudget`] bounds the work of walking untrusted JSON. [`text`] makes untrusted text safe to show,
+//! and [`Tasks`] runs background work. The modules are independent, so start with any of them.
 
+mod byte_budget;
 pub mod files;
 mod globs;
 mod hash;
 pub mod limits;
 mod metrics;
-mod room;
-mod steps;
+mod step_budget;
 mod tasks;
 pub mod text;
 
+pub use byte_budget::{Held, Room};
 pub use globs::{Globs, wildcard_matches};
 pub use hash::{fingerprint, hash_of};
 pub use metrics::Metrics;
-pub use room::{Held, Room};
-pub use steps::Steps;
+pub use step_budget::Steps;
 pub use tasks::Tasks;

@@ -1,4 +1,4 @@
-//! Counters for Prometheus.
+//! Counts searches and calls, and encodes the counts for Prometheus.
 
 use std::time::{Duration, Instant};
 
@@ -13,22 +13,22 @@ use prometheus_client::{
     registry::Registry,
 };
 
-type Labels = Vec<(&'static str, String)>;
+type MetricLabels = Vec<(&'static str, String)>;
 
 pub struct Metrics {
-    searches: Family<Labels, Counter>,
+    searches: Family<MetricLabels, Counter>,
     search_seconds: Histogram,
-    calls: Family<Labels, Counter>,
-    call_seconds: Family<Labels, Histogram, fn() -> Histogram>,
+    calls: Family<MetricLabels, Counter>,
+    call_seconds: Family<MetricLabels, Histogram, fn() -> Histogram>,
     last_call: Mutex<Option<Instant>>,
 }
 
-/// From half a millisecond to about two minutes.
+/// Returns a latency histogram with buckets from half a millisecond to about two minutes.
 fn histogram() -> Histogram {
     Histogram::new(exponential_buckets(0.0005, 2.0, 19))
 }
 
-/// Escapes the value, which the encoder does not.
+/// Returns a Prometheus label with its value escaped, since `prometheus_client` does not escape values.
 fn label(name: &'static str, value: &str) -> (&'static str, String) {
     (name, crate::text::one_line(value).replace('\\', "\\\\").replace('"', "\\\""))
 }
@@ -46,6 +46,7 @@ impl Default for Metrics {
 }
 
 impl Metrics {
+    // RENAME: record_search
     pub fn searched(&self, confident: bool, degraded: bool, time: Duration) {
         let fit = if confident { "fit" } else { "no-fit" };
         let outcome = if degraded { "degraded" } else { fit };
@@ -53,31 +54,35 @@ impl Metrics {
         self.search_seconds.observe(time.as_secs_f64());
     }
 
-    /// The tool is not a label, since there may be a hundred thousand.
+    /// Counts a finished tool call. The tool's name is not a label, since a catalog may have 100,000 tools
+    /// and each would become a time series.
+    // RENAME: record_call
     pub fn called(&self, server: &str, outcome: &str, time: Duration) {
         self.calls.get_or_create(&vec![label("server", server), label("outcome", outcome)]).inc();
         self.call_seconds.get_or_create(&vec![label("server", server)]).observe(time.as_secs_f64());
         *self.last_call.lock() = Some(Instant::now());
     }
 
-    /// When a call last ended.
+    /// Returns the time at which the most recent tool call ended.
     pub fn last_call(&self) -> Option<Instant> {
         *self.last_call.lock()
     }
 
-    /// In the OpenMetrics text format. With each server come whether it runs and whether it is failing.
+    /// Returns all metrics in the OpenMetrics text format. Each item of `servers` is a server's name,
+    /// whether the server is running, and whether it is failing.
     pub fn encode<'a>(
         &self,
         tools: usize,
         store_is_up: bool,
         servers: impl Iterator<Item = (&'a str, bool, bool)>,
     ) -> String {
-        let states = Family::<Labels, Gauge>::default();
+        let states = Family::<MetricLabels, Gauge>::default();
         for (name, running, failing) in servers {
-            for (state, is_in) in
-                [("running", running), ("failing", !running && failing), ("stopped", !running && !failing)]
-            {
-                states.get_or_create(&vec![label("server", name), label("state", state)]).set(is_in.into());
+            let idle_state = if failing { "failing" } else { "stopped" };
+            let current = if running { "running" } else { idle_state };
+            for state in ["running", "failing", "stopped"] {
+                let labels = vec![label("server", name), label("state", state)];
+                states.get_or_create(&labels).set((state == current).into());
             }
         }
         let mut registry = Registry::with_prefix("toolsift");

@@ -1,37 +1,38 @@
-//! Making outside text safe and short enough to show.
+//! Formats text for people and models. Above all, makes untrusted text safe and short enough to show.
 
 use std::path::Path;
 
 use anyhow::{Context, bail};
 
-/// Controls, and the marks that reorder text on screen.
+/// Returns true for control characters, Unicode line separators, and the bidirectional marks that reorder
+/// text on screen.
 fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Unicode's default ignorables, which take no room on screen, less the three that emoji and Persian need.
+/// Returns true for Unicode's default-ignorable characters, which are invisible on screen. The three that
+/// emoji and Persian need (U+200C, U+200D and U+FE0F) are excluded.
 fn is_invisible(c: char) -> bool {
     matches!(c as u32, 0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f | 0x200b | 0x200e..=0x200f
         | 0x2060..=0x206f | 0x3164 | 0xfe00..=0xfe0e | 0xfeff | 0xffa0 | 0xfff0..=0xfff8 | 0x1bca0..=0x1bca3
         | 0x1d173..=0x1d17a | 0xe0000..=0xe0fff)
 }
 
-/// `text` on one line, so that it can neither forge a line of a reply nor drive a terminal.
+/// Collapses each run of whitespace and control characters to one space, so that untrusted text can neither
+/// forge a line of a reply nor send escape codes to a terminal.
 pub fn one_line(text: &str) -> String {
     excerpt(text, usize::MAX)
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || is_unprintable(c)).filter(|word| !word.is_empty())
-}
-
-/// Compact JSON with every unprintable character escaped. It parses back to the same value.
+/// Serializes `value` as compact JSON with every unprintable character escaped. The JSON parses back to the
+/// same value.
 pub fn printable_json(value: &impl serde::Serialize) -> String {
-    // Inside strings these are escaped already; here they are a relayed value's layout.
+    // A raw line break or tab can only be indentation in a relayed JSON text, since JSON strings escape
+    // these characters. So a space can replace it.
     escape_unprintable(&serde_json::to_string(value).unwrap_or_default().replace(['\n', '\r', '\t'], " "))
 }
 
-/// `json` with every unprintable or invisible character escaped, but for its line breaks.
+/// Replaces every unprintable or invisible character in `json`, except line feeds, with a `\uXXXX` escape.
 pub fn escape_unprintable(json: &str) -> String {
     let mut printable = String::with_capacity(json.len());
     for c in json.chars() {
@@ -46,36 +47,34 @@ pub fn escape_unprintable(json: &str) -> String {
     printable
 }
 
-/// An [`excerpt`] of `value` as JSON, in a time that does not grow with the value.
+/// Returns the start of `value`'s JSON, on one line of at most `bytes`. Serializing stops early, so a huge
+/// value costs no more than a small value.
 pub fn json_excerpt(value: &impl serde::Serialize, bytes: usize) -> String {
     let mut start = std::io::Cursor::new(vec![0; 2 * bytes].into_boxed_slice());
     let _ = serde_json::to_writer(&mut start, value);
     excerpt(&String::from_utf8_lossy(&start.get_ref()[..start.position() as usize]), bytes)
 }
 
-/// [`one_line`], cut to at most `bytes` with an ellipsis.
+/// Returns `text` on one line with no control characters, truncated with an ellipsis to at most `bytes`.
 pub fn excerpt(text: &str, bytes: usize) -> String {
     let mut line = String::new();
-    // One word at a time, since `text` may be megabytes long.
-    for word in words(text) {
-        line.extend([
-            if line.is_empty() { "" } else { " " },
-            &word[..word.ceil_char_boundary(bytes.saturating_add(1))],
-        ]);
+    // The text may be megabytes long, so words are copied only until the limit is passed.
+    for word in text.split(|c: char| c.is_whitespace() || is_unprintable(c)).filter(|word| !word.is_empty()) {
+        let separator = if line.is_empty() { "" } else { " " };
+        line.extend([separator, &word[..word.ceil_char_boundary(bytes.saturating_add(1))]]);
         if line.len() > bytes {
-            break;
+            let end = line.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()));
+            let word_end = line[..end].rfind(' ').filter(|space| end - space < 16);
+            line.truncate(word_end.unwrap_or(end));
+            return line + "…";
         }
-    }
-    if line.len() > bytes {
-        let end = line.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()));
-        let word_end = line[..end].rfind(' ').filter(|space| end - space < 16);
-        line.truncate(word_end.unwrap_or(end));
-        line.push('…');
     }
     line
 }
 
-/// Cuts `text` after `bytes`, if it is longer, and says how long it was. What is kept stays exactly as it is.
+/// Truncates `text` to `bytes`, if it is longer, and appends a note with the original length. The part that
+/// remains is not changed in any way.
+// RENAME: truncate_with_note
 pub fn cut(text: &mut String, bytes: usize) {
     let whole = text.len();
     if whole > bytes {
@@ -84,29 +83,31 @@ pub fn cut(text: &mut String, bytes: usize) {
     }
 }
 
-/// An [`excerpt`] of the first sentence.
+/// Returns the first sentence of `text`, on one line of at most `bytes`.
+// RENAME: first_sentence
 pub fn summary(text: &str, bytes: usize) -> String {
     let line = one_line(text);
-    let ends = [line.find(". ").map(|at| at + 1), line.find('。').map(|at| at + '。'.len_utf8())];
-    // A very short first sentence is usually a label or an abbreviation.
+    let ends = [line.find(". ").map(|stop| stop + 1), line.find('。').map(|stop| stop + '。'.len_utf8())];
+    // A full stop in the first 20 bytes is ignored, since it usually ends a label or an abbreviation.
     let end = ends.into_iter().flatten().filter(|&end| end > 20).min();
     excerpt(&line[..end.unwrap_or(line.len())], bytes)
 }
 
-/// As in "1 line" and "2 lines".
+/// Formats a number with a singular or plural noun, as in "1 line" and "2 lines".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// A time in milliseconds since 1970, as RFC 3339 writes it.
+/// Formats a Unix time in milliseconds as an RFC 3339 timestamp.
 pub fn timestamp(millis: i64) -> String {
-    /// The end of the year 9999, past which there is no such form.
+    /// The last millisecond of the year 9999. RFC 3339 cannot express a later time.
     const LATEST: i64 = 253_402_300_799_999;
     let since = std::time::Duration::from_millis(millis.clamp(0, LATEST) as u64);
     humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + since).to_string()
 }
 
-/// The candidates most like `wanted`, best first.
+/// Returns up to `count` of the `candidates` that are spelled most like `wanted`, best first. A candidate
+/// such as `server__tool` is also compared without its server prefix.
 pub fn nearest<'a>(
     wanted: &str,
     candidates: impl IntoIterator<Item = &'a str>,
@@ -119,19 +120,20 @@ pub fn nearest<'a>(
         let like = |text| strsim::normalized_damerau_levenshtein(&wanted, text);
         like(&candidate).max(like(unprefixed))
     };
-    let mut scored: Vec<_> =
-        candidates.into_iter().map(|c| (likeness(c), c)).filter(|(s, _)| *s >= 0.5).collect();
+    let mut scored: Vec<_> = candidates.into_iter().map(|name| (likeness(name), name)).collect();
+    scored.retain(|(score, _)| *score >= 0.5);
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     scored.into_iter().take(count).map(|(_, candidate)| candidate).collect()
 }
 
-/// "; did you mean …?", or nothing.
+/// Returns the text `; did you mean "NAME"?` for the candidate most like `wanted`, or an empty string if no
+/// candidate is close.
 pub fn did_you_mean<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let nearest = nearest(wanted, candidates, 1);
     nearest.first().map(|name| format!("; did you mean \"{name}\"?")).unwrap_or_default()
 }
 
-/// Reads a file that a user saved: UTF-8, or UTF-16 with its byte-order mark.
+/// Reads a text file that a user saved, in UTF-8 or in UTF-16 with a byte-order mark.
 pub fn read_file(path: &Path) -> anyhow::Result<String> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -142,12 +144,13 @@ pub fn read_file(path: &Path) -> anyhow::Result<String> {
     Ok(text.into_owned())
 }
 
-/// `bytes` as UTF-8, without a copy unless some must be replaced.
+/// Converts `bytes` to a string, replacing invalid UTF-8. Valid UTF-8 is not copied.
 pub fn from_bytes(bytes: Vec<u8>) -> String {
     String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
-/// An error and its causes on one line, without those that only repeat.
+/// Formats an error and its causes on one line, skipping each cause whose message is already in the line.
+// RENAME: error_chain
 pub fn chain(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {

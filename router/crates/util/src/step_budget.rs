@@ -1,0 +1,28 @@
+//! Bounds the work of walking an untrusted structure, such as a server's JSON Schema.
+
+/// The number of steps of work that a walk has left. A step is roughly a look at one JSON value, or at 64
+/// bytes of text.
+#[derive(Clone, Copy)]
+// RENAME: StepBudget
+pub struct Steps(usize);
+
+impl Default for Steps {
+    fn default() -> Self {
+        Self(super::limits::SCHEMA_STEPS)
+    }
+}
+
+impl Steps {
+    /// Takes `steps` from the budget. Returns false if the budget is used up, as every later call then
+    /// does.
+    pub fn spend(&mut self, steps: usize) -> bool {
+        self.0 = self.0.saturating_sub(steps);
+        self.0 > 0
+    }
+
+    /// Takes the cost of reading `bytes` of text from the budget. Returns false if the budget is used up.
+    // RENAME: spend_bytes
+    pub fn spend_on(&mut self, bytes: usize) -> bool {
+        self.spend(1 + bytes / 64)
+    }
+}
