@@ -1,5 +1,9 @@
-//! What toolsift knows of the applications that it runs in. Each is one row of `hosts/table.rs`,
-//! and no other code tells them apart by name.
+//! What toolsift knows about each *host*: an application, such as Cursor or Codex, that connects a model to
+//! MCP servers.
+//!
+//! Each host is one [`Host`] value in `table.rs`, so start reading at that type. No other code tells hosts
+//! apart by name. A host's *server file* is the config file that lists its MCP servers, and an *entry* is
+//! one server's object in that file.
 
 pub mod places;
 mod table;
@@ -8,195 +12,231 @@ use std::path::PathBuf;
 
 pub use table::HOSTS;
 
-/// Says where a host keeps a rule: `FILE`, `FILE#/json/pointer`, or `#/json/pointer` for the file
-/// that lists its servers. `FILE` may hold `*`, and is looked for in each of the host's folders.
+/// Where a host stores a setting: `FILE`, `FILE#/json/pointer`, or `#/json/pointer` for a value in the
+/// host's server file. `FILE` may contain `*`, and is looked for in each of the host's folders.
+// RENAME: SettingLocation
 pub type Place = &'static str;
 
+/// Describes one host application: where its config files are, their format, and its quirks.
 #[derive(Clone, Copy)]
 pub struct Host {
+    /// The name that selects the host on the command line, as in `toolsift install cursor`.
     pub name: &'static str,
     pub aliases: &'static [&'static str],
-    /// The name in its `clientInfo`, for a host whose results need special care.
+    /// The name that the host sends in MCP's `clientInfo`. It is set only for a host that needs special
+    /// handling of tool results.
     pub client_name: Option<&'static str>,
-    /// Where its list of servers may be, in order of preference.
+    /// Returns the paths where the host's server file may be, in order of preference.
     pub files: fn() -> Vec<PathBuf>,
     pub is_toml: bool,
-    /// The ways in which its file may be laid out. The last is the default.
+    /// The layouts that the host's server file may have. The last layout is the default.
     pub layouts: &'static [Layout],
-    /// Its file has a list of servers for each project too, under `projects`.
+    /// True if the host's server file also has a list of servers for each project, under `projects`.
     pub lists_projects: bool,
+    // RENAME: env_inheritance
     pub passes: Passes,
     pub variables: Variables,
-    /// It adds an entry's `PATH` to its own, where other hosts replace it.
+    /// True if the host appends an entry's `PATH` to its own `PATH`. Other hosts replace theirs.
     pub appends_path: bool,
-    /// It cannot start a program whose path has a space.
+    /// True if the host cannot start a program whose path contains a space.
     pub splits_command: bool,
-    /// How long a call may take before it answers with a handle: less than the host waits by default.
+    /// The `callWait` that `install` sets: how long a call may run before toolsift answers with a job id
+    /// instead of the result. The value is below the host's default timeout for a call.
     pub call_wait: &'static str,
     pub results: ResultHandling,
     pub rules: RulePlaces,
     pub approvals: ApprovalHandling,
 }
 
-/// One version of a host's list of servers.
+/// The structure of a host's server file, which may differ between versions of the host.
 #[derive(Clone, Copy)]
+// RENAME: HostLayout
 pub struct Layout {
-    /// The keys that lead to the servers.
+    /// The path of keys from the top of the file to the object that holds the servers' entries.
     pub root: &'static [&'static str],
     pub form: EntryForm,
-    /// JSON that toolsift's entry needs there, above all to stay out of the host's own tool search.
+    /// A JSON object of fields that toolsift's own entry needs in this host. Most of the fields stop the
+    /// host from hiding toolsift's tools behind the host's own tool search.
     pub extra: &'static str,
     pub timeout: Option<TimeoutSetting>,
-    /// The host lets its model call tools from scripts of its own.
+    /// True if the host lets its model call tools from scripts that the host itself runs.
     pub has_scripts: bool,
     pub tool_loading: ToolLoading,
 }
 
+/// The field names that a host uses in a server's entry.
 #[derive(Clone, Copy, PartialEq)]
 pub enum EntryForm {
+    /// The usual fields: `command`, `args`, `env`, `url` and `headers`.
     Common,
-    /// The common form, with `http_headers` for `headers`.
+    /// The usual fields, except that `headers` is spelled `http_headers`.
     HttpHeaders,
-    /// `command` lists the program and its arguments, and `environment` holds the variables.
+    /// `command` is a list of the program and its arguments, and `environment` replaces `env`.
     CommandList,
 }
 
-/// Where an entry gives the timeout of a call.
+/// The field of a server's entry that sets the host's timeout for a tool call.
 #[derive(Clone, Copy)]
 pub struct TimeoutSetting {
+    /// The path of keys from the entry to the timeout field.
     pub keys: &'static [&'static str],
+    /// The unit of the timeout field, in milliseconds: 1000 if the field counts seconds.
     pub unit_millis: u64,
 }
 
-/// What a host's requests to its model hold of the servers' tools.
+/// How much of the servers' tools a host puts in each request to its model.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ToolLoading {
+    /// The host sends every tool's full definition.
     Definitions,
-    /// Every tool's name. The model asks for a definition.
+    /// The host sends every tool's name, and the model must ask for a definition.
     Names,
-    /// Nothing, until the model looks for a tool.
+    /// The host sends nothing about the tools until the model searches for a tool.
     OnDemand,
     Unknown,
 }
 
-/// How much of its own environment a host gives a server.
+/// How many of its own environment variables a host passes to a server that it starts.
 #[derive(Clone, Copy, PartialEq)]
+// RENAME: EnvInheritance
 pub enum Passes {
     All,
     Few,
     Unknown,
 }
 
-/// How an entry asks its host for a variable.
+/// How a server's entry refers to one of the host's environment variables.
 #[derive(Clone, Copy, PartialEq)]
+// RENAME: VariableSyntax
 pub enum Variables {
-    /// It cannot, or need not.
+    /// The host has no syntax for referring to a variable, or the entry does not need any.
+    // RENAME: Unused
     Unasked,
-    /// With this form, in which `NAME` stands for the name.
+    /// The host expands references that match this template, in which `NAME` stands for the variable's
+    /// name.
+    // RENAME: Template
     Filled(&'static str),
-    /// As `$NAME` or `${NAME}`.
+    /// The host expands `$NAME` and `${NAME}`, as a shell does.
+    // RENAME: Shell
     AsInShell,
-    /// In `env_vars`. Nothing is filled in.
+    /// The entry lists the names of the variables in `env_vars`, and the host expands no references.
     Listed,
 }
 
-/// What a host does to a tool's result on its way to the model.
+/// How a host truncates or parses a tool's result before the model sees the result.
 #[derive(Clone, Copy)]
 pub struct ResultHandling {
-    /// The `maxResultBytes` that `install` sets.
+    /// The `maxResultBytes` setting that `install` writes for this host.
     pub page_bytes: usize,
-    /// The `maxResultLines` that it needs, if it cuts a result at a number of lines.
+    /// The `maxResultLines` setting to use, if the host truncates a result after a number of lines.
     pub page_lines: Option<usize>,
-    /// It writes a result as indented JSON, and cuts that. This much is safe.
+    /// Set if the host formats a result as indented JSON and truncates that JSON. The value is the most
+    /// bytes of JSON that are safe from truncation.
     pub json_bytes: Option<usize>,
-    /// It parses the first text of a result that has no structured content, and reports an error
-    /// if that is JSON but not an object.
+    /// True if the host parses the first text block of a result that has no structured content, and reports
+    /// an error when the text is JSON but not an object.
     pub parses_text: bool,
 }
 
-/// Where a host keeps rules that forbid a tool, ask about it or watch it.
+/// Where a host stores its own rules that forbid a tool, require approval for a tool, or run a hook on a
+/// call.
 #[derive(Clone, Copy)]
+// RENAME: RuleLocations
 pub struct RulePlaces {
-    /// The user's and an administrator's folders, apart from those of [`Host::files`].
+    /// Returns the user's and the administrator's settings folders, other than the folders that contain the
+    /// host's server files.
     pub folders: fn() -> Vec<PathBuf>,
-    /// The folder within a project that holds its own settings.
+    /// The folder inside a project that holds the host's settings for that project, such as `.cursor`.
     pub project_folder: Option<&'static str>,
-    /// A project may also have a file like the user's at its top.
+    /// True if a project's root folder may hold its own version of the user's server file.
     pub has_file_in_project: bool,
-    /// The names of files that belong to one project, even where that project is the home folder.
+    /// The names of settings files that apply to one project only, even when that project is the user's
+    /// home folder.
     pub project_only: &'static [&'static str],
-    /// Settings in Claude Code's format, which are read in full and become toolsift's own rules.
+    /// The locations of settings in Claude Code's format, which `install` translates into toolsift's own
+    /// rules.
     pub translated: &'static [Place],
-    /// Rules in any other format. A server that one may be about stays in the host.
+    /// The locations of rules that `install` cannot translate. If such a rule may refer to a server,
+    /// `install` leaves that server in the host.
     pub untranslated: &'static [Place],
-    /// Hooks by event. One that watches MCP calls, and names no server, is about all of them.
+    /// The locations of the host's hooks, grouped by event. A hook that watches MCP calls and names no
+    /// server is taken to apply to every server.
     pub hooks: &'static [Place],
-    /// Tools are named `server_tool`, with no prefix that would mark a glob as one about them.
+    /// True if the host names tools `server_tool`, with no `mcp` prefix. Any glob in the host's rules may
+    /// then refer to an MCP tool.
     pub has_bare_globs: bool,
-    /// An administrator's files, which may say which servers can run at all.
+    /// The administrator's policy files, which may restrict the servers that the host runs.
     pub managed: &'static [Place],
-    /// An administrator's files that toolsift cannot read.
+    /// The administrator's policy files whose format toolsift cannot read.
     pub unreadable: &'static [&'static str],
 }
 
-/// When a host asks its user before a call, and what makes it stop.
+/// Describes when a host asks its user to approve a tool call, and how the user approves tools in advance.
 #[derive(Clone, Copy)]
 pub struct ApprovalHandling {
+    // RENAME: prompting
     pub asks: Asks,
     pub sources: &'static [ApprovalSource],
-    /// With any of these, the host ignores its user's approvals.
+    /// Settings that each make the host ignore the approvals that its user gave in advance.
     pub ignored_with: &'static [Setting],
-    /// How the user lets toolsift's own tools run unasked, with any text to copy on a second line.
-    /// `{file}` stands for the host's file, `{folder}` for the user's folder, and `{entries}` for
-    /// `"mcp__NAME"` of each of toolsift's entries.
+    /// Instructions that tell the user how to let toolsift's meta-tools run without the host's prompt. Any
+    /// text to copy is on a second line. `{file}` stands for the host's server file, `{folder}` for the
+    /// user's settings folder, and `{entries}` for `"mcp__NAME"` of each of toolsift's entries.
     pub advice: &'static str,
 }
 
-/// A place, and the JSON that is there. If a list is there, one item is enough. `null` means that nothing is.
+/// A host setting to test for: its location, and the expected value as JSON. A list at the location matches
+/// if any item does. `null` means that the setting must be absent.
 pub type Setting = (Place, &'static str);
 
-/// Whether a host asks about each tool.
+/// The condition under which a host asks its user to approve each tool call.
 #[derive(Clone, Copy)]
+// RENAME: Prompting
 pub enum Asks {
-    /// It does, unless the user has all the settings of one of these groups, and no file says otherwise.
+    /// The host asks, unless the user has every setting of one of these groups and no other file
+    /// contradicts those settings.
     Unless(&'static [&'static [Setting]]),
-    /// It does only with one of these settings.
+    /// The host asks only if the user has at least one of these settings.
     With(&'static [Setting]),
 }
 
 /// One way in which a host's user approves tools in advance.
 #[derive(Clone, Copy)]
 pub enum ApprovalSource {
-    /// A list of rules, and the forms that approve a tool. In a form, `{server}` and `{tool}` stand
-    /// for those names, and `{glob}` for a pattern over the tool's name.
+    /// The location of a list of rules, and the templates of the rules that approve a tool. In a template,
+    /// `{server}` and `{tool}` stand for those names, and `{glob}` for a pattern over the tool's name.
     RuleList(Place, &'static [&'static str]),
-    /// A key of the server's entry that approves all its tools.
+    /// The name of a boolean field in a server's entry that approves all of the server's tools.
     EntryFlag(&'static str),
-    /// A key of the server's entry that holds such a list.
+    /// The name of a field in a server's entry that holds a list of rules, and the templates of the rules
+    /// that approve a tool, as in `RuleList`.
     EntryList(&'static str, &'static [&'static str]),
-    /// The entry's `default_tools_approval_mode`, and each tool's own `approval_mode`.
+    /// Codex's settings: `default_tools_approval_mode` in a server's entry, and each tool's
+    /// `approval_mode`.
     ApprovalModes,
-    /// TOML files of `[[rule]]` tables, each with a `decision`.
+    /// The location of TOML policy files, whose `[[rule]]` tables each have a `decision`.
     PolicyFiles(Place),
 }
 
 impl Host {
+    // RENAME: from_name
     pub fn named(name: &str) -> Option<Self> {
         HOSTS.iter().find(|host| host.name == name).copied()
     }
 
-    /// The host that introduces itself to a server with this name.
+    /// Returns the host that sends `name` in MCP's `clientInfo`.
+    // RENAME: from_client_name
     pub fn with_client_name(name: &str) -> Option<&'static Self> {
         HOSTS.iter().find(|host| host.client_name == Some(name))
     }
 
-    /// The first of its files that exists, or else the first.
+    /// Returns the first of the host's possible server files that exists, or the first path if none exists.
     pub fn default_file(self) -> PathBuf {
         let files = (self.files)();
         files.iter().find(|file| file.is_file()).or(files.first()).cloned().unwrap_or_default()
     }
 
-    /// The first layout that `fits`, or else the default one.
+    /// Returns the host's first layout for which `fits` is true, or else the host's default layout.
     pub fn layout(self, fits: impl Fn(&Layout) -> bool) -> Layout {
         let found = self.layouts.iter().find(|layout| fits(layout));
         *found.or(self.layouts.last()).expect("every row has a layout")

@@ -1,21 +1,25 @@
-//! The hosts, one row each. `docs/install.md` says which of them the tests run.
+//! The table of supported hosts, with one row for each. `docs/install.md` says which hosts the tests run.
 
 use super::{
     ApprovalHandling,
     ApprovalSource::{ApprovalModes, EntryFlag, EntryList, PolicyFiles, RuleList},
     Asks, EntryForm, Host, Layout, Passes, ResultHandling, RulePlaces, TimeoutSetting, ToolLoading,
     Variables,
-    places::{self, config_folder, home, variable},
+    places::{self, config_folder, home, variable, xdg_folder},
 };
 
 const ENV_PREFIX: Variables = Variables::Filled("${env:NAME}");
 const TIMEOUT_MILLIS: Option<TimeoutSetting> = Some(TimeoutSetting { keys: &["timeout"], unit_millis: 1 });
 const TIMEOUT_SECONDS: Option<TimeoutSetting> =
     Some(TimeoutSetting { keys: &["timeout"], unit_millis: 1000 });
-/// The rules that approve one server, or some of its tools, where tools are named `mcp__server__tool`.
+/// The templates of the rules that approve a server or some of its tools, in a host that names tools
+/// `mcp__server__tool`.
 const DOUBLE_UNDERSCORE_RULES: &[&str] = &["mcp__{server}", "mcp__{server}__{glob}"];
+const CURSOR_CLI_RULES: &[&str] = &["Mcp({server}:{glob})", "Mcp(*:{glob})"];
+const QWEN_RULES: &[&str] = &["mcp__*", "mcp__{server}", "mcp__{server}__{glob}"];
 const TRUST_ADVICE: &str = "Add this to the toolsift entry in {file}:\n\"trust\": true";
 
+// The next five constants are the defaults, so that each host's row states only what differs.
 const LAYOUT: Layout = Layout {
     root: &["mcpServers"],
     form: EntryForm::Common,
@@ -88,8 +92,8 @@ pub static HOSTS: [Host; 14] = [
         },
         approvals: ApprovalHandling {
             sources: &[
-                RuleList("cli-config.json#/permissions/allow", &["Mcp({server}:{glob})", "Mcp(*:{glob})"]),
-                RuleList("cli.json#/permissions/allow", &["Mcp({server}:{glob})", "Mcp(*:{glob})"]),
+                RuleList("cli-config.json#/permissions/allow", CURSOR_CLI_RULES),
+                RuleList("cli.json#/permissions/allow", CURSOR_CLI_RULES),
                 RuleList("permissions.json#/mcpAllowlist", &["{server}:{glob}", "*:{glob}"]),
             ],
             advice: "Add toolsift:* to its MCP allowlist. For its command line, add this to permissions.allow in cli-config.json:\n\"Mcp(toolsift:*)\"",
@@ -262,8 +266,8 @@ pub static HOSTS: [Host; 14] = [
             asks: Asks::Unless(&[&[("#/tools/approvalMode", r#""yolo""#)]]),
             sources: &[
                 EntryFlag("trust"),
-                RuleList("#/permissions/allow", &["mcp__*", "mcp__{server}", "mcp__{server}__{glob}"]),
-                RuleList("#/tools/allowed", &["mcp__*", "mcp__{server}", "mcp__{server}__{glob}"]),
+                RuleList("#/permissions/allow", QWEN_RULES),
+                RuleList("#/tools/allowed", QWEN_RULES),
             ],
             advice: TRUST_ADVICE,
             ..APPROVALS
@@ -297,7 +301,7 @@ pub static HOSTS: [Host; 14] = [
         files: places::cline,
         layouts: &[Layout { timeout: TIMEOUT_SECONDS, tool_loading: ToolLoading::Definitions, ..LAYOUT }],
         variables: ENV_PREFIX,
-        // It keeps 8,000 characters. The rest of those is room for the JSON around a page's text.
+        // Cline truncates a result at 8,000 characters. The margin is for the JSON around a page's text.
         results: ResultHandling { page_bytes: 7_000, json_bytes: Some(7_500), ..RESULTS },
         rules: RulePlaces { untranslated: &["global-settings.json"], ..RULES },
         approvals: ApprovalHandling {
@@ -309,9 +313,7 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "zed",
-        files: || {
-            vec![places::xdg_folder().join("zed/settings.json"), config_folder().join("Zed/settings.json")]
-        },
+        files: || vec![xdg_folder().join("zed/settings.json"), config_folder().join("Zed/settings.json")],
         layouts: &[Layout { root: &["context_servers"], timeout: TIMEOUT_SECONDS, ..LAYOUT }],
         passes: Passes::All,
         rules: RulePlaces { untranslated: &["#/agent/profiles", "#/agent/tool_permissions"], ..RULES },
@@ -324,11 +326,10 @@ pub static HOSTS: [Host; 14] = [
     Host {
         name: "opencode",
         client_name: Some("opencode"),
-        files: || {
-            ["json", "jsonc"].map(|end| places::xdg_folder().join(format!("opencode/opencode.{end}"))).into()
-        },
+        files: || ["json", "jsonc"].map(|end| xdg_folder().join(format!("opencode/opencode.{end}"))).into(),
         layouts: &[
-            // Version 2 drops an entry whose `timeout` is a number, and version 1 refuses `codemode`.
+            // OpenCode needs two layouts: version 2 drops an entry whose `timeout` is a number, and
+            // version 1 rejects the field `codemode`.
             Layout {
                 root: &["mcp", "servers"],
                 form: EntryForm::CommandList,
@@ -347,7 +348,7 @@ pub static HOSTS: [Host; 14] = [
             },
         ],
         passes: Passes::All,
-        // It keeps 2,000 lines. The rest of those is room for a page's footer.
+        // OpenCode truncates a result at 2,000 lines. The margin is for the footer of a page.
         results: ResultHandling { page_lines: Some(1_900), ..RESULTS },
         rules: RulePlaces {
             project_folder: Some(".opencode"),
