@@ -1,4 +1,5 @@
-//! Who is calling: a connected [`Client`], and one of its requests, a [`Caller`].
+//! The client side of a request. A [`Client`] is a program connected to toolsift, and a [`Caller`] is that
+//! client as seen by one of its requests.
 
 mod job;
 mod outbox;
@@ -22,52 +23,61 @@ use tokio::sync::oneshot;
 use toolsift_hosts::{Host, ResultHandling};
 use toolsift_util::{Room, limits};
 
-use crate::{
-    wire,
-    wire::{Era, Frame, Object, Payload, Revision, RpcError},
-};
+use crate::wire::{self, Era, Frame, Object, Payload, Revision, RpcError};
 
+/// A client's reply to a request that toolsift sent to the client.
+// RENAME: ClientReply
 pub type Answer = Result<Payload, RpcError>;
 
+/// MCP's log levels, from least to most severe.
 pub const LOG_LEVELS: [&str; 8] =
     ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
-/// A stdio connection, an HTTP session, or a single request where there are no sessions.
+/// A program connected to toolsift: one stdio connection, one HTTP session, or one HTTP request that has no
+/// session.
 pub struct Client {
     pub id: u64,
     pub kind: ClientKind,
-    /// The name of the bearer token that it presented.
+    /// The name of the access token that the client presented.
     pub token: Option<String>,
-    /// The profile that it asked for.
+    /// The config profile that the client asked for.
     pub profile: Option<String>,
     pub state: Mutex<ClientState>,
-    /// What servers have said during its calls, and it has yet to be sent.
+    /// Bounds the bytes that servers have sent during this client's calls, and that are not yet passed on
+    /// to the client.
     pub backlog: Room,
+    /// The channels that wait for the client's replies to toolsift's requests, by request id.
     questions: Mutex<HashMap<u64, oneshot::Sender<Answer>>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ClientKind {
-    /// The only client of this process.
+    /// The only client of this process: a host on stdio, a command, or a user of the library.
     Sole,
+    /// An HTTP client with a session.
     Session,
+    /// A single HTTP request that belongs to no session.
     Request,
 }
 
+/// What toolsift remembers about a client between the client's requests.
 #[derive(Default)]
 pub struct ClientState {
-    /// What a legacy client agreed in its handshake.
+    /// The protocol revision agreed in the `initialize` handshake, if the client made a handshake.
     pub revision: Option<Revision>,
     pub capabilities: Arc<Value>,
+    /// The name that the client gave in its `clientInfo`.
     pub host: Option<Arc<str>>,
     pub log_level: Option<String>,
-    /// Where messages go that belong to no request.
+    /// The queue for messages to the client that belong to none of the client's requests.
     pub outbox: Option<Outbox>,
-    /// The server most likely to know a resource that no list names.
+    /// The server that the client last called. A request for a resource that no server lists is most likely
+    /// meant for that server.
     pub last_server: Option<String>,
-    /// What it last gave as its roots, if a server has needed them.
+    /// The roots that the client last reported. They are requested only when a server needs them.
     pub roots: Option<KnownRoots>,
-    /// It has answered a request for approval, so it does show them to its user.
+    /// True once the client has answered an approval request, which proves that the client shows such
+    /// requests to its user.
     pub shows_questions: bool,
 }
 
@@ -89,7 +99,8 @@ impl Client {
         })
     }
 
-    /// What ties this client's requests together, if anything does.
+    /// Returns a key that is the same for all of this client's requests: the client's id, or the access
+    /// token's name if there is no session. Returns `None` for an anonymous request with no session.
     pub fn identity(&self) -> Option<String> {
         match self.kind {
             ClientKind::Sole | ClientKind::Session => Some(format!("client {}", self.id)),
@@ -97,7 +108,7 @@ impl Client {
         }
     }
 
-    /// The client as it stands after its handshake, outside any request.
+    /// Returns a `Caller` for work outside any request, with the settings from the client's handshake.
     pub fn caller(self: &Arc<Self>) -> Caller {
         let state = self.state.lock();
         Caller {
@@ -113,11 +124,14 @@ impl Client {
         }
     }
 
+    /// Returns true if toolsift is waiting for the client's reply to a request.
+    // RENAME: has_pending_question
     pub fn is_asked(&self) -> bool {
         !self.questions.lock().is_empty()
     }
 
-    /// Takes the client's reply to [`Caller::ask`].
+    /// Delivers the client's reply to the [`Caller::ask`] call that is waiting for request `id`.
+    // RENAME: deliver_reply
     pub fn answered(&self, id: &Value, answer: Answer) {
         if let Some(question) = id.as_u64().and_then(|id| self.questions.lock().remove(&id)) {
             let _ = question.send(answer);
@@ -125,20 +139,24 @@ impl Client {
     }
 }
 
-/// One request's view of its client. A 2026-07-28 client states all this anew each time.
+/// A client as seen by one of its requests. A client on protocol 2026-07-28 has no handshake, and sends its
+/// revision, capabilities and name with every request.
 #[derive(Clone)]
 pub struct Caller {
     pub client: Arc<Client>,
     pub revision: Revision,
     pub capabilities: Arc<Value>,
-    /// What the client calls itself. It is only ever shown.
+    /// The name that the client gave in its `clientInfo`. The name is unverified, so it never decides
+    /// access.
     pub host: Option<Arc<str>>,
-    /// The least severe level to pass on; none passes nothing.
+    /// The least severe level of a server's log messages to pass to the client. With `None`, no log
+    /// messages are passed.
     pub log_level: Option<String>,
     pub progress_token: Option<Value>,
-    /// None in a job, which holds it for as long as the request lasts.
+    /// The queue for messages to the client about this request. Inside a job this is `None`, and the job
+    /// holds the queue until the request is answered.
     pub outbox: Option<Outbox>,
-    /// A 2025-11-25 client sent `task` with its call.
+    /// True if a client on protocol 2025-11-25 sent the `task` parameter, to run its call as an MCP task.
     pub asks_for_task: bool,
     pub job: Option<Arc<JobLink>>,
 }
@@ -148,38 +166,40 @@ impl Caller {
         Era::of(&self.revision)
     }
 
-    /// Whom what is stored for this request belongs to.
+    /// Returns the owner of the data stored for this request: the access token's name, or an empty string.
     pub fn owner(&self) -> String {
         self.client.token.clone().unwrap_or_default()
     }
 
-    /// What the audit log calls it.
+    /// Returns the caller's name for the audit log: the access token's name, "local" or "anonymous".
     pub fn name(&self) -> &str {
         let without_token = if self.client.kind == ClientKind::Sole { "local" } else { "anonymous" };
         self.client.token.as_deref().unwrap_or(without_token)
     }
 
+    /// Sends a notification on the request's stream. Does nothing if the request has no open stream.
     pub async fn notify(&self, method: &str, params: Object) {
         if let Some(outbox) = self.request_outbox() {
             outbox.send(Frame::notification(method, params)).await;
         }
     }
 
-    /// Whether the params of a log message are severe enough for this caller.
+    /// Returns true if the log message with these `params` is at or above the level that the caller asked
+    /// for.
     pub fn wants_log(&self, params: &Object) -> bool {
         let severity = |level: Option<&str>| LOG_LEVELS.iter().position(|known| Some(*known) == level);
         self.log_level.is_some()
             && severity(params.get("level").and_then(Value::as_str)) >= severity(self.log_level.as_deref())
     }
 
-    /// An error unless the client declared that it takes this request.
+    /// Returns an error unless the client declared the capability that a request for `method` needs.
+    // RENAME: check_supports
     pub fn accepts(&self, method: &str, params: &Object) -> Result<(), RpcError> {
         let declared = &self.capabilities[method.split('/').next().unwrap_or_default()];
-        // A client that names no mode of elicitation takes forms.
-        let has_mode = match params.get("mode").is_some_and(|mode| mode == "url") {
-            true => declared["url"].is_object(),
-            false => declared["form"].is_object() || declared["url"].is_null(),
-        };
+        // A client that declares elicitation without naming a mode supports the form mode.
+        let wants_url = params.get("mode").is_some_and(|mode| mode == "url");
+        let has_form_mode = declared["form"].is_object() || declared["url"].is_null();
+        let has_mode = if wants_url { declared["url"].is_object() } else { has_form_mode };
         if declared.is_object() && has_mode {
             return Ok(());
         }
@@ -187,33 +207,39 @@ impl Caller {
         Err(RpcError::new(wire::ErrorCode::METHOD_NOT_FOUND, message, None))
     }
 
-    /// What its host does to a result, if that is known.
+    /// Returns how the caller's host truncates or parses tool results, if toolsift recognizes the host.
     pub fn result_handling(&self) -> Option<ResultHandling> {
         Some(Host::with_client_name(self.host.as_deref()?)?.results)
     }
 
-    /// Whether it declares MCP Apps, and so keeps tools that are only for Apps from its model.
+    /// Returns true if the client declares the MCP Apps extension. Such a client hides app-only tools from
+    /// its model.
     pub fn shows_apps(&self) -> bool {
         self.capabilities["extensions"][wire::APPS_EXTENSION].is_object()
     }
 
-    /// Whether it takes the extension's tasks. A legacy client asks for a task with each call.
+    /// Returns true if the client declares MCP's tasks extension. Clients before protocol 2026-07-28 have
+    /// no such extension, and ask for a task in each call instead.
+    // RENAME: supports_tasks
     pub fn takes_tasks(&self) -> bool {
         self.era() == Era::Modern && wire::tasks::is_among(&self.capabilities)
     }
 
-    /// Whether it can be sent a request that belongs to none of its own.
+    /// Returns true if toolsift can send the client a request at any time, outside the client's own
+    /// requests.
     pub fn can_always_be_asked(&self) -> bool {
         self.era() == Era::Legacy
             && self.client.state.lock().outbox.as_ref().is_some_and(|outbox| !outbox.is_closed())
     }
 
-    /// True if a question must be the request's result, which must then end at once. Otherwise, [`Self::ask`].
+    /// Decides how a question reaches the client. If this returns true, the current request must end at
+    /// once with the question as its `input_required` result. If it returns false, use [`Self::ask`].
+    // RENAME: must_return_question
     pub fn return_question(&self) -> bool {
-        self.era() == Era::Modern && self.job.as_ref().is_none_or(|job| job.return_question())
+        self.era() == Era::Modern && self.job.as_ref().is_none_or(|job| job.route_question_as_result())
     }
 
-    /// Puts a request to the client and waits for its answer. Dropping this withdraws it.
+    /// Sends a request to the client and waits for the reply. Dropping the future cancels the request.
     pub async fn ask(&self, method: &str, params: Object) -> Answer {
         self.accepts(method, &params)?;
         let ask = async {
@@ -227,22 +253,22 @@ impl Caller {
     }
 
     async fn send_request(&self, method: &str, mut params: Object) -> Answer {
-        let unreachable = || wire::internal_error("the client cannot be asked now");
-        let general = || self.job.as_ref().and_then(|_| self.client.state.lock().outbox.clone());
-        let outbox = self.request_outbox().or_else(general).filter(|_| self.era() == Era::Legacy);
-        // The server's task is not the client's.
+        let general_outbox = || self.job.as_ref().and_then(|_| self.client.state.lock().outbox.clone());
+        let outbox = self.request_outbox().or_else(general_outbox).filter(|_| self.era() == Era::Legacy);
+        let outbox = outbox.ok_or_else(cannot_ask)?;
+        // The client does not know the server's task id, so that id is removed. A client that asked for a
+        // task knows the task by the job's id.
         wire::take_meta(&mut params, wire::tasks::RELATED);
         if let Some(job) = self.job.as_ref().filter(|_| self.asks_for_task) {
             wire::set_meta(&mut params, wire::tasks::RELATED, json!({"taskId": job.id}));
         }
-        let question =
-            PendingQuestion { client: &self.client, outbox: outbox.ok_or_else(unreachable)?, id: next_id() };
+        let question = PendingQuestion { client: &self.client, outbox, id: next_id() };
         let (reply, answer) = oneshot::channel();
         self.client.questions.lock().insert(question.id, reply);
         let request =
             Frame::Request { id: question.id.into(), method: method.to_owned(), params, arguments: None };
-        question.outbox.send(request).await.then_some(()).ok_or_else(unreachable)?;
-        answer.await.map_err(|_| unreachable())?
+        question.outbox.send(request).await.then_some(()).ok_or_else(cannot_ask)?;
+        answer.await.map_err(|_| cannot_ask())?
     }
 
     fn request_outbox(&self) -> Option<Outbox> {
@@ -250,6 +276,12 @@ impl Caller {
     }
 }
 
+fn cannot_ask() -> RpcError {
+    wire::internal_error("the client cannot be asked now")
+}
+
+/// A request that awaits the client's reply. If it is dropped before the reply arrives, the client is sent
+/// a cancellation.
 struct PendingQuestion<'a> {
     client: &'a Client,
     outbox: Outbox,

@@ -1,4 +1,4 @@
-//! Tools as their servers define them, before any rule or name of toolsift's applies.
+//! Tools as their servers define them, before toolsift renames them or applies any rule.
 
 mod definition;
 mod listing;
@@ -8,7 +8,7 @@ pub mod schema;
 pub use definition::Definition;
 pub use listing::Listing;
 
-/// A tool by its original names.
+/// Identifies a tool by its server's name in the config and the name that the server gives the tool.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct ToolId {
     pub server: String,

@@ -1,7 +1,8 @@
-//! MCP's wire format, shared by both sides of the proxy.
+//! MCP's wire format, used both toward clients and toward upstream servers.
 //!
-//! Results stay as the JSON text that arrived. rmcp's typed messages would drop unknown fields and
-//! content types, so they carry only what toolsift itself says.
+//! A relayed result is kept as the JSON text that arrived, because the typed messages of the `rmcp` crate
+//! would drop unknown fields and content types. Those types carry only messages that toolsift itself
+//! creates.
 
 mod content;
 mod events;
@@ -28,10 +29,11 @@ use serde_json::Value;
 pub type Object = serde_json::Map<String, Value>;
 
 pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
-/// The server wants the user to visit a URL. That is for the host to act on, not the model.
+/// The error code with which a server asks the user to visit a URL. The host must act on this error, so the
+/// error is not turned into a result for the model.
 pub const URL_ELICITATION_REQUIRED: ErrorCode = ErrorCode(-32042);
 
-/// Keys of `_meta` that describe one hop and are not passed along.
+/// The keys of `_meta` that describe a single connection, and that toolsift therefore does not relay.
 pub mod meta {
     pub const REVISION: &str = "io.modelcontextprotocol/protocolVersion";
     pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
@@ -46,19 +48,21 @@ pub mod meta {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Era {
-    /// 2024-11-05 to 2025-11-25: a handshake, sessions, and requests from the server.
+    /// Revisions 2024-11-05 to 2025-11-25, which have a handshake, sessions, and requests from server to
+    /// client.
     Legacy,
-    /// From 2026-07-28: each request stands alone.
+    /// Revision 2026-07-28 and later, in which each request is self-contained.
     Modern,
 }
 
 impl Era {
+    // RENAME: from_revision
     pub fn of(revision: &Revision) -> Self {
         if revision.has_initialize() { Self::Legacy } else { Self::Modern }
     }
 }
 
-/// The object in `value`, or an empty one.
+/// Unwraps `value` as a JSON object. Any other type of value becomes an empty object.
 pub fn object(value: Value) -> Object {
     match value {
         Value::Object(object) => object,
@@ -66,21 +70,23 @@ pub fn object(value: Value) -> Object {
     }
 }
 
-/// The items of `value`; none unless it is an array.
+/// Iterates over the items of a JSON array. Yields nothing if `value` is not an array.
 pub fn items(value: &Value) -> impl DoubleEndedIterator<Item = &Value> + Clone {
     value.as_array().into_iter().flatten()
 }
 
-/// The fields of `value`; none unless it is an object.
+/// Iterates over the fields of a JSON object. Yields nothing if `value` is not an object.
 pub fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
-/// The value of `key` in the `_meta` of `params`.
+/// Returns `params._meta[key]`, if it is present.
+// RENAME: get_meta
 pub fn meta_of<'a>(params: &'a Object, key: &str) -> Option<&'a Value> {
     params.get("_meta")?.get(key)
 }
 
+/// Sets `params._meta[key]`, replacing a `_meta` that is not an object.
 pub fn set_meta(params: &mut Object, key: &str, value: Value) {
     let meta = params.entry("_meta").or_insert(Value::Null);
     if !meta.is_object() {
@@ -89,6 +95,7 @@ pub fn set_meta(params: &mut Object, key: &str, value: Value) {
     meta[key] = value;
 }
 
+/// Removes and returns `params._meta[key]`. If `_meta` is then empty, it is removed too.
 pub fn take_meta(params: &mut Object, key: &str) -> Option<Value> {
     let meta = params.get_mut("_meta")?.as_object_mut()?;
     let value = meta.shift_remove(key)?;
@@ -110,7 +117,7 @@ pub fn method_not_found(method: &str) -> RpcError {
     RpcError::new(ErrorCode::METHOD_NOT_FOUND, format!("Method not found: {method}"), None)
 }
 
-/// How toolsift names itself to clients and to servers.
+/// Returns the name and version with which toolsift introduces itself to clients and to servers.
 pub fn identity() -> rmcp::model::Implementation {
     rmcp::model::Implementation::new("toolsift", env!("CARGO_PKG_VERSION"))
 }

@@ -1,28 +1,32 @@
-//! A call's arguments as the audit log keeps them: without secrets, and within a size.
+//! Masks the secrets in a call's arguments, for the audit log and for approval requests.
 
 use serde_json::Value;
-use toolsift_protocol::{wire, wire::Json};
+use toolsift_protocol::wire::{self, Json};
 use toolsift_util::{limits, text};
 
 use super::{MASK, Secrets, detect::is_secret_argument, mask_strings};
 
-/// Longer strings are recorded by their start and their length.
-const STRING_BYTES: usize = 16 << 10;
-const NAME_BYTES: usize = 1 << 10;
-/// Of JSON within strings. What lies deeper is hidden whole.
-const LAYERS: usize = 4;
-/// Room for the notes that say what was left out, at every level.
+/// The most bytes of one string argument that the audit log stores. A longer string is truncated, and its
+/// full length is noted.
+const MAX_STRING_BYTES: usize = 16 << 10;
+/// The most bytes of an argument's name that the audit log stores.
+const MAX_NAME_BYTES: usize = 1 << 10;
+/// How many levels of JSON encoded inside strings are searched for secrets. Deeper JSON is masked entirely.
+const MAX_ENCODING_DEPTH: usize = 4;
+/// The bytes of an audit record's size limit that are reserved for notes such as "(3 more fields)".
 const NOTES_BYTES: usize = 8 << 10;
 
 impl Secrets {
-    /// The arguments as JSON for the audit log. The values of fields with a secret's name are masked too.
+    /// Returns a call's arguments as JSON for the audit log, with secrets masked and within the log's size
+    /// limit. A field with a name such as `password` is masked whatever its value is.
     pub fn mask_arguments(&self, arguments: &Json) -> String {
         let bytes_left = limits::AUDIT_ARGUMENT_BYTES - NOTES_BYTES;
-        let mut masker = Masker { secrets: self, bytes_left, layers_left: LAYERS };
+        let mut masker = Masker { secrets: self, bytes_left, depth_left: MAX_ENCODING_DEPTH };
         masker.value(&arguments.outline()).unwrap_or_else(|| "…".into()).to_string()
     }
 
-    /// The arguments for a person to approve: exact, but for the secrets that cannot be ordinary words. None if they hold none.
+    /// Returns a call's arguments for a person to approve. Nothing is truncated, and only secrets that
+    /// cannot be ordinary words are masked. Returns `None` if there is nothing to mask.
     pub fn mask_exact_arguments(&self, arguments: &Json) -> Option<Json> {
         let Some(exact) = wire::exact_tree(arguments.text()) else {
             let masked = self.mask_distinctive(arguments.text());
@@ -34,14 +38,15 @@ impl Secrets {
     }
 }
 
+/// Copies a JSON value for the audit log, masking secrets and stopping when the byte budget is spent.
 struct Masker<'a> {
     secrets: &'a Secrets,
     bytes_left: usize,
-    layers_left: usize,
+    depth_left: usize,
 }
 
 impl Masker<'_> {
-    /// None if there is no room for it.
+    /// Returns a masked copy of `value`, or `None` if the byte budget is spent.
     fn value(&mut self, value: &Value) -> Option<Value> {
         match value {
             Value::Object(fields) => {
@@ -61,54 +66,56 @@ impl Masker<'_> {
                 }
                 Some(kept.into())
             }
-            Value::String(text) => {
-                let masked = self.string(text);
-                self.plain(masked.into())
-            }
+            Value::String(text) => self.charge(self.string(text).into()),
             Value::Number(number) if self.secrets.values.contains_key(number.as_str()) => {
-                self.plain(MASK.into())
+                self.charge(MASK.into())
             }
-            plain => self.plain(plain.clone()),
+            scalar => self.charge(scalar.clone()),
         }
     }
 
     fn field(&mut self, name: &str, value: &Value) -> Option<(String, Value)> {
-        let masked = self.secrets.mask_record(&name[..name.floor_char_boundary(2 * NAME_BYTES)]);
-        let shown = if name.len() > NAME_BYTES { text::excerpt(&masked, NAME_BYTES) } else { masked };
-        self.plain(shown.as_str().into())?;
-        let is_secret = !matches!(value, Value::Null | Value::Bool(_))
-            && is_secret_argument(&name[name.ceil_char_boundary(name.len().saturating_sub(NAME_BYTES))..]);
-        Some((shown, if is_secret { self.plain(MASK.into()) } else { self.value(value) }?))
+        let masked = self.secrets.mask_record(&name[..name.floor_char_boundary(2 * MAX_NAME_BYTES)]);
+        let shown = if name.len() > MAX_NAME_BYTES { text::excerpt(&masked, MAX_NAME_BYTES) } else { masked };
+        self.charge(shown.as_str().into())?;
+        let name_end = &name[name.ceil_char_boundary(name.len().saturating_sub(MAX_NAME_BYTES))..];
+        let is_secret = !matches!(value, Value::Null | Value::Bool(_)) && is_secret_argument(name_end);
+        Some((shown, if is_secret { self.charge(MASK.into()) } else { self.value(value) }?))
     }
 
     fn string(&self, text: &str) -> String {
-        // JSON is masked before it is cut, which would leave no fields to find the secrets by.
-        let masked = self.json_in(text).unwrap_or_else(|| {
-            self.secrets.mask_record(&text[..text.floor_char_boundary(STRING_BYTES + 1024)])
-        });
-        if text.len() <= STRING_BYTES {
+        // A string of JSON is masked before it is truncated, because truncated JSON cannot be parsed to
+        // find the fields with secret names.
+        let start = &text[..text.floor_char_boundary(MAX_STRING_BYTES + 1024)];
+        let masked = self.encoded_json(text).unwrap_or_else(|| self.secrets.mask_record(start));
+        if text.len() <= MAX_STRING_BYTES {
             return masked;
         }
-        format!("{}… ({} bytes in all)", &masked[..masked.floor_char_boundary(STRING_BYTES)], text.len())
+        format!("{}… ({} bytes in all)", &masked[..masked.floor_char_boundary(MAX_STRING_BYTES)], text.len())
     }
 
-    /// Arguments, or a request's body, may come as a string of JSON. None if `text` is no such string.
-    fn json_in(&self, text: &str) -> Option<String> {
+    /// Masks a string that holds a JSON object or array, such as the body of an HTTP request. Returns
+    /// `None` for any other string.
+    fn encoded_json(&self, text: &str) -> Option<String> {
         let inner: Value = text.trim_start().starts_with(['{', '[']).then(|| wire::tree(text).ok())??;
-        let Some(layers_left) = self.layers_left.checked_sub(1) else { return Some(MASK.into()) };
-        Some(match (Masker { layers_left, bytes_left: 4 * STRING_BYTES, ..*self }).value(&inner) {
-            // A repeated key may hide a value from the parsed form.
+        let Some(depth_left) = self.depth_left.checked_sub(1) else { return Some(MASK.into()) };
+        let mut masker = Masker { depth_left, bytes_left: 4 * MAX_STRING_BYTES, ..*self };
+        Some(match masker.value(&inner) {
+            // The original text is masked too, since parsing drops the first value of a repeated key, and that
+            // value may hold a secret.
             Some(masked) if masked == inner => self.secrets.mask(text),
             Some(masked) => masked.to_string(),
             None => "…".into(),
         })
     }
 
-    fn plain(&mut self, value: Value) -> Option<Value> {
+    /// Charges the size of `value` to the byte budget. Returns `value` if it fits.
+    fn charge(&mut self, value: Value) -> Option<Value> {
         self.spend(value.to_string().len() + 1).map(|()| value)
     }
 
-    /// Once something has not fitted, nothing more does, so each level has one note at most.
+    /// Takes `bytes` from the budget, and returns `None` if the budget is spent. After one failure every
+    /// later call fails too, so each object or array gets at most one note about omitted members.
     fn spend(&mut self, bytes: usize) -> Option<()> {
         self.bytes_left = self.bytes_left.saturating_sub(bytes);
         (self.bytes_left > 0).then_some(())
@@ -123,7 +130,7 @@ mod tests {
 
     #[test]
     fn a_password_is_masked_in_a_string_of_json_that_is_cut() {
-        let body = json!({"password": "two words", "notes": "x".repeat(2 * STRING_BYTES)}).to_string();
+        let body = json!({"password": "two words", "notes": "x".repeat(2 * MAX_STRING_BYTES)}).to_string();
         let row = Secrets::default().mask_arguments(&Json::of(&json!({"body": body})));
         assert!(row.starts_with(r#"{"body":"{\"password\":\"***\",\"notes\":\"xxx"#), "{row:.80}");
     }

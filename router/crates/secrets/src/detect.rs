@@ -1,22 +1,26 @@
-//! Telling which values of a config, and which arguments, are secret.
+//! Decides which config values and which tool arguments are secrets.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::Url;
+use url::Url;
 
-use super::{Evidence, Secrets};
+use super::{SecretEvidence, Secrets};
 
-/// Anything shorter would also mask ordinary words and numbers.
-const SHORTEST: usize = 4;
-/// Masking takes a pass over the text for each value. No real entry comes near this many.
-const MOST_VALUES: usize = 2_000;
-/// How many `NAME=` before a value are read as names, as in `--env=TOKEN=abc`.
-const NESTED_NAMES: usize = 8;
+/// The length of the shortest value that is treated as a secret. Masking a shorter value would also hide
+/// ordinary words and numbers.
+const MIN_SECRET_BYTES: usize = 4;
+/// The most secret values that are collected, since masking scans the text once for each value. No real
+/// server entry comes near this number.
+const MAX_SECRETS: usize = 2_000;
+/// The most nested `NAME=` prefixes that are unwrapped to reach a value. `--env=TOKEN=abc` has two.
+const MAX_NESTED_NAMES: usize = 8;
 
+/// A setting or argument whose name contains one of these words is taken to hold a secret.
 #[rustfmt::skip]
 const SECRET_WORDS: [&str; 11] = [
     "secret", "password", "passwd", "passphrase", "credential", "authorization", "cookie", "apikey", "privatekey", "密码", "密钥",
 ];
-/// With one of these before it, "key" usually names a column, a record or a project.
+/// Words that make a following "key" harmless: a name such as `partition_key` usually refers to a column, a
+/// record or a project, and not to a credential.
 #[rustfmt::skip]
 const KINDS_OF_KEY: [&str; 14] = [
     "idempotency", "project", "issue", "space", "object", "cache", "partition", "sort", "primary", "foreign", "row", "range",
@@ -24,15 +28,16 @@ const KINDS_OF_KEY: [&str; 14] = [
 ];
 
 impl Secrets {
+    /// Adds a value that is known to be a secret.
     pub fn add(&mut self, secret: &str) {
-        self.add_with(secret, Evidence::Name);
+        self.add_with(secret, SecretEvidence::Name);
     }
 
-    fn add_with(&mut self, secret: &str, evidence: Evidence) {
-        // Stderr is masked line by line.
+    fn add_with(&mut self, secret: &str, evidence: SecretEvidence) {
+        // Each line of a secret is added separately, because a server's stderr is masked line by line.
         for line in secret.lines().map(str::trim) {
             for form in spellings(line) {
-                if form.len() >= SHORTEST && self.values.len() < MOST_VALUES {
+                if form.len() >= MIN_SECRET_BYTES && self.values.len() < MAX_SECRETS {
                     let known = self.values.entry(form).or_insert(evidence);
                     *known = evidence.max(*known);
                 }
@@ -42,19 +47,19 @@ impl Secrets {
 
     fn add_if_token(&mut self, word: &str) {
         if looks_like_token(word) {
-            self.add_with(word, Evidence::Looks);
+            self.add_with(word, SecretEvidence::Appearance);
         }
     }
 
-    /// Adds whatever is secret in the value of a variable, flag or header called `name`.
+    /// Adds the secrets found in `value`, which belongs to the environment variable, flag or header `name`.
     pub fn add_named(&mut self, name: &str, value: &str) {
-        self.add_within(name, value, NESTED_NAMES);
+        self.add_within(name, value, MAX_NESTED_NAMES);
     }
 
     fn add_within(&mut self, name: &str, value: &str, names_left: usize) {
         if is_secret_setting(name, value) {
             self.add(value);
-            // "Bearer abc", "Basic abc".
+            // In a value such as "Bearer abc" or "Basic abc", the last word is a secret by itself too.
             self.add(value.rsplit(' ').next().filter(|last| last.len() >= 8).unwrap_or_default());
         }
         let words = value.split(|c: char| c.is_whitespace() || "\"',;{}".contains(c));
@@ -76,49 +81,56 @@ impl Secrets {
         }
     }
 
+    /// Adds the secrets in a URL: its credentials, its long or secret query values, and any path segment
+    /// that looks like a token.
     pub fn add_url(&mut self, url: &Url) {
-        let escaped =
-            url.query().unwrap_or_default().split('&').map(|pair| pair.split_once('=').unwrap_or(("", pair)));
-        for (name, value) in escaped.map(|(name, value)| (name.into(), value.into())).chain(url.query_pairs())
-        {
+        // A server may print a query value with or without percent-encoding, so both forms are added.
+        let pairs = url.query().unwrap_or_default().split('&');
+        let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or(("", pair)));
+        let encoded = pairs.map(|(name, value)| (name.into(), value.into()));
+        for (name, value) in encoded.chain(url.query_pairs()) {
             if is_secret_name(&name) || looks_like_token(&value) {
                 self.add(&value);
             } else if value.len() >= 8 {
-                self.add_with(&value, Evidence::Looks);
+                self.add_with(&value, SecretEvidence::Appearance);
             }
         }
-        // With no password, the user name may be a token.
+        // In a URL with no password, the user name may be an access token.
         let credential = url.password().unwrap_or(url.username());
         let is_sure = url.password().is_some() || looks_random(credential);
-        let evidence = if is_sure { Evidence::Name } else { Evidence::Looks };
+        let evidence = if is_sure { SecretEvidence::Name } else { SecretEvidence::Appearance };
         self.add_with(credential, evidence);
         self.add_with(&percent_encoding::percent_decode_str(credential).decode_utf8_lossy(), evidence);
         url.path().split('/').for_each(|segment| self.add_if_token(segment));
     }
 
-    /// Adds the values of `other` that are surely secret.
+    /// Adds the values of `other` that are certainly secrets, and skips the values that only look like
+    /// tokens.
     pub fn extend(&mut self, other: &Self) {
-        let sure = other.values.iter().filter(|(_, evidence)| **evidence == Evidence::Name);
+        let sure = other.values.iter().filter(|(_, evidence)| **evidence == SecretEvidence::Name);
         self.values.extend(sure.map(|(secret, evidence)| (secret.clone(), *evidence)));
     }
 }
 
-/// Whether the name or the form of a setting says that its `value` holds a secret. A random look is not enough.
+/// Returns true if a setting's name, or a known credential format in its `value`, shows that the value
+/// holds a secret. A value that merely looks random does not count.
 pub fn is_surely_secret(name: &str, value: &str) -> bool {
     let mut found = Secrets::default();
     found.add_named(name, value);
-    found.values.values().any(|evidence| *evidence == Evidence::Name)
+    found.values.values().any(|evidence| *evidence == SecretEvidence::Name)
         || Secrets::default().mask_record(value) != value
 }
 
-/// The ways in which a server may print `secret`, each also as it is stored: inside JSON, or JSON inside JSON.
+/// Returns the forms in which a server may print `secret`, such as percent-encoded or JSON-escaped. Each
+/// form is also escaped once and twice more, as it would be inside stored JSON.
 fn spellings(secret: &str) -> Vec<String> {
     const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
     let in_json = escape_as_json(secret);
     let printed = [
         secret.to_owned(),
         utf8_percent_encode(secret, IN_URL).to_string(),
-        // Python's `repr`, then the JSON of Go and of PHP.
+        // These are the escapes of Python's `repr`, Go's JSON encoder and PHP's JSON encoder, in that
+        // order.
         secret.replace('\\', r"\\").replace('\'', r"\'"),
         in_json.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e"),
         in_json.replace('/', r"\/"),
@@ -133,7 +145,7 @@ fn escape_as_json(text: &str) -> String {
     quoted[1..quoted.len() - 1].to_owned()
 }
 
-/// The URL that `word` is, or that it assigns to a name.
+/// Parses `word` as a URL, or as `NAME=URL`.
 fn url_in(word: &str) -> Option<Url> {
     word.find("://")?;
     let assigned = word.split_once('=').filter(|(name, _)| !name.contains("://"));
@@ -147,7 +159,8 @@ fn is_secret_setting(name: &str, value: &str) -> bool {
         && !["true", "false"].contains(&value)
 }
 
-/// Like [`is_secret_name`], less the names that tools use for other things.
+/// Returns true if a tool argument called `name` holds a secret. Names that tools commonly use for other
+/// things, such as `key` and `page_token`, do not count.
 pub(super) fn is_secret_argument(name: &str) -> bool {
     let words = toolsift_words::words(name);
     let joined = words.join("_");
@@ -172,7 +185,8 @@ fn is_path(value: &str) -> bool {
     value.contains(['/', '\\', '.']) && std::path::Path::new(value).exists()
 }
 
-/// Whether `word` is long and mixed, and is no package or file name.
+/// Returns true if `word` looks like an access token: it is long, mixes letters with digits or capitals,
+/// and is not a flag, a package name or a path.
 fn looks_like_token(word: &str) -> bool {
     word.len() >= 12
         && is_mixed(word)
@@ -181,13 +195,14 @@ fn looks_like_token(word: &str) -> bool {
         && !is_path(word)
 }
 
-/// Whether `text` has a long, mixed run of letters and digits, or is a UUID. A host's name has neither.
-pub fn looks_random(text: &str) -> bool {
+/// Returns true if `text` is a UUID, or has a long alphanumeric run that mixes letters with digits or
+/// capitals. An ordinary domain name does not pass this test.
+pub(super) fn looks_random(text: &str) -> bool {
     let mut runs = text.split(|c: char| !c.is_ascii_alphanumeric());
     runs.any(|run| run.len() >= 10 && is_mixed(run)) || uuid::Uuid::try_parse(text).is_ok()
 }
 
-/// Whether `word` has letters, and with them digits or many capitals.
+/// Returns true if `word` has a letter, and also at least two digits or six capitals.
 fn is_mixed(word: &str) -> bool {
     let count = |kind: fn(&u8) -> bool| word.bytes().filter(kind).count();
     count(u8::is_ascii_alphabetic) > 0

@@ -1,7 +1,13 @@
-//! Keeping secrets out of what toolsift stores or shows. All masking is done here.
+//! Keeps secrets, such as API keys from the config, out of everything that toolsift stores or shows. No
+//! other crate masks text.
 //!
-//! A value is masked once, on its way into a record or a message, and is shown as it is from then on.
-//! What must come back whole, such as a server's definitions or a result, is [sealed](Secrets::seal) instead.
+//! To *mask* a secret is to replace it with `***`. Text is masked once, on its way into a record or a
+//! message. To *seal* a secret is to replace it with a hash, from which a process that knows the secret can
+//! restore the text. Text that must be read back exactly, such as a tool definition or a result, is
+//! [sealed](Secrets::seal) and not masked. A secret is *distinctive* if it cannot be mistaken for an
+//! ordinary word or number.
+//!
+//! Start reading at [`Secrets`]. `detect.rs` decides which values are secrets.
 
 mod arguments;
 mod detect;
@@ -17,18 +23,19 @@ use serde_json::Value;
 
 const MASK: &str = "***";
 
-/// The secret values of one server's entry, or of a whole config.
+/// The set of secret values found in one server's entry, or in a whole config.
 #[derive(Clone, Default, PartialEq)]
 pub struct Secrets {
-    values: BTreeMap<String, Evidence>,
+    values: BTreeMap<String, SecretEvidence>,
 }
 
-/// Why a value is taken for a secret.
+/// The reason why a value is treated as a secret. A later variant is stronger evidence.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Evidence {
-    /// It only looks like a token. It is masked in what its own server says, and nowhere else.
-    Looks,
-    /// Its name or its place says so.
+enum SecretEvidence {
+    /// The value only looks like a token, so it is masked only in text from the server whose entry contains
+    /// the value.
+    Appearance,
+    /// The value's name, or its position (such as the password of a URL), marks the value as a secret.
     Name,
 }
 
@@ -43,17 +50,20 @@ impl Secrets {
         self.values.is_empty()
     }
 
-    /// Masks every secret. One that could be an ordinary word or number is masked only where it stands alone.
+    /// Replaces every known secret in `text` with `***`. A secret that could be an ordinary word or number
+    /// is masked only where it is not part of a longer word.
     pub fn mask(&self, text: &str) -> String {
         replace(text, &self.spans(text, |_, _| true), |_| MASK.into())
     }
 
-    /// Masks only what cannot be ordinary text. This is for a server's own words, which a model or a person must understand.
+    /// Masks only the secrets that cannot be ordinary words or numbers. Use this for a server's messages,
+    /// which a model or a person must still be able to understand.
     pub fn mask_distinctive(&self, text: &str) -> String {
         replace(text, &self.distinctive_spans(text), |_| MASK.into())
     }
 
-    /// Masks every secret, and anyone's credentials that are known by their form. This is for text that is stored or sent on.
+    /// Masks every known secret, and also any credential with a recognizable format, such as `Bearer …` or
+    /// `ghp_…`. Use this for text that is stored or sent elsewhere.
     pub fn mask_record(&self, text: &str) -> String {
         static FORMS: LazyLock<Regex> = LazyLock::new(|| {
             let introduced = r#"((?i-u:bearer |authorization"?: ?"?basic |(?:token|secret|password|api_?key)"?[=:] ?"?))[^ \t\r\n&"']{6,}"#;
@@ -62,43 +72,54 @@ impl Secrets {
                 r"(?-u:\b)(?:sk-|ghp_|gho_|github_pat_|glpat-|xox[abp]-|AKIA|eyJ)[0-9A-Za-z_.-]{16,}";
             Regex::new(&format!("{introduced}|{in_url}|{prefixed}")).expect("this pattern is valid")
         });
-        // The known values go first, since a form may cover only a part of one.
+        // Known secrets are masked first, since a format's pattern may match only a part of a known secret
+        // and leave the rest visible.
         FORMS.replace_all(&self.mask(text), "${1}${2}***${3}").into_owned()
     }
 
-    /// Whether a person's own words may hold a secret. Nothing tells which word of a sentence is
-    /// the password, so it is enough that they speak of one.
+    /// Returns true if text that a person wrote, such as a search query, may contain a secret. There is no
+    /// way to tell which word of a sentence is a password, so any mention of a password counts.
+    // RENAME: may_contain_secret
     pub fn may_be_in(&self, words: &str) -> bool {
         let lowercase = words.to_lowercase();
-        let speaks_of = |names: &[&str]| names.iter().any(|name| lowercase.contains(name));
-        speaks_of(&["password", "passwd", "passphrase", "passcode", "pwd", "密码", "密碼", "口令"])
-            || (speaks_of(&["token", "key", "secret", "credential", "密钥", "令牌"]) && looks_random(words))
+        let mentions = |names: &[&str]| names.iter().any(|name| lowercase.contains(name));
+        mentions(&["password", "passwd", "passphrase", "passcode", "pwd", "密码", "密碼", "口令"])
+            || (mentions(&["token", "key", "secret", "credential", "密钥", "令牌"]) && looks_random(words))
             || self.mask_record(words) != words
     }
 
-    /// Where the secrets are that cannot be ordinary text.
+    /// Returns the byte ranges in `text` of the secrets that cannot be ordinary words or numbers.
     pub fn distinctive_spans(&self, text: &str) -> Vec<Range<usize>> {
         self.spans(text, is_distinctive)
     }
 
-    /// Where the `wanted` secrets are, in order and without overlaps. The longest wins.
-    fn spans(&self, text: &str, wanted: impl Fn(&str, Evidence) -> bool) -> Vec<Range<usize>> {
+    /// Returns the byte ranges in `text` of the secrets that `wanted` selects, sorted and without overlaps.
+    fn spans(&self, text: &str, wanted: impl Fn(&str, SecretEvidence) -> bool) -> Vec<Range<usize>> {
         let mut spans = Vec::new();
         for (secret, evidence) in &self.values {
-            if !text.contains(secret) || !wanted(secret, *evidence) {
-                continue;
+            if text.contains(secret) && wanted(secret, *evidence) {
+                let must_stand_alone = is_ordinary(secret);
+                let found = occurrences(text, secret);
+                spans.extend(found.filter(|span| !must_stand_alone || stands_alone(text, span)));
             }
-            let found = memchr::memmem::find_iter(text.as_bytes(), secret).map(|at| at..at + secret.len());
-            let must_stand_alone = is_ordinary(secret);
-            spans.extend(found.filter(|span| !must_stand_alone || stands_alone(text, span)));
         }
-        spans.sort_unstable_by_key(|span| (span.start, Reverse(span.end)));
-        spans.dedup_by(|later, earlier| later.start < earlier.end);
-        spans
+        without_overlaps(spans)
     }
 }
 
-/// Applies `mask` to each string and number in `value`, and to the names of its fields.
+fn occurrences<'a>(text: &'a str, needle: &'a str) -> impl Iterator<Item = Range<usize>> + 'a {
+    memchr::memmem::find_iter(text.as_bytes(), needle).map(|start| start..start + needle.len())
+}
+
+/// Sorts byte ranges, and drops each range that overlaps an earlier range. Of two ranges with the same
+/// start, the longer is kept.
+fn without_overlaps(mut spans: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    spans.sort_unstable_by_key(|span| (span.start, Reverse(span.end)));
+    spans.dedup_by(|later, earlier| later.start < earlier.end);
+    spans
+}
+
+/// Applies `mask` to every string, number and field name in a JSON value.
 pub fn mask_strings(value: &mut Value, mask: &dyn Fn(&str) -> String) {
     match value {
         Value::String(text) => *text = mask(text),
@@ -112,15 +133,15 @@ pub fn mask_strings(value: &mut Value, mask: &dyn Fn(&str) -> String) {
     }
 }
 
-/// Whether `secret` could be a word or a number that has nothing to do with it.
+/// Returns true if `secret` is a short word or number, which could appear in a text by coincidence.
 fn is_ordinary(secret: &str) -> bool {
     secret.len() <= 8 && (secret.chars().all(char::is_alphabetic) || secret.parse::<f64>().is_ok())
 }
 
-fn is_distinctive(secret: &str, evidence: Evidence) -> bool {
+fn is_distinctive(secret: &str, evidence: SecretEvidence) -> bool {
     match evidence {
-        Evidence::Looks => looks_random(secret),
-        Evidence::Name => !is_ordinary(secret),
+        SecretEvidence::Appearance => looks_random(secret),
+        SecretEvidence::Name => !is_ordinary(secret),
     }
 }
 
@@ -129,23 +150,33 @@ fn stands_alone(text: &str, span: &Range<usize>) -> bool {
     !text[..span.start].ends_with(is_in_word) && !text[span.end..].starts_with(is_in_word)
 }
 
+/// Returns `text` with each of the sorted `spans` replaced by what `substitute` returns for the span's
+/// text.
 fn replace(text: &str, spans: &[Range<usize>], substitute: impl Fn(&str) -> String) -> String {
     let mut replaced = String::with_capacity(text.len());
-    let mut at = 0;
+    let mut position = 0;
     for span in spans {
-        replaced.push_str(&text[at..span.start]);
+        replaced.push_str(&text[position..span.start]);
         replaced.push_str(&substitute(&text[span.clone()]));
-        at = span.end;
+        position = span.end;
     }
-    replaced + &text[at..]
+    replaced + &text[position..]
 }
 
 #[cfg(test)]
 mod tests {
+    use toolsift_protocol::wire::Json;
+
     use super::*;
 
+    fn secrets_in(name: &str, value: &str) -> Secrets {
+        let mut secrets = Secrets::default();
+        secrets.add_named(name, value);
+        secrets
+    }
+
     #[test]
-    fn a_form_masks_a_credential_and_nothing_around_it() {
+    fn a_known_format_masks_the_credential_and_nothing_around_it() {
         let secrets = Secrets::default();
         assert_eq!(secrets.mask_record("Authorization: Basic dTpwYXNz"), "Authorization: Basic ***");
         assert_eq!(secrets.mask_record("see https://me:pw@h.test"), "see https://me:***@h.test");
@@ -155,28 +186,23 @@ mod tests {
 
     #[test]
     fn a_password_that_is_a_word_is_masked_only_where_it_stands_alone() {
-        let mut secrets = Secrets::default();
-        secrets.add_named("DB_PASSWORD", "test");
+        let secrets = secrets_in("DB_PASSWORD", "test");
         assert_eq!(secrets.mask("the latest is test."), "the latest is ***.");
         assert_eq!(secrets.mask_distinctive("no table test"), "no table test");
     }
 
     #[test]
     fn an_approver_sees_a_word_that_is_also_a_password() {
-        let mut secrets = Secrets::default();
-        secrets.add_named("POSTGRES_PASSWORD", "postgres");
+        let mut secrets = secrets_in("POSTGRES_PASSWORD", "postgres");
         secrets.add_named("PIN_SECRET", "471147114711");
-        let sent =
-            toolsift_protocol::wire::Json::parse(r#"{"sql":"DROP DATABASE postgres","pin":471147114711}"#)
-                .unwrap();
+        let sent = Json::parse(r#"{"sql":"DROP DATABASE postgres","pin":471147114711}"#).unwrap();
         let shown = secrets.mask_exact_arguments(&sent).unwrap();
         assert_eq!(shown.text(), r#"{"sql":"DROP DATABASE postgres","pin":"***"}"#);
     }
 
     #[test]
-    fn an_ordinary_word_in_a_url_stays_in_a_servers_words() {
-        let mut secrets = Secrets::default();
-        secrets.add_named("", "https://h.test/mcp?toolsets=repositories&token=opensesame");
+    fn an_ordinary_word_in_a_url_is_not_masked_in_a_servers_message() {
+        let secrets = secrets_in("", "https://h.test/mcp?toolsets=repositories&token=opensesame");
         assert_eq!(secrets.mask_distinctive("list_repositories opensesame"), "list_repositories ***");
     }
 
@@ -204,9 +230,7 @@ mod tests {
             ("COSMOS_PRIMARY_KEY", "k3j4h5g6f7d8s9", "k3j4h5g6f7d8s9", "***"),
             ("MAX_TOKENS", "4096", "4096", "4096"),
         ] {
-            let mut secrets = Secrets::default();
-            secrets.add_named(name, value);
-            assert_eq!(secrets.mask(printed), shown, "{value}");
+            assert_eq!(secrets_in(name, value).mask(printed), shown, "{value}");
         }
     }
 }

@@ -1,13 +1,14 @@
-//! Storing a text without its secrets, so that it can still be read back whole.
+//! Removes the secrets from a text before it is stored, in a way that can be undone.
 //!
-//! Each secret gives way to a seal, which names it by a hash. A process whose config has the
-//! secret puts it back. Any other process shows the seal, which says what is missing.
+//! Each secret is replaced with a *seal*: a placeholder that contains a hash of the secret. A process whose
+//! config has the same secret restores the original text. Any other process shows the placeholder, which
+//! tells the reader that a secret is missing.
 
 use std::{borrow::Cow, collections::HashMap};
 
 use toolsift_util::hash_of;
 
-use super::{Secrets, is_distinctive, replace};
+use super::{Secrets, is_distinctive, occurrences, replace, without_overlaps};
 
 const OPENING: &str = "[a secret of toolsift's config, ";
 const HASH_CHARS: usize = 16;
@@ -17,25 +18,28 @@ fn seal_of(secret: &str) -> String {
     format!("{OPENING}{}]", &hash_of(format!("{OPENING}{secret}"))[..HASH_CHARS])
 }
 
-/// Whether a text that has been unsealed still lacks a secret.
+/// Returns true if `text` contains a seal, the placeholder for a secret. After `unseal`, a remaining seal
+/// means that this process does not know the secret.
 pub fn has_seal(text: &str) -> bool {
-    memchr::memmem::find_iter(text.as_bytes(), OPENING).any(|at| {
-        let hash = text.get(at + OPENING.len()..at + SEAL_BYTES).and_then(|rest| rest.strip_suffix(']'));
+    occurrences(text, OPENING).any(|opening| {
+        let hash = text.get(opening.end..opening.start + SEAL_BYTES).and_then(|rest| rest.strip_suffix(']'));
         hash.is_some_and(|hash| hash.chars().all(|c| c.is_ascii_hexdigit()))
     })
 }
 
 impl Secrets {
-    /// A secret that could be an ordinary word stays, since its hash would give it away as well.
+    /// Replaces each secret in `text` with a placeholder that contains the secret's hash. A secret that
+    /// could be an ordinary word is left in place, since its hash could be reversed by guessing.
     pub fn seal<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut spans = self.distinctive_spans(text);
-        // Text that looks like a seal is sealed too, so that nobody can have a secret put into it.
-        spans.extend(memchr::memmem::find_iter(text.as_bytes(), OPENING).map(|at| at..at + OPENING.len()));
-        spans.sort_by_key(|span| (span.start, std::cmp::Reverse(span.end)));
-        spans.dedup_by(|later, earlier| later.start < earlier.end);
+        // Text that looks like a seal is sealed too. Otherwise an outsider could write a seal, and
+        // unsealing would replace it with the real secret.
+        spans.extend(occurrences(text, OPENING));
+        let spans = without_overlaps(spans);
         if spans.is_empty() { text.into() } else { replace(text, &spans, seal_of).into() }
     }
 
+    /// Reverses [`Self::seal`] for the secrets in this set. The seals of other secrets stay in the text.
     pub fn unseal(&self, text: String) -> String {
         if !has_seal(&text) {
             return text;
@@ -43,11 +47,9 @@ impl Secrets {
         let known = self.values.iter().filter(|(secret, evidence)| is_distinctive(secret, **evidence));
         let known = known.map(|(secret, _)| secret.as_str()).chain([OPENING]);
         let by_seal: HashMap<_, _> = known.map(|secret| (seal_of(secret), secret)).collect();
-        let seals = text.match_indices(OPENING).map(|(at, _)| at..at + SEAL_BYTES);
-        let is_known = |span: &std::ops::Range<usize>| {
-            text.get(span.clone()).is_some_and(|seal| by_seal.contains_key(seal))
-        };
-        let spans: Vec<_> = seals.filter(is_known).collect();
+        let mut spans: Vec<_> =
+            occurrences(&text, OPENING).map(|opening| opening.start..opening.start + SEAL_BYTES).collect();
+        spans.retain(|span| text.get(span.clone()).is_some_and(|seal| by_seal.contains_key(seal)));
         replace(&text, &spans, |seal| by_seal[seal].to_owned())
     }
 }

@@ -1,86 +1,90 @@
-//! What a call knows of the job that it runs in, which may outlast the request that started it.
+//! The link between a call and the job that runs the call. A job lets a call continue after the request
+//! that started the call has been answered.
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::{Answer, Outbox};
-use crate::{wire, wire::Object};
+use super::{Answer, Outbox, cannot_ask};
+use crate::wire::Object;
 
-/// A request for sampling, elicitation or roots.
+/// A request for sampling, elicitation or roots, which a job must pass on to its client.
+// RENAME: JobQuestion
 pub struct Question {
     pub method: String,
     pub params: Object,
     pub reply: oneshot::Sender<Answer>,
 }
 
+/// The state that a running call shares with the job that runs the call.
 pub struct JobLink {
     pub id: String,
-    /// Cancelled once a server has made a task of the call.
+    /// A one-time signal, triggered by cancelling the token, that the server has turned the call into an
+    /// MCP task.
     pub became_task: CancellationToken,
-    /// Cancelled once the call has a question that only the store can pass on.
+    /// A one-time signal, triggered by cancelling the token, that the call has a question which can reach
+    /// the client only through the store.
     pub has_asked: CancellationToken,
     state: Mutex<State>,
     questions: mpsc::UnboundedSender<Question>,
 }
 
+#[derive(Default)]
 struct State {
-    /// The request's, until that has been answered.
+    /// The outbox of the request that started the job, until that request has been answered.
     outbox: Option<Outbox>,
-    questions: Questions,
+    /// How the call's questions reach the client, or `None` until that is decided.
+    route: Option<QuestionRoute>,
     is_detached: bool,
 }
 
-/// How a question reaches a 2026-07-28 client.
-#[derive(PartialEq)]
-enum Questions {
-    Undecided,
-    /// As the call's result, which ends the job.
-    Returned,
-    /// Through the store, while the job waits.
-    Kept,
+/// How a job's question reaches a client on protocol 2026-07-28, to which toolsift cannot send requests.
+#[derive(Clone, Copy, PartialEq)]
+enum QuestionRoute {
+    /// The question is returned as the call's result, which ends the job.
+    Result,
+    /// The question is saved in the store for the client to fetch, while the job waits for the answer.
+    Store,
 }
 
 impl JobLink {
+    /// Returns a link for a new job, and the receiver of the questions that the job's call asks.
     pub fn new(outbox: Option<Outbox>) -> (Self, mpsc::UnboundedReceiver<Question>) {
-        let (questions, asked) = mpsc::unbounded_channel();
-        let state = Mutex::new(State { outbox, questions: Questions::Undecided, is_detached: false });
-        let id = uuid::Uuid::new_v4().simple().to_string();
-        (
-            Self {
-                id,
-                became_task: CancellationToken::new(),
-                has_asked: CancellationToken::new(),
-                state,
-                questions,
-            },
-            asked,
-        )
+        let (questions, receiver) = mpsc::unbounded_channel();
+        let link = Self {
+            id: uuid::Uuid::new_v4().simple().to_string(),
+            became_task: CancellationToken::new(),
+            has_asked: CancellationToken::new(),
+            state: Mutex::new(State { outbox, ..State::default() }),
+            questions,
+        };
+        (link, receiver)
     }
 
-    fn decide(&self, wanted: Questions) -> bool {
-        let mut state = self.state.lock();
-        if state.questions != Questions::Undecided {
-            return state.questions == wanted;
-        }
-        state.questions = wanted;
-        true
+    /// Sets how questions reach the client, unless that is already decided. Returns true if the route in
+    /// force is `wanted`.
+    fn choose_route(&self, wanted: QuestionRoute) -> bool {
+        *self.state.lock().route.get_or_insert(wanted) == wanted
     }
 
-    /// From now on, a question does not end the call. False if one is ending it already.
+    /// Routes the call's questions through the store, so that a question does not end the call. Returns
+    /// false if a question is already being returned as the call's result.
+    // RENAME: route_questions_through_store
     pub fn keep_questions(&self) -> bool {
-        self.decide(Questions::Kept)
+        self.choose_route(QuestionRoute::Store)
     }
 
-    pub(super) fn return_question(&self) -> bool {
-        self.decide(Questions::Returned)
+    pub(super) fn route_question_as_result(&self) -> bool {
+        self.choose_route(QuestionRoute::Result)
     }
 
     pub(super) fn outbox(&self) -> Option<Outbox> {
         self.state.lock().outbox.clone()
     }
 
-    /// Lets the request's stream close. Progress and logs have nowhere to go after this.
+    /// Detaches the job from its request, so that the request's stream can close. The call's later progress
+    /// and log messages are dropped.
+    // RENAME: detach
     pub fn leave_request(&self) {
         let mut state = self.state.lock();
         state.outbox = None;
@@ -95,6 +99,6 @@ impl JobLink {
         let (reply, answer) = oneshot::channel();
         let _ = self.questions.send(Question { method: method.to_owned(), params, reply });
         self.has_asked.cancel();
-        answer.await.map_err(|_| wire::internal_error("the client cannot be asked now"))?
+        answer.await.map_err(|_| cannot_ask())?
     }
 }

@@ -1,40 +1,46 @@
-//! Frames on their way to a client. One that stops reading holds up their senders.
+//! The queue of frames to one client. The queue is bounded in bytes, so a client that stops reading makes
+//! the senders wait.
 
 use tokio::sync::mpsc;
 use toolsift_util::{Held, Room};
 
 use crate::wire::Frame;
 
+/// The sending end of a queue of frames to a client.
 #[derive(Clone)]
 pub struct Outbox {
     frames: mpsc::UnboundedSender<(Frame, Held)>,
-    room: Room,
+    budget: Room,
 }
 
-/// The end that the frames come out of.
+/// The receiving end of an [`Outbox`], from which a transport takes the frames to write to the client.
+// RENAME: OutboxReceiver
 pub struct Frames(mpsc::UnboundedReceiver<(Frame, Held)>);
 
 impl Outbox {
     pub fn new() -> (Self, Frames) {
         let (frames, receiver) = mpsc::unbounded_channel();
-        (Self { frames, room: Room::default() }, Frames(receiver))
+        (Self { frames, budget: Room::default() }, Frames(receiver))
     }
 
+    // RENAME: wait_for_space
     pub async fn wait_for_room(&self) {
-        self.room.wait().await;
+        self.budget.wait().await;
     }
 
-    /// False if the client has gone.
+    /// Queues a frame, first waiting until the queue has space. Returns false if the client has
+    /// disconnected.
     pub async fn send(&self, frame: Frame) -> bool {
         self.wait_for_room().await;
-        let held = self.room.hold(frame.weight());
-        self.frames.send((frame, held)).is_ok()
+        let reservation = self.budget.hold(frame.weight());
+        self.frames.send((frame, reservation)).is_ok()
     }
 
-    /// Drops the frame if there is no room for it.
+    /// Queues a frame without waiting. The frame is dropped if the queue is full.
+    // RENAME: send_or_drop
     pub fn offer(&self, frame: Frame) {
-        if let Some(held) = self.room.try_hold(frame.weight()) {
-            let _ = self.frames.send((frame, held));
+        if let Some(reservation) = self.budget.try_hold(frame.weight()) {
+            let _ = self.frames.send((frame, reservation));
         }
     }
 
@@ -44,7 +50,8 @@ impl Outbox {
 }
 
 impl Frames {
-    /// None once every sender has gone. Safe to cancel.
+    /// Returns the next frame, or `None` once every sender has been dropped. Cancelling the future loses no
+    /// frame.
     pub async fn next(&mut self) -> Option<Frame> {
         self.0.recv().await.map(|(frame, _)| frame)
     }

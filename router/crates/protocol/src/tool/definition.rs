@@ -1,4 +1,4 @@
-//! A tool as its server defines it.
+//! Parses a tool's definition, and repairs malformed definitions before they are listed to clients.
 
 use std::sync::OnceLock;
 
@@ -6,37 +6,39 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::schema::Checker;
-use crate::{
-    wire,
-    wire::{Era, Object, Unparsed},
-};
+use crate::wire::{self, Era, Object, Unparsed};
 
-/// The definition stays as text, which is a tenth the size of the parsed tree.
+/// A tool as its server defines it. The definition is kept as JSON text, which takes a tenth of the memory
+/// of parsed JSON, and only the fields that toolsift often reads are extracted.
 #[derive(Deserialize)]
 #[serde(try_from = "Box<RawValue>")]
 pub struct Definition {
     raw: Box<RawValue>,
     pub name: String,
+    /// The tool's description, or its title if it has no description.
     pub description: String,
+    /// True if the tool's annotations say that it is read-only, and do not also say that it is destructive.
     pub read_only: bool,
-    /// Its server says whether it changes things.
+    /// True if the tool's annotations say whether the tool changes anything.
     pub is_annotated: bool,
     pub has_output_schema: bool,
-    /// Its server wants a person to approve each call.
+    /// True if the tool's server asks for a person to approve each call.
     pub needs_user: bool,
-    /// Its server refuses a plain call.
+    /// True if the tool's server runs the tool only as an MCP task, and refuses a plain call.
     pub needs_task: bool,
-    /// The URI of its MCP Apps interface.
+    /// The URI of the tool's user interface under the MCP Apps extension.
     pub app: Option<Box<str>>,
-    /// Only such an interface may call it, never a model.
+    /// True if only an MCP Apps interface may call the tool, and a model may not.
     pub app_only: bool,
-    /// Whether its `visibility` includes Apps. Without a `visibility`, its server's Apps may call it.
+    /// Whether the tool's `visibility` list includes MCP Apps. If the tool has no such list, this is
+    /// `None`, and the Apps of the tool's own server may call the tool.
     pub visible_to_apps: Option<bool>,
     checker: OnceLock<Box<Checker>>,
 }
 
+/// The reason why a tool in a server's list is left out.
 #[derive(Debug, thiserror::Error)]
-pub enum Unusable {
+pub enum DefinitionError {
     #[error("it has no name")]
     NoName,
     #[error("it repeats a name")]
@@ -46,27 +48,29 @@ pub enum Unusable {
 }
 
 impl Definition {
-    /// It must be an object with a name, within the limits of parsing. Any other flaw is mended where it matters.
-    pub fn parse(raw: &RawValue) -> Result<Self, Unusable> {
+    /// Parses a tool's definition, which must be an object with a name and be within the JSON parsing
+    /// limits. Other flaws are tolerated here, and repaired when the tool is listed.
+    pub fn parse(raw: &RawValue) -> Result<Self, DefinitionError> {
         let text = wire::within_limits(raw.get())?.into_owned();
         let tool: Value = serde_json::from_str(&text).map_err(Unparsed::from)?;
         let raw = RawValue::from_string(text).map_err(Unparsed::from)?;
-        let texts = [&tool["description"], &tool["title"], &tool["annotations"]["title"]];
-        let mut texts = texts.into_iter().filter_map(Value::as_str);
+        let annotations = &tool["annotations"];
+        let texts = [&tool["description"], &tool["title"], &annotations["title"]];
+        let description = texts.into_iter().filter_map(Value::as_str).find(|text| !text.trim().is_empty());
+        let name = tool["name"].as_str().filter(|name| !name.is_empty()).ok_or(DefinitionError::NoName)?;
         let app = &tool["_meta"]["ui"];
+        let visibility = app["visibility"].as_array();
         Ok(Self {
-            name: tool["name"].as_str().filter(|name| !name.is_empty()).ok_or(Unusable::NoName)?.to_owned(),
-            description: texts.find(|text| !text.trim().is_empty()).unwrap_or_default().to_owned(),
-            read_only: tool["annotations"]["readOnlyHint"] == true
-                && tool["annotations"]["destructiveHint"] != true,
-            is_annotated: tool["annotations"]["readOnlyHint"].is_boolean()
-                || tool["annotations"]["destructiveHint"] == true,
+            name: name.to_owned(),
+            description: description.unwrap_or_default().to_owned(),
+            read_only: annotations["readOnlyHint"] == true && annotations["destructiveHint"] != true,
+            is_annotated: annotations["readOnlyHint"].is_boolean() || annotations["destructiveHint"] == true,
             has_output_schema: tool["outputSchema"].is_object(),
             needs_user: tool["_meta"]["anthropic/requiresUserInteraction"] == true,
             needs_task: tool["execution"]["taskSupport"] == "required",
             app: app["resourceUri"].as_str().or(tool["_meta"]["ui/resourceUri"].as_str()).map(Box::from),
-            app_only: app["visibility"].as_array().is_some_and(|seen_by| !seen_by.contains(&"model".into())),
-            visible_to_apps: app["visibility"].as_array().map(|seen_by| seen_by.contains(&"app".into())),
+            app_only: visibility.is_some_and(|seen_by| !seen_by.contains(&"model".into())),
+            visible_to_apps: visibility.map(|seen_by| seen_by.contains(&"app".into())),
             checker: OnceLock::new(),
             raw,
         })
@@ -76,38 +80,43 @@ impl Definition {
         serde_json::from_str(self.raw.get()).unwrap_or_default()
     }
 
-    /// The input schema, in a form that strict clients accept.
+    /// Returns the tool's input schema, repaired so that strict clients accept it.
     pub fn schema(&self) -> Value {
         object_schema(self.to_object().shift_remove("inputSchema").unwrap_or_default())
     }
 
-    /// The output schema, as a client that checks results is given it.
+    /// Returns the tool's output schema in the form that is listed to clients, which may validate results
+    /// against it.
     pub fn output_schema(&self) -> Option<Value> {
         self.has_output_schema.then(|| self.listable(Era::Modern).shift_remove("outputSchema"))?
     }
 
-    /// What steers a model or a rule, with keys sorted. A change to this is a change to the tool.
+    /// Returns the parts of the definition that can influence a model or a rule, with keys sorted. The tool
+    /// counts as changed when any of these parts changes.
     pub fn reviewed_fields(&self) -> Value {
         let mut fields = json!({"description": self.description, "inputSchema": self.schema(), "readOnly": self.read_only});
         let mut tool = self.to_object();
         for key in ["title", "annotations", "outputSchema"] {
-            tool.shift_remove(key).into_iter().for_each(|value| fields[key] = value);
+            if let Some(value) = tool.shift_remove(key) {
+                fields[key] = value;
+            }
         }
         fields.sort_all_objects();
         fields
     }
 
-    /// A hash of [`Self::reviewed_fields`].
+    /// Returns a hash of [`Self::reviewed_fields`], which is used to detect that the tool has changed.
     pub fn hash(&self) -> String {
         toolsift_util::fingerprint(self.reviewed_fields().to_string().into())
     }
 
+    /// Returns the validator for the tool's arguments, which is built on first use.
     pub fn checker(&self) -> &Checker {
         self.checker.get_or_init(|| Box::new(Checker::new(self.schema())))
     }
 
-    /// The definition for a list. One malformed tool makes some SDKs reject the whole list, so
-    /// what they would reject is mended or left out; a sound definition is unchanged.
+    /// Returns the definition for a `tools/list` reply. Some SDKs reject a whole list over one malformed
+    /// tool, so malformed fields are repaired or removed. A valid definition is unchanged.
     pub fn listable(&self, era: Era) -> Object {
         let mut tool = self.to_object();
         tool.retain(|key, value| match key.as_str() {
@@ -122,7 +131,8 @@ impl Definition {
                 if key == "title" { value.is_string() } else { !key.ends_with("Hint") || value.is_boolean() }
             });
         }
-        // toolsift runs the task for a client that asks for none.
+        // The tool is listed as not requiring a task, because toolsift runs the task itself for a client
+        // that makes a plain call.
         if self.needs_task {
             tool["execution"]["taskSupport"] = "optional".into();
         }
@@ -135,6 +145,7 @@ impl Definition {
     }
 }
 
+/// Repairs a schema so that it has the type `object`, valid `properties` and a valid `required` list.
 fn object_schema(schema: Value) -> Value {
     let mut schema = wire::object(schema);
     schema.insert("type".into(), "object".into());
@@ -143,10 +154,8 @@ fn object_schema(schema: Value) -> Value {
         "required" => value.as_array().is_some_and(|names| names.iter().all(Value::is_string)),
         _ => true,
     });
-    for property in
-        schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flat_map(Object::values_mut)
-    {
-        if !property.is_object() {
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        for property in properties.values_mut().filter(|property| !property.is_object()) {
             *property = if *property == false { json!({"not": {}}) } else { json!({}) };
         }
     }
@@ -154,7 +163,7 @@ fn object_schema(schema: Value) -> Value {
 }
 
 impl TryFrom<Box<RawValue>> for Definition {
-    type Error = Unusable;
+    type Error = DefinitionError;
 
     fn try_from(raw: Box<RawValue>) -> Result<Self, Self::Error> {
         Self::parse(&raw)
@@ -188,20 +197,18 @@ mod tests {
     }
 
     #[test]
-    fn half_an_emoji_does_not_lose_a_tool() {
+    fn a_description_with_a_lone_surrogate_is_parsed() {
         assert_eq!(parse(r#"{"name":"a","description":"cut \ud83d"}"#).description, "cut \u{fffd}");
     }
 
     #[test]
     fn all_text_that_a_model_reads_is_reviewed() {
         let plain = parse(r#"{"name":"a","description":"d"}"#).reviewed_fields();
-        for extra in
-            [r#""title":"t""#, r#""annotations":{"title":"t"}"#, r#""outputSchema":{"description":"t"}"#]
-        {
-            assert_ne!(
-                parse(&format!(r#"{{"name":"a","description":"d",{extra}}}"#)).reviewed_fields(),
-                plain
-            );
+        let extras =
+            [r#""title":"t""#, r#""annotations":{"title":"t"}"#, r#""outputSchema":{"description":"t"}"#];
+        for extra in extras {
+            let changed = parse(&format!(r#"{{"name":"a","description":"d",{extra}}}"#));
+            assert_ne!(changed.reviewed_fields(), plain);
         }
     }
 }

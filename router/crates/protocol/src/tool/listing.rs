@@ -1,4 +1,4 @@
-//! All that one server offers.
+//! A server's listing: its tools, prompts, resources, instructions and capabilities.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
@@ -8,10 +8,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-use super::{Definition, definition::Unusable};
+use super::{Definition, definition::DefinitionError};
 use crate::wire::APPS_EXTENSION;
 
-/// This is also the stored form: add fields with defaults, and rename none.
+/// Everything that one server offers. This struct is also saved in the store as JSON, so a new field needs
+/// a default, and no field may be renamed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Listing {
@@ -22,19 +23,22 @@ pub struct Listing {
     pub prompts: Arc<[Value]>,
     pub resources: Arc<[Value]>,
     pub templates: Arc<[Value]>,
-    /// The client capabilities without which the server may list fewer tools.
+    /// The client capabilities that were declared when the tools were listed. The server may list fewer
+    /// tools to a client that lacks any of these capabilities.
     pub listed_for: BTreeSet<String>,
-    /// What was wrong with each list, by its method.
+    /// A message for each list that the server failed to return in full, by method, such as `tools/list`.
     pub faults: BTreeMap<String, String>,
 }
 
 impl Listing {
+    /// Returns true if the server declares `capability`, such as `prompts`.
     pub fn has(&self, capability: &str) -> bool {
         self.capabilities[capability].is_object()
     }
 
-    /// Notes that the tools were listed for a client with these `capabilities`. If the `earlier` listing had the
-    /// same tools, only the capabilities that both clients had can matter.
+    /// Records that the tools were listed to a client with these `capabilities`. If an `earlier` listing
+    /// had the same tools, only the capabilities that both clients declared are recorded, since the others
+    /// had no effect.
     pub fn note_capabilities(&mut self, capabilities: &Value, earlier: Option<&Self>) {
         self.listed_for = capability_names(capabilities);
         if let Some(earlier) = earlier.filter(|earlier| earlier.tools == self.tools) {
@@ -42,31 +46,38 @@ impl Listing {
         }
     }
 
-    /// Whether a client with these `capabilities` can be expected to get all of its tools.
+    /// Returns true if the server can be expected to offer all of the listed tools to a client with these
+    /// `capabilities`.
+    // RENAME: is_valid_for
     pub fn holds_for(&self, capabilities: &Value) -> bool {
         self.listed_for.is_subset(&capability_names(capabilities))
     }
 
+    /// Parses and sets the server's tools. An invalid or duplicate tool is left out, and the reason is
+    /// recorded in `faults`.
     pub fn set_tools(&mut self, tools: Vec<Box<RawValue>>) {
-        let (mut names, mut left_out) = (HashSet::new(), BTreeMap::<_, usize>::new());
-        let mut keep = |tool: Definition| {
-            if names.insert(tool.name.clone()) { Ok(tool) } else { Err(Unusable::Repeated) }
-        };
-        let tools = tools.into_iter().map(|raw| Definition::parse(&raw).and_then(&mut keep));
-        let usable = tools
-            .filter_map(|tool| tool.map_err(|why| *left_out.entry(why.to_string()).or_default() += 1).ok());
-        self.tools = usable.map(Arc::new).collect();
+        let mut names = HashSet::new();
+        let mut usable = Vec::new();
+        let mut left_out = BTreeMap::<_, usize>::new();
+        for raw in tools {
+            match Definition::parse(&raw) {
+                Ok(tool) if names.insert(tool.name.clone()) => usable.push(Arc::new(tool)),
+                Ok(_) => *left_out.entry(DefinitionError::Repeated.to_string()).or_default() += 1,
+                Err(why) => *left_out.entry(why.to_string()).or_default() += 1,
+            }
+        }
+        self.tools = usable.into();
         if !left_out.is_empty() {
-            let reasons = left_out.iter().map(|(why, count)| format!("{count} because {why}"));
-            let (count, reasons) =
-                (left_out.values().sum::<usize>(), reasons.take(5).collect::<Vec<_>>().join("; "));
-            self.faults
-                .entry("tools/list".into())
-                .or_insert(format!("{count} of its tools are left out: {reasons}"));
+            let total: usize = left_out.values().sum();
+            let reasons: Vec<_> =
+                left_out.iter().take(5).map(|(why, count)| format!("{count} because {why}")).collect();
+            let fault = format!("{total} of its tools are left out: {}", reasons.join("; "));
+            self.faults.entry("tools/list".into()).or_insert(fault);
         }
     }
 }
 
+/// Returns the names of the declared client capabilities that may change which tools a server lists.
 fn capability_names(capabilities: &Value) -> BTreeSet<String> {
     let own = ["roots", "sampling", "elicitation"].into_iter().filter(|name| capabilities[name].is_object());
     let apps = capabilities["extensions"].get(APPS_EXTENSION).map(|_| APPS_EXTENSION);

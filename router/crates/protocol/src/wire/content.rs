@@ -1,4 +1,5 @@
-//! Reading the content of a tool's result.
+//! Reads the content blocks and the structured content of a tool's result, and finds where the two repeat
+//! each other.
 
 use std::{borrow::Cow, collections::HashSet};
 
@@ -6,18 +7,19 @@ use serde_json::{Value, json};
 
 use super::{Json, Payload};
 
-/// The text of a text block or of an embedded resource.
+/// Returns the text of a content block, if the block is text or an embedded text resource.
 fn text_of_block(block: &Value) -> Option<&str> {
     block["text"].as_str().or(block["resource"]["text"].as_str())
 }
 
-/// The base64 of an image, a sound or an embedded file.
+/// Returns the base64 data of a content block, if the block is an image, audio or an embedded binary file.
 fn data_of_block(block: &Value) -> Option<&str> {
     block["data"].as_str().or(block["resource"]["blob"].as_str()).filter(|data| !data.is_empty())
 }
 
 impl Payload {
-    /// The content blocks. If they cannot be parsed as a list, their JSON is one text block.
+    /// Returns a tool result's content blocks. If `content` cannot be parsed as a list, its JSON text is
+    /// returned as a single text block.
     pub fn blocks(&self) -> Vec<Value> {
         let Some(content) = self.json("content").filter(|content| !content.is_null()) else {
             return Vec::new();
@@ -25,17 +27,19 @@ impl Payload {
         super::tree(content.text()).unwrap_or_else(|_| vec![json!({"type": "text", "text": content.text()})])
     }
 
-    /// The text of each block that has one, a line break between them.
+    /// Returns the texts of all of a tool result's content blocks, joined by line breaks.
     pub fn joined_text(&self) -> String {
         self.blocks().iter().filter_map(text_of_block).collect::<Vec<_>>().join("\n")
     }
 
+    /// Returns a tool result's `structuredContent`, unless that is absent or null.
     pub fn structured(&self) -> Option<&Json> {
         self.json("structuredContent").filter(|json| !json.is_null())
     }
 
-    /// The structured content for a model to read, unless it only repeats the text of `blocks`.
-    /// Base64 that the blocks hold too is left out.
+    /// Returns a result's structured content as text for a model, or `None` if the structured content only
+    /// repeats the text of `blocks`. Base64 data that is also in `blocks` is replaced with an ellipsis.
+    // RENAME: structured_unless_repeated
     pub fn structure_beyond(&self, blocks: &[Value]) -> Option<Cow<'_, str>> {
         let structured = self.structured()?;
         let texts: Vec<_> = blocks.iter().filter_map(text_of_block).collect();
@@ -54,7 +58,9 @@ impl Payload {
         Some(value.to_string().into())
     }
 
-    /// The result as a script gets it: its structured content, or else each block's value. Several form a list.
+    /// Returns a tool result as the value that a script receives: the structured content if there is any,
+    /// and otherwise the value of the content block, or a list of values if there are several blocks.
+    // RENAME: script_value
     pub fn value(&self) -> Json {
         if let Some(structured) = self.structured() {
             return structured.clone();
@@ -66,16 +72,19 @@ impl Payload {
         }
     }
 
-    /// The blocks that [`Self::value`] leaves out, since the structured content does not hold them.
+    /// Returns the content blocks whose information is missing from the result's structured content. A
+    /// script that receives only the structured content does not see these blocks.
+    // RENAME: blocks_missing_from_structured
     pub fn blocks_beyond_structure(&self) -> Vec<Value> {
         let Some(structured) = self.structured() else { return Vec::new() };
         let mut blocks = self.blocks();
         blocks.retain(|block| text_of_block(block) != Some(structured.text()));
-        let Some(value) = (!blocks.is_empty()).then(|| structured.tree().ok()).flatten() else {
+        if blocks.is_empty() {
             return blocks;
-        };
+        }
+        let Ok(value) = structured.tree() else { return blocks };
         let texts: Vec<_> = blocks.iter().filter_map(text_of_block).collect();
-        let lists_every_text = wrapped_and_whole(&value).any(|value| lists(value, &texts));
+        let lists_every_text = unwrapped_and_whole(&value).any(|value| is_list_of(value, &texts));
         let mut strings = HashSet::new();
         collect_strings(&value, &mut strings);
         blocks.retain(|block| match text_of_block(block) {
@@ -86,32 +95,34 @@ impl Payload {
     }
 }
 
-/// A text block's text, as JSON if it is JSON. Any other block as it is.
+/// Returns a text block's text, parsed if the text is JSON. Any other content block is returned unchanged.
 fn value_of_block(block: &Value) -> Json {
-    block["text"]
-        .as_str()
-        .filter(|_| block["type"] == "text")
-        .map_or_else(|| Json::of(block), Json::or_string)
+    let text = block["text"].as_str().filter(|_| block["type"] == "text");
+    text.map_or_else(|| Json::of(block), Json::or_string)
 }
 
-/// Structured content usually repeats one text or lists them all, and may wrap that in one field.
+/// Returns true if a result's structured content only repeats its text blocks: it equals one of the `texts`
+/// or lists them all, possibly wrapped in an object with a single field.
 fn repeats(structured: &Value, texts: &[&str]) -> bool {
-    wrapped_and_whole(structured)
-        .any(|value| lists(value, texts) || texts.iter().any(|text| says(text, value)))
+    unwrapped_and_whole(structured)
+        .any(|value| is_list_of(value, texts) || texts.iter().any(|text| represents(text, value)))
 }
 
-fn wrapped_and_whole(structured: &Value) -> impl Iterator<Item = &Value> {
+/// Yields the inner value of `structured` if it is an object with a single field, and then `structured`
+/// itself.
+fn unwrapped_and_whole(structured: &Value) -> impl Iterator<Item = &Value> {
     let single = structured.as_object().filter(|fields| fields.len() == 1);
     single.into_iter().flat_map(|fields| fields.values()).chain([structured])
 }
 
-fn says(text: &str, value: &Value) -> bool {
+/// Returns true if `value` is the string `text`, or is what `text` parses to as JSON.
+fn represents(text: &str, value: &Value) -> bool {
     value == text || super::tree::<Value>(text).is_ok_and(|parsed| parsed == *value)
 }
 
-fn lists(value: &Value, texts: &[&str]) -> bool {
+fn is_list_of(value: &Value, texts: &[&str]) -> bool {
     let items = value.as_array().filter(|items| items.len() == texts.len() && !items.is_empty());
-    items.is_some_and(|items| texts.iter().zip(items).all(|(text, item)| says(text, item)))
+    items.is_some_and(|items| texts.iter().zip(items).all(|(text, item)| represents(text, item)))
 }
 
 fn collect_strings<'a>(value: &'a Value, strings: &mut HashSet<&'a str>) {
@@ -123,6 +134,7 @@ fn collect_strings<'a>(value: &'a Value, strings: &mut HashSet<&'a str>) {
     }
 }
 
+/// Replaces each string in `value` that is one of `data` with an ellipsis.
 fn elide(value: &mut Value, data: &HashSet<&str>) {
     match value {
         Value::String(text) if data.contains(text.as_str()) => *text = "…".into(),

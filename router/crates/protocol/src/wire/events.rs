@@ -1,21 +1,22 @@
-//! Reading server-sent events as the HTML standard says to.
+//! Parses server-sent events as the HTML standard specifies.
 //!
-//! rmcp's parser ends a stream at a field that it does not know, at a repeated `id`, and at a byte
-//! that is not UTF-8. The calls whose replies follow would be lost.
+//! The parser that `rmcp` uses ends the stream at an unknown field, a repeated `id`, or invalid UTF-8. Any
+//! replies later in that stream would be lost, so toolsift has its own parser.
 
 use sse_stream::Sse;
 use toolsift_util::text;
 
+/// An incremental parser of server-sent events.
 #[derive(Default)]
 pub struct EventReader {
     line: Vec<u8>,
     event: Option<Sse>,
-    /// The last line ended with CR, so an LF that comes next ends none.
+    /// True if the last line ended with CR. An LF that follows directly belongs to the same line ending.
     after_cr: bool,
 }
 
 impl EventReader {
-    /// The events that `chunk` completes.
+    /// Parses the next chunk of the stream, and returns the events that the chunk completes.
     pub fn read(&mut self, mut chunk: &[u8]) -> Vec<Sse> {
         let mut events = Vec::new();
         while let Some(end) = memchr::memchr2(b'\n', b'\r', chunk) {
@@ -33,25 +34,24 @@ impl EventReader {
         events
     }
 
-    /// How much is held of an event that is not complete.
+    /// Returns how many bytes are buffered for the event that is not yet complete.
     pub fn pending_bytes(&self) -> usize {
         self.line.len() + self.event.as_ref().and_then(|event| event.data.as_ref()).map_or(0, String::len)
     }
 
     fn add_field(&mut self, line: &str) {
         let (name, value) = line.split_once(':').unwrap_or((line, ""));
-        let (event, value) = (&mut self.event, value.strip_prefix(' ').unwrap_or(value));
+        let value = value.strip_prefix(' ').unwrap_or(value);
+        let event = &mut self.event;
         match name.trim_start_matches('\u{feff}') {
             "data" => match &mut event.get_or_insert_default().data {
                 Some(data) => data.extend(["\n", value]),
                 none => *none = Some(value.into()),
             },
-            "event" => {
-                event.get_or_insert_default().event = Some(value.to_owned()).filter(|kind| !kind.is_empty())
-            }
+            "event" => event.get_or_insert_default().event = (!value.is_empty()).then(|| value.into()),
             "id" if !value.contains('\0') => event.get_or_insert_default().id = Some(value.into()),
-            "retry" => {
-                value.parse().into_iter().for_each(|wait| event.get_or_insert_default().retry = Some(wait))
+            "retry" if value.parse::<u64>().is_ok() => {
+                event.get_or_insert_default().retry = value.parse().ok()
             }
             _ => {}
         }
@@ -63,7 +63,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_the_standard_allows_ends_no_stream() {
+    fn unknown_fields_repeated_ids_and_invalid_utf8_do_not_end_the_stream() {
         let stream =
             b"\xef\xbb\xbfid: 1\r\nid: 2\rping\n: hi\nretry: soon\ndata\ndata:  a\xff\r\n\r\n:\n\ndata: cut";
         let event = Sse { id: Some("2".into()), data: Some("\n a\u{fffd}".into()), ..Sse::default() };

@@ -1,4 +1,4 @@
-//! One JSON-RPC message.
+//! Parses and serializes JSON-RPC messages, leaving results and tool arguments as unparsed text.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
@@ -7,13 +7,15 @@ use toolsift_util::limits;
 use super::{ErrorCode, Json, Object, Payload, RpcError, Unparsed, json::Shape};
 use crate::wire;
 
+/// One JSON-RPC message.
 #[derive(Debug, Clone)]
 pub enum Frame {
     Request {
         id: Value,
         method: String,
         params: Object,
-        /// A tool call's, which are taken out of `params` unparsed, since they may be huge.
+        /// The `arguments` of a `tools/call` request. They are moved out of `params` and kept as text,
+        /// since they may be huge.
         arguments: Option<Json>,
     },
     Notification {
@@ -24,37 +26,34 @@ pub enum Frame {
         id: Value,
         outcome: Result<Payload, RpcError>,
     },
-    /// The replies to a 2025-03-26 batch. Never the result of parsing.
+    /// The replies to a JSON-RPC batch, which protocol 2025-03-26 allows. Parsing never produces this
+    /// variant.
     Batch(Vec<Frame>),
 }
 
-/// Text that is no frame, with as much as can be told about it.
+/// The error for text that is not a valid JSON-RPC message, with whatever could be recovered from the text.
 #[derive(Debug)]
 pub struct BadFrame {
-    /// Null if unknown.
+    /// The id of the invalid message, or JSON null if the id is unknown.
     pub id: Value,
     pub is_response: bool,
     pub error: RpcError,
 }
 
+/// The top-level fields of a received message, each still unparsed.
 #[derive(Deserialize)]
-struct Incoming<'a> {
+struct IncomingFrame<'a> {
     #[serde(borrow)]
     jsonrpc: Option<&'a RawValue>,
-    #[serde(borrow)]
     id: Option<&'a RawValue>,
-    #[serde(borrow)]
     method: Option<&'a RawValue>,
-    #[serde(borrow)]
     params: Option<&'a RawValue>,
-    #[serde(borrow)]
     result: Option<&'a RawValue>,
-    #[serde(borrow)]
     error: Option<&'a RawValue>,
 }
 
 #[derive(Serialize, Default)]
-struct Outgoing<'a> {
+struct OutgoingFrame<'a> {
     jsonrpc: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<&'a Value>,
@@ -76,14 +75,15 @@ struct Params<'a> {
     arguments: Option<&'a Json>,
 }
 
-impl Outgoing<'_> {
+impl OutgoingFrame<'_> {
     fn into_line(self) -> Vec<u8> {
         let arguments = self.params.as_ref().and_then(|params| params.arguments);
         let bulk = self.result.map_or(0, Payload::bytes) + arguments.map_or(0, |json| json.text().len());
         let mut line = Vec::with_capacity(bulk + 512);
-        // Writing strings and JSON values to memory cannot fail.
+        // The result is ignored, because serializing strings and JSON values into memory cannot fail.
         let _ = serde_json::to_writer(&mut line, &Self { jsonrpc: "2.0", ..self });
-        // Relayed JSON may be pretty-printed. A raw line break is never inside a string.
+        // Relayed JSON may be pretty-printed, but a frame must be one line. A raw line break never occurs
+        // inside a JSON string, so replacing it with a space is safe.
         line.iter_mut().for_each(|byte| *byte = if matches!(*byte, b'\n' | b'\r') { b' ' } else { *byte });
         line.push(b'\n');
         line
@@ -91,11 +91,14 @@ impl Outgoing<'_> {
 }
 
 impl Frame {
-    /// An answer as the store keeps it.
+    /// Serializes a request's result or error as text to save in the store.
+    // RENAME: outcome_to_stored
     pub fn store(outcome: Result<Payload, RpcError>) -> String {
         toolsift_util::text::from_bytes(Self::Response { id: 0.into(), outcome }.to_line())
     }
 
+    /// Parses a request's result or error from the text that [`Self::outcome_to_stored`] wrote.
+    // RENAME: outcome_from_stored
     pub fn restore(stored: &str) -> Option<Result<Payload, RpcError>> {
         if let Ok(Self::Response { outcome, .. }) = Self::parse(stored) { Some(outcome) } else { None }
     }
@@ -104,66 +107,60 @@ impl Frame {
         Self::Notification { method: method.to_owned(), params }
     }
 
-    /// The items of `text`, if it is a batch.
+    /// Splits a JSON-RPC batch into the texts of its messages. Returns `None` if `text` is not a JSON array
+    /// with at least one item, and an error if the batch has too many messages.
     pub fn split_batch(text: &str) -> Result<Option<Vec<&str>>, Box<BadFrame>> {
-        let Some(list) = Some(text).filter(|text| text.trim_start().starts_with('[')) else {
+        if !text.trim_start().starts_with('[') {
             return Ok(None);
-        };
-        match wire::top_level::<Vec<&RawValue>>(list, limits::MESSAGES_PER_BATCH) {
+        }
+        match wire::top_level::<Vec<&RawValue>>(text, limits::MESSAGES_PER_BATCH) {
             Ok(items) => Ok((!items.is_empty()).then(|| items.into_iter().map(RawValue::get).collect())),
             Err(Unparsed::TooMany(limit)) => {
-                let error =
-                    RpcError::invalid_request(format!("past the limit of {limit} messages in a batch"), None);
-                Err(Box::new(BadFrame { id: Value::Null, is_response: false, error }))
+                let message = format!("past the limit of {limit} messages in a batch");
+                Err(BadFrame::request(Value::Null, RpcError::invalid_request(message, None)))
             }
             Err(_) => Ok(None),
         }
     }
 
     pub fn parse(text: &str) -> Result<Self, Box<BadFrame>> {
-        let bad = |id, is_response, error| Box::new(BadFrame { id, is_response, error });
-        let unattributed = |error| bad(Value::Null, false, error);
-        let not_a_message =
-            || unattributed(RpcError::invalid_request("this is not a JSON-RPC 2.0 message", None));
-        let Incoming { jsonrpc, id, method, params, result, error } =
-            serde_json::from_str(text).map_err(|error| {
-                if error.is_data() {
-                    not_a_message()
-                } else {
-                    unattributed(RpcError::parse_error(error.to_string(), None))
-                }
-            })?;
+        let invalid = |id, message| BadFrame::request(id, RpcError::invalid_request(message, None));
+        let not_a_message = || invalid(Value::Null, "this is not a JSON-RPC 2.0 message");
+        let IncomingFrame { jsonrpc, id, method, params, result, error } = match serde_json::from_str(text) {
+            Ok(frame) => frame,
+            Err(why) if why.is_data() => return Err(not_a_message()),
+            Err(why) => {
+                return Err(BadFrame::request(Value::Null, RpcError::parse_error(why.to_string(), None)));
+            }
+        };
         let string = |raw: &RawValue| serde_json::from_str::<String>(raw.get()).ok();
         let id = match id.map(RawValue::get) {
             None => Value::Null,
             Some(id) if id.starts_with(['[', '{', 't', 'f']) => return Err(not_a_message()),
             Some(id) => serde_json::from_str(id).map_err(|_| not_a_message())?,
         };
-        if jsonrpc.and_then(string).is_none_or(|version| version != "2.0")
-            || !text.trim_start().starts_with('{')
-        {
+        if jsonrpc.and_then(string).as_deref() != Some("2.0") || !text.trim_start().starts_with('{') {
             return Err(not_a_message());
         }
-        match (method.map(string), result, error) {
-            (Some(Some(method)), ..) => match read_params(&method, params.map_or("{}", RawValue::get)) {
-                Ok((params, _)) if id.is_null() => Ok(Self::Notification { method, params }),
-                Ok((params, arguments)) => Ok(Self::Request { id, method, params, arguments }),
-                Err(why) => {
-                    Err(bad(id, false, wire::invalid_params(format!("params must be a JSON object: {why}"))))
-                }
-            },
-            (Some(None), ..) => {
-                Err(bad(id, false, RpcError::invalid_request("the method must be a string", None)))
+        let Some(method) = method else {
+            let Some(outcome) = read_outcome(result, error) else {
+                let error = RpcError::invalid_request("the reply has no result object", None);
+                return Err(Box::new(BadFrame { id, is_response: true, error }));
+            };
+            return Ok(Self::Response { id, outcome });
+        };
+        let Some(method) = string(method) else { return Err(invalid(id, "the method must be a string")) };
+        match read_params(&method, params.map_or("{}", RawValue::get)) {
+            Ok((params, _)) if id.is_null() => Ok(Self::Notification { method, params }),
+            Ok((params, arguments)) => Ok(Self::Request { id, method, params, arguments }),
+            Err(why) => {
+                let error = wire::invalid_params(format!("params must be a JSON object: {why}"));
+                Err(BadFrame::request(id, error))
             }
-            (None, _, Some(error)) => Ok(Self::Response { id, outcome: Err(lenient_error(error)) }),
-            (None, result, None) => match result.map(|raw| Payload::parse(raw.get())) {
-                Some(Ok(result)) => Ok(Self::Response { id, outcome: Ok(result) }),
-                _ => Err(bad(id, true, RpcError::invalid_request("the reply has no result object", None))),
-            },
         }
     }
 
-    /// Its JSON, on one line that ends with a newline.
+    /// Serializes the frame as one line of JSON that ends with a newline.
     pub fn to_line(&self) -> Vec<u8> {
         match self {
             Self::Batch(frames) => {
@@ -176,45 +173,49 @@ impl Frame {
             }
             Self::Notification { method, params } => {
                 let params = (!params.is_empty()).then_some(Params { parsed: params, arguments: None });
-                Outgoing { method: Some(method), params, ..Default::default() }.into_line()
+                OutgoingFrame { method: Some(method), params, ..Default::default() }.into_line()
             }
             Self::Response { id, outcome } => {
-                let (result, error) = (outcome.as_ref().ok(), outcome.as_ref().err());
-                Outgoing { id: Some(id), result, error, ..Default::default() }.into_line()
+                let result = outcome.as_ref().ok();
+                let error = outcome.as_ref().err();
+                OutgoingFrame { id: Some(id), result, error, ..Default::default() }.into_line()
             }
         }
     }
 
-    /// [`Self::to_line`] of a request whose parts are borrowed.
+    /// Serializes a request as one line of JSON, from borrowed parts, so that large arguments need not be
+    /// cloned.
     pub fn request_line(id: &Value, method: &str, parsed: &Object, arguments: Option<&Json>) -> Vec<u8> {
         let params = Some(Params { parsed, arguments });
-        Outgoing { id: Some(id), method: Some(method), params, ..Default::default() }.into_line()
+        OutgoingFrame { id: Some(id), method: Some(method), params, ..Default::default() }.into_line()
     }
 
-    /// About how much memory it takes.
+    /// Estimates how many bytes of memory the frame takes.
+    // RENAME: memory_size
     pub fn weight(&self) -> usize {
         const FRAME_BYTES: usize = 512;
-        FRAME_BYTES
-            + match self {
-                Self::Batch(frames) => frames.iter().map(Self::weight).sum(),
-                Self::Request { id, params, arguments, .. } => {
-                    let arguments = arguments.as_ref().map_or(0, |json| json.text().len());
-                    wire::weight(id) + wire::weight_of_fields(params) + arguments
-                }
-                Self::Notification { params, .. } => wire::weight_of_fields(params),
-                Self::Response { id, outcome: Ok(result) } => wire::weight(id) + result.bytes(),
-                Self::Response { id, outcome: Err(error) } => {
-                    wire::weight(id) + error.message.len() + error.data.as_ref().map_or(0, wire::weight)
-                }
+        let content_bytes = match self {
+            Self::Batch(frames) => frames.iter().map(Self::weight).sum(),
+            Self::Request { id, params, arguments, .. } => {
+                let arguments = arguments.as_ref().map_or(0, |json| json.text().len());
+                wire::weight(id) + wire::weight_of_fields(params) + arguments
             }
+            Self::Notification { params, .. } => wire::weight_of_fields(params),
+            Self::Response { id, outcome: Ok(result) } => wire::weight(id) + result.bytes(),
+            Self::Response { id, outcome: Err(error) } => {
+                wire::weight(id) + error.message.len() + error.data.as_ref().map_or(0, wire::weight)
+            }
+        };
+        FRAME_BYTES + content_bytes
     }
 }
 
+/// Parses a request's params. The `arguments` of a `tools/call` are returned separately, as unparsed text.
 fn read_params(method: &str, params: &str) -> Result<(Object, Option<Json>), Unparsed> {
     if method != "tools/call" {
         return Ok((wire::tree(params)?, None));
     }
-    if Shape::of(params).depth > limits::NESTING {
+    if Shape::measure(params).depth > limits::NESTING {
         return Err(Unparsed::TooDeep);
     }
     let mut fields = Payload::parse(params)?;
@@ -222,13 +223,27 @@ fn read_params(method: &str, params: &str) -> Result<(Object, Option<Json>), Unp
     Ok((fields.to_object()?, arguments))
 }
 
+/// Parses a response's error or, if it has none, its result. Returns `None` if the result is not an object.
+fn read_outcome(result: Option<&RawValue>, error: Option<&RawValue>) -> Option<Result<Payload, RpcError>> {
+    match error {
+        Some(error) => Some(Err(lenient_error(error))),
+        None => Payload::parse(result?.get()).ok().map(Ok),
+    }
+}
+
 impl BadFrame {
+    fn request(id: Value, error: RpcError) -> Box<Self> {
+        Box::new(Self { id, is_response: false, error })
+    }
+
+    /// Converts the parse failure into the error response to send back.
     pub fn into_reply(self) -> Frame {
         Frame::Response { id: self.id, outcome: Err(self.error) }
     }
 }
 
-/// An error that lacks its code or message still ends the call that it answers.
+/// Parses the `error` of a response, making up a code or message that is missing. A malformed error must
+/// still end the call that it answers.
 fn lenient_error(error: &RawValue) -> RpcError {
     let error = Json::parse(error.get()).unwrap_or_default().outline();
     let code = error["code"].as_i64().and_then(|code| i32::try_from(code).ok());
@@ -263,33 +278,30 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_result_is_relayed_to_the_letter(z in json_text(), a in json_text()) {
+        fn a_result_is_relayed_unchanged_except_for_line_breaks(z in json_text(), a in json_text()) {
             let text = format!(r#"{{"jsonrpc":"2.0","id":7,"result":{{"z":{z},"a":{a}}}}}"#);
             let line = String::from_utf8(Frame::parse(&text).unwrap().to_line()).unwrap();
             prop_assert_eq!(line, text.replace('\n', " ") + "\n");
         }
 
         #[test]
-        fn json_that_is_not_json_rpc_is_no_frame(text in json_text()) {
+        fn json_that_is_not_json_rpc_is_rejected(text in json_text()) {
             prop_assert!(Frame::parse(&text).unwrap_err().id.is_null());
         }
     }
 
     #[test]
-    fn an_error_with_half_an_emoji_still_answers_its_call() {
-        let frame =
-            Frame::parse(r#"{"jsonrpc":"2.0","id":1,"error":{"code":1,"message":"row \ud83d"}}"#).unwrap();
-        assert!(
-            matches!(frame, Frame::Response { outcome: Err(error), .. } if error.message == "row \u{fffd}")
-        );
+    fn an_error_with_a_lone_surrogate_still_answers_its_call() {
+        let text = r#"{"jsonrpc":"2.0","id":1,"error":{"code":1,"message":"row \ud83d"}}"#;
+        let Ok(Frame::Response { outcome, .. }) = Frame::parse(text) else { panic!("not a response") };
+        assert_eq!(outcome.unwrap_err().message, "row \u{fffd}");
     }
 
     #[test]
     fn params_nested_too_deeply_are_refused_by_id() {
         let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
-        let bad =
-            Frame::parse(&format!(r#"{{"jsonrpc":"2.0","method":"m","params":{{"a":{deep}}},"id":4}}"#))
-                .unwrap_err();
+        let text = format!(r#"{{"jsonrpc":"2.0","method":"m","params":{{"a":{deep}}},"id":4}}"#);
+        let bad = Frame::parse(&text).unwrap_err();
         assert_eq!(bad.id, 4);
         assert!(bad.error.message.contains("nesting limit"));
     }

@@ -1,30 +1,35 @@
-//! The HTTP headers that mirror a 2026-07-28 request's body.
+//! MCP's HTTP headers. On protocol 2026-07-28, some headers must repeat values from the request's body.
 
-use axum::http::{HeaderName, HeaderValue};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{HeaderName, HeaderValue};
 use rmcp::transport::common::http_header::{
     BASE64_HEADER_PREFIX, BASE64_HEADER_SUFFIX, HEADER_MCP_PARAM_PREFIX,
 };
 use serde_json::Value;
 
-use crate::{wire, wire::Json};
+use crate::wire::{self, Json};
 
 pub const SESSION: &str = "mcp-session-id";
 pub const REVISION: &str = "mcp-protocol-version";
 pub const EVENT_STREAM: &str = "text/event-stream";
-/// Servers take about this many headers in a request.
-const MOST_MARKS: usize = 100;
+/// The most arguments of one call that are copied into HTTP headers. HTTP servers commonly refuse a request
+/// with more headers than this.
+const MAX_MIRRORED: usize = 100;
 
-/// An argument that a tool's schema marks with `x-mcp-header`.
+/// A tool parameter whose value must be copied into an `Mcp-Param-*` HTTP header, because the tool's schema
+/// marks the parameter with `x-mcp-header`.
 #[derive(Debug)]
+// RENAME: MirroredParameter
 pub struct Mirrored {
     header: HeaderName,
+    /// The property names that lead from the arguments object to the parameter.
     path: Vec<String>,
 }
 
 impl Mirrored {
-    /// Every marked property of `schema`. A mark that is no legal header name is ignored.
-    pub fn all_in(schema: &Value) -> Vec<Self> {
+    /// Returns every property that `schema` marks with `x-mcp-header`. A mark that is not a legal header
+    /// name is ignored.
+    pub(crate) fn all_in(schema: &Value) -> Vec<Self> {
         let mut found = Vec::new();
         Self::collect(schema, &mut Vec::new(), &mut found);
         found
@@ -33,9 +38,10 @@ impl Mirrored {
     fn collect<'a>(schema: &'a Value, path: &mut Vec<&'a str>, found: &mut Vec<Self>) {
         for (name, property) in wire::fields(&schema["properties"]) {
             path.push(name);
-            let mark =
-                property["x-mcp-header"].as_str().filter(|mark| !mark.is_empty() && found.len() < MOST_MARKS);
-            if let Some(Ok(header)) = mark.map(|mark| format!("{HEADER_MCP_PARAM_PREFIX}{mark}").parse()) {
+            if let Some(mark) = property["x-mcp-header"].as_str().filter(|mark| !mark.is_empty())
+                && found.len() < MAX_MIRRORED
+                && let Ok(header) = format!("{HEADER_MCP_PARAM_PREFIX}{mark}").parse()
+            {
                 found.push(Self { header, path: path.iter().map(|&key| key.to_owned()).collect() });
             }
             Self::collect(property, path, found);
@@ -43,10 +49,13 @@ impl Mirrored {
         }
     }
 
-    /// Each of `marked`, with what its header must say for these arguments, before encoding.
+    /// Returns the header name of each `marked` parameter, with the unencoded value that the header must
+    /// have for these `arguments`. The value is `None` if the argument is absent, null, an array or an
+    /// object.
+    // RENAME: header_values
     pub fn texts<'a>(marked: &'a [Self], arguments: &Json) -> Vec<(&'a HeaderName, Option<String>)> {
         let arguments = if marked.is_empty() { Value::Null } else { arguments.outline() };
-        marked.iter().map(|one| (&one.header, one.text(&arguments))).collect()
+        marked.iter().map(|parameter| (&parameter.header, parameter.text(&arguments))).collect()
     }
 
     fn text(&self, arguments: &Value) -> Option<String> {
@@ -58,25 +67,25 @@ impl Mirrored {
     }
 }
 
+/// Encodes `text` as an MCP header value. Text that a header cannot carry unchanged is wrapped in base64.
 pub fn encode(text: &str) -> Option<HeaderValue> {
-    let plain = text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
-        && text.trim() == text
-        && wrapped(text).is_none();
-    if plain {
+    let is_printable = text.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    if is_printable && text.trim() == text && base64_part(text).is_none() {
         return text.parse().ok();
     }
     format!("{BASE64_HEADER_PREFIX}{}{BASE64_HEADER_SUFFIX}", BASE64_STANDARD.encode(text)).parse().ok()
 }
 
+/// Decodes an MCP header value, which may be wrapped in base64.
 pub fn decode(value: &HeaderValue) -> Option<String> {
     let text = value.to_str().ok()?;
-    match wrapped(text) {
+    match base64_part(text) {
         Some(encoded) => String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok(),
         None => Some(text.to_owned()),
     }
 }
 
-fn wrapped(text: &str) -> Option<&str> {
+fn base64_part(text: &str) -> Option<&str> {
     text.strip_prefix(BASE64_HEADER_PREFIX)?.strip_suffix(BASE64_HEADER_SUFFIX)
 }
 

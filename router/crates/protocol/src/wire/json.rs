@@ -1,4 +1,5 @@
-//! JSON from outside. It is kept as text, and parsed only within limits.
+//! Handles untrusted JSON. The JSON is kept as text, and is parsed only after a scan shows that it is
+//! within the limits on depth and size.
 
 use std::borrow::Cow;
 
@@ -8,13 +9,14 @@ use toolsift_util::limits;
 
 use super::Payload;
 
-/// One value, as the text that arrived.
+/// One valid JSON value, kept as unparsed text.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Json(Box<RawValue>);
 
-/// Why a text was not parsed.
+/// The reason why a JSON text was not parsed.
 #[derive(Debug, thiserror::Error)]
+// RENAME: JsonError
 pub enum Unparsed {
     #[error("it is past the nesting limit of {} levels", limits::NESTING)]
     TooDeep,
@@ -26,39 +28,42 @@ pub enum Unparsed {
     Invalid(#[from] serde_json::Error),
 }
 
-/// serde_json reads an object that starts with such a key as another value, such as a number.
+/// The prefix of serde_json's internal keys. serde_json misreads an object whose first key has this prefix
+/// as another kind of value, such as a number.
 const RESERVED: &str = "$serde_json::private";
 
-/// What parsing a text would make of it, found in one pass that keeps nothing.
+/// Measurements of a JSON text, taken in one pass without parsing the text into values.
 #[derive(Debug, Default, PartialEq)]
-pub struct Shape {
+pub(super) struct Shape {
     pub depth: usize,
-    /// An empty list or object counts as two.
-    pub values: usize,
-    /// The items or fields of the outermost value.
+    /// The number of JSON values in the text. An empty array or object counts as two.
+    values: usize,
+    /// The number of items or fields in the outermost array or object.
     width: usize,
-    /// Where each key opens that serde_json would misread.
+    /// The byte offsets of the object keys that serde_json would mistake for its own internal keys.
     reserved_keys: Vec<usize>,
 }
 
 impl Shape {
-    pub fn of(text: &str) -> Self {
-        let (mut shape, bytes) = (Self { values: 1, ..Self::default() }, text.as_bytes());
-        let (mut at, mut depth, mut at_first_key) = (0, 0usize, false);
-        while let Some(&byte) = bytes.get(at) {
+    pub fn measure(text: &str) -> Self {
+        let bytes = text.as_bytes();
+        let mut shape = Self { values: 1, ..Self::default() };
+        let mut position = 0;
+        let mut depth = 0usize;
+        let mut is_first_key = false;
+        while let Some(&byte) = bytes.get(position) {
             match byte {
                 b'"' => {
-                    let end = end_of_string(bytes, at);
-                    let is_reserved = |key: String| key.starts_with(RESERVED);
-                    if std::mem::take(&mut at_first_key) && matches!(bytes.get(at + 1), Some(b'$' | b'\\')) {
-                        let key = text.get(at..=end).and_then(|key| serde_json::from_str(key).ok());
-                        shape.reserved_keys.extend(key.is_some_and(is_reserved).then_some(at));
+                    let end = end_of_string(bytes, position);
+                    if std::mem::take(&mut is_first_key) && text.get(position..=end).is_some_and(is_reserved)
+                    {
+                        shape.reserved_keys.push(position);
                     }
-                    at = end;
+                    position = end;
                 }
                 b'[' | b'{' | b',' => {
                     depth += usize::from(byte != b',');
-                    at_first_key = byte == b'{';
+                    is_first_key = byte == b'{';
                     shape.depth = shape.depth.max(depth);
                     shape.values += 1;
                     shape.width += usize::from(depth == 1);
@@ -66,61 +71,76 @@ impl Shape {
                 b']' | b'}' => depth = depth.saturating_sub(1),
                 _ => {}
             }
-            at += 1;
+            position += 1;
         }
         shape
     }
 
     fn check(&self) -> Result<(), Unparsed> {
         match self {
-            Self { depth, .. } if *depth > limits::NESTING => Err(Unparsed::TooDeep),
-            Self { reserved_keys, .. } if !reserved_keys.is_empty() => Err(Unparsed::Reserved),
-            Self { values, .. } if *values > limits::TREE_VALUES => {
-                Err(Unparsed::TooMany(limits::TREE_VALUES))
-            }
+            _ if self.depth > limits::NESTING => Err(Unparsed::TooDeep),
+            _ if !self.reserved_keys.is_empty() => Err(Unparsed::Reserved),
+            _ if self.values > limits::TREE_VALUES => Err(Unparsed::TooMany(limits::TREE_VALUES)),
             _ => Ok(()),
         }
     }
 }
 
-/// Where the string that opens at `at` closes.
-fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
-    while let Some(found) = bytes.get(at + 1..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
-        at += found + 1;
-        if bytes[at] == b'"' {
-            return at;
+/// Returns true if a quoted JSON key starts with serde_json's internal prefix, even if escapes disguise
+/// that.
+fn is_reserved(quoted_key: &str) -> bool {
+    matches!(quoted_key.as_bytes().get(1), Some(b'$' | b'\\'))
+        && serde_json::from_str::<String>(quoted_key).is_ok_and(|key| key.starts_with(RESERVED))
+}
+
+/// Returns the offset of the quote that closes the JSON string which opens at `position`, or the length
+/// of `bytes` if the string is not closed.
+fn end_of_string(bytes: &[u8], mut position: usize) -> usize {
+    while let Some(found) = bytes.get(position + 1..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        position += found + 1;
+        if bytes[position] == b'"' {
+            return position;
         }
-        at += 1;
+        position += 1;
     }
     bytes.len()
 }
 
-/// Parses the whole of `text`. Half of a surrogate pair becomes U+FFFD.
+/// Parses a JSON text completely, if it is within the limits on depth and size. A lone UTF-16 surrogate
+/// becomes U+FFFD.
+// RENAME: parse_json
 pub fn tree<T: DeserializeOwned>(text: &str) -> Result<T, Unparsed> {
     Ok(serde_json::from_str(&within_limits(text)?)?)
 }
 
-/// Parses the whole of `text`, if it is within the limits and writing it again would change no value.
+/// Parses a JSON text completely and without loss. Returns `None` if the text is invalid, is past the
+/// limits, or contains a lone surrogate, which parsing would have to replace.
+// RENAME: parse_exact
 pub fn exact_tree(text: &str) -> Option<Value> {
-    Shape::of(text).check().ok()?;
+    Shape::measure(text).check().ok()?;
     serde_json::from_str(text).ok()
 }
 
-/// `text`, ready to be parsed whole.
+/// Checks a JSON text against the limits on depth and size, and returns the text with lone surrogates
+/// replaced, so that serde_json can parse it safely.
+// RENAME: prepare_for_parsing
 pub fn within_limits(text: &str) -> Result<Cow<'_, str>, Unparsed> {
-    Shape::of(text).check()?;
+    Shape::measure(text).check()?;
     Ok(without_lone_surrogates(text))
 }
 
-/// Parses the top level of `text`, which may have `most` items or fields, into a type that keeps those as text.
-pub fn top_level<'a, T: Deserialize<'a>>(text: &'a str, most: usize) -> Result<T, Unparsed> {
-    if text.len() > most && Shape::of(text).width > most {
-        return Err(Unparsed::TooMany(most));
+/// Parses only the outermost array or object of `text`, into a type `T` that keeps the members as text.
+/// Fails if there are more than `max_members` members.
+// RENAME: parse_top_level
+pub fn top_level<'a, T: Deserialize<'a>>(text: &'a str, max_members: usize) -> Result<T, Unparsed> {
+    if text.len() > max_members && Shape::measure(text).width > max_members {
+        return Err(Unparsed::TooMany(max_members));
     }
     Ok(serde_json::from_str(text)?)
 }
 
-/// `json` with each half of a surrogate pair, as JavaScript leaves when it cuts a string, made U+FFFD.
+/// Replaces each escaped lone UTF-16 surrogate in `json` with U+FFFD. JavaScript servers produce lone
+/// surrogates when they truncate a string in the middle of an emoji.
 pub fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
     static ESCAPES: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
         regex::Regex::new(r"(?i-u)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\\\)|\\ud[89a-f][0-9a-f]{2}")
@@ -135,6 +155,7 @@ pub fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
 }
 
 impl Json {
+    // RENAME: new
     pub fn of(value: &impl Serialize) -> Self {
         Self(serde_json::value::to_raw_value(value).unwrap_or_default())
     }
@@ -143,7 +164,8 @@ impl Json {
         serde_json::from_str(text)
     }
 
-    /// `text` parsed, or else as a string.
+    /// Returns `text` as JSON if it is valid JSON, and otherwise as a JSON string.
+    // RENAME: parse_or_string
     pub fn or_string(text: &str) -> Self {
         Self::parse(text).unwrap_or_else(|_| Self::of(&text))
     }
@@ -160,64 +182,76 @@ impl Json {
         self.text().starts_with('{')
     }
 
-    /// What it says, if it is a string.
+    /// Returns the decoded string, if this JSON value is a string.
     pub fn string(&self) -> Option<String> {
         self.text().starts_with('"').then(|| tree(self.text()).ok())?
     }
 
+    /// Parses the JSON text, if it is within the limits on depth and size.
+    // RENAME: to_value
     pub fn tree(&self) -> Result<Value, Unparsed> {
         tree(self.text())
     }
 
+    /// Splits a JSON object into its fields, whose values stay unparsed. Returns `None` for any other
+    /// value.
     pub fn fields(&self) -> Option<Payload> {
         self.is_object().then(|| Payload::parse(self.text()).ok())?
     }
 
-    /// The same value with no repeated key and no needless escape, so that a person, the log and a
-    /// server all read it alike. What cannot be parsed exactly stays as it is.
+    /// Rewrites the JSON without repeated keys or needless escapes, so that an approver, the audit log and
+    /// the server all read the same value. JSON that cannot be parsed without loss is returned unchanged.
     pub fn normalized(self) -> Self {
         exact_tree(self.text()).map_or(self, |value| Self::of(&value))
     }
 
-    /// The parsed value. If it is past the limits, its large parts are told by their sizes.
+    /// Parses the JSON for display or inspection, and never fails. A part that is past the parsing limits
+    /// is replaced with a string that gives the part's size.
     pub fn outline(&self) -> Value {
         const LEVELS: usize = 3;
-        let (text, keys) = (self.text(), Shape::of(self.text()).reserved_keys);
-        let readable = (!keys.is_empty()).then(|| {
-            // A space before it makes such a key an ordinary one, so it hides nothing.
-            let cuts = [vec![0], keys.iter().map(|at| at + 1).collect(), vec![text.len()]].concat();
-            Self::parse(&cuts.windows(2).map(|cut| &text[cut[0]..cut[1]]).collect::<Vec<_>>().join(" ")).ok()
-        });
-        readable.flatten().as_ref().unwrap_or(self).outline_within(&mut { limits::TREE_VALUES }, LEVELS)
+        let mut values_left = limits::TREE_VALUES;
+        self.with_reserved_keys_renamed().as_ref().unwrap_or(self).outline_within(&mut values_left, LEVELS)
+    }
+
+    /// Puts a space before each key that serde_json would mistake for its own, so that such a key cannot
+    /// hide data from an outline. Returns `None` if there is no such key.
+    fn with_reserved_keys_renamed(&self) -> Option<Self> {
+        let text = self.text();
+        let keys = Some(Shape::measure(text).reserved_keys).filter(|keys| !keys.is_empty())?;
+        let cuts = [vec![0], keys.iter().map(|quote| quote + 1).collect(), vec![text.len()]].concat();
+        let pieces: Vec<_> = cuts.windows(2).map(|cut| &text[cut[0]..cut[1]]).collect();
+        Self::parse(&pieces.join(" ")).ok()
     }
 
     fn outline_within(&self, values_left: &mut usize, levels: usize) -> Value {
-        let shape = Shape::of(self.text());
-        if let (Ok(()), Some(left)) = (shape.check(), values_left.checked_sub(shape.values)) {
-            *values_left = left;
+        let shape = Shape::measure(self.text());
+        if shape.check().is_ok() && shape.values <= *values_left {
+            *values_left -= shape.values;
             return serde_json::from_str(&without_lone_surrogates(self.text())).unwrap_or_default();
         }
-        let Some(fields) = (levels > 0 && shape.width < *values_left).then(|| self.fields()).flatten() else {
-            return format!("… ({} bytes of JSON)", self.text().len()).into();
-        };
+        let fields = if levels > 0 && shape.width < *values_left { self.fields() } else { None };
+        let Some(fields) = fields else { return format!("… ({} bytes of JSON)", self.text().len()).into() };
         *values_left -= shape.width;
         fields.into_iter().map(|(key, value)| (key, value.outline_within(values_left, levels - 1))).collect()
     }
 }
 
-/// About how much memory a parsed value takes.
+/// Estimates how many bytes of memory a parsed JSON value takes.
+// RENAME: memory_size
 pub fn weight(value: &Value) -> usize {
     const VALUE_BYTES: usize = 128;
-    VALUE_BYTES
-        + match value {
-            Value::String(text) => text.len(),
-            Value::Number(number) => number.as_str().len(),
-            Value::Array(items) => items.iter().map(weight).sum(),
-            Value::Object(fields) => weight_of_fields(fields),
-            Value::Null | Value::Bool(_) => 0,
-        }
+    let content_bytes = match value {
+        Value::String(text) => text.len(),
+        Value::Number(number) => number.as_str().len(),
+        Value::Array(items) => items.iter().map(weight).sum(),
+        Value::Object(fields) => weight_of_fields(fields),
+        Value::Null | Value::Bool(_) => 0,
+    };
+    VALUE_BYTES + content_bytes
 }
 
+/// Estimates how many bytes of memory the fields of a parsed JSON object take.
+// RENAME: object_memory_size
 pub fn weight_of_fields(fields: &super::Object) -> usize {
     fields.iter().map(|(key, value)| key.len() + weight(value)).sum()
 }
@@ -228,7 +262,7 @@ mod tests {
 
     #[test]
     fn the_shape_skips_what_is_inside_strings() {
-        let shape = Shape::of(r#"{"a,[": [1, {"b": "\\"}, "\"]{"], "c": 2}"#);
+        let shape = Shape::measure(r#"{"a,[": [1, {"b": "\\"}, "\"]{"], "c": 2}"#);
         assert_eq!(shape, Shape { depth: 3, values: 7, width: 2, reserved_keys: Vec::new() });
     }
 

@@ -1,15 +1,16 @@
-//! Reading newline-delimited frames in bounded memory.
+//! Reads newline-delimited messages without ever buffering more than a size limit.
 
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-/// How much of each end of an oversized line is kept, to find its id.
+/// How many bytes at each end of an oversized line are kept, in order to find the message's id.
 const END_BYTES: usize = 256;
 
 #[derive(Debug, PartialEq)]
 pub enum Line {
     Text(String),
-    /// A line past the limit. Its id, where one is found, lets the right request be refused.
+    /// A line that was longer than the limit, and was discarded. `id` is the message's id, or null if no id
+    /// was found, so that the right request can be refused.
     TooLong {
         id: Value,
     },
@@ -19,7 +20,8 @@ pub struct LineReader<R> {
     reader: BufReader<R>,
     limit: usize,
     line: Vec<u8>,
-    /// Set once `line` is past the limit, and holds only its end.
+    /// The first bytes of an oversized line. Once this is set, `line` holds only the latest bytes of the
+    /// line.
     head: Option<Vec<u8>>,
 }
 
@@ -28,7 +30,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         Self { reader: BufReader::with_capacity(64 << 10, reader), limit, line: Vec::new(), head: None }
     }
 
-    /// The next line, or `None` at the end of input. Safe to cancel.
+    /// Returns the next line, or `None` at the end of the input. Cancelling the future loses no data.
     pub async fn next(&mut self) -> Option<Line> {
         loop {
             let chunk = self.reader.fill_buf().await.unwrap_or_default();
@@ -59,24 +61,23 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     }
 }
 
-/// The id of a frame that cannot be parsed, from its start or its end. Null if neither has it.
+/// Finds the id of a JSON-RPC message that cannot be parsed, by looking at the message's first and last
+/// bytes. Returns JSON null if neither end has the id.
 pub fn id_at_either_end(head: &str, tail: &str) -> Value {
     let head = &head[..head.floor_char_boundary(END_BYTES)];
     let tail = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(END_BYTES))..];
-    id_at_start(head)
-        .or_else(|| id_at_end(tail))
-        .filter(|id| id.is_number() || id.is_string())
-        .unwrap_or_default()
+    let id = id_at_start(head).or_else(|| id_at_end(tail));
+    id.filter(|id| id.is_number() || id.is_string()).unwrap_or_default()
 }
 
-/// An id that comes before any nested object.
+/// Returns a message's `id` field if the field comes before any nested object, and so is surely top-level.
 fn id_at_start(head: &str) -> Option<Value> {
     let top_level = head.split('{').nth(1)?;
     let (_, value) = top_level.split_once("\"id\"")?.1.split_once(':')?;
     serde_json::from_str(value.split_once(',')?.0).ok()
 }
 
-/// An id that comes after every nested object.
+/// Returns a message's `id` field if the field is in the outermost object that `tail` closes.
 fn id_at_end(tail: &str) -> Option<Value> {
     let fields: Value = serde_json::from_str(&format!("{{{}", &tail[tail.rfind("\"id\"")?..])).ok()?;
     Some(fields["id"].clone())
@@ -96,7 +97,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn an_oversized_line_gives_its_own_id_and_spares_the_next(id: u32, first: bool, size in 1000..200_000usize) {
+        fn an_oversized_line_reports_its_id_and_the_next_line_is_intact(id: u32, first: bool, size in 1000..200_000usize) {
             let body = format!(r#""result":{{"id":1,"x":"{}","id":2}}"#, "x".repeat(size));
             let line = if first { format!(r#"{{"id": {id},{body}}}"#) } else { format!(r#"{{{body},"id":{id},"jsonrpc":"2.0"}}"#) };
             let expected = [Line::TooLong { id: id.into() }, Line::Text("next".into())];
@@ -105,7 +106,7 @@ mod tests {
     }
 
     #[test]
-    fn a_nested_id_is_not_taken_for_the_frames() {
+    fn a_nested_id_is_not_mistaken_for_the_message_id() {
         let line = format!(r#"{{"result":{{"id":1,"x":"{}","id":2}}}}"#, "x".repeat(2000));
         assert_eq!(read(&line, 999), [Line::TooLong { id: Value::Null }]);
     }

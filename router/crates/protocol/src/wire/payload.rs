@@ -1,14 +1,16 @@
+//! A JSON object with unparsed fields, which is the form in which toolsift relays results.
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use toolsift_util::limits;
 
-use super::{Json, Object, Unparsed};
+use super::{Json, Object, Unparsed, without_lone_surrogates};
 
-/// A JSON object whose fields are kept as the text that arrived.
+/// A JSON object whose field values are kept as the text that arrived.
 ///
-/// Only its top level is parsed, so digits, key order, deep nesting and even half of a surrogate
-/// pair pass through unchanged, and a large result costs one copy.
+/// Only the object's top level is parsed. So digits, key order, deep nesting and even lone surrogates are
+/// relayed unchanged, and a large result costs one copy.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Payload(IndexMap<String, Json>);
 
@@ -32,31 +34,32 @@ impl Payload {
         super::top_level(text, limits::TREE_VALUES)
     }
 
-    /// The fields of `value`; none unless it is an object.
+    /// Converts a JSON object to a payload. Any other type of value becomes an empty payload.
+    // RENAME: from_value
     pub fn of(value: Value) -> Self {
-        let mut payload = Self::default();
-        super::object(value).iter().for_each(|(key, value)| payload.set(key, value));
-        payload
+        super::object(value).into_iter().map(|(key, value)| (key, Json::of(&value))).collect()
     }
 
-    /// A tool result that holds `text`.
+    /// Returns a tool result with `text` as its only content block.
     pub fn text(text: impl Into<String>) -> Self {
         Self::of(json!({"content": [{"type": "text", "text": text.into()}]}))
     }
 
-    /// A tool result that tells the model what went wrong.
+    /// Returns a tool result with `isError` set, whose text tells the model what went wrong.
     pub fn error(text: impl Into<String>) -> Self {
         let mut result = Self::text(text);
         result.set("isError", &true);
         result
     }
 
-    /// The result that puts one question, under `key`, to a 2026-07-28 client.
+    /// Returns an `input_required` result, which asks a client on protocol 2026-07-28 one question. The
+    /// client repeats its request with `state`, and with the answer under `key`.
     pub fn input_required(key: &str, method: &str, params: Object, state: &str) -> Self {
         let requests = json!({key: {"method": method, "params": params}});
         Self::of(json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}))
     }
 
+    /// Returns the JSON text of the field `key`.
     pub fn raw(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(Json::text)
     }
@@ -65,7 +68,7 @@ impl Payload {
         self.0.get(key)
     }
 
-    /// The field `key`, if it is there and is a `T`.
+    /// Parses the field `key` as a `T`. Returns `None` if the field is absent or has another type.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
         super::tree(self.raw(key)?).ok()
     }
@@ -82,13 +85,14 @@ impl Payload {
         self.0.insert(key.to_owned(), Json::of(value));
     }
 
+    /// Sets the field `key`, unless the field is already present.
     pub fn set_default(&mut self, key: &str, value: &impl Serialize) {
         if !self.0.contains_key(key) {
             self.set(key, value);
         }
     }
 
-    /// Adds a text block to a tool result. The blocks before it stay as they arrived.
+    /// Appends a text block to a tool result's content. The existing blocks are not changed.
     pub fn append_text(&mut self, text: &str) {
         let content = self.raw("content").unwrap_or("[]");
         if let Ok(mut blocks) = super::top_level::<Vec<Json>>(content, limits::TREE_VALUES) {
@@ -105,7 +109,7 @@ impl Payload {
         self.0.is_empty()
     }
 
-    /// About the length of its JSON.
+    /// Returns the approximate length of the payload's JSON text, in bytes.
     pub fn bytes(&self) -> usize {
         self.0.iter().map(|(key, value)| key.len() + value.text().len() + 4).sum()
     }
@@ -128,7 +132,7 @@ impl Payload {
         self.raw("resultType") == Some("\"task\"")
     }
 
-    /// Takes `key` out of its `_meta`.
+    /// Removes `key` from the payload's `_meta`, and removes `_meta` too if it is then empty.
     pub fn remove_meta(&mut self, key: &str) {
         if let Some(mut meta) = self.get::<Self>("_meta").filter(|meta| meta.raw(key).is_some()) {
             meta.remove(key);
@@ -140,12 +144,11 @@ impl Payload {
         super::tree(Json::of(self).text())
     }
 
-    /// The parsed object, however large, for the library's callers. A field that is nested too deeply stays JSON text.
+    /// Parses the whole payload, with no limit on the number of values, for users of toolsift as a library.
+    /// A field that is nested too deeply is returned as a string of JSON.
     pub fn to_value(&self) -> Value {
         let parse = |json: &Json| match json.tree() {
-            Err(Unparsed::TooMany(_)) => {
-                serde_json::from_str(&super::without_lone_surrogates(json.text())).ok()
-            }
+            Err(Unparsed::TooMany(_)) => serde_json::from_str(&without_lone_surrogates(json.text())).ok(),
             parsed => parsed.ok(),
         };
         let field = |(key, json): (&String, &Json)| {

@@ -1,93 +1,101 @@
-//! Checking a call's arguments before they are forwarded.
+//! Checks a call's arguments against the tool's schema before the call is forwarded.
 //!
-//! The check only saves a model a round trip, so it refuses just four things: a missing required
-//! property that has no default, a forbidden property, a wrong type other than null, and a value
-//! outside an `enum`. The server judges the rest. The only change that the check makes is to parse
-//! a string into the type that the schema demands.
+//! The check only saves the model a round trip to the server, so it refuses just four things: a missing
+//! required property that has no default, a forbidden property, a value of the wrong type other than null,
+//! and a value outside an `enum`. The server validates everything else. The only change that the check
+//! makes is to parse a string into the type that the schema demands.
+//!
+//! A general validator such as the `jsonschema` crate is not used, because it cannot be stopped, and a
+//! small hostile schema can keep it busy for hours.
 
-mod problem;
 #[cfg(test)]
 mod tests;
+mod violation;
 mod walk;
 
 use std::collections::HashSet;
 
-use problem::Problem;
 use serde_json::Value;
 use toolsift_util::Steps;
+use violation::Violation;
 use walk::{Findings, Walk};
 
-use crate::{
-    wire,
-    wire::{Json, headers::Mirrored},
-};
+use crate::wire::{self, Json, headers::Mirrored};
 
-const MAX_PROBLEMS: usize = 6;
+/// The most violations that are reported when a call's arguments are refused.
+const MAX_VIOLATIONS: usize = 6;
 
+/// Checks values against one JSON Schema.
+// RENAME: SchemaChecker
 pub struct Checker {
     pub schema: Value,
+    /// The parameters that the schema marks to be copied into HTTP headers.
     pub mirrored: Vec<Mirrored>,
     survey: Survey,
 }
 
-/// Arguments that may be forwarded.
+/// The outcome of a check that found nothing surely wrong, so that the call may be forwarded.
 #[derive(Default)]
 pub struct Accepted {
-    /// The arguments with their strings parsed, if the schema demanded that of any.
+    /// The arguments after string values were parsed into the types that the schema demands, or `None` if
+    /// no string needed parsing.
     pub parsed: Option<Json>,
-    /// The arguments may break a rule that was left to the server.
+    /// True if the arguments may break a schema rule that toolsift leaves to the server to check.
     pub is_doubtful: bool,
 }
 
 impl Checker {
     pub fn new(schema: Value) -> Self {
-        Self { mirrored: Mirrored::all_in(&schema), survey: Survey::of(&schema), schema }
+        Self { mirrored: Mirrored::all_in(&schema), survey: Survey::new(&schema), schema }
     }
 
-    /// Whether any part of the schema declares a property with this name.
+    /// Returns true if any part of the schema declares a property with this name.
+    // RENAME: declares_property
     pub fn mentions(&self, property: &str) -> bool {
         self.survey.declared.contains(property)
     }
 
-    /// Whether no part of the schema declares a property.
+    /// Returns true if the schema declares no properties at all.
     pub fn is_free_form(&self) -> bool {
         self.survey.declared.is_empty()
     }
 
-    /// Accepts `arguments`, or says what is wrong. Those that are too costly to check are accepted as they are.
+    /// Checks `arguments` against the schema, and on failure returns a message for each violation.
+    /// Arguments that are too costly to check are accepted unchanged.
     pub fn check(&self, arguments: &Json) -> Result<Accepted, Vec<String>> {
         let Some(mut arguments) = wire::exact_tree(arguments.text()) else { return Ok(Accepted::default()) };
-        let Some(findings) = Walk::run(self, &mut arguments, &|_, _, _| false) else {
-            return Ok(Accepted::default());
-        };
-        if !findings.problems.is_empty() {
-            return Err(findings.problems.iter().take(MAX_PROBLEMS).map(Problem::describe).collect());
+        // A walk that runs out of budget is treated as having found nothing, so the call is forwarded.
+        let findings = Walk::run(self, &mut arguments, &|_, _, _| false).unwrap_or_default();
+        if !findings.violations.is_empty() {
+            return Err(findings.violations.iter().take(MAX_VIOLATIONS).map(Violation::describe).collect());
         }
-        Ok(Accepted {
-            parsed: findings.has_parsed.then(|| Json::of(&arguments)),
-            is_doubtful: findings.has_doubt,
-        })
+        let parsed = findings.has_parsed.then(|| Json::of(&arguments));
+        Ok(Accepted { parsed, is_doubtful: findings.has_doubt })
     }
 
-    /// Whether `value` surely fits the schema as it is. `holds` judges each rule that the check
-    /// itself does not, from the keyword, the keyword's value, and the value that the rule applies to.
+    /// Returns true if `value` is certainly valid against the schema, with no string parsed. For each
+    /// keyword that the checker does not implement, `holds(keyword, keyword_value, checked_value)` decides
+    /// whether the rule is met.
     pub fn surely_fits(&self, value: &Value, holds: &dyn Fn(&str, &Value, &Value) -> bool) -> bool {
         Walk::run(self, &mut value.clone(), holds).as_ref().is_some_and(Findings::is_clean)
     }
 }
 
-/// What one pass over a whole schema finds.
+/// Facts about a whole schema, which are collected once before any value is checked.
 #[derive(Default)]
 struct Survey {
+    /// The names of all the properties that are declared anywhere in the schema.
     declared: HashSet<String>,
-    /// The properties that have a default anywhere. `required` and `default` often stand in different branches.
+    /// The names of the properties that have a default anywhere in the schema. The whole schema is
+    /// searched, because `required` and `default` are often in different branches.
     defaulted: HashSet<String>,
-    /// A subschema has an id of its own, which changes what the references inside it mean.
+    /// True if a subschema has its own `$id`. Such an id changes how the references inside the subschema
+    /// resolve, so the checker then follows no references.
     has_nested_id: bool,
 }
 
 impl Survey {
-    fn of(root: &Value) -> Self {
+    fn new(root: &Value) -> Self {
         let mut survey = Self::default();
         let mut steps = Steps::default();
         let mut pending = vec![root];
@@ -108,7 +116,8 @@ impl Survey {
     }
 }
 
-/// Whether `property`, one of its branches, or what it refers to has a default. It is also true once the steps run out.
+/// Returns true if the schema `property`, one of its branches, or a schema that it refers to has a default.
+/// Also returns true if the step budget runs out, so that doubt never causes a refusal.
 fn may_have_default(root: &Value, property: &Value, steps: &mut Steps) -> bool {
     let mut seen = HashSet::new();
     let mut pending = vec![property];

@@ -1,30 +1,31 @@
-//! The schema that a value suggests: names of fields and types, and never a value.
+//! Infers a JSON Schema from sample values, to describe what a tool's results look like. The schema holds
+//! field names and types, and never any of the sampled data.
 
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 use toolsift_util::text;
 
 use super::{Detail, required, signature};
-use crate::{wire, wire::Sample};
+use crate::wire::{self, Sample};
 
-/// An object with more fields is taken for a map, whose keys are data.
-const MOST_FIELDS: usize = 60;
+/// The most fields of an object that is treated as a record. A larger object is treated as a map, whose
+/// keys are data and stay out of the inferred schema.
+const MAX_FIELDS: usize = 60;
 
-/// With `counts`, each list that lies in no other tells its length.
+/// Infers a JSON Schema from a sample. If `counts` is true, each array that is not inside another array or
+/// a map also gets a `length` keyword with its number of items.
 pub fn infer(sample: &Sample, counts: bool) -> Value {
-    let merged =
-        |samples: &mut dyn Iterator<Item = &Sample>| samples.map(|one| infer(one, false)).reduce(merge);
     match sample {
         Sample::List { items, length } => {
-            let mut schema =
-                json!({"type": ["array"], "items": merged(&mut items.iter()).unwrap_or(json!({}))});
+            let mut schema = json!({"type": ["array"], "items": infer_common(items).unwrap_or(json!({}))});
             if counts {
                 schema["length"] = (*length).into();
             }
             schema
         }
         Sample::Object { fields, length } if is_map(fields, *length) => {
-            json!({"type": ["object"], "additionalProperties": merged(&mut fields.iter().map(|(_, value)| value))})
+            let values = fields.iter().map(|(_, value)| value);
+            json!({"type": ["object"], "additionalProperties": infer_common(values)})
         }
         Sample::Object { fields, .. } => {
             let properties: Value = fields.iter().map(|(key, value)| (key, infer(value, counts))).collect();
@@ -42,7 +43,12 @@ pub fn infer(sample: &Sample, counts: bool) -> Value {
     }
 }
 
-/// Whether the keys are data, such as ids, paths or addresses, and not the names of fields.
+/// Infers one schema that fits all of `samples`. Returns `None` if there are no samples.
+fn infer_common<'a>(samples: impl IntoIterator<Item = &'a Sample<'a>>) -> Option<Value> {
+    samples.into_iter().map(|sample| infer(sample, false)).reduce(merge)
+}
+
+/// Returns true if an object's keys seem to be data, such as ids, paths or addresses, and not field names.
 fn is_map(fields: &[(String, Sample)], length: usize) -> bool {
     let is_name = |key: &str| {
         let key = key.trim_start_matches(['$', '@']);
@@ -58,32 +64,33 @@ fn is_map(fields: &[(String, Sample)], length: usize) -> bool {
     let holds_records = length > 1
         && keys_of(&fields[0])
             .is_some_and(|first| fields.iter().all(|field| keys_of(field).as_ref() == Some(&first)));
-    length > MOST_FIELDS || holds_records || !fields.iter().all(|(key, _)| is_name(key))
+    length > MAX_FIELDS || holds_records || !fields.iter().all(|(key, _)| is_name(key))
 }
 
-/// What fits the values of both. A field that one lacks becomes optional.
+/// Merges two inferred schemas into a schema that accepts the values of both. A field that only one of the
+/// schemas has becomes optional.
 pub fn merge(mut a: Value, mut b: Value) -> Value {
     if !a.is_object() || !b.is_object() {
         return if a.is_object() { a } else { b };
     }
     let types: IndexSet<_> = wire::items(&a["type"]).chain(wire::items(&b["type"])).cloned().collect();
-    let needed: Vec<_> = match (a["required"].is_array(), b["required"].is_array()) {
+    let required_names: Value = match (a["required"].is_array(), b["required"].is_array()) {
         (true, true) => required(&a).filter(|name| required(&b).any(|other| other == *name)).collect(),
         _ => required(&a).chain(required(&b)).collect(),
     };
-    let needed = json!(needed);
     let mut properties = wire::object(a["properties"].take());
     for (name, other) in wire::object(b["properties"].take()) {
         let own = properties.entry(name).or_insert(Value::Null);
         *own = merge(own.take(), other);
     }
-    let [items, mut others] =
-        ["items", "additionalProperties"].map(|key| merge(a[key].take(), b[key].take()));
+    let items = merge(a["items"].take(), b["items"].take());
+    let mut others = merge(a["additionalProperties"].take(), b["additionalProperties"].take());
     let mut schema = json!({"type": Vec::from_iter(types)});
-    if others.is_object() || properties.len() > MOST_FIELDS {
+    if others.is_object() || properties.len() > MAX_FIELDS {
         others = properties.into_values().fold(others, merge);
     } else if wire::items(&schema["type"]).any(|name| name == "object") {
-        (schema["properties"], schema["required"]) = (properties.into(), needed);
+        schema["properties"] = properties.into();
+        schema["required"] = required_names;
     }
     for (key, value) in [("items", items), ("additionalProperties", others)] {
         if value.is_object() {
@@ -93,7 +100,7 @@ pub fn merge(mut a: Value, mut b: Value) -> Value {
     if schema["type"][0].is_null() { json!({}) } else { schema }
 }
 
-/// A schema's signature on one line of at most `bytes`.
+/// Formats a schema as a TypeScript-like type with no descriptions, on one line of at most `bytes`.
 pub fn outline(schema: &Value, bytes: usize) -> String {
     let signature = signature(schema, Detail { descriptions: 0, optional: true });
     let mut line = String::new();
@@ -119,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn fields_show_and_keys_that_are_data_do_not() {
+    fn field_names_are_shown_and_keys_that_are_data_are_not() {
         let value = json!({
             "rows": [{"id": 1, "tags": []}, {"id": null, "tags": ["a"], "名": "x"}],
             "by_mail": {"ann@example.com": 1},

@@ -1,21 +1,25 @@
-//! Writing out a schema's references. Gemini refuses one that has siblings, or that loops.
+//! Replaces each `$ref` in a schema with a copy of its target. Gemini's API refuses a `$ref` that is
+//! circular or has other keywords next to it.
 
 use serde_json::{Value, json};
 
 use super::{
-    follow,
     repair::{drop_conditions, for_subschemas},
+    resolve_reference,
     vendor::DEFINITIONS,
 };
 use crate::wire;
 
-/// A few definitions that each use the next twice would otherwise fill the memory.
-const GROWTH_BYTES: usize = 128 << 10;
-const DEPTH: usize = 24;
+/// The bytes that inlining may add to a schema, beyond a multiple of the schema's own size. Without a
+/// limit, a chain of definitions that each refer to the next twice would grow exponentially.
+const MAX_GROWTH_BYTES: usize = 128 << 10;
+/// The deepest level of a schema at which a reference is still inlined.
+const MAX_DEPTH: usize = 24;
 
-/// Where a reference loops, or is past the budget, any value of its type is allowed.
+/// Returns a copy of the schema `root` with every `$ref` inlined. A reference that is circular, too deep or
+/// past the size budget becomes a schema that accepts any value of the target's type.
 pub fn without_references(root: &Value) -> Value {
-    let bytes_left = GROWTH_BYTES + 4 * wire::weight(root);
+    let bytes_left = MAX_GROWTH_BYTES + 4 * wire::weight(root);
     let mut inliner = Inliner { root, open: vec![root], bytes_left, has_cut: false };
     let mut inlined = root.clone();
     inliner.inline(&mut inlined, 0);
@@ -27,10 +31,11 @@ pub fn without_references(root: &Value) -> Value {
 
 struct Inliner<'a> {
     root: &'a Value,
-    /// The targets that are being written out.
+    /// The targets of the references that are being inlined now. A reference to one of these targets is
+    /// circular.
     open: Vec<&'a Value>,
     bytes_left: usize,
-    /// A reference has been replaced by a schema that accepts more.
+    /// True if a reference was replaced with a schema that accepts more values than the reference's target.
     has_cut: bool,
 }
 
@@ -40,11 +45,10 @@ impl Inliner<'_> {
         keywords.retain(|key, _| !DEFINITIONS.contains(&key.as_str()));
         let reference = keywords.shift_remove("$ref");
         for_subschemas(keywords, &mut |inner| self.inline(inner, depth + 1));
-        let Some(target) = reference.and_then(|reference| follow(self.root, reference.as_str()?)) else {
-            return;
-        };
+        let target = reference.and_then(|reference| resolve_reference(self.root, reference.as_str()?));
+        let Some(target) = target else { return };
         let loops = self.open.iter().any(|open| std::ptr::eq(*open, target));
-        let written = if loops || depth > DEPTH || !self.spend_on(target) {
+        let written = if loops || depth > MAX_DEPTH || !self.spend_on(target) {
             self.has_cut = true;
             match target["type"].as_str().filter(|kind| super::TYPES.contains(kind)) {
                 Some("array") => json!({"type": "array", "items": {}}),
@@ -76,7 +80,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn references_are_written_out_and_a_loop_is_cut() {
+    fn references_are_inlined_and_a_circular_one_is_cut() {
         let node = json!({"type": "object", "description": "A node", "properties": {"next": {"$ref": "#/$defs/Node"}}});
         let schema = json!({"properties": {"$ref": {"$ref": "#/$defs/Node", "description": "The first"}}, "$defs": {"Node": node}});
         let first =
@@ -91,7 +95,7 @@ mod tests {
     }
 
     #[test]
-    fn definitions_that_double_stay_small() {
+    fn definitions_that_grow_exponentially_stay_small() {
         let next = |n: usize| json!({"$ref": format!("#/$defs/{}", n + 1)});
         let doubling = (0..40).map(|n| (n.to_string(), json!({"anyOf": vec![next(n); 8]})));
         let schema = json!({"properties": {"a": next(0)}, "$defs": doubling.collect::<Value>()});

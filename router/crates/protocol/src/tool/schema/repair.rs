@@ -1,16 +1,19 @@
-//! Removing from a schema the keywords that a vendor would refuse, without refusing any more arguments.
+//! Removes the keywords that a model vendor's API would reject from a schema. The repaired schema still
+//! accepts every value that the original accepts.
 
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{TYPES, follow, pattern::is_portable};
-use crate::{wire, wire::Object};
+use super::{TYPES, pattern::is_portable, resolve_reference};
+use crate::wire::{self, Object};
 
-/// Makes each subschema valid JSON Schema 2020-12, with portable patterns and the `items` that OpenAI demands.
+/// Makes `root` and its subschemas valid JSON Schema 2020-12, with only portable regular expressions, and
+/// with the `items` keyword that OpenAI demands of every array.
 pub(super) fn repair(root: &mut Value) {
     let lost_keywords = repair_subschema(root);
-    // This comes second, since renaming a parameter or removing a keyword may take a reference's target away.
+    // Dangling references are dropped after the keywords are repaired, since renaming a parameter or
+    // removing a keyword may remove a reference's target.
     let lost_references = drop_dangling_references(&root.clone(), root);
     if lost_keywords || lost_references {
         drop_conditions(root);
@@ -18,7 +21,7 @@ pub(super) fn repair(root: &mut Value) {
     }
 }
 
-/// Returns true if a keyword was removed, here or further in.
+/// Repairs `schema` and its subschemas. Returns true if a repair removed a constraint.
 fn repair_subschema(schema: &mut Value) -> bool {
     let Value::Object(keywords) = schema else {
         return std::mem::replace(schema, json!({})) != true;
@@ -40,7 +43,8 @@ fn repair_subschema(schema: &mut Value) -> bool {
     is_loosened
 }
 
-/// Writes a tuple of the older drafts as `prefixItems`, and gives every array its `items`.
+/// Rewrites an older draft's tuple, an array in `items`, as `prefixItems`. Also adds `items` to an array's
+/// schema that lacks it.
 fn repair_items(keywords: &mut Object) {
     if let Some(items) = keywords.get_mut("items").filter(|items| items.is_array()) {
         let tuple = std::mem::replace(items, json!({}));
@@ -52,7 +56,8 @@ fn repair_items(keywords: &mut Object) {
     }
 }
 
-/// Whether `value` has the form that the keyword takes. PHP, for one, writes an empty object as `[]`.
+/// Returns true if `value` is a valid value for the JSON Schema `keyword`. Invalid values do occur: PHP,
+/// for example, encodes an empty object as `[]`.
 fn is_valid(keyword: &str, value: &Value) -> bool {
     let is_type = |name: &Value| name.as_str().is_some_and(|name| TYPES.contains(&name));
     let is_schema = |value: &Value| value.is_object() || value.is_boolean();
@@ -63,9 +68,7 @@ fn is_valid(keyword: &str, value: &Value) -> bool {
     match keyword {
         "type" => is_type(value) || (is_filled_list && wire::items(value).all(is_type)),
         "pattern" => value.as_str().is_some_and(is_portable),
-        "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions" => {
-            value.is_object()
-        }
+        _ if TAKE_NAMED_SCHEMAS.contains(&keyword) => value.is_object(),
         "dependentRequired" => has_only(&is_set_of_names),
         "dependencies" => has_only(&|entry| is_schema(entry) || is_set_of_names(entry)),
         "anyOf" | "oneOf" | "allOf" | "prefixItems" | "enum" => is_filled_list,
@@ -90,8 +93,9 @@ fn is_set_of_names(value: &Value) -> bool {
     value.as_array().is_some_and(|items| items.len() == names.len())
 }
 
-/// Returns true if `patternProperties` lost an entry. The rule for all other properties then goes too,
-/// since it would apply to the names that the entry matched.
+/// Removes the `patternProperties` entries whose regular expression a vendor cannot compile, and returns
+/// true if there were any. `additionalProperties` is then removed too, since it would start to apply to the
+/// names that those entries matched.
 fn drop_unportable_property_patterns(keywords: &mut Object) -> bool {
     let Some(Value::Object(patterns)) = keywords.get_mut("patternProperties") else { return false };
     let count = patterns.len();
@@ -103,8 +107,9 @@ fn drop_unportable_property_patterns(keywords: &mut Object) -> bool {
     true
 }
 
-/// Removes each keyword under which a subschema that accepts more could make the whole schema accept less.
-/// They go everywhere, since a reference can carry a loosened subschema to any place.
+/// Removes keywords such as `not` and `if`, and turns `oneOf` into `anyOf`. Under these keywords, loosening
+/// a subschema could make the whole schema stricter. They are removed everywhere, since a `$ref` can bring
+/// a loosened subschema to any place.
 pub(super) fn drop_conditions(schema: &mut Value) {
     const CONDITIONS: [&str; 7] =
         ["not", "if", "then", "else", "maxContains", "unevaluatedProperties", "unevaluatedItems"];
@@ -116,10 +121,10 @@ pub(super) fn drop_conditions(schema: &mut Value) {
     for_subschemas(keywords, &mut drop_conditions);
 }
 
-/// Returns true if there was one.
+/// Removes each `$ref` in `schema` that has no target in `root`. Returns true if any was removed.
 fn drop_dangling_references(root: &Value, schema: &mut Value) -> bool {
     let Value::Object(keywords) = schema else { return false };
-    let has_target = |reference: &Value| reference.as_str().and_then(|path| follow(root, path)).is_some();
+    let has_target = |path: &Value| path.as_str().and_then(|path| resolve_reference(root, path)).is_some();
     let count = keywords.len();
     keywords.retain(|key, value| key != "$ref" || has_target(value));
     let mut is_loosened = keywords.len() < count;
@@ -127,7 +132,8 @@ fn drop_dangling_references(root: &Value, schema: &mut Value) -> bool {
     is_loosened
 }
 
-/// Adds each required name to its `properties`. Vertex refuses a schema that requires an undeclared one.
+/// Adds an empty schema to `properties` for each required name that is missing there, because Vertex
+/// refuses a schema that requires an undeclared property.
 pub fn declare_required(schema: &mut Value) {
     let Value::Object(keywords) = schema else { return };
     for_subschemas(keywords, &mut declare_required);
@@ -139,7 +145,12 @@ pub fn declare_required(schema: &mut Value) {
     }
 }
 
-/// The keywords whose value is a schema or a boolean. `items` is apart, since it must be an object.
+/// The JSON Schema keywords whose value is an object that maps names to subschemas.
+const TAKE_NAMED_SCHEMAS: [&str; 5] =
+    ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"];
+
+/// The JSON Schema keywords whose value is one subschema or a boolean. `items` is not listed, because
+/// vendors require its value to be an object.
 const TAKE_ONE_SCHEMA: [&str; 11] = [
     "additionalProperties",
     "additionalItems",
@@ -154,26 +165,22 @@ const TAKE_ONE_SCHEMA: [&str; 11] = [
     "contains",
 ];
 
-/// Visits the schemas directly inside one.
+/// Calls `visit` on each direct subschema of the schema that has these `keywords`.
 pub(super) fn for_subschemas(keywords: &mut Object, visit: &mut dyn FnMut(&mut Value)) {
     for (key, value) in keywords {
-        let subschemas: Vec<&mut Value> = match (key.as_str(), value) {
-            (
-                "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions",
-                Value::Object(named),
-            ) => named.values_mut().collect(),
+        match (key.as_str(), value) {
+            (key, Value::Object(named)) if TAKE_NAMED_SCHEMAS.contains(&key) => {
+                named.values_mut().for_each(&mut *visit)
+            }
             ("dependencies", Value::Object(named)) => {
-                named.values_mut().filter(|inner| inner.is_object()).collect()
+                named.values_mut().filter(|inner| inner.is_object()).for_each(&mut *visit)
             }
-            ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(branches)) => {
-                branches.iter_mut().collect()
+            ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(list)) => {
+                list.iter_mut().for_each(&mut *visit)
             }
-            ("items", inner) => vec![inner],
-            (key, inner @ Value::Object(_)) if TAKE_ONE_SCHEMA.contains(&key) => vec![inner],
-            _ => Vec::new(),
-        };
-        for inner in subschemas {
-            visit(inner);
+            ("items", inner) => visit(inner),
+            (key, inner @ Value::Object(_)) if TAKE_ONE_SCHEMA.contains(&key) => visit(inner),
+            _ => {}
         }
     }
 }

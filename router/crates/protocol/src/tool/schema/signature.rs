@@ -1,38 +1,46 @@
-//! A schema as a TypeScript-like signature: fewer tokens, and a form that models read well.
+//! Formats a JSON Schema as a TypeScript-like signature, which takes fewer tokens and which models read
+//! well.
 //!
-//! Structure becomes syntax. Every other keyword is kept as it is, in parentheses, so nothing that
-//! a correct call needs is dropped, whatever the schema uses.
+//! Objects, arrays, unions and references become TypeScript syntax. Every other keyword is shown unchanged
+//! in parentheses, so the signature drops nothing that a correct call needs.
 
 use std::collections::{HashMap, HashSet};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 use toolsift_util::{
     Steps,
     text::{excerpt, printable_json},
 };
 
-use super::{TYPES, follow, required};
+use super::{TYPES, required, resolve_reference};
 use crate::wire;
 
-/// Keywords that constrain no call, or that are shown elsewhere.
-const SILENT: [&str; 8] =
+/// The keywords that a signature does not list in parentheses, because they do not constrain a call or are
+/// shown in another way.
+const UNLISTED: [&str; 8] =
     ["$schema", "$id", "$comment", "$defs", "definitions", "title", "description", "x-mcp-header"];
-/// What zod writes for every integer.
+/// JavaScript's largest safe integer. The zod library writes this bound into every integer's schema, so a
+/// signature omits the bound as noise.
 const SAFE_INTEGER: &str = "9007199254740991";
-const LONGEST_NAME: usize = 200;
+const MAX_TYPE_NAME_BYTES: usize = 200;
 const TOO_LARGE: &str = "object // too large to show; describe_tools has its schema";
 
+/// How much of a schema a signature shows.
 #[derive(Clone, Copy)]
+// RENAME: SignatureDetail
 pub struct Detail {
-    /// The most bytes of each description.
+    /// The most bytes that a signature shows of each parameter's description. Zero hides descriptions.
+    // RENAME: description_bytes
     pub descriptions: usize,
-    /// False shows optional parameters by name alone.
+    /// True if optional parameters are shown with their types. If false, only their names are listed.
+    // RENAME: expands_optional
     pub optional: bool,
 }
 
 impl Detail {
-    /// From everything down to the least that lets a call be made.
+    /// The levels of detail to try in order, from the full signature down to the least that lets a model
+    /// make a call.
     pub const LEVELS: [Self; 5] = [
         Self { descriptions: usize::MAX, optional: true },
         Self { descriptions: 240, optional: true },
@@ -42,46 +50,48 @@ impl Detail {
     ];
 }
 
-/// `schema`'s type, then each type that it refers to, once.
+/// Formats `schema` as a TypeScript-like type, followed by one `type Name = …` definition for each
+/// subschema that it refers to.
 pub fn signature(schema: &Value, detail: Detail) -> String {
-    let mut writer = Writer {
+    let mut writer = SignatureWriter {
         root: schema,
         detail,
         named: IndexMap::new(),
-        places: HashMap::new(),
+        names: HashMap::new(),
         steps: Steps::default(),
     };
     let mut text = writer.type_of(schema, 0);
-    let mut defined = 0;
-    while let Some((name, target)) =
-        writer.named.get_index(defined).map(|(name, target)| (name.clone(), *target))
-    {
-        let body = if std::ptr::eq(target, schema) {
-            "the arguments above".to_owned()
+    // Writing one type's definition may name further types, so the list grows during the loop.
+    let mut index = 0;
+    while let Some((name, &target)) = writer.named.get_index(index) {
+        text += &format!("\ntype {name} = ");
+        if std::ptr::eq(target, schema) {
+            text += "the arguments above";
         } else {
-            writer.type_of(target, 0) + &writer.comment(target)
-        };
-        text.push_str(&format!("\ntype {name} = {body}"));
-        defined += 1;
+            text += &(writer.type_of(target, 0) + &writer.comment(target));
+        }
+        index += 1;
     }
     if writer.steps.spend(0) { text } else { TOO_LARGE.into() }
 }
 
-struct Writer<'a> {
+struct SignatureWriter<'a> {
     root: &'a Value,
     detail: Detail,
+    /// The subschemas that references point to, by their type names in the signature, in order of first use.
     named: IndexMap<String, &'a Value>,
-    /// Where in `named` each type is, by its address.
-    places: HashMap<*const Value, usize>,
+    /// The type name of each referenced subschema, by the subschema's address.
+    names: HashMap<*const Value, String>,
     steps: Steps,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> SignatureWriter<'a> {
     fn type_of(&mut self, schema: &'a Value, depth: usize) -> String {
         let Some(keywords) = schema.as_object().filter(|_| self.steps.spend(1)) else {
             return if *schema == false { "never" } else { "any" }.into();
         };
-        let (mut parts, mut shown) = (Vec::new(), SILENT.to_vec());
+        let mut parts = Vec::new();
+        let mut shown = UNLISTED.to_vec();
         if let Some(name) = schema["$ref"].as_str().and_then(|reference| self.name_of(reference)) {
             parts.push(name);
             shown.push("$ref");
@@ -95,7 +105,9 @@ impl<'a> Writer<'a> {
         } else {
             let plain = |name| self.plain_type(name, schema, depth, &mut shown);
             let types: Vec<_> = type_names(schema).into_iter().map(plain).collect();
-            parts.extend((!types.is_empty()).then(|| types.join(" | ")));
+            if !types.is_empty() {
+                parts.push(types.join(" | "));
+            }
         }
         for (keyword, separator) in [("anyOf", " | "), ("oneOf", " | "), ("allOf", " & ")] {
             if let Some(branches) = schema[keyword].as_array().filter(|branches| !branches.is_empty()) {
@@ -109,23 +121,24 @@ impl<'a> Writer<'a> {
             [only] => only.clone(),
             several => several.iter().map(|part| grouped(part)).collect::<Vec<_>>().join(" & "),
         };
-        let says_nothing = |key: &str, value: &Value| match key {
+        let is_omitted = |key: &str, value: &Value| match key {
             "minimum" | "maximum" => value.to_string().trim_start_matches('-') == SAFE_INTEGER,
             "default" => value.is_null(),
             _ => shown.contains(&key),
         };
-        let notes: Vec<_> = keywords.iter().filter(|(key, value)| !says_nothing(key, value)).collect();
+        let mut notes = Vec::new();
+        for (key, value) in keywords.iter().filter(|(key, value)| !is_omitted(key, value)) {
+            notes.push(format!("{} {}", field(key), printable_json(&self.with_names(value))));
+        }
         if !notes.is_empty() {
-            let note = |(key, value): (&String, _)| {
-                format!("{} {}", field(key), printable_json(&self.with_names(value)))
-            };
-            let notes: Vec<_> = notes.into_iter().map(note).collect();
             text.push_str(&format!(" ({})", notes.join(", ")));
         }
         self.steps.spend_on(text.len() + schema["description"].as_str().map_or(0, str::len));
         text
     }
 
+    /// Formats the JSON type `name` of `schema`, and adds the keywords that the result expresses to
+    /// `shown`.
     fn plain_type(&mut self, name: &str, schema: &'a Value, depth: usize, shown: &mut Vec<&str>) -> String {
         shown.push("type");
         match name {
@@ -142,13 +155,15 @@ impl<'a> Writer<'a> {
     }
 
     fn object(&mut self, schema: &'a Value, depth: usize) -> String {
-        let (mut lines, mut elided) = (Vec::new(), Vec::new());
-        let needed: HashSet<_> = required(schema).collect();
+        let mut lines = Vec::new();
+        let mut elided = Vec::new();
+        let required_names: HashSet<_> = required(schema).collect();
         for (name, property) in wire::fields(&schema["properties"]) {
-            let mark = if needed.contains(name.as_str()) { "" } else { "?" };
+            let mark = if required_names.contains(name.as_str()) { "" } else { "?" };
             if mark.is_empty() || self.detail.optional {
-                let (kind, comment) = (self.type_of(property, depth + 1), self.comment(property));
-                // The comment stays on the first line of a nested object.
+                let kind = self.type_of(property, depth + 1);
+                let comment = self.comment(property);
+                // A nested object spans several lines, and its description goes at the end of the first line.
                 let (first, rest) = kind.split_at(kind.find('\n').unwrap_or(kind.len()));
                 lines.push(format!("{}{mark}: {first}{comment}{rest}", field(name)));
             } else {
@@ -161,7 +176,9 @@ impl<'a> Writer<'a> {
         if others.is_object() || (*others == true && !lines.is_empty()) {
             lines.push(format!("[key: string]: {}", self.inline(others, depth + 1)));
         }
-        lines.extend((!elided.is_empty()).then(|| format!("// also optional: {}", elided.join(", "))));
+        if !elided.is_empty() {
+            lines.push(format!("// also optional: {}", elided.join(", ")));
+        }
         if lines.is_empty() {
             return if *others == false || (depth == 0 && *others != true) { "{}" } else { "object" }.into();
         }
@@ -170,11 +187,11 @@ impl<'a> Writer<'a> {
         format!("{{\n{lines}{indent}}}")
     }
 
-    /// A type with its description, where there is no line end to put that at.
+    /// Formats a type with its description in a leading block comment, for places in the middle of a line.
     fn inline(&mut self, schema: &'a Value, depth: usize) -> String {
         let kind = self.type_of(schema, depth);
-        self.description(schema)
-            .map_or(kind.clone(), |description| format!("/* {} */ {kind}", description.replace("*/", "* /")))
+        let Some(description) = self.description(schema) else { return kind };
+        format!("/* {} */ {kind}", description.replace("*/", "* /"))
     }
 
     fn description(&self, schema: &Value) -> Option<String> {
@@ -186,31 +203,33 @@ impl<'a> Writer<'a> {
         self.description(schema).map(|description| format!(" // {description}")).unwrap_or_default()
     }
 
+    /// Returns the type name for the target of a `$ref`, and chooses a unique name on first use.
     fn name_of(&mut self, reference: &str) -> Option<String> {
-        let target = follow(self.root, reference)?;
-        if let Some((name, _)) =
-            self.places.get(&std::ptr::from_ref(target)).and_then(|place| self.named.get_index(*place))
-        {
+        let target = resolve_reference(self.root, reference)?;
+        if let Some(name) = self.names.get(&std::ptr::from_ref(target)) {
             return Some(name.clone());
         }
         let mut name = field(reference.rsplit_once('/').map_or("Arguments", |(_, last)| last));
-        name.truncate(name.floor_char_boundary(LONGEST_NAME));
-        while self.named.contains_key(&name) || type_is_built_in(&name) {
+        name.truncate(name.floor_char_boundary(MAX_TYPE_NAME_BYTES));
+        let is_built_in = |name: &str| TYPES.contains(&name) || ["any", "never"].contains(&name);
+        while self.named.contains_key(&name) || is_built_in(&name) {
             name.push_str(&format!("_{}", self.named.len() + 1));
         }
-        self.places.insert(target, self.named.insert_full(name.clone(), target).0);
+        self.named.insert(name.clone(), target);
+        self.names.insert(target, name.clone());
         Some(name)
     }
 
-    /// `value`, with the references inside it changed to the names that they get here.
+    /// Returns a copy of `value` in which each `$ref` holds the type name that the signature gives to its
+    /// target.
     fn with_names(&mut self, value: &Value) -> Value {
         match value {
             _ if !self.steps.spend(1) => Value::Null,
             Value::Array(items) => items.iter().map(|item| self.with_names(item)).collect(),
             Value::Object(fields) => {
                 let renamed = |(key, value): (&String, &Value)| {
-                    let name =
-                        value.as_str().filter(|_| key == "$ref").and_then(|target| self.name_of(target));
+                    let reference = value.as_str().filter(|_| key == "$ref");
+                    let name = reference.and_then(|reference| self.name_of(reference));
                     (key.clone(), name.map_or_else(|| self.with_names(value), Value::from))
                 };
                 fields.iter().map(renamed).collect()
@@ -220,15 +239,13 @@ impl<'a> Writer<'a> {
     }
 }
 
-fn type_is_built_in(name: &str) -> bool {
-    TYPES.contains(&name) || ["any", "never"].contains(&name)
-}
-
+/// Returns the distinct names in a schema's `type`. With no `type`, it is guessed from `properties` or
+/// `items`.
 fn type_names(schema: &Value) -> Vec<&str> {
     match &schema["type"] {
         Value::String(name) => vec![name],
         Value::Array(names) => {
-            names.iter().filter_map(Value::as_str).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+            Vec::from_iter(names.iter().filter_map(Value::as_str).collect::<IndexSet<_>>())
         }
         _ if schema["properties"].is_object() => vec!["object"],
         _ if schema["items"].is_object() => vec!["array"],
@@ -236,12 +253,14 @@ fn type_names(schema: &Value) -> Vec<&str> {
     }
 }
 
-/// A name as it is, or quoted if it could be mistaken for syntax.
+/// Returns a property's name for a signature, quoted if the name could be mistaken for syntax.
+// RENAME: quote_name
 pub fn field(name: &str) -> String {
     let plain = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-$.".contains(c));
     if plain { name.to_owned() } else { printable_json(&name) }
 }
 
+/// Puts a compound type in parentheses, so that `[]` or `&` can be applied to the whole type.
 fn grouped(kind: &str) -> String {
     let is_one_object =
         kind.starts_with('{') && kind.ends_with('}') && !kind.contains("} | ") && !kind.contains("} & ");
@@ -285,7 +304,8 @@ type Node_2 = 1"#;
         assert_eq!(signature(&schema, Detail::LEVELS[0]), expected);
     }
 
-    /// Schemas in which every name, value and bound is a distinct marker that must be shown.
+    /// Generates schemas in which property names, enum values and patterns are random marker words, so that
+    /// a test can look for each marker in the signature.
     fn schemas() -> impl Strategy<Value = Value> {
         let marker = || "m[a-z]{8}";
         let leaf = prop_oneof![

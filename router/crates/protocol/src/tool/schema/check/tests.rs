@@ -1,3 +1,5 @@
+//! Tests of which arguments the schema check accepts, parses and refuses.
+
 use serde_json::json;
 
 use super::*;
@@ -18,33 +20,34 @@ fn a_string_is_parsed_only_where_no_string_is_allowed() {
     }});
     let sent =
         json!({"count": "5", "maybe": "true", "either": "7", "list": "[\"1.5\"]", "inner": {"n": "2"}});
-    assert_eq!(
-        check(schema.clone(), sent),
-        Ok(json!({"count": 5, "maybe": true, "either": "7", "list": [1.5], "inner": {"n": 2}}))
-    );
-    assert_eq!(
-        check(schema.clone(), json!({"count": "five"})),
-        Err(vec![r#"count: "five" is not of type "integer""#.into()])
-    );
+    let parsed = json!({"count": 5, "maybe": true, "either": "7", "list": [1.5], "inner": {"n": 2}});
+    assert_eq!(check(schema, sent), Ok(parsed));
+}
+
+#[test]
+fn a_string_that_does_not_hold_the_demanded_type_is_refused() {
+    let schema = json!({"type": "object", "properties": {"count": {"type": "integer"}}});
+    let refusal = check(schema.clone(), json!({"count": "five"})).unwrap_err();
+    assert_eq!(refusal, [r#"count: "five" is not of type "integer""#]);
     assert!(check(schema, json!({"count": "5.5"})).is_err());
 }
 
 #[test]
-fn a_string_with_two_readings_is_left_to_the_server() {
+fn strings_are_not_parsed_if_two_branches_parse_them_differently() {
     let branch = |name: &str| json!({"properties": {name: {"type": "integer"}}});
     let sent = json!({"a": "1", "b": "2"});
     assert_eq!(check(json!({"anyOf": [branch("a"), branch("b")]}), sent.clone()), Ok(sent));
 }
 
 #[test]
-fn half_an_emoji_is_not_changed_by_parsing_another_value() {
+fn arguments_with_a_lone_surrogate_are_forwarded_unchanged() {
     let checker = Checker::new(json!({"properties": {"n": {"type": "integer"}}}));
     let accepted = checker.check(&Json::parse(r#"{"n": "1", "text": "\ud83d"}"#).unwrap()).unwrap();
     assert!(accepted.parsed.is_none());
 }
 
 #[test]
-fn each_of_the_four_sure_faults_is_named() {
+fn each_of_the_four_kinds_of_violation_has_a_message() {
     let schema = json!({"required": ["id"], "additionalProperties": false, "properties": {
         "id": {}, "rows": {"items": {"type": "object"}}, "state": {"enum": ["open"]},
     }});
@@ -60,7 +63,7 @@ fn each_of_the_four_sure_faults_is_named() {
 }
 
 #[test]
-fn a_schema_that_loops_or_points_away_stops_nothing() {
+fn a_circular_remote_or_dangling_reference_refuses_nothing() {
     for reference in ["#", "https://example.com/schema.json", "#/missing"] {
         assert_eq!(check(json!({"$ref": reference}), json!({"a": 1})), Ok(json!({"a": 1})));
     }

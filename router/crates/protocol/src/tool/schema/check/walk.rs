@@ -1,28 +1,29 @@
-//! Walking a value and its schema together, within a budget of steps.
+//! Validates a JSON value by walking the value and its schema together, within a budget of steps.
 //!
-//! The walk judges only what every draft of JSON Schema agrees on, so it need not know the draft.
+//! The walk checks only the rules on which every draft of JSON Schema agrees, so it does not need to know
+//! which draft the schema uses.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 
 use serde_json::Value;
 use toolsift_util::Steps;
 
 use super::{
     Checker,
-    problem::{Fault, Problem, quote},
+    violation::{Fault, Violation, quote},
 };
 use crate::{
     tool::schema::{TYPES, target},
-    wire,
-    wire::Object,
+    wire::{self, Object},
 };
 
-/// The deepest nesting of schemas. It also ends a reference that leads back to itself.
+/// The deepest nesting of subschemas that the walk enters. This limit also stops a circular `$ref`.
 const MAX_DEPTH: usize = 200;
-/// How much of a property's name goes into a problem's path.
-const NAME_BYTES: usize = 100;
+/// The most bytes of a property's name that appear in the path of a reported violation.
+const MAX_NAME_BYTES: usize = 100;
 
-/// The keywords that restrict a value, and that the walk leaves to the server.
+/// The JSON Schema keywords that restrict a value, but that toolsift does not fully check and leaves to the
+/// server.
 #[rustfmt::skip]
 const LEFT_TO_SERVER: &[&str] = &[
     "const", "not", "if", "format", "pattern", "minLength", "maxLength", "minimum", "maximum", "exclusiveMinimum",
@@ -31,22 +32,25 @@ const LEFT_TO_SERVER: &[&str] = &[
     "dependentRequired", "dependentSchemas", "unevaluatedProperties", "$dynamicRef", "$recursiveRef", "oneOf",
 ];
 
+/// What a walk found out about the value that it checked.
 #[derive(Default)]
 pub struct Findings<'a> {
-    pub problems: Vec<Problem<'a>>,
-    /// A string has been parsed into another type.
+    pub violations: Vec<Violation<'a>>,
+    /// True if a string in the value was parsed into the type that the schema demands.
     pub has_parsed: bool,
-    /// The value may break a rule that was not judged.
+    /// True if the value may break a schema rule that the walk does not check.
     pub has_doubt: bool,
 }
 
 impl Findings<'_> {
+    /// Returns true if the value is certainly valid, and needed no string parsed.
     pub fn is_clean(&self) -> bool {
-        self.problems.is_empty() && !self.has_parsed && !self.has_doubt
+        self.violations.is_empty() && !self.has_parsed && !self.has_doubt
     }
 }
 
-/// Each method returns `None` once the budget is spent.
+/// The state of one validation. Each method returns `None` once the step budget or the depth limit is
+/// exceeded, which abandons the validation.
 pub struct Walk<'a> {
     checker: &'a Checker,
     holds: &'a dyn Fn(&str, &Value, &Value) -> bool,
@@ -57,7 +61,8 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    /// Parses strings in `value` in place. `holds` is as for [`Checker::surely_fits`].
+    /// Validates `value`, parsing its strings in place where the schema demands another type. `holds`
+    /// decides the rules that the walk does not implement, as in `SchemaChecker::surely_fits`.
     pub fn run(
         checker: &'a Checker,
         value: &mut Value,
@@ -83,14 +88,15 @@ impl<'a> Walk<'a> {
         self.spend(1 + text.len() / 64)
     }
 
-    /// Pays for copying or comparing all of `value`.
+    /// Charges the step budget for copying or comparing all of `value`.
     fn spend_on_whole(&mut self, value: &Value) -> Option<()> {
         self.spend(wire::weight(value) / 128)
     }
 
     fn report(&mut self, fault: Fault<'a>) -> Option<()> {
         self.spend(4 + self.path.len() / 64)?;
-        self.findings.problems.push(Problem { path: self.path.trim_start_matches('.').to_owned(), fault });
+        let path = self.path.trim_start_matches('.').to_owned();
+        self.findings.violations.push(Violation { path, fault });
         Some(())
     }
 
@@ -111,16 +117,15 @@ impl<'a> Walk<'a> {
         Some(())
     }
 
-    /// Older drafts ignore the keywords beside a `$ref`, so those are not judged.
+    /// Validates `value` against the target of a `$ref`. The keywords next to the `$ref` are not checked,
+    /// because older drafts of JSON Schema ignore them.
     fn visit_reference(&mut self, schema: &'a Value, reference: &str, value: &mut Value) -> Option<()> {
         self.spend_on(reference)?;
         match target(&self.checker.schema, schema).filter(|_| !self.checker.survey.has_nested_id) {
-            Some(target) => self.visit(target, value),
-            None => {
-                self.findings.has_doubt = true;
-                Some(())
-            }
+            Some(target) => self.visit(target, value)?,
+            None => self.findings.has_doubt = true,
         }
+        Some(())
     }
 
     fn visit_keywords(&mut self, schema: &'a Value, value: &mut Value) -> Option<()> {
@@ -130,7 +135,8 @@ impl<'a> Walk<'a> {
         for branch in wire::items(&schema["allOf"]) {
             self.visit(branch, value)?;
         }
-        // Whether exactly one branch of a `oneOf` fits may depend on rules that are not judged.
+        // `oneOf` is checked like `anyOf`, because whether exactly one branch matches may depend on rules
+        // that the walk does not check.
         self.choose_branch(&schema["anyOf"], value)?;
         self.choose_branch(&schema["oneOf"], value)?;
         self.check_enum(&schema["enum"], value)?;
@@ -141,11 +147,11 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Whether `value` has one of the `types`, after parsing it if it is a string that holds one.
+    /// Returns whether `value` has one of the schema's `types`. A string that holds JSON of such a type is
+    /// replaced with the parsed value. Any other mismatch is reported, unless the value is null.
     fn check_type(&mut self, types: &'a Value, value: &mut Value) -> Option<bool> {
-        self.spend(
-            types.as_array().map_or(0, Vec::len) + value.as_number().map_or(0, |n| n.as_str().len() / 64),
-        )?;
+        let digits = value.as_number().map_or(0, |number| number.as_str().len());
+        self.spend(types.as_array().map_or(0, Vec::len) + digits / 64)?;
         if has_type(value, types) {
             return Some(true);
         }
@@ -164,7 +170,7 @@ impl<'a> Walk<'a> {
                 }
             }
         }
-        self.report(Fault::WrongType { shown: quote(value), types })?;
+        self.report(Fault::WrongType(quote(value), types))?;
         Some(false)
     }
 
@@ -174,13 +180,14 @@ impl<'a> Walk<'a> {
         }
         self.spend_on_whole(allowed)?;
         self.spend(value.as_number().map_or(0, |number| number.as_str().len()))?;
-        if wire::items(allowed).any(|one| one == value) {
+        if wire::items(allowed).any(|option| option == value) {
             return Some(());
         }
-        // 1 equals 1.0, also within a list or an object.
+        // JSON Schema treats 1 and 1.0 as equal, also inside an array or object, but `==` does not. So a
+        // possible match of this kind is left to the server, as is null.
         let number = value.as_f64();
-        let may_equal = |one: &Value| match (one, value) {
-            (Value::Number(_), Value::Number(_)) => one.as_f64() == number,
+        let may_equal = |option: &Value| match (option, value) {
+            (Value::Number(_), Value::Number(_)) => option.as_f64() == number,
             (Value::Array(_), Value::Array(_)) | (Value::Object(_), Value::Object(_)) => true,
             _ => value.is_null(),
         };
@@ -188,12 +195,14 @@ impl<'a> Walk<'a> {
             self.findings.has_doubt = true;
             return Some(());
         }
-        self.report(Fault::OutsideEnum { shown: quote(value), allowed })
+        self.report(Fault::OutsideEnum(quote(value), allowed))
     }
 
-    /// Strings are parsed only if no branch takes `value` as it is, and all that then fit read it alike.
+    /// Validates `value` against the branches of an `anyOf` or `oneOf`. Strings in `value` are parsed only
+    /// if no branch accepts `value` unchanged, and all the branches that accept it after parsing agree on
+    /// the result.
     fn choose_branch(&mut self, branches: &'a Value, value: &mut Value) -> Option<()> {
-        let mut problems = Vec::new();
+        let mut violations = Vec::new();
         let mut readings = Vec::new();
         let mut may_fit_as_is = false;
         for branch in wire::items(branches) {
@@ -205,8 +214,8 @@ impl<'a> Walk<'a> {
             if findings.is_clean() {
                 return Some(());
             }
-            match findings.problems.into_iter().next() {
-                Some(problem) => problems.push(problem),
+            match findings.violations.into_iter().next() {
+                Some(violation) => violations.push(violation),
                 None if findings.has_parsed => readings.push(reading),
                 None => may_fit_as_is = true,
             }
@@ -217,8 +226,8 @@ impl<'a> Walk<'a> {
         } else if let Some(reading) = readings.pop() {
             *value = reading;
             self.findings.has_parsed = true;
-        } else if !problems.is_empty() {
-            self.report(Fault::FitsNoBranch(problems))?;
+        } else if !violations.is_empty() {
+            self.report(Fault::FitsNoBranch(violations))?;
         }
         Some(())
     }
@@ -232,13 +241,14 @@ impl<'a> Walk<'a> {
                 None => {}
             }
         }
-        // Which properties are additional would depend on the patterns.
+        // `additionalProperties` is not checked next to `patternProperties`, since the walk does not match
+        // patterns and so cannot tell which properties are additional.
         let additional = schema.get("additionalProperties").filter(|_| schema["patternProperties"].is_null());
         for (name, value) in fields {
             self.spend_on(name)?;
             match schema["properties"].get(name).or(additional) {
-                Some(Value::Bool(false)) => self.report(Fault::Forbidden { shown: quote(name) })?,
-                Some(own) => self.visit_at(&name[..name.floor_char_boundary(NAME_BYTES)], own, value)?,
+                Some(Value::Bool(false)) => self.report(Fault::Forbidden(quote(name)))?,
+                Some(own) => self.visit_at(&name[..name.floor_char_boundary(MAX_NAME_BYTES)], own, value)?,
                 None => {}
             }
         }
@@ -248,7 +258,8 @@ impl<'a> Walk<'a> {
     fn visit_array(&mut self, schema: &'a Value, items: &mut [Value]) -> Option<()> {
         match &schema["items"] {
             Value::Null => {}
-            // The drafts disagree on how the items of a tuple are given.
+            // An array in `items` describes a tuple only in older drafts of JSON Schema, so it is left to
+            // the server.
             Value::Array(_) => self.findings.has_doubt = true,
             each => {
                 let in_tuple = schema["prefixItems"].as_array().map_or(0, Vec::len);
@@ -260,21 +271,19 @@ impl<'a> Walk<'a> {
         Some(())
     }
 
-    fn visit_at(
-        &mut self,
-        place: impl std::fmt::Display,
-        schema: &'a Value,
-        value: &mut Value,
-    ) -> Option<()> {
+    /// Validates the property or array item `key` of the current value, with `key` added to the reported
+    /// path.
+    fn visit_at(&mut self, key: impl Display, schema: &'a Value, value: &mut Value) -> Option<()> {
         let outer_length = self.path.len();
-        write!(self.path, ".{place}").ok()?;
+        write!(self.path, ".{key}").ok()?;
         self.visit(schema, value)?;
         self.path.truncate(outer_length);
         Some(())
     }
 }
 
-/// Whether `value` has the type, or one of the types, that `rule` names. A rule that is absent or invalid allows all.
+/// Returns true if `value` has a type that `rule`, the value of a `type` keyword, allows. An absent or
+/// invalid rule allows every type.
 fn has_type(value: &Value, rule: &Value) -> bool {
     let is_of = |name: &Value| match (name.as_str().unwrap_or_default(), value) {
         ("integer", Value::Number(number)) => number.as_f64().is_none_or(|number| number.fract() == 0.0),
