@@ -1,6 +1,8 @@
-//! What must hold for any input to toolsift's own parsers and walkers. Each check panics if it does not.
+//! Fuzz checks for toolsift's parsers and schema walkers. Each check takes arbitrary bytes, and panics if a
+//! property that must hold for every input is broken.
 //!
-//! The targets in `fuzz/` run these on bytes that libFuzzer steers, and `cargo test` on seeded ones.
+//! The targets in `fuzz/` run the checks under libFuzzer, and `cargo test` runs them on seeded random
+//! bytes.
 
 #![allow(clippy::unwrap_used, missing_docs)]
 
@@ -21,7 +23,8 @@ mod tests {
             fn $check() {
                 for seed in 0..400 {
                     let mut random = fastrand::Rng::with_seed(seed);
-                    // Shown if the check fails.
+                    // The test runner shows this output only on failure, where the last line names the
+                    // failing seed.
                     eprintln!("seed {seed}");
                     super::$check(&(0..random.usize(..160)).map(|_| random.u8(..)).collect::<Vec<_>>());
                 }

@@ -1,4 +1,4 @@
-//! The files that users write: configs, the variables in them, and env files.
+//! Fuzz checks for the files that users write: JSON and TOML configs, variable references, and env files.
 
 use std::path::Path;
 
@@ -9,7 +9,8 @@ use toolsift_util::limits;
 
 use super::input::Input;
 
-/// An edit changes one member, and keeps every other member and comment.
+/// Checks that removing or inserting a server in a JSON config preserves every other server, and that
+/// inserting preserves every comment.
 pub fn config_edits(bytes: &[u8]) {
     #[rustfmt::skip]
     const WORDS: &[&str] = &[
@@ -18,7 +19,7 @@ pub fn config_edits(bytes: &[u8]) {
     ];
     let mut input = Input::new(bytes, WORDS);
     let whole = json!({"mcpServers": input.object(), "toolsift": input.object()});
-    // `#` marks a comment.
+    // Comments are counted by their `#` marker below, so `#` is removed from the JSON itself.
     let plain = format!("{whole:#}").replace('#', "");
     let mut text = input.pick(&["", "\u{feff}"]).to_owned();
     for line in plain.lines().take(5000) {
@@ -26,12 +27,13 @@ pub fn config_edits(bytes: &[u8]) {
         text += input.pick(&["\n", "", "\r\n", " //#,}\n", "/*#,\n*/", "\n\n\t"]);
     }
     let text = input.damage(text);
-    // Loading would open the files that these name.
+    // A config that refers to other files is not loaded, because loading would open arbitrary paths.
     if !text.contains("envFile") && !text.contains("file:") {
         let _ = Config::parse(Path::new("toolsift.json"), text.clone(), &Environment::bare());
     }
 
-    let (mut file, path) = (Editable(text), ["mcpServers"]);
+    let path = ["mcpServers"];
+    let mut file = Editable(text);
     let Ok(mut members) = file.members(&path) else { return };
     Editable::masked(&file.0, &members);
     let values = |members: &[Member]| -> Vec<(String, Value)> {
@@ -42,14 +44,16 @@ pub fn config_edits(bytes: &[u8]) {
         assert!(file.remove(&path, &key).unwrap());
         assert_eq!(values(&file.members(&path).unwrap()), values(&members));
     }
-    let (comments, new) = (file.0.matches('#').count(), Member::new(&input.word(), json!({"command": "x"})));
+    let comments = file.0.matches('#').count();
+    let new = Member::new(&input.word(), json!({"command": "x"}));
     file.insert(&path, &new).unwrap();
     assert_eq!(file.0.matches('#').count(), comments + new.key.matches('#').count());
     members.push(new);
     assert_eq!(values(&file.members(&path).unwrap()), values(&members));
 }
 
-/// An edit of a TOML file is refused, or changes that one server and nothing else.
+/// Checks that removing or inserting a server in a TOML file either fails, or changes that server and
+/// nothing else.
 pub fn toml_edits(bytes: &[u8]) {
     #[rustfmt::skip]
     const LINES: &[&str] = &[
@@ -60,7 +64,7 @@ pub fn toml_edits(bytes: &[u8]) {
     let text: String = (0..input.below(7)).map(|_| input.pick(LINES)).collect();
     let mut file = HostFile { text: input.damage(text), is_toml: true };
     let Ok(mut expected) = file.value() else { return };
-    // A table that has lost its last key may be gone.
+    // Empty tables are ignored in the comparison, since removing a table's last key may remove the table.
     let tidy = |mut whole: Value| {
         whole.as_object_mut().unwrap().retain(|_, value| *value != json!({}));
         whole
@@ -71,22 +75,25 @@ pub fn toml_edits(bytes: &[u8]) {
     expected.get_mut("s").and_then(Value::as_object_mut).map(|servers| servers.remove("a"));
     assert_eq!(tidy(file.value().unwrap()), tidy(expected.clone()));
     let new = Member::new(&input.word(), json!({"args": [input.word()], "env": {input.word(): "x"}}));
-    if !expected["s"].is_array() && expected["s"].get(&new.key).is_none() && file.insert(&["s"], &new).is_ok()
-    {
+    let is_free = !expected["s"].is_array() && expected["s"].get(&new.key).is_none();
+    if is_free && file.insert(&["s"], &new).is_ok() {
         expected["s"][&new.key] = new.value;
         assert_eq!(file.value().unwrap(), expected);
     }
 }
 
+/// Checks that expanding `${NAME}` references honours escapes, is not recursive, and stays within the size
+/// limit.
 pub fn variables(bytes: &[u8]) {
     const WORDS: &[&str] =
         &["${", "}", "$", "{", "A", "B", "${A}", "env:", ":-", "userHome", "input:", "/", " "];
     let mut input = Input::new(bytes, WORDS);
-    let (value, text) = (input.text(3), input.text(40));
+    let value = input.text(3);
+    let text = input.text(40);
     let expand =
         |text: &str| toolsift_config::expand(text, None, |name| (name == "A").then(|| value.clone()));
     assert_eq!(expand(&text.replace("${", "$${")), Ok(text.clone()));
-    // What a variable holds is never expanded in turn.
+    // A reference inside a variable's value must not be expanded.
     assert_eq!(expand("${A}"), Ok(value.clone()));
     if let Ok(expanded) = expand(&text) {
         assert!(expanded.len() <= limits::EXPANDED_BYTES + text.len());
@@ -95,24 +102,24 @@ pub fn variables(bytes: &[u8]) {
     assert!(toolsift_config::variables_in(&text).iter().all(|name| text.contains(name)));
 }
 
-/// A value that is typed on one line arrives as it is.
+/// Checks that the env file parser returns a one-line value unchanged, whether the value is bare,
+/// single-quoted or double-quoted.
 pub fn env_files(bytes: &[u8]) {
     const WORDS: &[&str] = &[
         "V=", "V", "=", ":", "export ", "\"", "'", "`", "\\", "n", "#", " ", "\t", "$", "${A}", "\n", "\r\n",
         "\r",
     ];
     let mut input = Input::new(bytes, WORDS);
-    let (typed, text) = (input.text(8).replace(['\r', '\n'], ""), input.text(60));
+    let typed = input.text(8).replace(['\r', '\n'], "");
+    let text = input.text(60);
     if let Err(line) = toolsift_config::parse_env_file(&text) {
         assert!((1..=text.split('\n').count()).contains(&line));
     }
     let read = |written: String| {
         let file = format!("V={written}\nW=last");
-        let mut values =
-            toolsift_config::parse_env_file(&file).unwrap().into_iter().map(|assignment| assignment.value);
-        let (first, second) = (values.next().unwrap(), values.next());
-        assert_eq!(second.as_deref(), Some("last"));
-        first
+        let assignments = toolsift_config::parse_env_file(&file).unwrap();
+        assert_eq!(assignments[1].value, "last");
+        assignments[0].value.clone()
     };
     if !typed.trim().starts_with(['"', '\'', '`']) && !typed.contains(" #") && !typed.contains("\t#") {
         assert_eq!(read(typed.clone()), typed.trim());

@@ -1,11 +1,8 @@
-//! Frames, event streams, and the masking of arguments.
+//! Fuzz checks for JSON-RPC frames, server-sent events, and the masking of a call's arguments.
 
 use futures::executor::block_on;
 use serde_json::{Value, json};
-use toolsift_protocol::{
-    wire,
-    wire::{EventReader, Frame, Json, Line, LineReader},
-};
+use toolsift_protocol::wire::{self, EventReader, Frame, Json, Line, LineReader};
 use toolsift_secrets::Secrets;
 use toolsift_util::limits;
 
@@ -17,6 +14,7 @@ const PROTOCOL: &[&str] = &[
     "requestId", "$serde_json::private::Number", "\"", "\\", "\\ud83d", "\\u0024", "{", "}", "[", "]", ",", ":", " ", "\n", "\r", "1",
 ];
 
+/// Generates the text of a JSON-RPC message or batch, which may be corrupted.
 fn message(input: &mut Input) -> String {
     let methods =
         ["tools/call", "ping", "notifications/progress", "notifications/cancelled", "notifications/message"];
@@ -33,6 +31,8 @@ fn message(input: &mut Input) -> String {
     input.damage(text)
 }
 
+/// Checks that any text parses to a frame or an error reply that survives a round trip on one line, and
+/// that the line reader keeps to its size limit.
 pub fn frames(bytes: &[u8]) {
     let mut input = Input::new(bytes, PROTOCOL);
     let text = message(&mut input);
@@ -59,23 +59,14 @@ pub fn frames(bytes: &[u8]) {
     assert_eq!(block_on(reader.next()), None);
 }
 
-/// Where the network cuts a stream changes nothing in it.
+/// Checks that a stream of server-sent events yields the same events however it is split into chunks.
 pub fn sse(bytes: &[u8]) {
+    const LINE_STARTS: &[&str] =
+        &["", "data: ", "data:", "", "event: message", "id: ", "retry: 1", ":", "data", "\u{feff}"];
     let mut input = Input::new(bytes, PROTOCOL);
     let mut body = String::new();
     for _ in 0..input.below(12) {
-        body += &match input.pick(&[
-            "",
-            "data: ",
-            "data:",
-            "",
-            "event: message",
-            "id: ",
-            "retry: 1",
-            ":",
-            "data",
-            "\u{feff}",
-        ]) {
+        body += &match input.pick(LINE_STARTS) {
             "" => String::new(),
             start @ ("data: " | "data:") => format!("{start}{}", message(&mut input)),
             start => format!("{start}{}", input.text(1)),
@@ -97,14 +88,17 @@ pub fn sse(bytes: &[u8]) {
 const SECRET: &str = "open-sesame-77";
 const PASSWORD: &str = "a password that only its key gives away";
 
-/// An audit row is JSON, fits its limit and holds no secret, wherever that was put.
+/// Checks that the arguments in an audit record are valid JSON, fit the size limit, and contain no secret,
+/// however deeply the secret was nested.
 pub fn masking(bytes: &[u8]) {
     #[rustfmt::skip]
     const WORDS: &[&str] = &[
         SECRET, "password", "token", "Bearer ", "https://u:", "@h/", "?k=", "=", "--env=", "{", "[", "\"", "\\", " ", "\n", "a", "k3j4h5g6f7d8",
     ];
     let mut input = Input::new(bytes, WORDS);
-    let (mut secrets, (name, value)) = (Secrets::default(), (input.word(), input.text(8)));
+    let name = input.word();
+    let value = input.text(8);
+    let mut secrets = Secrets::default();
     secrets.add_named(&name, &value);
     assert_eq!(secrets.unseal(secrets.seal(&value).into_owned()), value);
 
