@@ -1,33 +1,34 @@
-//! Changing a folder that a confined server can write, perhaps at this very moment. Every step starts from
-//! an open directory and follows no link, so the server cannot lead toolsift out of that folder.
+//! Safe file operations in a folder that a sandboxed server may be changing at the same time. Each operation is
+//! relative to an open directory and follows no symbolic link, so the server cannot trick toolsift into touching
+//! files outside the folder.
 
 use std::{
     ffi::{OsStr, OsString},
     io,
-    os::{
-        fd::OwnedFd,
-        unix::ffi::{OsStrExt, OsStringExt},
-    },
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
-/// Each level of a walk holds up to two files open.
-const MOST_DEPTH: usize = 32;
+/// The most levels of folders that a recursive operation descends. Each level keeps up to two file descriptors open.
+const MAX_DEPTH: usize = 32;
 
-/// What takes the place of a path of the user's: a link to it, or something to mount it on.
+/// What represents one of the user's paths in a server's private home folder: a symbolic link to the path, or an empty
+/// file or folder on which the path gets mounted.
 #[derive(PartialEq)]
-pub enum StandIn {
+pub enum Placeholder {
     Link(PathBuf),
     EmptyFile,
     EmptyFolder,
 }
 
+/// An open directory, whose entries are accessed without following symbolic links.
 pub struct Directory(OwnedFd);
 
 impl Directory {
-    /// The server must not be able to change the way to `path`.
+    /// Opens the directory at `path`. Symbolic links in `path` are followed, so no sandboxed server may be able to
+    /// change any component of `path`.
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
@@ -38,12 +39,12 @@ impl Directory {
     }
 
     fn make_child(&self, name: &OsStr) -> io::Result<Self> {
-        // Opening fails too, unless the directory was there already.
+        // An error is ignored: either the directory already exists, or opening the directory fails below.
         let _ = fs::mkdirat(&self.0, name, Mode::RWXU);
         self.child(name)
     }
 
-    /// Opens the directory at a `relative` path, and makes the parts of it that are missing.
+    /// Opens the directory at the path `relative`, and creates any missing directories along that path.
     pub fn make_all(&self, relative: &Path) -> io::Result<Self> {
         relative.iter().try_fold(Self(self.0.try_clone()?), |directory, name| directory.make_child(name))
     }
@@ -52,31 +53,32 @@ impl Directory {
         fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW).is_ok()
     }
 
-    /// None if `name` is missing, or holds data.
-    pub fn stand_in(&self, name: &OsStr) -> Option<StandIn> {
+    /// Returns the kind of placeholder that the entry `name` is, or `None` if the entry is missing or contains data.
+    pub fn placeholder(&self, name: &OsStr) -> Option<Placeholder> {
         let file = fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
         match FileType::from_raw_mode(file.st_mode) {
             FileType::Symlink => {
                 let target = fs::readlinkat(&self.0, name, Vec::new()).ok()?;
-                Some(StandIn::Link(OsString::from_vec(target.into_bytes()).into()))
+                Some(Placeholder::Link(OsStr::from_bytes(target.as_bytes()).into()))
             }
-            FileType::RegularFile if file.st_size == 0 => Some(StandIn::EmptyFile),
-            _ => self.child(name).ok()?.names().ok()?.is_empty().then_some(StandIn::EmptyFolder),
+            FileType::RegularFile if file.st_size == 0 => Some(Placeholder::EmptyFile),
+            _ => self.child(name).ok()?.names().ok()?.is_empty().then_some(Placeholder::EmptyFolder),
         }
     }
 
-    pub fn make(&self, name: &OsStr, stand_in: &StandIn) -> io::Result<()> {
+    pub fn make(&self, name: &OsStr, placeholder: &Placeholder) -> io::Result<()> {
         let new_file = OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        match stand_in {
-            StandIn::Link(target) => fs::symlinkat(target, &self.0, name)?,
-            StandIn::EmptyFile => drop(fs::openat(&self.0, name, new_file, Mode::RUSR)?),
-            StandIn::EmptyFolder => fs::mkdirat(&self.0, name, Mode::RWXU)?,
+        match placeholder {
+            Placeholder::Link(target) => fs::symlinkat(target, &self.0, name)?,
+            Placeholder::EmptyFile => drop(fs::openat(&self.0, name, new_file, Mode::RUSR)?),
+            Placeholder::EmptyFolder => fs::mkdirat(&self.0, name, Mode::RWXU)?,
         }
         Ok(())
     }
 
-    pub fn remove(&self, name: &OsStr, stand_in: &StandIn) -> io::Result<()> {
-        let flags = if *stand_in == StandIn::EmptyFolder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+    pub fn remove(&self, name: &OsStr, placeholder: &Placeholder) -> io::Result<()> {
+        let flags =
+            if *placeholder == Placeholder::EmptyFolder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
         Ok(fs::unlinkat(&self.0, name, flags)?)
     }
 
@@ -93,38 +95,38 @@ impl Directory {
         Ok(names)
     }
 
-    /// True if a file with some content lies in this directory or below it, outside the entry `skipped`.
+    /// Returns true if this directory contains a non-empty file at any depth, ignoring its entry named `skipped`.
     pub fn holds_data(&self, skipped: &str) -> bool {
         self.names().unwrap_or_default().iter().any(|name| name != skipped && self.is_data(name, 0))
     }
 
     fn is_data(&self, name: &OsStr, depth: usize) -> bool {
         match self.child(name) {
-            Ok(child) if depth < MOST_DEPTH => {
+            Ok(child) if depth < MAX_DEPTH => {
                 child.names().unwrap_or_default().iter().any(|name| child.is_data(name, depth + 1))
             }
-            _ => self.stand_in(name).is_none(),
+            _ => self.placeholder(name).is_none(),
         }
     }
 
-    /// Moves into `other` all that it lacks, except the relative paths in `kept`.
-    pub fn merge_into(&self, other: &Self, kept: &[&Path]) -> io::Result<()> {
-        self.merge_below(other, kept, Path::new(""))
+    /// Moves into `other` every file and folder that `other` does not have yet, except the relative paths in `skipped`.
+    pub fn merge_into(&self, other: &Self, skipped: &[&Path]) -> io::Result<()> {
+        self.merge_below(other, skipped, Path::new(""))
     }
 
-    fn merge_below(&self, other: &Self, kept: &[&Path], relative: &Path) -> io::Result<()> {
+    fn merge_below(&self, other: &Self, skipped: &[&Path], relative: &Path) -> io::Result<()> {
         for name in self.names()? {
             let path = relative.join(&name);
-            if kept.contains(&path.as_path()) || path.iter().count() > MOST_DEPTH {
+            if skipped.contains(&path.as_path()) || path.iter().count() > MAX_DEPTH {
                 continue;
             }
-            let holds_kept = kept.iter().any(|kept| kept.starts_with(&path));
-            if !holds_kept && !other.has(&name) {
+            let contains_skipped = skipped.iter().any(|skipped| skipped.starts_with(&path));
+            if !contains_skipped && !other.has(&name) {
                 fs::renameat(&self.0, &name, &other.0, &name)?;
             } else if let Ok(source) = self.child(&name)
                 && let Ok(destination) = other.make_child(&name)
             {
-                source.merge_below(&destination, kept, &path)?;
+                source.merge_below(&destination, skipped, &path)?;
             }
         }
         Ok(())

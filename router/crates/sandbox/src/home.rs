@@ -1,8 +1,9 @@
-//! A confined server's `HOME`: a folder that it can write, with what it may see of the user's in it.
+//! Gives a sandboxed server a private, writable `HOME`, in which the server also finds the parts of the user's real
+//! home folder that it is allowed to see.
 //!
-//! The private folder is not mounted over the real one, where a write to a path that is not listed
-//! would seem to succeed and never reach the user. So would a write that replaces a link to a listed path.
-//! On Linux such a path is therefore mounted on a placeholder, and on macOS its link cannot be removed.
+//! A write must never appear to succeed while not reaching the user's file. For that reason the private home is not
+//! mounted over the real one. For the same reason the server must not be able to replace the entry for a listed path:
+//! on Linux the path is mounted on a placeholder, and on macOS the link to the path cannot be removed.
 
 use std::{
     collections::BTreeMap,
@@ -16,95 +17,94 @@ use toolsift_util::files;
 
 use super::{
     Variables,
-    directory::{Directory, StandIn},
+    directory::{Directory, Placeholder},
     paths::Paths,
     storage,
 };
 
 const SUBFOLDER: &str = "home";
-/// A home with more entries than this would take too many mounts, so the read-only ones are links.
-const MOST_MOUNTS: usize = 500;
+/// The most entries that are bind-mounted into a private home folder. With more entries than this, the read-only
+/// entries become symbolic links instead.
+const MAX_MOUNTS: usize = 500;
 
-/// The target of each link, by the link's path within the home folder.
+/// Maps a path relative to the private home folder to the path of the user's that should appear there.
 type Links = BTreeMap<PathBuf, PathBuf>;
 
-/// Points `HOME` into `private`, unless the entry sets its own or the server may write the user's. Blocks.
+/// Sets up a home folder inside `private` and points `HOME` to it. Does nothing if the server's entry sets a different
+/// `HOME`, or if the server may write to the user's whole home folder. This function blocks on file system access.
 pub fn provide(env: &mut Variables, paths: &mut Paths, private: &Path) -> Result<()> {
-    let real = std::env::home_dir().unwrap_or_default();
-    let has_own = env.get(OsStr::new("HOME")).is_some_and(|home| home != real.as_os_str());
-    if has_own || paths.is_writable(&real) {
+    let user_home = std::env::home_dir().unwrap_or_default();
+    let sets_own_home = env.get(OsStr::new("HOME")).is_some_and(|home| home != user_home.as_os_str());
+    if sets_own_home || paths.is_writable(&user_home) {
         return Ok(());
     }
-    update(private, &wanted_links(&real, paths), paths)?;
+    update(private, &wanted_links(&user_home, paths), paths)?;
     let home = private.join(SUBFOLDER);
     if let Some(config) = env.get_mut(OsStr::new("XDG_CONFIG_HOME"))
-        && !Path::new(config).canonicalize().is_ok_and(|config| paths.shows(&config))
+        && !Path::new(config).canonicalize().is_ok_and(|config| paths.is_visible(&config))
     {
-        let relative = Path::new(config).strip_prefix(&real).unwrap_or(Path::new(".config"));
+        let relative = Path::new(config).strip_prefix(&user_home).unwrap_or(Path::new(".config"));
         *config = home.join(relative).into();
     }
     env.insert("HOME".into(), home.into());
     Ok(())
 }
 
+/// Returns the paths in the user's `home` that the server may see, and that should so appear in its private home.
 fn wanted_links(home: &Path, paths: &Paths) -> Links {
     let Ok(real_home) = home.canonicalize() else { return Links::new() };
-    let own_folders = storage::root().canonicalize().unwrap_or_else(|_| storage::root());
-    let mut visible: Vec<PathBuf> = paths.read.iter().chain(&paths.write).cloned().collect();
-    if paths.shows(&real_home) {
-        let entries = real_home.read_dir().into_iter().flatten().flatten();
-        visible.extend(entries.map(|entry| entry.path()).filter(|path| paths.shows(path)));
+    let private_root = storage::root().canonicalize().unwrap_or_else(|_| storage::root());
+    let mut visible = [&paths.read[..], &paths.write].concat();
+    if paths.is_visible(&real_home) {
+        visible.extend(storage::children(&real_home).filter(|path| paths.is_visible(path)));
     }
-    let named =
-        visible.iter().map(|path| (path, path)).chain(paths.aliases.iter().map(|(name, real)| (name, real)));
+    let names = visible.into_iter().map(|path| (path.clone(), path)).chain(paths.aliases.clone());
 
     let mut links = Links::new();
-    for (name, target) in named.filter(|(_, target)| !target.starts_with(&own_folders)) {
+    for (name, target) in names.filter(|(_, target)| !target.starts_with(&private_root)) {
         if let Ok(relative) = name.strip_prefix(&real_home).or_else(|_| name.strip_prefix(home))
             && relative.file_name().is_some()
             && relative.iter().all(|part| part != "..")
         {
-            links.insert(relative.into(), target.clone());
+            links.insert(relative.into(), target);
         }
     }
     let is_below_a_link = |path: &Path| path.ancestors().skip(1).any(|folder| links.contains_key(folder));
-    links
-        .iter()
-        .filter(|(path, _)| !is_below_a_link(path))
-        .map(|(path, target)| (path.clone(), target.clone()))
-        .collect()
+    links.clone().into_iter().filter(|(path, _)| !is_below_a_link(path)).collect()
 }
 
-/// A record beside `private` tells toolsift's links from the server's own.
+/// Makes the private home folder contain the `wanted` links, and removes the links that are no longer wanted. A file
+/// next to the folder `private` records toolsift's links, to distinguish them from links that the server made.
 fn update(private: &Path, wanted: &Links, paths: &mut Paths) -> Result<()> {
     let record = private.with_extension("links");
     let recorded = std::fs::read(&record).unwrap_or_default();
     let earlier: Links = serde_json::from_slice(&recorded).unwrap_or_default();
     if *wanted != earlier {
-        let in_unicode = |path: &PathBuf| path.to_string_lossy().into_owned();
-        let links: BTreeMap<_, _> =
-            wanted.iter().map(|(path, target)| (in_unicode(path), in_unicode(target))).collect();
+        let lossy = wanted.iter().map(|(path, target)| (path.to_string_lossy(), target.to_string_lossy()));
+        let links = BTreeMap::from_iter(lossy);
         files::replace(&record, serde_json::to_vec(&links)?)?;
     }
-    // The server may have put anything in the place of a folder, which is then its own trouble.
+    // If the server has replaced its home folder with something else, only the server itself is affected.
     let Ok(home) = Directory::open(private)?.make_all(Path::new(SUBFOLDER)) else { return Ok(()) };
     for (path, target) in earlier.iter().filter(|(path, target)| wanted.get(*path) != Some(target)) {
         let _ = remove(&home, path, target);
     }
     let in_home = |path: &Path| private.join(SUBFOLDER).join(path);
     for (path, target) in wanted {
-        // A mount would follow a link of the user's to something that is not listed.
+        // A symbolic link is never mounted, because the mount would follow the link to a path that is not listed.
         let is_listed = paths.listed.iter().any(|listed| target.starts_with(listed)) && !target.is_symlink();
-        let is_affordable = wanted.len() <= MOST_MOUNTS || paths.write.contains(target);
+        let is_affordable = wanted.len() <= MAX_MOUNTS || paths.write.contains(target);
         let is_mounted = cfg!(target_os = "linux") && is_listed && is_affordable;
-        let stand_in = match is_mounted {
-            true if target.is_dir() => StandIn::EmptyFolder,
-            true => StandIn::EmptyFile,
-            false => StandIn::Link(target.clone()),
+        let placeholder = match is_mounted {
+            true if target.is_dir() => Placeholder::EmptyFolder,
+            true => Placeholder::EmptyFile,
+            false => Placeholder::Link(target.clone()),
         };
-        if put(&home, path, target, &stand_in).is_ok() && is_listed {
+        if put(&home, path, target, &placeholder).is_ok() && is_listed {
             paths.pinned.extend(path.ancestors().filter(|part| part.file_name().is_some()).map(in_home));
-            paths.mirrors.extend(is_mounted.then(|| (in_home(path), target.clone())));
+            if is_mounted {
+                paths.home_mounts.insert(in_home(path), target.clone());
+            }
         }
     }
     Ok(())
@@ -115,20 +115,22 @@ fn folder_and_name<'a>(home: &Directory, path: &'a Path) -> io::Result<(Director
     Ok((folder, path.file_name().unwrap_or_default()))
 }
 
-/// Removes the link to `target`, or its placeholder. Anything else at `path` is the server's.
+/// Removes the link to `target`, or the empty mount point, at `path`. Anything else at `path` belongs to the server
+/// and is left alone.
 fn remove(home: &Directory, path: &Path, target: &Path) -> io::Result<()> {
     let (folder, name) = folder_and_name(home, path)?;
-    match folder.stand_in(name) {
-        Some(StandIn::Link(other)) if other != target => Ok(()),
-        Some(stand_in) => folder.remove(name, &stand_in),
+    match folder.placeholder(name) {
+        Some(Placeholder::Link(other)) if other != target => Ok(()),
+        Some(placeholder) => folder.remove(name, &placeholder),
         None => Ok(()),
     }
 }
 
-/// What the user has listed takes the name. What the server had there is kept under another.
-fn put(home: &Directory, path: &Path, target: &Path, stand_in: &StandIn) -> io::Result<()> {
+/// Creates the placeholder for `target` at `path`. If the server has its own file at `path`, that file is renamed
+/// with the suffix `.private`.
+fn put(home: &Directory, path: &Path, target: &Path, placeholder: &Placeholder) -> io::Result<()> {
     let (folder, name) = folder_and_name(home, path)?;
-    if folder.stand_in(name).as_ref() == Some(stand_in) {
+    if folder.placeholder(name).as_ref() == Some(placeholder) {
         return Ok(());
     }
     remove(home, path, target)?;
@@ -139,5 +141,5 @@ fn put(home: &Directory, path: &Path, target: &Path, stand_in: &StandIn) -> io::
         }
         folder.rename(name, &free_name)?;
     }
-    folder.make(name, stand_in)
+    folder.make(name, placeholder)
 }

@@ -1,4 +1,5 @@
-//! `npx` and `uvx`, which download what they run. That is done beforehand, and the server runs offline.
+//! Support for the launchers `npx` and `uvx`, which download a package and then run it. toolsift installs the package
+//! beforehand, so that the sandboxed server can start the launcher in offline mode.
 
 use std::ffi::OsString;
 
@@ -6,89 +7,90 @@ use toolsift_config::{HostRule, Target};
 
 use super::{Launch, Variables};
 
-const MIRRORS: [&str; 3] = ["NPM_CONFIG_REGISTRY", "UV_DEFAULT_INDEX", "UV_INDEX_URL"];
-/// The options that take the next word as their value.
-const NPX_VALUES: [&str; 5] = ["-p", "--package", "--registry", "--loglevel", "--node-options"];
+/// The environment variables that give `npx` or `uvx` the URL of a package mirror.
+const MIRROR_VARIABLES: [&str; 3] = ["NPM_CONFIG_REGISTRY", "UV_DEFAULT_INDEX", "UV_INDEX_URL"];
+/// The options of `npx` that take the next argument as their value.
+const NPX_VALUE_OPTIONS: &[&str] = &["-p", "--package", "--registry", "--loglevel", "--node-options"];
+/// The options of `uvx` that take the next argument as their value.
 #[rustfmt::skip]
-const UVX_VALUES: [&str; 14] = [
+const UVX_VALUE_OPTIONS: &[&str] = &[
     "--from", "--with", "-w", "--python", "-p", "--index", "--default-index", "--index-url", "-i", "--extra-index-url",
     "--index-strategy", "--prerelease", "--resolution", "--exclude-newer",
 ];
 
+/// The part of an `npx` or `uvx` command line that determines which package is installed.
 pub struct Launcher {
     is_npx: bool,
-    /// The words before the package or command.
+    /// The launcher's own arguments, which come before the name of the package or command.
     options: Vec<String>,
-    /// None if an option names it.
+    /// The package to run. `None` if an option such as `--package` or `--from` names the package instead.
     package: Option<String>,
 }
 
 impl Launcher {
-    /// None for any other program, and for a package that is a folder.
-    pub fn of(launch: &Launch) -> Option<Self> {
-        let is_npx =
-            Some(launch.program.file_name()?).filter(|name| *name == "npx" || *name == "uvx")? == "npx";
-        let (takes_value, naming) = if is_npx {
-            (&NPX_VALUES[..], &["-p", "--package"][..])
-        } else {
-            (&UVX_VALUES[..], &["--from"][..])
+    /// Parses an `npx` or `uvx` command line. Returns `None` for any other program, and for a package in a local folder.
+    pub fn parse(launch: &Launch) -> Option<Self> {
+        let program = launch.program.file_name()?.to_str()?;
+        let (value_options, package_options): (_, &[_]) = match program {
+            "npx" => (NPX_VALUE_OPTIONS, &["-p", "--package"]),
+            "uvx" => (UVX_VALUE_OPTIONS, &["--from"]),
+            _ => return None,
         };
-        let (mut words, mut options) = (launch.args.iter().filter(|word| *word != "--").cloned(), Vec::new());
-        let first = loop {
-            let word = words.next()?;
-            if !word.starts_with('-') {
-                break word;
-            }
-            let value = takes_value.contains(&word.as_str()).then(|| words.next()).flatten();
-            options.extend([word].into_iter().chain(value));
-        };
-        let is_named =
-            options.iter().any(|word| word.split('=').next().is_some_and(|flag| naming.contains(&flag)));
-        let is_folder = options.iter().chain([&first]).any(|word| word.starts_with(['.', '/']));
-        (!is_folder).then(|| Self { is_npx, options, package: (!is_named).then_some(first) })
+        let mut args = launch.args.iter().filter(|arg| *arg != "--").cloned().peekable();
+        let mut options = Vec::new();
+        while let Some(option) = args.next_if(|arg| arg.starts_with('-')) {
+            let takes_value = value_options.contains(&option.as_str());
+            options.push(option);
+            options.extend(args.next_if(|_| takes_value));
+        }
+        let operand = args.next()?;
+        let names_package =
+            |arg: &String| package_options.contains(&arg.split('=').next().unwrap_or_default());
+        let is_folder = options.iter().chain([&operand]).any(|arg| arg.starts_with(['.', '/']));
+        let package = (!options.iter().any(names_package)).then_some(operand);
+        (!is_folder).then_some(Self { is_npx: program == "npx", options, package })
     }
 
-    /// All that decides what is fetched.
-    pub fn package_words(&self) -> Vec<String> {
+    /// Returns all of the arguments that determine what the launcher installs.
+    pub fn package_args(&self) -> Vec<String> {
         self.options.iter().chain(&self.package).cloned().collect()
     }
 
-    /// What installs the package and runs nothing of it. It has none of the server's own arguments or variables.
-    pub fn fetch(&self, server: &Launch) -> Launch {
-        let (naming, idle) = match self.is_npx {
-            true => ("--package", &["--yes", "--", "node", "--version"][..]),
-            false => ("--from", &["python", "--version"][..]),
+    /// Returns a command that installs the package without starting the server. The command gets none of the
+    /// server's own arguments, and only those of its environment variables that configure the launcher.
+    pub fn installer(&self, server: &Launch) -> Launch {
+        let (package_option, no_op): (_, &[_]) = match self.is_npx {
+            true => ("--package", &["--yes", "--", "node", "--version"]),
+            false => ("--from", &["python", "--version"]),
         };
-        let package = self.package.iter().flat_map(|package| [naming.to_owned(), package.clone()]);
-        let args =
-            self.options.iter().cloned().chain(package).chain(idle.iter().map(|word| word.to_string()));
-        let is_for_launcher = |name: &OsString| {
-            MIRRORS.iter().chain(&["PATH", "UV_PYTHON"]).any(|known| name.eq_ignore_ascii_case(known))
-        };
-        let own = server.env.clone().into_iter().filter(|(name, _)| is_for_launcher(name));
-        Launch {
-            args: args.collect(),
-            env: toolsift_platform::inherited_variables().chain(own).collect(),
-            ..server.clone()
+        let mut args = self.options.clone();
+        if let Some(package) = &self.package {
+            args.extend([package_option.to_owned(), package.clone()]);
         }
+        args.extend(no_op.iter().copied().map(String::from));
+        let mut own = server.env.clone();
+        own.retain(|name, _| is_one_of(name, &MIRROR_VARIABLES) || is_one_of(name, &["PATH", "UV_PYTHON"]));
+        Launch { args, env: toolsift_platform::inherited_variables().chain(own).collect(), ..server.clone() }
     }
 
-    pub fn offline(&self) -> (OsString, OsString) {
+    /// Returns the name and the value of the environment variable that puts the launcher in offline mode.
+    pub fn offline_variable(&self) -> (OsString, OsString) {
         (if self.is_npx { "NPM_CONFIG_OFFLINE" } else { "UV_OFFLINE" }.into(), "true".into())
     }
 }
 
-/// The mirrors that the user has named, which may be on this machine.
+fn is_one_of(variable: &OsString, names: &[&str]) -> bool {
+    names.iter().any(|name| variable.eq_ignore_ascii_case(name))
+}
+
+/// Returns a network rule for each package mirror that `env` names. A mirror needs its own rule because it may run
+/// on this machine, which the rule `*` does not cover.
 pub fn mirrors(env: &Variables) -> impl Iterator<Item = HostRule> {
-    env.iter()
-        .filter(move |(name, _)| MIRRORS.iter().any(|known| name.eq_ignore_ascii_case(known)))
-        .filter_map(|(_, url)| {
-            let url = reqwest::Url::parse(url.to_str()?).ok()?;
-            Some(HostRule::Exactly(Target {
-                port: url.port_or_known_default(),
-                ..Target::parse(url.host_str()?)?
-            }))
-        })
+    env.iter().filter(|(name, _)| is_one_of(name, &MIRROR_VARIABLES)).filter_map(|(_, url)| {
+        let url = reqwest::Url::parse(url.to_str()?).ok()?;
+        let host = Target::parse(url.host_str()?)?.host;
+        Some(HostRule::Exactly(Target { host, port: url.port_or_known_default() }))
+    })
 }
 
 #[cfg(test)]
@@ -96,8 +98,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn fetching_gets_the_package_and_none_of_the_servers_secrets() {
-        for (line, fetched) in [
+    fn the_installer_gets_the_package_and_none_of_the_servers_secrets() {
+        for (line, expected) in [
             ("npx -y @a/b@1 --key k", Some("-y --package @a/b@1 --yes -- node --version")),
             ("npx -p a -p b -- run k", Some("-p a -p b --yes -- node --version")),
             ("uvx --python 3.12 a==1 k", Some("--python 3.12 --from a==1 python --version")),
@@ -106,14 +108,13 @@ mod tests {
             ("npx -y", None),
             ("node a.js", None),
         ] {
-            let mut words = line.split(' ').map(str::to_owned);
+            let mut args: Vec<_> = line.split(' ').map(str::to_owned).collect();
             let env = ["UV_PUBLISH_TOKEN", "UV_DEFAULT_INDEX"].map(|name| (name.into(), "k".into())).into();
-            let launch =
-                Launch { program: words.next().unwrap().into(), args: words.collect(), env, cwd: None };
-            let fetch = Launcher::of(&launch).map(|launcher| launcher.fetch(&launch));
-            assert_eq!(fetch.as_ref().map(|fetch| fetch.args.join(" ")).as_deref(), fetched, "{line}");
-            let has = |name: &str| fetch.iter().any(|fetch| fetch.env.contains_key(&OsString::from(name)));
-            assert_eq!([has("UV_PUBLISH_TOKEN"), has("UV_DEFAULT_INDEX")], [false, fetched.is_some()]);
+            let launch = Launch { program: args.remove(0).into(), args, env, cwd: None };
+            let installer = Launcher::parse(&launch).map(|launcher| launcher.installer(&launch));
+            assert_eq!(installer.as_ref().map(|it| it.args.join(" ")).as_deref(), expected, "{line}");
+            let has = |name: &str| installer.iter().any(|it| it.env.contains_key(&OsString::from(name)));
+            assert_eq!([has("UV_PUBLISH_TOKEN"), has("UV_DEFAULT_INDEX")], [false, expected.is_some()]);
         }
     }
 }

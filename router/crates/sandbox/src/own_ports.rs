@@ -1,10 +1,12 @@
-//! The ports on which this user's toolsift processes listen. No rule lets a confined server reach those.
+//! Tracks the ports on which this user's toolsift processes listen, so that the sandbox's proxy can refuse those ports
+//! whatever a server's network rules allow.
 
 use std::{fs::File, path::PathBuf};
 
+/// The name of the folder, inside toolsift's data folder, that has a lock file for each port in use.
 pub const FOLDER: &str = "ports";
 
-/// A locked file, so that the mark ends with its process.
+/// Marks a port as toolsift's own until this value is dropped. The mark is a file lock, so it also ends if the process dies.
 pub struct OwnPort {
     _file: File,
     path: PathBuf,
@@ -15,7 +17,8 @@ fn path(port: u16) -> PathBuf {
 }
 
 impl OwnPort {
-    /// None if the data folder cannot be written, and then no sandbox starts either.
+    /// Marks `port` as toolsift's own. Returns `None` if toolsift's data folder cannot be written; no sandbox can start
+    /// in that case either.
     pub fn mark(port: u16) -> Option<Self> {
         let path = path(port);
         std::fs::create_dir_all(path.parent()?).ok()?;

@@ -1,5 +1,8 @@
-//! The HTTP proxy through which a confined server reaches its hosts. It looks each name up once, and
-//! connects to the address that it has checked.
+//! The HTTP proxy through which a sandboxed server reaches the network. The proxy resolves each host name once and
+//! connects to the address that it has checked, so a second DNS answer cannot bypass the check.
+//!
+//! Only the head of a connection's first request is parsed, with `httparse`, and all later bytes are relayed unchanged.
+//! hyper is not used, because hyper would re-encode every message, and would answer a malformed request itself.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -13,15 +16,27 @@ use tokio::{
 };
 use toolsift_config::{Host, Target};
 
-use super::{Filter, OwnPort, Variables, filter::is_local};
+use super::filter::{is_allowed, is_local, may_resolve_to};
+use super::{Filter, OwnPort, Variables};
 
-const HEAD_BYTES: u64 = 64 << 10;
-const SET_UP_TIME: Duration = Duration::from_secs(30);
-/// Further ones wait to be accepted.
-const CONNECTIONS: usize = 256;
+/// The most bytes in the head (the first line and the headers) of an HTTP request or response.
+const MAX_HEAD_BYTES: u64 = 64 << 10;
+const MAX_HEADERS: usize = 256;
+/// The time allowed for reading a request's head and connecting to the requested host.
+const SET_UP_TIMEOUT: Duration = Duration::from_secs(30);
+/// The most connections that one sandbox's proxy serves at a time. Further connections wait to be accepted.
+const MAX_CONNECTIONS: usize = 256;
 
-/// Tells programs of the proxy, in place of any that toolsift itself has.
-pub fn announce(env: &mut Variables, port: u16) {
+type Stream = BufReader<TcpStream>;
+
+/// The error for a connection that the sandbox does not allow, which the proxy answers with status 403.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Blocked(String);
+
+/// Sets the environment variables that make programs use the sandbox's proxy on `port`, replacing any proxy settings
+/// that were inherited from toolsift.
+pub fn set_variables(env: &mut Variables, port: u16) {
     for name in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"] {
         let value = if name == "NO_PROXY" { String::new() } else { format!("http://127.0.0.1:{port}") };
         env.extend([name.to_owned(), name.to_lowercase()].map(|name| (name.into(), value.clone().into())));
@@ -29,31 +44,30 @@ pub fn announce(env: &mut Variables, port: u16) {
     env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
 }
 
+/// Runs the proxy on `listener`. Dropping the returned future closes all of the proxy's connections.
 pub async fn serve(listener: std::net::TcpListener, filter: Arc<Filter>) {
     let Ok(listener) = listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)) else {
         return;
     };
-    let (mut open, outer) = (JoinSet::new(), Arc::new(Matcher::from_system()));
+    let outer_proxies = Arc::new(Matcher::from_system());
+    let mut connections = JoinSet::new();
     loop {
-        while open.try_join_next().is_some() {}
-        if open.len() >= CONNECTIONS {
-            open.join_next().await;
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.join_next().await;
         }
         match listener.accept().await {
-            Ok((client, _)) => drop(open.spawn(carry(client, filter.clone(), outer.clone()))),
+            Ok((client, _)) => drop(connections.spawn(relay(client, filter.clone(), outer_proxies.clone()))),
             Err(_) => sleep(Duration::from_millis(50)).await,
         }
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Blocked(String);
-
-async fn carry(client: TcpStream, filter: Arc<Filter>, outer: Arc<Matcher>) -> std::io::Result<()> {
+/// Serves one connection from the sandbox: relays bytes to and from the requested host, or replies with an error.
+async fn relay(client: TcpStream, filter: Arc<Filter>, outer_proxies: Arc<Matcher>) -> std::io::Result<()> {
     client.set_nodelay(true)?;
     let mut client = BufReader::new(client);
-    match timeout(SET_UP_TIME, set_up(&mut client, &filter, &outer)).await? {
+    match timeout(SET_UP_TIMEOUT, set_up(&mut client, &filter, &outer_proxies)).await? {
         Ok(mut server) => tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop),
         Err(error) => {
             let status = if error.is::<Blocked>() { "403 Forbidden" } else { "502 Bad Gateway" };
@@ -65,104 +79,110 @@ async fn carry(client: TcpStream, filter: Arc<Filter>, outer: Arc<Matcher>) -> s
     }
 }
 
-/// A request's or a response's lines, up to the empty one.
-async fn read_head(stream: &mut BufReader<TcpStream>) -> Result<Vec<String>> {
-    let (mut limited, mut lines) = (stream.take(HEAD_BYTES).lines(), Vec::new());
-    while let Some(line) =
-        Some(limited.next_line().await?.context("the head has no end")?).filter(|line| !line.is_empty())
-    {
-        lines.push(line);
+/// Reads the head of an HTTP request or response, up to and including the empty line that ends the head.
+async fn read_head(stream: &mut Stream) -> Result<Vec<u8>> {
+    let mut limited = stream.take(MAX_HEAD_BYTES);
+    let mut head = Vec::new();
+    while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
+        ensure!(limited.read_until(b'\n', &mut head).await? > 0, "the head has no end");
     }
-    Ok(lines)
+    Ok(head)
 }
 
-/// All that the client sends after this goes to the same host, whatever it says.
-async fn set_up(
-    client: &mut BufReader<TcpStream>,
-    filter: &Filter,
-    outer: &Matcher,
-) -> Result<BufReader<TcpStream>> {
+/// Reads the client's first request, and returns a connection to the host that the request names. Everything that the
+/// client sends afterwards goes to the same host, even a request that names another host.
+async fn set_up(client: &mut Stream, filter: &Filter, outer_proxies: &Matcher) -> Result<Stream> {
     let head = read_head(client).await?;
-    let (first, headers) = head.split_first().context("this is not HTTP")?;
-    let [method, place, version] = first.split(' ').collect::<Vec<_>>()[..] else {
+    let mut headers = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    let (Ok(httparse::Status::Complete(_)), Some(method), Some(url), Some(version)) =
+        (request.parse(&head), request.method, request.path, request.version)
+    else {
         bail!("this is not HTTP")
     };
     if method == "CONNECT" {
-        let server = connect(place, 443, filter, outer).await?;
+        let server = connect(url, 443, filter, outer_proxies).await?;
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
         return Ok(server);
     }
-    let rest = place.strip_prefix("http://").context("expected CONNECT, or an http:// address")?;
-    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-    let mut server = connect(authority, 80, filter, outer).await?;
-    let is_for_proxy =
-        |line: &&String| ["connection:", "proxy-"].iter().any(|start| line.to_lowercase().starts_with(start));
-    let headers: String =
-        headers.iter().filter(|line| !is_for_proxy(line)).map(|line| format!("{line}\r\n")).collect();
-    server
-        .write_all(format!("{method} /{path} {version}\r\n{headers}Connection: close\r\n\r\n").as_bytes())
-        .await?;
+    let url = url.strip_prefix("http://").context("expected CONNECT, or an http:// address")?;
+    let (authority, path) = url.split_once('/').unwrap_or((url, ""));
+    let mut forwarded = format!("{method} /{path} HTTP/1.{version}\r\n");
+    for header in request.headers.iter() {
+        let name = header.name.to_ascii_lowercase();
+        if name != "connection" && !name.starts_with("proxy-") {
+            forwarded += &format!("{}: {}\r\n", header.name, str::from_utf8(header.value)?);
+        }
+    }
+    let mut server = connect(authority, 80, filter, outer_proxies).await?;
+    server.write_all((forwarded + "Connection: close\r\n\r\n").as_bytes()).await?;
     Ok(server)
 }
 
-async fn connect(
-    authority: &str,
-    usual_port: u16,
-    filter: &Filter,
-    outer: &Matcher,
-) -> Result<BufReader<TcpStream>> {
+/// Connects to the host and port in `authority` if the sandbox allows that, directly or through toolsift's own proxy.
+async fn connect(authority: &str, default_port: u16, filter: &Filter, outer: &Matcher) -> Result<Stream> {
     let given = Target::parse(authority).context("this is not a host")?;
-    let port = given.port.unwrap_or(usual_port);
+    let port = given.port.unwrap_or(default_port);
     let target = Target { port: Some(port), ..given };
-    // Before any look-up, which would itself carry the name to a stranger's name server.
-    if !filter.allows(&target) {
-        bail!(Blocked(filter.block(target).await));
+    // The rules are checked before the DNS lookup, because a lookup could leak data to an attacker's name server.
+    ensure!(is_allowed(&filter.rules, &target), Blocked(filter.block(target).await));
+    let resolved: Result<Vec<_>, _> = lookup_host(target.to_string()).await.map(Iterator::collect);
+    let (allowed, denied): (Vec<SocketAddr>, Vec<_>) =
+        resolved.iter().flatten().partition(|address| may_resolve_to(&filter.rules, **address));
+    if let ([], [address, ..]) = (&allowed[..], &denied[..]) {
+        let host = Host::Address(address.ip().to_canonical());
+        bail!(Blocked(filter.block(Target { host, ..target }).await));
     }
-    let found: Result<Vec<_>, _> = lookup_host(target.to_string()).await.map(Iterator::collect);
-    let is_own = OwnPort::is_marked(port);
-    let (fit, unfit): (Vec<SocketAddr>, Vec<_>) =
-        found.iter().flatten().partition(|address| filter.may_lead_to(**address));
-    if let (true, Some(address)) = (fit.is_empty(), unfit.first()) {
-        bail!(Blocked(
-            filter.block(Target { host: Host::Address(address.ip().to_canonical()), ..target }).await
-        ));
-    }
-    let is_here = fit.iter().any(|address| is_local(address.ip()));
-    // Only this machine's own addresses can be bound.
+    // Binding a socket to an address succeeds only if the address belongs to this machine.
     let is_this_machine =
         |address: &SocketAddr| is_local(address.ip()) || std::net::UdpSocket::bind((address.ip(), 0)).is_ok();
-    ensure!(
-        !(is_own && fit.iter().any(is_this_machine)),
-        Blocked("this port is toolsift's own, which no rule allows".into())
-    );
-    let proxy = format!("https://{target}").parse().ok().and_then(|uri| outer.intercept(&uri));
-    match proxy.filter(|proxy| proxy.uri().scheme_str() == Some("http") && !is_here && unfit.is_empty()) {
-        Some(proxy) => through(&proxy, &target).await,
-        None => {
-            found.with_context(|| format!("cannot find {target}"))?;
-            let server =
-                TcpStream::connect(&fit[..]).await.with_context(|| format!("cannot reach {target}"))?;
-            server.set_nodelay(true)?;
-            Ok(BufReader::new(server))
-        }
+    if OwnPort::is_marked(port) && allowed.iter().any(is_this_machine) {
+        bail!(Blocked("this port is toolsift's own, which no rule allows".into()));
     }
+    let is_remote = denied.is_empty() && !allowed.iter().any(|address| is_local(address.ip()));
+    let proxy = format!("https://{target}").parse().ok().and_then(|uri| outer.intercept(&uri));
+    if let Some(proxy) = proxy.filter(|proxy| is_remote && proxy.uri().scheme_str() == Some("http")) {
+        return tunnel(&proxy, &target).await;
+    }
+    resolved.with_context(|| format!("cannot find {target}"))?;
+    let server = TcpStream::connect(&allowed[..]).await.with_context(|| format!("cannot reach {target}"))?;
+    server.set_nodelay(true)?;
+    Ok(BufReader::new(server))
 }
 
-/// By the proxy that toolsift itself is to use.
-async fn through(proxy: &Intercept, target: &Target) -> Result<BufReader<TcpStream>> {
-    let address =
-        format!("{}:{}", proxy.uri().host().unwrap_or_default(), proxy.uri().port_u16().unwrap_or(80));
-    let mut stream =
-        BufReader::new(TcpStream::connect(address).await.context("cannot reach toolsift's own proxy")?);
+/// Opens a CONNECT tunnel to `target` through the outer `proxy` that toolsift itself is configured to use.
+async fn tunnel(proxy: &Intercept, target: &Target) -> Result<Stream> {
+    let uri = proxy.uri();
+    let address = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
+    let stream = TcpStream::connect(address).await.context("cannot reach toolsift's own proxy")?;
+    let mut stream = BufReader::new(stream);
     let login = proxy.basic_auth().and_then(|login| login.to_str().ok());
     let login = login.map(|login| format!("Proxy-Authorization: {login}\r\n")).unwrap_or_default();
-    stream
-        .write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n").as_bytes())
-        .await?;
+    let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n");
+    stream.write_all(request.as_bytes()).await?;
     let head = read_head(&mut stream).await?;
-    ensure!(
-        head.first().and_then(|line| line.split(' ').nth(1)) == Some("200"),
-        "toolsift's own proxy refused {target}"
-    );
+    let mut response = httparse::Response::new(&mut []);
+    // Only the status is needed, and httparse sets the status before it fails for lack of space for the headers.
+    let _ = response.parse(&head);
+    ensure!(response.code == Some(200), "toolsift's own proxy refused {target}");
     Ok(stream)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_tunnel_opens_only_to_an_allowed_host() {
+        let [listener, allowed, other] =
+            [(); 3].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let address = |listener: &std::net::TcpListener| listener.local_addr().unwrap().to_string();
+        let [allowed, other] = [&allowed, &other].map(|listener| Target::parse(&address(listener)).unwrap());
+        let matcher = Matcher::builder().all(format!("http://{}", address(&listener))).build();
+        let proxy = matcher.intercept(&format!("https://{allowed}").parse().unwrap()).unwrap();
+        let rules = vec![toolsift_config::HostRule::Exactly(allowed.clone())];
+        tokio::spawn(serve(listener, Filter::unreported(rules)));
+        assert!(tunnel(&proxy, &allowed).await.is_ok());
+        assert!(tunnel(&proxy, &other).await.is_err());
+    }
 }

@@ -1,11 +1,15 @@
-//! Confining on macOS, with a Seatbelt profile. Paths go in as parameters, so none is read as a rule.
+//! The macOS sandbox, which runs the server under a Seatbelt profile. Paths are passed to the profile as parameters,
+//! so that no path can be interpreted as a rule.
 
 use std::path::Path;
 
 use super::paths::Paths;
 
-/// `(deny default)` does not cover `process-info*`. That and an unfiltered `sysctl-read` each let a program read
-/// the environments of the user's other processes. So the first is denied by name, and the second has a list.
+/// The fixed part of the Seatbelt profile.
+///
+/// A program could read the environment variables of the user's other processes through `process-info*`, which
+/// `(deny default)` does not cover, or through an unfiltered `sysctl-read`. So the profile denies `process-info*`
+/// explicitly, and allows `sysctl-read` only for a list of names.
 const BASE: &str = r#"(version 1)
 (deny default)
 (deny process-info*)
@@ -22,33 +26,33 @@ const BASE: &str = r#"(version 1)
 (allow file-read* file-write* (literal "/dev/null" "/dev/stdin" "/dev/stdout" "/dev/stderr") (subpath "/dev/fd"))
 "#;
 
-// A rule that names an operation outranks one with a wildcard, in any order. So an allow rule, which may have
-// to let a path inside a hidden folder in, names each operation that the deny rule names.
+// In Seatbelt, a rule that names an operation overrides a rule with a wildcard, whatever their order. An allow rule
+// may have to expose a path inside a hidden folder, so it names every operation that the deny rule names.
 const READ: &str = "allow file-read* file-read-data file-read-xattr";
 const WRITE: &str = "allow file-read* file-read-data file-read-xattr file-write*";
 const HIDE: &str = "deny file-read-data file-read-xattr file-write*";
 
-/// The profile's text, and the path that each of its parameters `P0`, `P1`, … stands for.
+/// Returns the text of the Seatbelt profile, and the path to pass for each of its parameters `P0`, `P1`, ….
 fn profile(paths: &Paths, proxy_port: u16) -> (String, Vec<&Path>) {
-    // `getcwd` needs to read the working folder itself.
-    let mut rules: Vec<_> =
-        paths.start_folder.iter().map(|folder| (folder.as_path(), READ, "literal")).collect();
+    // `getcwd` needs permission to read the working folder itself, though not the files in the folder.
+    let mut rules = Vec::from_iter(paths.start_folder.as_deref().map(|folder| (folder, READ, "literal")));
     for (paths, rule) in [(&paths.read, READ), (&paths.write, WRITE), (&paths.hidden, HIDE)] {
         rules.extend(paths.iter().map(|path| (path.as_path(), rule, "subpath")));
     }
-    // Of the rules for one operation, the last that fits counts. So a longer path comes later.
+    // Among the rules for one operation, the last matching rule wins, so longer paths must come later.
     rules.sort_by_key(|(path, ..)| path.components().count());
-    // Without these, the server could rename a folder around a hidden file, and read that under its new name.
-    let around = paths.hidden.iter().flat_map(|path| path.ancestors().skip(1));
-    let fixed = around.chain(paths.pinned.iter().map(|path| path.as_path()));
+    // If the server could rename a parent folder of a hidden file, the server could read the file under its new path.
+    let parents = paths.hidden.iter().flat_map(|path| path.ancestors().skip(1));
+    let fixed = parents.chain(paths.pinned.iter().map(|path| path.as_path()));
     rules.extend(fixed.map(|path| (path, "deny file-write-unlink", "literal")));
-    let lines =
-        rules.iter().enumerate().map(|(n, (_, rule, test))| format!("({rule} ({test} (param \"P{n}\")))\n"));
-    let lines: String = lines.collect();
-    let text = format!("{BASE}(allow network-outbound (remote tcp \"localhost:{proxy_port}\"))\n{lines}");
+    let mut text = format!("{BASE}(allow network-outbound (remote tcp \"localhost:{proxy_port}\"))\n");
+    for (n, (_, rule, test)) in rules.iter().enumerate() {
+        text += &format!("({rule} ({test} (param \"P{n}\")))\n");
+    }
     (text, rules.into_iter().map(|(path, ..)| path).collect())
 }
 
+/// Starts the sandbox's proxy, and returns the `sandbox-exec` command that runs `launch` with access to `paths`.
 #[cfg(target_os = "macos")]
 pub fn confine(
     mut launch: super::Launch,
@@ -57,55 +61,47 @@ pub fn confine(
 ) -> anyhow::Result<(tokio::process::Command, super::Confined)> {
     let listener = std::net::TcpListener::bind(("127.0.0.1", 0))?;
     let port = listener.local_addr()?.port();
-    super::proxy::announce(&mut launch.env, port);
+    super::proxy::set_variables(&mut launch.env, port);
     let (text, parameters) = profile(paths, port);
     let parameters =
         parameters.iter().enumerate().flat_map(|(n, path)| ["-D".into(), format!("P{n}={}", path.display())]);
     let own = ["-p".into(), text, "--".into(), launch.program.display().to_string()];
     let args = parameters.chain(own).chain(launch.args).collect();
     let command = super::Launch { program: "/usr/bin/sandbox-exec".into(), args, ..launch }.command();
-    let proxy = tokio::spawn(super::proxy::serve(listener, filter));
-    Ok((
-        command,
-        super::Confined { _proxy: tokio_util::task::AbortOnDropHandle::new(proxy), closed: Vec::new() },
-    ))
+    let proxy = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(super::proxy::serve(listener, filter)));
+    Ok((command, super::Confined { _proxy: proxy, hidden_in_writable: Vec::new() }))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn path_rules(profile: &str) -> impl Iterator<Item = &str> {
+        profile.lines().filter(|line| line.contains("(param"))
+    }
+
     #[test]
-    fn a_longer_path_overrules_a_shorter_and_none_is_in_the_text() {
-        let (write, hidden) = (vec!["/h/own/cache".into(), "/h".into()], vec!["/h/own".into()]);
+    fn rules_are_ordered_by_path_length_and_contain_no_path() {
+        let write = vec!["/h/own/cache".into(), "/h".into()];
+        let hidden = vec!["/h/own".into()];
         let paths = Paths { write, hidden, read: vec!["/\") (allow default".into()], ..Paths::default() };
         let (text, parameters) = profile(&paths, 9);
         assert_eq!(parameters[1..5], ["/h", "/h/own", "/h/own/cache", "/h"].map(Path::new));
-        let verdicts: Vec<_> = text
-            .lines()
-            .filter(|line| line.contains("(param"))
-            .map(|line| line.starts_with("(allow"))
-            .collect();
-        assert!(
-            verdicts == [true, true, false, true, false, false] && !text.contains("allow default"),
-            "{text}"
-        );
+        let verdicts: Vec<_> = path_rules(&text).map(|line| line.starts_with("(allow")).collect();
+        assert_eq!(verdicts, [true, true, false, true, false, false], "{text}");
+        assert!(!text.contains("allow default"), "{text}");
     }
 
-    /// Judges as Seatbelt does: by the last rule that names `operation`, and only then by the last with its wildcard.
+    /// Returns true if Seatbelt would allow `operation` on `file`. The last matching rule that names the operation
+    /// decides; if there is none, the last matching rule with a wildcard decides.
     fn allows(paths: &Paths, operation: &str, file: &str) -> bool {
         let (text, parameters) = profile(paths, 9);
-        let rules: Vec<_> = text.lines().filter(|line| line.contains("(param")).zip(parameters).collect();
+        let mut rules: Vec<_> = path_rules(&text).zip(parameters).collect();
+        let file = Path::new(file);
+        rules.retain(|(line, path)| file == *path || (line.contains("subpath") && file.starts_with(path)));
         let verdict = |operation: &str| {
-            let fits = |(line, path): &&(&str, &Path)| {
-                let has_file = if line.contains("subpath") {
-                    Path::new(file).starts_with(path)
-                } else {
-                    path == &Path::new(file)
-                };
-                has_file && line.split(' ').any(|word| word == operation)
-            };
-            rules.iter().rfind(fits).map(|(line, _)| line.starts_with("(allow"))
+            let last = rules.iter().rfind(|(line, _)| line.split(' ').any(|word| word == operation));
+            last.map(|(line, _)| line.starts_with("(allow"))
         };
         let wildcard = if operation.starts_with("file-read") { "file-read*" } else { "file-write*" };
         verdict(operation).or_else(|| verdict(wildcard)).unwrap_or(false)

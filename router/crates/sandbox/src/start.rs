@@ -1,4 +1,4 @@
-//! The steps from a server's entry to the command that starts it confined.
+//! Builds the command that starts a server in its sandbox, after preparing the server's folders and its package.
 
 use std::{collections::VecDeque, path::PathBuf, process::Stdio, sync::Arc};
 
@@ -20,117 +20,115 @@ use super::{
     launcher::{self, Launcher},
     migration,
     paths::Paths,
-    storage::{Folder, Owner},
+    storage::{LockedFolder, Owner},
 };
 
-/// Runs a program that does nothing in an empty sandbox. An error says why this system cannot confine a server.
+/// Checks that this system can run sandboxes, by running a no-op command in an empty sandbox. The error says why not.
 pub async fn check() -> Result<()> {
     let args = vec!["-c".into(), ":".into()];
     let launch = Launch { program: "/bin/sh".into(), args, env: Variables::new(), cwd: Some("/".into()) };
-    let paths = Paths::of(&launch, &Sandbox::default(), &[])?;
+    let paths = Paths::new(&launch, &Sandbox::default(), &[])?;
     run_to_end(launch, &paths, Vec::new()).await
 }
 
-/// The command that starts `launch` in its sandbox. A launcher's package is fetched first, once.
+/// Returns the command that starts `launch` in its sandbox, and a handle that keeps the sandbox's proxy running. If
+/// the server is started by `npx` or `uvx`, installs the server's package first, unless it is already installed.
 pub async fn prepare(
     mut launch: Launch,
     sandbox: &Arc<Sandbox>,
     filter: Arc<Filter>,
 ) -> Result<(Command, Confined)> {
-    let line = CommandLine::of(&launch);
-    // The server's working folder may be another in the sandbox.
-    for (place, path) in &line.scripts {
-        launch.args[*place] = path.display().to_string();
+    let line = CommandLine::parse(&launch);
+    // Script paths are made absolute, because the server may have a different working folder in the sandbox.
+    for (index, path) in &line.scripts {
+        launch.args[*index] = path.display().to_string();
     }
-    let owner = Owner::of(sandbox, &filter.server);
-    let launcher = Launcher::of(&line.inner);
-    let words = launcher.as_ref().map(Launcher::package_words);
-    let package_path = words.as_ref().map(|words| owner.package_folder(words));
-    let data_path = spawn_blocking(move || migration::data_folder(&owner, words.as_deref())).await??;
-    let data = Arc::new(Folder::open(data_path.clone()).await?);
+    let owner = Owner::new(sandbox, &filter.server);
+    let launcher = Launcher::parse(&line.inner);
+    let package_args = launcher.as_ref().map(Launcher::package_args);
+    let package_path = package_args.as_ref().map(|args| owner.package_folder(args));
+    let data_path = spawn_blocking(move || migration::data_folder(&owner, package_args.as_deref())).await??;
+    let data = Arc::new(LockedFolder::open(data_path.clone()).await?);
     launch.env.extend(data.variables());
-    let mut own_folders = vec![data.path.clone()];
+    let mut private = vec![data.path.clone()];
 
-    launch.env.extend(launcher.as_ref().map(Launcher::offline));
-    // The folder of an earlier release has the package as well as the data.
+    launch.env.extend(launcher.as_ref().map(Launcher::offline_variable));
+    // The two paths are equal if the folder comes from an earlier release, and then the package is already in it.
     if let Some((launcher, path)) = launcher.zip(package_path).filter(|(_, path)| *path != data_path) {
-        let package = Arc::new(Folder::open(path).await?);
-        if !package.is_filled() {
-            fetch(launcher.fetch(&line.inner), sandbox, &package, &data)
+        let package = LockedFolder::open(path).await?;
+        if !package.is_installed() {
+            let installer = launcher.installer(&line.inner);
+            install(installer, sandbox, &package, data.clone())
                 .await
                 .context("its package could not be fetched")?;
         }
         launch.env.extend(package.launcher_variables());
-        own_folders.push(package.path.clone());
+        private.push(package.path.clone());
     }
-    let (launch, paths) = locate(launch, sandbox.clone(), data.path.clone(), own_folders).await?;
+    let (launch, paths) = lay_out(launch, sandbox.clone(), private).await?;
     confine(launch, &paths, filter)
 }
 
-/// Finds what `launch` may use, and gives it a home and a working folder. Those are in `private` unless it needs others.
-async fn locate(
+/// Works out the paths that `launch` may use, and sets its home folder and its working folder. `private` lists the
+/// server's own writable folders; the first of them holds the home folder, and is the default working folder.
+async fn lay_out(
     mut launch: Launch,
     sandbox: Arc<Sandbox>,
-    private: PathBuf,
-    own_folders: Vec<PathBuf>,
+    private: Vec<PathBuf>,
 ) -> Result<(Launch, Paths)> {
-    let find = move || {
-        let mut paths = Paths::of(&launch, &sandbox, &own_folders)?;
+    let work = move || {
+        let mut paths = Paths::new(&launch, &sandbox, &private)?;
         if let (Some(cwd), None) = (&launch.cwd, &paths.start_folder) {
             bail!("its cwd {} is in neither \"read\" nor \"write\"", cwd.display());
         }
-        home::provide(&mut launch.env, &mut paths, &private).context("its home folder cannot be made")?;
-        launch.cwd = Some(paths.start_folder.clone().unwrap_or(private));
+        home::provide(&mut launch.env, &mut paths, &private[0]).context("its home folder cannot be made")?;
+        launch.cwd = Some(paths.start_folder.as_ref().unwrap_or(&private[0]).clone());
         Ok((launch, paths))
     };
-    spawn_blocking(find).await?
+    spawn_blocking(work).await?
 }
 
-/// Installing runs a stranger's scripts, and reaches hosts that nobody could list beforehand. So it has
-/// a sandbox of its own, with any public host, and with nothing in it that is worth sending.
-async fn fetch(
+/// Installs a server's package by running `launch`. An installation runs untrusted scripts, and needs hosts that cannot
+/// be known in advance. So it gets a sandbox of its own, which allows any public host but none of the user's files.
+async fn install(
     mut launch: Launch,
     sandbox: &Sandbox,
-    package: &Arc<Folder>,
-    data: &Arc<Folder>,
+    package: &LockedFolder,
+    data: Arc<LockedFolder>,
 ) -> Result<()> {
     package.clear()?;
     launch.env.extend(package.variables());
     launch.cwd = Some(package.path.clone());
     let network: Vec<_> = launcher::mirrors(&launch.env).chain([HostRule::Any(None)]).collect();
-    let bare = Sandbox { read: Vec::new(), write: Vec::new(), ..sandbox.clone() };
-    let (launch, paths) =
-        locate(launch, bare.into(), package.path.clone(), vec![package.path.clone()]).await?;
+    let without_files = Sandbox { read: Vec::new(), write: Vec::new(), ..sandbox.clone() };
+    let (launch, paths) = lay_out(launch, without_files.into(), vec![package.path.clone()]).await?;
     run_to_end(launch, &paths, network).await?;
 
-    // The server expects to find what an install script has put in its home, such as a browser.
+    // The server expects to find the files that install scripts put in the home folder, such as a downloaded browser.
     let source = package.path.clone();
-    let destination = data.clone();
-    spawn_blocking(move || destination.take_data_from(&source)).await??;
-    package.mark()
+    spawn_blocking(move || data.take_data_from(&source)).await??;
+    package.mark_installed()
 }
 
-/// Runs `launch` confined until it exits. An error has its last lines of stderr.
+/// Runs `launch` in a sandbox until it exits. If the program fails, the error includes its last lines of stderr.
 async fn run_to_end(launch: Launch, paths: &Paths, network: Vec<HostRule>) -> Result<()> {
-    let (mut command, _confined) = confine(launch, paths, Filter::unreported(network))?;
+    let (mut command, _sandbox) = confine(launch, paths, Filter::unreported(network))?;
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let (group, mut child) = ProcessGroup::spawn(command).await?;
     let mut lines = LineReader::new(child.stderr.take().context("it has no stderr")?, 4 << 10);
-    let mut last = VecDeque::new();
+    let mut last_lines = VecDeque::new();
     while let Some(line) = lines.next().await {
         if let Line::Text(line) = line {
-            last.push_back(line);
-            last.drain(..last.len().saturating_sub(8));
+            last_lines.push_back(line);
+            last_lines.drain(..last_lines.len().saturating_sub(8));
         }
     }
     let status = child.wait().await?;
     group.kill().await;
-    if status.success() {
-        return Ok(());
-    }
-    let said = text::excerpt(&Vec::from(last).join(" "), 1_200);
-    match advice_on_set_up(&said) {
-        Some(advice) => bail!("{said}\n{advice}"),
-        None => bail!("{status}: {said}"),
+    let stderr = text::excerpt(&Vec::from(last_lines).join(" "), 1_200);
+    match advice_on_set_up(&stderr) {
+        _ if status.success() => Ok(()),
+        Some(advice) => bail!("{stderr}\n{advice}"),
+        None => bail!("{status}: {stderr}"),
     }
 }

@@ -1,4 +1,4 @@
-//! The systems on which toolsift can confine nothing.
+//! Stands in for the sandbox on operating systems that toolsift has no sandbox for, by always returning an error.
 
 use std::sync::Arc;
 
