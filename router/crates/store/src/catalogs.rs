@@ -1,4 +1,4 @@
-//! Each server's last listing, by the hash of its entry.
+//! The latest listing of each server's tools, stored under the server's catalog key (a hash of its config entry).
 
 use std::time::Duration;
 
@@ -6,26 +6,25 @@ use anyhow::Result;
 use toolsift_protocol::tool::Listing;
 use toolsift_secrets::{Secrets, has_seal};
 
-use super::{
-    CACHE_LIFE, Store, Update,
-    database::Param::{Int, Text},
-    now, since,
-};
+use super::{CACHE_TTL_MS, Store, Update, now, since};
+use crate::database::Param::{Int, Text};
 
-const RENEW: &str = "UPDATE catalogs SET listed_at = $2 WHERE key = $1";
+const RENEW_LISTING: &str = "UPDATE catalogs SET listed_at = $2 WHERE key = $1";
 
 pub struct StoredCatalog {
-    /// None if the server has been started but has never answered.
+    /// The server's latest listing, or `None` if the server has been started but has never listed its tools.
     pub listing: Option<Listing>,
+    /// The time since the server last listed its tools or, if there is no listing, was first started.
     pub age: Duration,
 }
 
 impl Store {
-    /// `secrets` are those of the entry that has this `key`.
+    /// Returns the stored listing of the server whose catalog key is `key`. `secrets` must be the secrets of that
+    /// server's config entry; a listing that contains any other sealed secret is treated as missing.
     pub fn catalog(&self, key: &str, secrets: &Secrets) -> Result<Option<StoredCatalog>> {
         let sql = "SELECT listing, listed_at FROM catalogs WHERE key = $1";
         let mut found = self.database.query(sql, &[Text(key)], |row| {
-            let listing = match row.text(0).map(|json| secrets.unseal(json.to_owned())) {
+            let listing = match row.string(0).map(|json| secrets.unseal(json)) {
                 Some(json) if has_seal(&json) => return None,
                 Some(json) => Some(serde_json::from_str(&json).ok()?),
                 None => None,
@@ -35,44 +34,47 @@ impl Store {
         Ok(found.pop())
     }
 
+    /// Saves a server's listing, and notifies the other processes if the listing has changed.
     pub fn save_catalog(&self, key: &str, listing: &Listing, secrets: &Secrets) -> Result<()> {
-        // A server may echo its credentials, as in the URI of a database's resource.
+        // Secrets are sealed because a listing may echo the server's credentials, for example in a resource's URI.
         let json = serde_json::to_string(listing)?;
         let json = secrets.seal(&json);
         let sql = "INSERT INTO catalogs (key, listing, listed_at) VALUES ($1, $2, $3)
                    ON CONFLICT (key) DO UPDATE SET listing = excluded.listing WHERE catalogs.listing IS DISTINCT FROM excluded.listing";
         self.database.transaction(|database| {
             let changed = database.execute(sql, &[Text(key), Text(&json), Int(now())])? > 0;
-            database.execute(RENEW, &[Text(key), Int(now())])?;
+            database.execute(RENEW_LISTING, &[Text(key), Int(now())])?;
             if changed { self.announce(database, &Update::Catalog(key.to_owned())) } else { Ok(()) }
         })
     }
 
-    /// Notes that the server has been listed again, with no change.
+    /// Resets the age of a stored listing, after the server has returned the same listing again.
     pub fn renew_catalog(&self, key: &str) -> Result<()> {
-        self.database.execute(RENEW, &[Text(key), Int(now())]).map(drop)
+        self.database.execute(RENEW_LISTING, &[Text(key), Int(now())]).map(drop)
     }
 
-    /// Drops the listings that no server has given for a long time, but for those `in_use` here.
+    /// Deletes the listings that have not been renewed for 60 days, except those whose catalog key is in `in_use`.
     pub fn sweep_catalogs(&self, in_use: &[String]) -> Result<()> {
-        let oldest = Int(now() - CACHE_LIFE);
-        let sql = "SELECT key FROM catalogs WHERE listed_at < $1 ORDER BY key";
-        let unused = self
-            .database
-            .query(sql, &[oldest], |row| Some(row.text(0)?.to_owned()).filter(|key| !in_use.contains(key)))?;
-        let sets: Vec<_> = unused.iter().map(|key| [Text(key), oldest]).collect();
-        self.database.execute_all("DELETE FROM catalogs WHERE key = $1 AND listed_at < $2", &sets)?;
-        if !unused.is_empty() {
-            let sql =
-                "DELETE FROM updates WHERE kind = 'catalog' AND subject NOT IN (SELECT key FROM catalogs)";
-            self.database.execute(sql, &[])?;
-            self.database
-                .execute("DELETE FROM written_entries WHERE key NOT IN (SELECT key FROM catalogs)", &[])?;
+        let database = &self.database;
+        let oldest = Int(now() - CACHE_TTL_MS);
+        let mut unused =
+            database.strings("SELECT key FROM catalogs WHERE listed_at < $1 ORDER BY key", &[oldest])?;
+        unused.retain(|key| !in_use.contains(key));
+        if unused.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let sets = unused.iter().map(|key| [Text(key), oldest]);
+        database.execute_all("DELETE FROM catalogs WHERE key = $1 AND listed_at < $2", sets)?;
+        let sql = "DELETE FROM updates WHERE kind = 'catalog' AND subject NOT IN (SELECT key FROM catalogs)";
+        database.execute(sql, &[])?;
+        database
+            .execute("DELETE FROM written_entries WHERE key NOT IN (SELECT key FROM catalogs)", &[])
+            .map(drop)
     }
 
-    /// Notes the `key` that a `written` entry has in this process, where its variables are set.
+    /// Saves the catalog key that a config entry has once this process has expanded the entry's variables, so that
+    /// a process without those variables can find the server's data. `written` identifies the unexpanded entry.
+    // RENAME: save_expanded_key
     pub fn note_key(&self, written: &str, key: &str) -> Result<()> {
         let sql = "INSERT INTO written_entries (written, key) VALUES ($1, $2) ON CONFLICT (written) DO UPDATE SET key = $2";
         if self.noted_key(written)?.as_deref() != Some(key) {
@@ -81,11 +83,15 @@ impl Store {
         Ok(())
     }
 
+    /// Returns the catalog key that some process saved for the unexpanded config entry identified by `written`.
+    // RENAME: expanded_key
     pub fn noted_key(&self, written: &str) -> Result<Option<String>> {
         let sql = "SELECT key FROM written_entries WHERE written = $1";
-        Ok(self.database.query(sql, &[Text(written)], |row| row.text(0).map(str::to_owned))?.pop())
+        Ok(self.database.strings(sql, &[Text(written)])?.pop())
     }
 
+    /// Records that toolsift has tried to start the server whose catalog key is `key`.
+    // RENAME: mark_tried
     pub fn note_tried(&self, key: &str) -> Result<()> {
         let sql = "INSERT INTO catalogs (key, listed_at) VALUES ($1, $2) ON CONFLICT DO NOTHING";
         self.database.execute(sql, &[Text(key), Int(now())]).map(drop)

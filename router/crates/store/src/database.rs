@@ -1,12 +1,13 @@
-//! The few operations that the store needs of a database.
+//! A small blocking interface that runs the same SQL on SQLite and on PostgreSQL.
 
+mod availability;
+#[cfg_attr(not(feature = "postgres"), path = "database/without_postgres.rs")]
 mod postgres;
 mod sqlite;
-mod tls;
-
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use availability::Availability;
+pub use availability::NotSent;
 pub use postgres::Postgres;
 pub use sqlite::Sqlite;
 use toolsift_protocol::tool::ToolId;
@@ -16,42 +17,24 @@ pub enum Database {
     Postgres(Postgres),
 }
 
-/// The database did not take the statement, so it surely had no effect.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NotSent(pub(super) String);
-
-enum Reachability {
-    /// With when the last outage ended.
-    Up(Option<Instant>),
-    Down(String),
-}
-
-impl Reachability {
-    fn since_outage(&self) -> Duration {
-        match self {
-            Self::Up(since) => since.map_or(Duration::MAX, |since| since.elapsed()),
-            Self::Down(_) => Duration::ZERO,
-        }
-    }
-}
-
-/// A parameter, written `$1`, `$2`, … in SQL, or a column of a row.
+/// A SQL value: either a statement's parameter (`$1`, `$2`, …) or one column of a result row.
 #[derive(Debug, Clone, Copy)]
 pub enum Param<'a> {
     Int(i64),
     Text(&'a str),
     Bytes(&'a [u8]),
-    /// As a parameter, it has the type of a text.
+    /// SQL's NULL. As a parameter, NULL is sent with the type TEXT.
     Null,
 }
 
-pub struct Row<'a>(pub &'a [Param<'a>]);
+/// One row of a query's result. Each getter returns `None` if the column is missing, NULL or of another type.
+pub struct ResultRow<'a>(pub &'a [Param<'a>]);
 
-/// Gets each row, with the position of the parameters that found it.
-type Reader<'a> = &'a mut dyn FnMut(usize, &Row);
+/// A callback for each row of a batched query. Its first argument is the index of the parameter set that
+/// produced the row.
+type OnRow<'a> = &'a mut dyn FnMut(usize, &ResultRow);
 
-impl Row<'_> {
+impl ResultRow<'_> {
     pub fn int(&self, column: usize) -> Option<i64> {
         if let Param::Int(number) = self.0.get(column)? { Some(*number) } else { None }
     }
@@ -60,7 +43,16 @@ impl Row<'_> {
         if let Param::Text(text) = self.0.get(column)? { Some(text) } else { None }
     }
 
-    /// From the server's name at `column` and the tool's after it.
+    pub fn string(&self, column: usize) -> Option<String> {
+        self.text(column).map(str::to_owned)
+    }
+
+    /// Parses the JSON text in `column`. Returns `None` if the text is not a valid `T`.
+    pub fn json<T: serde::de::DeserializeOwned>(&self, column: usize) -> Option<T> {
+        serde_json::from_str(self.text(column)?).ok()
+    }
+
+    /// Reads a tool's id from two columns: the server's name in `column`, and the tool's name in the next column.
     pub fn tool_id(&self, column: usize) -> Option<ToolId> {
         Some(ToolId { server: self.text(column)?.into(), tool: self.text(column + 1)?.into() })
     }
@@ -71,44 +63,61 @@ impl Row<'_> {
 }
 
 impl Database {
-    /// Runs `sql` once for each set of parameters, without a round trip for each. Returns how many
-    /// rows changed.
-    pub fn run<'a>(&self, sql: &str, sets: &[impl AsRef<[Param<'a>]>], read: Reader) -> Result<u64> {
+    /// Runs `sql` once for each parameter set, without waiting for a network round trip between the sets. Returns
+    /// how many rows changed.
+    pub fn run<'a>(&self, sql: &str, sets: &[impl AsRef<[Param<'a>]>], on_row: OnRow) -> Result<u64> {
         let sets: Vec<_> = sets.iter().map(AsRef::as_ref).collect();
         match self {
             _ if sets.is_empty() => Ok(0),
-            Self::Sqlite(sqlite) => sqlite.run(sql, &sets, read),
-            Self::Postgres(postgres) => postgres.run(sql, &sets, read),
+            Self::Sqlite(sqlite) => sqlite.run(sql, &sets, on_row),
+            Self::Postgres(postgres) => postgres.run(sql, &sets, on_row),
         }
     }
 
-    /// Returns how many rows changed.
+    /// Executes one statement, and returns how many rows changed.
     pub fn execute(&self, sql: &str, params: &[Param]) -> Result<u64> {
         self.run(sql, &[params], &mut |_, _| ())
     }
 
-    /// Executes `sql` for every set, or for none. Sort the sets by key: writers that lock rows in
-    /// one order cannot deadlock.
-    pub fn execute_all<'a>(&self, sql: &str, sets: &[impl AsRef<[Param<'a>]>]) -> Result<u64> {
-        if sets.len() < 2 {
-            return self.run(sql, sets, &mut |_, _| ());
-        }
-        self.transaction(|database| database.run(sql, sets, &mut |_, _| ()))
+    /// Executes `sql` once for each parameter set, in a transaction of its own, and returns how many rows changed.
+    /// Callers should sort the sets by key, because writers that lock rows in the same order cannot deadlock.
+    pub fn execute_all<'a, S>(&self, sql: &str, sets: impl IntoIterator<Item = S>) -> Result<u64>
+    where
+        S: AsRef<[Param<'a>]>,
+    {
+        let sets = Vec::from_iter(sets);
+        let execute = |database: &Self| database.run(sql, &sets, &mut |_, _| ());
+        if sets.len() < 2 { execute(self) } else { self.transaction(execute) }
     }
 
-    /// What `read` makes of each row.
+    /// Runs a query and converts each row with `read`. Skips the rows for which `read` returns `None`.
     pub fn query<T>(
         &self,
         sql: &str,
         params: &[Param],
-        mut read: impl FnMut(&Row) -> Option<T>,
+        mut read: impl FnMut(&ResultRow) -> Option<T>,
     ) -> Result<Vec<T>> {
         let mut found = Vec::new();
         self.run(sql, &[params], &mut |_, row| found.extend(read(row)))?;
         Ok(found)
     }
 
-    /// Runs `work` as one write transaction. They do not nest.
+    /// Runs a query, and returns the text in the first column of each row.
+    pub fn strings(&self, sql: &str, params: &[Param]) -> Result<Vec<String>> {
+        self.query(sql, params, |row| row.string(0))
+    }
+
+    /// Runs a query for a single integer. Returns `None` if the query finds no row or a NULL.
+    pub fn int(&self, sql: &str, params: &[Param]) -> Result<Option<i64>> {
+        Ok(self.query(sql, params, |row| row.int(0))?.pop())
+    }
+
+    /// Returns true if the query finds any row.
+    pub fn exists(&self, sql: &str, params: &[Param]) -> Result<bool> {
+        Ok(!self.query(sql, params, |_| Some(()))?.is_empty())
+    }
+
+    /// Runs `work` in one write transaction. Transactions cannot be nested.
     pub fn transaction<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         match self {
             Self::Sqlite(sqlite) => sqlite.transaction(|| work(self)),
@@ -116,17 +125,16 @@ impl Database {
         }
     }
 
-    /// Makes other transactions that lock `name` wait until this one ends. SQLite has one writer anyway.
+    /// Takes the lock called `name` until the current transaction ends. Does nothing on SQLite, which allows only
+    /// one write transaction at a time.
     pub fn lock(&self, name: &str) -> Result<()> {
-        match self {
-            Self::Sqlite(_) => Ok(()),
-            Self::Postgres(_) => {
-                self.execute("SELECT pg_advisory_xact_lock(hashtext($1))", &[Param::Text(name)]).map(drop)
-            }
+        if let Self::Postgres(_) = self {
+            self.execute("SELECT pg_advisory_xact_lock(hashtext($1))", &[Param::Text(name)])?;
         }
+        Ok(())
     }
 
-    /// What `work` commits survives a power cut. PostgreSQL's commits always do.
+    /// Runs `work` so that its commits survive a power failure. PostgreSQL's commits are always that durable.
     pub fn durably<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         match self {
             Self::Sqlite(sqlite) => sqlite.durably(work),
@@ -134,11 +142,14 @@ impl Database {
         }
     }
 
-    /// How long ago the database was last out of reach: zero if it still is.
-    pub fn since_outage(&self) -> Duration {
+    pub fn sqlite(&self) -> Option<&Sqlite> {
+        if let Self::Sqlite(sqlite) = self { Some(sqlite) } else { None }
+    }
+
+    pub fn availability(&self) -> &Availability {
         match self {
-            Self::Sqlite(sqlite) => sqlite.since_outage(),
-            Self::Postgres(postgres) => postgres.since_outage(),
+            Self::Sqlite(sqlite) => &sqlite.availability,
+            Self::Postgres(postgres) => postgres.availability(),
         }
     }
 }

@@ -1,27 +1,26 @@
-//! Standing approvals: a yes that covers a tool's later calls. The audit log has each one's start and end.
+//! Grants, or standing approvals: a user's approval that also covers later calls to the same tool. The audit log
+//! records when each grant is given and when it is revoked.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use toolsift_util::text;
 
-use super::{
-    AuditEntry, Outcome, Run, RunKind, State, Store, audit,
-    database::Param::{Int, Text},
-    now,
-};
+use super::{AuditEntry, Outcome, Run, RunKind, State, Store, now};
+use crate::database::Param::{Int, Text};
 
-/// The `expires` of a grant that lasts until it is taken back.
+/// The expiry timestamp of a standing approval that lasts until it is revoked.
+// RENAME: NEVER_EXPIRES
 pub const NEVER: i64 = i64::MAX;
 
-/// Where a call came from.
+/// The config, project folder and host app that a tool call came from.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
-    /// The real path of the config.
+    /// The canonical path of the config file.
     pub config: String,
-    /// The folder that toolsift was started in, which hosts set to the project's.
+    /// toolsift's working folder, which hosts set to the folder of the user's project.
     pub folder: String,
-    /// What the client calls itself. It may be empty.
+    /// The name that the client reported for itself, which may be empty.
     pub host: String,
 }
 
@@ -32,49 +31,57 @@ impl std::fmt::Display for Origin {
     }
 }
 
+/// A standing approval, which lets one caller use one tool without being asked again.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Grant {
-    /// A hash of the token, the server's identity, the tool and, if there is one, the script.
+    /// A hash of the access token, the server's identity, the tool and, if the grant is for a script, the script.
     pub id: String,
-    /// As the audit log names the caller.
+    /// The caller's name, as the audit log shows it.
     pub who: String,
+    /// The name under which toolsift exposes the tool to clients.
     pub name: String,
     pub server: String,
     pub tool: String,
+    /// The server's identity, which is a hash of its whole config entry.
     pub identity: String,
-    /// None if it was given before a server's identity covered its whole entry. No call matches such a grant.
+    /// Where the approved call came from. This field is `None` in a grant from an earlier release that computed
+    /// server identities differently, and no call matches such a grant.
     pub origin: Option<Origin>,
-    /// The hash of the definition that was approved.
+    /// The hash of the tool definition that the user approved.
     pub definition: String,
-    /// The identity and the key of the one script that it covers, or empty.
+    /// The identity of the only script that the grant covers. Empty if the grant is not limited to a script.
     pub script: String,
+    /// The idempotency key of the only script that the grant covers. Empty if the grant is not limited to a script.
     pub script_key: String,
-    /// The id of the one job that may use it to run that script. Empty if any may.
+    /// The id of the only job that may use the grant to run the script. Empty if any job may use the grant.
     pub job: String,
-    /// `install` carried it over from the host's own settings. It holds only under its origin's config
-    /// and, unless that is empty, in its origin's folder.
+    /// True if `toolsift install` imported the grant from the host's own settings. An imported grant applies only
+    /// with the config in `origin` and, if `origin` has a folder, only in that folder.
     pub is_carried_over: bool,
     pub granted_at: i64,
     pub expires: i64,
 }
 
 impl Grant {
+    /// Returns true if this grant approves the call that `wanted` describes.
     pub fn covers(&self, wanted: &Self) -> bool {
-        self.id == wanted.id
-            && self.definition == wanted.definition
-            && (self.job.is_empty() || self.job == wanted.job)
+        self.id == wanted.id && self.definition == wanted.definition && self.allows_job(&wanted.job)
     }
 
-    fn entry(&self, outcome: Outcome, detail: &str) -> AuditEntry {
+    fn allows_job(&self, job: &str) -> bool {
+        self.job.is_empty() || self.job == job
+    }
+
+    fn audit_entry(&self, outcome: Outcome, detail: &str) -> AuditEntry {
         let Self { who, name, server, tool, script_key: script, .. } = self.clone();
-        let (arguments, detail) = ("{}".into(), detail.to_owned());
-        AuditEntry { who, name, server, tool, script, arguments, outcome, detail, ..AuditEntry::now() }
+        let entry = AuditEntry { who, name, server, tool, script, outcome, ..AuditEntry::now() };
+        AuditEntry { arguments: "{}".into(), detail: detail.into(), ..entry }
     }
 }
 
 impl Store {
-    /// `detail` goes into the audit log.
+    /// Saves a standing approval, and records it in the audit log with the note `detail`.
     pub fn grant(&self, grant: &Grant, detail: &str) -> Result<()> {
         let sql = "INSERT INTO grants (id, identity, script, terms, expires) VALUES ($1, $2, $3, $4, $5)
                    ON CONFLICT (id) DO UPDATE SET terms = excluded.terms, expires = excluded.expires";
@@ -83,34 +90,40 @@ impl Store {
             [Text(&grant.id), Text(&grant.identity), Text(&grant.script), Text(&terms), Int(grant.expires)];
         self.database.transaction(|database| {
             database.execute(sql, &params)?;
-            audit::record(database, [&grant.entry(Outcome::Granted, detail)].into_iter())
+            grant.audit_entry(Outcome::Granted, detail).insert_into(database)
         })
     }
 
-    /// False if it had ended already. `why` goes into the audit log.
-    pub fn revoke(&self, grant: &Grant, why: &str) -> Result<bool> {
+    /// Deletes a standing approval, and records `reason` in the audit log. Returns false if the approval was
+    /// already gone.
+    pub fn revoke(&self, grant: &Grant, reason: &str) -> Result<bool> {
         self.database.transaction(|database| {
-            let stood = database.execute("DELETE FROM grants WHERE id = $1", &[Text(&grant.id)])? > 0;
-            let entry = stood.then(|| grant.entry(Outcome::Revoked, why));
-            audit::record(database, entry.iter()).map(|()| stood)
+            let existed = database.execute("DELETE FROM grants WHERE id = $1", &[Text(&grant.id)])? > 0;
+            if existed {
+                grant.audit_entry(Outcome::Revoked, reason).insert_into(database)?;
+            }
+            Ok(existed)
         })
     }
 
-    /// Oldest first, without those whose script has died.
+    /// Returns the standing approvals in force, oldest first. Omits an approval that is limited to one job if that
+    /// job is no longer running a script.
     pub fn grants(&self) -> Result<Vec<Grant>> {
         let scripts = self.runs_in(RunKind::Script, State::Running)?;
+        let is_script_running = |job: &str| scripts.iter().any(|script| script.holder == job);
         let mut grants = self.grants_where("id <> $2", "")?;
-        grants
-            .retain(|grant| grant.job.is_empty() || scripts.iter().any(|script| script.holder == grant.job));
+        grants.retain(|grant| grant.job.is_empty() || is_script_running(&grant.job));
         Ok(grants)
     }
 
-    /// The grant that covers `wanted`.
+    /// Returns the stored standing approval that covers the call that `wanted` describes.
+    // RENAME: grant_covering
     pub fn standing(&self, wanted: &Grant) -> Result<Option<Grant>> {
         Ok(self.grants_where("id = $2", &wanted.id)?.pop().filter(|grant| grant.covers(wanted)))
     }
 
-    /// Ends the grants of the server with this `identity` whose tool `has_changed`, and withdraws the calls that were left waiting for such a tool.
+    /// Revokes a server's standing approvals for the tools for which `has_changed` returns true. Also cancels the
+    /// calls to those tools that wait for approval without a job holding them. `identity` identifies the server.
     pub fn revoke_changed(&self, identity: &str, has_changed: impl Fn(&Grant) -> bool) -> Result<()> {
         for grant in self.grants_where("identity = $2", identity)?.iter().filter(|grant| has_changed(grant)) {
             self.revoke(grant, "the tool changed")?;
@@ -121,17 +134,18 @@ impl Store {
         self.withdraw(&mut calls)
     }
 
+    /// Revokes the standing approvals that were given for `script`, except those that belong to another job.
     pub(super) fn revoke_for_script(&self, script: &Run) -> Result<()> {
         let mut grants = self.grants_where("script = $2", &script.identity)?;
-        grants.retain(|grant| grant.job.is_empty() || grant.job == script.holder);
+        grants.retain(|grant| grant.allows_job(&script.holder));
         grants.iter().try_for_each(|grant| self.revoke(grant, "the script ended").map(drop))
     }
 
+    /// Returns the unexpired grants that meet the SQL `condition`, oldest first. `value` is bound to `$2`.
     fn grants_where(&self, condition: &str, value: &str) -> Result<Vec<Grant>> {
         let sql = format!("SELECT terms FROM grants WHERE expires > $1 AND {condition}");
-        let mut grants: Vec<Grant> = self
-            .database
-            .query(&sql, &[Int(now()), Text(value)], |row| serde_json::from_str(row.text(0)?).ok())?;
+        let mut grants: Vec<Grant> =
+            self.database.query(&sql, &[Int(now()), Text(value)], |row| row.json(0))?;
         grants.sort_by(|a, b| (a.granted_at, &a.id).cmp(&(b.granted_at, &b.id)));
         Ok(grants)
     }

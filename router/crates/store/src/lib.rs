@@ -1,28 +1,40 @@
-//! What lasts: catalogs, vectors, usage and the audit log, in one database that many processes share.
+//! The store: the database in which toolsift processes keep and share their lasting state, such as catalogs,
+//! embedding vectors, learned queries, runs, standing approvals and the audit log.
 //!
-//! All SQL is here, and runs on both SQLite and PostgreSQL. Calls block, so async code goes through
-//! [`Store::run`].
+//! All of toolsift's SQL is in this crate. The same statements run on SQLite and, with the cargo feature
+//! `postgres`, on PostgreSQL. Start reading at [`Store`]; `schema.rs` has the tables, and each other module adds
+//! the methods for one topic. The methods block, so async code calls them through [`Store::run`].
+//!
+//! - A *timestamp* is an `i64` count of milliseconds since 1970.
+//! - A *catalog key* is the hash of a server's config entry, under which the server's data is stored.
+//! - A *run* is a piece of work that may outlive its request. See [`Run`].
+//! - A *grant* is a standing approval. See [`Grant`].
+//! - To *seal* a text is to replace each secret in the text with a hash of the secret. Only a process that knows
+//!   the secret can restore the text.
+//! - A `token` parameter is the name of the caller's access token.
 
-mod activity;
+mod accepted;
 mod audit;
+mod audit_queries;
 mod catalogs;
 mod copy;
 mod database;
 mod grants;
 mod health;
-mod known;
+mod learning;
 mod pairs;
 mod phrasings;
+mod rates;
 mod registry;
+mod results;
 mod run;
 mod runs;
 mod schema;
 mod shapes;
-mod short_lived;
 #[cfg(test)]
 mod tests;
 mod updates;
-mod usage;
+mod upkeep;
 mod vectors;
 
 use std::{
@@ -31,48 +43,51 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-pub use activity::{AuditFilter, Tally};
+pub use accepted::sealed_fields;
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
-pub use audit::{AuditEntry, Outcome, Usage, id_prefix, new_id};
-pub use database::NotSent;
-use database::{Database, Postgres, Sqlite};
+pub use audit::{AuditEntry, Outcome, Usage, new_id};
+pub use audit_queries::{AuditFilter, Tally};
+use database::{Database, NotSent, Postgres, Sqlite};
 pub use grants::{Grant, NEVER, Origin};
 pub use health::{RUNNING_LIFE, StoredHealth};
-pub use known::sealed_fields;
+pub use learning::{Lessons, Shown};
 pub use pairs::{PairCounts, UsedWith};
 use parking_lot::Mutex;
 pub use phrasings::{OwnPhrasings, Uses};
 pub use registry::{Refresh, RegistryState};
+pub use results::{LAYOUT_PAGE, RESULT_LIFE, VALUE_PAGE};
 pub use run::{Event, Run, RunKind, State};
-pub use short_lived::{LAYOUT_PAGE, RESULT_LIFE, VALUE_PAGE};
 use tokio::sync::Semaphore;
 use toolsift_config::Address;
 use toolsift_secrets::Secrets;
 pub use updates::{POLL, Update};
-pub use usage::{Lessons, Shown};
 
-/// How long a catalog or a vector that nothing uses is kept, in milliseconds.
-const CACHE_LIFE: i64 = 60 * 24 * 60 * 60 * 1000;
-/// How many of the runtime's blocking threads may wait for the store. Searches need the others.
-const THREADS: usize = 64;
-const QUEUE_TIME: Duration = Duration::from_secs(5);
+/// How long unused cached data, such as a catalog or a vector, stays in the store, in milliseconds.
+const CACHE_TTL_MS: i64 = 60 * 24 * 60 * 60 * 1000;
+/// The most of tokio's blocking threads that store operations may occupy. Searches need the other threads.
+const MAX_THREADS: usize = 64;
+/// How long a store operation waits for a blocking thread before the operation fails.
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// One process's handle on the shared database.
 pub struct Store {
     database: Database,
-    /// Where it is, without credentials.
+    /// The database's file path or URL, without credentials, for use in messages.
+    // RENAME: location
     pub place: String,
-    /// Tells this process's updates from others'.
-    writer: String,
-    /// The keys of vectors that have been read, and whose time of use is old.
+    /// A random id that distinguishes the rows that this process writes from those of other processes.
+    process_id: String,
+    /// The keys of the vectors that this process has read and whose last-used timestamp needs updating.
     vectors_to_renew: Mutex<Vec<Vec<u8>>>,
     threads: Arc<Semaphore>,
-    /// The config's secrets, which are sealed in every result that is stored.
+    /// The config's secrets. The store replaces them with hashes in every result that it saves.
     secrets: ArcSwap<Secrets>,
 }
 
 impl Store {
-    /// Opens the store at `address`, or else the user's own, creating or migrating it as needed.
+    /// Opens the PostgreSQL store at `address`, or the user's SQLite store if `address` is `None`. Creates or
+    /// migrates the tables as needed.
     pub fn open(address: Option<&Address>) -> Result<Arc<Self>> {
         let Some(address) = address else { return Ok(Self::open_file(&Self::default_path())) };
         let connect = || {
@@ -82,38 +97,42 @@ impl Store {
         connect().with_context(|| format!("cannot open the store {address}"))
     }
 
+    /// Returns the path of the user's SQLite store.
     pub fn default_path() -> PathBuf {
         toolsift_platform::data_folder().join("toolsift.db")
     }
 
-    /// Searches and reads need no store, so a file that cannot be used leaves the store down and is no error.
+    /// Opens a SQLite store. If the file is unusable, the store is marked as down and no error is returned,
+    /// because searches and read-only calls work without a store.
     fn open_file(path: &Path) -> Arc<Self> {
-        let store =
-            Self::new(Database::Sqlite(Sqlite::open_or_down(path).into()), path.display().to_string());
-        if let (Err(error), Database::Sqlite(sqlite)) = (store.prepare(), &store.database) {
-            sqlite.mark_down(format!("{error:#}"));
+        let database = Database::Sqlite(Sqlite::open_or_down(path).into());
+        let store = Self::new(database, path.display().to_string());
+        if let Err(error) = store.prepare() {
+            store.database.availability().mark_down(format!("{error:#}"));
         }
         store
     }
 
-    fn new(database: Database, place: String) -> Arc<Self> {
+    fn new(database: Database, location: String) -> Arc<Self> {
         Arc::new(Self {
             database,
-            place,
-            writer: uuid::Uuid::new_v4().to_string(),
+            place: location,
+            process_id: uuid::Uuid::new_v4().to_string(),
             vectors_to_renew: Mutex::default(),
-            threads: Semaphore::new(THREADS).into(),
+            threads: Semaphore::new(MAX_THREADS).into(),
             secrets: ArcSwap::default(),
         })
     }
 
+    /// Configures the connections and brings the tables up to the current schema.
     fn prepare(&self) -> Result<()> {
-        if let Database::Sqlite(sqlite) = &self.database {
+        if let Some(sqlite) = self.database.sqlite() {
             sqlite.prepare()?;
         }
-        schema::migrate(&self.database)
+        schema::migrate_to(&self.database, schema::VERSION)
     }
 
+    /// Sets the secrets that the store replaces with hashes in the results that it saves.
     pub fn set_secrets(&self, secrets: Secrets) {
         self.secrets.store(secrets.into());
     }
@@ -130,80 +149,53 @@ impl Store {
         self.secrets.load().unseal(text.into())
     }
 
+    /// Returns true while the database is unreachable or cannot be written.
     pub fn is_down(&self) -> bool {
-        self.since_outage().is_zero()
+        self.database.availability().is_down()
     }
 
-    /// Sees whether a file that could not be written now can. PostgreSQL's pool looks after itself.
-    pub fn recover(&self) {
-        if let (true, Database::Sqlite(sqlite)) = (self.is_down(), &self.database)
-            && self.prepare().and_then(|()| self.try_writing()).is_ok()
-        {
-            sqlite.mark_up();
-        }
-    }
-
-    /// Reads all of a file, and says what is wrong with it and how to recover.
-    pub fn check(&self) -> Result<()> {
-        let Database::Sqlite(sqlite) = &self.database else { return Ok(()) };
-        sqlite.check(&schema::DATA)
-    }
-
-    /// Removes from the file what has been deleted from its tables. PostgreSQL's autovacuum does that there.
-    pub fn reclaim(&self) -> Result<()> {
-        let Database::Sqlite(sqlite) = &self.database else { return Ok(()) };
-        sqlite.reclaim()
-    }
-
-    /// Like [`Self::reclaim`], but it rewrites the whole file, however long that keeps other writers waiting.
-    pub fn compact(&self) -> Result<()> {
-        let Database::Sqlite(sqlite) = &self.database else { return Ok(()) };
-        sqlite.compact()
-    }
-
-    pub fn release_memory(&self) {
-        if let Database::Sqlite(sqlite) = &self.database {
-            sqlite.release_memory();
-        }
-    }
-
-    /// Whether the processes that use it are replicas, which must behave as one.
+    /// Returns true if the store is PostgreSQL. The processes that share such a store are replicas, which must
+    /// behave as a single gateway.
     pub fn is_for_replicas(&self) -> bool {
-        matches!(self.database, Database::Postgres(_))
+        self.database.sqlite().is_none()
     }
 
-    /// How long ago it was last out of reach: zero if it still is.
+    /// Returns the time since the database's last outage ended: zero during an outage, and `Duration::MAX` if
+    /// there has been no outage.
     pub fn since_outage(&self) -> Duration {
-        self.database.since_outage()
+        self.database.availability().since_outage()
     }
 
-    /// Does `work` off the async threads.
+    /// Runs `work` on a blocking thread, so that async code can use the store.
     pub async fn run<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let place = tokio::time::timeout(QUEUE_TIME, self.threads.clone().acquire_owned()).await;
-        let (store, place) = (self.clone(), place.map_err(|_| NotSent("it is too busy".into()))??);
-        tokio::task::spawn_blocking(move || {
-            let _place = place;
+        let acquired = tokio::time::timeout(QUEUE_TIMEOUT, self.threads.clone().acquire_owned()).await;
+        let permit = acquired.map_err(|_| NotSent("it is too busy".into()))??;
+        let store = self.clone();
+        let task = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
             work(&store)
-        })
-        .await?
+        });
+        task.await?
     }
 }
 
-/// For work that may be lost. An outage is not logged here, since the database has logged it once.
-pub fn log_failure(what: &str, outcome: Result<()>) {
-    if let Some(error) = outcome.err().filter(|error| !error.is::<NotSent>()) {
-        tracing::warn!("could not {what}: {error:#}");
+/// Logs a warning if a nonessential store operation failed. A failure caused by an outage is not logged, because
+/// the outage itself has been logged once.
+pub fn log_failure(operation: &str, result: Result<()>) {
+    if let Some(error) = result.err().filter(|error| !error.is::<NotSent>()) {
+        tracing::warn!("could not {operation}: {error:#}");
     }
 }
 
-/// Times are stored as milliseconds since 1970.
+/// Returns the current time in the store's format: milliseconds since 1970.
 pub fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as i64)
 }
 
+/// Returns how long ago the timestamp `time` was, or zero if the timestamp is in the future.
 pub fn since(time: i64) -> Duration {
     Duration::from_millis((now() - time).max(0) as u64)
 }

@@ -1,4 +1,4 @@
-//! The phrasings that `enrich` has had written, by a hash of the tool that they were written for.
+//! The phrasings (example requests) that a language model wrote for `toolsift enrich`, stored by a hash of the tool.
 
 use std::collections::HashMap;
 
@@ -6,32 +6,31 @@ use anyhow::Result;
 
 use super::{Store, Update, database::Param::Text};
 
-/// A tool's uses, each a few ways to ask for it.
+/// The phrasings of one tool. Each inner list has a few ways to ask for one use of the tool.
+// RENAME: ToolPhrasings
 pub type Uses = Vec<Vec<String>>;
+/// The phrasings that `toolsift enrich` has saved, by a hash of the tool that the phrasings describe.
+// RENAME: StoredPhrasings
 pub type OwnPhrasings = HashMap<String, Uses>;
 
 impl Store {
     pub fn phrasings(&self) -> Result<OwnPhrasings> {
-        let rows = self.database.query("SELECT key, uses FROM phrasings", &[], |row| {
-            Some((row.text(0)?.to_owned(), serde_json::from_str(row.text(1)?).ok()?))
-        })?;
-        Ok(rows.into_iter().collect())
+        let sql = "SELECT key, uses FROM phrasings";
+        Ok(HashMap::from_iter(self.database.query(sql, &[], |row| row.string(0).zip(row.json(1)))?))
     }
 
-    pub fn save_phrasings(&self, key: &str, uses: &Uses) -> Result<()> {
+    /// Saves the phrasings of the tool whose hash is `key`, and notifies the other processes.
+    pub fn save_phrasings(&self, key: &str, phrasings: &Uses) -> Result<()> {
         let sql = "INSERT INTO phrasings (key, uses) VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET uses = excluded.uses";
-        let uses = serde_json::to_string(uses)?;
-        self.database.transaction(|database| {
-            database.execute(sql, &[Text(key), Text(&uses)])?;
-            self.announce(database, &Update::Phrasings)
-        })
+        let json = serde_json::to_string(phrasings)?;
+        self.execute_and_announce(sql, &[Text(key), Text(&json)], &Update::Phrasings).map(drop)
     }
 
-    /// Returns how many tools had any.
+    /// Deletes the phrasings of the tools whose hashes are `keys`. Returns how many of those tools had phrasings.
     pub fn forget_phrasings(&self, keys: &[String]) -> Result<u64> {
-        let sets: Vec<_> = keys.iter().map(|key| [Text(key)]).collect();
-        let gone = self.database.execute_all("DELETE FROM phrasings WHERE key = $1", &sets)?;
+        let sets = keys.iter().map(|key| [Text(key)]);
+        let deleted = self.database.execute_all("DELETE FROM phrasings WHERE key = $1", sets)?;
         self.database.transaction(|database| self.announce(database, &Update::Phrasings))?;
-        Ok(gone)
+        Ok(deleted)
     }
 }

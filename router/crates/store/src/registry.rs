@@ -1,67 +1,73 @@
-//! The local copy of a Registry, by its address.
+//! The local copy of an MCP Registry's list of servers. A `source` parameter is the Registry's URL.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Store,
-    database::Param::{Int, Text},
-    now,
-};
+use super::{Store, now};
+use crate::database::Param::{Int, Text};
 
-/// How far the copy has got.
+/// The progress of copying an MCP Registry into the store.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RegistryState {
-    /// When the last refresh that got to its end began, and the last such that fetched everything.
+    /// The timestamp at which the latest completed refresh began.
     pub refreshed_at: Option<i64>,
+    /// The timestamp at which the latest completed full refresh, which fetched every server, began.
     pub whole_at: Option<i64>,
+    /// The refresh that is in progress or was interrupted.
     pub unfinished: Option<Refresh>,
 }
 
+/// One pass over the pages of an MCP Registry, which can be resumed after an interruption.
 #[derive(Clone, Serialize, Deserialize)]
+// RENAME: RegistryRefresh
 pub struct Refresh {
     pub began: i64,
-    /// None fetches everything.
+    /// The refresh fetches only the servers that changed after this timestamp, or all servers if this is `None`.
     pub since: Option<i64>,
+    /// The Registry's pagination cursor for the next page to fetch.
     pub cursor: Option<String>,
 }
 
 impl Store {
     pub fn registry_state(&self, source: &str) -> Result<RegistryState> {
         let sql = "SELECT state FROM registries WHERE source = $1";
-        let mut found =
-            self.database.query(sql, &[Text(source)], |row| serde_json::from_str(row.text(0)?).ok())?;
-        Ok(found.pop().unwrap_or_default())
+        Ok(self.database.query(sql, &[Text(source)], |row| row.json(0))?.pop().unwrap_or_default())
     }
 
-    /// Stores a page's servers by name, or removes those with no entry, together with the new `state`.
+    /// Saves one page of a Registry and the new `state` in one transaction. Each item of `page` is a server's name
+    /// with the server's JSON, or with `None` to delete the server.
     pub fn save_registry_page(
         &self,
         source: &str,
         page: &[(String, Option<String>)],
         state: &RegistryState,
     ) -> Result<()> {
-        let (source, text) = (Text(source), serde_json::to_string(state)?);
+        let save_state = "INSERT INTO registries (source, state) VALUES ($1, $2) ON CONFLICT (source) DO UPDATE SET state = excluded.state";
+        let delete = "DELETE FROM registry_entries WHERE source = $1 AND name = $2";
+        let insert = "INSERT INTO registry_entries (source, name, entry, seen_at) VALUES ($1, $2, $3, $4)";
+        let json = serde_json::to_string(state)?;
         self.database.transaction(|database| {
-            // First, so that processes that refresh at once take turns.
-            let sql = "INSERT INTO registries (source, state) VALUES ($1, $2) ON CONFLICT (source) DO UPDATE SET state = excluded.state";
-            database.execute(sql, &[source, Text(&text)])?;
+            // Writing the state first locks its row, so processes that refresh at the same time take turns.
+            database.execute(save_state, &[Text(source), Text(&json)])?;
             for (name, entry) in page {
-                database.execute("DELETE FROM registry_entries WHERE source = $1 AND name = $2", &[source, Text(name)])?;
-                let sql = "INSERT INTO registry_entries (source, name, entry, seen_at) VALUES ($1, $2, $3, $4)";
-                entry.iter().try_for_each(|entry| database.execute(sql, &[source, Text(name), Text(entry), Int(now())]).map(drop))?;
+                database.execute(delete, &[Text(source), Text(name)])?;
+                if let Some(entry) = entry {
+                    database.execute(insert, &[Text(source), Text(name), Text(entry), Int(now())])?;
+                }
             }
-            // A Registry may drop a server without a word.
-            let sql = "DELETE FROM registry_entries WHERE source = $1 AND seen_at < $2";
-            let whole_at = state.whole_at.filter(|_| state.unfinished.is_none());
-            whole_at.iter().try_for_each(|began| database.execute(sql, &[source, Int(*began)]).map(drop))
+            // A Registry may remove a server silently, so delete the servers that the last full refresh did not see.
+            if let RegistryState { whole_at: Some(began), unfinished: None, .. } = state {
+                let sql = "DELETE FROM registry_entries WHERE source = $1 AND seen_at < $2";
+                database.execute(sql, &[Text(source), Int(*began)])?;
+            }
+            Ok(())
         })
     }
 
-    /// As JSON, in the order of their names.
+    /// Returns the JSON of each server in the local copy of a Registry, sorted by the servers' names.
     pub fn registry_entries(&self, source: &str) -> Result<Vec<String>> {
         let sql = "SELECT entry FROM registry_entries WHERE source = $1 ORDER BY name";
-        self.database.query(sql, &[Text(source)], |row| row.text(0).map(str::to_owned))
+        self.database.strings(sql, &[Text(source)])
     }
 }

@@ -1,4 +1,6 @@
-//! A run is a piece of work that may outlive its request. This file has its states and their transitions.
+//! Defines a *run*, which is a piece of work that may outlive its request, with its states and their transitions.
+//!
+//! The job that is working on a run *holds* the run, and keeps renewing a lease on it to show that the job is alive.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,41 +9,49 @@ use super::{RESULT_LIFE, now};
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RunKind {
-    /// The work of a request that was answered before that work ended.
+    /// A request's work that continues in the background after the request has been answered.
     Job,
-    /// A call that has a key, needs approval, or is a script's write.
+    /// A tool call that has an idempotency key, needs approval, is a slow write, or is a script's write.
     #[default]
     Call,
     Script,
-    /// A script's step that changes nothing: a read-only call, a stored result or a timer.
+    /// A script's step that changes nothing: a read-only call, a read of a stored result, or a timer.
     Read,
-    /// A job's question for a client on protocol 2026-07-28.
+    /// A question that a job asks a client on protocol 2026-07-28.
     Question,
 }
 
+/// The stage that a run has reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+// RENAME: RunState
 pub enum State {
+    /// The call has been stored, but has not been sent to its server.
     #[default]
     Pending,
+    /// The run is waiting for a person's approval or answer.
     Waiting,
     Approved,
     Declined,
-    /// A call in this state may have reached its server.
+    /// The run is in progress. A call in this state may have reached its server.
     Running,
     Done,
-    /// The server answered with an error, or the script stopped.
+    /// The call's server answered with an error, or the script stopped before its end.
     Failed,
-    /// The server asked for input, or the script returned and its key can still resume it.
+    /// The call's server asked for input, or the script returned but can still be resumed with its idempotency key.
     Suspended,
+    /// The run was started, but toolsift does not know whether the run took effect.
     Unknown,
-    /// A call in this state was never sent, so its key is free.
+    /// The run was cancelled. A call in this state was never sent, so its idempotency key is free.
     Cancelled,
 }
 
 impl State {
+    /// The states of a call that has not ended and has not yet been sent to its server.
     pub const UNSENT: [Self; 4] = [Self::Pending, Self::Waiting, Self::Approved, Self::Declined];
-    pub const LIVE: [Self; 5] = [Self::Pending, Self::Waiting, Self::Approved, Self::Declined, Self::Running];
+    /// The states of a run that has not ended.
+    pub(super) const LIVE: [Self; 5] =
+        [Self::Pending, Self::Waiting, Self::Approved, Self::Declined, Self::Running];
 
     pub fn is_unsent(self) -> bool {
         Self::UNSENT.contains(&self)
@@ -51,30 +61,33 @@ impl State {
         Self::LIVE.contains(&self)
     }
 
-    /// Whether a write in this state took effect, or may have.
+    /// Returns true if a write call in this state took effect, or may have taken effect.
     pub fn may_have_run(self) -> bool {
         matches!(self, Self::Running | Self::Done | Self::Unknown)
     }
 }
 
-/// A transition. Its text becomes the run's result.
+/// An event that moves a run to another state. The text in the event is stored as the run's result.
+// RENAME: RunEvent
 pub enum Event {
-    Ask {
-        card: String,
-        arguments: String,
-    },
+    /// The call needs approval. `card` is the request that a person sees, and `arguments` is the call's exact JSON.
+    Ask { card: String, arguments: String },
+    /// A person approved the call. The text is JSON that says how far the approval extends.
     Approve(String),
+    /// A person declined the call. The text is the person's reason.
     Decline(String),
-    /// The holder has seen the approval.
+    /// The job that holds the call has seen the approval, and is going on with the call.
     Proceed,
+    /// The call is about to be sent to its server.
     Forward,
-    /// Anyone may withdraw a call that has not been sent.
+    /// Cancels a call that has not been sent. Any process may do so, even one that does not hold the call.
     Withdraw,
+    /// The run has ended with this state and this result.
     End(State, String),
 }
 
 impl Event {
-    /// The states that this event may happen in, the state that it leads to, and the run's new result.
+    /// Returns the states in which this event is allowed, the state that the event leads to, and the run's new result.
     pub(super) fn transition(&self) -> (&'static [State], State, &str) {
         match self {
             Self::Ask { card, .. } => (&[State::Pending, State::Waiting], State::Waiting, card),
@@ -88,33 +101,38 @@ impl Event {
     }
 }
 
+/// A piece of work that may outlive its request, such as a job, a script or a call that waits for approval.
 #[derive(Clone, Default)]
 pub struct Run {
     pub id: String,
     pub kind: RunKind,
-    /// The name of the caller's token.
+    /// The name of the access token of the caller that started the run.
     pub owner: String,
-    /// The id of a step's script, or of a question's job. Empty for other runs.
+    /// For a script's step, the id of the script's run. For a question, the id of its job. Empty for other runs.
     pub parent: String,
+    /// The run's idempotency key, which is unique among the runs of the same parent, owner and kind.
     pub key: Option<String>,
-    /// The id of the job that holds the lease. Empty for a call that must be sent again once it is approved.
+    /// The id of the job that holds the run's lease. Empty for a call that the client must repeat after approval.
     pub holder: String,
-    /// The identity of a call's server. For a script, the hash that its approvals belong to.
+    /// For a call, the hash of its server's config entry. For a script, the hash that ties the script to its
+    /// standing approvals.
     pub identity: String,
-    /// A hash of the tool and its arguments, or of a script's code.
+    /// A hash of what was requested: a call's tool and arguments, or a script's code.
     pub request: String,
-    /// What a reply calls the run.
+    /// A short description by which replies to the client refer to the run.
     pub summary: String,
-    /// What this kind of run needs in order to resume, as JSON.
+    /// JSON with the data that is needed to resume the run. The format depends on the run's kind.
     pub details: String,
-    /// A run whose holder died while it was running is read as unknown.
+    /// The run's state. A run that is stored as `Running`, but whose lease has lapsed, is read as `Unknown`.
     pub state: State,
     pub result: String,
     pub created_at: i64,
     pub updated_at: i64,
-    /// How many milliseconds the run is kept after its last change. A child is kept for as long as its parent.
+    /// How many milliseconds the run stays in the store after its last change. A child run also stays for as long
+    /// as its parent does.
+    // RENAME: ttl_ms
     pub life: i64,
-    /// Its holder has stopped renewing the lease.
+    /// True if the job that holds the run has stopped renewing its lease, and so is presumed dead.
     pub is_lapsed: bool,
 }
 
@@ -123,11 +141,12 @@ impl Run {
         Self { id, kind, owner, holder, created_at: now(), life: RESULT_LIFE, ..Self::default() }
     }
 
-    /// Among a script's steps, the calls are its writes.
+    /// Returns true if the run's kind is `Call`. A script's step has that kind only if the step is a write.
     pub fn is_call(&self) -> bool {
         self.kind == RunKind::Call
     }
 
+    /// Returns true if the run belongs to a job, which holds the run's lease.
     pub fn is_held(&self) -> bool {
         !self.holder.is_empty()
     }

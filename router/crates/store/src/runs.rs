@@ -1,4 +1,5 @@
-//! The table of runs. Each transition is one conditional statement, so of two that compete, one wins.
+//! Reads and writes the table of runs. Each state transition is one conditional SQL statement, so if two processes
+//! attempt conflicting transitions, exactly one succeeds.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,65 +7,68 @@ use anyhow::{Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{
-    Event, RESULT_LIFE, Run, RunKind, State, Store,
-    database::{
-        Database,
-        Param::{self, Int, Null, Text},
-        Row,
-    },
-    now, since,
-};
+use super::{Event, RESULT_LIFE, Run, RunKind, State, Store, now, since};
+use crate::database::Param::{self, Int, Null, Text};
+use crate::database::{Database, ResultRow};
 
-/// A holder that has not renewed its lease for this long has died.
-const LEASE: Duration = Duration::from_secs(6);
+/// How long a lease on a run lasts. A job that has not renewed its lease for this long is presumed dead.
+const LEASE_TTL: Duration = Duration::from_secs(6);
 
 const COLUMNS: &str = "id, kind, owner, parent, key, holder, identity, request, summary, details, state, result, \
                        created_at, updated_at, expires";
+/// The `ON CONFLICT` action that overwrites the stored run that has the same key as the run being inserted.
 const REPLACE: &str = "UPDATE SET id = $1, holder = $6, identity = $7, request = $8, summary = $9, details = $10, \
                        state = $11, result = $12, created_at = $13, updated_at = $14, expires = $15";
-/// True unless the job `$2` has been cancelled.
-const JOB_GOES_ON: &str = "NOT EXISTS (SELECT 1 FROM runs job WHERE job.id = $2 AND job.state = 'cancelled')";
+/// The SQL condition that the job whose id is `$2` has not been cancelled.
+const JOB_NOT_CANCELLED: &str =
+    "NOT EXISTS (SELECT 1 FROM runs job WHERE job.id = $2 AND job.state = 'cancelled')";
+/// The SQL condition that a run has expired at the timestamp `$1`. A child run lasts at least as long as its parent.
+pub(super) const EXPIRED: &str =
+    "expires < $1 AND NOT EXISTS (SELECT 1 FROM runs up WHERE up.id = runs.parent AND up.expires >= $1)";
 
+/// Returns the string under which a run's kind or state is stored.
 fn name(value: impl Serialize) -> String {
     json!(value).as_str().unwrap_or_default().to_owned()
 }
 
-fn named<T: DeserializeOwned>(name: &str) -> Option<T> {
+/// Parses the stored string of a run's kind or state.
+fn from_name<T: DeserializeOwned>(name: &str) -> Option<T> {
     serde_json::from_value(name.into()).ok()
 }
 
-fn state_among(states: &[State]) -> String {
+/// Returns the SQL condition that a run is in one of `states`.
+fn state_in(states: &[State]) -> String {
     let names: Vec<_> = states.iter().map(name).collect();
     format!("state IN ('{}')", names.join("', '"))
 }
 
 impl Store {
+    /// Returns the runs that meet the SQL `condition`, oldest first, without expired top-level runs. `texts` are
+    /// bound to `$1`, `$2` and so on.
     fn select(&self, database: &Database, condition: &str, texts: &[&str]) -> Result<Vec<Run>> {
         let params: Vec<_> = texts.iter().map(|text| Text(text)).chain([Int(now())]).collect();
-        let is_kept = format!("(expires > ${} OR parent <> '')", params.len());
-        let sql = format!("SELECT {COLUMNS} FROM runs WHERE {condition} AND {is_kept} ORDER BY id");
+        let is_unexpired = format!("(expires > ${} OR parent <> '')", params.len());
+        let sql = format!("SELECT {COLUMNS} FROM runs WHERE {condition} AND {is_unexpired} ORDER BY id");
         database.query(&sql, &params, |row| self.read_run(row))
     }
 
-    fn read_run(&self, row: &Row) -> Option<Run> {
-        let text = |column| row.text(column).map(str::to_owned);
-        // A state that only a newer toolsift knows must not free a key.
-        let state = named(row.text(10)?).unwrap_or(State::Unknown);
-        // No lease could be renewed while the store was down.
-        let silence = since(row.int(13)?).min(self.since_outage());
-        let is_lapsed = state.is_live() && !row.text(5)?.is_empty() && silence > LEASE;
+    fn read_run(&self, row: &ResultRow) -> Option<Run> {
+        // A state written by a newer toolsift is read as unknown, so that the run's idempotency key stays taken.
+        let state = from_name(row.text(10)?).unwrap_or(State::Unknown);
+        // A lease could not be renewed during an outage, so only the time since the outage counts against the lease.
+        let unrenewed_for = since(row.int(13)?).min(self.since_outage());
+        let is_lapsed = state.is_live() && !row.text(5)?.is_empty() && unrenewed_for > LEASE_TTL;
         Some(Run {
-            id: text(0)?,
-            kind: named(row.text(1)?)?,
-            owner: text(2)?,
-            parent: text(3)?,
-            key: text(4),
-            holder: text(5)?,
-            identity: text(6)?,
-            request: text(7)?,
-            summary: text(8)?,
-            details: text(9)?,
+            id: row.string(0)?,
+            kind: from_name(row.text(1)?)?,
+            owner: row.string(2)?,
+            parent: row.string(3)?,
+            key: row.string(4),
+            holder: row.string(5)?,
+            identity: row.string(6)?,
+            request: row.string(7)?,
+            summary: row.string(8)?,
+            details: row.string(9)?,
             state: if is_lapsed && state == State::Running { State::Unknown } else { state },
             result: self.unseal(row.text(11)?),
             created_at: row.int(12)?,
@@ -78,7 +82,8 @@ impl Store {
         Ok(self.select(&self.database, "id = $1", &[id])?.pop())
     }
 
-    /// The run that has the key of `wanted`, unless that key is free. A call whose holder died before sending it frees its key.
+    /// Returns the stored run that has the same owner, kind and idempotency key as `wanted`, or `None` if the key is
+    /// free. A call whose job died before sending the call is cancelled here, which frees the key.
     pub fn run_with_key(&self, wanted: &Run) -> Result<Option<Run>> {
         let condition = "parent = '' AND owner = $1 AND kind = $2 AND key = $3";
         let key = wanted.key.as_deref().unwrap_or_default();
@@ -87,38 +92,40 @@ impl Store {
         Ok(found.pop().filter(|run| run.state != State::Cancelled))
     }
 
+    /// Returns the stored steps of the script whose run id is `script`, oldest first.
     pub fn steps(&self, script: &str) -> Result<Vec<Run>> {
         self.select(&self.database, "parent = $1", &[script])
     }
 
-    /// A job's own run and those that it holds, without the steps and questions that have ended.
+    /// Returns a job's own run and the runs that the job holds, except script steps and questions that have ended.
     pub fn runs_of_job(&self, owner: &str, job: &str) -> Result<Vec<Run>> {
-        let is_live = state_among(&State::LIVE);
+        let is_live = state_in(&State::LIVE);
         let condition = format!("holder = $1 AND holder <> '' AND owner = $2 AND (parent = '' OR {is_live})");
         self.select(&self.database, &condition, &[job, owner])
     }
 
-    /// The calls with this `request` that nobody holds, and whose answer has not been used.
+    /// Returns the unsent calls that have the hash `request` and that no job holds. Such a call was left in the
+    /// store to wait for approval, and the client must repeat the call to use the user's answer.
+    // RENAME: unheld_calls
     pub fn left_calls(&self, request: &str) -> Result<Vec<Run>> {
-        let condition = format!("request = $1 AND holder = '' AND {}", state_among(&State::UNSENT));
+        let condition = format!("request = $1 AND holder = '' AND {}", state_in(&State::UNSENT));
         self.select(&self.database, &condition, &[request])
     }
 
-    /// The runs in `state` whose holder is alive, oldest first.
+    /// Returns the runs of the given kind and state, oldest first, except runs whose lease has lapsed.
     pub fn runs_in(&self, kind: RunKind, state: State) -> Result<Vec<Run>> {
-        let mut runs =
-            self.select(&self.database, "state = $1 AND kind = $2", &[&name(state), &name(kind)])?;
-        runs.retain(|run| !run.is_lapsed);
-        Ok(runs)
+        let runs = self.select(&self.database, "state = $1 AND kind = $2", &[&name(state), &name(kind)])?;
+        Ok(runs.into_iter().filter(|run| !run.is_lapsed).collect())
     }
 
-    /// A call's exact arguments, as JSON. None unless it waits.
+    /// Returns the exact JSON arguments of the call `id`, or `None` if the call is not waiting for approval.
     pub fn waiting_arguments(&self, id: &str) -> Result<Option<String>> {
         let sql = "SELECT arguments FROM runs WHERE id = $1 AND state = 'waiting'";
-        Ok(self.database.query(sql, &[Text(id)], |row| row.text(0).map(str::to_owned))?.pop())
+        Ok(self.database.strings(sql, &[Text(id)])?.pop())
     }
 
-    /// `on_conflict` says what happens to a run with the same key. It may use `extra`, from `$16` on.
+    /// Inserts `runs`, and returns how many rows changed. `on_conflict` is the SQL action for a run whose key is
+    /// already stored; the action may use the parameters in `extra` as `$16` and up.
     fn insert(&self, database: &Database, runs: &[Run], on_conflict: &str, extra: &[Param]) -> Result<u64> {
         let sql = format!(
             "INSERT INTO runs ({COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
@@ -127,95 +134,101 @@ impl Store {
         let texts: Vec<_> =
             runs.iter().map(|run| (name(run.kind), name(run.state), self.seal(&run.result))).collect();
         let sets = runs.iter().zip(&texts).map(|(run, (kind, state, result))| {
-            let first = [&run.id, kind, &run.owner, &run.parent].map(|text| Text(text));
+            let first = [&*run.id, kind, &run.owner, &run.parent].map(Text);
             let key = [run.key.as_deref().map_or(Null, Text)];
-            let rest = [&run.holder, &run.identity, &run.request, &run.summary, &run.details, state]
-                .map(|text| Text(text));
-            let last = [Text(result), Int(run.created_at), Int(now()), Int(now() + run.life)];
+            let rest = [&*run.holder, &run.identity, &run.request, &run.summary, &run.details].map(Text);
+            let last = [Text(state), Text(result), Int(run.created_at), Int(now()), Int(now() + run.life)];
             [&first[..], &key, &rest, &last, extra].concat()
         });
         database.run(&sql, &sets.collect::<Vec<_>>(), &mut |_, _| ())
     }
 
-    /// Adds runs, all at once. A step replaces one with its key only if that did not run, or failed.
+    /// Adds `runs` in one transaction. A run replaces a stored run with the same key only if the stored run was
+    /// cancelled or failed.
     pub fn add_runs(&self, runs: &[Run]) -> Result<()> {
-        self.database.transaction(|database| self.add(database, runs).map(drop))
+        self.database.transaction(|database| self.insert_or_retry(database, runs).map(drop))
     }
 
-    fn add(&self, database: &Database, runs: &[Run]) -> Result<u64> {
+    fn insert_or_retry(&self, database: &Database, runs: &[Run]) -> Result<u64> {
         self.insert(database, runs, &format!("{REPLACE} WHERE runs.state IN ('cancelled', 'failed')"), &[])
     }
 
-    /// Adds a run if its key is free, or if `earlier` still has that key and is unchanged. Of many claimants, one gets true.
+    /// Claims an idempotency key by storing `run`. The claim succeeds if the key is free, or if the key still belongs
+    /// to `earlier` and that run has not changed since it was read. Of concurrent claims, only one returns true.
     pub fn claim(&self, run: &Run, earlier: Option<&Run>) -> Result<bool> {
         let on_conflict = format!(
             "{REPLACE} WHERE runs.state = 'cancelled' OR runs.expires <= $14 OR (runs.holder = $16 AND runs.updated_at = $17)"
         );
-        let version =
-            earlier.map_or([Null, Int(0)], |earlier| [Text(&earlier.holder), Int(earlier.updated_at)]);
+        let version = earlier.map_or([Null, Int(0)], |run| [Text(&run.holder), Int(run.updated_at)]);
         Ok(self.insert(&self.database, std::slice::from_ref(run), &on_conflict, &version)? > 0)
     }
 
-    /// Makes a transition. False if the run's state does not allow it, or if the run has another holder by now.
+    /// Applies `event` to a stored run. Returns false if the run's state does not allow the event, if another job
+    /// now holds the run, or if the run's job was cancelled and the event would not end the run.
+    ///
+    /// A script's only events end the script, so its standing approvals are revoked first.
     pub fn advance(&self, run: &Run, event: &Event) -> Result<bool> {
-        let (from, to, result) = event.transition();
-        let arguments = if let Event::Ask { arguments, .. } = event { arguments.as_str() } else { "" };
-        let guard = if to.is_live() { JOB_GOES_ON } else { "TRUE" };
-        let sql = format!(
-            "UPDATE runs SET state = $3, result = $4, arguments = $5, updated_at = $6, expires = $7
-             WHERE id = $1 AND holder = $2 AND {} AND {guard}",
-            state_among(from)
-        );
-        let (state, result) = (name(to), self.seal(result));
-        let texts = [&*run.id, &run.holder, &state, &result, arguments].map(Text);
-        let update =
-            || self.database.execute(&sql, &[&texts[..], &[Int(now()), Int(now() + run.life)]].concat());
-        // If a power cut lost the record that a keyed call was sent, it could run twice.
-        let is_durable = to == State::Running && run.key.is_some();
         if run.kind == RunKind::Script {
             self.revoke_for_script(run)?;
         }
+        let (from, to, result) = event.transition();
+        let arguments = if let Event::Ask { arguments, .. } = event { arguments.as_str() } else { "" };
+        let guard = if to.is_live() { JOB_NOT_CANCELLED } else { "TRUE" };
+        let sql = format!(
+            "UPDATE runs SET state = $3, result = $4, arguments = $5, updated_at = $6, expires = $7
+             WHERE id = $1 AND holder = $2 AND {} AND {guard}",
+            state_in(from)
+        );
+        let state = name(to);
+        let result = self.seal(result);
+        let texts = [&*run.id, &run.holder, &state, &result, arguments].map(Text);
+        let update =
+            || self.database.execute(&sql, &[&texts[..], &[Int(now()), Int(now() + run.life)]].concat());
+        // If a power failure lost the record that a call with an idempotency key was sent, the call could run twice.
+        let is_durable = to == State::Running && run.key.is_some();
         Ok(if is_durable { self.database.durably(update)? } else { update()? } > 0)
     }
 
-    /// Cancels those of `runs` that have not been sent. One that its holder moves on meanwhile counts as unknown.
+    /// Cancels each of `runs` that has not been sent to its server, and updates the run's `state` field. If the job
+    /// that holds a run changes the run first, the field becomes `Unknown`.
     pub fn withdraw<'a>(&self, runs: impl IntoIterator<Item = &'a mut Run>) -> Result<()> {
         for run in runs.into_iter().filter(|run| run.state.is_unsent()) {
             self.advance(run, &Event::Withdraw)?;
-            let is_cancelled = self.run_with_id(&run.id)?.is_none_or(|now| now.state == State::Cancelled);
+            let is_cancelled = self.run_with_id(&run.id)?.is_none_or(|run| run.state == State::Cancelled);
             run.state = if is_cancelled { State::Cancelled } else { State::Unknown };
         }
         Ok(())
     }
 
-    /// Renews the leases on `runs`, which are sorted by id.
+    /// Renews the leases on `runs`. The runs must be sorted by id, so that concurrent renewals cannot deadlock.
+    // RENAME: renew_leases
     pub fn renew(&self, runs: &[Arc<Run>]) -> Result<()> {
-        let is_live = state_among(&State::LIVE);
+        let is_live = state_in(&State::LIVE);
         let sql = format!(
             "UPDATE runs SET updated_at = $3, expires = $4 WHERE id = $1 AND holder = $2 AND {is_live}"
         );
         let sets =
             runs.iter().map(|run| [Text(&run.id), Text(&run.holder), Int(now()), Int(now() + run.life)]);
-        self.database.execute_all(&sql, &sets.collect::<Vec<_>>()).map(drop)
+        self.database.execute_all(&sql, sets).map(drop)
     }
 
-    /// The stored state of each run. One that has another holder by now counts as cancelled.
+    /// Returns the stored state of each of `runs`. A run that is gone, or that another job now holds, is reported
+    /// as cancelled.
     pub fn states(&self, runs: &[Arc<Run>]) -> Result<Vec<State>> {
+        let sql = "SELECT state FROM runs WHERE id = $1 AND holder = $2";
         let sets: Vec<_> = runs.iter().map(|run| [Text(&run.id), Text(&run.holder)]).collect();
         let mut states = vec![State::Cancelled; runs.len()];
-        self.database.run(
-            "SELECT state FROM runs WHERE id = $1 AND holder = $2",
-            &sets,
-            &mut |position, row| {
-                states[position] = row.text(0).and_then(named).unwrap_or(State::Unknown);
-            },
-        )?;
+        self.database.run(sql, &sets, &mut |index, row| {
+            states[index] = row.text(0).and_then(from_name).unwrap_or(State::Unknown);
+        })?;
         Ok(states)
     }
 
-    /// Stores a script's details, the steps that it has had `answered`, and the `writes` that it is about to make.
+    /// Saves a script's progress in one transaction: the script's details, the steps whose results the script has
+    /// received (`answered`), and the write calls that the script is about to make (`writes`).
     ///
-    /// If an unfinished script has made one of the `guarded` writes, this stores nothing, and gives that script's step.
+    /// If another unfinished script has already made a write equal to one in `guarded`, this method saves nothing and
+    /// returns that script's step.
     pub fn save_steps(
         &self,
         script: &Run,
@@ -223,35 +236,36 @@ impl Store {
         writes: &[Run],
         guarded: &[Run],
     ) -> Result<Option<Run>> {
+        let sql = format!(
+            "UPDATE runs SET details = $3, updated_at = $4 WHERE id = $1 AND holder = $2 AND state = 'running' AND {JOB_NOT_CANCELLED}"
+        );
         self.database.transaction(|database| {
             if let Some(found) = self.find_equal_write(database, guarded)? {
                 return Ok(Some(found));
             }
-            let sql = format!(
-                "UPDATE runs SET details = $3, updated_at = $4 WHERE id = $1 AND holder = $2 AND state = 'running' AND {JOB_GOES_ON}"
-            );
             let params = [Text(&script.id), Text(&script.holder), Text(&script.details), Int(now())];
             ensure!(database.execute(&sql, &params)? > 0, "it has been cancelled, or sent again");
             self.insert(database, answered, "UPDATE SET details = $10", &[])?;
-            ensure!(self.add(database, writes)? == writes.len() as u64, "an earlier try of one of its writes has not ended");
+            let added = self.insert_or_retry(database, writes)?;
+            ensure!(added == writes.len() as u64, "an earlier try of one of its writes has not ended");
             Ok(None)
         })
     }
 
+    /// Finds a recent step of another unfinished script that equals one of `writes`, and that may have run or is
+    /// about to run.
     fn find_equal_write(&self, database: &Database, writes: &[Run]) -> Result<Option<Run>> {
-        // Two scripts that come to the same write together must not both find nothing.
+        // Without the lock, two scripts that reach the same write at the same time could both find no duplicate.
         if let Some(write) = writes.first() {
             database.lock(&write.owner)?;
         }
-        // A step from a released store has its summary as its request, and may have called any server.
+        // A step migrated from an earlier release has its summary in the column `request`, and has the identity
+        // 'unrecorded', which matches any server.
         let condition = "request IN ($1, $5) AND owner = $2 AND identity IN ($3, 'unrecorded') AND parent <> $4 AND kind = 'call'
                          AND EXISTS (SELECT 1 FROM runs script WHERE script.id = runs.parent AND script.state IN ('running', 'failed', 'unknown'))";
         for write in writes {
-            for step in self.select(
-                database,
-                condition,
-                &[&write.request, &write.owner, &write.identity, &write.parent, &write.summary],
-            )? {
+            let texts = [&*write.request, &write.owner, &write.identity, &write.parent, &write.summary];
+            for step in self.select(database, condition, &texts)? {
                 let is_about_to_run = step.state.is_unsent() && !step.is_lapsed;
                 if (step.state.may_have_run() || is_about_to_run) && step.updated_at > now() - RESULT_LIFE {
                     return Ok(Some(step));

@@ -1,10 +1,14 @@
-//! The tables. An older process may still be using the database, so a migration drops a table only where that process must stop using it.
+//! The store's tables, as a list of migrations.
+//!
+//! An older toolsift may still be using the database, so a migration drops a table only if the older version must
+//! be stopped from using that table.
 
 use anyhow::Result;
 
 use super::database::{Database, Param};
 
-/// Version `n` is reached by running the first `n` of these. Never edit a released one.
+/// The SQL statements of each migration. Schema version `n` is the result of the first `n` migrations. Never edit
+/// a migration that has been released.
 const MIGRATIONS: &[&[&str]] = &[
     &[
         "CREATE TABLE catalogs (key TEXT PRIMARY KEY, listing TEXT, listed_at BIGINT NOT NULL)",
@@ -92,7 +96,8 @@ const MIGRATIONS: &[&[&str]] = &[
     ],
     &[
         "ALTER TABLE steps ADD COLUMN identity TEXT NOT NULL DEFAULT ''",
-        // Masking could damage the names and schemas in a listing. Its server will list it again.
+        // Earlier releases masked secrets in stored listings, which could corrupt tool names and schemas. Those
+        // listings are deleted, and their servers will list their tools again.
         "DELETE FROM catalogs WHERE listing LIKE '%***%'",
     ],
     &[
@@ -126,7 +131,7 @@ const MIGRATIONS: &[&[&str]] = &[
         "INSERT INTO runs (id, kind, owner, request, summary, state, result, arguments, created_at, updated_at, expires)
         SELECT '0-' || state || fingerprint, 'call', who, fingerprint, name, state, details, arguments, 0, 0, expires
         FROM approvals WHERE state IN ('waiting', 'approved', 'declined')",
-        // With tables of its own, an older process could run a key that a newer one has run too.
+        // If the old tables stayed, an older toolsift could repeat a call whose idempotency key is only in `runs`.
         "DROP TABLE idempotency",
         "DROP TABLE jobs",
         "DROP TABLE job_questions",
@@ -140,8 +145,9 @@ const MIGRATIONS: &[&[&str]] = &[
 
 pub const VERSION: usize = MIGRATIONS.len();
 
-/// The tables that a copy takes: all but the database's own bookkeeping, what runs now, what the page caches, and a Registry's copy.
-pub const DATA: [&str; 14] = [
+/// The tables that `copy-store` copies. The list omits the store's own bookkeeping, the list of running servers,
+/// the local page's cache, and the local copy of the MCP Registry.
+pub const DATA_TABLES: [&str; 14] = [
     "catalogs",
     "vectors",
     "lessons",
@@ -158,34 +164,33 @@ pub const DATA: [&str; 14] = [
     "grants",
 ];
 
-/// The tables of earlier versions whose rows a migration moves to `runs`.
+/// The tables of earlier schema versions whose rows a migration moves into the table `runs`.
 pub const MOVED_TO_RUNS: [&str; 5] = ["approvals", "idempotency", "jobs", "scripts", "steps"];
 
-/// "toolsift" as a number.
-const ADVISORY_LOCK: i64 = i64::from_be_bytes(*b"toolsift");
+/// The id of the PostgreSQL advisory lock that lets only one process migrate at a time.
+const MIGRATION_LOCK: i64 = i64::from_be_bytes(*b"toolsift");
 
+/// Returns the database's schema version, which is the number of migrations that have been applied.
 pub fn version(database: &Database) -> Result<usize> {
-    let versions = database.query("SELECT max(version) FROM schema_versions", &[], |row| row.int(0))?;
-    Ok(versions.first().map_or(0, |&version| version as usize))
+    Ok(database.int("SELECT max(version) FROM schema_versions", &[])?.unwrap_or(0) as usize)
 }
 
-pub fn migrate(database: &Database) -> Result<()> {
-    migrate_to(database, VERSION)
-}
-
+/// Applies, in one transaction, the migrations that the database lacks up to the schema version `target`.
 pub fn migrate_to(database: &Database, target: usize) -> Result<()> {
-    // The usual start takes no write lock.
+    // The schema is usually current, so check the version before taking a write lock.
     if version(database).is_ok_and(|version| version >= target) {
         return Ok(());
     }
     database.transaction(|database| {
-        // SQLite has one writer anyway.
+        // SQLite needs no lock, because SQLite allows only one write transaction at a time.
         if let Database::Postgres(_) = database {
-            database.execute("SELECT pg_advisory_xact_lock($1)", &[Param::Int(ADVISORY_LOCK)])?;
+            database.execute("SELECT pg_advisory_xact_lock($1)", &[Param::Int(MIGRATION_LOCK)])?;
         }
         database.execute("CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)", &[])?;
         for (number, statements) in (1..).zip(&MIGRATIONS[..target]).skip(version(database)?) {
-            statements.iter().try_for_each(|statement| database.execute(statement, &[]).map(drop))?;
+            for statement in *statements {
+                database.execute(statement, &[])?;
+            }
             database.execute("INSERT INTO schema_versions VALUES ($1)", &[Param::Int(number)])?;
         }
         Ok(())

@@ -1,73 +1,75 @@
-//! One suite, run on both databases. PostgreSQL is found by the `PG*` variables, as
-//! `pg_virtualenv cargo test -- --ignored` sets them.
+//! One test suite that runs on both SQLite and PostgreSQL. The PostgreSQL tests are ignored by default, and find
+//! their server through the `PG*` variables that `pg_virtualenv cargo test --workspace -- --ignored postgres` sets.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
 
 use serde_json::json;
-use toolsift_config::{Address, Rate};
+use toolsift_config::Rate;
 use toolsift_protocol::tool::{Listing, ToolId};
-use toolsift_secrets::Secrets;
 
-use super::{
-    database::{Database, Postgres},
-    *,
-};
+use super::{audit::id_prefix, *};
 
-/// Text that a database might refuse, or take for SQL.
+/// A text with characters that a database might reject, or might mistake for SQL.
 const ODD: &str = "nul\0 '; -- $1 ? \\x00 \u{ffff}0 天气";
 
-/// An empty database. Each `open` is as another process's.
-enum Place {
-    File(tempfile::TempDir),
-    Server(Box<Address>),
+/// A database that starts empty. Each call to `open` simulates another toolsift process that uses the database.
+enum TestDb {
+    Sqlite(tempfile::TempDir),
+    Postgres(Address),
 }
 
-impl Place {
+impl TestDb {
     fn sqlite() -> Self {
-        Self::File(tempfile::tempdir().unwrap())
+        Self::Sqlite(tempfile::tempdir().unwrap())
     }
 
     fn postgres() -> Self {
-        let [user, host, port] = ["PGUSER", "PGHOST", "PGPORT"]
-            .map(|name| std::env::var(name).expect("run this under pg_virtualenv"));
-        let address = |database: &str| {
-            format!("postgres://{user}@{host}:{port}/{database}").parse::<Address>().unwrap()
-        };
+        let variable = |name| std::env::var(name).expect("run this under pg_virtualenv");
+        let [user, host, port] = ["PGUSER", "PGHOST", "PGPORT"].map(variable);
+        let address = |name: &str| format!("postgres://{user}@{host}:{port}/{name}").parse().unwrap();
         let name = format!("test_{}", uuid::Uuid::new_v4().simple());
         let admin = Database::Postgres(Postgres::connect(&address("postgres")).unwrap());
         admin.execute(&format!("CREATE DATABASE {name} TEMPLATE template0"), &[]).unwrap();
-        Self::Server(address(&name).into())
+        Self::Postgres(address(&name))
     }
 
     fn open(&self) -> Arc<Store> {
         match self {
-            Self::File(folder) => Store::open_file(&folder.path().join("store.db")),
-            Self::Server(address) => Store::open(Some(address)).unwrap(),
+            Self::Sqlite(folder) => Store::open_file(&folder.path().join("store.db")),
+            Self::Postgres(address) => Store::open(Some(address)).unwrap(),
         }
     }
 
-    /// What eight processes get from doing `work` at once.
+    /// Runs `work` on eight threads at once, each with its number and its own store handle, and returns the results.
     fn race<T: Send>(&self, work: impl Fn(usize, &Store) -> T + Sync) -> Vec<T> {
-        let (work, start) = (&work, &std::sync::Barrier::new(8));
+        let start = std::sync::Barrier::new(8);
+        let run = &|n| {
+            start.wait();
+            work(n, &self.open())
+        };
         std::thread::scope(|scope| {
-            let run = |n| {
-                scope.spawn(move || {
-                    start.wait();
-                    work(n, &self.open())
-                })
-            };
-            (0..8).map(run).collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).collect()
+            let threads: Vec<_> = (0..8).map(|n| scope.spawn(move || run(n))).collect();
+            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
         })
+    }
+
+    /// Runs `attempt` on eight threads at once, asserts that exactly one returns true, and returns that thread's number.
+    fn only_winner(&self, attempt: impl Fn(usize, &Store) -> Result<bool> + Sync) -> usize {
+        let has_won = self.race(|n, store| attempt(n, store).unwrap());
+        let winners: Vec<_> = (0..has_won.len()).filter(|&n| has_won[n]).collect();
+        assert_eq!(winners.len(), 1);
+        winners[0]
     }
 }
 
+/// Defines a SQLite test and a PostgreSQL test for each of the named functions.
 macro_rules! on_both {
     ($($test:ident),* $(,)?) => {
         mod sqlite {
-            $(#[test] fn $test() { super::$test(&super::Place::sqlite()) })*
+            $(#[test] fn $test() { super::$test(&super::TestDb::sqlite()) })*
         }
         mod postgres {
-            $(#[test] #[ignore = "needs PostgreSQL"] fn $test() { super::$test(&super::Place::postgres()) })*
+            $(#[test] #[ignore = "needs PostgreSQL"] fn $test() { super::$test(&super::TestDb::postgres()) })*
         }
     };
 }
@@ -76,24 +78,25 @@ on_both!(
     all_that_is_stored_comes_back,
     processes_that_start_together_migrate_once,
     a_store_that_a_newer_version_has_migrated_still_works,
-    a_store_of_the_first_schema_opens_whole,
+    migrating_the_first_schema_loses_nothing,
     one_claimant_wins_a_key,
-    one_transition_wins,
+    one_answer_to_an_approval_request_wins,
+    a_call_is_forwarded_or_withdrawn_but_not_both,
     a_cancelled_job_forwards_nothing,
     a_lapsed_lease_frees_a_key_only_if_nothing_was_sent,
-    one_of_several_scripts_makes_an_equal_write,
-    a_grant_ends_with_its_time_or_its_tool,
+    only_one_of_several_scripts_makes_the_same_write,
+    a_grant_ends_when_it_expires_or_its_tool_changes,
     the_audit_log_is_filtered_and_tallied,
     health_covers_every_process,
-    a_whole_refresh_drops_what_it_did_not_see,
+    a_full_registry_refresh_deletes_unseen_servers,
     one_job_at_a_time_holds_a_script,
     a_rate_holds_across_processes,
     writers_of_the_same_rows_do_not_deadlock,
-    updates_reach_others_once_each,
+    each_update_reaches_other_processes_once,
     a_failed_transaction_leaves_nothing,
     a_call_is_paired_with_the_last_search_before_it,
-    what_has_expired_goes,
-    a_copy_is_whole_and_can_be_repeated,
+    expired_rows_are_deleted,
+    a_copy_is_complete_and_can_be_repeated,
 );
 
 fn id(tool: &str) -> ToolId {
@@ -106,33 +109,22 @@ fn listing(description: &str) -> Listing {
 }
 
 fn entry(at: i64, tool: &str) -> AuditEntry {
-    let odd = || ODD.to_owned();
-    AuditEntry {
-        id: format!("{}ab", id_prefix(at)),
-        at,
-        who: odd(),
-        name: odd(),
-        server: odd(),
-        tool: tool.into(),
-        arguments: odd(),
-        ..AuditEntry::default()
-    }
+    let [who, name, server, arguments] = [ODD; 4].map(String::from);
+    let id = format!("{}ab", id_prefix(at));
+    AuditEntry { id, at, who, name, server, tool: tool.into(), arguments, ..AuditEntry::default() }
 }
 
-/// A call that the job `holder` makes under the key `k`.
+/// Returns a call that has the idempotency key `k`, and that the job numbered `holder` holds.
 fn keyed(holder: usize) -> Run {
     let run = Run::new(RunKind::Call, new_id(), ODD.into(), holder.to_string());
     Run { key: Some("k".into()), identity: "i".into(), request: "f".into(), ..run }
 }
 
-fn ask() -> Event {
-    Event::Ask { card: ODD.into(), arguments: "{}".into() }
-}
-
+/// Stores a call that waits for approval, and returns the call.
 fn waiting(store: &Store, holder: &str) -> Run {
     let run = Run { summary: ODD.into(), ..Run::new(RunKind::Call, new_id(), "ann".into(), holder.into()) };
     store.add_runs(std::slice::from_ref(&run)).unwrap();
-    assert!(store.advance(&run, &ask()).unwrap());
+    assert!(store.advance(&run, &Event::Ask { card: ODD.into(), arguments: "{}".into() }).unwrap());
     run
 }
 
@@ -141,6 +133,7 @@ fn script(key: &str, holder: usize) -> Run {
     Run { key: Some(key.into()), state: State::Running, ..run }
 }
 
+/// Returns a write call that is a step of `script`.
 fn write_of(script: &Run) -> Run {
     let run = Run::new(RunKind::Call, new_id(), "ann".into(), script.holder.clone());
     Run { parent: script.id.clone(), key: Some("s".into()), request: "w".into(), details: ODD.into(), ..run }
@@ -150,21 +143,9 @@ fn end(state: State) -> Event {
     Event::End(state, ODD.into())
 }
 
-fn the_only<T>(winners: Vec<Option<T>>) -> T {
-    let mut winners: Vec<_> = winners.into_iter().flatten().collect();
-    assert_eq!(winners.len(), 1);
-    winners.remove(0)
-}
-
 fn grant(id: &str, expires: i64) -> Grant {
-    Grant {
-        id: id.into(),
-        name: ODD.into(),
-        identity: "i".into(),
-        definition: "d".into(),
-        expires,
-        ..Grant::default()
-    }
+    let [id, name, identity, definition] = [id, ODD, "i", "d"].map(String::from);
+    Grant { id, name, identity, definition, expires, ..Grant::default() }
 }
 
 fn hourly(requests: u32) -> Rate {
@@ -175,6 +156,7 @@ fn shown(expires: i64) -> Shown {
     Shown { who: "ann".into(), id: id("t"), expires }
 }
 
+/// Writes rows into every table that `copy-store` copies. `assert_filled` checks those rows.
 fn fill(store: &Store) {
     let entries: Vec<_> = (0..1_200).map(|at| entry(at, "t")).collect();
     store.record(entries.iter()).unwrap();
@@ -198,43 +180,35 @@ fn fill_what_the_first_schema_lacks(store: &Store) {
     let pairs = [("t", 8), (ODD, 4), ("seldom", 3)].map(|(other, times)| ((id("t"), id(other)), times));
     store.count_pairs(&pairs.into()).unwrap();
     waiting(store, "");
-    let (call, script) = (keyed(0), script(ODD, 0));
+    let call = keyed(0);
     assert!(store.claim(&call, None).unwrap() && store.advance(&call, &end(State::Done)).unwrap());
-    store
-        .claim(&script, None)
-        .and_then(|_| store.save_steps(&script, &[], &[write_of(&script)], &[]))
-        .unwrap();
+    let script = script(ODD, 0);
+    store.claim(&script, None).unwrap();
+    store.save_steps(&script, &[], &[write_of(&script)], &[]).unwrap();
 }
 
-fn one_job_at_a_time_holds_a_script(place: &Place) {
-    let store = place.open();
-    let winner = |round: usize, earlier: Option<&Run>| {
-        let claim = |n, store: &Store| {
-            Some(script("k", 10 * round + n)).filter(|run| store.claim(run, earlier).unwrap())
-        };
-        the_only(place.race(claim))
-    };
-    let first = winner(1, None);
+fn one_job_at_a_time_holds_a_script(db: &TestDb) {
+    let store = db.open();
+    let first = script("k", db.only_winner(|n, store| store.claim(&script("k", n), None)));
     store.save_steps(&first, &[], &[write_of(&first)], &[]).unwrap();
     store.advance(&first, &end(State::Failed)).unwrap();
-    let second = winner(2, store.run_with_key(&first).unwrap().as_ref());
-    assert!(
-        store.save_steps(&first, &[], &[], &[]).is_err()
-            && !store.advance(&first, &end(State::Done)).unwrap()
-    );
-    assert_eq!(store.steps(&second.id).unwrap().len(), 1);
+    let earlier = store.run_with_key(&first).unwrap();
+    db.only_winner(|n, store| store.claim(&script("k", 10 + n), earlier.as_ref()));
+    assert!(store.save_steps(&first, &[], &[], &[]).is_err());
+    assert!(!store.advance(&first, &end(State::Done)).unwrap());
+    assert_eq!(store.steps(&first.id).unwrap().len(), 1);
 }
 
-fn one_of_several_scripts_makes_an_equal_write(place: &Place) {
-    let begin = |n: usize, store: &Store| {
-        let script = script(&n.to_string(), n);
-        let writes = [write_of(&script)];
-        store.claim(&script, None).unwrap();
-        store.save_steps(&script, &[], &writes, &writes).unwrap().is_none().then_some(script)
+fn only_one_of_several_scripts_makes_the_same_write(db: &TestDb) {
+    let numbered = |n: usize| script(&n.to_string(), n);
+    let try_write = |n, store: &Store| {
+        let writes = [write_of(&numbered(n))];
+        store.claim(&numbered(n), None)?;
+        Ok(store.save_steps(&numbered(n), &[], &writes, &writes)?.is_none())
     };
-    let (store, first) = (place.open(), the_only(place.race(begin)));
-    store.advance(&first, &end(State::Done)).unwrap();
-    assert!(begin(8, &store).is_some());
+    let store = db.open();
+    store.advance(&numbered(db.only_winner(try_write)), &end(State::Done)).unwrap();
+    assert!(try_write(8, &store).unwrap());
 }
 
 fn assert_filled(store: &Store) {
@@ -250,10 +224,8 @@ fn assert_filled(store: &Store) {
     assert_eq!(store.used_with().unwrap(), UsedWith::from([(id("t"), vec![id(ODD)])]));
     assert_eq!(store.phrasings().unwrap()["k"], [[ODD]]);
     let call = store.runs_in(RunKind::Call, State::Waiting).unwrap().remove(0);
-    assert_eq!(
-        [call.summary, call.result, store.waiting_arguments(&call.id).unwrap().unwrap()],
-        [ODD, ODD, "{}"]
-    );
+    let arguments = store.waiting_arguments(&call.id).unwrap().unwrap();
+    assert_eq!([call.summary, call.result, arguments], [ODD, ODD, "{}"]);
     assert_eq!(store.grants().unwrap()[0].name, ODD);
     assert_eq!(store.run_with_key(&keyed(1)).unwrap().unwrap().result, ODD);
     assert_eq!(store.result_page("r", "ann", 2).unwrap(), Some((ODD.into(), 2)));
@@ -265,21 +237,21 @@ fn assert_filled(store: &Store) {
 }
 
 fn count(store: &Store, table: &str) -> i64 {
-    store.database.query(&format!("SELECT count(*) FROM {table}"), &[], |row| row.int(0)).unwrap()[0]
+    store.database.int(&format!("SELECT count(*) FROM {table}"), &[]).unwrap().unwrap()
 }
 
-fn all_that_is_stored_comes_back(place: &Place) {
-    fill(&place.open());
-    assert_filled(&place.open());
+fn all_that_is_stored_comes_back(db: &TestDb) {
+    fill(&db.open());
+    assert_filled(&db.open());
 }
 
-fn processes_that_start_together_migrate_once(place: &Place) {
-    let counts = place.race(|_, store| (count(store, "schema_versions") as usize, count(store, "clock")));
+fn processes_that_start_together_migrate_once(db: &TestDb) {
+    let counts = db.race(|_, store| (count(store, "schema_versions") as usize, count(store, "clock")));
     assert_eq!(counts, [(schema::VERSION, 1); 8]);
 }
 
-fn a_store_of_the_first_schema_opens_whole(place: &Place) {
-    let first = place.open();
+fn migrating_the_first_schema_loses_nothing(db: &TestDb) {
+    let first = db.open();
     fill(&first);
     for undo in [
         "DROP TABLE phrasings",
@@ -305,60 +277,61 @@ fn a_store_of_the_first_schema_opens_whole(place: &Place) {
     ] {
         first.database.execute(undo, &[]).unwrap();
     }
-    let migrated = place.open();
-    // Nothing tells which server an old key's write went to.
+    let migrated = db.open();
+    // The first schema did not record which server a call with an idempotency key went to.
     let old = migrated.run_with_key(&Run { owner: "ann".into(), ..keyed(1) }).unwrap().unwrap();
     assert_eq!((old.state, &*old.identity), (State::Unknown, "unrecorded"));
     fill_what_the_first_schema_lacks(&migrated);
     assert_filled(&migrated);
 }
 
-fn a_store_that_a_newer_version_has_migrated_still_works(place: &Place) {
-    let (older, newer) = (place.open(), place.open());
+fn a_store_that_a_newer_version_has_migrated_still_works(db: &TestDb) {
+    let older = db.open();
+    let newer = db.open();
+    let execute = |sql: &str| newer.database.execute(sql, &[]).unwrap();
     fill(&older);
-    for table in schema::DATA {
-        newer
-            .database
-            .execute(&format!("ALTER TABLE {table} ADD COLUMN later BIGINT NOT NULL DEFAULT 0"), &[])
-            .unwrap();
-        newer.database.execute(&format!("DELETE FROM {table}"), &[]).unwrap();
+    for table in schema::DATA_TABLES {
+        execute(&format!("ALTER TABLE {table} ADD COLUMN later BIGINT NOT NULL DEFAULT 0"));
+        execute(&format!("DELETE FROM {table}"));
     }
-    newer.database.execute("INSERT INTO schema_versions VALUES (999)", &[]).unwrap();
+    execute("INSERT INTO schema_versions VALUES (999)");
     fill(&older);
-    assert_filled(&place.open());
+    assert_filled(&db.open());
 }
 
-fn one_claimant_wins_a_key(place: &Place) {
-    let winner = |round: usize| {
-        the_only(place.race(|n, store| Some(keyed(round + n)).filter(|run| store.claim(run, None).unwrap())))
-    };
-    let first = winner(0);
-    assert!(place.open().advance(&first, &Event::Withdraw).unwrap());
-    winner(10);
+fn one_claimant_wins_a_key(db: &TestDb) {
+    let claims: Vec<_> = (0..8).map(keyed).collect();
+    let first = db.only_winner(|n, store| store.claim(&claims[n], None));
+    assert!(db.open().advance(&claims[first], &Event::Withdraw).unwrap());
+    db.only_winner(|n, store| store.claim(&keyed(10 + n), None));
 }
 
-fn one_transition_wins(place: &Place) {
-    let store = place.open();
+fn one_answer_to_an_approval_request_wins(db: &TestDb) {
+    let store = db.open();
     let run = waiting(&store, "job");
-    let answer = |n: usize| {
-        if n.is_multiple_of(2) { Event::Approve(n.to_string()) } else { Event::Decline(n.to_string()) }
-    };
-    let winner = the_only(place.race(|n, store| store.advance(&run, &answer(n)).unwrap().then_some(n)));
+    let answers = [Event::Approve, Event::Decline];
+    let winner = db.only_winner(|n, store| store.advance(&run, &answers[n % 2](n.to_string())));
     assert_eq!(store.run_with_id(&run.id).unwrap().unwrap().result, winner.to_string());
+}
 
+fn a_call_is_forwarded_or_withdrawn_but_not_both(db: &TestDb) {
+    let store = db.open();
     for _ in 0..5 {
         let run = waiting(&store, "job");
         assert!(!store.advance(&run, &Event::Forward).unwrap());
-        assert!([answer(0), Event::Proceed].iter().all(|event| store.advance(&run, event).unwrap()));
-        let event = |n| if n == 0 { Event::Forward } else { Event::Withdraw };
-        the_only(place.race(|n, store| store.advance(&run, &event(n)).unwrap().then_some(n)));
+        assert!(store.advance(&run, &Event::Approve(String::new())).unwrap());
+        assert!(store.advance(&run, &Event::Proceed).unwrap());
+        db.only_winner(|n, store| {
+            store.advance(&run, if n == 0 { &Event::Forward } else { &Event::Withdraw })
+        });
     }
 }
 
-fn a_cancelled_job_forwards_nothing(place: &Place) {
-    let store = place.open();
+fn a_cancelled_job_forwards_nothing(db: &TestDb) {
+    let store = db.open();
     let job = Run { state: State::Running, ..Run::new(RunKind::Job, "1".into(), "ann".into(), "1".into()) };
-    let (call, script) = (keyed(1), script("k", 1));
+    let call = keyed(1);
+    let script = script("k", 1);
     store.add_runs(&[job.clone(), call.clone(), script.clone()]).unwrap();
     let asking = waiting(&store, "1");
     assert!(store.advance(&job, &end(State::Cancelled)).unwrap());
@@ -367,170 +340,143 @@ fn a_cancelled_job_forwards_nothing(place: &Place) {
     assert!(store.save_steps(&script, &[], &[write_of(&script)], &[]).is_err());
 }
 
-fn a_lapsed_lease_frees_a_key_only_if_nothing_was_sent(place: &Place) {
-    let store = place.open();
-    let state_after_silence = || {
+fn a_lapsed_lease_frees_a_key_only_if_nothing_was_sent(db: &TestDb) {
+    let store = db.open();
+    let state_after_lapse = || {
         store.database.execute("UPDATE runs SET updated_at = updated_at - 60000", &[]).unwrap();
         store.run_with_key(&keyed(0)).unwrap().map(|run| run.state)
     };
-    let (first, second) = (keyed(1), keyed(2));
+    let [first, second] = [1, 2].map(keyed);
     assert!(store.claim(&first, None).unwrap());
-    assert_eq!(state_after_silence(), None);
+    assert_eq!(state_after_lapse(), None);
     assert!(!store.advance(&first, &Event::Forward).unwrap());
     assert!(store.claim(&second, None).unwrap() && store.advance(&second, &Event::Forward).unwrap());
-    assert_eq!(state_after_silence(), Some(State::Unknown));
+    assert_eq!(state_after_lapse(), Some(State::Unknown));
     store.renew(&[second.into()]).unwrap();
     assert_eq!(store.run_with_key(&first).unwrap().unwrap().state, State::Running);
 }
 
-fn a_grant_ends_with_its_time_or_its_tool(place: &Place) {
-    let store = place.open();
-    let [over, live, changed] =
-        [grant("over", now() - 1), grant("live", now() + 600_000), grant("changed", NEVER)];
-    [&over, &live, &changed].into_iter().for_each(|grant| store.grant(grant, "").unwrap());
-    let stands = |grant: &Grant| store.standing(grant).unwrap().is_some();
+fn a_grant_ends_when_it_expires_or_its_tool_changes(db: &TestDb) {
+    let store = db.open();
+    let grants = [grant("over", now() - 1), grant("live", now() + 600_000), grant("changed", NEVER)];
+    grants.iter().try_for_each(|grant| store.grant(grant, "")).unwrap();
+    let [over, live, changed] = &grants;
+    let applies = |grant: &Grant| store.standing(grant).unwrap().is_some();
     let other = Grant { definition: "other".into(), ..changed.clone() };
-    assert_eq!([&over, &live, &changed, &other, &changed].map(stands), [false, true, true, false, true]);
+    assert_eq!([over, live, changed, &other, changed].map(applies), [false, true, true, false, true]);
     store.revoke_changed("i", |grant| grant.id == "changed").unwrap();
-    assert_eq!([&live, &changed].map(stands), [true, false]);
-    assert_eq!(
-        place.race(|_, store| store.revoke(&live, "").unwrap()).iter().filter(|stood| **stood).count(),
-        1
-    );
+    assert_eq!([live, changed].map(applies), [true, false]);
+    db.only_winner(|_, store| store.revoke(live, ""));
     let ended = AuditFilter { outcomes: vec![Outcome::Revoked], ..AuditFilter::default() };
     assert_eq!(store.filtered_audit(&ended, "g", 10).unwrap().len(), 2);
 }
 
-fn the_audit_log_is_filtered_and_tallied(place: &Place) {
-    let store = place.open();
-    let named = |at, name: &str, script: &str| AuditEntry {
+fn the_audit_log_is_filtered_and_tallied(db: &TestDb) {
+    let store = db.open();
+    let rows = [(5, "a_B", ""), (10, "A_b", ""), (11, "a_b", "s"), (20, "a_b", ""), (21, "axb", "")];
+    let entries = rows.map(|(at, name, script)| AuditEntry {
         name: name.into(),
         script: script.into(),
         ..entry(at, "t")
-    };
-    let entries = [
-        named(5, "a_B", ""),
-        named(10, "A_b", ""),
-        named(11, "a_b", "s"),
-        named(20, "a_b", ""),
-        named(21, "axb", ""),
-    ];
+    });
     store.record(entries.iter()).unwrap();
     let filter = AuditFilter { since: 10, name: "a_B".into(), who: ODD.into(), ..AuditFilter::default() };
     let times = |before: &str| {
         Vec::from_iter(store.filtered_audit(&filter, before, 2).unwrap().iter().map(|entry| entry.at))
     };
     assert_eq!([times("g"), times(&entries[2].id)], [vec![20, 11], vec![10]]);
-    let mut tallies = Vec::from_iter(
-        store.tally_audit(&filter, 10).unwrap().iter().map(|t| (t.period, t.entries, t.direct)),
-    );
-    tallies.sort_unstable();
-    assert_eq!((tallies, store.audit_stamp().unwrap().len()), (vec![(0, 2, 1), (1, 1, 1)], 5));
+    let tallies = store.tally_audit(&filter, 10).unwrap();
+    let mut counts = Vec::from_iter(tallies.iter().map(|tally| (tally.period, tally.entries, tally.direct)));
+    counts.sort_unstable();
+    assert_eq!(counts, [(0, 2, 1), (1, 1, 1)]);
+    assert_eq!(store.audit_stamp().unwrap().len(), 5);
 }
 
-fn a_whole_refresh_drops_what_it_did_not_see(place: &Place) {
-    let (store, row) = (place.open(), |name: &str| (name.to_owned(), Some(name.to_owned())));
-    store
-        .save_registry_page(
-            "r",
-            &[row("a"), row("b"), row("b"), ("a".into(), None)],
-            &RegistryState::default(),
-        )
-        .unwrap();
+fn a_full_registry_refresh_deletes_unseen_servers(db: &TestDb) {
+    let store = db.open();
+    let row = |name: &str| (name.to_owned(), Some(name.to_owned()));
+    let page = [row("a"), row("b"), row("b"), ("a".into(), None)];
+    store.save_registry_page("r", &page, &RegistryState::default()).unwrap();
     assert_eq!(store.registry_entries("r").unwrap(), ["b"]);
     store.database.execute("UPDATE registry_entries SET seen_at = 1", &[]).unwrap();
-    store
-        .save_registry_page(
-            "r",
-            &[row(ODD)],
-            &RegistryState { whole_at: Some(2), ..RegistryState::default() },
-        )
-        .unwrap();
-    assert_eq!(
-        (store.registry_entries("r").unwrap(), store.registry_state("r").unwrap().whole_at),
-        (vec![ODD.into()], Some(2))
-    );
+    let completed = RegistryState { whole_at: Some(2), ..RegistryState::default() };
+    store.save_registry_page("r", &[row(ODD)], &completed).unwrap();
+    assert_eq!(store.registry_entries("r").unwrap(), [ODD]);
+    assert_eq!(store.registry_state("r").unwrap().whole_at, Some(2));
 }
 
-fn health_covers_every_process(place: &Place) {
-    let (one, other) = (place.open(), place.open());
-    [&one, &other].into_iter().for_each(|store| store.note_running(&["k".into()]).unwrap());
-    ["k", "never"].into_iter().for_each(|key| one.note_failure(key, ODD, 1).unwrap());
-    let state = |key: &str| {
-        other
-            .health()
-            .unwrap()
-            .remove(key)
-            .map(|health| (health.running, health.is_failing, health.last_error))
+fn health_covers_every_process(db: &TestDb) {
+    let one = db.open();
+    let other = db.open();
+    one.note_running(&["k".into()]).unwrap();
+    other.note_running(&["k".into()]).unwrap();
+    one.note_failure("k", ODD, 1).unwrap();
+    one.note_failure("never", ODD, 1).unwrap();
+    let running_and_failing = |key: &str| {
+        let health = other.health().unwrap().remove(key).unwrap();
+        assert_eq!(health.last_error, Some((ODD.into(), 1)));
+        (health.running, health.is_failing)
     };
-    assert_eq!(state("k"), Some((2, true, Some((ODD.into(), 1)))));
-    one.save_catalog("k", &listing(""), &Secrets::default()).and_then(|()| one.note_running(&[])).unwrap();
-    assert_eq!(
-        [state("k"), state("never")],
-        [Some((1, false, Some((ODD.into(), 1)))), Some((0, true, Some((ODD.into(), 1))))]
-    );
+    assert_eq!(running_and_failing("k"), (2, true));
+    one.save_catalog("k", &listing(""), &Secrets::default()).unwrap();
+    one.note_running(&[]).unwrap();
+    assert_eq!(["k", "never"].map(running_and_failing), [(1, false), (0, true)]);
 }
 
-fn a_rate_holds_across_processes(place: &Place) {
-    let allowed = place
-        .race(|_, store| (0..10).filter(|_| store.spend("ann", hourly(25), 1).unwrap().is_none()).count());
+fn a_rate_holds_across_processes(db: &TestDb) {
+    let is_allowed = |store: &Store| store.spend("ann", hourly(25), 1).unwrap().is_none();
+    let allowed = db.race(|_, store| (0..10).filter(|_| is_allowed(store)).count());
     assert_eq!(allowed.iter().sum::<usize>(), 25);
 }
 
-fn writers_of_the_same_rows_do_not_deadlock(place: &Place) {
-    place.race(|n, store| {
+fn writers_of_the_same_rows_do_not_deadlock(db: &TestDb) {
+    db.race(|n, store| {
         let mut entries: Vec<_> = (0..200).map(|tool| entry(0, &tool.to_string())).collect();
         fastrand::Rng::with_seed(n as u64).shuffle(&mut entries);
         store.count_calls(entries.iter().map(|entry| (entry, false))).unwrap();
-        store
-            .save_vectors(
-                "m",
-                &entries.iter().map(|entry| (&*entry.tool, [1.0].into())).collect::<Vec<_>>(),
-                false,
-            )
-            .unwrap();
-        (0..10).for_each(|query| store.learn(&id("t"), &format!("{n} {query}")).unwrap());
+        let vectors: Vec<_> = entries.iter().map(|entry| (&*entry.tool, [1.0].into())).collect();
+        store.save_vectors("m", &vectors, false).unwrap();
+        (0..10).try_for_each(|query| store.learn(&id("t"), &format!("{n} {query}"))).unwrap();
     });
-    let store = place.open();
+    let store = db.open();
     assert!(store.usage().unwrap().values().all(|usage| usage.calls == 8));
     assert_eq!(["usage", "vectors", "lessons"].map(|table| count(&store, table)), [200, 200, 16]);
 }
 
-fn updates_reach_others_once_each(place: &Place) {
-    let (writer, reader) = (place.open(), place.open());
+fn each_update_reaches_other_processes_once(db: &TestDb) {
+    let writer = db.open();
+    let reader = db.open();
     let save = |description| writer.save_catalog("k", &listing(description), &Secrets::default()).unwrap();
-    ["first", "second"].into_iter().for_each(save);
+    save("first");
+    save("second");
     let (updates, version) = reader.updates_since(0).unwrap();
     assert_eq!((updates, writer.updates_since(0).unwrap().0), (vec![Update::Catalog("k".into())], vec![]));
     save("second");
     writer.learn(&id("t"), "query").unwrap();
-    assert_eq!(
-        reader.updates_since(version).unwrap(),
-        (vec![Update::Lessons(id("t"))], reader.version().unwrap())
-    );
+    let expected = (vec![Update::Lessons(id("t"))], reader.version().unwrap());
+    assert_eq!(reader.updates_since(version).unwrap(), expected);
 }
 
-fn a_failed_transaction_leaves_nothing(place: &Place) {
-    let store = place.open();
+fn a_failed_transaction_leaves_nothing(db: &TestDb) {
+    let store = db.open();
     let insert = |database: &Database| database.execute("INSERT INTO rates VALUES ('same', 1)", &[]);
     assert!(store.database.transaction(|database| insert(database).and_then(|_| insert(database))).is_err());
     assert_eq!((count(&store, "rates"), store.since_outage()), (0, Duration::MAX));
 }
 
-fn a_call_is_paired_with_the_last_search_before_it(place: &Place) {
-    let (store, time) = (place.open(), now() + 600_000);
+fn a_call_is_paired_with_the_last_search_before_it(db: &TestDb) {
+    let store = db.open();
+    let time = now() + 600_000;
     let searches = [(1, "expired"), (time - 2, "earlier"), (time - 1, "last"), (time + 1, "after")];
     store.note_shown(&searches.map(|(expires, query)| (shown(expires), query.into())).into()).unwrap();
-    assert_eq!(
-        [1, time, time].map(|expires| store.take_shown(&shown(expires)).unwrap()),
-        [None, Some("last".into()), None]
-    );
+    let queries = [1, time, time].map(|expires| store.take_shown(&shown(expires)).unwrap());
+    assert_eq!(queries, [None, Some("last".into()), None]);
 }
 
-fn what_has_expired_goes(place: &Place) {
-    let store = place.open();
+fn expired_rows_are_deleted(db: &TestDb) {
+    let store = db.open();
     store.record((0..2_500).map(|at| entry(at, "t")).collect::<Vec<_>>().iter()).unwrap();
-    // A step lasts as long as its script, whatever its own time.
+    // Both scripts get an expired step. A step must survive the sweep if its script has not expired.
     for (key, life) in [("expired", -1), ("kept", 600_000)] {
         let script = Run { life, ..script(key, 0) };
         store.add_runs(&[Run { life: -1, ..write_of(&script) }, script]).unwrap();
@@ -541,27 +487,28 @@ fn what_has_expired_goes(place: &Place) {
     assert_eq!(store.steps("script kept").unwrap().len(), 1);
 }
 
-fn a_copy_is_whole_and_can_be_repeated(place: &Place) {
-    let (origin, target) = (Place::sqlite(), place.open());
-    let source = origin.open();
+fn a_copy_is_complete_and_can_be_repeated(db: &TestDb) {
+    let source_db = TestDb::sqlite();
+    let source = source_db.open();
+    let target = db.open();
     fill(&source);
-    assert_eq!(count(&source, "sqlite_schema WHERE type = 'table'") as usize, schema::DATA.len() + 7);
-    for repeat in [false, true] {
+    assert_eq!(count(&source, "sqlite_schema WHERE type = 'table'") as usize, schema::DATA_TABLES.len() + 7);
+    for is_repeat in [false, true] {
         for table in target.copy_from(source.place.as_ref()).unwrap() {
             let rows = count(&source, &table.table) as u64;
-            assert!(
-                rows > 0 && (table.copied, table.present) == if repeat { (0, rows) } else { (rows, 0) },
-                "{table:?}"
-            );
+            let expected = if is_repeat { (0, rows) } else { (rows, 0) };
+            assert!(rows > 0 && (table.copied, table.present) == expected, "{table:?}");
         }
     }
     assert_filled(&target);
 }
 
 #[test]
-fn a_file_takes_a_record_at_once_unless_someone_is_writing() {
-    let place = Place::sqlite();
-    let (store, other, entry) = (place.open(), place.open(), AuditEntry::now());
+fn sqlite_records_without_waiting_unless_another_process_is_writing() {
+    let db = TestDb::sqlite();
+    let store = db.open();
+    let other = db.open();
+    let entry = AuditEntry::now();
     let while_writing = other.database.transaction(|_| Ok(store.record_at_once(&AuditEntry::now())));
     assert!(!while_writing.unwrap() && store.record_at_once(&entry));
     let stored = other.audit(0, "g").unwrap();

@@ -1,38 +1,46 @@
-//! What has changed that processes keep in memory. Each polls for the rows past the last it saw.
+//! Change notifications between processes, for stored data that each process also caches in memory.
 //!
-//! Unlike LISTEN, this misses nothing during an outage, and is the same on SQLite. A subject has
-//! one row, however often it changes.
+//! Each change gets the next version number, and each process polls for the versions after the last one that it saw.
+//! Unlike PostgreSQL's LISTEN, polling misses nothing during an outage, and works on SQLite too. The table keeps
+//! only the latest change to each subject, so the table does not grow with the number of changes.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use toolsift_protocol::tool::ToolId;
 
-use super::{
-    Store,
-    database::{
-        Database,
-        Param::{Int, Text},
-    },
-};
+use super::{Database, Store};
+use crate::database::Param::{self, Int, Text};
 
-/// How often a replica polls. When nothing has changed, that is one read of an index.
+/// How often a replica polls the store for changes. If nothing has changed, a poll is a single index lookup.
+// RENAME: POLL_INTERVAL
 pub const POLL: Duration = Duration::from_millis(250);
 
+/// A notification that some stored data has changed, and that processes should load that data again.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Update {
-    /// By the catalog's key.
+    /// The listing of the server with this catalog key has changed.
     Catalog(String),
+    /// The learned queries of this tool have changed.
+    // RENAME: LearnedQueries
     Lessons(ToolId),
-    /// A changed tool was accepted.
+    /// The user has accepted a tool's changed definition.
     Accepted,
     Phrasings,
     Pairs,
 }
 
 impl Store {
-    /// Call it last in the transaction that made the change. The clock's row stays locked until
-    /// the commit, so versions appear in order.
+    /// Executes `sql` and publishes `update` in one transaction. Returns how many rows `sql` changed.
+    pub(super) fn execute_and_announce(&self, sql: &str, params: &[Param], update: &Update) -> Result<u64> {
+        self.database.transaction(|database| {
+            let changed = database.execute(sql, params)?;
+            self.announce(database, update).map(|()| changed)
+        })
+    }
+
+    /// Publishes `update` to the processes that poll the store. Call this method last in the transaction that made
+    /// the change: the version counter stays locked until the commit, so that versions become visible in order.
     pub(super) fn announce(&self, transaction: &Database, update: &Update) -> Result<()> {
         let (kind, subject, tool) = match update {
             Update::Catalog(key) => ("catalog", &**key, ""),
@@ -44,26 +52,27 @@ impl Store {
         transaction.execute("UPDATE clock SET version = version + 1", &[])?;
         let sql = "INSERT INTO updates (kind, subject, tool, writer, version) VALUES ($1, $2, $3, $4, (SELECT version FROM clock))
                    ON CONFLICT (kind, subject, tool) DO UPDATE SET writer = excluded.writer, version = excluded.version";
-        transaction.execute(sql, &[Text(kind), Text(subject), Text(tool), Text(&self.writer)]).map(drop)
+        transaction.execute(sql, &[Text(kind), Text(subject), Text(tool), Text(&self.process_id)]).map(drop)
     }
 
+    /// Returns the version number of the latest change notification.
     pub fn version(&self) -> Result<i64> {
-        Ok(self.database.query("SELECT version FROM clock", &[], |row| row.int(0))?.pop().unwrap_or(0))
+        Ok(self.database.int("SELECT version FROM clock", &[])?.unwrap_or(0))
     }
 
-    /// The version at which a changed tool was last accepted.
+    /// Returns the version number of the latest notification that a changed tool was accepted, or 0 if there is none.
     pub fn version_of_acceptance(&self) -> Result<i64> {
-        let sql = "SELECT version FROM updates WHERE kind = 'accepted'";
-        Ok(self.database.query(sql, &[], |row| row.int(0))?.pop().unwrap_or(0))
+        Ok(self.database.int("SELECT version FROM updates WHERE kind = 'accepted'", &[])?.unwrap_or(0))
     }
 
-    /// What came after `version`, less the catalogs that this process saved, and the version now.
+    /// Returns the change notifications after `version`, and the version to pass in next time. Omits the
+    /// notifications about listings that this process saved itself.
     pub fn updates_since(&self, mut version: i64) -> Result<(Vec<Update>, i64)> {
         let sql = "SELECT kind, subject, tool, writer, version FROM updates WHERE version > $1";
         let updates = self.database.query(sql, &[Int(version)], |row| {
             version = version.max(row.int(4)?);
             match row.text(0)? {
-                "catalog" if row.text(3)? != self.writer => Some(Update::Catalog(row.text(1)?.into())),
+                "catalog" if row.text(3)? != self.process_id => row.string(1).map(Update::Catalog),
                 "lessons" => row.tool_id(1).map(Update::Lessons),
                 "accepted" => Some(Update::Accepted),
                 "phrasings" => Some(Update::Phrasings),

@@ -1,4 +1,4 @@
-//! A SQLite file, shared by the processes of one machine.
+//! The SQLite backend: one database file that the toolsift processes of a machine share.
 
 mod upkeep;
 
@@ -12,65 +12,68 @@ use anyhow::Result;
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior, params_from_iter, types::ValueRef};
 
-use super::{NotSent, Param, Reachability, Reader, Row};
+use super::{Availability, NotSent, OnRow, Param, ResultRow};
 
+/// How long a statement waits for a lock that another thread or process holds.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Sqlite {
     writer: ReentrantMutex<Connection>,
-    /// Reads have a connection of their own, so that they never queue behind a write that waits for another process.
+    /// A separate connection for reads, so that a read never queues behind a write that waits for another process.
     reader: ReentrantMutex<Connection>,
-    /// Never waits for a lock, and leaves checkpoints to the writer.
-    impatient: Mutex<Connection>,
-    /// Whether that has written during the writer's turn. A checkpoint in that turn then could not finish.
-    has_overtaken: AtomicBool,
-    /// So the writer has its next turn alone, or under steady calls the log would grow without end.
-    writes_alone: AtomicBool,
-    health: Mutex<Reachability>,
+    /// A write connection that fails instead of waiting for a lock, and that never runs a WAL checkpoint.
+    non_blocking: Mutex<Connection>,
+    /// True if the non-blocking connection wrote while the writer connection was locked. Such a write keeps the
+    /// writer's WAL checkpoint from finishing.
+    wrote_while_locked: AtomicBool,
+    /// True if the non-blocking connection must not write while the writer connection is locked. This flag lets a
+    /// checkpoint finish; without it, a steady stream of calls would make the write-ahead log grow without limit.
+    writer_is_exclusive: AtomicBool,
+    pub(super) availability: Availability,
     path: PathBuf,
-    journal: Journal,
-    /// Damage is logged once.
-    has_told_of_damage: AtomicBool,
+    journal: JournalMode,
+    /// True once damage to the file has been logged, so that the warning appears only once.
+    has_logged_damage: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Journal {
+enum JournalMode {
     WriteAhead,
-    /// For a network file system, where WAL's shared memory would corrupt the file.
+    /// The mode for a network file system, where the shared memory of WAL mode would corrupt the database.
     Rollback,
-    /// The file could not be opened, and the connections lead to empty databases in memory.
-    None,
+    /// The database file could not be opened, so the connections use empty in-memory databases instead.
+    Unopened,
 }
 
 impl Sqlite {
-    /// Nothing is read or written yet.
+    /// Opens the database file, and creates the file if it is missing. Runs no SQL.
     pub fn open(path: &Path) -> Result<Self> {
         path.parent().map(std::fs::create_dir_all).transpose()?;
         if !path.exists() {
-            // It holds queries and arguments. SQLite gives its other files the same mode.
+            // The database holds queries and call arguments, so only the user may read it. SQLite copies the
+            // permissions to its -wal and -shm files.
             toolsift_platform::open_private(path)?;
         }
-        let journal =
-            if toolsift_platform::is_on_network(path) { Journal::Rollback } else { Journal::WriteAhead };
-        Self::connect(path, journal)
+        let is_on_network = toolsift_platform::is_on_network(path);
+        Self::connect(path, if is_on_network { JournalMode::Rollback } else { JournalMode::WriteAhead })
     }
 
-    /// Like [`Self::open`], but a file that cannot be opened gives a database that stays down.
+    /// Opens the database file. If opening fails, returns a database that is permanently marked as down.
     pub fn open_or_down(path: &Path) -> Self {
         Self::open(path).unwrap_or_else(|error| {
-            let sqlite = Self::connect(path, Journal::None).expect("a database in memory can be opened");
-            let place = path.display();
-            sqlite.mark_down(format!(
-                "cannot open {place}: {error:#}. Mend that, or name another folder in TOOLSIFT_HOME, and start toolsift again"
+            let sqlite = Self::connect(path, JournalMode::Unopened).expect("a database in memory can be opened");
+            let path = path.display();
+            sqlite.availability.mark_down(format!(
+                "cannot open {path}: {error:#}. Mend that, or name another folder in TOOLSIFT_HOME, and start toolsift again"
             ));
             sqlite
         })
     }
 
-    fn connect(path: &Path, journal: Journal) -> Result<Self> {
+    fn connect(path: &Path, journal: JournalMode) -> Result<Self> {
+        let file = if journal == JournalMode::Unopened { ":memory:".as_ref() } else { path };
         let connect = || {
-            let connection =
-                Connection::open(if journal == Journal::None { ":memory:".as_ref() } else { path })?;
+            let connection = Connection::open(file)?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
             connection.set_prepared_statement_cache_capacity(64);
             anyhow::Ok(connection)
@@ -78,167 +81,154 @@ impl Sqlite {
         Ok(Self {
             writer: ReentrantMutex::new(connect()?),
             reader: ReentrantMutex::new(connect()?),
-            impatient: Mutex::new(connect()?),
-            has_overtaken: false.into(),
-            writes_alone: false.into(),
-            health: Mutex::new(Reachability::Up(None)),
+            non_blocking: Mutex::new(connect()?),
+            wrote_while_locked: false.into(),
+            writer_is_exclusive: false.into(),
+            availability: Availability::default(),
             path: path.to_owned(),
             journal,
-            has_told_of_damage: false.into(),
+            has_logged_damage: false.into(),
         })
     }
 
-    /// Readies the file for writing. It may be called again.
+    /// Sets the journal mode and the other pragmas that writing needs. Calling this method again is harmless.
     pub fn prepare(&self) -> Result<()> {
-        // With WAL, a normal commit survives the death of the process, though not of the machine.
+        // In WAL mode with `synchronous = normal`, a commit survives a crash of the process but not a power failure.
         let (mode, synchronous) = match self.journal {
-            Journal::WriteAhead => ("wal", "normal"),
-            Journal::Rollback => ("delete", "full"),
-            Journal::None => anyhow::bail!("the file is not open"),
+            JournalMode::WriteAhead => ("wal", "normal"),
+            JournalMode::Rollback => ("delete", "full"),
+            JournalMode::Unopened => anyhow::bail!("the file is not open"),
         };
-        let (connection, began) = (self.writer()?, Instant::now());
+        let connection = self.writer()?;
+        let began = Instant::now();
         if self.path.metadata().is_ok_and(|file| file.len() == 0) {
-            // If another process is first, it has set this.
+            // Failure is harmless: another process that initialises the new file first sets the same pragma.
             let _ = connection.pragma_update(None, "auto_vacuum", "incremental");
         }
-        // Changing the journal ignores the busy timeout, and processes often start together.
+        // Changing the journal mode ignores the busy timeout, and processes often start together, so retry.
         while let Err(error) = connection.pragma_update(None, "journal_mode", mode) {
             if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || began.elapsed() > BUSY_TIMEOUT {
-                return Err(self.note(error));
+                return Err(self.diagnose(error));
             }
             std::thread::sleep(Duration::from_millis(5));
         }
-        // `fast` zeroes deleted rows within their pages, and leaves free pages to `reclaim`, which cannot drop them from every file.
+        // `secure_delete = fast` zeroes deleted rows but not freed pages. That is enough only in a file from
+        // which `reclaim` can drop the freed pages later.
         let erasing = if self.can_drop_free_pages()? { "fast" } else { "on" };
-        let shared = format!("PRAGMA synchronous = {synchronous}; PRAGMA secure_delete = {erasing}");
-        connection.execute_batch(&shared).map_err(|error| self.note(error))?;
-        let own = format!("{shared}; PRAGMA wal_autocheckpoint = 0; PRAGMA busy_timeout = 0");
-        self.impatient.lock().execute_batch(&own).map_err(|error| self.note(error))
+        let pragmas = format!("PRAGMA synchronous = {synchronous}; PRAGMA secure_delete = {erasing}");
+        connection.execute_batch(&pragmas).map_err(|error| self.diagnose(error))?;
+        let pragmas = format!("{pragmas}; PRAGMA wal_autocheckpoint = 0; PRAGMA busy_timeout = 0");
+        self.non_blocking.lock().execute_batch(&pragmas).map_err(|error| self.diagnose(error))
     }
 
-    /// Executes `sql` if no lock is in the way. If one is, or if it fails, [`run`](Self::run) is to be tried.
-    /// Only the first write after a checkpoint, one in hundreds, waits for the disk.
-    pub fn execute_at_once(&self, sql: &str, params: &[Param]) -> bool {
+    /// Executes `sql` only if that needs no waiting for a lock. Returns false if the statement did not run or
+    /// failed, and the caller should then use the blocking [`run`](Self::run). Only the first write after a WAL
+    /// checkpoint, which is one write in hundreds, waits for the disk.
+    pub fn try_execute(&self, sql: &str, params: &[Param]) -> bool {
         let execute = |connection: &Connection| {
-            connection
-                .prepare_cached(&sql.replace('$', "?"))?
-                .execute(params_from_iter(params.iter().map(to_sqlite)))
+            let mut statement = connection.prepare_cached(&sql.replace('$', "?"))?;
+            statement.execute(params_from_iter(params.iter().map(to_sqlite)))
         };
-        let is_in_turn = self.writer.is_locked();
-        if self.journal != Journal::WriteAhead
-            || self.since_outage().is_zero()
-            || (is_in_turn && self.writes_alone.load(Relaxed))
-        {
+        let was_locked = self.writer.is_locked();
+        let must_yield = was_locked && self.writer_is_exclusive.load(Relaxed);
+        if must_yield || self.journal != JournalMode::WriteAhead || self.availability.is_down() {
             return false;
         }
-        let has_run = self.impatient.try_lock().is_some_and(|connection| execute(&connection).is_ok());
-        self.has_overtaken.fetch_or(has_run && (is_in_turn || self.writer.is_locked()), Relaxed);
+        let has_run = self.non_blocking.try_lock().is_some_and(|connection| execute(&connection).is_ok());
+        self.wrote_while_locked.fetch_or(has_run && (was_locked || self.writer.is_locked()), Relaxed);
         has_run
     }
 
-    /// From now on, every read sees the file as it is at the first of them.
+    /// Starts a read transaction that never ends, so that all later reads see the same snapshot of the database.
     pub fn hold_snapshot(&self) -> Result<()> {
-        // With this pragma, SQLite also reads a file that has been cut short.
+        // `writable_schema` makes SQLite willing to read a truncated database file.
         Ok(self.reader.lock().execute_batch("PRAGMA writable_schema = on; BEGIN")?)
     }
 
-    /// Drops the pages that it has cached, which the system's own cache has too.
+    /// Frees the page caches of the idle connections. The operating system caches the same pages anyway.
     pub fn release_memory(&self) {
         for connection in [&self.reader, &self.writer].into_iter().filter_map(ReentrantMutex::try_lock) {
             let _ = connection.execute_batch("PRAGMA shrink_memory");
         }
     }
 
+    /// Locks the writer connection. If the non-blocking connection wrote during the previous lock, this lock
+    /// excludes the non-blocking connection.
     fn writer(&self) -> Result<ReentrantMutexGuard<'_, Connection>, NotSent> {
-        let is_new_turn = !self.writer.is_owned_by_current_thread();
+        let is_outermost_lock = !self.writer.is_owned_by_current_thread();
         let writer =
             self.writer.try_lock_for(BUSY_TIMEOUT).ok_or_else(|| NotSent("database is locked".into()))?;
-        if is_new_turn {
-            self.writes_alone.store(self.has_overtaken.swap(false, Relaxed), Relaxed);
+        if is_outermost_lock {
+            self.writer_is_exclusive.store(self.wrote_while_locked.swap(false, Relaxed), Relaxed);
         }
         Ok(writer)
     }
 
-    pub(super) fn run(&self, sql: &str, sets: &[&[Param]], read: Reader) -> Result<u64> {
-        let only_reads = sql.starts_with("SELECT") && !self.writer.is_owned_by_current_thread();
-        let connection = if only_reads { self.reader.lock() } else { self.writer()? };
-        let mut run = || {
-            let mut statement = connection.prepare_cached(&sql.replace('$', "?"))?;
-            let (columns, before) = (statement.column_count(), connection.total_changes());
-            for (position, set) in sets.iter().enumerate() {
-                let mut rows = statement.query(params_from_iter(set.iter().map(to_sqlite)))?;
-                while let Some(row) = rows.next()? {
-                    let values =
-                        (0..columns).map(|column| row.get_ref(column).map_or(Param::Null, from_sqlite));
-                    read(position, &Row(&values.collect::<Vec<_>>()));
-                }
-            }
-            Ok(connection.total_changes() - before)
-        };
-        run().map_err(|error| self.note(error))
+    pub(super) fn run(&self, sql: &str, sets: &[&[Param]], on_row: OnRow) -> Result<u64> {
+        // A SELECT inside a transaction uses the writer connection, in order to see the transaction's changes.
+        let can_use_reader = sql.starts_with("SELECT") && !self.writer.is_owned_by_current_thread();
+        let connection = if can_use_reader { self.reader.lock() } else { self.writer()? };
+        run_on(&connection, sql, sets, on_row).map_err(|error| self.diagnose(error))
     }
 
     pub(super) fn transaction<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let connection = self.writer()?;
-        let transaction = Transaction::new_unchecked(&connection, TransactionBehavior::Immediate);
-        let (transaction, value) = (transaction.map_err(|error| self.note(error))?, work()?);
-        transaction.commit().map(|()| value).map_err(|error| self.note(error))
+        let transaction = Transaction::new_unchecked(&connection, TransactionBehavior::Immediate)
+            .map_err(|error| self.diagnose(error))?;
+        let value = work()?;
+        transaction.commit().map(|()| value).map_err(|error| self.diagnose(error))
     }
 
-    /// Each commit in `work` waits for the disk. With a rollback journal, every commit does.
+    /// Runs `work` with each commit synced to disk. With a rollback journal, every commit is synced anyway.
     pub(super) fn durably<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.journal != Journal::WriteAhead {
+        if self.journal != JournalMode::WriteAhead {
             return work();
         }
         let connection = self.writer()?;
-        let set = |synchronous, fullfsync| {
+        let set_syncing = |synchronous, fullfsync| {
             connection.pragma_update(None, "synchronous", synchronous)?;
-            // On macOS, only this empties the drive's own cache. Elsewhere it would only expire every prepared statement.
+            // On macOS, only `fullfsync` flushes the drive's own cache. On other systems, setting the pragma would
+            // do nothing but invalidate every prepared statement.
             if cfg!(target_os = "macos") {
-                connection.pragma_update(None, "fullfsync", fullfsync)
-            } else {
-                Ok(())
+                connection.pragma_update(None, "fullfsync", fullfsync)?;
             }
+            Ok(())
         };
-        set("full", true).map_err(|error| self.note(error))?;
-        let outcome = work();
-        // A failure here only makes later commits slower, so it must not hide what `work` did.
-        let _ = set("normal", false);
-        outcome
+        set_syncing("full", 1).map_err(|error| self.diagnose(error))?;
+        let result = work();
+        // Failing to restore the pragmas only slows later commits, so that error must not replace `work`'s result.
+        let _ = set_syncing("normal", 0);
+        result
     }
 
-    /// Marks the store as down if the disk is at fault, and explains damage. SQLite has then rolled the statement back.
-    fn note(&self, error: rusqlite::Error) -> anyhow::Error {
+    /// Converts a SQLite error: a disk error marks the store as down, and a corruption error gains advice on
+    /// recovery. In both cases SQLite has rolled the statement back, so the returned error is a [`NotSent`].
+    fn diagnose(&self, error: rusqlite::Error) -> anyhow::Error {
         match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
-                self.mark_down(format!("{error}; is the disk full?"))
+                self.availability.mark_down(format!("{error}; is the disk full?"));
             }
-            // Damage may be in one table alone, so the store stays up.
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => return self.damage(&error).into(),
+            // Corruption may affect only one table, so the store is not marked as down.
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => return self.report_damage(&error),
             _ => {}
         }
-        match &*self.health.lock() {
-            Reachability::Down(reason) => NotSent(reason.clone()).into(),
-            Reachability::Up(_) => error.into(),
+        self.availability.check().map_or_else(Into::into, |()| error.into())
+    }
+}
+
+/// Runs `sql` on `connection` once for each parameter set, and returns how many rows changed.
+fn run_on(connection: &Connection, sql: &str, sets: &[&[Param]], on_row: OnRow) -> rusqlite::Result<u64> {
+    let mut statement = connection.prepare_cached(&sql.replace('$', "?"))?;
+    let columns = statement.column_count();
+    let earlier_changes = connection.total_changes();
+    for (index, set) in sets.iter().enumerate() {
+        let mut rows = statement.query(params_from_iter(set.iter().map(to_sqlite)))?;
+        while let Some(row) = rows.next()? {
+            let values = (0..columns).map(|column| row.get_ref(column).map_or(Param::Null, from_sqlite));
+            on_row(index, &ResultRow(&values.collect::<Vec<_>>()));
         }
     }
-
-    pub fn mark_down(&self, reason: String) {
-        let mut health = self.health.lock();
-        if let Reachability::Up(_) = &*health {
-            tracing::warn!(reason, "the store is down; only searches and read-only calls go on");
-            *health = Reachability::Down(reason);
-        }
-    }
-
-    pub fn mark_up(&self) {
-        *self.health.lock() = Reachability::Up(Some(Instant::now()));
-        tracing::warn!("the store is back");
-    }
-
-    pub(super) fn since_outage(&self) -> Duration {
-        self.health.lock().since_outage()
-    }
+    Ok(connection.total_changes() - earlier_changes)
 }
 
 fn to_sqlite<'a>(param: &Param<'a>) -> ValueRef<'a> {
@@ -264,11 +254,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_file_that_has_moved_to_a_network_leaves_wal() {
+    fn a_file_that_has_moved_to_a_network_leaves_wal_mode() {
         let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("store.db");
-        for (journal, has_log) in [(Journal::WriteAhead, true), (Journal::Rollback, false)] {
-            let sqlite = Sqlite::connect(&path, journal).unwrap();
+        for (journal, has_log) in [(JournalMode::WriteAhead, true), (JournalMode::Rollback, false)] {
+            let sqlite = Sqlite::connect(&folder.path().join("store.db"), journal).unwrap();
             sqlite.prepare().unwrap();
             for sql in ["CREATE TABLE IF NOT EXISTS t (n)", "INSERT INTO t VALUES (1)"] {
                 sqlite.run(sql, &[&[]], &mut |_, _| ()).unwrap();
@@ -283,21 +272,20 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let sqlite = Sqlite::open(&folder.path().join("store.db")).unwrap();
         sqlite.prepare().unwrap();
-        let level =
-            || Ok(sqlite.writer()?.pragma_query_value(None, "synchronous", |row| row.get::<_, i64>(0))?);
-        let (normal, full) = (1, 2);
-        assert_eq!([sqlite.durably(level).unwrap(), level().unwrap()], [full, normal]);
+        let level = || sqlite.pragma("synchronous");
+        // SQLite reports `synchronous = full` as 2, and `synchronous = normal` as 1.
+        assert_eq!([sqlite.durably(level).unwrap(), level().unwrap()], [2, 1]);
     }
 
     #[test]
-    fn the_writer_is_never_overtaken_in_two_turns_running() {
+    fn non_blocking_writes_never_overlap_two_consecutive_writer_locks() {
         let folder = tempfile::tempdir().unwrap();
         let sqlite = Sqlite::open(&folder.path().join("store.db")).unwrap();
         sqlite.prepare().unwrap();
-        assert!(sqlite.execute_at_once("CREATE TABLE t (n)", &[]));
-        let insert = || sqlite.execute_at_once("INSERT INTO t VALUES ($1)", &[Param::Int(1)]);
-        let in_a_turn = |()| sqlite.writer().map(|_turn| insert()).unwrap();
-        assert_eq!([(); 4].map(in_a_turn), [true, false, true, false]);
+        assert!(sqlite.try_execute("CREATE TABLE t (n)", &[]));
+        let insert = || sqlite.try_execute("INSERT INTO t VALUES ($1)", &[Param::Int(1)]);
+        let insert_while_locked = |()| sqlite.writer().map(|_lock| insert()).unwrap();
+        assert_eq!([(); 4].map(insert_while_locked), [true, false, true, false]);
         assert!(insert());
     }
 }

@@ -1,95 +1,91 @@
-//! Looking after the file: finding damage, and giving back the space of deleted rows.
+//! Maintenance of the SQLite file: detecting damage, and reclaiming the space of deleted rows.
 
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use anyhow::Result;
 
-use super::{BUSY_TIMEOUT, NotSent, Reachability, Sqlite};
+use super::{BUSY_TIMEOUT, NotSent, Sqlite};
 
-/// The value of `PRAGMA auto_vacuum` with which free pages can be dropped a few at a time.
-const INCREMENTAL: i64 = 2;
-const PAGES_PER_TURN: i64 = 2_000;
-/// Rewriting this much keeps other writers waiting for about a second.
+/// The value of `PRAGMA auto_vacuum` in a file whose free pages can be dropped a few at a time.
+const INCREMENTAL_VACUUM: i64 = 2;
+/// How many free pages one vacuum step drops. Other writers can take the lock between steps.
+const PAGES_PER_STEP: u64 = 2_000;
+/// The largest database that counts as quick to rewrite. Rewriting this many bytes blocks writers for about a second.
 const QUICK_REWRITE_BYTES: i64 = 128 << 20;
-/// Writers wait while a checkpoint waits for readers.
+/// How long a WAL checkpoint waits for readers. The timeout is short because writers are blocked in the meantime.
 const CHECKPOINT_TIMEOUT: Duration = Duration::from_millis(200);
 
 impl Sqlite {
-    /// Checks every page, and that the `tables` are there.
+    /// Checks the integrity of every page of the file, and that each of `tables` can be read.
     pub fn check(&self, tables: &[&str]) -> Result<()> {
-        if let Reachability::Down(reason) = &*self.health.lock() {
-            return Err(NotSent(reason.clone()).into());
-        }
+        self.availability.check()?;
         let mut verdict = String::new();
         self.run("SELECT * FROM pragma_quick_check(1)", &[&[]], &mut |_, row| verdict.extend(row.text(0)))?;
         if verdict != "ok" {
-            return Err(self.damage(&toolsift_util::text::excerpt(&verdict, 200)).into());
+            return Err(self.report_damage(&toolsift_util::text::excerpt(&verdict, 200)));
         }
         for table in tables {
             self.run(&format!("SELECT 1 FROM {table} LIMIT 1"), &[&[]], &mut |_, _| ())
-                .map_err(|error| self.damage(&error))?;
+                .map_err(|error| self.report_damage(&error))?;
         }
         Ok(())
     }
 
-    pub(super) fn damage(&self, cause: &dyn std::fmt::Display) -> NotSent {
+    /// Returns an error that explains how to recover a damaged file, and logs that advice the first time.
+    pub(super) fn report_damage(&self, cause: &dyn std::fmt::Display) -> anyhow::Error {
         let path = self.path.display();
         let advice = format!(
             "{path} is damaged ({cause}). To recover, stop every toolsift, move that file away with its -wal and -shm \
              files, and run `toolsift copy-store MOVED_FILE`. That copies what can be read into a new store"
         );
-        if !self.has_told_of_damage.swap(true, Relaxed) {
+        if !self.has_logged_damage.swap(true, Relaxed) {
             tracing::warn!("{advice}");
         }
-        NotSent(advice)
+        NotSent(advice).into()
     }
 
-    /// Drops the free pages and empties the write-ahead log, since both still hold deleted text.
+    /// Drops the file's free pages and truncates the write-ahead log, because both still contain deleted text.
     pub fn reclaim(&self) -> Result<()> {
         let free = self.pragma("freelist_count")?;
         if self.can_drop_free_pages()? {
-            for _ in 0..(free as u64).div_ceil(PAGES_PER_TURN as u64) {
-                self.pragma(&format!("incremental_vacuum({PAGES_PER_TURN})"))?;
+            for _ in 0..(free as u64).div_ceil(PAGES_PER_STEP) {
+                self.pragma(&format!("incremental_vacuum({PAGES_PER_STEP})"))?;
             }
-            return self.empty_log();
+            return self.truncate_log();
         }
-        // An earlier release made this file, and only a rewrite changes its mode.
+        // An earlier release created this file without incremental vacuuming, which only a full rewrite turns on.
         let used = self.pragma("page_count")? - free;
         let is_worthwhile = free >= used || used * self.pragma("page_size")? <= QUICK_REWRITE_BYTES;
-        if is_worthwhile { self.compact() } else { self.empty_log() }
+        if is_worthwhile { self.compact() } else { self.truncate_log() }
     }
 
     pub(super) fn can_drop_free_pages(&self) -> Result<bool> {
-        Ok(self.pragma("auto_vacuum")? == INCREMENTAL)
+        Ok(self.pragma("auto_vacuum")? == INCREMENTAL_VACUUM)
     }
 
-    /// Writes the whole file anew.
+    /// Rewrites the whole file with `VACUUM`, and turns on incremental vacuuming.
     pub fn compact(&self) -> Result<()> {
         let sql = "PRAGMA auto_vacuum = incremental; VACUUM";
-        self.writer()?.execute_batch(sql).map_err(|error| self.note(error))?;
-        self.empty_log()
+        self.writer()?.execute_batch(sql).map_err(|error| self.diagnose(error))?;
+        self.truncate_log()
     }
 
-    fn empty_log(&self) -> Result<()> {
+    fn truncate_log(&self) -> Result<()> {
         let connection = self.writer()?;
         connection.busy_timeout(CHECKPOINT_TIMEOUT)?;
-        let outcome = self.pragma("wal_checkpoint(truncate)");
+        let result = self.pragma("wal_checkpoint(truncate)");
         connection.busy_timeout(BUSY_TIMEOUT)?;
-        outcome.map(drop)
+        result.map(drop)
     }
 
-    /// Runs a pragma to its end, and gives the last number that it returned.
-    fn pragma(&self, name: &str) -> Result<i64> {
-        // A prepared pragma may have its answer built in, so none is cached.
+    /// Runs a pragma to completion, and returns the last number that the pragma produced, or 0.
+    pub(super) fn pragma(&self, name: &str) -> Result<i64> {
+        // The statement is not cached, because SQLite may compute a pragma's result when it prepares the statement.
         let run = |connection: &rusqlite::Connection| {
             let mut statement = connection.prepare(&format!("PRAGMA {name}"))?;
-            let mut rows = statement.query([])?;
-            let mut last = 0;
-            while let Some(row) = rows.next()? {
-                last = row.get(0).unwrap_or(last);
-            }
-            Ok(last)
+            let mut numbers = statement.query_map([], |row| Ok(row.get(0).ok()))?;
+            numbers.try_fold(0, |last, number| Ok(number?.unwrap_or(last)))
         };
-        run(&*self.writer()?).map_err(|error| self.note(error))
+        run(&*self.writer()?).map_err(|error| self.diagnose(error))
     }
 }

@@ -1,6 +1,6 @@
-//! How much of the database's certificate is checked, by libpq's `sslmode`.
+//! TLS for PostgreSQL connections, which checks the database's certificate as strictly as libpq's `sslmode` says.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result};
 use rustls::{
@@ -10,52 +10,53 @@ use rustls::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{self, WebPkiSupportedAlgorithms},
+    crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 use toolsift_config::{Check, Trust};
 
-pub fn connector(trust: &Trust) -> Result<MakeRustlsConnect> {
-    // ring needs no CMake to build.
+pub fn connector(settings: &Trust) -> Result<MakeRustlsConnect> {
+    // The crypto provider is ring, because ring builds without CMake.
     #[allow(deprecated)]
     let provider = Arc::new(crypto::ring::default_provider());
-    let issuers: Option<Arc<dyn ServerCertVerifier>> = match &trust.roots {
-        _ if trust.check == Check::Nothing => None,
+    let inner: Option<Arc<dyn ServerCertVerifier>> = match &settings.roots {
+        _ if settings.check == Check::Nothing => None,
         None => Some(Arc::new(rustls_platform_verifier::Verifier::new(provider.clone())?)),
         Some(file) => {
-            let read = || {
-                let mut roots = RootCertStore::empty();
-                for certificate in CertificateDer::pem_file_iter(file)? {
-                    roots.add(certificate?)?;
-                }
-                anyhow::Ok(
-                    WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build()?,
-                )
-            };
-            Some(read().with_context(|| format!("cannot use sslrootcert {}", file.display()))?)
+            let verifier = verifier_with_roots(file, provider.clone());
+            Some(verifier.with_context(|| format!("cannot use sslrootcert {}", file.display()))?)
         }
     };
-    let verifier =
-        Verifier { issuers, check: trust.check, algorithms: provider.signature_verification_algorithms };
+    let algorithms = provider.signature_verification_algorithms;
+    let verifier = Arc::new(Verifier { inner, check: settings.check, algorithms });
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    let Some((certificate, key)) = &trust.identity else {
+    let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
+    let Some((certificate, key)) = &settings.identity else {
         return Ok(MakeRustlsConnect::new(builder.with_no_client_auth()));
     };
     let with_identity = || {
         let chain = CertificateDer::pem_file_iter(certificate)?.collect::<Result<_, _>>()?;
         anyhow::Ok(builder.with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(key)?)?)
     };
-    let config = with_identity().with_context(|| {
-        format!("cannot use sslcert {} with sslkey {}", certificate.display(), key.display())
-    });
-    Ok(MakeRustlsConnect::new(config?))
+    let context = || format!("cannot use sslcert {} with sslkey {}", certificate.display(), key.display());
+    with_identity().map(MakeRustlsConnect::new).with_context(context)
 }
 
+/// Returns a verifier that trusts only the certificate authorities in the PEM `file`.
+fn verifier_with_roots(file: &Path, provider: Arc<CryptoProvider>) -> Result<Arc<WebPkiServerVerifier>> {
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_file_iter(file)? {
+        roots.add(certificate?)?;
+    }
+    Ok(WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build()?)
+}
+
+/// A certificate verifier that skips the checks that the `sslmode` does not ask for.
 #[derive(Debug)]
 struct Verifier {
-    issuers: Option<Arc<dyn ServerCertVerifier>>,
+    /// The verifier of the certificate's issuer and host name. `None` means that any certificate is accepted.
+    inner: Option<Arc<dyn ServerCertVerifier>>,
     check: Check,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -69,16 +70,15 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let issuers = self.issuers.as_ref();
-        match issuers.map(|issuers| issuers.verify_server_cert(certificate, chain, name, ocsp, now)) {
-            // rustls checks the name last.
-            Some(Err(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })))
+        let Some(inner) = &self.inner else { return Ok(ServerCertVerified::assertion()) };
+        match inner.verify_server_cert(certificate, chain, name, ocsp, now) {
+            // rustls checks the host name last, so a name error proves that the issuer was accepted.
+            Err(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }))
                 if self.check == Check::Issuer =>
             {
                 Ok(ServerCertVerified::assertion())
             }
-            Some(verdict) => verdict,
-            None => Ok(ServerCertVerified::assertion()),
+            verdict => verdict,
         }
     }
 
