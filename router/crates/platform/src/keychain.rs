@@ -1,4 +1,5 @@
-//! The system's keychain: the Secret Service on Linux, the login keychain on macOS, and Windows' Credential Manager.
+//! Stores keys in the system's keychain: the Secret Service on Linux, the login keychain on macOS, or the
+//! Credential Manager on Windows.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -17,19 +18,22 @@ use parking_lot::Mutex;
 use toolsift_util::{files, limits};
 
 const SERVICE: &str = "toolsift";
-/// How long a read waits for a locked keychain. Some hosts give a server only ten seconds to start.
+/// How long a read waits for a locked keychain when there is no terminal. Some hosts give a server only ten
+/// seconds to start.
 const UNATTENDED_WAIT: Duration = Duration::from_secs(5);
 const WAIT_AT_TERMINAL: Duration = Duration::from_secs(120);
 const LOCKED: &str = "the keychain is locked; unlock it, and try again";
 
-/// The reads that were given up on, and that the keychain has yet to answer.
+/// The number of keychain reads that have timed out and are still blocked.
 static ABANDONED_READS: AtomicUsize = AtomicUsize::new(0);
 
+/// True if the config should be read again, because a key that could not be read may be available now.
 static IS_RETRY_WANTED: AtomicBool = AtomicBool::new(false);
-/// The keys that this process has read, so that a reload stops no server while the keychain is locked.
+/// The keys that this process has read. They are reused while the keychain is locked, so that a config reload
+/// stops no server.
 static KNOWN_KEYS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
-/// Fails where there is no keychain.
+/// Returns an error if this system has no keychain.
 pub fn check() -> Result<()> {
     match Entry::store_status() {
         Ok(()) => Ok(()),
@@ -49,16 +53,16 @@ fn is_allowed_in_name(c: char) -> bool {
     c.is_alphanumeric() || "._-/".contains(c)
 }
 
-/// A valid name that is like `wanted`, with room for a number after it.
+/// Converts `wanted` into a valid key name that is short enough for a numeric suffix to be added.
 pub fn nearest_name(wanted: &str) -> String {
     let chars = wanted.chars().map(|c| if is_allowed_in_name(c) { c } else { '_' });
     chars.take(limits::KEY_NAME_CHARS - 8).collect()
 }
 
 pub fn check_name(name: &str) -> Result<()> {
-    let most = limits::KEY_NAME_CHARS;
-    let is_valid = (1..=most).contains(&name.chars().count()) && name.chars().all(is_allowed_in_name);
-    ensure!(is_valid, "a key's name has 1 to {most} letters, digits, and any of . _ - /");
+    let max = limits::KEY_NAME_CHARS;
+    let is_valid = (1..=max).contains(&name.chars().count()) && name.chars().all(is_allowed_in_name);
+    ensure!(is_valid, "a key's name has 1 to {max} letters, digits, and any of . _ - /");
     Ok(())
 }
 
@@ -68,9 +72,10 @@ fn entry(name: &str) -> Result<Entry> {
     Ok(Entry::new(SERVICE, name)?)
 }
 
-/// None if there is no such key.
+/// Returns the key called `name`, or `None` if there is no such key. If the keychain fails, returns the value
+/// that this process last read.
 pub fn get(name: &str) -> Result<Option<String>> {
-    let outcome = get_in_time(name);
+    let outcome = get_with_timeout(name);
     let mut known = KNOWN_KEYS.lock();
     match &outcome {
         Ok(Some(value)) => drop(known.insert(name.to_owned(), value.clone())),
@@ -81,15 +86,16 @@ pub fn get(name: &str) -> Result<Option<String>> {
     outcome
 }
 
-/// A locked keychain asks its user, who may not be there, so the wait is limited.
-fn get_in_time(name: &str) -> Result<Option<String>> {
+/// Reads a key on another thread, with a timeout. A locked keychain prompts the user, who may be away.
+fn get_with_timeout(name: &str) -> Result<Option<String>> {
     ensure!(ABANDONED_READS.load(Ordering::SeqCst) == 0, LOCKED);
     let (sender, receiver) = mpsc::sync_channel(0);
     let name = name.to_owned();
     std::thread::Builder::new().spawn(move || {
         let Err(mpsc::SendError(late)) = sender.send(get_blocking(&name)) else { return };
         ABANDONED_READS.fetch_sub(1, Ordering::SeqCst);
-        // The keychain has been unlocked, so the configs that lacked this key can now load it.
+        // A late success means that the keychain was unlocked, so a config that lacked this key can now load
+        // it.
         if late.is_ok() {
             request_retry();
         }
@@ -118,7 +124,7 @@ pub fn set(name: &str, value: &str) -> Result<()> {
     announce_change()
 }
 
-/// False if there was no such key.
+/// Deletes the key called `name`. Returns false if there was no such key.
 pub fn remove(name: &str) -> Result<bool> {
     match entry(name)?.delete_credential() {
         Ok(()) => announce_change().map(|()| true),
@@ -127,13 +133,12 @@ pub fn remove(name: &str) -> Result<bool> {
     }
 }
 
-/// The names of toolsift's keys, sorted.
+/// Returns the sorted names of toolsift's keys.
 pub fn names() -> Result<Vec<String>> {
     check()?;
-    // Each system has its own terms for a search.
+    // Windows names the search attribute differently from the other systems.
     let term = if cfg!(windows) { "pattern" } else { "service" };
-    let entries = keyring_core::Entry::search(&HashMap::from([(term, SERVICE)]));
-    let entries = entries.map_err(explain)?;
+    let entries = keyring_core::Entry::search(&HashMap::from([(term, SERVICE)])).map_err(explain)?;
     let specifiers = entries.iter().filter_map(keyring_core::Entry::get_specifiers);
     let mut names: Vec<_> =
         specifiers.filter(|(service, _)| service == SERVICE).map(|(_, name)| name).collect();
@@ -141,19 +146,20 @@ pub fn names() -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Asks that the config be read again, for a key that could not be read. Since a locked keychain
-/// shows a dialog at each read, that is done when a key is needed, and not at intervals.
+/// Requests a config reload, to retry a key that could not be read. A locked keychain shows a dialog at each
+/// read, so the retry happens when a key is needed and not on a timer.
 pub fn request_retry() {
     IS_RETRY_WANTED.store(true, Ordering::SeqCst);
 }
 
-/// Whether [`request_retry`] has been called since this was.
+/// Returns true if [`request_retry`] has been called since the last call to this function.
 pub fn take_retry_request() -> bool {
     IS_RETRY_WANTED.swap(false, Ordering::SeqCst)
 }
 
-/// A file that changes whenever a key does. Running processes watch it as they watch their config.
-pub fn change_marker() -> PathBuf {
+/// Returns the path of a file that is rewritten whenever toolsift changes a key. Running processes watch the
+/// file and reload their config.
+pub(crate) fn change_marker() -> PathBuf {
     super::data_folder().join("keychain-changed")
 }
 

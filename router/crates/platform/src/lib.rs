@@ -1,4 +1,8 @@
-//! All that differs from one operating system to another.
+//! The code that differs between operating systems: folders, environment variables, the keychain, child
+//! processes, signals, thread priorities and resource limits.
+//!
+//! The modules are independent of each other. [`environment()`] gathers what the config needs, and
+//! [`ProcessGroup`] starts every child process.
 
 mod environment;
 pub mod keychain;
@@ -8,29 +12,26 @@ mod priority;
 mod process_group;
 mod program;
 
-use std::{
-    fs::File,
-    path::Path,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::{fs::File, path::Path};
 
 pub use environment::{data_folder, environment, inherited_variables, search_path};
 pub use network::is_on_network;
 pub use peer::is_of_another_user;
 pub use priority::{Priority, lower_thread_priority};
 pub use process_group::ProcessGroup;
-pub use program::find_program;
+pub use program::{find_program, toolsift_program, use_own_program};
 
-/// Opens a file to append to, creating it for its owner alone. On Windows the profile folder is private already.
+/// Opens a file for appending. A new file can be read only by its owner. On Windows, the user's profile
+/// folder is already private.
 pub fn open_private(path: &Path) -> std::io::Result<File> {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    // Windows locks only a file that is open to read or to write anywhere.
+    // Read access is requested because Windows cannot lock a file that is open only for appending.
     options.create(true).read(true).append(true).open(path)
 }
 
-/// Resolves when the process is asked to stop.
+/// Waits for a signal that asks this process to stop, such as SIGTERM or Ctrl-C.
 pub async fn termination() {
     #[cfg(unix)]
     {
@@ -44,7 +45,8 @@ pub async fn termination() {
     #[cfg(windows)]
     {
         use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
-        // A signal that cannot be listened for must not count as one that came.
+        // If a handler cannot be installed, its branch is disabled, so that the error does not look like a
+        // signal.
         tokio::select! {
             Some(()) = async { ctrl_c().ok()?.recv().await } => {}
             Some(()) = async { ctrl_break().ok()?.recv().await } => {}
@@ -54,7 +56,7 @@ pub async fn termination() {
     }
 }
 
-/// Whether a person would see a browser that this process opened.
+/// Returns true if a person is likely to see a browser that this process opens.
 pub fn has_desktop() -> bool {
     let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     match cfg!(any(windows, target_os = "macos")) {
@@ -63,17 +65,20 @@ pub fn has_desktop() -> bool {
     }
 }
 
-/// Hands freed memory back to the system, which glibc does unasked only for the end of a heap.
+/// Returns freed heap memory to the operating system. By itself, glibc does that only for memory at the end
+/// of a heap.
 pub fn release_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     #[allow(unsafe_code)]
-    // SAFETY: it takes only a number, and locks the heaps that it trims.
+    // SAFETY: `malloc_trim` takes no pointers, and locks each heap that it trims.
     unsafe {
         libc::malloc_trim(0);
     }
 }
 
-/// Keeps this process from opening any file or socket, where the system can.
+/// Prevents this process from opening any new file or socket, and from dumping core. Has an effect only on
+/// Unix.
+// RENAME: forbid_opening_files
 pub fn give_up_files() {
     #[cfg(unix)]
     {
@@ -84,31 +89,15 @@ pub fn give_up_files() {
     }
 }
 
-/// This process's program. On Linux that holds even after an upgrade has replaced its file.
-pub fn own_program() -> std::io::Result<std::path::PathBuf> {
-    let link = Path::new("/proc/self/exe");
-    if cfg!(target_os = "linux") && link.exists() { Ok(link.into()) } else { std::env::current_exe() }
-}
-
-static IS_TOOLSIFT: AtomicBool = AtomicBool::new(false);
-
-/// Says that this program can be toolsift's helper process. One that embeds the library cannot.
-pub fn use_own_program() {
-    IS_TOOLSIFT.store(true, Ordering::Relaxed);
-}
-
-pub fn toolsift_program() -> Option<std::path::PathBuf> {
-    let own = IS_TOOLSIFT.load(Ordering::Relaxed).then(own_program).and_then(Result::ok);
-    own.or_else(|| find_program("toolsift", search_path().as_ref(), ".".as_ref()))
-}
-
-/// Each server takes six files and each connection one, and a process may start with a limit of 256.
+/// Raises this process's limit on open files. The limit may start at 256, while each server needs six files
+/// and each connection one.
 pub fn raise_file_limit() {
     #[cfg(unix)]
     {
         use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
         let Rlimit { current, maximum } = getrlimit(Nofile);
-        // Children inherit it, and some close every number below it. macOS may refuse more than 10,240.
+        // The limit stays moderate, because children inherit it and some close every descriptor below it.
+        // macOS may refuse a limit above 10,240.
         let wanted = [65_536, 10_240].map(|files: u64| files.min(maximum.unwrap_or(files)));
         let mut higher = wanted.into_iter().filter(|files| current.is_some_and(|current| current < *files));
         higher.any(|files| setrlimit(Nofile, Rlimit { current: Some(files), maximum }).is_ok());

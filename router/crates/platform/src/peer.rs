@@ -1,32 +1,26 @@
-//! Finding the user at the other end of a connection on loopback.
+//! Identifies the operating-system user at the other end of a loopback connection.
 
 use std::net::SocketAddr;
 
-/// Whether another user of this machine made the connection from `peer` to `port`. Root is trusted, since tunnels
-/// and WSL relay as root. Only Linux tells, and elsewhere this is false.
+/// Returns true if another user of this machine opened the connection from `peer` to `port`. Root is trusted,
+/// because tunnels and WSL relay connections as root.
+#[cfg(target_os = "linux")]
 pub fn is_of_another_user(peer: SocketAddr, port: u16) -> bool {
-    #[cfg(target_os = "linux")]
-    {
-        let own = rustix::process::geteuid().as_raw();
-        let tables =
-            ["/proc/net/tcp", "/proc/net/tcp6"].map(|path| std::fs::read_to_string(path).unwrap_or_default());
-        owners(&tables.concat(), peer, port).any(|owner| owner != own && owner != 0)
-    }
-    #[cfg(not(target_os = "linux"))]
-    {
-        let _ = (peer, port);
-        false
-    }
+    let own = rustix::process::geteuid().as_raw();
+    let read = |path| std::fs::read_to_string(path).unwrap_or_default();
+    let table = read("/proc/net/tcp") + &read("/proc/net/tcp6");
+    let from = format!(":{:04X}", peer.port());
+    let to = format!(":{port:04X}");
+    table.lines().any(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, remote, _, _, _, _, user, ..] if local.ends_with(&from) && remote.ends_with(&to) => {
+            user.parse().is_ok_and(|owner: u32| owner != own && owner != 0)
+        }
+        _ => false,
+    })
 }
 
-/// The users that own the sockets from `peer` to `port`, in a table like /proc/net/tcp.
-#[cfg(target_os = "linux")]
-fn owners(table: &str, peer: SocketAddr, port: u16) -> impl Iterator<Item = u32> {
-    let (from, to) = (format!(":{:04X}", peer.port()), format!(":{port:04X}"));
-    table.lines().filter_map(move |line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, local, remote, _, _, _, _, user, ..] if local.ends_with(&from) && remote.ends_with(&to) => {
-            user.parse().ok()
-        }
-        _ => None,
-    })
+/// Returns false, because only Linux reveals which user owns a connection.
+#[cfg(not(target_os = "linux"))]
+pub fn is_of_another_user(_: SocketAddr, _: u16) -> bool {
+    false
 }

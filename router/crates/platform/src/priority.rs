@@ -1,30 +1,32 @@
-//! Letting calls and searches run before a thread that works in the background.
+//! Lowers the priority of background threads, so that calls and searches run first.
 
+/// A scheduling priority below the normal one.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Priority {
-    /// Someone may be waiting for it.
+    /// The priority for background work that someone may be waiting for.
     Low,
-    /// It gives way at once to any other thread, and all but stops on a busy machine.
+    /// The thread yields at once to any other thread, and makes almost no progress on a busy machine.
     Idle,
 }
 
-/// For good, since raising a priority again takes privileges. A refusal leaves it as it was.
+/// Lowers the calling thread's priority permanently, because raising it again needs privileges. If the system
+/// refuses, the priority stays unchanged.
 #[allow(unsafe_code)]
 pub fn lower_thread_priority(_priority: Priority) {
     #[cfg(target_os = "linux")]
     {
-        // On Linux this is the thread's own, despite the name.
+        // Despite its name, this call changes only the calling thread's priority on Linux.
         let _ = rustix::process::setpriority_process(None, 10);
         if _priority == Priority::Idle {
-            // SAFETY: all zeros are valid parameters, and the call only reads them.
+            // SAFETY: a zeroed `sched_param` is valid, and the call only reads it.
             unsafe {
                 libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_IDLE, &std::mem::zeroed())
             };
         }
     }
-    // The class below this one would keep the thread on the slow cores, even on an idle machine.
+    // The next lower class would confine the thread to the efficiency cores, even on an idle machine.
     #[cfg(target_os = "macos")]
-    // SAFETY: it takes only numbers.
+    // SAFETY: the call takes no pointers.
     unsafe {
         libc::pthread_set_qos_class_self_np(libc::qos_class_t::QOS_CLASS_UTILITY, 0);
     }
@@ -45,7 +47,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_calling_thread_gives_way() {
+    fn only_the_calling_threads_priority_is_lowered() {
         let policy = || {
             let stat = std::fs::read_to_string("/proc/thread-self/stat").unwrap();
             stat.rsplit(')').next().unwrap().split_whitespace().nth(38).unwrap().parse::<i32>().unwrap()
@@ -58,9 +60,8 @@ mod tests {
             std::thread::spawn(lowered).join().unwrap()
         };
         let before = policy();
-        assert_eq!(
-            [after(Priority::Idle), after(Priority::Low), policy()],
-            [libc::SCHED_IDLE, before, before]
-        );
+        assert_eq!(after(Priority::Idle), libc::SCHED_IDLE);
+        assert_eq!(after(Priority::Low), before);
+        assert_eq!(policy(), before);
     }
 }

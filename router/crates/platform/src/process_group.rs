@@ -1,19 +1,22 @@
-//! Making sure that a child, and whatever it starts, never outlives the proxy.
+//! Ensures that a child process, and every process that it starts, never outlives toolsift.
 
 pub use imp::ProcessGroup;
 use tokio::process::{Child, Command};
 
-/// One at a time: macOS marks a new pipe close-on-exec in a second step. A child spawned in between
-/// would inherit another's pipe, and keep it open after the proxy has ended.
+/// The lock that lets only one child be spawned at a time. macOS marks a new pipe close-on-exec in a second
+/// step. A child spawned between the steps would inherit another child's pipe, and keep it open after
+/// toolsift has exited.
 static SPAWNING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 impl ProcessGroup {
-    /// Call it before exiting. A child that is being spawned is not in its group yet, and would be left behind.
+    /// Blocks until no child is being spawned. Call this before exiting, because a child that is not in its
+    /// group yet would be left running.
     pub fn wait_for_spawn() {
         drop(SPAWNING.blocking_lock());
     }
 
-    /// Spawns off the async threads, since Windows takes long over it. If this is cancelled, the child ends.
+    /// Spawns `child` in a new process group, on a blocking thread because spawning is slow on Windows.
+    /// Cancelling the future kills the child.
     pub async fn spawn(mut child: Command) -> std::io::Result<(Self, Child)> {
         let turn = SPAWNING.lock().await;
         let spawn = move || {
@@ -31,14 +34,15 @@ mod imp {
     use rustix::process::{Pid, Signal, kill_process_group};
     use tokio::process::{Child, Command};
 
-    /// Waits for the end of a pipe that only the proxy holds, then ends its own process group.
+    /// A shell script that waits for its stdin to close, and then kills its own process group. Only toolsift
+    /// holds the other end of that pipe.
     const SCRIPT: &str = "trap '' TERM HUP INT; read _; kill -TERM 0; sleep 1; kill -KILL 0";
 
-    /// A tiny shell that leads the child's process group.
+    /// A child's process group, which is led by a small watchdog shell.
     ///
-    /// The kernel closes its pipe however the proxy ends, SIGKILL included. A parent-death signal
-    /// would reach only the direct child, and only on Linux. While the shell lives the group's id
-    /// cannot be reused, so a signal never reaches an unrelated process.
+    /// The kernel closes the shell's stdin however toolsift exits, even on SIGKILL. A parent-death signal
+    /// would reach only the direct child, and only on Linux. While the shell lives, the group's id cannot be
+    /// reused, so a signal never reaches an unrelated process.
     pub struct ProcessGroup {
         shell: Child,
         group: Pid,
@@ -55,10 +59,12 @@ mod imp {
             Ok((Self { shell, group }, child.spawn()?))
         }
 
+        /// Sends SIGTERM to every process in the group.
         pub fn terminate(&self) {
             let _ = kill_process_group(self.group, Signal::TERM);
         }
 
+        /// Kills every process in the group, and waits for the watchdog shell to exit.
         pub async fn kill(mut self) {
             let _ = kill_process_group(self.group, Signal::KILL);
             let _ = self.shell.wait().await;
@@ -84,20 +90,23 @@ mod imp {
         },
     };
 
-    /// A job object, whose processes end when its last handle closes.
+    /// A Windows job object. Windows kills the job's processes when the last handle to the job closes.
     pub struct ProcessGroup(Job);
 
-    /// The standard library does not give the handle of a child's first thread, so it is looked up.
+    /// Resumes the threads of a suspended process. They are looked up, because the standard library does not
+    /// expose the handle of a child's first thread.
     #[allow(unsafe_code)]
     fn resume(process: u32) -> io::Result<()> {
         let mut entry = THREADENTRY32 { dwSize: size_of::<THREADENTRY32>() as u32, ..Default::default() };
-        // SAFETY: `entry` states its own size and outlives the calls. Each handle is checked, and closed once.
+        // SAFETY: `entry` states its own size and outlives the calls. Each handle is checked, and closed
+        // once.
         unsafe {
             let snapshot = CreateToolhelp32Snapshot(TH32CS_SNAPTHREAD, 0);
             if snapshot == INVALID_HANDLE_VALUE {
                 return Err(io::Error::last_os_error());
             }
-            let (mut has_entry, mut resumed) = (Thread32First(snapshot, &mut entry) != 0, false);
+            let mut has_entry = Thread32First(snapshot, &mut entry) != 0;
+            let mut resumed = false;
             while has_entry {
                 if entry.th32OwnerProcessID == process
                     && let thread = OpenThread(THREAD_SUSPEND_RESUME, 0, entry.th32ThreadID)
@@ -114,7 +123,8 @@ mod imp {
     }
 
     impl ProcessGroup {
-        /// The child is suspended until it is in the job, so nothing that it starts is outside.
+        /// Spawns the child suspended and resumes it once it is in the job, so that nothing it starts can
+        /// escape the job.
         pub(super) fn spawn_now(child: &mut Command) -> io::Result<(Self, Child)> {
             let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
             let child =
@@ -125,6 +135,7 @@ mod imp {
             Ok((Self(job), child))
         }
 
+        /// Does nothing, because Windows has no equivalent of SIGTERM.
         pub fn terminate(&self) {}
 
         pub async fn kill(self) {

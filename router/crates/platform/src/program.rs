@@ -1,17 +1,43 @@
-//! Finding the program that a command names.
+//! Finds the program for a command, and toolsift's own executable.
 
 use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
 };
 
-/// A `command` that holds a path is taken from `folder`, and any other from the folders of `search_path`.
+/// True if the running executable is toolsift itself, and false if it is another program that embeds the
+/// library.
+static IS_TOOLSIFT: AtomicBool = AtomicBool::new(false);
+
+/// Declares that the running executable is toolsift, so that it can be started again as a helper process. A
+/// program that embeds the library must not call this.
+pub fn use_own_program() {
+    IS_TOOLSIFT.store(true, Ordering::Relaxed);
+}
+
+/// Returns the executable to start as a helper process: the running one if it is toolsift, and otherwise
+/// `toolsift` on the PATH.
+pub fn toolsift_program() -> Option<PathBuf> {
+    let own = if IS_TOOLSIFT.load(Ordering::Relaxed) { own_program() } else { None };
+    own.or_else(|| find_program("toolsift", super::search_path().as_ref(), ".".as_ref()))
+}
+
+/// Returns the running executable. On Linux, the path still works after an upgrade has replaced the file.
+fn own_program() -> Option<PathBuf> {
+    let link = Path::new("/proc/self/exe");
+    if cfg!(target_os = "linux") && link.exists() { Some(link.into()) } else { std::env::current_exe().ok() }
+}
+
+/// Finds the executable for `command`. A command that contains a path is resolved against `folder`, and any
+/// other is searched for on `search_path`.
 #[cfg(unix)]
 pub fn find_program(command: &str, search_path: &OsStr, folder: &Path) -> Option<PathBuf> {
     which::which_in(command, Some(search_path), folder).ok()
 }
 
-/// Finds `npx.cmd` for `npx`, and not the shell script beside it. Hosts do not pass on `PATHEXT`.
+/// Finds the executable for `command`: for `npx` that is `npx.cmd`, and not the shell script beside it. The
+/// extensions are fixed, because hosts do not pass on `PATHEXT`.
 #[cfg(windows)]
 pub fn find_program(command: &str, search_path: &OsStr, folder: &Path) -> Option<PathBuf> {
     const ENDINGS: [&str; 4] = [".com", ".exe", ".bat", ".cmd"];
@@ -24,6 +50,7 @@ pub fn find_program(command: &str, search_path: &OsStr, folder: &Path) -> Option
     let files = folders
         .iter()
         .flat_map(|folder| endings.iter().map(|ending| folder.join(format!("{command}{ending}"))));
-    // cmd.exe would take a forward slash for a switch.
+    // `absolute` also turns forward slashes into backslashes. cmd.exe would read a forward slash as an
+    // option.
     files.filter_map(|file| std::path::absolute(file).ok()).find(|file| file.is_file())
 }
