@@ -1,36 +1,40 @@
-//! Who may hear what a server says outside any reply: its logs, its stderr and its questions.
+//! Decides which access tokens may receive what a server sends outside any reply: logs, stderr and questions.
 //!
-//! Nothing tells which call caused these, and they may come long after it. So they are kept from a
-//! token whenever another token's call could be their cause.
+//! Nothing identifies the call that caused such a message, and the message may come long after the call. So
+//! the message is withheld from an access token whenever another token's call could have caused it.
 
 use std::{collections::HashMap, time::Instant};
 
 use toolsift_util::limits;
 
-/// A token's name. None where there are no tokens.
-type Token = Option<String>;
+/// The name of an access token, or `None` if the client has no access token.
+type TokenName = Option<String>;
 
-/// The tokens that one link has served, each with when it last gave up on a call.
+/// The access tokens that one link has served, each with the time at which it last abandoned a call.
 #[derive(Default)]
-pub struct Audience(HashMap<Token, Option<Instant>>);
+pub struct Audience(HashMap<TokenName, Option<Instant>>);
 
 impl Audience {
-    pub fn note_served(&mut self, token: &Token) {
+    pub fn note_served(&mut self, token: &TokenName) {
         if !self.0.contains_key(token) {
             self.0.insert(token.clone(), None);
         }
     }
 
-    pub fn note_abandoned(&mut self, token: &Token) {
+    pub fn note_abandoned(&mut self, token: &TokenName) {
         self.0.insert(token.clone(), Some(Instant::now()));
     }
 
-    pub fn may_read(&self, token: &Token) -> bool {
+    /// Returns true if the holder of `token` may read the server's logs and stderr, which is so only if the
+    /// link has served no other access token.
+    pub fn may_read(&self, token: &TokenName) -> bool {
         self.0.keys().all(|served| served == token)
     }
 
-    /// A call that asks waits for its answer, so only an abandoned one can ask late.
-    pub fn may_be_asked(&self, token: &Token) -> bool {
+    /// Returns true if a question from the server may go to the holder of `token`. A call that asks a
+    /// question waits for the answer, so a late question can only come from a call that another token has
+    /// abandoned.
+    pub fn may_be_asked(&self, token: &TokenName) -> bool {
         let may_still_ask =
             |since: &Option<Instant>| since.is_some_and(|since| since.elapsed() < limits::ANSWER_TIME);
         self.0.iter().all(|(served, abandoned)| served == token || !may_still_ask(abandoned))

@@ -1,5 +1,5 @@
-//! The one answer to "may this request have run?". Whatever sends a request again, frees its key,
-//! or says that nothing ran, asks here.
+//! Tracks whether a request may have reached its server. All code that resends a request, frees its
+//! idempotency key, or reports that nothing ran must ask [`Delivery`] first.
 
 use std::sync::{
     Arc,
@@ -13,21 +13,23 @@ use super::{Failure, transport::NeverArrived};
 pub struct Delivery(Arc<AtomicUsize>);
 
 impl Delivery {
+    /// Returns false only if it is certain that no copy of the request reached the server.
     pub fn may_have_run(&self) -> bool {
         self.0.load(SeqCst) > 0
     }
 
-    /// The failure of a request that got no answer, for this reason.
+    /// Builds the error for a request that got no reply: `Lost` if the request may have run, and otherwise
+    /// `NotSent`.
     pub(super) fn failure(&self, reason: String) -> Failure {
         if self.may_have_run() { Failure::Lost(reason) } else { Failure::NotSent(reason) }
     }
 
-    /// Call it before the first byte of a copy is written.
+    /// Counts one more copy of the request. This must be called before the first byte of the copy is written.
     pub(super) fn count_copy(&self) {
         self.0.fetch_add(1, SeqCst);
     }
 
-    /// Takes back one [`Self::count_copy`], which only a transport can justify.
+    /// Undoes one [`Self::count_copy`], given a transport's proof that the copy never arrived.
     pub(super) fn discount_copy(&self, _: NeverArrived) {
         self.0.fetch_sub(1, SeqCst);
     }

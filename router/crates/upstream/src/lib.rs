@@ -1,15 +1,26 @@
-//! One configured server: what it offers, its running instances, and its failures.
+//! Connects to one configured MCP server (an *upstream*): starts it, lists what it offers, relays requests to
+//! it, and restarts it after failures. Start reading at [`Upstream`], then `relay.rs`.
 //!
-//! From the bottom up: `transport` moves bytes, `tap` takes the real messages before rmcp's types
-//! can change them, `link` is one connection, `supervise` starts and stops links, and `relay`
-//! carries one client's request across, with `task` if the server makes a task of it.
+//! | Term | Meaning |
+//! |---|---|
+//! | Link | One live connection to a server, over a child's pipes or over HTTP |
+//! | Instance | A link and the task that supervises it. An upstream may have several, for different clients |
+//! | Lease | A handle that keeps an instance from being stopped as idle |
+//! | Listing | The tools, prompts and resources that a server offers |
+//! | Era | *Modern* is protocol 2026-07-28, and *legacy* is any earlier revision |
+//! | Question | A request from a server to a client: elicitation, sampling or `roots/list` |
+//! | Tap | The layer below the `rmcp` crate that handles messages before rmcp's types can drop fields |
+//!
+//! From the bottom up, `transport` moves bytes, `tap` routes messages, `link` is one connection, and
+//! `supervise` starts and stops links. `relay` carries a client's request, and `task` follows the request if
+//! the server turns it into an MCP task.
 
 mod audience;
 mod delivery;
 mod link;
+mod listing;
 pub mod login;
 mod masking;
-mod publish;
 mod relay;
 mod request;
 mod subscription;
@@ -23,104 +34,118 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 pub use delivery::Delivery;
 use parking_lot::Mutex;
 pub use relay::Parked;
 pub use request::{Failure, Request, Unavailable};
 pub use subscription::Subscription;
+use supervise::pool::Purpose;
 pub use supervise::{fetch::Part, pool::Lease};
 pub use tap::Tap;
 use tokio::{
     sync::{Semaphore, watch},
+    task::spawn_blocking,
     time::Instant,
 };
 use toolsift_config::{ServerConfig, ServerSettings, Target};
-use toolsift_protocol::{client::Caller, tool::Listing, wire::Object};
+use toolsift_protocol::{client::Caller, tool::Listing};
 use toolsift_sandbox::Report;
 use toolsift_util::{Tasks, limits};
 pub use transport::{
-    http::{client_for as http_client_for, describe as describe_http_error},
-    login::{Credentials, OAuthClient, Provider, is_about_client, is_of_any_tenant},
+    http::{client_for as http_client_for, describe as describe_http_error, read_body as read_http_body},
+    login::Credentials,
 };
 
-/// A stored catalog older than this is refreshed at once, also by the page, which checks no others.
-const CATALOG_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
+/// The age at which a stored listing is fetched again as soon as toolsift starts. The local page, which does
+/// not check younger listings, also does this.
+const MAX_LISTING_AGE: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long lists and searches wait for a server that has never been started before.
+// RENAME: FIRST_START_TIMEOUT
 pub const FIRST_START: Duration = Duration::from_secs(9);
-/// How long a request waits for a change that a server has announced.
-const RELIST_TIMEOUT: Duration = Duration::from_secs(2);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 
-/// Receives the events of upstreams. All but `list_announced` run off the async threads, and may block.
+/// Receives the events of upstreams. All methods but `list_announced` run off the async threads, and may
+/// block.
 pub trait Observer: Send + Sync {
-    /// The server has had its first chance to answer.
+    /// Reports that the server has had its first chance to answer, whether or not it did.
     fn tried(&self, upstream: &Upstream);
-    /// Its sandbox has kept it from a host.
+    /// Reports that the server's sandbox blocked a connection to `target`.
     fn blocked(&self, upstream: &Upstream, target: &Target);
+    /// Reports that an instance of the server failed to start, or failed while running.
     fn failed(&self, upstream: &Upstream, reason: &str, at: SystemTime);
+    /// Reports that the server's listing was fetched. `changed` is true if it differs from the previous one.
     fn listed(&self, upstream: &Upstream, changed: bool);
-    /// A server said that a list changed, and it has been fetched again.
+    /// Reports that a list has been fetched again after the server sent the `list_changed` notification
+    /// `method`.
     fn list_announced(&self, method: &'static str);
 }
 
+/// One configured server, with its listing, its running instances and its record of failures.
 pub struct Upstream {
     pub config: Arc<ServerConfig>,
     pub settings: ServerSettings,
     status: watch::Sender<Status>,
     pool: Mutex<supervise::pool::Pool>,
+    /// One permit for each call that may be in flight to the server at the same time.
     calls: Arc<Semaphore>,
     observer: Weak<dyn Observer>,
     tasks: Tasks,
 }
 
+/// A snapshot of what is known about a server: its listing, and whether it works.
 #[derive(Clone, Default)]
+// RENAME: UpstreamStatus
 pub struct Status {
     pub listing: Option<Arc<Listing>>,
-    /// Whether it has ever been started, by this process or an earlier one, and had time to answer.
+    /// True if this process or an earlier one has started the server and given it time to answer.
     pub tried: bool,
-    /// Whether the listing came from the server during this run.
+    /// True if this process fetched the listing from the server, and false if the listing came from the
+    /// store.
     pub fresh: bool,
     pub failing: Option<Failing>,
-    /// How many instances have yet to fetch each [`Part`].
+    /// For each [`ListingPart`], the number of instances that still have to fetch that part.
     refreshing: [usize; 2],
+    /// True if the stored listing is too old, or was made for a client with other capabilities.
     is_outdated: bool,
-    /// The check of its stored listing has begun. That happens once in a run.
+    /// True once [`Upstream::recheck`] has begun to verify the stored listing, which it does once per
+    /// process.
     rechecked: bool,
 }
 
+/// A server's current streak of failures, which ends when the server next answers a request.
 #[derive(Clone)]
 pub struct Failing {
     pub reason: String,
-    /// It has started since. The count stays until it answers, as it may die at every call.
+    /// True if the server has started again since its last failure. The streak still counts until the server
+    /// answers a request, because the server may crash at every call.
     restarted: bool,
-    count: u32,
+    count: usize,
+    /// The earliest time at which the server may be started again.
     retry_at: Instant,
 }
 
 impl Status {
-    /// Why it is not working, unless it has started again since.
+    /// Returns the reason for the server's last failure, unless the server has started again since.
     pub fn failure(&self) -> Option<String> {
         self.failing.as_ref().filter(|failing| !failing.restarted).map(|failing| failing.reason.clone())
     }
 
-    /// Whether its listing is a stored one, and the server has neither answered nor failed in this run.
+    /// Returns true if the listing came from the store, and the server has neither answered nor failed in
+    /// this process.
     pub fn is_unchecked(&self) -> bool {
         self.listing.is_some() && !self.fresh && self.failing.is_none()
     }
 
-    /// The status that an earlier run stored, `age` ago.
+    /// Builds the status of a server whose `listing` an earlier process stored `age` ago.
+    // RENAME: from_stored
     pub fn remembered(listing: Option<Listing>, age: Duration) -> Self {
-        Self {
-            listing: listing.map(Arc::new),
-            tried: true,
-            is_outdated: age > CATALOG_LIFE,
-            ..Self::default()
-        }
+        let is_outdated = age > MAX_LISTING_AGE;
+        Self { listing: listing.map(Arc::new), tried: true, is_outdated, ..Self::default() }
     }
 }
 
 impl Upstream {
-    /// Nothing is started yet.
+    /// Creates the upstream without starting its server.
     pub fn new(
         config: Arc<ServerConfig>,
         settings: ServerSettings,
@@ -128,8 +153,8 @@ impl Upstream {
         observer: Weak<dyn Observer>,
         tasks: Tasks,
     ) -> Arc<Self> {
-        let (status, calls) =
-            (watch::Sender::new(status), Arc::new(Semaphore::new(limits::CALLS_PER_SERVER)));
+        let status = watch::Sender::new(status);
+        let calls = Arc::new(Semaphore::new(limits::CALLS_PER_SERVER));
         Arc::new(Self { config, settings, status, pool: Mutex::default(), calls, observer, tasks })
     }
 
@@ -141,175 +166,102 @@ impl Upstream {
         self.status.borrow().clone()
     }
 
+    /// Waits until the server's status meets `condition`, or the upstream is shut down.
     pub async fn wait_until(&self, condition: impl FnMut(&Status) -> bool) {
         let _ = self.tasks.stop.run_until_cancelled(self.status.subscribe().wait_for(condition)).await;
     }
 
-    /// Whether it has been tried, and has announced no change that is still being fetched.
-    pub fn is_settled(&self, part: Part) -> bool {
-        let status = self.status.borrow();
-        status.tried && status.refreshing[part as usize] == 0
-    }
-
-    /// Waits a little for the lists that the server has said are out of date.
-    pub async fn wait_for_announced(&self, part: Part) {
-        let fetched = self.wait_until(|status| status.refreshing[part as usize] == 0);
-        let _ = tokio::time::timeout(RELIST_TIMEOUT, fetched).await;
-    }
-
-    /// Keeps trying to list the server in the background, if its catalog is unknown or old.
-    pub fn list_in_background(self: &Arc<Self>, likely_caller: Caller) {
-        let (upstream, status) = (self.clone(), self.status());
-        if status.listing.is_some() && !status.is_outdated {
-            return;
-        }
-        self.tasks.spawn(async move {
-            let retry = async {
-                let mut pause = Duration::from_secs(2);
-                while upstream.relist(&likely_caller).await.is_err() && status.listing.is_none() {
-                    tokio::time::sleep(pause).await;
-                    pause = (pause * 2).min(10 * LONGEST_BACK_OFF);
-                }
-            };
-            let give_up_waiting = async {
-                tokio::time::sleep(FIRST_START).await;
-                upstream.mark_tried().await;
-            };
-            tokio::join!(retry, give_up_waiting);
-        });
-    }
-
-    /// Makes lists wait for the server if its stored listing was made for a client that can do more than `caller`.
-    pub fn distrust_listing_unless_for(&self, caller: &Caller) {
-        self.status.send_if_modified(|status| {
-            let is_wrong = !status.fresh
-                && status.listing.as_ref().is_some_and(|listing| !listing.holds_for(&caller.capabilities));
-            if is_wrong {
-                status.tried = false;
-                status.is_outdated = true;
-            }
-            is_wrong
-        });
-    }
-
-    /// Lists the server in the background, if only a stored listing is known.
-    pub fn recheck(self: &Arc<Self>, caller: &Caller) {
-        /// Each start of a launcher takes a core for a second or more.
-        const AT_ONCE: usize = 4;
-        static STARTS: Semaphore = Semaphore::const_new(AT_ONCE);
-        const TIME_TO_STOP: Duration = Duration::from_millis(500);
-        let begin =
-            |status: &mut Status| status.is_unchecked() && !std::mem::replace(&mut status.rechecked, true);
-        if self.status.send_if_modified(begin) {
-            let (upstream, caller) = (self.clone(), Caller { outbox: None, ..caller.clone() });
-            self.tasks.spawn(async move {
-                let turn = STARTS.acquire().await;
-                // A server that hangs gives up its turn.
-                let _ = tokio::time::timeout(FIRST_START, upstream.relist(&caller)).await;
-                drop(turn);
-                // An unchanged listing is thrown away, so the last check gives that memory back.
-                if STARTS.available_permits() == AT_ONCE {
-                    tokio::time::sleep(TIME_TO_STOP).await;
-                    let _ = tokio::task::spawn_blocking(toolsift_platform::release_memory).await;
-                }
-            });
-        }
-    }
-
-    /// Starts the server, unless this run has listed it already.
-    pub async fn relist(self: &Arc<Self>, caller: &Caller) -> Result<(), Unavailable> {
-        if !self.status.borrow().fresh {
-            self.lease(caller, false).await?;
-        }
-        Ok(())
-    }
-
-    /// Starts the server unless it runs, to see whether it works.
+    /// Checks that the server answers a request, and starts the server first if it is not running.
     pub async fn check(self: &Arc<Self>, caller: &Caller) -> Result<(), Unavailable> {
-        let lease = self.lease(caller, false).await?;
-        // A server that is running may have hung since. Even an error shows that it has not.
+        let lease = self.lease(caller, Purpose::Listing).await?;
+        // A running server may have hung since it started. Any reply, even an error, shows that it has not.
         match lease.link.request("tools/list", serde_json::json!({}), self.settings.timeout.0).await {
             Ok(_) | Err(Failure::Rpc(_)) => Ok(()),
             Err(failure) => Err(Unavailable(failure.to_string())),
         }
     }
 
-    /// Resolves when no call is in flight.
+    /// Waits until no call to the server is in flight.
     pub async fn drain(&self) {
         let _ = self.calls.acquire_many(limits::CALLS_PER_SERVER as u32).await;
     }
 
-    /// Stops every instance.
+    /// Stops every instance of the server.
     pub async fn shut_down(&self) {
         self.tasks.shut_down().await;
     }
 
-    /// Notes that the server had its chance to answer, so that no later run waits for it. Merely
-    /// starting it is not enough: some clients run the proxy for a moment first, to probe it.
+    /// Records that the server has had its chance to answer, so that no later process waits for it. Merely
+    /// starting the server does not count, because some hosts run toolsift for only a moment to probe it.
     pub async fn mark_tried(self: &Arc<Self>) {
         if self.status.send_if_modified(|status| !std::mem::replace(&mut status.tried, true)) {
             let upstream = self.clone();
-            let report =
-                move || upstream.observer.upgrade().iter().for_each(|observer| observer.tried(&upstream));
-            let _ = tokio::task::spawn_blocking(report).await;
+            let _ = spawn_blocking(move || upstream.report(|observer| observer.tried(&upstream))).await;
         }
     }
 
+    /// Calls `notify` with the observer, unless the observer has been dropped.
+    fn report(&self, notify: impl FnOnce(&dyn Observer)) {
+        if let Some(observer) = self.observer.upgrade() {
+            notify(&*observer);
+        }
+    }
+
+    /// Extends the server's streak of failures, and sets the time before which the server is not restarted.
     async fn record_failure(self: &Arc<Self>, reason: &str) {
         self.status.send_modify(|status| {
             if status.failing.as_ref().is_none_or(|failing| failing.reason != reason) {
                 tracing::warn!(server = self.name(), "failed: {reason}");
             }
-            let count = status.failing.as_ref().map_or(0, |failing| failing.count) + 1;
-            // The first restart is immediate, since one crash may be chance.
-            let delay = Duration::from_millis(250) * (2u32.pow(count.min(16) - 1) - 1);
-            status.failing = Some(Failing {
-                reason: reason.to_owned(),
-                restarted: false,
-                count,
-                retry_at: Instant::now() + delay.min(LONGEST_BACK_OFF),
-            });
+            let earlier_failures = status.failing.as_ref().map_or(0, |failing| failing.count);
+            let retry_at = Instant::now() + restart_delay(earlier_failures);
+            let count = earlier_failures + 1;
+            status.failing = Some(Failing { reason: reason.to_owned(), restarted: false, count, retry_at });
         });
-        // Not awaited, so that a slow store does not hold up the calls that are to learn of it.
-        let (upstream, reason, at) = (self.clone(), reason.to_owned(), SystemTime::now());
-        self.tasks.tracker.spawn_blocking(move || {
-            upstream.observer.upgrade().iter().for_each(|observer| observer.failed(&upstream, &reason, at));
-        });
+        let upstream = self.clone();
+        let reason = reason.to_owned();
+        let time = SystemTime::now();
+        let report = move || upstream.report(|observer| observer.failed(&upstream, &reason, time));
+        // The report is not awaited, so that a slow store does not delay the calls that wait for this
+        // failure.
+        self.tasks.tracker.spawn_blocking(report);
         self.mark_tried().await;
     }
 
-    fn report_of_blocked(self: &Arc<Self>) -> Report {
+    /// Returns the callback through which the server's sandbox reports a blocked connection to the observer.
+    fn on_blocked(self: &Arc<Self>) -> Report {
         let upstream = Arc::downgrade(self);
         Arc::new(move |target| {
             let upstream = upstream.upgrade();
-            let report = move || {
-                upstream
-                    .and_then(|own| own.observer.upgrade().map(|observer| observer.blocked(&own, &target)))
-            };
-            Box::pin(async { drop(tokio::task::spawn_blocking(report).await) })
+            Box::pin(async move {
+                let Some(upstream) = upstream else { return };
+                let report = move || upstream.report(|observer| observer.blocked(&upstream, &target));
+                let _ = spawn_blocking(report).await;
+            })
         })
     }
 
     fn record_start(&self) {
         self.status.send_modify(|status| {
-            (status.fresh, status.tried) = (true, true);
-            status.failing.iter_mut().for_each(|failing| failing.restarted = true);
+            status.fresh = true;
+            status.tried = true;
+            if let Some(failing) = &mut status.failing {
+                failing.restarted = true;
+            }
         });
     }
 
+    /// Ends the server's streak of failures.
     fn record_success(&self) {
         self.status.send_if_modified(|status| status.failing.take().is_some());
     }
 }
 
-/// The client's capabilities, less those that toolsift cannot carry.
-fn forwardable(capabilities: &serde_json::Value) -> serde_json::Value {
-    let mut capabilities = capabilities.as_object().cloned().unwrap_or_default();
-    capabilities.shift_remove("tasks");
-    if let Some(extensions) =
-        capabilities.get_mut("extensions").and_then(|extensions| extensions.as_object_mut())
-    {
-        extensions.retain(|name, _| name == toolsift_protocol::wire::APPS_EXTENSION);
-    }
-    Object::into(capabilities)
+/// Returns how long to wait before restarting a failed server: 0 ms, 250 ms, 750 ms and so on, up to a
+/// minute. The first restart is immediate, because a single crash may be an accident.
+fn restart_delay(earlier_failures: usize) -> Duration {
+    const STEP: Duration = Duration::from_millis(250);
+    const MAX: Duration = Duration::from_secs(60);
+    let doubling = ExponentialBuilder::new().with_min_delay(STEP).with_max_delay(MAX + STEP);
+    doubling.without_max_times().build().nth(earlier_failures).map_or(MAX, |delay| delay - STEP)
 }

@@ -1,4 +1,4 @@
-//! One live connection to a server.
+//! One live connection to a server, and the requests in flight on that connection.
 
 pub mod handshake;
 mod listen;
@@ -7,12 +7,12 @@ pub mod roots;
 
 use std::{
     sync::{Arc, Weak, atomic::Ordering::Relaxed},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use handshake::{Preference, Service};
+use handshake::{EraPreference, Service};
 use parking_lot::Mutex;
-use questions::{Handler, Questions};
+use questions::{Handler, QuestionRouter};
 use rmcp::{
     Peer, RoleClient,
     model::{ClientConfig, ClientNotification, ClientRequest, CustomNotification, CustomRequest},
@@ -27,43 +27,56 @@ use tokio::{
 use toolsift_config::{ServerConfig, Span, Transport};
 use toolsift_protocol::{
     client::Client,
-    wire,
-    wire::{Era, ErrorCode, Object, Payload, Revision, meta},
+    wire::{self, Era, ErrorCode, Object, Payload, Revision, meta},
 };
 use toolsift_sandbox::Report;
 use toolsift_util::text;
 
 use super::{
     Unavailable, masking,
-    request::{Event, Events, Failure, InFlight, Request},
+    request::{Failure, InFlight, Request, RequestEvent, RequestEvents},
     tap::{Listener, Tap},
     transport::{TransportError, child::Child},
 };
 
 const SESSION_CHECK_TIMEOUT: Duration = Duration::from_secs(10);
+/// Phrases in a server's error which suggest that its sandbox denied access to a path.
+const PATH_ERRORS: [&str; 8] = [
+    "EROFS",
+    "ENOENT",
+    "EACCES",
+    "EBUSY",
+    "resource busy",
+    "Read-only file system",
+    "No such file",
+    "does not exist",
+];
 
-pub struct Link {
+/// A connection to a server that has completed its handshake.
+pub struct ServerLink {
     pub era: Era,
     pub tap: Arc<Tap>,
     pub roots: Arc<InstanceRoots>,
-    /// When its handshake ended.
-    pub opened: std::time::Instant,
-    /// Notified when the oldest call times out, which starts a health check.
+    /// The time at which the handshake ended.
+    pub opened: Instant,
+    /// Notified when the oldest call in flight times out, which starts a health check.
     pub check_health: Notify,
-    /// When a client last gave up on a call, which the server may still be busy with.
-    pub abandoned: parking_lot::Mutex<Option<std::time::Instant>>,
+    /// The time at which a client last abandoned a call. The server may still be busy with that call.
+    pub abandoned: Mutex<Option<Instant>>,
     server: Arc<ServerConfig>,
     peer: Peer<RoleClient>,
     service: Mutex<Option<Service>>,
-    questions: Arc<Questions>,
+    questions: Arc<QuestionRouter>,
     capabilities: Value,
     child: Option<Child>,
 }
 
-pub struct Opening {
-    pub preference: Preference,
-    /// What to tell the server that its client can do.
+/// The settings with which [`ServerLink::open`] connects to a server.
+pub struct LinkOptions {
+    pub preference: EraPreference,
+    /// The client capabilities that toolsift declares to the server.
     pub capabilities: Value,
+    /// The only client that will use the link. The pointer is empty if the link is shared.
     pub sole_client: Weak<Client>,
     pub roots: Arc<InstanceRoots>,
     pub listener: Listener,
@@ -71,25 +84,24 @@ pub struct Opening {
     pub on_blocked: Report,
 }
 
-impl Link {
-    /// Connects, unless `stop` resolves first. An error leaves no process behind.
+impl ServerLink {
+    /// Connects to `server` and runs the handshake, unless `stop` resolves first. An error leaves no process
+    /// behind.
     pub async fn open(
         server: &Arc<ServerConfig>,
-        opening: Opening,
+        options: LinkOptions,
         stop: impl Future,
     ) -> Result<Self, Unavailable> {
-        let Opening { preference, capabilities, sole_client, roots, listener, time_limit, on_blocked } =
-            opening;
-        let (tap, questions) = (Tap::new(listener), Arc::new(Questions::new(sole_client, roots.clone())));
+        let LinkOptions { preference, capabilities, sole_client, roots, listener, time_limit, on_blocked } =
+            options;
+        let tap = Tap::new(listener);
+        let questions = Arc::new(QuestionRouter::new(sole_client, roots.clone()));
         let declared = serde_json::from_value(capabilities.clone()).unwrap_or_default();
         let config = ClientConfig::new(declared, wire::identity())
             .with_protocol_version(Revision::LATEST_WITH_INITIALIZE);
         let handler = Handler { config, tap: tap.clone(), questions: questions.clone() };
         let mut child = None;
         let handshake = async {
-            if server.waits_for_keychain() {
-                toolsift_platform::keychain::request_retry();
-            }
             match server.transport.as_ref().map_err(ToString::to_string)? {
                 Transport::Stdio(stdio) => {
                     let (process, pipe) = Child::spawn(server, stdio, &tap, on_blocked).await?;
@@ -106,25 +118,20 @@ impl Link {
             _ = stop => Err("it was stopped".into()),
         };
         match outcome {
-            Ok(service) => {
-                let era = service.peer_info().map_or(Era::Legacy, |info| Era::of(&info.protocol_version));
-                let (server, peer, service) =
-                    (server.clone(), service.peer().clone(), Mutex::new(Some(service)));
-                Ok(Self {
-                    era,
-                    tap,
-                    roots,
-                    opened: std::time::Instant::now(),
-                    check_health: Notify::new(),
-                    abandoned: Default::default(),
-                    server,
-                    peer,
-                    service,
-                    questions,
-                    capabilities,
-                    child,
-                })
-            }
+            Ok(service) => Ok(Self {
+                era: service.peer_info().map_or(Era::Legacy, |info| Era::of(&info.protocol_version)),
+                tap,
+                roots,
+                opened: Instant::now(),
+                check_health: Notify::new(),
+                abandoned: Mutex::default(),
+                server: server.clone(),
+                peer: service.peer().clone(),
+                service: Mutex::new(Some(service)),
+                questions,
+                capabilities,
+                child,
+            }),
             Err(TransportError { reason, .. }) => {
                 let explanation = explain(server, child.as_ref(), &reason, || true).await;
                 tap.close(&reason);
@@ -136,7 +143,8 @@ impl Link {
         }
     }
 
-    /// See [`Child::is_stale`].
+    /// Returns true if a file or folder that is mounted in the server's sandbox has been replaced since the
+    /// server started.
     pub fn is_stale(&self) -> bool {
         self.child.as_ref().is_some_and(Child::is_stale)
     }
@@ -145,41 +153,35 @@ impl Link {
         self.child.is_some()
     }
 
+    /// Returns true if the server's handshake declared `flag` for the capability `feature`, such as
+    /// `listChanged` for `tools`.
     pub fn offers(&self, feature: &str, flag: &str) -> bool {
-        self.tap.greeting()["capabilities"][feature][flag] == true
+        self.tap.handshake_result()["capabilities"][feature][flag] == true
     }
 
-    /// `reason` as `token` may see it, with what a child last wrote to stderr. Give none for a text that any may see.
+    /// Masks the secrets in `reason`, and adds a child's last stderr lines if the holder of `token` may read
+    /// them. Pass `None` as the token for a message that any client may see.
     pub async fn explain(&self, reason: &str, token: &Option<String>) -> String {
         explain(&self.server, self.child.as_ref(), reason, || self.tap.audience.lock().may_read(token)).await
     }
 
-    /// Adds to a failed `outcome` the hosts that the sandbox has blocked `since` its call began, or a word on paths.
-    pub fn name_blocked(
+    /// Appends a note about the sandbox to a failed `outcome`. The note names the network hosts that were
+    /// blocked after `since`, or else gives advice on paths if the error is about a path.
+    pub fn add_sandbox_note(
         &self,
         outcome: &mut Result<Payload, Failure>,
-        since: std::time::Instant,
+        since: Instant,
         token: &Option<String>,
     ) {
-        const PATH_ERRORS: [&str; 8] = [
-            "EROFS",
-            "ENOENT",
-            "EACCES",
-            "EBUSY",
-            "resource busy",
-            "Read-only file system",
-            "No such file",
-            "does not exist",
-        ];
         let Some(child) = self.child.as_ref().filter(|_| self.server.sandbox().is_some()) else { return };
-        let said = match &*outcome {
+        let error_text = match &*outcome {
             Ok(result) if result.is_error() => result.raw("content").unwrap_or_default(),
             Err(Failure::Rpc(error)) => &error.message,
             _ => "",
         };
-        let is_about_path = PATH_ERRORS.iter().any(|words| said.contains(words));
+        let is_about_path = PATH_ERRORS.iter().any(|phrase| error_text.contains(phrase));
         let on_paths = if is_about_path { child.advice_on_paths() } else { None };
-        // Like stderr, a host may tell of another token's call.
+        // Like stderr, the name of a blocked host may reveal something about another access token's call.
         let blocked = child.blocked(Some(since)).filter(|_| self.tap.audience.lock().may_read(token));
         let Some(note) = blocked.or(on_paths) else { return };
         match outcome {
@@ -190,8 +192,8 @@ impl Link {
         }
     }
 
-    /// Adds what each 2026-07-28 request must say about its client.
-    pub fn introduce(&self, params: &mut Object, capabilities: &Value) {
+    /// Adds the `_meta` fields with which every request on protocol 2026-07-28 describes its client.
+    pub fn add_client_meta(&self, params: &mut Object, capabilities: &Value) {
         if self.era == Era::Modern {
             wire::set_meta(params, meta::REVISION, Revision::V_2026_07_28.as_str().into());
             wire::set_meta(params, meta::CLIENT_INFO, json!(wire::identity()));
@@ -199,9 +201,10 @@ impl Link {
         }
     }
 
+    /// Queues `request` for the server, and returns the exchange on which its events and its reply arrive.
     pub async fn send(self: &Arc<Self>, request: Arc<Request>) -> Exchange {
         let turn = self.questions.take_turn(request.subject()).await;
-        // rmcp sees only what it needs for `Mcp-Name`. The tap puts in the real params.
+        // rmcp gets a stand-in with only the fields for the `Mcp-Name` header. The tap sends the real params.
         let subject = request.subject();
         let names = json!({"name": subject, "uri": subject, "taskId": subject});
         let mut stand_in = CustomRequest::new(request.method, Some(names));
@@ -212,14 +215,14 @@ impl Link {
         Exchange { handle: handle.await.ok(), link: self.clone(), call, events, answered: false, _turn: turn }
     }
 
-    /// Sends one of toolsift's own requests.
+    /// Sends a request on toolsift's own behalf, without waiting for the result.
     pub async fn begin(self: &Arc<Self>, method: &'static str, params: Value) -> Exchange {
         let mut params = wire::object(params);
-        self.introduce(&mut params, &self.capabilities);
+        self.add_client_meta(&mut params, &self.capabilities);
         self.send(Arc::new(Request::new(method, params))).await
     }
 
-    /// Sends one of toolsift's own requests, and waits for its result.
+    /// Sends a request on toolsift's own behalf, and waits up to `time_limit` for the result.
     pub async fn request(
         self: &Arc<Self>,
         method: &'static str,
@@ -232,8 +235,9 @@ impl Link {
         })
     }
 
-    /// After a request in its session has failed, retires the link if the server refuses a list there too.
-    /// Servers that have restarted answer an old session in many ways, and some of those also mean a passing fault.
+    /// Tests an HTTP session in which a request has failed, and retires the link if the server also refuses
+    /// `tools/list`. The test is needed because restarted servers reject an old session in many ways, some of
+    /// which can also mean a temporary fault.
     pub async fn check_session(self: &Arc<Self>) {
         if self.tap.retired.is_cancelled() || !self.tap.is_session_in_doubt.swap(false, Relaxed) {
             return;
@@ -254,7 +258,7 @@ impl Link {
         let _ = self.peer.send_notification(notification).await;
     }
 
-    /// What a child last wrote to stderr, if that is kept from clients and so must go to the log.
+    /// Returns a child's last stderr lines if they are withheld from clients, and so must be logged instead.
     pub fn withheld_stderr(&self) -> Option<String> {
         self.child.as_ref().filter(|_| !self.tap.audience.lock().may_read(&None))?.last_stderr()
     }
@@ -272,40 +276,45 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for ServerLink {
     fn drop(&mut self) {
         self.tap.close("it was stopped");
     }
 }
 
+/// Masks and shortens `reason`. For a child process, adds its exit status and, if allowed, its last stderr
+/// lines.
 async fn explain(
     server: &ServerConfig,
     child: Option<&Child>,
     reason: &str,
-    with_stderr: impl Fn() -> bool,
+    may_show_stderr: impl Fn() -> bool,
 ) -> String {
     let reason = text::excerpt(&server.secrets.mask(reason), 2000);
     match child {
-        Some(child) => child.explain(&reason, with_stderr).await,
+        Some(child) => child.explain(&reason, may_show_stderr).await,
         None => reason,
     }
 }
 
-/// A request in flight. Dropping it unanswered cancels it.
+/// The sender's handle to a request in flight. Dropping the handle before the reply arrives cancels the
+/// request.
 pub struct Exchange {
-    pub link: Arc<Link>,
+    link: Arc<ServerLink>,
     call: Arc<InFlight>,
-    events: Events,
+    events: RequestEvents,
     handle: Option<RequestHandle<RoleClient>>,
     answered: bool,
+    /// Held while the request runs, if calls to its tool must run one at a time.
     _turn: Option<OwnedMutexGuard<()>>,
 }
 
 impl Exchange {
-    /// The next event; `Done` is the last. Safe to cancel.
-    pub async fn next(&mut self) -> Event {
+    /// Returns the request's next event, of which `Done` is the last. This method is cancel-safe.
+    pub async fn next(&mut self) -> RequestEvent {
         loop {
-            // The tap delivers a reply before rmcp sees it, so if rmcp resolves first, the connection broke.
+            // The tap delivers a reply before rmcp sees it. So if rmcp's receiver resolves first, the
+            // connection broke.
             let broken = async {
                 if let Some(handle) = &mut self.handle {
                     let _ = (&mut handle.rx).await;
@@ -315,27 +324,31 @@ impl Exchange {
                 biased;
                 Some((mut event, _)) = self.events.recv() => {
                     masking::event(&self.link.server.secrets, &mut event);
-                    self.answered = matches!(event, Event::Done(_));
+                    self.answered = matches!(event, RequestEvent::Done(_));
                     return event;
                 }
                 () = self.link.tap.closed.cancelled() => {}
                 () = broken => {}
             }
-            self.handle.take().iter().for_each(|handle| self.link.tap.forget(&handle.id));
+            if let Some(handle) = self.handle.take() {
+                self.link.tap.forget(&handle.id);
+            }
             let reason = self.link.tap.end_reason();
             self.call.fail(reason.as_deref().unwrap_or("the connection broke before it answered"));
         }
     }
 
+    /// Waits for the request's outcome, and discards all other events.
     pub async fn outcome(&mut self) -> Result<Payload, Failure> {
         loop {
-            if let Event::Done(outcome) = self.next().await {
+            if let RequestEvent::Done(outcome) = self.next().await {
                 return outcome;
             }
         }
     }
 
-    /// Gives up. If no older call could be keeping the server busy, its health is checked.
+    /// Cancels a request that has timed out. Starts a health check, unless an older call could be keeping the
+    /// server busy.
     pub fn time_out(self) {
         let id = self.handle.as_ref().and_then(|handle| handle.id.clone().into_json_value().as_i64());
         if self.link.tap.oldest_call() == id {
@@ -353,7 +366,7 @@ impl Drop for Exchange {
         if let (false, Ok(runtime)) = (self.answered, tokio::runtime::Handle::try_current()) {
             if self.call.request.client.is_some() {
                 self.link.tap.audience.lock().note_abandoned(self.call.token());
-                *self.link.abandoned.lock() = Some(std::time::Instant::now());
+                *self.link.abandoned.lock() = Some(Instant::now());
             }
             runtime.spawn(handle.cancel(None));
         }

@@ -1,27 +1,34 @@
-//! Logging in to a remote server with OAuth, through the user's browser.
+//! Logs in to a remote server with OAuth, through the user's browser.
 
 mod callback;
-mod shared;
+mod migration;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use callback::Callback;
 use clap::Args;
+use indexmap::IndexSet;
+pub use migration::{assign_shared_logins, log_out};
 use reqwest::Url;
 use rmcp::transport::auth::OAuthClientConfig;
-pub use shared::{assign_shared_logins, log_out};
 use toolsift_config::{OAuthSettings, Remote, ServerConfig};
 use toolsift_util::text;
 
-use crate::{Credentials, OAuthClient, Provider, http_client_for, is_about_client, is_of_any_tenant};
+use crate::{
+    Credentials, http_client_for,
+    transport::login::{OAuthClient, Provider, is_client_rejected, matches_tenant_template},
+};
 
-/// The first is what RFC 8252 advises, but some providers take only the second.
+/// The hosts to try in the redirect URI. RFC 8252 recommends the IP address, but some providers accept only
+/// `localhost`.
 const CALLBACK_HOSTS: [&str; 2] = ["127.0.0.1", "localhost"];
 const SECRET_VARIABLE: &str = "TOOLSIFT_CLIENT_SECRET";
 
+// The options of an OAuth login. This is not a doc comment, because clap would show one in `--help`.
 #[derive(Args, Default)]
 #[group(skip)]
+// RENAME: LoginOptions
 pub struct Login {
     /// A client that is registered already, where the server registers none itself
     #[arg(long, value_name = "ID")]
@@ -41,13 +48,14 @@ pub struct Login {
     /// The port of the redirect URI, http://HOST:PORT/callback [default: any]
     #[arg(long)]
     port: Option<u16>,
-    /// The path of the redirect URI, if the entry gives one.
+    /// The path of the redirect URI, if the server's entry sets one.
     #[arg(skip)]
     callback_path: Option<String>,
 }
 
 impl Login {
-    /// `show` gets the address that the user must visit.
+    /// Logs in to `server` and stores the credentials. `show` is called with the URL that the user must
+    /// visit.
     pub async fn run(
         self,
         server: &ServerConfig,
@@ -55,11 +63,8 @@ impl Login {
         show: impl FnOnce(&str) -> Result<()>,
     ) -> Result<()> {
         self.authorize(&server.name, remote, show).await.map_err(|error| {
-            anyhow!(
-                "cannot log in to {}: {}",
-                server.name,
-                text::one_line(&server.secrets.mask(&format!("{error:#}")))
-            )
+            let reason = text::one_line(&server.secrets.mask(&format!("{error:#}")));
+            anyhow!("cannot log in to {}: {reason}", server.name)
         })
     }
 
@@ -72,13 +77,13 @@ impl Login {
         if let (Some(reason), None) = (&remote.oauth.missing, &self.client_id) {
             bail!("{reason}");
         }
-        let (mut provider, mut credentials) =
-            (Provider::of(&remote.url).await?, Credentials::of(name, &remote.url));
-        self.take_settings(&remote.oauth);
-        self.take_defaults(&provider, &credentials);
+        let mut provider = Provider::discover(&remote.url).await?;
+        let mut credentials = Credentials::of(name, &remote.url);
+        self.apply_settings(&remote.oauth);
+        self.apply_defaults(&provider, &credentials);
         let callback = Callback::listen(self.port.unwrap_or(0)).await?;
         let (url, client) = self.begin(&mut provider, callback.port).await?;
-        // The server chose this address, and the system would open any kind.
+        // The server chose this URL, and the operating system would open a URL of any scheme.
         if !["http", "https"].contains(&url.scheme()) {
             bail!("its authorization endpoint is not a web address");
         }
@@ -87,22 +92,21 @@ impl Login {
             url.query_pairs().filter(|(name, _)| name == "state").last().context("it has no state")?;
         let (code, issuer) = callback.wait(&state).await?;
         let template = provider.metadata.issuer.as_deref().unwrap_or_default();
-        let issuer = issuer
-            .as_deref()
-            .map(|issuer| if is_of_any_tenant(template, issuer) { template } else { issuer });
+        let is_tenant = issuer.as_ref().is_some_and(|issuer| matches_tenant_template(template, issuer));
+        let issuer = if is_tenant { Some(template) } else { issuer.as_deref() };
         let has_secret = client.client_secret.is_some();
         credentials.client = client;
         provider.manager.set_credential_store(credentials);
         match provider.manager.exchange_code_for_token_with_issuer(&code, &state, issuer).await {
-            Err(error) if !has_secret && (self.client_id.is_some() || is_about_client(&error)) => {
+            Err(error) if !has_secret && (self.client_id.is_some() || is_client_rejected(&error)) => {
                 bail!("{error}. If the client has a secret, give it with --client-secret")
             }
             outcome => Ok(outcome.map(drop)?),
         }
     }
 
-    /// The entry's own settings fill in what the flags leave out.
-    fn take_settings(&mut self, settings: &OAuthSettings) {
+    /// Fills the options that no flag has set from the OAuth `settings` in the server's entry.
+    fn apply_settings(&mut self, settings: &OAuthSettings) {
         if self.client_id.is_none() || self.client_id == settings.client_id {
             self.client_id.clone_from(&settings.client_id);
             self.client_secret = self.client_secret.take().or(settings.client_secret.clone());
@@ -117,14 +121,16 @@ impl Login {
             self.callback_path = Some(uri.path().to_owned());
             self.callback_host = self.callback_host.take().or(uri.host_str().map(str::to_owned));
         } else if settings.callback_port.is_some() {
-            // The hosts that have this setting register http://localhost:PORT/callback.
+            // The host apps that have a callback port setting register http://localhost:PORT/callback.
             self.port = settings.callback_port;
             self.callback_host.get_or_insert("localhost".into());
         }
     }
 
-    /// A login for more scopes keeps the earlier one's, and the client that the user registered.
-    fn take_defaults(&mut self, provider: &Provider, credentials: &Credentials) {
+    /// Fills the remaining options from the environment, the provider's metadata and the previous login. A
+    /// login that adds scopes keeps the previous login's scopes, and reuses a client that the user
+    /// registered.
+    fn apply_defaults(&mut self, provider: &Provider, credentials: &Credentials) {
         let from_variable = || std::env::var(SECRET_VARIABLE).ok().filter(|secret| !secret.is_empty());
         if self.client_id.is_some() {
             self.client_secret = self.client_secret.take().or_else(from_variable);
@@ -135,9 +141,8 @@ impl Login {
             self.client_id = self.client_metadata_url.take();
         }
         let issuer = metadata.issuer.as_ref().unwrap_or(&metadata.token_endpoint);
-        if let Some((stored, client)) =
-            credentials.stored().filter(|(stored, _)| stored.issuer.as_ref() == Some(issuer))
-        {
+        let previous = credentials.stored().filter(|(stored, _)| stored.issuer.as_ref() == Some(issuer));
+        if let Some((stored, client)) = previous {
             if !self.scope.is_empty() {
                 self.scope.splice(..0, stored.granted_scopes);
             }
@@ -155,11 +160,12 @@ impl Login {
         }
         let offline = metadata.scopes_supported.iter().flatten().find(|scope| *scope == "offline_access");
         let offline = offline.filter(|_| !self.scope.is_empty()).cloned();
-        self.scope =
-            self.scope.drain(..).chain(offline).collect::<indexmap::IndexSet<_>>().into_iter().collect();
+        let unique: IndexSet<_> = self.scope.drain(..).chain(offline).collect();
+        self.scope = unique.into_iter().collect();
     }
 
-    /// The address to visit, with the first callback that the provider does not turn down.
+    /// Returns the URL that the user must visit, and the OAuth client. Uses the first redirect URI that the
+    /// provider accepts.
     async fn begin(&self, provider: &mut Provider, port: u16) -> Result<(Url, OAuthClient)> {
         let path = self.callback_path.as_deref().unwrap_or("/callback");
         let uri = |host| format!("http://{host}:{port}{path}");
@@ -168,16 +174,18 @@ impl Login {
         }
         for host in CALLBACK_HOSTS {
             if let Ok((url, client)) = self.begin_with(provider, &uri(host)).await
-                // A client that has just been registered has this callback for sure.
+                // A client that toolsift has just registered is sure to have this redirect URI.
                 && (self.client_id.is_none() || !is_refused(&url).await)
             {
                 return Ok((url, client));
             }
         }
-        // The reason lies elsewhere, and the error or the browser will show it.
+        // Every host failed, so the host is not the cause. The error or the browser will show the real cause.
         self.begin_with(provider, &uri(CALLBACK_HOSTS[0])).await
     }
 
+    /// Configures or registers the OAuth client for the redirect `uri`, and returns it with the URL that the
+    /// user must visit.
     async fn begin_with(&self, provider: &mut Provider, uri: &str) -> Result<(Url, OAuthClient)> {
         const ADVICE: &str = "Register a client there whose redirect URI is http://127.0.0.1:PORT/callback, \
                               and give --client-id, --port and, if it has one, --client-secret";
@@ -200,7 +208,8 @@ impl Login {
     }
 }
 
-/// A provider must answer a redirect URI that it does not know with an error page, and not with a redirect.
+/// Returns true if the provider rejects the authorization `url`. A provider must answer an unknown redirect
+/// URI with an error page and not with a redirect, so the status shows a rejection.
 async fn is_refused(url: &Url) -> bool {
     let Ok(client) = http_client_for(url).redirect(reqwest::redirect::Policy::none()).build() else {
         return false;

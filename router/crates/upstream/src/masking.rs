@@ -1,20 +1,17 @@
-//! Taking a server's own credentials out of its errors and logs. A successful result is never changed.
+//! Masks a server's own credentials in its errors and notifications. A successful result is never changed.
 
 use serde_json::Value;
-use toolsift_protocol::{
-    wire,
-    wire::{Object, Payload},
-};
+use toolsift_protocol::wire::{self, Object, Payload};
 use toolsift_secrets::{Secrets, mask_strings};
 
-use super::request::{Event, Failure};
+use super::request::{Failure, RequestEvent};
 
-pub fn event(secrets: &Secrets, event: &mut Event) {
+pub fn event(secrets: &Secrets, event: &mut RequestEvent) {
     match event {
         _ if secrets.is_empty() => {}
-        Event::Notification { params, .. } => notification(secrets, params),
-        Event::Done(done) => outcome(secrets, done),
-        Event::Question(_) => {}
+        RequestEvent::Notification { params, .. } => notification(secrets, params),
+        RequestEvent::Done(done) => outcome(secrets, done),
+        RequestEvent::Question(_) => {}
     }
 }
 
@@ -23,7 +20,7 @@ pub fn outcome(secrets: &Secrets, outcome: &mut Result<Payload, Failure>) {
         Ok(result) if result.is_error() => error_result(secrets, result),
         Err(Failure::Rpc(error)) => {
             error.message = secrets.mask(&error.message).into();
-            // That error's data is a link for the user, which must still work.
+            // The data of a URL elicitation error is a link for the user, which masking could break.
             if let Some(data) = error.data.as_mut().filter(|_| error.code != wire::URL_ELICITATION_REQUIRED) {
                 mask_strings(data, &|text| secrets.mask(text));
             }

@@ -1,13 +1,14 @@
-//! Carrying one client's request to a server and back, whichever era each of them speaks.
+//! Carries one client's request to a server and the result back, whichever protocol era each side speaks.
 //!
 //! | Client | Server | When the server needs input |
 //! |---|---|---|
-//! | legacy | legacy | Its request goes to the client. |
-//! | modern | modern | Its `input_required` result goes to the client, who repeats the call. |
-//! | legacy | modern | The proxy asks the client, and repeats the call itself. |
-//! | modern | legacy | The call is parked, and resumed when the client comes back with the answer. |
+//! | legacy | legacy | The server's question goes to the client. |
+//! | modern | modern | The server's `input_required` result goes to the client, which repeats the call. |
+//! | legacy | modern | toolsift asks the client, and repeats the call itself. |
+//! | modern | legacy | The call is *parked*: it stays open until the client repeats it with the answer. |
 //!
-//! A modern client whose call has outlasted its request is asked like a legacy one, through its job.
+//! If a modern client's call has become a job, the client is asked through the job, as if it were a legacy
+//! client.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -22,35 +23,37 @@ use tokio_util::task::AbortOnDropHandle;
 use toolsift_config::Span;
 use toolsift_protocol::{
     client::{Answer, Caller, Question},
-    wire,
-    wire::{Era, Object, Payload, meta, tasks},
+    wire::{self, Era, Object, Payload, meta, tasks},
 };
 use toolsift_util::limits;
 
 use super::{
-    forwardable,
     link::Exchange,
-    request::{Event, Failure, Request},
+    request::{Failure, Request, RequestEvent},
     supervise::pool::Lease,
-    task::Task,
+    task::ServerTask,
 };
 
+/// The start of the `requestState` that identifies a parked call.
 const HANDLE_PREFIX: &str = "toolsift-parked-";
-/// The key of the one input request in a parked call's result.
+/// The key of the only input request in the `input_required` result of a parked call.
 const INPUT: &str = "input";
 
-/// Calls on legacy servers that wait for a modern client's answer.
+/// The calls to legacy servers that are waiting for a modern client to answer a question, by `requestState`.
 #[derive(Default, Clone)]
+// RENAME: ParkedCalls
 pub struct Parked(Arc<Mutex<HashMap<String, ParkedCall>>>);
 
 struct ParkedCall {
-    flight: Flight,
+    attempt: Attempt,
     reply: oneshot::Sender<Answer>,
+    /// The name of the access token that made the call. No other token may resume the call.
     token: Option<String>,
     _expiry: AbortOnDropHandle<()>,
 }
 
-struct Flight {
+/// One attempt at a client's request, from when it is sent until the server replies.
+struct Attempt {
     lease: Lease,
     request: Arc<Request>,
     exchange: Exchange,
@@ -58,7 +61,8 @@ struct Flight {
 }
 
 impl Lease {
-    /// Sends `request`, and again only if it surely never arrived.
+    /// Sends `request` and returns its result, passing on the server's notifications and questions meanwhile.
+    /// A request that fails is resent only if it certainly never arrived.
     pub async fn relay(
         self,
         caller: &Caller,
@@ -66,32 +70,36 @@ impl Lease {
         time_limit: Span,
         parked: &Parked,
     ) -> Result<Payload, Failure> {
-        let (link, began) = (self.link.clone(), std::time::Instant::now());
-        let mut outcome = self.carry(caller, request, time_limit, parked).await;
-        link.name_blocked(&mut outcome, began, &caller.client.token);
+        let link = self.link.clone();
+        let began = std::time::Instant::now();
+        let mut outcome = self.send_until_done(caller, request, time_limit, parked).await;
+        link.add_sandbox_note(&mut outcome, began, &caller.client.token);
         outcome
     }
 
-    async fn carry(
+    /// Sends `request` as often as needed: again if it never arrived, if the server demands the tasks
+    /// extension, or if the server asked for input that toolsift then obtained from the client.
+    async fn send_until_done(
         mut self,
         caller: &Caller,
         mut request: Request,
         time_limit: Span,
         parked: &Parked,
     ) -> Result<Payload, Failure> {
-        if let Some(flight) = parked.resume(caller, &request)? {
-            // The answer lets the parked call go on, so this request too may have had its effect.
+        if let Some(attempt) = parked.resume(caller, &request)? {
+            // The answer lets the parked call continue, so this request too may have had an effect.
             request.delivery.count_copy();
-            return flight.follow(caller, parked).await.0;
+            return attempt.follow(caller, parked).await.0;
         }
         request.client = Some(caller.client.clone());
-        let retries = if self.link.is_child() && request.is_large() { 0 } else { 2 };
-        let (mut retries, delivery) = (retries, request.delivery.clone());
+        let mut retries = if self.link.is_child() && request.is_large() { 0 } else { 2 };
+        let delivery = request.delivery.clone();
         let is_call = request.method == "tools/call";
         let mut declares_tasks = is_call && caller.takes_tasks();
         for _ in 0..limits::INPUT_ROUNDS {
-            let (link, upstream) = (self.link.clone(), self.upstream.clone());
-            link.introduce(&mut request.params, &capabilities(caller, declares_tasks));
+            let link = self.link.clone();
+            let capabilities = if declares_tasks { forwardable_with_tasks } else { forwardable };
+            link.add_client_meta(&mut request.params, &capabilities(&caller.capabilities));
             if request.needs_task && link.era == Era::Legacy {
                 request.params.insert("task".into(), json!({}));
             }
@@ -99,15 +107,12 @@ impl Lease {
                 wire::set_meta(&mut request.params, meta::LOG_LEVEL, level.as_str().into());
             }
             let sent = Arc::new(request);
-            let flight = Flight {
-                exchange: link.send(sent.clone()).await,
-                lease: self,
-                request: sent.clone(),
-                time_limit,
-            };
-            self = match flight.follow(caller, parked).await {
+            let exchange = link.send(sent.clone()).await;
+            let attempt = Attempt { exchange, lease: self, request: sent.clone(), time_limit };
+            self = match attempt.follow(caller, parked).await {
                 (Err(_), Some(lease)) if !delivery.may_have_run() && retries > 0 => {
                     retries -= 1;
+                    let upstream = lease.upstream.clone();
                     drop(lease);
                     request = Arc::unwrap_or_clone(sent);
                     upstream.connect(caller).await?
@@ -118,12 +123,15 @@ impl Lease {
                         && link.era == Era::Modern
                         && tasks::is_demanded(&error) =>
                 {
-                    (request, declares_tasks) = (Arc::unwrap_or_clone(sent), true);
+                    request = Arc::unwrap_or_clone(sent);
+                    declares_tasks = true;
                     lease
                 }
-                (Ok(result), Some(lease)) if is_call && Task::is_in(&result, &sent, link.era) => {
-                    let result = Task::follow(lease, caller, &result, time_limit).await?;
-                    return Ok(strip_hop(result, link.era, caller.era()));
+                (Ok(result), Some(lease))
+                    if is_call && ServerTask::is_announced_by(&result, &sent, link.era) =>
+                {
+                    let result = ServerTask::follow(lease, caller, &result, time_limit).await?;
+                    return Ok(strip_hop_fields(result, link.era, caller.era()));
                 }
                 (Ok(result), Some(lease)) if result.needs_input() && !caller.return_question() => {
                     request = Arc::unwrap_or_clone(sent);
@@ -136,10 +144,9 @@ impl Lease {
         let limit = limits::INPUT_ROUNDS;
         Err(Failure::Lost(format!("it asked for input more often than the limit of {limit} times")))
     }
-}
 
-impl Lease {
-    /// Sends one request about a task, whose job keeps any question.
+    /// Sends one request about a server's task. The request is never parked, because the caller's job stores
+    /// any question.
     pub(super) async fn exchange(
         self,
         caller: &Caller,
@@ -148,14 +155,15 @@ impl Lease {
     ) -> (Result<Payload, Failure>, Option<Self>) {
         let request = Arc::new(Request { client: Some(caller.client.clone()), ..request });
         let exchange = self.link.send(request.clone()).await;
-        Flight { exchange, lease: self, request, time_limit }.follow(caller, &Parked::default()).await
+        Attempt { exchange, lease: self, request, time_limit }.follow(caller, &Parked::default()).await
     }
 }
 
-impl Flight {
-    /// Passes on what the server says until it answers. The lease comes back unless it is parked.
+impl Attempt {
+    /// Passes the server's notifications and questions to `caller` until the server replies. Also returns the
+    /// lease, unless the call was parked or timed out.
     async fn follow(mut self, caller: &Caller, parked: &Parked) -> (Result<Payload, Failure>, Option<Lease>) {
-        let last_moment = Instant::now() + limits::CALL_DURATION.max(self.time_limit.0);
+        let hard_deadline = Instant::now() + limits::CALL_DURATION.max(self.time_limit.0);
         let mut deadline = Instant::now() + self.time_limit.0;
         let mut questions = JoinSet::new();
         let outcome = loop {
@@ -166,36 +174,39 @@ impl Flight {
                     deadline = Instant::now() + self.time_limit.0;
                     continue;
                 }
-                // The time that a person takes to answer is not the server's.
-                () = sleep_until(deadline.min(last_moment)), if questions.is_empty() => {
+                // The time that a person takes to answer a question does not count against the server's
+                // timeout.
+                () = sleep_until(deadline.min(hard_deadline)), if questions.is_empty() => {
                     self.exchange.time_out();
                     let reason = format!("it did not answer within its timeout of {}, and the request was cancelled", self.time_limit);
                     return (Err(self.request.delivery.failure(reason)), None);
                 }
             };
             match event {
-                Event::Done(outcome) => break outcome,
-                Event::Notification { method, mut params } if method == "notifications/progress" => {
+                RequestEvent::Done(outcome) => break outcome,
+                RequestEvent::Notification { method, mut params } if method == "notifications/progress" => {
                     deadline = Instant::now() + self.time_limit.0;
                     if let Some(token) = &caller.progress_token {
                         params.insert(meta::PROGRESS_TOKEN.into(), token.clone());
                         caller.notify(&method, params).await;
                     }
                 }
-                Event::Notification { method, params } if caller.wants_log(&params) => {
+                RequestEvent::Notification { method, params } if caller.wants_log(&params) => {
                     caller.notify(&method, params).await
                 }
-                Event::Notification { .. } => {}
-                Event::Question(question) => match caller.accepts(&question.method, &question.params) {
-                    Ok(()) if caller.return_question() => {
-                        return (Ok(parked.park(self, caller, question)), None);
+                RequestEvent::Notification { .. } => {}
+                RequestEvent::Question(question) => {
+                    match caller.accepts(&question.method, &question.params) {
+                        Ok(()) if caller.return_question() => {
+                            return (Ok(parked.park(self, caller, question)), None);
+                        }
+                        Ok(()) => drop(questions.spawn(pass_on(caller.clone(), question))),
+                        Err(error) => drop(question.reply.send(Err(error))),
                     }
-                    Ok(()) => drop(questions.spawn(pass_on(caller.clone(), question))),
-                    Err(error) => drop(question.reply.send(Err(error))),
-                },
+                }
             }
         };
-        // A question that this call did not cause is still answered.
+        // An open question may belong to another call, so it must still be answered after this call ends.
         questions.detach_all();
         let link = &self.lease.link;
         let outcome = match outcome {
@@ -212,32 +223,42 @@ impl Flight {
             }
             answered => {
                 self.lease.upstream.record_success();
-                answered.map(|result| strip_hop(result, link.era, caller.era()))
+                answered.map(|result| strip_hop_fields(result, link.era, caller.era()))
             }
         };
         (outcome, Some(self.lease))
     }
 }
 
-/// What a modern server is told that `caller` can do.
-pub(super) fn capabilities(caller: &Caller, with_tasks: bool) -> Value {
-    let mut capabilities = forwardable(&caller.capabilities);
-    if with_tasks {
-        let mut extensions = wire::object(capabilities["extensions"].take());
-        extensions.insert(tasks::EXTENSION.into(), json!({}));
-        capabilities["extensions"] = extensions.into();
+/// Returns a client's `capabilities` without those that toolsift cannot pass on to a server.
+pub(super) fn forwardable(capabilities: &Value) -> Value {
+    let mut capabilities = capabilities.as_object().cloned().unwrap_or_default();
+    capabilities.shift_remove("tasks");
+    if let Some(Value::Object(extensions)) = capabilities.get_mut("extensions") {
+        extensions.retain(|name, _| name == wire::APPS_EXTENSION);
     }
+    capabilities.into()
+}
+
+/// Returns the [`forwardable`] capabilities of a client, with the tasks extension added.
+pub(super) fn forwardable_with_tasks(capabilities: &Value) -> Value {
+    let mut capabilities = forwardable(capabilities);
+    let mut extensions = wire::object(capabilities["extensions"].take());
+    extensions.insert(tasks::EXTENSION.into(), json!({}));
+    capabilities["extensions"] = extensions.into();
     capabilities
 }
 
-/// Whether an `input_required` result can be continued. Otherwise, repeating the call would just run it again.
+/// Returns true if an `input_required` result is valid, so that repeating the call continues it. After an
+/// invalid result, repeating the call would run the tool a second time.
 fn is_request_for_input(result: &Payload, server: Era) -> bool {
     let has_questions = result.get::<Object>("inputRequests").is_some_and(|questions| !questions.is_empty());
     server == Era::Modern && (has_questions || result.get::<String>("requestState").is_some())
 }
 
-/// Removes what a modern server said about its own hop.
-fn strip_hop(mut result: Payload, server: Era, client: Era) -> Payload {
+/// Removes the fields of a modern server's result that apply only to the connection between toolsift and that
+/// server.
+fn strip_hop_fields(mut result: Payload, server: Era, client: Era) -> Payload {
     if server == Era::Legacy {
         return result;
     }
@@ -248,6 +269,8 @@ fn strip_hop(mut result: Payload, server: Era, client: Era) -> Payload {
     result
 }
 
+/// Asks `caller` a server's question and sends the answer back, unless the server withdraws the question
+/// first.
 async fn pass_on(caller: Caller, Question { method, params, mut reply }: Question) {
     tokio::select! {
         answer = caller.ask(&method, params) => drop(reply.send(answer)),
@@ -255,10 +278,10 @@ async fn pass_on(caller: Caller, Question { method, params, mut reply }: Questio
     }
 }
 
-/// The client's answer to one of a modern server's `inputRequests`.
-pub(super) async fn obtain(caller: &Caller, request: &Value) -> Result<Value, Failure> {
-    let (method, mut params) =
-        (request["method"].as_str().unwrap_or_default(), wire::object(request["params"].clone()));
+/// Asks the client one of a modern server's `inputRequests`, and returns the client's answer.
+pub(super) async fn ask_client(caller: &Caller, request: &Value) -> Result<Value, Failure> {
+    let method = request["method"].as_str().unwrap_or_default();
+    let mut params = wire::object(request["params"].clone());
     if params.get("mode").is_some_and(|mode| mode == "url") && caller.era() == Era::Legacy {
         params.entry("elicitationId").or_insert_with(|| uuid::Uuid::new_v4().to_string().into());
     }
@@ -269,16 +292,19 @@ pub(super) async fn obtain(caller: &Caller, request: &Value) -> Result<Value, Fa
     Ok(answer.to_object().map_err(|why| Failure::Rpc(wire::invalid_params(why)))?.into())
 }
 
-/// Asks the client for what an `input_required` result needs, and adds it to `params`.
+/// Asks the client every question in an `input_required` result, and puts the answers and the `requestState`
+/// in `params`.
 async fn supply_input(caller: &Caller, result: &Payload, params: &mut Object) -> Result<(), Failure> {
     let mut responses = Object::new();
     for (key, request) in result.get::<Object>("inputRequests").unwrap_or_default() {
-        responses.insert(key, obtain(caller, &request).await?);
+        responses.insert(key, ask_client(caller, &request).await?);
     }
     params.retain(|key, _| key != "inputResponses" && key != "requestState");
-    params.extend(result.get("requestState").map(|state| ("requestState".to_owned(), state)));
+    if let Some(state) = result.get("requestState") {
+        params.insert("requestState".into(), state);
+    }
     if responses.is_empty() {
-        // The server only asked to be called again.
+        // The server asked no question and only wants to be called again, so the pause avoids a busy loop.
         sleep(Duration::from_millis(100)).await;
     } else {
         params.insert("inputResponses".into(), responses.into());
@@ -287,52 +313,41 @@ async fn supply_input(caller: &Caller, result: &Payload, params: &mut Object) ->
 }
 
 impl Parked {
-    fn park(
-        &self,
-        flight: Flight,
-        caller: &Caller,
-        Question { method, mut params, reply }: Question,
-    ) -> Payload {
-        // Random, so it cannot be guessed; removed on use, so it cannot be replayed.
+    /// Stores a call until its client answers `question`, and returns the `input_required` result that asks
+    /// the client.
+    fn park(&self, attempt: Attempt, caller: &Caller, question: Question) -> Payload {
+        let Question { method, mut params, reply } = question;
+        // The handle is random so that it cannot be guessed, and is removed on use so that it cannot be
+        // replayed.
         let handle = format!("{HANDLE_PREFIX}{}", uuid::Uuid::new_v4().simple());
-        let (calls, expiring) = (Arc::downgrade(&self.0), handle.clone());
+        let calls = Arc::downgrade(&self.0);
+        let expiring = handle.clone();
         let expiry = AbortOnDropHandle::new(tokio::spawn(async move {
             sleep(limits::ANSWER_TIME).await;
             calls.upgrade().and_then(|calls| calls.lock().remove(&expiring));
         }));
-        let call = ParkedCall { flight, reply, token: caller.client.token.clone(), _expiry: expiry };
+        let call = ParkedCall { attempt, reply, token: caller.client.token.clone(), _expiry: expiry };
         self.0.lock().insert(handle.clone(), call);
         params.shift_remove("elicitationId");
         Payload::input_required(INPUT, &method, params, &handle)
     }
 
-    /// The parked call that `request` continues, now given its answer.
-    fn resume(&self, caller: &Caller, request: &Request) -> Result<Option<Flight>, Failure> {
+    /// If `request` continues a parked call, passes the answer in `request` to the server and returns the
+    /// parked call.
+    fn resume(&self, caller: &Caller, request: &Request) -> Result<Option<Attempt>, Failure> {
         let state = request.params.get("requestState").and_then(Value::as_str);
         let Some(handle) = state.filter(|state| state.starts_with(HANDLE_PREFIX)) else { return Ok(None) };
         let invalid = |message| Failure::Rpc(wire::invalid_params(message));
         let mut calls = self.0.lock();
-        let arguments = |request: &Request| {
-            request.arguments.as_ref().map(|json| json.tree().map_err(|_| json.text().to_owned()))
-        };
-        let continues = |call: &ParkedCall| {
-            let first = &call.flight.request;
-            call.token == caller.client.token
-                && (first.method, first.subject(), first.params.get("arguments"), arguments(first))
-                    == (
-                        request.method,
-                        request.subject(),
-                        request.params.get("arguments"),
-                        arguments(request),
-                    )
-        };
+        let continues =
+            |call: &ParkedCall| call.token == caller.client.token && request.repeats(&call.attempt.request);
         let answer = request.params.get("inputResponses").and_then(|responses| responses.get(INPUT));
         let answer = answer.ok_or_else(|| invalid("inputResponses lacks the answer that was asked for"))?;
-        let call = calls.get(handle).is_some_and(continues).then(|| calls.remove(handle)).flatten();
+        let call = if calls.get(handle).is_some_and(continues) { calls.remove(handle) } else { None };
         let call = call.ok_or_else(|| {
             invalid("this requestState has expired, has been used, or belongs to another request")
         })?;
         let _ = call.reply.send(Ok(Payload::of(answer.clone())));
-        Ok(Some(call.flight))
+        Ok(Some(call.attempt))
     }
 }

@@ -1,4 +1,4 @@
-//! One request in flight on a link, as both its sender and the link's reader see it.
+//! A request to a server, its possible errors, and the state that its sender shares with the link's reader.
 
 use std::sync::Arc;
 
@@ -8,67 +8,75 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use toolsift_protocol::{
     client::{Client, ClientKind, Question},
-    wire,
-    wire::{Json, Object, Payload, RpcError},
+    wire::{self, Json, Object, Payload, RpcError},
 };
-use toolsift_util::Held;
+use toolsift_util::{Held, text};
 
 use super::{Delivery, transport::NeverArrived};
 
-#[derive(Clone)]
+/// A JSON-RPC request to send to a server.
+#[derive(Clone, Default)]
+// RENAME: UpstreamRequest
 pub struct Request {
     pub method: &'static str,
     pub params: Object,
-    /// A tool call's, which go among the params.
+    /// The arguments of a tool call, as JSON text. They are added to `params` when the request is written.
     pub arguments: Option<Json>,
-    /// `Mcp-Param-*`, for a 2026-07-28 server over HTTP.
+    /// The `Mcp-Param-*` headers, which are sent to a server on protocol 2026-07-28 over HTTP.
     pub headers: HeaderMap,
-    /// The client that it is sent for; none for toolsift's own requests.
+    /// The client on whose behalf the request is sent, or `None` for toolsift's own requests.
     pub client: Option<Arc<Client>>,
     pub delivery: Delivery,
-    /// The tool runs only as a task on a 2025-11-25 link.
+    /// True if the tool must be called as an MCP task when the server is on protocol 2025-11-25.
     pub needs_task: bool,
-    /// If the server demands the tasks extension, toolsift declares it for a client that did not.
+    /// True if toolsift may declare the tasks extension on the client's behalf when the server demands the
+    /// extension.
     pub may_add_tasks: bool,
 }
 
 impl Request {
     pub fn new(method: &'static str, params: Object) -> Self {
-        Self {
-            method,
-            params,
-            arguments: None,
-            headers: HeaderMap::new(),
-            client: None,
-            delivery: Delivery::default(),
-            needs_task: false,
-            may_add_tasks: false,
-        }
+        Self { method, params, ..Self::default() }
     }
 
-    /// Some SDKs exit at a long line. Sending that again would end other clients' calls again.
+    /// Returns true if the arguments exceed 4 MiB. Some SDKs exit when they read so long a line, and
+    /// resending such a request would end other clients' calls a second time.
     pub fn is_large(&self) -> bool {
         self.arguments.as_ref().is_some_and(|arguments| arguments.text().len() > 4 << 20)
     }
 
-    /// The tool, prompt, resource or task that it names.
+    /// Returns the tool or prompt name, resource URI or task id that the request refers to.
     pub fn subject(&self) -> &str {
         ["name", "uri", "taskId"].iter().find_map(|key| self.params.get(*key)?.as_str()).unwrap_or_default()
     }
+
+    /// Returns true if this request has the same method, subject and arguments as `first`.
+    pub(crate) fn repeats(&self, first: &Self) -> bool {
+        let parse = |json: &Json| json.tree().map_err(|_| json.text().to_owned());
+        self.method == first.method
+            && self.subject() == first.subject()
+            && self.params.get("arguments") == first.params.get("arguments")
+            && self.arguments.as_ref().map(parse) == first.arguments.as_ref().map(parse)
+    }
 }
 
-/// Once there is a link, [`Delivery`] chooses between the last two.
-#[derive(Debug, Clone)]
+/// The reason why a request has no result. Once a link exists, only [`Delivery`] chooses between `NotSent`
+/// and `Lost`.
+#[derive(Debug, Clone, thiserror::Error)]
+// RENAME: RequestError
 pub enum Failure {
-    /// The server answered with an error.
+    /// The server replied with a JSON-RPC error.
+    #[error("{} (code {})", text::excerpt(&.0.message, 1000), .0.code.0)]
     Rpc(RpcError),
-    /// It surely never arrived.
+    /// The request certainly never reached the server.
+    #[error("{0}")]
     NotSent(String),
-    /// It may have run.
+    /// The request got no usable reply, but the server may have run it.
+    #[error("{0}")]
     Lost(String),
 }
 
-/// Why there is no link to a server. Its secrets are masked.
+/// The reason why toolsift cannot connect to a server. The server's secrets are masked in the text.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{0}")]
 pub struct Unavailable(pub String);
@@ -85,24 +93,15 @@ impl From<Unavailable> for Failure {
     }
 }
 
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Rpc(error) => {
-                write!(f, "{} (code {})", toolsift_util::text::excerpt(&error.message, 1000), error.code.0)
-            }
-            Self::NotSent(reason) | Self::Lost(reason) => f.write_str(reason),
-        }
-    }
-}
-
-pub enum Event {
+/// Something that the server sent for a request in flight, or the request's final outcome.
+pub enum RequestEvent {
     Notification { method: String, params: Object },
     Question(Question),
     Done(Result<Payload, Failure>),
 }
 
-/// How far one copy of a request has got.
+/// Whether one copy of a request has been written to the server. A `Withdrawn` copy will never be written, or
+/// never arrived.
 #[derive(PartialEq)]
 enum Stage {
     Queued,
@@ -110,53 +109,59 @@ enum Stage {
     Withdrawn,
 }
 
-/// Each event with the room that it takes in its client's backlog.
-type Queued = (Event, Option<Held>);
-pub type Events = mpsc::UnboundedReceiver<Queued>;
+/// An event, with the reservation for its bytes in the client's backlog.
+type Queued = (RequestEvent, Option<Held>);
+pub type RequestEvents = mpsc::UnboundedReceiver<Queued>;
 
+/// One copy of a request that awaits its reply. The link's reader uses it to pass events to the request's
+/// sender.
 pub struct InFlight {
     pub request: Arc<Request>,
+    /// Cancelled when the request has its outcome, or when its sender abandons it.
     pub ended: CancellationToken,
-    /// None once it has its outcome.
+    /// The channel to the request's sender. It is `None` once the outcome has been sent.
     events: Mutex<Option<mpsc::UnboundedSender<Queued>>>,
     stage: Mutex<Stage>,
 }
 
 impl InFlight {
-    pub fn new(request: Arc<Request>) -> (Arc<Self>, Events) {
-        let ((events, receiver), ended) = (mpsc::unbounded_channel(), CancellationToken::new());
-        (
-            Arc::new(Self { request, ended, events: Some(events).into(), stage: Stage::Queued.into() }),
-            receiver,
-        )
+    pub fn new(request: Arc<Request>) -> (Arc<Self>, RequestEvents) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let events = Mutex::new(Some(sender));
+        let call = Self { request, ended: CancellationToken::new(), events, stage: Stage::Queued.into() };
+        (Arc::new(call), receiver)
     }
 
-    /// The name of the token that it was sent with.
+    /// Returns the name of the access token of the client that made the request.
     pub fn token(&self) -> &Option<String> {
         self.request.client.as_ref().map_or(&None, |client| &client.token)
     }
 
-    /// Queues what the server said for the client. If the client's backlog is full, that is dropped,
-    /// since waiting would hold up other clients. Where there are none, see [`Self::wait_for_client`].
-    pub fn emit(&self, event: Event) {
+    /// Queues a notification or a question for the client. The event is dropped if the client's backlog is
+    /// full, because waiting would delay other clients. The process's only client loses no events:
+    /// [`Self::wait_for_client`] slows the reader instead.
+    pub fn emit(&self, event: RequestEvent) {
         let Some(client) = &self.request.client else { return };
-        let (Event::Notification { params, .. } | Event::Question(Question { params, .. })) = &event else {
-            return;
+        let params = match &event {
+            RequestEvent::Notification { params, .. } => params,
+            RequestEvent::Question(question) => &question.params,
+            RequestEvent::Done(_) => return,
         };
         if let Some(events) = self.events.lock().as_ref()
             && (client.kind == ClientKind::Sole || !client.backlog.is_full())
         {
-            let held = client.backlog.hold(size_of::<Event>() + wire::weight_of_fields(params));
+            let held = client.backlog.hold(size_of::<RequestEvent>() + wire::weight_of_fields(params));
             let _ = events.send((event, Some(held)));
         }
     }
 
-    /// Waits while the process's only client is behind with what has been read for it.
+    /// If the request's client is the process's only client, waits until that client's queues have space
+    /// again.
     pub async fn wait_for_client(&self) {
-        let Some(client) = self.request.client.as_ref().filter(|client| client.kind == ClientKind::Sole)
-        else {
+        let Some(client) = &self.request.client else { return };
+        if client.kind != ClientKind::Sole {
             return;
-        };
+        }
         client.backlog.wait().await;
         let outbox = client.state.lock().outbox.clone();
         if let Some(outbox) = outbox {
@@ -164,28 +169,30 @@ impl InFlight {
         }
     }
 
-    /// Ends the call. Only the first outcome counts.
+    /// Ends the call with `outcome`. Does nothing if the call already has an outcome.
     pub fn finish(&self, outcome: Result<Payload, Failure>) {
         if let Some(events) = self.events.lock().take() {
             let held = self.request.client.as_ref().zip(outcome.as_ref().ok());
             let held = held.map(|(client, result)| client.backlog.hold(result.bytes()));
-            let _ = events.send((Event::Done(outcome), held));
+            let _ = events.send((RequestEvent::Done(outcome), held));
         }
         self.ended.cancel();
     }
 
-    /// Whether it ended with no word from the server, which may still be at work on it.
+    /// Returns true if the sender gave up on the call before it had an outcome. The server may still be
+    /// working on the call.
     pub fn was_abandoned(&self) -> bool {
         self.ended.is_cancelled() && self.events.lock().is_some()
     }
 
-    /// Ends the call without an answer.
+    /// Ends the call with an error, because no reply will come.
     pub fn fail(&self, reason: &str) {
         self.withdraw();
         self.finish(Err(self.request.delivery.failure(reason.to_owned())));
     }
 
-    /// Marks the request as sent, just before it is written. False if it has been withdrawn.
+    /// Marks the request as sent, just before it is written. Returns false if the request was withdrawn and
+    /// must not be written.
     pub fn begin(&self) -> bool {
         let mut stage = self.stage.lock();
         let begins = *stage == Stage::Queued;
@@ -196,13 +203,14 @@ impl InFlight {
         begins
     }
 
+    /// Records a transport's `proof` that this copy of the request never reached the server.
     pub fn never_arrived(&self, proof: NeverArrived) {
         if std::mem::replace(&mut *self.stage.lock(), Stage::Withdrawn) == Stage::Sent {
             self.request.delivery.discount_copy(proof);
         }
     }
 
-    /// Makes sure that a request which is still queued is never written.
+    /// Prevents the request from being written, if it is still queued.
     pub fn withdraw(&self) {
         let mut stage = self.stage.lock();
         if *stage == Stage::Queued {

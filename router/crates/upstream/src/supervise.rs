@@ -1,4 +1,4 @@
-//! Starting, watching and stopping the instances of one server.
+//! Starts, monitors and stops the instances of one server.
 
 mod connect;
 pub mod fetch;

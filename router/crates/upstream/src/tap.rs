@@ -1,8 +1,8 @@
-//! Every message of a link passes here before rmcp's types, which drop unknown fields, can change it.
+//! Intercepts every message of a link below the `rmcp` crate, whose types would drop unknown fields.
 //!
-//! rmcp runs the handshake, ids, sessions, resumption and cancellation. Real params go out from
-//! here, and real results and notifications go from here straight to their call, in order. rmcp
-//! gets a bare stand-in for each reply, which is all that its bookkeeping needs.
+//! rmcp runs the handshake, ids, sessions, resumption and cancellation. The tap writes each request's real
+//! params, and passes results and notifications straight to their call, in order. For each reply, rmcp gets
+//! an empty stand-in, which is all that it needs to track the request.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,66 +18,74 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use toolsift_protocol::{
     client::Answer,
-    wire,
-    wire::{BadFrame, ErrorCode, Frame, Object, RpcError, meta},
+    wire::{self, BadFrame, ErrorCode, Frame, Object, RpcError, meta},
 };
 use toolsift_util::limits;
 
 use super::{
     audience::Audience,
-    request::{Event, Failure, InFlight},
+    request::{Failure, InFlight, RequestEvent},
     transport::NeverArrived,
 };
 
-/// Hears the notifications that belong to no call.
+/// A callback that receives the method and params of each notification that belongs to no call.
 pub type Listener = Box<dyn Fn(String, Object) + Send + Sync>;
 
+/// Routes the messages of one link between its transport, its calls in flight and rmcp.
 pub struct Tap {
     state: Mutex<State>,
     listener: Listener,
     pub audience: Mutex<Audience>,
-    /// A request has failed in a way that may mean that the server has lost the HTTP session.
+    /// True if a request has failed in a way which suggests that the server has lost the HTTP session.
     pub is_session_in_doubt: AtomicBool,
-    /// The link takes no new calls.
+    /// Cancelled when the link stops accepting new calls. Calls in flight may still finish.
     pub retired: CancellationToken,
-    /// The link's calls in flight have failed too.
+    /// Cancelled when the link has ended, which fails its calls in flight and also cancels `retired`.
     pub closed: CancellationToken,
 }
 
 #[derive(Default)]
 struct State {
+    /// The calls that await a reply, by JSON-RPC id.
     calls: BTreeMap<i64, Arc<InFlight>>,
+    /// The server's questions that rmcp's handler has yet to claim, by the ticket number in their stand-ins.
     questions: HashMap<u64, ServerQuestion>,
     handshake: Option<Handshake>,
-    greeting: Value,
-    frames_heard: u64,
+    handshake_result: Value,
+    frames_received: u64,
     end_reason: Option<String>,
-    /// The call that the latest message went to.
+    /// The call that received the server's most recent message.
     last_addressed: Option<Arc<InFlight>>,
 }
 
+/// A handshake request that the server has not answered yet.
 struct Handshake {
     id: RequestId,
+    /// True for `server/discover`, which probes for protocol 2026-07-28, and false for `initialize`.
     is_probe: bool,
 }
 
-/// A server's request, with the calls that may have caused it.
+/// A request from the server, with the calls in flight that may have caused the request.
 pub struct ServerQuestion {
     pub method: String,
     pub params: Object,
     pub candidates: Vec<Arc<InFlight>>,
-    /// It came in the HTTP response to its call.
+    /// True if the question arrived in the HTTP response to a call, so that its cause is known.
     pub is_certain: bool,
 }
 
-pub struct Outgoing {
+/// A serialized message that a transport must write to the server.
+pub struct OutgoingMessage {
     pub line: Vec<u8>,
     pub call: Option<Arc<InFlight>>,
-    /// Set for a client's request, which alone may change things.
+    /// The JSON-RPC id, if the message is a request on a client's behalf. Only such a request can have side
+    /// effects.
     pub id: Option<i64>,
 }
 
-impl Outgoing {
+impl OutgoingMessage {
+    /// Marks the message as sent. Returns false if its call was withdrawn, so that the message must not be
+    /// written.
     pub fn begin(&self) -> bool {
         self.call.as_ref().is_none_or(|call| call.begin())
     }
@@ -87,28 +95,35 @@ impl Outgoing {
             call.never_arrived(proof);
         }
     }
+
+    /// Fails the message's call, if the message belongs to one.
+    pub fn fail(&self, reason: &str) {
+        if let Some(call) = &self.call {
+            call.fail(reason);
+        }
+    }
 }
 
 impl Tap {
     pub fn new(listener: Listener) -> Arc<Self> {
         let closed = CancellationToken::new();
-        let (state, audience) = Default::default();
+        let retired = closed.child_token();
         Arc::new(Self {
-            state,
+            state: Mutex::default(),
             listener,
-            audience,
+            audience: Mutex::default(),
             is_session_in_doubt: false.into(),
-            retired: closed.child_token(),
+            retired,
             closed,
         })
     }
 
-    /// The text to send for one of rmcp's messages.
-    pub fn outbound(&self, message: &ClientJsonRpcMessage) -> Outgoing {
+    /// Serializes one of rmcp's messages. A stand-in request is replaced by the real request, whose call is
+    /// registered for the reply.
+    pub fn outbound(&self, message: &ClientJsonRpcMessage) -> OutgoingMessage {
         if let JsonRpcMessage::Request(sent) = message {
-            if let (Some(call), RequestId::Number(id)) =
-                (sent.request.extensions().get::<Arc<InFlight>>(), &sent.id)
-            {
+            let call = sent.request.extensions().get::<Arc<InFlight>>();
+            if let (Some(call), RequestId::Number(id)) = (call, &sent.id) {
                 let mut state = self.state.lock();
                 if !call.ended.is_cancelled() {
                     state.calls.insert(*id, call.clone());
@@ -120,22 +135,19 @@ impl Tap {
                 }
                 let arguments = call.request.arguments.as_ref();
                 let line = Frame::request_line(&(*id).into(), call.request.method, &params, arguments);
-                return Outgoing {
-                    line,
-                    call: Some(call.clone()),
-                    id: call.request.client.as_ref().map(|_| *id),
-                };
+                let id = call.request.client.is_some().then_some(*id);
+                return OutgoingMessage { line, call: Some(call.clone()), id };
             }
             let is_probe = matches!(sent.request, ClientRequest::DiscoverRequest(_));
             self.state.lock().handshake = Some(Handshake { id: sent.id.clone(), is_probe });
         }
         let mut line = serde_json::to_vec(message).unwrap_or_default();
         line.push(b'\n');
-        Outgoing { line, call: None, id: None }
+        OutgoingMessage { line, call: None, id: None }
     }
 
-    /// Delivers what `text` holds, and returns what rmcp must hear of it. `origin` is the call
-    /// whose HTTP response carried it.
+    /// Delivers the server's messages in `text` to their calls, and returns the stand-ins that rmcp must
+    /// receive. `origin` is the call whose HTTP response carried the text, if there is one.
     pub fn inbound(&self, text: &str, origin: Option<&Arc<InFlight>>) -> Vec<ServerJsonRpcMessage> {
         let receive = |item| match find_frame(item) {
             Ok(frame) => self.receive(frame, origin),
@@ -145,23 +157,26 @@ impl Tap {
         items.into_iter().filter_map(receive).collect()
     }
 
-    /// Waits, before more is read, for a client that is behind with what has been delivered.
+    /// Applies backpressure before the next read: waits while the client that received the last message has a
+    /// full backlog.
     pub async fn wait_for_client(&self) {
         let call = self.state.lock().last_addressed.take();
-        // With no call left, a pause would only make the server look frozen.
+        // If no client call is in flight, pausing the reader would only make the server look frozen.
         if let Some(call) = call.filter(|_| self.oldest_call().is_some()) {
             self.closed.run_until_cancelled(call.wait_for_client()).await;
         }
     }
 
-    /// Sees to it that neither side waits for an answer that will never come.
+    /// Handles a malformed message that has an id, so that neither toolsift nor the server waits forever for
+    /// a reply.
     fn receive_unreadable(
         &self,
         bad: BadFrame,
         origin: Option<&Arc<InFlight>>,
     ) -> Option<ServerJsonRpcMessage> {
         if !bad.is_response {
-            return Some(JsonRpcMessage::request(question_for(None), serde_json::from_value(bad.id).ok()?));
+            let id = serde_json::from_value(bad.id).ok()?;
+            return Some(JsonRpcMessage::request(question_stand_in(None), id));
         }
         let call = number(&bad.id).and_then(|id| self.state.lock().calls.get(&id).cloned());
         match call.filter(|_| bad.error.code == ErrorCode::PARSE_ERROR) {
@@ -171,25 +186,26 @@ impl Tap {
         None
     }
 
+    /// Routes one frame from the server, and returns the stand-in for rmcp if rmcp needs one.
     fn receive(&self, frame: Frame, origin: Option<&Arc<InFlight>>) -> Option<ServerJsonRpcMessage> {
         let mut state = self.state.lock();
-        state.frames_heard += 1;
+        state.frames_received += 1;
         match frame {
             Frame::Batch(_) => None,
             Frame::Response { id, outcome } => {
                 let id = number(&id);
-                if let Some(handshake) =
-                    state.handshake.take_if(|sent| id.is_none_or(|id| sent.id == RequestId::Number(id)))
-                {
-                    return Some(state.greet(handshake, outcome));
+                let is_answered = |sent: &mut Handshake| id.is_none_or(|id| sent.id == RequestId::Number(id));
+                if let Some(handshake) = state.handshake.take_if(is_answered) {
+                    return Some(state.finish_handshake(handshake, outcome));
                 }
-                // An error with no id says that a request was unreadable.
-                let (is_guess, id) =
-                    (id.is_none(), id.or_else(|| state.only_call().filter(|_| outcome.is_err()))?);
+                // An error with no id means that the server could not read a request. If only one call is in
+                // flight, the error is assumed to belong to that call.
+                let is_guess = id.is_none();
+                let id = id.or_else(|| state.only_call().filter(|_| outcome.is_err()))?;
                 let call = state.calls.remove(&id)?;
                 state.last_addressed = Some(call.clone());
                 match outcome {
-                    Err(_) if is_guess && !self.may_hear(&call, origin) => {
+                    Err(_) if is_guess && !self.may_receive(&call, origin) => {
                         call.fail("it sent an error with no id")
                     }
                     outcome => call.finish(outcome.map_err(Failure::Rpc)),
@@ -198,38 +214,36 @@ impl Tap {
             }
             Frame::Request { id, method, params, .. } => {
                 let id = serde_json::from_value(id).ok()?;
-                let (ticket, candidates) = (state.frames_heard, state.candidates(origin));
-                // rmcp answers only pings during the handshake, and would leave a ticket unclaimed.
-                let request = match method.as_str() {
-                    "ping" => ServerRequest::PingRequest(Default::default()),
-                    _ if state.handshake.is_some() => return None,
-                    _ => {
-                        let is_certain = origin.is_some();
-                        state
-                            .questions
-                            .insert(ticket, ServerQuestion { method, params, candidates, is_certain });
-                        question_for(Some(ticket))
-                    }
-                };
-                Some(JsonRpcMessage::request(request, id))
+                if method == "ping" {
+                    return Some(JsonRpcMessage::request(ServerRequest::PingRequest(Default::default()), id));
+                }
+                // During the handshake rmcp answers only pings, so it would never claim a stored question.
+                if state.handshake.is_some() {
+                    return None;
+                }
+                let ticket = state.frames_received;
+                let candidates = state.candidates(origin);
+                let question = ServerQuestion { method, params, candidates, is_certain: origin.is_some() };
+                state.questions.insert(ticket, question);
+                Some(JsonRpcMessage::request(question_stand_in(Some(ticket)), id))
             }
             Frame::Notification { method, params } => {
                 let call = match method.as_str() {
                     "notifications/cancelled" => {
-                        return serde_json::from_slice(&Frame::Notification { method, params }.to_line())
-                            .ok();
+                        let line = Frame::Notification { method, params }.to_line();
+                        return serde_json::from_slice(&line).ok();
                     }
                     "notifications/progress" => {
                         Some(state.calls.get(&number(params.get(meta::PROGRESS_TOKEN)?)?)?.clone())
                     }
                     "notifications/message" => latest_if_one_client(&state.candidates(origin))
-                        .filter(|call| self.may_hear(call, origin)),
+                        .filter(|call| self.may_receive(call, origin)),
                     _ => None,
                 };
                 state.last_addressed.clone_from(&call);
                 drop(state);
                 match call {
-                    Some(call) => call.emit(Event::Notification { method, params }),
+                    Some(call) => call.emit(RequestEvent::Notification { method, params }),
                     None => (self.listener)(method, params),
                 }
                 None
@@ -237,12 +251,13 @@ impl Tap {
         }
     }
 
-    /// Whether `call` may have text that names no call. What came in its own HTTP response is its own.
-    fn may_hear(&self, call: &InFlight, origin: Option<&Arc<InFlight>>) -> bool {
+    /// Returns true if `call` may receive a message that names no call. A message in the call's own HTTP
+    /// response is always allowed.
+    fn may_receive(&self, call: &InFlight, origin: Option<&Arc<InFlight>>) -> bool {
         origin.is_some() || self.audience.lock().may_read(call.token())
     }
 
-    /// Ends the call whose reply was past the size limit.
+    /// Fails the call whose reply exceeded the size limit. `id` is the reply's id, if it could be found.
     pub fn refuse_oversized(&self, id: &Value) {
         let state = self.state.lock();
         if let Some(call) = number(id).or_else(|| state.only_call()).and_then(|id| state.calls.get(&id)) {
@@ -250,45 +265,50 @@ impl Tap {
         }
     }
 
-    /// What to tell rmcp if `server/discover` is still unanswered, so that it tries `initialize`.
+    /// If `server/discover` is still unanswered, returns an error reply that makes rmcp fall back to
+    /// `initialize`.
     pub fn give_up_probe(&self) -> Option<ServerJsonRpcMessage> {
         let probe = self.state.lock().handshake.take_if(|handshake| handshake.is_probe)?;
         Some(JsonRpcMessage::error(wire::method_not_found("server/discover"), Some(probe.id)))
     }
 
+    /// Removes and returns the server's question that was stored under `ticket`.
     pub fn claim_question(&self, ticket: u64) -> Option<ServerQuestion> {
         self.state.lock().questions.remove(&ticket)
     }
 
+    /// Stops routing messages to the call with this `id`.
     pub fn forget(&self, id: &RequestId) {
         if let RequestId::Number(id) = id {
             self.state.lock().calls.remove(id);
         }
     }
 
-    /// The id of the oldest call that a client is waiting for.
+    /// Returns the id of the oldest call in flight that was made on a client's behalf.
     pub fn oldest_call(&self) -> Option<i64> {
         self.state.lock().calls.iter().find(|(_, call)| call.request.client.is_some()).map(|(id, _)| *id)
     }
 
-    pub fn frames_heard(&self) -> u64 {
-        self.state.lock().frames_heard
+    pub fn frames_received(&self) -> u64 {
+        self.state.lock().frames_received
     }
 
-    /// The server's reply to the handshake.
-    pub fn greeting(&self) -> Value {
-        self.state.lock().greeting.clone()
+    /// Returns the result with which the server answered `initialize` or `server/discover`.
+    pub fn handshake_result(&self) -> Value {
+        self.state.lock().handshake_result.clone()
     }
 
     pub fn end_reason(&self) -> Option<String> {
         self.state.lock().end_reason.clone()
     }
 
+    /// Stops the link from accepting new calls. Only the first `reason` is kept.
     pub fn retire(&self, reason: &str) {
         self.state.lock().end_reason.get_or_insert_with(|| reason.to_owned());
         self.retired.cancel();
     }
 
+    /// Retires the link, and also fails its calls in flight.
     pub fn close(&self, reason: &str) {
         self.retire(reason);
         self.closed.cancel();
@@ -296,26 +316,30 @@ impl Tap {
 }
 
 impl State {
+    /// Returns the id of the call in flight if there is exactly one, ignoring `subscriptions/listen`.
     fn only_call(&self) -> Option<i64> {
         let mut waiting = self.calls.iter().filter(|(_, call)| call.request.method != "subscriptions/listen");
         waiting.next().filter(|_| waiting.next().is_none()).map(|(id, _)| *id)
     }
 
+    /// Returns the client calls that may have caused a message: `origin` if it is known, and otherwise all
+    /// calls in flight.
     fn candidates(&self, origin: Option<&Arc<InFlight>>) -> Vec<Arc<InFlight>> {
         let possible: Vec<_> = origin.map_or_else(|| self.calls.values().collect(), |call| vec![call]);
         possible.into_iter().filter(|call| call.request.client.is_some()).cloned().collect()
     }
 
-    /// Keeps the server's greeting, and gives rmcp only the part that it acts on.
-    fn greet(&mut self, handshake: Handshake, outcome: Answer) -> ServerJsonRpcMessage {
+    /// Stores the server's reply to the handshake, and returns a stand-in with only the fields that rmcp acts
+    /// on.
+    fn finish_handshake(&mut self, handshake: Handshake, outcome: Answer) -> ServerJsonRpcMessage {
         let stand_in = outcome.and_then(|result| {
-            self.greeting = result.to_object().unwrap_or_default().into();
+            self.handshake_result = result.to_object().unwrap_or_default().into();
             let typed = if handshake.is_probe {
-                let versions = &self.greeting["supportedVersions"];
+                let versions = &self.handshake_result["supportedVersions"];
                 let result = json!({"resultType": "complete", "supportedVersions": versions, "capabilities": {}, "ttlMs": 0, "cacheScope": "private"});
                 serde_json::from_value(result).map(ServerResult::DiscoverResult)
             } else {
-                let result = json!({"protocolVersion": self.greeting["protocolVersion"], "capabilities": {}, "serverInfo": {"name": "", "version": ""}});
+                let result = json!({"protocolVersion": self.handshake_result["protocolVersion"], "capabilities": {}, "serverInfo": {"name": "", "version": ""}});
                 serde_json::from_value(result).map(ServerResult::InitializeResult)
             };
             typed.map_err(|_| RpcError::invalid_request("its reply to the handshake names no protocol revision", None))
@@ -327,25 +351,27 @@ impl State {
     }
 }
 
-/// The latest of `calls`, if one client made them all.
+/// Returns the last of `calls` if one client made them all.
 pub fn latest_if_one_client(calls: &[Arc<InFlight>]) -> Option<Arc<InFlight>> {
     let latest = calls.last()?;
     let client = |call: &InFlight| call.request.client.as_ref().map(|client| client.id);
     calls.iter().all(|call| client(call) == client(latest)).then(|| latest.clone())
 }
 
-/// Some servers send a numeric id back as a string.
+/// Reads a JSON-RPC id as a number. Some servers send a numeric id back as a string.
 fn number(id: &Value) -> Option<i64> {
     id.as_i64().or_else(|| id.as_str()?.parse().ok())
 }
 
-/// What rmcp is told of a server's request. Without a ticket, it is answered with an error.
-fn question_for(ticket: Option<u64>) -> ServerRequest {
+/// Builds the stand-in that rmcp receives for a server's question. A stand-in with no ticket is answered with
+/// an error.
+fn question_stand_in(ticket: Option<u64>) -> ServerRequest {
     ServerRequest::CustomRequest(CustomRequest::new("toolsift/question", Some(json!({"ticket": ticket}))))
 }
 
-/// The frame in a line of output, which may follow a stray print that had no newline. The error
-/// tells of a message that has an id and cannot be read; none means that the line is no message.
+/// Parses the frame in a line of the server's output, where the frame may follow stray text that had no
+/// newline. Returns `Err(Some(_))` for a malformed message that has an id, and `Err(None)` if the line is not
+/// a message.
 fn find_frame(line: &str) -> Result<Frame, Option<Box<BadFrame>>> {
     const ATTEMPTS: usize = 8;
     let mut first_error = None;
@@ -356,7 +382,8 @@ fn find_frame(line: &str) -> Result<Frame, Option<Box<BadFrame>>> {
             Err(bad) => _ = first_error.get_or_insert(bad.error),
         }
     }
-    // Servers also log messages, but not alone on a line.
+    // Servers also print messages inside log lines, so only a line that is nothing but a message counts as
+    // malformed.
     let line = line.trim();
     let is_message = line.starts_with('{') && line.ends_with('}') && line.contains("\"jsonrpc\"");
     let id = wire::id_at_either_end(line, line);

@@ -1,4 +1,4 @@
-//! Following a server's task to its result. To the layers above, it is only a slow call.
+//! Follows a server's MCP task until it has a result. To the layers above, the task is just a slow call.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -8,46 +8,46 @@ use tokio::time::{sleep, timeout};
 use toolsift_config::Span;
 use toolsift_protocol::{
     client::Caller,
-    wire,
-    wire::{Era, Object, Payload, RpcError, tasks},
+    wire::{self, Era, Object, Payload, RpcError, tasks},
 };
 use toolsift_util::{limits, text};
 
 use super::{
-    Upstream,
-    link::Link,
+    Failure, Lease, Request, Upstream,
+    link::ServerLink,
     masking,
-    relay::{capabilities, obtain},
-    request::{Failure, Request},
-    supervise::pool::Lease,
+    relay::{ask_client, forwardable_with_tasks},
 };
 
-const POLL: Duration = Duration::from_secs(1);
-const QUICKEST_POLL: Duration = Duration::from_millis(50);
-const SLOWEST_POLL: Duration = Duration::from_secs(60);
-/// Asking after a task changes nothing, so a question that got no answer is put again.
-const ATTEMPTS: u32 = 4;
+/// The longest interval between polls of a task whose server suggests no interval.
+const DEFAULT_POLL: Duration = Duration::from_secs(1);
+const MIN_POLL: Duration = Duration::from_millis(50);
+const MAX_POLL: Duration = Duration::from_secs(60);
+/// The seconds to wait before each retry of a request about a task. Such a request does not run the tool
+/// again, so it is safe to repeat.
+const RETRY_SECONDS: [u64; 3] = [1, 2, 3];
 
-/// Dropping it before it has ended cancels it.
-pub struct Task<'a> {
+/// An MCP task that is running on a server. Dropping the value before the task ends cancels the task.
+pub struct ServerTask<'a> {
     id: String,
     caller: &'a Caller,
     upstream: Arc<Upstream>,
-    link: Arc<Link>,
+    link: Arc<ServerLink>,
     lease: Option<Lease>,
     has_ended: bool,
 }
 
-impl<'a> Task<'a> {
-    /// Whether `result`, the answer to `sent`, stands for a task.
-    pub fn is_in(result: &Payload, sent: &Request, server: Era) -> bool {
+impl<'a> ServerTask<'a> {
+    /// Returns true if `result`, the reply to `sent`, announces a task instead of a final result.
+    pub fn is_announced_by(result: &Payload, sent: &Request, server: Era) -> bool {
         match server {
             Era::Modern => result.is_task(),
             Era::Legacy => sent.needs_task && result.raw("task").is_some() && result.raw("content").is_none(),
         }
     }
 
-    /// `time_limit` is for each request. The task itself may take as long as a call that reports progress.
+    /// Waits for the result of the task that the `created` reply announced. `time_limit` applies to each
+    /// poll. The whole task may take as long as a call that keeps reporting progress.
     pub async fn follow(
         lease: Lease,
         caller: &'a Caller,
@@ -60,7 +60,8 @@ impl<'a> Task<'a> {
             job.keep_questions();
             job.became_task.cancel();
         }
-        let (upstream, link) = (lease.upstream.clone(), lease.link.clone());
+        let upstream = lease.upstream.clone();
+        let link = lease.link.clone();
         let mut task = Self { id, caller, upstream, link, lease: Some(lease), has_ended: false };
         let longest = Span(limits::CALL_DURATION.max(time_limit.0));
         let follow = async {
@@ -75,21 +76,26 @@ impl<'a> Task<'a> {
         Ok(result)
     }
 
-    /// `tasks/result` is answered at the end, and carries the server's questions until then.
+    /// Waits for a legacy server's task with `tasks/result`. The server answers that request when the task
+    /// ends, and sends its questions as part of the request until then.
     async fn wait(&mut self, time_limit: Span) -> Result<Payload, Failure> {
         let outcome = self.send("tasks/result", Object::new(), time_limit).await;
         self.has_ended = matches!(outcome, Ok(_) | Err(Failure::Rpc(_)));
         let Err(Failure::Rpc(error)) = outcome else { return outcome };
-        // The error may be the call's own, or say only that the task is gone.
-        let state = self.send("tasks/get", Object::new(), Span(SLOWEST_POLL)).await;
+        // The error may come from the tool, or may only mean that the task is gone. The task's status tells
+        // which.
+        let state = self.send("tasks/get", Object::new(), Span(MAX_POLL)).await;
         match state.ok().and_then(|state| state.get::<String>("status")).as_deref() {
             Some("failed") => Err(Failure::Rpc(error)),
             _ => Err(lost(Failure::Rpc(error))),
         }
     }
 
+    /// Polls a modern server's task until it ends, and passes the task's questions to the client.
     async fn poll(&mut self, time_limit: Span) -> Result<Payload, Failure> {
-        let (mut asked, mut answers, mut pause) = (HashSet::new(), FuturesUnordered::new(), QUICKEST_POLL);
+        let mut asked = HashSet::new();
+        let mut answers = FuturesUnordered::new();
+        let mut pause = MIN_POLL;
         loop {
             let mut state = self.send("tasks/get", Object::new(), time_limit).await.map_err(lost)?;
             let status = state.get::<String>("status").unwrap_or_default();
@@ -99,20 +105,17 @@ impl<'a> Task<'a> {
             }
             for (key, request) in state.get::<Object>("inputRequests").unwrap_or_default() {
                 if asked.len() >= limits::TASK_QUESTIONS {
-                    return Err(Failure::Lost(format!(
-                        "its task is past the limit of {} questions",
-                        asked.len()
-                    )));
+                    let reason = format!("its task is past the limit of {} questions", asked.len());
+                    return Err(Failure::Lost(reason));
                 }
                 if asked.insert(key.clone()) {
                     let caller = self.caller;
-                    answers.push(
-                        async move { obtain(caller, &request).await.map(|answer| json!({key: answer})) },
-                    );
+                    answers.push(async move { Ok(json!({key: ask_client(caller, &request).await?})) });
                 }
             }
-            let wanted = state.get("pollIntervalMs").map(Duration::from_millis);
-            pause = wanted.unwrap_or((pause * 2).min(POLL)).clamp(QUICKEST_POLL, SLOWEST_POLL);
+            // The pause doubles by hand and not through `backon`, because the server may set it at any poll.
+            let suggested = state.get("pollIntervalMs").map(Duration::from_millis);
+            pause = suggested.unwrap_or((pause * 2).min(DEFAULT_POLL)).clamp(MIN_POLL, MAX_POLL);
             tokio::select! {
                 Some(answer) = answers.next() => {
                     let params = wire::object(json!({"inputResponses": answer.map_err(lost)?}));
@@ -123,6 +126,7 @@ impl<'a> Task<'a> {
         }
     }
 
+    /// Converts the final `state` of a task into the outcome of its call, with secrets masked in errors.
     fn outcome(&self, status: &str, state: &mut Payload) -> Result<Payload, Failure> {
         let secrets = &self.upstream.config.secrets;
         let result = state.take("result").and_then(|result| result.fields());
@@ -141,18 +145,19 @@ impl<'a> Task<'a> {
 
     fn request(&self, method: &'static str, mut params: Object) -> Request {
         params.insert("taskId".into(), Value::from(self.id.as_str()));
-        self.link.introduce(&mut params, &capabilities(self.caller, true));
+        self.link.add_client_meta(&mut params, &forwardable_with_tasks(&self.caller.capabilities));
         Request::new(method, params)
     }
 
-    /// The call has run by now, so no failure here is `NotSent`.
+    /// Sends a request about the task, reconnecting and retrying if no reply comes. Never fails with
+    /// `NotSent`, because the call that created the task has already run.
     async fn send(
         &mut self,
         method: &'static str,
         params: Object,
         time_limit: Span,
     ) -> Result<Payload, Failure> {
-        let mut attempt = 0;
+        let mut delays = RETRY_SECONDS.into_iter();
         loop {
             let lease = match self.lease.take().filter(|lease| !lease.link.tap.closed.is_cancelled()) {
                 Some(lease) => Ok(lease),
@@ -161,37 +166,36 @@ impl<'a> Task<'a> {
             let outcome = match lease {
                 Ok(lease) => {
                     self.link = lease.link.clone();
-                    let outcome;
-                    (outcome, self.lease) =
-                        lease.exchange(self.caller, self.request(method, params.clone()), time_limit).await;
+                    let request = self.request(method, params.clone());
+                    let (outcome, lease) = lease.exchange(self.caller, request, time_limit).await;
+                    self.lease = lease;
                     outcome
                 }
                 Err(unavailable) => Err(unavailable.into()),
             };
             let Err(Failure::Lost(reason) | Failure::NotSent(reason)) = outcome else { return outcome };
-            attempt += 1;
-            // A child's tasks end with it, and a legacy server's with their session.
+            // A child process's tasks end with the process, and a legacy server's tasks end with the session.
             let is_gone =
                 self.link.tap.closed.is_cancelled() && (self.link.is_child() || self.link.era == Era::Legacy);
-            if attempt == ATTEMPTS || is_gone {
-                return Err(Failure::Lost(reason));
+            match delays.next() {
+                Some(seconds) if !is_gone => sleep(Duration::from_secs(seconds)).await,
+                _ => return Err(Failure::Lost(reason)),
             }
-            sleep(POLL * attempt).await;
         }
     }
 }
 
-/// The task has begun, so whatever went wrong, it may have taken effect.
+/// Converts any error into `Lost`, because a task that has started may have had side effects.
 fn lost(failure: Failure) -> Failure {
     Failure::Lost(format!("its task cannot be followed: {failure}"))
 }
 
-impl Drop for Task<'_> {
+impl Drop for ServerTask<'_> {
     fn drop(&mut self) {
         if let (false, Ok(runtime)) = (self.has_ended, tokio::runtime::Handle::try_current()) {
-            let (link, request) = (self.link.clone(), self.request("tasks/cancel", Object::new()));
-            runtime
-                .spawn(timeout(SLOWEST_POLL, async move { link.send(request.into()).await.outcome().await }));
+            let link = self.link.clone();
+            let request = self.request("tasks/cancel", Object::new());
+            runtime.spawn(timeout(MAX_POLL, async move { link.send(request.into()).await.outcome().await }));
         }
     }
 }

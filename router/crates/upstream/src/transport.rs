@@ -1,4 +1,4 @@
-//! Moving bytes to and from a server: a child's pipes, Streamable HTTP, or HTTP+SSE.
+//! Moves bytes to and from a server over a child's pipes, Streamable HTTP, or HTTP+SSE.
 
 mod arrival;
 pub mod child;
@@ -10,10 +10,11 @@ pub mod streamable;
 
 pub use arrival::NeverArrived;
 
-/// It may quote a secret, so it has no `Display`. A link masks it before it is shown.
+/// An error from a transport. It has no `Display` because its text may quote a secret, which the link must
+/// mask first.
 pub struct TransportError {
     pub reason: String,
-    /// The server answered, so another era or transport may work.
+    /// True if the server did answer, so that another protocol era or transport may work.
     pub answered: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Opening a link: the transport, then the protocol era.
+//! Runs the handshake of a new link, and negotiates its transport and protocol era.
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,12 +16,14 @@ use crate::{
     transport::{TransportError, http, pipe::Pipe, sse, streamable::Streamable},
 };
 
-/// Some legacy servers ignore `server/discover`. A server that is merely slow loses nothing by
-/// this: it refuses the `initialize` that follows, and is probed again on the same pipe.
+/// How long to wait for a reply to `server/discover`, which some legacy servers ignore. A modern server that
+/// is merely slow still connects: it refuses the `initialize` that follows, and is probed again on the same
+/// pipe.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub type Service = RunningService<RoleClient, Handler>;
 
+/// Converts rmcp's handshake error into a readable reason, and records whether the server answered at all.
 fn explain(error: ClientInitializeError) -> TransportError {
     let answered = |reason| TransportError { reason, answered: true };
     match error {
@@ -44,15 +46,16 @@ fn explain(error: ClientInitializeError) -> TransportError {
     }
 }
 
-/// Which era to ask for, and whether falling back to the other is ruled out.
+/// The protocol era to request in a handshake. If `forced` is true, there is no fallback to the other era.
 #[derive(Clone, Copy)]
-pub struct Preference {
+pub struct EraPreference {
     pub era: Era,
     pub forced: bool,
 }
 
-impl Preference {
-    /// Runs `attempt` with the preferred lifecycle and, if the server turns that down, the other.
+impl EraPreference {
+    /// Runs `attempt` with the handshake of the preferred era and, if the server refuses that, with the other
+    /// era's.
     async fn negotiate<F>(self, attempt: impl Fn(ClientLifecycleMode) -> F) -> Result<Service, TransportError>
     where
         F: Future<Output = Result<Service, ClientInitializeError>>,
@@ -66,7 +69,8 @@ impl Preference {
         };
         let (second, first_error) = match attempt(first).await {
             Ok(service) => return Ok(service),
-            // A legacy server that knows the probe, and says which revisions it has.
+            // The server is a legacy one that understands `server/discover`, and has listed only older
+            // revisions.
             Err(error @ ClientInitializeError::NoCompatibleProtocolVersion { .. })
                 if self.era == Era::Modern =>
             {
@@ -80,6 +84,7 @@ impl Preference {
         attempt(second).await.map_err(|_| first_error)
     }
 
+    /// Runs the handshake over a child's pipes or an HTTP+SSE connection.
     pub async fn over_pipe(self, handler: &Handler, pipe: &Pipe) -> Result<Service, TransportError> {
         self.negotiate(|lifecycle| async move {
             let probes = matches!(lifecycle, ClientLifecycleMode::Auto { .. });
@@ -89,13 +94,17 @@ impl Preference {
                 if let Ok(outcome) = tokio::time::timeout(PROBE_TIMEOUT, &mut handshake).await {
                     return outcome;
                 }
-                pipe.tap.give_up_probe().into_iter().for_each(|error| pipe.tell_rmcp(error));
+                if let Some(error) = pipe.tap.give_up_probe() {
+                    pipe.queue_for_rmcp(error, 0);
+                }
             }
             handshake.await
         })
         .await
     }
 
+    /// Runs the handshake with a remote server. Falls back from Streamable HTTP to HTTP+SSE if the entry
+    /// allows either.
     pub async fn over_http(
         self,
         handler: &Handler,
@@ -112,10 +121,8 @@ impl Preference {
             return over_sse.await;
         }
         let http = Streamable { http: client.clone(), url: remote.url.clone(), tap: tap.clone() };
-        match self
-            .negotiate(|lifecycle| serve_client_with_lifecycle(handler.clone(), http.transport(), lifecycle))
-            .await
-        {
+        let attempt = |lifecycle| serve_client_with_lifecycle(handler.clone(), http.transport(), lifecycle);
+        match self.negotiate(attempt).await {
             Err(first_error) if first_error.answered && remote.kind == RemoteKind::Either => {
                 over_sse.await.map_err(|_| first_error)
             }

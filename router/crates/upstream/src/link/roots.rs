@@ -1,7 +1,8 @@
-//! Answering a legacy server that asks for roots as it starts, and knowing when it has them.
+//! Answers a legacy server that asks for roots as it starts, and tracks whether the server has received them.
 //!
-//! Such a server works in its default folders until the answer comes. Without toolsift that is long
-//! before the first call. Here the first call starts the server, so it must wait.
+//! Such a server works in its default folders until it gets the answer. Without toolsift, the answer comes
+//! long before the first call. With toolsift, the first call starts the server, so that call must wait for
+//! the answer.
 
 use std::{sync::Weak, time::Duration};
 
@@ -11,45 +12,49 @@ use tokio::{
 };
 use toolsift_protocol::{
     client::{Answer, Client, LIST_ROOTS, ROOTS_TIMEOUT, Roots},
-    wire,
-    wire::{Object, Payload},
+    wire::{self, Object, Payload},
 };
 
-/// How long a server's question waits for a caller. Some servers list no tools until it is answered.
-const HOLD: Duration = Duration::from_secs(3);
+/// How long a server's `roots/list` waits for a caller to supply roots. The wait is limited because some
+/// servers list no tools until they get an answer.
+const CALLER_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// The roots of one instance of a server.
+/// The roots that one instance of a server has been given, and the state of its `roots/list` requests.
 pub struct InstanceRoots {
-    /// Set if the instance has a single client that can be asked at any time. Its questions all go there.
+    /// The instance's only client, if that client can be asked at any time. Every `roots/list` is then
+    /// forwarded to that client.
     direct: Option<Weak<Client>>,
     state: watch::Sender<State>,
 }
 
 #[derive(Default)]
 struct State {
-    given: Given,
-    /// How often the server has asked outside a call, or been answered from `given`.
+    given: GivenRoots,
+    /// The number of `roots/list` requests that [`InstanceRoots::answer`] has received.
     questions: usize,
     unanswered: usize,
-    /// When it was last answered, unless it has had its time since.
+    /// The time of the last answer to `roots/list`, or `None` once the server has had time to apply that
+    /// answer.
     unsettled_since: Option<Instant>,
 }
 
+/// Whether an instance has been given roots. A JSON null in `Set` means that the client has no roots to give.
 #[derive(Clone, Default, PartialEq)]
-pub enum Given {
+pub enum GivenRoots {
     #[default]
     NotYet,
-    /// The server asked when nobody was calling, and was refused.
+    /// The server asked for roots while no client was calling, and got an error.
     Missed,
-    These(Roots),
+    Set(Roots),
 }
 
 impl InstanceRoots {
     pub fn new(direct: Option<Weak<Client>>, roots: Option<&Roots>) -> Self {
-        let given = roots.cloned().map_or(Given::NotYet, Given::These);
+        let given = roots.cloned().map_or(GivenRoots::NotYet, GivenRoots::Set);
         Self { direct, state: watch::Sender::new(State { given, ..State::default() }) }
     }
 
+    /// Returns true if `roots/list` is forwarded straight to the instance's only client.
     pub fn is_direct(&self) -> bool {
         self.direct.is_some()
     }
@@ -58,23 +63,27 @@ impl InstanceRoots {
         self.state.borrow().questions
     }
 
-    /// Whether a caller with these `roots` may use the instance.
+    /// Returns true if a caller with these `roots` may use the instance, because the instance has no
+    /// different roots.
     pub fn suits(&self, roots: &Roots) -> bool {
-        !matches!(&self.state.borrow().given, Given::These(given) if given != roots)
+        !matches!(&self.state.borrow().given, GivenRoots::Set(given) if given != roots)
     }
 
-    /// Whether a question that comes during a call is answered here too, and not by that call's client.
+    /// Returns true if a `roots/list` during a call is also answered with the stored roots, and not by that
+    /// call's client.
     pub fn answers_in_calls(&self) -> bool {
         let state = self.state.borrow();
-        state.questions > 0 && matches!(&state.given, Given::These(roots) if !roots.is_null())
+        state.questions > 0 && matches!(&state.given, GivenRoots::Set(roots) if !roots.is_null())
     }
 
-    /// Gives the instance these `roots` unless it is too late for that, and returns what it has.
-    pub fn offer(&self, roots: &Roots) -> Given {
+    /// Stores `roots` if the instance can still accept roots, and returns the roots that the instance now
+    /// has.
+    pub fn offer(&self, roots: &Roots) -> GivenRoots {
         self.state.send_if_modified(|state| {
-            let is_open = state.given == Given::NotYet || (state.given == Given::Missed && roots.is_null());
+            let is_open =
+                state.given == GivenRoots::NotYet || (state.given == GivenRoots::Missed && roots.is_null());
             if is_open {
-                state.given = Given::These(roots.clone());
+                state.given = GivenRoots::Set(roots.clone());
             }
             is_open
         });
@@ -82,7 +91,7 @@ impl InstanceRoots {
     }
 
     pub fn replace(&self, roots: &Roots) {
-        self.state.send_modify(|state| state.given = Given::These(roots.clone()));
+        self.state.send_modify(|state| state.given = GivenRoots::Set(roots.clone()));
     }
 
     /// Answers the server's `roots/list`.
@@ -92,27 +101,31 @@ impl InstanceRoots {
         if let Some(client) = &self.direct {
             return client.upgrade().ok_or_else(no_roots)?.caller().ask(LIST_ROOTS, params).await;
         }
-        self.wait_for(HOLD, |state| state.given != Given::NotYet).await;
+        self.wait_for(CALLER_TIMEOUT, |state| state.given != GivenRoots::NotYet).await;
         match &self.state.borrow().given {
-            Given::These(roots) if !roots.is_null() => Ok(Payload::of((**roots).clone())),
+            GivenRoots::Set(roots) if !roots.is_null() => Ok(Payload::of((**roots).clone())),
             _ => Err(no_roots()),
         }
     }
 
-    /// Whether the server has asked more than so many times, or does within `time`.
+    /// Waits up to `time` for the server to have asked for roots more than `earlier_questions` times. Returns
+    /// true if it has.
     pub async fn asks_within(&self, time: Duration, earlier_questions: usize) -> bool {
         self.wait_for(time, |state| state.questions > earlier_questions).await
     }
 
-    /// Waits until every question is answered. Returns when that was, if the server has yet to be given its time.
+    /// Waits until every `roots/list` is answered. Returns the time of the last answer, unless the server has
+    /// already had time to apply that answer.
     pub async fn answered(&self) -> Option<Instant> {
         if !self.wait_for(ROOTS_TIMEOUT, |state| state.unanswered == 0).await {
-            // Later calls do not wait for a client that does not answer.
+            // The count is reset so that later calls do not wait again for a client that does not answer.
             self.state.send_modify(|state| state.unanswered = 0);
         }
         self.state.borrow().unsettled_since
     }
 
+    /// Records that the server has had time to apply the answer given at `since`, unless a newer answer has
+    /// been given.
     pub fn mark_settled(&self, since: Instant) {
         self.state.send_modify(|state| _ = state.unsettled_since.take_if(|own| *own == since));
     }
@@ -125,7 +138,8 @@ impl InstanceRoots {
     }
 }
 
-/// Counts a question as unanswered until it is answered, or the server withdraws it.
+/// Counts a `roots/list` request as unanswered until the guard is dropped, on an answer or on the server's
+/// cancellation.
 struct OpenQuestion<'a>(&'a InstanceRoots);
 
 impl<'a> OpenQuestion<'a> {
@@ -143,8 +157,8 @@ impl Drop for OpenQuestion<'_> {
         self.0.state.send_modify(|state| {
             state.unanswered = state.unanswered.saturating_sub(1);
             state.unsettled_since = Some(Instant::now());
-            if state.given == Given::NotYet {
-                state.given = Given::Missed;
+            if state.given == GivenRoots::NotYet {
+                state.given = GivenRoots::Missed;
             }
         });
     }

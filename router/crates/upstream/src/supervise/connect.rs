@@ -1,10 +1,10 @@
-//! Getting a connection whose server has the caller's roots.
+//! Leases a connection for a call, and makes sure that the server has the caller's roots first.
 //!
-//! | The instance serves | Its server's `roots/list` is answered |
+//! | The instance serves | The server's `roots/list` is answered |
 //! |---|---|
 //! | One legacy client | By that client, at once |
-//! | One client on protocol 2026-07-28 | With the roots that its first call is asked for. A change is announced |
-//! | Any HTTP client | With its first caller's roots. A caller with other roots gets another instance |
+//! | One client on protocol 2026-07-28 | With roots obtained during the client's first call. A change is announced |
+//! | Any HTTP client | With the first caller's roots. A caller with other roots gets another instance |
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,33 +16,36 @@ use toolsift_protocol::{
 };
 use toolsift_util::limits;
 
-use super::pool::Lease;
-use crate::{Failure, Unavailable, Upstream, link::roots::Given};
+use crate::{Failure, Lease, Purpose, Unavailable, Upstream, link::roots::GivenRoots};
 
-/// How long a server has to ask for roots after its handshake. Most never do, and their first call waits this long.
+/// How long after its handshake a server has to ask for roots. Most servers never ask, so their first call
+/// waits this long.
 const TIME_TO_ASK: Duration = Duration::from_millis(500);
-/// The same for a server that has asked before, after a restart or a change of the roots.
+/// How long a server that has asked for roots before has to ask again, after a restart or a change of the
+/// roots.
 const TIME_TO_ASK_AGAIN: Duration = Duration::from_secs(3);
-/// Nothing tells when a server has applied its roots. It gets several pauses, each followed by a ping,
-/// so that a busy machine gives it longer.
+/// The pause before each of the pings that give a server time to apply its roots. No message says when the
+/// roots are applied. The pings make the total wait longer on a busy machine.
 const PAUSE: Duration = Duration::from_millis(40);
 const PAUSES: usize = 5;
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Upstream {
-    /// A connection that suits `caller`, and a place among the server's calls in flight.
+    /// Leases an instance that suits `caller`, and takes one of the server's permits for calls in flight.
     pub async fn connect(self: &Arc<Self>, caller: &Caller) -> Result<Lease, Unavailable> {
         let at_limit =
             |_| Unavailable(format!("it is at the limit of {} calls in flight", limits::CALLS_PER_SERVER));
         let permit = self.calls.clone().try_acquire_owned().map_err(at_limit)?;
-        let mut lease = self.lease(caller, true).await?;
+        let mut lease = self.lease(caller, Purpose::Requests).await?;
         if lease.wants_roots(caller).await {
             lease = Box::pin(self.with_roots(lease, caller)).await?;
         }
         Ok(Lease { _permit: Some(permit), ..lease })
     }
 
-    /// Starts the server. Gives the result that asks `caller` for its roots, if they are needed and only a result can ask.
+    /// Returns an `input_required` result that asks a modern client for its roots, if the server needs them
+    /// and they are unknown. Starts the server, because only a running server shows whether it asks for
+    /// roots.
     pub async fn roots_question(
         self: &Arc<Self>,
         caller: &Caller,
@@ -51,7 +54,7 @@ impl Upstream {
         if caller.era() == Era::Legacy || !caller.declares_roots() {
             return Ok(None);
         }
-        let lease = self.lease(caller, true).await?;
+        let lease = self.lease(caller, Purpose::Requests).await?;
         let is_needed =
             lease.wants_roots(caller).await && lease.takes_roots_of(caller) && !lease.link.roots.is_direct();
         if !is_needed {
@@ -60,21 +63,24 @@ impl Upstream {
         caller.roots_question(params).await.map_err(|unknown| Unavailable(unknown.to_string()))
     }
 
+    /// Returns a lease on an instance that has applied the caller's roots. That is `lease` itself, unless its
+    /// instance has other roots.
     async fn with_roots(self: &Arc<Self>, mut lease: Lease, caller: &Caller) -> Result<Lease, Unavailable> {
         if !lease.link.roots.is_direct() {
             let roots = if lease.takes_roots_of(caller) { caller.roots().await } else { None };
-            // The only client of an instance may keep what it gave before. Any other must not work in another's roots.
+            // The process's only client may keep using the roots that it gave earlier. Any other client must
+            // never work in another client's roots.
             if roots.is_none() && caller.client.kind == ClientKind::Sole && caller.declares_roots() {
                 return Ok(lease);
             }
             let roots = roots.unwrap_or_default();
-            if !lease.give(caller, &roots).await {
+            if !lease.offer_roots(caller, &roots).await {
                 drop(lease);
-                lease = self.lease_with_roots(caller, &roots).await?;
-                if !lease.give(caller, &roots).await {
+                lease = self.lease(caller, Purpose::RequestsWithRoots(&roots)).await?;
+                if !lease.offer_roots(caller, &roots).await {
                     return Err(Unavailable("it could not be given this client's roots; try again".into()));
                 }
-                // This server is known to ask, however long it takes.
+                // This server is known to ask for roots, so the new instance gets longer to ask.
                 let time = if caller.declares_roots() { TIME_TO_ASK_AGAIN } else { Duration::ZERO };
                 lease.link.roots.asks_within(time, 0).await;
             }
@@ -85,40 +91,43 @@ impl Upstream {
 }
 
 impl Lease {
-    /// Whether the server has asked for roots outside a call. One that has just started gets a moment to.
+    /// Returns true if the server has asked for roots outside a call. A server that has just started is given
+    /// a moment to ask.
     async fn wants_roots(&self, caller: &Caller) -> bool {
         let may_ask = caller.declares_roots() && self.link.era == Era::Legacy;
-        let time =
-            if may_ask { TIME_TO_ASK.saturating_sub(self.link.opened.elapsed()) } else { Duration::ZERO };
+        let time_left = || TIME_TO_ASK.saturating_sub(self.link.opened.elapsed());
+        let time = if may_ask { time_left() } else { Duration::ZERO };
         self.link.roots.asks_within(time, 0).await
     }
 
-    /// Roots replace the folders in a server's entry, so a token's holder may not set them for a shared server.
+    /// Returns true if `caller` may set this instance's roots. Roots replace the folders in a server's entry,
+    /// so a client with an access token may not set them on a shared instance.
     fn takes_roots_of(&self, caller: &Caller) -> bool {
         caller.declares_roots() && (caller.client.token.is_none() || self.hold.0.is_exclusive)
     }
 
-    /// False if another instance is needed for these `roots`.
-    async fn give(&self, caller: &Caller, roots: &Roots) -> bool {
-        // Requests that share only a token may come from several windows at once.
+    /// Tries to give `roots` to this instance. Returns false if these roots need another instance.
+    async fn offer_roots(&self, caller: &Caller, roots: &Roots) -> bool {
+        // Requests that have only an access token in common may come from several windows with different
+        // roots.
         let is_alone = self.hold.0.is_exclusive && caller.client.kind != ClientKind::Request;
         match self.link.roots.offer(roots) {
-            Given::These(given) if given == *roots => true,
-            Given::These(_) if is_alone => {
+            GivenRoots::Set(given) if given == *roots => true,
+            GivenRoots::Set(_) if is_alone => {
                 self.announce(roots).await;
                 true
             }
-            Given::These(_) => false,
-            // A restart would lose the server's state, so that comes last.
-            Given::Missed if is_alone && self.announce(roots).await => true,
-            Given::Missed | Given::NotYet => {
+            GivenRoots::Set(_) => false,
+            // A restart would lose the server's state, so announcing the roots is tried first.
+            GivenRoots::Missed if is_alone && self.announce(roots).await => true,
+            GivenRoots::Missed | GivenRoots::NotYet => {
                 self.hold.0.close();
                 false
             }
         }
     }
 
-    /// Tells the server that its roots have changed. True if it asks for them.
+    /// Tells the server that its roots have changed. Returns true if the server then asks for the roots.
     async fn announce(&self, roots: &Roots) -> bool {
         let earlier_questions = self.link.roots.questions();
         self.link.roots.replace(roots);
@@ -126,7 +135,8 @@ impl Lease {
         self.link.roots.asks_within(TIME_TO_ASK_AGAIN, earlier_questions).await
     }
 
-    /// Waits until the server has had its answer, and the time to apply it.
+    /// Waits until the server's `roots/list` has been answered and the server has had time to apply the
+    /// roots.
     async fn settle(&self) {
         let Some(since) = self.link.roots.answered().await else { return };
         if since.elapsed() < PING_TIMEOUT {

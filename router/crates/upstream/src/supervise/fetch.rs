@@ -1,31 +1,36 @@
-//! Fetching what a server offers.
+//! Fetches a server's tools, prompts and resources, page by page and within limits.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use serde_json::{Value, json, value::RawValue};
 use toolsift_protocol::{
     tool::Listing,
-    wire,
-    wire::{ErrorCode, meta},
+    wire::{self, ErrorCode, meta},
 };
 use toolsift_util::limits;
 
-use crate::{link::Link, request::Failure};
+use crate::{link::ServerLink, request::Failure};
 
-const LIST_BYTES: usize = 4 * limits::MESSAGE_BYTES;
-/// Of a list of prompts or resources, which unlike tools are kept parsed.
-const PARSED_BYTES: usize = 2 * limits::MESSAGE_BYTES;
+/// The most bytes that are fetched for all the pages of one list.
+const MAX_LIST_BYTES: usize = 4 * limits::MESSAGE_BYTES;
+/// The most bytes of memory for one list of prompts or resources, which, unlike tools, are kept as parsed
+/// JSON.
+const MAX_PARSED_BYTES: usize = 2 * limits::MESSAGE_BYTES;
 
-/// The lists are fetched in two parts, so that a call never waits for resources.
+/// One of the two halves of a listing. The halves are fetched separately, so that a tool call never waits for
+/// resources.
 #[derive(Debug, Clone, Copy, PartialEq)]
+// RENAME: ListingPart
 pub enum Part {
     Tools,
+    // RENAME: PromptsAndResources
     Rest,
 }
 
 impl Part {
-    /// `current`, with this part taken from `fetched`. Another instance may have replaced the other part meanwhile.
-    pub fn merge(self, fetched: Listing, current: Listing) -> Listing {
+    /// Returns `current` with this part replaced from `fetched`. The other part is kept, because another
+    /// instance may have updated it meanwhile.
+    pub(crate) fn merge(self, fetched: Listing, current: Listing) -> Listing {
         let (tools, rest) = if self == Self::Tools { (fetched, current) } else { (current, fetched) };
         let Listing { prompts, resources, templates, mut faults, .. } = rest;
         faults.remove("tools/list");
@@ -34,19 +39,19 @@ impl Part {
     }
 }
 
-/// Replaces one part of `listing` with what the server says now.
+/// Replaces one `part` of `listing` with what the server lists now.
 pub async fn refresh(
     listing: &mut Listing,
     part: Part,
-    link: &Arc<Link>,
+    link: &Arc<ServerLink>,
     time_limit: Duration,
 ) -> Result<(), Failure> {
     let mut fetcher = Fetcher { listing, link, time_limit };
     if part == Part::Tools {
         return fetcher.tools().await;
     }
-    let Listing { prompts, resources, templates, .. } = &*fetcher.listing;
-    let [prompts, resources, templates] = [prompts, resources, templates].map(Arc::clone);
+    let old = [&fetcher.listing.prompts, &fetcher.listing.resources, &fetcher.listing.templates];
+    let [prompts, resources, templates] = old.map(Arc::clone);
     fetcher.listing.prompts = fetcher.items("prompts/list", "prompts", "name", prompts).await;
     fetcher.listing.resources = fetcher.items("resources/list", "resources", "uri", resources).await;
     fetcher.listing.templates =
@@ -56,18 +61,19 @@ pub async fn refresh(
 
 struct Fetcher<'a> {
     listing: &'a mut Listing,
-    link: &'a Arc<Link>,
+    link: &'a Arc<ServerLink>,
     time_limit: Duration,
 }
 
 impl Fetcher<'_> {
     async fn tools(&mut self) -> Result<(), Failure> {
-        let greeting = self.link.tap.greeting();
-        let info = greeting.get("serverInfo").unwrap_or(&greeting["_meta"][meta::SERVER_INFO]);
+        let handshake = self.link.tap.handshake_result();
+        let info = handshake.get("serverInfo").unwrap_or(&handshake["_meta"][meta::SERVER_INFO]);
         self.listing.description = info["description"].as_str().unwrap_or_default().to_owned();
-        self.listing.instructions = greeting["instructions"].as_str().unwrap_or_default().to_owned();
-        self.listing.capabilities = greeting["capabilities"].clone();
-        // Asked even if not declared: small servers often forget to.
+        self.listing.instructions = handshake["instructions"].as_str().unwrap_or_default().to_owned();
+        self.listing.capabilities = handshake["capabilities"].clone();
+        // Tools are listed even if the server does not declare the capability, because small servers often
+        // forget to.
         let tools = match self.all_pages("tools/list", "tools").await {
             Err(Failure::Rpc(_)) if !self.listing.has("tools") => Vec::new(),
             other => other?,
@@ -76,7 +82,8 @@ impl Fetcher<'_> {
         Ok(())
     }
 
-    /// The items that have their `id` field, or the `old` ones if the server fails to list them.
+    /// Fetches a list of prompts or resources, and keeps the items that have the `id` field. Returns `old` if
+    /// the request fails.
     async fn items(
         &mut self,
         method: &'static str,
@@ -93,10 +100,10 @@ impl Fetcher<'_> {
                 let mut bytes = 0;
                 let fits = |item: &Value| {
                     bytes += wire::weight(item);
-                    bytes <= PARSED_BYTES
+                    bytes <= MAX_PARSED_BYTES
                 };
                 let items = items.filter(|item| item[id].is_string()).take_while(fits).collect();
-                if bytes > PARSED_BYTES {
+                if bytes > MAX_PARSED_BYTES {
                     let fault =
                         format!("{method} is past the limit of a million values; what came before is used");
                     self.listing.faults.insert(method.into(), fault);
@@ -112,15 +119,18 @@ impl Fetcher<'_> {
         }
     }
 
+    /// Fetches every page of a list. If a limit is reached, records a fault in the listing and returns the
+    /// items so far.
     async fn all_pages(&mut self, method: &'static str, field: &str) -> Result<Vec<Box<RawValue>>, Failure> {
         self.listing.faults.remove(method);
-        let (mut items, mut cursors, mut params, mut bytes) = (Vec::new(), HashSet::new(), json!({}), 0);
+        let mut items = Vec::new();
+        let mut cursors = HashSet::new();
+        let mut params = json!({});
+        let mut bytes = 0;
         let fault = loop {
             let page = self.link.request(method, params, self.time_limit).await?;
-            match wire::top_level::<Vec<Box<RawValue>>>(
-                page.raw(field).unwrap_or_default(),
-                10 * limits::ITEMS_PER_LIST,
-            ) {
+            let page_items = page.raw(field).unwrap_or_default();
+            match wire::top_level::<Vec<Box<RawValue>>>(page_items, 10 * limits::ITEMS_PER_LIST) {
                 Err(too_many @ wire::Unparsed::TooMany(_)) => {
                     break format!("has a page that is unusable: {too_many}");
                 }
@@ -136,9 +146,9 @@ impl Fetcher<'_> {
             if !cursors.insert(cursor) {
                 break "gave the same cursor twice".to_owned();
             }
-            if cursors.len() >= limits::PAGES_PER_LIST || bytes > LIST_BYTES {
-                let (pages, size) = (limits::PAGES_PER_LIST, LIST_BYTES >> 20);
-                break format!("is past the limit of {pages} pages or {size} MiB");
+            if cursors.len() >= limits::PAGES_PER_LIST || bytes > MAX_LIST_BYTES {
+                let mebibytes = MAX_LIST_BYTES >> 20;
+                break format!("is past the limit of {} pages or {mebibytes} MiB", limits::PAGES_PER_LIST);
             }
         };
         self.listing.faults.insert(method.into(), format!("{method} {fault}; what came before is used"));

@@ -1,4 +1,4 @@
-//! Choosing the instance that serves a caller, and starting it on first use.
+//! Chooses the instance that serves a caller, and starts an instance if none is suitable.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,31 +10,60 @@ use toolsift_protocol::{
     wire::{APPS_EXTENSION, Era},
 };
 
-use super::instance::{Clients, Instance, State};
-use crate::{Unavailable, Upstream, forwardable, link::Link};
+use super::instance::{Instance, InstanceState, IntendedClients};
+use crate::{Failing, Unavailable, Upstream, link::ServerLink, relay::forwardable};
 
-/// A caller waits out a back-off this short. After that, the server fails fast.
+/// The longest restart delay that a caller waits for. If the delay is longer, the caller gets an error at
+/// once.
 const SHORT_BACK_OFF: Duration = Duration::from_secs(1);
 
+/// The instances of one server that have not ended yet.
 #[derive(Default)]
 pub struct Pool {
     pub instances: Vec<Arc<Instance>>,
-    /// Set once the server has shown that it speaks one era only.
+    /// The protocol era that the server speaks, once it has answered a handshake in another era than the one
+    /// requested.
     pub only_era: Option<Era>,
 }
 
-/// Keeps an instance from being stopped as idle.
+/// What an instance is leased for.
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    /// Only the server's listing is needed, so any instance will do.
+    Listing,
+    /// A client's requests will be sent to the instance.
+    Requests,
+    /// A client's requests will be sent, and the instance must have these roots or still be able to receive
+    /// them.
+    RequestsWithRoots(&'a Roots),
+}
+
+impl<'a> Purpose<'a> {
+    pub fn is_for_client(self) -> bool {
+        !matches!(self, Self::Listing)
+    }
+
+    pub fn roots(self) -> Option<&'a Roots> {
+        if let Self::RequestsWithRoots(roots) = self { Some(roots) } else { None }
+    }
+}
+
+/// Access to a running instance. The instance is not stopped as idle while a lease on it exists.
+// RENAME: InstanceLease
 pub struct Lease {
     pub(crate) upstream: Arc<Upstream>,
-    pub(crate) link: Arc<Link>,
+    pub(crate) link: Arc<ServerLink>,
     pub(crate) hold: Hold,
     pub(crate) _permit: Option<OwnedSemaphorePermit>,
 }
 
+/// A guard that counts as one of an instance's holders until it is dropped. Unlike a lease, a hold can exist
+/// before the
+/// instance has started.
 pub(crate) struct Hold(pub Arc<Instance>);
 
 impl Hold {
-    /// Stops the instance, unless another call holds it. True if it did.
+    /// Stops the instance unless it has another holder. Returns true if the instance was told to stop.
     fn close_if_alone(&self) -> bool {
         let mut activity = self.0.activity.lock();
         if activity.holders > 1 {
@@ -56,46 +85,29 @@ impl Drop for Hold {
 }
 
 impl Upstream {
-    /// With `for_client` false the instance is wanted for its lists alone, and any will do.
+    /// Leases an instance that suits `caller` and `purpose`, and starts an instance if necessary.
     pub(crate) async fn lease(
         self: &Arc<Self>,
         caller: &Caller,
-        for_client: bool,
+        purpose: Purpose<'_>,
     ) -> Result<Lease, Unavailable> {
-        self.lease_where(caller, for_client, None).await
-    }
-
-    /// An instance that has these `roots`, or can still be given them.
-    pub(super) async fn lease_with_roots(
-        self: &Arc<Self>,
-        caller: &Caller,
-        roots: &Roots,
-    ) -> Result<Lease, Unavailable> {
-        self.lease_where(caller, true, Some(roots)).await
-    }
-
-    async fn lease_where(
-        self: &Arc<Self>,
-        caller: &Caller,
-        for_client: bool,
-        roots: Option<&Roots>,
-    ) -> Result<Lease, Unavailable> {
-        // An instance may end just as it is chosen, or be replaced by one of the right era.
+        // Several attempts are needed, because an instance may end just as it is chosen, or be replaced by
+        // one of the right era.
         for attempt in 0..4 {
-            let hold = self.choose(caller, for_client, roots)?;
+            let hold = self.choose(caller, purpose)?;
             let state = hold.0.started().await;
-            if let State::Running(link) = &state {
+            if let InstanceState::Running(link) = &state {
                 link.check_session().await;
             }
             match state {
-                State::Running(link) if attempt == 0 && link.is_stale() && hold.close_if_alone() => {}
-                State::Running(link) if !link.tap.retired.is_cancelled() => {
-                    if for_client {
+                InstanceState::Running(link) if attempt == 0 && link.is_stale() && hold.close_if_alone() => {}
+                InstanceState::Running(link) if !link.tap.retired.is_cancelled() => {
+                    if purpose.is_for_client() {
                         link.tap.audience.lock().note_served(&caller.client.token);
                     }
                     return Ok(Lease { upstream: self.clone(), link, hold, _permit: None });
                 }
-                State::Failed(reason) => return Err(reason),
+                InstanceState::Failed(reason) => return Err(reason),
                 _ => hold.0.activity.lock().closing = true,
             }
         }
@@ -103,22 +115,20 @@ impl Upstream {
         Err(Unavailable(reason.unwrap_or_else(|| "it keeps closing the connection".into())))
     }
 
-    fn choose(
-        self: &Arc<Self>,
-        caller: &Caller,
-        for_client: bool,
-        roots: Option<&Roots>,
-    ) -> Result<Hold, Unavailable> {
+    /// Takes a hold on a suitable instance, or spawns a new instance if there is none and the limits allow
+    /// it.
+    fn choose(self: &Arc<Self>, caller: &Caller, purpose: Purpose) -> Result<Hold, Unavailable> {
+        const NO_IDENTITY: &str = "it runs one instance a client, and this request has neither a session nor a bearer token to tell its client by";
         if self.tasks.stop.is_cancelled() {
             return Err(Unavailable::removed());
         }
         let client = &caller.client;
-        let owner = match self.settings.instances {
-            Instances::PerClient if for_client && client.kind != ClientKind::Sole => Some(client.identity().ok_or_else(|| Unavailable(
-                "it runs one instance a client, and this request has neither a session nor a bearer token to tell its client by".into(),
-            ))?),
-            _ => None,
-        };
+        let for_client = purpose.is_for_client();
+        let roots = purpose.roots();
+        let is_per_client = matches!(self.settings.instances, Instances::PerClient);
+        let needs_own = is_per_client && for_client && client.kind != ClientKind::Sole;
+        let identity = || client.identity().ok_or_else(|| Unavailable(NO_IDENTITY.into()));
+        let owner = if needs_own { Some(identity()?) } else { None };
         let exclusive = owner.is_some() || client.kind == ClientKind::Sole;
         let capabilities = if exclusive { forwardable(&caller.capabilities) } else { every_capability() };
 
@@ -136,44 +146,46 @@ impl Upstream {
                 activity.served |= for_client;
                 return Ok(Hold(instance.clone()));
             }
-            others += usize::from(activity.served && !activity.closing);
+            others += usize::from(activity.is_serving());
         }
         if (owner.is_some() || roots.is_some()) && others >= self.settings.max_instances.get() {
             return Err(Unavailable(format!("it is at its maxInstances limit of {others}; try again later")));
         }
         let failing = self.status().failing;
-        if let Some(failing) =
-            failing.as_ref().filter(|failing| failing.retry_at > Instant::now() + SHORT_BACK_OFF)
+        if let Some(Failing { retry_at, reason, .. }) = &failing
+            && *retry_at > Instant::now() + SHORT_BACK_OFF
         {
-            let wait = failing.retry_at.duration_since(Instant::now()).as_secs();
-            let reason = &failing.reason;
-            return Err(Unavailable(format!(
-                "it keeps failing, and will not be tried for {wait} s: {reason}"
-            )));
+            let wait = retry_at.duration_since(Instant::now()).as_secs();
+            let message = format!("it keeps failing, and will not be tried for {wait} s: {reason}");
+            return Err(Unavailable(message));
         }
-        // An instance that was started only to be listed is stopped first, since many servers cannot run twice.
+        // Instances that were started only to be listed are stopped first, because many servers cannot run
+        // twice at once.
         let unused = pool.instances.iter().filter(|instance| !instance.activity.lock().served);
         unused.for_each(|instance| instance.close());
         let predecessors =
             pool.instances.iter().filter(|instance| instance.activity.lock().closing).cloned().collect();
-        let clients = Clients { owner, sole_client: exclusive.then_some(caller), roots };
-        let instance = Instance::new(clients, era, capabilities, for_client);
+        let clients = IntendedClients { owner, sole_client: exclusive.then_some(caller), purpose };
+        let instance = Instance::new(clients, era, capabilities);
         pool.instances.push(instance.clone());
         let not_before = failing.map(|failing| failing.retry_at);
         self.tasks.tracker.spawn(instance.clone().run(self.clone(), predecessors, not_before));
         Ok(Hold(instance))
     }
 
+    /// Returns the instances that serve only `client`.
     fn instances_of(&self, client: &Arc<Client>) -> Vec<Arc<Instance>> {
-        let (pool, client) = (self.pool.lock(), Arc::downgrade(client));
+        let client = Arc::downgrade(client);
+        let pool = self.pool.lock();
         pool.instances.iter().filter(|instance| instance.sole_client.ptr_eq(&client)).cloned().collect()
     }
 
-    /// Stops the instances that served only this session.
+    /// Stops the instances that served only `client`, whose session has ended.
     pub fn client_left(&self, client: &Arc<Client>) {
         self.instances_of(client).iter().for_each(|instance| instance.close());
     }
 
+    /// Tells the legacy instances that serve only `client` that the client's roots have changed.
     pub async fn roots_changed(&self, client: &Arc<Client>) {
         for link in self.instances_of(client).iter().filter_map(|instance| instance.link()) {
             if link.era == Era::Legacy {
@@ -187,8 +199,9 @@ impl Upstream {
     }
 }
 
-/// A shared instance learns capabilities once, for all its callers. A request that its caller
-/// cannot take is declined then.
+/// Returns the client capabilities that are declared to a shared instance. They are declared once for all
+/// future callers, so they include everything. A question that a particular caller cannot answer is declined
+/// when it comes.
 fn every_capability() -> Value {
     json!({
         "roots": {},

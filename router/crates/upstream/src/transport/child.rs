@@ -1,7 +1,8 @@
-//! A server that runs as a child process and speaks over its stdin and stdout.
+//! Runs a server as a child process, and exchanges messages over its stdin and stdout.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque},
+    ffi::{OsStr, OsString},
     path::PathBuf,
     process::{ExitStatus, Stdio},
     sync::Arc,
@@ -28,13 +29,15 @@ use super::{
 };
 use crate::tap::Tap;
 
+/// The number of a child's most recent stderr lines that are kept for error messages.
 const STDERR_LINES: usize = 12;
 const STDERR_LINE_BYTES: usize = 400;
-/// How long a child gets after end of input, and again after SIGTERM.
-const GRACE: Duration = Duration::from_millis(900);
+/// How long a child has to exit after its stdin is closed, and again after SIGTERM.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(900);
 /// How long to wait for the last output of a child that has exited.
-const DRAIN: Duration = Duration::from_millis(250);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 
+/// A server's child process, with its process group, its recent stderr and its sandbox.
 pub struct Child {
     group: Mutex<Option<ProcessGroup>>,
     exit: watch::Receiver<Option<ExitStatus>>,
@@ -50,6 +53,8 @@ struct Stderr {
 }
 
 impl Child {
+    /// Starts the server's command, in a sandbox if its entry has one. Returns the child and the pipe that
+    /// carries its messages.
     pub async fn spawn(
         server: &Arc<ServerConfig>,
         config: &toolsift_config::Stdio,
@@ -90,26 +95,28 @@ impl Child {
         let tap = tap.clone();
         tokio::spawn(async move {
             exited.send_replace(process.wait().await.ok());
-            // A grandchild may hold the pipe open for ever.
-            let _ = timeout(DRAIN, AbortOnDropHandle::new(reader)).await;
+            // The wait for the last output is limited, because a grandchild may keep the pipe open forever.
+            let _ = timeout(DRAIN_TIMEOUT, AbortOnDropHandle::new(reader)).await;
             tap.close("it exited");
         });
         Ok((Self { group: Mutex::new(Some(group)), exit, stderr, writer, sandbox }, pipe))
     }
 
-    /// Resolves when the child has exited, and so has every process that inherited its stderr.
+    /// Waits until the child has exited, and every process that inherited its stderr has exited too.
     async fn ended(&self) {
         let _ = self.exit.clone().wait_for(Option::is_some).await;
         self.stderr.ended.cancelled().await;
     }
 
-    /// `reason`, or the exit status if there is one. `with_stderr` is asked after the last lines are read.
-    pub async fn explain(&self, reason: &str, with_stderr: impl Fn() -> bool) -> String {
-        let _ = timeout(DRAIN, self.ended()).await;
+    /// Describes a failure: the exit status if the child has exited and otherwise `reason`, then recent
+    /// stderr and sandbox advice. `may_show_stderr` is called only after the last stderr lines have been
+    /// read.
+    pub async fn explain(&self, reason: &str, may_show_stderr: impl Fn() -> bool) -> String {
+        let _ = timeout(DRAIN_TIMEOUT, self.ended()).await;
         let reason =
             self.exit.borrow().map_or_else(|| reason.to_owned(), |status| format!("it exited ({status})"));
         let explained = match self.last_stderr() {
-            Some(lines) if with_stderr() => format!("{reason}. Its last stderr lines:{lines}"),
+            Some(lines) if may_show_stderr() => format!("{reason}. Its last stderr lines:{lines}"),
             Some(_) => {
                 format!("{reason}. Its stderr may hold other clients' data, so only toolsift's log has it")
             }
@@ -117,25 +124,27 @@ impl Child {
         };
         let on_set_up =
             self.sandbox.as_ref().and_then(|_| toolsift_sandbox::advice_on_set_up(&self.last_stderr()?));
-        let note = if let Some(advice) = on_set_up {
-            Some(advice.into())
-        } else {
-            self.blocked(None).filter(|_| with_stderr()).or_else(|| self.advice_on_paths())
-        };
+        let note = on_set_up
+            .map(String::from)
+            .or_else(|| self.blocked(None).filter(|_| may_show_stderr()))
+            .or_else(|| self.advice_on_paths());
         [explained].into_iter().chain(note).collect::<Vec<_>>().join("\n")
     }
 
-    /// Why its sandbox may have refused a path. None if it has no sandbox.
+    /// Returns advice on why the child's sandbox may have denied a path, or `None` if the child has no
+    /// sandbox.
     pub fn advice_on_paths(&self) -> Option<String> {
         self.sandbox.as_ref().map(|(filter, confined)| confined.advice_on_paths(&filter.server))
     }
 
-    /// What its sandbox has kept it from, or only that `since` a time, and how to allow it.
+    /// Returns a note that names the network hosts which the sandbox blocked, and says how to allow them.
+    /// With `since`, only later blocks are included.
     pub fn blocked(&self, since: Option<Instant>) -> Option<String> {
         self.sandbox.as_ref()?.0.blocked(since)
     }
 
-    /// True if its sandbox shows a file or folder that has been replaced since it started.
+    /// Returns true if a file or folder that is mounted in the child's sandbox has been replaced since the
+    /// child started.
     pub fn is_stale(&self) -> bool {
         self.sandbox.as_ref().is_some_and(|(_, confined)| confined.is_stale())
     }
@@ -145,39 +154,37 @@ impl Child {
         (!lines.is_empty()).then(|| lines.iter().map(|line| format!("\n  | {line}")).collect())
     }
 
-    /// End of input, then SIGTERM, then SIGKILL.
+    /// Stops the child: closes its stdin, then sends SIGTERM if it is still running, and finally kills its
+    /// process group.
     pub async fn stop(&self) {
         let Some(group) = self.group.lock().take() else { return };
         self.writer.abort();
-        if timeout(GRACE, self.ended()).await.is_err() {
+        if timeout(EXIT_TIMEOUT, self.ended()).await.is_err() {
             group.terminate();
-            let _ = timeout(GRACE, self.ended()).await;
+            let _ = timeout(EXIT_TIMEOUT, self.ended()).await;
         }
         group.kill().await;
-        let _ = timeout(DRAIN, self.ended()).await;
+        let _ = timeout(DRAIN_TIMEOUT, self.ended()).await;
     }
 }
 
+/// Builds the child's environment: the variables inherited from toolsift, overridden by the `env` of the
+/// server's entry.
 fn variables(config: &toolsift_config::Stdio) -> Variables {
-    let is_withheld = |name: &std::ffi::OsStr| {
-        config
-            .inherits_all_but
-            .as_ref()
-            .is_none_or(|withheld| withheld.iter().any(|one| name.eq_ignore_ascii_case(one)))
+    let is_inherited = |name: &OsStr| match &config.inherits_all_but {
+        Some(withheld) => !withheld.iter().any(|withheld| name.eq_ignore_ascii_case(withheld)),
+        None => false,
     };
+    let inherited = std::env::vars_os().filter(|(name, _)| is_inherited(name));
     let own = config.env.iter().map(|(name, value)| (name.into(), value.into()));
-    let all = std::env::vars_os()
-        .filter(|(name, _)| !is_withheld(name))
-        .chain(toolsift_platform::inherited_variables())
-        .chain(own);
-    // Windows ignores a name's case, and the last one counts.
-    let key =
-        |name: &std::ffi::OsString| if cfg!(windows) { name.to_ascii_uppercase() } else { name.clone() };
-    let last: std::collections::HashMap<_, _> = all.map(|pair| (key(&pair.0), pair)).collect();
+    let all = inherited.chain(toolsift_platform::inherited_variables()).chain(own);
+    // Of several variables with one name, the last wins. Windows ignores case when it compares the names.
+    let key = |name: &OsString| if cfg!(windows) { name.to_ascii_uppercase() } else { name.clone() };
+    let last: HashMap<_, _> = all.map(|pair| (key(&pair.0), pair)).collect();
     last.into_values().chain([(toolsift_config::ANCESTORS.into(), config.ancestors.clone())]).collect()
 }
 
-/// Searches the child's own PATH.
+/// Finds the program for the entry's `command`, on the PATH that the child will have.
 fn find_program(config: &toolsift_config::Stdio) -> Result<PathBuf, TransportError> {
     let cwd = config.cwd.as_deref().unwrap_or(".");
     let folder = std::path::absolute(cwd).ok().filter(|folder| folder.is_dir());
@@ -214,13 +221,16 @@ async fn write_frames(mut stdin: ChildStdin, mut outgoing: ToWrite, tap: Arc<Tap
     while let Some((message, _held)) = outgoing.recv().await {
         let mut left = message.line.as_slice();
         if message.begin() && stdin.write_all_buf(&mut left).await.and(stdin.flush().await).is_err() {
-            NeverArrived::if_unwritten(left.len()).into_iter().for_each(|proof| message.never_arrived(proof));
+            if let Some(proof) = NeverArrived::if_unwritten(left.len()) {
+                message.never_arrived(proof);
+            }
             return tap.close("it closed its input");
         }
     }
 }
 
 impl Stderr {
+    /// Reads the child's stderr to its end, and keeps the most recent lines with the server's secrets masked.
     async fn collect(self: Arc<Self>, stream: ChildStderr, server: Arc<ServerConfig>) {
         let mut lines = LineReader::new(stream, 64 << 10);
         while let Some(line) = lines.next().await {

@@ -1,4 +1,5 @@
-//! What both HTTP transports share: the client, bounded bodies, and errors that hold no URL.
+//! The HTTP code that both HTTP transports share: the client, size-limited bodies, and error messages that
+//! omit the URL's path and query.
 
 use std::{io, time::Duration};
 
@@ -13,60 +14,61 @@ use reqwest::{
 };
 use sse_stream::Sse;
 use toolsift_config::Remote;
-use toolsift_protocol::wire::EventReader;
+use toolsift_protocol::wire::{EventReader, headers::EVENT_STREAM};
 use toolsift_util::{limits, text};
 
-use super::{NeverArrived, TransportError, arrival::Refusal, login::Login};
+use super::{NeverArrived, TransportError, arrival::Refusal, login::TokenSource};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// Below the five seconds after which Node.js and uvicorn drop an idle connection. A call that
-/// meets a closing connection could not be told from one that arrived, and so not be repeated.
-const KEEP_IDLE: Duration = Duration::from_secs(4);
+/// How long an idle connection is kept for reuse. Node.js and uvicorn close idle connections after five
+/// seconds. A call sent on a closing connection might have arrived, and so could not be retried.
+const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(4);
 const PING: &str = r#"{"jsonrpc":"2.0","id":"toolsift-ping","method":"ping"}"#;
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Makes `ring` the process's TLS provider, because `ring` builds without CMake.
 pub(super) fn choose_tls_provider() {
-    // ring needs no CMake to build. An error means that the program has chosen a provider already.
+    // An error only means that the program has already chosen a provider.
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
-/// The start of every HTTP client that toolsift makes for `url`.
+/// Returns the builder for any HTTP client that connects to `url`. It sets TLS and the user agent, and
+/// bypasses proxies for loopback addresses.
 pub fn client_for(url: &reqwest::Url) -> reqwest::ClientBuilder {
     choose_tls_provider();
     let builder = reqwest::Client::builder().user_agent(concat!("toolsift/", env!("CARGO_PKG_VERSION")));
     if toolsift_index::embed::is_loopback(url) { builder.no_proxy() } else { builder }
 }
 
-/// The way to one remote server.
+/// The HTTP client for one remote server, which adds the server's OAuth token to each request.
 #[derive(Clone)]
 pub struct HttpClient {
     pub client: reqwest::Client,
-    /// With the command that makes one. None if the config sets its own `Authorization`.
-    login: Option<(Login, String)>,
+    /// The source of OAuth tokens, and the `toolsift login` command to suggest when a login is needed. It is
+    /// `None` if the entry sets its own `Authorization` header.
+    login: Option<(TokenSource, String)>,
 }
 
 impl HttpClient {
     pub fn new(name: &str, remote: &Remote) -> Result<Self, TransportError> {
-        let quoted = if name.contains(|c: char| !c.is_alphanumeric() && !"-_.".contains(c)) {
-            format!("\"{name}\"")
-        } else {
-            name.to_owned()
-        };
+        let needs_quotes = name.contains(|c: char| !c.is_alphanumeric() && !"-_.".contains(c));
+        let quoted = if needs_quotes { format!("\"{name}\"") } else { name.to_owned() };
         let config =
             remote.config.iter().map(|path| format!(" --config \"{}\"", path.display())).collect::<String>();
-        let login = (Login::of(name, &remote.url), format!("toolsift login {quoted}{config}"));
+        let login = (TokenSource::new(name, &remote.url), format!("toolsift login {quoted}{config}"));
         Ok(Self { client: client(remote)?, login: Some(login).filter(|_| !remote.has_authorization()) })
     }
 
-    /// Sends `request` with the login's token, and once more if a refreshed one may do better.
-    /// `id` is that of the client's request in it, if there is one.
+    /// Sends `request` with the OAuth token. After a 401 which proves that the request did not run, sends it
+    /// once more with a refreshed token. `id` is the JSON-RPC id, if the body is a client's request.
     pub async fn send(&self, request: reqwest::RequestBuilder, id: Option<i64>) -> Sent {
         let Some((login, _)) = &self.login else { return send_once(request).await };
         let Some(token) = login.token(None).await.map_err(SendError::NoToken)? else {
             return send_once(request).await;
         };
-        let (again, sent) = (request.try_clone(), send_once(request.bearer_auth(&token)).await?);
+        let again = request.try_clone();
+        let sent = send_once(request.bearer_auth(&token)).await?;
         if let Err(refusal @ Refusal { status: StatusCode::UNAUTHORIZED, .. }) = &sent {
             let fresh = login.token(Some(token)).await;
             if NeverArrived::if_unauthorized(refusal, id).is_some()
@@ -78,7 +80,8 @@ impl HttpClient {
         Ok(sent)
     }
 
-    /// `body` is what to quote.
+    /// Describes an error response, and suggests the login command if a login would help. `body` is the text
+    /// to quote otherwise.
     pub fn describe_refusal(&self, refusal: &Refusal, body: &str) -> String {
         match (&self.login, refusal.missing_scopes()) {
             (Some((_, command)), Some(scopes)) => {
@@ -93,19 +96,15 @@ impl HttpClient {
     }
 }
 
+/// The reason why an HTTP request got no response.
 pub enum SendError {
     Http(reqwest::Error),
-    /// The request was not sent, or only in a way that surely never arrived.
+    /// No OAuth token could be obtained. The request was not sent, or was rejected before it could run.
     NoToken(String),
 }
 
-impl From<reqwest::Error> for SendError {
-    fn from(error: reqwest::Error) -> Self {
-        Self::Http(error)
-    }
-}
-
 impl SendError {
+    /// Returns true if the error happened before the server could have run the request.
     pub fn is_before_sending(&self) -> bool {
         !matches!(self, Self::Http(error) if !error.is_connect())
     }
@@ -118,28 +117,32 @@ impl SendError {
     }
 }
 
+/// The outcome of an HTTP request: a successful response, an error response, or no response.
 type Sent = Result<Result<Response, Refusal>, SendError>;
 
+/// Sends `request`. If the error status of a POST is ambiguous, also sends a ping with the same headers for
+/// comparison.
 async fn send_once(request: reqwest::RequestBuilder) -> Sent {
     let (client, request) = request.build_split();
-    let request = request?;
+    let request = request.map_err(SendError::Http)?;
     let ping = request.try_clone().filter(|request| request.method() == reqwest::Method::POST);
-    let response = client.execute(request).await?;
+    let response = client.execute(request).await.map_err(SendError::Http)?;
     if response.status().is_success() {
         return Ok(Ok(response));
     }
     let mut refusal = Refusal::read(response).await;
     if let Some(mut ping) = ping.filter(|_| refusal.needs_ping()) {
-        (*ping.body_mut(), *ping.timeout_mut()) = (Some(PING.into()), Some(PING_TIMEOUT));
+        *ping.body_mut() = Some(PING.into());
+        *ping.timeout_mut() = Some(PING_TIMEOUT);
         if let Some(response) = client.execute(ping).await.ok().filter(|pong| !pong.status().is_success()) {
-            refusal.of_ping = Some(Refusal::read(response).await.into());
+            refusal.ping_refusal = Some(Refusal::read(response).await.into());
         }
     }
     Ok(Err(refusal))
 }
 
 fn client(remote: &Remote) -> Result<reqwest::Client, TransportError> {
-    // Headers hold credentials, so they follow no redirect to another origin.
+    // The headers contain credentials, so a redirect to another origin is never followed.
     let redirects = Policy::custom(|attempt| {
         let keeps_method =
             matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
@@ -149,7 +152,8 @@ fn client(remote: &Remote) -> Result<reqwest::Client, TransportError> {
         if keeps_method && same_origin && is_new { attempt.follow() } else { attempt.stop() }
     });
     let mut headers: HeaderMap = remote.headers.iter().cloned().collect();
-    // Compression makes many servers hold back a stream's events. A reply that is compressed anyway is decoded.
+    // Compression makes many servers buffer a stream's events. A reply that is compressed anyway is still
+    // decoded.
     headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
     let builder = client_for(&remote.url)
         .default_headers(headers)
@@ -157,18 +161,20 @@ fn client(remote: &Remote) -> Result<reqwest::Client, TransportError> {
         .cookie_store(true)
         .redirect(redirects)
         .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(KEEP_IDLE);
+        .pool_idle_timeout(IDLE_CONNECTION_TIMEOUT);
     Ok(builder.build().map_err(describe)?)
 }
 
+/// Describes an HTTP error with only the origin of its URL, because the rest of the URL may contain a key.
 pub fn describe(error: reqwest::Error) -> String {
-    let host = error.url().map(|url| url.origin().ascii_serialization());
-    let cause = text::chain(&error.without_url());
-    host.map_or(cause.clone(), |host| {
-        format!("cannot reach {host}: {}", cause.rsplit_once("): ").map_or(cause.as_str(), |(_, root)| root))
-    })
+    let origin = error.url().map(|url| url.origin().ascii_serialization());
+    let causes = text::chain(&error.without_url());
+    let Some(origin) = origin else { return causes };
+    let root_cause = causes.rsplit_once("): ").map_or(causes.as_str(), |(_, root)| root);
+    format!("cannot reach {origin}: {root_cause}")
 }
 
+/// Describes an HTTP error status, with a hint about which setting to check and a quote of `body`.
 pub fn describe_status(status: StatusCode, body: &str) -> String {
     let hint = match status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "; check its \"headers\"",
@@ -176,32 +182,39 @@ pub fn describe_status(status: StatusCode, body: &str) -> String {
         _ if status.is_redirection() => "; set \"url\" to where it redirects",
         _ => "",
     };
-    // Cut by the caller, after masking: a secret that is cut in two would not be recognised.
-    let said = text::excerpt(body, 64 << 10);
-    let says_more = !said.is_empty() && Some(said.as_str()) != status.canonical_reason();
-    let said = if says_more { format!(": {said}") } else { String::new() };
-    format!("it answered HTTP {status}{hint}{said}")
+    // The quote stays long until the caller has masked it, because a secret that is cut in two would not be
+    // recognised.
+    let quote = text::excerpt(body, 64 << 10);
+    let adds_detail = !quote.is_empty() && Some(quote.as_str()) != status.canonical_reason();
+    let detail = if adds_detail { format!(": {quote}") } else { String::new() };
+    format!("it answered HTTP {status}{hint}{detail}")
 }
 
 pub fn is_event_stream(response: &Response) -> bool {
     let kind = response.headers().get("content-type").and_then(|kind| kind.to_str().ok());
-    kind.is_some_and(|kind| {
-        kind.to_ascii_lowercase().starts_with(toolsift_protocol::wire::headers::EVENT_STREAM)
-    })
+    kind.is_some_and(|kind| kind.to_ascii_lowercase().starts_with(EVENT_STREAM))
 }
 
-pub async fn body(mut response: Response) -> Result<String, TransportError> {
+/// Reads the body of `response` as text. Returns `None` as soon as the body exceeds `max_bytes`.
+pub async fn read_body(mut response: Response, max_bytes: usize) -> reqwest::Result<Option<String>> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(describe)? {
-        if body.len() + chunk.len() > limits::MESSAGE_BYTES {
-            return Err(limits::message_too_large().into());
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > max_bytes {
+            return Ok(None);
         }
         body.extend_from_slice(&chunk);
     }
-    Ok(text::from_bytes(body))
+    Ok(Some(text::from_bytes(body)))
 }
 
-/// The events of a response. One past the size limit calls `oversized` and ends the stream.
+/// Reads the body of `response` as text, and fails if the body exceeds the size limit of one message.
+pub async fn body(response: Response) -> Result<String, String> {
+    let body = read_body(response, limits::MESSAGE_BYTES).await.map_err(describe)?;
+    body.ok_or_else(limits::message_too_large)
+}
+
+/// Parses `response` as server-sent events. If an event exceeds the size limit, calls `oversized` and ends
+/// the stream with an error.
 pub fn events(
     response: Response,
     oversized: impl Fn() + Send + 'static,

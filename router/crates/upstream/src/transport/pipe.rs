@@ -1,4 +1,5 @@
-//! rmcp's transport for a server with one stream each way: a child, or HTTP+SSE.
+//! Implements rmcp's transport for a server that has one stream in each direction: a child process, or
+//! HTTP+SSE.
 
 use std::{io, sync::Arc};
 
@@ -10,49 +11,50 @@ use rmcp::{
 use tokio::sync::{Mutex, mpsc};
 use toolsift_util::{Held, Room, limits};
 
-use crate::tap::{Outgoing, Tap};
+use crate::tap::{OutgoingMessage, Tap};
 
-/// About what a message costs rmcp, beyond its text.
+/// The approximate memory, in bytes, that rmcp uses for one message in addition to the message's text.
 const MESSAGE_BYTES: usize = 8 << 10;
 
-pub type ToWrite = mpsc::UnboundedReceiver<(Outgoing, Held)>;
+/// The queue of messages that a transport must write to the server.
+pub type ToWrite = mpsc::UnboundedReceiver<(OutgoingMessage, Held)>;
 
-/// Clones share the streams, so a failed handshake can be tried again without a restart.
+/// The message queues between rmcp and a server. Clones share the queues, so a failed handshake can be
+/// retried without restarting the server.
 #[derive(Clone)]
 pub struct Pipe {
     pub tap: Arc<Tap>,
-    outgoing: mpsc::UnboundedSender<(Outgoing, Held)>,
+    outgoing: mpsc::UnboundedSender<(OutgoingMessage, Held)>,
+    /// Limits the bytes of messages that have yet to be written to the server.
     unwritten: Room,
     for_rmcp: mpsc::UnboundedSender<(ServerJsonRpcMessage, Held)>,
+    /// Limits the bytes of messages that rmcp has yet to read.
     unread: Room,
     incoming: Arc<Mutex<mpsc::UnboundedReceiver<(ServerJsonRpcMessage, Held)>>>,
 }
 
 impl Pipe {
-    /// A pipe, and the messages that its owner must write.
+    /// Returns a new pipe, and the queue of messages that the caller must write to the server.
     pub fn new(tap: Arc<Tap>) -> (Self, ToWrite) {
-        let ((outgoing, to_write), (for_rmcp, incoming)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let (unwritten, unread) = (Room::of(limits::IN_FLIGHT_BYTES), Room::default());
-        (
-            Self { tap, outgoing, unwritten, for_rmcp, unread, incoming: Arc::new(Mutex::new(incoming)) },
-            to_write,
-        )
+        let (outgoing, to_write) = mpsc::unbounded_channel();
+        let (for_rmcp, incoming) = mpsc::unbounded_channel();
+        let incoming = Arc::new(Mutex::new(incoming));
+        let unwritten = Room::of(limits::IN_FLIGHT_BYTES);
+        (Self { tap, outgoing, unwritten, for_rmcp, unread: Room::default(), incoming }, to_write)
     }
 
-    /// Takes text that the server sent, and waits until there is room for more.
+    /// Delivers `text` from the server to the tap, and then waits until the queues have space for more.
     pub async fn deliver(&self, text: String) {
-        self.tap.inbound(&text, None).into_iter().for_each(|message| self.queue(message, text.len()));
+        for message in self.tap.inbound(&text, None) {
+            self.queue_for_rmcp(message, text.len());
+        }
         drop(text);
         self.tap.wait_for_client().await;
         self.tap.closed.run_until_cancelled(self.unread.wait()).await;
     }
 
-    pub fn tell_rmcp(&self, message: ServerJsonRpcMessage) {
-        self.queue(message, 0);
-    }
-
-    fn queue(&self, message: ServerJsonRpcMessage, bytes: usize) {
+    /// Queues `message` for rmcp to read. `bytes` is the size of the text that the message came from.
+    pub fn queue_for_rmcp(&self, message: ServerJsonRpcMessage, bytes: usize) {
         let _ = self.for_rmcp.send((message, self.unread.hold(MESSAGE_BYTES + bytes)));
     }
 }
@@ -64,14 +66,14 @@ impl Transport<RoleClient> for Pipe {
         &mut self,
         message: ClientJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        // Queued here and not in the future, which rmcp spawns, so that messages keep their order.
+        // The message is queued here and not in the returned future, which rmcp spawns, so that messages keep
+        // their order.
         let message = self.tap.outbound(&message);
         let queued = match self.unwritten.try_hold(MESSAGE_BYTES + message.line.len()) {
             Some(held) => self.outgoing.send((message, held)).map_err(|_| io::ErrorKind::BrokenPipe.into()),
             None => {
                 let limit = limits::IN_FLIGHT_BYTES >> 20;
-                let reason = format!("it is at the limit of {limit} MiB of input that it has not read");
-                message.call.iter().for_each(|call| call.fail(&reason));
+                message.fail(&format!("it is at the limit of {limit} MiB of input that it has not read"));
                 Ok(())
             }
         };

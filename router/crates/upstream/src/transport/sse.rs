@@ -1,4 +1,5 @@
-//! The HTTP+SSE transport of 2024-11-05: one stream down, and a POST for each message up.
+//! The HTTP+SSE transport of protocol 2024-11-05: the server sends on one event stream, and the client POSTs
+//! each message.
 
 use std::sync::Arc;
 
@@ -12,10 +13,12 @@ use super::{
     http::{self, HttpClient},
     pipe::{Pipe, ToWrite},
 };
-use crate::tap::{Outgoing, Tap};
+use crate::tap::{OutgoingMessage, Tap};
 
 const UNEXPECTED: &str = "where an event stream was expected";
 
+/// Opens the event stream at `url`, waits for the server to name its POST endpoint, and returns a pipe over
+/// both.
 pub async fn connect(http: HttpClient, url: &Url, tap: &Arc<Tap>) -> Result<Pipe, TransportError> {
     let request = http.client.get(url.clone()).header("accept", headers::EVENT_STREAM);
     let response = match http.send(request, None).await.map_err(http::SendError::describe)? {
@@ -34,7 +37,7 @@ pub async fn connect(http: HttpClient, url: &Url, tap: &Arc<Tap>) -> Result<Pipe
             _ => return Err("its event stream ended before it named an endpoint".into()),
         }
     };
-    // The headers hold credentials for this origin alone.
+    // The endpoint must be on the same origin, because each POST carries this origin's credentials.
     let endpoint = url.join(endpoint.trim()).ok().filter(|endpoint| endpoint.origin() == url.origin());
     let endpoint = endpoint.ok_or("it named an endpoint on another origin")?;
 
@@ -57,15 +60,18 @@ pub async fn connect(http: HttpClient, url: &Url, tap: &Arc<Tap>) -> Result<Pipe
     Ok(pipe)
 }
 
+/// POSTs each outgoing message until the pipe closes.
 async fn post_all(http: &HttpClient, endpoint: &Url, mut outgoing: ToWrite, pipe: &Pipe) {
     let mut calls = FuturesUnordered::new();
     loop {
         tokio::select! {
             Some(()) = calls.next() => {}
             message = outgoing.recv() => match message {
-                // Some servers hold a call's POST open until it is done.
+                // Calls are posted concurrently, because some servers keep a call's POST open until the call
+                // is done.
                 Some(message) if message.0.call.is_some() => calls.push(post(http, endpoint, message, pipe)),
-                // The handshake must arrive before what follows it.
+                // Other messages are posted in order, because the handshake must arrive before whatever
+                // follows it.
                 Some(message) => post(http, endpoint, message, pipe).await,
                 None => return,
             },
@@ -73,31 +79,30 @@ async fn post_all(http: &HttpClient, endpoint: &Url, mut outgoing: ToWrite, pipe
     }
 }
 
-async fn post(http: &HttpClient, endpoint: &Url, (mut message, _held): (Outgoing, Held), pipe: &Pipe) {
+async fn post(http: &HttpClient, endpoint: &Url, (mut message, _held): (OutgoingMessage, Held), pipe: &Pipe) {
     if !message.begin() {
         return;
     }
     let request = http.client.post(endpoint.clone()).header("content-type", "application/json");
-    let (tap, sent) =
-        (&pipe.tap, http.send(request.body(std::mem::take(&mut message.line)), message.id).await);
-    let (proof, reason) = match sent {
+    let request = request.body(std::mem::take(&mut message.line));
+    let (proof, reason) = match http.send(request, message.id).await {
         Ok(Ok(_)) => return,
-        Ok(Err(refusal)) => match refusal.answer_to(message.id) {
-            Some(answer) => return pipe.deliver(answer).await,
-            None => (
-                NeverArrived::if_session_ended(&refusal, message.id)
-                    .or(NeverArrived::if_unauthorized(&refusal, message.id)),
-                http.describe_refusal(&refusal, ""),
-            ),
-        },
+        Ok(Err(refusal)) => {
+            if let Some(answer) = refusal.answer_to(message.id) {
+                return pipe.deliver(answer).await;
+            }
+            let proof = NeverArrived::if_session_ended(&refusal, message.id)
+                .or(NeverArrived::if_unauthorized(&refusal, message.id));
+            (proof, http.describe_refusal(&refusal, ""))
+        }
         Err(error) => (NeverArrived::if_unconnected(&error), error.describe()),
     };
     if let Some(proof) = proof {
         message.never_arrived(proof);
-        tap.retire(&reason);
+        pipe.tap.retire(&reason);
     }
     match &message.call {
         Some(call) => call.fail(&reason),
-        None => tap.close(&reason),
+        None => pipe.tap.close(&reason),
     }
 }

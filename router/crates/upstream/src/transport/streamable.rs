@@ -1,4 +1,4 @@
-//! The HTTP client under rmcp's Streamable HTTP transport.
+//! The HTTP client that rmcp's Streamable HTTP transport runs on. It passes every message through the tap.
 
 use std::{
     collections::HashMap,
@@ -11,26 +11,24 @@ use futures::{StreamExt, stream::BoxStream};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use rmcp::{
     model::{ClientJsonRpcMessage, ClientRequest, JsonRpcMessage},
-    transport::{
-        StreamableHttpClientTransport,
-        streamable_http_client::{
-            SseError, StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
-            StreamableHttpPostResponse as Reply,
-        },
+    transport::streamable_http_client::{
+        SseError, StreamableHttpClient, StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
+        StreamableHttpError, StreamableHttpPostResponse as PostResponse,
     },
 };
 use sse_stream::Sse;
 use toolsift_protocol::wire::{ErrorCode, Frame, RpcError, headers};
-use toolsift_util::limits;
+use toolsift_util::{limits, text};
 
 use super::{NeverArrived, arrival::Refusal, http};
 use crate::{
     request::InFlight,
-    tap::{Outgoing, Tap},
+    tap::{OutgoingMessage, Tap},
 };
 
 type Error = StreamableHttpError<io::Error>;
 type Headers = HashMap<HeaderName, HeaderValue>;
+type EventStream = BoxStream<'static, Result<Sse, SseError>>;
 
 #[derive(Clone)]
 pub struct Streamable {
@@ -41,10 +39,11 @@ pub struct Streamable {
 
 impl Streamable {
     pub fn transport(&self) -> StreamableHttpClientTransport<Self> {
-        // rmcp logs the URI that it is given, and the real one may hold a key.
+        // rmcp gets a placeholder URI, because it logs the URI and the real one may contain a key.
         let config = StreamableHttpClientTransportConfig::with_uri("upstream")
             .max_concurrent_requests(2 * limits::CALLS_PER_SERVER)
-            // A server that lost its session has restarted. A new link lists and subscribes again.
+            // A server that lost its session has restarted, so a new link is needed to list and subscribe
+            // again.
             .reinit_on_expired_session(false);
         StreamableHttpClientTransport::with_client(self.clone(), config)
     }
@@ -58,22 +57,24 @@ impl Streamable {
         request.header("accept", "application/json, text/event-stream")
     }
 
-    fn events(
-        &self,
-        response: Response,
-        call: Option<Arc<InFlight>>,
-    ) -> BoxStream<'static, Result<Sse, SseError>> {
-        let (tap, refused) = (self.tap.clone(), call.clone());
-        let refuse = move || refused.iter().for_each(|call| call.fail(&limits::message_too_large()));
+    /// Delivers the events of `response` to the tap, and returns the stream of stand-in events for rmcp.
+    fn events(&self, response: Response, call: Option<Arc<InFlight>>) -> EventStream {
+        let tap = self.tap.clone();
+        let refused = call.clone();
+        let refuse = move || {
+            if let Some(call) = &refused {
+                call.fail(&limits::message_too_large());
+            }
+        };
         let stand_ins = move |event: Result<Sse, SseError>| match event {
             Ok(mut event) => {
-                let data =
-                    event.data.take().filter(|_| event.event.as_deref().is_none_or(|kind| kind == "message"));
+                let is_message = event.event.as_deref().is_none_or(|kind| kind == "message");
+                let data = event.data.take().filter(|_| is_message);
                 let messages = data.map(|data| tap.inbound(&data, call.as_ref())).unwrap_or_default();
-                let messages = messages
-                    .into_iter()
-                    .map(|message| Sse { data: serde_json::to_string(&message).ok(), ..Sse::default() });
-                // The emptied event keeps its id, from which rmcp resumes a broken stream.
+                let to_event = |message| Sse { data: serde_json::to_string(&message).ok(), ..Sse::default() };
+                let messages = messages.into_iter().map(to_event);
+                // The original event is passed on without its data, because rmcp resumes a broken stream from
+                // the event's id.
                 std::iter::once(event).chain(messages).map(Ok).collect()
             }
             Err(error) => vec![Err(error)],
@@ -89,38 +90,36 @@ impl Streamable {
         http::events(response, refuse).then(paced).map(stand_ins).flat_map(futures::stream::iter).boxed()
     }
 
-    async fn refusal(
+    /// Handles an error status in the response to a POST. Decides whether the request arrived, whether the
+    /// link must be retired, and what rmcp is told.
+    async fn handle_refusal(
         &self,
         refusal: Refusal,
         message: &ClientJsonRpcMessage,
-        outgoing: &Outgoing,
+        outgoing: &OutgoingMessage,
         session: Option<&str>,
-    ) -> Result<Reply, Error> {
-        let (status, id) = (refusal.status, outgoing.id);
-        if session.is_some() && status != StatusCode::TOO_MANY_REQUESTS && refusal.missing_scopes().is_none()
-        {
+    ) -> Result<PostResponse, Error> {
+        let status = refusal.status;
+        let id = outgoing.id;
+        let has_other_cause =
+            || status == StatusCode::TOO_MANY_REQUESTS || refusal.missing_scopes().is_some();
+        if session.is_some() && !has_other_cause() {
             self.tap.is_session_in_doubt.store(true, Relaxed);
         }
-        let of_ping = refusal.of_ping.as_ref().map(|ping| ping.status);
+        let ping_status = refusal.ping_refusal.as_ref().map(|ping| ping.status);
         let has_ended = session.is_some()
             && status != StatusCode::UNAUTHORIZED
-            && of_ping.is_some_and(|status| status.is_client_error());
+            && ping_status.is_some_and(|status| status.is_client_error());
         let (proof, reason) = if has_ended {
             (NeverArrived::if_session_ended(&refusal, id), "it no longer knows the session".into())
         } else {
-            (
-                NeverArrived::if_unauthorized(&refusal, id),
-                self.http.describe_refusal(&refusal, refusal.body()),
-            )
+            let reason = self.http.describe_refusal(&refusal, refusal.body());
+            (NeverArrived::if_unauthorized(&refusal, id), reason)
         };
-        if proof.is_some()
-            && let Some(call) = outgoing.call.as_ref().filter(|_| status == StatusCode::FORBIDDEN)
-        {
-            // The server's other tools may need no more than the login has.
-            proof.into_iter().for_each(|proof| call.never_arrived(proof));
-            return Err(failed(outgoing, reason));
-        }
-        if has_ended || proof.is_some() || of_ping == Some(StatusCode::UNAUTHORIZED) {
+        // A call that lacks a scope does not retire the link, because the login may suffice for the server's
+        // other tools.
+        let lacks_scope = proof.is_some() && outgoing.call.is_some() && status == StatusCode::FORBIDDEN;
+        if !lacks_scope && (has_ended || proof.is_some() || ping_status == Some(StatusCode::UNAUTHORIZED)) {
             self.tap.retire(&reason);
         }
         if let Some(answer) = refusal.answer_to(id) {
@@ -133,37 +132,44 @@ impl Streamable {
         let JsonRpcMessage::Request(request) = message else { return Err(failed(outgoing, reason)) };
         let error = match Frame::parse(refusal.body()) {
             Ok(Frame::Response { outcome: Err(error), .. }) => error,
-            // As a JSON-RPC error, it makes rmcp try `initialize`, and toolsift the older transport.
+            // Reporting a refused handshake as a JSON-RPC error makes rmcp try `initialize`, and toolsift try
+            // HTTP+SSE.
             _ if status.is_client_error() && !matches!(request.request, ClientRequest::CustomRequest(_)) => {
                 RpcError::invalid_request(reason, None)
             }
             _ => return Err(failed(outgoing, reason)),
         };
-        // Errors of the HTTP layer carry no id, or a made-up one.
-        let reply =
-            Frame::Response { id: request.id.clone().into_json_value(), outcome: Err(error) }.to_line();
-        self.reply(&toolsift_util::text::from_bytes(reply), outgoing, None)
+        // An error from the server's HTTP layer has no id or a made-up id, so the request's id is used.
+        let reply = Frame::Response { id: request.id.clone().into_json_value(), outcome: Err(error) };
+        self.reply(&text::from_bytes(reply.to_line()), outgoing, None)
     }
 
-    fn reply(&self, body: &str, outgoing: &Outgoing, session: Option<String>) -> Result<Reply, Error> {
+    /// Delivers a JSON response `body` to the tap, and returns the stand-in reply for rmcp.
+    fn reply(
+        &self,
+        body: &str,
+        outgoing: &OutgoingMessage,
+        session: Option<String>,
+    ) -> Result<PostResponse, Error> {
         match self.tap.inbound(body, outgoing.call.as_ref()).pop() {
-            Some(message) => Ok(Reply::Json(message, session)),
+            Some(message) => Ok(PostResponse::Json(message, session)),
             None => Err(failed(outgoing, "its reply is not JSON-RPC; check its \"url\"".into())),
         }
     }
 }
 
-fn failed(outgoing: &Outgoing, reason: String) -> Error {
-    outgoing.call.iter().for_each(|call| call.fail(&reason));
+/// Fails the call of `outgoing`, and returns the same `reason` as an error for rmcp.
+fn failed(outgoing: &OutgoingMessage, reason: String) -> Error {
+    outgoing.fail(&reason);
     Error::Client(io::Error::other(reason))
 }
 
-/// Whether `body` is a JSON-RPC error that does not blame the request's method or params.
+/// Returns true if `body` is a JSON-RPC error that does not blame the request's method or params.
 fn is_servers_own_error(body: &str) -> bool {
-    const LONGEST: usize = 4 << 10;
+    const MAX_BYTES: usize = 4 << 10;
     let blames_request =
         |error: &RpcError| [ErrorCode::INVALID_PARAMS, ErrorCode::METHOD_NOT_FOUND].contains(&error.code);
-    body.len() <= LONGEST
+    body.len() <= MAX_BYTES
         && body.contains("\"error\"")
         && matches!(Frame::parse(body), Ok(Frame::Response { outcome: Err(error), .. }) if !blames_request(&error))
 }
@@ -182,7 +188,7 @@ impl StreamableHttpClient for Streamable {
         session: Option<Arc<str>>,
         _: Option<String>,
         extra: Headers,
-    ) -> Result<Reply, Error> {
+    ) -> Result<PostResponse, Error> {
         let mut outgoing = self.tap.outbound(&message);
         let mut request =
             self.request(Method::POST, session.as_deref(), extra).header("content-type", "application/json");
@@ -192,32 +198,33 @@ impl StreamableHttpClient for Streamable {
         if !outgoing.begin() {
             return Err(failed(&outgoing, "withdrawn".into()));
         }
-        let response =
-            match self.http.send(request.body(std::mem::take(&mut outgoing.line)), outgoing.id).await {
-                Ok(Ok(response)) => response,
-                Ok(Err(refusal)) => {
-                    return self.refusal(refusal, &message, &outgoing, session.as_deref()).await;
+        let request = request.body(std::mem::take(&mut outgoing.line));
+        let response = match self.http.send(request, outgoing.id).await {
+            Ok(Ok(response)) => response,
+            Ok(Err(refusal)) => {
+                return self.handle_refusal(refusal, &message, &outgoing, session.as_deref()).await;
+            }
+            Err(error) => {
+                let proof = NeverArrived::if_unconnected(&error);
+                let reason = error.describe();
+                if let Some(proof) = proof {
+                    outgoing.never_arrived(proof);
+                    self.tap.retire(&reason);
                 }
-                Err(error) => {
-                    let (proof, reason) = (NeverArrived::if_unconnected(&error), error.describe());
-                    if let Some(proof) = proof {
-                        outgoing.never_arrived(proof);
-                        self.tap.retire(&reason);
-                    }
-                    return Err(failed(&outgoing, reason));
-                }
-            };
+                return Err(failed(&outgoing, reason));
+            }
+        };
         if !matches!(message, JsonRpcMessage::Request(_)) || response.status() == StatusCode::ACCEPTED {
-            return Ok(Reply::Accepted);
+            return Ok(PostResponse::Accepted);
         }
         let has_session = session.is_some();
         let session =
             response.headers().get(headers::SESSION).and_then(|id| Some(id.to_str().ok()?.to_owned()));
         if http::is_event_stream(&response) {
-            return Ok(Reply::Sse(self.events(response, outgoing.call), session));
+            return Ok(PostResponse::Sse(self.events(response, outgoing.call), session));
         }
         self.tap.wait_for_client().await;
-        let body = http::body(response).await.map_err(|error| failed(&outgoing, error.reason))?;
+        let body = http::body(response).await.map_err(|reason| failed(&outgoing, reason))?;
         if has_session && is_servers_own_error(&body) {
             self.tap.is_session_in_doubt.store(true, Relaxed);
         }
@@ -231,7 +238,7 @@ impl StreamableHttpClient for Streamable {
         last_event: Option<String>,
         _: Option<String>,
         extra: Headers,
-    ) -> Result<BoxStream<'static, Result<Sse, SseError>>, Error> {
+    ) -> Result<EventStream, Error> {
         let mut request = self.request(Method::GET, session.as_deref(), extra);
         if let Some(last_event) = last_event {
             request = request.header("last-event-id", last_event);
@@ -241,7 +248,8 @@ impl StreamableHttpClient for Streamable {
             Ok(Err(refusal)) if refusal.status.is_server_error() => {
                 Err(Error::Client(io::Error::other("the server is failing")))
             }
-            // Otherwise rmcp would keep trying, and a call on a dead server would wait out its timeout.
+            // Any other error would make rmcp keep retrying, and a call to a dead server would wait for its
+            // whole timeout.
             Ok(_) => Err(Error::ServerDoesNotSupportSse),
             Err(error) if error.is_before_sending() => {
                 self.tap.retire(&error.describe());

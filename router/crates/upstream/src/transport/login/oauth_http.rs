@@ -1,7 +1,7 @@
-//! The HTTP client under rmcp's OAuth.
+//! The HTTP client that rmcp's OAuth flows run on.
 //!
-//! rmcp's own client sends requests for this machine to a proxy, and its parser refuses the token
-//! replies of providers that stray a little from RFC 6749. This one keeps rmcp's rules on addresses.
+//! rmcp's own client sends loopback requests through a proxy, and rmcp's parser rejects token replies that
+//! deviate slightly from RFC 6749. This client fixes both, and still enforces rmcp's policy on addresses.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,18 +20,19 @@ use toolsift_protocol::wire;
 use crate::transport::http;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
 pub struct OAuthHttp(pub OAuthAddressPolicy);
 
 impl OAuthHttp {
     pub fn client(&self, url: &Url, redirects: OAuthHttpRedirectPolicy) -> reqwest::Result<reqwest::Client> {
         let origin = url.origin();
-        // The client is made for one host, so it follows no redirect to another.
+        // The client's proxy and resolver are chosen for one host, so it follows no redirect to another
+        // origin.
         let redirects = Policy::custom(move |attempt| {
             let is_allowed = matches!(redirects, OAuthHttpRedirectPolicy::Follow)
                 && attempt.url().origin() == origin
-                && attempt.previous().len() < MOST_REDIRECTS;
+                && attempt.previous().len() < MAX_REDIRECTS;
             if is_allowed { attempt.follow() } else { attempt.stop() }
         });
         let resolver = Resolver { policy: self.0, host: url.host_str().unwrap_or_default().to_owned() };
@@ -51,14 +52,15 @@ impl OAuthHttpClient for OAuthHttp {
             let mut reply = axum::http::Response::new(Vec::new());
             *reply.status_mut() = response.status();
             *reply.headers_mut() = response.headers().clone();
-            let body = http::body(response).await.map_err(|error| error.reason)?;
+            let body = http::body(response).await?;
             *reply.body_mut() = standard_token_reply(&body).unwrap_or(body).into_bytes();
             Ok(reply)
         })
     }
 }
 
-/// Keeps the provider's host from leading to an address that the policy forbids. Any other name is a proxy's.
+/// A DNS resolver that drops the provider's addresses which the policy forbids. Any other name belongs to a
+/// proxy, and is not filtered.
 struct Resolver {
     policy: OAuthAddressPolicy,
     host: String,
@@ -78,7 +80,8 @@ impl Resolve for Resolver {
     }
 }
 
-/// A token reply with the types that RFC 6749 gives its fields. None if `body` is no token reply.
+/// Rewrites a token reply so that its fields have the types that RFC 6749 requires. Returns `None` if `body`
+/// is not a token reply.
 fn standard_token_reply(body: &str) -> Option<String> {
     let mut reply = wire::object(wire::tree(body).ok()?);
     reply.get("access_token")?;
@@ -86,11 +89,9 @@ fn standard_token_reply(body: &str) -> Option<String> {
     reply.entry("token_type").or_insert("Bearer".into());
     if let Some(life) = reply.shift_remove("expires_in") {
         let seconds = life.as_f64().or_else(|| life.as_str()?.trim().parse().ok());
-        reply.extend(
-            seconds
-                .filter(|seconds| *seconds >= 0.0)
-                .map(|seconds| ("expires_in".into(), (seconds as u64).into())),
-        );
+        if let Some(seconds) = seconds.filter(|seconds| *seconds >= 0.0) {
+            reply.insert("expires_in".into(), (seconds as u64).into());
+        }
     }
     if let Some(scopes @ Value::Array(_)) = reply.get_mut("scope") {
         *scopes = wire::items(scopes).filter_map(Value::as_str).collect::<Vec<_>>().join(" ").into();
