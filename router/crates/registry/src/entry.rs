@@ -1,4 +1,4 @@
-//! One server, as a Registry describes it.
+//! A Registry entry: one server as the Registry describes it, in the `server.json` format.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -7,10 +7,12 @@ use toolsift_index::Document;
 use toolsift_protocol::wire;
 use toolsift_util::text;
 
-/// Nearly every name has some of these.
-const EMPTY_WORDS: [&str; 2] = ["mcp", "server"];
+/// The words that are dropped from a server's short name, because nearly every name contains them.
+const FILLER_WORDS: [&str; 2] = ["mcp", "server"];
 
+/// One version of one server in the Registry.
 #[derive(Serialize, Deserialize)]
+// RENAME: RegistryEntry
 pub struct Entry {
     pub name: String,
     pub version: String,
@@ -18,9 +20,10 @@ pub struct Entry {
     pub description: String,
     pub status: String,
     pub packages: Vec<Package>,
-    pub remotes: Vec<Remote>,
+    pub remotes: Vec<Endpoint>,
 }
 
+/// A server that is published as a package, such as on npm or PyPI, or as a container image.
 #[derive(Serialize, Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Package {
@@ -29,15 +32,16 @@ pub struct Package {
     pub identifier: String,
     pub version: Option<String>,
     pub file_sha256: Option<String>,
-    pub transport: Remote,
+    pub transport: Endpoint,
     pub runtime_arguments: Vec<Input>,
     pub package_arguments: Vec<Input>,
     pub environment_variables: Vec<Input>,
 }
 
+/// The transport, URL and headers with which a client connects to a server.
 #[derive(Serialize, Deserialize, Default)]
 #[serde(default)]
-pub struct Remote {
+pub struct Endpoint {
     #[serde(rename = "type")]
     pub kind: String,
     pub url: String,
@@ -45,7 +49,8 @@ pub struct Remote {
     pub variables: IndexMap<String, Input>,
 }
 
-/// An argument, a variable or a header.
+/// A setting that a server takes: a command-line argument, an environment variable, a header, or a variable
+/// inside one of those.
 #[derive(Clone, Serialize, Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Input {
@@ -55,18 +60,20 @@ pub struct Input {
     pub value_hint: String,
     pub description: String,
     pub placeholder: String,
-    /// `string`, `number`, `boolean` or `filepath`, if the publisher says.
+    /// The value's type: `string`, `number`, `boolean` or `filepath`. It is empty if the publisher states no
+    /// type.
     pub format: String,
     pub is_required: bool,
     pub is_secret: bool,
-    /// Fixed, but for its `{variables}`.
+    /// A value that the publisher has fixed. The user supplies only the `{variables}` inside the value.
     pub value: Option<String>,
     pub default: Option<String>,
     pub choices: Vec<String>,
     pub variables: IndexMap<String, Input>,
 }
 
-/// A publisher's namespace, a slash, and a name.
+/// Returns true if `text` is a valid Registry name: a publisher's namespace, a slash, and the server's name.
+// RENAME: is_registry_name
 pub fn is_name(text: &str) -> bool {
     let is_plain = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -76,31 +83,30 @@ pub fn is_name(text: &str) -> bool {
         && text.split_once('/').is_some_and(|(publisher, name)| is_plain(publisher) && is_plain(name))
 }
 
-/// What the Registry itself says of an item.
+/// Returns the metadata that the Registry itself, and not the publisher, attaches to an item of its API.
 pub fn official(item: &Value) -> &Value {
     &item["_meta"]["io.modelcontextprotocol.registry/official"]
 }
 
 fn without_nulls(value: &Value) -> Value {
     match value {
-        Value::Object(fields) => fields
-            .iter()
-            .filter(|(_, field)| !field.is_null())
-            .map(|(key, field)| (key, without_nulls(field)))
-            .collect(),
+        Value::Object(fields) => {
+            let present = fields.iter().filter(|(_, field)| !field.is_null());
+            present.map(|(key, field)| (key, without_nulls(field))).collect()
+        }
         Value::Array(items) => items.iter().map(without_nulls).collect(),
         plain => plain.clone(),
     }
 }
 
-/// Those that are well formed.
+/// Deserializes the elements of the array `items`, and skips the malformed elements.
 fn list<T: serde::de::DeserializeOwned>(items: &Value) -> Vec<T> {
     wire::items(items).filter_map(|item| serde_json::from_value(without_nulls(item)).ok()).collect()
 }
 
 impl Entry {
-    /// None unless it has a name and a version.
-    pub fn read(item: &Value) -> Option<Self> {
+    /// Parses one item of the Registry's API. Returns `None` if the item lacks a valid name or a version.
+    pub(crate) fn parse(item: &Value) -> Option<Self> {
         let server = &item["server"];
         let line = |value: &Value, bytes| text::excerpt(value.as_str().unwrap_or_default(), bytes);
         Some(Self {
@@ -118,7 +124,8 @@ impl Entry {
         self.status == "deleted"
     }
 
-    /// The domain, or the GitHub account, that its namespace was proved with.
+    /// Returns the domain or GitHub account that the publisher had to own in order to use the entry's
+    /// namespace.
     pub fn publisher(&self) -> String {
         let namespace = self.name.split('/').next().unwrap_or_default();
         match namespace.strip_prefix("io.github.") {
@@ -127,16 +134,20 @@ impl Entry {
         }
     }
 
-    /// What to call it in a config: `weather` for `io.github.ann/weather-mcp`, and `acme` for `com.acme/mcp`.
+    /// Returns the name to give the server in a config: `weather` for `io.github.ann/weather-mcp`, and `acme`
+    /// for `com.acme/mcp`.
     pub fn short_name(&self) -> String {
         let (namespace, name) = self.name.split_once('/').unwrap_or_default();
-        let words = name
-            .split(['-', '_', '.'])
-            .filter(|word| !word.is_empty() && !EMPTY_WORDS.contains(&&*word.to_lowercase()));
-        let name = Some(words.collect::<Vec<_>>().join("-")).filter(|name| !name.is_empty());
-        name.unwrap_or_else(|| namespace.rsplit('.').next().unwrap_or(namespace).into())
+        let is_meaningful = |word: &&str| !word.is_empty() && !FILLER_WORDS.contains(&&*word.to_lowercase());
+        let words: Vec<_> = name.split(['-', '_', '.']).filter(is_meaningful).collect();
+        if words.is_empty() {
+            namespace.rsplit('.').next().unwrap_or(namespace).into()
+        } else {
+            words.join("-")
+        }
     }
 
+    /// Returns the document under which the entry is indexed for search.
     pub fn document(&self) -> Document {
         Document {
             name: self.short_name(),

@@ -1,23 +1,27 @@
-//! The options that an entry gives `npx` or `uvx`. Only those pass that cannot change whose code runs.
+//! Builds the arguments for a package's launcher, `npx` or `uvx`. A Registry entry may add only options that
+//! cannot change whose code runs.
 
-use std::{path::Path, sync::LazyLock};
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
+use toolsift_platform::{find_program, search_path};
 
 use super::{
     entry::{Input, Package},
     values::pattern,
 };
 
-/// A package's name, its Python extras, and a version.
+/// Matches a package's name, with optional Python extras and an optional version.
 static REQUIREMENT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(@?[\w./-]+)(\[[\w,-]+\])?((@|==)(\d[\w.+!-]*|latest|\{\w+\}))?$"));
-/// A version or a range of them. `uv` would also take the path of any program.
+/// Matches a Python version or a range of versions. Nothing else is allowed, because `uv --python` also
+/// accepts the path of any program.
 static PYTHON: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(c?python@?)?([<>=]{0,2}\d+(\.\d+){0,2},?)+$"));
 static COMMAND: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z0-9][\w.-]*$"));
 
-/// The words between `program` and the package's own arguments. They pin the package to its version.
+/// Returns the arguments that go between the launcher `program` and the package's own arguments. They pin the
+/// package to its version.
 pub fn words(program: &str, package: &Package) -> Result<Vec<String>> {
     let refusal = || format!("it gives {program} options of its own");
     let mut given = Vec::new();
@@ -63,7 +67,8 @@ pub fn words(program: &str, package: &Package) -> Result<Vec<String>> {
     Ok(words)
 }
 
-/// None if the user would have to give a value. An optional input with no value has no words.
+/// Splits one launcher option into command-line words. Returns `None` if the user would have to supply a
+/// value, and no words for an optional input that has no value.
 fn words_of(input: &Input) -> Option<Vec<&str>> {
     let value = input.value.as_deref().or(input.default.as_deref());
     let is_yes = ["-y", "--yes"].contains(&input.name.as_str());
@@ -77,14 +82,13 @@ fn words_of(input: &Input) -> Option<Vec<&str>> {
         value?;
     }
     words.extend(value.filter(|value| *value != "true").unwrap_or_default().split_whitespace());
-    let split = |word: &'_ str| -> Option<usize> { word.find('=').filter(|_| word.starts_with("--")) };
-    let parts = words
-        .into_iter()
-        .flat_map(|word| split(word).map_or([word, ""], |at| [&word[..at], &word[at + 1..]]));
+    let parts =
+        words.into_iter().flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '='));
     Some(parts.filter(|part| !part.is_empty()).collect())
 }
 
-/// The extras in `requirement`, such as `[mcp]`. None if it names another package.
+/// Returns the Python extras in `requirement`, such as `[mcp]`. Returns `None` if the requirement does not
+/// name `package`.
 fn extras_of<'a>(requirement: &'a str, package: &Package) -> Option<&'a str> {
     let parts = REQUIREMENT.captures(requirement)?;
     let canonical = |name: &str| name.to_lowercase().replace(['_', '.'], "-");
@@ -92,12 +96,10 @@ fn extras_of<'a>(requirement: &'a str, package: &Package) -> Option<&'a str> {
     is_same.then(|| parts.get(2).map_or("", |extras| extras.as_str()))
 }
 
-/// A launcher runs any program on the PATH if the package has no command of that name.
+/// Returns true if `command` is probably provided by `package`. This matters because a launcher runs any
+/// program on the PATH if the package has no command of that name.
 fn is_own_command(command: &str, package: &Package) -> bool {
-    let is_installed = || {
-        toolsift_platform::find_program(command, toolsift_platform::search_path().as_ref(), Path::new("."))
-            .is_some()
-    };
+    let is_installed = || find_program(command, search_path().as_ref(), ".".as_ref()).is_some();
     let is_other_program = !command.contains("mcp") && (command.starts_with("python") || is_installed());
     command == package.identifier || (COMMAND.is_match(command) && !is_other_program)
 }

@@ -1,13 +1,19 @@
-//! An MCP Registry: its API, and keeping a local copy of it. All that it says is a stranger's text.
+//! A client for the MCP Registry, the public directory of MCP servers. It keeps a local copy of the Registry
+//! in the store, and converts a Registry entry into a config entry. All text from the Registry is untrusted.
+//!
+//! A *Registry entry* describes one server. A *distribution* is one way to run that server: a package or a
+//! remote URL. An *input* is an argument, variable or header that a distribution takes. Start reading at
+//! [`Registry`], then `distribution.rs`.
 
+mod distribution;
 mod entry;
 mod launcher;
-mod recipe;
 mod values;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use backon::{ExponentialBuilder, Retryable};
 pub use entry::{Entry, is_name};
 use reqwest::{Client, StatusCode, Url};
 use serde_json::Value;
@@ -15,23 +21,29 @@ use toolsift_config::Hidden;
 use toolsift_protocol::wire;
 use toolsift_secrets::Secrets;
 use toolsift_store::{Refresh, RegistryState, Store};
-use toolsift_upstream::{describe_http_error, http_client_for};
+use toolsift_upstream::{describe_http_error, http_client_for, read_http_body};
 use toolsift_util::{hash_of, limits, text};
 pub use values::Question;
 
 const OFFICIAL: &str = "https://registry.modelcontextprotocol.io";
+/// One hour in milliseconds, the unit of the store's timestamps.
 const HOUR: i64 = 60 * 60 * 1000;
+/// How long after a refresh the local copy is used without asking the Registry.
 const FRESH_FOR: i64 = HOUR;
-/// Changes are asked for from this much earlier, since the two clocks differ.
+/// How far before the last refresh an incremental refresh starts, because the local clock and the Registry's
+/// may differ.
 const OVERLAP: i64 = HOUR;
-const WHOLE_EVERY: i64 = 30 * 24 * HOUR;
+/// How often the whole Registry is fetched again, instead of only its changes.
+const FULL_REFRESH_EVERY: i64 = 30 * 24 * HOUR;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The official Registry can take half a minute to answer.
+/// The timeout of one request. It is long because the official Registry can take half a minute to answer.
 const TIMEOUT: Duration = Duration::from_secs(90);
-/// A request that has had no answer for this long may be lost, so it is sent once more. The first answer counts.
+/// How long a request may go unanswered before a second copy is sent, in case the first was lost.
 const HEDGE_AFTER: Duration = Duration::from_secs(10);
-const TRIES: u32 = 3;
+/// How many times a failed request for a page is retried.
+const PAGE_RETRIES: usize = 2;
 
+/// A client for one Registry, with access to its local copy in the store.
 pub struct Registry {
     url: Url,
     client: Client,
@@ -40,6 +52,7 @@ pub struct Registry {
 }
 
 impl Registry {
+    /// Creates a client for the Registry at `address`, or for the official Registry if there is no address.
     pub fn new(address: Option<&Hidden>, store: Arc<Store>) -> Result<Self> {
         let address = address.map_or(OFFICIAL, |address| address.0.trim()).trim_end_matches('/');
         let url = Url::parse(address.trim_end_matches("/servers").trim_end_matches("/v0.1")).ok();
@@ -51,45 +64,39 @@ impl Registry {
         Ok(Self { url, client: client.build()?, secrets, store })
     }
 
-    /// What its copy is stored under. It has no credentials.
+    /// Returns the key under which the local copy is stored: the Registry's URL without credentials or query.
     fn source(&self) -> String {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
+    /// Returns when the local copy was last refreshed, and how far any interrupted refresh got.
     pub fn state(&self) -> Result<RegistryState> {
         self.store.registry_state(&self.source())
     }
 
-    /// Those of the local copy.
+    /// Returns all the entries in the local copy.
     pub fn entries(&self) -> Result<Vec<Entry>> {
-        Ok(self
-            .store
-            .registry_entries(&self.source())?
-            .iter()
-            .filter_map(|entry| serde_json::from_str(entry).ok())
-            .collect())
+        let rows = self.store.registry_entries(&self.source())?;
+        Ok(rows.iter().filter_map(|row| serde_json::from_str(row).ok()).collect())
     }
 
-    /// None if there is no such thing.
-    async fn get(&self, path: &[&str], query: &[(&str, String)], tries: u32) -> Result<Option<Value>> {
+    /// Returns the URL of `path` below the Registry's `/v0.1/servers`.
+    fn url_of(&self, path: &[&str]) -> Result<Url> {
         let mut url = self.url.clone();
-        url.path_segments_mut()
-            .map_err(|()| anyhow!("its address has no path"))?
-            .pop_if_empty()
-            .extend(["v0.1", "servers"])
-            .extend(path);
-        query.iter().for_each(|(name, value)| _ = url.query_pairs_mut().append_pair(name, value));
-        for tried in 1..tries {
-            match self.get_hedged(&url).await {
-                Ok(found) => return Ok(found),
-                Err(_) => tokio::time::sleep(Duration::from_secs(tried.into())).await,
-            }
-        }
-        self.get_hedged(&url)
-            .await
-            .map_err(|error| anyhow!(text::excerpt(&self.secrets.mask(&format!("{error:#}")), 300)))
+        let segments = url.path_segments_mut().map_err(|()| anyhow!("its address has no path"));
+        segments?.pop_if_empty().extend(["v0.1", "servers"]).extend(path);
+        Ok(url)
     }
 
+    /// Fetches the JSON at `url`, or `None` for a 404. Retries up to `retries` times, after a delay that
+    /// doubles from one second.
+    async fn get(&self, url: &Url, retries: usize) -> Result<Option<Value>> {
+        let attempt = || self.get_hedged(url);
+        let outcome = attempt.retry(ExponentialBuilder::new().with_max_times(retries)).await;
+        outcome.map_err(|error| anyhow!(text::excerpt(&self.secrets.mask(&format!("{error:#}")), 300)))
+    }
+
+    /// Fetches `url`, and sends a second request if the first is slow. The first request to succeed wins.
     async fn get_hedged(&self, url: &Url) -> Result<Option<Value>> {
         let mut first = std::pin::pin!(self.get_once(url.clone()));
         if let Ok(outcome) = tokio::time::timeout(HEDGE_AFTER, &mut first).await {
@@ -101,87 +108,84 @@ impl Registry {
 
     async fn get_once(&self, url: Url) -> Result<Option<Value>> {
         let explain = |error| anyhow!(describe_http_error(error));
-        let (mut response, mut body) = (self.client.get(url).send().await.map_err(explain)?, Vec::new());
+        let response = self.client.get(url).send().await.map_err(explain)?;
         match response.status() {
             StatusCode::NOT_FOUND => return Ok(None),
             status => ensure!(status.is_success(), "it answered {status}"),
         }
-        while let Some(chunk) = response.chunk().await.map_err(explain)? {
-            body.extend(chunk);
-            ensure!(
-                body.len() <= limits::REGISTRY_PAGE_BYTES,
-                "its answer is past the limit of {} MiB",
-                limits::REGISTRY_PAGE_BYTES >> 20
-            );
-        }
-        wire::tree(&text::from_bytes(body)).map(Some).context("its answer is not JSON")
+        let body = read_http_body(response, limits::REGISTRY_PAGE_BYTES).await.map_err(explain)?;
+        let mebibytes = limits::REGISTRY_PAGE_BYTES >> 20;
+        let body = body.with_context(|| format!("its answer is past the limit of {mebibytes} MiB"))?;
+        wire::tree(&body).map(Some).context("its answer is not JSON")
     }
 
-    /// One version of one server, as the Registry has it now.
+    /// Fetches one version of one server from the Registry, bypassing the local copy.
     pub async fn entry(&self, name: &str, version: &str) -> Result<Option<Entry>> {
-        let found = self.get(&[name, "versions", version], &[], 1).await?;
-        let entry = found.map(|found| {
-            Entry::read(&found).filter(|entry| entry.name == name).context("its entry is malformed")
-        });
-        entry.transpose()
+        let url = self.url_of(&[name, "versions", version])?;
+        let Some(item) = self.get(&url, 0).await? else { return Ok(None) };
+        Entry::parse(&item).filter(|entry| entry.name == name).context("its entry is malformed").map(Some)
     }
 
-    /// Fetches what has changed, unless the copy is fresh and not `forced`. A refresh that was cut short goes on
-    /// from its last page. `progress` gets the number of entries so far. Returns how many were malformed.
+    /// Fetches the page of servers at the cursor of `refresh`.
+    async fn get_page(&self, refresh: &Refresh, retries: usize) -> Result<Value> {
+        let mut url = self.url_of(&[])?;
+        url.query_pairs_mut().append_pair("limit", "100").append_pair("version", "latest");
+        if let Some(time) = refresh.since {
+            url.query_pairs_mut().append_pair("updated_since", &text::timestamp(time));
+        }
+        if let Some(cursor) = &refresh.cursor {
+            url.query_pairs_mut().append_pair("cursor", cursor);
+        }
+        let page = self.get(&url, retries).await?.context("it has no /v0.1/servers")?;
+        let has_list = page.get("servers").is_some_and(|list| list.is_array() || list.is_null());
+        ensure!(has_list, "its answer has no list of servers");
+        Ok(page)
+    }
+
+    /// Updates the local copy, unless the copy is fresh and `forced` is false. An interrupted refresh resumes
+    /// from its last page. `progress` is called with the number of entries so far. Returns the number of
+    /// malformed entries.
     pub async fn refresh(&self, forced: bool, progress: impl Fn(usize)) -> Result<usize> {
-        let (mut state, now) = (self.state()?, toolsift_store::now());
+        let mut state = self.state()?;
+        let now = toolsift_store::now();
         let is_within = |time: Option<i64>, span| time.is_some_and(|time| (0..span).contains(&(now - time)));
         if is_within(state.refreshed_at, FRESH_FOR) && state.unfinished.is_none() && !forced {
             return Ok(0);
         }
-        let since =
-            state.refreshed_at.filter(|_| is_within(state.whole_at, WHOLE_EVERY)).map(|time| time - OVERLAP);
-        // An old cursor may no longer be valid.
+        let is_incremental = is_within(state.whole_at, FULL_REFRESH_EVERY);
+        let since = state.refreshed_at.filter(|_| is_incremental).map(|time| time - OVERLAP);
+        // A refresh that began over a day ago is not resumed, because its cursor may no longer be valid.
         let resumed =
             state.unfinished.take().filter(|refresh| !forced && is_within(Some(refresh.began), 24 * HOUR));
         let mut refresh = resumed.unwrap_or(Refresh { began: now, since, cursor: None });
-        let (mut cursors, mut count, mut malformed) = (HashSet::new(), 0, 0);
+        let mut cursors = HashSet::new();
+        let mut count = 0;
+        let mut malformed = 0;
         loop {
-            let since = refresh.since.map(|time| ("updated_since", text::timestamp(time)));
-            let fixed = [("limit", "100".to_owned()), ("version", "latest".into())];
-            let query: Vec<_> = fixed
-                .into_iter()
-                .chain(since)
-                .chain(refresh.cursor.take().map(|cursor| ("cursor", cursor)))
-                .collect();
-            // With a copy at hand, nobody should wait long to learn that they are offline.
-            let tries = if cursors.is_empty() && state.refreshed_at.is_some() { 1 } else { TRIES };
-            let page = self.get(&[], &query, tries).await?.context("it has no /v0.1/servers")?;
-            ensure!(
-                page.get("servers").is_some_and(|list| list.is_array() || list.is_null()),
-                "its answer has no list of servers"
-            );
+            // If there is a local copy to fall back on, the first page is not retried, so that an offline
+            // user does not wait.
+            let retries = if cursors.is_empty() && state.refreshed_at.is_some() { 0 } else { PAGE_RETRIES };
+            let page = self.get_page(&refresh, retries).await?;
+            let is_latest = |item: &&Value| entry::official(item)["isLatest"] != false;
             let mut rows = Vec::new();
-            for item in
-                wire::items(&page["servers"]).filter(|item| entry::official(item)["isLatest"] != false)
-            {
-                let (name, entry) =
-                    (item["server"]["name"].as_str().filter(|name| is_name(name)), Entry::read(item));
+            for item in wire::items(&page["servers"]).filter(is_latest) {
+                let entry = Entry::parse(item);
                 malformed += usize::from(entry.is_none());
-                let kept = entry
-                    .filter(|entry| !entry.is_deleted())
-                    .map(|entry| serde_json::to_string(&entry))
-                    .transpose()?;
-                rows.extend(name.map(|name| (name.to_owned(), kept)));
+                // A row with no JSON removes a deleted or malformed server from the local copy.
+                let json =
+                    entry.filter(|entry| !entry.is_deleted()).map(|entry| serde_json::to_string(&entry));
+                if let Some(name) = item["server"]["name"].as_str().filter(|name| is_name(name)) {
+                    rows.push((name.to_owned(), json.transpose()?));
+                }
             }
             count += rows.len();
-            refresh.cursor = page["metadata"]["nextCursor"]
-                .as_str()
-                .filter(|cursor| !cursor.is_empty())
-                .map(str::to_owned);
+            let next_cursor = page["metadata"]["nextCursor"].as_str().filter(|cursor| !cursor.is_empty());
+            refresh.cursor = next_cursor.map(str::to_owned);
             if refresh.cursor.as_ref().is_some_and(|cursor| !cursors.insert(hash_of(cursor))) {
                 bail!("its pages go round in a circle");
             }
-            ensure!(
-                cursors.len() < limits::PAGES_PER_LIST,
-                "it is past the limit of {} pages",
-                limits::PAGES_PER_LIST
-            );
+            let max_pages = limits::PAGES_PER_LIST;
+            ensure!(cursors.len() < max_pages, "it is past the limit of {max_pages} pages");
             state.unfinished = refresh.cursor.is_some().then(|| refresh.clone());
             if state.unfinished.is_none() {
                 state.refreshed_at = Some(refresh.began);
