@@ -1,7 +1,8 @@
-//! The index alone, on the catalogs and vectors that `benches/scale.py` leaves: Criterion timings,
-//! and the recall of the HNSW graph against the exact scan.
+//! Benchmarks the index alone, on the catalogs and vectors that `benches/scale.py` writes. Reports Criterion
+//! timings, and the recall of the nearest-neighbour graph against an exact scan.
 //!
-//! Usage: `cargo bench --bench index`, after `benches/scale.py` and, for a million tools, `benches/million.py`.
+//! Run `benches/scale.py` first (and `benches/million.py` for a million tools), and then `cargo bench --bench
+//! index`.
 
 #![allow(clippy::print_stdout)]
 
@@ -36,7 +37,8 @@ fn main() -> Result<()> {
     for size in [1_000, 5_000, 10_000, 100_000].into_iter().filter(|size| *size <= documents.len()) {
         let index = Index::new(documents[..size].to_vec());
         let exact = stored_space(&index, None, &store, &*model)?;
-        let (mut hnsw, began) = (exact.clone(), Instant::now());
+        let mut hnsw = exact.clone();
+        let began = Instant::now();
         hnsw.attach(Some(Arc::new(exact.build_graph())));
         let building = began.elapsed().as_secs_f64();
 
@@ -56,17 +58,17 @@ fn main() -> Result<()> {
         }
 
         let changed = Index::new(with_a_tenth_changed(&documents[..size]));
-        let [later, later_exact] =
-            [&hnsw, &exact].map(|earlier| stored_space(&changed, Some(earlier), &store, &*model));
-        let (before, after) = (recall(&hnsw, &exact, &vectors), recall(&later?, &later_exact?, &vectors));
+        let later = stored_space(&changed, Some(&hnsw), &store, &*model)?;
+        let later_exact = stored_space(&changed, Some(&exact), &store, &*model)?;
+        let (before, after) = (recall(&hnsw, &exact, &vectors), recall(&later, &later_exact, &vectors));
         table += &format!("| {size} | {building:.1} | {before:.3} | {after:.3} |\n");
     }
     if let Ok(million) = read("million.json") {
         let index = Index::new(self::documents(&serde_json::from_slice(&million)?));
         let exact = stored_space(&index, None, &store, &*model)?;
-        // The graph that `benches/million.py` had toolsift build.
-        let name =
-            format!("{} {ENGLISH_MODEL}", folder.join("million/config.json").canonicalize()?.display());
+        // This name refers to the graph that toolsift built during `benches/million.py`.
+        let config = folder.join("million/config.json").canonicalize()?;
+        let name = format!("{} {ENGLISH_MODEL}", config.display());
         let file = GraphFile::new(&folder.join("graphs"), &name, &format!("{}\n", model.id()));
         let mut hnsw = exact.clone();
         hnsw.attach(Some(Arc::new(file.open().context("run benches/million.py again")?)));
@@ -91,7 +93,8 @@ fn documents(catalog: &Value) -> Vec<Document> {
     documents
 }
 
-/// A tool that moves to another server gets a new vector, from texts that are stored already.
+/// Moves every tenth tool to another server. Each moved tool gets a new vector, made from texts whose vectors
+/// are already stored.
 fn with_a_tenth_changed(documents: &[Document]) -> Vec<Document> {
     let mut changed = documents.to_vec();
     for (position, document) in changed.iter_mut().enumerate().step_by(10) {
@@ -100,6 +103,7 @@ fn with_a_tenth_changed(documents: &[Document]) -> Vec<Document> {
     changed
 }
 
+/// Builds a space for `index` from the vectors in toolsift's store, without running the model.
 fn stored_space(
     index: &Index,
     earlier: Option<&Space>,
@@ -120,7 +124,7 @@ fn stored_space(
     Ok(space)
 }
 
-/// The share of the `exact` scan's nearest ten that the graph finds.
+/// Returns the fraction of the `exact` scan's ten nearest documents that the graph finds.
 fn recall(graph: &Space, exact: &Space, queries: &[Vec<f32>]) -> f32 {
     let found = |query: &Vec<f32>| {
         let (found, nearest) = (graph.nearest(query, 10), exact.nearest(query, 10));

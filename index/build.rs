@@ -1,12 +1,16 @@
-//! Lists the files under `data/` for `include_str!`, gathers the English words that they use,
-//! and hashes those that shape a vector.
+//! Prepares the files under `data/` for the crate: lists them for `include_str!`, collects their English
+//! words into a spelling lexicon, and hashes the adapter and the glossary into `DATA_VERSION`.
+//!
+//! `DATA_VERSION` is part of the English model's id, so a change to the hashed bytes invalidates stored
+//! vectors.
 
 use std::{collections::BTreeSet, env, error::Error, fs, path::Path};
 
 use sha2::{Digest, Sha256};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (data, out) = (Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("data"), env::var("OUT_DIR")?);
+    let data = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("data");
+    let out = env::var("OUT_DIR")?;
     let mut lexicon = BTreeSet::new();
     let mut version = Sha256::new_with_prefix(fs::read(data.join("adapter.safetensors"))?);
     println!("cargo::rerun-if-changed=data");

@@ -1,25 +1,28 @@
-//! Dropping the text that nearly all of a server's tools share, since it tells none from another.
+//! Removes text that nearly all of a server's tools share, because shared text cannot tell the tools apart.
 
 use std::collections::{HashMap, HashSet};
 
 use crate::Document;
 
-/// Among fewer tools, a shared sentence may be chance.
-const FEWEST_TOOLS: usize = 3;
-const SHARE: f32 = 0.8;
+/// The fewest tools that must share a sentence for it to be boilerplate. Fewer tools may share a sentence by
+/// chance.
+const MIN_TOOLS: usize = 3;
+/// The fraction of a server's tools that must share a sentence for it to be boilerplate.
+const MIN_SHARE: f32 = 0.8;
 
-/// The sentences and labels that nearly all of some texts share.
+/// The sentences and labels that nearly all texts in a set share.
 #[derive(Debug, Clone)]
 pub struct Boilerplate(HashSet<String>);
 
 impl Boilerplate {
-    /// Finds it in `texts`, such as the descriptions of one server's tools.
+    /// Finds the boilerplate in `texts`, such as the descriptions of one server's tools.
+    // RENAME: find_in
     pub fn of<'a>(mut texts: impl ExactSizeIterator<Item = &'a str>) -> Self {
-        let least = FEWEST_TOOLS.max((SHARE * texts.len() as f32).ceil() as usize);
-        let distinct =
-            |text| pieces(text).map(bare).filter(|piece| !piece.is_empty()).collect::<HashSet<_>>();
-        // What so many texts share is in one of the first few. Most servers then have no candidate left, and end early.
-        let first = (texts.len() + 1).saturating_sub(least);
+        let min_count = MIN_TOOLS.max((MIN_SHARE * texts.len() as f32).ceil() as usize);
+        let distinct = |text| HashSet::<_>::from_iter(pieces(text).map(trimmed).filter(|p| !p.is_empty()));
+        // A piece that `min_count` texts share must occur in one of the first few texts, so only those texts
+        // supply candidates. For most servers no candidate survives long, and the loop ends early.
+        let first = (texts.len() + 1).saturating_sub(min_count);
         let mut counts = HashMap::<_, usize>::new();
         for piece in texts.by_ref().take(first).flat_map(distinct) {
             *counts.entry(piece).or_default() += 1;
@@ -31,24 +34,26 @@ impl Boilerplate {
             let own = distinct(text);
             candidates.retain_mut(|(piece, count)| {
                 *count += usize::from(own.contains(piece));
-                *count + texts.len() >= least
+                *count + texts.len() >= min_count
             });
         }
         Self(candidates.into_iter().map(|(piece, _)| piece.to_owned()).collect())
     }
 
-    /// `description` without it. One that is all shared stays, as the only word on what its tool does.
+    /// Returns `description` without the boilerplate. A description that is entirely boilerplate is returned
+    /// unchanged, since nothing else says what its tool does.
     pub fn strip(&self, description: &str) -> String {
         let own = self.remove_from(description);
-        if bare(&own).is_empty() { description.to_owned() } else { own }
+        if trimmed(&own).is_empty() { description.to_owned() } else { own }
     }
 
     fn remove_from(&self, text: &str) -> String {
-        pieces(text).filter(|piece| !self.0.contains(bare(piece))).collect()
+        pieces(text).filter(|piece| !self.0.contains(trimmed(piece))).collect()
     }
 }
 
-/// Strips the documents at `members`, which are one group.
+/// Removes boilerplate from the descriptions and parameters of one group's documents, whose positions are
+/// `members`.
 pub(crate) fn strip(documents: &mut [Document], members: &[usize]) {
     let in_descriptions = Boilerplate::of(members.iter().map(|&member| &*documents[member].description));
     let in_parameters = Boilerplate::of(members.iter().map(|&member| &*documents[member].parameters));
@@ -59,7 +64,8 @@ pub(crate) fn strip(documents: &mut [Document], members: &[usize]) {
     }
 }
 
-/// Sentences, lines, parameters, and labels such as `[Acme]` or "Acme | ". Together they are `text`.
+/// Splits `text` into sentences, lines, parameters, and labels such as `[Acme]` or "Acme | ". The pieces
+/// concatenate to exactly `text`.
 fn pieces(text: &str) -> impl Iterator<Item = &str> {
     let mut previous = ' ';
     text.split_inclusive(move |c| {
@@ -68,7 +74,8 @@ fn pieces(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-fn bare(piece: &str) -> &str {
+/// Returns `piece` without the punctuation and whitespace around it.
+fn trimmed(piece: &str) -> &str {
     piece.trim_matches(|c: char| !c.is_alphanumeric())
 }
 
@@ -79,8 +86,7 @@ mod tests {
     use super::*;
 
     fn stripped(descriptions: &[&str]) -> Vec<String> {
-        let document = |text: &&str| Document { description: (*text).into(), ..Document::default() };
-        let mut documents: Vec<_> = descriptions.iter().map(document).collect();
+        let mut documents: Vec<_> = descriptions.iter().map(|text| Document::example("", text)).collect();
         strip(&mut documents, &Vec::from_iter(0..descriptions.len()));
         documents.into_iter().map(|document| document.description.trim().to_owned()).collect()
     }
@@ -95,12 +101,11 @@ mod tests {
     }
 
     proptest! {
-
         #[test]
         fn ending_early_finds_what_counting_everything_does(texts in prop::collection::vec("([abc]\\. ){0,9}", 0..16)) {
             let is_shared = |piece: &&str| {
                 let count = texts.iter().filter(|text| text.contains(piece)).count();
-                count >= FEWEST_TOOLS && 5 * count >= 4 * texts.len()
+                count >= MIN_TOOLS && 5 * count >= 4 * texts.len()
             };
             let expected: HashSet<_> = ["a", "b", "c"].into_iter().filter(is_shared).map(str::to_owned).collect();
             prop_assert_eq!(Boilerplate::of(texts.iter().map(String::as_str)).0, expected);

@@ -1,4 +1,4 @@
-//! Tools that say they are deprecated, and what replaces them.
+//! Finds the tools whose descriptions say that they are deprecated, and the tools that replace them.
 
 use std::{collections::HashMap, sync::LazyLock};
 
@@ -6,7 +6,8 @@ use regex::Regex;
 
 use crate::{Document, query::pattern};
 
-/// Said of the tool itself, not of a parameter or of what the tool finds. Matches lower-case text.
+/// Matches a notice, in lower-case text, that the tool itself is deprecated. The pattern does not match
+/// remarks about a deprecated parameter, or about deprecated things that the tool finds.
 static NOTICE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?:^[^a-z]*|[.!\n] *|[\[(*] *|(?:tool|endpoint|method|function|this) (?:is|has been) (?:now )?)deprecated",
@@ -15,30 +16,29 @@ static NOTICE: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
+/// Matches a phrase such as "use `read_text`", and captures the name of the replacement tool.
 static SUCCESSOR: LazyLock<Regex> = LazyLock::new(|| {
     let lead = "(?i-u:use|prefer|call|favou?r of|replaced by|superseded by|alias (?:of|for))|请用|使用|改用";
     pattern(&format!(r#"(?:{lead}) *(?:the )?[`'"*]*([0-9A-Za-z_.-]*[0-9A-Za-z])"#))
 });
 
-/// The deprecated among `members`, which are one group, each with the successor that it names.
+/// Returns the deprecated documents of one group, whose positions are `members`. Each comes with the position
+/// of the successor that its notice names, if any.
 pub(crate) fn find(documents: &[Document], members: &[usize]) -> Vec<(usize, Option<usize>)> {
-    let notice_at = |member: usize| {
-        let description = documents[member].description.to_ascii_lowercase();
-        // A docstring goes on to its parameters, which have notices of their own.
-        let own =
-            ["args:", "arguments:", "parameters:", ":param"].iter().filter_map(|list| description.find(list));
-        Some(NOTICE.find(&description[..own.min().unwrap_or(description.len())])?.start())
+    let notice = |member: usize| {
+        let description = &documents[member].description;
+        let lower = description.to_ascii_lowercase();
+        // A docstring's parameter list is skipped, because a notice there is about a parameter.
+        let headings = ["args:", "arguments:", "parameters:", ":param"];
+        let end = headings.iter().filter_map(|heading| lower.find(heading)).min().unwrap_or(lower.len());
+        Some((member, &description[NOTICE.find(&lower[..end])?.start()..]))
     };
-    let deprecated: HashMap<_, _> =
-        members.iter().filter_map(|&member| Some((member, notice_at(member)?))).collect();
-    let current = members.iter().filter(|member| !deprecated.is_empty() && !deprecated.contains_key(member));
+    let notices: HashMap<_, _> = members.iter().copied().filter_map(notice).collect();
+    let current = members.iter().filter(|member| !notices.is_empty() && !notices.contains_key(member));
     let current: HashMap<_, _> = current.map(|&member| (documents[member].name.as_str(), member)).collect();
     let successor =
         |notice| SUCCESSOR.captures_iter(notice).find_map(|found| current.get(&found[1]).copied());
-    deprecated
-        .iter()
-        .map(|(&member, &at)| (member, successor(&documents[member].description[at..])))
-        .collect()
+    notices.into_iter().map(|(member, notice)| (member, successor(notice))).collect()
 }
 
 #[cfg(test)]
@@ -46,7 +46,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_notice_is_told_from_other_uses_of_the_word() {
+    fn only_a_notice_about_the_tool_itself_marks_it_deprecated() {
         for (description, expected) in [
             ("Reads a file. DEPRECATED: Use read_text instead.", Some(Some(1))),
             ("[Deprecated] Reads a file", Some(None)),
@@ -57,12 +57,9 @@ mod tests {
             ("Finds deprecated APIs. Deprecated ones are listed first", None),
             ("Reads a file. The mode parameter is deprecated.", None),
         ] {
-            let tool = |name: &str, text: &str| Document {
-                name: name.into(),
-                description: text.into(),
-                ..Document::default()
-            };
-            let found = find(&[tool("read", description), tool("read_text", "Reads text")], &[0, 1]);
+            let tools =
+                [Document::example("read", description), Document::example("read_text", "Reads text")];
+            let found = find(&tools, &[0, 1]);
             assert_eq!(found.first().map(|(_, successor)| *successor), expected, "{description}");
         }
     }

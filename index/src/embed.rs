@@ -1,4 +1,12 @@
-//! Turning text into vectors: one trait, three engines, and fetching their models.
+//! Turns text into vectors.
+//!
+//! Three engines implement [`Embedder`]: a built-in BERT encoder, fastembed on ONNX Runtime, and a remote
+//! [`Endpoint`]. [`LocalModel`] downloads a model and chooses between the first two engines.
+
+/// Returns early with an [`Error`] whose message is formatted from the arguments.
+macro_rules! bail {
+    ($($message:tt)*) => { return Err($crate::embed::Error(format!($($message)*))) };
+}
 
 mod adapter;
 mod attention;
@@ -21,32 +29,36 @@ pub use endpoint::Endpoint;
 pub use local::{LocalModel, Progress};
 pub use loopback::is_loopback;
 
-/// The default model: small and quick. It runs with an adapter for finding tools, and reads English
-/// and, through a glossary, Chinese.
+/// The default embedding model, which is small and fast. It runs with an adapter that is trained for finding
+/// tools, and reads English and, through a glossary, Chinese.
 pub const ENGLISH_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
-/// The model for text in other languages.
+/// The embedding model for text in languages other than English and Chinese.
 pub const MULTILINGUAL_MODEL: &str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
 
-/// Turns texts into vectors. Calls block, so keep them off async threads.
+/// Turns texts into vectors. The methods block, so do not call them on async threads.
 pub trait Embedder: Send + Sync {
-    /// Names the engine, the model and its revision. Vectors from different ids are not comparable.
+    /// Returns a string that identifies the engine, the model and its revision. Vectors from embedders with
+    /// different ids are not comparable.
     fn id(&self) -> &str;
 
-    /// One unit vector for each text, whatever else is in the batch.
+    /// Returns one unit vector for each text. A text's vector does not depend on the other texts in the
+    /// batch.
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error>;
 
-    /// Like [`embed`](Self::embed), but a text that the model refuses fails alone.
+    /// Returns a separate result for each text, so that one text which the model refuses does not fail the
+    /// whole
+    /// batch.
     fn embed_each(&self, texts: &[&str]) -> Result<Vec<Result<Vec<f32>, Error>>, Error> {
         Ok(self.embed(texts)?.into_iter().map(Ok).collect())
     }
 }
 
-/// Why a model could not be fetched, loaded or run.
+/// The reason why a model could not be downloaded, loaded or run.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
 
-/// Says what was being done when an error happened.
+/// Converts any error into an [`Error`] whose message starts with what was being done.
 trait Context<T> {
     fn context(self, doing: impl std::fmt::Display) -> Result<T, Error>;
 }
@@ -55,19 +67,24 @@ impl<T, E: Into<Box<dyn std::error::Error>>> Context<T> for Result<T, E> {
     fn context(self, doing: impl std::fmt::Display) -> Result<T, Error> {
         self.map_err(|error| {
             let error = error.into();
-            // HTTP errors keep the useful part, such as a refused connection, at the root.
-            match std::iter::successors(error.source(), |cause| cause.source()).last() {
-                Some(root) if !error.to_string().contains(&root.to_string()) => {
-                    Error(format!("{doing}: {error}: {root}"))
-                }
-                _ => Error(format!("{doing}: {error}")),
+            let mut message = format!("{doing}: {error}");
+            // An HTTP error keeps its useful part, such as "connection refused", in its root cause.
+            let root = std::iter::successors(error.source(), |cause| cause.source()).last();
+            if let Some(root) = root.filter(|root| !error.to_string().contains(&root.to_string())) {
+                message += &format!(": {root}");
             }
+            Error(message)
         })
     }
 }
 
+fn cannot_read(path: &std::path::Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
 fn choose_tls_provider() {
-    // ring needs no CMake to build. An error means that the program has chosen a provider already.
+    // ring is used because it builds without CMake. The call fails harmlessly if the program has already
+    // installed a provider.
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

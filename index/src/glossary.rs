@@ -1,16 +1,18 @@
-//! Reading Chinese as the English of its terms, so that the English model can judge it.
+//! Translates Chinese into English term by term, so that the English embedding model can read Chinese text.
 
 use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
 
 use unicode_normalization::UnicodeNormalization;
 
-/// Rows of a term in Simplified characters and its English.
+/// The contents of the glossary files. Each row has a term in Simplified Chinese, a tab, and the term's
+/// English.
 const FILES: &[&str] = include!(concat!(env!("OUT_DIR"), "/glossary.rs"));
-/// Pairs of a Traditional character and its Simplified form.
+/// A whitespace-separated list of character pairs: a Traditional Chinese character, then its Simplified form.
 const TRADITIONAL: &str = include_str!("../data/glossary/traditional.txt");
-const LONGEST_TERM: usize = 8;
-/// The English of politeness and filler, which is listed so that it is not misread as other terms.
-const NOTHING: &str = "-";
+const MAX_TERM_CHARS: usize = 8;
+/// The glossary's translation for polite and filler words. Such words are listed only so that their
+/// characters are not misread as parts of other terms.
+const NO_TRANSLATION: &str = "-";
 
 static TERMS: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
     FILES.iter().flat_map(|file| file.lines()).filter_map(|row| row.split_once('\t')).collect()
@@ -21,55 +23,60 @@ static SIMPLIFIED: LazyLock<HashMap<char, char>> = LazyLock::new(|| {
     TRADITIONAL.split_whitespace().filter_map(pair).collect()
 });
 
+/// Returns true if `c` is a Chinese character.
 pub(crate) fn is_han(c: char) -> bool {
     ('\u{3400}'..='\u{9fff}').contains(&c)
 }
 
+/// Returns the Simplified form of a Traditional Chinese character, and any other character unchanged.
 pub(crate) fn simplified(c: char) -> char {
     if is_han(c) { SIMPLIFIED.get(&c).copied().unwrap_or(c) } else { c }
 }
 
-pub(crate) fn has(term: &str) -> bool {
+pub(crate) fn contains(term: &str) -> bool {
     TERMS.contains_key(term)
 }
 
-/// The English of each term of `run`, in order. It is cut into as few terms as cover it best, since
-/// taking the longest match first misreads 修改文件名 and its like.
+/// Splits a `run` of Chinese characters into glossary terms, and returns the English of each term in order.
+/// The split covers the most characters with the fewest terms, because greedy longest matching misreads
+/// phrases such as 修改文件名.
 pub(crate) fn english(run: &str) -> Vec<&'static str> {
-    const UNKNOWN: usize = 4;
-    const CHARACTER: usize = 3;
-    const WORD: usize = 2;
+    const UNKNOWN_COST: usize = 4;
+    const CHARACTER_COST: usize = 3;
+    const WORD_COST: usize = 2;
     let run: String = run.chars().map(simplified).collect();
-    let bounds: Vec<_> = run.char_indices().map(|(at, _)| at).chain([run.len()]).collect();
+    let bounds: Vec<_> = run.char_indices().map(|(offset, _)| offset).chain([run.len()]).collect();
     let last = bounds.len() - 1;
-    // For each tail of the run: what its cheapest reading costs, where its first term ends, and that term.
-    let mut best = vec![(0, last, NOTHING); last + 1];
+    // `best[i]` describes the cheapest split of the characters from `i` on: its cost, the end of its first
+    // term, and the English of that term.
+    let mut best = vec![(0, last, NO_TRANSLATION); last + 1];
     for start in (0..last).rev() {
-        best[start] = (best[start + 1].0 + UNKNOWN, start + 1, NOTHING);
-        for end in start + 1..=last.min(start + LONGEST_TERM) {
-            let cost = best[end].0 + if end == start + 1 { CHARACTER } else { WORD };
-            if let Some(english) =
-                TERMS.get(&run[bounds[start]..bounds[end]]).filter(|_| cost <= best[start].0)
+        best[start] = (best[start + 1].0 + UNKNOWN_COST, start + 1, NO_TRANSLATION);
+        for end in start + 1..=last.min(start + MAX_TERM_CHARS) {
+            let cost = best[end].0 + if end == start + 1 { CHARACTER_COST } else { WORD_COST };
+            let term = &run[bounds[start]..bounds[end]];
+            if let Some(english) = TERMS.get(term)
+                && cost <= best[start].0
             {
                 best[start] = (cost, end, english);
             }
         }
     }
     let starts = std::iter::successors(Some(0), |&start| (start < last).then_some(best[start].1));
-    starts.map(|start| best[start].2).filter(|english| *english != NOTHING).collect()
+    starts.map(|start| best[start].2).filter(|english| *english != NO_TRANSLATION).collect()
 }
 
-/// `text` with English in place of its Chinese. What the glossary lacks is left out.
+/// Returns `text` with its Chinese replaced by English. Chinese terms that the glossary lacks are dropped.
 pub(crate) fn gloss(text: &str) -> Cow<'_, str> {
     if !text.contains(is_han) {
         return text.into();
     }
-    let stop = |c| match c {
+    let to_ascii_punctuation = |c| match c {
         '。' => '.',
         '、' => ',',
         other => other,
     };
-    let chars: Vec<_> = text.nfkc().map(stop).collect();
+    let chars: Vec<_> = text.nfkc().map(to_ascii_punctuation).collect();
     let pieces = chars.chunk_by(|a, b| is_han(*a) == is_han(*b)).map(|piece| {
         let text = String::from_iter(piece);
         if is_han(piece[0]) { english(&text).join(" ") } else { text.trim().to_owned() }
@@ -94,18 +101,17 @@ mod tests {
     fn every_row_can_be_found() {
         let rows: Vec<_> = FILES.iter().flat_map(|file| file.lines()).collect();
         assert_eq!(TERMS.len(), rows.len(), "a term is there twice, or a row has no tab");
-        let is_sound = |term: &str, english: &str| {
+        let is_valid = |term: &str, english: &str| {
             term.chars().all(|c| is_han(c) && simplified(c) == c)
-                && term.chars().count() <= LONGEST_TERM
+                && term.chars().count() <= MAX_TERM_CHARS
                 && english.is_ascii()
                 && !english.is_empty()
         };
-        assert_eq!(Vec::from_iter(TERMS.iter().filter(|(term, english)| !is_sound(term, english))), []);
+        assert_eq!(Vec::from_iter(TERMS.iter().filter(|(term, english)| !is_valid(term, english))), []);
         assert!(TRADITIONAL.split_whitespace().all(|pair| pair.chars().count() == 2));
     }
 
     proptest! {
-
         #[test]
         fn no_chinese_is_left_and_no_other_word_is_lost(before in "[一-龥]{0,12}", word in "[a-z]{1,8}", after in "[一-龥]{0,12}") {
             let text = format!("{before}{word}{after}");

@@ -1,112 +1,121 @@
-//! The nearest-neighbour graph, for catalogs too large to scan.
+//! An approximate nearest-neighbour graph, for catalogs that are too large to scan on each search.
 //!
-//! A graph is frozen once built. A later [`Space`] keeps using it: its changed documents are scanned
-//! exactly, and the nodes that are gone are passed over. It holds its vectors, so a space needs no copy.
+//! A graph never changes once it is built, but a later [`Space`] can keep using it: changed documents are
+//! scanned exactly, and the nodes of removed documents are skipped. The graph stores the vectors too, so a
+//! space needs no copy of them.
 
 mod attached;
 mod links;
 mod walk;
 
-use std::{path::Path, sync::OnceLock};
+use std::path::Path;
 
-pub(crate) use attached::Attached;
+pub(crate) use attached::AttachedGraph;
 use bytemuck::cast_slice;
 
 use crate::{
-    Space, Vector,
-    kept::{Kept, Place},
+    Space,
+    cache::{CacheLocation, MappedCache},
     simd::{fold, vectorized},
 };
 
-/// Counts the changes to the sections, and to how a document's texts make its vector.
+/// The version of a cached graph's format. Increment it when the file's sections change, or when a document's
+/// vector is made from different texts.
 const FORMAT: u32 = 1;
 
-/// Nodes are in the order of their documents' fingerprints, which is as good as random.
+/// The cache section with the fingerprint of each node's document. Nodes are sorted by fingerprint, which
+/// puts them in effectively random order.
 const FINGERPRINTS: usize = 0;
-/// A component is 256 coarse steps and a fine one. A walk reads only the coarse, and its finds are scored with both.
+/// The cache section with the high byte of each 16-bit vector component. A graph walk reads only these bytes.
 const COARSE: usize = 1;
+/// The cache section with the low byte of each 16-bit vector component, which is used to rescore a walk's
+/// results.
 const FINE: usize = 2;
-/// What a fine step is worth.
+/// The cache section with the quantisation step: the `f32` value of one unit of a 16-bit component.
 const STEP: usize = 3;
+/// The cache section with each node's links to other nodes.
 const LINKS: usize = 4;
+/// The largest magnitude of a quantised vector component.
 const MAX_STEPS: f32 = 127.0 * 256.0;
 
-/// An approximate nearest-neighbour graph over a space's vectors at one moment.
+/// An approximate nearest-neighbour graph over a snapshot of a [`Space`]'s vectors.
 pub struct Graph {
-    kept: Kept,
+    cache: MappedCache,
+    /// The number of components in each vector.
     width: usize,
-    /// The vectors that [`Space::vector`] has lent out.
-    lent: OnceLock<Box<[OnceLock<Vector>]>>,
 }
 
-/// Where a [`Graph`] is kept between runs. Processes that open the same one share its memory.
+/// The place on disk where a [`Graph`] is cached. Processes that open the same file share its memory.
 #[derive(Debug, Clone)]
-pub struct GraphFile(Place);
+pub struct GraphFile(CacheLocation);
 
 impl GraphFile {
-    /// A `folder` holds one graph for each `name`. It is opened only for the `model` that it was
-    /// built with, which must change whenever the same text would get another vector.
+    /// Refers to the graph called `name` in `folder`. A cached graph opens only with the `model` string that
+    /// it was built with, so `model` must change whenever the same text would get a different vector.
     pub fn new(folder: &Path, name: &str, model: &str) -> Self {
-        Self(Place::new(folder.to_owned(), name, &format!("{FORMAT} {model}")))
+        Self(CacheLocation::new(folder.to_owned(), name, &format!("{FORMAT} {model}")))
     }
 
-    /// The graph that was last built, if its file is sound.
+    /// Opens the most recently built graph. Returns `None` if the file is missing, stale or damaged.
     pub fn open(&self) -> Option<Graph> {
         self.0.open().map(Graph::new)
     }
 
-    /// Like [`Space::build_graph`], and keeps the graph if the folder can be written.
-    /// Each thread that it starts calls `on_thread` first, which may lower its priority.
-    pub fn build(&self, space: &Space, on_thread: fn()) -> Graph {
-        Graph::build(space, Some(&self.0), on_thread)
+    /// Builds a graph as [`Space::build_graph`] does, and caches the graph if the folder is writable. Each
+    /// worker thread first calls `on_thread_start`, which may lower the thread's priority.
+    pub fn build(&self, space: &Space, on_thread_start: fn()) -> Graph {
+        Graph::build(space, Some(&self.0), on_thread_start)
     }
 }
 
 impl Graph {
-    fn new(kept: Kept) -> Self {
-        let width = kept.section::<i8>(COARSE).len() / kept.section::<u64>(FINGERPRINTS).len().max(1);
-        Self { kept, width, lent: OnceLock::new() }
+    fn new(cache: MappedCache) -> Self {
+        let width = cache.section::<i8>(COARSE).len() / cache.section::<u64>(FINGERPRINTS).len().max(1);
+        Self { cache, width }
     }
 
-    pub(crate) fn build(space: &Space, place: Option<&Place>, on_thread: fn()) -> Self {
-        let mut documents: Vec<_> =
-            (0..space.fingerprints.len()).filter(|&document| space.has(document)).collect();
-        documents.sort_by_key(|&document| space.fingerprints[document]);
-        let fingerprints: Vec<_> = documents.iter().map(|&document| space.fingerprints[document]).collect();
-        let rows = || documents.iter().filter_map(|&document| space.row(document));
-        let width = rows().next().map_or(1, |row| row.len().max(1));
-        let largest = rows().map(|row| fold(&row, 0.0, |a, b| a.max(b.abs()))).fold(f32::EPSILON, f32::max);
+    pub(crate) fn build(space: &Space, location: Option<&CacheLocation>, on_thread_start: fn()) -> Self {
+        let all = space.fingerprints.iter().copied().zip(0..);
+        let mut nodes: Vec<_> = all.filter(|&(_, document)| space.has_vector(document)).collect();
+        nodes.sort_unstable();
+        let (fingerprints, documents): (Vec<u64>, Vec<usize>) = nodes.into_iter().unzip();
+        let vectors = || documents.iter().filter_map(|&document| space.vector(document));
+        let width = vectors().next().map_or(1, |vector| vector.len().max(1));
+        let largest =
+            vectors().map(|vector| fold(&vector, 0.0, |a, b| a.max(b.abs()))).fold(f32::EPSILON, f32::max);
         let step = largest / MAX_STEPS;
 
         let size = documents.len() * width;
         let (mut coarse, mut fine) = (vec![0i8; size], vec![0i8; size]);
-        for (row, (coarse, fine)) in rows().zip(coarse.chunks_mut(width).zip(fine.chunks_mut(width))) {
-            for (value, (coarse, fine)) in row.iter().zip(coarse.iter_mut().zip(fine)) {
+        for (vector, (coarse, fine)) in vectors().zip(coarse.chunks_mut(width).zip(fine.chunks_mut(width))) {
+            for (value, (coarse, fine)) in vector.iter().zip(coarse.iter_mut().zip(fine)) {
                 (*coarse, *fine) = quantize(*value, step);
             }
         }
-        let (links, step) = (links::build(&coarse, width, on_thread), step.to_ne_bytes());
-        let sections = [
-            cast_slice(&fingerprints),
-            cast_slice(&coarse),
-            cast_slice(&fine),
-            &step[..],
-            cast_slice(&links),
-        ];
-        Self::new(place.map_or_else(|| Kept::in_memory(&sections), |place| place.keep(&sections)))
+        let links = links::build(&coarse, width, on_thread_start);
+        let [coarse, fine] = [&coarse, &fine].map(|bytes| cast_slice(bytes));
+        let sections = [cast_slice(&fingerprints), coarse, fine, &step.to_ne_bytes(), cast_slice(&links)];
+        let cache = location.map(|location| location.store(&sections));
+        Self::new(cache.unwrap_or_else(|| MappedCache::in_memory(&sections)))
     }
 
     fn fingerprints(&self) -> &[u64] {
-        self.kept.section(FINGERPRINTS)
+        self.cache.section(FINGERPRINTS)
     }
 
     fn step(&self) -> f32 {
-        self.kept.section(STEP)[0]
+        self.cache.section(STEP)[0]
     }
 
-    /// Writes a node's vector over `vector`.
+    pub(crate) fn vector(&self, node: usize) -> Vec<f32> {
+        let mut vector = Vec::new();
+        self.decode(node, &mut vector);
+        vector
+    }
+
+    /// Decodes the vector of `node` into `vector`, replacing the buffer's contents.
     pub(crate) fn decode(&self, node: usize, vector: &mut Vec<f32>) {
-        let [coarse, fine] = [COARSE, FINE].map(|part| &self.kept.section::<i8>(part)[node * self.width..]);
+        let [coarse, fine] = [COARSE, FINE].map(|part| &self.cache.section::<i8>(part)[node * self.width..]);
         let step = self.step();
         vector.resize(self.width, 0.0);
         vectorized(
@@ -118,27 +127,16 @@ impl Graph {
             },
         );
     }
-
-    pub(crate) fn vector(&self, node: usize) -> Vec<f32> {
-        let mut vector = Vec::new();
-        self.decode(node, &mut vector);
-        vector
-    }
-
-    /// A vector that lives as long as the graph.
-    pub(crate) fn lend(&self, node: usize) -> &Vector {
-        let lent = self.lent.get_or_init(|| self.fingerprints().iter().map(|_| OnceLock::new()).collect());
-        lent[node].get_or_init(|| self.vector(node).into())
-    }
 }
 
-/// The coarse and the fine steps of `value`.
+/// Quantises `value` to a 16-bit number of `step`s, and returns the high (coarse) and low (fine) bytes.
 fn quantize(value: f32, step: f32) -> (i8, i8) {
     let steps = ((value / step).clamp(-MAX_STEPS, MAX_STEPS) + 0.5f32.copysign(value)) as i32;
     (((steps + 128) >> 8) as i8, steps as i8)
 }
 
-/// The squared distance, which orders unit vectors as the cosine does, and is never negative.
+/// Returns the squared Euclidean distance, which orders unit vectors as the cosine does and is never
+/// negative.
 #[inline(always)]
 fn distance(a: &[i8], b: &[i8]) -> u32 {
     vectorized(

@@ -1,4 +1,4 @@
-//! The documents, and all that is known of them without a model.
+//! Builds the [`Index`]: the documents, and everything that is derived from them without an embedding model.
 
 use std::{borrow::Cow, collections::HashMap};
 
@@ -9,160 +9,187 @@ use crate::{
     document::clip,
     glossary::gloss,
     language::Language,
-    offers::{self, Offers},
-    phrasebook, spelling,
-    terms::{keywords, stem},
+    phrasebook,
+    product_index::{self, ProductIndex},
+    spelling,
+    terms::{Keyword, keywords, stem},
 };
 
-/// Where an index gets phrasings: requests, written beforehand, that each document serves.
+/// The sources of an index's phrasings. A phrasing is an example request, written in advance, that a document
+/// serves.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Phrasings {
-    /// Leaves out the built-in phrasebook.
+    /// If true, the built-in phrasebook is not used.
     pub without_phrasebook: bool,
-    /// For the document at each position, if the phrasebook has none: its uses, each a few ways to ask.
+    /// The caller's phrasings, by document position. A document has a list of use cases, and a use case has a
+    /// few phrasings. The built-in phrasebook takes precedence for the documents that it covers.
+    // RENAME: custom
     pub own: HashMap<usize, Vec<Vec<String>>>,
 }
 
-/// The phrasings of one use of a document, separated by tabs.
-pub(crate) type Use = Cow<'static, str>;
+/// The phrasings of one use case of a document, separated by tabs.
+pub(crate) type UseCase = Cow<'static, str>;
 
-/// Documents, searchable by words. Immutable: build a new one when they change.
+/// A set of documents that can be searched by keywords. An index is immutable, so build a new one when the
+/// documents change.
 pub struct Index {
-    /// Without their boilerplate.
+    /// The documents, with their boilerplate removed.
     pub(crate) documents: Vec<Document>,
     pub(crate) bm25: Bm25,
-    /// Each document's group, numbered.
+    /// For each document, the number of its group.
     pub(crate) groups: Vec<usize>,
     pub(crate) group_count: usize,
-    pub(crate) languages: Vec<Language>,
-    /// The documents that are not in English.
-    pub(crate) foreign: Vec<usize>,
-    multilingual_count: usize,
-    pub(crate) uses: HashMap<usize, Vec<Use>>,
-    pub(crate) offers: Offers,
-    /// Each deprecated document's successor.
+    /// How many documents are not in English.
+    pub(crate) foreign_count: usize,
+    /// The positions of the documents that are in neither English nor Chinese, in ascending order.
+    pub(crate) multilingual: Vec<usize>,
+    /// The use cases of each document that has phrasings, by document position.
+    pub(crate) use_cases: HashMap<usize, Vec<UseCase>>,
+    pub(crate) products: ProductIndex,
+    /// Maps the position of each deprecated document to the position of its successor, if it names one.
     pub(crate) deprecated: HashMap<usize, Option<usize>>,
-    /// Every word that occurs in a name, with its stem.
-    pub(crate) name_words: Vec<(String, String)>,
-    /// For each document, its name's words and each one's share of the name, by rarity.
+    /// Every distinct keyword that occurs in a document's name.
+    pub(crate) name_words: Vec<Keyword>,
+    /// For each document, the keywords of its name as positions in `name_words`, each with a weight. A name's
+    /// weights sum to one, and rarer words weigh more.
     pub(crate) names: Vec<Box<[(u32, f32)]>>,
 }
 
 impl Index {
-    /// Indexes `documents`, with the built-in phrasebook. Hits refer to them by position.
+    /// Indexes `documents`, using the built-in phrasebook. Search hits refer to documents by their position
+    /// in this list.
     pub fn new(documents: Vec<Document>) -> Self {
         Self::with_phrasings(documents, Phrasings::default())
     }
 
-    /// Indexes `documents` with these phrasings.
+    /// Indexes `documents`, taking their phrasings from the given sources.
     pub fn with_phrasings(mut documents: Vec<Document>, phrasings: Phrasings) -> Self {
         let mut group_ids = HashMap::new();
-        let groups: Vec<_> =
-            documents.iter().map(|document| number(&mut group_ids, document.group.clone())).collect();
-        let mut members = vec![Vec::new(); group_ids.len()];
-        groups.iter().enumerate().for_each(|(document, &group)| members[group].push(document));
-        let language =
-            |document: &Document| Language::of(&format!("{} {}", document.name, clip(&document.description)));
-        let languages: Vec<_> = documents.iter().map(language).collect();
+        let mut members = Vec::new();
+        let mut groups = Vec::with_capacity(documents.len());
+        let mut foreign_count = 0;
+        let mut multilingual = Vec::new();
+        for (position, document) in documents.iter().enumerate() {
+            let group = intern(&mut group_ids, document.group.clone());
+            groups.push(group);
+            members.resize(group_ids.len(), Vec::new());
+            members[group].push(position);
+            let language = Language::detect(&format!("{} {}", document.name, clip(&document.description)));
+            foreign_count += usize::from(language != Language::English);
+            if language == Language::Other {
+                multilingual.push(position);
+            }
+        }
 
-        let own = phrasings.own.into_iter().filter(|(_, uses)| !uses.is_empty());
-        let mut uses: HashMap<_, Vec<Use>> = own
-            .map(|(document, uses)| (document, uses.iter().map(|ways| ways.join("\t").into()).collect()))
-            .collect();
-        let (mut offers, mut deprecated) = (Offers::default(), HashMap::new());
+        let mut use_cases = HashMap::<_, Vec<UseCase>>::new();
+        for (document, cases) in phrasings.own.into_iter().filter(|(_, cases)| !cases.is_empty()) {
+            use_cases.insert(document, cases.iter().map(|case| case.join("\t").into()).collect());
+        }
+        let mut products = ProductIndex::default();
+        let mut deprecated = HashMap::new();
         for members in &members {
             let names = members.iter().map(|&member| documents[member].name.as_str());
             let books = match phrasings.without_phrasebook {
                 true => Vec::new(),
-                false => phrasebook::books_for(names, offers::hints(&documents[members[0]].group)),
+                false => phrasebook::find(names, product_index::name_hints(&documents[members[0]].group)),
             };
             for &member in members {
-                let rows = books.iter().find_map(|book| book.uses(&documents[member].name));
-                uses.extend(rows.map(|rows| (member, rows.iter().map(|&row| row.into()).collect())));
+                if let Some(rows) = books.iter().find_map(|book| book.use_cases(&documents[member].name)) {
+                    use_cases.insert(member, rows.iter().map(|&row| row.into()).collect());
+                }
             }
-            offers.add(&documents, members, &books);
+            products.add(&documents, members, &books);
             deprecated.extend(deprecation::find(&documents, members));
             boilerplate::strip(&mut documents, members);
         }
-        offers.finish();
-        let bm25 = Bm25::new(&documents, |document| {
-            uses.get(&document).map(|uses| uses.join("\n")).unwrap_or_default()
-        });
+        products.finish();
+        let phrasings = |document| use_cases.get(&document).map(|cases| cases.join("\n")).unwrap_or_default();
+        let bm25 = Bm25::new(&documents, phrasings);
 
-        let (mut word_ids, mut name_words) = (HashMap::new(), Vec::<(String, String)>::new());
-        let mut name_of = |document: &Document| {
-            let mut shares: Vec<(u32, f32)> = Vec::new();
-            for word in keywords(&gloss(&clip(&document.name))) {
-                let id = number(&mut word_ids, word.clone());
-                if id == name_words.len() {
-                    name_words.push((word.clone(), stem(&word)));
-                }
-                if shares.iter().all(|(known, _)| *known as usize != id) {
-                    shares.push((id as u32, bm25.idf(&name_words[id].1)));
-                }
-            }
-            let total: f32 = shares.iter().map(|(_, idf)| idf).sum();
-            shares.into_iter().map(|(id, idf)| (id, idf / total)).collect()
-        };
-        let names = documents.iter().map(&mut name_of).collect();
+        let mut name_words = Vec::new();
+        let names = weigh_names(&documents, &bm25, &mut name_words);
+        let group_count = members.len();
         Self {
-            groups,
-            group_count: group_ids.len(),
-            foreign: (0..documents.len())
-                .filter(|&document| languages[document] > Language::English)
-                .collect(),
-            multilingual_count: languages.iter().filter(|language| **language == Language::Other).count(),
-            languages,
-            uses,
-            offers,
-            deprecated,
-            names,
-            name_words,
-            bm25,
             documents,
+            bm25,
+            groups,
+            group_count,
+            foreign_count,
+            multilingual,
+            use_cases,
+            products,
+            deprecated,
+            name_words,
+            names,
         }
     }
 
-    /// How many documents there are.
+    /// Returns the number of documents.
     pub fn len(&self) -> usize {
         self.documents.len()
     }
 
-    /// Whether there are none.
+    /// Returns true if the index has no documents.
     pub fn is_empty(&self) -> bool {
         self.documents.is_empty()
     }
 
-    /// How many documents are not in English.
-    pub fn foreign_count(&self) -> usize {
-        self.foreign.len()
-    }
-
-    /// How many are in a language that the English model cannot read. That one reads Chinese.
+    /// Returns how many documents need the multilingual model, because they are in neither English nor
+    /// Chinese.
     pub fn multilingual_count(&self) -> usize {
-        self.multilingual_count
+        self.multilingual.len()
     }
 
-    /// Whether the document at this position has phrasings.
+    /// Returns true if the document at this position is in neither English nor Chinese.
+    pub(crate) fn needs_multilingual(&self, document: usize) -> bool {
+        self.multilingual.binary_search(&document).is_ok()
+    }
+
+    /// Returns true if the document at this position has phrasings.
     pub fn has_phrasings(&self, document: usize) -> bool {
-        self.uses.contains_key(&document)
+        self.use_cases.contains_key(&document)
     }
 
-    /// `query`, with its typos mended toward these documents' words.
+    /// Returns `query` with its typos corrected to words that occur in the documents.
+    // RENAME: correct_typos
     pub fn mend(&self, query: Query) -> Query {
-        let mended = (!query.needs_multilingual()).then(|| spelling::mend(&query.written, &self.bm25));
-        mended.flatten().map_or(query, |text| Query::new(&text))
+        if query.needs_multilingual() {
+            return query;
+        }
+        spelling::correct(&query.original, &self.bm25).map_or(query, |text| Query::new(&text))
     }
 
-    /// Whether half or more of the query's words are neither everyday words nor these documents'.
+    /// Returns true if at least half of the query's keywords are neither everyday words nor words of the
+    /// documents.
     pub fn is_jargon(&self, query: &Query) -> bool {
-        let unknown = query.keywords.iter().filter(|(word, _)| !spelling::is_known(word, &self.bm25));
+        let unknown = query.keywords.iter().filter(|keyword| !spelling::is_known(&keyword.word, &self.bm25));
         !query.needs_multilingual() && 2 * unknown.count() >= query.keywords.len().max(1)
     }
 }
 
-fn number<K: Eq + std::hash::Hash>(ids: &mut HashMap<K, usize>, key: K) -> usize {
+/// Returns the weighted keywords of each document's name, and collects the distinct keywords in `words`.
+fn weigh_names(documents: &[Document], bm25: &Bm25, words: &mut Vec<Keyword>) -> Vec<Box<[(u32, f32)]>> {
+    let mut word_ids = HashMap::new();
+    let weigh = |document: &Document| {
+        let mut shares: Vec<(u32, f32)> = Vec::new();
+        for word in keywords(&gloss(&clip(&document.name))) {
+            let id = intern(&mut word_ids, word.clone());
+            if id == words.len() {
+                words.push(Keyword { stem: stem(&word), word });
+            }
+            if shares.iter().all(|(known, _)| *known as usize != id) {
+                shares.push((id as u32, bm25.idf(&words[id].stem)));
+            }
+        }
+        let total: f32 = shares.iter().map(|(_, idf)| idf).sum();
+        shares.into_iter().map(|(id, idf)| (id, idf / total)).collect()
+    };
+    documents.iter().map(weigh).collect()
+}
+
+/// Returns the id of `key` in `ids`. A new key gets the next unused id.
+pub(crate) fn intern<K: Eq + std::hash::Hash>(ids: &mut HashMap<K, usize>, key: K) -> usize {
     let next = ids.len();
     *ids.entry(key).or_insert(next)
 }

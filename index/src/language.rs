@@ -1,13 +1,16 @@
-//! Telling English from other languages, which decides the model.
+//! Detects whether a text is in English, Chinese or another language, which decides the embedding model to
+//! use.
 //!
-//! A wrong "other" costs an English-only user a large download, so doubt means English.
+//! Doubtful text counts as English, because a wrong guess makes an English-only user download the large
+//! multilingual model.
 
 use crate::{
     glossary::is_han,
     terms::{is_stop_word, is_unspaced, words},
 };
 
-/// Common words of Latin-script languages that are not also English words, codes or names.
+/// Common words of other Latin-script languages that are not also English words, codes or names. The list is
+/// sorted for binary search.
 #[rustfmt::skip]
 const FOREIGN_WORDS: &[&str] = &[
     "aan", "adalah", "alle", "auf", "aus", "avec", "bitte", "cette", "che", "com", "como", "con", "dalam", "dans",
@@ -18,35 +21,35 @@ const FOREIGN_WORDS: &[&str] = &[
     "voor", "wie", "yang", "zu", "zum", "zur",
 ];
 
-/// Common characters that Japanese alone writes this way.
+/// Common characters whose forms occur in Japanese but not in Chinese.
 const JAPANESE_FORMS: &str = "気検読図駅円売発変関実広転対県続択録単様歴覧権処帰";
 
-/// In the order of what it takes to read them.
-#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+/// The language of a text, as far as the choice of embedding model depends on it.
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Language {
     English,
-    /// The English model reads it through the glossary.
+    /// Chinese, which the English model reads through the glossary.
     Chinese,
+    /// Any other language, which needs the multilingual model.
     Other,
 }
 
 impl Language {
-    pub fn of(text: &str) -> Self {
-        // Japanese has Chinese characters too, but hardly a phrase without kana.
-        let count =
-            |is_kind: fn(char) -> bool| text.chars().filter(|c| c.is_alphabetic() && is_kind(*c)).count();
-        match is_foreign(text) {
-            false => Self::English,
-            true if text.contains(|c| JAPANESE_FORMS.contains(c)) => Self::Other,
-            true if count(is_han) > 5 * count(|c| c > '\u{36f}' && c < '\u{ff00}' && !is_han(c)) => {
-                Self::Chinese
-            }
-            true => Self::Other,
+    pub fn detect(text: &str) -> Self {
+        if !is_foreign(text) {
+            return Self::English;
         }
+        // Japanese uses Chinese characters too, but almost every Japanese phrase also has kana.
+        let letters = || text.chars().filter(|c| c.is_alphabetic());
+        let han = letters().filter(|&c| is_han(c)).count();
+        let other_script = letters().filter(|&c| c > '\u{36f}' && c < '\u{ff00}' && !is_han(c)).count();
+        let is_chinese = han > 5 * other_script && !text.contains(|c| JAPANESE_FORMS.contains(c));
+        if is_chinese { Self::Chinese } else { Self::Other }
     }
 }
 
-/// Domains, addresses, paths and identifiers are in no language, though "com" and "de" are words.
+/// Removes domains, email addresses, paths and identifiers from `text`. They belong to no language, although
+/// parts such as "com" and "de" look like foreign words.
 fn without_addresses(text: &str) -> String {
     let is_address =
         |run: &str| run.trim_matches(|c: char| !c.is_ascii_alphanumeric()).contains(['.', '@', '/', '_']);
@@ -55,33 +58,35 @@ fn without_addresses(text: &str) -> String {
         .collect()
 }
 
-/// Whether `text` is in a language other than English.
+/// Returns true if `text` is in a language other than English.
 pub fn is_foreign(text: &str) -> bool {
-    let (mut plain, mut english, mut other_script, mut markers) = (0.0, 0.0, 0.0, 0.0);
+    let (mut plain, mut english, mut other_script, mut foreign_words) = (0.0, 0.0, 0.0, 0.0);
     for word in words(&without_addresses(text)).iter().filter(|word| word.chars().all(|c| !c.is_numeric())) {
         if word.starts_with(is_unspaced) {
-            // About two characters make a word.
+            // In a script without spaces, an average word has about two characters.
             other_script += word.chars().count() as f32 / 2.0;
         } else if word.chars().all(|c| c > '\u{36f}') && word.chars().count() > 1 {
             other_script += 1.0;
         } else if !word.is_ascii() || FOREIGN_WORDS.binary_search(&word.as_str()).is_ok() {
-            markers += 1.0;
+            foreign_words += 1.0;
         } else {
             plain += 1.0;
             english += f32::from(word.len() > 1 && is_stop_word(word));
         }
     }
-    // English grammar around a foreign name, as in "the weather in 北京", is still English.
+    // An English sentence around a foreign name, such as "the weather in 北京", still counts as English.
     let by_script = other_script > 0.0 && other_script * if english > 0.0 { 1.0 } else { 3.0 } >= plain;
-    let by_words = markers >= 2.0 && markers > 2.0 * english && markers * 5.0 >= plain;
+    let by_words = foreign_words >= 2.0 && foreign_words > 2.0 * english && foreign_words * 5.0 >= plain;
     by_script || by_words
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn tells_english_from_other_languages() {
-        assert!(super::FOREIGN_WORDS.is_sorted());
+        assert!(FOREIGN_WORDS.is_sorted());
         for english in [
             "git log",
             "compare prices amazon.com ebay.com",
@@ -93,7 +98,7 @@ mod tests {
             "🍕",
             "",
         ] {
-            assert!(!super::is_foreign(english), "{english}");
+            assert!(!is_foreign(english), "{english}");
         }
         for other in [
             "查看提交历史",
@@ -104,20 +109,14 @@ mod tests {
             "quelle heure est-il à Paris",
             "muestra el contenido del archivo",
         ] {
-            assert!(super::is_foreign(other), "{other}");
+            assert!(is_foreign(other), "{other}");
         }
     }
 
     #[test]
-    fn tells_chinese_from_its_neighbours() {
-        use super::Language::{self, Chinese, Other};
-        let texts = [
-            "列出 GitHub 的 pull request",
-            "查看提交歷史",
-            "天気予報",
-            "내일 날씨 어때",
-            "wie ist das Wetter",
-        ];
-        assert_eq!(texts.map(Language::of), [Chinese, Chinese, Other, Other, Other]);
+    fn tells_chinese_from_japanese_korean_and_other_languages() {
+        use Language::{Chinese, Other};
+        assert_eq!(["列出 GitHub 的 pull request", "查看提交歷史"].map(Language::detect), [Chinese; 2]);
+        assert_eq!(["天気予報", "내일 날씨 어때", "wie ist das Wetter"].map(Language::detect), [Other; 3]);
     }
 }

@@ -1,7 +1,20 @@
-//! Ranks tools by words and by meaning: documents and a query in, a ranking out.
+//! Ranks tools for a query, by combining keyword search with search by meaning.
 //!
-//! An [`Index`] searches by words as soon as it is built. A [`Space`] adds what one embedding
-//! model makes of the same documents, and may be filled a little at a time.
+//! An [`Index`] can search by keywords as soon as it is built. A [`Space`] adds the vectors that one
+//! embedding model makes for the same documents, and can be filled a little at a time. Start reading at
+//! [`Index::search`].
+//!
+//! - A **document** is the searchable text of one tool, and is identified by its position in the index.
+//! - A **group** is the server that a document belongs to.
+//! - A **term** is what keyword search matches: a stemmed word, or one or two characters of a script without
+//!   spaces.
+//! - A **phrasing** is an example request that a tool serves. A **use case** is a few phrasings of the same
+//!   request. The built-in **phrasebooks** hold use cases for the tools of well-known servers.
+//! - A **learned query** is a past query that led to a call of a tool.
+//! - A **product** is a well-known service, such as Slack, that a query or a document names.
+//! - The **fit** of a ranking estimates whether any document serves the query at all.
+//!
+//! To search by keywords:
 //!
 //! ```
 //! use toolsift_index::{Document, Index, Options, Query};
@@ -16,7 +29,7 @@
 //! assert_eq!(ranking.hits[0].document, 1);
 //! ```
 //!
-//! With a model:
+//! To search by meaning as well, with an embedding model:
 //!
 //! ```
 //! # use std::sync::Arc;
@@ -49,16 +62,16 @@
 mod actions;
 mod bm25;
 mod boilerplate;
+mod cache;
 mod deprecation;
 mod document;
 pub mod embed;
 mod glossary;
 mod graph;
 mod index;
-mod kept;
 mod language;
-mod offers;
 mod phrasebook;
+mod product_index;
 mod products;
 mod query;
 mod rank;

@@ -1,4 +1,5 @@
-//! Requests that the tools of well-known servers serve, and finding a server's book.
+//! The built-in phrasebooks, which hold example requests for the tools of well-known servers, and the
+//! matching of a server to its phrasebooks.
 
 use std::{collections::HashMap, sync::LazyLock};
 
@@ -6,46 +7,53 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::terms::words;
 
-/// A line of what the server is known as, then a row for each use of a tool: its name and phrasings.
+/// The contents of the phrasebook files, one for each server. A file's first line lists the server's names.
+/// Each later row is one use case: a tool's name and its phrasings, separated by tabs.
 const FILES: &[&str] = include!(concat!(env!("OUT_DIR"), "/phrasebook.rs"));
 const KNOWN_AS: &str = "# known as:";
-/// How much of the server, or of the book, must be in the other.
-const OVERLAP: f32 = 0.6;
-/// Many servers have a `create_issue`. Shared names must add up to this many that no other book has.
-const OWN_NAMES: f32 = 3.0;
+/// The fraction of a server's tools, or of a phrasebook's tools if those are fewer, that the two must share
+/// in order to match.
+const MIN_OVERLAP: f32 = 0.6;
+/// How many distinctive tool names a server must share with a phrasebook in order to match. A name that
+/// occurs in `n` phrasebooks counts as `1/n`, because many servers have a tool such as `create_issue`.
+const MIN_UNIQUE_NAMES: f32 = 3.0;
 
-/// A hash of a tool's name. Every process holds thousands, and most never need one's text.
-type Key = u64;
+/// A hash of a tool's name. Hashes save memory, since every process holds thousands of names and never needs
+/// their text.
+type ToolKey = u64;
 
-pub(crate) struct Book {
+/// The phrasings for the tools of one well-known server.
+pub(crate) struct Phrasebook {
+    /// The names that the server is known by.
     pub known_as: Vec<&'static str>,
-    /// Each tool's uses. A use is its phrasings, separated by tabs.
-    tools: HashMap<Key, Box<[&'static str]>>,
+    /// The use cases of each tool. A use case is a string of phrasings, separated by tabs.
+    tools: HashMap<ToolKey, Box<[&'static str]>>,
 }
 
-pub(crate) static BOOKS: LazyLock<Vec<Book>> =
-    LazyLock::new(|| FILES.iter().map(|file| Book::parse(file)).collect());
+pub(crate) static PHRASEBOOKS: LazyLock<Vec<Phrasebook>> =
+    LazyLock::new(|| FILES.iter().map(|file| Phrasebook::parse(file)).collect());
 
-/// Each tool with each book that has it, in order.
-static HOLDERS: LazyLock<Vec<(Key, usize)>> = LazyLock::new(|| {
-    let pairs =
-        BOOKS.iter().zip(0..).flat_map(|(book, number)| book.tools.keys().map(move |tool| (*tool, number)));
-    let mut holders = Vec::from_iter(pairs);
+/// A sorted list of pairs: a tool's key, and the position of a phrasebook that has the tool.
+static BOOKS_BY_TOOL: LazyLock<Vec<(ToolKey, usize)>> = LazyLock::new(|| {
+    let books = PHRASEBOOKS.iter().zip(0..);
+    let mut holders =
+        Vec::from_iter(books.flat_map(|(book, i)| book.tools.keys().map(move |&tool| (tool, i))));
     holders.sort_unstable();
     holders
 });
 
-fn holders(tool: Key) -> &'static [(Key, usize)] {
-    let rest = &HOLDERS[HOLDERS.partition_point(|(other, _)| *other < tool)..];
+/// Returns the entries of [`BOOKS_BY_TOOL`] for one tool.
+fn holders(tool: ToolKey) -> &'static [(ToolKey, usize)] {
+    let rest = &BOOKS_BY_TOOL[BOOKS_BY_TOOL.partition_point(|(other, _)| *other < tool)..];
     &rest[..rest.partition_point(|(other, _)| *other == tool)]
 }
 
-/// Some servers let their user choose a case style.
-fn key(tool: &str) -> Key {
+/// Hashes a tool's name regardless of its case style, because some servers let the user choose the style.
+fn key(tool: &str) -> ToolKey {
     xxh3_64(words(tool).concat().as_bytes())
 }
 
-impl Book {
+impl Phrasebook {
     fn parse(file: &'static str) -> Self {
         let mut lines = file.lines();
         let names = lines.next().unwrap_or_default().trim_start_matches(KNOWN_AS).split(',');
@@ -53,49 +61,50 @@ impl Book {
         for (tool, phrasings) in lines.filter_map(|row| row.split_once('\t')) {
             tools.entry(key(tool)).or_default().push(phrasings);
         }
-        let tools = tools.into_iter().map(|(tool, uses)| (tool, Box::from(&uses[..]))).collect();
+        let tools = tools.into_iter().map(|(tool, use_cases)| (tool, Box::from(&use_cases[..]))).collect();
         Self { known_as: names.map(str::trim).filter(|name| !name.is_empty()).collect(), tools }
     }
 
-    pub fn uses(&self, tool: &str) -> Option<&[&'static str]> {
-        self.tools.get(&key(tool)).map(|uses| &**uses)
+    pub fn use_cases(&self, tool: &str) -> Option<&[&'static str]> {
+        self.tools.get(&key(tool)).map(|use_cases| &**use_cases)
     }
 }
 
-/// What a server's name says about a book.
+/// Whether a server's name refers to the same product as a phrasebook.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Hint {
+pub(crate) enum NameHint {
     SameProduct,
     OtherProduct,
-    Nothing,
+    Unknown,
 }
 
-/// The books of a server with these `tools`, best first. A gateway to many servers has many.
-pub(crate) fn books_for<'a>(
+/// Returns the phrasebooks that match a server with these `tools`, best match first. A gateway in front of
+/// many servers matches many phrasebooks.
+pub(crate) fn find<'a>(
     tools: impl ExactSizeIterator<Item = &'a str>,
-    hint: impl Fn(&Book) -> Hint,
-) -> Vec<&'static Book> {
+    hint: impl Fn(&Phrasebook) -> NameHint,
+) -> Vec<&'static Phrasebook> {
     let count = tools.len();
-    let mut overlaps = vec![(0, 0.0); BOOKS.len()];
+    let mut overlaps = vec![(0, 0.0); PHRASEBOOKS.len()];
     for holders in tools.map(|tool| holders(key(tool))) {
         for &(_, book) in holders {
-            overlaps[book] = (overlaps[book].0 + 1, overlaps[book].1 + (holders.len() as f32).recip());
+            overlaps[book].0 += 1;
+            overlaps[book].1 += (holders.len() as f32).recip();
         }
     }
-    let fits = |(book, (shared, own)): &(&Book, (usize, f32))| {
-        let overlap = *shared as f32 / count.min(book.tools.len()) as f32;
-        let is_identical = *shared == count.max(book.tools.len());
-        *shared > 0
+    let fits = |&(book, (shared, unique)): &(&Phrasebook, (usize, f32))| {
+        let overlap = shared as f32 / count.min(book.tools.len()) as f32;
+        let is_identical = shared == count.max(book.tools.len()) && (count > 1 || unique >= 1.0);
+        shared > 0
             && match hint(book) {
-                Hint::SameProduct => true,
-                // Rivals copy each other's names.
-                Hint::OtherProduct => overlap >= 0.9 && *own >= 2.0 * OWN_NAMES,
-                Hint::Nothing => {
-                    (overlap >= OVERLAP && *own >= OWN_NAMES) || (is_identical && (count > 1 || *own >= 1.0))
-                }
+                NameHint::SameProduct => true,
+                // Competing products copy each other's tool names, so a differently named server needs much
+                // more overlap.
+                NameHint::OtherProduct => overlap >= 0.9 && unique >= 2.0 * MIN_UNIQUE_NAMES,
+                NameHint::Unknown => is_identical || (overlap >= MIN_OVERLAP && unique >= MIN_UNIQUE_NAMES),
             }
     };
-    let mut books: Vec<_> = BOOKS.iter().zip(overlaps).filter(fits).collect();
+    let mut books: Vec<_> = PHRASEBOOKS.iter().zip(overlaps).filter(fits).collect();
     books.sort_by_key(|(_, (shared, _))| std::cmp::Reverse(*shared));
     books.into_iter().map(|(book, _)| book).collect()
 }
@@ -104,14 +113,15 @@ pub(crate) fn books_for<'a>(
 mod tests {
     use super::*;
 
-    fn found(tools: &[&str], hint: Hint) -> Vec<&'static str> {
-        books_for(tools.iter().copied(), |_| hint).iter().map(|book| book.known_as[0]).collect()
+    fn found(tools: &[&str], hint: NameHint) -> Vec<&'static str> {
+        find(tools.iter().copied(), |_| hint).iter().map(|book| book.known_as[0]).collect()
     }
 
     #[test]
-    fn the_books_are_whole() {
-        assert!(BOOKS.len() >= 80 && BOOKS.iter().map(|book| book.tools.len()).sum::<usize>() >= 4_000);
-        for (file, book) in FILES.iter().zip(&*BOOKS) {
+    fn every_phrasebook_has_a_header_and_complete_rows() {
+        assert!(PHRASEBOOKS.len() >= 80);
+        assert!(PHRASEBOOKS.iter().map(|book| book.tools.len()).sum::<usize>() >= 4_000);
+        for (file, book) in FILES.iter().zip(&*PHRASEBOOKS) {
             assert!(file.starts_with(KNOWN_AS) && !book.known_as.is_empty(), "{file:.200}");
             for row in file.lines().skip(1) {
                 assert_eq!(row.split('\t').filter(|field| !field.trim().is_empty()).count(), 5, "{row}");
@@ -120,12 +130,12 @@ mod tests {
     }
 
     #[test]
-    fn a_book_is_found_by_names_that_are_its_own() {
+    fn a_phrasebook_is_found_by_its_distinctive_tool_names() {
         let newer =
             ["slackPostMessage", "slack.add_reaction", "slack_get_users", "slack_list_channels", "pin"];
-        assert_eq!(found(&newer, Hint::Nothing), ["slack"]);
-        assert_eq!(found(&newer, Hint::OtherProduct), [""; 0]);
-        assert_eq!(found(&["create_issue", "get_issue", "list_issues"], Hint::Nothing), [""; 0]);
-        assert_eq!(found(&["get_current_time", "convert_time"], Hint::Nothing).len(), 1);
+        assert_eq!(found(&newer, NameHint::Unknown), ["slack"]);
+        assert_eq!(found(&newer, NameHint::OtherProduct), [""; 0]);
+        assert_eq!(found(&["create_issue", "get_issue", "list_issues"], NameHint::Unknown), [""; 0]);
+        assert_eq!(found(&["get_current_time", "convert_time"], NameHint::Unknown).len(), 1);
     }
 }

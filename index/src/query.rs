@@ -1,4 +1,4 @@
-//! A request, taken apart for searching.
+//! Parses a search request into the clauses, terms, keywords and product names that ranking uses.
 
 use std::sync::LazyLock;
 
@@ -8,49 +8,57 @@ use crate::{
     document::clip,
     glossary::gloss,
     language::Language,
-    products::{Product, Role, mentions},
-    shorthand::spell_out,
-    terms::{Side, keywords, stem, terms},
+    products::{Demand, Mention, ProductName, mentions},
+    shorthand::expand,
+    terms::{Keyword, Side, keywords, stem, terms},
 };
 
 const MAX_CLAUSES: usize = 8;
-/// Each costs a pass through the model the first time that it is seen.
+/// The most distinct keywords that are taken from a query. Each new keyword costs one run of the embedding
+/// model.
 const MAX_KEYWORDS: usize = 64;
 const MAX_PRODUCTS: usize = 8;
 
-/// What to search for: a few words, a sentence, or several requests in one.
+/// A parsed search request: a few words, a sentence, or several requests in one text.
 #[derive(Debug, Clone)]
 pub struct Query {
-    pub(crate) written: String,
-    /// The whole, then its clauses if it has several.
-    pub(crate) parts: Vec<Part>,
-    /// Its distinct keywords, each with its stem.
-    pub(crate) keywords: Vec<(String, String)>,
-    pub(crate) products: Vec<Named>,
+    /// The text exactly as the caller gave it.
+    pub(crate) original: String,
+    /// The whole query, followed by each of its clauses if it has more than one.
+    pub(crate) parts: Vec<QueryPart>,
+    /// The distinct keywords of all parts.
+    pub(crate) keywords: Vec<Keyword>,
+    pub(crate) products: Vec<QueryProduct>,
     language: Language,
 }
 
 /// A product that a query names.
 #[derive(Debug, Clone)]
-pub(crate) struct Named {
-    pub product: Product,
+pub(crate) struct QueryProduct {
+    pub product: ProductName,
+    /// The product's name as the query spells it.
     pub written: String,
-    pub role: Role,
+    pub demand: Demand,
 }
 
+/// The whole of a query, or one of its clauses.
 #[derive(Debug, Clone)]
-pub(crate) struct Part {
+pub(crate) struct QueryPart {
+    /// The text that is embedded for this part.
     pub text: String,
+    /// The distinct terms that keyword search looks for.
     pub terms: Vec<String>,
-    /// Positions in [`Query::keywords`].
+    /// This part's keywords, as positions in [`Query::keywords`].
     pub keywords: Vec<usize>,
 }
 
+/// Compiles a regular expression that is written in this crate's source, and so is known to be valid.
 pub(crate) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the patterns in this file are valid")
 }
 
-/// A URL or a path says what kind of thing is meant; its own words only mislead.
+/// Patterns for URLs and file paths, each with a replacement such as "csv file". A URL or path shows what
+/// kind of thing a request is about, but its other words would only mislead the search.
 static LITERALS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
     [
         (pattern(r"https?://(?:www\.)?([0-9A-Za-z-]+)[!-~]*"), "$1 URL"),
@@ -68,36 +76,41 @@ static CLAUSE_BREAK: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// Replaces each URL and file path in `text` with a few words that say what kind of thing it is.
 fn reduce_literals(text: &str) -> String {
-    LITERALS
-        .iter()
-        .fold(text.trim().to_owned(), |text, (literal, kind)| literal.replace_all(&text, *kind).into_owned())
+    let mut text = text.trim().to_owned();
+    for (literal, kind) in &*LITERALS {
+        text = literal.replace_all(&text, *kind).into_owned();
+    }
+    text
 }
 
-/// What [`Query::text`] would be, without the rest of the work.
-pub(crate) fn text_of(request: &str) -> String {
-    clip(&spell_out(&reduce_literals(request)))
+/// Returns the text that is embedded for `request`. The result equals [`Query::text`], but needs no full
+/// parse.
+pub(crate) fn embedded_text(request: &str) -> String {
+    clip(&expand(&reduce_literals(request)))
 }
 
 impl Query {
-    /// Parses `text`. [`Index::mend`](crate::Index::mend) can then mend its typos.
+    /// Parses `text`. To correct typos as well, pass the result to `Index::correct_typos`.
     pub fn new(text: &str) -> Self {
         let reduced = reduce_literals(text);
-        let (language, whole) = (Language::of(&reduced), spell_out(&reduced));
-        let named = mentions(text).into_iter().filter(|mention| !mention.is_doubtful).take(MAX_PRODUCTS);
-        let products = named
-            .map(|mention| Named {
-                product: mention.product,
-                written: mention.written.to_owned(),
-                role: mention.role,
-            })
-            .collect();
-        let mut query =
-            Self { written: text.to_owned(), parts: Vec::new(), keywords: Vec::new(), products, language };
-        let mut clauses: Vec<_> =
-            CLAUSE_BREAK.split(&whole).filter(|clause| terms(clause, Side::Query).len() >= 2).collect();
-        clauses.truncate(if clauses.len() > 1 { MAX_CLAUSES } else { 0 });
-        std::iter::once(whole.as_str()).chain(clauses).for_each(|text| query.add_part(text));
+        let language = Language::detect(&reduced);
+        let whole = expand(&reduced);
+        let mut products = Vec::new();
+        let mentions = mentions(text).into_iter().filter(|mention| !mention.is_doubtful);
+        for Mention { product, written, demand, .. } in mentions.take(MAX_PRODUCTS) {
+            products.push(QueryProduct { product, written: written.into(), demand });
+        }
+        let mut query = Self { original: text.into(), parts: vec![], keywords: vec![], products, language };
+        query.add_part(&whole);
+        let is_clause = |clause: &&str| terms(clause, Side::Query).len() >= 2;
+        let clauses: Vec<_> = CLAUSE_BREAK.split(&whole).filter(is_clause).take(MAX_CLAUSES).collect();
+        if clauses.len() > 1 {
+            for clause in clauses {
+                query.add_part(clause);
+            }
+        }
         query
     }
 
@@ -105,28 +118,24 @@ impl Query {
         let mut terms = terms(text, Side::Query);
         terms.sort_unstable();
         terms.dedup();
-        let mut position = |word: String| {
-            self.keywords.iter().position(|(known, _)| *known == word).or_else(|| {
-                let next = Some(self.keywords.len()).filter(|&next| next < MAX_KEYWORDS)?;
-                self.keywords.push((clip(&word), stem(&word)));
-                Some(next)
-            })
-        };
-        let keywords = keywords(&gloss(text)).into_iter().filter_map(&mut position).collect();
-        self.parts.push(Part { text: clip(text), terms, keywords });
+        let mut positions = Vec::new();
+        for word in keywords(&gloss(text)) {
+            if let Some(position) = self.keywords.iter().position(|known| known.word == word) {
+                positions.push(position);
+            } else if self.keywords.len() < MAX_KEYWORDS {
+                positions.push(self.keywords.len());
+                self.keywords.push(Keyword { word: clip(&word), stem: stem(&word) });
+            }
+        }
+        self.parts.push(QueryPart { text: clip(text), terms, keywords: positions });
     }
 
-    /// The text that stands for the whole query before a model.
+    /// Returns the text that an embedding model is given for the whole query.
     pub fn text(&self) -> &str {
         &self.parts[0].text
     }
 
-    /// Whether it is in a language other than English.
-    pub fn is_foreign(&self) -> bool {
-        self.language > Language::English
-    }
-
-    /// Whether it is in a language that the English model cannot read. That one reads Chinese.
+    /// Returns true if the query needs the multilingual model, because it is in neither English nor Chinese.
     pub fn needs_multilingual(&self) -> bool {
         self.language == Language::Other
     }
@@ -146,10 +155,8 @@ mod tests {
             ),
             ("查询天气，然后发送邮件", &["查询天气，然后发送邮件", "查询天气", "发送邮件"]),
         ] {
-            assert_eq!(
-                super::Query::new(text).parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>(),
-                parts
-            );
+            let query = super::Query::new(text);
+            assert_eq!(query.parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>(), parts);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Fusing meaning and words into one ranking. `docs/ranking.md` describes the signals.
+//! Combines vector similarity, keyword matches and smaller signals into one ranking. `docs/ranking.md`
+//! describes the signals.
 
 use std::collections::HashMap;
 
@@ -7,48 +8,68 @@ mod named;
 
 pub use named::NamedProduct;
 
-use crate::{Index, Meaning, Query, bm25::Terms, language::Language, simd::dot, space::best};
+use crate::{
+    Index, Meaning, Query,
+    bm25::Bm25Query,
+    simd::dot,
+    space::{is_allowed, top_k},
+};
 
-/// The most that words can add to a cosine.
+/// The most that keyword matches can add to a score.
 const WORDS_WEIGHT: f32 = 0.55;
-/// Keeps the best word match from getting full weight when it is itself weak.
+/// BM25 scores are divided by the best BM25 score plus this value, so that a weak best match does not get the
+/// full weight.
 const WORDS_DAMPING: f32 = 14.0;
-/// The most that a name adds when the query holds all its words, or words that mean the same.
+/// What a document's name adds to its score when the query contains all the name's words, or their synonyms.
 const NAME_WEIGHT: f32 = 0.12;
-/// Two words less alike than this are unrelated.
-const UNRELATED_WORDS: f32 = 0.25;
-/// How far a weak clause is lifted toward the strongest, so that each request gets its tool.
+/// The cosine below which two words count as unrelated.
+const MIN_WORD_COSINE: f32 = 0.25;
+/// The fraction of the gap to the strongest clause that is added to a weaker clause's scores, so that every
+/// clause of a query gets a tool into the results.
 const CLAUSE_LIFT: f32 = 0.5;
-/// The share of a score that comes from the best clause and not the whole.
+/// In a query with several clauses, the fraction of a score that comes from the document's best clause. The
+/// rest comes from the whole query.
 const CLAUSE_SHARE: f32 = 0.55;
-/// Tools are used together with others of their server.
+/// The fraction of a group's best score that is added to each document in the group, because tools of one
+/// server tend to be used together.
 const GROUP_WEIGHT: f32 = 0.2;
-/// A tool that is typical of its catalog is asked for more often than an outlier.
+/// The weight of a document's mean cosine with all documents. A tool that is typical of its catalog is
+/// requested more often than an outlier.
 const TYPICAL_WEIGHT: f32 = 0.1;
-/// How far a cosine is drawn toward that of the requests that led to the tool, and the limit.
-const LESSON_PULL: f32 = 0.5;
-const LESSON_LIMIT: f32 = 0.3;
-/// Phrasings bring any document nearer to a request, right or wrong. So that those without are not
-/// crowded out, one with them keeps this much of its lead over the mean cosine, and of its words.
+/// If a query is nearer to a document's learned queries than to the document, this fraction of the difference
+/// is added to the score.
+const LEARNED_WEIGHT: f32 = 0.5;
+/// The most that learned queries can add to a score.
+const MAX_LEARNED: f32 = 0.3;
+/// The fraction of its lead over the mean cosine that a document with phrasings keeps. Phrasings bring a
+/// document nearer to any request, right or wrong, so without a discount such documents would crowd out the
+/// rest.
 const PHRASED_MEANING: f32 = 0.87;
+/// The fraction of its keyword score that a document with phrasings keeps, since phrasings add matches for
+/// any request.
 const PHRASED_WORDS: f32 = 0.75;
-/// What Chinese counts for as it is, beside its English, in a catalog that is all English.
+/// The weight of an untranslated Chinese term, relative to an English term, when all documents are in
+/// English.
 const CHINESE_WEIGHT: f32 = 0.3;
-/// Puts the multilingual model's cosines on the English one's scale. `docs/ranking.md` has the method.
+/// The factor that puts the multilingual model's cosines on the English model's scale. `docs/ranking.md` says
+/// how it was measured.
 const MULTILINGUAL_SCALE: f32 = 1.08;
+/// What is subtracted from the score of a deprecated document.
 const DEPRECATED_PENALTY: f32 = 0.1;
-/// How many documents each signal proposes for exact scoring.
-const PROPOSALS: usize = 48;
-/// Up to this limit, a longer ranking begins as a shorter one does.
-const SAME_RANKING_TO: usize = 40;
+/// How many candidate documents each signal contributes for exact scoring.
+const CANDIDATES_PER_SIGNAL: usize = 48;
+/// The largest result limit that does not widen the candidate set. Up to this limit, a longer ranking starts
+/// with the same hits as a shorter one.
+const STABLE_LIMIT: usize = 40;
 
-/// How to search.
+/// The options of a search.
 pub struct Options<'a> {
     /// The most hits to return.
     pub limit: usize,
-    /// If given, the only documents to consider, in ascending order.
+    /// If given, the positions of the only documents to consider, in ascending order.
+    // RENAME: allowed
     pub among: Option<&'a [usize]>,
-    /// False ranks by meaning alone.
+    /// True to use keyword matches, and false to rank by meaning alone.
     pub words: bool,
 }
 
@@ -61,70 +82,71 @@ impl Default for Options<'_> {
 /// The result of a search.
 #[derive(Debug, Clone, Default)]
 pub struct Ranking {
-    /// Best first.
+    /// The highest-ranked documents, best first.
     pub hits: Vec<Hit>,
-    /// How well anything fits the query, on the model's own scale; `None` without a model.
+    /// An estimate of how well the best document serves the query, on the embedding model's own scale. `None`
+    /// if the search used no model.
     pub fit: Option<f32>,
-    /// The share of the query's terms that occur in any document.
+    /// The fraction of the query's terms that occur in at least one document.
     pub known_words: f32,
 }
 
-/// One document, and why it ranks where it does.
+/// A ranked document, with its score and the signals that make up the score.
 #[derive(Debug, Clone)]
 pub struct Hit {
-    /// Its position in the index.
+    /// The document's position in the index.
     pub document: usize,
-    /// The sum of its evidence. Comparable within one ranking only.
+    /// The sum of all signals. Scores are comparable only within one ranking.
     pub score: f32,
-    /// The terms of that sum.
+    /// What each signal added to the score.
     pub evidence: Evidence,
 }
 
-/// What each signal added to a score.
+/// What each ranking signal added to a document's score.
 #[derive(Debug, Clone, Copy, Default, serde::Serialize)]
 #[non_exhaustive]
+// RENAME: ScoreBreakdown
 pub struct Evidence {
-    /// The cosine of the query and the document.
+    /// The cosine of the query's vector and the document's vector.
     pub meaning: f32,
-    /// Words that they share.
+    /// The bonus for keywords that the query and the document share.
     pub words: f32,
-    /// How much of the name the query covers.
+    /// The bonus for words of the document's name that the query contains, literally or as synonyms.
     pub name: f32,
-    /// Likeness to requests that led to this document.
+    /// The bonus for similarity to past queries that led to this document.
     pub learned: f32,
-    /// What fitting one clause of the query adds, or fitting none takes away.
+    /// In a query with several clauses, the bonus for matching one clause well, or the penalty for matching
+    /// none.
     pub clause: f32,
-    /// How well the best document of its group fits.
+    /// The bonus for belonging to a group whose best document scores well.
     pub group: f32,
-    /// How near it is to the catalog as a whole.
+    /// The bonus for being similar to the catalog as a whole.
     pub typical: f32,
-    /// That it is for a product which the query names.
+    /// The bonus for serving or mentioning a product that the query names.
     pub product: f32,
-    /// What being deprecated takes away, or succeeding a deprecated document adds.
+    /// The penalty for being deprecated, or the bonus for replacing a deprecated document.
     pub deprecated: f32,
 }
 
 impl Evidence {
     fn total(&self) -> f32 {
-        self.meaning
-            + self.words
-            + self.name
-            + self.learned
-            + self.clause
-            + self.group
-            + self.typical
-            + self.product
-            + self.deprecated
+        let Self { meaning, words, name, learned, clause, group, typical, product, deprecated } = self;
+        meaning + words + name + learned + clause + group + typical + product + deprecated
     }
 }
 
-/// The words of one part of the query, and the best score that any document gets for them.
+/// The keyword query for one part of a query, and the highest score that the keyword query gives any
+/// document.
 struct WordScores<'a> {
-    terms: Terms<'a>,
-    best: f32,
+    query: Bm25Query<'a>,
+    max_score: f32,
 }
 
-struct Search<'a> {
+/// For each word of a document's name, the word's similarity to each keyword of the query. Filled on demand.
+type SimilarityCache = HashMap<u32, Vec<f32>>;
+
+/// The inputs of one search.
+struct Ranker<'a> {
     index: &'a Index,
     query: &'a Query,
     meanings: &'a [Meaning<'a>],
@@ -132,36 +154,30 @@ struct Search<'a> {
 }
 
 impl Index {
-    /// Ranks the documents. With no `meanings`, words alone decide. Each document is judged by
-    /// the first meaning that has a vector for it; the last is the main one.
+    /// Ranks the documents for `query`. `meanings` holds the query as embedded by each model, and with no
+    /// `meanings` only keywords decide. Each document is scored by the first model that has a vector for it.
+    /// The last model is the main one, which also decides the ranking's fit.
     ///
     /// # Panics
     ///
-    /// If a meaning was made for another query, or from a space of another index.
+    /// Panics if one of `meanings` was made for another query, or from a space of another index.
     pub fn search(&self, query: &Query, meanings: &[Meaning], options: &Options) -> Ranking {
-        Search { index: self, query, meanings, options }.run()
+        Ranker { index: self, query, meanings, options }.run()
     }
 
-    /// The terms of `query` that `document` holds.
+    /// Returns the terms of `query` that occur in `document`.
     pub fn matched_terms<'a>(&self, query: &'a Query, document: usize) -> Vec<&'a str> {
-        query.parts[0]
-            .terms
-            .iter()
-            .map(String::as_str)
-            .filter(|term| self.bm25.holds(document, term))
-            .collect()
+        let terms = query.parts[0].terms.iter().map(String::as_str);
+        terms.filter(|term| self.bm25.document_has_term(document, term)).collect()
     }
 }
 
-impl Search<'_> {
+impl Ranker<'_> {
     fn run(&self) -> Ranking {
-        let (words, candidates) = self.propose();
-        let mut likeness = HashMap::new();
-        let by_part: Vec<_> = words
-            .iter()
-            .enumerate()
-            .map(|(part, words)| self.score_part(part, words, &candidates, &mut likeness))
-            .collect();
+        let (words, candidates) = self.gather_candidates();
+        let mut cache = SimilarityCache::new();
+        let score_part = |part| self.score_part(part, &words[part], &candidates, &mut cache);
+        let by_part: Vec<_> = (0..words.len()).map(score_part).collect();
         let mut evidence = by_part[0].clone();
         add_clauses(&mut evidence, &by_part[1..]);
         self.add_typicality(&mut evidence, &candidates);
@@ -171,18 +187,16 @@ impl Search<'_> {
 
         let known_words = self.known_words();
         let fit = self.fit(&by_part[0], &candidates, known_words);
-        let ranked = best(evidence.iter().map(Evidence::total).enumerate().collect(), self.options.limit);
-        let hits = ranked
-            .into_iter()
-            .map(|(i, score)| Hit { document: candidates[i], score, evidence: evidence[i] })
-            .collect();
-        Ranking { hits, fit, known_words }
+        let ranked = top_k(evidence.iter().map(Evidence::total).enumerate().collect(), self.options.limit);
+        let hit = |(i, score): (usize, f32)| Hit { document: candidates[i], score, evidence: evidence[i] };
+        Ranking { hits: ranked.into_iter().map(hit).collect(), fit, known_words }
     }
 
-    /// Chinese is matched both as it is and as its English. As it is, it counts by how much of the
-    /// catalog is not English, or the few tools with Chinese descriptions would win every request.
+    /// Returns the weight of a query term. Chinese is matched both as written and in English translation. A
+    /// term as written weighs less the more of the catalog is in English, because otherwise the few tools
+    /// with Chinese descriptions would win every Chinese query.
     fn term_weight(&self, term: &str) -> f32 {
-        let foreign = self.index.foreign_count() as f32 / self.index.len().max(1) as f32;
+        let foreign = self.index.foreign_count as f32 / self.index.len().max(1) as f32;
         if term.starts_with(crate::glossary::is_han) && !self.query.needs_multilingual() {
             CHINESE_WEIGHT + (1.0 - CHINESE_WEIGHT) * foreign
         } else {
@@ -191,41 +205,34 @@ impl Search<'_> {
     }
 
     fn allows(&self, document: usize) -> bool {
-        self.options.among.is_none_or(|among| among.binary_search(&document).is_ok())
+        is_allowed(self.options.among, document)
     }
 
-    /// Scores each part by words, and gathers the documents that any signal favours.
-    fn propose(&self) -> (Vec<WordScores<'_>>, Vec<usize>) {
-        let (among, count) =
-            (self.options.among, PROPOSALS + 2 * self.options.limit.saturating_sub(SAME_RANKING_TO));
-        let (mut words, mut candidates) = (Vec::new(), Vec::new());
+    /// Returns the keyword query for each part of the query, and the sorted positions of the documents that
+    /// any signal ranks highly.
+    fn gather_candidates(&self) -> (Vec<WordScores<'_>>, Vec<usize>) {
+        let count = CANDIDATES_PER_SIGNAL + 2 * self.options.limit.saturating_sub(STABLE_LIMIT);
+        let mut words = Vec::new();
+        let mut candidates = self.nearest_of_products(count / 4);
         for (position, part) in self.query.parts.iter().enumerate() {
             let terms: &[_] = if self.options.words { &part.terms } else { &[] };
-            let terms = self.index.bm25.terms(terms, |term| self.term_weight(term));
-            let mut proposed = terms.best(count, among);
-            words.push(WordScores { best: proposed.first().map_or(0.0, |(_, score)| *score), terms });
-            for Meaning { space, parts, least, .. } in self.meanings {
+            let query = self.index.bm25.query(terms, |term| self.term_weight(term));
+            let mut found = query.top_k(count, self.options.among);
+            words.push(WordScores { query, max_score: found.first().map_or(0.0, |(_, score)| *score) });
+            for Meaning { space, parts, is_multilingual_only, .. } in self.meanings {
                 let vector = &parts[position];
-                proposed.extend(match least {
-                    Language::English => space.nearest_among(vector, count, among),
-                    _ => {
-                        let judged = self
-                            .index
-                            .foreign
-                            .iter()
-                            .filter(|&&document| self.index.languages[document] >= *least);
-                        space.scan(vector, count, judged.copied().filter(|&document| self.allows(document)))
-                    }
-                });
-                let taught = space.lessons.iter().filter(|(document, _)| self.allows(**document));
-                proposed.extend(best(
-                    taught.map(|(document, lesson)| (*document, dot(vector, lesson))).collect(),
-                    count / 4,
-                ));
+                if *is_multilingual_only {
+                    let documents = self.index.multilingual.iter().copied();
+                    found.extend(space.scan(vector, count, documents.filter(|&other| self.allows(other))));
+                } else {
+                    found.extend(space.nearest_allowed(vector, count, self.options.among));
+                }
+                let learned = space.learned.iter().filter(|(document, _)| self.allows(**document));
+                let cosines = learned.map(|(document, learned)| (*document, dot(vector, learned)));
+                found.extend(top_k(cosines.collect(), count / 4));
             }
-            candidates.extend(proposed.into_iter().map(|(document, _)| document));
+            candidates.extend(found.into_iter().map(|(document, _)| document));
         }
-        candidates.extend(self.nearest_of_products(count / 4));
         let successors = candidates.iter().filter_map(|document| *self.index.deprecated.get(document)?);
         candidates.extend(Vec::from_iter(successors.filter(|successor| self.allows(*successor))));
         candidates.sort_unstable();
@@ -233,85 +240,88 @@ impl Search<'_> {
         (words, candidates)
     }
 
+    /// Scores each candidate against one part of the query, by meaning, keywords, name and learned queries.
     fn score_part(
         &self,
         part: usize,
         words: &WordScores,
         candidates: &[usize],
-        likeness: &mut HashMap<u32, Vec<f32>>,
+        cache: &mut SimilarityCache,
     ) -> Vec<Evidence> {
         let cosines: Vec<_> = candidates.iter().map(|&document| self.cosines(part, document)).collect();
-        let best_cosine = highest(cosines.iter().flatten().map(|(cosine, _)| *cosine));
+        let best_cosine = max_or_zero(cosines.iter().flatten().map(|(cosine, _)| *cosine));
         let evidence = |((&document, bm25), cosines): ((&usize, f32), Option<(f32, f32)>)| {
-            // A document that is not embedded yet is taken to be as near as its words suggest.
-            let (meaning, taught) =
-                cosines.unwrap_or((best_cosine * bm25 / words.best.max(f32::EPSILON), 0.0));
-            let covered = |&(word, share): &(u32, f32)| {
-                let likeness = likeness.entry(word).or_insert_with(|| self.likeness(word as usize));
-                share * highest(self.query.parts[part].keywords.iter().map(|&keyword| likeness[keyword]))
-            };
-            Evidence {
-                meaning,
-                words: WORDS_WEIGHT * bm25 / (words.best + WORDS_DAMPING)
-                    * if self.index.has_phrasings(document) { PHRASED_WORDS } else { 1.0 },
-                name: if self.options.words {
-                    NAME_WEIGHT * self.index.names[document].iter().map(covered).sum::<f32>() + 0.0
-                } else {
-                    0.0
-                },
-                learned: (LESSON_PULL * (taught - meaning.max(0.0))).clamp(0.0, LESSON_LIMIT),
-                ..Evidence::default()
-            }
+            // For a document that is not embedded yet, the cosine is estimated from the keyword score.
+            let estimate = best_cosine * bm25 / words.max_score.max(f32::EPSILON);
+            let (meaning, learned_cosine) = cosines.unwrap_or((estimate, 0.0));
+            let discount = if self.index.has_phrasings(document) { PHRASED_WORDS } else { 1.0 };
+            let words = WORDS_WEIGHT * bm25 / (words.max_score + WORDS_DAMPING) * discount;
+            let name = if self.options.words { self.name_score(part, document, cache) } else { 0.0 };
+            let learned = (LEARNED_WEIGHT * (learned_cosine - meaning.max(0.0))).clamp(0.0, MAX_LEARNED);
+            Evidence { meaning, words, name, learned, ..Evidence::default() }
         };
-        candidates.iter().zip(words.terms.scores(candidates)).zip(cosines).map(evidence).collect()
+        candidates.iter().zip(words.query.scores(candidates)).zip(cosines).map(evidence).collect()
     }
 
-    /// A part's cosine with a document, and with the requests that led to it.
+    /// Scores how much of a document's name is covered by the keywords of one part of the query.
+    fn name_score(&self, part: usize, document: usize, cache: &mut SimilarityCache) -> f32 {
+        let covered = |&(word, share): &(u32, f32)| {
+            let similarity = cache.entry(word).or_insert_with(|| self.similarity(word as usize));
+            share * max_or_zero(self.query.parts[part].keywords.iter().map(|&keyword| similarity[keyword]))
+        };
+        // Adding zero turns the -0.0 of an empty sum into 0.0.
+        NAME_WEIGHT * self.index.names[document].iter().map(covered).sum::<f32>() + 0.0
+    }
+
+    /// Returns the cosine of one part of the query with a document, and with the document's learned queries.
+    /// Returns `None` if no model has a vector for the document.
     fn cosines(&self, part: usize, document: usize) -> Option<(f32, f32)> {
-        let mut judges =
-            self.meanings.iter().filter(|meaning| self.index.languages[document] >= meaning.least);
-        judges.find_map(|Meaning { space, parts, means, least, .. }| {
-            let taught = space.lessons.get(&document).map_or(0.0, |lesson| dot(&parts[part], lesson));
+        let applies =
+            |meaning: &&Meaning| !meaning.is_multilingual_only || self.index.needs_multilingual(document);
+        self.meanings.iter().filter(applies).find_map(|meaning| {
+            let Meaning { space, mean_cosines, .. } = meaning;
+            let query = &meaning.parts[part];
+            let learned = space.learned.get(&document).map_or(0.0, |learned| dot(query, learned));
             let cosine = match space.phrased.get(&document) {
                 Some(phrased) => {
-                    let nearest_use = highest(phrased.uses.iter().map(|vector| dot(&parts[part], vector)));
-                    let both = (nearest_use + dot(&parts[part], &phrased.text)) / 2.0;
-                    means[part] + PHRASED_MEANING * (both - means[part])
+                    let nearest = max_or_zero(phrased.use_cases.iter().map(|vector| dot(query, vector)));
+                    let both = (nearest + dot(query, &phrased.text)) / 2.0;
+                    mean_cosines[part] + PHRASED_MEANING * (both - mean_cosines[part])
                 }
-                None => space.cosine(&parts[part], document)?,
+                None => dot(query, &space.vector(document)?),
             };
-            let scale = if *least == Language::Other { MULTILINGUAL_SCALE } else { 1.0 };
-            Some((scale * cosine, scale * taught))
+            let scale = if meaning.is_multilingual_only { MULTILINGUAL_SCALE } else { 1.0 };
+            Some((scale * cosine, scale * learned))
         })
     }
 
-    /// From 0 to 1, how alike a word of some name is to each keyword of the query.
-    fn likeness(&self, word: usize) -> Vec<f32> {
-        let vectors =
-            self.meanings.last().and_then(|main| Some((main.space.words[word].as_ref()?, &main.keywords)));
-        let likeness = |(keyword, (_, stem)): (usize, &(String, String))| match vectors {
-            _ if *stem == self.index.name_words[word].1 => 1.0,
-            Some((vector, keywords)) => {
-                ((dot(vector, &keywords[keyword]) - UNRELATED_WORDS) / (1.0 - UNRELATED_WORDS)).max(0.0)
-            }
-            None => 0.0,
+    /// Returns the similarity, from 0 to 1, of a `word` from a document's name to each keyword of the query.
+    fn similarity(&self, word: usize) -> Vec<f32> {
+        let cosine = |keyword: usize| {
+            let main = self.meanings.last()?;
+            Some(dot(main.space.words[word].as_ref()?, &main.keywords[keyword]))
         };
-        self.query.keywords.iter().enumerate().map(likeness).collect()
+        let rescale = |cosine: f32| ((cosine - MIN_WORD_COSINE) / (1.0 - MIN_WORD_COSINE)).max(0.0);
+        let is_same = |keyword: usize| self.query.keywords[keyword].stem == self.index.name_words[word].stem;
+        let similarity = |keyword| if is_same(keyword) { 1.0 } else { cosine(keyword).map_or(0.0, rescale) };
+        (0..self.query.keywords.len()).map(similarity).collect()
     }
 
+    /// Adds to each candidate a bonus for being similar to the catalog as a whole.
     fn add_typicality(&self, evidence: &mut [Evidence], candidates: &[usize]) {
-        // In a small catalog, a tool's likeness to the mean is mostly its likeness to itself.
-        const ENOUGH_DOCUMENTS: usize = 100;
-        let Some(main) = self.meanings.last().filter(|_| self.index.len() >= ENOUGH_DOCUMENTS) else {
+        // In a small catalog, a tool's similarity to the mean vector is mostly its similarity to itself.
+        const MIN_DOCUMENTS: usize = 100;
+        let Some(main) = self.meanings.last().filter(|_| self.index.len() >= MIN_DOCUMENTS) else {
             return;
         };
         for (evidence, &document) in evidence.iter_mut().zip(candidates) {
-            evidence.typical =
-                TYPICAL_WEIGHT * main.space.row(document).map_or(0.0, |row| main.space.mean_cosine(&row));
+            let cosine = main.space.vector(document).map_or(0.0, |vector| main.space.mean_cosine(&vector));
+            evidence.typical = TYPICAL_WEIGHT * cosine;
         }
     }
 
-    /// A successor takes the place that its deprecated twin would have had.
+    /// Penalises each deprecated document, and raises its successor to at least the score that the deprecated
+    /// document had.
     fn add_deprecation(&self, evidence: &mut [Evidence], candidates: &[usize]) {
         for (i, document) in candidates.iter().enumerate() {
             let Some(successor) = self.index.deprecated.get(document) else { continue };
@@ -322,34 +332,33 @@ impl Search<'_> {
         }
     }
 
+    /// Adds to each candidate a fraction of the best score in its group.
     fn add_groups(&self, evidence: &mut [Evidence], candidates: &[usize]) {
         if self.index.group_count < 2 {
             return;
         }
         let groups = || candidates.iter().map(|&document| self.index.groups[document]);
         let mut best_in_group = vec![0.0f32; self.index.group_count];
-        groups()
-            .zip(&*evidence)
-            .for_each(|(group, evidence)| best_in_group[group] = best_in_group[group].max(evidence.total()));
-        groups()
-            .zip(evidence)
-            .for_each(|(group, evidence)| evidence.group = GROUP_WEIGHT * best_in_group[group]);
+        for (group, evidence) in groups().zip(&*evidence) {
+            best_in_group[group] = best_in_group[group].max(evidence.total());
+        }
+        for (group, evidence) in groups().zip(evidence) {
+            evidence.group = GROUP_WEIGHT * best_in_group[group];
+        }
     }
 }
 
+/// Moves each candidate's score for the `whole` query toward the candidate's score for its best clause.
 fn add_clauses(whole: &mut [Evidence], clauses: &[Vec<Evidence>]) {
-    let tops: Vec<_> = clauses.iter().map(|clause| highest(clause.iter().map(Evidence::total))).collect();
-    let strongest = highest(tops.iter().copied());
+    let tops: Vec<_> = clauses.iter().map(|clause| max_or_zero(clause.iter().map(Evidence::total))).collect();
+    let strongest = max_or_zero(tops.iter().copied());
     for (i, evidence) in whole.iter_mut().enumerate().filter(|_| !clauses.is_empty()) {
-        let lifted = clauses
-            .iter()
-            .zip(&tops)
-            .map(|(clause, top)| clause[i].total() + CLAUSE_LIFT * (strongest - top));
-        evidence.clause = CLAUSE_SHARE * (highest(lifted) - evidence.total());
+        let lifted = |clause: usize| clauses[clause][i].total() + CLAUSE_LIFT * (strongest - tops[clause]);
+        evidence.clause = CLAUSE_SHARE * (max_or_zero((0..clauses.len()).map(lifted)) - evidence.total());
     }
 }
 
-/// The highest value, or zero if none is above that.
-fn highest(values: impl Iterator<Item = f32>) -> f32 {
+/// Returns the highest of `values`, or zero if no value is positive.
+fn max_or_zero(values: impl Iterator<Item = f32>) -> f32 {
     values.fold(0.0, f32::max)
 }

@@ -1,4 +1,5 @@
-//! Spelling out what people abbreviate: short forms, and ids that imply a kind of thing.
+//! Expands abbreviations such as "k8s", and labels identifiers whose shape implies a kind of thing, such as
+//! the issue key "PAY-7".
 
 use std::{collections::HashMap, sync::LazyLock};
 
@@ -10,15 +11,17 @@ static SHORT_FORMS: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
     include_str!("../data/short-forms.tsv").lines().filter_map(|row| row.split_once('\t')).collect()
 });
 
+/// Words that look like the plural of an abbreviation but are not.
 const NOT_PLURALS: [&str; 1] = ["lbs"];
-/// What people number. After one of these, an id's kind is given already.
-const NUMBERED: [&str; 13] = [
+/// Nouns that are often followed by a number or code. An identifier after such a noun needs no label, since
+/// the noun already gives its kind.
+const NUMBERED_NOUNS: [&str; 13] = [
     "build", "flight", "invoice", "job", "model", "mr", "order", "pipeline", "pr", "request", "row", "run",
     "sku",
 ];
 
-/// Each shape, and the kind of thing that has it.
-static IDS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
+/// Patterns for identifiers, each with the kind of thing that such an identifier refers to.
+static ID_SHAPES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     let shapes = [
         (r"[A-Z][A-Z0-9]{1,9}-[0-9]{1,6}", "issue"),
         (r"#[0-9]{1,6}", "issue"),
@@ -30,34 +33,36 @@ static IDS: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     shapes.into_iter().map(|(shape, kind)| (pattern(&format!("^(?:{shape})$")), kind)).collect()
 });
 
-/// Standards, which look like the key of an issue, and plain numbers and words, which look like a commit.
+/// Matches tokens that only look like identifiers: names of standards (UTF-8) resemble issue keys, and plain
+/// numbers and words ("defaced") resemble commit hashes.
 static NOT_IDS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^(?:(?:AES|COVID|CVE|GPT|ICD|IEEE|ISO|PEP|RFC|RSA|SHA|UTC|UTF|GMT)-|[0-9]+$|[a-f]+$)")
 });
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| pattern(r"[#!]?[0-9A-Za-z_]+(?:[-:./@][0-9A-Za-z_]+)*"));
 
-/// What a lower-case `word`, or its singular, is short for.
+/// Returns the expansion of a lower-case `word` that is an abbreviation, or the plural of an abbreviation.
 pub(crate) fn long_form(word: &str) -> Option<&'static str> {
     let singular = || SHORT_FORMS.get(word.strip_suffix('s').filter(|_| !NOT_PLURALS.contains(&word))?);
     SHORT_FORMS.get(word).or_else(singular).copied()
 }
 
-/// `text`, with what each short form and id stands for put before it.
-pub(crate) fn spell_out(text: &str) -> String {
-    let mut said = text.to_lowercase();
+/// Returns `text` with each abbreviation's expansion, and each identifier's kind, inserted before it. Words
+/// that the text already contains are not inserted again.
+pub(crate) fn expand(text: &str) -> String {
+    let mut seen = text.to_lowercase();
     let mut after_noun = false;
     let explain = |found: &Captures| {
         let token = &found[0];
         let is_id = |shape: &Regex| shape.is_match(token) && !NOT_IDS.is_match(token);
-        let kind = || IDS.iter().find(|(shape, _)| !after_noun && is_id(shape)).map(|(_, kind)| *kind);
+        let kind = || ID_SHAPES.iter().find(|(shape, _)| !after_noun && is_id(shape)).map(|(_, kind)| *kind);
         let lower = token.to_lowercase();
-        // "MR" is a merge request, and "Mr" is a man.
+        // "MR" means a merge request, but "Mr" is a person's title.
         let is_title = ["Mr", "Mrs"].contains(&token);
         let meaning =
-            long_form(&lower).filter(|_| !is_title).or_else(kind).filter(|meaning| !said.contains(meaning));
-        after_noun = NUMBERED.contains(&lower.as_str());
-        said.extend(meaning);
+            long_form(&lower).filter(|_| !is_title).or_else(kind).filter(|meaning| !seen.contains(meaning));
+        after_noun = NUMBERED_NOUNS.contains(&lower.as_str());
+        seen.extend(meaning);
         meaning.map_or_else(|| token.to_owned(), |meaning| format!("{meaning} {token}"))
     };
     TOKEN.replace_all(text, explain).into_owned()
@@ -79,7 +84,7 @@ mod tests {
             ("defaced 12345678", "defaced 12345678"),
             ("refund order #12 in UTF-8, colour #ff00aa", "refund order #12 in UTF-8, colour #ff00aa"),
         ] {
-            assert_eq!(super::spell_out(text), expected);
+            assert_eq!(super::expand(text), expected);
         }
     }
 }

@@ -1,61 +1,65 @@
-//! The floating-point arithmetic of the model and of the vector scan.
+//! The floating-point arithmetic of the embedding model and of the vector scan.
 //!
-//! Instructions are chosen at run time, so one binary is fast on every processor of its kind.
+//! SIMD instructions are chosen at run time, so one binary is fast on every processor of its architecture.
 
 use pulp::{Arch, Simd, WithSimd};
 
-/// Runs `work` compiled for this processor's widest vectors. Only inlined code benefits.
+/// Runs `work`, compiled for this processor's widest SIMD instructions. Only code that is inlined into `work`
+/// uses those instructions.
 #[inline(always)]
 pub(crate) fn vectorized<T>(work: impl FnOnce() -> T) -> T {
     Arch::new().dispatch(work)
 }
 
-/// The dot product, which is the cosine of two unit vectors.
+/// Returns the dot product, which for two unit vectors is their cosine.
 pub(crate) fn dot(a: &[f32], b: &[f32]) -> f32 {
     struct Dot<'a>(&'a [f32], &'a [f32]);
     impl WithSimd for Dot<'_> {
         type Output = f32;
+        // This method uses plain loops, because a closure here would be compiled without the SIMD
+        // instructions.
         #[inline(always)]
         fn with_simd<S: Simd>(self, simd: S) -> f32 {
-            dot_with(simd, self.0, self.1)
+            let (wide_a, rest_a) = S::as_simd_f32s(self.0);
+            let (wide_b, rest_b) = S::as_simd_f32s(self.1);
+            let mut wide_sum = simd.splat_f32s(0.0);
+            for (a, b) in wide_a.iter().zip(wide_b) {
+                wide_sum = simd.mul_add_e_f32s(*a, *b, wide_sum);
+            }
+            let mut sum = simd.reduce_sum_f32s(wide_sum);
+            for (a, b) in rest_a.iter().zip(rest_b) {
+                sum += a * b;
+            }
+            sum
         }
     }
     let len = a.len().min(b.len());
     Arch::new().dispatch(Dot(&a[..len], &b[..len]))
 }
 
-// Plain loops: closures here would be compiled without the vector instructions.
-#[inline(always)]
-fn dot_with<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
-    let ((wide_a, rest_a), (wide_b, rest_b)) = (S::as_simd_f32s(a), S::as_simd_f32s(b));
-    let mut wide_sum = simd.splat_f32s(0.0);
-    for (a, b) in wide_a.iter().zip(wide_b) {
-        wide_sum = simd.mul_add_e_f32s(*a, *b, wide_sum);
-    }
-    let mut sum = simd.reduce_sum_f32s(wide_sum);
-    for (a, b) in rest_a.iter().zip(rest_b) {
-        sum += a * b;
-    }
-    sum
-}
-
-/// Scales `vector` to length one, unless it is zero.
+/// Scales `vector` to length one. A zero vector is left unchanged.
 pub(crate) fn normalize(vector: &mut [f32]) {
     let length = dot(vector, vector).sqrt();
     if length > 0.0 {
-        vector.iter_mut().for_each(|x| *x /= length);
+        for x in vector {
+            *x /= length;
+        }
     }
 }
 
 /// Adds `weight` times `addend` to `sum`.
 pub(crate) fn add_scaled(sum: &mut [f32], addend: &[f32], weight: f32) {
-    sum.iter_mut().zip(addend).for_each(|(s, a)| *s += weight * a);
+    for (sum, addend) in sum.iter_mut().zip(addend) {
+        *sum += weight * addend;
+    }
 }
 
-/// Folds `values` in several lanes at once, so `combine` must not mind their order.
+/// Folds `values` in 16 independent lanes so that the loop vectorises. The result of `combine` must not
+/// depend on the order of the values.
 #[inline(always)]
 pub(crate) fn fold(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let (mut lanes, (chunks, rest)) = ([start; 16], values.as_chunks::<16>());
+    let (chunks, rest) = values.as_chunks::<16>();
+    let mut lanes = [start; 16];
     for chunk in chunks {
         for (lane, value) in lanes.iter_mut().zip(chunk) {
             *lane = combine(*lane, *value);
@@ -69,7 +73,7 @@ pub(crate) fn fold(values: &[f32], start: f32, combine: impl Fn(f32, f32) -> f32
     rest.iter().copied().fold(lanes[0], combine)
 }
 
-/// One instruction, unlike `f32::max`, which must mind NaN.
+/// Returns the greater value. This compiles to one instruction, unlike `f32::max`, which must handle NaN.
 #[inline(always)]
 pub(crate) fn greater(a: f32, b: f32) -> f32 {
     if a > b { a } else { b }
@@ -80,7 +84,7 @@ pub(crate) fn lesser(a: f32, b: f32) -> f32 {
     if a < b { a } else { b }
 }
 
-/// Asks for the cache line at `address`, which need not be valid.
+/// Hints the processor to load the cache line at `address`. The address need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
@@ -89,31 +93,32 @@ pub(crate) fn prefetch<T>(_address: *const T) {
     }
 }
 
-/// A [`product`] has a multiple of this many rows and columns.
+/// The number of rows in the output of [`matmul`] must be a multiple of this value.
 pub(crate) const ROWS: usize = 4;
+/// The number of columns in the output of [`matmul`] must be a multiple of this value.
 pub(crate) const COLUMNS: usize = 32;
 
-/// `out` = `left` × `right`, where `right` and `out` have rows of `columns`. A row of `left` may be
-/// longer than `right` is high.
-pub(crate) fn product(left: &[f32], right: &[f32], columns: usize, out: &mut [f32]) {
-    Arch::new().dispatch(Product { left, right, columns, out });
+/// Writes the matrix product `left` × `right` to `out`. The matrices are row-major, and `right` and `out`
+/// have `columns` columns. If `left` has more columns than `right` has rows, the extra columns are ignored.
+pub(crate) fn matmul(left: &[f32], right: &[f32], columns: usize, out: &mut [f32]) {
+    Arch::new().dispatch(MatMul { left, right, columns, out });
 }
 
-struct Product<'a> {
+struct MatMul<'a> {
     left: &'a [f32],
     right: &'a [f32],
     columns: usize,
     out: &'a mut [f32],
 }
 
-impl WithSimd for Product<'_> {
+impl WithSimd for MatMul<'_> {
     type Output = ();
 
     #[allow(clippy::needless_range_loop)]
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let (depth, stride) =
-            (self.right.len() / self.columns, self.left.len() / (self.out.len() / self.columns));
+        let depth = self.right.len() / self.columns;
+        let stride = self.left.len() / (self.out.len() / self.columns);
         let (right, out) = (S::as_simd_f32s(self.right).0, S::as_mut_simd_f32s(self.out).0);
         let registers = self.columns / S::F32_LANES;
         for (left, out) in self.left.chunks_exact(ROWS * stride).zip(out.chunks_exact_mut(ROWS * registers)) {
@@ -139,10 +144,11 @@ impl WithSimd for Product<'_> {
     }
 }
 
-/// Adding this rounds to a whole number, which lands in the low bits of the mantissa.
+/// The constant 1.5 × 2²³. Adding it to a small `f32` rounds that number to an integer, which can then be
+/// read from the low bits of the sum.
 pub(crate) const ROUND: f32 = 12_582_912.0;
 
-/// e^x for x ≤ 0, to about seven digits, in a form that the compiler vectorises.
+/// Returns e^x for x ≤ 0, accurate to about seven digits, in a form that the compiler can vectorise.
 #[inline(always)]
 pub(crate) fn exp_negative(x: f32) -> f32 {
     let x = if x < -80.0 { -80.0 } else { x };
@@ -153,7 +159,8 @@ pub(crate) fn exp_negative(x: f32) -> f32 {
     series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
-/// The exact GELU, with erf from Abramowitz and Stegun 7.1.26.
+/// Returns the GELU activation in its exact form (not the tanh approximation), with erf from Abramowitz and
+/// Stegun, formula 7.1.26.
 #[inline(always)]
 pub(crate) fn gelu(x: f32) -> f32 {
     let z = x.abs() * std::f32::consts::FRAC_1_SQRT_2;
@@ -171,7 +178,6 @@ mod tests {
     use super::*;
 
     proptest! {
-
         #[test]
         fn dot_and_fold_equal_the_plain_loops(values in prop::collection::vec(-1.0..1.0f32, 1..70)) {
             prop_assert!((dot(&values, &values) - values.iter().map(|x| x * x).sum::<f32>()).abs() < 1e-4);
@@ -187,9 +193,8 @@ mod tests {
 
     #[test]
     fn gelu_matches_the_normal_distribution() {
-        for (x, expected) in
-            [(0.0, 0.0), (1.0, 0.841_344_7), (-1.0, -0.158_655_3), (3.0, 2.995_950_3), (-40.0, 0.0)]
-        {
+        let cases = [(0.0, 0.0), (1.0, 0.841_344_7), (-1.0, -0.158_655_3), (3.0, 2.995_950_3), (-40.0, 0.0)];
+        for (x, expected) in cases {
             assert!((gelu(x) - expected).abs() < 1e-6, "gelu({x})");
         }
     }

@@ -1,4 +1,5 @@
-//! What one model makes of an index's documents.
+//! Holds the vectors that one embedding model makes for an index's documents, and finds the documents nearest
+//! to a query.
 
 use std::{
     borrow::Cow,
@@ -12,45 +13,51 @@ use xxhash_rust::xxh3::Xxh3Default;
 use crate::{
     Graph, Index, Query,
     embed::{Embedder, Error},
-    graph::Attached,
-    language::Language,
-    query::text_of,
+    graph::AttachedGraph,
+    query::embedded_text,
     simd::{add_scaled, dot, normalize},
 };
 
-/// A unit vector, cheap to share.
+/// A unit-length embedding vector that is cheap to clone.
 pub type Vector = Arc<[f32]>;
 
-/// What a document with phrasings has beside its row.
-pub(crate) struct Phrased {
-    /// The vector of its own text.
+/// A list of document positions, each with a score.
+type Scores = Vec<(usize, f32)>;
+
+/// The extra vectors of a document that has phrasings.
+pub(crate) struct PhrasedVectors {
+    /// The vector of the document's own text, without its phrasings.
     pub text: Vector,
-    /// The mean of each use's phrasings.
-    pub uses: Vec<Vector>,
+    /// For each use case, the mean vector of its phrasings.
+    pub use_cases: Vec<Vector>,
 }
 
-/// The vectors of one [`Index`] under one model. Cloning copies no vector.
+/// The vectors of one [`Index`] under one embedding model. A clone shares the vectors and does not copy them.
 #[derive(Clone)]
 pub struct Space {
-    /// The documents' vectors, but for those that the graph holds.
-    rows: Vec<Option<Vector>>,
-    /// The documents with phrasings. A graph holds too little of them.
+    /// Each document's vector, or `None` if the document is not embedded yet or the graph holds its vector.
+    vectors: Vec<Option<Vector>>,
+    /// The positions of the documents that have phrasings. Such a document cannot take its vector from a
+    /// graph, because a graph does not store the vectors of use cases.
     with_phrasings: Arc<HashSet<usize>>,
-    pub(crate) phrased: HashMap<usize, Arc<Phrased>>,
-    /// Tells which rows a later space can take over, and which node of a graph is which document's.
+    pub(crate) phrased: HashMap<usize, Arc<PhrasedVectors>>,
+    /// A hash of each document's content. The hashes match documents to the vectors of an earlier space, and
+    /// to the nodes of a graph.
     pub(crate) fingerprints: Arc<[u64]>,
-    /// The vectors of the words in names, by position and by spelling.
+    /// The vector of each word in [`Index::name_words`], at the same position.
     pub(crate) words: Vec<Option<Vector>>,
+    /// Maps a word's spelling to its position in `words`.
     word_ids: Arc<HashMap<String, usize>>,
-    /// The sum of the rows, and their number.
+    /// The sum of all document vectors, from which mean cosines are computed.
     sum: Vec<f32>,
+    /// How many documents have a vector.
     filled: usize,
-    /// The mean of the requests that led to each document.
-    pub(crate) lessons: HashMap<usize, Vector>,
-    graph: Option<Arc<Attached>>,
+    /// The mean vector of each document's learned queries, by document position.
+    pub(crate) learned: HashMap<usize, Vector>,
+    graph: Option<Arc<AttachedGraph>>,
 }
 
-/// A vector that a space still lacks.
+/// A vector that a [`Space`] still lacks, for a document or for a word of a document's name.
 #[derive(Debug, Clone, Copy)]
 pub struct Gap(GapKind);
 
@@ -60,72 +67,86 @@ enum GapKind {
     Word(usize),
 }
 
-/// A query as one space's model sees it.
+impl Gap {
+    /// Returns the groups of weighted texts that must be embedded to fill this gap. Each group is blended
+    /// into one vector. The first group is for the document or word itself, and each later group is for one
+    /// use case.
+    fn texts(self, index: &Index) -> Vec<Vec<(String, f32)>> {
+        let document = match self.0 {
+            GapKind::Document(document) => document,
+            GapKind::Word(word) => return vec![vec![(index.name_words[word].word.clone(), 1.0)]],
+        };
+        let mut groups = vec![index.documents[document].views(index.group_count)];
+        for case in index.use_cases.get(&document).into_iter().flatten() {
+            groups.push(case.split('\t').map(|phrasing| (embedded_text(phrasing), 1.0)).collect());
+        }
+        groups
+    }
+}
+
+/// A query's vectors under the embedding model of one [`Space`].
+// RENAME: EmbeddedQuery
 pub struct Meaning<'a> {
     pub(crate) space: &'a Space,
+    /// The vector of each part of the query: the whole query, and then its clauses.
     pub(crate) parts: Vec<Vector>,
     pub(crate) keywords: Vec<Vector>,
-    /// Each part's mean cosine with the documents.
-    pub(crate) means: Vec<f32>,
-    /// It judges only the documents that take at least as much to read.
-    pub(crate) least: Language,
+    /// For each part of the query, its mean cosine with all documents.
+    pub(crate) mean_cosines: Vec<f32>,
+    /// True if these vectors score only the documents that need the multilingual model.
+    pub(crate) is_multilingual_only: bool,
 }
 
 impl Meaning<'_> {
-    /// Limits this to the documents that are not in English, leaving the rest to another meaning.
-    pub fn for_foreign_documents(self) -> Self {
-        Self { least: Language::Chinese, ..self }
-    }
-
-    /// Limits this to the documents that [need the multilingual model](Index::multilingual_count).
+    /// Restricts these vectors to scoring the documents that [need the multilingual
+    /// model](Index::multilingual_count). Another model must score the rest.
     pub fn for_multilingual_documents(self) -> Self {
-        Self { least: Language::Other, ..self }
+        Self { is_multilingual_only: true, ..self }
     }
 }
 
 impl Space {
-    /// A full space, embedded in one go.
+    /// Embeds all documents of `index` with `model` in one batch, and returns the complete space.
     pub fn embed(index: &Index, model: &dyn Embedder) -> Result<Self, Error> {
         let mut space = Self::new(index, None);
-        space.fill(index, &space.gaps(), |texts| {
-            Ok::<_, Error>(model.embed(texts)?.into_iter().map(|vector| Some(vector.into())).collect())
-        })?;
+        let to_shared = |vectors: Vec<Vec<f32>>| vectors.into_iter().map(|v| Some(v.into())).collect();
+        space.fill(index, &space.gaps(), |texts| model.embed(texts).map(to_shared))?;
         Ok(space)
     }
 
-    /// A space that holds only what it can take over from an earlier one of the same model.
+    /// Creates a space for `index` without embedding anything. Vectors of unchanged documents and words are
+    /// reused from an `earlier` space, which must belong to the same model.
     pub fn new(index: &Index, earlier: Option<&Self>) -> Self {
         let fingerprint = |(position, document)| {
             let mut hasher = Xxh3Default::new();
-            (document, index.uses.get(&position), index.group_count > 1).hash(&mut hasher);
+            (document, index.use_cases.get(&position), index.group_count > 1).hash(&mut hasher);
             hasher.finish()
         };
+        let words = || index.name_words.iter().map(|keyword| &keyword.word);
         let mut space = Self {
-            rows: vec![None; index.len()],
-            with_phrasings: Arc::new(index.uses.keys().copied().collect()),
+            vectors: vec![None; index.len()],
+            with_phrasings: Arc::new(index.use_cases.keys().copied().collect()),
             phrased: HashMap::new(),
             fingerprints: index.documents.iter().enumerate().map(fingerprint).collect(),
-            words: index.name_words.iter().map(|(word, _)| earlier?.word(word)).collect(),
-            word_ids: Arc::new(
-                index.name_words.iter().enumerate().map(|(id, (word, _))| (word.clone(), id)).collect(),
-            ),
+            words: words().map(|word| earlier?.word(word)).collect(),
+            word_ids: Arc::new(words().cloned().zip(0..).collect()),
             sum: Vec::new(),
             filled: 0,
-            lessons: HashMap::new(),
+            learned: HashMap::new(),
             graph: None,
         };
-        if let Some(earlier) = earlier {
-            let all = earlier.fingerprints.iter().zip(0..);
-            let known: HashMap<_, usize> =
-                all.filter(|&(_, document)| earlier.rows[document].is_some()).collect();
-            for (document, fingerprint) in space.fingerprints.clone().iter().enumerate() {
-                let Some(before) = known.get(fingerprint) else { continue };
-                space.rows[document] = earlier.rows[*before].clone();
-                space.phrased.extend(earlier.phrased.get(before).map(|phrased| (document, phrased.clone())));
+        let Some(earlier) = earlier else { return space };
+        let all = earlier.fingerprints.iter().zip(0..);
+        let known: HashMap<_, usize> = all.filter(|&(_, old)| earlier.vectors[old].is_some()).collect();
+        for (document, fingerprint) in space.fingerprints.iter().enumerate() {
+            let Some(old) = known.get(fingerprint) else { continue };
+            space.vectors[document] = earlier.vectors[*old].clone();
+            if let Some(phrased) = earlier.phrased.get(old) {
+                space.phrased.insert(document, phrased.clone());
             }
-            space.graph = earlier.graph.as_ref().map(|attached| space.relate(attached.graph.clone()));
-            space.count_rows();
         }
+        space.graph = earlier.graph.as_ref().map(|attached| space.match_nodes(attached.graph.clone()));
+        space.recompute_sum();
         space
     }
 
@@ -133,234 +154,211 @@ impl Space {
         self.words[*self.word_ids.get(word)?].clone()
     }
 
-    fn set_row(&mut self, document: usize, row: Vector) {
-        self.sum.resize(row.len(), 0.0);
-        add_scaled(&mut self.sum, &row, 1.0);
+    fn set_vector(&mut self, document: usize, vector: Vector) {
+        self.sum.resize(vector.len(), 0.0);
+        add_scaled(&mut self.sum, &vector, 1.0);
         self.filled += 1;
-        self.rows[document] = Some(row);
+        self.vectors[document] = Some(vector);
     }
 
-    fn count_rows(&mut self) {
-        let (mut sum, mut filled, mut buffer) = (Vec::new(), 0, Vec::new());
-        for document in 0..self.rows.len() {
-            let Some(row) = self.row_through(&mut buffer, document) else { continue };
-            sum.resize(row.len(), 0.0);
-            add_scaled(&mut sum, row, 1.0);
-            filled += 1;
+    /// Recomputes `sum` and `filled` from all document vectors.
+    fn recompute_sum(&mut self) {
+        let mut sum = Vec::new();
+        let mut buffer = Vec::new();
+        self.filled = 0;
+        for document in 0..self.vectors.len() {
+            let Some(vector) = self.vector_with_buffer(document, &mut buffer) else { continue };
+            sum.resize(vector.len(), 0.0);
+            add_scaled(&mut sum, vector, 1.0);
+            self.filled += 1;
         }
-        (self.sum, self.filled) = (sum, filled);
+        self.sum = sum;
     }
 
-    fn relate(&self, graph: Arc<Graph>) -> Arc<Attached> {
-        Arc::new(Attached::new(graph, &self.fingerprints))
+    fn match_nodes(&self, graph: Arc<Graph>) -> Arc<AttachedGraph> {
+        Arc::new(AttachedGraph::new(graph, &self.fingerprints))
     }
 
-    /// The node that stands in for a document's row.
+    /// Returns the graph and the node that hold the vector of `document`, if the document takes its vector
+    /// from a graph.
     fn node(&self, document: usize) -> Option<(&Graph, usize)> {
         let attached = self.graph.as_ref().filter(|_| !self.with_phrasings.contains(&document))?;
         Some((&attached.graph, attached.node(document)?))
     }
 
-    pub(crate) fn has(&self, document: usize) -> bool {
-        self.rows[document].is_some() || self.node(document).is_some()
+    pub(crate) fn has_vector(&self, document: usize) -> bool {
+        self.vectors[document].is_some() || self.node(document).is_some()
     }
 
-    /// A document's vector, if it has one yet. One that the graph holds has 16 bits a component.
-    pub fn vector(&self, document: usize) -> Option<&Vector> {
-        self.rows
-            .get(document)?
-            .as_ref()
-            .or_else(|| self.node(document).map(|(graph, node)| graph.lend(node)))
-    }
-
-    /// The same, without keeping a copy of what the graph holds.
-    pub(crate) fn row(&self, document: usize) -> Option<Cow<'_, [f32]>> {
-        let own = self.rows[document].as_deref().map(Cow::from);
+    /// Returns the vector of `document`, or `None` if the document is not embedded yet. A vector that the
+    /// graph holds is decoded from 16 bits per component.
+    pub fn vector(&self, document: usize) -> Option<Cow<'_, [f32]>> {
+        let own = self.vectors.get(document)?.as_deref().map(Cow::from);
         own.or_else(|| self.node(document).map(|(graph, node)| graph.vector(node).into()))
     }
 
-    /// The same, for many documents in turn.
-    fn row_through<'a>(&'a self, buffer: &'a mut Vec<f32>, document: usize) -> Option<&'a [f32]> {
-        self.rows[document].as_deref().or_else(|| {
+    /// Returns the vector of `document`, decoding it into `buffer` if the graph holds it. A loop over many
+    /// documents reuses one buffer to avoid allocations.
+    fn vector_with_buffer<'a>(&'a self, document: usize, buffer: &'a mut Vec<f32>) -> Option<&'a [f32]> {
+        self.vectors[document].as_deref().or_else(|| {
             let (graph, node) = self.node(document)?;
             graph.decode(node, buffer);
             Some(buffer)
         })
     }
 
-    /// How many documents have their vector.
+    /// Returns how many documents have a vector.
+    // RENAME: embedded_count
     pub fn filled(&self) -> usize {
         self.filled
     }
 
-    /// What is missing, most useful first.
+    /// Returns the missing vectors, most useful first: documents come before the words of their names.
     pub fn gaps(&self) -> Vec<Gap> {
-        let documents = (0..self.rows.len()).filter(|&document| !self.has(document));
+        let documents = (0..self.vectors.len()).filter(|&document| !self.has_vector(document));
         let words = (0..self.words.len()).filter(|&word| self.words[word].is_none());
         documents.map(GapKind::Document).chain(words.map(GapKind::Word)).map(Gap).collect()
     }
 
-    /// The gaps that matter to a meaning [for foreign documents](Meaning::for_foreign_documents).
-    pub fn foreign_gaps(&self, index: &Index) -> Vec<Gap> {
-        self.gaps_from(index, Language::Chinese)
-    }
-
-    /// The gaps that matter to a meaning [for multilingual documents](Meaning::for_multilingual_documents).
+    /// Returns the missing vectors of the documents that [need the multilingual
+    /// model](Index::multilingual_count).
     pub fn multilingual_gaps(&self, index: &Index) -> Vec<Gap> {
-        self.gaps_from(index, Language::Other)
+        let missing = index.multilingual.iter().copied().filter(|&document| !self.has_vector(document));
+        missing.map(GapKind::Document).map(Gap).collect()
     }
 
-    fn gaps_from(&self, index: &Index, least: Language) -> Vec<Gap> {
-        let missing = (0..self.rows.len())
-            .filter(|&document| !self.has(document) && index.languages[document] >= least);
-        missing.map(|document| Gap(GapKind::Document(document))).collect()
-    }
-
-    /// Fills the `gaps` for whose texts `source` has vectors. It is asked once, for distinct texts.
+    /// Fills `gaps` with vectors from `source`, which is called once with the distinct texts that are needed.
+    /// A gap stays open if `source` returns `None` for any of its texts.
     pub fn fill<E>(
         &mut self,
         index: &Index,
         gaps: &[Gap],
         source: impl FnOnce(&[&str]) -> Result<Vec<Option<Vector>>, E>,
     ) -> Result<(), E> {
-        // Each gap takes one blend of texts, and one more for each use.
-        let blends = |Gap(gap): &Gap| match *gap {
-            GapKind::Document(document) => {
-                let uses = index.uses.get(&document).into_iter().flatten();
-                let uses = uses.map(|ways| ways.split('\t').map(|way| (text_of(way), 1.0)).collect());
-                std::iter::once(index.documents[document].views(index.group_count > 1)).chain(uses).collect()
-            }
-            GapKind::Word(word) => vec![vec![(index.name_words[word].0.clone(), 1.0)]],
-        };
-        let blends: Vec<Vec<_>> = gaps.iter().map(blends).collect();
+        let blends: Vec<_> = gaps.iter().map(|gap| gap.texts(index)).collect();
         let mut texts: Vec<_> = blends.iter().flatten().flatten().map(|(text, _)| text.as_str()).collect();
         texts.sort_unstable();
         texts.dedup();
         let vectors: HashMap<_, _> = texts.iter().copied().zip(source(&texts)?).collect();
         let blended = |texts: &Vec<(String, f32)>| {
-            let weighted =
-                texts.iter().map(|(text, weight)| Some((&**vectors.get(text.as_str())?.as_ref()?, *weight)));
-            weighted.collect::<Option<Vec<_>>>().map(blend)
+            let found = texts.iter().map(|(text, weight)| Some((vectors.get(&**text)?.as_ref()?, *weight)));
+            found.collect::<Option<Vec<_>>>().map(blend)
         };
         for (Gap(gap), blends) in gaps.iter().zip(&blends) {
-            let Some(mut uses) = blends.iter().map(blended).collect::<Option<Vec<_>>>() else { continue };
-            let text = uses.remove(0);
+            let Some(mut use_cases) = blends.iter().map(blended).collect::<Option<Vec<_>>>() else {
+                continue;
+            };
+            let text = use_cases.remove(0);
             match *gap {
                 GapKind::Word(word) => self.words[word] = Some(text),
-                GapKind::Document(document) if self.has(document) => {}
-                GapKind::Document(document) if uses.is_empty() => self.set_row(document, text),
+                GapKind::Document(document) if self.has_vector(document) => {}
+                GapKind::Document(document) if use_cases.is_empty() => self.set_vector(document, text),
                 GapKind::Document(document) => {
-                    self.set_row(document, blend(vec![(&text, 1.0), (&mean(&uses), 1.0)]));
-                    self.phrased.insert(document, Arc::new(Phrased { text, uses }));
+                    self.set_vector(document, blend(vec![(&text, 1.0), (&mean(&use_cases), 1.0)]));
+                    self.phrased.insert(document, Arc::new(PhrasedVectors { text, use_cases }));
                 }
             }
         }
         Ok(())
     }
 
-    /// Draws searches like these `requests` toward `document`, in place of any earlier ones.
-    pub fn teach(&mut self, document: usize, requests: &[Vector]) {
-        if requests.is_empty() || document >= self.rows.len() {
-            self.lessons.remove(&document);
+    /// Replaces the learned queries of `document` with the vectors in `queries`. Searches that resemble those
+    /// queries then rank the document higher.
+    // RENAME: set_learned_queries
+    pub fn teach(&mut self, document: usize, queries: &[Vector]) {
+        if queries.is_empty() || document >= self.vectors.len() {
+            self.learned.remove(&document);
         } else {
-            self.lessons.insert(document, mean(requests));
+            self.learned.insert(document, mean(queries));
         }
     }
 
-    /// Gets the vectors that `query` needs from `source`, in one batch.
+    /// Embeds `query` for searching this space. `source` is called once, with all texts that need a vector.
     pub fn interpret<V: Into<Vector>, E>(
         &self,
         query: &Query,
         source: impl FnOnce(&[&str]) -> Result<Vec<V>, E>,
     ) -> Result<Meaning<'_>, E> {
-        let known: Vec<_> = query.keywords.iter().map(|(word, _)| self.word(word)).collect();
-        let unknown = query
-            .keywords
-            .iter()
-            .zip(&known)
-            .filter(|(_, vector)| vector.is_none())
-            .map(|((word, _), _)| word.as_str());
-        let texts: Vec<_> = query.parts.iter().map(|part| part.text.as_str()).chain(unknown).collect();
+        let known: Vec<_> = query.keywords.iter().map(|keyword| self.word(&keyword.word)).collect();
+        let unknown = query.keywords.iter().zip(&known).filter(|(_, vector)| vector.is_none());
+        let mut texts: Vec<_> = query.parts.iter().map(|part| part.text.as_str()).collect();
+        texts.extend(unknown.map(|(keyword, _)| keyword.word.as_str()));
         let mut vectors = source(&texts)?.into_iter().map(Into::into);
         let mut next = || vectors.next().unwrap_or_default();
         let parts: Vec<_> = query.parts.iter().map(|_| next()).collect();
-        let means = parts.iter().map(|part| self.mean_cosine(part)).collect();
+        let mean_cosines = parts.iter().map(|part| self.mean_cosine(part)).collect();
         let keywords = known.into_iter().map(|vector| vector.unwrap_or_else(&mut next)).collect();
-        Ok(Meaning { space: self, parts, keywords, means, least: Language::English })
+        Ok(Meaning { space: self, parts, keywords, mean_cosines, is_multilingual_only: false })
     }
 
-    /// Whether there is no graph, or one that too many documents have changed under.
+    /// Returns true if the space has no graph, or if too many documents have changed since its
+    /// graph was built.
     pub fn needs_graph(&self) -> bool {
-        const TOLERATED_DRIFT: f32 = 0.05;
-        let added =
-            |attached: &Attached| attached.delta.iter().filter(|&&document| self.has(document)).count();
-        self.graph.as_ref().is_none_or(|attached| attached.drift(added(attached)) > TOLERATED_DRIFT)
+        const MAX_DRIFT: f32 = 0.05;
+        let Some(attached) = &self.graph else { return true };
+        let added = attached.unindexed.iter().filter(|&&document| self.has_vector(document)).count();
+        attached.drift(added) > MAX_DRIFT
     }
 
-    /// Builds a graph over the present vectors. Slow: do it aside, then [`attach`](Self::attach) it.
+    /// Builds a nearest-neighbour graph over the current vectors. Building is slow, so do it in the
+    /// background and then [`attach`](Self::attach) the graph.
     pub fn build_graph(&self) -> Graph {
         Graph::build(self, None, || ())
     }
 
-    /// Searches through `graph` from now on, or with `None` by exact scan. The graph may come from
-    /// an earlier space of the same model. It fills the gaps that it has vectors for.
+    /// Makes searches use `graph` from now on, or an exact scan if `graph` is `None`. The graph may come from
+    /// an earlier space of the same model, and supplies the vectors of the documents that it contains.
     pub fn attach(&mut self, graph: Option<Arc<Graph>>) {
         if graph.is_none() && self.graph.is_none() {
             return;
         }
         let before = self.clone();
-        self.graph = graph.map(|graph| self.relate(graph));
-        for document in 0..self.rows.len() {
+        self.graph = graph.map(|graph| self.match_nodes(graph));
+        for document in 0..self.vectors.len() {
             if self.node(document).is_some() {
-                self.rows[document] = None;
+                self.vectors[document] = None;
             } else if let Some((graph, node)) = before.node(document) {
-                self.rows[document] = Some(graph.vector(node).into());
+                self.vectors[document] = Some(graph.vector(node).into());
             }
         }
-        self.count_rows();
+        self.recompute_sum();
     }
 
-    pub(crate) fn cosine(&self, query: &[f32], document: usize) -> Option<f32> {
-        self.row(document).map(|row| dot(query, &row))
-    }
-
+    /// Returns the mean cosine of `query` with all embedded documents.
     pub(crate) fn mean_cosine(&self, query: &[f32]) -> f32 {
         dot(query, &self.sum) / self.filled.max(1) as f32
     }
 
-    /// The `count` documents nearest to `query`, nearest first, with their cosines.
-    pub fn nearest(&self, query: &[f32], count: usize) -> Vec<(usize, f32)> {
-        self.nearest_among(query, count, None)
+    /// Returns the `count` documents nearest to `query`, nearest first, with their cosines.
+    pub fn nearest(&self, query: impl AsRef<[f32]>, count: usize) -> Vec<(usize, f32)> {
+        self.nearest_allowed(query.as_ref(), count, None)
     }
 
-    /// `among` is as in [`Options`](crate::Options).
-    pub(crate) fn nearest_among(
-        &self,
-        query: &[f32],
-        count: usize,
-        among: Option<&[usize]>,
-    ) -> Vec<(usize, f32)> {
-        let candidates = self.graph.as_ref().and_then(|graph| graph.candidates(query, count, among));
-        match candidates.as_deref().or(among) {
+    /// Returns the `count` documents nearest to `query`. `allowed`, if given, lists the only documents to
+    /// consider, in ascending order.
+    pub(crate) fn nearest_allowed(&self, query: &[f32], count: usize, allowed: Option<&[usize]>) -> Scores {
+        let candidates = self.graph.as_ref().and_then(|graph| graph.candidates(query, count, allowed));
+        match candidates.as_deref().or(allowed) {
             Some(documents) => self.scan(query, count, documents.iter().copied()),
-            None => self.scan(query, count, 0..self.rows.len()),
+            None => self.scan(query, count, 0..self.vectors.len()),
         }
     }
 
-    pub(crate) fn scan(
-        &self,
-        query: &[f32],
-        count: usize,
-        documents: impl Iterator<Item = usize>,
-    ) -> Vec<(usize, f32)> {
+    /// Returns the `count` of `documents` that are nearest to `query`, by computing every cosine.
+    pub(crate) fn scan(&self, query: &[f32], count: usize, documents: impl Iterator<Item = usize>) -> Scores {
         let mut buffer = Vec::new();
-        let cosine = |document| Some((document, dot(query, self.row_through(&mut buffer, document)?)));
-        best(documents.filter_map(cosine).collect(), count)
+        let cosine = |document| Some((document, dot(query, self.vector_with_buffer(document, &mut buffer)?)));
+        top_k(documents.filter_map(cosine).collect(), count)
     }
 }
 
-/// The `count` highest scores, highest first. Ties go to the earlier document.
-pub(crate) fn best(mut scored: Vec<(usize, f32)>, count: usize) -> Vec<(usize, f32)> {
+/// Returns true if `document` is in the sorted list `allowed`, or if there is no list.
+pub(crate) fn is_allowed(allowed: Option<&[usize]>, document: usize) -> bool {
+    allowed.is_none_or(|allowed| allowed.binary_search(&document).is_ok())
+}
+
+/// Returns the `count` entries with the highest scores, highest first. Ties go to the earlier document.
+pub(crate) fn top_k(mut scored: Scores, count: usize) -> Scores {
     let order = |a: &(usize, f32), b: &(usize, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
     if scored.len() > count {
         scored.select_nth_unstable_by(count, order);
@@ -371,12 +369,15 @@ pub(crate) fn best(mut scored: Vec<(usize, f32)>, count: usize) -> Vec<(usize, f
 }
 
 fn mean(vectors: &[Vector]) -> Vector {
-    blend(vectors.iter().map(|vector| (&**vector, 1.0)).collect())
+    blend(vectors.iter().map(|vector| (vector, 1.0)).collect())
 }
 
-fn blend(weighted: Vec<(&[f32], f32)>) -> Vector {
+/// Returns the weighted sum of vectors, scaled to length one.
+fn blend(weighted: Vec<(&Vector, f32)>) -> Vector {
     let mut sum = vec![0.0; weighted.first().map_or(0, |(vector, _)| vector.len())];
-    weighted.into_iter().for_each(|(vector, weight)| add_scaled(&mut sum, vector, weight));
+    for (vector, weight) in weighted {
+        add_scaled(&mut sum, vector, weight);
+    }
     normalize(&mut sum);
     sum.into()
 }

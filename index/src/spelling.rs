@@ -1,4 +1,4 @@
-//! Mending typos, toward the words that the catalog uses.
+//! Corrects typos in a query to words that occur in the catalog.
 
 use std::sync::LazyLock;
 
@@ -8,73 +8,74 @@ use crate::{
     terms::{is_stop_word, stem},
 };
 
-/// Shorter words are too near each other, and longer ones are not typed by hand.
+/// The lengths of the words that may be corrected. Shorter words are too similar to each other, and longer
+/// words are rarely typed by hand.
 const LENGTHS: std::ops::RangeInclusive<usize> = 4..=20;
-/// A shorter word with one letter changed is usually another real word.
-const SHORTEST_WITH_WRONG_LETTER: usize = 7;
-const MOST_TRIED: usize = 16;
+/// The shortest word in which a wrong or extra letter is corrected. Changing one letter of a shorter word
+/// usually makes another real word.
+const MIN_LENGTH_FOR_WRONG_LETTER: usize = 7;
+/// The most unknown words in one query for which a correction is searched.
+const MAX_TRIED_WORDS: usize = 16;
 
-/// Real words, in order, which are never taken for typos.
+/// A sorted list of real English words, which are never treated as typos.
 static LEXICON: LazyLock<Vec<&str>> =
     LazyLock::new(|| include_str!(concat!(env!("OUT_DIR"), "/lexicon.txt")).lines().collect());
 
-/// `text` with its typos mended, if it has any.
-pub(crate) fn mend(text: &str, catalog: &Bm25) -> Option<String> {
-    let (mut mended, mut tried) = (String::new(), 0);
+/// Returns `text` with its typos corrected, or `None` if nothing was corrected.
+pub(crate) fn correct(text: &str, catalog: &Bm25) -> Option<String> {
+    let mut corrected = String::new();
+    let mut tried = 0;
     for (position, piece) in text.split_inclusive(char::is_whitespace).enumerate() {
         let written = piece.trim_end_matches(|c: char| c.is_whitespace() || ",.?!".contains(c));
-        // Names and identifiers are left as they are.
-        let is_plain = LENGTHS.contains(&written.len())
-            && written.bytes().enumerate().all(|(at, byte)| {
-                byte.is_ascii_lowercase() || (position + at == 0 && byte.is_ascii_uppercase())
-            });
+        // Only plain lower-case words are corrected, so that names and identifiers stay. The first word may
+        // be capitalised.
+        let rest = written.strip_prefix(|c: char| position == 0 && c.is_ascii_uppercase()).unwrap_or(written);
+        let is_plain = LENGTHS.contains(&written.len()) && rest.bytes().all(|byte| byte.is_ascii_lowercase());
         let word = written.to_ascii_lowercase();
-        let is_suspect = is_plain && tried < MOST_TRIED && !is_known(&word, catalog);
+        let is_suspect = is_plain && tried < MAX_TRIED_WORDS && !is_known(&word, catalog);
         tried += usize::from(is_suspect);
-        let meant = is_suspect.then(|| likeliest(&word, catalog)).flatten();
+        let meant = if is_suspect { likeliest(&word, catalog) } else { None };
         match meant {
-            Some(meant) if is_sure(&word, &meant) => mended.extend([&meant, &piece[written.len()..]]),
-            Some(meant) => mended.extend([&meant, " ", piece]),
-            None => mended.push_str(piece),
+            Some(meant) if is_sure(&word, &meant) => corrected.extend([&meant, &piece[written.len()..]]),
+            Some(meant) => corrected.extend([&meant, " ", piece]),
+            None => corrected.push_str(piece),
         }
     }
-    (mended != text).then_some(mended)
+    (corrected != text).then_some(corrected)
 }
 
-/// A short word that lacks a letter may be a rare word or a name, as "sable" is, and so it is kept too.
+/// Returns true if the correction `meant` can replace `word`. A short word that lacks a letter may be a rare
+/// word or a name ("sable" for "stable"), so the query then keeps both spellings.
 fn is_sure(word: &str, meant: &str) -> bool {
     word.len() > 5 || meant.chars().all(|letter| word.contains(letter))
 }
 
+/// Returns true if `word` is a word of the catalog, a real English word or a product's name.
 pub(crate) fn is_known(word: &str, catalog: &Bm25) -> bool {
-    catalog.uses_of(word) > 0
+    catalog.word_count(word) > 0
         || is_stop_word(word)
-        || catalog.knows(&stem(word))
+        || catalog.has_term(&stem(word))
         || LEXICON.binary_search(&word).is_ok()
         || !mentions(word).is_empty()
 }
 
-/// The catalog's commonest word that is one slip from `word`.
+/// Returns the catalog's most frequent word that is one edit away from `word`.
 fn likeliest(word: &str, catalog: &Bm25) -> Option<String> {
-    let mut slips = Vec::new();
-    // People rarely get the first letter wrong.
-    for (head, tail) in (1..=word.len()).map(|at| word.split_at(at)) {
-        slips.extend(('a'..='z').map(|left_out| format!("{head}{left_out}{tail}")));
+    let mut edits = Vec::new();
+    // The first letter is never edited, because people rarely mistype it.
+    for (head, tail) in (1..=word.len()).map(|offset| word.split_at(offset)) {
+        edits.extend(('a'..='z').map(|left_out| format!("{head}{left_out}{tail}")));
         let Some((letter, rest)) = tail.split_at_checked(1) else { continue };
-        slips.extend(rest.split_at_checked(1).map(|(next, rest)| format!("{head}{next}{letter}{rest}")));
-        if word.len() >= SHORTEST_WITH_WRONG_LETTER {
-            slips.extend(('a'..='z').map(|right| format!("{head}{right}{rest}")));
+        edits.extend(rest.split_at_checked(1).map(|(next, rest)| format!("{head}{next}{letter}{rest}")));
+        if word.len() >= MIN_LENGTH_FOR_WRONG_LETTER {
+            edits.extend(('a'..='z').map(|right| format!("{head}{right}{rest}")));
         }
-        if word.len() >= SHORTEST_WITH_WRONG_LETTER || head.ends_with(letter) {
-            slips.push(format!("{head}{rest}"));
+        if word.len() >= MIN_LENGTH_FOR_WRONG_LETTER || head.ends_with(letter) {
+            edits.push(format!("{head}{rest}"));
         }
     }
-    slips
-        .into_iter()
-        .map(|slip| (catalog.uses_of(&slip), slip))
-        .filter(|(uses, _)| *uses > 0)
-        .max()
-        .map(|(_, word)| word)
+    let counted = edits.into_iter().map(|edit| (catalog.word_count(&edit), edit));
+    counted.filter(|(count, _)| *count > 0).max().map(|(_, word)| word)
 }
 
 #[cfg(test)]
@@ -82,9 +83,9 @@ mod tests {
     use crate::{Document, Index, Query};
 
     #[test]
-    fn typos_are_mended_and_real_words_are_not() {
-        let description = "Create an issue, list commits, or make a calendar branch".into();
-        let index = Index::new(vec![Document { description, ..Document::default() }]);
+    fn typos_are_corrected_and_real_words_are_not() {
+        let description = "Create an issue, list commits, or make a calendar branch";
+        let index = Index::new(vec![Document::example("", description)]);
         for (typed, meant) in [
             ("Craete isue", "create issue"),
             ("lsit the committs, on my calender?", "list the commits, on my calendar?"),

@@ -1,4 +1,5 @@
-//! Cutting text into words, and words into the terms that are matched.
+//! Turns text into the terms that keyword search matches: stemmed words, and character pairs for scripts
+//! without spaces.
 
 use rust_stemmers::{Algorithm, Stemmer};
 pub use toolsift_words::{is_unspaced, words};
@@ -6,7 +7,8 @@ use unicode_script::{Script, UnicodeScript};
 
 use crate::glossary;
 
-/// Grammar and the politeness of requests. Words such as "not", "all" and "up" tell tools apart.
+/// The words that keyword search ignores: grammar and polite filler, sorted for binary search. Words such as
+/// "not", "all" and "up" are left out of this list, because they tell tools apart.
 #[rustfmt::skip]
 const STOP_WORDS: &[&str] = &[
     "a", "about", "also", "am", "an", "and", "any", "are", "as", "at", "be", "been", "being", "but", "by", "can",
@@ -22,7 +24,15 @@ pub(crate) fn is_stop_word(word: &str) -> bool {
     STOP_WORDS.binary_search(&word).is_ok()
 }
 
-/// The alphabetic, meaningful words of `text`, in order, with identifiers split.
+/// A keyword of a query or of a document's name, with its stem.
+#[derive(Debug, Clone)]
+pub(crate) struct Keyword {
+    pub word: String,
+    pub stem: String,
+}
+
+/// Returns the words of `text` that consist of ASCII letters and are not stop words, in order. Identifiers
+/// are split into their words.
 pub fn keywords(text: &str) -> Vec<String> {
     let mut words = words(text);
     words.retain(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic()) && !is_stop_word(word));
@@ -30,23 +40,25 @@ pub fn keywords(text: &str) -> Vec<String> {
 }
 
 pub(crate) fn stem(word: &str) -> String {
-    match word.chars().next() {
-        Some(c) if c.is_ascii_alphabetic() => Stemmer::create(Algorithm::English).stem(word).into_owned(),
-        Some(c) if c.script() == Script::Cyrillic => {
-            Stemmer::create(Algorithm::Russian).stem(word).into_owned()
-        }
-        _ => word.to_owned(),
-    }
+    let language = match word.chars().next() {
+        Some(c) if c.is_ascii_alphabetic() => Algorithm::English,
+        Some(c) if c.script() == Script::Cyrillic => Algorithm::Russian,
+        _ => return word.to_owned(),
+    };
+    Stemmer::create(language).stem(word).into_owned()
 }
 
+/// Whether a text is being indexed or searched for.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Side {
-    /// Single characters are indexed too, so that a one-character query finds them.
+    /// A document's text. In scripts without spaces, single characters become terms too, so that a
+    /// one-character query can match.
     Document,
     Query,
 }
 
-/// The terms of one word: its stem, or the overlapping pairs of an unspaced run and its English.
+/// Returns the terms of one word. An ordinary word yields its stem. A run of a script without spaces yields
+/// its overlapping character pairs, and for Chinese also the terms of its English translation.
 pub(crate) fn terms_of_word(word: &str, side: Side) -> Vec<String> {
     if !word.starts_with(is_unspaced) {
         return if is_stop_word(word) { Vec::new() } else { vec![stem(word)] };
@@ -82,7 +94,6 @@ mod tests {
     }
 
     proptest! {
-
         #[test]
         fn any_stretch_of_chinese_matches_its_sentence(text in "[一-龥]{1,12}", start in 0..12usize, len in 1..4usize) {
             let part: String = text.chars().skip(start).take(len).collect();

@@ -1,51 +1,57 @@
-//! A low-rank change to the English model's linear layers, which `training/` makes from the phrasebook.
+//! The adapter: a low-rank (LoRA) update of the English model's linear layers, which `training/` trains on
+//! the phrasebook.
 
 use safetensors::SafeTensors;
 
 use super::{Context, Error};
 use crate::simd::add_scaled;
 
-/// A hash of the adapter and the glossary.
+/// A hash of the adapter and the glossary, which `build.rs` computes.
 pub(super) const VERSION: &str = env!("DATA_VERSION");
 const FILE: &[u8] = include_bytes!("../../data/adapter.safetensors");
 
 pub(super) struct Adapter(SafeTensors<'static>);
 
-/// Adds `up × down` to a layer's weight.
+/// The adapter's update for one linear layer: the matrix product `up × down`, which is added to the layer's
+/// weights.
 pub(super) struct LowRank {
     pub rank: usize,
-    /// A row of the layer's inputs for each rank.
+    /// A row-major matrix with `rank` rows and a column for each of the layer's inputs.
     pub down: Vec<f32>,
-    /// A row of ranks for each output.
+    /// A row-major matrix with a row for each of the layer's outputs and `rank` columns.
     pub up: Vec<f32>,
 }
 
 impl LowRank {
-    /// `weight` has a row of inputs for each output.
+    /// Adds this update to `weight`, a row-major matrix with a row for each output and a column for each
+    /// input.
     pub fn add_to(&self, weight: &mut [f32]) {
         let inputs = self.down.len() / self.rank;
         for (row, up) in weight.chunks_mut(inputs).zip(self.up.chunks(self.rank)) {
-            self.down.chunks(inputs).zip(up).for_each(|(down, up)| add_scaled(row, down, *up));
+            for (down, up) in self.down.chunks(inputs).zip(up) {
+                add_scaled(row, down, *up);
+            }
         }
     }
 }
 
 impl Adapter {
-    pub fn shipped() -> Result<Self, Error> {
+    pub fn built_in() -> Result<Self, Error> {
         SafeTensors::deserialize(FILE).map(Self).context("cannot read the adapter")
     }
 
-    /// The change to the layer called `name`.
+    /// Returns the update for the layer called `name`. Fails if the adapter has no update of the layer's
+    /// shape.
     pub fn layer(&self, name: &str, outputs: usize, inputs: usize) -> Result<LowRank, Error> {
-        let misfit = || Error(format!("the adapter does not fit the model's {name}"));
+        let mismatch = || Error(format!("the adapter does not fit the model's {name}"));
         let read = |part| {
-            let tensor = self.0.tensor(&format!("{name}.{part}")).map_err(|_| misfit())?;
+            let tensor = self.0.tensor(&format!("{name}.{part}")).map_err(|_| mismatch())?;
             let halves = tensor.data().as_chunks().0.iter();
             Ok::<Vec<f32>, Error>(halves.map(|&x| half::f16::from_le_bytes(x).into()).collect())
         };
         let (down, up) = (read("down")?, read("up")?);
         let rank = down.len() / inputs;
         let fits = down.len() == rank * inputs && up.len() == rank * outputs;
-        fits.then_some(LowRank { rank, down, up }).ok_or_else(misfit)
+        fits.then_some(LowRank { rank, down, up }).ok_or_else(mismatch)
     }
 }

@@ -1,12 +1,12 @@
 //! The forward pass of a BERT encoder.
 //!
-//! A batch is its sequences laid end to end, so there is no padding to compute or to mask.
+//! The sequences of a batch are laid end to end, so there is no padding to compute or to mask.
 
 mod packed;
 
 use std::sync::Arc;
 
-use packed::Layer;
+use packed::EncoderLayer;
 pub(super) use packed::pack;
 use serde::Deserialize;
 
@@ -14,14 +14,15 @@ use super::{
     Error,
     attention::attend,
     kernel::Kernel,
-    linear::TOKENS,
-    weights::{Tensor, Weights},
+    linear::TOKENS_PER_CHUNK,
+    weights::{Tensor, TensorFile},
 };
 use crate::{
-    kept::Kept,
+    cache::MappedCache,
     simd::{add_scaled, dot, fold, gelu, vectorized},
 };
 
+/// The fields of a model's `config.json` that the built-in engine uses.
 #[derive(Deserialize)]
 pub(super) struct Config {
     hidden_size: usize,
@@ -37,6 +38,7 @@ pub(super) struct Config {
 }
 
 impl Config {
+    /// Returns an error if the built-in engine cannot run a model with this configuration.
     pub fn check(&self) -> Result<(), Error> {
         let unsupported = if !["bert", "roberta", "xlm-roberta"].contains(&self.model_type.as_str()) {
             format!("of type {}", self.model_type)
@@ -49,11 +51,13 @@ impl Config {
         } else {
             return Ok(());
         };
-        Err(Error(format!(
+        bail!(
             "the built-in engine runs BERT and RoBERTa encoders, not a model {unsupported}; use its ONNX form or an embedding endpoint"
-        )))
+        )
     }
 
+    /// Returns the row of the position table that belongs to a sequence's first token. RoBERTa starts after
+    /// the padding token's id.
     fn first_position(&self) -> usize {
         if self.model_type == "bert" { 0 } else { self.pad_token_id.saturating_add(1) }
     }
@@ -62,13 +66,14 @@ impl Config {
 pub(super) struct Bert {
     config: Config,
     kernel: Kernel,
-    /// The word table is most of a multilingual model, so only the rows in use are read.
-    weights: Weights,
+    /// The model's file, from which rows of the word table are read as needed. The table is not loaded whole,
+    /// because it is most of a multilingual model's size.
+    weights: TensorFile,
     words: Tensor,
-    kept: Arc<Kept>,
+    cache: Arc<MappedCache>,
 }
 
-/// Memory that one pass leaves to the next.
+/// Buffers that are reused from one forward pass to the next.
 #[derive(Default)]
 pub(super) struct Scratch {
     states: Vec<f32>,
@@ -78,10 +83,15 @@ pub(super) struct Scratch {
 }
 
 impl Bert {
-    /// `kept` has the sections that [`pack`] made for this `kernel`.
-    pub fn new(config: Config, kernel: Kernel, weights: Weights, kept: Arc<Kept>) -> Result<Self, Error> {
+    /// Creates an encoder from a `cache` that holds the sections which [`pack`] made for this `kernel`.
+    pub fn new(
+        config: Config,
+        kernel: Kernel,
+        weights: TensorFile,
+        cache: Arc<MappedCache>,
+    ) -> Result<Self, Error> {
         let words = weights.tensor("embeddings.word_embeddings.weight", None, config.hidden_size)?;
-        Ok(Self { config, kernel, weights, words, kept })
+        Ok(Self { config, kernel, weights, words, cache })
     }
 
     pub fn width(&self) -> usize {
@@ -92,29 +102,37 @@ impl Bert {
         self.positions().len() / self.width()
     }
 
-    /// The final state of every token of every sequence, in order.
+    /// Runs the encoder, and returns the final hidden state of every token of every sequence, in order.
     pub fn forward<'a>(&self, sequences: &[Vec<u32>], scratch: &'a mut Scratch) -> Result<&'a [f32], Error> {
         scratch.states.clear();
         for tokens in sequences {
             let start = scratch.states.len();
-            tokens.iter().try_for_each(|&token| self.weights.row(&self.words, token, &mut scratch.states))?;
+            for &token in tokens {
+                self.weights.append_row(&self.words, token, &mut scratch.states)?;
+            }
             add_scaled(&mut scratch.states[start..], self.positions(), 1.0);
         }
-        self.layer_norm(&mut scratch.states, self.first_norm());
-        self.layers().for_each(|layer| self.run(&layer, sequences, scratch));
+        self.layer_norm(&mut scratch.states, self.cache.section(packed::FIRST_NORM));
+        for layer in self.layers() {
+            self.run_layer(&layer, sequences, scratch);
+        }
         Ok(&scratch.states)
     }
 
-    fn run(&self, layer: &Layer, sequences: &[Vec<u32>], scratch: &mut Scratch) {
-        let (Scratch { states, wide, attended, change }, width) = (scratch, self.width());
+    fn run_layer(&self, layer: &EncoderLayer, sequences: &[Vec<u32>], scratch: &mut Scratch) {
+        let Scratch { states, wide, attended, change } = scratch;
+        let width = self.width();
+        let chunk = TOKENS_PER_CHUNK * width;
         wide.clear();
-        states.chunks(TOKENS * width).for_each(|states| layer.query_key_value.apply(states, width, wide));
+        for states in states.chunks(chunk) {
+            layer.query_key_value.apply(states, width, wide);
+        }
         attended.clear();
         for len in sequences.iter().map(Vec::len) {
             let own = &wide[3 * attended.len()..][..3 * len * width];
             attend(own, width, self.config.num_attention_heads, attended);
         }
-        for (states, attended) in states.chunks_mut(TOKENS * width).zip(attended.chunks(TOKENS * width)) {
+        for (states, attended) in states.chunks_mut(chunk).zip(attended.chunks(chunk)) {
             change.clear();
             layer.attention_out.apply(attended, width, change);
             add_scaled(states, change, 1.0);
@@ -137,7 +155,7 @@ impl Bert {
         }
     }
 
-    /// `norm` is the scales, then the shifts.
+    /// Applies layer normalisation to each token's state. `norm` holds the scales followed by the shifts.
     fn layer_norm(&self, states: &mut [f32], norm: &[f32]) {
         let (scale, shift) = norm.split_at(self.width());
         vectorized(
@@ -145,11 +163,13 @@ impl Bert {
             || {
                 for row in states.chunks_mut(self.width()) {
                     let mean = fold(row, 0.0, |a, b| a + b) / row.len() as f32;
-                    row.iter_mut().for_each(|x| *x -= mean);
+                    for x in row.iter_mut() {
+                        *x -= mean;
+                    }
                     let variance = dot(row, row) / row.len() as f32;
-                    let spread = (variance + self.config.layer_norm_eps).sqrt().recip();
+                    let inverse_deviation = (variance + self.config.layer_norm_eps).sqrt().recip();
                     for ((x, scale), shift) in row.iter_mut().zip(scale).zip(shift) {
-                        *x = *x * spread * scale + shift;
+                        *x = *x * inverse_deviation * scale + shift;
                     }
                 }
             },

@@ -1,4 +1,4 @@
-//! The engine that needs nothing installed.
+//! The built-in embedding engine, which runs a BERT model in 8 bits and needs no other software.
 
 use std::sync::Arc;
 
@@ -6,22 +6,24 @@ use super::{
     Context, Embedder, Error,
     adapter::{self, Adapter},
     bert::{self, Bert, Config, Scratch},
-    folder::{Folder, Pooling},
+    cannot_read,
+    folder::{ModelFolder, Pooling},
     hub, integrity,
     kernel::Kernel,
     linear,
     tokenizer::{self, Tokenizer},
-    weights::Weights,
+    weights::TensorFile,
 };
 use crate::{
-    kept::Place,
+    cache::CacheLocation,
     simd::{add_scaled, normalize},
 };
 
-/// Counts the changes to what a packed model holds.
+/// The version of a packed model's format. Increment it whenever the sections of the cache file change.
 const FORMAT: u32 = 1;
-/// Enough that the weights are seldom read, and few enough for the states to stay in cache.
-const TOKENS_PER_PASS: usize = 2 * linear::TOKENS;
+/// How many tokens are gathered for one forward pass: enough that the weights are seldom reread, and few
+/// enough that the hidden states stay in the CPU cache.
+const TOKENS_PER_PASS: usize = 2 * linear::TOKENS_PER_CHUNK;
 
 pub(super) struct BuiltIn {
     id: String,
@@ -31,55 +33,56 @@ pub(super) struct BuiltIn {
 }
 
 impl BuiltIn {
-    /// The first load packs the model: its layers in 8 bits, and its vocabulary. Later ones map that.
-    pub fn load(
-        id: String,
-        folder: &Folder,
-        weights: &str,
-        adapter: Option<&Adapter>,
-    ) -> Result<Self, Error> {
+    /// Loads the model in `folder`. The first load packs the vocabulary and the 8-bit layers into a cache
+    /// file, and later loads only map that file.
+    pub fn load(id: &str, folder: &ModelFolder, adapter: Option<&Adapter>) -> Result<Self, Error> {
         let kind: serde_json::Value = folder.json("config.json")?;
         let config: Config = serde_json::from_value(kind.clone())
             .context(format_args!("the built-in engine cannot run a model of type {}", kind["model_type"]))?;
         config.check()?;
         let kernel = Kernel::fastest();
-        let place = place(folder, weights, kernel, adapter.is_some());
-        let weights = Weights::open(&folder.path(weights))?;
-        let kept = Arc::new(match place.open() {
-            Some(kept) => kept,
+        let location = cache_location(folder, kernel, adapter);
+        let weights = TensorFile::open(&folder.path(folder.weights))?;
+        let cache = Arc::new(match location.open() {
+            Some(cache) => cache,
             None => {
                 let mut sections = Vec::from(tokenizer::pack(&folder.read("tokenizer.json")?));
                 sections.extend(bert::pack(&config, kernel, &weights, adapter)?);
-                // Processes often start together, and share memory only if they map the same file.
-                place.open().unwrap_or_else(|| place.keep(&sections))
+                // Another process may have written the file meanwhile. Using that file lets both processes
+                // share its memory.
+                location.open().unwrap_or_else(|| location.store(&sections))
             }
         });
-        let bert = Bert::new(config, kernel, weights, kept.clone())?;
-        let tokenizer =
-            Tokenizer::new(kept, folder.max_tokens()?.min(bert.max_tokens())).map_err(|error| {
-                Error(format!("cannot read {}: {error}", folder.path("tokenizer.json").display()))
-            })?;
+        let bert = Bert::new(config, kernel, weights, cache.clone())?;
+        let max_tokens = folder.max_tokens()?.min(bert.max_tokens());
+        let unreadable = |error| Error(format!("{}: {error}", cannot_read(&folder.path("tokenizer.json"))));
+        let tokenizer = Tokenizer::new(cache, max_tokens).map_err(unreadable)?;
         Ok(Self { id: format!("{id}/8"), tokenizer, bert, pooling: folder.pooling()? })
     }
 
+    /// Pools the hidden states of one text's tokens into the text's unit vector.
     fn pool(&self, states: &[f32]) -> Vec<f32> {
         let mut vector = vec![0.0; self.bert.width()];
         let tokens = match self.pooling {
             Pooling::Mean => usize::MAX,
             Pooling::FirstToken => 1,
         };
-        states.chunks(vector.len()).take(tokens).for_each(|state| add_scaled(&mut vector, state, 1.0));
+        for state in states.chunks(vector.len()).take(tokens) {
+            add_scaled(&mut vector, state, 1.0);
+        }
         normalize(&mut vector);
         vector
     }
 }
 
-fn place(folder: &Folder, weights: &str, kernel: Kernel, is_adapted: bool) -> Place {
+/// Returns where the packed form of the model in `folder` is cached.
+fn cache_location(folder: &ModelFolder, kernel: Kernel, adapter: Option<&Adapter>) -> CacheLocation {
     let stamp = |file| folder.path(file).metadata().ok().map(|file| integrity::stamp(&file));
-    let sources = [weights, "config.json", "tokenizer.json"].map(stamp);
-    // Machines that share a home folder may differ in their kernels.
-    let key = format!("{:?} {is_adapted} {}", std::path::absolute(&folder.0).ok(), kernel.block);
-    Place::new(hub::assets(), &key, &format!("{FORMAT} {sources:?} {}", adapter::VERSION))
+    let sources = [folder.weights, "config.json", "tokenizer.json"].map(stamp);
+    // The key includes the kernel's weight layout, because machines that share a home folder may have
+    // different processors.
+    let key = format!("{:?} {} {}", std::path::absolute(&folder.root).ok(), adapter.is_some(), kernel.block);
+    CacheLocation::new(hub::assets_folder(), &key, &format!("{FORMAT} {sources:?} {}", adapter::VERSION))
 }
 
 impl Embedder for BuiltIn {
@@ -88,12 +91,10 @@ impl Embedder for BuiltIn {
     }
 
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error> {
-        let encode = |text: &&str| {
-            self.tokenizer.encode(text).map_err(|error| Error(format!("the tokenizer failed: {error}")))
-        };
-        let sequences = texts.iter().map(encode).collect::<Result<Vec<_>, _>>()?;
+        let sequences: Result<Vec<_>, _> = texts.iter().map(|text| self.tokenizer.encode(text)).collect();
+        let sequences = sequences.map_err(|error| Error(format!("the tokenizer failed: {error}")))?;
         if sequences.iter().any(|tokens| tokens.is_empty()) {
-            return Err(Error("the tokenizer gave no tokens".into()));
+            bail!("the tokenizer gave no tokens");
         }
         let mut tokens_in_pass = 0;
         let passes = sequences.split_inclusive(|tokens| {
@@ -104,7 +105,8 @@ impl Embedder for BuiltIn {
             }
             full
         });
-        let (mut vectors, mut scratch) = (Vec::with_capacity(texts.len()), Scratch::default());
+        let mut vectors = Vec::with_capacity(texts.len());
+        let mut scratch = Scratch::default();
         for pass in passes {
             let mut rest = self.bert.forward(pass, &mut scratch)?;
             for tokens in pass {

@@ -1,4 +1,4 @@
-//! An OpenAI-compatible embedding service, such as Ollama, TEI or vLLM.
+//! A client for an OpenAI-compatible embedding service, such as Ollama, TEI or vLLM.
 
 use std::{
     io::Read,
@@ -9,55 +9,60 @@ use std::{
     time::Duration,
 };
 
-use reqwest::{StatusCode, blocking::Response, header::RETRY_AFTER};
+use reqwest::{blocking::Response, header::RETRY_AFTER};
 use serde::Deserialize;
 
 use super::{Context, Embedder, Error, integrity::is_usable};
 
-/// TEI's default limit on a request.
+/// The most texts in one request. The value is the default limit of Hugging Face's Text Embeddings Inference
+/// (TEI).
 const TEXTS_PER_REQUEST: usize = 32;
-/// Requests. What looked like a limit may have been a bad moment.
+/// After this many successful requests, a reduced batch size is reset to the maximum, since the refusal that
+/// reduced it may have been temporary.
 const RETRY_FULL_BATCH_AFTER: usize = 32;
 const TIMEOUT: Duration = Duration::from_secs(60);
-const REPLY_BYTES: u64 = 64 << 20;
-const COMPLAINT_CHARS: usize = 300;
-/// A busy service is asked again after each of these pauses, or after what it asks for, up to the last.
-const PAUSES: [Duration; 5] = [
-    Duration::from_millis(250),
-    Duration::from_secs(1),
-    Duration::from_secs(2),
-    Duration::from_secs(5),
-    Duration::from_secs(20),
-];
-/// Any model takes this. If it is refused too, the fault was not another text's.
-const HARMLESS: &str = "hello";
+const MAX_REPLY_BYTES: u64 = 64 << 20;
+const MAX_ERROR_CHARS: usize = 300;
+/// The delay before each retry of a request to a busy service, in milliseconds. A `Retry-After` header
+/// replaces the delay.
+const RETRY_DELAYS_MS: [u64; 5] = [250, 1_000, 2_000, 5_000, 20_000];
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(20);
+/// A text that any model accepts. If the service refuses this text too, the service is at fault and not the
+/// other texts.
+const PROBE_TEXT: &str = "hello";
 
-/// Embeds through a remote service. Build, use and drop it off async threads.
+/// An embedder that calls a remote service. Its HTTP client blocks, so do not create, use or drop it on an
+/// async thread.
 pub struct Endpoint {
     id: String,
     client: reqwest::blocking::Client,
     url: reqwest::Url,
     model: String,
     api_key: Option<String>,
-    /// Falls to what the service turns out to take.
+    /// The current batch size, which is lowered when the service refuses a batch but accepts both halves.
     texts_per_request: AtomicUsize,
+    /// How many requests have succeeded.
     successes: AtomicUsize,
+    /// The length of the first vector that the service returned, which all later vectors must have.
     dimensions: OnceLock<usize>,
 }
 
-type Outcome = Result<Vec<f32>, Error>;
+type TextResult = Result<Vec<f32>, Error>;
 
-enum Failure {
-    /// The service turned these texts down, and may take others or fewer.
+enum RequestError {
+    /// The service refused these texts, but may accept other texts or a smaller batch.
     Refused(Error),
-    Broken(Error),
+    /// The request failed for a reason that other texts would not avoid.
+    Fatal(Error),
 }
 
+/// The body of a successful response from the service.
 #[derive(Deserialize)]
 struct Reply {
     data: Vec<Item>,
 }
 
+/// The vector of one text, with the text's position in the request.
 #[derive(Deserialize)]
 struct Item {
     #[serde(default)]
@@ -66,7 +71,8 @@ struct Item {
 }
 
 impl Endpoint {
-    /// `url` is the API's base, such as `http://localhost:11434/v1`, or its `/embeddings` route.
+    /// Creates a client for `model`. `url` is the API's base URL, such as `http://localhost:11434/v1`, or its
+    /// `/embeddings` route.
     pub fn new(url: &str, model: &str, api_key: Option<&str>) -> Result<Self, Error> {
         let mut url = reqwest::Url::parse(url).context("the embedding endpoint's URL is not valid")?;
         let base = url.path().trim_end_matches('/').trim_end_matches("/embeddings").to_owned();
@@ -88,97 +94,101 @@ impl Endpoint {
         })
     }
 
+    /// Posts `texts` to the service, and retries while the service reports that it is busy.
     fn send(&self, texts: &[&str]) -> Result<Response, Error> {
-        let mut pauses = PAUSES.into_iter();
+        let mut delays = RETRY_DELAYS_MS.into_iter().map(Duration::from_millis);
         loop {
             let mut request = self.client.post(self.url.clone());
             if let Some(key) = &self.api_key {
                 request = request.bearer_auth(key);
             }
             let response = request.json(&serde_json::json!({"model": self.model, "input": texts})).send();
-            // The URL may hold a key.
+            // The URL is removed from errors because it may contain an API key.
             let response =
                 response.map_err(reqwest::Error::without_url).context("the embedding endpoint failed")?;
             let is_busy = matches!(response.status().as_u16(), 429 | 502..=504);
-            let Some(pause) = pauses.next().filter(|_| is_busy) else { return Ok(response) };
-            let asked =
-                response.headers().get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
-            std::thread::sleep(asked.map_or(pause, Duration::from_secs).min(PAUSES[PAUSES.len() - 1]));
+            let Some(delay) = delays.next().filter(|_| is_busy) else { return Ok(response) };
+            let seconds =
+                response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            std::thread::sleep(seconds.map_or(delay, Duration::from_secs).min(MAX_RETRY_DELAY));
         }
     }
 
-    fn request(&self, texts: &[&str]) -> Result<Vec<Outcome>, Failure> {
-        let (response, mut body) = (self.send(texts).map_err(Failure::Broken)?, Vec::new());
+    fn request(&self, texts: &[&str]) -> Result<Vec<TextResult>, RequestError> {
+        let response = self.send(texts).map_err(RequestError::Fatal)?;
         let status = response.status();
-        response
-            .take(REPLY_BYTES)
-            .read_to_end(&mut body)
-            .context("the embedding endpoint's reply broke off")
-            .map_err(Failure::Broken)?;
+        let mut body = Vec::new();
+        let read = response.take(MAX_REPLY_BYTES).read_to_end(&mut body);
+        read.context("the embedding endpoint's reply broke off").map_err(RequestError::Fatal)?;
         if !status.is_success() {
-            let error =
-                Error(format!("the embedding endpoint answered HTTP {status}: {}", self.complaint(&body)));
-            // Some local services answer 500 to a text that is too long.
-            let may_be_the_texts =
-                matches!(status.as_u16(), 400 | 413 | 422) || status == StatusCode::INTERNAL_SERVER_ERROR;
-            return Err(if may_be_the_texts { Failure::Refused(error) } else { Failure::Broken(error) });
+            let message =
+                format!("the embedding endpoint answered HTTP {status}: {}", self.error_excerpt(&body));
+            return Err(match status.as_u16() {
+                // HTTP 500 counts as a refusal, because some local services send it for a text that is too
+                // long.
+                400 | 413 | 422 | 500 => RequestError::Refused(Error(message)),
+                _ => RequestError::Fatal(Error(message)),
+            });
         }
-        let reply =
-            serde_json::from_slice::<Reply>(&body).context("the embedding endpoint's reply holds no vectors");
-        let mut items = reply.map_err(Failure::Refused)?.data;
-        if items.len() != texts.len() {
-            let (vectors, texts) = (items.len(), texts.len());
-            return Err(Failure::Refused(Error(format!(
-                "the embedding endpoint gave {vectors} vectors for {texts} texts"
-            ))));
+        self.parse(&body, texts.len()).map_err(RequestError::Refused)
+    }
+
+    /// Parses the `body` of a successful response into one result for each of the request's `texts`.
+    fn parse(&self, body: &[u8], texts: usize) -> Result<Vec<TextResult>, Error> {
+        let reply = serde_json::from_slice::<Reply>(body);
+        let mut items = reply.context("the embedding endpoint's reply holds no vectors")?.data;
+        if items.len() != texts {
+            bail!("the embedding endpoint gave {} vectors for {texts} texts", items.len());
         }
         items.sort_by_key(|item| item.index);
-        Ok(items.into_iter().map(|item| self.checked(item.embedding)).collect())
+        Ok(items.into_iter().map(|item| self.validate(item.embedding)).collect())
     }
 
-    fn checked(&self, mut vector: Vec<f32>) -> Outcome {
+    /// Checks a vector from the service, and scales it to length one.
+    fn validate(&self, mut vector: Vec<f32>) -> TextResult {
         if !is_usable(&vector) || *self.dimensions.get_or_init(|| vector.len()) != vector.len() {
-            return Err(Error("the embedding endpoint gave an empty, uneven or infinite vector".into()));
+            bail!("the embedding endpoint gave an empty, uneven or infinite vector");
         }
         crate::simd::normalize(&mut vector);
         Ok(vector)
     }
 
-    /// The start of an error's body, without the keys that it may echo.
-    fn complaint(&self, body: &[u8]) -> String {
+    /// Returns the start of an error response's body, with any API key or password that the service echoed
+    /// masked.
+    fn error_excerpt(&self, body: &[u8]) -> String {
         let in_url = self.url.query_pairs().map(|(_, value)| value.into_owned());
         let keys = in_url.chain(self.api_key.clone()).chain(self.url.password().map(str::to_owned));
-        let masked = keys
-            .filter(|key| key.len() >= 4)
-            .fold(String::from_utf8_lossy(body).into_owned(), |text, key| text.replace(&key, "***"));
-        masked.trim().chars().take(COMPLAINT_CHARS).collect()
+        let mut text = String::from_utf8_lossy(body).into_owned();
+        for key in keys.filter(|key| key.len() >= 4) {
+            text = text.replace(&key, "***");
+        }
+        text.trim().chars().take(MAX_ERROR_CHARS).collect()
     }
 
-    /// Halves a batch that is refused, until what is refused is one text.
-    fn embed_or_split(&self, texts: &[&str]) -> Result<Vec<Outcome>, Error> {
+    /// Embeds one batch. A refused batch is split in half, repeatedly, until only single texts are refused.
+    fn embed_or_split(&self, texts: &[&str]) -> Result<Vec<TextResult>, Error> {
         let refusal = match self.request(texts) {
-            Ok(outcomes) => {
-                if self.successes.fetch_add(1, Ordering::Relaxed) % RETRY_FULL_BATCH_AFTER
-                    == RETRY_FULL_BATCH_AFTER - 1
-                {
+            Ok(results) => {
+                let successes = self.successes.fetch_add(1, Ordering::Relaxed) + 1;
+                if successes.is_multiple_of(RETRY_FULL_BATCH_AFTER) {
                     self.texts_per_request.store(TEXTS_PER_REQUEST, Ordering::Relaxed);
                 }
-                return Ok(outcomes);
+                return Ok(results);
             }
-            Err(Failure::Broken(error)) => return Err(error),
-            Err(Failure::Refused(error)) => error,
+            Err(RequestError::Fatal(error)) => return Err(error),
+            Err(RequestError::Refused(error)) => error,
         };
         if texts.len() == 1 {
-            // The first refusal may have been a bad moment.
+            // A single text is tried once more, since the refusal may have been temporary.
             return Ok(self.request(texts).unwrap_or_else(|_| vec![Err(refusal)]));
         }
         let (first, second) = texts.split_at(texts.len().div_ceil(2));
-        let mut outcomes = self.embed_each(first)?;
-        outcomes.extend(self.embed_each(second)?);
-        if outcomes.iter().all(Result::is_ok) {
+        let mut results = self.embed_each(first)?;
+        results.extend(self.embed_each(second)?);
+        if results.iter().all(Result::is_ok) {
             self.texts_per_request.fetch_min(first.len(), Ordering::Relaxed);
         }
-        Ok(outcomes)
+        Ok(results)
     }
 }
 
@@ -191,20 +201,20 @@ impl Embedder for Endpoint {
         self.embed_each(texts)?.into_iter().collect()
     }
 
-    fn embed_each(&self, texts: &[&str]) -> Result<Vec<Outcome>, Error> {
-        let mut outcomes = Vec::with_capacity(texts.len());
-        while outcomes.len() < texts.len() {
-            let rest = &texts[outcomes.len()..];
-            let batch =
-                self.embed_or_split(&rest[..rest.len().min(self.texts_per_request.load(Ordering::Relaxed))])?;
+    fn embed_each(&self, texts: &[&str]) -> Result<Vec<TextResult>, Error> {
+        let mut results = Vec::with_capacity(texts.len());
+        while results.len() < texts.len() {
+            let rest = &texts[results.len()..];
+            let batch_size = self.texts_per_request.load(Ordering::Relaxed).min(rest.len());
+            let batch = self.embed_or_split(&rest[..batch_size])?;
             if batch.iter().all(Result::is_err) {
-                let mut harmless = self
-                    .request(&[HARMLESS])
-                    .map_err(|(Failure::Refused(error) | Failure::Broken(error))| error)?;
-                harmless.pop().transpose()?;
+                match self.request(&[PROBE_TEXT]) {
+                    Ok(mut probe) => probe.pop().transpose()?,
+                    Err(RequestError::Refused(error) | RequestError::Fatal(error)) => return Err(error),
+                };
             }
-            outcomes.extend(batch);
+            results.extend(batch);
         }
-        Ok(outcomes)
+        Ok(results)
     }
 }

@@ -1,4 +1,5 @@
-//! The default model, which reads Chinese through the glossary.
+//! Wraps the default English model, so that Chinese text is translated through the glossary before it is
+//! embedded.
 
 use super::{Embedder, Error, adapter};
 use crate::glossary;
@@ -10,7 +11,8 @@ pub(super) struct English {
 
 impl English {
     pub fn new(adapted: Box<dyn Embedder>) -> Self {
-        // A new adapter or glossary makes other vectors, so it must make another id.
+        // The id includes the hash of the adapter and the glossary, because changing either changes the
+        // vectors.
         Self { id: format!("{}+{}", adapted.id(), adapter::VERSION), adapted }
     }
 }

@@ -1,16 +1,19 @@
-//! Reading a sentence-transformers folder.
+//! Reads the files of a model folder in the sentence-transformers layout.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Context, Error};
+use super::{Context, Error, cannot_read};
 
+/// The optional file that says how token states are pooled into one vector.
 pub(super) const POOLING: &str = "1_Pooling/config.json";
+/// The optional file that gives the longest sequence that the model was trained on.
 pub(super) const LENGTH: &str = "sentence_bert_config.json";
 
-/// A tool's first words say what it does, and attention costs the square of the length.
+/// The most tokens of a text that are embedded. A tool's first words say what it does, and the cost of
+/// attention grows with the square of the length.
 const MAX_TOKENS: usize = 256;
 
 #[derive(Clone, Copy)]
@@ -19,16 +22,20 @@ pub(super) enum Pooling {
     FirstToken,
 }
 
-pub(super) struct Folder(pub PathBuf);
+/// A folder that holds a model's files.
+pub(super) struct ModelFolder {
+    pub root: PathBuf,
+    /// The path of the weights file, relative to `root`.
+    pub weights: &'static str,
+}
 
-impl Folder {
+impl ModelFolder {
     pub fn path(&self, file: &str) -> PathBuf {
-        self.0.join(file)
+        self.root.join(file)
     }
 
     pub fn read(&self, file: &str) -> Result<Vec<u8>, Error> {
-        let path = self.path(file);
-        std::fs::read(&path).context(cannot_read(&path))
+        std::fs::read(self.path(file)).context(cannot_read(&self.path(file)))
     }
 
     pub fn json<T: DeserializeOwned>(&self, file: &str) -> Result<T, Error> {
@@ -46,7 +53,7 @@ impl Folder {
         } else if config["pooling_mode_cls_token"] == true || config["pooling_mode"] == "cls" {
             Ok(Pooling::FirstToken)
         } else {
-            Err(Error("only models with mean or CLS pooling are supported".into()))
+            bail!("only models with mean or CLS pooling are supported")
         }
     }
 
@@ -54,8 +61,4 @@ impl Folder {
         let trained = self.optional(LENGTH)?.and_then(|config| config["max_seq_length"].as_u64());
         Ok(trained.map_or(MAX_TOKENS, |tokens| MAX_TOKENS.min(tokens as usize)))
     }
-}
-
-fn cannot_read(path: &Path) -> String {
-    format!("cannot read {}", path.display())
 }

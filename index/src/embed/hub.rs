@@ -1,7 +1,8 @@
-//! Fetching files from the Hugging Face hub into the cache that its own clients use.
+//! Downloads files from the Hugging Face hub into the cache that the hub's own clients use.
 //!
-//! The requests are those of the Python client, a HEAD and then a GET, since that is what mirrors
-//! are made for. `hf-hub` 0.5 wants the HEAD's headers on a GET, and 1.0 brings all of Xet.
+//! The requests imitate the Python client, a HEAD and then a GET, because mirrors are built for that client.
+//! The `hf-hub` crate does not fit: version 0.5 expects the HEAD response's headers on a GET, and version 1.0
+//! depends on the whole Xet storage client.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -10,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use reqwest::{Client, Method, Response, StatusCode, Url, header, redirect::Policy};
+use reqwest::{Client, ClientBuilder, Method, Response, StatusCode, Url, header, redirect::Policy};
 
 use super::{Progress, integrity};
 
@@ -19,30 +20,32 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 const COMMIT: &str = "x-repo-commit";
 const MAX_REDIRECTS: usize = 10;
 
-/// One model's part of the cache.
+/// A model repository on the hub, and its folder in the local cache.
 pub(super) struct Repo {
     name: String,
     folder: PathBuf,
 }
 
-/// The hub, or a mirror of it.
-pub(super) struct Hub {
+/// A client for the Hugging Face hub, or for a mirror of it.
+pub(super) struct Hub<'a> {
+    progress: &'a dyn Progress,
     client: Client,
-    /// For a mirror on this machine, which may redirect to another.
+    /// The client for loopback URLs, which bypasses any proxy. Both clients are needed, since a local mirror
+    /// may redirect to a remote host.
     unproxied: Client,
     endpoint: Url,
     token: Option<String>,
 }
 
-/// What the hub says of a file.
-struct Published {
+/// The metadata that the hub reports for a file.
+struct FileInfo {
     commit: String,
     bytes: u64,
-    /// Known for large files only.
+    /// The file's checksum, which the hub reports only for large files.
     sha256: Option<String>,
 }
 
-/// A folder of the Hugging Face home, unless the variable `name` moves it.
+/// Returns the path in the environment variable `name`, or else `folder` inside the Hugging Face home folder.
 fn cache(name: &str, folder: &str) -> PathBuf {
     let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
     let home = || {
@@ -52,8 +55,9 @@ fn cache(name: &str, folder: &str) -> PathBuf {
     variable(name).unwrap_or_else(|| variable("HF_HOME").unwrap_or_else(home).join(folder))
 }
 
-/// Where the hub's clients keep what they make of its files.
-pub(super) fn assets() -> PathBuf {
+/// Returns toolsift's folder in the Hugging Face assets cache, which is meant for files derived from
+/// downloaded models.
+pub(super) fn assets_folder() -> PathBuf {
     cache("HF_ASSETS_CACHE", "assets").join("toolsift")
 }
 
@@ -66,126 +70,109 @@ impl Repo {
         Self { name: name.to_owned(), folder: cache.join(format!("models--{}", name.replace('/', "--"))) }
     }
 
-    /// The folder of the revision that was last fetched.
+    /// Returns the folder of the most recently downloaded revision.
     pub fn snapshot(&self) -> Option<PathBuf> {
         let commit = fs::read_to_string(self.folder.join("refs/main")).ok()?;
         Some(self.folder.join("snapshots").join(commit.trim()))
     }
 }
 
-impl Hub {
-    pub fn from_env() -> Result<Self> {
-        Self::new(
-            variable("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co"),
-            variable("HF_TOKEN"),
-        )
+impl<'a> Hub<'a> {
+    /// Creates a client for the hub at `HF_ENDPOINT`, with the access token in `HF_TOKEN`.
+    pub fn from_env(progress: &'a dyn Progress) -> Result<Self> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
+        Self::new(&endpoint, variable("HF_TOKEN"), progress)
     }
 
-    fn new(endpoint: &str, token: Option<String>) -> Result<Self> {
+    fn new(endpoint: &str, token: Option<String>, progress: &'a dyn Progress) -> Result<Self> {
         super::choose_tls_provider();
-        // Sizes and ranges are those of the file itself, so no compressed form is asked for.
-        let builder = || {
-            Client::builder()
-                .redirect(Policy::none())
-                .user_agent("toolsift")
-                .no_gzip()
-                .no_deflate()
-                .no_brotli()
-        };
-        let (client, unproxied) = (builder().build()?, builder().no_proxy().build()?);
-        Ok(Self {
-            client,
-            unproxied,
-            endpoint: format!("{}/", endpoint.trim_end_matches('/')).parse()?,
-            token,
-        })
+        let builder = || Client::builder().redirect(Policy::none()).user_agent("toolsift");
+        // Compression is disabled, so that sizes and byte ranges refer to the file itself.
+        let build = |builder: ClientBuilder| builder.no_gzip().no_deflate().no_brotli().build();
+        let (client, unproxied) = (build(builder())?, build(builder().no_proxy())?);
+        let endpoint = format!("{}/", endpoint.trim_end_matches('/')).parse()?;
+        Ok(Self { progress, client, unproxied, endpoint, token })
     }
 
-    /// Fetches nothing if a `required` file is not published. An interrupted download resumes.
-    pub async fn fetch(
-        &self,
-        repo: &Repo,
-        required: &[&str],
-        optional: &[&str],
-        progress: &dyn Progress,
-    ) -> Result<()> {
+    /// Downloads the files of `repo` that are not cached yet, resuming any interrupted download. If the hub
+    /// lacks a `required` file, fails without downloading anything.
+    pub async fn fetch(&self, repo: &Repo, required: &[&str], optional: &[&str]) -> Result<()> {
         let url = |file| self.endpoint.join(&format!("{}/resolve/main/{file}", repo.name));
         let mut files = Vec::new();
         for file in optional.iter().chain(required) {
             let head = self.send(Method::HEAD, url(file)?, 0).await?;
             if !(head.status() == StatusCode::NOT_FOUND && optional.contains(file)) {
-                files.push((file, Published::read(&head.error_for_status()?)?));
+                files.push((file, FileInfo::from_head(&head.error_for_status()?)?));
             }
         }
-        let Some((_, Published { commit, .. })) = files.last() else { return Ok(()) };
+        let Some((_, FileInfo { commit, .. })) = files.last() else { return Ok(()) };
         let snapshot = repo.folder.join("snapshots").join(commit);
-        for (file, published) in &files {
-            let (url, path) = (url(file)?, snapshot.join(file));
+        for (file, info) in &files {
+            let path = snapshot.join(file);
             if !path.exists() {
-                progress.start(file, published.bytes);
-                self.fetch_file(url, &path, published, progress).await?;
+                self.progress.start(file, info.bytes);
+                self.fetch_file(url(file)?, &path, info).await?;
             }
         }
-        // Renamed into place, since another process may be reading it.
-        let (refs, new) =
-            (repo.folder.join("refs"), repo.folder.join(format!("main.{}", std::process::id())));
+        // `refs/main` is replaced by a rename, since another process may be reading it.
+        let refs = repo.folder.join("refs");
+        let new = repo.folder.join(format!("main.{}", std::process::id()));
         fs::create_dir_all(&refs)?;
         fs::write(&new, commit)?;
         Ok(fs::rename(new, refs.join("main"))?)
     }
 
-    async fn fetch_file(
-        &self,
-        url: Url,
-        path: &Path,
-        published: &Published,
-        progress: &dyn Progress,
-    ) -> Result<()> {
+    /// Downloads one file to `path` and verifies it. A lock file lets only one process download the file at a
+    /// time.
+    async fn fetch_file(&self, url: Url, path: &Path, info: &FileInfo) -> Result<()> {
         path.parent().map(fs::create_dir_all).transpose()?;
-        let (partial, lock) =
-            (path.with_added_extension("incomplete"), File::create(path.with_added_extension("lock"))?);
-        let mut held = 0;
+        let partial = path.with_added_extension("incomplete");
+        let lock = File::create(path.with_added_extension("lock"))?;
+        let mut downloaded = 0;
         loop {
-            let turn = lock.try_lock();
-            // While another process downloads, its progress is this one's.
-            let before = std::mem::replace(&mut held, partial.metadata().map_or(0, |file| file.len()));
-            progress.advance(held.saturating_sub(before));
-            match turn {
+            let locked = lock.try_lock();
+            // While another process holds the lock, the growth of its partial file is reported as progress.
+            let before = std::mem::replace(&mut downloaded, partial.metadata().map_or(0, |file| file.len()));
+            self.progress.advance(downloaded.saturating_sub(before));
+            match locked {
                 Ok(()) if path.exists() => return Ok(()),
                 Ok(()) => break,
                 Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(100)).await,
                 Err(TryLockError::Error(error)) => return Err(error.into()),
             }
         }
-        if held < published.bytes || !partial.exists() {
-            let mut body = self.send(Method::GET, url, held).await?.error_for_status()?;
-            let resumes = body.status() == StatusCode::PARTIAL_CONTENT;
-            let mut file = if resumes {
-                File::options().append(true).create(true).open(&partial)
-            } else {
-                File::create(&partial)
-            }?;
+        if downloaded < info.bytes || !partial.exists() {
+            let mut body = self.send(Method::GET, url, downloaded).await?.error_for_status()?;
+            let mut file = match body.status() {
+                StatusCode::PARTIAL_CONTENT => File::options().append(true).create(true).open(&partial)?,
+                _ => File::create(&partial)?,
+            };
             while let Some(chunk) = body.chunk().await? {
-                // A longer file is not the published one, and would be fetched for as long as it is sent.
-                if file.metadata()?.len() > published.bytes {
+                // A body longer than the published size is wrong, and could otherwise fill the disk.
+                if file.metadata()?.len() > info.bytes {
                     break;
                 }
                 file.write_all(&chunk)?;
-                progress.advance(chunk.len() as u64);
+                self.progress.advance(chunk.len() as u64);
             }
-            // Otherwise a power cut could leave a file of the right name and size that ends in zeros.
+            // Without a sync, a power cut could leave a file that has the right name and size but ends in
+            // zeros.
             file.sync_all()?;
         }
-        if !published.matches(&partial)? {
+        if !info.matches(&partial)? {
             fs::remove_file(&partial)?;
             return Err(format!("{} arrived damaged", path.display()).into());
         }
         fs::rename(partial, path)?;
-        published.sha256.iter().for_each(|sum| integrity::record(path, sum));
+        if let Some(sum) = &info.sha256 {
+            integrity::record(path, sum);
+        }
         Ok(())
     }
 
-    /// Follows redirects, but a HEAD only as far as the hub's own answer: its CDN knows no commits.
+    /// Sends a request and follows redirects. A HEAD request stops at the hub's own response, because the CDN
+    /// that the hub redirects to does not report the commit.
     async fn send(&self, method: Method, mut url: Url, from_byte: u64) -> Result<Response> {
         for _ in 0..MAX_REDIRECTS {
             let client = if super::is_loopback(&url) { &self.unproxied } else { &self.client };
@@ -197,10 +184,8 @@ impl Hub {
                 request = request.header(header::RANGE, format!("bytes={from_byte}-"));
             }
             let response = request.send().await?;
-            let Some(location) = text(&response, "location").filter(|_| response.status().is_redirection())
-            else {
-                return Ok(response);
-            };
+            let location = text(&response, "location").filter(|_| response.status().is_redirection());
+            let Some(location) = location else { return Ok(response) };
             let next = url.join(location)?;
             if method == Method::HEAD && next.origin() != url.origin() && text(&response, COMMIT).is_some() {
                 return Ok(response);
@@ -211,19 +196,20 @@ impl Hub {
     }
 }
 
-impl Published {
-    fn read(head: &Response) -> Result<Self> {
+impl FileInfo {
+    fn from_head(head: &Response) -> Result<Self> {
         let is_hex = |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit());
         let either = |linked, plain| text(head, linked).or_else(|| text(head, plain));
         let tag = either("x-linked-etag", "etag").map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
         Ok(Self {
-            // It names a folder, so it must be nothing else.
+            // The commit becomes a folder name, so anything but hexadecimal digits could escape the cache.
             commit: text(head, COMMIT).filter(is_hex).ok_or("the answer names no commit")?.to_owned(),
             bytes: either("x-linked-size", "content-length").ok_or("the answer gives no size")?.parse()?,
             sha256: tag.filter(|tag| integrity::is_sha256(tag)).map(str::to_lowercase),
         })
     }
 
+    /// Returns true if the file at `path` has the size and the checksum that the hub reported.
     fn matches(&self, path: &Path) -> io::Result<bool> {
         let found = integrity::sha256(path)?;
         Ok(path.metadata()?.len() == self.bytes && self.sha256.as_ref().is_none_or(|sum| *sum == found))
@@ -232,10 +218,6 @@ impl Published {
 
 fn text<'a>(response: &'a Response, header: &str) -> Option<&'a str> {
     response.headers().get(header)?.to_str().ok()
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 #[cfg(test)]

@@ -1,5 +1,8 @@
-//! Noticing damaged weights before their vectors are kept. A vector outlives the repair of its model.
+//! Detects damaged model weights before their vectors are stored. A stored vector would stay wrong even after
+//! the model's file is repaired.
 
+#[cfg(unix)]
+use std::os::unix::fs::MetadataExt;
 use std::{
     fs::{self, File, Metadata},
     io::{self, Read, Seek, SeekFrom},
@@ -9,9 +12,10 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use super::{Context, Embedder, Error};
+use super::{Context, Embedder, Error, cannot_read};
 
-/// The SHA-256 of the default models' weights, by commit, for copies that came with no record of it.
+/// The SHA-256 checksums of the default models' weights, by commit and file. They verify copies that came
+/// without a recorded checksum.
 const PUBLISHED: [(&str, &str); 3] = [
     (
         "1110a243fdf4706b3f48f1d95db1a4f5529b4d41/model.safetensors",
@@ -26,101 +30,108 @@ const PUBLISHED: [(&str, &str); 3] = [
         "afdb6f1a0e45b715d0bb9b11772f032c399babd23bfc31fed1c170afc848bdb1",
     ),
 ];
-/// No model ends with this many zero bytes, but a file does whose writing was cut short.
+const RECORD_EXTENSION: &str = "checked";
+/// A weights file that ends with this many zero bytes counts as damaged. No real model ends that way, but an
+/// interrupted write can.
 const ZERO_TAIL: usize = 4 << 10;
 
 pub(super) fn sha256(path: &Path) -> io::Result<String> {
-    let (mut file, mut hash, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
+    let mut file = File::open(path)?;
+    let mut hash = Sha256::new();
+    let mut buffer = vec![0; 1 << 16];
     while let read @ 1.. = file.read(&mut buffer)? {
         hash.update(&buffer[..read]);
     }
-    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex::encode(hash.finalize()))
 }
 
 pub(super) fn is_sha256(text: &str) -> bool {
     text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// Notes beside a file that it has this sum, as it is now. A cache that cannot be written is checked each time.
+/// Records, in a `.checked` file beside `path`, that the file in its current state has the checksum `sum`. If
+/// the record cannot be written, the file is hashed again on each load.
 pub(super) fn record(path: &Path, sum: &str) {
-    let _ = path.metadata().and_then(|file| fs::write(record_of(path), format!("{sum} {}", stamp(&file))));
+    if let Ok(metadata) = path.metadata() {
+        let _ = fs::write(path.with_added_extension(RECORD_EXTENSION), format!("{sum} {}", stamp(&metadata)));
+    }
 }
 
-fn record_of(path: &Path) -> PathBuf {
-    path.with_added_extension("checked")
-}
-
-/// Changes whenever the file does. On Unix, a program cannot set it back.
+/// Returns a string that changes whenever the file changes. On Unix the string includes the inode's change
+/// time, which programs cannot set back.
 pub(super) fn stamp(file: &Metadata) -> String {
     #[cfg(unix)]
-    let changed =
-        (std::os::unix::fs::MetadataExt::ctime(file), std::os::unix::fs::MetadataExt::ctime_nsec(file));
+    let changed = (file.ctime(), file.ctime_nsec());
     #[cfg(not(unix))]
     let changed = file.created().ok();
     format!("{} {:?} {changed:?}", file.len(), file.modified().ok())
 }
 
-/// A model's weights, found sound.
-pub(super) struct Weights {
+/// Where a model's files came from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Hub,
+    UserFolder,
+}
+
+/// A weights file that has passed the checks for damage.
+pub(super) struct VerifiedWeights {
     path: PathBuf,
     file: File,
     modified: Option<SystemTime>,
-    from_hub: bool,
+    origin: Origin,
 }
 
-impl Weights {
-    /// A file `from_hub` must have the sum that it was published with. One of the user's own has none.
-    pub fn check(path: &Path, from_hub: bool) -> Result<Self, Error> {
-        let unreadable = format!("cannot read {}", path.display());
-        let file = File::open(path).context(&unreadable)?;
-        let metadata = file.metadata().context(&unreadable)?;
-        let weights = Self { path: path.to_owned(), modified: metadata.modified().ok(), file, from_hub };
-        let record = fs::read_to_string(record_of(path)).unwrap_or_default();
-        let (recorded, checked_as) = record.split_once(' ').unwrap_or_default();
-        // The hub's own clients link to a file that is named by its sum.
+impl VerifiedWeights {
+    /// Checks the weights file at `path`. A file from the hub must match its published checksum. A file
+    /// without a known checksum, such as the user's own model, must only not end in zeros.
+    pub fn check(path: &Path, origin: Origin) -> Result<Self, Error> {
+        let file = File::open(path).context(cannot_read(path))?;
+        let metadata = file.metadata().context(cannot_read(path))?;
+        let weights = Self { path: path.to_owned(), modified: metadata.modified().ok(), file, origin };
+        let record = fs::read_to_string(path.with_added_extension(RECORD_EXTENSION)).unwrap_or_default();
+        let (recorded, recorded_stamp) = record.split_once(' ').unwrap_or_default();
+        // The hub's own clients store a symbolic link to a file whose name is its checksum.
         let link = fs::read_link(path).unwrap_or_default();
         let published = PUBLISHED.iter().find(|(file, _)| path.ends_with(file)).map(|(_, sum)| *sum);
         let sums = [published, link.file_name().and_then(|name| name.to_str()), Some(recorded)];
-        let sum = sums.into_iter().flatten().find(|sum| is_sha256(sum) && from_hub);
-        if sum.is_none() && weights.ends_in_zeros() {
-            return Err(weights.damaged("it ends in zeros"));
-        }
-        if let Some(sum) = sum
-            && checked_as != stamp(&metadata)
-        {
-            if sha256(path).context(&unreadable)? != sum {
-                return Err(weights.damaged("its checksum is not the published one"));
+        match sums.into_iter().flatten().find(|sum| is_sha256(sum) && origin == Origin::Hub) {
+            None if weights.ends_in_zeros() => return Err(weights.damaged("it ends in zeros")),
+            Some(sum) if recorded_stamp != stamp(&metadata) => {
+                if sha256(path).context(cannot_read(path))? != sum {
+                    return Err(weights.damaged("its checksum is not the published one"));
+                }
+                self::record(path, sum);
             }
-            self::record(path, sum);
+            _ => {}
         }
         Ok(weights)
     }
 
     fn ends_in_zeros(&self) -> bool {
-        let (mut file, mut tail) = (&self.file, [1; ZERO_TAIL]);
-        file.seek(SeekFrom::End(-(ZERO_TAIL as i64))).and_then(|_| file.read_exact(&mut tail)).is_ok()
-            && tail == [0; ZERO_TAIL]
+        let mut file = &self.file;
+        let mut tail = [1; ZERO_TAIL];
+        let read = file.seek(SeekFrom::End(-(ZERO_TAIL as i64))).and_then(|_| file.read_exact(&mut tail));
+        read.is_ok() && tail == [0; ZERO_TAIL]
     }
 
-    fn damaged(&self, sign: &str) -> Error {
-        let or_delete = if self.from_hub { ", or delete it to have it downloaded again" } else { "" };
-        Error(format!("{} is damaged: {sign}. Replace it{or_delete}", self.path.display()))
-    }
-
-    /// `engine`, which runs these weights, with each of its answers checked.
-    pub fn guard(self, engine: Box<dyn Embedder>) -> Box<dyn Embedder> {
-        Box::new(Guarded { engine, weights: self })
+    fn damaged(&self, symptom: &str) -> Error {
+        let or_delete =
+            if self.origin == Origin::Hub { ", or delete it to have it downloaded again" } else { "" };
+        Error(format!("{} is damaged: {symptom}. Replace it{or_delete}", self.path.display()))
     }
 }
 
-/// Whether a vector has a direction: it is neither empty nor zero, and holds no NaN or infinity.
+/// Returns true if `vector` has a direction: it is neither empty nor zero, and contains no NaN or infinity.
 pub(super) fn is_usable(vector: &[f32]) -> bool {
     vector.iter().map(|x| x * x).sum::<f32>().is_normal()
 }
 
-struct Guarded {
-    engine: Box<dyn Embedder>,
-    weights: Weights,
+/// An embedder that fails if its weights file changes while in use, or if its engine returns unusable
+/// vectors.
+pub(super) struct Guarded {
+    pub engine: Box<dyn Embedder>,
+    pub weights: VerifiedWeights,
 }
 
 impl Embedder for Guarded {
@@ -129,17 +140,15 @@ impl Embedder for Guarded {
     }
 
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error> {
-        let (vectors, weights) = (self.engine.embed(texts), &self.weights);
-        // Words are looked up in the file, so a write to it changes the running model.
-        if weights.file.metadata().and_then(|file| file.modified()).ok() != weights.modified {
-            return Err(Error(format!(
-                "{} was changed while in use, and may be damaged",
-                weights.path.display()
-            )));
+        let vectors = self.engine.embed(texts);
+        // The built-in engine reads word embeddings from the file as it runs, so a write to the file changes
+        // the running model.
+        if self.weights.file.metadata().and_then(|file| file.modified()).ok() != self.weights.modified {
+            bail!("{} was changed while in use, and may be damaged", self.weights.path.display());
         }
         let vectors = vectors?;
         if !vectors.iter().all(|vector| is_usable(vector)) {
-            return Err(weights.damaged("it gives vectors that are not numbers"));
+            return Err(self.weights.damaged("it gives vectors that are not numbers"));
         }
         Ok(vectors)
     }

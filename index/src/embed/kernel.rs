@@ -1,67 +1,76 @@
-//! Products of 8-bit matrices, where a model spends nearly all its time.
+//! Kernels that multiply 8-bit matrices, where the built-in engine spends nearly all its time.
 //!
-//! The sums are whole numbers, so every kernel gives the same ones, in any batch.
+//! The sums are exact integers, so every kernel returns the same results, whatever the batch.
 
 mod rows;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-/// Inputs are read in groups of this many, which is what a dot-product instruction takes.
+/// How many consecutive inputs one lane of a dot-product instruction multiplies and sums. The number of
+/// inputs must be a multiple of this value.
 pub(super) const GROUP: usize = 4;
-/// A matrix has a multiple of this many outputs, which suits every kernel.
+/// The number of a weight matrix's outputs must be a multiple of this value, which every kernel's block size
+/// divides.
 pub(super) const OUTPUTS: usize = 32;
-/// AVX2 adds two products in 16 bits, which larger weights would overflow.
+/// The largest magnitude of a quantised weight. AVX2 adds two products in 16 bits, which larger weights would
+/// overflow.
 pub(super) const MAX_WEIGHT: i8 = 64;
 
+/// The inputs and the output buffer of one matrix multiplication.
 #[derive(Default)]
-pub(super) struct Product<'a> {
-    /// As [`Kernel::arrange`] leaves them.
+pub(super) struct Operands<'a> {
+    /// The weight matrix, in the order that [`Kernel::arrange`] returns.
     pub weights: &'a [i8],
-    /// A row of `inputs` for each token.
+    /// The input matrix, with a row of `inputs` values for each token.
     pub tokens: &'a [u8],
     pub inputs: usize,
-    /// A row of `outputs` for each token.
+    /// The output matrix, with a row of `outputs` values for each token.
     pub sums: &'a mut [i32],
     pub outputs: usize,
 }
 
+/// An implementation of the matrix multiplication for one instruction set.
 #[derive(Clone, Copy)]
 pub(super) struct Kernel {
-    /// How many outputs have their groups side by side.
+    /// How many outputs have their weights interleaved in the layout that this kernel reads.
     pub block: usize,
-    /// Does nothing, and returns false, on a processor that lacks its instructions.
-    run: fn(Product) -> bool,
+    /// Runs the multiplication. On a processor that lacks the kernel's instructions, the function does
+    /// nothing and returns false.
+    run: fn(Operands) -> bool,
 }
 
 impl Kernel {
-    /// Those that this processor has, fastest first.
+    /// Returns the kernels that this processor can run, fastest first.
     fn available() -> impl Iterator<Item = Self> {
         let all = [
             #[cfg(target_arch = "x86_64")]
             &x86::KERNELS[..],
             rows::KERNELS,
         ];
-        let nothing = || Product { inputs: GROUP, outputs: OUTPUTS, ..Product::default() };
-        all.into_iter().flatten().copied().filter(move |kernel| (kernel.run)(nothing()))
+        let empty = || Operands { inputs: GROUP, outputs: OUTPUTS, ..Operands::default() };
+        all.into_iter().flatten().copied().filter(move |kernel| (kernel.run)(empty()))
     }
 
     pub fn fastest() -> Self {
         Self::available().next().expect("the last kernel runs anywhere")
     }
 
-    /// Puts a row of `inputs` for each output into the order in which this kernel reads them.
+    /// Reorders `weights`, which has a row of `inputs` values for each output, into the layout that this
+    /// kernel reads.
     pub fn arrange(self, weights: &[i8], inputs: usize) -> Vec<i8> {
         let mut arranged = Vec::with_capacity(weights.len());
         for block in weights.chunks(self.block * inputs) {
             for group in (0..inputs).step_by(GROUP) {
-                block.chunks(inputs).for_each(|row| arranged.extend_from_slice(&row[group..][..GROUP]));
+                for row in block.chunks(inputs) {
+                    arranged.extend_from_slice(&row[group..][..GROUP]);
+                }
             }
         }
         arranged
     }
 
-    pub fn multiply(self, product: Product) {
-        (self.run)(product);
+    pub fn multiply(self, operands: Operands) {
+        (self.run)(operands);
     }
 }
 
@@ -77,17 +86,17 @@ mod tests {
         let plain: Vec<i32> = tokens.chunks(inputs).flat_map(rows).collect();
         let kernels = Kernel::available();
         #[cfg(target_arch = "x86_64")]
-        let kernels = kernels.chain([x86::SPELT_OUT]);
+        let kernels = kernels.chain([x86::EMULATED]);
         for (number, kernel) in kernels.enumerate() {
-            let (mut sums, outputs) = (vec![-1; plain.len()], weights.len() / inputs);
+            let outputs = weights.len() / inputs;
+            let mut sums = vec![-1; plain.len()];
             let weights = &kernel.arrange(weights, inputs);
-            kernel.multiply(Product { weights, tokens, inputs, sums: &mut sums, outputs });
+            kernel.multiply(Operands { weights, tokens, inputs, sums: &mut sums, outputs });
             assert!(sums == plain, "kernel {number}, with blocks of {}", kernel.block);
         }
     }
 
     proptest! {
-
         #[test]
         fn every_kernel_gives_the_plain_sums(
             (inputs, weights, tokens) in (1..40usize, 1..3usize, 1..20usize).prop_flat_map(|(groups, blocks, tokens)| (
@@ -108,7 +117,7 @@ mod tests {
     }
 
     #[test]
-    fn the_processor_s_instructions_are_used() {
+    fn every_kernel_that_the_processor_supports_is_available() {
         #[cfg(target_arch = "x86_64")]
         let has = [
             is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512vbmi2"),

@@ -1,4 +1,4 @@
-//! Finding a model on disk, fetching it from the hub, and choosing the engine that runs it.
+//! Finds a model on disk, downloads it from the Hugging Face hub, and chooses the engine that runs it.
 
 use std::{path::Path, sync::Arc, time::UNIX_EPOCH};
 
@@ -7,142 +7,136 @@ use super::{
     adapter::Adapter,
     builtin::BuiltIn,
     english::English,
-    folder::{self, Folder},
+    folder::{self, ModelFolder},
     hub::{Hub, Repo},
-    integrity::Weights,
+    integrity::{Guarded, Origin, VerifiedWeights},
     onnx::{self, Onnx},
 };
 
-/// Hears how a download is going.
+/// Receives the progress of a model's download.
 pub trait Progress: Send + Sync {
-    /// A file of `bytes` bytes is about to arrive.
+    /// Reports that the download of `file`, whose size is `bytes`, is starting.
     fn start(&self, file: &str, bytes: u64);
-    /// That many more bytes have arrived.
+    /// Reports that `bytes` more bytes of the current file have arrived.
     fn advance(&self, bytes: u64);
 }
 
-/// A model that runs in this process: a Hugging Face name, or a folder.
+/// An embedding model that runs in this process, identified by its Hugging Face name or by a local folder.
 pub struct LocalModel {
     name: String,
-    /// Best first.
-    forms: Vec<Form>,
+    /// The variants of the model that this process can run, in order of preference.
+    variants: Vec<ModelVariant>,
 }
 
-/// One way that a model is published.
-struct Form {
+/// One published form of a model: a repository or folder, and its weights file in ONNX or safetensors format.
+struct ModelVariant {
     repo: String,
     weights: &'static str,
 }
 
 const SAFETENSORS: &str = "model.safetensors";
 
-impl Form {
+impl ModelVariant {
     fn is_onnx(&self) -> bool {
         self.weights != SAFETENSORS
     }
 
-    /// Weights come last, so that their presence means that a download finished.
+    /// Returns the files that this variant needs. The weights are listed and downloaded last, so their
+    /// presence shows that a download finished.
     fn required_files(&self) -> Vec<&'static str> {
         let for_fastembed: &[_] =
             if self.is_onnx() { &["special_tokens_map.json", "tokenizer_config.json"] } else { &[] };
         [&["config.json", "tokenizer.json"], for_fastembed, &[self.weights]].concat()
     }
 
-    fn folder(&self) -> Option<Folder> {
-        let folder = match Path::new(&self.repo) {
+    /// Returns the folder that holds this variant, or `None` if any required file is missing.
+    fn folder(&self) -> Option<ModelFolder> {
+        let root = match Path::new(&self.repo) {
             own if own.is_dir() => own.to_owned(),
             _ => Repo::new(&self.repo).snapshot()?,
         };
-        self.required_files().iter().all(|file| folder.join(file).exists()).then_some(Folder(folder))
+        let is_complete = self.required_files().iter().all(|file| root.join(file).exists());
+        is_complete.then_some(ModelFolder { root, weights: self.weights })
     }
 
     async fn download(&self, progress: &dyn Progress) -> Result<(), Error> {
-        let (repo, optional) = (Repo::new(&self.repo), [folder::POOLING, folder::LENGTH]);
-        let fetch =
-            async { Hub::from_env()?.fetch(&repo, &self.required_files(), &optional, progress).await };
+        let repo = Repo::new(&self.repo);
+        let optional = [folder::POOLING, folder::LENGTH];
+        let fetch = async { Hub::from_env(progress)?.fetch(&repo, &self.required_files(), &optional).await };
         let fetched = fetch.await.map_err(|error| error as Box<dyn std::error::Error>);
         fetched.context(format_args!("cannot download {} (HF_ENDPOINT can name a mirror)", self.repo))
     }
 
-    fn load(&self, folder: &Folder, adapter: Option<&Adapter>) -> Result<Box<dyn Embedder>, Error> {
-        let is_own = Path::new(&self.repo).is_dir();
-        let weights = Weights::check(&folder.path(self.weights), !is_own)?;
-        let revision = if is_own {
+    fn load(&self, folder: &ModelFolder, adapter: Option<&Adapter>) -> Result<Box<dyn Embedder>, Error> {
+        let origin = if Path::new(&self.repo).is_dir() { Origin::UserFolder } else { Origin::Hub };
+        let weights = VerifiedWeights::check(&folder.path(self.weights), origin)?;
+        let revision = if origin == Origin::UserFolder {
             let file = folder.path(self.weights).metadata().context("cannot read the model")?;
             let modified = file.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
             format!("{:x}-{:x}", file.len(), modified.unwrap_or_default().as_secs())
         } else {
-            folder.0.file_name().unwrap_or_default().to_string_lossy().chars().take(12).collect()
+            folder.root.file_name().unwrap_or_default().to_string_lossy().chars().take(12).collect()
         };
-        Ok(weights.guard(if self.is_onnx() {
-            Box::new(Onnx::load(
-                format!("fastembed {}@{revision}", self.repo),
-                folder,
-                self.weights,
-                adapter,
-            )?)
+        let engine: Box<dyn Embedder> = if self.is_onnx() {
+            Box::new(Onnx::load(format!("fastembed {}@{revision}", self.repo), folder, adapter)?)
         } else {
-            Box::new(BuiltIn::load(
-                format!("built-in {}@{revision}", self.repo),
-                folder,
-                self.weights,
-                adapter,
-            )?)
-        }))
+            Box::new(BuiltIn::load(&format!("built-in {}@{revision}", self.repo), folder, adapter)?)
+        };
+        Ok(Box::new(Guarded { engine, weights }))
     }
 }
 
 impl LocalModel {
-    /// The model called `name`. Given the path of ONNX Runtime, fastembed runs it if it has an
-    /// ONNX form; otherwise the built-in engine does.
+    /// Refers to the model called `name`, without loading it. If `onnx_runtime` is the path of the ONNX
+    /// Runtime library and the model has an ONNX variant, fastembed will run the model. Otherwise the
+    /// built-in engine will.
     pub fn new(name: &str, onnx_runtime: Option<&Path>) -> Self {
         let onnx = match name {
-            ENGLISH_MODEL => {
-                Some(Form { repo: "Xenova/all-MiniLM-L6-v2".into(), weights: "onnx/model_quantized.onnx" })
-            }
-            // ONNX Runtime would hold its 384 MB word table in memory; the built-in engine reads single rows.
+            ENGLISH_MODEL => Some(("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")),
+            // ONNX Runtime would hold this model's 384 MB word table in memory, whereas the built-in engine
+            // reads single rows.
             MULTILINGUAL_MODEL => None,
-            _ => Some(Form { repo: name.into(), weights: "onnx/model.onnx" }),
+            _ => Some((name, "onnx/model.onnx")),
         };
-        let runs = |library| {
-            onnx::load_runtime(library)
-                .inspect_err(|error| tracing::warn!(%error, "using the built-in engine"))
-                .is_ok()
-        };
-        let onnx = onnx.filter(|_| onnx_runtime.is_some_and(runs));
-        let forms = onnx.into_iter().chain([Form { repo: name.into(), weights: SAFETENSORS }]).collect();
-        Self { name: name.to_owned(), forms }
+        let mut variants = vec![ModelVariant { repo: name.into(), weights: SAFETENSORS }];
+        if let Some(((repo, weights), library)) = onnx.zip(onnx_runtime) {
+            match onnx::load_runtime(library) {
+                Ok(()) => variants.insert(0, ModelVariant { repo: repo.into(), weights }),
+                Err(error) => tracing::warn!(%error, "using the built-in engine"),
+            }
+        }
+        Self { name: name.to_owned(), variants }
     }
 
-    /// Whether [`load`](Self::load) needs no [`download`](Self::download) first.
+    /// Returns true if [`load`](Self::load) can be called without a [`download`](Self::download) first.
     pub fn is_on_disk(&self) -> bool {
-        // Only the default model is known to have an ONNX form that is worth fetching.
-        let enough = if self.name == ENGLISH_MODEL { &self.forms[..1] } else { &self.forms };
-        enough.iter().any(|form| form.folder().is_some())
+        // Only the default model is known to have an ONNX variant that is worth downloading when another
+        // variant is on disk.
+        let enough = if self.name == ENGLISH_MODEL { &self.variants[..1] } else { &self.variants };
+        enough.iter().any(|variant| variant.folder().is_some())
     }
 
-    /// Fetches the model into the Hugging Face cache. An interrupted download resumes.
+    /// Downloads the model into the Hugging Face cache, resuming any interrupted download. For a local
+    /// folder, only checks that no file is missing.
     pub async fn download(&self, progress: Arc<dyn Progress>) -> Result<(), Error> {
         let name = &self.name;
         if Path::new(name).is_dir() {
-            let mut required = self.forms.last().into_iter().flat_map(Form::required_files);
-            let missing = required.find(|file| !Path::new(name).join(file).exists());
-            return missing
-                .map_or(Ok(()), |file| Err(Error(format!("the model's folder {name} has no {file}"))));
+            let mut required = self.variants.last().into_iter().flat_map(ModelVariant::required_files);
+            let Some(file) = required.find(|file| !Path::new(name).join(file).exists()) else {
+                return Ok(());
+            };
+            bail!("the model's folder {name} has no {file}");
         }
         if Path::new(name).is_absolute() || name.starts_with('.') {
-            return Err(Error(format!(
-                "{name} is not a folder with config.json, tokenizer.json and {SAFETENSORS}"
-            )));
+            bail!("{name} is not a folder with config.json, tokenizer.json and {SAFETENSORS}");
         }
-        if std::env::var("HF_HUB_OFFLINE")
-            .is_ok_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str()))
-        {
-            return Err(Error(format!("{name} is not on disk, and HF_HUB_OFFLINE is set")));
+        let offline = std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+        if ["1", "true", "yes", "on"].contains(&offline.as_str()) {
+            bail!("{name} is not on disk, and HF_HUB_OFFLINE is set");
         }
         let mut outcome = Ok(());
-        for form in &self.forms {
-            outcome = if form.folder().is_some() { Ok(()) } else { form.download(&*progress).await };
+        for variant in &self.variants {
+            outcome = if variant.folder().is_some() { Ok(()) } else { variant.download(&*progress).await };
             if outcome.is_ok() {
                 break;
             }
@@ -150,14 +144,14 @@ impl LocalModel {
         outcome
     }
 
-    /// Loads the best form that is on disk.
+    /// Loads the most preferred variant of the model that is on disk.
     pub fn load(&self) -> Result<Box<dyn Embedder>, Error> {
-        let found = self.forms.iter().find_map(|form| Some((form, form.folder()?)));
-        let (form, folder) = found.ok_or_else(|| Error(format!("{} is not on disk", self.name)))?;
+        let found = self.variants.iter().find_map(|variant| Some((variant, variant.folder()?)));
+        let Some((variant, folder)) = found else { bail!("{} is not on disk", self.name) };
         if self.name != ENGLISH_MODEL {
-            return form.load(&folder, None);
+            return variant.load(&folder, None);
         }
-        Ok(Box::new(English::new(form.load(&folder, Some(&Adapter::shipped()?))?)))
+        Ok(Box::new(English::new(variant.load(&folder, Some(&Adapter::built_in()?))?)))
     }
 }
 

@@ -1,10 +1,11 @@
-//! Telling the addresses that a proxy must never be given.
+//! Recognises URLs on this machine, which must never be requested through a proxy.
 
 use std::net::IpAddr;
 
 use reqwest::Url;
 
-/// Whether `url` is on this machine. A proxy could not reach it, and would see the request's credentials.
+/// Returns true if `url` points to this machine. A proxy could not reach such a URL, and would see the
+/// request's credentials.
 pub fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).trim_end_matches('.');
     match host.parse::<IpAddr>().map(|address| address.to_canonical()) {

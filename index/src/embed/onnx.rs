@@ -1,4 +1,4 @@
-//! The fastembed engine, on an ONNX Runtime that is loaded at run time.
+//! The fastembed engine, which runs a model on an ONNX Runtime library that is loaded at run time.
 
 mod merge;
 
@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::{
     Context, Embedder, Error,
     adapter::Adapter,
-    folder::{Folder, Pooling},
+    folder::{ModelFolder, Pooling},
 };
 
 pub(super) struct Onnx {
@@ -18,39 +18,35 @@ pub(super) struct Onnx {
     model: Mutex<TextEmbedding>,
 }
 
-/// Loads the library now, because `ort` panics if it first finds it missing on use.
+/// Loads the ONNX Runtime library in advance, because `ort` panics if it finds the library missing on first
+/// use.
 pub(super) fn load_runtime(library: &Path) -> Result<(), Error> {
-    ort::init_from(library)
-        .map(drop)
-        .context(format_args!("cannot load ONNX Runtime from {}", library.display()))
+    ort::init_from(library).context(format_args!("cannot load ONNX Runtime from {}", library.display()))?;
+    Ok(())
 }
 
 impl Onnx {
-    pub fn load(
-        id: String,
-        folder: &Folder,
-        weights: &str,
-        adapter: Option<&Adapter>,
-    ) -> Result<Self, Error> {
+    pub fn load(id: String, folder: &ModelFolder, adapter: Option<&Adapter>) -> Result<Self, Error> {
         let tokenizer = TokenizerFiles {
             tokenizer_file: folder.read("tokenizer.json")?,
             config_file: folder.read("config.json")?,
             special_tokens_map_file: folder.read("special_tokens_map.json")?,
             tokenizer_config_file: folder.read("tokenizer_config.json")?,
         };
-        let mut model = folder.read(weights)?;
-        adapter.map_or(Ok(()), |adapter| merge::merge(&mut model, adapter))?;
-        let model =
-            UserDefinedEmbeddingModel::new(model, tokenizer).with_pooling(match folder.pooling()? {
-                Pooling::Mean => fastembed::Pooling::Mean,
-                Pooling::FirstToken => fastembed::Pooling::Cls,
-            });
-        // Texts are short, and a pool of spinning threads would take cores from calls.
-        let options =
-            InitOptionsUserDefined::new().with_max_length(folder.max_tokens()?).with_intra_threads(1);
-        let model =
-            TextEmbedding::try_new_from_user_defined(model, options).context("cannot load the ONNX model")?;
-        Ok(Self { id, model: Mutex::new(model) })
+        let mut model = folder.read(folder.weights)?;
+        if let Some(adapter) = adapter {
+            merge::merge(&mut model, adapter)?;
+        }
+        let pooling = match folder.pooling()? {
+            Pooling::Mean => fastembed::Pooling::Mean,
+            Pooling::FirstToken => fastembed::Pooling::Cls,
+        };
+        let model = UserDefinedEmbeddingModel::new(model, tokenizer).with_pooling(pooling);
+        let options = InitOptionsUserDefined::new().with_max_length(folder.max_tokens()?);
+        // One thread is enough for short texts, and a pool of spinning threads would take cores from tool
+        // calls.
+        let model = TextEmbedding::try_new_from_user_defined(model, options.with_intra_threads(1));
+        Ok(Self { id, model: Mutex::new(model.context("cannot load the ONNX model")?) })
     }
 }
 
@@ -61,11 +57,13 @@ impl Embedder for Onnx {
 
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error> {
         let mut vectors = Vec::with_capacity(texts.len());
-        // One at a time: an int8 model quantises per batch, so a vector would depend on the others.
+        // Texts are embedded one at a time, because an 8-bit model quantises a whole batch together and a
+        // vector
+        // would then depend on the other texts.
         for text in texts {
             let mut model = self.model.lock();
             vectors.extend(model.embed([text], None).context("the ONNX model failed")?);
-            // Lets a waiting query in between two tools.
+            // A fair unlock lets a waiting search embed its query between two tools of a long batch.
             MutexGuard::unlock_fair(model);
         }
         Ok(vectors)

@@ -1,4 +1,4 @@
-//! Reading tensors, and rows of them, from a safetensors file.
+//! Reads whole tensors, or single rows of a tensor, from a safetensors file.
 
 use std::{
     fs::File,
@@ -6,87 +6,91 @@ use std::{
     path::Path,
 };
 
+use half::{bf16, f16};
 use safetensors::{Dtype, tensor::Metadata};
 
-use super::{Context, Error};
+use super::{Context, Error, cannot_read};
 
-pub(super) struct Weights {
+/// An open safetensors file, with its parsed header.
+pub(super) struct TensorFile {
     file: File,
-    reading: String,
+    /// The start of every error message about this file: "cannot read PATH".
+    error_context: String,
     metadata: Metadata,
     data_start: u64,
 }
 
+/// The position and layout of one tensor in a safetensors file.
 pub(super) struct Tensor {
     start: u64,
     rows: usize,
     row_bytes: usize,
+    /// Converts the tensor's bytes to `f32` values, and appends them to a vector.
     decode: fn(&[u8], &mut Vec<f32>),
 }
 
-impl Weights {
+impl TensorFile {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        let reading = format!("cannot read {}", path.display());
-        let (mut file, mut length) = (File::open(path).context(&reading)?, [0; size_of::<u64>()]);
-        file.read_exact(&mut length).context(&reading)?;
+        let context = cannot_read(path);
+        let mut file = File::open(path).context(&context)?;
+        let mut length = [0; size_of::<u64>()];
+        file.read_exact(&mut length).context(&context)?;
         let header = io::BufReader::new((&file).take(u64::from_le_bytes(length)));
         let metadata: Metadata = serde_json::from_reader(header)
-            .context(format_args!("{reading} as safetensors (a Git clone may need `git lfs pull`)"))?;
-        let data_start = file.stream_position().context(&reading)?;
-        if file.metadata().context(&reading)?.len().checked_sub(data_start)
-            != Some(metadata.data_len() as u64)
-        {
-            return Err(Error(format!("{reading}: it is not as long as its header says")));
+            .context(format_args!("{context} as safetensors (a Git clone may need `git lfs pull`)"))?;
+        let data_start = file.stream_position().context(&context)?;
+        let data_len = file.metadata().context(&context)?.len().checked_sub(data_start);
+        if data_len != Some(metadata.data_len() as u64) {
+            bail!("{context}: it is not as long as its header says");
         }
-        Ok(Self { file, reading, metadata, data_start })
+        Ok(Self { file, error_context: context, metadata, data_start })
     }
 
-    /// The tensor called `name`, which must have rows of `width` and, if given, that many `rows`.
+    /// Finds the tensor called `name`. Fails unless the tensor has `width` columns and, if `rows` is given,
+    /// that many rows.
     pub fn tensor(&self, name: &str, rows: Option<usize>, width: usize) -> Result<Tensor, Error> {
-        let info = ["", "bert.", "roberta."]
-            .iter()
-            .find_map(|prefix| self.metadata.info(&format!("{prefix}{name}")))
-            .ok_or_else(|| Error(format!("the model has no tensor {name}")))?;
+        let find = |prefix| self.metadata.info(&format!("{prefix}{name}"));
+        let info = ["", "bert.", "roberta."].into_iter().find_map(find);
+        let Some(info) = info else { bail!("the model has no tensor {name}") };
         let len: usize = info.shape.iter().product();
         if len == 0 || info.shape.last() != Some(&width) || rows.is_some_and(|rows| rows != len / width) {
-            return Err(Error(format!(
-                "tensor {name} has shape {:?}, which does not fit config.json",
-                info.shape
-            )));
+            bail!("tensor {name} has shape {:?}, which does not fit config.json", info.shape);
         }
         let decode: fn(&[u8], &mut Vec<f32>) = match info.dtype {
-            Dtype::F32 => |bytes, values| append(bytes, f32::from_le_bytes, values),
-            Dtype::F16 => |bytes, values| append(bytes, half::f16::from_le_bytes, values),
-            Dtype::BF16 => |bytes, values| append(bytes, half::bf16::from_le_bytes, values),
-            other => return Err(Error(format!("tensor {name} has the unsupported type {other:?}"))),
+            Dtype::F32 => |bytes, values| values.extend(chunks(bytes).map(f32::from_le_bytes)),
+            Dtype::F16 => |bytes, values| values.extend(chunks(bytes).map(f16::from_le_bytes).map(f32::from)),
+            Dtype::BF16 => {
+                |bytes, values| values.extend(chunks(bytes).map(|x| bf16::from_le_bytes(x).to_f32()))
+            }
+            other => bail!("tensor {name} has the unsupported type {other:?}"),
         };
-        let (start, row_bytes) =
-            (self.data_start + info.data_offsets.0 as u64, width * info.dtype.bitsize() / 8);
+        let start = self.data_start + info.data_offsets.0 as u64;
+        let row_bytes = width * info.dtype.bitsize() / 8;
         Ok(Tensor { start, rows: len / width, row_bytes, decode })
     }
 
-    /// All of a tensor. Rounding would turn a NaN into a number, so it is refused here.
+    /// Reads a whole tensor. Fails on NaN or infinity, because quantisation would later hide such damage by
+    /// rounding it to a number.
     pub fn read(&self, tensor: &Tensor) -> Result<Vec<f32>, Error> {
         let mut values = Vec::new();
         (tensor.decode)(&self.bytes(tensor.start, tensor.rows * tensor.row_bytes)?, &mut values);
-        match values.iter().all(|value| value.is_finite()) {
-            true => Ok(values),
-            false => {
-                Err(Error(format!("{}: it is damaged, with weights that are not numbers", self.reading)))
-            }
+        if !values.iter().all(|value| value.is_finite()) {
+            bail!("{}: it is damaged, with weights that are not numbers", self.error_context);
         }
+        Ok(values)
     }
 
-    /// Appends a token's row of the word table to `values`.
-    pub fn row(&self, table: &Tensor, token: u32, values: &mut Vec<f32>) -> Result<(), Error> {
+    /// Appends the row for `token` in the word embedding `table` to `values`.
+    pub fn append_row(&self, table: &Tensor, token: u32, values: &mut Vec<f32>) -> Result<(), Error> {
         if token as usize >= table.rows {
-            return Err(Error("the tokenizer does not belong to this model".into()));
+            bail!("the tokenizer does not belong to this model");
         }
         let start = table.start + u64::from(token) * table.row_bytes as u64;
         self.bytes(start, table.row_bytes).map(|bytes| (table.decode)(&bytes, values))
     }
 
-    /// Takes no lock, so that a search never waits for a thread that indexes.
+    /// Reads `len` bytes at offset `start`. A positioned read needs no lock, so a search never waits for a
+    /// thread that is indexing.
     fn bytes(&self, start: u64, len: usize) -> Result<Vec<u8>, Error> {
         let mut bytes = vec![0; len];
         #[cfg(unix)]
@@ -94,42 +98,41 @@ impl Weights {
         #[cfg(windows)]
         let read = std::os::windows::fs::FileExt::seek_read(&self.file, &mut bytes, start)
             .and_then(|read| if read == len { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) });
-        read.map(|()| bytes).context(&self.reading)
+        read.map(|()| bytes).context(&self.error_context)
     }
 }
 
-fn append<const N: usize, T: Into<f32>>(
-    bytes: &[u8],
-    from_bytes: impl Fn([u8; N]) -> T,
-    values: &mut Vec<f32>,
-) {
-    values.extend(bytes.as_chunks().0.iter().map(|&bytes| from_bytes(bytes).into()));
+fn chunks<const N: usize>(bytes: &[u8]) -> impl Iterator<Item = [u8; N]> {
+    bytes.as_chunks().0.iter().copied()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn open(dtype: &str, data: &[u8], cut: usize) -> Result<Weights, Error> {
+    fn open(dtype: &str, data: &[u8], cut: usize) -> Result<TensorFile, Error> {
         let header = serde_json::json!({"bert.table": {"dtype": dtype, "shape": [2, 2], "data_offsets": [0, data.len()]}});
-        let (header, file) = (header.to_string(), tempfile::NamedTempFile::new().unwrap());
+        let header = header.to_string();
+        let file = tempfile::NamedTempFile::new().unwrap();
         let bytes = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &data[cut..]].concat();
         std::fs::write(&file, bytes).unwrap();
-        Weights::open(file.path())
+        TensorFile::open(file.path())
     }
 
     #[test]
-    fn reads_each_type_and_names_damage() {
+    fn reads_each_float_type_and_rejects_damaged_files() {
         let values = [1.0, -2.0, 0.5, 4.0];
         for (dtype, data) in [
             ("F32", values.map(f32::to_le_bytes).concat()),
-            ("F16", values.map(|x| half::f16::from_f32(x).to_le_bytes()).concat()),
-            ("BF16", values.map(|x| half::bf16::from_f32(x).to_le_bytes()).concat()),
+            ("F16", values.map(|x| f16::from_f32(x).to_le_bytes()).concat()),
+            ("BF16", values.map(|x| bf16::from_f32(x).to_le_bytes()).concat()),
         ] {
-            let (weights, mut row) = (open(dtype, &data, 0).unwrap(), Vec::new());
+            let weights = open(dtype, &data, 0).unwrap();
+            let mut row = Vec::new();
             let table = weights.tensor("table", None, 2).unwrap();
             assert_eq!(weights.read(&table).unwrap(), values);
-            assert!(weights.row(&table, 1, &mut row).is_ok() && weights.row(&table, 2, &mut row).is_err());
+            assert!(weights.append_row(&table, 1, &mut row).is_ok());
+            assert!(weights.append_row(&table, 2, &mut row).is_err());
             assert_eq!(row, values[2..]);
             assert!(open(dtype, &data, 1).is_err_and(|error| error.0.contains("not as long")));
         }

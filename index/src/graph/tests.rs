@@ -1,17 +1,18 @@
-//! The graph against a plain scan.
+//! Tests graph search against an exact scan.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
-use super::{attached::BREADTH, *};
-use crate::{Document, Index, Phrasings, simd::dot};
+use super::{attached::MIN_BREADTH, *};
+use crate::{Document, Index, Phrasings, Vector, simd::dot};
 
-/// Far more than one search visits, so that a badly linked graph loses neighbours.
-const TOOLS: usize = 20 * BREADTH;
+/// The size of the test catalog. It is far larger than one walk visits, so that a badly linked graph misses
+/// neighbours.
+const TOOLS: usize = 20 * MIN_BREADTH;
 
-/// A unit vector that depends only on `text`.
+/// Returns a pseudo-random unit vector that depends only on `text`.
 fn vector_of(text: &str) -> Vector {
     let component = |position: usize| {
         let mut hasher = DefaultHasher::new();
@@ -23,24 +24,31 @@ fn vector_of(text: &str) -> Vector {
     vector.into()
 }
 
-/// Tools come in families of twenty, which share their first sentence.
+/// Returns a test tool. Each twenty consecutive tools share their first sentence, so their vectors form a
+/// cluster.
 fn tool(number: usize, version: usize) -> Document {
     let description = format!("Family {}. Version {version}", number / 20 + 1_000 * version);
-    Document { name: format!("tool{number}"), description, ..Document::default() }
+    Document::example(&format!("tool{number}"), &description)
 }
 
-fn embed(texts: &[&str]) -> Result<Vec<Option<Vector>>, ()> {
-    Ok(texts.iter().map(|text| Some(vector_of(text))).collect())
+fn tools(count: usize) -> Vec<Document> {
+    (0..count).map(|number| tool(number, 0)).collect()
+}
+
+fn fill(space: &mut Space, index: &Index, max_gaps: usize) {
+    let gaps: Vec<_> = space.gaps().into_iter().take(max_gaps).collect();
+    let embed = |texts: &[&str]| Ok::<_, ()>(texts.iter().map(|text| Some(vector_of(text))).collect());
+    space.fill(index, &gaps, embed).unwrap();
 }
 
 fn space_of(tools: Vec<Document>, earlier: Option<&Space>) -> Space {
     let index = Index::new(tools);
     let mut space = Space::new(&index, earlier);
-    space.fill(&index, &space.gaps(), embed).unwrap();
+    fill(&mut space, &index, usize::MAX);
     space
 }
 
-/// The share of a plain scan's nearest ten that `space` finds.
+/// Returns the fraction of an exact scan's ten nearest documents that `space` finds.
 fn recall(space: &Space, queries: &[Vector]) -> f32 {
     let found = |query: &Vector| {
         let cosine = |tool| space.vector(tool).unwrap().iter().zip(&**query).map(|(a, b)| a * b).sum::<f32>();
@@ -54,27 +62,26 @@ fn recall(space: &Space, queries: &[Vector]) -> f32 {
 
 #[test]
 fn finds_what_a_scan_finds_also_after_tools_change_or_go() {
-    let mut before = space_of((0..TOOLS).map(|number| tool(number, 0)).collect(), None);
+    let mut before = space_of(tools(TOOLS), None);
     let graph = Arc::new(before.build_graph());
     before.attach(Some(graph.clone()));
     let vectors = |space: &Space, step| -> Vec<_> {
-        (0..space.filled()).step_by(step).map(|tool| space.vector(tool).unwrap().clone()).collect()
+        (0..space.filled()).step_by(step).map(|tool| Vector::from(space.vector(tool).unwrap())).collect()
     };
     let queries = vectors(&before, 25);
-    let met = std::cell::Cell::new(0);
-    graph.walk(&queries[0], BREADTH, |_| met.replace(met.get() + 1) < usize::MAX);
-    assert!(met.get() < TOOLS / 3, "{met:?}");
-    assert!(
-        Attached::new(graph, &before.fingerprints[..TOOLS / 4]).candidates(&queries[0], 10, None).is_none()
-    );
+    let visited = std::cell::Cell::new(0);
+    graph.walk(&queries[0], MIN_BREADTH, |_| visited.replace(visited.get() + 1) < usize::MAX);
+    assert!(visited.get() < TOOLS / 3, "{visited:?}");
+    let mostly_removed = AttachedGraph::new(graph, &before.fingerprints[..TOOLS / 4]);
+    assert!(mostly_removed.candidates(&queries[0], 10, None).is_none());
     assert!(recall(&before, &queries) >= 0.98);
 
-    // One in fifty goes, which moves all the later ones, and one in fifty changes.
-    let kept = (0..TOOLS).filter(|number| number % 50 != 0);
-    let after =
-        space_of(kept.map(|number| tool(number, usize::from(number % 50 == 1))).collect(), Some(&before));
+    // One tool in fifty is removed, which shifts the positions of all later tools, and one in fifty changes.
+    let remaining = (0..TOOLS).filter(|number| number % 50 != 0);
+    let remaining = remaining.map(|number| tool(number, usize::from(number % 50 == 1)));
+    let after = space_of(remaining.collect(), Some(&before));
     assert!(!after.needs_graph());
-    // The old queries include every tool that went, and the new ones every tool that changed.
+    // `queries` includes the vector of every removed tool, and `changed` the vector of every changed tool.
     let changed = vectors(&after, 49);
     assert!(recall(&after, &queries) >= 0.98 && recall(&after, &changed) >= 0.98);
     for (position, vector) in changed.iter().enumerate() {
@@ -89,31 +96,31 @@ fn assert_same_vectors(a: &Space, b: &Space) {
     assert_eq!(a.filled(), b.filled());
     for tool in 0..a.filled() {
         let (a_row, b_row) = (a.vector(tool).unwrap(), b.vector(tool).unwrap());
-        assert!(a_row.len() == b_row.len() && a_row.iter().zip(&**b_row).all(|(a, b)| (a - b).abs() < 1e-5));
-        assert!((a.mean_cosine(a_row) - b.mean_cosine(a_row)).abs() < 1e-4);
+        assert!(a_row.len() == b_row.len() && a_row.iter().zip(&*b_row).all(|(a, b)| (a - b).abs() < 1e-5));
+        assert!((a.mean_cosine(&a_row) - b.mean_cosine(&a_row)).abs() < 1e-4);
     }
 }
 
 #[test]
-fn a_kept_graph_fills_a_new_space_but_for_what_has_changed() {
-    let (folder, tools) =
-        (tempfile::tempdir().unwrap(), Vec::from_iter((0..200).map(|number| tool(number, 0))));
+fn a_cached_graph_supplies_the_vectors_of_unchanged_documents() {
+    let folder = tempfile::tempdir().unwrap();
     let file = |model| GraphFile::new(folder.path(), "name", model);
-    // Twins have one fingerprint, and a node each.
-    let mut tools = [&tools[..], &tools[..2]].concat();
+    // Two tools occur twice. Identical tools share a fingerprint, but each needs its own node.
+    let mut tools = [tools(200), tools(2)].concat();
     file("model").build(&space_of(tools.clone(), None), || ());
     assert!(file("other model").open().is_none());
 
     tools[7] = tool(7, 1);
-    let (index, exact) = (Index::new(tools.clone()), space_of(tools, None));
+    let index = Index::new(tools.clone());
+    let exact = space_of(tools, None);
     let mut space = Space::new(&index, None);
     space.attach(file("model").open().map(Arc::new));
     assert_eq!(space.filled(), index.len() - 1);
-    space.fill(&index, &space.gaps(), embed).unwrap();
+    fill(&mut space, &index, usize::MAX);
     assert!(!space.needs_graph());
     assert_same_vectors(&space, &exact);
 
-    // Another graph, or none, takes nothing away.
+    // Attaching a different graph, or no graph, must not lose any vector.
     space.attach(Some(Arc::new(space_of(vec![tool(1, 0), tool(2, 1)], None).build_graph())));
     assert_same_vectors(&space, &exact);
     space.attach(None);
@@ -121,60 +128,59 @@ fn a_kept_graph_fills_a_new_space_but_for_what_has_changed() {
 }
 
 #[test]
-fn a_graph_does_not_stand_in_for_phrasings() {
+fn a_document_with_phrasings_does_not_take_its_vector_from_the_graph() {
     let own = [(1, vec![vec!["a way to ask".into()]])].into();
-    let index =
-        Index::with_phrasings(vec![tool(0, 0), tool(1, 0)], Phrasings { own, ..Phrasings::default() });
+    let index = Index::with_phrasings(tools(2), Phrasings { own, ..Phrasings::default() });
     let (mut first, mut later) = (Space::new(&index, None), Space::new(&index, None));
-    first.fill(&index, &first.gaps(), embed).unwrap();
+    fill(&mut first, &index, usize::MAX);
     later.attach(Some(Arc::new(first.build_graph())));
-    assert!(later.has(0) && !later.has(1));
-    later.fill(&index, &later.gaps(), embed).unwrap();
+    assert!(later.has_vector(0) && !later.has_vector(1));
+    fill(&mut later, &index, usize::MAX);
     assert_eq!(later.nearest(first.vector(1).unwrap(), 1)[0].0, 1);
     assert!(later.phrased.contains_key(&1) && !later.needs_graph());
 }
 
 #[test]
 fn documents_that_the_model_refuses_are_no_reason_to_build_again() {
-    for tools in [0, 1, 10] {
-        let index = Index::new((0..tools).map(|number| tool(number, 0)).collect());
+    for count in [0, 1, 10] {
+        let index = Index::new(tools(count));
         let mut space = Space::new(&index, None);
-        space.fill(&index, &space.gaps()[..tools.div_ceil(2)], embed).unwrap();
+        fill(&mut space, &index, count.div_ceil(2));
         space.attach(Some(Arc::new(space.build_graph())));
         assert!(!space.needs_graph());
-        assert_eq!(space.nearest(&vector_of("query"), usize::MAX).len(), tools.div_ceil(2));
+        assert_eq!(space.nearest(vector_of("query"), usize::MAX).len(), count.div_ceil(2));
     }
 }
 
 #[test]
-fn a_walk_finds_the_nearest_of_the_documents_that_it_may_give() {
-    let mut space = space_of((0..TOOLS).map(|number| tool(number, 0)).collect(), None);
+fn a_filtered_walk_finds_the_nearest_allowed_documents() {
+    let mut space = space_of(tools(TOOLS), None);
     let graph = Arc::new(space.build_graph());
     space.attach(Some(graph.clone()));
     let (most, few): (Vec<_>, Vec<_>) = (0..TOOLS).partition(|tool| tool % 5 != 0);
-    let (attached, mut missed) = (Attached::new(graph, &space.fingerprints), 0);
-    for query in few.iter().step_by(10).map(|&tool| space.vector(tool).unwrap()) {
+    let attached = AttachedGraph::new(graph, &space.fingerprints);
+    let mut missed = 0;
+    for &tool in few.iter().step_by(10) {
+        let query = &space.vector(tool).unwrap();
         assert!(attached.candidates(query, 10, Some(&most)).is_some());
         assert!(attached.candidates(query, 10, Some(&few)).is_none());
-        for among in [&most, &few] {
-            let found = space.nearest_among(query, 10, Some(among));
-            assert!(found.len() == 10 && found.iter().all(|(tool, _)| among.contains(tool)));
-            let nearer = among.iter().filter(|&&tool| dot(query, space.vector(tool).unwrap()) >= found[9].1);
-            missed += nearer.count() - 10;
+        for allowed in [&most, &few] {
+            let found = space.nearest_allowed(query, 10, Some(allowed));
+            assert!(found.len() == 10 && found.iter().all(|(tool, _)| allowed.contains(tool)));
+            let cosines = allowed.iter().map(|&tool| dot(query, &space.vector(tool).unwrap()));
+            missed += cosines.filter(|cosine| *cosine >= found[9].1).count() - 10;
         }
     }
     assert!(missed <= 5, "{missed}");
 }
 
 #[test]
-fn the_format_covers_how_a_vector_is_made() {
+fn changing_the_embedded_texts_needs_a_new_format_version() {
     let document = Document {
-        name: "readFile".into(),
-        description: "Opens it.  Then reads".into(),
         parameters: "path".into(),
         group: "my-disk".into(),
         group_description: "Files".into(),
-        ..Document::default()
+        ..Document::example("readFile", "Opens it.  Then reads")
     };
     let views = [
         ("Opens it.", 1.0),
@@ -182,8 +188,6 @@ fn the_format_covers_how_a_vector_is_made() {
         ("read file", 0.6),
         ("my disk: Files", 0.6),
     ];
-    assert_eq!(
-        (FORMAT, document.views(true)),
-        (1, views.map(|(text, weight)| (text.to_owned(), weight)).into())
-    );
+    assert_eq!(document.views(2), views.map(|(text, weight)| (text.to_owned(), weight)));
+    assert_eq!(FORMAT, 1);
 }

@@ -1,4 +1,4 @@
-//! Following links toward a query.
+//! Searches the graph by following links toward the query's vector.
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
@@ -8,24 +8,29 @@ use crate::simd::prefetch;
 const CACHE_LINE: usize = 64;
 
 impl Graph {
-    /// The `breadth` nearest nodes that a walk meets, of those that it `admits`. Nearest first.
+    /// Returns the `breadth` nearest nodes that a best-first walk visits and that `admits` accepts, nearest
+    /// first.
     pub(super) fn walk(&self, query: &[f32], breadth: usize, admits: impl Fn(u32) -> bool) -> Vec<u32> {
-        let (vectors, count, step) =
-            (self.kept.section::<i8>(COARSE), self.fingerprints().len(), self.step());
-        let links = self.kept.section::<u32>(LINKS).as_chunks::<{ links::PER_NODE }>().0;
+        let count = self.fingerprints().len();
+        let step = self.step();
+        let vectors = self.cache.section::<i8>(COARSE);
+        let links = self.cache.section::<u32>(LINKS).as_chunks::<{ links::PER_NODE }>().0;
         let vector = |node: u32| &vectors[node as usize * self.width..][..self.width];
         let query: Vec<_> = query.iter().map(|value| quantize(*value, step).0).collect();
 
         let mut seen = vec![0u64; count.div_ceil(64)];
         let mut is_new = |node: &u32| {
-            let (word, bit) = (&mut seen[*node as usize / 64], 1 << (node % 64));
+            let word = &mut seen[*node as usize / 64];
+            let bit = 1 << (node % 64);
             std::mem::replace(word, *word | bit) & bit == 0
         };
-        let (mut found, mut to_follow) = (BinaryHeap::<(u32, u32)>::new(), BinaryHeap::new());
+        let mut found = BinaryHeap::new();
+        let mut to_follow = BinaryHeap::new();
         let is_too_far = |found: &BinaryHeap<(u32, u32)>, distance| {
             found.len() >= breadth && found.peek().is_some_and(|(furthest, _)| distance > *furthest)
         };
-        // The first nodes are a random sample, and do the work of an HNSW's upper layers.
+        // Nodes are in random order, so starting from the first few does the job of an HNSW graph's upper
+        // layers.
         let mut next: Vec<_> = (0..count.isqrt() as u32).filter(&mut is_new).collect();
         loop {
             for node in next.drain(..) {
@@ -49,10 +54,13 @@ impl Graph {
                 }
                 _ => return found.into_sorted_vec().into_iter().map(|(_, node)| node).collect(),
             }
-            // A walk waits for memory far longer than it computes, so all of a step's vectors are asked for at once.
-            next.iter()
-                .flat_map(|&node| vector(node).chunks(CACHE_LINE))
-                .for_each(|line| prefetch(line.as_ptr()));
+            // A walk spends far longer waiting for memory than computing, so all vectors of the next step are
+            // prefetched together.
+            for &node in &next {
+                for line in vector(node).chunks(CACHE_LINE) {
+                    prefetch(line.as_ptr());
+                }
+            }
         }
     }
 }

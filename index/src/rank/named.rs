@@ -1,67 +1,75 @@
-//! What follows from the products that a query names.
+//! Uses the products that a query names, such as Slack, to choose candidates and to score them.
 
-use super::{Evidence, Search};
-use crate::{Index, Query, offers::Tie, products::Role, query::Named};
+use super::{Evidence, Ranker};
+use crate::{
+    Index, Query, product_index::Relation, products::Demand, query::QueryProduct, space::is_allowed,
+};
 
+/// The score bonus for a document that is a tool for a product which the query names.
 const SERVES_WEIGHT: f32 = 0.15;
+/// The score bonus for a document whose description only mentions a product which the query names.
 const MENTIONS_WEIGHT: f32 = 0.05;
 
 /// A product that a query asks for.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct NamedProduct {
-    /// As the query writes it.
+    /// The product's name as the query spells it.
     pub name: String,
-    /// A document that is for it, if any is.
+    /// The position of a document that is a tool for the product, or `None` if there is no such document.
     pub document: Option<usize>,
 }
 
 impl Index {
-    /// The well-known products that `query` asks for. `among` is as in [`Options`](crate::Options).
-    pub fn named_products(&self, query: &Query, among: Option<&[usize]>) -> Vec<NamedProduct> {
-        let options = crate::Options { among, ..Default::default() };
-        let search = Search { index: self, query, meanings: &[], options: &options };
-        let product = |named: &Named| {
-            let document = search.serving(named).next();
-            NamedProduct { name: named.written.clone(), document }
+    /// Returns the well-known products that `query` asks for. `allowed`, if given, lists the only documents
+    /// to consider, in ascending order.
+    pub fn named_products(&self, query: &Query, allowed: Option<&[usize]>) -> Vec<NamedProduct> {
+        let product = |named: &QueryProduct| NamedProduct {
+            name: named.written.clone(),
+            document: self.serving(named, allowed).next(),
         };
-        search.demands().map(product).collect()
+        query.demanded_products().map(product).collect()
+    }
+
+    /// Returns the allowed documents that are tools for the `named` product.
+    fn serving(&self, named: &QueryProduct, allowed: Option<&[usize]>) -> impl Iterator<Item = usize> {
+        let documents = self.products.serving(named.product).iter().copied();
+        documents.filter(move |&document| is_allowed(allowed, document))
     }
 }
 
-impl Search<'_> {
-    pub(super) fn demands(&self) -> impl Iterator<Item = &Named> {
-        self.query.products.iter().filter(|named| named.role > Role::Aside)
+impl Query {
+    /// Returns the products whose tools the query may want, without products that it names only incidentally.
+    pub(super) fn demanded_products(&self) -> impl Iterator<Item = &QueryProduct> {
+        self.products.iter().filter(|named| named.demand > Demand::Incidental)
+    }
+}
+
+impl Ranker<'_> {
+    /// Returns the strongest relation between `document` and any product that the query names.
+    pub(super) fn closest_relation(&self, document: usize) -> Relation {
+        let relation = |named: &QueryProduct| self.index.products.relation(named.product, document);
+        self.query.products.iter().map(relation).max().unwrap_or(Relation::None)
     }
 
-    fn tie(&self, named: &Named, document: usize) -> Tie {
-        self.index.offers.tie(named.product, document)
-    }
-
-    fn serving(&self, named: &Named) -> impl Iterator<Item = usize> {
-        self.index.offers.serving(named.product).iter().copied().filter(|&document| self.allows(document))
-    }
-
-    pub(super) fn closest_tie(&self, document: usize) -> Tie {
-        self.query.products.iter().map(|named| self.tie(named, document)).max().unwrap_or(Tie::None)
-    }
-
-    /// A named product's best documents are candidates, however many others are nearer.
+    /// Returns the `count` tools of the named products that are nearest to the query. These tools become
+    /// candidates even if many other documents are nearer.
     pub(super) fn nearest_of_products(&self, count: usize) -> Vec<usize> {
         let Some(main) = self.meanings.last() else { return Vec::new() };
-        let mut tied: Vec<_> = self.query.products.iter().flat_map(|named| self.serving(named)).collect();
-        tied.sort();
-        tied.dedup();
-        let nearest = main.space.nearest_among(&main.parts[0], count, Some(&tied));
+        let serving = |named| self.index.serving(named, self.options.among);
+        let mut serving: Vec<_> = self.query.products.iter().flat_map(serving).collect();
+        serving.sort();
+        serving.dedup();
+        let nearest = main.space.nearest_allowed(&main.parts[0], count, Some(&serving));
         nearest.into_iter().map(|(document, _)| document).collect()
     }
 
     pub(super) fn add_products(&self, evidence: &mut [Evidence], candidates: &[usize]) {
         for (evidence, &document) in evidence.iter_mut().zip(candidates).filter(|_| self.options.words) {
-            evidence.product = match self.closest_tie(document) {
-                Tie::Serves => SERVES_WEIGHT,
-                Tie::Mentions => MENTIONS_WEIGHT,
-                Tie::None => 0.0,
+            evidence.product = match self.closest_relation(document) {
+                Relation::Serves => SERVES_WEIGHT,
+                Relation::Mentions => MENTIONS_WEIGHT,
+                Relation::None => 0.0,
             };
         }
     }

@@ -1,11 +1,13 @@
 //! Splits text and identifiers into words.
 //!
-//! This is apart from `toolsift-index` so that code which only reads names need not depend on a search engine.
+//! This crate is separate from `toolsift-index`, so that code which only splits names does not depend on a
+//! search engine.
 
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 use unicode_script::{Script, UnicodeScript};
 
-/// Whether `c` is from a script whose words are not told apart by spaces alone.
+/// Returns true if `c` belongs to a script, such as Chinese or Thai, in which spaces do not mark every word
+/// boundary.
 pub fn is_unspaced(c: char) -> bool {
     use Script::{Han, Hangul, Hiragana, Katakana, Khmer, Lao, Myanmar, Thai};
     !c.is_ascii()
@@ -13,18 +15,21 @@ pub fn is_unspaced(c: char) -> bool {
             || matches!(c.script(), Han | Hiragana | Katakana | Hangul | Thai | Lao | Khmer | Myanmar))
 }
 
-/// Lower-case words, with identifiers split. A run of unspaced script counts as one.
+/// Splits `text` into lower-case words, also inside identifiers such as `readFile` and `git_log`. A run of
+/// characters in a script without spaces, such as Chinese, counts as one word.
 pub fn words(text: &str) -> Vec<String> {
     let chars: Vec<char> = if text.is_ascii() { text.chars().collect() } else { text.nfkc().collect() };
-    let is_lower = |at: usize| chars.get(at).is_some_and(|c| c.is_lowercase());
+    let is_lower = |position: usize| chars.get(position).is_some_and(|c| c.is_lowercase());
     let mut words = Vec::new();
     let mut word = String::new();
-    for (at, &c) in chars.iter().enumerate() {
+    for (position, &c) in chars.iter().enumerate() {
         let in_word = c.is_alphanumeric() || (!c.is_ascii() && is_combining_mark(c));
         let ends_word = !word.is_empty() && {
-            let previous = chars[at - 1];
-            // "HTTPServer" splits and "URLs" does not.
-            let starts_capitalised = previous.is_lowercase() || (is_lower(at + 1) && is_lower(at + 2));
+            let previous = chars[position - 1];
+            // An acronym ends only before two lower-case letters, so that "HTTPServer" is split and "URLs" is
+            // not.
+            let starts_capitalised =
+                previous.is_lowercase() || (is_lower(position + 1) && is_lower(position + 2));
             !in_word || is_unspaced(c) != is_unspaced(previous) || (c.is_uppercase() && starts_capitalised)
         };
         if ends_word {
@@ -34,6 +39,8 @@ pub fn words(text: &str) -> Vec<String> {
             word.extend(c.to_lowercase());
         }
     }
-    words.extend((!word.is_empty()).then_some(word));
+    if !word.is_empty() {
+        words.push(word);
+    }
     words
 }

@@ -1,25 +1,19 @@
-//! A model's weights as sections of a kept file: writing them, and finding them again.
+//! Packs a BERT model's weights into the sections of a cache file, and reads the layers back from those
+//! sections.
 
 use super::{Bert, Config};
-use crate::{
-    embed::{
-        Error,
-        adapter::Adapter,
-        kernel::Kernel,
-        linear::{self, Linear},
-        tokenizer,
-        weights::Weights,
-    },
-    simd::add_scaled,
-};
+use crate::embed::{Error, adapter::Adapter, kernel::Kernel, linear::Linear, tokenizer, weights::TensorFile};
+use crate::simd::add_scaled;
 
+/// The cache section with the position embeddings. The model's sections follow the tokenizer's sections.
 const POSITIONS: usize = tokenizer::SECTIONS;
-const FIRST_NORM: usize = POSITIONS + 1;
+pub(super) const FIRST_NORM: usize = POSITIONS + 1;
 const FIRST_LAYER: usize = FIRST_NORM + 1;
-/// Two for each of four linear layers, and two norms.
-const PER_LAYER: usize = 10;
+/// The number of cache sections for each encoder layer: two for each of four linear layers, and one for each
+/// of two layer norms.
+const SECTIONS_PER_LAYER: usize = 10;
 
-pub(super) struct Layer<'a> {
+pub(super) struct EncoderLayer<'a> {
     pub query_key_value: Linear<'a>,
     pub attention_out: Linear<'a>,
     pub expand: Linear<'a>,
@@ -28,27 +22,30 @@ pub(super) struct Layer<'a> {
     pub output_norm: &'a [f32],
 }
 
-/// The sections that follow the tokenizer's.
+/// Quantises the model, with the `adapter` merged in, and returns the cache sections that follow the
+/// tokenizer's sections.
 pub fn pack(
     config: &Config,
     kernel: Kernel,
-    weights: &Weights,
+    weights: &TensorFile,
     adapter: Option<&Adapter>,
 ) -> Result<Vec<Vec<u8>>, Error> {
     let (hidden, inner) = (config.hidden_size, config.intermediate_size);
     let read = |name: &str, rows, width| weights.read(&weights.tensor(name, rows, width)?);
     let bytes = |values: &[f32]| bytemuck::cast_slice(values).to_vec();
     let norm = |name: &str| {
-        let [scale, shift] =
-            ["weight", "bias"].map(|part| read(&format!("{name}.LayerNorm.{part}"), Some(1), hidden));
-        Ok::<_, Error>(bytes(&[scale?, shift?].concat()))
+        let scale = read(&format!("{name}.LayerNorm.weight"), Some(1), hidden)?;
+        let shift = read(&format!("{name}.LayerNorm.bias"), Some(1), hidden)?;
+        Ok::<_, Error>(bytes(&[scale, shift].concat()))
     };
 
     let mut positions = read("embeddings.position_embeddings.weight", None, hidden)?;
     positions.drain(..positions.len().min(config.first_position().saturating_mul(hidden)));
-    // Every token is of the first type.
+    // Every token has token type 0, so that type's embedding is added to the position embeddings in advance.
     let token_types = read("embeddings.token_type_embeddings.weight", None, hidden)?;
-    positions.chunks_mut(hidden).for_each(|position| add_scaled(position, &token_types, 1.0));
+    for position in positions.chunks_mut(hidden) {
+        add_scaled(position, &token_types, 1.0);
+    }
     let mut sections = vec![bytes(&positions), norm("embeddings")?];
 
     for layer in (0..config.num_hidden_layers).map(|number| format!("encoder.layer.{number}")) {
@@ -67,7 +64,7 @@ pub fn pack(
                 rows.extend(weight);
                 bias.extend(read(&format!("{name}.bias"), Some(1), outputs)?);
             }
-            sections.extend(linear::pack(kernel, &rows, &bias));
+            sections.extend(Linear::pack(kernel, &rows, &bias));
         }
         sections.extend([norm(&format!("{layer}.attention.output"))?, norm(&format!("{layer}.output"))?]);
     }
@@ -76,22 +73,19 @@ pub fn pack(
 
 impl Bert {
     pub(super) fn positions(&self) -> &[f32] {
-        self.kept.section(POSITIONS)
+        self.cache.section(POSITIONS)
     }
 
-    pub(super) fn first_norm(&self) -> &[f32] {
-        self.kept.section(FIRST_NORM)
-    }
-
-    pub(super) fn layers(&self) -> impl Iterator<Item = Layer<'_>> {
-        let linear = |at| Linear::new(self.kernel, self.kept.section(at), self.kept.section(at + 1));
-        (FIRST_LAYER..).step_by(PER_LAYER).take(self.config.num_hidden_layers).map(move |at| Layer {
-            query_key_value: linear(at),
-            attention_out: linear(at + 2),
-            expand: linear(at + 4),
-            contract: linear(at + 6),
-            attention_norm: self.kept.section(at + 8),
-            output_norm: self.kept.section(at + 9),
+    pub(super) fn layers(&self) -> impl Iterator<Item = EncoderLayer<'_>> {
+        let linear = |i| Linear::new(self.kernel, self.cache.section(i), self.cache.section(i + 1));
+        let starts = (FIRST_LAYER..).step_by(SECTIONS_PER_LAYER).take(self.config.num_hidden_layers);
+        starts.map(move |start| EncoderLayer {
+            query_key_value: linear(start),
+            attention_out: linear(start + 2),
+            expand: linear(start + 4),
+            contract: linear(start + 6),
+            attention_norm: self.cache.section(start + 8),
+            output_norm: self.cache.section(start + 9),
         })
     }
 }

@@ -1,3 +1,5 @@
+//! Tests downloads against a mock hub on a loopback port.
+
 use std::{
     io::{BufRead, BufReader},
     net::TcpListener,
@@ -15,15 +17,17 @@ impl Progress for Silent {
     fn advance(&self, _: u64) {}
 }
 
-/// Answers each request, given in lower case, and reports it.
+/// Starts an HTTP server that responds with `answer(request)`, where the request's head is in lower case.
+/// Returns the server's URL and a channel of the requests.
 fn server(answer: impl Fn(&str) -> String + Send + 'static) -> (String, Receiver<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
-    let (url, (seen, requests)) = (format!("http://{}", listener.local_addr().expect("a port")), channel());
+    let url = format!("http://{}", listener.local_addr().expect("a port"));
+    let (seen, requests) = channel();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let lines =
-                BufReader::new(&stream).lines().map_while(io::Result::ok).take_while(|line| !line.is_empty());
-            let request = lines.collect::<Vec<_>>().join("\n").to_lowercase();
+            let lines = BufReader::new(&stream).lines().map_while(io::Result::ok);
+            let request =
+                lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n").to_lowercase();
             let answer = answer(&request).replacen('\n', "\nconnection: close\n", 1).replace('\n', "\r\n");
             let _ = seen.send(request);
             let _ = write!(stream, "HTTP/1.1 {answer}");
@@ -32,8 +36,9 @@ fn server(answer: impl Fn(&str) -> String + Send + 'static) -> (String, Receiver
     (url, requests)
 }
 
-/// A mirror whose one file is "abc". Like some real ones, it names the commit on a HEAD alone.
-fn mirror(commit: &'static str) -> Hub {
+/// Starts a mirror with one file, whose content is "abc". Like some real mirrors, it reports the commit only
+/// in response to a HEAD request.
+fn mirror(commit: &'static str) -> Hub<'static> {
     let (url, _) = server(move |request| match request {
         _ if !request.contains(" /org/model/resolve/main/weights ") => "404 No\n\n".into(),
         _ if request.starts_with("head") => {
@@ -42,29 +47,31 @@ fn mirror(commit: &'static str) -> Hub {
         _ if request.contains("range: bytes=1-") => "206 Part\n\nbc".into(),
         _ => "200 OK\n\nabc".into(),
     });
-    Hub::new(&url, None).expect("a hub")
+    Hub::new(&url, None, &Silent).expect("a hub")
 }
 
-async fn weights(hub: &Hub, repo: &Repo) -> std::result::Result<String, String> {
-    hub.fetch(repo, &["weights"], &["absent"], &Silent).await.map_err(|error| error.to_string())?;
+/// Downloads the file `weights` into the `cache` folder, and returns the file's content.
+async fn weights(hub: &Hub<'_>, cache: &Path) -> std::result::Result<String, String> {
+    let repo = Repo::within(cache, "org/model");
+    hub.fetch(&repo, &["weights"], &["absent"]).await.map_err(|error| error.to_string())?;
     Ok(fs::read_to_string(repo.snapshot().expect("a snapshot").join("weights")).expect("the file"))
 }
 
 #[tokio::test]
 async fn a_download_resumes_and_a_damaged_one_starts_again() -> Result<()> {
-    for (held, is_damaged) in
-        [("", false), ("a", false), ("xx", false), ("abc", false), ("x", true), ("abcd", true)]
-    {
+    let hub = mirror("c0ffee");
+    let cases = [("", false), ("a", false), ("xx", false), ("abc", false), ("x", true), ("abcd", true)];
+    for (partial, is_damaged) in cases {
         let cache = tempfile::tempdir()?;
-        let (hub, repo) = (mirror("c0ffee"), Repo::within(cache.path(), "org/model"));
         let snapshot = cache.path().join("models--org--model/snapshots/c0ffee");
         fs::create_dir_all(&snapshot)?;
-        fs::write(snapshot.join("weights.incomplete"), held)?;
+        fs::write(snapshot.join("weights.incomplete"), partial)?;
         if is_damaged {
-            assert!(weights(&hub, &repo).await.is_err_and(|error| error.contains("damaged")), "{held}");
-            assert_eq!(repo.snapshot(), None);
+            let result = weights(&hub, cache.path()).await;
+            assert!(result.is_err_and(|error| error.contains("damaged")), "{partial}");
+            assert_eq!(Repo::within(cache.path(), "org/model").snapshot(), None);
         }
-        assert_eq!(weights(&hub, &repo).await?, "abc");
+        assert_eq!(weights(&hub, cache.path()).await?, "abc");
     }
     Ok(())
 }
@@ -72,8 +79,8 @@ async fn a_download_resumes_and_a_damaged_one_starts_again() -> Result<()> {
 #[tokio::test]
 async fn two_downloads_at_once_take_turns() -> Result<()> {
     let cache = tempfile::tempdir()?;
-    let (hub, repo) = (mirror("c0ffee"), Repo::within(cache.path(), "org/model"));
-    let (first, second) = tokio::join!(weights(&hub, &repo), weights(&hub, &repo));
+    let hub = mirror("c0ffee");
+    let (first, second) = tokio::join!(weights(&hub, cache.path()), weights(&hub, cache.path()));
     assert_eq!([first?, second?], ["abc", "abc"]);
     Ok(())
 }
@@ -82,8 +89,8 @@ async fn two_downloads_at_once_take_turns() -> Result<()> {
 async fn a_missing_file_or_a_path_for_a_commit_writes_nothing() -> Result<()> {
     let cache = tempfile::tempdir()?;
     let repo = Repo::within(cache.path(), "org/model");
-    assert!(mirror("c0ffee").fetch(&repo, &["weights", "absent"], &[], &Silent).await.is_err());
-    assert_eq!(weights(&mirror("../.."), &repo).await, Err("the answer names no commit".into()));
+    assert!(mirror("c0ffee").fetch(&repo, &["weights", "absent"], &[]).await.is_err());
+    assert_eq!(weights(&mirror("../.."), cache.path()).await, Err("the answer names no commit".into()));
     assert_eq!(cache.path().read_dir()?.count(), 0);
     Ok(())
 }
@@ -96,11 +103,9 @@ async fn the_token_does_not_follow_a_file_to_another_host() -> Result<()> {
         false => "404 No\n\n".into(),
     });
     let cache = tempfile::tempdir()?;
-    let hub = Hub::new(&url, Some("secret".into()))?;
-    assert_eq!(weights(&hub, &Repo::within(cache.path(), "org/model")).await?, "abc");
-    let with_token = |requests: Receiver<String>| {
-        requests.try_iter().map(|one| one.contains("secret")).collect::<Vec<_>>()
-    };
+    let hub = Hub::new(&url, Some("secret".into()), &Silent)?;
+    assert_eq!(weights(&hub, cache.path()).await?, "abc");
+    let with_token = |seen: Receiver<String>| Vec::from_iter(seen.try_iter().map(|r| r.contains("secret")));
     assert_eq!((with_token(at_hub), with_token(at_cdn)), (vec![true; 3], vec![false]));
     Ok(())
 }

@@ -1,12 +1,13 @@
-//! The kernel for Arm, and for any processor that has no other.
+//! The portable matrix kernel, for Arm and for any processor without a kernel of its own.
 //!
-//! Stable Rust cannot name Arm's `sdot`, but the compiler makes it of these loops. It does so only
-//! for signed bytes, and for sums that are variables of their own. With more than six, it uses half registers.
+//! Stable Rust has no intrinsic for Arm's `sdot` instruction, but the compiler generates `sdot` from these
+//! loops. It does so only for signed bytes, and only if each sum is a separate variable. With more than six
+//! sums, the compiler uses half-width registers.
 
 #[cfg(target_arch = "aarch64")]
 use multiversion::{multiversion, target::match_target};
 
-use super::{Kernel, Product};
+use super::{Kernel, Operands};
 
 pub(super) const KERNELS: &[Kernel] = &[
     #[cfg(target_arch = "aarch64")]
@@ -16,19 +17,20 @@ pub(super) const KERNELS: &[Kernel] = &[
 
 #[cfg(target_arch = "aarch64")]
 #[multiversion(targets("aarch64+dotprod"))]
-fn dot_product(_product: Product) -> bool {
+fn dot_product(_operands: Operands) -> bool {
     match_target! {
-        "aarch64+dotprod" => multiply(_product),
+        "aarch64+dotprod" => multiply(_operands),
         _ => false,
     }
 }
 
 #[inline(always)]
-fn multiply(product: Product) -> bool {
+fn multiply(operands: Operands) -> bool {
     const SHIFT: i32 = 128;
-    let Product { weights, tokens, inputs, sums, outputs } = product;
+    let Operands { weights, tokens, inputs, sums, outputs } = operands;
     let signed: Vec<i8> = tokens.iter().map(|&input| (i32::from(input) - SHIFT) as i8).collect();
-    // A last token of ones gives the sums that undo the shift.
+    // The inputs were shifted to make them signed. An extra row of ones yields each output's sum of weights,
+    // which undoes the shift.
     let ones = vec![1; inputs];
     let mut rows: Vec<&[i8]> = signed.chunks_exact(inputs).collect();
     rows.resize((rows.len() + 1).next_multiple_of(3), &ones);
@@ -46,7 +48,7 @@ fn multiply(product: Product) -> bool {
     true
 }
 
-/// Two outputs for three tokens.
+/// Returns the dot products of two weight rows with three token rows.
 #[inline(always)]
 fn tile((x, y): (&[i8], &[i8]), [a, b, c]: &[&[i8]; 3]) -> [[i32; 2]; 3] {
     let len = x.len();

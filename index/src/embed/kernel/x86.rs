@@ -1,4 +1,5 @@
-//! The kernels for x86. Outputs lie across a register's lanes, and each token's group is broadcast.
+//! The matrix kernels for x86. Each lane of a register accumulates one output, and each group of a token's
+//! inputs is broadcast to all lanes.
 
 use std::arch::x86_64::{
     _mm256_add_epi32, _mm256_dpbusd_avx_epi32, _mm256_madd_epi16, _mm256_maddubs_epi16, _mm256_set1_epi16,
@@ -8,10 +9,10 @@ use std::arch::x86_64::{
 use bytemuck::Pod;
 use multiversion::{multiversion, target::match_target};
 
-use super::{GROUP, Kernel, Product};
+use super::{GROUP, Kernel, Operands};
 use crate::simd::prefetch;
 
-/// A block is two registers of outputs.
+/// The x86 kernels, fastest first. Each kernel's block is as many outputs as fit in two registers.
 pub(super) const KERNELS: [Kernel; 4] = [
     Kernel { block: 32, run: avx512_vnni },
     Kernel { block: 16, run: avx_vnni },
@@ -20,11 +21,11 @@ pub(super) const KERNELS: [Kernel; 4] = [
 ];
 
 #[multiversion(targets("x86_64+avx512f+avx512vnni"))]
-fn avx512_vnni(_product: Product) -> bool {
+fn avx512_vnni(_operands: Operands) -> bool {
     match_target! {
         "x86_64+avx512f+avx512vnni" => {
             let dot = |sums, token, weights| _mm512_dpbusd_epi32(sums, token, weights);
-            multiply::<_, 8>(_product, |group| _mm512_set1_epi32(group), dot);
+            multiply::<_, 8>(_operands, |group| _mm512_set1_epi32(group), dot);
             true
         },
         _ => false,
@@ -32,26 +33,27 @@ fn avx512_vnni(_product: Product) -> bool {
 }
 
 #[multiversion(targets("x86_64+avx2+avxvnni"))]
-fn avx_vnni(_product: Product) -> bool {
+fn avx_vnni(_operands: Operands) -> bool {
     match_target! {
         "x86_64+avx2+avxvnni" => {
             let dot = |sums, token, weights| _mm256_dpbusd_avx_epi32(sums, token, weights);
-            multiply::<_, 6>(_product, |group| _mm256_set1_epi32(group), dot);
+            multiply::<_, 6>(_operands, |group| _mm256_set1_epi32(group), dot);
             true
         },
         _ => false,
     }
 }
 
-/// Through `pulp`, since `multiversion` refuses AVX-512 on processors before Ice Lake.
-fn avx512(product: Product) -> bool {
+/// Runs the AVX-512 kernel without VNNI. It dispatches through `pulp`, because `multiversion` rejects AVX-512
+/// on processors older than Ice Lake.
+fn avx512(operands: Operands) -> bool {
     let Some(simd) = pulp::x86::V4::try_new() else { return false };
     let (words, bytes) = (simd.avx512f, simd.avx512bw);
     simd.vectorize(
         #[inline(always)]
         || {
             multiply::<_, 8>(
-                product,
+                operands,
                 #[inline(always)]
                 |group| words._mm512_set1_epi32(group),
                 #[inline(always)]
@@ -66,29 +68,30 @@ fn avx512(product: Product) -> bool {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn avx2(_product: Product) -> bool {
+fn avx2(_operands: Operands) -> bool {
     match_target! {
         "x86_64+avx2" => {
             let dot = |sums, token, weights| {
                 _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(token, weights), _mm256_set1_epi16(1)))
             };
-            multiply::<_, 4>(_product, |group| _mm256_set1_epi32(group), dot);
+            multiply::<_, 4>(_operands, |group| _mm256_set1_epi32(group), dot);
             true
         },
         _ => false,
     }
 }
 
-/// Takes `TOKENS` at a time, which is as many as there are registers `R` for. A block of weights
-/// stays in the nearest cache while all tokens pass it.
+/// Multiplies with registers of type `R`, for `TOKENS` tokens at a time, which is as many as the processor
+/// has registers for. Each block of weights stays in the L1 cache while all tokens are multiplied by it.
 #[inline(always)]
 fn multiply<R: Pod, const TOKENS: usize>(
-    product: Product,
+    operands: Operands,
     broadcast: impl Fn(i32) -> R + Copy,
     dot: impl Fn(R, R, R) -> R + Copy,
 ) {
-    let Product { weights, tokens, inputs, sums, outputs } = product;
-    let (block, count) = (size_of::<[R; 2]>() / GROUP, tokens.len() / inputs);
+    let Operands { weights, tokens, inputs, sums, outputs } = operands;
+    let block = size_of::<[R; 2]>() / GROUP;
+    let count = tokens.len() / inputs;
     for (number, weights) in weights.chunks_exact(block * inputs).enumerate() {
         let mut done = 0;
         while done < count {
@@ -103,8 +106,9 @@ fn multiply<R: Pod, const TOKENS: usize>(
     }
 }
 
-/// One block for the first `N` tokens. Returns `N`.
-// Plain loops: a closure that is written here would be compiled without the vector instructions.
+/// Multiplies one block of weights by the first `N` tokens, and returns `N`.
+// This function uses plain loops, because a closure written here would be compiled without the SIMD
+// instructions.
 #[allow(clippy::needless_range_loop)]
 #[inline(always)]
 fn tile<R: Pod, const N: usize>(
@@ -115,14 +119,16 @@ fn tile<R: Pod, const N: usize>(
     broadcast: impl Fn(i32) -> R,
     dot: impl Fn(R, R, R) -> R,
 ) -> usize {
-    let (step, tokens) = (size_of::<[R; 2]>(), tokens.as_chunks::<GROUP>().0);
+    let step = size_of::<[R; 2]>();
+    let tokens = tokens.as_chunks::<GROUP>().0;
     let groups = weights.len() / step;
-    let (mut rows, mut totals) = ([&tokens[..groups]; N], [[R::zeroed(); 2]; N]);
+    let mut rows = [&tokens[..groups]; N];
+    let mut totals = [[R::zeroed(); 2]; N];
     for token in 0..N {
         rows[token] = &tokens[token * groups..][..groups];
     }
     for (group, pair) in (0..groups).zip(weights.chunks_exact(step)) {
-        // The next block, since a short text would otherwise wait for memory.
+        // The next block of weights is prefetched, since a short text would otherwise wait for memory.
         for line in 0..step / 64 {
             prefetch(pair.as_ptr().wrapping_add(weights.len() + 64 * line));
         }
@@ -138,19 +144,20 @@ fn tile<R: Pod, const N: usize>(
     N
 }
 
-/// The widest kernels' loops, with their instructions spelt out, so that they are tested on any processor.
+/// A kernel that runs the AVX-512 kernels' loops with emulated instructions, so that those loops are tested
+/// on any processor.
 #[cfg(test)]
-pub(super) const SPELT_OUT: Kernel = Kernel {
+pub(super) const EMULATED: Kernel = Kernel {
     block: 32,
-    run: |product| {
+    run: |operands| {
         let dot = |sums: [i32; 16], token: [i32; 16], weights: [i32; 16]| {
             std::array::from_fn(|lane| {
-                let pairs = token[lane].to_ne_bytes().into_iter().zip(weights[lane].to_ne_bytes());
-                sums[lane]
-                    + pairs.map(|(input, weight)| i32::from(input) * i32::from(weight as i8)).sum::<i32>()
+                let weights = weights[lane].to_ne_bytes().map(|weight| i32::from(weight as i8));
+                let pairs = token[lane].to_ne_bytes().into_iter().zip(weights);
+                pairs.fold(sums[lane], |sum, (input, weight)| sum + i32::from(input) * weight)
             })
         };
-        multiply::<_, 8>(product, |group| [group; 16], dot);
+        multiply::<_, 8>(operands, |group| [group; 16], dot);
         true
     },
 };

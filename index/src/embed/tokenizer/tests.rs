@@ -1,14 +1,15 @@
-//! The mapped vocabulary against the library's own.
+//! Tests the memory-mapped vocabulary against the `tokenizers` library.
 
 use proptest::{prelude::*, test_runner::TestRunner};
 use serde_json::Value;
 
 use super::*;
 
-/// Whether the vocabulary was mapped, once `file` has cut many `texts` as the library does.
-pub fn agrees(file: &[u8], texts: &str) -> bool {
+/// Asserts that the tokenizer in `file` matches the library on many strings generated from the regular
+/// expression `texts`. Returns true if the tokenizer used a memory-mapped vocabulary.
+pub fn check_against_library(file: &[u8], texts: &str) -> bool {
     const MAX_LENGTH: usize = 24;
-    let own = Tokenizer::new(Arc::new(Kept::in_memory(&pack(file))), MAX_LENGTH).unwrap();
+    let own = Tokenizer::new(Arc::new(MappedCache::in_memory(&pack(file))), MAX_LENGTH).unwrap();
     let mut library = tokenizers::Tokenizer::from_bytes(file).unwrap();
     let truncation = TruncationParams { max_length: MAX_LENGTH, ..Default::default() };
     library.with_padding(None).with_truncation(Some(truncation)).unwrap();
@@ -21,7 +22,8 @@ pub fn agrees(file: &[u8], texts: &str) -> bool {
     own.scheme.is_some()
 }
 
-/// Words of several scripts, marks, special tokens, a very long word, and anything at all.
+/// A regular expression that generates test texts: words of several scripts, accents, special tokens, a very
+/// long word, and arbitrary characters.
 pub const TEXTS: &str = "( |list|Files|unbelievably|Straße|naïve|删除|文件|файлы|ファイル|[a-z]{1,9}|[0-9_./-]{1,4}|\\[SEP\\]|<mask>|</s>|x{101}|\\PC|\\s){0,14}";
 
 fn file(model: Value, added: &str) -> Vec<u8> {
@@ -31,25 +33,17 @@ fn file(model: Value, added: &str) -> Vec<u8> {
 }
 
 #[test]
-fn unigram_takes_the_likeliest_cut_and_joins_unknown_characters() {
-    let vocab = json!([
-        ["<unk>", 0.0],
-        ["a", -2.0],
-        ["b", -2.0],
-        ["ab", -4.0],
-        ["bc", -1.5],
-        ["abc", -9.0],
-        ["é", -3.0],
-        ["a", -1.0],
-        ["dd", -1.0]
-    ]);
+fn unigram_takes_the_likeliest_split_and_joins_unknown_characters() {
+    let tokens = ["<unk>", "a", "b", "ab", "bc", "abc", "é", "a", "dd"];
+    let scores = [0.0, -2.0, -2.0, -4.0, -1.5, -9.0, -3.0, -1.0, -1.0];
+    let vocab = Vec::from_iter(tokens.into_iter().zip(scores));
     let model = json!({"type": "Unigram", "unk_id": 0, "vocab": vocab});
-    assert!(agrees(&file(model.clone(), "<unk>"), "([abcdé猫 ]|<unk>){0,30}"));
-    assert!(!agrees(&file(model, "<new>"), "([ab ]|<new>){0,9}"));
+    assert!(check_against_library(&file(model.clone(), "<unk>"), "([abcdé猫 ]|<unk>){0,30}"));
+    assert!(!check_against_library(&file(model, "<new>"), "([ab ]|<new>){0,9}"));
 }
 
 #[test]
 fn another_kind_of_model_is_left_to_the_library() {
     let model = json!({"type": "BPE", "vocab": {"<s>": 0, "a": 1, "b": 2, "ab": 3}, "merges": ["a b"]});
-    assert!(!agrees(&file(model, "<s>"), "[ab ]{0,12}"));
+    assert!(!check_against_library(&file(model, "<s>"), "[ab ]{0,12}"));
 }

@@ -1,4 +1,4 @@
-//! Cutting one word into tokens, as BERT's WordPiece and SentencePiece's Unigram do.
+//! Splits one word into tokens, with BERT's WordPiece algorithm or SentencePiece's Unigram algorithm.
 
 use std::collections::BTreeMap;
 
@@ -6,18 +6,20 @@ use fst::raw::{Fst, Output};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-/// How much less likely than its rarest token SentencePiece holds an unknown character to be.
+/// How far below the rarest token's log probability SentencePiece scores an unknown character.
 const UNKNOWN_PENALTY: f64 = 10.0;
 
+/// The algorithm that splits words into tokens, with its settings. `unknown` is the id of the token for
+/// unknown text.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Scheme {
     WordPiece { unknown: u32, prefix: String, longest_word: usize },
     Unigram { unknown: u32 },
 }
 
-/// The `model` of a `tokenizer.json`.
+/// The `model` object of a `tokenizer.json`.
 #[derive(Deserialize)]
-struct Model<'a> {
+struct ModelJson<'a> {
     #[serde(borrow)]
     vocab: &'a RawValue,
     unk_token: Option<String>,
@@ -28,26 +30,25 @@ struct Model<'a> {
     byte_fallback: bool,
 }
 
-/// The scheme, the automaton from text to id, and the scores. None for any other kind of model.
-/// Older files name no kind, so their fields tell it.
+/// Parses the `model` object of a `tokenizer.json` into its algorithm, an automaton from token text to id,
+/// and the tokens' scores. Returns `None` unless the model is WordPiece or Unigram. The algorithm is inferred
+/// from the fields, because older files do not name it.
 pub(super) fn pack(model: &str) -> Option<(Scheme, Fst<Vec<u8>>, Vec<f64>)> {
-    let model: Model = serde_json::from_str(model).ok().filter(|model: &Model| !model.byte_fallback)?;
+    let model: ModelJson =
+        serde_json::from_str(model).ok().filter(|model: &ModelJson| !model.byte_fallback)?;
     let (scheme, ids, scores) = match model.unk_id {
         Some(unknown) => {
             let tokens: Vec<(String, f64)> = serde_json::from_str(model.vocab.get()).ok()?;
             let mut scores: Vec<_> = tokens.iter().map(|(_, score)| *score).collect();
-            // The last is an unknown character's.
+            // The last score is the score of an unknown character.
             scores.push(scores.iter().copied().reduce(f64::min)? - UNKNOWN_PENALTY);
             (Scheme::Unigram { unknown }, tokens.into_iter().map(|(text, _)| text).zip(0..).collect(), scores)
         }
         None => {
             let (prefix, longest_word) = (model.continuing_subword_prefix?, model.max_input_chars_per_word?);
             let ids: BTreeMap<String, u32> = serde_json::from_str(model.vocab.get()).ok()?;
-            (
-                Scheme::WordPiece { unknown: *ids.get(&model.unk_token?)?, prefix, longest_word },
-                ids,
-                Vec::new(),
-            )
+            let unknown = *ids.get(&model.unk_token?)?;
+            (Scheme::WordPiece { unknown, prefix, longest_word }, ids, Vec::new())
         }
     };
     Some((scheme, Fst::from_iter_map(ids.iter().map(|(text, id)| (text, u64::from(*id)))).ok()?, scores))
@@ -59,56 +60,62 @@ pub(super) struct Vocabulary<'a> {
 }
 
 impl Vocabulary<'_> {
-    pub fn cut(&self, scheme: &Scheme, word: &str) -> Vec<u32> {
+    pub fn tokenize(&self, scheme: &Scheme, word: &str) -> Vec<u32> {
         match scheme {
-            Scheme::WordPiece { unknown, longest_word, .. } if word.chars().count() > *longest_word => {
-                vec![*unknown]
-            }
-            Scheme::WordPiece { unknown, prefix, .. } => {
-                self.longest_first(word, prefix).unwrap_or(vec![*unknown])
+            Scheme::WordPiece { unknown, prefix, longest_word } => {
+                let is_too_long = word.chars().count() > *longest_word;
+                let ids = if is_too_long { None } else { self.longest_first(word, prefix) };
+                ids.unwrap_or_else(|| vec![*unknown])
             }
             Scheme::Unigram { unknown } => self.likeliest(word, *unknown),
         }
     }
 
-    /// The tokens that are `prefix` and then a start of `text`, shortest first, each with that start's length.
-    fn starts<'a>(&'a self, prefix: &'a str, text: &'a str) -> impl Iterator<Item = (usize, u32)> {
-        let walk =
-            prefix.bytes().chain(text.bytes()).scan((self.automaton.root(), Output::zero()), |at, byte| {
-                let step = at.0.transition(at.0.find_input(byte)?);
-                *at = (self.automaton.node(step.addr), at.1.cat(step.out));
-                Some(at.0.is_final().then(|| at.1.cat(at.0.final_output()).value() as u32))
-            });
+    /// Returns the tokens that consist of `prefix` followed by the first bytes of `text`, shortest first.
+    /// Each item is the number of bytes taken from `text`, and the token's id.
+    fn prefix_tokens<'a>(&'a self, prefix: &'a str, text: &'a str) -> impl Iterator<Item = (usize, u32)> {
+        let root = (self.automaton.root(), Output::zero());
+        let walk = prefix.bytes().chain(text.bytes()).scan(root, |(node, output), byte| {
+            let step = node.transition(node.find_input(byte)?);
+            *node = self.automaton.node(step.addr);
+            *output = output.cat(step.out);
+            Some(node.is_final().then(|| output.cat(node.final_output()).value() as u32))
+        });
         (1..).zip(walk.skip(prefix.len())).filter_map(|(length, id)| Some((length, id?)))
     }
 
+    /// Splits `word` as WordPiece does, by always taking the longest token. Returns `None` if some part of
+    /// the word matches no token.
     fn longest_first(&self, mut word: &str, prefix: &str) -> Option<Vec<u32>> {
         let mut ids = Vec::new();
         while !word.is_empty() {
-            let (length, id) = self.starts(if ids.is_empty() { "" } else { prefix }, word).last()?;
+            let (length, id) = self.prefix_tokens(if ids.is_empty() { "" } else { prefix }, word).last()?;
             ids.push(id);
             word = &word[length..];
         }
         Some(ids)
     }
 
+    /// Splits `word` as Unigram does, into the tokens with the highest total score.
     fn likeliest(&self, word: &str, unknown: u32) -> Vec<u32> {
-        // For each length of the word's start: its best score, and where its last token starts, and which that is.
+        // `best[n]` describes the best split of the first `n` bytes: its score, the start of its last token,
+        // and that token's id.
         let mut best = vec![(f64::NEG_INFINITY, 0, unknown); word.len() + 1];
         best[0].0 = 0.0;
         for (start, c) in word.char_indices() {
-            let (before, mut is_known) = (best[start].0, false);
-            let mut offer = |length: usize, score: f64, id| {
+            let before = best[start].0;
+            let mut is_known = false;
+            let mut consider = |length: usize, score: f64, id| {
                 if before + score > best[start + length].0 {
                     best[start + length] = (before + score, start, id);
                 }
             };
-            for (length, id) in self.starts("", &word[start..]) {
+            for (length, id) in self.prefix_tokens("", &word[start..]) {
                 is_known |= length == c.len_utf8();
-                offer(length, self.scores[id as usize], id);
+                consider(length, self.scores[id as usize], id);
             }
             if !is_known {
-                offer(c.len_utf8(), self.scores[self.scores.len() - 1], unknown);
+                consider(c.len_utf8(), self.scores[self.scores.len() - 1], unknown);
             }
         }
         let ends = std::iter::successors(Some(word.len()), |&end| Some(best[end].1));
