@@ -28,7 +28,7 @@ impl TestDb {
         let [user, host, port] = ["PGUSER", "PGHOST", "PGPORT"].map(variable);
         let address = |name: &str| format!("postgres://{user}@{host}:{port}/{name}").parse().unwrap();
         let name = format!("test_{}", uuid::Uuid::new_v4().simple());
-        let admin = Database::Postgres(Postgres::connect(&address("postgres")).unwrap());
+        let admin = Postgres::connect(&address("postgres")).map(Database::Postgres).unwrap();
         admin.execute(&format!("CREATE DATABASE {name} TEMPLATE template0"), &[]).unwrap();
         Self::Postgres(address(&name))
     }
