@@ -1,4 +1,12 @@
-//! Every permitted tool of every server, named for clients. Immutable: a change builds a new one.
+//! The catalog: every permitted tool of every server, under the name that clients use.
+//!
+//! A catalog is immutable, and any change builds a new catalog. Start reading at [`Catalog::build`].
+//!
+//! - A tool's *original name* is the name that its server gave it. Its *exposed name* is what clients use.
+//! - A tool's *spellings* are all the names by which a rule in the config can refer to the tool.
+//! - A *withheld* tool is listed by its server, but the rules keep it from clients.
+//! - A *view* is a catalog narrowed to what one client's profile and access token permit.
+//! - A *readable* is a resource or a prompt that is presented to a model as a read-only tool.
 
 mod app_calls;
 mod apps;
@@ -7,6 +15,7 @@ mod overrides;
 mod readable;
 mod resolve;
 mod resources;
+mod rules;
 pub mod saved;
 mod tool;
 mod view;
@@ -17,45 +26,54 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use indexmap::IndexMap;
 pub use names::{labelled, may_come_from};
 use overrides::Overrides;
 pub use readable::PROMPT_PREFIX;
 pub use resources::{Item, Offerings};
 pub use tool::{Kind, Tool};
-use toolsift_config::{ServerConfig, ServerSettings, Settings};
+use toolsift_config::{Profile, ServerConfig, ServerSettings, Settings};
 use toolsift_index::{Boilerplate, Document};
 use toolsift_protocol::tool::{Definition, Listing, meta_names};
 use toolsift_secrets::Secrets;
 pub use view::Scope;
 
-/// One server, as a catalog is built from it.
+/// The data about one server from which a catalog is built.
 #[derive(Clone)]
+// RENAME: ServerSource
 pub struct Source {
     pub name: String,
-    /// None in a saved catalog.
+    /// The server's entry in the config. None if the server comes from a saved catalog file.
     pub entry: Option<Arc<ServerConfig>>,
-    /// None until the server has answered once.
+    /// The tools, prompts and resources that the server has listed. None until the server has answered once.
     pub listing: Option<Arc<Listing>>,
 }
 
+/// One server of a catalog, with its settings and its listing.
 pub struct Server {
     pub name: String,
     pub description: Arc<str>,
     pub settings: ServerSettings,
+    /// The server's entry in the config. None if the server comes from a saved catalog file.
     pub entry: Option<Arc<ServerConfig>>,
-    /// Empty unless it `is_listed`.
+    /// The tools, prompts and resources that the server has listed. Empty while `is_listed` is false.
     pub listing: Arc<Listing>,
+    /// True if the server has ever listed its tools, to this process or to an earlier one.
     pub is_listed: bool,
-    /// A few words on what it does. Kept from one catalog to the next, so that the description of
-    /// `search_tools`, and with it the host's prompt cache, does not change with use.
+    /// A few words on what the server does. Each catalog inherits the text from the previous catalog, so that
+    /// the description of `search_tools` stays the same and the host's prompt cache stays valid.
+    // RENAME: short_description
     pub blurb: Arc<OnceLock<String>>,
-    /// Its place among the servers, which is also the order of their tools.
-    number: usize,
+    /// The server's position in the full catalog. Tools are sorted by the position of their server.
+    position: usize,
+    /// The text that the descriptions of this server's tools have in common, computed on first use.
     boilerplate: OnceLock<Boilerplate>,
+    /// The URIs of this server's MCP Apps that need an alias, usually because an earlier server uses them.
     clashing_apps: HashSet<String>,
 }
 
 impl Server {
+    /// Returns the prefix of the exposed names of this server's tools. It defaults to the server's name.
     pub fn prefix(&self) -> &str {
         self.settings.prefix.as_deref().unwrap_or(&self.name)
     }
@@ -66,40 +84,54 @@ impl Server {
     }
 }
 
-/// Why a tool is kept out.
+/// The reason why a tool is kept from clients.
 #[derive(Debug, Clone, Copy, PartialEq)]
+// RENAME: WithheldReason
 pub enum Withheld {
+    /// An `allow` or `deny` rule, a profile's server list or a filter in the server's entry excludes the
+    /// tool.
     Denied,
-    /// It may change things, and only reading is allowed.
+    /// The tool may write, and access is read-only.
     ReadOnly,
-    /// Its definition has changed, and nobody has accepted that yet.
+    /// The tool's definition has changed, and the user has not accepted the change yet.
     Changed,
 }
 
+/// An immutable snapshot of the servers and their permitted tools, or one client's view of that snapshot.
 #[derive(Default)]
 pub struct Catalog {
-    /// Counts up with each change.
+    /// The catalog's version number. Each rebuilt catalog has the previous catalog's number plus one.
     pub generation: u64,
     pub settings: Arc<Settings>,
+    /// The config's top-level rules, in the form of a profile so that the same code can apply both.
+    top_level_rules: Arc<Profile>,
     pub servers: Vec<Arc<Server>>,
-    /// What a model may find and call. The index has the same order.
+    /// The tools that a model may find and call. The search index of this catalog has the same order.
     pub tools: Vec<Arc<Tool>>,
+    /// The tools that only MCP Apps may call.
     pub app_tools: Vec<Arc<Tool>>,
+    /// The position in `tools` of each exposed name.
     by_name: HashMap<String, usize>,
-    /// The positions of the tools, in the order of their original names.
+    /// The positions in `tools`, sorted by each tool's original name. They are computed on first use.
     by_original_name: OnceLock<Vec<usize>>,
-    /// Every spelling of the tools that the rules keep out.
+    /// The tools that the rules keep from clients, under each name that a rule can use for them.
     withheld: HashMap<String, (Withheld, Arc<Tool>)>,
+    /// The restrictions that this view was narrowed by. The full catalog has the default value.
     pub scope: Scope,
+    /// The cached views of this catalog, one for each combination of client restrictions.
     views: parking_lot::Mutex<HashMap<Scope, Arc<Self>>>,
     secrets: Arc<Secrets>,
-    /// Rules and overrides that match no tool, which are probably typos.
+    /// A warning for each rule or override in the config that matches no tool and so is probably a typo.
     pub unmatched_rules: Vec<String>,
     offerings: OnceLock<Offerings>,
     readables: OnceLock<Vec<Arc<Tool>>>,
+    /// The tools that MCP Apps may call, by original name. The table is built on first use.
+    app_callables: OnceLock<IndexMap<String, Arc<Tool>>>,
 }
 
 impl Catalog {
+    /// Builds the catalog that replaces `previous`: names every tool of `sources` and applies the top-level
+    /// rules. `is_held` returns true for a changed definition that the user has not accepted yet.
     pub fn build(
         sources: &[Source],
         settings: Arc<Settings>,
@@ -110,82 +142,66 @@ impl Catalog {
         let mut catalog = Self {
             generation: previous.generation + 1,
             settings: settings.clone(),
+            top_level_rules: Arc::new(rules::top_level(&settings)),
             secrets,
             ..Self::default()
         };
         let reader = settings.leaves_results().then_some(meta_names::READ_RESULT);
         let runner = settings.scripts.then_some(meta_names::RUN_SCRIPT);
-        let mut namer =
-            names::Namer::reserving(&[&meta_names::ALL[..], reader.as_slice(), runner.as_slice()].concat());
-        let (mut all_spellings, mut app_uris) = (Vec::new(), HashSet::new());
+        let mut namer = names::Namer::reserving(meta_names::ALL.into_iter().chain(reader).chain(runner));
+        let mut all_spellings = Vec::new();
+        let mut app_uris = HashSet::new();
         let overrides = Overrides::new(&settings);
-        for (number, source) in sources.iter().enumerate() {
-            let server = Arc::new(previous.next_server(number, source, &settings, &mut app_uris));
+        for (position, source) in sources.iter().enumerate() {
+            let server = Arc::new(previous.next_server(position, source, &settings, &mut app_uris));
             for definition in server.listing.tools.iter() {
-                // Tools that are kept out get a name too, so that no rule changes another tool's name.
+                // Withheld tools get a name too, so that editing a rule never renames another tool.
                 let name = namer.name(&server.name, server.prefix(), &definition.name);
-                let mut tool = Tool {
-                    name,
-                    kind: Kind::Tool,
-                    server: server.clone(),
-                    definition: definition.clone(),
-                    pinned: false,
-                    confirm: false,
-                    settings: None,
-                };
+                let mut tool = Tool::new(name, Kind::Tool, server.clone(), definition.clone());
                 let spellings = tool.spellings();
-                tool.settings = overrides.of(&spellings).map(Box::new);
-                tool.pinned = settings.pin.matches(&spellings);
-                tool.confirm = settings.confirm.matches(&spellings)
-                    || (settings.confirm_writes && !tool.is_read_only())
-                    || definition.needs_user
-                    || server
-                        .entry
-                        .as_ref()
-                        .is_some_and(|entry| entry.filters.asks(&definition.name, tool.is_read_only()));
-                let permitted =
-                    server.entry.as_ref().is_none_or(|entry| entry.filters.offers(&definition.name))
-                        && settings.allow.as_ref().is_none_or(|allow| allow.matches(&spellings))
-                        && !settings.deny.matches(&spellings);
-                match Arc::new(tool) {
-                    tool if !permitted => catalog.withhold(&tool, Withheld::Denied),
-                    tool if is_held(definition) => catalog.withhold(&tool, Withheld::Changed),
-                    tool if (settings.read_only || server.settings.read_only) && !tool.is_read_only() => {
-                        catalog.withhold(&tool, Withheld::ReadOnly)
-                    }
-                    tool => catalog.add(tool),
+                tool.settings = overrides.for_tool(&spellings).map(Box::new);
+                let mut withheld = tool.apply_rules(&catalog.top_level_rules, &spellings);
+                if withheld != Some(Withheld::Denied) && is_held(definition) {
+                    withheld = Some(Withheld::Changed);
+                }
+                match withheld {
+                    Some(reason) => catalog.withhold(&Arc::new(tool), reason),
+                    None => catalog.add(Arc::new(tool)),
                 }
                 all_spellings.extend(spellings);
             }
             catalog.servers.push(server);
         }
-        if !unmatched_rules(&settings, &overrides, &all_spellings).is_empty() {
+        // Resources and prompts can be numerous, so their names are collected only if a rule matches no tool.
+        if !catalog.find_unmatched_rules(&overrides, &all_spellings).is_empty() {
             all_spellings.extend(Offerings::new(&catalog.servers).spellings());
-            catalog.unmatched_rules = unmatched_rules(&settings, &overrides, &all_spellings);
+            catalog.unmatched_rules = catalog.find_unmatched_rules(&overrides, &all_spellings);
         }
         catalog
     }
 
+    /// Builds a server of the catalog that replaces this catalog. `app_uris` holds the MCP App URIs that
+    /// earlier servers use, and receives this server's URIs.
     fn next_server(
         &self,
-        number: usize,
+        position: usize,
         source: &Source,
         settings: &Arc<Settings>,
         app_uris: &mut HashSet<String>,
     ) -> Server {
-        let (name, listing) = (&source.name, source.listing.clone().unwrap_or_default());
-        let own = settings.server(name);
-        let before = self
-            .server(name)
-            .filter(|before| Arc::ptr_eq(&self.settings, settings) && !before.listing.tools.is_empty());
+        let listing = source.listing.clone().unwrap_or_default();
+        let server_settings = settings.server(&source.name);
+        let is_same_config = Arc::ptr_eq(&self.settings, settings);
+        let previous =
+            self.server(&source.name).filter(|old| is_same_config && !old.listing.tools.is_empty());
         Server {
-            name: name.to_owned(),
-            description: own.description.as_deref().unwrap_or(&listing.description).into(),
-            blurb: before.map(|before| before.blurb.clone()).unwrap_or_default(),
-            number,
+            name: source.name.clone(),
+            description: server_settings.description.as_deref().unwrap_or(&listing.description).into(),
+            blurb: previous.map(|previous| previous.blurb.clone()).unwrap_or_default(),
+            position,
             boilerplate: OnceLock::new(),
-            clashing_apps: apps::clashes(&listing, app_uris),
-            settings: own,
+            clashing_apps: apps::clashing_uris(&listing, app_uris),
+            settings: server_settings,
             listing,
             entry: source.entry.clone(),
             is_listed: source.listing.is_some(),
@@ -201,21 +217,22 @@ impl Catalog {
         }
     }
 
-    /// With those that only MCP Apps may call.
+    /// Returns every permitted tool, including the tools that only MCP Apps may call.
     pub fn all_tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
         self.tools.iter().chain(&self.app_tools)
     }
 
+    /// Returns the position in `tools` of the tool with this exposed name.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.by_name.get(name).copied()
     }
 
-    /// The tool that a model may use under exactly this name.
+    /// Returns the tool with exactly this exposed name, if a model may use the tool.
     pub fn visible(&self, name: &str) -> Option<&Arc<Tool>> {
         self.tools.get(self.position(name)?)
     }
 
-    /// The tool that a host may call under exactly this name.
+    /// Returns the permitted tool with exactly this exposed name, even if only MCP Apps may call the tool.
     pub fn get(&self, name: &str) -> Option<&Arc<Tool>> {
         self.visible(name).or_else(|| self.app_tools.iter().find(|tool| tool.name == name))
     }
@@ -224,41 +241,42 @@ impl Catalog {
         self.withheld.extend(tool.spellings().map(|spelling| (spelling, (reason, tool.clone()))));
     }
 
+    /// Returns true if `name` is a name of a tool that the rules keep from clients.
     pub fn withholds(&self, name: &str) -> bool {
         self.withheld.contains_key(name)
     }
 
-    /// The tools that the rules keep out, in no order.
+    /// Returns each tool that the rules keep from clients, with the reason, in no particular order.
     pub fn withheld_tools(&self) -> impl Iterator<Item = &(Withheld, Arc<Tool>)> {
-        self.withheld
-            .iter()
-            .filter(|(spelling, (_, tool))| **spelling == tool.name)
-            .map(|(_, withheld)| withheld)
+        // Each tool is in the map under several names, so only its exposed name is counted.
+        self.withheld.iter().filter_map(|(name, withheld)| (*name == withheld.1.name).then_some(withheld))
     }
 
-    /// The tool that `name` would mean if the rules let it, and why they do not.
+    /// Returns the withheld tool that `name` refers to, and the reason why the tool is kept from clients.
     pub fn withheld(&self, name: &str) -> Option<&(Withheld, Arc<Tool>)> {
         self.withheld.get(name).or_else(|| self.withheld.values().find(|(_, tool)| tool.answers_to(name)))
     }
 
-    /// All that the config holds secret.
+    /// Returns all the secret values of the config.
     pub fn secrets(&self) -> &Secrets {
         &self.secrets
     }
 
-    /// One of `tool`'s names, as a record may hold it. A resource's name is its URI, which may have a password in it.
+    /// Returns `name`, which is a name of `tool`, in a form that is safe to store in a record. A resource's
+    /// name is its URI, which may contain a password, so secrets in it are masked.
     pub fn name_for_records(&self, tool: &Tool, name: &str) -> String {
         if tool.kind == Kind::Tool { name.to_owned() } else { self.secrets.mask_record(name) }
     }
 
-    /// What a tool's phrasings are stored under. It outlives a new name or token for the server.
+    /// Returns the key under which a tool's phrasings are stored. The key is a hash of the tool's text with
+    /// secrets masked, so it survives renaming the server or rotating the server's token.
     pub fn phrasings_key(&self, tool: &Tool) -> String {
         let Document { name, description, parameters, .. } = tool.document();
         let texts = [name, description, parameters].map(|text| self.secrets.mask_distinctive(&text));
         toolsift_util::fingerprint(serde_json::json!(texts))
     }
 
-    /// Whether one of its servers has this identity.
+    /// Returns true if a server in this catalog has an entry with this identity hash.
     pub fn has_identity(&self, identity: &str) -> bool {
         self.servers.iter().flat_map(|server| &server.entry).any(|entry| entry.identity == identity)
     }
@@ -271,22 +289,24 @@ impl Catalog {
         self.tools[self.positions_of(server)].iter()
     }
 
-    /// Where its tools are. Nowhere, if the `server` is another catalog's.
+    /// Returns the range of `tools` that belongs to `server`. The range is empty if `server` is from another
+    /// catalog.
     pub fn positions_of(&self, server: &Server) -> Range<usize> {
-        let start = self.tools.partition_point(|tool| tool.server.number < server.number);
+        let start = self.tools.partition_point(|tool| tool.server.position < server.position);
         start..start + self.tools[start..].partition_point(|tool| std::ptr::eq(&*tool.server, server))
     }
 
+    /// Returns true if the tool list of every server is known.
     pub fn has_every_listing(&self) -> bool {
         self.servers.iter().all(|server| server.is_listed)
     }
 
-    /// The pins, and the tools that their MCP Apps interfaces need.
+    /// Returns the pinned tools, followed by the app-only tools that the pinned tools' MCP Apps need.
     pub fn pins(&self) -> Vec<&Arc<Tool>> {
         self.pins_and(&[])
     }
 
-    /// The same, if the tools with these `names` were pinned too.
+    /// Returns what [`Self::pins`] would return if the tools with these `names` were pinned too.
     pub fn pins_and(&self, names: &[String]) -> Vec<&Arc<Tool>> {
         let pins: Vec<_> =
             self.tools.iter().filter(|tool| tool.pinned || names.contains(&tool.name)).collect();
@@ -298,7 +318,7 @@ impl Catalog {
         [pins, helpers].concat()
     }
 
-    /// The pins, and then `names` in the catalog's order.
+    /// Returns the pinned tools, followed by the tools with these `names` in the catalog's order.
     pub fn with_pins(&self, names: &[String]) -> Vec<Arc<Tool>> {
         let mut positions: Vec<_> = names.iter().filter_map(|name| self.position(name)).collect();
         positions.sort_unstable();
@@ -306,36 +326,8 @@ impl Catalog {
         self.pins().into_iter().chain(chosen).cloned().collect()
     }
 
+    /// Returns the prompts, resources and templates of all servers, except those that a `hide` rule matches.
     pub fn offerings(&self) -> &Offerings {
-        self.offerings
-            .get_or_init(|| Offerings::new(&self.servers).without(|spellings| self.hides(spellings)))
+        self.offerings.get_or_init(|| Offerings::new(&self.servers).without(|names| self.hides(names)))
     }
-}
-
-fn unmatched_rules(settings: &Settings, overrides: &Overrides, spellings: &[String]) -> Vec<String> {
-    let mut unmatched = Vec::new();
-    let mut note = |key: &str, rule: &str| {
-        let hint = toolsift_util::text::did_you_mean(rule, spellings.iter().map(String::as_str));
-        unmatched.push(format!("\"{rule}\" in {key} matches no tool{hint}"));
-    };
-    let top = [
-        Some(&settings.pin),
-        settings.allow.as_ref(),
-        Some(&settings.deny),
-        Some(&settings.confirm),
-        Some(&settings.hide),
-    ];
-    let profiles = settings.profiles.iter().map(|(name, own)| {
-        let lists =
-            [own.pin.as_ref(), own.allow.as_ref(), Some(&own.deny), Some(&own.confirm), Some(&own.hide)];
-        (format!("profiles.{name}."), lists)
-    });
-    for (place, lists) in std::iter::once((String::new(), top)).chain(profiles) {
-        for (key, globs) in ["pin", "allow", "deny", "confirm", "hide"].into_iter().zip(lists) {
-            let rules = globs.iter().flat_map(|globs| globs.unmatched(spellings.iter()));
-            rules.for_each(|rule| note(&format!("{place}{key}"), rule));
-        }
-    }
-    overrides.unmatched(spellings).for_each(|name| note("tools", name));
-    unmatched
 }

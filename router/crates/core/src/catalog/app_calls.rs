@@ -1,62 +1,61 @@
-//! The tools that MCP Apps call. An App uses its server's own names, and a host does not say which App calls.
+//! Finds the tools that MCP Apps call. An App calls a tool by the name that the tool's own server gave it,
+//! and the host does not tell toolsift which App is calling.
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
+use indexmap::IndexMap;
 use serde_json::json;
-use toolsift_protocol::{
-    wire,
-    wire::{Era, Object},
-};
+use toolsift_protocol::wire::{self, Era, Object};
 
 use super::{Catalog, Tool, Withheld};
 
 impl Catalog {
-    /// The permitted tools that an App can call by their original names. A name that two servers with Apps
-    /// share means neither tool, even if the rules keep one of them out.
+    /// Returns the permitted tools that an MCP App can call by their original, unprefixed names.
     pub fn app_callables(&self) -> impl Iterator<Item = &Arc<Tool>> {
-        let servers = self.servers_with_apps();
-        let mut namesakes: HashMap<&str, usize> = HashMap::new();
-        for server in self.servers.iter().filter(|server| servers.contains(&*server.name)) {
+        self.app_callables.get_or_init(|| self.find_app_callables()).values()
+    }
+
+    /// Returns the tool that an MCP App means when the App calls `name`.
+    pub fn called_by_app(&self, name: &str) -> Option<&Arc<Tool>> {
+        self.app_callables.get_or_init(|| self.find_app_callables()).get(name)
+    }
+
+    /// Builds the table of the tools that MCP Apps can call, by original name. If two servers with Apps have
+    /// a tool of the same name, neither tool is in the table, even if the rules deny one of the two.
+    fn find_app_callables(&self) -> IndexMap<String, Arc<Tool>> {
+        // A host may still be showing the App of a tool that is withheld for a reason other than a denial.
+        let held = self.withheld_tools().filter(|(why, _)| *why != Withheld::Denied).map(|(_, tool)| tool);
+        let tools_with_apps = self.all_tools().chain(held).filter(|tool| tool.definition.app.is_some());
+        let servers_with_apps: HashSet<_> = tools_with_apps.map(|tool| &tool.server.name).collect();
+        let mut name_counts: HashMap<&str, usize> = HashMap::new();
+        for server in self.servers.iter().filter(|server| servers_with_apps.contains(&server.name)) {
             for definition in server.listing.tools.iter() {
-                *namesakes.entry(&definition.name).or_default() += 1;
+                *name_counts.entry(&definition.name).or_default() += 1;
             }
         }
-        self.all_tools().filter(move |tool| {
+        let callables = self.all_tools().filter(|tool| {
             let name = &*tool.definition.name;
-            servers.contains(&*tool.server.name)
+            servers_with_apps.contains(&tool.server.name)
                 && tool.definition.visible_to_apps != Some(false)
-                && namesakes.get(name) == Some(&1)
+                && name_counts.get(name) == Some(&1)
                 && !self.withholds(name)
                 && self.get(name).is_none_or(|owner| Arc::ptr_eq(owner, tool))
-        })
+        });
+        callables.map(|tool| (tool.definition.name.clone(), tool.clone())).collect()
     }
 
-    /// The servers whose App a host may be showing. That includes an App whose tool is only held back.
-    fn servers_with_apps(&self) -> HashSet<&str> {
-        let held = self.withheld_tools().filter(|(why, _)| *why != Withheld::Denied).map(|(_, tool)| tool);
-        let apps = self.all_tools().chain(held).filter(|tool| tool.definition.app.is_some());
-        apps.map(|tool| &*tool.server.name).collect()
-    }
-
-    /// The tool that an App means by `name`.
-    pub fn called_by_app(&self, name: &str) -> Option<&Arc<Tool>> {
-        self.app_callables().find(|tool| tool.definition.name == name)
-    }
-
-    /// Whether a host offers `name` to Apps and never to its model.
+    /// Returns true if a host offers the tool name `name` only to MCP Apps, and never to its model.
     pub fn is_only_for_apps(&self, name: &str) -> bool {
-        match self.get(name) {
-            Some(tool) => tool.definition.app_only,
-            None => self.called_by_app(name).is_some(),
-        }
+        self.get(name).map_or_else(|| self.called_by_app(name).is_some(), |tool| tool.definition.app_only)
     }
 }
 
 impl Tool {
-    /// Its entry in `tools/list` under its original name, which a host keeps from the model.
+    /// Returns a `tools/list` entry for the tool under its original name, marked as visible only to MCP Apps
+    /// so that the host keeps the entry from the model.
     pub fn listed_for_apps(&self, era: Era) -> Object {
         let mut definition = self.listed(era);
         definition.insert("name".into(), self.definition.name.as_str().into());

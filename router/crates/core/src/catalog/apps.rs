@@ -1,5 +1,7 @@
-//! Giving each server's MCP Apps a URI of their own. Servers made from one template often share one,
-//! and a host, which sees a single server, would show the first's page for all.
+//! Gives each server's MCP Apps a distinct URI.
+//!
+//! Servers that were made from the same template often use the same App URI. A host sees toolsift as a single
+//! server, so without aliases the host would show the first server's App for all those servers.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -9,32 +11,33 @@ use toolsift_protocol::{tool::Listing, wire::Object};
 
 use super::{Catalog, Server};
 
-/// Hosts take only this scheme for an App.
+/// The only URI scheme that hosts accept for an MCP App.
 const SCHEME: &str = "ui://";
-/// Followed by the server's name, a slash, and the server's own URI.
-const ALIAS: &str = "ui://toolsift/";
+/// The start of an App's alias URI. The server's name, a slash and the App's original URI follow.
+const ALIAS_PREFIX: &str = "ui://toolsift/";
 
-/// The URIs of `listing`'s Apps that an earlier server has `taken`. The others are taken now.
-pub fn clashes(listing: &Listing, taken: &mut HashSet<String>) -> HashSet<String> {
+/// Returns the MCP App URIs of `listing` that need an alias because they are already in `taken`, and adds the
+/// listing's other App URIs to `taken`.
+pub fn clashing_uris(listing: &Listing, taken: &mut HashSet<String>) -> HashSet<String> {
     let listed = listing.resources.iter().filter_map(|resource| resource["uri"].as_str());
     let named = listing.tools.iter().filter_map(|tool| tool.app.as_deref());
-    let own: HashSet<_> = named.chain(listed.filter(|uri| uri.starts_with(SCHEME))).collect();
-    // A server must not pass for another by using the form of an alias.
-    own.into_iter()
-        .map(str::to_owned)
-        .filter(|uri| uri.starts_with(ALIAS) || !taken.insert(uri.clone()))
-        .collect()
+    let mut uris: HashSet<_> =
+        named.chain(listed.filter(|uri| uri.starts_with(SCHEME))).map(str::to_owned).collect();
+    // A URI that looks like an alias gets an alias too, so that a server cannot impersonate another server.
+    uris.retain(|uri| uri.starts_with(ALIAS_PREFIX) || !taken.insert(uri.clone()));
+    uris
 }
 
 impl Server {
-    /// What clients call this server's `uri`, if that is an App's and another server has it too.
+    /// Returns the alias by which clients know this server's MCP App at `uri`, or None if the App needs no
+    /// alias.
     pub(super) fn app_alias(&self, uri: &str) -> Option<String> {
-        self.clashing_apps
-            .contains(uri)
-            .then(|| format!("{ALIAS}{}/{uri}", utf8_percent_encode(&self.name, NON_ALPHANUMERIC)))
+        let server = utf8_percent_encode(&self.name, NON_ALPHANUMERIC);
+        self.clashing_apps.contains(uri).then(|| format!("{ALIAS_PREFIX}{server}/{uri}"))
     }
 
-    pub(super) fn point_to_own_app(&self, definition: &mut Object) {
+    /// Replaces the MCP App URI in a tool's `definition` by the App's alias, if the App has an alias.
+    pub(super) fn apply_app_alias(&self, definition: &mut Object) {
         let Some(meta) = definition.get_mut("_meta") else { return };
         for pointer in ["/ui/resourceUri", "/ui~1resourceUri"] {
             if let Some(Value::String(uri)) = meta.pointer_mut(pointer)
@@ -47,15 +50,16 @@ impl Server {
 }
 
 impl Catalog {
-    /// The server of the App that clients know as `uri`, with its own URI for it.
+    /// Returns the server of the MCP App that clients know as `uri`, and the server's original URI for the
+    /// App.
     pub fn app<'a>(&self, uri: &'a str) -> Option<(&Arc<Server>, &'a str)> {
-        if let Some((name, own)) = uri.strip_prefix(ALIAS).and_then(|rest| rest.split_once('/')) {
-            return Some((self.server(&percent_decode_str(name).decode_utf8_lossy())?, own));
+        if let Some((name, original)) = uri.strip_prefix(ALIAS_PREFIX).and_then(|rest| rest.split_once('/')) {
+            return Some((self.server(&percent_decode_str(name).decode_utf8_lossy())?, original));
         }
-        let has_it = |server: &&Arc<Server>| {
+        let has_app = |server: &&Arc<Server>| {
             !server.clashing_apps.contains(uri)
                 && server.listing.tools.iter().any(|tool| tool.app.as_deref() == Some(uri))
         };
-        Some((self.servers.iter().find(has_it)?, uri))
+        Some((self.servers.iter().find(has_app)?, uri))
     }
 }

@@ -1,11 +1,11 @@
-//! Which of the config's `tools` entries apply to a tool.
+//! Finds the per-tool overrides, from the config's `tools` object, that apply to a tool.
 
 use toolsift_config::{Settings, ToolSettings};
 use toolsift_util::Globs;
 
 pub struct Overrides<'a> {
     settings: &'a Settings,
-    /// The keys that are globs.
+    /// The keys of the config's `tools` object that are glob patterns and not exact names.
     globs: Globs,
 }
 
@@ -17,20 +17,20 @@ impl<'a> Overrides<'a> {
         Self { settings, globs: keys.try_into().unwrap_or_default() }
     }
 
-    pub fn of(&self, spellings: &[String]) -> Option<ToolSettings> {
-        let joined = |keys: Vec<&str>| {
+    /// Merges all overrides that match one of a tool's names. An override with an exact name takes precedence
+    /// over an override with a glob.
+    pub fn for_tool(&self, spellings: &[String]) -> Option<ToolSettings> {
+        let merge = |keys: Vec<&str>| {
             keys.into_iter().filter_map(|key| self.settings.tools.get(key)).cloned().reduce(ToolSettings::or)
         };
-        let exact = joined(spellings.iter().map(String::as_str).collect());
-        exact.into_iter().chain(joined(self.globs.matching(spellings))).reduce(ToolSettings::over)
+        let exact = merge(spellings.iter().map(String::as_str).collect());
+        exact.into_iter().chain(merge(self.globs.matching(spellings))).reduce(ToolSettings::over)
     }
 
-    /// The keys that apply to none of these names.
+    /// Returns the keys of the config's `tools` object that match none of these tool names.
     pub fn unmatched(&self, spellings: &[String]) -> impl Iterator<Item = &String> {
         let matched = self.globs.matching(spellings);
-        self.settings
-            .tools
-            .keys()
-            .filter(move |key| !matched.contains(&key.as_str()) && !spellings.contains(key))
+        let keys = self.settings.tools.keys();
+        keys.filter(move |key| !matched.contains(&key.as_str()) && !spellings.contains(key))
     }
 }

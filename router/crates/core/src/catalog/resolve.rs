@@ -1,4 +1,4 @@
-//! Understanding the name that a model or a person gave.
+//! Resolves a tool name that a model or a person gave, which may differ from the exposed name.
 
 use std::sync::Arc;
 
@@ -7,11 +7,13 @@ use toolsift_util::text;
 
 use super::{Catalog, Tool};
 
-/// How many of a name's last separators are tried as the end of a server's name.
-const SEPARATORS: usize = 64;
+/// The maximum number of separators, counted from the end of a name, at which the name is tried as a server
+/// name followed by a tool name.
+const MAX_SEPARATORS: usize = 64;
 
 impl Tool {
-    /// Whether `name` is its original name, bare or after its server's.
+    /// Returns true if `name` is the tool's original name, either alone or after the server's name or prefix
+    /// and a separator.
     pub(super) fn answers_to(&self, name: &str) -> bool {
         let Some(start) = name.strip_suffix(self.definition.name.as_str()) else { return false };
         let server =
@@ -22,38 +24,38 @@ impl Tool {
 }
 
 impl Catalog {
-    /// The tools that `name` may mean. More than one means that it is ambiguous.
+    /// Returns the tools that `name` may refer to. More than one result means that the name is ambiguous.
     pub fn matching(&self, name: &str) -> Vec<&Arc<Tool>> {
         let name = name.trim().trim_matches(['`', '"', '\'']).trim_end_matches("()");
-        // What hosts, and the sidecar for Gemini, put before the names that they pass to a model.
+        // Hosts, and the sidecar for Gemini, add these prefixes to the tool names that they pass to a model.
         let after_host = name.strip_prefix("mcp__").and_then(|rest| Some(rest.split_once("__")?.1));
-        let unhosted = after_host.or(name.strip_prefix("functions.")).or(name.strip_prefix("tool."));
-        if let Some(tool) = [Some(name), unhosted].into_iter().flatten().find_map(|name| self.visible(name)) {
+        let unprefixed = after_host.or(name.strip_prefix("functions.")).or(name.strip_prefix("tool."));
+        if let Some(tool) = self.visible(name).or_else(|| self.visible(unprefixed?)) {
             return vec![tool];
         }
-        // A denied tool's name must not be taken for another server's tool of the same name.
+        // The name of a withheld tool must not resolve to another server's tool with the same original name.
         if self.withholds(name) {
             return Vec::new();
         }
         let mut found: Vec<_> = self.positions_by_original_name(name).collect();
         if found.is_empty() {
-            let ends = name
-                .rmatch_indices(['_', ':', '.', '/'])
-                .take(SEPARATORS)
-                .map(|(separator, _)| &name[separator + 1..]);
-            let candidates = ends.flat_map(|end| self.positions_by_original_name(end));
+            let separators = name.rmatch_indices(['_', ':', '.', '/']).take(MAX_SEPARATORS);
+            let candidates =
+                separators.flat_map(|(index, _)| self.positions_by_original_name(&name[index + 1..]));
             found.extend(candidates.filter(|&tool| self.tools[tool].answers_to(name)));
             found.sort_unstable();
         }
         found.into_iter().map(|tool| &self.tools[tool]).collect()
     }
 
+    /// Returns the tool with this server name and original name, if a model may use the tool.
     pub fn with_id(&self, id: &ToolId) -> Option<&Arc<Tool>> {
         let mut namesakes = self.positions_by_original_name(&id.tool).map(|position| &self.tools[position]);
         namesakes.find(|tool| tool.server.name == id.server)
     }
 
-    /// The positions of the tools that their servers call `name`. Every search asks, so this does not scan.
+    /// Returns the positions of the tools whose original name is `name`. Every search calls this function, so
+    /// it uses a binary search.
     fn positions_by_original_name(&self, name: &str) -> impl Iterator<Item = usize> {
         let original = |tool: &usize| self.tools[*tool].definition.name.as_str();
         let sorted = self.by_original_name.get_or_init(|| {
@@ -65,7 +67,7 @@ impl Catalog {
         sorted[first..].iter().copied().take_while(move |tool| original(tool) == name)
     }
 
-    /// The names that `name` is likeliest to be a typo of.
+    /// Returns up to three exposed tool names of which `name` is most likely a typo.
     pub fn nearest_names(&self, name: &str) -> Vec<&str> {
         text::nearest(name, self.tools.iter().map(|tool| tool.name.as_str()), 3)
     }

@@ -1,35 +1,57 @@
-//! The prompts and resources of every server, merged.
+//! Merges the prompts, resources and resource templates of all servers, and gives each a unique name or URI.
 
 use std::{collections::HashSet, sync::Arc};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use toolsift_protocol::tool::Listing;
 
-use super::{PROMPT_PREFIX, Server, names::Namer};
+use super::{Kind, PROMPT_PREFIX, Server, names::Namer};
 
-/// Put before a URI that an earlier server has too. All other URIs pass unchanged, because tool
-/// results and MCP Apps refer to them.
-const ALIAS: &str = "toolsift://";
+/// The start of the alias for a resource URI that an earlier server also uses. Unique URIs get no alias,
+/// because tool results and MCP Apps refer to resources by their original URIs.
+const ALIAS_PREFIX: &str = "toolsift://";
 
+/// One prompt, resource or resource template of a server.
+// RENAME: Offering
 pub struct Item {
-    /// The definition as it is listed.
+    /// The definition that clients receive in a list, with the exposed name or URI filled in.
     pub listed: Value,
-    /// The name or URI that clients use, and the one that the server does.
+    /// The name or URI that clients use.
     pub exposed: String,
+    /// The name or URI that the server uses.
     pub original: String,
     pub server: Arc<Server>,
+    pub(super) kind: Kind,
 }
 
 impl Item {
-    fn spellings(&self, prefix: &str) -> Vec<String> {
-        self.server.spellings_of(prefix, &self.exposed, &self.original)
+    /// Returns the prefix that a model writes before the item's name. Only prompts have a prefix.
+    pub(super) fn name_prefix(&self) -> &'static str {
+        if self.kind == Kind::Prompt { PROMPT_PREFIX } else { "" }
     }
 
+    fn spellings(&self) -> Vec<String> {
+        self.server.spellings_of(self.name_prefix(), &self.exposed, &self.original)
+    }
+
+    /// Converts a client's `uri` for this resource or template to the server's form, by removing any alias
+    /// prefix.
+    pub(super) fn original_uri<'a>(&self, uri: &'a str) -> Option<&'a str> {
+        uri.get(self.exposed.len() - self.original.len()..)
+    }
+
+    /// Returns true if `uri` contains the literal parts of this URI template, in order. Checking the variable
+    /// parts is left to the server.
     pub(super) fn is_template_of(&self, uri: &str) -> bool {
-        fits(uri, &self.exposed)
+        let mut literals =
+            self.exposed.split('{').map(|part| part.split_once('}').map_or(part, |(_, end)| end));
+        let Some(rest) = literals.next().and_then(|start| uri.strip_prefix(start)) else { return false };
+        literals.try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1)).is_some()
     }
 }
 
+/// The prompts, resources and resource templates of all servers, in the servers' order.
 #[derive(Default)]
 pub struct Offerings {
     pub prompts: Vec<Item>,
@@ -38,73 +60,54 @@ pub struct Offerings {
 }
 
 impl Offerings {
-    pub fn new(servers: &[Arc<Server>]) -> Self {
-        let (mut all, mut namer, mut uris) = (Self::default(), Namer::default(), HashSet::new());
+    pub(super) fn new(servers: &[Arc<Server>]) -> Self {
+        let mut all = Self::default();
+        let mut namer = Namer::default();
+        let mut uris = HashSet::new();
         for server in servers {
-            let items = |list: &[Value], field: &str, expose: &mut dyn FnMut(&str) -> String| -> Vec<Item> {
-                let item = |definition: &Value| {
-                    let original = definition[field].as_str().unwrap_or_default().to_owned();
-                    let (mut listed, exposed) = (definition.clone(), expose(&original));
-                    listed[field] = exposed.as_str().into();
-                    Item { listed, exposed, original, server: server.clone() }
+            let mut to_item = |definition: &Value, kind, field: &str| {
+                let original = definition[field].as_str().unwrap_or_default().to_owned();
+                let exposed = match server.app_alias(&original) {
+                    _ if kind == Kind::Prompt => namer.name(&server.name, server.prefix(), &original),
+                    Some(alias) => alias,
+                    None if uris.insert(original.clone()) => original.clone(),
+                    None => alias(server, &original),
                 };
-                list.iter().map(item).collect()
+                let mut listed = definition.clone();
+                listed[field] = exposed.as_str().into();
+                Item { listed, exposed, original, server: server.clone(), kind }
             };
-            let mut unique = |uri: &str| {
-                if let Some(alias) = server.app_alias(uri) {
-                    alias
-                } else if uris.insert(uri.to_owned()) {
-                    uri.to_owned()
-                } else {
-                    format!("{}{uri}", alias_of(server))
-                }
-            };
-            all.prompts.extend(items(&server.listing.prompts, "name", &mut |name| {
-                namer.name(&server.name, server.prefix(), name)
-            }));
-            all.resources.extend(items(&server.listing.resources, "uri", &mut unique));
-            all.templates.extend(items(&server.listing.templates, "uriTemplate", &mut unique));
+            let Listing { prompts, resources, templates, .. } = &*server.listing;
+            all.prompts.extend(prompts.iter().map(|json| to_item(json, Kind::Prompt, "name")));
+            all.resources.extend(resources.iter().map(|json| to_item(json, Kind::Resource, "uri")));
+            all.templates.extend(templates.iter().map(|json| to_item(json, Kind::Template, "uriTemplate")));
         }
         all
     }
 
-    /// Every name that a rule may know an item by.
+    /// Returns every name by which a rule can refer to any of the prompts, resources and templates.
     pub(super) fn spellings(&self) -> impl Iterator<Item = String> {
-        let lists = [(&self.prompts, PROMPT_PREFIX), (&self.resources, ""), (&self.templates, "")];
-        lists
-            .into_iter()
-            .flat_map(|(items, prefix)| items.iter().flat_map(move |item| item.spellings(prefix)))
+        self.prompts.iter().chain(&self.resources).chain(&self.templates).flat_map(Item::spellings)
     }
 
+    /// Removes each prompt, resource and template for whose names `is_hidden` returns true.
     pub(super) fn without(mut self, is_hidden: impl Fn(&[String]) -> bool) -> Self {
-        for (items, prefix) in
-            [(&mut self.prompts, PROMPT_PREFIX), (&mut self.resources, ""), (&mut self.templates, "")]
-        {
-            items.retain(|item| !is_hidden(&item.spellings(prefix)));
+        for items in [&mut self.prompts, &mut self.resources, &mut self.templates] {
+            items.retain(|item| !is_hidden(&item.spellings()));
         }
         self
     }
 
-    /// The servers that list `uri` or a template for it, each with its own form of the URI.
+    /// Returns each server that lists `uri` or a template that matches `uri`, with that server's original
+    /// form of the URI.
     pub fn owners<'a>(&'a self, uri: &'a str) -> impl Iterator<Item = (&'a Arc<Server>, &'a str)> {
         let listed = self.resources.iter().chain(&self.templates).filter(move |item| item.exposed == uri);
         let templated = self.templates.iter().filter(move |template| template.is_template_of(uri));
-        listed
-            .chain(templated)
-            .map(move |item| (&item.server, &uri[item.exposed.len() - item.original.len()..]))
+        listed.chain(templated).filter_map(move |item| Some((&item.server, item.original_uri(uri)?)))
     }
 }
 
-fn alias_of(server: &Server) -> String {
-    format!("{ALIAS}{}/", utf8_percent_encode(&server.name, NON_ALPHANUMERIC))
-}
-
-/// Whether `uri` has a URI template's literal parts, in order. The server judges the rest.
-fn fits(uri: &str, template: &str) -> bool {
-    let mut literals =
-        template.split('{').map(|part| part.split_once('}').map_or(part, |(_, literal)| literal));
-    let rest = literals.next().and_then(|start| uri.strip_prefix(start));
-    rest.is_some_and(|rest| {
-        literals.try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1)).is_some()
-    })
+/// Returns the URI that clients use for a resource of `server` whose `uri` an earlier server also uses.
+fn alias(server: &Server, uri: &str) -> String {
+    format!("{ALIAS_PREFIX}{}/{uri}", utf8_percent_encode(&server.name, NON_ALPHANUMERIC))
 }

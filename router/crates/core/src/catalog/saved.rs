@@ -1,4 +1,5 @@
-//! A catalog in a file: `{"servers": {"NAME": {"description": "…", "tools": […]}}}`.
+//! Reads and writes a saved catalog, which is a JSON file of tool definitions: `{"servers": {"NAME":
+//! {"description": "…", "tools": […]}}}`.
 
 use std::{path::Path, sync::Arc};
 
@@ -11,7 +12,9 @@ use toolsift_util::text;
 
 use super::{Catalog, Source};
 
+/// The contents of a saved catalog file. `Tool` is the JSON type that holds one tool definition.
 #[derive(Serialize, Deserialize)]
+// RENAME: SavedCatalog
 pub struct Saved<Tool> {
     servers: IndexMap<String, SavedServer<Tool>>,
 }
@@ -23,28 +26,31 @@ struct SavedServer<Tool> {
     tools: Vec<Tool>,
 }
 
+/// Reads the servers of a saved catalog file, and logs a warning for each faulty tool definition.
 pub fn read(path: &Path) -> anyhow::Result<Vec<Source>> {
     let saved: Saved<Box<RawValue>> = serde_json::from_str(&text::read_file(path)?)
         .with_context(|| format!("{} is not a catalog as `toolsift catalog` prints it", path.display()))?;
     let source = |(name, server): (String, SavedServer<_>)| {
-        let mut listing =
-            Listing { description: server.description.unwrap_or_default(), ..Listing::default() };
+        let description = server.description.unwrap_or_default();
+        let mut listing = Listing { description, ..Listing::default() };
         listing.set_tools(server.tools);
-        listing.faults.values().for_each(|fault| tracing::warn!(server = name, "{fault}"));
+        for fault in listing.faults.values() {
+            tracing::warn!(server = name, "{fault}");
+        }
         Source { name, entry: None, listing: Some(Arc::new(listing)) }
     };
     Ok(saved.servers.into_iter().map(source).collect())
 }
 
 impl Catalog {
-    /// The permitted tools, under their original names and with their overrides.
+    /// Returns the permitted tools in the saved catalog format, with their original names and with the
+    /// config's overrides applied.
     pub fn to_saved(&self) -> Saved<Object> {
-        let empty = |description: &str| SavedServer {
-            description: Some(description.to_owned()).filter(|text| !text.is_empty()),
-            tools: Vec::new(),
-        };
-        let mut servers: IndexMap<_, _> =
-            self.servers.iter().map(|server| (server.name.clone(), empty(&server.description))).collect();
+        let mut servers = IndexMap::new();
+        for server in &self.servers {
+            let description = Some(server.description.to_string()).filter(|text| !text.is_empty());
+            servers.insert(server.name.clone(), SavedServer { description, tools: Vec::new() });
+        }
         for tool in self.all_tools() {
             let mut definition = tool.definition.to_object();
             tool.apply_overrides(&mut definition);

@@ -1,4 +1,4 @@
-//! A permitted tool, as clients and the index see it.
+//! One tool of the catalog, and the forms in which clients and the search index receive the tool.
 
 use std::sync::Arc;
 
@@ -7,83 +7,99 @@ use toolsift_config::{Span, ToolSettings};
 use toolsift_index::Document;
 use toolsift_protocol::{
     tool::{Definition, ToolId, schema},
-    wire,
-    wire::{Era, Json, Object},
+    wire::{self, Era, Json, Object},
 };
 use toolsift_util::{fingerprint, hash_of, text};
 
-use super::Server;
+use super::{Server, names};
 
-/// A model reads resources and prompts as if they were tools.
+/// What a [`Tool`] stands for. Resources and prompts are presented to a model as read-only tools.
 #[derive(Clone, Copy, PartialEq)]
+// RENAME: ToolKind
 pub enum Kind {
     Tool,
     Resource,
-    /// Not readable until its URI is filled in.
+    /// A resource template, which cannot be read until the variables in its URI are filled in.
     Template,
     Prompt,
 }
 
+/// A server's tool, or a resource or prompt presented as a tool, with the config's rules and overrides
+/// applied.
 #[derive(Clone)]
 pub struct Tool {
-    /// The name that clients use.
+    /// The exposed name, which clients use to call the tool.
     pub name: String,
     pub kind: Kind,
     pub server: Arc<Server>,
     pub definition: Arc<Definition>,
+    /// True if a `pin` rule matches the tool, so that `tools/list` always includes the tool.
     pub pinned: bool,
-    /// A person must agree to each call.
+    /// True if the user must approve each call of the tool.
     pub confirm: bool,
+    /// The overrides for this tool from the config's `tools` object, if any match.
     pub(super) settings: Option<Box<ToolSettings>>,
 }
 
 impl Tool {
+    pub(super) fn new(name: String, kind: Kind, server: Arc<Server>, definition: Arc<Definition>) -> Self {
+        Self { name, kind, server, definition, pinned: false, confirm: false, settings: None }
+    }
+
+    /// Returns the server's name and the tool's original name, which together identify the tool in the store.
     pub fn id(&self) -> ToolId {
         ToolId { server: self.server.name.clone(), tool: self.definition.name.clone() }
     }
 
-    /// The identity of its server. It is empty in a saved catalog, where nothing runs.
+    /// Returns the identity hash of the server's config entry. The hash is empty for a tool of a saved
+    /// catalog, which cannot be called.
     pub fn server_identity(&self) -> &str {
         self.server.entry.as_ref().map_or("", |entry| &entry.identity)
     }
 
-    /// A hash of the tool's names and these arguments, whichever server has the name.
+    /// Returns a hash of the server's name, the tool's original name and `arguments`. The hash does not
+    /// depend on how the server is configured.
     pub fn fingerprint_of(&self, arguments: &Json) -> String {
         let arguments = arguments.tree().unwrap_or_else(|_| hash_of(arguments.text()).into());
-        // Stored keys were hashed with a null in front.
+        // The leading null keeps the hash equal to the hashes that are already in the store.
         fingerprint(Value::Array(vec![Value::Null, json!(self.id()), arguments]))
     }
 
-    /// Its server's name and its own, if the name that clients use has lost a part of them.
+    /// Returns "TOOL on SERVER", with the original names, if a reader cannot recognize those names in the
+    /// exposed name.
     pub fn real_name(&self) -> Option<String> {
-        let (server, tool) = (&self.server.name, &self.definition.name);
-        let is_lost =
-            self.kind == Kind::Tool && !super::names::is_recognizable(&self.name, self.server.prefix(), tool);
-        is_lost.then(|| super::names::real_name(server, tool))
+        let Self { name, server, definition, kind: Kind::Tool, .. } = self else { return None };
+        names::real_name(name, &server.name, server.prefix(), &definition.name)
     }
 
-    /// The name that clients use, followed by [`Self::real_name`] in brackets if there is one.
+    /// Returns the exposed name, followed by [`Self::real_name`] in parentheses if the tool has a real name.
     pub fn label(&self) -> String {
-        self.real_name().map_or_else(|| self.name.clone(), |real| format!("{} ({real})", self.name))
+        names::label(&self.name, self.real_name())
     }
 
     fn description_override(&self) -> Option<&str> {
         self.settings.as_ref()?.description.as_deref()
     }
 
+    /// Returns the description that the config sets for the tool, or else the server's description of the
+    /// tool.
     pub fn description(&self) -> &str {
         self.description_override().unwrap_or(&self.definition.description)
     }
 
-    /// Its first sentence, leaving out text that all of its server's tools share.
+    /// Returns the first sentence of the tool's description in at most `bytes` bytes, ignoring text that all
+    /// tools of the server share.
     pub fn summary(&self, bytes: usize) -> String {
         text::summary(&self.server.boilerplate().strip(self.description()), bytes)
     }
 
+    /// Returns the example queries that the config gives for the tool.
     pub fn examples(&self) -> &[String] {
         self.settings.as_ref().map_or(&[], |settings| &settings.examples)
     }
 
+    /// Returns true if the tool does not write. Annotations in the config override the server's annotations,
+    /// which count only if the server is trusted.
     pub fn is_read_only(&self) -> bool {
         let corrected = self.settings.as_ref().map(|settings| &settings.annotations);
         let claimed = self.definition.read_only && self.server.settings.trust_annotations;
@@ -91,16 +107,17 @@ impl Tool {
             && corrected.is_none_or(|hints| hints.destructive_hint != Some(true))
     }
 
-    /// Whether its server or the config says if it changes things.
+    /// Returns true if the server or the config declares whether the tool writes.
     pub fn is_annotated(&self) -> bool {
         let corrected = self.settings.as_ref().map(|settings| &settings.annotations);
         self.definition.is_annotated
             || corrected.is_some_and(|hints| hints.read_only_hint.or(hints.destructive_hint).is_some())
     }
 
-    /// The names that a rule may know it by.
+    /// Returns the three names by which a rule can refer to the tool: the exposed name, `SERVER__ORIGINAL`
+    /// and `PREFIX__ORIGINAL`.
     pub fn spellings(&self) -> [String; 3] {
-        let original = |prefix| super::names::join(prefix, &self.definition.name);
+        let original = |prefix| names::join(prefix, &self.definition.name);
         [self.name.clone(), original(&self.server.name), original(self.server.prefix())]
     }
 
@@ -108,12 +125,14 @@ impl Tool {
         self.settings.as_ref().and_then(|settings| settings.timeout).unwrap_or(self.server.settings.timeout)
     }
 
+    /// Writes the config's description and annotations into `definition`, and removes the hints of a server
+    /// whose annotations are not trusted.
     pub(super) fn apply_overrides(&self, definition: &mut Object) {
         if let Some(description) = self.description_override() {
             definition.insert("description".into(), description.into());
         }
-        if let (false, Some(Value::Object(annotations))) =
-            (self.server.settings.trust_annotations, definition.get_mut("annotations"))
+        if !self.server.settings.trust_annotations
+            && let Some(Value::Object(annotations)) = definition.get_mut("annotations")
         {
             annotations.retain(|key, _| key == "title");
         }
@@ -125,7 +144,7 @@ impl Tool {
         }
     }
 
-    /// Its entry in `tools/list`.
+    /// Returns the tool's entry in `tools/list` for a client of this protocol era.
     pub fn listed(&self, era: Era) -> Object {
         let mut definition = self.definition.listable(era);
         definition.insert("name".into(), self.name.as_str().into());
@@ -134,10 +153,11 @@ impl Tool {
             let description = format!("({real}) {}", self.description());
             definition.insert("description".into(), description.trim_end().into());
         }
-        self.server.point_to_own_app(&mut definition);
+        self.server.apply_app_alias(&mut definition);
         definition
     }
 
+    /// Returns the tool's text in the form that the search index takes.
     pub fn document(&self) -> Document {
         Document {
             name: self.definition.name.clone(),

@@ -1,21 +1,26 @@
-//! The part of the catalog that one client may use.
+//! Narrows the catalog to a view: the part that one client's profile and access token permit.
 
 use std::sync::Arc;
 
 use toolsift_protocol::client::Client;
 
-use super::{Catalog, Tool, Withheld};
+use super::{Catalog, Tool, rules};
 
+/// The restrictions on one client. Clients with the same restrictions share one view of the catalog.
 #[derive(Clone, PartialEq, Eq, Hash, Default)]
+// RENAME: ViewScope
 pub struct Scope {
     pub profile: Option<String>,
+    /// True if the client's access token permits only read-only tools.
     pub read_only: bool,
-    /// The client's token has been removed, or bound to another profile, since it connected.
+    /// True if the client's access token was removed, or bound to another profile, after the client
+    /// connected. Such a client gets an empty view.
     revoked: bool,
 }
 
 impl Catalog {
-    /// This catalog, narrowed by the client's profile and token as they stand now.
+    /// Returns the part of this catalog that the client's profile and access token permit under the current
+    /// config.
     pub fn view(self: &Arc<Self>, client: &Client) -> Arc<Self> {
         let token = client.token.as_ref().map(|name| self.settings.http.tokens.get(name));
         let bound = token.flatten().and_then(|token| token.profile.as_ref());
@@ -31,42 +36,36 @@ impl Catalog {
         self.views.lock().entry(scope).or_insert_with_key(|scope| Arc::new(self.narrow(scope))).clone()
     }
 
-    /// It starts from what the top-level rules permit, so a profile can only take away.
+    /// Builds the view for `scope`. The view starts from the tools that the top-level rules permit, so a
+    /// profile can remove tools but never add any.
     fn narrow(&self, scope: &Scope) -> Self {
         let mut view = Self {
             generation: self.generation,
             settings: self.settings.clone(),
+            top_level_rules: self.top_level_rules.clone(),
             secrets: self.secrets.clone(),
             scope: scope.clone(),
             ..Self::default()
         };
-        let profile = match &scope.profile {
-            _ if scope.revoked => return view,
-            Some(name) if !self.settings.profiles.contains_key(name) => return view,
-            _ => view.profile().cloned().unwrap_or_default(),
-        };
-        let has_server =
-            |name: &String| profile.servers.as_ref().is_none_or(|servers| servers.contains(name));
-        view.servers = self.servers.iter().filter(|server| has_server(&server.name)).cloned().collect();
+        if scope.revoked || (scope.profile.is_some() && view.profile().is_none()) {
+            return view;
+        }
+        let mut profile = view.profile().cloned().unwrap_or_default();
+        profile.read_only |= scope.read_only;
+        view.servers = self.servers.clone();
+        view.servers.retain(|server| rules::includes_server(&profile, server));
         view.withheld = self.withheld.clone();
         for tool in self.all_tools() {
-            let spellings = tool.spellings();
-            let allowed = profile.allow.as_ref().is_none_or(|allow| allow.matches(&spellings));
-            if !has_server(&tool.server.name) || !allowed || profile.deny.matches(&spellings) {
-                view.withhold(tool, Withheld::Denied);
-            } else if (scope.read_only || profile.read_only) && !tool.is_read_only() {
-                view.withhold(tool, Withheld::ReadOnly);
-            } else {
-                let pinned = profile.pin.as_ref().map_or(tool.pinned, |pin| pin.matches(&spellings));
-                let confirm = tool.confirm
-                    || profile.confirm.matches(&spellings)
-                    || (profile.confirm_writes && !tool.is_read_only());
-                view.add(Arc::new(Tool { pinned, confirm, ..Tool::clone(tool) }));
+            let mut narrowed = Tool::clone(tool);
+            match narrowed.apply_rules(&profile, &tool.spellings()) {
+                Some(reason) => view.withhold(tool, reason),
+                None => view.add(Arc::new(narrowed)),
             }
         }
         view
     }
 
+    /// Returns the profile that this view was narrowed by, if any.
     pub fn profile(&self) -> Option<&toolsift_config::Profile> {
         self.settings.profiles.get(self.scope.profile.as_ref()?)
     }
