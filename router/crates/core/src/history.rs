@@ -1,4 +1,5 @@
-//! Reading what all the processes of a store have done. All of it blocks.
+//! Reads the audit log, which all processes that share a store write to. Every function here blocks on the
+//! store.
 
 use std::sync::Arc;
 
@@ -6,10 +7,13 @@ use anyhow::Result;
 use toolsift_store::{AuditEntry, AuditFilter, Store, Tally};
 use toolsift_util::limits;
 
+/// Read-only access to the audit log, for the local page and the status report.
+// RENAME: AuditHistory
 pub struct History(pub Arc<Store>);
 
 impl History {
-    /// At most `limit` entries whose id is below `before`, newest first.
+    /// Returns at most `limit` audit entries that match `filter` and whose id sorts below `before`, newest
+    /// first.
     pub fn entries(&self, filter: &AuditFilter, before: &str, limit: usize) -> Result<Vec<AuditEntry>> {
         self.0.filtered_audit(filter, before, limit)
     }
@@ -18,22 +22,23 @@ impl History {
         self.0.audit_entry(id)
     }
 
-    /// By periods of so many milliseconds.
+    /// Counts the audit entries that match `filter`, in time buckets of `period` milliseconds.
     pub fn tallies(&self, filter: &AuditFilter, period: i64) -> Result<Vec<Tally>> {
         self.0.tally_audit(filter, period)
     }
 
-    /// The ids of the writes that are running.
+    /// Returns the audit ids of the writing calls that are still running.
     pub fn running(&self) -> Result<Vec<String>> {
         self.0.running_writes(toolsift_store::now() - 2 * limits::UNTRACKED_WRITE.as_millis() as i64)
     }
 
-    /// Changes when an entry is added or a recent call ends.
+    /// Returns a value that changes whenever an audit entry is added or a recent call ends.
     pub fn stamp(&self) -> Result<Vec<String>> {
         self.0.audit_stamp()
     }
 
-    /// Counts up when any process stores a listing, accepts a change or learns something.
+    /// Returns a counter that increases whenever any process stores a listing, accepts a changed tool or
+    /// learns from use.
     pub fn version(&self) -> Result<i64> {
         self.0.version()
     }

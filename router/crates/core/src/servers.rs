@@ -1,4 +1,5 @@
-//! The configured servers: their upstreams, and the catalog that their listings make.
+//! Owns the upstream of each configured server, and rebuilds the catalog whenever a listing or the config
+//! changes.
 
 mod changed;
 mod reload;
@@ -17,7 +18,7 @@ pub use changed::Changed;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::{sync::broadcast, time::Instant};
-use toolsift_config::{Config, Purpose, Skipped};
+use toolsift_config::{Config, Skipped};
 use toolsift_protocol::{
     client::{Caller, Client},
     tool::Definition,
@@ -31,60 +32,73 @@ use crate::{
     shared::Shared,
 };
 
+/// The configured servers and the current catalog of their tools.
 pub struct Servers {
     current: ArcSwap<Current>,
-    /// Held while a catalog is built, so that catalogs appear in order.
+    /// The inputs of the next catalog. The lock is held during each build, so that catalogs are published in
+    /// order.
     setup: Mutex<Setup>,
-    /// Gets each catalog before anyone else can see it.
+    /// A callback that receives each new catalog before the catalog is published to requests.
     on_catalog: Box<dyn Fn(Arc<Catalog>) + Send + Sync>,
     changes: broadcast::Sender<Change>,
-    /// The first caller, whose capabilities unknown servers are listed with, and when it came.
+    /// The first caller, and the time at which that caller arrived. Servers are listed in the background with
+    /// the first caller's capabilities.
     first_caller: OnceLock<(Caller, Instant)>,
-    /// For each server, whether its latest listing is not in the store yet. Locked while that is being stored.
+    /// For each server name, true if the server's latest listing has not reached the store yet. A flag stays
+    /// locked while its server's listing is being stored.
     unsaved: Mutex<HashMap<String, Arc<Mutex<bool>>>>,
-    /// Whether a listing has come that the catalog lacks.
-    is_behind: AtomicBool,
-    /// Whether a search has waited for the stored lists to be checked.
+    /// True if a server has sent a new listing that is not in the catalog yet.
+    needs_rebuild: AtomicBool,
+    /// True once a search has waited for the stored listings to be checked against the servers. Only one
+    /// search waits for that check.
     has_awaited_checks: AtomicBool,
     shared: Shared,
 }
 
-/// A catalog and the upstreams that it was built from, which are replaced together.
+/// The published catalog and the upstreams that the catalog was built from. Both are replaced together.
 #[derive(Default)]
 struct Current {
     catalog: Arc<Catalog>,
     upstreams: HashMap<String, Arc<Upstream>>,
 }
 
+/// Everything that a catalog is built from.
 #[derive(Default)]
 struct Setup {
     config: Config,
     upstreams: Vec<Arc<Upstream>>,
+    /// The servers that were read from a saved catalog file.
     saved: Vec<Source>,
-    /// Why the config file's latest edit is not in force.
+    /// The error that kept the latest edit of the config file from taking effect.
     broken_edit: Option<String>,
 }
 
+/// An event that [`Servers::changes`] broadcasts.
 #[derive(Debug, Clone, Copy)]
 pub enum Change {
+    /// A new catalog has been published.
     Catalog,
-    /// A server sent this `list_changed` notification.
+    /// A server sent the `list_changed` notification with this method name.
     Announced(&'static str),
 }
 
-/// How one server stands at this moment.
+/// The current state of one server in this process.
 pub struct Health {
     pub server: Arc<Server>,
     pub running: bool,
-    /// It has had its first chance to answer, in this run or an earlier one.
+    /// True if the server has been started and given time to answer, by this process or by an earlier
+    /// process.
     pub tried: bool,
-    /// It has listed its tools during this run.
+    /// True if the server has listed its tools to this process, so that the listing is not just a stored
+    /// copy.
     pub fresh: bool,
+    /// The reason why the server is failing, if it is failing.
     pub failure: Option<String>,
 }
 
 impl Servers {
-    /// The servers of `config`, as the store remembers them, and the `saved` ones. None is started yet.
+    /// Builds the first catalog from the stored listings of the servers in `config`, plus the servers of a
+    /// `saved` catalog. No server is started.
     pub fn new(
         config: Config,
         saved: Vec<Source>,
@@ -98,7 +112,7 @@ impl Servers {
             changes: broadcast::Sender::new(64),
             first_caller: OnceLock::new(),
             unsaved: Mutex::default(),
-            is_behind: false.into(),
+            needs_rebuild: false.into(),
             has_awaited_checks: false.into(),
             shared,
         });
@@ -110,20 +124,20 @@ impl Servers {
         self.current.load().catalog.clone()
     }
 
-    /// The part of the catalog that `caller` may use.
+    /// Returns the part of the current catalog that `caller` may use.
     pub fn view(&self, caller: &Caller) -> Arc<Catalog> {
         self.current.load().catalog.view(&caller.client)
     }
 
-    /// None for a saved server, and for one whose entry has since been edited or removed.
+    /// Returns the upstream of `server`. Returns None if the server comes from a saved catalog, or if its
+    /// config entry has since been edited or removed.
     pub fn upstream(&self, server: &Server) -> Option<Arc<Upstream>> {
-        let (current, entry) = (self.current.load(), server.entry.as_ref()?);
-        let is_same =
-            |upstream: &&Arc<Upstream>| Arc::ptr_eq(&upstream.config, entry) || upstream.config == *entry;
-        current.upstreams.get(&server.name).filter(is_same).cloned()
+        let entry = server.entry.as_ref()?;
+        let upstream = self.current.load().upstreams.get(&server.name)?.clone();
+        (Arc::ptr_eq(&upstream.config, entry) || upstream.config == *entry).then_some(upstream)
     }
 
-    /// Starts the server if it is not running.
+    /// Returns a connection to `server` for `caller`, and starts the server if it is not running.
     pub async fn connect(&self, caller: &Caller, server: &Server) -> Result<Lease, Unavailable> {
         match self.upstream(server) {
             Some(upstream) => upstream.connect(caller).await,
@@ -132,7 +146,8 @@ impl Servers {
         }
     }
 
-    /// See [`Upstream::roots_question`].
+    /// Returns a result that asks `caller` for its roots, if `server` needs the roots before a call. See
+    /// [`Upstream::roots_question`].
     pub async fn roots_question(
         &self,
         caller: &Caller,
@@ -145,25 +160,30 @@ impl Servers {
         }
     }
 
-    /// In the config's order.
+    /// Returns the upstreams of the servers in `view`, in the config's order.
     fn upstreams(&self, view: &Catalog) -> Vec<Arc<Upstream>> {
         view.servers.iter().filter_map(|server| self.upstream(server)).collect()
     }
 
+    /// Returns the state of each server in `view` that has an upstream.
     pub fn health(&self, view: &Catalog) -> Vec<Health> {
         let health = |server: &Arc<Server>| {
             let upstream = self.upstream(server)?;
-            let (running, status) = (upstream.is_running(), upstream.status());
-            let Status { tried, fresh, .. } = status;
+            let running = upstream.is_running();
+            let status @ Status { tried, fresh, .. } = upstream.status();
             Some(Health { server: server.clone(), running, tried, fresh, failure: status.failure() })
         };
         view.servers.iter().filter_map(health).collect()
     }
 
+    /// Subscribes to new catalogs and to the servers' `list_changed` notifications.
     pub fn changes(&self) -> broadcast::Receiver<Change> {
         self.changes.subscribe()
     }
 
+    /// Returns the error that kept the latest config edit from taking effect. Returns None instead of waiting
+    /// while a catalog is being built.
+    // RENAME: reload_error
     pub fn broken_edit(&self) -> Option<String> {
         self.setup.try_lock()?.broken_edit.clone()
     }
@@ -172,6 +192,7 @@ impl Servers {
         self.setup.lock().config.path.clone()
     }
 
+    /// Returns the name of each config entry that is not used, with the reason.
     pub fn skipped(&self) -> Vec<(String, Skipped)> {
         self.setup.lock().config.skipped.clone()
     }
@@ -181,29 +202,35 @@ impl Servers {
     }
 
     pub fn client_left(&self, client: &Arc<Client>) {
-        self.current.load().upstreams.values().for_each(|upstream| upstream.client_left(client));
+        for upstream in self.current.load().upstreams.values() {
+            upstream.client_left(client);
+        }
     }
 
     pub async fn shut_down(&self) {
         join_all(self.upstreams(&self.catalog()).iter().map(|upstream| upstream.shut_down())).await;
     }
 
+    /// Builds a new catalog from `setup`, publishes the catalog, and notifies subscribers.
     fn rebuild(&self, setup: &Setup) {
-        let (previous, settings, sources) = (self.catalog(), setup.config.settings.clone(), setup.sources());
-        let changed = settings.hold_changed_tools.then(|| changed::among(&sources, &self.shared.store));
-        let was_let_through = |tool: &Arc<Definition>| {
-            previous.tools.iter().any(|known| known.definition.name == tool.name && known.definition == *tool)
-        };
+        let store = &self.shared.store;
+        let previous = self.catalog();
+        let settings = setup.config.settings.clone();
+        let sources = setup.sources();
+        let changed = settings.hold_changed_tools.then(|| changed::find(&sources, store));
         let is_held = |tool: &Arc<Definition>| match &changed {
             Some(Ok(changed)) => changed.iter().any(|changed| Arc::ptr_eq(&changed.definition, tool)),
-            // Without the store, nothing else is known to have been accepted.
-            Some(Err(_)) => !was_let_through(tool),
+            // While the store is down, only the definitions in the previous catalog are known to be accepted.
+            Some(Err(_)) => {
+                !previous.tools.iter().any(|old| old.definition.name == tool.name && old.definition == *tool)
+            }
             None => false,
         };
-        let catalog =
-            Arc::new(Catalog::build(&sources, settings, self.shared.store.secrets(), &previous, is_held));
-        if catalog.has_every_listing() && matches!(self.shared.purpose, Purpose::Serve(_)) {
-            catalog.unmatched_rules.iter().for_each(|rule| tracing::warn!("{rule}"));
+        let catalog = Arc::new(Catalog::build(&sources, settings, store.secrets(), &previous, is_held));
+        if catalog.has_every_listing() && self.shared.is_serving() {
+            for warning in &catalog.unmatched_rules {
+                tracing::warn!("{warning}");
+            }
         }
         (self.on_catalog)(catalog.clone());
         let upstreams = setup.upstreams.iter().map(|upstream| (upstream.name().to_owned(), upstream.clone()));

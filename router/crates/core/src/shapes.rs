@@ -1,83 +1,91 @@
-//! What a tool's result looks like to a script: from its `outputSchema`, or learnt from earlier results.
+//! Tells script authors the shape of a tool's result, as a JSON Schema. The shape is the tool's
+//! `outputSchema`, or is inferred from the tool's earlier results.
 //!
-//! A field's name can be data, so what is learnt belongs to the token that saw it.
+//! A field name in a result can be private data, so an inferred shape is shown only to the access token whose
+//! calls produced it.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::Semaphore;
 use toolsift_protocol::{
     client::Caller,
     tool::{ToolId, schema},
-    wire,
-    wire::{Payload, Sample},
+    wire::{self, Payload, Sample},
 };
 use toolsift_store::{Store, log_failure};
 
 use crate::{catalog::Tool, shared::Shared};
 
-/// Of each tool, in each run of toolsift.
+/// How many results of each tool one process infers the tool's result shape from, for each access token.
 const RESULTS_TO_LEARN_FROM: usize = 4;
-const ITEMS: usize = 32;
-const SHAPE_BYTES: usize = 32 << 10;
-/// A search does not wait for a store that is slow.
+/// How many items of a list in a result are sampled to infer the shape of the items.
+const SAMPLED_ITEMS: usize = 32;
+/// The largest inferred result shape that is stored, in bytes of JSON.
+const MAX_SHAPE_BYTES: usize = 32 << 10;
+/// How long a search waits to read result shapes from the store before it replies without them.
 const STORE_TIMEOUT: Duration = Duration::from_millis(250);
 
+/// Infers, stores and looks up the shapes of tools' results.
 pub struct Shapes {
+    /// The number of results that this process has seen, by access token and tool.
     seen: Mutex<HashMap<(String, ToolId), usize>>,
-    /// Lessons take turns, in order, and a look-up waits for those before it.
-    turn: Arc<Semaphore>,
+    /// A fair lock that makes shape updates run one at a time, and makes a look-up wait for earlier updates.
+    updating: Arc<tokio::sync::Mutex<()>>,
     shared: Shared,
 }
 
 impl Shapes {
     pub fn new(shared: Shared) -> Self {
-        Self { seen: Mutex::default(), turn: Semaphore::new(1).into(), shared }
+        Self { seen: Mutex::default(), updating: Arc::default(), shared }
     }
 
+    /// Merges the shape of `result` into the tool's stored shape, in the background. Does nothing if the tool
+    /// has an `outputSchema` or enough results have been seen.
     pub fn learn_from(&self, caller: &Caller, tool: &Tool, result: &Payload) {
-        let (token, id) = (caller.owner(), tool.id());
-        let seen =
-            *self.seen.lock().entry((token.clone(), id.clone())).and_modify(|seen| *seen += 1).or_insert(1);
+        let key = (caller.owner(), tool.id());
+        let seen = *self.seen.lock().entry(key.clone()).and_modify(|seen| *seen += 1).or_insert(1);
         if tool.definition.has_output_schema || seen > RESULTS_TO_LEARN_FROM {
             return;
         }
-        let (result, store, turn) = (result.clone(), self.shared.store.clone(), self.turn.clone());
+        let (owner, id) = key;
+        let result = result.clone();
         let learn = move |store: &Store| {
             let value = result.value();
-            let Some(new) = Sample::of(value.text(), ITEMS).map(|sample| schema::infer(&sample, false))
-            else {
-                return Ok(());
-            };
-            let shape = schema::merge(stored(store, &token, &id).unwrap_or_default(), new).to_string();
-            if shape.len() <= SHAPE_BYTES { store.save_shape(&token, &id, &shape) } else { Ok(()) }
+            let Some(sample) = Sample::of(value.text(), SAMPLED_ITEMS) else { return Ok(()) };
+            let known = stored_shape(store, &owner, &id).unwrap_or_default();
+            let shape = schema::merge(known, schema::infer(&sample, false)).to_string();
+            if shape.len() <= MAX_SHAPE_BYTES { store.save_shape(&owner, &id, &shape) } else { Ok(()) }
         };
+        let store = self.shared.store.clone();
+        let updating = self.updating.clone();
         self.shared.tasks.tracker.spawn(async move {
-            let _turn = turn.acquire().await;
+            let _guard = updating.lock().await;
             log_failure("store a result's shape", store.run(learn).await);
         });
     }
 
-    /// A schema for each of `tools` whose results are known, by its name.
+    /// Returns the result schema of each of `tools` that has a declared or an inferred schema, by exposed
+    /// tool name.
+    // RENAME: for_tools
     pub async fn of(&self, caller: &Caller, tools: &[&Tool]) -> HashMap<String, Value> {
-        let (token, ids): (_, Vec<_>) =
-            (caller.owner(), tools.iter().map(|tool| (tool.name.clone(), tool.id())).collect());
+        let owner = caller.owner();
+        let ids: Vec<_> = tools.iter().map(|tool| (tool.name.clone(), tool.id())).collect();
         let read = move |store: &Store| {
-            Ok(ids.into_iter().filter_map(|(name, id)| Some((name, stored(store, &token, &id)?))).collect())
+            let with_shape = |(name, id)| Some((name, stored_shape(store, &owner, &id)?));
+            Ok(ids.into_iter().filter_map(with_shape).collect())
         };
-        let learnt = tokio::time::timeout(STORE_TIMEOUT, async {
-            drop(self.turn.acquire().await);
+        let inferred = tokio::time::timeout(STORE_TIMEOUT, async {
+            drop(self.updating.lock().await);
             self.shared.store.run(read).await
         });
-        let mut shapes: HashMap<_, _> = learnt.await.ok().and_then(Result::ok).unwrap_or_default();
-        shapes.extend(
-            tools.iter().filter_map(|tool| Some((tool.name.clone(), tool.definition.output_schema()?))),
-        );
+        let mut shapes: HashMap<_, _> = inferred.await.ok().and_then(Result::ok).unwrap_or_default();
+        let declared = |tool: &&Tool| Some((tool.name.clone(), tool.definition.output_schema()?));
+        shapes.extend(tools.iter().filter_map(declared));
         shapes
     }
 }
 
-fn stored(store: &Store, token: &str, id: &ToolId) -> Option<Value> {
-    wire::tree(&store.shape(token, id).ok()??).ok()
+fn stored_shape(store: &Store, owner: &str, id: &ToolId) -> Option<Value> {
+    wire::tree(&store.shape(owner, id).ok()??).ok()
 }

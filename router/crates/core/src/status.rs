@@ -1,4 +1,5 @@
-//! How the servers, the models and the rules stand, for any front to show.
+//! Gathers the status report: the state of the servers and the embedding models, the token cost, and
+//! warnings.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -7,7 +8,7 @@ use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::Value;
 use toolsift_config::{Mode, Skipped, Target};
-use toolsift_store::{AuditEntry, AuditFilter, Outcome};
+use toolsift_store::{AuditFilter, Outcome};
 
 use crate::{
     approvals::ChangedTool,
@@ -19,24 +20,29 @@ use crate::{
     tokens,
 };
 
+/// The report that `toolsift status` prints.
 #[derive(Serialize)]
+// RENAME: StatusReport
 pub struct Report {
     pub servers: Vec<ServerReport>,
     pub tools: usize,
     pub tokens: Tokens,
     pub models: Vec<ModelReport>,
     pub warnings: Vec<String>,
+    /// The tools whose changed definition the user has not accepted yet.
     pub changed: Arc<Vec<ChangedTool>>,
-    /// Why the store cannot be used, and how to recover.
+    /// The reason why the store cannot be used, with advice on how to recover.
     #[serde(rename = "storeError", skip_serializing_if = "Option::is_none")]
     pub store_error: Option<String>,
 }
 
+/// One server's line in the status report.
 #[derive(Serialize)]
 pub struct ServerReport {
     pub name: String,
     pub state: ServerState,
     pub tools: usize,
+    /// The number of prompt tokens that the definitions of all the server's tools take.
     pub tokens: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -47,25 +53,33 @@ pub struct ServerReport {
 pub enum ServerState {
     Ready,
     Failed,
+    /// The server comes from a saved catalog file, so it cannot run.
     Saved,
     Disabled,
+    /// The server's config entry is not used, for a reason other than being disabled.
     Skipped,
 }
 
-/// What the tool list costs in each request.
+/// The number of prompt tokens that the tool list takes in each request to a model.
 #[derive(Serialize)]
+// RENAME: TokenCost
 pub struct Tokens {
+    /// The prompt tokens if every tool were listed, as without toolsift.
     pub without: usize,
+    /// The prompt tokens of the tool list that toolsift offers.
     pub with: usize,
     pub saved: usize,
 }
 
 impl Tokens {
+    /// Counts the prompt tokens of the tool list of `catalog`, with and without toolsift.
+    // RENAME: new
     pub fn of(router: &Router, catalog: &Catalog) -> Self {
         Self::given(router, catalog, tokens::of_tool)
     }
 
-    /// `cost` gives the tokens of one tool.
+    /// Computes the token cost from `cost`, which returns the number of prompt tokens of one tool.
+    // RENAME: with_tool_costs
     pub fn given(router: &Router, catalog: &Catalog, cost: impl Fn(&Tool) -> usize) -> Self {
         let without = catalog.tools.iter().map(|tool| cost(tool)).sum();
         let pins = catalog.pins().into_iter().map(|tool| cost(tool));
@@ -80,22 +94,20 @@ impl Tokens {
 impl std::fmt::Display for Tokens {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let Self { without, with, saved } = self;
+        write!(f, "Tokens in every request: {without} without toolsift, {with} with it")?;
         if with > without {
-            return write!(
-                f,
-                "Tokens in every request: {without} without toolsift, {with} with it. So few tools save none."
-            );
+            return write!(f, ". So few tools save none.");
         }
-        let share = 100 * saved / without.max(&1);
-        write!(f, "Tokens in every request: {without} without toolsift, {with} with it ({share}% saved).")
+        write!(f, " ({}% saved).", 100 * saved / without.max(&1))
     }
 }
 
 impl Report {
-    /// Connects to every server. If the router has `only_some` of the config's, the models and rules are left out.
+    /// Connects to every server and returns the report. `only_some` is true if the router has only some of
+    /// the config's servers, and the report then leaves out the models and the unmatched rules.
     pub async fn gather(router: &Router, only_some: bool) -> Self {
         let catalog = match only_some {
-            true => router.servers.patiently_listed(&router.local).await,
+            true => router.servers.listed_without_timeout(&router.local).await,
             false => router.fully_listed(true).await,
         };
         let index = router.searcher.index();
@@ -104,66 +116,57 @@ impl Report {
         }
         let health = router.servers.health(&catalog);
         let health: HashMap<_, _> = health.iter().map(|health| (&health.server.name, health)).collect();
-        let skipped = router.servers.skipped().into_iter().map(|(name, why)| {
-            let state =
-                if matches!(why, Skipped::Disabled) { ServerState::Disabled } else { ServerState::Skipped };
-            ServerReport { name, state, tools: 0, tokens: 0, error: None }
-        });
-        let servers = catalog.servers.iter();
-        let servers =
-            servers.map(|server| ServerReport::of(&catalog, server, health.get(&server.name).copied()));
-        let faults = catalog.servers.iter().flat_map(|server| {
-            server.listing.faults.values().map(|fault| format!("{}: {fault}", server.name))
-        });
+        let mut servers = Vec::new();
+        let mut warnings = Vec::new();
+        for server in &catalog.servers {
+            servers.push(ServerReport::new(&catalog, server, health.get(&server.name).copied()));
+            warnings.extend(server.listing.faults.values().map(|fault| format!("{}: {fault}", server.name)));
+        }
+        for (name, reason) in router.servers.skipped() {
+            let is_disabled = matches!(reason, Skipped::Disabled);
+            let state = if is_disabled { ServerState::Disabled } else { ServerState::Skipped };
+            servers.push(ServerReport { name, state, tools: 0, tokens: 0, error: None });
+        }
         let checked = if only_some { Ok(()) } else { router.check_store().await };
         let from_store =
             checked.and_then(|()| Ok((blocked_hosts(router, &catalog)?, router.approvals.changed_tools()?)));
         let store_error = from_store.as_ref().err().map(|error| format!("{error:#}"));
         let (blocked, changed) = from_store.unwrap_or_default();
-        Self {
-            servers: servers.chain(skipped).collect(),
-            tools: catalog.tools.len(),
-            tokens: Tokens::of(router, &catalog),
-            models: if only_some { Vec::new() } else { index.models() },
-            warnings: faults
-                .chain(blocked)
-                .chain(router.servers.catalog().unmatched_rules.iter().filter(|_| !only_some).cloned())
-                .collect(),
-            changed,
-            store_error,
+        warnings.extend(blocked);
+        if !only_some {
+            warnings.extend_from_slice(&router.servers.catalog().unmatched_rules);
         }
+        let tokens = Tokens::of(router, &catalog);
+        let models = if only_some { Vec::new() } else { index.models() };
+        Self { servers, tools: catalog.tools.len(), tokens, models, warnings, changed, store_error }
     }
 }
 
-/// Those of the last week that the rules would still block.
+/// Returns a warning for each network host that a server's sandbox blocked in the last week and would
+/// still block.
 fn blocked_hosts(router: &Router, catalog: &Catalog) -> Result<IndexSet<String>> {
-    const WEEK: i64 = 7 * 24 * 60 * 60 * 1000;
+    const WEEK_MILLIS: i64 = 7 * 24 * 60 * 60 * 1000;
+    let since = toolsift_store::now() - WEEK_MILLIS;
+    let mut filter = AuditFilter { since, outcomes: vec![Outcome::Blocked], ..AuditFilter::default() };
     let mut warnings = IndexSet::new();
     for entry in catalog.servers.iter().flat_map(|server| &server.entry) {
         let Some(rules) = entry.sandbox() else { continue };
-        let (since, server, outcomes) =
-            (toolsift_store::now() - WEEK, entry.name.clone(), vec![Outcome::Blocked]);
-        let rows = router.history.entries(
-            &AuditFilter { since, server, outcomes, ..AuditFilter::default() },
-            "g",
-            100,
-        )?;
-        let target = |row: &AuditEntry| {
-            Target::parse(serde_json::from_str::<Value>(&row.arguments).ok()?["host"].as_str()?)
-        };
-        let still = rows
-            .iter()
-            .filter_map(target)
-            .filter(|target| !toolsift_sandbox::is_allowed(&rules.network, target));
-        warnings.extend(
-            still.map(|target| format!("{}: {}", entry.name, toolsift_sandbox::advice(&entry.name, &target))),
-        );
+        filter.server.clone_from(&entry.name);
+        // Audit ids are hexadecimal, so "g" sorts after every id and selects the newest entries.
+        for row in router.history.entries(&filter, "g", 100)? {
+            let arguments: Value = serde_json::from_str(&row.arguments).unwrap_or_default();
+            let Some(target) = arguments["host"].as_str().and_then(Target::parse) else { continue };
+            if !toolsift_sandbox::is_allowed(&rules.network, &target) {
+                let advice = toolsift_sandbox::advice(&entry.name, &target);
+                warnings.insert(format!("{}: {advice}", entry.name));
+            }
+        }
     }
     Ok(warnings)
 }
 
 impl ServerReport {
-    fn of(catalog: &Catalog, server: &Server, health: Option<&Health>) -> Self {
+    fn new(catalog: &Catalog, server: &Server, health: Option<&Health>) -> Self {
         const SILENT: &str = "it has not answered yet; run its command by hand to see why";
         let (state, error) = match health {
             None => (ServerState::Saved, None),

@@ -1,4 +1,4 @@
-//! Noticing that a known tool now says or takes something else.
+//! Detects tools whose definition has changed since the user accepted it.
 
 use std::sync::Arc;
 
@@ -10,13 +10,15 @@ use toolsift_store::Store;
 use super::Servers;
 use crate::catalog::Source;
 
+/// A tool's new definition that the user has not accepted yet, with the config entry of the tool's server.
+// RENAME: ChangedDefinition
 pub struct Changed {
     pub entry: Arc<ServerConfig>,
     pub definition: Arc<Definition>,
 }
 
-/// The tools whose definition is not one that has been accepted. Blocks.
-pub fn among(sources: &[Source], store: &Store) -> Result<Vec<Changed>> {
+/// Returns the known tools of `sources` whose current definition has not been accepted. Blocks on the store.
+pub fn find(sources: &[Source], store: &Store) -> Result<Vec<Changed>> {
     let mut changed = Vec::new();
     for source in sources {
         let (Some(entry), Some(listing)) = (&source.entry, &source.listing) else { continue };
@@ -31,8 +33,9 @@ pub fn among(sources: &[Source], store: &Store) -> Result<Vec<Changed>> {
 }
 
 impl Servers {
+    /// Returns the tools whose changed definition has not been accepted. Blocks on the store.
     pub fn changed_tools(&self) -> Result<Vec<Changed>> {
         let sources = self.setup.lock().sources();
-        among(&sources, &self.shared.store)
+        find(&sources, &self.shared.store)
     }
 }

@@ -1,4 +1,5 @@
-//! Following edits to the config and its env files, without disturbing the servers that they do not touch.
+//! Reloads the config when the config file or one of its env files is edited. Servers that the edit does not
+//! affect keep running.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,24 +7,31 @@ use toolsift_config::Config;
 
 use super::Servers;
 
-/// Polling sees every way of saving a file, renames and network folders included.
+/// How often the config's files are checked for edits. Polling detects every way of saving a file, including
+/// renames and writes to network folders.
 const POLL: Duration = Duration::from_millis(400);
 
 impl Servers {
+    /// Puts `config` into effect: keeps the upstreams whose entries are unchanged, creates the new upstreams,
+    /// and stops the rest once their calls have ended.
     pub(super) fn apply(self: &Arc<Self>, config: Config) {
         let mut setup = self.setup.lock();
         self.shared.store.set_secrets(config.secrets());
-        let (mut unused, mut added) = (std::mem::take(&mut setup.upstreams), Vec::new());
+        let mut unused = std::mem::take(&mut setup.upstreams);
+        let mut added = Vec::new();
         for entry in &config.servers {
             let settings = config.settings.server(&entry.name);
-            let same =
-                unused.iter().position(|old| old.config == *entry && old.settings.runs_like(&settings));
-            let upstream =
-                same.map_or_else(|| self.new_upstream(entry, settings), |same| unused.swap_remove(same));
-            added.extend(same.is_none().then(|| upstream.clone()));
-            setup.upstreams.push(upstream);
+            match unused.iter().position(|old| old.config == *entry && old.settings.runs_like(&settings)) {
+                Some(unchanged) => setup.upstreams.push(unused.swap_remove(unchanged)),
+                None => {
+                    let upstream = self.new_upstream(entry, settings);
+                    added.push(upstream.clone());
+                    setup.upstreams.push(upstream);
+                }
+            }
         }
-        (setup.config, setup.broken_edit) = (config, None);
+        setup.config = config;
+        setup.broken_edit = None;
         self.rebuild(&setup);
         drop(setup);
         let is_configured = |name: &String| self.current.load().upstreams.contains_key(name);
@@ -40,10 +48,11 @@ impl Servers {
         }
     }
 
+    /// Starts a background task that reloads the config whenever one of the config's files changes, or a
+    /// keychain look-up is to be retried.
     pub fn follow_config(self: &Arc<Self>) {
-        let Config { path: Some(path), stamps: mut seen, .. } = self.setup.lock().config.clone() else {
-            return;
-        };
+        let Some(path) = self.config_path() else { return };
+        let mut seen = self.setup.lock().config.stamps.clone();
         self.shared.tasks.every(POLL, self, move |servers| {
             let now = seen.iter().map(|(file, _)| (file.clone(), Config::stamp(file))).collect();
             let is_unchanged = std::mem::replace(&mut seen, now) == seen;

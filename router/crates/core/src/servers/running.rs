@@ -1,4 +1,4 @@
-//! Telling the store which servers this process runs, for the page.
+//! Records in the store which servers this process is running, so that the local page can show them.
 
 use std::{
     sync::Arc,
@@ -9,33 +9,34 @@ use anyhow::Result;
 use toolsift_store::{RUNNING_LIFE, StoredHealth, log_failure};
 
 use super::Servers;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Server};
 
+/// How often this process checks which of its servers are running.
 const POLL: Duration = Duration::from_secs(1);
 
 impl Servers {
+    /// Starts a background task that stores the set of running servers whenever the set changes, and again
+    /// before the stored set expires.
     pub fn report_running(self: &Arc<Self>) {
-        let (mut reported, mut at) = (Vec::new(), Instant::now());
+        let mut reported = Vec::new();
+        let mut reported_at = Instant::now();
         self.shared.tasks.every(POLL, self, move |servers| {
-            let mut running = servers.upstreams(&servers.catalog());
-            running.retain(|upstream| upstream.is_running());
-            let entries: Vec<_> = running.iter().map(|upstream| upstream.config.clone()).collect();
-            if entries != reported || (!entries.is_empty() && at.elapsed() > RUNNING_LIFE / 3) {
+            let running = servers.upstreams(&servers.catalog()).into_iter().filter(|one| one.is_running());
+            let entries: Vec<_> = running.map(|upstream| upstream.config.clone()).collect();
+            if entries != reported || (!entries.is_empty() && reported_at.elapsed() > RUNNING_LIFE / 3) {
                 let keys: Vec<_> = entries.iter().map(|entry| entry.key()).collect();
                 log_failure("note what runs", servers.shared.store.note_running(&keys));
-                (reported, at) = (entries, Instant::now());
+                reported = entries;
+                reported_at = Instant::now();
             }
         });
     }
 
-    /// How each server of the catalog fares in all processes, in order. Blocks.
+    /// Returns the health of each server of `catalog` across all processes, in the catalog's order. Blocks on
+    /// the store.
     pub fn stored_health(&self, catalog: &Catalog) -> Result<Vec<StoredHealth>> {
         let all = self.shared.store.health()?;
-        let entries = catalog.servers.iter().map(|server| server.entry.as_ref());
-        Ok(entries
-            .map(|entry| {
-                entry.and_then(|entry| all.get(&self.stored_key(entry))).cloned().unwrap_or_default()
-            })
-            .collect())
+        let health = |server: &Server| all.get(&self.stored_key(server.entry.as_ref()?)).cloned();
+        Ok(catalog.servers.iter().map(|server| health(server).unwrap_or_default()).collect())
     }
 }

@@ -1,4 +1,5 @@
-//! Keeping the servers' listings and the store in step. All of it blocks.
+//! Saves the servers' listings and failures to the store, and loads what other processes have saved. The
+//! functions here block on the store.
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -6,6 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
+use parking_lot::Mutex;
 use toolsift_config::{Purpose, ServerConfig, ServerSettings, Target};
 use toolsift_store::{AuditEntry, Grant, Outcome, Update, log_failure};
 use toolsift_upstream::{Observer, Status, Upstream};
@@ -13,6 +15,8 @@ use toolsift_upstream::{Observer, Status, Upstream};
 use super::{Change, Servers};
 
 impl Servers {
+    /// Creates the upstream for `entry`, with the server's stored listing if there is one. The server is not
+    /// started.
     pub(super) fn new_upstream(
         self: &Arc<Self>,
         entry: &Arc<ServerConfig>,
@@ -22,74 +26,89 @@ impl Servers {
         let stored = stored.inspect_err(|error| tracing::warn!(%error, "stored catalog unreadable"));
         let status = stored.ok().flatten().map(|stored| Status::remembered(stored.listing, stored.age));
         let observer = Arc::<Self>::downgrade(self);
-        Upstream::new(
-            entry.clone(),
-            settings,
-            status.unwrap_or_default(),
-            observer,
-            self.shared.tasks.child(),
-        )
+        let tasks = self.shared.tasks.child();
+        Upstream::new(entry.clone(), settings, status.unwrap_or_default(), observer, tasks)
     }
 
-    /// The key under which a host's process has stored this entry, if the page lacks a variable that the host has.
+    /// Returns the store key that a host's toolsift process uses for `entry`. Returns None unless this
+    /// process serves the local page and lacks an environment variable that the entry needs.
+    // RENAME: key_in_host_process
     pub fn hosts_key(&self, entry: &ServerConfig) -> Option<String> {
         entry.unset_variable().filter(|_| self.shared.purpose == Purpose::Page)?;
         self.shared.store.noted_key(&entry.written).ok()?
     }
 
-    /// The key that this process reads the entry's listing and health under.
+    /// Returns the key under which this process reads the entry's listing and health from the store.
     pub fn stored_key(&self, entry: &ServerConfig) -> String {
         self.hosts_key(entry).unwrap_or_else(|| entry.key())
     }
 
+    /// Stores the key that `entry` has in this process, so that the local page can find the entry's data
+    /// without having the host's environment variables.
     fn note_key(&self, entry: &ServerConfig) {
-        // A host that lacks the variable fails, and the page must show that too.
-        if entry.transport.is_ok() || matches!(self.shared.purpose, Purpose::Serve(_)) {
+        // A host's process stores its key even when a variable is missing, so that the page shows the
+        // failure.
+        if entry.transport.is_ok() || self.shared.is_serving() {
             log_failure("note an entry's key", self.shared.store.note_key(&entry.written, &entry.key()));
         }
     }
 
-    /// Stores the listings that changed while the store was down.
+    /// Stores the listings that could not be saved while the store was down.
     pub fn save_listings(&self) {
-        self.upstreams(&self.catalog()).iter().for_each(|upstream| self.save(upstream, false));
+        for upstream in self.upstreams(&self.catalog()) {
+            let flag = self.unsaved_flag(&upstream);
+            let mut is_unsaved = flag.lock();
+            if *is_unsaved {
+                self.save_listing(&upstream, &mut is_unsaved);
+            }
+        }
     }
 
-    fn save(&self, upstream: &Upstream, changed: bool) {
-        let (entry, own) =
-            (&upstream.config, self.unsaved.lock().entry(upstream.name().into()).or_default().clone());
-        let mut unsaved = own.lock();
-        let Some(listing) = upstream.status().listing.filter(|_| changed || *unsaved) else { return };
-        let noted = self.shared.store.accept_new(&entry.name, &entry.secrets, &listing.tools);
-        let noted = self.shared.store.note_replaced(entry, &listing).and(noted);
-        let saved = self.shared.store.save_catalog(&entry.key(), &listing, &entry.secrets).and(noted);
+    fn unsaved_flag(&self, upstream: &Upstream) -> Arc<Mutex<bool>> {
+        self.unsaved.lock().entry(upstream.name().into()).or_default().clone()
+    }
+
+    /// Stores the upstream's listing, and revokes the standing approvals of tools that have changed. Sets
+    /// `is_unsaved` to true if the save must be retried because the store is down.
+    fn save_listing(&self, upstream: &Upstream, is_unsaved: &mut bool) {
+        let store = &self.shared.store;
+        let entry = &upstream.config;
+        let Some(listing) = upstream.status().listing else { return };
         let has_changed = |grant: &Grant| {
-            let mut namesakes = listing.tools.iter().filter(|tool| tool.name == grant.tool);
-            grant.server == entry.name && namesakes.any(|tool| tool.hash() != grant.definition)
+            let mut same_name = listing.tools.iter().filter(|tool| tool.name == grant.tool);
+            grant.server == entry.name && same_name.any(|tool| tool.hash() != grant.definition)
         };
-        let saved = self.shared.store.revoke_changed(&entry.identity, has_changed).and(saved);
-        let saved = self.shared.store.revoke_changed(&entry.identity_in_any_folder, has_changed).and(saved);
-        *unsaved = saved.is_err() && self.shared.store.since_outage().as_secs() == 0;
+        // Each write is attempted even if an earlier write has failed.
+        let mut saved = store.accept_new(&entry.name, &entry.secrets, &listing.tools);
+        saved = store.note_replaced(entry, &listing).and(saved);
+        saved = store.save_catalog(&entry.key(), &listing, &entry.secrets).and(saved);
+        saved = store.revoke_changed(&entry.identity, has_changed).and(saved);
+        saved = store.revoke_changed(&entry.identity_in_any_folder, has_changed).and(saved);
+        *is_unsaved = saved.is_err() && store.since_outage().as_secs() == 0;
         log_failure("store a catalog", saved);
     }
 
-    /// Takes in what other processes have written.
+    /// Rebuilds the catalog if other processes have stored new listings or accepted changed tools.
     pub fn apply_updates(&self, updates: &[Update]) -> Result<()> {
-        let (catalog, mut listed) = (self.catalog(), Vec::new());
-        // Only replicas and the page must agree. A desktop host's list does not follow another host's servers.
-        if (self.shared.store.is_for_replicas() || self.shared.purpose == Purpose::Page)
-            && updates.iter().any(|update| matches!(update, Update::Catalog(_)))
-        {
+        let catalog = self.catalog();
+        let mut listings = Vec::new();
+        // Only replicas and the local page adopt listings. One desktop host's tool list must not change
+        // because of another host's servers.
+        let adopts_listings = self.shared.store.is_for_replicas() || self.shared.purpose == Purpose::Page;
+        if adopts_listings && updates.iter().any(|update| matches!(update, Update::Catalog(_))) {
             for upstream in self.upstreams(&catalog) {
                 let key = self.stored_key(&upstream.config);
                 if updates.contains(&Update::Catalog(key.clone())) {
                     let stored = self.shared.store.catalog(&key, &upstream.config.secrets)?;
-                    listed.extend(stored.and_then(|stored| Some((upstream, stored.listing?))));
+                    listings.extend(stored.and_then(|stored| Some((upstream, stored.listing?))));
                 }
             }
         }
-        let mut stale = catalog.settings.hold_changed_tools && updates.contains(&Update::Accepted);
-        listed.into_iter().for_each(|(upstream, listing)| stale |= upstream.adopt_listing(listing));
-        if stale {
+        let mut is_stale = catalog.settings.hold_changed_tools && updates.contains(&Update::Accepted);
+        for (upstream, listing) in listings {
+            is_stale |= upstream.adopt_listing(listing);
+        }
+        if is_stale {
             self.rebuild(&self.setup.lock());
         }
         Ok(())
@@ -102,14 +121,14 @@ impl Observer for Servers {
     }
 
     fn blocked(&self, upstream: &Upstream, target: &Target) {
-        let (server, secrets) = (upstream.name().to_owned(), &upstream.config.secrets);
+        let secrets = &upstream.config.secrets;
         let entry = AuditEntry {
             who: "sandbox".into(),
             arguments: serde_json::json!({"host": secrets.mask_distinctive(&target.to_string())}).to_string(),
             outcome: Outcome::Blocked,
-            detail: secrets.mask_distinctive(&toolsift_sandbox::advice(&server, target)),
-            name: server.clone(),
-            server,
+            detail: secrets.mask_distinctive(&toolsift_sandbox::advice(upstream.name(), target)),
+            name: upstream.name().to_owned(),
+            server: upstream.name().to_owned(),
             ..AuditEntry::now()
         };
         tracing::warn!(server = entry.server, "{}", entry.detail);
@@ -125,17 +144,18 @@ impl Observer for Servers {
     fn listed(&self, upstream: &Upstream, changed: bool) {
         self.note_key(&upstream.config);
         if !changed {
-            // If it were saved again, two replicas whose copies differ would overwrite each other for ever.
+            // An unchanged listing is not saved again, or two replicas with different listings would
+            // overwrite each other forever.
             return log_failure("renew a catalog", self.shared.store.renew_catalog(&upstream.config.key()));
         }
-        // Listings that come while a catalog is built share the next one.
-        self.is_behind.store(true, Ordering::SeqCst);
+        // All listings that arrive while a catalog is being built are covered by a single further rebuild.
+        self.needs_rebuild.store(true, Ordering::SeqCst);
         let setup = self.setup.lock();
-        if self.is_behind.swap(false, Ordering::SeqCst) {
+        if self.needs_rebuild.swap(false, Ordering::SeqCst) {
             self.rebuild(&setup);
         }
         drop(setup);
-        self.save(upstream, true);
+        self.save_listing(upstream, &mut self.unsaved_flag(upstream).lock());
     }
 
     fn list_announced(&self, method: &'static str) {

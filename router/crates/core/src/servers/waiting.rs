@@ -1,4 +1,4 @@
-//! How long a request waits for servers to list what they offer.
+//! Starts listing the servers' tools, and decides how long a request waits for those listings.
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -9,30 +9,35 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use toolsift_config::Purpose;
 use toolsift_protocol::client::{Caller, ClientKind};
-use toolsift_upstream::{FIRST_START, Part, Upstream};
+use toolsift_upstream::{FIRST_START, Part, Status, Upstream};
 
 use super::Servers;
 use crate::catalog::{Catalog, Server};
 
-/// How long after start a search waits for a server that listed nothing in an earlier run.
-const SECOND_START: Duration = Duration::from_secs(1);
+/// How long after startup a search waits for a server that failed to list its tools in an earlier process.
+const RETRY_WAIT: Duration = Duration::from_secs(1);
 
-/// How long a search that found nothing waits for stored lists to be checked.
-const RECHECK: Duration = Duration::from_secs(5);
+/// How long a search with no good match waits for the stored listings to be checked against the servers.
+const RECHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How long after start the stored lists are checked. The first requests have the processor until then,
-/// and a host that only probes toolsift starts no server.
+/// How long after startup the stored listings are checked against the servers. The delay leaves the CPU to
+/// the first requests, and means that a host which only probes toolsift starts no server.
 const RECHECK_DELAY: Duration = Duration::from_secs(2);
 
+/// What a request needs from the servers, which decides how long the request waits for them.
 #[derive(Clone, Copy, PartialEq)]
+// RENAME: ListingNeed
 pub enum Need {
+    /// The request needs this part of each server's listing.
     List(Part),
-    /// The tools and, since a search's reply tells of it, why a server has none.
+    /// The request is a search. A search needs the tools, and also each server's failure, which the reply
+    /// reports.
     Search,
 }
 
 impl Servers {
-    /// Starts listing the unknown servers, as `likely_caller` would see them. Returns when that first began.
+    /// Starts listing the servers in the background, with the capabilities of `likely_caller`. Only the first
+    /// call has an effect, and every call returns the time of the first call.
     pub fn start_listing(&self, likely_caller: &Caller) -> Instant {
         let start = || {
             let caller = Caller { outbox: None, ..likely_caller.clone() };
@@ -42,9 +47,10 @@ impl Servers {
         self.first_caller.get_or_init(start).1
     }
 
-    /// Lists the unknown `upstreams` now. A server may have changed since it was last listed, so `serve` checks the others soon.
+    /// Starts listing each of `upstreams` whose listing is unknown or old. A stored listing may be out of
+    /// date, so `serve` also checks the other upstreams after a delay.
     pub(super) fn list_soon(&self, upstreams: Vec<Arc<Upstream>>, caller: &Caller) {
-        let is_serving = matches!(self.shared.purpose, Purpose::Serve(_));
+        let is_serving = self.shared.is_serving();
         for upstream in &upstreams {
             if is_serving && caller.client.kind == ClientKind::Sole {
                 upstream.distrust_listing_unless_for(caller);
@@ -55,20 +61,24 @@ impl Servers {
             let caller = caller.clone();
             self.shared.tasks.spawn(async move {
                 sleep(RECHECK_DELAY).await;
-                upstreams.iter().for_each(|upstream| upstream.recheck(&caller));
+                for upstream in &upstreams {
+                    upstream.recheck(&caller);
+                }
             });
         }
     }
 
-    /// The caller's view, once servers that are starting and announced changes have had their time.
+    /// Returns the caller's view of the catalog, after a limited wait for servers that are starting or have
+    /// announced a changed list.
     pub async fn settled(&self, caller: &Caller, need: Need) -> Arc<Catalog> {
-        let (began, view) = (self.start_listing(caller), self.view(caller));
+        let began = self.start_listing(caller);
+        let view = self.view(caller);
         let part = if let Need::List(part) = need { part } else { Part::Tools };
         let settle = async |server: &Arc<Server>| {
             let Some(upstream) = self.upstream(server) else { return };
             if need == Need::Search && !server.is_listed {
                 let answered = upstream.wait_until(|status| status.fresh || status.failing.is_some());
-                let _ = timeout_at(began + SECOND_START, answered).await;
+                let _ = timeout_at(began + RETRY_WAIT, answered).await;
             }
             let _ = timeout_at(began + FIRST_START, upstream.wait_until(|status| status.tried)).await;
             upstream.wait_for_announced(part).await;
@@ -80,7 +90,8 @@ impl Servers {
         self.view(caller)
     }
 
-    /// Checks the stored lists now, for the first search that finds nothing that fits. True if the catalog has changed.
+    /// Checks the stored listings against the servers now, and returns true if the catalog has changed. A
+    /// search with no good match calls this function, and only the first call in a process waits.
     pub async fn recheck(&self, caller: &Caller, view: &Catalog) -> bool {
         if self.shared.purpose == Purpose::Command || self.has_awaited_checks.swap(true, Ordering::Relaxed) {
             return false;
@@ -89,31 +100,36 @@ impl Servers {
             upstream.recheck(caller);
             upstream.wait_until(|status| !status.is_unchecked()).await;
         };
-        let _ = timeout(RECHECK, join_all(self.upstreams(view).into_iter().map(check))).await;
+        let _ = timeout(RECHECK_TIMEOUT, join_all(self.upstreams(view).into_iter().map(check))).await;
         self.catalog().generation != view.generation
     }
 
-    /// The caller's view, once every server has answered or failed. With `afresh`, stored lists won't do.
+    /// Returns the caller's view once every server has listed its tools, failed or timed out. If `afresh` is
+    /// false, a server with a stored listing is not asked.
     pub async fn fully_listed(&self, caller: &Caller, afresh: bool) -> Arc<Catalog> {
-        self.list_all(caller, afresh, false).await
+        let time_limit = |status: Status| match status.listing {
+            Some(_) if !afresh => None,
+            // A server that also failed to answer last time gets a shorter timeout.
+            None if status.tried => Some(2 * FIRST_START),
+            _ => Some(5 * FIRST_START),
+        };
+        self.list_all(caller, time_limit).await
     }
 
-    /// The same afresh, with each server's whole `startTimeout`. A launcher's first download can take minutes.
-    pub async fn patiently_listed(&self, caller: &Caller) -> Arc<Catalog> {
-        self.list_all(caller, true, true).await
+    /// Asks every server for its tools and returns the caller's view. Each server gets its whole
+    /// `startTimeout`, because a launcher such as `npx` can download for minutes on first use.
+    pub async fn listed_without_timeout(&self, caller: &Caller) -> Arc<Catalog> {
+        self.list_all(caller, |_| Some(Duration::MAX)).await
     }
 
-    async fn list_all(&self, caller: &Caller, afresh: bool, is_patient: bool) -> Arc<Catalog> {
+    /// Asks the caller's servers for their tools. `limit` returns how long to wait for a server, or None
+    /// to skip the server.
+    async fn list_all(&self, caller: &Caller, limit: impl Fn(Status) -> Option<Duration>) -> Arc<Catalog> {
         let list = async |upstream: &Arc<Upstream>| {
-            let status = upstream.status();
-            if afresh || status.listing.is_none() {
-                // A server that did not answer last time either is given less time.
-                let factor = if status.tried && status.listing.is_none() { 2 } else { 5 };
-                let time = if is_patient { Duration::MAX } else { factor * FIRST_START };
-                let _ = timeout(time, upstream.relist(caller)).await;
-                upstream.mark_tried().await;
-                upstream.wait_for_announced(Part::Rest).await;
-            }
+            let Some(time_limit) = limit(upstream.status()) else { return };
+            let _ = timeout(time_limit, upstream.relist(caller)).await;
+            upstream.mark_tried().await;
+            upstream.wait_for_announced(Part::Rest).await;
         };
         join_all(self.upstreams(&self.view(caller)).iter().map(list)).await;
         self.view(caller)
