@@ -1,18 +1,25 @@
-//! The one search path, and all that it keeps: the index, its models, and what use has taught.
+//! Searches the catalog. Every search in toolsift goes through [`Searcher::search`], so start reading there.
+//!
+//! - A search is *confident* if its best hit is good enough to count as a match.
+//! - A ranking is *degraded* if it was made without all the vectors that it should have used.
+//! - A *learned query* is an earlier query that led to a successful call of a tool. Similar queries then rank
+//!   that tool higher.
+//! - A *companion* is a tool that is likely to be needed together with another tool.
+//! - A *selection* is the list of tools that the sidecar chooses for an agent's next request to its model.
 
-mod among;
 mod companions;
-mod doubt;
 mod learning;
 mod live_index;
 mod named;
-mod pairing;
+mod no_match;
 mod pairs;
 mod phrasings;
+mod replica_queue;
 mod select;
 mod steps;
 mod suppliers;
 mod top_k;
+mod visible_tools;
 
 use std::{
     path::{Path, PathBuf},
@@ -21,63 +28,80 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-pub use doubt::Doubt;
 use learning::Learning;
 use live_index::Ranked;
 pub use live_index::{Degraded, LiveIndex, ModelReport, Signals, Snapshot, Wait};
+use moka::sync::Cache;
 use named::named_tools;
+pub use no_match::Doubt;
 pub use select::{Conversation, Wanted};
 pub use suppliers::suppliers;
 use tokio::time::timeout;
 use toolsift_config::Settings;
-use toolsift_index::{Document, Evidence, Query};
-use toolsift_store::{Update, log_failure};
+use toolsift_index::{Evidence, Query};
+use toolsift_store::Update;
 use toolsift_util::limits;
 pub use top_k::DEFAULT_LIMIT;
+use visible_tools::VisibleTools;
 
 use crate::{
     catalog::{Catalog, Tool},
     shared::Shared,
 };
 
-/// Words alone answer if a model, such as a remote one, takes longer than this over a query.
+/// How long a client's search waits for the embedding model to embed the query. After that, the tools are
+/// ranked by words alone.
 const MODEL_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// The tools that were found do not wait longer for resources and prompts.
+/// How long a search waits for resources and prompts to be ranked before it replies with tools only.
 const READABLES_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The parameters of one search of the catalog.
+// RENAME: SearchRequest
 pub struct Search<'a> {
     pub query: &'a str,
+    /// The maximum number of tools that the search returns.
     pub limit: usize,
+    /// The name of the only server whose tools the search may return, or None for all servers.
     pub server: Option<&'a str>,
     pub wait: Wait,
     pub signals: Signals,
 }
 
 impl<'a> Search<'a> {
+    /// Returns a search of all servers that ranks by both words and meaning.
     pub fn new(query: &'a str, limit: usize, wait: Wait) -> Self {
         Self { query, limit, server: None, wait, signals: Signals::Fused }
     }
 }
 
+/// The tools that a search found, and how well they match the query.
 #[derive(Default)]
+// RENAME: SearchResults
 pub struct Found {
+    /// The tools that the search found, best first.
     pub hits: Vec<Hit>,
+    /// True if the query names a tool, or the best hit is good enough to count as a match.
     pub confident: bool,
-    /// Why the ranking is worse than it will be.
+    /// The reason why the ranking is worse than usual, such as an embedding model that is still loading.
     pub degraded: Option<Degraded>,
+    /// How well the catalog matches the query, on the embedding model's own scale. None if no model was used.
     pub fit: Option<f32>,
-    /// Why nothing fits, if the query names a product.
+    /// The likely reason why no tool matches. It is known only if the query names a well-known product.
+    // RENAME: no_match_reason
     pub doubt: Option<Doubt>,
-    /// The query's words are mostly unknown, so only use can tell what it means.
-    pub is_jargon: bool,
+    /// True if at least half of the query's words are neither everyday words nor words of the catalog.
+    is_jargon: bool,
 }
 
+/// One tool that a search found.
+// RENAME: ToolHit
 pub struct Hit {
     pub tool: Arc<Tool>,
     pub score: f32,
-    /// None for a tool that the query names.
+    /// The components of the hit's score. None if the tool was put first because the query names it.
     pub evidence: Option<Evidence>,
+    /// The query's terms that occur in the tool's text.
     pub matched: Vec<String>,
 }
 
@@ -92,86 +116,75 @@ pub enum SearchError {
     Crashed(tokio::task::JoinError),
 }
 
+/// The part of the router that searches. It owns the index, the embedding models and the learned queries.
 pub struct Searcher {
-    /// Replaced when the config names another model.
+    /// The search index. The index is replaced when the config's embedding settings change.
     index: ArcSwap<LiveIndex>,
-    config: Option<PathBuf>,
-    among: among::Among,
-    lists: top_k::TopKCache,
+    config_path: Option<PathBuf>,
+    visible_tools: VisibleTools,
+    top_k_lists: top_k::TopKCache,
     companions: companions::CompanionCache,
     learning: Learning,
-    pairs: pairs::Pairs,
     shared: Shared,
 }
 
 impl Searcher {
-    /// Unless it `learns`, it neither reads nor writes lessons, and its results are repeatable.
-    pub fn new(settings: &Settings, config: Option<&Path>, learns: bool, shared: Shared) -> Self {
-        let learning = Learning::new(&shared.store, learns);
-        let index = LiveIndex::start(settings, config, learning.lessons().clone(), &shared).into();
-        let (among, lists, companions, pairs) = <(_, _, _, pairs::Pairs)>::default();
-        if learns {
-            log_failure("read what was learned", pairs.load(&shared.store));
+    /// Creates a searcher with an empty index. If `learns` is false, the searcher neither reads nor stores
+    /// learned queries, so its results are repeatable.
+    pub fn new(settings: &Settings, config_path: Option<&Path>, learns: bool, shared: Shared) -> Self {
+        let learning = if learns { Learning::load(&shared.store) } else { Learning::disabled() };
+        let learned_queries = learning.queries.lock().clone();
+        Self {
+            index: LiveIndex::start(settings, config_path, learned_queries, &shared).into(),
+            config_path: config_path.map(Into::into),
+            visible_tools: VisibleTools::default(),
+            top_k_lists: Cache::builder().max_capacity(1_024).time_to_live(top_k::LIST_TTL).build(),
+            companions: Cache::new(4_096),
+            learning,
+            shared,
         }
-        Self { index, config: config.map(Into::into), among, lists, companions, learning, pairs, shared }
     }
 
     pub fn index(&self) -> Arc<LiveIndex> {
         self.index.load_full()
     }
 
+    /// Starts indexing `catalog` in the background, with a new index if the embedding settings have changed.
     pub fn set_catalog(&self, catalog: Arc<Catalog>) {
-        if !self.index.load().is_for(&catalog.settings.embedding) {
-            let lessons = self.learning.lessons();
-            self.index.store(LiveIndex::start(
-                &catalog.settings,
-                self.config.as_deref(),
-                lessons.clone(),
-                &self.shared,
-            ));
+        let settings = &catalog.settings;
+        if !self.index.load().is_for(&settings.embedding) {
+            // The lock is held until the new index is in place, so that the index misses no learned query.
+            let learned = self.learning.queries.lock();
+            let index =
+                LiveIndex::start(settings, self.config_path.as_deref(), learned.clone(), &self.shared);
+            self.index.store(index);
         }
-        self.learning.set_enabled(catalog.settings.learn);
+        self.learning.apply_settings(settings);
         self.index.load().set_catalog(catalog);
     }
 
-    /// Takes in what has been written to the store. Blocks.
+    /// Reloads the phrasings, the co-use counts and the learned queries that `updates` report as changed.
+    /// Blocks on the store.
     pub fn apply_updates(&self, updates: &[Update]) -> anyhow::Result<()> {
         if updates.contains(&Update::Phrasings) {
             self.index.load().set_phrasings(self.shared.store.phrasings()?);
         }
-        if updates.contains(&Update::Pairs) && self.learning.is_allowed() {
-            self.pairs.load(&self.shared.store)?;
+        if updates.contains(&Update::Pairs) && self.learning.is_allowed {
+            self.learning.pairs.load(&self.shared.store)?;
         }
-        self.reload_lessons(updates)
+        self.reload_learned_queries(updates)
     }
 
-    /// The few resources and prompts of `catalog` that fit.
-    pub async fn readables(
-        &self,
-        catalog: &Arc<Catalog>,
-        query: &str,
-        server: Option<&str>,
-    ) -> Vec<Arc<Tool>> {
-        let index = self.index();
-        let found = index.readables(catalog, query, server, &self.shared.store);
-        let mut found = timeout(READABLES_TIMEOUT, found).await.ok().flatten().unwrap_or_default();
-        // The index may be of a newer catalog than the caller's.
-        found.retain(|item| catalog.readable(&item.name).is_some());
+    /// Returns the few resources and prompts of `view` that match `query`, best first.
+    pub async fn readables(&self, view: &Arc<Catalog>, query: &str, server: Option<&str>) -> Vec<Arc<Tool>> {
+        let found = timeout(READABLES_TIMEOUT, self.index().readables(view, query, server)).await;
+        let mut found = found.ok().flatten().unwrap_or_default();
+        // The index may have been built from a newer catalog, with items that the caller's view lacks.
+        found.retain(|item| view.readable(&item.name).is_some());
         found
     }
 
-    /// Ranks what is not a catalog, such as a Registry's servers. `progress` gets how many vectors are made, and of how many.
-    pub async fn rank_documents(
-        &self,
-        documents: Vec<Document>,
-        query: &str,
-        limit: usize,
-        progress: impl Fn(usize, usize) + Send + 'static,
-    ) -> anyhow::Result<Ranked> {
-        self.index().rank_documents(documents, (query, limit), self.shared.store.clone(), progress).await
-    }
-
-    /// Ranks the tools of `catalog`.
+    /// Ranks the tools of `catalog` for a query. Tools that the query names come first.
     pub async fn search(&self, catalog: &Arc<Catalog>, search: Search<'_>) -> Result<Found, SearchError> {
         let Search { query: text, limit, server, wait, signals } = search;
         if text.chars().nth(limits::QUERY_CHARS).is_some() {
@@ -180,63 +193,62 @@ impl Searcher {
         if text.trim().is_empty() {
             return Ok(Found::default());
         }
-        let (began, query) = (std::time::Instant::now(), Query::new(text));
+
+        // Wait for the index, and correct the query's typos against the indexed words.
+        let began = std::time::Instant::now();
+        let query = Query::new(text);
         let index = self.index();
         let snapshot = index.ready(query.needs_multilingual(), wait).await;
         let query = Arc::new(snapshot.index.mend(query));
-        let admit = |tool: &Tool| {
-            catalog.visible(&tool.name).filter(|tool| server.is_none_or(|server| tool.server.name == server))
-        };
-        let indexed = &snapshot.catalog.tools;
-        let among = self.among.of(&snapshot.catalog, catalog, server);
+        let visible = self.visible_tools.positions(&snapshot.catalog, catalog, server);
 
+        // Rank off the async threads, and fall back to words alone if the model hangs or crashes.
         let rank = |signals| {
-            let (index, snapshot, query, among) =
-                (index.clone(), snapshot.clone(), query.clone(), among.clone());
+            let owned = (index.clone(), snapshot.clone(), query.clone(), visible.clone());
             tokio::task::spawn_blocking(move || {
-                index.rank(&snapshot, &query, limit, among.as_deref(), signals)
+                let (index, snapshot, query, visible) = owned;
+                index.rank(&snapshot, &query, limit, visible.as_deref(), signals)
             })
         };
-        let time_limit = if wait == Wait::Briefly { MODEL_TIMEOUT } else { Duration::MAX };
-        let Ranked { ranking, confident, degraded } = match timeout(time_limit, rank(signals)).await {
-            Ok(Ok(ranked)) => ranked,
-            _ => {
-                let ranked = rank(Signals::WordsOnly).await.map_err(SearchError::Crashed)?;
-                Ranked { degraded: Some(Degraded::TimedOut), ..ranked }
-            }
-        };
-
+        let Ranked { ranking, confident, degraded } =
+            match timeout(wait.cap(MODEL_TIMEOUT), rank(signals)).await {
+                Ok(Ok(ranked)) => ranked,
+                _ => {
+                    let ranked = rank(Signals::WordsOnly).await.map_err(SearchError::Crashed)?;
+                    Ranked { degraded: Some(Degraded::TimedOut), ..ranked }
+                }
+            };
         let is_behind = snapshot.catalog.generation < catalog.generation;
         let degraded = degraded.or(is_behind.then_some(Degraded::Behind));
         self.shared.metrics.searched(confident, degraded.is_some(), began.elapsed());
-        let named: Vec<_> = named_tools(catalog, text).into_iter().filter_map(|tool| admit(tool)).collect();
-        let above_all = ranking.hits.first().map_or(0.0, |best| best.score) + 1.0;
-        let first = named.iter().map(|&tool| Hit {
-            tool: tool.clone(),
-            score: above_all,
-            evidence: None,
-            matched: Vec::new(),
-        });
-        let ranked = ranking.hits.iter().filter_map(|hit| {
-            let tool = admit(&indexed[hit.document])
-                .filter(|tool| !named.iter().any(|named| Arc::ptr_eq(named, tool)))?;
-            let matched =
-                snapshot.index.matched_terms(&query, hit.document).into_iter().map(str::to_owned).collect();
-            Some(Hit { tool: tool.clone(), score: hit.score, evidence: Some(hit.evidence), matched })
-        });
-        // Only a finished search of every tool can show that one is not here.
-        let is_certain = degraded.is_none() && server.is_none() && catalog.has_every_listing();
-        let products = match is_certain && !confident && named.is_empty() {
-            true => snapshot.index.named_products(&query, among.as_deref()),
-            false => Vec::new(),
+
+        // Put the tools that the query names first. The index may be older or newer than the caller's
+        // catalog, so each tool is looked up in that catalog.
+        let admit = |tool: &Tool| {
+            catalog.visible(&tool.name).filter(|tool| server.is_none_or(|server| tool.server.name == server))
         };
-        Ok(Found {
-            hits: first.chain(ranked).take(limit).collect(),
-            confident: confident || !named.is_empty(),
-            doubt: Doubt::of(&snapshot.catalog, &products),
-            is_jargon: snapshot.index.is_jargon(&query),
-            degraded,
-            fit: ranking.fit,
-        })
+        let named: Vec<_> = named_tools(catalog, text).into_iter().filter_map(|tool| admit(tool)).collect();
+        let score = ranking.hits.first().map_or(0.0, |best| best.score) + 1.0;
+        let named_hits =
+            named.iter().map(|&tool| Hit { tool: tool.clone(), score, evidence: None, matched: Vec::new() });
+        let is_unnamed = |tool: &&Arc<Tool>| !named.iter().any(|named| Arc::ptr_eq(named, tool));
+        let ranked_hits = ranking.hits.iter().filter_map(|hit| {
+            let tool = admit(&snapshot.catalog.tools[hit.document]).filter(is_unnamed)?.clone();
+            let terms = snapshot.index.matched_terms(&query, hit.document);
+            let matched = terms.into_iter().map(str::to_owned).collect();
+            Some(Hit { tool, score: hit.score, evidence: Some(hit.evidence), matched })
+        });
+
+        // Only a full-quality search of every server's tools can show that a tool does not exist.
+        let confident = confident || !named.is_empty();
+        let is_exhaustive = degraded.is_none() && server.is_none() && catalog.has_every_listing();
+        let doubt = if is_exhaustive && !confident {
+            Doubt::find(&snapshot, &query, visible.as_deref())
+        } else {
+            None
+        };
+        let hits = named_hits.chain(ranked_hits).take(limit).collect();
+        let is_jargon = snapshot.index.is_jargon(&query);
+        Ok(Found { hits, confident, degraded, fit: ranking.fit, doubt, is_jargon })
     }
 }

@@ -1,72 +1,76 @@
-//! The tools that a task needs beside those that it asks for, such as a listing before a renaming.
+//! Finds a tool's companions: the other tools that a task is likely to need, such as the tool that lists
+//! files before a file is renamed. Companions come from tool definitions and from recorded use.
 
 mod evidence;
 
 use std::{collections::HashSet, sync::Arc};
 
-use evidence::Companion;
 use tokio::task::spawn_blocking;
 
 use super::Searcher;
 use crate::catalog::{Catalog, Scope, Tool};
 
-/// How many of the tools that are usually called with one count, and the share of its score that they get.
-const USUAL: (usize, f32) = (2, 0.99);
-/// Scales each further companion's share, so that one tool's many do not crowd out the next tool's first.
-const EACH_FURTHER: f32 = 0.95;
+/// The maximum number of companions that a tool gets from the record of which tools are called together.
+const MAX_USED_WITH: usize = 2;
+/// The fraction of a tool's score that a companion gets if the two tools are usually called together.
+const USED_WITH_WEIGHT: f32 = 0.99;
+/// The factor by which each further companion of a tool is weighted down, so that one tool's many companions
+/// do not crowd out the next tool's first companion.
+const DECAY: f32 = 0.95;
 
-/// Surest first, each with its share of the score of what needs it.
+/// Companion tools, most certain first. Each comes with its weight, which is the fraction of the main tool's
+/// score that the companion gets.
 type Companions = Vec<(f32, Arc<Tool>)>;
-/// The catalog's generation, the scope, and the tool's name or, for a folder, none.
-type Key = (u64, Scope, Option<String>);
 
-pub struct CompanionCache(moka::sync::Cache<Key, Arc<[Companion]>>);
-
-impl Default for CompanionCache {
-    fn default() -> Self {
-        Self(moka::sync::Cache::new(4_096))
-    }
-}
-
-impl CompanionCache {
-    async fn get(&self, catalog: &Arc<Catalog>, tool: Option<&Arc<Tool>>) -> Companions {
-        let key = (catalog.generation, catalog.scope.clone(), tool.map(|tool| tool.name.clone()));
-        let evident = match self.0.get(&key) {
-            Some(known) => known,
-            // It reads all of a server's tools.
-            None => {
-                let (cache, catalog, tool) = (self.0.clone(), catalog.clone(), tool.cloned());
-                let read = move || match tool {
-                    Some(tool) => evidence::for_tool(&catalog, &tool).into(),
-                    None => evidence::for_folder(&catalog).into(),
-                };
-                spawn_blocking(move || cache.get_with(key, read)).await.unwrap_or_default()
-            }
-        };
-        evident.iter().filter_map(|one| Some((one.share, catalog.visible(&one.name)?.clone()))).collect()
-    }
-}
+/// The weights and names of the companions that tool definitions imply. The key is the catalog's generation,
+/// the view's scope and the tool's name. A key without a name stands for any request that names a folder.
+pub type CompanionCache = moka::sync::Cache<(u64, Scope, Option<String>), Arc<[(f32, String)]>>;
 
 impl Searcher {
+    /// Returns the tools that are likely to be needed together with `tool`, most certain first, each with the
+    /// fraction of `tool`'s score that it should get.
     pub async fn companions(&self, catalog: &Arc<Catalog>, tool: &Arc<Tool>) -> Companions {
-        let evident = self.companions.get(catalog, Some(tool)).await;
-        let (used_with, (most, share)) = (self.pairs.used_with(&tool.id()), USUAL);
-        let usual = used_with.iter().filter_map(|id| Some((share, catalog.with_id(id)?.clone()))).take(most);
-        tapered(usual.chain(evident))
+        let implied = self.implied_companions(catalog, Some(tool.clone())).await;
+        let ids = self.learning.pairs.used_with(&tool.id());
+        let used_with = ids.iter().filter_map(|id| Some((USED_WITH_WEIGHT, catalog.with_id(id)?.clone())));
+        with_decay(used_with.take(MAX_USED_WITH).chain(implied))
     }
 
-    /// What the request itself shows to be needed.
-    pub async fn request_companions(&self, catalog: &Arc<Catalog>, request: &str) -> Companions {
-        if evidence::names_a_folder(request) {
-            tapered(self.companions.get(catalog, None).await)
-        } else {
-            Vec::new()
+    /// Returns the tools that list a folder and read its files, if the user's `request` contains a folder
+    /// path.
+    pub(super) async fn folder_companions(&self, catalog: &Arc<Catalog>, request: &str) -> Companions {
+        if !evidence::names_a_folder(request) {
+            return Vec::new();
         }
+        with_decay(self.implied_companions(catalog, None).await)
+    }
+
+    /// Returns the companions that the tool definitions imply for `tool`, or for a folder path if `tool` is
+    /// None.
+    async fn implied_companions(&self, catalog: &Arc<Catalog>, tool: Option<Arc<Tool>>) -> Companions {
+        let key = (catalog.generation, catalog.scope.clone(), tool.as_ref().map(|tool| tool.name.clone()));
+        let companions = match self.companions.get(&key) {
+            Some(cached) => cached,
+            // Finding companions reads every tool of a server, which is too slow for an async thread.
+            None => {
+                let cache = self.companions.clone();
+                let catalog = catalog.clone();
+                let find = move || match tool {
+                    Some(tool) => evidence::for_tool(&catalog, &tool),
+                    None => evidence::for_folder(&catalog),
+                };
+                spawn_blocking(move || cache.get_with(key, find)).await.unwrap_or_default()
+            }
+        };
+        let resolve = |(weight, name): &(f32, String)| Some((*weight, catalog.visible(name)?.clone()));
+        companions.iter().filter_map(resolve).collect()
     }
 }
 
-fn tapered(companions: impl IntoIterator<Item = (f32, Arc<Tool>)>) -> Companions {
+/// Removes duplicate companions, and multiplies each companion's weight by [`DECAY`] once for each companion
+/// before it.
+fn with_decay(companions: impl IntoIterator<Item = (f32, Arc<Tool>)>) -> Companions {
     let mut seen = HashSet::new();
     let distinct = companions.into_iter().filter(|(_, tool)| seen.insert(tool.name.clone()));
-    distinct.zip(0..).map(|((share, tool), place)| (share * EACH_FURTHER.powi(place), tool)).collect()
+    distinct.zip(0..).map(|((weight, tool), position)| (weight * DECAY.powi(position), tool)).collect()
 }

@@ -1,4 +1,5 @@
-//! Learning from use: a successful call that plausibly answers a search teaches the index.
+//! Learns from use. When a client successfully calls a tool that plausibly answers its recent search, the
+//! query is stored for that tool, and similar queries then rank the tool higher.
 
 use std::{
     collections::VecDeque,
@@ -9,185 +10,211 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::{Mutex, MutexGuard};
+use moka::sync::Cache;
+use parking_lot::Mutex;
+use toolsift_config::Settings;
 use toolsift_protocol::{
     client::{Caller, ClientKind},
     tool::ToolId,
 };
-use toolsift_store::{Lessons, Store, Update};
+use toolsift_store::{Lessons, Store, Update, log_failure};
 use toolsift_util::text;
 
-use super::{Found, Hit, Searcher, pairing::Pairing};
+use super::{Found, Hit, Searcher, pairs::Pairs, replica_queue::ReplicaQueue};
 use crate::catalog::Tool;
 
-/// How long after a search a call still counts as following it.
-pub const MEMORY: Duration = Duration::from_secs(10 * 60);
-pub const CLIENTS_KEPT: u64 = 4_096;
-const SEARCHES_KEPT: usize = 8;
-const QUERY_BYTES: usize = 600;
-/// A tool that scores less than this share of the best was called for some other reason.
-const PLAUSIBLE_SHARE: f32 = 0.8;
-const LOOKING_VERBS: [&str; 5] = ["find", "get", "list", "read", "search"];
+/// How long after a search a call can still be attributed to that search.
+pub const ATTRIBUTION_WINDOW: Duration = Duration::from_secs(10 * 60);
+/// The maximum number of clients whose recent searches and calls are remembered.
+const MAX_CLIENTS: u64 = 4_096;
+/// The number of recent searches that are remembered for each client.
+const MAX_RECENT_SEARCHES: usize = 8;
+/// The most bytes of a query that are stored as a learned query.
+const MAX_QUERY_BYTES: usize = 600;
+/// The fraction of the best hit's score that a tool must reach for a call of the tool to count as an answer
+/// to the search.
+const MIN_SCORE_RATIO: f32 = 0.8;
+/// The verbs that, in a tool's name, show that the tool only looks things up.
+const LOOKUP_VERBS: [&str; 5] = ["find", "get", "list", "read", "search"];
 
-pub struct Learning {
-    /// False for a saved catalog.
-    allowed: bool,
-    /// The config's `learn`.
-    enabled: AtomicBool,
-    recent: moka::sync::Cache<String, Arc<Mutex<VecDeque<Recent>>>>,
-    /// Calls that have followed a search in unknown words once. They are learned when seen again.
-    seen_once: moka::sync::Cache<(String, ToolId), ()>,
-    pairing: Pairing,
-    lessons: Mutex<Arc<Lessons>>,
-    /// The store is shared with replicas.
-    has_replicas: bool,
+/// A list of each client's recent events, newest first, keyed by the client's identity.
+pub type RecentByClient<T> = Cache<String, Arc<Mutex<VecDeque<T>>>>;
+
+/// Creates an empty cache of clients' recent events, which forgets a client that has been idle for
+/// [`ATTRIBUTION_WINDOW`].
+pub fn recent_by_client<T: Send + 'static>() -> RecentByClient<T> {
+    Cache::builder().max_capacity(MAX_CLIENTS).time_to_idle(ATTRIBUTION_WINDOW).build()
 }
 
-struct Recent {
+/// The learned queries, and the recent searches and calls from which more are learned.
+pub struct Learning {
+    /// False if the router uses a saved catalog, which never learns, whatever the config says.
+    pub is_allowed: bool,
+    /// True if learning is allowed and the config's `learn` setting is on.
+    is_enabled: AtomicBool,
+    searches: RecentByClient<RecentSearch>,
+    /// The pairs of a jargon query and the next tool called that have occurred once. A pair is learned when
+    /// it occurs a second time.
+    seen_once: Cache<(String, ToolId), ()>,
+    replica_queue: ReplicaQueue,
+    pub pairs: Pairs,
+    /// The learned queries of each tool. No query is added while this lock is held.
+    pub queries: Mutex<Arc<Lessons>>,
+}
+
+struct RecentSearch {
     query: String,
-    at: Instant,
-    /// The tools that may answer it, and have not been called since.
+    time: Instant,
+    /// The names of the tools that plausibly answer the search and have not been called since.
     candidates: Vec<String>,
-    /// Its words were unknown, so whichever tool is called next may be its answer.
+    /// True if the query's words were unknown, so that whichever tool is called next may be the answer.
     accepts_any_tool: bool,
 }
 
 impl Found {
-    /// Nothing fits because its words are unknown, and not because no tool can do it.
-    fn accepts_any_tool(&self) -> bool {
-        self.is_jargon && !self.confident && self.doubt.is_none()
-    }
-
-    /// The hits that would plausibly answer the search, if they were called.
+    /// Returns the hits for which a call would count as an answer to this search.
+    // RENAME: plausible_hits
     pub fn plausible(&self) -> impl Iterator<Item = &Hit> {
-        let only_looks = |hit: &Hit| {
+        let is_lookup = |hit: &Hit| {
             let name = toolsift_index::words(&hit.tool.definition.name);
-            hit.tool.is_read_only() || name.iter().any(|word| LOOKING_VERBS.contains(&word.as_str()))
+            hit.tool.is_read_only() || name.iter().any(|word| LOOKUP_VERBS.contains(&word.as_str()))
         };
-        // Without a model, few searches are confident, so it is enough that some word matches.
-        let fits = |best: &&Hit| self.confident || (self.degraded.is_some() && !best.matched.is_empty());
-        let best = self.hits.first().filter(fits);
-        // A model looks things up on its way to a change, so a look-up does not answer a search for one.
+        // Few searches are confident without an embedding model, so one matching word is enough in that case.
+        let is_match = |best: &&Hit| self.confident || (self.degraded.is_some() && !best.matched.is_empty());
+        let best = self.hits.first().filter(is_match);
+        // A model often looks things up before it writes, so a look-up tool does not answer a search whose
+        // best hit is a writing tool.
         self.hits.iter().filter(move |hit| {
             best.is_some_and(|best| {
-                hit.score >= PLAUSIBLE_SHARE * best.score && (only_looks(best) || !only_looks(hit))
+                hit.score >= MIN_SCORE_RATIO * best.score && (is_lookup(best) || !is_lookup(hit))
             })
         })
     }
 }
 
 impl Learning {
-    pub fn new(store: &Store, allowed: bool) -> Self {
-        let recent = moka::sync::Cache::builder().max_capacity(CLIENTS_KEPT).time_to_idle(MEMORY).build();
-        let seen_once = moka::sync::Cache::new(CLIENTS_KEPT);
-        let (enabled, pairing, mut lessons) = <(_, _, Mutex<_>)>::default();
-        if allowed {
-            let loaded = store.lessons().map(|all| lessons = Mutex::new(all.into()));
-            toolsift_store::log_failure("read what was learned", loaded);
+    /// Returns a state that has no learned queries and never learns from calls.
+    pub fn disabled() -> Self {
+        Self {
+            is_allowed: false,
+            is_enabled: AtomicBool::new(false),
+            searches: recent_by_client(),
+            seen_once: Cache::new(MAX_CLIENTS),
+            replica_queue: ReplicaQueue::default(),
+            pairs: Pairs::new(),
+            queries: Mutex::default(),
         }
-        Self { allowed, enabled, recent, seen_once, pairing, lessons, has_replicas: store.is_for_replicas() }
     }
 
-    /// No lesson is added while the guard is held.
-    pub fn lessons(&self) -> MutexGuard<'_, Arc<Lessons>> {
-        self.lessons.lock()
+    /// Reads what has been learned so far, and allows further learning. Blocks on the store.
+    pub fn load(store: &Store) -> Self {
+        let learning = Self { is_allowed: true, ..Self::disabled() };
+        let loaded = store.lessons().map(|all| *learning.queries.lock() = all.into());
+        log_failure("read what was learned", loaded);
+        log_failure("read what was learned", learning.pairs.load(store));
+        learning
     }
 
-    pub fn set_enabled(&self, enabled: bool) {
-        self.enabled.store(enabled && self.allowed, Ordering::Relaxed);
-    }
-
-    pub fn is_allowed(&self) -> bool {
-        self.allowed
-    }
-
-    fn is_enabled(&self) -> bool {
-        self.enabled.load(Ordering::Relaxed)
-    }
-
-    fn may_switch_replica(&self, caller: &Caller) -> bool {
-        caller.client.kind == ClientKind::Request && self.has_replicas
+    /// Turns learning on or off according to the config's `learn` setting.
+    pub fn apply_settings(&self, settings: &Settings) {
+        self.is_enabled.store(settings.learn && self.is_allowed, Ordering::Relaxed);
     }
 }
 
 impl Searcher {
-    /// Blocks.
-    pub(super) fn reload_lessons(&self, updates: &[Update]) -> anyhow::Result<()> {
-        // Read under the lock, so that an older list cannot replace a newer one.
-        let (mut lessons, mut changed) = (self.learning.lessons.lock(), Vec::new());
+    /// Returns true if `caller` has no session, so that its next request may go to another replica.
+    fn may_switch_replica(&self, caller: &Caller) -> bool {
+        caller.client.kind == ClientKind::Request && self.shared.store.is_for_replicas()
+    }
+
+    /// Reloads the learned queries of the tools that `updates` name, and passes any changes to the index.
+    /// Blocks on the store.
+    pub(super) fn reload_learned_queries(&self, updates: &[Update]) -> anyhow::Result<()> {
+        // The store is read under the lock, so that an older list of queries cannot replace a newer list.
+        let mut learned = self.learning.queries.lock();
+        let mut changed = Vec::new();
         for update in updates {
             let Update::Lessons(id) = update else { continue };
             let queries = self.shared.store.lessons_of(id)?;
-            changed.extend((lessons.get(id) != Some(&queries)).then(|| (id.clone(), queries)));
+            if learned.get(id) != Some(&queries) {
+                changed.push((id.clone(), queries));
+            }
         }
         if !changed.is_empty() {
-            Arc::make_mut(&mut lessons).extend(changed);
-            self.index.load().set_lessons(lessons.clone());
+            Arc::make_mut(&mut learned).extend(changed);
+            self.index.load().set_lessons(learned.clone());
         }
         Ok(())
     }
 
-    /// Stores which tools were used together, and learns from the calls whose searches went to other replicas. Blocks.
+    /// Stores which tools were called together, and learns from the calls whose searches may have gone to
+    /// other replicas. Blocks on the store.
     pub fn learn_from_queued(&self) {
-        toolsift_store::log_failure("learn", self.pairs.save(&self.shared.store));
-        toolsift_store::log_failure("learn", self.learning.pairing.exchange(&self.shared.store));
+        log_failure("learn", self.learning.pairs.save(&self.shared.store));
+        log_failure("learn", self.learning.replica_queue.flush(&self.shared.store));
     }
 
-    /// Learns, at a person's word, that this tool answers `query`, or forgets that it does. Blocks.
+    /// Applies a user's feedback on a search: stores `query` as a learned query of the tool if `is_right` is
+    /// true, and otherwise removes that learned query. Blocks on the store.
     pub fn teach(&self, id: ToolId, query: &str, is_right: bool) -> anyhow::Result<()> {
-        let (store, query) = (&self.shared.store, text::excerpt(query, QUERY_BYTES));
-        anyhow::ensure!(
-            !is_right || !store.secrets().may_be_in(&query),
-            "This request may hold a password or a key, so it is not stored."
-        );
+        let store = &self.shared.store;
+        let query = text::excerpt(query, MAX_QUERY_BYTES);
+        if is_right && store.secrets().may_be_in(&query) {
+            anyhow::bail!("This request may hold a password or a key, so it is not stored.");
+        }
         if is_right { store.learn(&id, &query) } else { store.forget_lesson(&id, &query) }?;
-        self.reload_lessons(&[Update::Lessons(id)])
+        self.reload_learned_queries(&[Update::Lessons(id)])
     }
 
-    /// The tools that have been learned for just this query.
+    /// Returns the tools that have exactly `query` among their learned queries.
+    // RENAME: tools_learned_for
     pub fn taught(&self, query: &str) -> Vec<ToolId> {
-        let (lessons, query) = (self.learning.lessons().clone(), text::excerpt(query, QUERY_BYTES));
-        lessons.iter().filter(|(_, queries)| queries.contains(&query)).map(|(id, _)| id.clone()).collect()
+        let learned = self.learning.queries.lock().clone();
+        let query = text::excerpt(query, MAX_QUERY_BYTES);
+        learned.iter().filter(|(_, queries)| queries.contains(&query)).map(|(id, _)| id.clone()).collect()
     }
 
+    /// Remembers a client's search, so that a later call by the same client can be attributed to the search.
     pub fn remember_search(&self, caller: &Caller, query: &str, found: &Found) {
-        // A search for names says nothing about what words mean.
-        if !self.learning.is_enabled() || found.hits.iter().any(|hit| hit.evidence.is_none()) {
+        // A query that names tools shows nothing about what words mean, so the query is not learned.
+        let names_tools = found.hits.iter().any(|hit| hit.evidence.is_none());
+        if names_tools || !self.learning.is_enabled.load(Ordering::Relaxed) {
             return;
         }
-        // Only its start is kept, but a secret may begin there and end later.
-        if self.shared.store.secrets().may_be_in(&query[..query.floor_char_boundary(8 * QUERY_BYTES)]) {
+        // More of the query is checked than is stored, because a secret may start in the stored part and end
+        // after it.
+        if self.shared.store.secrets().may_be_in(&query[..query.floor_char_boundary(8 * MAX_QUERY_BYTES)]) {
             return;
         }
-        let (who, query) = (caller.client.identity().unwrap_or_default(), text::excerpt(query, QUERY_BYTES));
-        if self.learning.may_switch_replica(caller) {
-            return self.learning.pairing.searched(&who, &query, found.plausible().map(|hit| hit.tool.id()));
+        let client = caller.client.identity().unwrap_or_default();
+        let query = text::excerpt(query, MAX_QUERY_BYTES);
+        if self.may_switch_replica(caller) {
+            let tools = found.plausible().map(|hit| hit.tool.id());
+            return self.learning.replica_queue.add_search(&client, &query, tools);
         }
-        let searches = self.learning.recent.get_with(who, Arc::default);
-        let mut searches = searches.lock();
-        searches.truncate(SEARCHES_KEPT - 1);
         let candidates = found.plausible().map(|hit| hit.tool.name.clone()).collect();
-        searches.push_front(Recent {
-            query,
-            at: Instant::now(),
-            candidates,
-            accepts_any_tool: found.accepts_any_tool(),
-        });
+        let accepts_any_tool = found.is_jargon && !found.confident && found.doubt.is_none();
+        let searches = self.learning.searches.get_with(client, Arc::default);
+        let mut searches = searches.lock();
+        searches.truncate(MAX_RECENT_SEARCHES - 1);
+        searches.push_front(RecentSearch { query, time: Instant::now(), candidates, accepts_any_tool });
     }
 
-    /// Credits the latest search that `tool` plausibly answers, or else the last one if its words were unknown.
+    /// Learns from a successful call of `tool`. The call is attributed to the caller's latest search that the
+    /// tool plausibly answers, or else to the very latest search if that search's words were unknown.
     pub fn learn_from(self: &Arc<Self>, caller: &Caller, tool: &Tool) {
-        let who = caller.client.identity().unwrap_or_default();
-        if self.learning.is_enabled() {
-            self.pairs.called(&who, tool.id());
+        let client = caller.client.identity().unwrap_or_default();
+        if self.learning.is_enabled.load(Ordering::Relaxed) {
+            self.learning.pairs.add_call(&client, tool.id());
+            if self.may_switch_replica(caller) {
+                return self.learning.replica_queue.add_call(&client, tool.id());
+            }
         }
-        if self.learning.may_switch_replica(caller) && self.learning.is_enabled() {
-            return self.learning.pairing.called(&who, tool.id());
-        }
-        let Some(searches) = self.learning.recent.get(&who) else { return };
+        let Some(searches) = self.learning.searches.get(&client) else { return };
         let mut searches = searches.lock();
-        searches.retain(|search| search.at.elapsed() < MEMORY);
-        // Without a session, the latest search may well be someone else's.
+        searches.retain(|search| search.time.elapsed() < ATTRIBUTION_WINDOW);
+        // A pinned tool is called without any search. And without a session, the latest search may be another
+        // user's.
         let may_follow = !tool.pinned && caller.client.kind != ClientKind::Request;
         let latest = searches.front().filter(|latest| latest.accepts_any_tool && may_follow).map(|_| 0);
         let answered = searches.iter().position(|search| search.candidates.contains(&tool.name));
@@ -195,16 +222,18 @@ impl Searcher {
         let search = &mut searches[position];
         search.candidates.retain(|name| *name != tool.name);
         search.accepts_any_tool = false;
-        let (searcher, id, query) = (self.clone(), tool.id(), search.query.clone());
-        if answered.is_none()
-            && self.learning.seen_once.entry((query.clone(), id.clone())).or_insert(()).is_fresh()
-        {
+        let pair = (search.query.clone(), tool.id());
+        // A tool that the search did not find may be a coincidence, so the pair must occur twice to be
+        // learned.
+        if answered.is_none() && self.learning.seen_once.entry_by_ref(&pair).or_insert(()).is_fresh() {
             return;
         }
+        let searcher = self.clone();
         self.shared.tasks.tracker.spawn_blocking(move || {
-            let learned = searcher.shared.store.learn(&id, &query);
-            let applied = learned.and_then(|()| searcher.reload_lessons(&[Update::Lessons(id)]));
-            toolsift_store::log_failure("learn", applied);
+            let (query, id) = pair;
+            let stored = searcher.shared.store.learn(&id, &query);
+            let reload = |()| searcher.reload_learned_queries(&[Update::Lessons(id)]);
+            log_failure("learn", stored.and_then(reload));
         });
     }
 }

@@ -1,10 +1,15 @@
-//! The index of the catalog, the models behind it, and the choice of model by language.
+//! Keeps a search index of the catalog up to date, and chooses the embedding models that a query's language
+//! needs.
+//!
+//! A background thread (`indexer.rs`) publishes immutable [`Snapshot`]s. A search waits for a usable snapshot
+//! in [`LiveIndex::ready`], and `ranking.rs` then ranks the snapshot's tools.
 
 mod documents;
 mod fit;
 mod graphs;
 mod indexer;
 mod model;
+mod ranking;
 mod readables;
 mod workers;
 
@@ -18,15 +23,15 @@ use std::{
     time::Duration,
 };
 
-use graphs::Graphs;
 use indexer::{Indexer, Message};
 pub use model::ModelReport;
 use model::{Model, State};
 use parking_lot::Mutex;
+pub use ranking::{Degraded, Ranked};
 use tokio::sync::watch;
 use toolsift_config::{Embedding, Mode, Purpose, Settings};
 use toolsift_index::{
-    Index, Meaning, Options, Query, Ranking, Space,
+    Index, Options, Query, Space,
     embed::{ENGLISH_MODEL, MULTILINGUAL_MODEL},
 };
 use toolsift_store::{Lessons, OwnPhrasings, log_failure};
@@ -34,51 +39,60 @@ use toolsift_util::Metrics;
 
 use crate::{catalog::Catalog, shared::Shared};
 
-/// The English or the user's own model, and the multilingual one.
+/// The slot of the main embedding model, which is the English model or the model that the config names.
 const MAIN: usize = 0;
+/// The slot of the multilingual embedding model. The slot is empty if the config names a model.
 const MULTILINGUAL: usize = 1;
-/// A client's search waits for embedding only if fewer vectors than this are left to make.
+/// A client's search waits for embedding to finish only if fewer than this many vectors remain to be
+/// computed.
 const NEARLY_DONE: usize = 400;
-const TIMEOUT: Duration = Duration::from_secs(3);
+/// The longest time that a client's search waits for the embedding model to load and for tools to be
+/// embedded.
+const READY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Which documents a model is to embed.
+/// Which of the index's documents an embedding model must embed.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub enum Coverage {
     Nothing,
-    /// Those that the English model cannot read.
+    /// Only the documents in a language that the English model cannot read.
     Foreign,
     All,
 }
 
-/// An index, with the catalog that it was built from. Immutable, and swapped whole.
+/// An immutable search index with its vectors and the catalog that the index was built from.
 pub struct Snapshot {
     pub catalog: Arc<Catalog>,
     pub index: Arc<Index>,
+    /// The vectors of each embedding model, by the model's slot.
     vectors: [Option<Vectors>; 2],
+    /// The latest [`Message::Version`] that the indexer had handled when this snapshot was published.
     version: u64,
 }
 
 impl Snapshot {
-    /// A space that holds every tool, but for those that its model refuses.
+    /// Returns a vector space that holds every tool, apart from tools whose text the embedding model refused.
+    /// Returns None if no space is complete yet.
     pub fn main_space(&self) -> Option<&Space> {
-        let is_whole = |vectors: &&Vectors| {
+        let is_complete = |vectors: &&Vectors| {
             vectors.space.filled() == self.index.len()
                 || (vectors.coverage == Coverage::All && vectors.pending == 0)
         };
-        self.vectors.iter().flatten().find(is_whole).map(|vectors| &vectors.space)
+        self.vectors.iter().flatten().find(is_complete).map(|vectors| &vectors.space)
     }
 
-    /// Each tool's nearest other, where their cosine is at least `least`. Most alike first.
-    pub fn alike(&self, least: f32) -> Vec<(usize, usize, f32)> {
+    /// Pairs each tool with its most similar other tool, if their cosine similarity is at least `min_cosine`.
+    /// Returns the two tools' positions and the cosine, most similar pair first.
+    // RENAME: similar_pairs
+    pub fn alike(&self, min_cosine: f32) -> Vec<(usize, usize, f32)> {
         let Some(mut space) = self.main_space().cloned() else { return Vec::new() };
-        // Scanning for each tool would take the square of their number.
-        if self.index.len() >= graphs::GRAPH_FROM && space.needs_graph() {
+        // Without a graph, finding every tool's nearest neighbour takes quadratic time.
+        if self.index.len() >= graphs::MIN_TOOLS_FOR_GRAPH && space.needs_graph() {
             space.attach(Some(Arc::new(space.build_graph())));
         }
         let nearest = |tool| {
-            let (other, cosine) =
-                space.nearest(space.vector(tool)?, 2).into_iter().find(|(other, _)| *other != tool)?;
-            (cosine >= least).then_some((tool.min(other), tool.max(other), cosine))
+            let neighbours = space.nearest(space.vector(tool)?, 2);
+            let (other, cosine) = neighbours.into_iter().find(|(other, _)| *other != tool)?;
+            (cosine >= min_cosine).then_some((tool.min(other), tool.max(other), cosine))
         };
         let mut pairs: Vec<_> = (0..self.index.len()).filter_map(nearest).collect();
         pairs.sort_by(|a, b| b.2.total_cmp(&a.2).then((a.0, a.1).cmp(&(b.0, b.1))));
@@ -87,112 +101,103 @@ impl Snapshot {
     }
 }
 
+/// One embedding model's vectors for the documents of an index, and how complete the vectors are.
 struct Vectors {
     space: Space,
+    /// The documents that the model has been asked to embed.
     coverage: Coverage,
+    /// The number of vectors that remain to be computed, plus one if the learned queries are not applied yet.
     pending: usize,
+    /// True if the config demands an HNSW graph and the graph has not been built yet.
     awaits_graph: bool,
 }
 
+/// How long a search waits for the index and the embedding model to be ready.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Wait {
-    /// A client is waiting: a few seconds at most, and never for a download.
+    /// The search waits a few seconds at most, and never for a download, because a client is waiting.
     Briefly,
+    /// The search waits until the model is loaded and every tool is embedded, however long that takes.
     ForFullIndex,
 }
 
+impl Wait {
+    /// Returns `limit` for a client's search, and an unlimited duration for a search that waits for the full
+    /// index.
+    pub(super) fn cap(self, limit: Duration) -> Duration {
+        if self == Self::Briefly { limit } else { Duration::MAX }
+    }
+}
+
+/// Which kinds of similarity a search ranks tools by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Signals {
+    /// The search ranks by both matching words and embeddings.
     Fused,
     WordsOnly,
     MeaningOnly,
 }
 
-pub struct Ranked {
-    pub ranking: Ranking,
-    pub confident: bool,
-    pub degraded: Option<Degraded>,
-}
-
-/// Why a ranking is worse than it will be. A `&str` names the model.
-#[derive(Debug, thiserror::Error)]
-pub enum Degraded {
-    #[error("the {0} is loading")]
-    Loading(&'static str),
-    #[error("the {0} is downloading{progress}", progress = .1.map_or(String::new(), |(done, all)| format!(" ({done} of {all} MB)")))]
-    Downloading(&'static str, Option<(u64, u64)>),
-    #[error("the {0} is unavailable: {1}")]
-    Unavailable(&'static str, String),
-    #[error("{0}")]
-    Failed(anyhow::Error),
-    #[error("the embedding model did not answer")]
-    TimedOut,
-    #[error("only {done} of {all} tools are embedded so far")]
-    Embedding { done: usize, all: usize },
-    #[error("the latest tools are still being indexed")]
-    Behind,
-}
-
+/// A search index that a background thread keeps up to date with the catalog.
 pub struct LiveIndex {
+    /// The embedding models, by slot.
     models: Vec<Arc<Model>>,
+    /// The documents that each embedding model has been asked to embed, by the model's slot.
     wanted: Mutex<[Coverage; 2]>,
     snapshot: watch::Sender<Arc<Snapshot>>,
-    readables: readables::Readables,
+    readables: readables::ReadableIndexes,
     indexer: mpsc::Sender<Message>,
+    /// The generation of the latest catalog that was sent to the indexer.
     generation: AtomicU64,
-    /// Counts the messages that searches wait for.
+    /// The number of messages sent to the indexer whose effect a search must wait for.
     version: AtomicU64,
-    /// Whether to embed before anyone searches.
-    eager: bool,
-    /// Whether the process serves others, who go before its indexing.
-    long_lived: bool,
+    /// True if tools are embedded as soon as they are indexed, without waiting for the first search.
+    is_eager: bool,
+    /// True if this process serves clients or the local page, whose requests take priority over indexing.
+    is_long_lived: bool,
     metrics: Arc<Metrics>,
 }
 
 impl LiveIndex {
-    pub fn start(
-        all_settings: &Settings,
+    /// Creates an empty index and starts its indexer thread. No embedding model is loaded until one is
+    /// needed.
+    pub(super) fn start(
+        settings: &Settings,
         config: Option<&Path>,
-        lessons: Arc<Lessons>,
+        learned: Arc<Lessons>,
         shared: &Shared,
     ) -> Arc<Self> {
-        let (settings, store, purpose) = (&all_settings.embedding, shared.store.clone(), shared.purpose);
         let (indexer, inbox) = mpsc::channel();
-        let names =
-            settings.model.as_deref().map_or(vec![ENGLISH_MODEL, MULTILINGUAL_MODEL], |name| vec![name]);
-        let model = |name| {
-            let indexer = indexer.clone();
-            Model::new(name, settings, shared.tasks.stop.clone(), move || drop(indexer.send(Message::Model)))
-        };
-        let empty = Snapshot {
-            catalog: Arc::default(),
-            index: Arc::new(Index::new(Vec::new())),
-            vectors: [None, None],
-            version: 0,
-        };
+        let configured = settings.embedding.model.as_deref();
+        let names = configured.map_or(vec![ENGLISH_MODEL, MULTILINGUAL_MODEL], |name| vec![name]);
+        let new_model = |name| Model::new(name, &settings.embedding, shared, indexer.clone());
+        let index = Arc::new(Index::new(Vec::new()));
+        let empty = Snapshot { catalog: Arc::default(), index, vectors: [None, None], version: 0 };
         let live = Arc::new(Self {
-            models: names.into_iter().map(model).collect(),
+            models: names.into_iter().map(new_model).collect(),
             wanted: Mutex::new([Coverage::Nothing; 2]),
             snapshot: watch::Sender::new(Arc::new(empty)),
             readables: Default::default(),
             indexer,
             generation: 0.into(),
             version: 0.into(),
-            eager: matches!(purpose, Purpose::Serve(mode) if mode.unwrap_or(all_settings.mode) != Mode::All),
-            long_lived: purpose != Purpose::Command,
+            is_eager: matches!(shared.purpose, Purpose::Serve(mode) if mode.unwrap_or(settings.mode) != Mode::All),
+            is_long_lived: shared.purpose != Purpose::Command,
             metrics: shared.metrics.clone(),
         });
-        log_failure("read phrasings", store.phrasings().map(|written| live.set_phrasings(written)));
-        live.set_lessons(lessons);
-        Indexer::start(Arc::downgrade(&live), store, Graphs::new(config, live.long_lived), inbox);
+        let phrasings = shared.store.phrasings();
+        log_failure("read phrasings", phrasings.map(|phrasings| live.set_phrasings(phrasings)));
+        live.set_lessons(learned);
+        Indexer::start(Arc::downgrade(&live), shared.store.clone(), config, inbox);
         live
     }
 
-    pub fn is_for(&self, settings: &Embedding) -> bool {
+    /// Returns true if this index was started with these embedding settings.
+    pub(super) fn is_for(&self, settings: &Embedding) -> bool {
         self.models[MAIN].settings == *settings
     }
 
-    /// Those that are loaded or have failed.
+    /// Returns a report on each embedding model that is loaded or has failed.
     pub fn models(&self) -> Vec<ModelReport> {
         self.models.iter().filter_map(|model| model.report()).collect()
     }
@@ -202,31 +207,34 @@ impl LiveIndex {
         let _ = self.indexer.send(Message::Catalog(catalog));
     }
 
-    pub fn set_lessons(&self, lessons: Arc<Lessons>) {
-        self.send_and_count(Message::Lessons(lessons));
+    /// Replaces the learned queries of all tools. Later searches wait until the indexer has received them.
+    // RENAME: set_learned_queries
+    pub fn set_lessons(&self, learned: Arc<Lessons>) {
+        self.send_versioned(Message::LearnedQueries(learned));
     }
 
-    pub(super) fn set_phrasings(&self, written: OwnPhrasings) {
-        // No search waits for these, since `enrich` sends more every second.
-        let _ = self.indexer.send(Message::Phrasings(written));
+    pub(super) fn set_phrasings(&self, phrasings: OwnPhrasings) {
+        // Searches do not wait for new phrasings, because a running `toolsift enrich` stores more every
+        // second.
+        let _ = self.indexer.send(Message::Phrasings(phrasings));
     }
 
+    /// Rebuilds the index without the built-in phrasebook, so that `toolsift eval` can measure the
+    /// phrasebook's effect.
     pub fn leave_out_phrasebook(&self) {
-        self.send_and_count(Message::NoPhrasebook);
+        self.send_versioned(Message::NoPhrasebook);
     }
 
-    /// Sends a message that later searches wait for.
-    fn send_and_count(&self, message: Message) {
+    /// Sends `message` to the indexer, and makes later searches wait until the indexer has handled the
+    /// message.
+    fn send_versioned(&self, message: Message) {
         let _ = self.indexer.send(message);
         let _ = self.indexer.send(Message::Version(self.version.fetch_add(1, Ordering::SeqCst) + 1));
     }
 
-    fn wanted(&self, slot: usize) -> Coverage {
-        self.wanted.lock()[slot]
-    }
-
-    /// The models that a query needs, the main one last.
-    fn needs(&self, index: &Index, multilingual_query: bool) -> Vec<(usize, Coverage)> {
+    /// Returns the slot of each embedding model that a query needs, with the documents that the model must
+    /// embed. The model that covers all documents comes last.
+    fn needed_models(&self, index: &Index, multilingual_query: bool) -> Vec<(usize, Coverage)> {
         let foreign = index.multilingual_count();
         if index.is_empty() {
             Vec::new()
@@ -235,78 +243,87 @@ impl LiveIndex {
         } else if multilingual_query || 2 * foreign > index.len() {
             vec![(MULTILINGUAL, Coverage::All)]
         } else if foreign >= 5 || 50 * foreign >= index.len() {
-            // Each tool is judged by the model that reads it. A few are not worth downloading a model for.
+            // Each tool is scored by the model that can read its language. Fewer foreign tools than this
+            // would not be worth downloading the multilingual model for.
             vec![(MULTILINGUAL, Coverage::Foreign), (MAIN, Coverage::All)]
         } else {
             vec![(MAIN, Coverage::All)]
         }
     }
 
-    fn want(&self, needs: &[(usize, Coverage)]) {
+    /// Starts loading the embedding models in `needs`, and has the indexer embed the documents that each
+    /// model must cover.
+    fn request_models(&self, needs: &[(usize, Coverage)]) {
         for &(slot, coverage) in needs {
-            self.models[slot].want();
+            self.models[slot].start_loading();
             let wanted = &mut self.wanted.lock()[slot];
             if *wanted < coverage {
                 *wanted = coverage;
-                let _ = self.indexer.send(Message::Model);
+                let _ = self.indexer.send(Message::ModelChanged);
             }
         }
     }
 
-    /// The snapshot to search, once it is as ready for such a query as `wait` asks.
+    /// Starts the embedding models that a query needs, waits for the index as long as `wait` allows, and
+    /// returns the snapshot to search. `multilingual_query` is true if the English model cannot read the
+    /// query.
     pub async fn ready(&self, multilingual_query: bool, wait: Wait) -> Arc<Snapshot> {
-        let (generation, version) =
-            (self.generation.load(Ordering::SeqCst), self.version.load(Ordering::SeqCst));
-        let mut snapshots = self.snapshot.subscribe();
-        let settle = async {
-            let mut asked = false;
-            loop {
-                let snapshot = snapshots.borrow_and_update().clone();
-                // Indexing a huge catalog takes a while, so a client is answered from the one before it.
-                let is_usable = snapshot.catalog.generation >= generation
-                    || (wait == Wait::Briefly && snapshot.index.len() > 10 * NEARLY_DONE);
-                if is_usable {
-                    let needs = self.needs(&snapshot.index, multilingual_query);
-                    if !std::mem::replace(&mut asked, true) {
-                        self.want(&needs);
-                    }
-                    if snapshot.version >= version
-                        && !needs.iter().any(|need| self.is_worth_waiting(&snapshot, *need, wait))
-                    {
-                        return;
-                    }
-                }
-                let _ = snapshots.changed().await;
+        let generation = self.generation.load(Ordering::SeqCst);
+        let version = self.version.load(Ordering::SeqCst);
+        let mut has_requested = false;
+        let is_ready = |snapshot: &Snapshot| {
+            // Indexing a huge catalog is slow, so a client's search uses the previous catalog's index
+            // meanwhile.
+            let may_lag = wait == Wait::Briefly && snapshot.index.len() > 10 * NEARLY_DONE;
+            if snapshot.catalog.generation < generation && !may_lag {
+                return false;
             }
+            let needs = self.needed_models(&snapshot.index, multilingual_query);
+            if !std::mem::replace(&mut has_requested, true) {
+                self.request_models(&needs);
+            }
+            snapshot.version >= version
+                && !needs.iter().any(|need| self.is_worth_waiting(snapshot, *need, wait))
         };
-        let _ =
-            tokio::time::timeout(if wait == Wait::Briefly { TIMEOUT } else { Duration::MAX }, settle).await;
-        // With no words indexed yet there is nothing to answer from.
-        let _ = snapshots
-            .wait_for(|snapshot| !snapshot.index.is_empty() || snapshot.catalog.generation >= generation)
-            .await;
-        self.snapshot.borrow().clone()
+        let _ = tokio::time::timeout(wait.cap(READY_TIMEOUT), self.wait_until(is_ready)).await;
+        // The wait for the first index of words has no timeout, because there is nothing to search without
+        // it.
+        self.wait_until(|latest| !latest.index.is_empty() || latest.catalog.generation >= generation).await
     }
 
+    /// Returns the first published snapshot that satisfies `condition`. Unlike `watch::Receiver::wait_for`,
+    /// this function holds no lock on the channel while `condition` runs.
+    async fn wait_until(&self, mut condition: impl FnMut(&Snapshot) -> bool) -> Arc<Snapshot> {
+        let mut snapshots = self.snapshot.subscribe();
+        loop {
+            let snapshot = snapshots.borrow_and_update().clone();
+            if condition(&snapshot) {
+                return snapshot;
+            }
+            let _ = snapshots.changed().await;
+        }
+    }
+
+    /// Returns true if the model in `slot` is not done yet, and can be done within the time that `wait`
+    /// allows.
     fn is_worth_waiting(&self, snapshot: &Snapshot, (slot, coverage): (usize, Coverage), wait: Wait) -> bool {
         let vectors = snapshot.vectors[slot].as_ref().filter(|vectors| vectors.coverage >= coverage);
         match (&*self.models[slot].state.borrow(), vectors) {
-            (State::Failed { .. } | State::Unwanted, _) => false,
+            (State::Failed { .. } | State::Unloaded, _) => false,
             (State::Downloading(_), _) => wait == Wait::ForFullIndex,
             (State::Loading, _) | (State::Ready(_), None) => true,
-            (State::Ready(_), Some(vectors)) if wait == Wait::Briefly => {
-                (1..NEARLY_DONE).contains(&vectors.pending)
-            }
-            (State::Ready(_), Some(vectors)) => vectors.pending > 0 || vectors.awaits_graph,
+            (_, Some(vectors)) if wait == Wait::Briefly => (1..NEARLY_DONE).contains(&vectors.pending),
+            (_, Some(vectors)) => vectors.pending > 0 || vectors.awaits_graph,
         }
     }
 
-    /// How many vectors are still to be made.
+    /// Returns the number of vectors that remain to be computed, over all embedding models.
     pub fn pending(&self) -> usize {
         self.snapshot.borrow().vectors.iter().flatten().map(|vectors| vectors.pending).sum()
     }
 
-    /// Ranks with whatever is ready. Blocks.
+    /// Ranks the tools of `snapshot` with whichever embedding models are ready. `among` limits the ranking to
+    /// the tools at those positions. Blocks while the query is embedded.
     pub(super) fn rank(
         &self,
         snapshot: &Snapshot,
@@ -315,61 +332,13 @@ impl LiveIndex {
         among: Option<&[usize]>,
         signals: Signals,
     ) -> Ranked {
-        let needs = if signals == Signals::WordsOnly {
-            Vec::new()
-        } else {
-            self.needs(&snapshot.index, query.needs_multilingual())
+        let needs = match signals {
+            Signals::WordsOnly => Vec::new(),
+            _ => self.needed_models(&snapshot.index, query.needs_multilingual()),
         };
-        let (mut meanings, mut degraded, mut main) = (Vec::new(), None, None);
-        for (slot, coverage) in needs {
-            match self.interpret(snapshot, slot, query) {
-                Ok((meaning, vectors)) => {
-                    if vectors.pending > 1 || vectors.coverage < coverage {
-                        let (done, all) = (vectors.space.filled(), snapshot.index.len());
-                        degraded = Some(Degraded::Embedding { done, all });
-                    }
-                    meanings.push(if coverage == Coverage::Foreign {
-                        meaning.for_multilingual_documents()
-                    } else {
-                        meaning
-                    });
-                    main = Some((slot, &vectors.space)).filter(|_| coverage == Coverage::All);
-                }
-                Err(reason) => degraded = Some(reason),
-            }
-        }
-        if main.is_none() {
-            meanings.clear();
-        }
+        let input =
+            |(slot, needed): (usize, _)| (&*self.models[slot], snapshot.vectors[slot].as_ref(), needed);
         let options = Options { limit, among, words: signals != Signals::MeaningOnly };
-        let ranking = snapshot.index.search(query, &meanings, &options);
-        let threshold = main
-            .filter(|_| degraded.is_none())
-            .and_then(|(slot, space)| fit::threshold(&self.models[slot], &snapshot.index, space));
-        Ranked { confident: fit::is_confident(&ranking, threshold), ranking, degraded }
-    }
-
-    fn interpret<'a>(
-        &self,
-        snapshot: &'a Snapshot,
-        slot: usize,
-        query: &Query,
-    ) -> Result<(Meaning<'a>, &'a Vectors), Degraded> {
-        let model = &self.models[slot];
-        let kind = if slot == MULTILINGUAL { "multilingual model" } else { "embedding model" };
-        let state = model.state.borrow().clone();
-        match (state, &snapshot.vectors[slot]) {
-            (State::Ready(embedder), Some(vectors)) => {
-                let meaning = vectors.space.interpret(query, |texts| model.query_vectors(&*embedder, texts));
-                Ok((meaning.map_err(Degraded::Failed)?, vectors))
-            }
-            (State::Downloading(bar), _) => {
-                let megabytes =
-                    bar.length().filter(|all| *all > 0).map(|all| (bar.position() >> 20, all >> 20));
-                Err(Degraded::Downloading(kind, megabytes))
-            }
-            (State::Failed { reason, .. }, _) => Err(Degraded::Unavailable(kind, reason)),
-            _ => Err(Degraded::Loading(kind)),
-        }
+        ranking::rank(&snapshot.index, query, &options, needs.into_iter().map(input))
     }
 }

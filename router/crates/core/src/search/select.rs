@@ -1,4 +1,5 @@
-//! Choosing the real tools for an agent's next request to its model.
+//! Selects the upstream tools that an agent should put in its next request to its model, from the
+//! conversation so far.
 
 use std::sync::Arc;
 
@@ -8,149 +9,166 @@ use toolsift_protocol::client::Caller;
 use super::{Degraded, Found, Search, SearchError, Searcher, live_index::Wait, steps::steps};
 use crate::catalog::{Catalog, Tool};
 
-/// Scales the scores of each earlier turn. They still beat those of a follow-up such as "and Berlin?".
-const EARLIER_TURN: f32 = 0.7;
-/// At most this many of the best tools bring companions.
-const LEADERS: usize = 8;
-/// The tool used last brings its companions as if it had this share of the best score.
-const LAST_USED: f32 = 0.9;
-/// The best tool for a step of the request gets this share of the best score.
-const STEP: f32 = 0.9;
-const TURNS: usize = 3;
-/// How many chosen tools get a place even if pins alone would fill a vendor's list.
-const FEWEST_CHOSEN: usize = 16;
+/// The factor by which a hit's score shrinks for each user turn since its message. The factor is high enough
+/// that an earlier turn's tools still beat the hits of a follow-up such as "and Berlin?".
+const TURN_DECAY: f32 = 0.7;
+/// The maximum number of top-ranked tools whose companions are added to a selection.
+const MAX_LEADERS: usize = 8;
+/// The fraction of the best score that the most recently called tool is assumed to have when its companions
+/// are scored.
+const LAST_USED_WEIGHT: f32 = 0.9;
+/// The fraction of the best score that the best tool for one step of a multi-step request gets.
+const STEP_WEIGHT: f32 = 0.9;
+/// The number of the user's latest turns that are searched.
+const MAX_TURNS: usize = 3;
+/// The number of selected tools that are kept even if pinned tools alone would fill a model API's tool limit.
+const MIN_SELECTED: usize = 16;
 
+/// The parts of an agent's conversation from which tools are selected.
 #[derive(Default)]
 pub struct Conversation {
-    /// What the user said, oldest first.
+    /// The user's messages, oldest first.
     pub turns: Vec<String>,
-    /// What the assistant last said, and how many of the user's turns came after it.
+    /// The assistant's latest text, and the number of user messages that came after that text.
+    // RENAME: last_reply
     pub last_words: Option<(String, usize)>,
-    /// The tools called so far, oldest first.
+    /// The names of the tools that the model has called so far, oldest first.
     pub used: Vec<String>,
-    /// The tools that the model's searches found, the newest search first.
+    /// The names of the tools that the model's own searches found, with the newest search first.
     pub found: Vec<String>,
 }
 
+/// The limits and options of one tool selection.
+// RENAME: SelectionOptions
 pub struct Wanted {
-    /// How many tools to choose. Pins and what searches found come on top.
+    /// The number of tools to select. Pinned tools and tools that the model's searches found are extra.
     pub limit: usize,
-    /// How many there may be in all.
+    /// The maximum number of tools in the whole selection, including pinned and found tools.
+    // RENAME: max_tools
     pub room: usize,
+    /// True if the selection also gets tools that the best tools depend on, and a tool for each step of the
+    /// request.
     pub companions: bool,
 }
 
+/// The tools selected for an agent's next request to its model.
+// RENAME: ToolSelection
 pub struct Selection {
-    /// The pins, then the chosen tools in the catalog's order: the same set is always the same list.
+    /// The pinned tools, and then the selected tools in the catalog's order. So the same set of tools always
+    /// gives the same list.
     pub tools: Vec<Arc<Tool>>,
-    /// How many had no room.
+    /// The number of tools that were left out to stay within the maximum number of tools.
     pub omitted: usize,
+    /// True if at least one searched message had a good match.
     pub confident: bool,
     pub degraded: Option<Degraded>,
 }
 
 type Scored = (f32, Arc<Tool>);
 
-/// A user's turn or the assistant's last words, with the tools that fit it.
-struct Utterance {
+/// The search results for one message of the conversation, from the user or from the assistant.
+struct MessageResults {
     found: Found,
-    /// How many of the user's turns came after it.
+    /// The number of user messages that came after this message.
     age: usize,
 }
 
-impl Utterance {
+impl MessageResults {
     fn scored(&self) -> impl Iterator<Item = Scored> {
-        self.found.hits.iter().map(|hit| (hit.score * EARLIER_TURN.powi(self.age as i32), hit.tool.clone()))
+        self.found.hits.iter().map(|hit| (hit.score * TURN_DECAY.powi(self.age as i32), hit.tool.clone()))
     }
 }
 
 impl Searcher {
+    /// Selects tools by searching for the conversation's latest messages, and adds the tools that the model
+    /// has already called or found.
     pub async fn select(
         &self,
         catalog: &Arc<Catalog>,
         caller: &Caller,
         conversation: &Conversation,
-        wanted: Wanted,
+        Wanted { limit, room: max_tools, companions }: Wanted,
     ) -> Result<Selection, SearchError> {
-        let (limit, request) = (wanted.limit, conversation.turns.last().map_or("", String::as_str));
-        let said = self.search_conversation(catalog, conversation, limit).await?;
-        let (turns, last_words) = said.split_at(conversation.turns.len().min(TURNS));
-        let mut ranked: Vec<Scored> = turns.iter().flat_map(Utterance::scored).collect();
+        let request = conversation.turns.last().map_or("", String::as_str);
+        let messages = self.search_conversation(catalog, conversation, limit).await?;
+        let (turns, last_reply) = messages.split_at(conversation.turns.len().min(MAX_TURNS));
+        let mut ranked: Vec<Scored> = turns.iter().flat_map(MessageResults::scored).collect();
         sort(&mut ranked);
         let used: Vec<_> = conversation.used.iter().rev().filter_map(|name| catalog.visible(name)).collect();
-        if wanted.companions && limit > 1 {
-            // A model that has just timed out would do so again for each step.
-            if said.iter().all(|one| !matches!(one.found.degraded, Some(Degraded::TimedOut))) {
+        if companions && limit > 1 {
+            // An embedding model that has just timed out would time out again for each step of the request.
+            if messages.iter().all(|message| !matches!(message.found.degraded, Some(Degraded::TimedOut))) {
                 let for_steps = self.best_for_steps(catalog, request, &ranked).await?;
-                lift(&mut ranked, for_steps, limit / 2);
+                promote(&mut ranked, for_steps, limit / 2);
             }
-            let leaders = &ranked[..ranked.len().min(limit / 2).min(LEADERS)];
-            let needed = self.needed(catalog, request, leaders, used.first().copied()).await;
-            lift(&mut ranked, needed, limit / 2);
+            let leaders = &ranked[..ranked.len().min(limit / 2).min(MAX_LEADERS)];
+            let companions = self.scored_companions(catalog, request, leaders, used.first().copied()).await;
+            promote(&mut ranked, companions, limit / 2);
         }
-        // These bring no companions, which would crowd out the task's own tools.
-        ranked.extend(last_words.iter().flat_map(Utterance::scored));
+        // The hits for the assistant's reply get no companions, which would crowd out the tools for the
+        // user's task.
+        ranked.extend(last_reply.iter().flat_map(MessageResults::scored));
         sort(&mut ranked);
 
-        // What was said last gets its best tool, however many are in use already.
-        let newest = said.iter().filter(|one| one.age == 0 && one.found.confident);
-        let best: Vec<_> = newest.filter_map(|one| Some(&one.found.hits.first()?.tool)).collect();
+        // The best hits for the newest messages go before the tools that were already called, so that those
+        // tools cannot fill the selection. One slot stays free for the most recently called tool.
+        let newest = messages.iter().filter(|message| message.age == 0 && message.found.confident);
+        let best: Vec<_> = newest.filter_map(|message| Some(&message.found.hits.first()?.tool)).collect();
         let (first, later) = best.split_at(best.len().min(limit - usize::from(!used.is_empty())));
         let used = used.iter().filter(|tool| tool.pinned || !conversation.found.contains(&tool.name));
-        let in_order =
+        let by_priority =
             first.iter().chain(used).chain(later).copied().chain(ranked.iter().map(|(_, tool)| tool));
-        let (pins, chosen): (Vec<_>, Vec<_>) = in_order.partition(|tool| tool.pinned);
+        let (pins, chosen): (Vec<_>, Vec<_>) = by_priority.partition(|tool| tool.pinned);
         let chosen: IndexSet<_> = chosen.into_iter().map(|tool| &tool.name).collect();
         let names = conversation.found.iter().chain(chosen.into_iter().take(limit));
-        let (tools, omitted) =
-            fit(catalog, &names.chain(pins.iter().map(|pin| &pin.name)).collect(), wanted.room);
+        let names = names.chain(pins.iter().map(|pin| &pin.name)).collect();
+        let (tools, omitted) = within_limit(catalog, &names, max_tools);
 
-        // A follow-up such as "and for Berlin" describes no tool, and should teach nothing.
-        if let Some(latest) =
-            said.first().filter(|latest| latest.found.confident || conversation.turns.len() == 1)
+        // A follow-up such as "and for Berlin" describes no tool, so it must not become a learned query.
+        if let Some(latest) = messages.first()
+            && (latest.found.confident || conversation.turns.len() == 1)
         {
             self.remember_search(caller, request, &latest.found);
         }
-        let confident = said.iter().any(|one| one.found.confident);
-        Ok(Selection {
-            tools,
-            omitted,
-            confident,
-            degraded: said.into_iter().find_map(|one| one.found.degraded),
-        })
+        let confident = messages.iter().any(|message| message.found.confident);
+        let degraded = messages.into_iter().find_map(|message| message.found.degraded);
+        Ok(Selection { tools, omitted, confident, degraded })
     }
 
-    /// The user's turns, newest first, and then the assistant's last words.
+    /// Searches for each of the user's latest messages, newest first, and then for the assistant's latest
+    /// reply if that reply is recent.
     async fn search_conversation(
         &self,
         catalog: &Arc<Catalog>,
         conversation: &Conversation,
         limit: usize,
-    ) -> Result<Vec<Utterance>, SearchError> {
+    ) -> Result<Vec<MessageResults>, SearchError> {
         let depth = limit + catalog.pins().len();
         let search = |text| self.search(catalog, Search::new(text, depth, Wait::Briefly));
-        let mut said = Vec::new();
-        for (age, text) in conversation.turns.iter().rev().take(TURNS).enumerate() {
-            said.push(Utterance { found: search(text).await?, age });
+        let mut messages = Vec::new();
+        for (age, text) in conversation.turns.iter().rev().take(MAX_TURNS).enumerate() {
+            messages.push(MessageResults { found: search(text).await?, age });
         }
         if let Some((text, age @ (0 | 1))) = &conversation.last_words {
             let mut found = search(text).await?;
-            // They speak of one step, and must not crowd out the rest of the task.
-            let kept = found.unpinned(limit.div_ceil(3));
-            found.hits.retain(|hit| hit.tool.pinned || kept.contains(&hit.tool.name));
-            said.push(Utterance { found, age: *age });
+            // The assistant's reply is about a single step, so its hits get at most a third of the selection.
+            let best = found.unpinned(limit.div_ceil(3));
+            found.hits.retain(|hit| hit.tool.pinned || best.contains(&hit.tool.name));
+            messages.push(MessageResults { found, age: *age });
         }
-        Ok(said)
+        Ok(messages)
     }
 
-    /// The best tool for each step that `request` spells out.
+    /// Searches for each step of a multi-step `request`, and returns the best tool of each step that has a
+    /// good match.
     async fn best_for_steps(
         &self,
         catalog: &Arc<Catalog>,
         request: &str,
         ranked: &[Scored],
     ) -> Result<Vec<Scored>, SearchError> {
-        let (score, mut best) = (ranked.first().map_or(0.0, |(best, _)| STEP * best), Vec::new());
+        let score = ranked.first().map_or(0.0, |(best, _)| STEP_WEIGHT * best);
+        let mut best = Vec::new();
         for step in steps(request) {
             let found = self.search(catalog, Search::new(step, 1, Wait::Briefly)).await?;
             best.extend(found.hits.into_iter().filter(|_| found.confident).map(|hit| (score, hit.tool)));
@@ -158,8 +176,9 @@ impl Searcher {
         Ok(best)
     }
 
-    /// What the request, its best tools and the one used last need, each scored just below what needs it.
-    async fn needed(
+    /// Returns the companions of the top-ranked tools, of the most recently called tool, and of any folder
+    /// path in `request`. Each companion scores slightly below the tool that needs it.
+    async fn scored_companions(
         &self,
         catalog: &Arc<Catalog>,
         request: &str,
@@ -167,46 +186,48 @@ impl Searcher {
         last_used: Option<&Arc<Tool>>,
     ) -> Vec<Scored> {
         let Some((best, _)) = leaders.first() else { return Vec::new() };
-        let (last_used, mut groups) = (last_used.map(|tool| (best * LAST_USED, tool.clone())), Vec::new());
+        let last_used = last_used.map(|tool| (best * LAST_USED_WEIGHT, tool.clone()));
+        let scale_by = |score: f32| move |(weight, tool): Scored| (weight * score, tool);
+        let mut scored = Vec::new();
         for (score, tool) in leaders.iter().chain(&last_used) {
-            groups.push((*score, self.companions(catalog, tool).await));
+            scored.extend(self.companions(catalog, tool).await.into_iter().map(scale_by(*score)));
         }
-        groups.push((*best, self.request_companions(catalog, request).await));
-        let scaled = |(score, group): (f32, Vec<Scored>)| {
-            group.into_iter().map(move |(share, tool)| (share * score, tool))
-        };
-        groups.into_iter().flat_map(scaled).collect()
+        scored.extend(self.folder_companions(catalog, request).await.into_iter().map(scale_by(*best)));
+        scored
     }
 }
 
+/// Sorts tools by descending score, and keeps the order of tools with equal scores.
 fn sort(scored: &mut [Scored]) {
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
 }
 
-/// Puts the best `most` of `needed` into `ranked`, leaving out those that stand as high already.
-fn lift(ranked: &mut Vec<Scored>, mut needed: Vec<Scored>, most: usize) {
-    needed.retain(|(score, tool)| {
-        !tool.pinned && ranked.iter().all(|(own, other)| own < score || other.name != tool.name)
+/// Inserts the best `limit` of `candidates` into `ranked`. A candidate is skipped if it is pinned, or is
+/// already in `ranked` with at least the same score.
+fn promote(ranked: &mut Vec<Scored>, mut candidates: Vec<Scored>, limit: usize) {
+    candidates.retain(|(score, tool)| {
+        !tool.pinned && ranked.iter().all(|(current, other)| current < score || other.name != tool.name)
     });
-    sort(&mut needed);
+    sort(&mut candidates);
     let mut seen = IndexSet::new();
-    ranked.extend(needed.into_iter().filter(|(_, tool)| seen.insert(tool.name.clone())).take(most));
+    ranked.extend(candidates.into_iter().filter(|(_, tool)| seen.insert(tool.name.clone())).take(limit));
     sort(ranked);
 }
 
-/// The pins and `names`, which come most needed first, and how many of them `room` leaves out.
-fn fit(catalog: &Catalog, names: &IndexSet<&String>, room: usize) -> (Vec<Arc<Tool>>, usize) {
+/// Returns at most `max_tools` of the pinned tools and the tools in `names`, and the number of tools left
+/// out. `names` is in order of priority, so its last tools are left out first.
+fn within_limit(catalog: &Catalog, names: &IndexSet<&String>, max_tools: usize) -> (Vec<Arc<Tool>>, usize) {
     let mut tools = catalog.with_pins(&names.iter().map(|name| (*name).clone()).collect::<Vec<_>>());
     tools.retain(|tool| !tool.definition.app_only);
-    let omitted = tools.len().saturating_sub(room);
+    let omitted = tools.len().saturating_sub(max_tools);
     if omitted > 0 {
-        let mut by_need: Vec<_> = tools.iter().collect();
-        by_need.sort_by_key(|tool| names.get_index_of(&tool.name).unwrap_or(usize::MAX));
-        let (pins, chosen): (Vec<_>, Vec<_>) = by_need.into_iter().partition(|tool| tool.pinned);
-        let (sure, rest) = chosen.split_at(chosen.len().min(FEWEST_CHOSEN));
-        let kept: IndexSet<_> =
-            sure.iter().chain(&pins).chain(rest).take(room).map(|tool| tool.name.clone()).collect();
-        tools.retain(|tool| kept.contains(&tool.name));
+        let mut by_priority: Vec<_> = tools.iter().collect();
+        by_priority.sort_by_key(|tool| names.get_index_of(&tool.name).unwrap_or(usize::MAX));
+        let (pins, chosen): (Vec<_>, Vec<_>) = by_priority.into_iter().partition(|tool| tool.pinned);
+        let (guaranteed, rest) = chosen.split_at(chosen.len().min(MIN_SELECTED));
+        let retained = guaranteed.iter().chain(&pins).chain(rest).take(max_tools);
+        let retained: IndexSet<_> = retained.map(|tool| tool.name.clone()).collect();
+        tools.retain(|tool| retained.contains(&tool.name));
     }
     (tools, omitted)
 }

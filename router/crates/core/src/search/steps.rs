@@ -1,24 +1,27 @@
-//! Splitting a request into the steps that it may spell out.
+//! Splits a user's request into the steps that the request may consist of.
 //!
-//! The index splits only where a new request surely starts. A selection has places to spare, so it also
-//! tries each comma and each "and".
+//! The search index splits a query only where a new request certainly starts. A tool selection has spare
+//! slots and can afford wrong guesses, so this module also splits at every comma and every "and".
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-const MOST: usize = 6;
+const MAX_STEPS: usize = 6;
 
-static BREAK: LazyLock<Regex> = LazyLock::new(|| {
+/// The punctuation and the English and Chinese conjunctions that can separate two steps of a request.
+static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"[.!?;,]\s+|[。！？；，\n]| (?:and then|and|then) |然后|并且").expect("this pattern is valid")
 });
 
-/// Empty for a request of one step.
+/// Returns the steps of `request`, or nothing if the request has only one step. Fragments of a word or two
+/// are not steps.
 pub fn steps(request: &str) -> Vec<&str> {
     let is_long_enough = |part: &&str| {
         part.split_whitespace().count() >= 3 || part.chars().filter(|c| !c.is_ascii()).count() >= 4
     };
-    let steps: Vec<_> = BREAK.split(request).map(str::trim).filter(is_long_enough).take(MOST).collect();
+    let parts = SEPARATOR.split(request).map(str::trim);
+    let steps: Vec<_> = parts.filter(is_long_enough).take(MAX_STEPS).collect();
     if steps.len() > 1 { steps } else { Vec::new() }
 }
 
@@ -27,12 +30,14 @@ mod tests {
     use super::steps;
 
     #[test]
-    fn a_list_of_things_is_no_list_of_steps() {
-        assert_eq!(
-            steps("Read the file a.md and mail it to Wei, please"),
-            ["Read the file a.md", "mail it to Wei"]
-        );
+    fn a_request_is_split_at_commas_and_conjunctions() {
+        let request = "Read the file a.md and mail it to Wei, please";
+        assert_eq!(steps(request), ["Read the file a.md", "mail it to Wei"]);
         assert_eq!(steps("查一下天气，然后发邮件给我"), ["查一下天气", "发邮件给我"]);
+    }
+
+    #[test]
+    fn a_list_of_nouns_is_not_split_into_steps() {
         assert!(steps("Compare the prices of tea, rice and salt").is_empty());
     }
 }

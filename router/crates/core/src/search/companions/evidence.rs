@@ -1,4 +1,4 @@
-//! Reading from tools' definitions which others they need.
+//! Infers from tools' names, descriptions and parameters which other tools a tool is likely to need.
 
 use std::sync::{Arc, LazyLock};
 
@@ -8,69 +8,60 @@ use toolsift_index::words;
 use toolsift_protocol::tool::{ToolId, schema};
 
 use super::super::suppliers::{
-    FINDING_VERBS, ID_WORDS, acts_on, identifiers, may_name, object, singular, supplier,
+    FINDING_VERBS, ID_WORDS, identifiers, may_contain, object, stem, supplier, verb_applied_to,
 };
 use crate::catalog::{Catalog, Tool};
 
-/// With [`ID_WORDS`], these end the name of a parameter that picks something which exists.
+/// Besides [`ID_WORDS`], the last words of parameter names that refer to an existing object, as in
+/// `branch_name`.
 const KEY_WORDS: [&str; 6] = ["name", "names", "number", "iid", "key", "token"];
+/// The last words of parameter names that take a file path.
 const PATH_WORDS: [&str; 5] = ["path", "paths", "filepath", "filename", "source"];
-/// What a tool that lists files is named for, best first.
-const FOLDERS: [&str; 4] = ["directory", "dir", "folder", "file"];
-const MAKING_VERBS: [&str; 7] = ["create", "add", "new", "send", "post", "write", "generate"];
+/// The nouns in the names of tools that list files, in order of preference.
+const FOLDER_NOUNS: [&str; 4] = ["directory", "dir", "folder", "file"];
+const CREATING_VERBS: [&str; 7] = ["create", "add", "new", "send", "post", "write", "generate"];
 const CHANGING_VERBS: [&str; 7] = ["edit", "update", "patch", "modify", "replace", "move", "rename"];
-/// Best first.
+/// The verbs in the names of tools that read one object, in order of preference.
 const READING_VERBS: [&str; 5] = ["read", "get", "retrieve", "describe", "fetch"];
-/// In a sentence that names another tool, these say that it is a step, and not an alternative.
+/// The words which, in a sentence of a description that names another tool, show that the other tool is a
+/// further step and not an alternative.
 const STEP_WORDS: [&str; 7] = ["first", "before", "after", "then", "obtained", "returned", "from"];
 const CHINESE_STEP_WORDS: [&str; 4] = ["先", "之前", "之后", "获取"];
-const PARAMETERS: usize = 12;
-const DESCRIPTION_BYTES: usize = 4 << 10;
-/// Of each kind of evidence, for one tool.
-const MOST: usize = 2;
-/// The share of a tool's score that a companion gets, by how sure it is.
+/// The maximum number of a tool's required parameters that are examined for companions.
+const MAX_PARAMETERS: usize = 12;
+/// The most bytes of a tool's description that are searched for the names of other tools.
+const MAX_DESCRIPTION_BYTES: usize = 4 << 10;
+/// The maximum number of companions that one heuristic contributes for one tool.
+const MAX_PER_HEURISTIC: usize = 2;
+/// The fraction of a tool's score that a companion gets if the tool almost certainly needs the companion.
 const NEEDED: f32 = 0.97;
+/// The fraction of a tool's score that a companion gets if the tool only probably needs the companion.
 const LIKELY: f32 = 0.95;
 
-pub struct Companion {
-    pub name: String,
-    pub share: f32,
-}
-
-impl Companion {
-    fn new(tool: &Tool, share: f32) -> Self {
-        Self { name: tool.name.clone(), share }
-    }
-}
-
-/// Surest first.
-pub fn for_tool(catalog: &Catalog, tool: &Tool) -> Vec<Companion> {
-    let (schema, name) = (tool.definition.schema(), words(&tool.definition.name));
+/// Returns the weight and the name of each tool that `tool` appears to need, most certain first.
+pub fn for_tool(catalog: &Catalog, tool: &Tool) -> Arc<[(f32, String)]> {
+    let schema = tool.definition.schema();
     let required = required_parameters(&schema);
-    let kinds = [
-        (NEEDED, finders(catalog, tool, &name, &required)),
-        (NEEDED, mentioned_steps(catalog, tool)),
-        (NEEDED, well_known_sources(catalog, tool, &required)),
-        (LIKELY, Vec::from_iter(file_lister(catalog, tool, &name, &required))),
-        (LIKELY, Vec::from_iter(reader(catalog, tool, &name))),
-    ];
-    let weighted = kinds.into_iter().flat_map(|(share, tools)| {
-        tools.into_iter().take(MOST).map(move |other| Companion::new(other, share))
-    });
-    weighted.collect()
+    let subject = Subject { catalog, tool, name: words(&tool.definition.name), required };
+    let needed = [subject.finders(), subject.mentioned_steps(), subject.well_known_sources()];
+    let needed = needed.into_iter().flat_map(|tools| tools.into_iter().take(MAX_PER_HEURISTIC));
+    let likely = subject.file_lister().into_iter().chain(subject.reader());
+    let weighted = needed.map(|other| (NEEDED, other)).chain(likely.map(|other| (LIKELY, other)));
+    weighted.map(|(weight, other)| (weight, other.name.clone())).collect()
 }
 
-/// The tools that list a folder on a disk and read its files.
-pub fn for_folder(catalog: &Catalog) -> Vec<Companion> {
+/// Returns the weights and names of the tool that lists a folder on disk and of the tool that reads the
+/// folder's files.
+pub fn for_folder(catalog: &Catalog) -> Arc<[(f32, String)]> {
     let lister = catalog.tools.iter().filter(|tool| tool.definition.name.contains("list")).find(|tool| {
         let name = words(&tool.definition.name);
-        ["directory", "dir"].iter().any(|folder| acts_on(&name, &["list"], folder).is_some())
+        ["directory", "dir"].iter().any(|folder| verb_applied_to(&name, &["list"], folder).is_some())
     });
-    let reader = lister.and_then(|lister| doing(catalog, lister, &READING_VERBS, "file"));
-    lister.into_iter().chain(reader).map(|tool| Companion::new(tool, LIKELY)).collect()
+    let reader = lister.and_then(|lister| sibling(catalog, lister, &READING_VERBS, "file"));
+    lister.into_iter().chain(reader).map(|tool| (LIKELY, tool.name.clone())).collect()
 }
 
-/// Whether `text` holds a path whose last part has no extension.
+/// Returns true if `text` contains a path whose last component has no file extension.
 pub fn names_a_folder(text: &str) -> bool {
     static PATH: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?:^|[^[:alnum:]/:.~\\])((?:~|\.\.?)/|/[[:word:].-]+/|[A-Za-z]:\\)[[:word:]./\\-]*")
@@ -82,158 +73,158 @@ pub fn names_a_folder(text: &str) -> bool {
     })
 }
 
-/// With those inside a required object, where tools made from a web API keep their ids.
+/// Returns the name and schema of each required parameter. The required fields of a required object are
+/// included, because tools generated from a web API often keep their ids there.
 fn required_parameters(schema: &Value) -> Vec<(&str, &Value)> {
-    fn own(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    fn direct(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {
         schema::required(schema).map(|name| (name, &schema["properties"][name]))
     }
-    let with_inner = own(schema).flat_map(|outer| std::iter::once(outer).chain(own(outer.1)));
-    with_inner.filter(|(_, parameter)| parameter["type"] != "object").take(PARAMETERS).collect()
+    let with_nested = direct(schema).flat_map(|outer| std::iter::once(outer).chain(direct(outer.1)));
+    with_nested.filter(|(_, parameter)| parameter["type"] != "object").take(MAX_PARAMETERS).collect()
 }
 
-fn has_any(name: &[String], verbs: &[&str]) -> bool {
-    name.iter().any(|word| verbs.contains(&word.as_str()))
+fn has_any(words: &[String], wanted: &[&str]) -> bool {
+    words.iter().any(|word| wanted.contains(&word.as_str()))
 }
 
-/// The tools that find what `tool` must be given the id or name of, the innermost first.
-fn finders<'a>(
+/// The tool whose companions are being looked for. Each method is one heuristic for finding companions.
+struct Subject<'a> {
     catalog: &'a Catalog,
     tool: &'a Tool,
-    name: &[String],
-    required: &[(&str, &Value)],
-) -> Vec<&'a Arc<Tool>> {
-    let own = object(name, &[&FINDING_VERBS[..], &MAKING_VERBS, &CHANGING_VERBS, &["delete"]].concat());
-    let is_key = |word: &str| ID_WORDS.contains(&word) || KEY_WORDS.contains(&word);
-    let makes = |noun: &str| has_any(name, &MAKING_VERBS) && own.map(singular) == Some(singular(noun));
-    let finder = |(parameter, schema): &(&str, &Value)| {
-        let parameter_words = words(parameter);
-        let (noun, is_id) = match parameter_words.as_slice() {
-            [.., noun, last] if is_key(last) => (noun.as_str(), ID_WORDS.contains(&last.as_str())),
-            [only] if is_key(only) => (own?, false),
-            // As "collection" is, where there is a list of collections.
-            [only] if schema["type"] == "string" && schema["enum"].is_null() && !makes(only) => {
-                return doing(catalog, tool, &["list"], only);
-            }
-            _ => return None,
-        };
-        let is_new = !is_id && makes(noun);
-        let description = schema["description"].as_str().unwrap_or_default();
-        let described =
-            || (parameter_words.len() > 1).then(|| described_as_finding(catalog, tool, parameter, noun))?;
-        (!is_new).then(|| supplier(catalog, tool, parameter, description, noun).or_else(described))?
-    };
-    required.iter().rev().filter_map(finder).collect()
+    /// The words of the tool's original name.
+    name: Vec<String>,
+    /// The name and schema of each parameter that the tool requires.
+    required: Vec<(&'a str, &'a Value)>,
 }
 
-/// A tool whose name does not say that it finds a `noun`, but whose first sentence does.
-fn described_as_finding<'a>(
-    catalog: &'a Catalog,
-    tool: &'a Tool,
-    parameter: &str,
-    noun: &str,
-) -> Option<&'a Arc<Tool>> {
-    let is_plural = |word: &String| word.ends_with('s') && singular(word) == singular(noun);
-    let may_fit = |other: &&Arc<Tool>| {
-        let start = &other.description()[..other.description().floor_char_boundary(400)];
-        may_name(start, noun) && FINDING_VERBS.iter().any(|verb| may_name(start, verb))
-    };
-    catalog.tools_of(&tool.server).filter(may_fit).find(|other| {
-        let sentence = words(&other.summary(200));
-        sentence.first().is_some_and(|verb| FINDING_VERBS.contains(&verb.trim_end_matches('s')))
-            && sentence.iter().any(is_plural)
-            && schema::required(&other.definition.schema()).all(|name| name != parameter)
-    })
-}
-
-/// For what a model cannot know by itself: coordinates, today's date, and the tables that SQL is about.
-fn well_known_sources<'a>(
-    catalog: &'a Catalog,
-    tool: &'a Tool,
-    required: &[(&str, &Value)],
-) -> Vec<&'a Arc<Tool>> {
-    let takes = |kinds: &[&str]| required.iter().any(|(parameter, _)| has_any(&words(parameter), kinds));
-    let mut sources = Vec::new();
-    if takes(&["latitude", "lat", "coordinates"]) {
-        sources.extend(catalog.tools_of(&tool.server).find(|other| {
-            let name = words(&other.definition.name);
-            has_any(&name, &["geocode", "geocoding", "geo"]) && !has_any(&name, &["reverse"])
-        }));
-    }
-    if takes(&["date"]) {
-        // On any server, so the cheap test comes first.
-        let mut current = catalog.tools.iter().filter(|other| other.definition.name.contains("urrent"));
-        sources.extend(current.find(|other| {
-            matches!(&words(&other.definition.name)[..], [.., word, last] if word == "current" && ["time", "date"].contains(&&**last))
-        }));
-    }
-    let says_sql = |(name, schema): &(&str, &Value)| {
-        has_any(&words(&format!("{name} {}", schema["description"].as_str().unwrap_or_default())), &["sql"])
-    };
-    if required.iter().any(says_sql) {
-        sources.extend(
-            [&["list"], &READING_VERBS[..]]
-                .into_iter()
-                .filter_map(|verbs| doing(catalog, tool, verbs, "table")),
-        );
-    }
-    sources.retain(|source| source.name != tool.name);
-    sources
-}
-
-/// The tools that the description says to call before or after this one.
-fn mentioned_steps<'a>(catalog: &'a Catalog, tool: &Tool) -> Vec<&'a Arc<Tool>> {
-    let description = tool.description();
-    let sentences =
-        description[..description.floor_char_boundary(DESCRIPTION_BYTES)].split(['.', '。', '\n']);
-    let steps = sentences.filter(|sentence| {
-        has_any(&words(sentence), &STEP_WORDS)
-            || CHINESE_STEP_WORDS.iter().any(|word| sentence.contains(word))
-    });
-    // A name of one word is more likely just that word.
-    let names =
-        steps.flat_map(identifiers).filter(|name| *name != tool.definition.name && words(name).len() > 1);
-    let named = |name: &str| catalog.with_id(&ToolId { tool: name.to_owned(), ..tool.id() });
-    names.filter_map(named).collect()
-}
-
-/// For a tool that takes the path of a file that exists.
-fn file_lister<'a>(
-    catalog: &'a Catalog,
-    tool: &'a Tool,
-    name: &[String],
-    required: &[(&str, &Value)],
-) -> Option<&'a Arc<Tool>> {
-    let takes_path = |(parameter, _): &(&str, _)| {
-        words(parameter).last().is_some_and(|last| PATH_WORDS.contains(&&**last))
-    };
-    if !required.iter().any(takes_path) || has_any(name, &MAKING_VERBS) || has_any(name, &["list"]) {
-        return None;
-    }
-    FOLDERS.iter().find_map(|folder| doing(catalog, tool, &["list"], folder))
-}
-
-/// For a tool that changes something, the tool that reads it.
-fn reader<'a>(catalog: &'a Catalog, tool: &'a Tool, name: &[String]) -> Option<&'a Arc<Tool>> {
-    let changed = object(name, &CHANGING_VERBS).filter(|_| has_any(name, &CHANGING_VERBS))?;
-    doing(catalog, tool, &READING_VERBS, changed)
-}
-
-/// Another tool of the server that does one of `verbs` to a `noun`, and is most like `tool` in name.
-fn doing<'a>(catalog: &'a Catalog, tool: &'a Tool, verbs: &[&str], noun: &str) -> Option<&'a Arc<Tool>> {
-    let own = words(&tool.definition.name);
-    let fitting = catalog
-        .tools_of(&tool.server)
-        .filter(|other| other.name != tool.name && may_name(&other.definition.name, noun))
-        .filter_map(|other| {
-            let name = words(&other.definition.name);
-            let verb = acts_on(&name, verbs, noun)?;
-            let is_deprecated = other.description().to_lowercase().contains("deprecated");
-            let unlike = |a: &[String], b: &[String]| {
-                a.iter().filter(|word| b.iter().all(|other| singular(other) != singular(word))).count()
+impl<'a> Subject<'a> {
+    /// Returns the tools that find the objects whose ids or names the tool requires. Later parameters come
+    /// first, because they usually name the most specific object.
+    fn finders(&self) -> Vec<&'a Arc<Tool>> {
+        let Self { catalog, tool, name, required } = self;
+        let verbs = [&FINDING_VERBS[..], &CREATING_VERBS, &CHANGING_VERBS, &["delete"]].concat();
+        let own_object = object(name, &verbs);
+        let is_key = |word: &str| ID_WORDS.contains(&word) || KEY_WORDS.contains(&word);
+        let creates = |noun: &str| has_any(name, &CREATING_VERBS) && own_object.map(stem) == Some(stem(noun));
+        let finder = |(parameter, schema): &(&str, &Value)| {
+            let parameter_words = words(parameter);
+            let (noun, is_id) = match parameter_words.as_slice() {
+                [.., noun, last] if is_key(last) => (noun.as_str(), ID_WORDS.contains(&last.as_str())),
+                [only] if is_key(only) => (own_object?, false),
+                // A string parameter such as `collection` refers to an existing object if the server has a
+                // tool such as `list_collections`.
+                [only] if schema["type"] == "string" && schema["enum"].is_null() && !creates(only) => {
+                    return sibling(catalog, tool, &["list"], only);
+                }
+                _ => return None,
             };
-            Some(((is_deprecated, unlike(&name, &own) + unlike(&own, &name), verb), other))
+            // The name of an object that the tool itself creates does not have to be looked up.
+            if !is_id && creates(noun) {
+                return None;
+            }
+            let description = schema["description"].as_str().unwrap_or_default();
+            match supplier(catalog, tool, parameter, description, noun) {
+                None if parameter_words.len() > 1 => self.described_as_finding(parameter, noun),
+                found => found,
+            }
+        };
+        required.iter().rev().filter_map(finder).collect()
+    }
+
+    /// Returns a tool of the same server whose first sentence says that it finds `noun`s, and which does not
+    /// require `parameter` itself.
+    fn described_as_finding(&self, parameter: &str, noun: &str) -> Option<&'a Arc<Tool>> {
+        let is_plural = |word: &String| word.ends_with('s') && stem(word) == stem(noun);
+        let may_fit = |other: &&Arc<Tool>| {
+            let start = &other.description()[..other.description().floor_char_boundary(400)];
+            may_contain(start, noun) && FINDING_VERBS.iter().any(|verb| may_contain(start, verb))
+        };
+        self.catalog.tools_of(&self.tool.server).filter(may_fit).find(|other| {
+            let sentence = words(&other.summary(200));
+            sentence.first().is_some_and(|verb| FINDING_VERBS.contains(&verb.trim_end_matches('s')))
+                && sentence.iter().any(is_plural)
+                && schema::required(&other.definition.schema()).all(|name| name != parameter)
+        })
+    }
+
+    /// Returns the tools that provide required values which a model cannot know by itself: coordinates,
+    /// today's date, and the tables of an SQL database.
+    fn well_known_sources(&self) -> Vec<&'a Arc<Tool>> {
+        let Self { catalog, tool, required, .. } = self;
+        let takes = |kinds: &[&str]| required.iter().any(|(parameter, _)| has_any(&words(parameter), kinds));
+        let mut sources = Vec::new();
+        if takes(&["latitude", "lat", "coordinates"]) {
+            sources.extend(catalog.tools_of(&tool.server).find(|other| {
+                let name = words(&other.definition.name);
+                has_any(&name, &["geocode", "geocoding", "geo"]) && !has_any(&name, &["reverse"])
+            }));
+        }
+        if takes(&["date"]) {
+            // A clock tool can be on any server, so a cheap substring test filters the whole catalog first.
+            let mut current = catalog.tools.iter().filter(|other| other.definition.name.contains("urrent"));
+            sources.extend(current.find(|other| {
+                matches!(&words(&other.definition.name)[..], [.., word, last] if word == "current" && ["time", "date"].contains(&&**last))
+            }));
+        }
+        let mentions_sql = |(name, schema): &(&str, &Value)| {
+            let description = schema["description"].as_str().unwrap_or_default();
+            has_any(&words(&format!("{name} {description}")), &["sql"])
+        };
+        if required.iter().any(mentions_sql) {
+            sources.extend(sibling(catalog, tool, &["list"], "table"));
+            sources.extend(sibling(catalog, tool, &READING_VERBS, "table"));
+        }
+        sources.retain(|source| source.name != tool.name);
+        sources
+    }
+
+    /// Returns the tools that the tool's description says to call before or after the tool.
+    fn mentioned_steps(&self) -> Vec<&'a Arc<Tool>> {
+        let description = self.tool.description();
+        let start = &description[..description.floor_char_boundary(MAX_DESCRIPTION_BYTES)];
+        let steps = start.split(['.', '。', '\n']).filter(|text| {
+            has_any(&words(text), &STEP_WORDS) || CHINESE_STEP_WORDS.iter().any(|word| text.contains(word))
         });
-    Some(fitting.min_by_key(|(order, _)| *order)?.1)
+        // A single word in a description is more likely an ordinary word than the name of a tool.
+        let is_other_name = |name: &&str| *name != self.tool.definition.name && words(name).len() > 1;
+        let tool_named =
+            |name: &str| self.catalog.with_id(&ToolId { tool: name.to_owned(), ..self.tool.id() });
+        steps.flat_map(identifiers).filter(is_other_name).filter_map(tool_named).collect()
+    }
+
+    /// Returns the server's tool that lists files, if the subject tool takes the path of an existing file.
+    fn file_lister(&self) -> Option<&'a Arc<Tool>> {
+        let is_path = |parameter| words(parameter).last().is_some_and(|last| PATH_WORDS.contains(&&**last));
+        let takes_path = self.required.iter().any(|(parameter, _)| is_path(parameter));
+        if !takes_path || has_any(&self.name, &CREATING_VERBS) || has_any(&self.name, &["list"]) {
+            return None;
+        }
+        FOLDER_NOUNS.iter().find_map(|folder| sibling(self.catalog, self.tool, &["list"], folder))
+    }
+
+    /// Returns the server's tool that reads the kind of object which the subject tool changes.
+    fn reader(&self) -> Option<&'a Arc<Tool>> {
+        let changed = object(&self.name, &CHANGING_VERBS).filter(|_| has_any(&self.name, &CHANGING_VERBS))?;
+        sibling(self.catalog, self.tool, &READING_VERBS, changed)
+    }
+}
+
+/// Returns another tool of the same server whose name applies one of `verbs` to `noun`. Tools that are not
+/// deprecated are preferred, and then the name that is most like `tool`'s name.
+fn sibling<'a>(catalog: &'a Catalog, tool: &'a Tool, verbs: &[&str], noun: &str) -> Option<&'a Arc<Tool>> {
+    let own_name = words(&tool.definition.name);
+    let count_unshared = |a: &[String], b: &[String]| {
+        a.iter().filter(|word| b.iter().all(|other| stem(other) != stem(word))).count()
+    };
+    let may_fit = |other: &&Arc<Tool>| other.name != tool.name && may_contain(&other.definition.name, noun);
+    let ranked = catalog.tools_of(&tool.server).filter(may_fit).filter_map(|other| {
+        let name = words(&other.definition.name);
+        let verb = verb_applied_to(&name, verbs, noun)?;
+        let is_deprecated = other.description().to_lowercase().contains("deprecated");
+        let distance = count_unshared(&name, &own_name) + count_unshared(&own_name, &name);
+        Some(((is_deprecated, distance, verb), other))
+    });
+    Some(ranked.min_by_key(|(rank, _)| *rank)?.1)
 }
 
 #[cfg(test)]
@@ -241,16 +232,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_folder_is_told_from_a_file_and_an_address() {
-        for text in
-            ["tidy ~/Downloads.", "in /srv/scans/ please", r"整理C:\Users\wei\发票里的文件", "sort ./photos"]
-        {
-            assert!(names_a_folder(text), "{text}");
-        }
-        for text in
-            ["open ~/notes/a.md.", "see https://example.com/docs/start", "and/or 1/2/2026", "run /help"]
-        {
-            assert!(!names_a_folder(text), "{text}");
-        }
+    fn a_path_without_an_extension_names_a_folder() {
+        let texts =
+            ["tidy ~/Downloads.", "in /srv/scans/ please", r"整理C:\Users\wei\发票里的文件", "sort ./photos"];
+        assert_eq!(texts.map(names_a_folder), [true; 4]);
+    }
+
+    #[test]
+    fn files_urls_dates_and_slash_commands_are_not_folders() {
+        let texts =
+            ["open ~/notes/a.md.", "see https://example.com/docs/start", "and/or 1/2/2026", "run /help"];
+        assert_eq!(texts.map(names_a_folder), [false; 4]);
     }
 }

@@ -1,55 +1,49 @@
-//! Ranking documents that are not tools, once, with the same index and models.
-
-use std::sync::Arc;
+//! Ranks a one-off list of documents that are not tools, such as a Registry's servers, with the same
+//! embedding models as the catalog.
 
 use anyhow::Result;
-use toolsift_index::{Document, Index, Options, Query, Space};
-use toolsift_store::Store;
+use toolsift_index::{Document, Index, Options, Query};
 
-use super::{Degraded, LiveIndex, MAIN, MULTILINGUAL, Ranked, State, fit};
+use super::{Coverage, Degraded, MAIN, MULTILINGUAL, Ranked, State, ranking};
+use crate::search::Searcher;
 
-const GAPS_PER_STEP: usize = 256;
+/// The number of vectors that are computed between two progress reports.
+const BATCH_SIZE: usize = 256;
 
-impl LiveIndex {
-    /// Waits for the model, and for every vector. `progress` gets how many are made, and of how many.
-    pub(in crate::search) async fn rank_documents(
+impl Searcher {
+    /// Ranks `documents` for `query`, after waiting for the embedding model and for every document's vector.
+    /// `progress` receives the number of vectors computed so far and the total number.
+    pub async fn rank_documents(
         &self,
         documents: Vec<Document>,
-        (text, limit): (&str, usize),
-        store: Arc<Store>,
+        query: &str,
+        limit: usize,
         progress: impl Fn(usize, usize) + Send + 'static,
     ) -> Result<Ranked> {
-        let query = Query::new(text);
-        let model = self.models
-            [if query.needs_multilingual() && self.models.len() > 1 { MULTILINGUAL } else { MAIN }]
-        .clone();
-        model.want();
+        let query = Query::new(query);
+        let live = self.index();
+        let slot = if query.needs_multilingual() && live.models.len() > 1 { MULTILINGUAL } else { MAIN };
+        let model = live.models[slot].clone();
+        model.start_loading();
         let has_settled = |state: &State| !matches!(state, State::Loading | State::Downloading(_));
         let state = model.state.subscribe().wait_for(has_settled).await?.clone();
         let rank = move || {
-            let (index, options) = (Index::new(documents), Options { limit, ..Options::default() });
+            let index = Index::new(documents);
             let query = index.mend(query);
+            let options = Options { limit, ..Options::default() };
             let State::Ready(embedder) = state else {
-                let (ranking, reason) =
-                    (index.search(&query, &[], &options), model.report().and_then(|report| report.error));
-                let degraded = Some(Degraded::Unavailable("embedding model", reason.unwrap_or_default()));
-                return Ok(Ranked { confident: fit::is_confident(&ranking, None), ranking, degraded });
+                let reason = model.report().and_then(|report| report.error).unwrap_or_default();
+                let degraded = Some(Degraded::Unavailable("embedding model", reason));
+                return Ok(Ranked { degraded, ..ranking::rank(&index, &query, &options, None) });
             };
-            let mut space = Space::new(&index, None);
-            let gaps = space.gaps();
-            for (step, some) in gaps.chunks(GAPS_PER_STEP).enumerate() {
-                progress(step * GAPS_PER_STEP, gaps.len());
-                space.fill(&index, some, |texts| {
-                    model.stored_or_new_vectors(&embedder, &store, texts, false)
-                })?;
+            let vectors = model.embed_index(&embedder, &index, BATCH_SIZE, |done, total| {
+                progress(done, total);
+                Ok(())
+            })?;
+            match ranking::rank(&index, &query, &options, [(&*model, Some(&vectors), Coverage::All)]) {
+                Ranked { degraded: Some(Degraded::Failed(error)), .. } => Err(error),
+                ranked => Ok(ranked),
             }
-            let meaning = space.interpret(&query, |texts| model.query_vectors(&*embedder, texts))?;
-            let ranking = index.search(&query, &[meaning], &options);
-            Ok(Ranked {
-                confident: fit::is_confident(&ranking, fit::threshold(&model, &index, &space)),
-                ranking,
-                degraded: None,
-            })
         };
         tokio::task::spawn_blocking(rank).await?
     }

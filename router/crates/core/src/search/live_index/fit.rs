@@ -1,4 +1,4 @@
-//! Deciding whether anything in the catalog fits a query.
+//! Decides whether the best hit of a search is a real match, or only the least bad of unrelated tools.
 
 use toolsift_index::{
     Index, Options, Query, Ranking, Space,
@@ -7,7 +7,8 @@ use toolsift_index::{
 
 use super::Model;
 
-/// Sentences that no tool serves. For an unknown model, a query must fit better than they do.
+/// Sentences that no tool is relevant to. With an embedding model that has no tuned threshold, a query counts
+/// as a match only if it scores at least as well as all of these sentences.
 const OFF_TOPIC: [&str; 5] = [
     "The old goat ate thistles behind the barn",
     "Her grandmother hummed softly",
@@ -17,15 +18,18 @@ const OFF_TOPIC: [&str; 5] = [
 ];
 
 impl Model {
+    /// Returns true for the default English embedding model, which cannot read most other languages.
     pub fn is_english_only(&self) -> bool {
         self.name == ENGLISH_MODEL
     }
 }
 
-/// The least [`Ranking::fit`] that counts as a fit. `docs/ranking.md` says how each was set.
+/// Returns the lowest [`Ranking::fit`] that counts as a match for this embedding model. `docs/ranking.md`
+/// explains how each threshold was chosen.
 pub fn threshold(model: &Model, index: &Index, space: &Space) -> Option<f32> {
     match model.name.as_str() {
-        // The more tools there are, the nearer one of them is by chance.
+        // The threshold rises with the number of tools, because a larger catalog has closer matches by
+        // chance.
         ENGLISH_MODEL => Some((0.255 + 0.04 * (index.len() as f32).log2()).clamp(0.5, 0.65)),
         MULTILINGUAL_MODEL => Some(0.40),
         _ => {
@@ -40,7 +44,8 @@ pub fn threshold(model: &Model, index: &Index, space: &Space) -> Option<f32> {
     }
 }
 
-/// Without a model, a query fits if the catalog knows most of its words.
+/// Returns true if the ranking's fit reaches `threshold`. Without an embedding model, returns true if more
+/// than half of the query's words occur in the index.
 pub fn is_confident(ranking: &Ranking, threshold: Option<f32>) -> bool {
     !ranking.hits.is_empty()
         && ranking.fit.zip(threshold).map_or(ranking.known_words > 0.5, |(fit, threshold)| fit >= threshold)

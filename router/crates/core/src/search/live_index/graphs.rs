@@ -1,89 +1,82 @@
-//! When a space has a graph, and where that is kept between runs.
+//! Decides when a vector space gets an HNSW graph for approximate search, builds the graph, and caches the
+//! graph in a file for later processes.
 
 use std::{path::Path, sync::Arc};
 
 use toolsift_config::IndexKind;
 use toolsift_index::{Gap, Graph, GraphFile, Index, Space, embed::Embedder};
-use toolsift_platform::Priority;
-use toolsift_store::{Store, log_failure};
+use toolsift_platform::{Priority, lower_thread_priority};
+use toolsift_store::log_failure;
 
-use super::Model;
+use super::{Model, model::TextKind};
 use crate::catalog::Catalog;
 
-/// Below this many tools a search is as quick by exact scan; see `docs/performance.md`.
-pub const GRAPH_FROM: usize = 10_000;
+/// The number of tools from which an HNSW graph is used by default. With fewer tools, an exact scan is just
+/// as fast (see `docs/performance.md`).
+pub const MIN_TOOLS_FOR_GRAPH: usize = 10_000;
 
-pub struct Graphs {
-    /// The config file, which names the kept graphs. Without one, none is kept.
-    config: Option<String>,
-    /// Whether the process runs long enough for a graph to be worth building.
-    long_lived: bool,
+/// Returns true if searches of `catalog` should use an HNSW graph instead of an exact scan.
+pub fn is_used_for(catalog: &Catalog) -> bool {
+    match catalog.settings.index {
+        IndexKind::Auto => catalog.tools.len() >= MIN_TOOLS_FOR_GRAPH,
+        IndexKind::Hnsw => !catalog.tools.is_empty(),
+        IndexKind::Exact => false,
+    }
 }
 
-impl Graphs {
-    pub fn new(config: Option<&Path>, long_lived: bool) -> Self {
-        let config = config.and_then(|path| std::path::absolute(path).ok());
-        Self { config: config.map(|path| path.display().to_string()), long_lived }
-    }
+/// Returns the cache file of the HNSW graph for one embedding model and one config file. `config` is the
+/// config file's absolute path. Without a config file, graphs are not cached.
+pub fn cache_file(config: Option<&Path>, model: &Model, embedder: &dyn Embedder) -> Option<GraphFile> {
+    let name = format!("{} {}", config?.display(), model.name);
+    let vectors = format!("{}\n{}", embedder.id(), model.settings.document_prefix);
+    Some(GraphFile::new(&toolsift_platform::data_folder().join("graphs"), &name, &vectors))
+}
 
-    pub fn is_used_for(catalog: &Catalog) -> bool {
-        match catalog.settings.index {
-            IndexKind::Auto => catalog.tools.len() >= GRAPH_FROM,
-            IndexKind::Hnsw => !catalog.tools.is_empty(),
-            IndexKind::Exact => false,
+/// Loads or builds an HNSW graph for `space` on background threads, and passes the graph to `done`.
+pub fn build(space: Space, file: Option<GraphFile>, done: impl FnOnce(Arc<Graph>) + Send + 'static) {
+    // The priority is low but not idle, because a busy replica needs its graph most.
+    let lower_priority = || lower_thread_priority(Priority::Low);
+    std::thread::spawn(move || {
+        lower_priority();
+        let is_current = |graph: &Arc<Graph>| {
+            let mut space = space.clone();
+            space.attach(Some(graph.clone()));
+            !space.needs_graph()
+        };
+        let build =
+            || file.as_ref().map_or_else(|| space.build_graph(), |file| file.build(&space, lower_priority));
+        // Another toolsift process may have cached a suitable graph since this process started.
+        let cached = file.as_ref().and_then(GraphFile::open).map(Arc::new).filter(is_current);
+        let graph = cached.unwrap_or_else(|| Arc::new(build()));
+        drop(space);
+        done(graph);
+    });
+}
+
+/// Keeps the stored vectors that `unfilled` lacks from expiring.
+///
+/// The store deletes vectors that go unread, and a process that starts from a cached graph reads few vectors.
+/// So a background thread samples the vectors, and reads them all if any sample is due for renewal.
+pub fn renew_vectors(mut unfilled: Space, index: Arc<Index>, model: Arc<Model>) {
+    const SAMPLES: usize = 32;
+    const BATCH_SIZE: usize = 64;
+    let Some(embedder) = model.embedder() else { return };
+    std::thread::spawn(move || {
+        lower_thread_priority(Priority::Low);
+        let gaps = unfilled.gaps();
+        // `fill` is called only to learn the texts of the gaps, so it is given no vectors.
+        let mut with_texts = |gaps: &[Gap], read: &mut dyn FnMut(&[String]) -> anyhow::Result<()>| {
+            let prefixed = |texts: &[&str]| model.prefixed(texts, TextKind::Document);
+            unfilled.fill(&index, gaps, |texts| read(&prefixed(texts)).map(|()| Vec::new()))
+        };
+        let sample: Vec<_> = gaps.iter().copied().step_by(gaps.len() / SAMPLES + 1).collect();
+        let mut is_due = false;
+        let mut check = |texts: &[String]| model.store.are_due(embedder.id(), texts).map(|due| is_due = due);
+        let mut outcome = with_texts(&sample, &mut check);
+        if is_due {
+            let mut renew = |texts: &[String]| model.store.vectors(embedder.id(), texts).map(drop);
+            outcome = gaps.chunks(BATCH_SIZE).try_for_each(|batch| with_texts(batch, &mut renew));
         }
-    }
-
-    pub fn is_built_for(&self, catalog: &Catalog) -> bool {
-        self.long_lived || catalog.settings.index == IndexKind::Hnsw
-    }
-
-    pub fn file(&self, model: &Model, embedder: &dyn Embedder) -> Option<GraphFile> {
-        let name = format!("{} {}", self.config.as_ref()?, model.name);
-        let vectors = format!("{}\n{}", embedder.id(), model.settings.document_prefix);
-        Some(GraphFile::new(&toolsift_platform::data_folder().join("graphs"), &name, &vectors))
-    }
-
-    /// Gets a graph that fits `space` on threads of its own, and gives it to `done`.
-    pub fn build(space: Space, file: Option<GraphFile>, done: impl FnOnce(Arc<Graph>) + Send + 'static) {
-        // Not idle, since a busy replica is the one that needs its graph most.
-        let give_way = || toolsift_platform::lower_thread_priority(Priority::Low);
-        std::thread::spawn(move || {
-            give_way();
-            let fits = |graph: &Arc<Graph>| {
-                let mut space = space.clone();
-                space.attach(Some(graph.clone()));
-                !space.needs_graph()
-            };
-            let build =
-                || file.as_ref().map_or_else(|| space.build_graph(), |file| file.build(&space, give_way));
-            // Another window may have built one since this one started.
-            let kept = file.as_ref().and_then(GraphFile::open).map(Arc::new).filter(fits);
-            let graph = kept.unwrap_or_else(|| Arc::new(build()));
-            drop(space);
-            done(graph);
-        });
-    }
-
-    /// The store drops vectors that nothing reads, and a start with a kept graph reads few. So once
-    /// some of those that `unfilled` lacks are due, they are all read, in the background.
-    pub fn renew_vectors(mut unfilled: Space, index: Arc<Index>, model: Arc<Model>, store: Arc<Store>) {
-        const SAMPLES: usize = 32;
-        const GAPS_PER_READ: usize = 64;
-        let Some(embedder) = model.embedder() else { return };
-        std::thread::spawn(move || {
-            toolsift_platform::lower_thread_priority(Priority::Low);
-            let (gaps, id) = (unfilled.gaps(), embedder.id());
-            let mut with_texts = |gaps: &[Gap], read: &mut dyn FnMut(&[String]) -> anyhow::Result<()>| {
-                unfilled.fill(&index, gaps, |texts| read(&model.prefixed(texts, false)).map(|()| Vec::new()))
-            };
-            let sample: Vec<_> = gaps.iter().copied().step_by(gaps.len() / SAMPLES + 1).collect();
-            let mut is_due = false;
-            let sampled = with_texts(&sample, &mut |texts| store.are_due(id, texts).map(|due| is_due = due));
-            let mut due = gaps.chunks(GAPS_PER_READ).filter(|_| is_due);
-            let renewed =
-                due.try_for_each(|gaps| with_texts(gaps, &mut |texts| store.vectors(id, texts).map(drop)));
-            log_failure("note the use of vectors", sampled.and(renewed));
-        });
-    }
+        log_failure("note the use of vectors", outcome);
+    });
 }

@@ -1,293 +1,328 @@
-//! The thread that keeps the index in step with the catalog.
+//! The background thread that keeps the search index up to date with the catalog.
 //!
-//! It works in short steps and reads its messages between them, so a new catalog is searchable by
-//! words at once, however much embedding is left of the last.
+//! The thread embeds in short steps and reads its messages between steps. So a new catalog is searchable by
+//! words at once, however much of the previous catalog is still waiting to be embedded.
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak, mpsc},
+    path::{Path, PathBuf},
+    sync::{Arc, Weak, mpsc::Receiver},
     time::{Duration, Instant},
 };
 
+use anyhow::Result;
 use toolsift_config::IndexKind;
 use toolsift_index::{Gap, Graph, Index, Phrasings, Query, Space, embed::Embedder};
 use toolsift_store::{Lessons, OwnPhrasings, Store};
 
-use super::{Coverage, Graphs, LiveIndex, Model, NEARLY_DONE, Snapshot, Vectors, workers::Pace};
+use super::{
+    Coverage, LiveIndex, Model, NEARLY_DONE, Snapshot, Vectors, graphs, model::TextKind, workers::Pace,
+};
 use crate::catalog::Catalog;
 
+/// The number of missing vectors that the indexer computes before it checks for messages again.
 const GAPS_PER_STEP: usize = 24;
+/// The number of missing vectors that the indexer looks up in the store at once.
 const GAPS_PER_LOOK_UP: usize = 64;
-/// For this long after a call, more are expected.
-const CALLS_LAST: Duration = Duration::from_secs(2);
-const PUBLISH_EVERY: Duration = Duration::from_millis(500);
+/// How long after a tool call the indexer expects more calls, and so leaves one CPU core free.
+const CALL_QUIET_TIME: Duration = Duration::from_secs(2);
+/// How often the indexer publishes a new snapshot of the index while it is embedding.
+const PUBLISH_INTERVAL: Duration = Duration::from_millis(500);
 
+/// An input to the indexer thread.
 pub enum Message {
     Catalog(Arc<Catalog>),
-    Lessons(Arc<Lessons>),
+    LearnedQueries(Arc<Lessons>),
+    /// The phrasings that `toolsift enrich` has stored have changed.
     Phrasings(OwnPhrasings),
+    /// The index must be rebuilt without the built-in phrasebook.
     NoPhrasebook,
-    /// A search that waits for this version has seen every message before it.
+    /// A marker that the indexer copies into its snapshots. A snapshot with this version reflects all earlier
+    /// messages.
     Version(u64),
+    /// An HNSW graph is ready for the embedding model in this slot.
     Graph(usize, Arc<Graph>),
-    /// A model's state, or what is wanted of it, has changed.
-    Model,
+    /// An embedding model's state has changed, or the model must embed more documents than before.
+    ModelChanged,
 }
 
+/// The state of the indexer thread.
 pub struct Indexer {
-    live: Weak<LiveIndex>,
     store: Arc<Store>,
-    graphs: Graphs,
+    /// The absolute path of the config file, which cached HNSW graphs are named after.
+    config: Option<PathBuf>,
     catalog: Arc<Catalog>,
     index: Arc<Index>,
-    lessons: Arc<Lessons>,
-    written: OwnPhrasings,
+    learned: Arc<Lessons>,
+    phrasings: OwnPhrasings,
     without_phrasebook: bool,
     version: u64,
-    /// Whether an index or a space has been made or replaced since memory was last released.
+    /// True if an index or a vector space has been built or replaced since free memory was last returned to
+    /// the operating system.
     has_garbage: bool,
-    work: [Option<Work>; 2],
+    /// The vector space that is being built for each embedding model, by the model's slot.
+    builds: [Option<SpaceBuild>; 2],
 }
 
-/// One model's space, and what is left to do on it.
-struct Work {
+/// One embedding model's vector space, and the work that remains to complete the space.
+struct SpaceBuild {
     space: Space,
     coverage: Coverage,
-    /// In reverse order, so that the next are taken from the end.
+    /// The vectors that remain to be computed, with the most useful last, because batches are taken from the
+    /// end.
     gaps: Vec<Gap>,
-    /// The examples and learned queries that have been applied to each document.
-    taught: HashMap<usize, Vec<String>>,
-    lessons_applied: bool,
-    building_graph: bool,
+    /// The example queries and learned queries that have been applied to the space, by document position.
+    applied_queries: HashMap<usize, Vec<String>>,
+    /// True if the example queries or learned queries may differ from those that have been applied to the
+    /// space.
+    has_new_queries: bool,
+    is_building_graph: bool,
+}
+
+impl SpaceBuild {
+    fn new(space: Space) -> Self {
+        Self {
+            space,
+            coverage: Coverage::Nothing,
+            gaps: Vec::new(),
+            applied_queries: HashMap::new(),
+            has_new_queries: true,
+            is_building_graph: false,
+        }
+    }
 }
 
 impl Indexer {
-    pub fn start(live: Weak<LiveIndex>, store: Arc<Store>, graphs: Graphs, inbox: mpsc::Receiver<Message>) {
+    /// Starts the indexer thread, which runs until `live` is dropped.
+    pub fn start(live: Weak<LiveIndex>, store: Arc<Store>, config: Option<&Path>, inbox: Receiver<Message>) {
         let indexer = Self {
-            live,
             store,
-            graphs,
+            config: config.and_then(|path| std::path::absolute(path).ok()),
             catalog: Arc::default(),
             index: Arc::new(Index::new(Vec::new())),
-            lessons: Arc::default(),
-            written: OwnPhrasings::new(),
+            learned: Arc::default(),
+            phrasings: OwnPhrasings::new(),
             without_phrasebook: false,
             version: 0,
             has_garbage: false,
-            work: [None, None],
+            builds: [None, None],
         };
-        std::thread::spawn(move || indexer.run(&inbox));
+        std::thread::spawn(move || indexer.run(&live, &inbox));
     }
 
-    fn run(mut self, inbox: &mpsc::Receiver<Message>) {
-        let (mut busy, mut published) = (false, Instant::now());
+    fn run(mut self, live: &Weak<LiveIndex>, inbox: &Receiver<Message>) {
+        let mut is_busy = false;
+        let mut published_at = Instant::now();
         loop {
-            let first = if busy { None } else { inbox.recv().ok() };
-            let Some(live) = self.live.upgrade().filter(|_| busy || first.is_some()) else { return };
-            let items: Vec<_> = first.into_iter().chain(inbox.try_iter()).collect();
-            let mut must_publish = !items.is_empty();
-            self.handle(items);
-            for (slot, model) in live.models.iter().enumerate() {
-                must_publish |= self.load_stored(slot, model, live.wanted(slot));
+            let first = if is_busy { None } else { inbox.recv().ok() };
+            let Some(live) = live.upgrade().filter(|_| is_busy || first.is_some()) else { return };
+            let messages: Vec<_> = first.into_iter().chain(inbox.try_iter()).collect();
+            let mut must_publish = !messages.is_empty();
+            self.handle(messages, &live);
+            for slot in 0..live.models.len() {
+                must_publish |= self.load_stored(slot, &live);
             }
             if must_publish {
                 self.publish(&live);
             }
-            busy = (0..live.models.len()).any(|slot| self.step(slot, &live));
-            if !busy || published.elapsed() > PUBLISH_EVERY {
+            is_busy = (0..live.models.len()).any(|slot| self.step(slot, &live));
+            if !is_busy || published_at.elapsed() > PUBLISH_INTERVAL {
                 self.publish(&live);
-                published = Instant::now();
+                published_at = Instant::now();
             }
-            // Not after a mere lesson, since a large heap takes a while to trim.
-            if !busy && std::mem::take(&mut self.has_garbage) {
+            // Trimming a large heap is slow, so memory is not released after small changes such as a learned
+            // query.
+            if !is_busy && std::mem::take(&mut self.has_garbage) {
                 self.store.release_memory();
                 toolsift_platform::release_memory();
             }
         }
     }
 
-    fn handle(&mut self, items: Vec<Message>) {
-        let mut catalog = None;
-        for item in items {
-            match item {
-                Message::Catalog(newer) => catalog = Some(newer),
-                Message::Phrasings(written) => {
-                    self.written = written;
-                    catalog.get_or_insert_with(|| self.catalog.clone());
-                }
-                Message::NoPhrasebook => {
-                    self.without_phrasebook = true;
-                    catalog.get_or_insert_with(|| self.catalog.clone());
-                }
+    /// Applies a batch of messages, and rebuilds the word index at most once for the whole batch.
+    fn handle(&mut self, messages: Vec<Message>, live: &LiveIndex) {
+        let mut must_reindex = false;
+        for message in messages {
+            must_reindex |=
+                matches!(message, Message::Catalog(_) | Message::Phrasings(_) | Message::NoPhrasebook);
+            match message {
+                Message::Catalog(catalog) => self.catalog = catalog,
+                Message::Phrasings(phrasings) => self.phrasings = phrasings,
+                Message::NoPhrasebook => self.without_phrasebook = true,
                 Message::Version(version) => self.version = self.version.max(version),
-                Message::Lessons(lessons) => {
-                    self.lessons = lessons;
-                    self.work.iter_mut().flatten().for_each(|work| work.lessons_applied = false);
-                }
-                Message::Graph(slot, graph) => {
-                    if let Some(work) = &mut self.work[slot] {
-                        work.space.attach(Some(graph));
-                        (work.building_graph, self.has_garbage) = (false, true);
+                Message::LearnedQueries(learned) => {
+                    self.learned = learned;
+                    for build in self.builds.iter_mut().flatten() {
+                        build.has_new_queries = true;
                     }
                 }
-                Message::Model => {}
+                Message::Graph(slot, graph) => {
+                    let Some(build) = &mut self.builds[slot] else { continue };
+                    build.space.attach(Some(graph));
+                    build.is_building_graph = false;
+                    self.has_garbage = true;
+                }
+                Message::ModelChanged => {}
             }
         }
-        let Some(catalog) = catalog else { return };
-        self.index = Arc::new(self.index_of(&catalog));
-        (self.catalog, self.has_garbage) = (catalog, true);
-        for work in self.work.iter_mut().flatten() {
-            work.space = Space::new(&self.index, Some(&work.space));
-            (work.coverage, work.lessons_applied) = (Coverage::Nothing, false);
-            work.gaps.clear();
-            work.taught.clear();
-        }
-        if let Some(live) = self.live.upgrade().filter(|live| live.eager && !self.index.is_empty()) {
-            live.want(&live.needs(&self.index, false));
+        if must_reindex {
+            self.reindex(live);
         }
     }
 
-    fn index_of(&self, catalog: &Catalog) -> Index {
+    /// Rebuilds the word index from the catalog, and starts each vector space again from the vectors that are
+    /// still valid.
+    fn reindex(&mut self, live: &LiveIndex) {
         let mut phrasings = Phrasings::default();
         phrasings.without_phrasebook = self.without_phrasebook;
-        for (position, tool) in catalog.tools.iter().enumerate().filter(|_| !self.written.is_empty()) {
-            phrasings
-                .own
-                .extend(self.written.get(&catalog.phrasings_key(tool)).map(|uses| (position, uses.clone())));
+        // A phrasings key is a hash of the tool's text, so keys are computed only if any phrasings are
+        // stored.
+        if !self.phrasings.is_empty() {
+            for (position, tool) in self.catalog.tools.iter().enumerate() {
+                let stored = self.phrasings.get(&self.catalog.phrasings_key(tool));
+                phrasings.own.extend(stored.map(|uses| (position, uses.clone())));
+            }
         }
-        Index::with_phrasings(catalog.tools.iter().map(|tool| tool.document()).collect(), phrasings)
+        let documents = self.catalog.tools.iter().map(|tool| tool.document()).collect();
+        self.index = Arc::new(Index::with_phrasings(documents, phrasings));
+        self.has_garbage = true;
+        for build in self.builds.iter_mut().flatten() {
+            let space = Space::new(&self.index, Some(&build.space));
+            *build = SpaceBuild { is_building_graph: build.is_building_graph, ..SpaceBuild::new(space) };
+        }
+        if live.is_eager {
+            live.request_models(&live.needed_models(&self.index, false));
+        }
     }
 
-    /// If more is wanted of a model than before, reads what the store has of it, and returns true.
-    fn load_stored(&mut self, slot: usize, model: &Arc<Model>, wanted: Coverage) -> bool {
+    /// If the model in `slot` must now cover more documents than before, loads their stored vectors, notes
+    /// which vectors are missing, and returns true.
+    fn load_stored(&mut self, slot: usize, live: &LiveIndex) -> bool {
+        let model = &live.models[slot];
+        let wanted = live.wanted.lock()[slot];
         let Some(embedder) = model.embedder() else { return false };
         let index = &self.index;
-        let work = self.work[slot].get_or_insert_with(|| Work {
-            space: Space::new(index, None),
-            coverage: Coverage::Nothing,
-            gaps: Vec::new(),
-            taught: HashMap::new(),
-            lessons_applied: false,
-            building_graph: false,
-        });
-        if work.coverage >= wanted {
+        let build = self.builds[slot].get_or_insert_with(|| SpaceBuild::new(Space::new(index, None)));
+        if build.coverage >= wanted {
             return false;
         }
-        // A kept graph holds nearly every vector, and is far quicker to open than they are to look up.
+        // A cached graph holds nearly every vector, and opening it is much faster than reading the vectors
+        // from the store.
         if wanted == Coverage::All
-            && Graphs::is_used_for(&self.catalog)
-            && 2 * work.space.filled() < index.len()
-            && let Some(graph) = self.graphs.file(model, &*embedder).and_then(|file| file.open())
+            && graphs::is_used_for(&self.catalog)
+            && 2 * build.space.filled() < index.len()
+            && let Some(file) = graphs::cache_file(self.config.as_deref(), model, &*embedder)
+            && let Some(graph) = file.open()
         {
-            Graphs::renew_vectors(work.space.clone(), index.clone(), model.clone(), self.store.clone());
-            work.space.attach(Some(Arc::new(graph)));
+            graphs::renew_vectors(build.space.clone(), index.clone(), model.clone());
+            build.space.attach(Some(Arc::new(graph)));
         }
-        let gaps = |space: &Space| {
+        let gaps_of = |space: &Space| {
             if wanted == Coverage::All { space.gaps() } else { space.multilingual_gaps(index) }
         };
-        for gaps in gaps(&work.space).chunks(GAPS_PER_LOOK_UP) {
-            let _ = work
-                .space
-                .fill(index, gaps, |texts| self.store.vectors(embedder.id(), &model.prefixed(texts, false)));
+        let look_up =
+            |texts: &[&str]| self.store.vectors(embedder.id(), &model.prefixed(texts, TextKind::Document));
+        for batch in gaps_of(&build.space).chunks(GAPS_PER_LOOK_UP) {
+            let _ = build.space.fill(index, batch, look_up);
         }
-        (work.gaps, work.coverage) = (gaps(&work.space), wanted);
-        work.gaps.reverse();
+        build.coverage = wanted;
+        build.gaps = gaps_of(&build.space);
+        build.gaps.reverse();
         self.has_garbage = true;
         true
     }
 
-    /// Does a little of what is left for one model. False if nothing is.
+    /// Does one short piece of the remaining work for the model in `slot`. Returns false if no work was left
+    /// or the model failed.
     fn step(&mut self, slot: usize, live: &LiveIndex) -> bool {
         let model = &live.models[slot];
-        let (Some(embedder), Some(mut work)) =
-            (model.embedder(), self.work[slot].take_if(|_| model.embedder().is_some()))
-        else {
-            return false;
-        };
-        let outcome = if !work.gaps.is_empty() {
-            self.embed_some(&mut work, model, &embedder, live).map(|()| true)
-        } else if !work.lessons_applied {
-            self.teach(&mut work, model, &embedder).map(|()| true)
+        let Some(embedder) = model.embedder() else { return false };
+        let Some(mut build) = self.builds[slot].take() else { return false };
+        let has_work = !build.gaps.is_empty() || build.has_new_queries;
+        let outcome = if !build.gaps.is_empty() {
+            let rest = build.gaps.len().saturating_sub(GAPS_PER_STEP);
+            let pace = pace(live, rest);
+            let embed = |texts: &[&str]| model.vectors(&embedder, texts, TextKind::Document, pace);
+            build.space.fill(&self.index, &build.gaps[rest..], embed).map(|()| build.gaps.truncate(rest))
+        } else if build.has_new_queries {
+            self.apply_queries(&mut build, model, &embedder)
         } else {
-            self.update_graph(slot, &mut work, &*embedder, live);
-            Ok(false)
+            self.update_graph(slot, &mut build, &*embedder, live);
+            Ok(())
         };
-        self.work[slot] = Some(work);
-        outcome.inspect_err(|error| model.fail(error)).unwrap_or(false)
+        self.builds[slot] = Some(build);
+        outcome.inspect_err(|error| model.fail(error)).is_ok() && has_work
     }
 
-    fn embed_some(
+    /// Embeds the example queries and learned queries of each tool whose queries have changed, so that
+    /// similar searches rank the tool higher.
+    fn apply_queries(
         &self,
-        work: &mut Work,
+        build: &mut SpaceBuild,
         model: &Model,
         embedder: &Arc<dyn Embedder>,
-        live: &LiveIndex,
-    ) -> anyhow::Result<()> {
-        let rest = work.gaps.len().saturating_sub(GAPS_PER_STEP);
-        let pace = match live.metrics.last_call() {
-            // A client's search waits only for the last few.
-            _ if !live.long_lived || rest <= NEARLY_DONE => Pace::Awaited,
-            Some(call) if call.elapsed() < CALLS_LAST => Pace::BesideCalls,
-            _ => Pace::Background,
-        };
-        work.space.fill(&self.index, &work.gaps[rest..], |texts| {
-            model.vectors_at(pace, embedder, &self.store, texts, false)
-        })?;
-        work.gaps.truncate(rest);
-        Ok(())
-    }
-
-    fn teach(&self, work: &mut Work, model: &Model, embedder: &Arc<dyn Embedder>) -> anyhow::Result<()> {
-        let lessons =
-            Some(&self.lessons).filter(|lessons| self.catalog.settings.learn && !lessons.is_empty());
+    ) -> Result<()> {
+        let learned =
+            Some(&self.learned).filter(|learned| self.catalog.settings.learn && !learned.is_empty());
         for (position, tool) in self.catalog.tools.iter().enumerate() {
-            let learned = lessons.and_then(|lessons| lessons.get(&tool.id())).into_iter().flatten();
+            let learned = learned.and_then(|learned| learned.get(&tool.id())).into_iter().flatten();
             let requests = tool.examples().iter().chain(learned);
-            if requests.clone().eq(work.taught.get(&position).into_iter().flatten()) {
+            if requests.clone().eq(build.applied_queries.get(&position).into_iter().flatten()) {
                 continue;
             }
             let queries: Vec<_> = requests.clone().map(|text| Query::new(text)).collect();
-            // The English model gives meaningless vectors for languages that it cannot read.
+            // The English model returns meaningless vectors for languages that it cannot read.
             let can_read = |query: &&Query| !(query.needs_multilingual() && model.is_english_only());
             let texts: Vec<_> = queries.iter().filter(can_read).map(Query::text).collect();
-            let vectors = model.stored_or_new_vectors(embedder, &self.store, &texts, true)?;
-            work.space.teach(position, &vectors.into_iter().flatten().collect::<Vec<_>>());
-            work.taught.insert(position, requests.cloned().collect());
+            let vectors = model.vectors(embedder, &texts, TextKind::Query, Pace::Awaited)?;
+            build.space.teach(position, &vectors.into_iter().flatten().collect::<Vec<_>>());
+            build.applied_queries.insert(position, requests.cloned().collect());
         }
-        work.lessons_applied = true;
+        build.has_new_queries = false;
         Ok(())
     }
 
-    fn update_graph(&self, slot: usize, work: &mut Work, embedder: &dyn Embedder, live: &LiveIndex) {
-        if !Graphs::is_used_for(&self.catalog) || work.coverage != Coverage::All {
-            work.space.attach(None);
-        } else if self.graphs.is_built_for(&self.catalog) && !work.building_graph && work.space.needs_graph()
-        {
-            work.building_graph = true;
-            let (file, inbox) = (self.graphs.file(&live.models[slot], embedder), live.indexer.clone());
-            Graphs::build(work.space.clone(), file, move |graph| {
-                drop(inbox.send(Message::Graph(slot, graph)))
-            });
+    /// Starts building an HNSW graph if the space needs a new graph, or detaches the graph if the space
+    /// should have none.
+    fn update_graph(&self, slot: usize, build: &mut SpaceBuild, embedder: &dyn Embedder, live: &LiveIndex) {
+        // A command ends too soon for a graph to pay off, so a command builds one only if the config demands
+        // it.
+        let may_build = live.is_long_lived || self.catalog.settings.index == IndexKind::Hnsw;
+        if !graphs::is_used_for(&self.catalog) || build.coverage != Coverage::All {
+            build.space.attach(None);
+        } else if may_build && !build.is_building_graph && build.space.needs_graph() {
+            build.is_building_graph = true;
+            let file = graphs::cache_file(self.config.as_deref(), &live.models[slot], embedder);
+            let inbox = live.indexer.clone();
+            let done = move |graph| drop(inbox.send(Message::Graph(slot, graph)));
+            graphs::build(build.space.clone(), file, done);
         }
     }
 
+    /// Publishes the current index and vectors as the snapshot that searches use.
     fn publish(&self, live: &LiveIndex) {
-        let vectors = |work: &Work| Vectors {
-            space: work.space.clone(),
-            coverage: work.coverage,
-            pending: work.gaps.len() + usize::from(!work.lessons_applied),
-            awaits_graph: self.catalog.settings.index == IndexKind::Hnsw
-                && work.coverage == Coverage::All
-                && !self.index.is_empty()
-                && work.space.needs_graph(),
+        let demands_graph = self.catalog.settings.index == IndexKind::Hnsw && !self.index.is_empty();
+        let vectors = |build: &SpaceBuild| Vectors {
+            space: build.space.clone(),
+            coverage: build.coverage,
+            pending: build.gaps.len() + usize::from(build.has_new_queries),
+            awaits_graph: demands_graph && build.coverage == Coverage::All && build.space.needs_graph(),
         };
-        let vectors = self.work.each_ref().map(|work| work.as_ref().map(vectors));
-        let snapshot = Snapshot {
+        live.snapshot.send_replace(Arc::new(Snapshot {
             catalog: self.catalog.clone(),
             index: self.index.clone(),
-            vectors,
+            vectors: self.builds.each_ref().map(|build| build.as_ref().map(vectors)),
             version: self.version,
-        };
-        live.snapshot.send_replace(Arc::new(snapshot));
+        }));
+    }
+}
+
+/// Returns how much CPU the next batch of tools may take to embed, if `remaining` vectors are left after it.
+fn pace(live: &LiveIndex, remaining: usize) -> Pace {
+    match live.metrics.last_call() {
+        // A command always waits for the vectors, and a client's search waits when few vectors remain.
+        _ if !live.is_long_lived || remaining <= NEARLY_DONE => Pace::Awaited,
+        Some(call) if call.elapsed() < CALL_QUIET_TIME => Pace::BesideCalls,
+        _ => Pace::Background,
     }
 }

@@ -1,5 +1,5 @@
-//! Ranking resources and prompts. They have an index of their own, so they never move a tool's rank,
-//! and it is made at the first search, so they cost nothing before.
+//! Ranks resources and prompts. They have a separate index, so they never affect the rank of a tool. That
+//! index is built at the first search, so it costs nothing until then.
 
 use std::{
     collections::HashMap,
@@ -7,122 +7,114 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Context;
 use futures::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::timeout};
-use toolsift_index::{Index, Options, Query, Space};
-use toolsift_store::Store;
+use toolsift_index::{Index, Options, Query};
 
-use super::{LiveIndex, Model, fit};
+use super::{Coverage, LiveIndex, MAIN, Model, Vectors, ranking};
 use crate::catalog::{Catalog, Scope, Tool};
 
-/// More are found by their words alone.
-const MOST_EMBEDDED: usize = 2_000;
-const GAPS_PER_STEP: usize = 64;
-const EMBEDDING_WAIT: Duration = Duration::from_secs(1);
-const MOST_HITS: usize = 3;
-/// A hit that scores this much below the best is left out.
+/// The most resources and prompts that are embedded. If a view has more, they are ranked by words alone.
+const MAX_EMBEDDED: usize = 2_000;
+/// The number of vectors that are computed between two checks of whether the index is still in use.
+const BATCH_SIZE: usize = 64;
+/// How long a search waits for resources and prompts to be embedded before it ranks them by words alone.
+const EMBEDDING_TIMEOUT: Duration = Duration::from_secs(1);
+/// The most resources and prompts that one search returns.
+const MAX_HITS: usize = 3;
+/// How far below the best hit's score a resource or prompt may score and still be returned.
 const MARGIN: f32 = 0.15;
 
-type Later<T> = Shared<BoxFuture<'static, Option<Arc<T>>>>;
+/// A value that a background thread computes once, and that any number of searches can await.
+type SharedTask<T> = Shared<BoxFuture<'static, Option<Arc<T>>>>;
 
-/// The latest of each view, with its catalog's generation.
-#[derive(Default)]
-pub struct Readables(Mutex<HashMap<Scope, (u64, Later<Indexed>)>>);
+/// The latest index of resources and prompts for each view, with the generation of the catalog that the index
+/// was built from.
+pub type ReadableIndexes = Mutex<HashMap<Scope, (u64, SharedTask<ReadableIndex>)>>;
 
-struct Indexed {
+/// The search index of one view's resources and prompts.
+pub struct ReadableIndex {
     items: Vec<Arc<Tool>>,
-    index: Index,
-    /// By model.
-    spaces: [OnceLock<Later<Space>>; 2],
+    index: Arc<Index>,
+    /// The items' vectors for each embedding model, by the model's slot. They are computed on first use.
+    vectors: [OnceLock<SharedTask<Vectors>>; 2],
 }
 
-fn later<T: Send + Sync + 'static>(make: impl FnOnce() -> Option<T> + Send + 'static) -> Later<T> {
+fn spawn_shared<T: Send + Sync + 'static>(
+    make: impl FnOnce() -> Option<T> + Send + 'static,
+) -> SharedTask<T> {
     spawn_blocking(make).map(|made| made.ok()?.map(Arc::new)).boxed().shared()
 }
 
 impl LiveIndex {
-    /// The resources and prompts of `catalog` that fit, best first.
-    pub async fn readables(
+    /// Returns the resources and prompts of `view` that match the query `text`, best first. Returns None if
+    /// the view has no resources or prompts.
+    pub(in crate::search) async fn readables(
         &self,
-        catalog: &Arc<Catalog>,
+        view: &Arc<Catalog>,
         text: &str,
         server: Option<&str>,
-        store: &Arc<Store>,
     ) -> Option<Vec<Arc<Tool>>> {
-        let indexed = self.indexed(catalog).await?;
+        let readables = self.readable_index(view).await?;
         let query = Query::new(text);
-        let slot = self
-            .needs(&self.snapshot.borrow().index, query.needs_multilingual())
-            .last()
-            .map(|(slot, _)| *slot);
-        let mut meaning = None;
-        if let Some(slot) = slot
-            .filter(|slot| self.models[*slot].embedder().is_some() && indexed.items.len() <= MOST_EMBEDDED)
-        {
-            let (own, model, store) = (Arc::downgrade(&indexed), self.models[slot].clone(), store.clone());
-            let space =
-                indexed.spaces[slot].get_or_init(|| later(move || embed(&own, &model, &store))).clone();
-            meaning = timeout(EMBEDDING_WAIT, space)
-                .await
-                .ok()
-                .flatten()
-                .map(|space| (self.models[slot].clone(), space));
+        let needs = self.needed_models(&self.snapshot.borrow().index, query.needs_multilingual());
+        let slot = needs.last().map_or(MAIN, |(slot, _)| *slot);
+        let model = self.models[slot].clone();
+        let mut vectors = None;
+        if !needs.is_empty() && model.embedder().is_some() && readables.items.len() <= MAX_EMBEDDED {
+            let embedding = readables.vectors[slot].get_or_init(|| readables.embed(model.clone())).clone();
+            vectors = timeout(EMBEDDING_TIMEOUT, embedding).await.ok().flatten();
         }
         let server = server.map(str::to_owned);
-        spawn_blocking(move || indexed.rank(query, meaning, server.as_deref())).await.ok()
+        spawn_blocking(move || readables.rank(&query, &model, vectors.as_deref(), server)).await.ok()
     }
 
-    fn indexed(&self, catalog: &Arc<Catalog>) -> Later<Indexed> {
-        let mut views = self.readables.0.lock();
-        views.retain(|_, (generation, _)| *generation >= catalog.generation);
-        let own = catalog.clone();
+    /// Returns the index of the resources and prompts of `view`, and starts building the index if it does not
+    /// exist yet.
+    fn readable_index(&self, view: &Arc<Catalog>) -> SharedTask<ReadableIndex> {
+        let mut indexes = self.readables.lock();
+        indexes.retain(|_, (generation, _)| *generation >= view.generation);
+        let catalog = view.clone();
         let build = move || {
-            let items = Some(own.readables().to_vec()).filter(|items| !items.is_empty())?;
-            let index = Index::new(items.iter().map(|item| item.document()).collect());
-            Some(Indexed { items, index, spaces: Default::default() })
+            let items = Some(catalog.readables().to_vec()).filter(|items| !items.is_empty())?;
+            let index = Arc::new(Index::new(items.iter().map(|item| item.document()).collect()));
+            Some(ReadableIndex { items, index, vectors: Default::default() })
         };
-        views.entry(catalog.scope.clone()).or_insert_with(|| (catalog.generation, later(build))).1.clone()
+        indexes.entry(view.scope.clone()).or_insert_with(|| (view.generation, spawn_shared(build))).1.clone()
     }
 }
 
-/// Stops once the index has been replaced.
-fn embed(indexed: &std::sync::Weak<Indexed>, model: &Model, store: &Store) -> Option<Space> {
-    let (embedder, mut space) = (model.embedder()?, Space::new(&indexed.upgrade()?.index, None));
-    for gaps in space.gaps().chunks(GAPS_PER_STEP) {
-        space
-            .fill(&indexed.upgrade()?.index, gaps, |texts| {
-                model.stored_or_new_vectors(&embedder, store, texts, false)
-            })
-            .ok()?;
+impl ReadableIndex {
+    /// Starts embedding the resources and prompts in the background. The work stops early if this index is
+    /// dropped.
+    fn embed(self: &Arc<Self>, model: Arc<Model>) -> SharedTask<Vectors> {
+        let index = self.index.clone();
+        let owner = Arc::downgrade(self);
+        let check_in_use = move |_, _| owner.upgrade().map(drop).context("the index was replaced");
+        spawn_shared(move || model.embed_index(&model.embedder()?, &index, BATCH_SIZE, check_in_use).ok())
     }
-    Some(space)
-}
 
-impl Indexed {
+    /// Returns the best few resources and prompts, or nothing if even the best is not a real match. Blocks
+    /// while the query is embedded.
     fn rank(
         &self,
-        query: Query,
-        model: Option<(Arc<Model>, Arc<Space>)>,
-        server: Option<&str>,
+        query: &Query,
+        model: &Model,
+        vectors: Option<&Vectors>,
+        server: Option<String>,
     ) -> Vec<Arc<Tool>> {
-        let meaning = model.as_ref().and_then(|(model, space)| {
-            let embedder = model.embedder()?;
-            let meaning = space.interpret(&query, |texts| model.query_vectors(&*embedder, texts)).ok()?;
-            Some((meaning, fit::threshold(model, &self.index, space)))
-        });
-        let (meaning, threshold) = meaning.unzip();
-        let is_of = |server, place: &usize| self.items[*place].server.name == server;
+        let positions = 0..self.items.len();
         let among: Option<Vec<_>> =
-            server.map(|server| (0..self.items.len()).filter(|place| is_of(server, place)).collect());
-        let options = Options { limit: MOST_HITS, among: among.as_deref(), words: true };
-        let ranking = self.index.search(&query, meaning.as_slice(), &options);
-        let best = ranking.hits.first().filter(|_| fit::is_confident(&ranking, threshold.flatten()));
-        let hits =
-            ranking.hits.iter().filter(|hit| best.is_some_and(|best| hit.score >= best.score - MARGIN));
+            server.map(|name| positions.filter(|item| self.items[*item].server.name == name).collect());
+        let options = Options { limit: MAX_HITS, among: among.as_deref(), words: true };
+        let ranked = ranking::rank(&self.index, query, &options, [(model, vectors, Coverage::All)]);
+        let Some(best) = ranked.ranking.hits.first().filter(|_| ranked.confident) else { return Vec::new() };
+        let hits = ranked.ranking.hits.iter().filter(|hit| hit.score >= best.score - MARGIN);
         hits.map(|hit| self.items[hit.document].clone()).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Embedding many texts on threads that give way to calls.
+//! Embeds batches of texts on several low-priority threads, so that embedding does not slow down tool calls.
 
 use std::{
     sync::{Arc, mpsc},
@@ -12,79 +12,86 @@ use toolsift_index::embed::{Embedder, Error};
 use toolsift_platform::Priority;
 
 const MAX_THREADS: usize = 4;
-/// Idle threads all but stop on a busy machine. If they take longer than this, others do their work.
-const PATIENCE: Duration = Duration::from_millis(1_500);
-/// And for this long, all further work.
-const BUSY_TIME: Duration = Duration::from_secs(30);
+/// How long a batch may take on idle-priority threads, which get almost no CPU on a busy machine. After that,
+/// the batch is embedded again at a higher priority.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(1_500);
+/// How long idle-priority threads are avoided after they have failed to finish a batch in time.
+const IDLE_COOLDOWN: Duration = Duration::from_secs(30);
 
-/// For each text, its vector or why the model refuses it.
-type Outcomes = Result<Vec<Result<Vec<f32>, Error>>>;
+/// For each text of a batch, the text's vector or the reason why the embedding model refused the text.
+type BatchResults = Result<Vec<Result<Vec<f32>, Error>>>;
 
+/// How much CPU the embedding of a batch of texts may take.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pace {
-    /// Someone may be waiting for the vectors.
+    /// A search or a command may be waiting for the vectors, so the threads do not run at idle priority.
     Awaited,
-    /// At idle priority.
+    /// Nothing is waiting for the vectors, so the threads run at idle priority.
     Background,
-    /// The same, with a core left free. A thread that wakes on a busy one may wait a whole tick, even behind an idle one.
+    /// Tool calls are running, so the threads run at idle priority and leave one core free. A call's thread
+    /// that wakes on an occupied core can wait a whole scheduler tick, even behind an idle-priority thread.
     BesideCalls,
 }
 
+/// Runs an embedding model on short-lived worker threads.
 #[derive(Default)]
 pub struct Workers {
-    /// When idle threads last got too little time.
-    starved: Mutex<Option<Instant>>,
+    /// The last time that idle-priority threads failed to finish a batch in time.
+    starved_at: Mutex<Option<Instant>>,
 }
 
 impl Workers {
-    /// Blocks. Idle threads are used only as long as they get on.
-    pub fn embed(&self, pace: Pace, embedder: &Arc<dyn Embedder>, texts: &[&str]) -> Outcomes {
+    /// Embeds `texts` on several threads, and blocks until they are done. Idle-priority threads are used only
+    /// while they get enough CPU to make progress.
+    pub fn embed(&self, pace: Pace, embedder: &Arc<dyn Embedder>, texts: &[&str]) -> BatchResults {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let threads = (cores - usize::from(pace == Pace::BesideCalls)).clamp(1, MAX_THREADS);
-        // An idle thread would hold ONNX Runtime's lock against searches, and an endpoint must not be asked twice.
+        // Only the built-in engine runs at idle priority. A starved thread would hold ONNX Runtime's lock and
+        // block searches, and a remote endpoint must not get the same batch twice.
         let may_idle = pace != Pace::Awaited && embedder.id().starts_with("built-in");
-        if may_idle && self.starved.lock().is_none_or(|at| at.elapsed() > BUSY_TIME) {
-            let (done, outcomes) = mpsc::channel();
-            let (embedder, texts) = (embedder.clone(), Vec::from_iter(texts.iter().map(ToString::to_string)));
+        if may_idle && self.starved_at.lock().is_none_or(|time| time.elapsed() > IDLE_COOLDOWN) {
+            let (sender, receiver) = mpsc::channel();
+            let embedder = embedder.clone();
+            let texts: Vec<_> = texts.iter().map(ToString::to_string).collect();
             thread::spawn(move || {
-                done.send(in_shares(
-                    Priority::Idle,
-                    threads,
-                    &*embedder,
-                    &Vec::from_iter(texts.iter().map(String::as_str)),
-                ))
+                let texts: Vec<_> = texts.iter().map(String::as_str).collect();
+                sender.send(embed_chunks(Priority::Idle, threads, &*embedder, &texts))
             });
-            if let Ok(outcomes) = outcomes.recv_timeout(PATIENCE) {
-                return outcomes;
+            if let Ok(results) = receiver.recv_timeout(IDLE_TIMEOUT) {
+                return results;
             }
-            *self.starved.lock() = Some(Instant::now());
+            *self.starved_at.lock() = Some(Instant::now());
         }
-        in_shares(Priority::Low, threads, &**embedder, texts)
+        embed_chunks(Priority::Low, threads, &**embedder, texts)
     }
 }
 
-fn in_shares(priority: Priority, threads: usize, embedder: &dyn Embedder, texts: &[&str]) -> Outcomes {
-    thread::scope(|scope| {
-        let work = move |share| {
-            toolsift_platform::lower_thread_priority(priority);
-            embedder.embed_each(share)
-        };
-        let workers: Vec<_> =
-            equal_shares(texts, threads).map(|share| scope.spawn(move || work(share))).collect();
-        let joined: Vec<_> = workers.into_iter().map(|worker| worker.join()).collect();
-        let mut outcomes = Vec::new();
-        for share in joined {
-            outcomes.extend(share.map_err(|_| anyhow!("the model crashed"))??);
-        }
-        Ok(outcomes)
-    })
+/// Splits `texts` into one chunk for each of `threads` threads, and embeds the chunks in parallel.
+fn embed_chunks(priority: Priority, threads: usize, embedder: &dyn Embedder, texts: &[&str]) -> BatchResults {
+    let embed = move |chunk| {
+        toolsift_platform::lower_thread_priority(priority);
+        embedder.embed_each(chunk)
+    };
+    // Every thread is joined before any error is returned, because `scope` panics if an unjoined thread
+    // panicked.
+    let joined: Vec<_> = thread::scope(|scope| {
+        let workers = balanced_chunks(texts, threads).map(|chunk| scope.spawn(move || embed(chunk)));
+        Vec::from_iter(workers).into_iter().map(|worker| worker.join()).collect()
+    });
+    let mut results = Vec::new();
+    for chunk in joined {
+        results.extend(chunk.map_err(|_| anyhow!("the model crashed"))??);
+    }
+    Ok(results)
 }
 
-/// At most `count` runs of `texts`, each about as long to embed. Lengths differ a hundredfold.
-fn equal_shares<'a>(texts: &'a [&'a str], count: usize) -> impl Iterator<Item = &'a [&'a str]> {
-    // A model adds a few tokens of its own, and reads no further than about 1,000 bytes.
+/// Splits `texts` into at most `count` consecutive chunks that take about equally long to embed. Chunks of
+/// equal size would not do, because the texts' lengths differ by a factor of a hundred.
+fn balanced_chunks<'a>(texts: &'a [&'a str], count: usize) -> impl Iterator<Item = &'a [&'a str]> {
+    // An embedding model adds a few tokens to each text, and ignores everything after about 1,000 bytes.
     let cost = |text: &str| 10 + text.len().min(1_000);
-    let (total, mut done) = (texts.iter().map(|text| cost(text)).sum::<usize>(), 0);
+    let total: usize = texts.iter().map(|text| cost(text)).sum();
+    let mut done = 0;
     texts.split_inclusive(move |text| {
         let before = done;
         done += cost(text);
@@ -98,7 +105,8 @@ mod tests {
 
     use super::*;
 
-    /// Its first call gets no further until the test lets it, as on a thread that gets no time.
+    /// An embedder whose first call blocks while the test holds `gate`, like a thread that gets no CPU time.
+    #[derive(Default)]
     struct Stuck {
         gate: Mutex<()>,
         calls: AtomicUsize,
@@ -118,14 +126,15 @@ mod tests {
     }
 
     #[test]
-    fn work_that_idle_threads_do_not_finish_is_done_by_others() {
-        let (stuck, workers) =
-            (Arc::new(Stuck { gate: Mutex::new(()), calls: 0.into() }), Workers::default());
-        let (_shut, embedder): (_, Arc<dyn Embedder>) = (stuck.gate.lock(), stuck.clone());
+    fn a_batch_that_idle_threads_do_not_finish_is_embedded_at_a_higher_priority() {
+        let stuck = Arc::new(Stuck::default());
+        let _closed_gate = stuck.gate.lock();
+        let embedder: Arc<dyn Embedder> = stuck.clone();
+        let workers = Workers::default();
         let texts = ["a", "a much longer text than the others", "abc", "", "ab"];
         let outcomes = workers.embed(Pace::Background, &embedder, &texts).unwrap();
         let lengths: Vec<_> = outcomes.into_iter().map(|vector| vector.unwrap()[0] as usize).collect();
         assert_eq!(lengths, texts.map(str::len));
-        assert!(workers.starved.lock().is_some());
+        assert!(workers.starved_at.lock().is_some());
     }
 }

@@ -1,0 +1,64 @@
+//! Matches a call with the search that led to it when the client has no session, so that the two requests may
+//! reach different replicas.
+//!
+//! Searches and calls are queued in memory, and are matched through the store each time the store is polled.
+//! So no request waits for the store.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use toolsift_protocol::tool::ToolId;
+use toolsift_store::{POLL, Shown, Store, now};
+
+use super::learning::ATTRIBUTION_WINDOW;
+
+/// The most search hits that are queued between two polls of the store. Further hits are not learned from.
+const MAX_HITS: usize = 1_000;
+/// The most calls that can wait in the queue. Further calls are not learned from.
+const MAX_CALLS: usize = 100;
+
+/// The searches and calls of clients without a session that have not been matched through the store yet.
+#[derive(Default)]
+pub struct ReplicaQueue {
+    /// Each tool that a search showed to a client, with the query of that search.
+    hits: Mutex<BTreeMap<Shown, String>>,
+    /// Each call, recorded as the newest search hit that could have led to the call.
+    calls: Mutex<Vec<Shown>>,
+}
+
+fn shown_now(client: &str, id: ToolId) -> Shown {
+    Shown { who: client.to_owned(), id, expires: now() + ATTRIBUTION_WINDOW.as_millis() as i64 }
+}
+
+impl ReplicaQueue {
+    pub fn add_search(&self, client: &str, query: &str, tools: impl Iterator<Item = ToolId>) {
+        let mut hits = self.hits.lock();
+        let free = MAX_HITS.saturating_sub(hits.len());
+        hits.extend(tools.take(free).map(|id| (shown_now(client, id), query.to_owned())));
+    }
+
+    pub fn add_call(&self, client: &str, id: ToolId) {
+        let mut calls = self.calls.lock();
+        if calls.len() < MAX_CALLS {
+            calls.push(shown_now(client, id));
+        }
+    }
+
+    /// Stores the queued search hits, and stores a learned query for each queued call that matches a stored
+    /// hit. Blocks on the store.
+    pub fn flush(&self, store: &Store) -> Result<()> {
+        let hits = std::mem::take(&mut *self.hits.lock());
+        // A call stays queued for two poll intervals, so that the replica that served the search has stored
+        // its hits.
+        let due = now() + (ATTRIBUTION_WINDOW - 2 * POLL).as_millis() as i64;
+        let calls: Vec<_> = self.calls.lock().extract_if(.., |call| call.expires <= due).collect();
+        store.note_shown(&hits)?;
+        for call in calls {
+            if let Some(query) = store.take_shown(&call)? {
+                store.learn(&call.id, &query)?;
+            }
+        }
+        Ok(())
+    }
+}
