@@ -1,4 +1,4 @@
-//! Streamable HTTP at `/mcp`, or HTTP+SSE at the same path.
+//! Serves MCP at `/mcp`, over Streamable HTTP or over the older HTTP+SSE transport.
 
 use std::{
     convert::Infallible,
@@ -21,14 +21,15 @@ use tokio::sync::mpsc;
 
 use crate::server::{REVISION, Server};
 
+/// Listens on loopback, prints the port on stdout, and serves until the process ends.
 pub async fn serve(server: Arc<Server>) {
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", server.spec.port)).await.unwrap();
     println!("{}", listener.local_addr().unwrap().port());
     let routes = match server.spec.http.as_deref() {
         Some("sse") => {
-            axum::Router::new().route("/mcp", get(general)).route("/messages/{session}", post(old_post))
+            axum::Router::new().route("/mcp", get(open_stream)).route("/messages/{session}", post(sse_post))
         }
-        _ => axum::Router::new().route("/mcp", get(general).post(streamable_post)),
+        _ => axum::Router::new().route("/mcp", get(open_stream).post(streamable_post)),
     };
     let routes = routes
         .layer(DefaultBodyLimit::disable())
@@ -39,13 +40,16 @@ pub async fn serve(server: Arc<Server>) {
         .unwrap();
 }
 
-/// A client uses a stored login only at the issuer that gave it.
+/// Returns the OAuth metadata. toolsift needs it, because it uses a stored login only with that login's
+/// issuer.
 async fn oauth_metadata(headers: HeaderMap) -> Json<Value> {
     let origin = format!("http://{}", headers["host"].to_str().unwrap());
     let [authorize, token] = ["authorize", "token"].map(|path| format!("{origin}/{path}"));
     Json(json!({"issuer": origin, "authorization_endpoint": authorize, "token_endpoint": token}))
 }
 
+/// Refuses a request that lacks the spec's `Authorization` header. The refusal echoes the URI and the
+/// headers, so that tests can check that toolsift masks the secrets in them.
 async fn authorize(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
     match &server.spec.authorization {
         Some(needed) if request.headers().get("authorization").is_none_or(|given| given != needed) => {
@@ -56,30 +60,28 @@ async fn authorize(State(server): State<Arc<Server>>, request: Request, next: Ne
     }
 }
 
-fn events(first: String, lines: mpsc::UnboundedReceiver<String>) -> Response {
+/// Returns a server-sent event stream that starts with the text `first`, and then has an event for each
+/// message.
+fn event_stream(first: String, lines: mpsc::UnboundedReceiver<String>) -> Response {
     let rest = stream::unfold(lines, async |mut lines| {
         let data: String = lines.recv().await?.lines().map(|line| format!("data: {line}\n")).collect();
         Some((format!("event: message\n{data}\n"), lines))
     });
-    (
-        [("content-type", "text/event-stream")],
-        Body::from_stream(
-            stream::iter([first]).chain(rest).map(|text| Ok::<_, Infallible>(crate::to_bytes(&text))),
-        ),
-    )
-        .into_response()
+    let body = stream::iter([first]).chain(rest).map(|text| Ok::<_, Infallible>(crate::to_bytes(&text)));
+    ([("content-type", "text/event-stream")], Body::from_stream(body)).into_response()
 }
 
-async fn general(State(server): State<Arc<Server>>) -> Response {
+/// Opens the stream for notifications. On HTTP+SSE, this starts a session whose replies use the same stream.
+async fn open_stream(State(server): State<Arc<Server>>) -> Response {
     let (out, lines) = mpsc::unbounded_channel();
-    *server.general.lock().unwrap() = Some(out.clone());
+    *server.notification_stream.lock().unwrap() = Some(out.clone());
     let mut streams = server.streams.lock().unwrap();
     let session = format!("{}-{}", std::process::id(), streams.len());
     streams.insert(session.clone(), out);
-    events(format!("event: endpoint\ndata: /messages/{session}\n\n"), lines)
+    event_stream(format!("event: endpoint\ndata: /messages/{session}\n\n"), lines)
 }
 
-async fn old_post(
+async fn sse_post(
     State(server): State<Arc<Server>>,
     Path(session): Path<String>,
     Json(mut message): Json<Value>,
@@ -97,11 +99,11 @@ async fn streamable_post(
     headers: HeaderMap,
     Json(mut message): Json<Value>,
 ) -> Response {
-    // A restart forgets the session.
+    // The session id includes the process id, so that a restarted server rejects the old sessions.
     let session = format!("{}-{}", std::process::id(), server.sessions_lost.load(Ordering::SeqCst));
     let in_session = message["method"] != "initialize" && !message["params"]["_meta"][REVISION].is_string();
-    let has_strayed = server.spec.sticky && headers.get("cookie").is_none_or(|cookie| cookie != "node=1");
-    if in_session && (has_strayed || headers.get("mcp-session-id").is_none_or(|id| *id != session)) {
+    let lacks_cookie = server.spec.sticky && headers.get("cookie").is_none_or(|cookie| cookie != "node=1");
+    if in_session && (lacks_cookie || headers.get("mcp-session-id").is_none_or(|id| *id != session)) {
         let error = json!({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32001, "message": "no such session"}});
         return match server.spec.lost_session_status.unwrap_or(404) {
             200 => Json(error).into_response(),
@@ -111,15 +113,16 @@ async fn streamable_post(
     let expects_reply = message["method"].is_string() && !message["id"].is_null();
     message["headers"] =
         headers.iter().map(|(name, value)| (name.to_string(), json!(value.to_str().unwrap()))).collect();
-    let script = &message["params"]["arguments"]["do"];
-    if script["lose_session"] == true {
+    let steps = &message["params"]["arguments"]["do"];
+    if steps["lose_session"] == true {
         server.sessions_lost.fetch_add(1, Ordering::SeqCst);
     }
-    // The call runs, and is answered with this status and with its `error` or `body`.
-    if let Some(status) = script["status"].as_u64() {
+    // With a `status` step, the call is logged as received, and the response has that status and the step's
+    // `body` or `error`.
+    if let Some(status) = steps["status"].as_u64() {
         server.record(&message);
-        let answer = json!({"jsonrpc": "2.0", "id": message["id"], "error": script["error"]});
-        let body = script["body"].as_str().map_or(answer.to_string(), str::to_owned);
+        let answer = json!({"jsonrpc": "2.0", "id": message["id"], "error": steps["error"]});
+        let body = steps["body"].as_str().map_or(answer.to_string(), str::to_owned);
         let body = body.replace("THE_ID", &message["id"].to_string());
         return (StatusCode::from_u16(status as u16).unwrap(), [("location", "/mcp")], body).into_response();
     }
@@ -130,7 +133,7 @@ async fn streamable_post(
         Some("json") => {
             ([("content-type", "application/json")], lines.recv().await.unwrap_or_default()).into_response()
         }
-        _ => events(String::new(), lines),
+        _ => event_stream(String::new(), lines),
     };
     let cookie = server.spec.sticky.then_some([("set-cookie", "node=1; Path=/; HttpOnly")]);
     (cookie, [("mcp-session-id", session)], response).into_response()

@@ -1,13 +1,17 @@
-//! An MCP server that does what it is told, however unwise. It shares no code with toolsift.
+//! An MCP server for tests, which misbehaves on request. The server shares no code with toolsift.
 //!
-//! Its one argument, `upstream.spec` by default, is a file that holds a [`Spec`]. A call's `do`
-//! argument scripts the call.
+//! The only command-line argument is the path of a JSON file that holds a [`Spec`], by default
+//! `upstream.spec`. The `do` argument of a tool call lists *steps*, such as sleeping or crashing, which
+//! `steps.rs` performs.
+//!
+//! *Modern* means protocol 2026-07-28, and *legacy* means any earlier revision. Start reading at
+//! `Server::answer`.
 
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
 mod http;
-mod script;
 mod server;
+mod steps;
 mod tasks;
 
 use std::{io::Write, path::PathBuf, sync::Arc, time::Duration};
@@ -17,6 +21,7 @@ use serde_json::Value;
 use server::Server;
 use tokio::sync::mpsc;
 
+/// What the server offers, and how it misbehaves.
 #[derive(Deserialize, Default)]
 #[serde(default, deny_unknown_fields)]
 struct Spec {
@@ -25,44 +30,52 @@ struct Spec {
     resources: Vec<Value>,
     templates: Vec<Value>,
     instructions: Option<String>,
-    /// "legacy" (the default), "modern" or "both".
+    /// The protocols that the server supports: "legacy" (the default), "modern" or "both".
     era: String,
-    /// The legacy revision to answer with, whatever is asked.
+    /// The revision that the server answers `initialize` with, whichever revision the client asks for.
     revision: Option<String>,
-    /// What `server/discover` does to a legacy server: "ignore" or "exit". Otherwise it is refused.
+    /// How a legacy server reacts to `server/discover`: "ignore" or "exit". By default it replies with an
+    /// error.
     on_probe: String,
-    /// Every message received is appended here.
+    /// The file to which the server appends every message that it receives.
     log: Option<PathBuf>,
     start_delay_ms: u64,
-    /// Printed to stderr at the start, followed by the arguments and the environment; then it exits.
+    /// If set, the server prints its extra arguments, its `MY_*` variables and this text to stderr, and exits
+    /// at once.
     die_saying: Option<String>,
-    /// Prints junk around its frames.
+    /// If true, the server prints junk to stdout before each frame.
     noisy: bool,
+    /// The number of tools on each page of `tools/list`.
     page_size: Option<usize>,
+    /// If true, every page of `tools/list` has the same `nextCursor`, so the list never ends.
     repeat_cursor: bool,
-    /// "streamable", "json" or "sse". The port is printed on stdout.
+    /// The HTTP transport to serve: "streamable", "json" or "sse". By default the server uses stdio.
     http: Option<String>,
     port: u16,
     /// The `Authorization` header that HTTP requests must have.
     authorization: Option<String>,
-    /// Answers an unknown session with this status, and not with 404. With 200, the body is a JSON-RPC error.
+    /// The HTTP status for an unknown session, by default 404. With 200, the body is a JSON-RPC error.
     lost_session_status: Option<u16>,
     ignores_ping: bool,
-    /// Asks for roots this many milliseconds after the handshake, and again at each change. Calls report them.
+    /// If set, the server requests roots this many milliseconds after the handshake and after each change of
+    /// roots. Each call's report then includes the roots.
     asks_for_roots: Option<u64>,
-    /// Listed only for a client that takes elicitation.
+    /// Extra tools that the server lists only to a client that supports elicitation.
     asking_tools: Vec<Value>,
-    /// Sets a cookie with the session, and knows the session only by both.
+    /// If true, the server sets a cookie and rejects a session without it, as a load balancer with sticky
+    /// sessions does.
     sticky: bool,
-    /// While this file exists, resources are not listed. Then one is named after the process.
+    /// If set, `resources/list` blocks while this file exists, and then lists one resource with the process
+    /// id in its URI.
     hold_resources: Option<PathBuf>,
 }
 
-/// What is sent for `text`. U+E000 to U+E0FF stand for single bytes, so a script can make any.
+/// Encodes `text` for sending. Each character from U+E000 to U+E0FF becomes the single byte 0x00 to 0xFF, so
+/// that a test can make the server send invalid UTF-8.
 fn to_bytes(text: &str) -> Vec<u8> {
     let parts = text.split_inclusive(|c| ('\u{e000}'..='\u{e0ff}').contains(&c));
     let bytes = |part: &str| match part.char_indices().next_back() {
-        Some((at, c @ '\u{e000}'..='\u{e0ff}')) => [&part.as_bytes()[..at], &[c as u8]].concat(),
+        Some((index, c @ '\u{e000}'..='\u{e0ff}')) => [&part.as_bytes()[..index], &[c as u8]].concat(),
         _ => part.into(),
     };
     if text.is_ascii() { text.into() } else { parts.flat_map(bytes).collect() }
@@ -70,7 +83,7 @@ fn to_bytes(text: &str) -> Vec<u8> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    // A test's cap on memory is meant for toolsift alone.
+    // This process inherits the memory cap that a test puts on toolsift, so it lifts the cap for itself.
     #[cfg(unix)]
     {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -101,16 +114,14 @@ async fn serve_stdio(server: Arc<Server>) {
         while let Some(line) = lines.recv().await {
             let mut stdout = std::io::stdout().lock();
             if noisy {
-                stdout
-                    .write_all(
-                        b"hello\n{oops\n{\"level\":\"info\",\"id\":1,\"result\":{}}\n\xff\xfe\nloading... ",
-                    )
-                    .unwrap();
+                let junk =
+                    b"hello\n{oops\n{\"level\":\"info\",\"id\":1,\"result\":{}}\n\xff\xfe\nloading... ";
+                stdout.write_all(junk).unwrap();
             }
             stdout.write_all(&to_bytes(&(line + "\n"))).unwrap();
         }
     });
-    *server.general.lock().unwrap() = Some(out.clone());
+    *server.notification_stream.lock().unwrap() = Some(out.clone());
     let mut input =
         tokio::io::AsyncBufReadExt::lines(tokio::io::BufReader::new(rmcp::transport::stdio_pipes().0));
     while let Ok(Some(line)) = input.next_line().await {

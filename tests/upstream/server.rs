@@ -1,4 +1,4 @@
-//! The protocol, in either era.
+//! Answers MCP requests on both the legacy and the modern protocol, whatever the transport.
 
 use std::{
     collections::HashMap,
@@ -16,31 +16,47 @@ use tokio::{
 
 use crate::Spec;
 
-pub type Out = mpsc::UnboundedSender<String>;
+/// The queue of JSON frames on their way to a client.
+pub type Outbox = mpsc::UnboundedSender<String>;
 pub const REVISION: &str = "io.modelcontextprotocol/protocolVersion";
 const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+
+/// The protocol that a request uses.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Era {
+    Legacy,
+    Modern,
+}
 
 #[derive(Default)]
 pub struct Server {
     pub spec: Spec,
     pub tools: Mutex<Vec<Value>>,
-    pub general: Mutex<Option<Out>>,
-    /// The event streams of HTTP+SSE, by session.
-    pub streams: Mutex<HashMap<String, Out>>,
+    /// Where notifications go that belong to no request.
+    pub notification_stream: Mutex<Option<Outbox>>,
+    /// The open event streams of the HTTP+SSE transport, by session id.
+    pub streams: Mutex<HashMap<String, Outbox>>,
+    /// The server's own requests that await the client's response, by request id.
     pub questions: Mutex<HashMap<Value, oneshot::Sender<Value>>>,
+    /// The value that the last `remember` step stored, which later reports include.
     pub memory: Mutex<Value>,
     pub roots: Mutex<Value>,
     pub tasks: crate::tasks::Tasks,
-    /// What the next call logs and prints for an earlier one.
-    pub late_words: Mutex<Option<Value>>,
+    /// The text of the last call's `say_late` step. The next call logs this text and prints it to stderr.
+    pub delayed_log: Mutex<Option<Value>>,
+    /// The number of `lose_session` steps so far. The number is part of the session id.
     pub sessions_lost: AtomicU64,
-    /// Until this file exists, messages are logged and none is answered.
+    /// The file that a `silent_until` step named. Until the file exists, requests are logged but not
+    /// answered.
     silent_until: Mutex<Option<PathBuf>>,
     pub capabilities: Mutex<Value>,
-    /// Like the Python SDK's, a stdio connection keeps the era that it opened with.
+    /// True once `server/discover` has been answered on stdio. The server then refuses `initialize`, as the
+    /// Python SDK does.
     opened_modern: Mutex<bool>,
     subscribed: Mutex<Vec<Value>>,
-    listeners: Mutex<Vec<(Value, Value, Out)>>,
+    /// The request id, filter and outbox of each open `subscriptions/listen` request.
+    listeners: Mutex<Vec<(Value, Value, Outbox)>>,
+    /// The tasks that are answering requests, by `[session, request id]`.
     running: Mutex<HashMap<Value, AbortHandle>>,
 }
 
@@ -48,7 +64,7 @@ pub fn error(code: i32, message: &str) -> Value {
     json!({"code": code, "message": message})
 }
 
-pub fn notify(out: &Out, method: &str, params: Value) {
+pub fn notify(out: &Outbox, method: &str, params: Value) {
     let _ = out.send(json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string());
 }
 
@@ -57,6 +73,7 @@ impl Server {
         Arc::new(Self { tools: Mutex::new(spec.tools.clone()), spec, ..Self::default() })
     }
 
+    /// Appends `message` to the log file, with this process's id.
     pub fn record(&self, message: &Value) {
         if let Some(path) = &self.spec.log {
             let mut entry = message.clone();
@@ -66,28 +83,25 @@ impl Server {
         }
     }
 
-    pub fn receive(self: &Arc<Self>, message: Value, out: Out) {
+    /// Logs and handles one incoming message. Each request is answered by a task of its own.
+    pub fn receive(self: &Arc<Self>, message: Value, out: Outbox) {
         self.record(&message);
         if let Some(path) = message["params"]["arguments"]["do"]["silent_until"].as_str() {
             *self.silent_until.lock().unwrap() = Some(path.into());
         }
-        let (id, session) = (message["id"].clone(), message["session"].clone());
+        let id = message["id"].clone();
+        let session = message["session"].clone();
         match message["method"].as_str() {
             None => drop(self.questions.lock().unwrap().remove(&id).map(|question| question.send(message))),
-            Some("notifications/cancelled") => self
-                .running
-                .lock()
-                .unwrap()
-                .remove(&json!([session, message["params"]["requestId"]]))
-                .iter()
-                .for_each(AbortHandle::abort),
+            Some("notifications/cancelled") => self.abort(&json!([session, message["params"]["requestId"]])),
             Some("notifications/initialized" | "notifications/roots/list_changed") => {
                 tokio::spawn(self.clone().follow_roots(out));
             }
             Some("ping") if self.spec.ignores_ping => {}
             Some(_) if id.is_null() => {}
             Some(_) => {
-                let (server, key) = (self.clone(), json!([session, id]));
+                let server = self.clone();
+                let key = json!([session, id]);
                 let task = tokio::spawn(async move {
                     let outcome = server.answer(&message, &out).await;
                     server.running.lock().unwrap().remove(&json!([session, id]));
@@ -101,8 +115,16 @@ impl Server {
         }
     }
 
-    /// Like the filesystem server, it serves calls meanwhile, and takes a moment to apply the answer.
-    async fn follow_roots(self: Arc<Self>, out: Out) {
+    /// Stops answering the request whose key in `running` is `key`.
+    fn abort(&self, key: &Value) {
+        if let Some(task) = self.running.lock().unwrap().remove(key) {
+            task.abort();
+        }
+    }
+
+    /// Requests the client's roots. Like the reference filesystem server, this server keeps serving calls
+    /// meanwhile, and takes a moment to apply the answer.
+    async fn follow_roots(self: Arc<Self>, out: Outbox) {
         let Some(delay) = self.spec.asks_for_roots else { return };
         if self.capabilities.lock().unwrap()["roots"].is_null() {
             return;
@@ -113,7 +135,7 @@ impl Server {
         *self.roots.lock().unwrap() = answer["result"]["roots"].clone();
     }
 
-    /// Sends a notification to whoever asked for it, in either era.
+    /// Sends a notification to the clients that subscribed to it, on either protocol.
     pub fn announce(&self, method: &str, params: Value) {
         let uri = &params["uri"];
         for (id, filter, out) in self.listeners.lock().unwrap().iter() {
@@ -127,24 +149,28 @@ impl Server {
         }
         if !*self.opened_modern.lock().unwrap()
             && (uri.is_null() || self.subscribed.lock().unwrap().contains(uri))
+            && let Some(out) = &*self.notification_stream.lock().unwrap()
         {
-            self.general.lock().unwrap().iter().for_each(|out| notify(out, method, params.clone()));
+            notify(out, method, params.clone());
         }
     }
 
-    /// Ends every `subscriptions/listen` request without a word, as a gateway does.
+    /// Ends every `subscriptions/listen` request without a response, as a gateway may.
     pub fn drop_listeners(&self) {
         for (id, ..) in self.listeners.lock().unwrap().drain(..) {
-            self.running.lock().unwrap().remove(&json!([null, id])).iter().for_each(AbortHandle::abort);
+            self.abort(&json!([null, id]));
         }
     }
 
-    async fn answer(&self, message: &Value, out: &Out) -> Result<String, Value> {
-        let (method, params, spec) = (message["method"].as_str().unwrap(), &message["params"], &self.spec);
+    /// Returns the JSON text of a request's result, or a JSON-RPC error object.
+    async fn answer(&self, message: &Value, out: &Outbox) -> Result<String, Value> {
+        let method = message["method"].as_str().unwrap();
+        let params = &message["params"];
+        let spec = &self.spec;
         while self.silent_until.lock().unwrap().as_ref().is_some_and(|path| !path.exists()) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
-        let modern = params["_meta"][REVISION].is_string();
+        let era = if params["_meta"][REVISION].is_string() { Era::Modern } else { Era::Legacy };
         let capabilities = json!({
             "tools": {"listChanged": true}, "prompts": {}, "resources": {"subscribe": true}, "completions": {}, "logging": {},
         });
@@ -164,7 +190,7 @@ impl Server {
                 let revision = spec.revision.as_deref().or(params["protocolVersion"].as_str());
                 json!({"protocolVersion": revision, "capabilities": capabilities, "serverInfo": info, "instructions": spec.instructions})
             }
-            "tools/list" => self.page(params),
+            "tools/list" => self.tools_page(params),
             "prompts/list" => json!({"prompts": spec.prompts}),
             "resources/list" if spec.hold_resources.is_some() => {
                 while spec.hold_resources.as_ref().is_some_and(|path| path.exists()) {
@@ -183,11 +209,14 @@ impl Server {
             "resources/subscribe" | "resources/unsubscribe" => {
                 let mut subscribed = self.subscribed.lock().unwrap();
                 subscribed.retain(|uri| *uri != params["uri"]);
-                subscribed.extend((method == "resources/subscribe").then(|| params["uri"].clone()));
+                if method == "resources/subscribe" {
+                    subscribed.push(params["uri"].clone());
+                }
                 json!({})
             }
             "subscriptions/listen" => {
-                let (id, filter) = (&message["id"], &params["notifications"]);
+                let id = &message["id"];
+                let filter = &params["notifications"];
                 self.listeners.lock().unwrap().push((id.clone(), filter.clone(), out.clone()));
                 notify(
                     out,
@@ -197,22 +226,22 @@ impl Server {
                 std::future::pending().await
             }
             "ping" | "logging/setLevel" => json!({}),
-            "tools/call" if params["arguments"]["do"]["task"] == true => self.create_task(params, modern)?,
-            _ if method.starts_with("tasks/") => self.answer_on_task(method, params, out).await?,
+            "tools/call" if params["arguments"]["do"]["task"] == true => self.create_task(params, era)?,
+            _ if method.starts_with("tasks/") => self.answer_task_request(method, params, out).await?,
             "tools/call" => match params["arguments"]["do"]["raw"].as_str() {
                 Some(raw) => return Ok(raw.to_owned()),
-                None => self.perform(params, modern, out).await?,
+                None => self.perform(params, era, out).await?,
             },
             _ => return Err(error(-32601, "Method not found")),
         };
-        if modern && result["resultType"].is_null() {
+        if era == Era::Modern && result["resultType"].is_null() {
             result["resultType"] = "complete".into();
             result["_meta"] = json!({"io.modelcontextprotocol/serverInfo": info});
         }
         Ok(result.to_string())
     }
 
-    fn page(&self, params: &Value) -> Value {
+    fn tools_page(&self, params: &Value) -> Value {
         let mut tools = self.tools.lock().unwrap().clone();
         if self.capabilities.lock().unwrap()["elicitation"].is_object() {
             tools.extend_from_slice(&self.spec.asking_tools);

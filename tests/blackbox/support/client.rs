@@ -1,4 +1,4 @@
-//! A bare MCP client of either era, on stdio or HTTP, that shows every frame.
+//! A minimal MCP client for both protocols, on stdio or HTTP, that lets a test see every frame.
 
 use std::{
     io::{BufRead, BufReader, Write},
@@ -10,15 +10,20 @@ use serde_json::{Value, json};
 
 use super::{PATIENCE, Process, http, text, with};
 
+/// The last protocol revision that starts with an `initialize` handshake.
 pub const LEGACY: &str = "2025-11-25";
+/// The protocol revision in which each request carries the client's version and capabilities.
 pub const MODERN: &str = "2026-07-28";
 
 pub struct Client {
+    /// The toolsift process, if this client is on stdio. Dropping the client kills the process.
     pub process: Option<Process>,
+    /// The result of `initialize` or `server/discover`.
+    // RENAME: handshake_result
     pub greeting: Value,
-    /// Frames that have come and have not been asked for.
+    /// The frames that have arrived, but that the test has not waited for yet.
     pub backlog: Vec<Value>,
-    /// The text of the frame that came last.
+    /// The raw text of the most recently read frame.
     pub last_line: String,
     pub session: Arc<OnceLock<String>>,
     pub token: Option<String>,
@@ -29,7 +34,8 @@ pub struct Client {
     next_id: u64,
 }
 
-fn pump(stream: impl std::io::Read, inbox: &mpsc::Sender<String>) {
+/// Sends each JSON frame of `stream` to `inbox`. The stream holds JSON lines or server-sent events.
+fn read_frames(stream: impl std::io::Read, inbox: &mpsc::Sender<String>) {
     for line in BufReader::new(stream).lines().map_while(Result::ok) {
         if !line.is_empty() && !line.starts_with([':', 'e']) {
             let _ = inbox.send(line.trim_start_matches("data: ").to_owned());
@@ -56,20 +62,25 @@ impl Client {
 
     pub fn over_stdio(mut child: Child, revision: &'static str) -> Self {
         let client = Self::over_http("", revision);
-        let (stdout, inbox) = (child.stdout.take().unwrap(), client.inbox.0.clone());
-        std::thread::spawn(move || pump(stdout, &inbox));
+        let stdout = child.stdout.take().unwrap();
+        let inbox = client.inbox.0.clone();
+        std::thread::spawn(move || read_frames(stdout, &inbox));
         Self { process: Some(Process(child)), ..client }
     }
 
+    // RENAME: with_token
     pub fn bearing(self, token: &str) -> Self {
         Self { token: Some(token.to_owned()), ..self }
     }
 
+    /// Does the handshake, and declares `capabilities`.
+    // RENAME: handshake
     pub fn greet(self, capabilities: Value) -> Self {
         self.greet_as("test", capabilities)
     }
 
-    /// `name` is what a client on an earlier protocol calls itself.
+    /// Does the handshake with `name` as the client's name. Only a legacy client sends its name.
+    // RENAME: handshake_as
     pub fn greet_as(mut self, name: &str, capabilities: Value) -> Self {
         self.capabilities = capabilities.clone();
         if self.revision == MODERN {
@@ -80,22 +91,27 @@ impl Client {
         self.greeting = self.result("initialize", params);
         self.notify("notifications/initialized", json!({}));
         if self.process.is_none() {
-            let (stream, inbox) =
-                (self.with_headers(http().get(&self.url)).send().unwrap(), self.inbox.0.clone());
-            std::thread::spawn(move || pump(stream, &inbox));
+            let stream = self.with_headers(http().get(&self.url)).send().unwrap();
+            let inbox = self.inbox.0.clone();
+            std::thread::spawn(move || read_frames(stream, &inbox));
         }
         self
     }
 
     fn with_headers(&self, request: reqwest::blocking::RequestBuilder) -> reqwest::blocking::RequestBuilder {
-        let request = request
+        let mut request = request
             .header("accept", "application/json, text/event-stream")
             .header("mcp-protocol-version", self.revision);
-        let request =
-            self.session.get().iter().fold(request, |request, id| request.header("mcp-session-id", *id));
-        self.token.iter().fold(request, |request, token| request.bearer_auth(token))
+        if let Some(id) = self.session.get() {
+            request = request.header("mcp-session-id", id);
+        }
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token);
+        }
+        request
     }
 
+    /// Sends one raw frame, which need not be valid JSON.
     pub fn write(&mut self, line: &str) {
         if let Some(Process(child)) = &mut self.process {
             return child.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
@@ -111,17 +127,18 @@ impl Client {
             ("mcp-name", &frame["params"]["uri"]),
             ("mcp-name", &frame["params"]["taskId"]),
         ] {
-            request = value.as_str().iter().fold(request, |request, value| request.header(header, *value));
+            if let Some(value) = value.as_str() {
+                request = request.header(header, value);
+            }
         }
-        let (session, inbox) = (self.session.clone(), self.inbox.0.clone());
+        let session = self.session.clone();
+        let inbox = self.inbox.0.clone();
         std::thread::spawn(move || {
             let Ok(response) = request.send() else { return };
-            response
-                .headers()
-                .get("mcp-session-id")
-                .iter()
-                .for_each(|id| drop(session.set(id.to_str().unwrap().into())));
-            pump(response, &inbox);
+            if let Some(id) = response.headers().get("mcp-session-id") {
+                let _ = session.set(id.to_str().unwrap().into());
+            }
+            read_frames(response, &inbox);
         });
     }
 
@@ -129,6 +146,7 @@ impl Client {
         self.write(&json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string());
     }
 
+    /// Sends a request without waiting for the reply, and returns the request's id.
     pub fn send(&mut self, method: &str, mut params: Value) -> u64 {
         if self.revision == MODERN {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = MODERN.into();
@@ -141,6 +159,7 @@ impl Client {
         self.next_id
     }
 
+    /// Waits for the first frame that satisfies `wanted`, and returns it. Other frames stay in `backlog`.
     #[track_caller]
     pub fn wait_for(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
         loop {
@@ -152,27 +171,32 @@ impl Client {
                 .1
                 .recv_timeout(PATIENCE)
                 .unwrap_or_else(|_| panic!("no such frame came; others: {:?}", self.backlog));
-            // A frame that Rust's strings cannot hold is still there in `last_line`.
+            // A Rust string cannot hold a lone surrogate, so the parsed frame drops it. `last_line` keeps it.
             self.backlog.push(serde_json::from_str(&self.last_line.replace("\\ud83d\"", "\"")).unwrap());
         }
     }
 
+    /// Waits for the response to the request `id`.
     #[track_caller]
     pub fn reply(&mut self, id: u64) -> Value {
         self.wait_for(|frame| frame["id"] == id && frame["method"].is_null())
     }
 
+    /// Waits for a notification or request from toolsift with this method.
     #[track_caller]
+    // RENAME: wait_for_method
     pub fn heard(&mut self, method: &str) -> Value {
         self.wait_for(|frame| frame["method"] == method)
     }
 
+    /// Sends a request, and returns the whole response.
     #[track_caller]
     pub fn request(&mut self, method: &str, params: Value) -> Value {
         let id = self.send(method, params);
         self.reply(id)
     }
 
+    /// Sends a request, and returns its result. Panics on a JSON-RPC error.
     #[track_caller]
     pub fn result(&mut self, method: &str, params: Value) -> Value {
         let reply = self.request(method, params);
@@ -180,28 +204,32 @@ impl Client {
         reply["result"].clone()
     }
 
+    /// Calls a meta-tool or a listed tool directly by its name.
     #[track_caller]
     pub fn tool(&mut self, name: &str, arguments: Value) -> Value {
         self.result("tools/call", json!({"name": name, "arguments": arguments}))
     }
 
-    /// Calls through `call_tool`.
+    /// Calls an upstream's tool through the `call_tool` meta-tool.
     #[track_caller]
     pub fn call(&mut self, name: &str, arguments: Value) -> Value {
         self.tool("call_tool", json!({"name": name, "arguments": arguments}))
     }
 
-    /// The params that make `a__run` do `script`.
-    pub fn script(script: Value) -> Value {
-        json!({"name": "call_tool", "arguments": {"name": "a__run", "arguments": {"do": script}}})
+    /// Returns the `tools/call` params that make the test upstream's tool `a__run` perform `steps`.
+    // RENAME: perform_params
+    pub fn script(steps: Value) -> Value {
+        json!({"name": "call_tool", "arguments": {"name": "a__run", "arguments": {"do": steps}}})
     }
 
+    /// Makes `a__run` perform `steps`, and returns the result. `tests/upstream/steps.rs` defines the steps.
     #[track_caller]
-    pub fn perform(&mut self, script: Value) -> Value {
-        self.result("tools/call", Self::script(script))
+    pub fn perform(&mut self, steps: Value) -> Value {
+        self.result("tools/call", Self::script(steps))
     }
 
-    /// Makes a call whose server asks one question, and gives the question and the call's result.
+    /// Makes a call during which the client is asked one question, and replies with `answer`. Returns the
+    /// question and the call's result.
     pub fn call_and_answer(&mut self, params: Value, answer: Value) -> (Value, Value) {
         if self.revision == MODERN {
             let first = self.result("tools/call", params.clone());
@@ -219,8 +247,10 @@ impl Client {
         (question, self.reply(id)["result"].clone())
     }
 
-    /// Reads a job until it has ended, or asks something.
+    /// Polls the job `id` until the job ends or asks a question, and returns the last result of
+    /// `read_result`.
     #[track_caller]
+    // RENAME: wait_for_job
     pub fn outcome(&mut self, id: &str) -> Value {
         let mut result = Value::Null;
         super::eventually("the call ends", || {
@@ -230,6 +260,7 @@ impl Client {
         result
     }
 
+    /// Returns the text of the reply of `search_tools`.
     #[track_caller]
     pub fn search(&mut self, query: &str) -> String {
         let result = self.tool("search_tools", json!({"query": query}));
@@ -237,8 +268,9 @@ impl Client {
         text(&result).to_owned()
     }
 
-    /// The tools that a search reply names, in order.
+    /// Searches, and returns the names of the tools in the reply, best first.
     #[track_caller]
+    // RENAME: found_tools
     pub fn found(&mut self, query: &str) -> Vec<String> {
         let name = |line: &str| line.trim_start_matches("- ").split([' ', '(']).next().unwrap().to_owned();
         self.search(query)
@@ -248,7 +280,9 @@ impl Client {
             .collect()
     }
 
+    /// Returns the names of the tools in `tools/list`.
     #[track_caller]
+    // RENAME: listed_tools
     pub fn listed(&mut self) -> Vec<String> {
         self.result("tools/list", json!({}))["tools"]
             .as_array()
@@ -258,7 +292,7 @@ impl Client {
             .collect()
     }
 
-    /// Closes stdin, and waits for the proxy to exit.
+    /// Closes toolsift's stdin, and asserts that toolsift then exits successfully.
     pub fn close(mut self) {
         let Process(child) = self.process.as_mut().unwrap();
         child.stdin = None;

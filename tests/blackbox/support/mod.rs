@@ -1,4 +1,6 @@
-//! A scratch world with upstreams in it, and clients to talk to the proxy.
+//! What all black-box tests share. A [`World`] is a temporary folder with a config, a store and test
+//! upstreams. A [`Client`] talks to the *proxy*, which is a running `toolsift serve`. A *spec* configures a
+//! test upstream: see `tests/upstream/main.rs`.
 
 mod client;
 mod system;
@@ -15,26 +17,32 @@ pub use client::{Client, LEGACY, MODERN};
 pub use serde_json::{Value, json};
 pub use system::{is_alive, is_idle, signal};
 
+/// The longest that a test waits for anything before it fails.
+// RENAME: TIMEOUT
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const TOOLSIFT: &str = env!("CARGO_BIN_EXE_toolsift");
 
+/// Returns the path of the test upstream's executable.
 pub fn upstream_program() -> PathBuf {
     let path = Path::new(TOOLSIFT)
         .with_file_name("examples")
         .join(format!("upstream{}", std::env::consts::EXE_SUFFIX));
     assert!(path.exists(), "build the test upstream first: cargo build --example upstream");
-    // Under Wine, a path from the build has no drive yet.
+    // Under Wine, a path that was fixed at build time lacks a drive letter until it is made absolute.
     std::path::absolute(path).unwrap()
 }
 
+/// Returns the absolute form of `path`, which is relative to the repository's root.
 pub fn repository(path: &str) -> String {
     format!("{}/../{path}", std::path::absolute(env!("CARGO_MANIFEST_DIR")).unwrap().display())
 }
 
+/// Returns the definition of a tool that accepts any arguments.
 pub fn tool(name: &str, description: &str) -> Value {
     json!({"name": name, "description": description, "inputSchema": {"type": "object"}})
 }
 
+/// Returns the object `base` with the keys of `extra` added or replaced.
 pub fn with(mut base: Value, extra: Value) -> Value {
     base.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
     base
@@ -44,29 +52,32 @@ pub fn read_only(tool: Value) -> Value {
     with(tool, json!({"annotations": {"readOnlyHint": true}}))
 }
 
-/// The spec of an upstream with one tool, `run`.
+/// Returns the spec of an upstream with one tool, `run`, and with the keys of `extra`.
 pub fn runner(extra: Value) -> Value {
     with(json!({"tools": [tool("run", "Runs a script")]}), extra)
 }
 
+/// Returns the text of a result's first block.
 pub fn text(result: &Value) -> &str {
     result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("no text in {result}"))
 }
 
-/// The texts of all of a result's blocks.
+/// Returns the joined text of all of a result's blocks.
 pub fn texts(result: &Value) -> String {
     result["content"].as_array().unwrap().iter().filter_map(|block| block["text"].as_str()).collect()
 }
 
-/// The id in a reply that leaves something to be read.
+/// Returns the id that a result tells the model to pass to `read_result`.
 #[track_caller]
+// RENAME: result_id
 pub fn handle(result: &Value) -> String {
     let texts = texts(result);
     let (_, rest) = texts.split_once("{\"id\": \"").unwrap_or_else(|| panic!("no id in {result}"));
     rest.split('"').next().unwrap().to_owned()
 }
 
-/// The one key that a script's reply says to resume with.
+/// Returns the idempotency key with which a script's reply says to resume. Asserts that there is exactly one
+/// key.
 #[track_caller]
 pub fn resume_key(result: &Value) -> String {
     let texts = texts(result);
@@ -75,11 +86,13 @@ pub fn resume_key(result: &Value) -> String {
     keys[0].split('"').next().unwrap().to_owned()
 }
 
-/// The step that makes the upstream answer with `result`.
+/// Returns the step that makes the test upstream reply with exactly `result`.
+// RENAME: reply_step
 pub fn answering(result: Value) -> Value {
     json!({"raw": result.to_string()})
 }
 
+/// Returns an elicitation request, for the test upstream's `ask` step.
 pub fn question() -> Value {
     json!({"method": "elicitation/create", "params": {"message": "Name?", "requestedSchema": {"type": "object", "properties": {}}}})
 }
@@ -88,19 +101,21 @@ pub fn text_result(text: &str) -> Value {
     json!({"content": [{"type": "text", "text": text}]})
 }
 
-/// What the upstream says that it saw.
+/// Parses the test upstream's report of a call from `result`. Panics if the call did not reach the upstream.
 #[track_caller]
 pub fn report(result: &Value) -> Value {
     serde_json::from_str(text(result)).unwrap_or_else(|_| panic!("the upstream did not answer: {result}"))
 }
 
-/// The text of a result that must be an error.
+/// Asserts that `result` is an error, and returns its text.
 #[track_caller]
+// RENAME: error_text
 pub fn refusal(result: &Value) -> &str {
     assert_eq!(result["isError"], true, "{result}");
     text(result)
 }
 
+/// Asserts that `text` contains each of `parts`.
 #[track_caller]
 pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
@@ -108,11 +123,13 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     }
 }
 
+/// Waits until `condition` holds. On a timeout, panics with a message that includes `what`.
 #[track_caller]
 pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
     poll(what, Duration::from_millis(25), condition);
 }
 
+/// Waits until `condition` holds, and sleeps for `pause` between checks.
 #[track_caller]
 pub fn poll(what: &str, pause: Duration, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
@@ -122,7 +139,7 @@ pub fn poll(what: &str, pause: Duration, mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// A process that is killed when dropped.
+/// A child process that is killed when this value is dropped.
 pub struct Process(pub Child);
 
 impl Drop for Process {
@@ -132,6 +149,8 @@ impl Drop for Process {
     }
 }
 
+/// The exit code and output of a command that has finished.
+// RENAME: CommandOutput
 pub struct Output {
     pub code: i32,
     pub stdout: String,
@@ -139,6 +158,8 @@ pub struct Output {
 }
 
 impl Output {
+    /// Runs `command` to its end.
+    // RENAME: capture
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -152,28 +173,32 @@ impl Output {
     }
 }
 
+/// A temporary folder that serves as toolsift's home and working folder for one test.
 pub struct World {
     folder: tempfile::TempDir,
+    /// The environment variables that every toolsift process of this world gets.
     pub env: Vec<(&'static str, String)>,
-    /// Shell commands, such as `ulimit`, that toolsift runs under on Unix.
+    /// Shell commands, such as `ulimit`, that run just before toolsift starts. Ignored on Windows.
     pub limits: String,
 }
 
 impl World {
-    /// A world without a model, where words alone rank.
+    /// Returns a world without an embedding model, so that searches rank by words alone.
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let env = vec![
             ("HF_HUB_CACHE", folder.path().join("no-models").display().to_string()),
             ("HF_ASSETS_CACHE", folder.path().join("assets").display().to_string()),
             ("HF_HUB_OFFLINE", "1".into()),
-            // No test reaches the Secret Service of whoever runs it.
+            // The D-Bus address leads nowhere, so that no test touches the developer's own keychain.
             ("DBUS_SESSION_BUS_ADDRESS", format!("unix:path={}", folder.path().join("no-bus").display())),
         ];
         Self { folder, env, limits: String::new() }
     }
 
-    /// A world in which toolsift, on Linux, aborts if it takes more than 200 MiB, its threads' stacks included.
+    /// Returns a world in which toolsift aborts if it uses more than 200 MiB, thread stacks included. The cap
+    /// applies only on Linux.
+    // RENAME: with_memory_cap
     pub fn capped() -> Self {
         let limits = if cfg!(target_os = "linux") { "ulimit -S -d 204800;" } else { "" };
         let mut world = Self { limits: limits.into(), ..Self::new() };
@@ -181,7 +206,7 @@ impl World {
         world
     }
 
-    /// A world with the English model, which is downloaded if need be.
+    /// Returns a world with the English embedding model, which is downloaded if it is not cached.
     pub fn with_model() -> Self {
         static FETCH: Once = Once::new();
         let world = || Self { env: Vec::new(), ..Self::new() };
@@ -202,21 +227,24 @@ impl World {
         self.folder.path().join(name).display().to_string()
     }
 
+    /// Replaces the file `name` atomically, and returns its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
-        let (path, draft) = (self.path(name), self.path("draft"));
+        let path = self.path(name);
+        let draft = self.path("draft");
         std::fs::write(&draft, content).unwrap();
-        // Windows may refuse while a proxy reads the file.
+        // On Windows the rename can fail while a proxy has the file open, so it is retried.
         eventually("the file is replaced", || std::fs::rename(&draft, &path).is_ok());
         path
     }
 
-    /// The config entry of an upstream that logs under `name`.
+    /// Writes the spec of a test upstream that logs to `{name}.log`, and returns a config entry that starts
+    /// it.
     pub fn upstream(&self, name: &str, spec: Value) -> Value {
         let spec = with(json!({"log": self.path(&format!("{name}.log"))}), spec);
         json!({"command": upstream_program(), "args": [self.write(&format!("{name}.spec"), spec.to_string())]})
     }
 
-    /// Starts an upstream whose spec has `http`, and gives its URL.
+    /// Starts a test upstream whose spec sets `http`, and returns its process and URL.
     pub fn remote(&self, name: &str, spec: Value) -> (Process, String) {
         let spec = self.upstream(name, spec)["args"][0].clone();
         let mut child = Command::new(upstream_program())
@@ -229,6 +257,7 @@ impl World {
         (Process(child), format!("http://127.0.0.1:{port}/mcp"))
     }
 
+    /// Writes the config file, with `servers` as its `mcpServers` and `settings` as its `toolsift` object.
     pub fn configure(&self, servers: Value, settings: Value) {
         self.write(
             "toolsift.json",
@@ -236,13 +265,15 @@ impl World {
         );
     }
 
-    /// One upstream, `a`.
+    /// Writes a config with `settings` and a single test upstream, named `a`.
+    // RENAME: with_upstream
     pub fn one(self, spec: Value, settings: Value) -> Self {
         self.configure(json!({"a": self.upstream("a", spec)}), settings);
         self
     }
 
-    /// The messages with this method that reached an upstream. "started" marks each process.
+    /// Returns the messages with this method that reached the upstream `name`. The upstream also logs the
+    /// method "started" each time it starts.
     pub fn received(&self, name: &str, method: &str) -> Vec<Value> {
         let log = std::fs::read_to_string(self.path(&format!("{name}.log"))).unwrap_or_default();
         log.lines()
@@ -255,38 +286,46 @@ impl World {
         rusqlite::Connection::open(self.path("toolsift.db")).unwrap()
     }
 
-    /// Whether `text` is anywhere in the store's files, deleted or not.
+    /// Returns true if `text` is anywhere in the store's files, even in deleted rows.
     pub fn store_holds(&self, text: &str) -> bool {
         let files =
             ["toolsift.db", "toolsift.db-wal"].map(|name| std::fs::read(self.path(name)).unwrap_or_default());
         files.iter().any(|bytes| memchr::memmem::find(bytes, text.as_bytes()).is_some())
     }
 
+    /// Counts the rows of a table in the store. `table` may end with a `WHERE` clause.
+    // RENAME: count_rows
     pub fn rows(&self, table: &str) -> i64 {
         self.store().query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap()
     }
 
+    /// Waits until exactly `count` calls are waiting for approval.
     #[track_caller]
+    // RENAME: wait_for_approval_requests
     pub fn await_waiting(&self, count: i64) {
-        eventually("so many calls wait", || {
+        eventually("the expected number of calls wait for approval", || {
             self.rows("runs WHERE state = 'waiting' AND kind = 'call'") == count
         });
     }
 
-    /// Stops a process, at a moment when it does not hold the store's write lock.
+    /// Suspends a process with SIGSTOP. Takes the store's write lock first, so that the process is not
+    /// suspended while it holds that lock.
     pub fn freeze(&self, pid: u32) {
         let store = self.store();
         store.execute_batch("BEGIN IMMEDIATE").unwrap();
         signal(pid, "-STOP");
     }
 
+    /// Counts the live processes of the upstream `name`.
+    // RENAME: count_running
     pub fn running(&self, name: &str) -> usize {
         self.received(name, "started").iter().filter(|start| is_alive(&start["pid"])).count()
     }
 
+    /// Returns a command that runs toolsift with `args` in this world.
     pub fn command(&self, args: &[&str]) -> Command {
         let is_limited = cfg!(unix) && !self.limits.is_empty();
-        // This shows what a test finds in another build, such as a release.
+        // `TOOLSIFT_UNDER_TEST` runs the tests against another binary, such as a release.
         let program = std::env::var("TOOLSIFT_UNDER_TEST").unwrap_or(TOOLSIFT.into());
         let mut command = Command::new(if is_limited { "sh" } else { &program });
         if is_limited {
@@ -297,7 +336,7 @@ impl World {
             .current_dir(self.folder.path())
             .env("TOOLSIFT_HOME", self.folder.path())
             .env_remove("ORT_DYLIB_PATH")
-            // No test opens a browser on the desktop of whoever runs it.
+            // Without a display and with `CI` set, toolsift never opens a browser on the developer's desktop.
             .env_remove("DISPLAY")
             .env_remove("WAYLAND_DISPLAY")
             .env("CI", "1")
@@ -309,15 +348,16 @@ impl World {
         Output::of(&mut self.command(args))
     }
 
-    /// The name of the best tool for `query`, with the model's help.
+    /// Returns the name of the top search result for `query`. Asserts that the embedding model was used.
     #[track_caller]
+    // RENAME: top_tool
     pub fn first(&self, query: &str) -> Value {
         let found = self.run(&["search", "--json", query]).json();
         assert!(found["degraded"].is_null(), "{found}");
         found["tools"][0]["name"].clone()
     }
 
-    /// The proxy on stdio, with a client that has not said anything yet.
+    /// Starts the proxy on stdio, and returns a client that has not done the handshake yet.
     pub fn start(&self, args: &[&str], revision: &'static str) -> Client {
         let mut command = self.command(&[&["serve"], args].concat());
         let log = std::fs::OpenOptions::new().create(true).append(true).open(self.path("stderr")).unwrap();
@@ -327,16 +367,17 @@ impl World {
         )
     }
 
+    /// Starts the proxy on stdio, and returns a legacy client that has done the handshake.
     pub fn serve(&self) -> Client {
         self.start(&[], LEGACY).greet(json!({}))
     }
 
-    /// The proxy on HTTP, and the URL of its `/mcp`.
+    /// Starts the proxy on HTTP, and returns its process and the URL of its `/mcp` route.
     pub fn serve_http(&self, args: &[&str]) -> (Process, String) {
         self.serve_http_in("", args)
     }
 
-    /// The same, started in one of the world's folders.
+    /// Starts the proxy on HTTP with `folder` as its working folder, and returns its process and `/mcp` URL.
     pub fn serve_http_in(&self, folder: &str, args: &[&str]) -> (Process, String) {
         let path = self.path(&format!("stderr-{}", fastrand::u64(..)));
         let mut command = self.command(&[&["serve", "--http", "127.0.0.1:0"], args].concat());
@@ -350,14 +391,38 @@ impl World {
         (process, url().unwrap())
     }
 
-    /// All that proxies have logged.
+    /// Returns everything that this world's proxies have written to stderr.
     pub fn stderr(&self) -> String {
         let files = std::fs::read_dir(self.folder.path()).unwrap().map(|entry| entry.unwrap());
         let logs = files.filter(|file| file.file_name().to_string_lossy().starts_with("stderr"));
         logs.map(|file| std::fs::read_to_string(file.path()).unwrap()).collect()
     }
+
+    /// Runs `toolsift approve` in a terminal, types `keys`, and returns the output.
+    pub fn approve(&self, keys: &str) -> String {
+        self.at_terminal(&["approve"], keys)
+    }
+
+    /// Runs toolsift in a terminal, types `keys` and then Enter for any further prompts, and returns the
+    /// output.
+    pub fn at_terminal(&self, args: &[&str], keys: &str) -> String {
+        let (_keyboard, terminal) = system::terminal(&format!("{keys}{}", "\n".repeat(50)));
+        let output = Output::of(self.command(args).stdin(terminal));
+        assert_eq!(output.code, 0, "{}", output.stderr);
+        output.stdout
+    }
+
+    /// Returns the records that `toolsift audit` prints with the flags in `filters`.
+    pub fn audit(&self, filters: &[&str]) -> Vec<Value> {
+        self.run(&[&["audit", "--json"], filters].concat())
+            .stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
 }
 
+/// Returns an HTTP client that uses no proxy, has no timeout and opens a new connection for each request.
 pub fn http() -> reqwest::blocking::Client {
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -374,7 +439,7 @@ pub fn http() -> reqwest::blocking::Client {
         .clone()
 }
 
-/// Serves `routes` on loopback until the runtime is dropped, and gives their origin.
+/// Serves `routes` on loopback until the returned runtime is dropped. Also returns the server's origin.
 pub fn mock(routes: axum::Router) -> (tokio::runtime::Runtime, String) {
     mock_at("127.0.0.1", routes)
 }
@@ -387,46 +452,27 @@ pub fn mock_at(host: &str, routes: axum::Router) -> (tokio::runtime::Runtime, St
     (runtime, origin)
 }
 
+/// Returns the body of a GET of `route`, on the proxy whose `/mcp` URL is `mcp_url`.
 pub fn get(mcp_url: &str, route: &str) -> String {
     http().get(mcp_url.replace("/mcp", route)).timeout(PATIENCE).send().unwrap().text().unwrap()
 }
 
+/// Returns the `initialize` request of a legacy client.
 pub fn initialize() -> Value {
     json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": LEGACY, "capabilities": {}}})
 }
 
-/// Settings with the tokens `anns` and `bobs`.
+/// Returns settings with two access tokens: `anns` for the user `ann`, and `bobs` for `bob`.
 pub fn two_tokens() -> Value {
     json!({"http": {"tokens": {"ann": {"token": "anns"}, "bob": {"token": "bobs"}}}})
 }
 
-/// Posts to a sidecar route beside `mcp_url`, and gives the status and the body.
+/// Posts to a sidecar route of the proxy whose `/mcp` URL is `mcp_url`, and returns the status and the body.
 pub fn post(mcp_url: &str, route: &str, token: Option<&str>, body: &Value) -> (u16, Value) {
-    let request = token
-        .iter()
-        .fold(http().post(mcp_url.replace("/mcp", route)), |request, token| request.bearer_auth(token));
+    let mut request = http().post(mcp_url.replace("/mcp", route));
+    if let Some(token) = token {
+        request = request.bearer_auth(token);
+    }
     let response = request.json(body).send().unwrap();
     (response.status().as_u16(), response.json().unwrap())
-}
-
-impl World {
-    /// Runs `toolsift approve` at a terminal, typing `keys`, and gives what it showed.
-    pub fn approve(&self, keys: &str) -> String {
-        self.at_terminal(&["approve"], keys)
-    }
-
-    pub fn at_terminal(&self, args: &[&str], keys: &str) -> String {
-        let (_keyboard, terminal) = system::terminal(&format!("{keys}{}", "\n".repeat(50)));
-        let output = Output::of(self.command(args).stdin(terminal));
-        assert_eq!(output.code, 0, "{}", output.stderr);
-        output.stdout
-    }
-
-    pub fn audit(&self, filters: &[&str]) -> Vec<Value> {
-        self.run(&[&["audit", "--json"], filters].concat())
-            .stdout
-            .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
-    }
 }

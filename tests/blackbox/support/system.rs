@@ -1,10 +1,11 @@
-//! What tests do differently on each system.
+//! Helpers for processes and terminals, which differ between Unix and Windows.
 
 use std::{
     fs::File,
     process::{Command, Stdio},
 };
 
+/// Sends a signal to a process. `name` is a flag of `kill`, such as `-TERM`.
 #[cfg(unix)]
 pub fn signal(pid: impl ToString, name: &str) {
     Command::new("kill").args([name, &pid.to_string()]).stderr(Stdio::null()).status().unwrap();
@@ -16,21 +17,22 @@ pub fn signal(pid: impl ToString, name: &str) {
     Command::new("taskkill").args(["/F", "/PID", &pid.to_string()]).stdout(Stdio::null()).status().unwrap();
 }
 
-/// Whether a process runs. A zombie does not.
+/// Returns true if the process exists and is not a zombie.
 #[cfg(unix)]
 pub fn is_alive(pid: impl ToString) -> bool {
     let state = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap().stdout;
     state.trim_ascii().first().is_some_and(|state| *state != b'Z')
 }
 
-/// Windows soon gives an id to another process, so the program's name must fit too.
+/// Returns true if a test upstream has this process id. The program's name is checked too, because Windows
+/// soon reuses process ids.
 #[cfg(windows)]
 pub fn is_alive(pid: impl ToString) -> bool {
     let list = Command::new("tasklist").args(["/FO", "CSV", "/NH"]).output().unwrap().stdout;
     String::from_utf8_lossy(&list).contains(&format!("\"upstream.exe\",\"{}\"", pid.to_string()))
 }
 
-/// Whether no thread of a process is running.
+/// Returns true if no thread of the process is running or ready to run.
 #[cfg(unix)]
 pub fn is_idle(process: &std::process::Child) -> bool {
     let each_thread = if cfg!(target_os = "linux") { "-L" } else { "-M" };
@@ -39,13 +41,14 @@ pub fn is_idle(process: &std::process::Child) -> bool {
     !states.unwrap().stdout.contains(&b'R')
 }
 
+/// Returns true if the process uses no processor time for 300 ms.
 #[cfg(windows)]
 #[allow(unsafe_code)]
 pub fn is_idle(process: &std::process::Child) -> bool {
     let ticks = || {
         let [mut start, mut end, mut kernel, mut user] = Default::default();
         let handle = std::os::windows::io::AsRawHandle::as_raw_handle(process);
-        // SAFETY: `process` keeps the handle open, and the four times outlive the call.
+        // SAFETY: `process` keeps the handle open, and the four output variables outlive the call.
         assert_ne!(0, unsafe {
             windows_sys::Win32::System::Threading::GetProcessTimes(
                 handle,
@@ -62,7 +65,8 @@ pub fn is_idle(process: &std::process::Child) -> bool {
     ticks() == before
 }
 
-/// A terminal at which `keys` have been typed, after its other end, which must be kept.
+/// Opens a pseudo-terminal and types `keys` into it. Returns the keyboard end, which must stay open, and the
+/// terminal end, which becomes a child's stdin.
 #[cfg(unix)]
 pub fn terminal(keys: &str) -> (impl Sized + use<>, File) {
     use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
@@ -73,7 +77,8 @@ pub fn terminal(keys: &str) -> (impl Sized + use<>, File) {
     (keyboard, terminal)
 }
 
-/// The terminal of Git for Windows is a pipe with a name like this.
+/// Imitates the terminal of Git for Windows, which programs recognize as a named pipe with an `msys-…-pty`
+/// name.
 #[cfg(windows)]
 pub fn terminal(keys: &str) -> (impl Sized + use<>, File) {
     let name = format!(r"\\.\pipe\msys-{:x}-pty0-from-master", fastrand::u64(..));
