@@ -1,60 +1,49 @@
-//! Tests that drive the built binary as users and clients do, and judge by what reaches the upstream.
+//! Tests that run the built binary as users and clients do, and check what reaches the upstream server.
 //!
-//! Names such as `p1_` or `g6_` mark known kinds of fault, most of them seen in other proxies, clients and SDKs.
+//! Each module covers one feature, and each file in its folder covers one topic. `support` has the helpers
+//! that all tests use, and `tests/upstream` is the server behind toolsift. To run one group: `cargo test
+//! approvals::`.
 
 #![allow(clippy::unwrap_used)]
 
-mod access;
 mod agents;
 mod approvals;
 mod apps;
-mod arguments;
-mod bounds;
+mod calls;
 mod config;
 mod deployed;
 mod enrich;
 mod eval;
-mod features;
-mod fidelity;
-mod guards;
-mod healing;
 mod host_approvals;
 mod host_results;
 mod host_rules;
 mod hosts;
-mod http;
-mod identity;
 mod install;
 mod install_summary;
 mod jobs;
 #[cfg(target_os = "linux")]
 mod keychain;
-mod keys;
 mod library;
+mod limits;
 mod logins;
 mod meta_tools;
 mod models;
-mod once;
 mod page;
-mod processes;
-mod questions;
+mod protocol;
+mod queries;
 mod readables;
 mod registry;
 mod released;
-mod requests;
 mod results;
-mod resuming;
-mod roots;
 mod scripts;
 mod search;
-mod secrets;
+mod security;
+mod servers;
 mod sidecar;
 mod simulation;
 mod store_file;
-mod supervision;
 mod support;
 mod surface;
-mod tasks;
 mod top_k;
 mod vendors;
 #[cfg(windows)]

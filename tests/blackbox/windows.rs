@@ -1,9 +1,9 @@
-//! What only Windows can get wrong.
+//! Behavior that is specific to Windows: launchers, paths, console windows and packaged hosts.
 
 use crate::support::*;
 
 #[test]
-fn w1_w3_w6_a_launcher_is_found_on_the_entrys_path_and_its_child_ends_with_the_proxy() {
+fn a_server_started_by_a_cmd_launcher_on_the_entrys_path_ends_with_toolsift() {
     let world = World::new();
     let entry = world.upstream("a", runner(json!({})));
     world.write("launch", "#!/bin/sh");
@@ -16,16 +16,16 @@ fn w1_w3_w6_a_launcher_is_found_on_the_entrys_path_and_its_child_ends_with_the_p
     let proxy = world.command(&["serve"]).env_remove("PATHEXT").stdin(pipe()).stdout(pipe()).spawn().unwrap();
     let mut client = Client::over_stdio(proxy, LEGACY).greet(json!({}));
     let pid = report(&client.perform(json!({})))["pid"].clone();
-    // Blocked like this, it would not notice the end of its input.
+    // A blocked server does not notice that its stdin closes, so toolsift's exit has to kill it.
     client.send("tools/call", Client::script(json!({"block": 600_000})));
-    eventually("it is busy", || world.received("a", "tools/call").len() == 2);
+    eventually("the server is busy", || world.received("a", "tools/call").len() == 2);
     assert!(is_alive(&pid));
     drop(client);
-    eventually("it ends", || !is_alive(&pid));
+    eventually("the server ends", || !is_alive(&pid));
 }
 
 #[test]
-fn w2_the_workspace_folder_is_a_plain_path_and_never_the_home_folder() {
+fn the_workspace_folder_is_a_plain_path_and_never_the_home_folder() {
     let mut world = World::new();
     let entry = json!({"args": ["${workspaceFolder}/a.spec"], "cwd": "${workspaceFolder}/.cursor", "envFile": "${workspaceFolder}/.env"});
     std::fs::create_dir(world.path(".cursor")).unwrap();
@@ -50,7 +50,7 @@ fn a_child_of_a_desktop_application_gets_no_console_window() {
 }
 
 #[test]
-fn w4_a_packaged_host_and_the_terminal_share_one_store_outside_app_data() {
+fn a_packaged_host_and_the_terminal_share_one_store_outside_app_data() {
     let mut world = crate::install::home();
     world.env.push(("TOOLSIFT_HOME", String::new()));
     let config = json!({"mcpServers": {"a": world.upstream("a", runner(json!({})))}});

@@ -1,0 +1,57 @@
+//! When a search reports that no tool fits the query.
+
+use super::{tracker_tools, world_with_servers};
+use crate::support::*;
+
+#[test]
+fn the_reply_names_the_missing_product_or_the_server_that_lacks_the_operation() {
+    let world =
+        world_with_servers(json!({"github": tracker_tools(), "music": [tool("play", "Plays a song")]}));
+    let mut client = world.serve();
+    eventually("the model is loaded", || !client.search("commits").contains("degraded"));
+    assert_has(&client.search("create an issue in Jira"), &["Nothing fits", "No server here is for Jira."]);
+    assert_has(
+        &client.search("change my GitHub avatar"),
+        &["Nothing fits", "Server github seems to have no tool"],
+    );
+    for topic in ["create an issue about the Stripe webhook", "create a GitHub issue for Stripe"] {
+        assert!(client.search(topic).starts_with("Best match first"), "{topic}");
+    }
+}
+
+#[test]
+fn the_server_of_a_suite_counts_for_the_products_in_the_suite() {
+    let suite = world_with_servers(json!({"atlassian": tracker_tools()}));
+    assert_eq!(suite.run(&["search", "--json", "create an issue in Jira"]).json()["confident"], true);
+}
+
+#[test]
+fn a_tool_fits_only_if_it_matches_both_the_subject_and_the_operation() {
+    let world = world_with_servers(json!({
+        "slack": [tool("post_message", "Posts a message to a channel"), tool("channels", "Lists the channels")],
+        "notes": [tool("trash_note", "Puts a note in the trash"), tool("t2", "查询两个城市之间的火车票")],
+    }));
+    for (query, fits) in [
+        ("post a Slack message", true),
+        ("delete a Slack message", false),
+        ("删除这条 Slack 消息", false),
+        ("rename the Slack channel", false),
+        ("delete a note", true),
+        ("asdf qwer", false),
+    ] {
+        assert_eq!(world.run(&["search", "--json", query]).json()["confident"], fits, "{query}");
+    }
+}
+
+#[test]
+fn an_incomplete_search_never_claims_that_no_tool_fits() {
+    let no_model = World::new().one(json!({"tools": tracker_tools()}), json!({}));
+    let broken = World::with_model();
+    let servers = json!({"a": broken.upstream("a", json!({"tools": tracker_tools()})), "jira": {"command": "/no/such"}});
+    broken.configure(servers, json!({}));
+    for (world, query) in [(no_model, "明天会下雨吗"), (broken, "plan a sprint in Jira")] {
+        let reply = world.serve().search(query);
+        assert_has(&reply, &["The search is incomplete"]);
+        assert!(!reply.contains("no tool can") && !reply.contains("No server here"), "{reply}");
+    }
+}
