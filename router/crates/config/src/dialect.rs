@@ -14,6 +14,11 @@ const ROOTS: [&[&str]; 6] =
 static BARE_VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(\$?)\{(env|file):([^}]+)\}").expect("this pattern is valid"));
 
+/// Returns the value that a path of object keys leads to, or null if a key is missing.
+pub fn value_at<'a>(value: &'a Value, keys: &[&str]) -> &'a Value {
+    keys.iter().fold(value, |value, key| &value[key])
+}
+
 pub fn is_entry(value: &Value) -> bool {
     ["command", "url", "serverUrl", "httpUrl", "transport"].iter().any(|key| value.get(key).is_some())
 }

@@ -48,58 +48,63 @@ pub fn is_toml(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
+/// A TOML syntax error. Unlike the parser's own error, it does not quote the line, which may hold a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct TomlError {
+    line: usize,
+    message: String,
+}
+
+/// Parses TOML into a JSON value. Keys are sorted, so a TOML config's servers are in the order of their names.
+pub fn parse_toml(text: &str) -> Result<Value, TomlError> {
+    let mut value: Value = toml_edit::de::from_str(text).map_err(|error| TomlError {
+        line: line_number(text, error.span().unwrap_or_default().start),
+        message: error.message().to_owned(),
+    })?;
+    value.sort_all_objects();
+    Ok(value)
+}
+
+/// Parses the text of a JSON config, whose top level must be an object. `path` is for error messages.
+fn parse_json<'a>(path: &Path, text: &'a str) -> anyhow::Result<ast::Value<'a>> {
+    let path = path.display();
+    let error = match jsonc_parser::parse_to_ast(text, &Default::default(), &syntax()).map(|json| json.value)
+    {
+        Ok(Some(tree @ ast::Value::Object(_))) => return Ok(tree),
+        Ok(_) => bail!("{path}:1: expected an object such as {{\"mcpServers\": {{}}}}"),
+        Err(error) => error,
+    };
+    let rest = text.get(error.range().start..).unwrap_or_default();
+    let hint = match rest.chars().next() {
+        Some(c @ ('“' | '”' | '，' | '：' | '｛' | '｝')) => {
+            format!("; type {c} in its plain ASCII form")
+        }
+        Some('\\') => "; in a Windows path, write each \\ as \\\\".to_owned(),
+        _ => String::new(),
+    };
+    bail!("{path}:{}:{}: {}{hint}", error.line_display(), error.column_display(), error.kind())
+}
+
+/// Returns the number, from 1, of the line that holds a byte offset.
+pub fn line_number(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+}
+
 impl Document {
     pub fn new(path: &Path, text: String) -> anyhow::Result<Self> {
-        let mut document = Self { path: path.to_owned(), text, value: Value::Null };
-        if document.is_toml() {
-            let table: toml::Table = document.text.parse().map_err(|error: toml::de::Error| {
-                let line = document.line_of(error.span().map_or(0, |span| span.start));
-                anyhow!("{}:{line}: {}", path.display(), error.message())
-            })?;
-            document.value = serde_json::to_value(table)?;
-            return Ok(document);
-        }
-        let tree = document.tree()?;
-        if let Some((offset, key)) = repeated_key(&tree) {
-            let line = document.line_of(offset);
-            bail!("{}:{line}: {key}: this key is given twice; remove or rename one", path.display());
-        }
-        document.value = tree.into();
-        Ok(document)
-    }
-
-    fn is_toml(&self) -> bool {
-        is_toml(&self.path)
-    }
-
-    fn offset_in_toml(&self, keys: &[String]) -> Option<usize> {
-        let root = toml::de::DeTable::parse(&self.text).ok()?;
-        let first = root.get_ref().get(keys.first()?.as_str())?;
-        let deeper = keys[1..]
-            .iter()
-            .scan(first, |node, key| node.get_ref().get(key.as_str()).inspect(|inner| *node = inner));
-        Some(deeper.last().unwrap_or(first).span().start)
-    }
-
-    fn tree(&self) -> anyhow::Result<ast::Value<'_>> {
-        let path = self.path.display();
-        match jsonc_parser::parse_to_ast(&self.text, &Default::default(), &syntax()) {
-            Ok(parsed) => match parsed.value {
-                Some(tree @ ast::Value::Object(_)) => Ok(tree),
-                _ => bail!("{path}:1: expected an object such as {{\"mcpServers\": {{}}}}"),
-            },
-            Err(error) => {
-                let rest = self.text.get(error.range().start..).unwrap_or_default();
-                let hint = match rest.chars().next() {
-                    Some(c @ ('“' | '”' | '，' | '：' | '｛' | '｝')) => {
-                        format!("; type {c} in its plain ASCII form")
-                    }
-                    Some('\\') => "; in a Windows path, write each \\ as \\\\".to_owned(),
-                    _ => String::new(),
-                };
-                bail!("{path}:{}:{}: {}{hint}", error.line_display(), error.column_display(), error.kind())
+        let value = if is_toml(path) {
+            parse_toml(&text)
+                .map_err(|error| anyhow!("{}:{}: {}", path.display(), error.line, error.message))?
+        } else {
+            let tree = parse_json(path, &text)?;
+            if let Some((offset, key)) = repeated_key(&tree) {
+                let line = line_number(&text, offset);
+                bail!("{}:{line}: {key}: this key is given twice; remove or rename one", path.display());
             }
-        }
+            tree.into()
+        };
+        Ok(Self { path: path.to_owned(), text, value })
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -140,20 +145,16 @@ impl Document {
         parse(&self.value)
     }
 
-    pub fn explain(&self, problem: &Problem) -> anyhow::Error {
-        let offset = if self.is_toml() {
-            self.offset_in_toml(&problem.keys)
+    /// Turns a mistake into an error of the form `FILE:LINE: KEYS: MESSAGE`.
+    pub fn explain(&self, error: &Problem) -> anyhow::Error {
+        let offset = if is_toml(&self.path) {
+            offset_in_toml(&self.text, &error.keys)
         } else {
-            self.tree().ok().map(|tree| offset_of(&tree, &problem.keys))
+            parse_json(&self.path, &self.text).ok().map(|tree| offset_in_json(&tree, &error.keys))
         };
-        let line = self.line_of(offset.unwrap_or(0));
-        let key =
-            if problem.keys.is_empty() { String::new() } else { format!(" {}:", problem.keys.join(".")) };
-        anyhow!("{}:{line}:{key} {}", self.path.display(), problem.message)
-    }
-
-    fn line_of(&self, offset: usize) -> usize {
-        self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+        let line = line_number(&self.text, offset.unwrap_or(0));
+        let keys = if error.keys.is_empty() { String::new() } else { format!(" {}:", error.keys.join(".")) };
+        anyhow!("{}:{line}:{keys} {}", self.path.display(), error.message)
     }
 }
 
@@ -199,8 +200,20 @@ fn reword(message: &str) -> String {
     }
 }
 
-fn offset_of(tree: &ast::Value, keys: &[String]) -> usize {
-    let (mut node, mut offset) = (tree, tree.start());
+/// Returns the byte offset of the deepest value on a path of keys that exists in a TOML text.
+fn offset_in_toml(text: &str, keys: &[String]) -> Option<usize> {
+    let document = toml_edit::Document::parse(text).ok()?;
+    let mut item = document.as_item();
+    for key in keys {
+        let Some(child) = item.get(key) else { break };
+        item = child;
+    }
+    Some(item.span()?.start)
+}
+
+/// Returns the byte offset of the deepest member or item on a path of keys that exists in a JSON tree.
+fn offset_in_json(mut node: &ast::Value, keys: &[String]) -> usize {
+    let mut offset = node.start();
     for key in keys {
         let child = match node {
             ast::Value::Object(object) => object.get(key).map(|property| (&property.value, property.start())),

@@ -25,9 +25,9 @@ use std::{
 };
 
 pub use database::{Address, Check, Trust};
-pub use document::is_toml;
 use document::{Document, Problem};
-pub use edit::{Editable, Member, extend_pointer};
+pub use document::{is_toml, parse_toml};
+pub use edit::{Editable, Member};
 pub use env_file::parse as parse_env_file;
 pub use environment::Environment;
 pub use expand::{KEYCHAIN_REFERENCE, expand, key_reference, variables_in};

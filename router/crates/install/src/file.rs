@@ -1,13 +1,13 @@
-//! A host's file, in JSON or TOML, edited so that every other byte and each comment stays.
-
-use std::ops::Range;
+//! A host's config file, in JSON or TOML, and edits to it that keep its comments and every other byte.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use toml::de::{DeTable, DeValue};
-use toolsift_config::{Editable, Member, extend_pointer};
+use toolsift_config::{Editable, Member, dialect};
 use toolsift_protocol::wire;
 
+use super::toml;
+
+/// The text of a host's config file. In each method, `path` is the keys that lead to an object or a table.
 #[derive(Clone)]
 pub struct HostFile {
     pub text: String,
@@ -15,167 +15,71 @@ pub struct HostFile {
 }
 
 impl HostFile {
+    /// Parses the whole file into a JSON value.
     pub fn value(&self) -> Result<Value> {
         if self.is_toml {
-            // Its own message would quote the line, which may hold a secret.
-            let table = self.text.parse::<toml::Table>().map_err(|error| {
-                let before = self.text.bytes().take(error.span().unwrap_or_default().start);
-                anyhow::anyhow!(
-                    "line {}: {}",
-                    before.filter(|byte| *byte == b'\n').count() + 1,
-                    error.message()
-                )
-            })?;
-            return Ok(serde_json::to_value(table)?);
+            Ok(toolsift_config::parse_toml(&self.text)?)
+        } else {
+            Editable(self.text.clone()).whole()
         }
-        Editable(self.text.clone()).whole()
     }
 
+    /// Returns the members of the object or table at `path`. A missing object has no members.
     pub fn members(&self, path: &[&str]) -> Result<Vec<Member>> {
         if !self.is_toml {
             return Editable(self.text.clone()).members(path);
         }
-        let whole = self.value()?;
-        let table = path.iter().fold(&whole, |value, key| &value[key]);
+        let file = self.value()?;
+        let table = dialect::value_at(&file, path);
         Ok(wire::fields(table).map(|(key, value)| Member::new(key, value.clone())).collect())
     }
 
-    pub fn has(&self, path: &[&str], key: &str) -> Result<bool> {
-        Ok(self.members(path)?.iter().any(|member| member.key == key))
+    /// Returns the value of `key` in the object or table at `path`.
+    pub(super) fn get(&self, path: &[&str], key: &str) -> Result<Option<Value>> {
+        Ok(self.members(path)?.into_iter().find(|member| member.key == key).map(|member| member.value))
     }
 
     fn edit_json<T>(&mut self, edit: impl FnOnce(&mut Editable) -> Result<T>) -> Result<()> {
         let mut file = Editable(self.text.clone());
-        edit(&mut file).map(|_| self.text = file.0)
+        edit(&mut file)?;
+        self.text = file.0;
+        Ok(())
     }
 
-    /// The file after `change`, which may only give strings other values. Every other byte stays.
-    pub fn with_strings_changed(&self, change: impl FnOnce(&mut Value)) -> Result<Self> {
-        let old = self.value()?;
-        let mut new = old.clone();
-        change(&mut new);
-        let mut spans = Vec::new();
+    /// Returns a copy of the file in which `change` has given existing strings other values.
+    pub(super) fn with_strings_changed(&self, change: impl FnOnce(&mut Value)) -> Result<Self> {
+        let mut file = self.clone();
         if self.is_toml {
-            let root = DeTable::parse(&self.text).ok().context("it is not TOML")?;
-            for (key, value) in root.get_ref() {
-                toml_string_spans(extend_pointer("", key.get_ref()), value, &mut spans);
-            }
+            toml::change_strings(&mut file.text, change)?;
         } else {
-            spans = Editable(self.text.clone()).string_spans()?;
+            file.edit_json(|json| json.change_strings(change))?;
         }
-        spans.sort_by_key(|(_, span)| std::cmp::Reverse(span.start));
-        let mut text = self.text.clone();
-        for (pointer, span) in spans {
-            let changed = new.pointer(&pointer).filter(|value| old.pointer(&pointer) != Some(value));
-            let Some(Value::String(value)) = changed else { continue };
-            // A string keeps its kind of quotes if it can. In TOML's single quotes, nothing is escaped.
-            let is_literal = self.is_toml && text[span.clone()].starts_with('\'');
-            let quoted = match is_literal && !value.contains(|c: char| c == '\'' || c.is_control()) {
-                true => format!("'{value}'"),
-                false => Value::from(value.as_str()).to_string(),
-            };
-            text.replace_range(span, &quoted);
-        }
-        Ok(Self { text, ..*self })
+        Ok(file)
     }
 
+    /// Removes `key` from the object or table at `path`. Fails if a TOML line also holds other servers.
     pub fn remove(&mut self, path: &[&str], key: &str) -> Result<()> {
         if !self.is_toml {
             return self.edit_json(|file| file.remove(path, key));
         }
-        let (text, mut spans) = (self.text.clone(), Vec::new());
-        let root = DeTable::parse(&text).ok().context("it is not TOML")?;
-        let parent = path.iter().try_fold(root.get_ref(), |table, key| table.get(*key)?.get_ref().as_table());
-        if let Some((name, value)) = parent.and_then(|table| table.get_key_value(key)) {
-            statements(&text, name.span(), value, &mut spans);
-        }
-        spans.sort_by_key(|span| std::cmp::Reverse(span.start));
-        spans.dedup_by_key(|span| span.start);
-        drop(root);
-        for span in spans {
-            let rest = text[span.end..].trim_start_matches([' ', '\t']);
-            let rest = rest.strip_prefix('\n').or(rest.strip_prefix("\r\n")).unwrap_or(rest);
-            self.text.replace_range(span.start..text.len() - rest.len(), "");
-        }
-        // In an inline table, a line holds other servers too.
-        let others = |members: Vec<Member>| {
-            members
-                .into_iter()
-                .filter(|member| member.key != key)
-                .map(|member| member.value)
-                .collect::<Vec<_>>()
-        };
-        let is_kept =
-            self.members(path).ok().map(others) == Some(others(Self { text, is_toml: true }.members(path)?));
-        ensure!(is_kept && !self.has(path, key)?, "{key} is written in a form that cannot be edited");
+        let mut expected = self.members(path)?;
+        expected.retain(|member| member.key != key);
+        toml::remove(&mut self.text, &[path, &[key]].concat())?;
+        // Removing a line of an inline table may damage the table, or take other servers along.
+        let pair = |member: Member| (member.key, member.value);
+        let is_exact = self
+            .members(path)
+            .is_ok_and(|left| left.into_iter().map(pair).eq(expected.into_iter().map(pair)));
+        ensure!(is_exact, "{key} is written in a form that cannot be edited");
         Ok(())
     }
 
+    /// Adds a member at the end of the JSON object at `path`, or as a table at the end of a TOML file.
     pub fn insert(&mut self, path: &[&str], member: &Member) -> Result<()> {
         if !self.is_toml {
             return self.edit_json(|file| file.insert(path, member));
         }
-        let header: Vec<_> = path.iter().copied().chain([member.key.as_str()]).map(toml_key).collect();
-        let table = format!("\n[{}]\n{}\n", header.join("."), toml_pairs(&member.value).join("\n"));
-        self.text += &table.replace('\n', if self.text.contains("\r\n") { "\r\n" } else { "\n" });
-        self.value().map(drop).context("its servers are written in a form that cannot be edited")
-    }
-}
-
-/// Collects each string's JSON pointer, and where it stands in the text.
-fn toml_string_spans(
-    pointer: String,
-    value: &toml::Spanned<DeValue>,
-    spans: &mut Vec<(String, Range<usize>)>,
-) {
-    match value.get_ref() {
-        DeValue::String(_) => spans.push((pointer, value.span())),
-        DeValue::Table(table) => {
-            for (key, value) in table {
-                toml_string_spans(extend_pointer(&pointer, key.get_ref()), value, spans);
-            }
-        }
-        DeValue::Array(items) => {
-            for (index, item) in items.iter().enumerate() {
-                toml_string_spans(format!("{pointer}/{index}"), item, spans);
-            }
-        }
-        _ => {}
-    }
-}
-
-/// Where the headers and assignments of one key's value are, each from the start of its line.
-fn statements(text: &str, key: Range<usize>, value: &toml::Spanned<DeValue>, spans: &mut Vec<Range<usize>>) {
-    let line = |at: usize| {
-        text[..at].rfind('\n').map_or(text.len() - text.trim_start_matches('\u{feff}').len(), |end| end + 1)
-    };
-    let (span, written) = (value.span(), &text[value.span()]);
-    match value.get_ref() {
-        DeValue::Table(table) if !written.starts_with('{') => {
-            spans.extend(written.starts_with('[').then(|| line(span.start)..span.end));
-            table.iter().for_each(|(key, value)| statements(text, key.span(), value, spans));
-        }
-        DeValue::Array(tables) if text[line(key.start)..].trim_start().starts_with("[[") => {
-            tables.iter().for_each(|table| statements(text, key.clone(), table, spans));
-        }
-        _ => spans.push(line(key.start)..span.end),
-    }
-}
-
-fn toml_key(key: &str) -> String {
-    let is_bare = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    if is_bare { key.to_owned() } else { Value::from(key).to_string() }
-}
-
-fn toml_pairs(object: &Value) -> Vec<String> {
-    let fields = wire::fields(object).filter(|(_, value)| !value.is_null());
-    fields.map(|(key, value)| format!("{} = {}", toml_key(key), toml_value(value))).collect()
-}
-
-fn toml_value(value: &Value) -> String {
-    match value {
-        Value::Object(_) => format!("{{ {} }}", toml_pairs(value).join(", ")),
-        Value::Array(items) => format!("[{}]", items.iter().map(toml_value).collect::<Vec<_>>().join(", ")),
-        plain => plain.to_string(),
+        toml::append_table(&mut self.text, &[path, &[&member.key]].concat(), &member.value)
+            .context("its servers are written in a form that cannot be edited")
     }
 }

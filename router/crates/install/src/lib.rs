@@ -14,6 +14,7 @@ mod restore;
 mod rule_files;
 mod rules;
 mod scope;
+mod toml;
 
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 

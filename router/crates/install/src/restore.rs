@@ -54,7 +54,7 @@ impl Installation {
             restored.file.remove(&scope.root(), scope.entry)?;
             let mut is_emptied = self.has_only_own_settings(scope, &config)?;
             for server in self.returning_servers(scope, &config, &original)? {
-                if restored.file.has(&scope.root(), &server.key)? {
+                if restored.file.get(&scope.root(), &server.key)?.is_some() {
                     is_emptied = false;
                 } else {
                     restored.file.insert(&scope.root(), &server)?;
