@@ -119,7 +119,7 @@ impl Config {
     }
 
     /// The servers in the file at `path` that would log in at `url`, those that are switched off included.
-    pub fn names_at(url: &reqwest::Url, path: &Path, environment: &Environment) -> Vec<String> {
+    pub fn names_at(url: &url::Url, path: &Path, environment: &Environment) -> Vec<String> {
         let Ok(document) = text::read_file(path).and_then(|text| Document::new(path, text)) else {
             return Vec::new();
         };

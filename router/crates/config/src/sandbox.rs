@@ -115,8 +115,8 @@ impl Target {
             Some((host, port)) => (host, Some(port.parse().ok()?)),
             None => (text, None),
         };
-        let url =
-            reqwest::Url::parse(&format!("http://{host}:1/")).ok().filter(|url| url.port() == Some(1))?;
+        // Text that is more than a host, such as `a.test#`, makes the URL lose the dummy port.
+        let url = url::Url::parse(&format!("http://{host}:1/")).ok().filter(|url| url.port() == Some(1))?;
         let name = url.host_str().filter(|_| !host.contains(['@', '/', '\\']))?;
         let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         let host = match name.trim_matches(['[', ']']).parse::<IpAddr>() {

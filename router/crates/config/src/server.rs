@@ -7,13 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use axum::http::{HeaderName, HeaderValue};
-use reqwest::Url;
+use http::{HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolsift_protocol::wire;
 use toolsift_secrets::Secrets;
 use toolsift_util::{fingerprint, hash_of};
+use url::Url;
 
 use super::{
     Environment, Filters, OAuthSettings, Problem, Sandbox, expand::Missing, expander::Expander, recursion,

@@ -36,15 +36,13 @@ impl Launch {
             return !self.words.is_empty() && rule["serverCommand"] == Value::from(self.words.as_slice());
         };
         // Hosts' names have no case, and "https://host" is "https://host/".
-        let normal = reqwest::Url::parse(url).map_or_else(|_| url.to_owned(), String::from);
+        let normalized = url::Url::parse(url).map_or_else(|_| url.to_owned(), String::from);
+        let pattern = pattern.to_lowercase();
         let has_path = pattern.rsplit("://").next().is_some_and(|rest| rest.contains('/'));
-        let patterns = [
-            pattern.to_lowercase(),
-            format!("{}{}", pattern.to_lowercase(), if has_path { "" } else { "/*" }),
-        ];
-        [url, &normal]
-            .iter()
-            .any(|url| patterns.iter().any(|pattern| wildcard_matches(pattern, &url.to_lowercase())))
+        let is_match = |url: &str| {
+            wildcard_matches(&pattern, url) || (!has_path && wildcard_matches(&format!("{pattern}/*"), url))
+        };
+        is_match(&url.to_lowercase()) || is_match(&normalized.to_lowercase())
     }
 }
 
