@@ -126,13 +126,16 @@ impl Installation {
         self.write_host_file(&plan.host_file).map(|()| backup)
     }
 
-    /// Copies the host's file. Neither this backup nor an earlier one keeps the `keys` that are in the keychain.
+    /// Saves a backup of the host's file, and returns its path. The `keys` that have moved to the keychain are
+    /// replaced with references, in this backup and in the host's earlier backups.
     fn back_up(&self, keys: &[StoredKey]) -> Result<PathBuf> {
-        for earlier in places::matching(&backups().join(format!("{}-*", self.host))) {
-            let Ok(text) = files::read_exactly(&earlier) else { continue };
-            let file = HostFile { text, ..self.before };
-            if let Some(concealed) = self.conceal(&file, keys).ok().filter(|text| *text != file.text) {
-                files::replace(&earlier, concealed)?;
+        if !keys.is_empty() {
+            for earlier in places::matching(&backups().join(format!("{}-*", self.host))) {
+                let Ok(text) = files::read_exactly(&earlier) else { continue };
+                let file = HostFile { text, ..self.before };
+                if let Some(concealed) = self.conceal(&file, keys).ok().filter(|text| *text != file.text) {
+                    files::replace(&earlier, concealed)?;
+                }
             }
         }
         let ending = if self.before.is_toml { "toml" } else { "json" };

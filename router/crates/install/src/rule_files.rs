@@ -1,6 +1,10 @@
 //! Reading the places where a host keeps its rules.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
@@ -35,6 +39,8 @@ pub struct RuleFiles {
     file: PathBuf,
     pub whole: Value,
     folders: Vec<(PathBuf, Reach)>,
+    /// The value of each rule file that has been parsed, by path. A host often has several settings in one file.
+    parsed: RefCell<HashMap<PathBuf, Value>>,
 }
 
 impl RuleFiles {
@@ -61,7 +67,7 @@ impl RuleFiles {
         if let Some(inner) = host.rules.project_folder {
             folders.extend(projects.into_iter().map(|(folder, reach)| (folder.join(inner), reach)));
         }
-        Self { host, file: file.to_owned(), whole, folders }
+        Self { host, file: file.to_owned(), whole, folders, parsed: RefCell::default() }
     }
 
     /// The folder of the user's own settings.
@@ -91,11 +97,14 @@ impl RuleFiles {
             if pattern.is_empty() && path == self.file {
                 continue;
             }
-            let value = match parse(&path)? {
-                text @ Value::String(_) => Some(text),
-                mut whole => whole.pointer_mut(pointer).map(Value::take),
-            };
-            sections.extend(value.map(|value| Section { name: path.display().to_string(), value, reach }));
+            let name = path.display().to_string();
+            let mut parsed = self.parsed.borrow_mut();
+            if !parsed.contains_key(&path) {
+                parsed.insert(path.clone(), parse(&path)?);
+            }
+            let file = &parsed[&path];
+            let value = if file.is_string() { Some(file) } else { file.pointer(pointer) };
+            sections.extend(value.cloned().map(|value| Section { name, value, reach }));
         }
         Ok(sections)
     }
