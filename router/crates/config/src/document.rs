@@ -1,7 +1,7 @@
-//! A JSON file with comments, or Codex's TOML, able to say on which line a key stands.
+//! A parsed config file, in JSON with comments or in Codex's TOML, and errors that name a line in the file.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -11,31 +11,34 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-pub struct Document {
+/// A config file's value, with the path and the text that error messages need.
+pub struct ConfigDocument {
     path: PathBuf,
     text: String,
-    value: Value,
+    pub value: Value,
 }
 
-/// What is wrong, and the keys that lead to it.
+/// A mistake in a config, with the path of keys that leads to the mistake.
 #[derive(Debug)]
-pub struct Problem {
+pub struct ConfigError {
     keys: Vec<String>,
     pub message: String,
 }
 
-impl Problem {
-    pub fn at<'a>(keys: impl IntoIterator<Item = &'a str>, message: impl Into<String>) -> Self {
-        Self { keys: keys.into_iter().map(str::to_owned).collect(), message: message.into() }
+impl ConfigError {
+    pub fn at(keys: &[&str], message: impl Into<String>) -> Self {
+        Self { keys: Vec::new(), message: message.into() }.inside(keys)
     }
 
-    pub fn inside<'a>(mut self, keys: impl IntoIterator<Item = &'a str>) -> Self {
-        self.keys.splice(..0, keys.into_iter().map(str::to_owned));
+    /// Prepends the keys of the enclosing objects to the error's path.
+    pub fn inside(mut self, keys: &[&str]) -> Self {
+        self.keys.splice(..0, keys.iter().map(|key| (*key).to_owned()));
         self
     }
 }
 
-/// Comments and trailing commas, as editors allow. Anything looser would hide a typo.
+/// Returns the JSON syntax that configs may use. Comments and trailing commas are allowed, as in editors.
+/// Missing commas and unquoted keys are refused, because accepting them would hide typos.
 pub fn syntax() -> ParseOptions {
     ParseOptions {
         allow_missing_commas: false,
@@ -44,6 +47,7 @@ pub fn syntax() -> ParseOptions {
     }
 }
 
+/// Returns true if a path has the extension `.toml`, in any case.
 pub fn is_toml(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
@@ -56,7 +60,8 @@ pub struct TomlError {
     message: String,
 }
 
-/// Parses TOML into a JSON value. Keys are sorted, so a TOML config's servers are in the order of their names.
+/// Parses TOML into a JSON value. Keys are sorted, so a TOML config's servers are in the order of their
+/// names.
 pub fn parse_toml(text: &str) -> Result<Value, TomlError> {
     let mut value: Value = toml_edit::de::from_str(text).map_err(|error| TomlError {
         line: line_number(text, error.span().unwrap_or_default().start),
@@ -91,7 +96,7 @@ pub fn line_number(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 
-impl Document {
+impl ConfigDocument {
     pub fn new(path: &Path, text: String) -> anyhow::Result<Self> {
         let value = if is_toml(path) {
             parse_toml(&text)
@@ -107,46 +112,19 @@ impl Document {
         Ok(Self { path: path.to_owned(), text, value })
     }
 
+    /// Returns the file's top-level keys.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.value.as_object().into_iter().flat_map(|object| object.keys().map(String::as_str))
+        toolsift_protocol::wire::fields(&self.value).map(|(key, _)| key.as_str())
     }
 
-    /// The variables that it names anywhere.
+    /// Returns the environment variables that the file refers to anywhere, sorted and without repeats.
     pub fn variables(&self) -> Vec<String> {
-        let mut names: Vec<_> = self.text.lines().flat_map(super::variables_in).collect();
-        names.sort_unstable();
-        names.dedup();
-        names
-    }
-
-    pub fn value(&self) -> &Value {
-        &self.value
-    }
-
-    pub fn get(&self, key: &str) -> &serde_json::Value {
-        &self.value[key]
-    }
-
-    /// Rewrites the string that `keys` lead to, if there is one.
-    pub fn rewrite<E: ToString>(
-        &mut self,
-        keys: &[&str],
-        change: impl FnOnce(&str) -> Result<String, E>,
-    ) -> Result<(), Problem> {
-        if let Some(Value::String(text)) =
-            keys.iter().try_fold(&mut self.value, |value, key| value.get_mut(key))
-        {
-            *text = change(text).map_err(|error| Problem::at(keys.iter().copied(), error.to_string()))?;
-        }
-        Ok(())
-    }
-
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
-        parse(&self.value)
+        let names: BTreeSet<_> = self.text.lines().flat_map(super::variables_in).collect();
+        names.into_iter().collect()
     }
 
     /// Turns a mistake into an error of the form `FILE:LINE: KEYS: MESSAGE`.
-    pub fn explain(&self, error: &Problem) -> anyhow::Error {
+    pub fn explain(&self, error: &ConfigError) -> anyhow::Error {
         let offset = if is_toml(&self.path) {
             offset_in_toml(&self.text, &error.keys)
         } else {
@@ -158,46 +136,40 @@ impl Document {
     }
 }
 
-pub fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, Problem> {
+/// Deserializes a part of a config. An error has the path to the bad value, and a message for users.
+pub fn deserialize<T: DeserializeOwned>(value: &Value) -> Result<T, ConfigError> {
     let key = |segment: &Segment| match segment {
         Segment::Map { key } => Some(key.clone()),
         Segment::Seq { index } => Some(index.to_string()),
         _ => None,
     };
-    serde_path_to_error::deserialize(value).map_err(|error| Problem {
+    serde_path_to_error::deserialize(value).map_err(|error| ConfigError {
         keys: error.path().iter().filter_map(key).collect(),
         message: reword(&error.inner().to_string()),
     })
 }
 
-/// serde's message in a user's words, less any string that it quotes: that may be a token.
+/// Rewrites serde's error message in JSON's terms. A value of the wrong type is not quoted, because the
+/// value may be a secret.
 fn reword(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     for (start, what) in [("unknown field", "key"), ("unknown variant", "value")] {
         if message.starts_with(start) {
             let given = quoted.next().unwrap_or_default();
             let known: Vec<_> = quoted.collect();
-            let likeness = |name: &&&str| (strsim::jaro_winkler(&given.to_lowercase(), name) * 1e6) as u32;
+            let similarity = |name: &&&str| (strsim::jaro_winkler(&given.to_lowercase(), name) * 1e6) as u32;
             let hint = |nearest| format!("; did you mean \"{nearest}\"? Known: {}", known.join(", "));
-            let hint = known.iter().max_by_key(likeness).map(hint).unwrap_or_default();
+            let hint = known.iter().max_by_key(similarity).map(hint).unwrap_or_default();
             return format!("unknown {what} \"{given}\"{hint}");
         }
     }
-    match message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected ")) {
-        Some((found, expected)) => {
-            let plain = |kind: &str| {
-                kind.replace("a sequence", "a list")
-                    .replace("sequence", "list")
-                    .replace("a map", "an object")
-                    .replace("map", "object")
-            };
-            let expected =
-                if expected.starts_with("struct") { "an object".to_owned() } else { plain(expected) };
-            let found = plain(found.split([' ', '`']).next().unwrap_or_default());
-            format!("expected {expected}, found {found}")
-        }
-        None => message.to_owned(),
-    }
+    let types = message.strip_prefix("invalid type: ").and_then(|rest| rest.rsplit_once(", expected "));
+    let Some((found, expected)) = types else { return message.to_owned() };
+    let in_json =
+        |kind: &str| kind.replace("sequence", "list").replace("a map", "an object").replace("map", "object");
+    let expected = in_json(if expected.starts_with("struct") { "a map" } else { expected });
+    let found = in_json(found.split([' ', '`']).next().unwrap_or_default());
+    format!("expected {expected}, found {found}")
 }
 
 /// Returns the byte offset of the deepest value on a path of keys that exists in a TOML text.
@@ -228,6 +200,8 @@ fn offset_in_json(mut node: &ast::Value, keys: &[String]) -> usize {
     offset
 }
 
+/// Returns the byte offset and the dotted path of the first key that an object repeats. Keys that start
+/// with `//` may repeat, because people use such keys as comments.
 fn repeated_key(node: &ast::Value) -> Option<(usize, String)> {
     let ast::Value::Object(object) = node else { return None };
     let mut seen = HashSet::new();

@@ -1,4 +1,5 @@
-//! Edits to a JSON file with comments. An edit changes one member, list item or string, and keeps every other byte.
+//! Edits to a JSON file with comments. An edit changes one member, list item or string, and keeps every other
+//! byte.
 //!
 //! Strings are changed through `jsonc_parser::cst`. Members and list items are added and removed by byte
 //! ranges instead, because `cst` changes more than it is asked to. Its `remove` deletes the comments on the
@@ -131,7 +132,8 @@ impl Editable {
         Ok(self.find_object(path)?.is_some_and(|object| self.remove_from(&object, key)))
     }
 
-    /// Removes a string's first occurrence from the list under `key`. Returns true if the list had the string.
+    /// Removes a string's first occurrence from the list under `key`. Returns true if the list had the
+    /// string.
     pub(super) fn remove_item(&mut self, path: &[&str], key: &str, item: &str) -> Result<bool> {
         Ok(self.find_list(path, key)?.is_some_and(|list| self.remove_from(&list, item)))
     }

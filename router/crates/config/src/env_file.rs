@@ -1,44 +1,43 @@
-//! An `envFile`. Its values are literal, as in VS Code: a shell's rules would cut `pa$sword` to `pa`.
+//! The parser of an entry's `envFile`. As in VS Code, a `$` without a brace is literal, because a shell's
+//! rules would shorten `pa$sword` to `pa`.
 
-/// One `NAME=value`.
+use super::document::line_number;
+
+/// One `NAME=value` of an env file.
 #[derive(Debug, PartialEq)]
 pub struct Assignment<'a> {
     pub name: &'a str,
     pub value: String,
-    /// False in single quotes, where even `${NAME}` is literal.
+    /// True if `${NAME}` in the value is to be expanded. It is false for a value in single quotes.
     pub expands: bool,
 }
 
-/// The error is the number of a line that is no assignment. It is not quoted, since it may hold a secret.
+/// Parses an env file. The error is the number of a line that is not an assignment. The error does not
+/// quote the line, because the line may hold a secret.
 pub fn parse(text: &str) -> Result<Vec<Assignment<'_>>, usize> {
-    let (mut assignments, mut rest) = (Vec::new(), text.trim_start());
+    let mut assignments = Vec::new();
+    let mut rest = text.trim_start();
     while !rest.is_empty() {
         let mut end = end_of_line(rest);
         if !rest.starts_with('#') {
-            let line_number = || text[..text.len() - rest.len()].matches('\n').count() + 1;
-            let (name, _) = rest[..end].split_once(['=', ':']).ok_or_else(line_number)?;
+            let this_line = || line_number(text, text.len() - rest.len());
+            let (name, _) = rest[..end].split_once(['=', ':']).ok_or_else(this_line)?;
             let value = rest[name.len() + 1..].trim_start_matches([' ', '\t']);
             let name = name.strip_prefix("export ").unwrap_or(name).trim();
             if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c)) {
-                return Err(line_number());
+                return Err(this_line());
             }
             let start = rest.len() - value.len();
-            let assignment = match quoted(value) {
-                Some((quote, inside)) => {
-                    let after = start + inside.len() + 2;
-                    end = after + end_of_line(&rest[after..]);
-                    let inside = inside.replace("\r\n", "\n");
-                    Assignment {
-                        name,
-                        value: if quote == '"' { unescape(&inside) } else { inside },
-                        expands: quote != '\'',
-                    }
-                }
-                None => {
-                    Assignment { name, value: without_comment(&rest[..end], start).into(), expands: true }
-                }
-            };
-            assignments.push(assignment);
+            if let Some((quote, inside)) = quoted(value) {
+                let after_quote = start + inside.len() + 2;
+                end = after_quote + end_of_line(&rest[after_quote..]);
+                let inside = inside.replace("\r\n", "\n");
+                let value = if quote == '"' { unescape(&inside) } else { inside };
+                assignments.push(Assignment { name, value, expands: quote != '\'' });
+            } else {
+                let value = without_comment(&rest[..end], start).to_owned();
+                assignments.push(Assignment { name, value, expands: true });
+            }
         }
         rest = rest[end..].trim_start();
     }
@@ -49,41 +48,46 @@ fn end_of_line(text: &str) -> usize {
     text.find(['\r', '\n']).unwrap_or(text.len())
 }
 
-/// What `line` has from `start` on. A `#` starts a comment only after a space, since passwords have them too.
+/// Returns an unquoted value, from the offset `start` in its line up to any comment. A `#` starts a comment
+/// only after a space or a tab, because passwords contain `#` too.
 fn without_comment(line: &str, start: usize) -> &str {
-    let comment = line
-        .match_indices('#')
-        .map(|(at, _)| at)
-        .find(|&at| at >= start && line[..at].ends_with([' ', '\t']));
+    let mut hashes = line.match_indices('#').map(|(offset, _)| offset);
+    let comment = hashes.find(|&offset| offset >= start && line[..offset].ends_with([' ', '\t']));
     line[start..comment.unwrap_or(line.len())].trim()
 }
 
-/// The quote that `value` starts with, and what is inside it, if it closes at the end of a line or before a comment.
+/// Returns the quote character and the content of a quoted value. A value counts as quoted only if its
+/// closing quote is followed by the end of the line or by a comment.
 fn quoted(value: &str) -> Option<(char, &str)> {
     let quote = value.chars().next().filter(|first| "\"'`".contains(*first))?;
-    let (body, first_line) = (&value[1..], end_of_line(&value[1..]));
-    let closes = |at: &usize| {
-        let after = body[at + 1..].trim_start_matches([' ', '\t']);
-        after.is_empty()
-            || after.starts_with(['\r', '\n'])
-            || (after.starts_with('#') && !body[at + 1..].starts_with('#'))
+    let body = &value[1..];
+    let closes = |offset: &usize| {
+        let after = body[offset + 1..].trim_start_matches([' ', '\t']);
+        let is_comment = after.starts_with('#') && !body[offset + 1..].starts_with('#');
+        after.is_empty() || after.starts_with(['\r', '\n']) || is_comment
     };
-    let is_escaped = |at: &usize| quote == '"' && (*at - body[..*at].trim_end_matches('\\').len()) % 2 == 1;
-    let mut on_first_line = body[..first_line].match_indices(quote).map(|(at, _)| at);
-    let end = on_first_line.clone().find(|at| !is_escaped(at) && closes(at));
-    // "C:\temp\" ends at its last quote. Otherwise the value goes on, as a private key does.
-    let end = end.or_else(|| on_first_line.next_back().filter(closes));
-    let end = end
-        .or_else(|| body.match_indices(quote).map(|(at, _)| at).find(|at| !is_escaped(at)).filter(closes))?;
+    let backslashes_before = |offset: usize| offset - body[..offset].trim_end_matches('\\').len();
+    let is_unescaped = |offset: &usize| quote != '"' || backslashes_before(*offset).is_multiple_of(2);
+    let quotes_before = |end: usize| body[..end].match_indices(quote).map(|(offset, _)| offset);
+    let line_end = end_of_line(body);
+    let end = quotes_before(line_end)
+        .filter(is_unescaped)
+        .find(closes)
+        // A Windows path such as "C:\temp\" ends at the line's last quote, though that quote looks escaped.
+        .or_else(|| quotes_before(line_end).next_back().filter(closes))
+        // A value may span several lines, as a private key does.
+        .or_else(|| quotes_before(body.len()).find(is_unescaped).filter(closes))?;
     Some((quote, &body[..end]))
 }
 
-/// A backslash before anything else stays, as in a Windows path.
+/// Replaces the escapes `\n`, `\"`, `\\` and `\$`. Any other backslash stays, so that Windows paths work.
 fn unescape(text: &str) -> String {
-    let (mut plain, mut chars) = (String::new(), text.chars().peekable());
+    let mut plain = String::new();
+    let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match chars.next_if(|next| c == '\\' && "n\"\\$".contains(*next)) {
             Some('n') => plain.push('\n'),
+            // `$${` keeps the later expansion of variables from replacing an escaped `${`.
             Some('$') if chars.peek() == Some(&'{') => plain.push_str("$$"),
             escaped => plain.push(escaped.unwrap_or(c)),
         }
@@ -115,6 +119,10 @@ mod tests {
             let read: Vec<_> = parse(&text).unwrap().into_iter().map(|one| (one.name, one.value)).collect();
             assert_eq!(read, [("V", expected.into()), ("NEXT", "1".into())], "{line}");
         }
+    }
+
+    #[test]
+    fn a_line_that_is_no_assignment_is_reported_by_its_number() {
         assert_eq!(parse("A=1\n\nhunter2\n"), Err(3));
     }
 }

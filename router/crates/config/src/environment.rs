@@ -1,22 +1,27 @@
-//! What a config's meaning depends on, apart from its text.
+//! The variables, keychain and folders that a config is read with.
 
 use std::{ffi::OsString, path::PathBuf};
 
-use super::expand::{self, Missing};
+use super::expand::{self, EntryError};
 
+/// Everything outside a config's text that affects its meaning. This crate never reads the process's own
+/// environment variables, so the caller supplies them here.
 pub struct Environment {
+    /// The function that reads an environment variable by its name.
     pub variable: fn(&str) -> Option<OsString>,
-    /// Reads a key by its name. None if there is no such key.
+    /// The function that reads a secret from the keychain by its name. It returns `None` for an unknown name.
     pub keychain: fn(&str) -> anyhow::Result<Option<String>>,
-    /// A file that changes whenever a key does.
+    /// A file that changes whenever a secret in the keychain changes, so that the config is reloaded.
     pub keychain_marker: Option<PathBuf>,
     pub home: Option<PathBuf>,
     pub working_folder: Option<PathBuf>,
+    /// The path of the config that commands use when they are given no `--config`.
     pub default_config: PathBuf,
 }
 
 impl Environment {
-    /// One with no variables and no folders.
+    /// Returns an environment with no variables, no secrets and no folders.
+    // RENAME: empty
     pub fn bare() -> Self {
         Self {
             variable: |_| None,
@@ -28,19 +33,20 @@ impl Environment {
         }
     }
 
+    /// Returns the value of an environment variable, if the variable is set and is valid Unicode.
     pub(super) fn text_of(&self, variable: &str) -> Option<String> {
         (self.variable)(variable)?.into_string().ok()
     }
 
-    /// The value that `${name}` has in any part of a config: a key of the keychain, or a variable.
-    pub(super) fn look_up(&self, name: &str) -> Result<Option<String>, Missing> {
+    /// Returns the value of `${name}`: a secret for `keychain:NAME`, and otherwise an environment variable.
+    pub(super) fn look_up(&self, name: &str) -> Result<Option<String>, EntryError> {
         match name.strip_prefix(expand::KEYCHAIN) {
-            Some(key) => (self.keychain)(key).map_err(|error| Missing::Keychain(format!("{error:#}"))),
+            Some(key) => (self.keychain)(key).map_err(|error| EntryError::Keychain(format!("{error:#}"))),
             None => Ok(self.text_of(name)),
         }
     }
 
-    /// `path` with a leading `~` replaced by the home folder.
+    /// Replaces a leading `~` in a path with the home folder.
     pub fn expand_tilde(&self, path: String) -> String {
         match (path.strip_prefix('~'), &self.home) {
             (Some(rest), Some(home)) if rest.is_empty() || rest.starts_with(['/', '\\']) => {

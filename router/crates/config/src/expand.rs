@@ -1,4 +1,4 @@
-//! Variables in config values, in the forms that hosts use.
+//! The expansion of variables such as `${NAME}` in a string, in the forms that hosts use.
 //!
 //! Only `${…}` is special. A shell's rules would also rewrite the `$` in a password or a script.
 
@@ -6,19 +6,20 @@ use std::path::Path;
 
 use toolsift_util::limits;
 
-/// Begins the name of a variable that is a key in the system's keychain.
+/// The prefix of a variable name that refers to a secret in the system's keychain.
 pub(super) const KEYCHAIN: &str = "keychain:";
-/// Begins a reference to such a key.
+/// The start of a `${keychain:NAME}` reference in a config.
 pub const KEYCHAIN_REFERENCE: &str = "${keychain:";
 
-/// What stands for the key with this `name` in a config.
+/// Returns `${keychain:NAME}`, the text by which a config refers to a secret in the keychain.
+// RENAME: keychain_reference
 pub fn key_reference(name: &str) -> String {
     format!("{KEYCHAIN_REFERENCE}{name}}}")
 }
 
-/// What an entry needs and toolsift cannot supply.
+/// The reason that one server's entry cannot be used, such as an unset variable. Other servers still start.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
-pub enum Missing {
+pub enum EntryError {
     #[error("the environment variable {0} is not set")]
     Variable(String),
     #[error("the keychain has no key {0}; add it with `toolsift secret set {0}`")]
@@ -37,82 +38,100 @@ pub enum Missing {
     Sandbox,
 }
 
-/// Replaces `${NAME}`, `${env:NAME}`, `${NAME:-default}` and `${userHome}`; `$${` is a literal `${`.
+/// Expands `${NAME}`, `${env:NAME}`, `${NAME:-default}` and `${userHome}` in a text. `$${` is a literal `${`.
 pub fn expand(
     text: &str,
     home: Option<&Path>,
     mut look_up: impl FnMut(&str) -> Option<String>,
-) -> Result<String, Missing> {
+) -> Result<String, EntryError> {
     try_expand(text, home, |name| Ok(look_up(name)))
 }
 
-/// Like [`expand`], for a `look_up` that may fail. It is also asked for `keychain:NAME` and `file:PATH`.
+/// Expands variables like [`expand`], with a `look_up` that may fail. `look_up` is also called with names of
+/// the forms `keychain:NAME` and `file:PATH`.
 pub(super) fn try_expand(
     text: &str,
     home: Option<&Path>,
-    mut look_up: impl FnMut(&str) -> Result<Option<String>, Missing>,
-) -> Result<String, Missing> {
+    mut look_up: impl FnMut(&str) -> Result<Option<String>, EntryError>,
+) -> Result<String, EntryError> {
     let mut expanded = String::new();
-    let (mut rest, unclosed) = (text, text.rsplit('}').next().map_or(0, str::len));
+    let mut rest = text;
+    // Searching for a `}` after each unclosed `${` would take quadratic time.
+    let bytes_after_last_brace = text.rsplit('}').next().map_or(0, str::len);
     while let Some((before, after)) = rest.split_once("${") {
         expanded.push_str(before);
-        let Some((inside, after_variable)) =
-            (!before.ends_with('$') && after.len() > unclosed).then(|| after.split_once('}')).flatten()
-        else {
-            expanded.push_str(if before.ends_with('$') { "{" } else { "${" });
-            rest = after;
-            continue;
-        };
-        rest = after_variable;
-        let (name, default) =
-            inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
-        let name = name.strip_prefix("env:").unwrap_or(name);
-        let value = match name {
-            "userHome" => home.map(|home| home.display().to_string()),
-            "pathSeparator" | "/" => Some(std::path::MAIN_SEPARATOR.into()),
-            _ if needs_host(name) && look_up(name)?.is_none() => {
-                return Err(Missing::HostVariable(name.into()));
+        rest = after;
+        if before.ends_with('$') {
+            expanded.push('{');
+        } else if after.len() > bytes_after_last_brace
+            && let Some((reference, after_reference)) = after.split_once('}')
+        {
+            rest = after_reference;
+            expanded.push_str(&resolve(reference, home, &mut look_up)?);
+            if expanded.len() > limits::EXPANDED_BYTES {
+                return Err(EntryError::TooLong);
             }
-            _ if name.starts_with("file:") || name.starts_with(KEYCHAIN) => look_up(name)?,
-            _ if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
-                Some(format!("${{{inside}}}"))
-            }
-            _ => look_up(name)?.filter(|value| default.is_none() || !value.is_empty()),
-        };
-        let value = value.or(default.map(str::to_owned));
-        expanded.push_str(&value.ok_or_else(|| match name.strip_prefix(KEYCHAIN) {
-            Some(key) => Missing::Key(key.into()),
-            None => Missing::Variable(name.into()),
-        })?);
-        if expanded.len() > limits::EXPANDED_BYTES {
-            return Err(Missing::TooLong);
+        } else {
+            expanded.push_str("${");
         }
     }
     Ok(expanded + rest)
 }
 
+/// Returns the value of one `${reference}`. A reference that is no variable, such as a shell's `${#x}`, stays
+/// as it is.
+fn resolve(
+    reference: &str,
+    home: Option<&Path>,
+    mut look_up: impl FnMut(&str) -> Result<Option<String>, EntryError>,
+) -> Result<String, EntryError> {
+    let mut parts = reference.splitn(2, ":-");
+    let name = parts.next().unwrap_or_default();
+    let name = name.strip_prefix("env:").unwrap_or(name);
+    let default = parts.next();
+    let is_variable = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let value = match name {
+        "userHome" => home.map(|home| home.display().to_string()),
+        "pathSeparator" | "/" => Some(std::path::MAIN_SEPARATOR.into()),
+        _ if needs_host(name) && look_up(name)?.is_none() => {
+            return Err(EntryError::HostVariable(name.into()));
+        }
+        _ if name.starts_with("file:") || name.starts_with(KEYCHAIN) => look_up(name)?,
+        _ if is_variable => look_up(name)?.filter(|value| default.is_none() || !value.is_empty()),
+        _ => Some(format!("${{{reference}}}")),
+    };
+    value.or(default.map(str::to_owned)).ok_or_else(|| match name.strip_prefix(KEYCHAIN) {
+        Some(secret) => EntryError::Key(secret.into()),
+        None => EntryError::Variable(name.into()),
+    })
+}
+
+/// Returns true if a variable gets its value from the host, as VS Code's `${input:token}` does.
 fn needs_host(name: &str) -> bool {
-    ["workspaceFolder", "workspaceRoot", "input:", "command:", "config:", "file:"]
-        .iter()
-        .any(|start| name.starts_with(start))
+    const PREFIXES: [&str; 6] =
+        ["workspaceFolder", "workspaceRoot", "input:", "command:", "config:", "file:"];
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-fn mentions(text: &str) -> impl Iterator<Item = &str> {
-    text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
-}
-
+/// Returns the first variable in a text that gets its value from the host.
 pub fn host_variable_in(text: &str) -> Option<&str> {
-    mentions(text).find(|name| needs_host(name))
+    let mut names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    names.find(|name| needs_host(name))
 }
 
-/// The environment variables that `text` names.
-pub fn variables_in(text: &str) -> Vec<String> {
+/// Returns every name that expanding a text looks up, including `keychain:NAME` and `file:PATH`.
+pub(super) fn references_in(text: &str) -> Vec<String> {
     let mut names = Vec::new();
     let _ = expand(text, Some(Path::new("")), |name| {
-        names.extend((!name.contains(':')).then(|| name.to_owned()));
+        names.push(name.to_owned());
         Some(String::new())
     });
     names
+}
+
+/// Returns the names of the environment variables that a text refers to.
+pub fn variables_in(text: &str) -> Vec<String> {
+    references_in(text).into_iter().filter(|name| !name.contains(':')).collect()
 }
 
 #[cfg(test)]

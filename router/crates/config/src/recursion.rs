@@ -1,19 +1,21 @@
-//! Keeping the proxy from starting itself when its config lists it.
+//! Keeps toolsift from starting itself without end when its own config lists it as a server.
 
 use std::path::{Path, PathBuf};
 
 use super::{Environment, ServerConfig, Transport};
 
-/// Passed to every child: the config files of the proxies above it.
+/// The environment variable that tells a child process the config paths of all the toolsift processes above
+/// it.
 pub const ANCESTORS: &str = "TOOLSIFT_ANCESTORS";
 
-/// The config files of the proxies above this one. They show the loops that [`is_this_proxy`]
-/// cannot see, such as a wrapper script.
+/// Returns the config paths of the toolsift processes that started this process. These paths reveal the loops
+/// that [`is_this_proxy`] cannot see, such as a loop through a wrapper script.
 pub fn ancestors(environment: &Environment) -> Vec<PathBuf> {
     (environment.variable)(ANCESTORS).map(|paths| std::env::split_paths(&paths).collect()).unwrap_or_default()
 }
 
-/// Whether `server` runs toolsift on anything but another config or catalog.
+/// Returns true if a server's command runs `toolsift serve` on `config`, or names no config or catalog at
+/// all.
 pub fn is_this_proxy(server: &ServerConfig, config: &Path) -> bool {
     let Ok(Transport::Stdio(child)) = &server.transport else { return false };
     let words: Vec<&str> =

@@ -1,7 +1,6 @@
-//! What a confined server may use: as the config writes it, and with its paths filled in.
+//! A sandbox's rules: the paths and network hosts that a confined server may use.
 
 use std::{
-    cell::RefCell,
     net::IpAddr,
     path::{Path, PathBuf},
 };
@@ -9,12 +8,9 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    Editable, Environment, dialect,
-    expand::{Missing, expand},
-    expander::Expander,
-};
+use super::{Editable, Environment, dialect, expand, expand::EntryError, expander::Expander};
 
+/// A server's `sandbox` setting as the config writes it, before its paths are expanded.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxSettings {
@@ -23,19 +19,22 @@ pub struct SandboxSettings {
     network: Vec<HostRule>,
 }
 
+/// The paths and network hosts that a confined server may use, with the paths expanded.
 #[derive(Clone, Default, PartialEq)]
 pub struct Sandbox {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub network: Vec<HostRule>,
-    /// The config's own file first, then those that it takes secrets from.
+    /// The files to hide from the server: first the config, then the files that the config reads secrets
+    /// from.
     pub config_files: Vec<PathBuf>,
-    /// The `write` of every confined server of the config.
+    /// The paths that any confined server of the same config may write to.
     pub all_writable: Vec<PathBuf>,
 }
 
 impl Sandbox {
-    /// The `config_files` that a sandbox would have, once `entry` is added to the `config` at `path`.
+    /// Returns the files that a sandbox would hide from its server once `entry` is added to the config at
+    /// `path`.
     pub fn files_to_hide(
         config: &Editable,
         path: &Path,
@@ -49,64 +48,60 @@ impl Sandbox {
 }
 
 impl SandboxSettings {
-    /// A relative path starts at the folder of the `config`.
-    pub(super) fn resolve(&self, config: &Path, environment: &Environment) -> Result<Sandbox, Missing> {
+    /// Expands the sandbox's paths. A relative path starts at the config file's folder.
+    pub(super) fn resolve(&self, config: &Path, environment: &Environment) -> Result<Sandbox, EntryError> {
         let mut expander = Expander::new(config, environment);
-        let mut path = |text: &String| match expander.expand(text) {
-            // It would stand for the config's whole folder.
-            empty if empty.trim().is_empty() => None,
-            text => Some(config.with_file_name("").join(environment.expand_tilde(text))),
+        let mut resolve = |path: &String| {
+            let path = expander.expand(path);
+            // An empty path is dropped, because it would grant the config's whole folder.
+            (!path.trim().is_empty()).then(|| expander.resolve_path(path))
         };
-        let [read, write] =
-            [&self.read, &self.write].map(|paths| paths.iter().filter_map(&mut path).collect());
         let sandbox = Sandbox {
-            read,
-            write,
+            read: self.read.iter().filter_map(&mut resolve).collect(),
+            write: self.write.iter().filter_map(&mut resolve).collect(),
             network: self.network.clone(),
             config_files: vec![config.into()],
             all_writable: Vec::new(),
         };
-        expander.missing.map_or(Ok(sandbox), Err)
+        expander.error.map_or(Ok(sandbox), Err)
     }
 }
 
-/// The files that an entry takes secrets from, whether or not it is in use.
+/// Returns the files that an entry reads secrets from, even if the entry is disabled or invalid.
 pub(super) fn secret_files(entry: &Value, config: &Path, environment: &Environment) -> Vec<PathBuf> {
-    let expander = RefCell::new(Expander::new(config, environment));
+    let mut expander = Expander::new(config, environment);
     let mut entry = dialect::common_form(entry);
     if let Some(path) = entry["envFile"].as_str() {
-        expander.borrow_mut().read_env_file(path);
+        expander.read_env_file(path);
     }
-    // Each file is expanded alone, since expanding a text stops at the first variable that is not set.
-    let note_files = |text: &str| {
-        let _ = expand(text, Some(Path::new("")), |name| {
-            if name.starts_with("file:") {
-                expander.borrow_mut().expand(&format!("${{{name}}}"));
-            }
-            Some(String::new())
-        });
-        text.to_owned()
-    };
-    dialect::rewrite_strings(&mut entry, &note_files);
-    expander.into_inner().secret_files
+    // Each `${file:…}` is expanded alone, because expanding a whole string stops at the first unset variable.
+    dialect::for_each_string(&mut entry, &mut |text| {
+        for name in expand::references_in(text).iter().filter(|name| name.starts_with("file:")) {
+            expander.expand(&format!("${{{name}}}"));
+        }
+    });
+    expander.secret_files
 }
 
+/// A machine on the network, by domain name or by IP address.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
+// RENAME: NetworkHost
 pub enum Host {
-    /// In lower case and in ASCII, with no final dot.
+    /// A domain name in lower-case ASCII, with no final dot.
     Name(String),
     Address(IpAddr),
 }
 
-/// A host, and its port if one is given.
+/// The destination of a network connection: a machine, and a port if one was given.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
+// RENAME: NetworkTarget
 pub struct Target {
     pub host: Host,
     pub port: Option<u16>,
 }
 
 impl Target {
-    /// Reads `host[:port]` as a browser would, so that `0x7f.1` is an address and not a name.
+    /// Parses `host[:port]` as a browser would, so that `0x7f.1` is an IP address and not a domain name.
     pub fn parse(text: &str) -> Option<Self> {
         if let Ok(address) = text.parse::<IpAddr>() {
             return Some(Self { host: Host::Address(address.to_canonical()), port: None });
@@ -118,16 +113,12 @@ impl Target {
         // Text that is more than a host, such as `a.test#`, makes the URL lose the dummy port.
         let url = url::Url::parse(&format!("http://{host}:1/")).ok().filter(|url| url.port() == Some(1))?;
         let name = url.host_str().filter(|_| !host.contains(['@', '/', '\\']))?;
-        let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-        let host = match name.trim_matches(['[', ']']).parse::<IpAddr>() {
-            Ok(address) => Host::Address(address.to_canonical()),
-            Err(_) => Host::Name(
-                Some(name.trim_end_matches('.'))
-                    .filter(|name| is_name && (1..=253).contains(&name.len()))?
-                    .into(),
-            ),
-        };
-        Some(Self { host, port })
+        if let Ok(address) = name.trim_matches(['[', ']']).parse::<IpAddr>() {
+            return Some(Self { host: Host::Address(address.to_canonical()), port });
+        }
+        let name = name.trim_end_matches('.');
+        let is_domain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        (is_domain && (1..=253).contains(&name.len())).then(|| Self { host: Host::Name(name.into()), port })
     }
 }
 
@@ -138,18 +129,19 @@ impl std::fmt::Display for Target {
             Host::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
             Host::Address(address) => write!(f, "{address}"),
         }?;
-        self.port.iter().try_for_each(|port| write!(f, ":{port}"))
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
     }
 }
 
-/// One item of `network`. With no port, it has them all.
+/// One item of a sandbox's `network` list. A rule without a port allows every port.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
+// RENAME: NetworkRule
 pub enum HostRule {
     Exactly(Target),
-    /// `*.example.com`, which is not example.com itself.
-    Below(String, Option<u16>),
-    /// `*`.
+    /// A rule such as `*.example.com`, which allows every subdomain but not `example.com` itself.
+    Subdomains(String, Option<u16>),
+    /// The rule `*`, which matches every machine.
     Any(Option<u16>),
 }
 
@@ -157,29 +149,32 @@ impl TryFrom<String> for HostRule {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let rule = match text.trim().split_at_checked(1) {
-            Some(("*", "")) => Some(Self::Any(None)),
-            Some(("*", rest)) => {
-                match (rest.strip_prefix(':'), rest.strip_prefix('.').and_then(Target::parse)) {
-                    (Some(port), _) => port.parse().ok().map(|port| Self::Any(Some(port))),
-                    (_, Some(Target { host: Host::Name(name), port })) => Some(Self::Below(name, port)),
-                    _ => None,
-                }
-            }
-            _ => Target::parse(text.trim()).map(Self::Exactly),
-        };
-        rule.ok_or("expected a host such as api.example.com, *.example.com or 127.0.0.1:8080, with no scheme or path")
+        Self::parse(text.trim()).ok_or(
+            "expected a host such as api.example.com, *.example.com or 127.0.0.1:8080, with no scheme or path",
+        )
     }
 }
 
 impl HostRule {
+    fn parse(text: &str) -> Option<Self> {
+        if let Some(port) = text.strip_prefix("*:") {
+            return Some(Self::Any(Some(port.parse().ok()?)));
+        }
+        if let Some(domain) = text.strip_prefix("*.") {
+            let Target { host: Host::Name(domain), port } = Target::parse(domain)? else { return None };
+            return Some(Self::Subdomains(domain, port));
+        }
+        if text == "*" { Some(Self::Any(None)) } else { Target::parse(text).map(Self::Exactly) }
+    }
+
+    /// Returns true if this rule matches a connection's machine and port.
     pub fn covers(&self, target: &Target) -> bool {
         let (has_host, port) = match (self, &target.host) {
             (Self::Exactly(own), host) => (own.host == *host, own.port),
-            (Self::Below(domain, port), Host::Name(name)) => {
+            (Self::Subdomains(domain, port), Host::Name(name)) => {
                 (name.strip_suffix(domain).is_some_and(|start| start.ends_with('.')), *port)
             }
-            (Self::Below(..), Host::Address(_)) => (false, None),
+            (Self::Subdomains(..), Host::Address(_)) => return false,
             (Self::Any(port), _) => (true, *port),
         };
         has_host && (port.is_none() || port == target.port)
@@ -210,18 +205,13 @@ mod tests {
                 |text| HostRule::try_from(rule.to_owned()).unwrap().covers(&Target::parse(text).unwrap());
             assert!(covers(covered) && !others.into_iter().any(covers), "{rule}");
         }
-        for bad in [
-            "",
-            "https://a.test",
-            "a.test/x",
-            "a*.test",
-            "*a.test",
-            "a.test:x",
-            "u@a.test",
-            "10.0.0.0/8",
-            "a b",
-            ".",
-        ] {
+    }
+
+    #[test]
+    fn a_rule_that_is_not_a_host_with_an_optional_port_is_refused() {
+        let not_only_hosts = ["https://a.test", "a.test/x", "a.test:x", "u@a.test", "10.0.0.0/8"];
+        let bad_names = ["", "a*.test", "*a.test", "a b", "."];
+        for bad in [not_only_hosts, bad_names].concat() {
             assert!(HostRule::try_from(bad.to_owned()).is_err(), "{bad}");
         }
     }

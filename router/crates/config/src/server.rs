@@ -1,4 +1,4 @@
-//! One entry of `mcpServers`.
+//! One server's entry: its fields as the config writes them, and the checked [`ServerConfig`] made from them.
 
 use std::{
     collections::BTreeMap,
@@ -16,29 +16,32 @@ use toolsift_util::{fingerprint, hash_of};
 use url::Url;
 
 use super::{
-    Environment, Filters, OAuthSettings, Problem, Sandbox, expand::Missing, expander::Expander, recursion,
+    ConfigError, Environment, OAuthSettings, Sandbox, ToolFilters, dialect, expand::EntryError,
+    expander::Expander, recursion,
 };
 
 const PROXY_VARIABLES: [&str; 6] =
     ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy"];
 
-/// An entry as written. Hosts add keys of their own, so unknown ones pass.
+/// An entry's fields before variables are expanded. Unknown keys are ignored, because hosts add their own.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Entry {
+pub struct RawEntry {
     #[serde(rename = "type", alias = "transportType")]
     kind: Option<String>,
     command: Option<Command>,
     args: Option<Vec<Scalar>>,
     env: Option<BTreeMap<String, Option<Scalar>>>,
     env_file: Option<String>,
-    /// Codex: variables to pass on, and those that hold a token or a header's value.
+    /// Codex's list of the environment variables to pass on to the server.
     #[serde(default, rename = "env_vars")]
     env_vars: Vec<String>,
+    /// The name of the environment variable that holds the bearer token.
     #[serde(rename = "bearer_token_env_var", alias = "bearerTokenEnv", alias = "bearerTokenEnvVar")]
     bearer_token_variable: Option<String>,
     #[serde(alias = "bearer_token")]
     bearer_token: Option<String>,
+    /// Codex's map from a header's name to the environment variable that holds the header's value.
     #[serde(default, rename = "env_http_headers")]
     header_variables: BTreeMap<String, String>,
     #[serde(default)]
@@ -51,7 +54,7 @@ pub struct Entry {
     #[serde(default)]
     disabled: bool,
     enabled: Option<bool>,
-    /// Cherry Studio's.
+    /// Cherry Studio's spelling of `enabled`.
     is_active: Option<bool>,
 }
 
@@ -59,7 +62,7 @@ pub struct Entry {
 #[serde(untagged, expecting = "expected a string; arguments go in \"args\"")]
 enum Command {
     Program(String),
-    /// Zed's older form.
+    /// Zed's older form of `command`, an object that also holds the arguments and the variables.
     Nested {
         path: String,
         args: Option<Vec<Scalar>>,
@@ -67,7 +70,7 @@ enum Command {
     },
 }
 
-/// Text, which people also write as a bare number or boolean.
+/// A string in an entry. A bare number or boolean is accepted too, and is converted to its text.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
 struct Scalar(String);
@@ -84,59 +87,71 @@ impl TryFrom<Value> for Scalar {
     }
 }
 
-/// An entry with its variables filled in.
+/// A server's checked entry, with its variables expanded.
 #[derive(Clone, PartialEq)]
 pub struct ServerConfig {
     pub name: String,
-    /// An error here, such as an unset variable, fails this server alone.
-    pub transport: Result<Transport, Missing>,
+    /// The way to reach the server, or an error, such as an unset variable, that fails only this server.
+    pub transport: Result<Transport, EntryError>,
     pub secrets: Secrets,
-    pub filters: Filters,
-    /// A hash of the name, the whole expanded entry with its secrets and, for a child, the folder that
-    /// it starts in. Approvals, idempotency keys and a script's steps belong to it.
+    pub filters: ToolFilters,
+    /// A hash of the server's name, its whole expanded entry including secrets and, for a local server, the
+    /// folder that it starts in. Approvals, idempotency keys and script steps are stored under this hash.
     pub identity: String,
-    /// A like hash that stays the same in any folder, and when a key moves to the keychain. Approvals
-    /// that were carried over from a host belong to it.
+    /// A hash of the server's name and expanded entry that is the same in any working folder, and after a
+    /// secret moves to the keychain. Approvals that were carried over from a host are stored under this hash.
     pub identity_in_any_folder: String,
-    /// A hash of the config's path, the name, and the entry before its variables are filled in.
+    /// A hash of the config's path, the server's name, and its entry before variables are expanded.
+    // RENAME: unexpanded_hash
     pub written: String,
-    /// With its stamp. The config takes it over, so that a new comment there restarts no server.
+    /// The path and the content hash of the entry's `envFile`. Loading moves this value to the config's
+    /// `stamps`, so that editing only a comment in the env file does not restart the server.
     pub(super) env_file: Option<(PathBuf, Option<u64>)>,
 }
 
+/// The way that toolsift reaches a server: as a child process, or over HTTP.
 #[derive(Clone, PartialEq)]
 pub enum Transport {
     Stdio(Stdio),
     Remote(Remote),
 }
 
-#[derive(Clone, PartialEq)]
+/// The command that starts a local server as a child process.
+#[derive(Clone, Default, PartialEq)]
+// RENAME: StdioConfig
 pub struct Stdio {
     pub command: String,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub cwd: Option<String>,
-    /// Set if it gets all of toolsift's variables, but for these, which the config gives to others.
+    /// `Some` if the server inherits toolsift's environment (`inheritEnv`). The list names the variables that
+    /// are still withheld, because the config refers to them and so they may be other servers' secrets.
     pub inherits_all_but: Option<Vec<String>>,
     pub sandbox: Option<Arc<Sandbox>>,
+    /// toolsift's own working folder.
     working_folder: Option<String>,
-    /// The entry names files in toolsift's working folder.
-    is_local: bool,
+    /// True if the entry has a relative path that exists in toolsift's working folder.
+    uses_working_folder: bool,
+    /// The value of `TOOLSIFT_ANCESTORS` for the child: this config's path, after those of any parent
+    /// toolsift.
     pub ancestors: OsString,
 }
 
+/// The URL, headers and OAuth settings of a remote server.
 #[derive(Clone, PartialEq)]
+// RENAME: RemoteConfig
 pub struct Remote {
     pub url: Url,
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub kind: RemoteKind,
     pub oauth: OAuthSettings,
-    /// The config file, unless it is the default one, for telling the user what to run.
+    /// The config's path, for the `--config` of commands that messages suggest. It is `None` for the default
+    /// config.
     pub config: Option<PathBuf>,
 }
 
 impl Stdio {
-    /// The folder that it starts in.
+    /// Returns the canonical path of the folder that the child process starts in.
     fn start_folder(&self) -> PathBuf {
         let folder = Path::new(self.working_folder.as_deref().unwrap_or_default());
         let folder = self.cwd.as_ref().map_or(folder.to_owned(), |cwd| folder.join(cwd));
@@ -145,61 +160,60 @@ impl Stdio {
 }
 
 impl Transport {
-    /// All that the entry's values expand to.
+    /// Returns the expanded command, arguments, folder and variables, or the URL and headers, for hashing.
     fn expanded(&self) -> Vec<Value> {
         match self {
-            Self::Stdio(child) => {
-                vec![json!(child.command), json!(child.args), json!(child.cwd), json!(child.env)]
+            Self::Stdio(Stdio { command, args, cwd, env, .. }) => {
+                vec![json!(command), json!(args), json!(cwd), json!(env)]
             }
-            Self::Remote(remote) => {
-                let headers: Vec<_> =
-                    remote.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect();
-                vec![json!(remote.url.as_str()), json!(headers)]
+            Self::Remote(Remote { url, headers, .. }) => {
+                let headers = headers.iter().map(|(name, value)| json!([name.as_str(), value.as_bytes()]));
+                vec![json!(url.as_str()), headers.collect()]
             }
         }
     }
 }
 
-/// An entry's keys that turn it off or on. A server that is switched off and on again is the same server.
+/// The keys that turn an entry off or on. Identities leave these keys out, so that a server which is switched
+/// off and on again keeps its approvals.
 const SWITCHES: [&str; 3] = ["disabled", "enabled", "isActive"];
-/// An entry's keys that [`Transport::expanded`] covers, with their variables filled in.
-#[rustfmt::skip]
-const EXPANDED_KEYS: [&str; 11] = [
-    "command", "args", "env", "environment", "url", "serverUrl", "httpUrl", "headers", "http_headers", "bearer_token", "bearerToken",
-];
 
-fn without(entry: &Value, keys: &[&str]) -> wire::Object {
+fn without_keys(entry: &Value, keys: &[&str]) -> wire::Object {
     let mut entry = wire::object(entry.clone());
     entry.retain(|key, _| !keys.contains(&key.as_str()));
     entry
 }
 
-/// See [`ServerConfig::identity`].
-fn identity(name: &str, written: &Value, transport: &Transport) -> String {
-    let place = match transport {
+/// Computes [`ServerConfig::identity`].
+fn identity(name: &str, entry: &Value, transport: &Transport) -> String {
+    let context = match transport {
         Transport::Stdio(child) => json!(child.start_folder().to_string_lossy()),
         Transport::Remote(remote) => json!(remote.oauth),
     };
-    fingerprint(json!([name, without(written, &SWITCHES), transport.expanded(), place]))
+    fingerprint(json!([name, without_keys(entry, &SWITCHES), transport.expanded(), context]))
 }
 
-/// See [`ServerConfig::identity_in_any_folder`].
-fn identity_in_any_folder(name: &str, written: &Value, transport: &Transport) -> String {
-    let rest = without(written, &[&SWITCHES[..], &EXPANDED_KEYS].concat());
-    fingerprint(json!([name, rest, transport.expanded()]))
+/// Computes [`ServerConfig::identity_in_any_folder`].
+fn identity_in_any_folder(name: &str, entry: &Value, transport: &Transport) -> String {
+    // Fields that may hold secrets are hashed only in expanded form, which a move to the keychain does not
+    // change.
+    let left_out = [&SWITCHES[..], &dialect::MAP_FIELDS, &dialect::COMMAND_FIELDS, &dialect::STRING_FIELDS];
+    fingerprint(json!([name, without_keys(entry, &left_out.concat()), transport.expanded()]))
 }
 
 impl Remote {
+    /// Returns true if the entry has its own credentials, in an `Authorization` header or in the URL.
     pub fn has_authorization(&self) -> bool {
         self.headers.iter().any(|(name, _)| name == "authorization") || !self.url.username().is_empty()
     }
 }
 
+/// The HTTP transport that a remote server speaks.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RemoteKind {
     Streamable,
     Sse,
-    /// Streamable HTTP, then the older HTTP+SSE.
+    /// The entry names no transport, so toolsift tries Streamable HTTP and then the older HTTP+SSE.
     Either,
 }
 
@@ -210,13 +224,13 @@ impl std::fmt::Debug for ServerConfig {
 }
 
 impl ServerConfig {
-    /// A server that fails with this reason, and starts nothing.
-    pub(super) fn unusable(name: &str, reason: String) -> Self {
+    /// Creates a server's config with no secrets, filters or hashes.
+    pub(super) fn new(name: &str, transport: Result<Transport, EntryError>) -> Self {
         Self {
             name: name.to_owned(),
-            transport: Err(Missing::Unreadable(reason)),
+            transport,
             secrets: Secrets::default(),
-            filters: Filters::default(),
+            filters: ToolFilters::default(),
             identity: String::new(),
             identity_in_any_folder: String::new(),
             written: String::new(),
@@ -228,186 +242,175 @@ impl ServerConfig {
         if let Ok(Transport::Stdio(child)) = &self.transport { child.sandbox.as_ref() } else { None }
     }
 
-    /// The variable that it needs, if that is not set for this process.
+    /// Returns the name of the unset environment variable that keeps this server from starting, if there is
+    /// one.
     pub fn unset_variable(&self) -> Option<&str> {
-        if let Err(Missing::Variable(name)) = &self.transport { Some(name) } else { None }
+        if let Err(EntryError::Variable(name)) = &self.transport { Some(name) } else { None }
     }
 
-    /// Whether it fails because the keychain was locked or out of reach.
+    /// Returns true if the server cannot start because the keychain was locked or unreachable.
     pub fn waits_for_keychain(&self) -> bool {
-        matches!(self.transport, Err(Missing::Keychain(_)))
+        matches!(self.transport, Err(EntryError::Keychain(_)))
     }
 
     pub fn remote(&self) -> Option<&Remote> {
         if let Ok(Transport::Remote(remote)) = &self.transport { Some(remote) } else { None }
     }
 
-    /// The hash that its listing and its health are stored under. Projects share those, unless the entry names their files.
+    /// Returns the hash that the server's tool list and health are stored under. The hash is the same in
+    /// every project, unless the entry names files in the working folder.
+    // RENAME: catalog_key
     pub fn key(&self) -> String {
-        let described = match &self.transport {
-            Ok(transport) => {
-                let mut values = transport.expanded();
-                if let Transport::Stdio(child) = transport {
-                    values.push(json!(child.working_folder.as_ref().filter(|_| child.is_local)));
-                }
-                values.into()
-            }
-            Err(reason) => json!(reason.to_string()),
+        let transport = match &self.transport {
+            Ok(transport) => transport,
+            Err(reason) => return hash_of(json!(reason.to_string()).to_string()),
         };
-        hash_of(described.to_string())
+        let mut values = transport.expanded();
+        if let Transport::Stdio(child) = transport {
+            values.push(json!(child.working_folder.as_ref().filter(|_| child.uses_working_folder)));
+        }
+        hash_of(Value::from(values).to_string())
     }
 }
 
-impl Entry {
+impl RawEntry {
     pub fn is_disabled(&self) -> bool {
         self.disabled || self.enabled == Some(false) || self.is_active == Some(false)
     }
 
-    /// `written` is the JSON that this entry was read from.
-    pub fn check(
+    /// Checks the entry and expands its variables. `entry` is the JSON that `self` was deserialized from, and
+    /// `config` is the path of the entry's file.
+    pub fn resolve(
         mut self,
         name: &str,
-        written: &Value,
-        filters: Filters,
+        entry: &Value,
         config: &Path,
         environment: &Environment,
-    ) -> Result<ServerConfig, Problem> {
-        let kind = self.kind.as_deref().map(|kind| kind.to_lowercase().replace(['-', '_'], ""));
+    ) -> Result<ServerConfig, ConfigError> {
         let mut expander = Expander::new(config, environment);
         if self.sandbox_enabled {
-            expander.missing = Some(Missing::Sandbox);
+            expander.error = Some(EntryError::Sandbox);
         }
         let command = self.command.take().map(|command| match command {
             Command::Program(program) => program,
             Command::Nested { path, args, env } => {
-                (self.args, self.env) = (args, env);
+                self.args = args;
+                self.env = env;
                 path
             }
         });
-        let present = |value: &Option<String>| value.clone().filter(|value| !value.trim().is_empty());
-        let transport = match (kind.as_deref(), present(&command), present(&self.url)) {
+        let command = command.filter(|command| !command.trim().is_empty());
+        let url = self.url.as_deref().filter(|url| !url.trim().is_empty());
+        let kind = self.kind.as_deref().map(|kind| kind.to_lowercase().replace(['-', '_'], ""));
+        let mut remote = |url, kind| self.remote(url, entry, kind, &mut expander).map(Transport::Remote);
+        let transport = match (kind.as_deref(), command, url) {
             (None, Some(_), Some(_)) => {
-                return Err(Problem::at(["url"], "give \"command\" or \"url\", not both"));
+                return Err(ConfigError::at(&["url"], "give \"command\" or \"url\", not both"));
             }
-            (None | Some("stdio" | "local"), Some(command), _) => Ok(self.stdio(&command, &mut expander)),
-            (None, None, Some(url)) => self.remote(&url, written, RemoteKind::Either, &mut expander),
-            (Some("http" | "streamablehttp" | "remote"), _, Some(url)) => {
-                self.remote(&url, written, RemoteKind::Streamable, &mut expander)
+            (None | Some("stdio" | "local"), Some(command), _) => {
+                Ok(Transport::Stdio(self.stdio(&command, &mut expander)))
             }
-            (Some("sse"), _, Some(url)) => self.remote(&url, written, RemoteKind::Sse, &mut expander),
-            (_, None, None) => return Err(Problem::at([], "a server needs a \"command\" or a \"url\"")),
+            (None, None, Some(url)) => remote(url, RemoteKind::Either),
+            (Some("http" | "streamablehttp" | "remote"), _, Some(url)) => remote(url, RemoteKind::Streamable),
+            (Some("sse"), _, Some(url)) => remote(url, RemoteKind::Sse),
+            (_, None, None) => return Err(ConfigError::at(&[], "a server needs a \"command\" or a \"url\"")),
             _ => {
                 let expected = "expected \"stdio\" with a command, or \"http\" or \"sse\" with a url";
-                return Err(Problem::at(["type"], expected));
+                return Err(ConfigError::at(&["type"], expected));
             }
         };
-        // A server inherits these, and may quote one in an error.
+        // A server inherits the proxy variables, and may quote a proxy's password in an error.
         for variable in PROXY_VARIABLES {
             expander.secrets.add_named("", &environment.text_of(variable).unwrap_or_default());
         }
-        let transport = match expander.missing {
-            Some(reason) => Err(reason),
-            None => Ok(transport?),
+        // An unset variable is reported before a bad URL or header, since the variable may be the cause.
+        let mut server = match expander.error {
+            Some(reason) => ServerConfig::new(name, Err(reason)),
+            None => ServerConfig::new(name, Ok(transport?)),
         };
-        let usable = transport.as_ref().ok();
-        Ok(ServerConfig {
-            identity: usable.map(|transport| identity(name, written, transport)).unwrap_or_default(),
-            identity_in_any_folder: usable
-                .map(|transport| identity_in_any_folder(name, written, transport))
-                .unwrap_or_default(),
-            written: fingerprint(json!([config.to_string_lossy(), name, written])),
-            name: name.to_owned(),
-            transport,
-            secrets: expander.secrets,
-            env_file: expander.env_file,
-            filters,
-        })
+        if let Ok(transport) = &server.transport {
+            server.identity = identity(name, entry, transport);
+            server.identity_in_any_folder = identity_in_any_folder(name, entry, transport);
+        }
+        server.written = fingerprint(json!([config.to_string_lossy(), name, entry]));
+        Ok(ServerConfig { secrets: expander.secrets, env_file: expander.env_file, ..server })
     }
 
-    fn stdio(&self, command: &str, expander: &mut Expander) -> Transport {
+    /// Expands the variables, arguments, command and folder of a local server's entry.
+    fn stdio(&self, command: &str, expander: &mut Expander) -> Stdio {
         let environment = expander.environment;
         let mut env = self.env_file.as_ref().map(|path| expander.read_env_file(path)).unwrap_or_default();
-        let passed_on = self.env_vars.iter().filter(|name| (environment.variable)(name).is_some());
-        let passed_on = passed_on.map(|name| (name, format!("${{{name}}}")));
-        let written =
-            self.env.iter().flatten().filter_map(|(name, value)| Some((name, value.as_ref()?.0.clone())));
-        env.extend(passed_on.chain(written).map(|(name, value)| (name.clone(), expander.fill(name, &value))));
-        expander.left_to_server = env.keys().cloned().collect();
-        // To these, `~` is a home folder on another machine.
-        let is_remote = ["ssh", "wsl", "docker", "podman", "kubectl"]
-            .iter()
-            .any(|name| Path::new(command).file_stem().is_some_and(|stem| stem == *name));
+        for name in self.env_vars.iter().filter(|name| (environment.variable)(name).is_some()) {
+            env.insert(name.clone(), expander.expand_named(name, &format!("${{{name}}}")));
+        }
+        for (name, value) in self.env.iter().flatten() {
+            let Some(Scalar(value)) = value else { continue };
+            env.insert(name.clone(), expander.expand_named(name, value));
+        }
+        expander.server_variables = env.keys().cloned().collect();
+
+        // In the arguments of these programs, `~` means the home folder of another machine or container.
+        let program = Path::new(command).file_stem().and_then(|stem| stem.to_str());
+        let keeps_tilde = matches!(program, Some("ssh" | "wsl" | "docker" | "podman" | "kubectl"));
         let mut args: Vec<String> = Vec::new();
         for Scalar(arg) in self.args.iter().flatten() {
-            let flag = args.last().filter(|previous| {
-                previous.starts_with('-') && !previous.contains('=') && !arg.starts_with('-')
-            });
-            let arg = expander.fill(flag.map_or("", String::as_str), arg);
-            args.push(if is_remote { arg } else { environment.expand_tilde(arg) });
+            let previous = args.last().map_or("", String::as_str);
+            let follows_flag = previous.starts_with('-') && !previous.contains('=') && !arg.starts_with('-');
+            let arg = expander.expand_named(if follows_flag { previous } else { "" }, arg);
+            args.push(if keeps_tilde { arg } else { environment.expand_tilde(arg) });
         }
-        let mut path = |text: &str| environment.expand_tilde(expander.expand(text));
-        let (command, cwd) = (path(command), self.cwd.as_deref().filter(|cwd| !cwd.is_empty()).map(path));
-        let is_local_to = |folder: &&PathBuf| {
-            let is_local = |word: &String| {
-                !word.is_empty() && Path::new(word).is_relative() && folder.join(word).exists()
-            };
-            cwd.as_ref().map_or_else(|| is_local(&command) || args.iter().any(is_local), is_local)
+        let mut expand_path = |text: &str| environment.expand_tilde(expander.expand(text));
+        let command = expand_path(command);
+        let cwd = self.cwd.as_deref().filter(|cwd| !cwd.is_empty()).map(expand_path);
+
+        let folder = environment.working_folder.as_ref();
+        let is_in_folder = |word: &String| {
+            !word.is_empty()
+                && Path::new(word).is_relative()
+                && folder.is_some_and(|folder| folder.join(word).exists())
         };
-        let is_local = environment.working_folder.iter().any(|folder| is_local_to(&folder));
-        let working_folder = environment.working_folder.as_ref().map(|path| path.display().to_string());
+        let uses_working_folder = cwd
+            .as_ref()
+            .map_or_else(|| is_in_folder(&command) || args.iter().any(is_in_folder), is_in_folder);
+        let working_folder = folder.map(|path| path.display().to_string());
         let ancestors = recursion::ancestors(environment).into_iter().chain([expander.config.to_owned()]);
         let ancestors = std::env::join_paths(ancestors).unwrap_or_default();
-        Transport::Stdio(Stdio {
-            command,
-            args,
-            env,
-            cwd,
-            inherits_all_but: None,
-            sandbox: None,
-            working_folder,
-            is_local,
-            ancestors,
-        })
+        Stdio { command, args, env, cwd, working_folder, uses_working_folder, ancestors, ..Stdio::default() }
     }
 
+    /// Expands and checks the URL, headers and OAuth settings of a remote server's entry.
     fn remote(
         &self,
         url: &str,
         entry: &Value,
         kind: RemoteKind,
         expander: &mut Expander,
-    ) -> Result<Transport, Problem> {
-        let url = Url::parse(expander.fill("", url).trim())
-            .ok()
-            .filter(|url| ["http", "https"].contains(&url.scheme()));
-        let url =
-            url.ok_or_else(|| Problem::at(["url"], "expected a URL that starts with http:// or https://"))?;
+    ) -> Result<Remote, ConfigError> {
+        let url = match Url::parse(expander.expand_named("", url).trim()) {
+            Ok(url) if ["http", "https"].contains(&url.scheme()) => url,
+            _ => {
+                return Err(ConfigError::at(&["url"], "expected a URL that starts with http:// or https://"));
+            }
+        };
         expander.secrets.add_url(&url);
+
+        let reference = |variable: &String| format!("${{{variable}}}");
+        let literal = self.headers.iter().flatten().map(|(name, value)| (name.as_str(), value.0.clone()));
+        let indirect =
+            self.header_variables.iter().map(|(name, variable)| (name.as_str(), reference(variable)));
+        let tokens = self.bearer_token_variable.iter().map(reference).chain(self.bearer_token.clone());
+        let bearer = tokens.map(|token| ("Authorization", format!("Bearer {token}")));
         let mut headers = Vec::new();
-        let bearer = self.bearer_token_variable.iter();
-        let bearer = bearer.map(|variable| ("Authorization", format!("Bearer ${{{variable}}}")));
-        let bearer =
-            bearer.chain(self.bearer_token.iter().map(|token| ("Authorization", format!("Bearer {token}"))));
-        let from_variables =
-            self.header_variables.iter().map(|(name, variable)| (name.as_str(), format!("${{{variable}}}")));
-        let written =
-            self.headers.iter().flatten().map(|(name, Scalar(value))| (name.as_str(), value.clone()));
-        for (name, value) in written.chain(from_variables).chain(bearer) {
-            let value = expander.fill(name, &value);
+        for (name, value) in literal.chain(indirect).chain(bearer) {
+            let value = expander.expand_named(name, &value);
             let (Ok(header), Ok(mut value)) = (name.parse(), HeaderValue::from_str(value.trim())) else {
-                return Err(Problem::at(["headers", name], "this is not a valid HTTP header"));
+                return Err(ConfigError::at(&["headers", name], "this is not a valid HTTP header"));
             };
             value.set_sensitive(true);
             headers.push((header, value));
         }
         let default = dunce::canonicalize(&expander.environment.default_config).ok();
         let config = Some(expander.config.to_owned()).filter(|config| Some(config) != default.as_ref());
-        Ok(Transport::Remote(Remote {
-            url,
-            headers,
-            kind,
-            oauth: OAuthSettings::read(entry, expander),
-            config,
-        }))
+        Ok(Remote { url, headers, kind, oauth: OAuthSettings::read(entry, expander), config })
     }
 }

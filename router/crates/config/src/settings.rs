@@ -1,13 +1,12 @@
-//! The `toolsift` object. Every key is checked: a misspelt rule that was ignored would guard nothing.
+//! The types of the config's `toolsift` object. `docs/configuration.md` describes each key.
+//!
+//! Unknown keys are refused, because a misspelt rule that was ignored would guard nothing.
 
 use std::time::Duration;
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
-use toolsift_protocol::{
-    wire,
-    wire::{Era, Object},
-};
+use toolsift_protocol::wire::{self, Era, Object};
 use toolsift_util::Globs;
 
 use super::{
@@ -15,6 +14,7 @@ use super::{
     values::{Hidden, Network, PageLines, PageSize, Rate, Span},
 };
 
+/// The config's `toolsift` object, which holds all of toolsift's own settings.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
@@ -80,31 +80,36 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// What keeps results out of the prompt. It changes what programs get back, so it is no default.
+    /// Returns the recommended settings that keep long results out of the prompt. They are not defaults,
+    /// because they change the results that programs receive.
     pub fn suggested() -> Object {
         wire::object(serde_json::json!({"maxResultBytes": 20_000, "scripts": true, "callWait": "45s"}))
     }
 
+    /// Returns true if long results are cut into pages.
     pub fn pages_results(&self) -> bool {
         self.max_result_bytes.is_some() || self.max_result_lines.is_some()
     }
 
-    /// Whether a reply may leave something for `read_result`.
+    /// Returns true if a reply may be a page or a job's handle, so that clients need the `read_result` tool.
+    // RENAME: needs_read_result
     pub fn leaves_results(&self) -> bool {
         self.pages_results() || self.call_wait.is_some()
     }
 
-    /// A command ends with its call, so it gives no handle.
+    /// Returns how long a call may run before it is answered with a job's handle. A command never answers
+    /// with a handle, because its process exits with the call.
     pub fn call_wait_for(&self, purpose: Purpose) -> Option<Duration> {
         self.call_wait.filter(|_| purpose != Purpose::Command).map(|wait| wait.0)
     }
 
+    /// Returns a server's settings, or the defaults if the config has none for that server.
     pub fn server(&self, name: &str) -> ServerSettings {
         self.servers.get(name).cloned().unwrap_or_default()
     }
 }
 
-/// A subset of the servers, with rules that apply on top of the top-level ones.
+/// A named subset of the servers, with rules that apply in addition to the top-level rules.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Profile {
@@ -119,30 +124,31 @@ pub struct Profile {
     pub read_only: bool,
 }
 
-/// What `tools/list` holds.
+/// The choice of tools that toolsift lists in reply to `tools/list`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     /// The meta-tools and the pins
     #[default]
     Search,
-    /// Those, and the tools that best fit a query
+    /// The meta-tools, the pins, and the tools that best fit a query
     TopK,
     /// Every permitted tool, and no meta-tools
     All,
 }
 
-/// What a process is for.
+/// The reason that a toolsift process was started.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// Runs for long, in this mode or else the config's.
+    /// The process serves clients until it is stopped. A mode here overrides the config's mode.
     Serve(Option<Mode>),
-    /// Shows the page, and serves no client.
+    /// The process shows the local web page, and serves no client.
     Page,
-    /// Does one thing and exits.
+    /// The process runs one command and exits.
     Command,
 }
 
+/// The way that tool vectors are searched: through an HNSW graph, by an exact scan, or as toolsift chooses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum IndexKind {
@@ -152,6 +158,7 @@ pub enum IndexKind {
     Exact,
 }
 
+/// The config's overrides for one tool, or for all the tools that a glob matches.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ToolSettings {
@@ -162,9 +169,12 @@ pub struct ToolSettings {
 }
 
 impl ToolSettings {
-    /// Joins what two spellings of one name, or two globs, were given. The more careful hint wins.
+    /// Merges the settings of two equally specific keys, such as two globs that match one tool. If their
+    /// annotations disagree, the more cautious hint wins.
+    // RENAME: merge
     pub fn or(self, other: Self) -> Self {
-        let (a, b) = (self.annotations, other.annotations);
+        let a = self.annotations;
+        let b = other.annotations;
         let examples: IndexSet<_> = self.examples.into_iter().chain(other.examples).collect();
         Self {
             description: self.description.or(other.description),
@@ -179,15 +189,16 @@ impl ToolSettings {
         }
     }
 
-    /// Fills in from `general` what this leaves open.
+    /// Merges a tool's own settings with the `general` settings of globs. The tool's own values win.
+    // RENAME: with_fallback
     pub fn over(self, general: Self) -> Self {
-        let (own, other) = (self.annotations.clone(), general.annotations.clone());
+        let own = &self.annotations;
+        let other = &general.annotations;
+        // A glob's `destructiveHint` would cancel the tool's own `readOnlyHint`.
+        let inherited_destructive = other.destructive_hint.filter(|_| own.read_only_hint != Some(true));
         let annotations = Annotations {
             read_only_hint: own.read_only_hint.or(other.read_only_hint),
-            // It would undo the tool's own `readOnlyHint`.
-            destructive_hint: own
-                .destructive_hint
-                .or(other.destructive_hint.filter(|_| own.read_only_hint != Some(true))),
+            destructive_hint: own.destructive_hint.or(inherited_destructive),
             idempotent_hint: own.idempotent_hint.or(other.idempotent_hint),
             open_world_hint: own.open_world_hint.or(other.open_world_hint),
         };
@@ -195,7 +206,7 @@ impl ToolSettings {
     }
 }
 
-/// Corrections to what a server says of a tool.
+/// The config's overrides of the annotations that a server declares for a tool.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Annotations {
@@ -205,6 +216,7 @@ pub struct Annotations {
     pub open_world_hint: Option<bool>,
 }
 
+/// toolsift's settings for one server, from `toolsift.servers.NAME`.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ServerSettings {
@@ -224,7 +236,8 @@ pub struct ServerSettings {
 }
 
 impl ServerSettings {
-    /// Whether a running server can stay as it is when its settings change to `other`.
+    /// Returns true if a running server needs no restart when its settings change to `other`.
+    // RENAME: has_same_lifecycle
     pub fn runs_like(&self, other: &Self) -> bool {
         let lifecycle = |s: &Self| {
             (s.start_timeout, s.idle_timeout, s.health_interval, s.instances, s.max_instances, s.era)
@@ -241,7 +254,7 @@ impl Default for ServerSettings {
             validate: true,
             read_only: false,
             trust_annotations: true,
-            // Longer than hosts wait, so that the proxy is not what ends a slow call.
+            // The default timeout is longer than hosts wait, so that the host decides when a slow call ends.
             timeout: Span(Duration::from_secs(10 * 60)),
             start_timeout: Span(Duration::from_secs(3 * 60)),
             idle_timeout: None,
@@ -254,6 +267,7 @@ impl Default for ServerSettings {
     }
 }
 
+/// The choice between one instance of a server for all clients, and one instance for each client.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Instances {
@@ -261,10 +275,12 @@ pub enum Instances {
     PerClient,
 }
 
+/// The settings that choose the embedding model, or a remote endpoint that embeds text.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Embedding {
-    /// Unset, the model is chosen by the language of the text.
+    /// The embedding model's name or folder. Without this setting, the language of the text chooses the
+    /// model.
     pub model: Option<String>,
     pub url: Option<Hidden>,
     pub api_key: Option<Hidden>,
@@ -272,6 +288,7 @@ pub struct Embedding {
     pub document_prefix: String,
 }
 
+/// The settings that control who may connect to toolsift over HTTP.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Http {
@@ -281,8 +298,10 @@ pub struct Http {
     pub allowed_ips: Option<Vec<Network>>,
 }
 
+/// An access token for HTTP clients, with the limits on the clients that present it.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+// RENAME: TokenSettings
 pub struct Token {
     pub token: Hidden,
     pub profile: Option<String>,

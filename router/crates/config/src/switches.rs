@@ -1,20 +1,20 @@
-//! Edits to a config that toolsift makes at a user's word.
+//! The config edits that commands and the local page offer, such as disabling a server or denying a tool.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
-use toolsift_protocol::wire;
+use serde_json::Value;
 use toolsift_util::{Globs, files};
 
 use super::{Config, Editable, Environment, Member, dialect, is_turned_off};
 
 const DISABLED: &str = "disabled";
-/// Other hosts' keys for the opposite.
+/// The keys that some hosts set to `false`, where others set `disabled` to `true`.
 const ENABLED: [&str; 2] = ["enabled", "isActive"];
 
 impl Editable {
-    /// The config at `path` after `change`, provided that it still loads. Nothing is saved.
+    /// Reads the config at `path`, applies `change`, and checks that the result still loads. Saves nothing.
+    // RENAME: read_and_edit
     pub fn changed(
         path: &Path,
         environment: &Environment,
@@ -28,51 +28,61 @@ impl Editable {
         Ok(file)
     }
 
+    /// Parses the whole file, which must be an object.
+    // RENAME: to_value
     pub fn whole(&self) -> Result<Value> {
         Ok(self.members(&[])?.into_iter().map(|member| (member.key, member.value)).collect())
     }
 
-    /// The keys that lead to its servers.
+    /// Returns each path of keys that leads to servers in the file, such as `["mcpServers"]`.
     pub fn roots(&self) -> Result<Vec<&'static [&'static str]>> {
         Ok(dialect::roots(&self.whole()?))
     }
 
-    /// Its servers, under whichever keys they stand. What cannot be read is left out.
+    /// Returns the file's servers, under any host's key. Parts of the file that cannot be parsed are left
+    /// out.
     pub fn servers(&self) -> Vec<Member> {
         let roots = self.roots().unwrap_or_default();
         roots.into_iter().flat_map(|root| self.members(root).unwrap_or_default()).collect()
     }
 
-    /// With the key that the entry has for this, if it has one.
+    /// Enables or disables a server. An entry that has `enabled` or `isActive` is switched with that key, and
+    /// any other entry with `disabled`.
     pub fn switch_server(&mut self, name: &str, on: bool) -> Result<()> {
-        let whole = self.whole()?;
-        if on && is_turned_off(&whole, name) {
+        let file = self.whole()?;
+        if on && is_turned_off(&file, name) {
             bail!("a list at the top of the config turns {name} off; edit that by hand");
         }
-        let entry_in = |root: &[&str]| root.iter().fold(&whole, |value, key| &value[key]).get(name);
-        let found = dialect::roots(&whole).into_iter().find_map(|root| Some((root, entry_in(root)?)));
-        let (root, entry) = found.with_context(|| format!("there is no server called {name}"))?;
-        let (path, own) = ([root, &[name]].concat(), ENABLED.map(|key| entry.get(key).map(|_| key)));
-        own.iter().flatten().try_for_each(|key| self.set(&path, key, on.into()))?;
+        let root =
+            dialect::roots(&file).into_iter().find(|root| dialect::value_at(&file, root).get(name).is_some());
+        let root = root.with_context(|| format!("there is no server called {name}"))?;
+        let path = [root, &[name]].concat();
+        let entry = dialect::value_at(&file, &path);
+        let enabled_keys: Vec<_> = ENABLED.into_iter().filter(|key| entry.get(key).is_some()).collect();
+        for key in &enabled_keys {
+            self.set(&path, key, on.into())?;
+        }
         match on {
             true => self.remove(&path, DISABLED).map(drop),
-            false if own == [None, None] => self.set(&path, DISABLED, true.into()),
+            false if enabled_keys.is_empty() => self.set(&path, DISABLED, true.into()),
             false => Ok(()),
         }
     }
 
+    /// Adds a rule for exactly this tool to the `deny` setting, unless the setting already has that rule.
     pub fn deny(&mut self, tool: &str) -> Result<()> {
         let rule = &*Globs::literal(tool);
-        let is_there = wire::items(&self.whole()?["toolsift"]["deny"]).any(|own| own == rule);
-        if is_there { Ok(()) } else { self.push_item(&["toolsift"], "deny", rule) }
+        let is_listed = dialect::strings(&self.whole()?["toolsift"]["deny"]).any(|listed| listed == rule);
+        if is_listed { Ok(()) } else { self.push_item(&["toolsift"], "deny", rule) }
     }
 
+    /// Removes every copy of a rule from the `deny` setting.
     pub fn stop_denying(&mut self, rule: &str) -> Result<()> {
         while self.remove_item(&["toolsift"], "deny", rule)? {}
         Ok(())
     }
 
-    /// Undoes [`Self::mark_read_only`], and removes the objects that this leaves empty.
+    /// Removes a tool's `readOnlyHint` override, and the objects that become empty as a result.
     pub fn unmark_read_only(&mut self, tool: &str) -> Result<()> {
         let path = ["toolsift", "tools", &Globs::literal(tool), "annotations", "readOnlyHint"];
         for last in (1..path.len()).rev() {
@@ -83,15 +93,16 @@ impl Editable {
         Ok(())
     }
 
+    /// Overrides a tool's `readOnlyHint` annotation with `true`.
     pub fn mark_read_only(&mut self, tool: &str) -> Result<()> {
-        let (tools, tool, hint) = (["toolsift", "tools"], &*Globs::literal(tool), "readOnlyHint");
+        let tool = &*Globs::literal(tool);
         match self.whole()?["toolsift"]["tools"].get(tool) {
-            Some(_) => self.set(&[&tools[..], &[tool, "annotations"]].concat(), hint, true.into()),
-            None => {
-                let member = Member::new(tool, json!({"annotations": {hint: true}}));
-                let text = format!("{{ \"annotations\": {{ \"{hint}\": true }} }}");
-                self.insert(&tools, &Member { text, ..member })
-            }
+            Some(_) => self.set(&["toolsift", "tools", tool, "annotations"], "readOnlyHint", true.into()),
+            None => self.insert_text(
+                &["toolsift", "tools"],
+                tool,
+                r#"{ "annotations": { "readOnlyHint": true } }"#,
+            ),
         }
     }
 }

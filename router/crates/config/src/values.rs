@@ -1,13 +1,14 @@
-//! Settings that are written as text, and checked as they are read.
+//! The types of settings that are checked as they are deserialized, such as durations, rates and IP ranges.
 
 use std::{net::IpAddr, num::NonZeroU32, time::Duration};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-/// A value that is never shown.
+/// A non-empty string that may be a secret, so its `Debug` output is `***`.
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
+// RENAME: SecretString
 pub struct Hidden(pub String);
 
 impl TryFrom<String> for Hidden {
@@ -27,9 +28,11 @@ impl std::fmt::Debug for Hidden {
     }
 }
 
-/// A length of time with its unit. Hosts disagree on what a bare number means.
+/// A duration that is written with its unit, such as `"90s"`. A bare number is refused, because some hosts
+/// read a bare number as seconds and others as milliseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
+// RENAME: TimeSpan
 pub struct Span(pub Duration);
 
 impl TryFrom<Value> for Span {
@@ -49,7 +52,7 @@ impl std::fmt::Display for Span {
     }
 }
 
-/// So many requests in so long, as in "60/min".
+/// A rate limit: a number of requests in a period, written as in `"60/min"`.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Rate {
@@ -58,7 +61,9 @@ pub struct Rate {
 }
 
 impl Rate {
-    /// The share of the period that so many requests use up.
+    /// Returns the part of the period that a number of requests uses up. At 60/min, two requests use two
+    /// seconds.
+    // RENAME: time_for
     pub fn price(self, requests: usize) -> Duration {
         self.period / self.requests.get() * requests as u32
     }
@@ -71,23 +76,18 @@ impl TryFrom<Value> for Rate {
         let parse = || {
             let (requests, period) = value.as_str()?.split_once('/')?;
             let period = period.trim();
-            let period = if period.starts_with(char::is_alphabetic) {
-                format!("1{period}")
-            } else {
-                period.to_owned()
-            };
-            Some(Self {
-                requests: requests.trim().parse().ok()?,
-                period: Span::try_from(Value::from(period)).ok()?.0,
-            })
+            let implied_count = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
+            let Span(period) = Value::from(format!("{implied_count}{period}")).try_into().ok()?;
+            Some(Self { requests: requests.trim().parse().ok()?, period })
         };
         parse().ok_or("expected a rate such as \"60/min\" or \"5/10s\"")
     }
 }
 
-/// An address, or a range of them in CIDR form.
+/// An IP address, or a range of addresses in CIDR form.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
+// RENAME: IpRange
 pub struct Network(pub ipnet::IpNet);
 
 impl TryFrom<String> for Network {
@@ -99,6 +99,12 @@ impl TryFrom<String> for Network {
     }
 }
 
+/// Reads a JSON integer that is `minimum` or more.
+fn integer_from(minimum: u64, value: &Value) -> Option<usize> {
+    value.as_u64().filter(|number| *number >= minimum).map(|number| number as usize)
+}
+
+/// The most bytes in one page of a long result: the `maxResultBytes` setting.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct PageSize(pub usize);
@@ -107,11 +113,11 @@ impl TryFrom<Value> for PageSize {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        let bytes = value.as_u64().filter(|bytes| *bytes >= 1_000);
-        bytes.map(|bytes| Self(bytes as usize)).ok_or("expected a number of bytes, from 1000 up")
+        integer_from(1_000, &value).map(Self).ok_or("expected a number of bytes, from 1000 up")
     }
 }
 
+/// The most lines in one page of a long result: the `maxResultLines` setting.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct PageLines(pub usize);
@@ -120,7 +126,6 @@ impl TryFrom<Value> for PageLines {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        let lines = value.as_u64().filter(|lines| *lines >= 50);
-        lines.map(|lines| Self(lines as usize)).ok_or("expected a number of lines, from 50 up")
+        integer_from(50, &value).map(Self).ok_or("expected a number of lines, from 50 up")
     }
 }

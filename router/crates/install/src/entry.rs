@@ -1,4 +1,5 @@
-//! Writing toolsift's entry for a host, and a host's entries for toolsift.
+//! Builds toolsift's own entry for a host's file, and converts servers' entries between the host's format
+//! and toolsift's.
 
 use std::{path::Path, sync::LazyLock, time::Duration};
 
@@ -11,11 +12,12 @@ use toolsift_protocol::{wire, wire::Object};
 
 use super::program;
 
-/// These lead to the keychain on Linux.
 const BUS_ADDRESS: &str = "DBUS_SESSION_BUS_ADDRESS";
+/// The environment variables that a process needs to reach the keychain on Linux, which is on D-Bus.
 const BUS_VARIABLES: [&str; 2] = [BUS_ADDRESS, "XDG_RUNTIME_DIR"];
 
-/// What a desktop host does not pass on, and toolsift or its servers need.
+/// The environment variables whose values are written into toolsift's entry. toolsift or its servers need
+/// them, and a desktop host does not pass them on.
 #[rustfmt::skip]
 const RECORDED: &[&str] = &[
     "HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "TOOLSIFT_HOME", "ORT_DYLIB_PATH",
@@ -24,10 +26,12 @@ const RECORDED: &[&str] = &[
     "NODE_EXTRA_CA_CERTS",
 ];
 
+/// Matches a variable without braces, such as `$NAME`.
 static BARE_VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$([A-Za-z_][A-Za-z0-9_]*)").expect("this pattern is valid"));
 
-/// The variables that an entry would record, were there no credentials in them. A host's file is often readable by all.
+/// Returns the proxy and mirror variables that are left out of toolsift's entry because their values hold
+/// credentials. A host's file is often readable by all users.
 pub fn withheld_variables() -> Vec<&'static str> {
     let has_credentials = |name: &&str| {
         let is_address = name.to_uppercase().ends_with("_PROXY") || name.ends_with("_ENDPOINT");
@@ -36,111 +40,113 @@ pub fn withheld_variables() -> Vec<&'static str> {
     RECORDED.iter().copied().filter(has_credentials).collect()
 }
 
-/// toolsift's entry in the common form, for a config that holds these `servers`.
+/// Builds the entry with which a host starts toolsift on `config`, which holds the `servers`. The entry is
+/// in the common form.
 pub fn toolsift_entry(host: Host, layout: Layout, config: &Path, servers: &[Member]) -> Result<Value> {
-    let withheld = withheld_variables();
-    let mut recorded: Vec<_> = RECORDED.iter().copied().filter(|name| !withheld.contains(name)).collect();
-    // The host fills these in, so no secret need be written down.
-    let mut requested = withheld;
-    if host.passes != Passes::All
-        && servers.iter().any(|server| server.text.contains(toolsift_config::KEYCHAIN_REFERENCE))
-    {
+    // The entry holds the values of `recorded` variables. It only names `requested` variables, whose values
+    // the host supplies, so that no secret is written down.
+    let mut requested = withheld_variables();
+    let mut recorded: Vec<_> = RECORDED.iter().copied().filter(|name| !requested.contains(name)).collect();
+    let uses_keychain =
+        servers.iter().any(|server| server.text.contains(toolsift_config::KEYCHAIN_REFERENCE));
+    if uses_keychain && host.passes != Passes::All {
         let bus_variables = BUS_VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_some());
         if host.variables != Variables::Unasked {
             requested.extend(bus_variables);
-        } else if bus_address_lasts() {
+        } else if is_bus_address_stable() {
             recorded.extend(bus_variables);
         }
     }
 
     let mut env = Object::new();
-    env.insert("PATH".into(), program::lasting_path().into());
-    env.extend(
-        recorded.into_iter().filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?.into()))),
-    );
+    env.insert("PATH".into(), program::stable_search_path().into());
+    for name in recorded {
+        if let Ok(value) = std::env::var(name) {
+            env.insert(name.into(), value.into());
+        }
+    }
     let reference_form = match host.variables {
         Variables::Filled(form) => Some(form),
         Variables::AsInShell => Some("${NAME}"),
         Variables::Unasked | Variables::Listed => None,
     };
     if let Some(form) = reference_form {
-        let named = servers.iter().flat_map(|server| toolsift_config::variables_in(&server.text));
-        for name in named.chain(requested.iter().map(|name| (*name).to_owned())) {
+        let used = servers.iter().flat_map(|server| toolsift_config::variables_in(&server.text));
+        for name in used.chain(requested.iter().map(|name| (*name).to_owned())) {
             env.entry(&name).or_insert(form.replace("NAME", &name).into());
         }
     }
     let mut entry =
-        json!({"command": program::lasting()?, "args": ["serve", "--config", config], "env": env});
+        json!({"command": program::stable_path()?, "args": ["serve", "--config", config], "env": env});
     if host.variables == Variables::Listed {
-        let named = servers.iter().flat_map(|server| listed_variables(&server.value));
-        entry["env_vars"] = named.chain(requested).collect::<indexmap::IndexSet<_>>().into_iter().collect();
+        let used = servers.iter().flat_map(|server| listed_variables(&server.value));
+        entry["env_vars"] = used.chain(requested).collect::<indexmap::IndexSet<_>>().into_iter().collect();
     }
-    // The host's own limit on a call now applies to this entry.
+    // The host's call timeout now applies to toolsift's entry, so it must cover the slowest server's timeout.
     if let Some(TimeoutSetting { keys, unit_millis }) = layout.timeout
-        && let Some(longest) = servers.iter().filter_map(|server| timeout_of(layout, &server.value)).max()
+        && let Some(longest) = servers.iter().filter_map(|server| call_timeout(layout, &server.value)).max()
         && longest > Duration::from_secs(60)
     {
         let default = Duration::from_secs(if unit_millis == 1 { 600 } else { 300 });
-        let place = keys.iter().fold(&mut entry, |value, key| &mut value[key]);
-        *place = (longest.max(default).as_millis() as u64).div_ceil(unit_millis).into();
+        let timeout = keys.iter().fold(&mut entry, |value, key| &mut value[key]);
+        *timeout = (longest.max(default).as_millis() as u64).div_ceil(unit_millis).into();
     }
     let extra = wire::object(serde_json::from_str(layout.extra)?);
     Ok(wire::object(entry).into_iter().chain(extra).collect())
 }
 
-/// An address with a `guid` belongs to one login, so an entry that recorded it would fail after the next.
-fn bus_address_lasts() -> bool {
+/// Returns true if the D-Bus address will still work after the user logs in again. An address with a `guid`
+/// belongs to one desktop session.
+fn is_bus_address_stable() -> bool {
     !std::env::var(BUS_ADDRESS).is_ok_and(|address| address.contains("guid="))
 }
 
-/// The timeout that a host's `entry` gives its calls.
-pub fn timeout_of(layout: Layout, entry: &Value) -> Option<Duration> {
+/// Returns the timeout for tool calls that a host's entry sets.
+pub fn call_timeout(layout: Layout, entry: &Value) -> Option<Duration> {
     let TimeoutSetting { keys, unit_millis } = layout.timeout?;
-    let millis = keys.iter().fold(entry, |value, key| &value[key]).as_f64()? * unit_millis as f64;
+    let millis = dialect::value_at(entry, keys).as_f64()? * unit_millis as f64;
     (1.0..1e12).contains(&millis).then(|| Duration::from_millis(millis as u64))
 }
 
-/// `server`, so written that toolsift reads it as `host` did. `whole` is all that the host's file holds.
-pub fn translate(host: Host, server: &Member, whole: &Value) -> Member {
+/// Rewrites a host's entry so that it means the same to toolsift as it did to the host. `host_file` is the
+/// whole value of the host's file.
+pub fn for_toolsift(host: Host, server: &Member, host_file: &Value) -> Member {
     let mut entry = server.value.clone();
-    let braced = |found: &regex::Captures| match std::env::var_os(&found[1]) {
+    let add_braces = |found: &regex::Captures| match std::env::var_os(&found[1]) {
         Some(_) => format!("${{{}}}", &found[1]),
         None => found[0].to_owned(),
     };
-    match host.variables {
-        Variables::AsInShell => {
-            dialect::rewrite_strings(&mut entry, &|text| BARE_VARIABLE.replace_all(text, braced).into())
-        }
-        Variables::Listed => dialect::rewrite_strings(&mut entry, &|text| text.replace("${", "$${")),
+    dialect::for_each_string(&mut entry, &mut |text| match host.variables {
+        Variables::AsInShell => *text = BARE_VARIABLE.replace_all(text, add_braces).into(),
+        // Such a host expands nothing, so toolsift must not expand anything either.
+        Variables::Listed => *text = text.replace("${", "$${"),
         Variables::Unasked | Variables::Filled(_) => {}
-    }
+    });
     if host.appends_path {
         dialect::append_path(&mut entry);
     }
-    let excluded = toolsift_config::excluded_tools(whole, &server.key);
+    let excluded = toolsift_config::excluded_tools(host_file, &server.key);
     if !excluded.is_empty() && entry.is_object() {
-        let own = wire::items(&entry["excludeTools"]).cloned();
-        entry["excludeTools"] = own.chain(excluded.into_iter().map(Value::from)).collect();
+        let already_excluded = wire::items(&entry["excludeTools"]).cloned();
+        entry["excludeTools"] = already_excluded.chain(excluded.into_iter().map(Value::from)).collect();
     }
     if entry == server.value { server.clone() } else { Member::new(&server.key, entry) }
 }
 
-/// `server` as a host with this `form` of entries must have it.
+/// Converts an entry from the common form to a host's `form`. An entry that needs no change keeps its
+/// comments.
 pub fn in_form(form: EntryForm, server: Member) -> Member {
     let mut entry = wire::object(server.value.clone());
     let mut rename = |from, to: &str| entry.shift_remove(from).map(|value| entry.insert(to.into(), value));
     match form {
-        EntryForm::HttpHeaders => drop(rename("headers", "http_headers")),
+        EntryForm::HttpHeaders => _ = rename("headers", "http_headers"),
         EntryForm::CommandList if !server.value["command"].is_array() => {
             rename("env", "environment");
             let args = entry.shift_remove("args").unwrap_or_default();
             let program = server.value.get("command");
             entry.insert("type".into(), if program.is_some() { "local" } else { "remote" }.into());
-            if let Some(program) = program {
-                entry.insert(
-                    "command".into(),
-                    [program].into_iter().chain(wire::items(&args)).cloned().collect(),
-                );
+            if program.is_some() {
+                entry["command"] = program.into_iter().chain(wire::items(&args)).cloned().collect();
             }
         }
         EntryForm::Common | EntryForm::CommandList => {}
@@ -149,17 +155,15 @@ pub fn in_form(form: EntryForm, server: Member) -> Member {
     if entry == server.value { server } else { Member::new(&server.key, entry) }
 }
 
-/// `server` as a file must have it whose servers are under `root`.
+/// Converts an entry to the form that a file needs, judging by the keys (`root`) that lead to its servers.
+// RENAME: in_form_for_root
 pub fn in_form_of(root: &[&str], server: Member) -> Member {
-    // Any other root may belong to a host with the common form.
+    // Only "mcp" is sure to be OpenCode's. Any other root may belong to a host that uses the common form.
     in_form(if root == ["mcp"] { EntryForm::CommandList } else { EntryForm::Common }, server)
 }
 
-/// The variables that an entry names, in a host whose entries list them.
+/// Returns the environment variables that a Codex entry asks for by name.
 pub fn listed_variables(entry: &Value) -> impl Iterator<Item = &str> {
-    let in_headers = wire::fields(&entry["env_http_headers"]).map(|(_, name)| name);
-    wire::items(&entry["env_vars"])
-        .chain(in_headers)
-        .chain([&entry["bearer_token_env_var"]])
-        .filter_map(Value::as_str)
+    let in_headers = wire::fields(&entry["env_http_headers"]).filter_map(|(_, name)| name.as_str());
+    dialect::strings(&entry["env_vars"]).chain(in_headers).chain(entry["bearer_token_env_var"].as_str())
 }

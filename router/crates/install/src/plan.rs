@@ -1,4 +1,5 @@
-//! Which servers move, and what the files hold then.
+//! Decides which of a host's servers move, and computes the new text of the host's file and of toolsift's
+//! configs.
 
 use std::{collections::HashMap, path::Path};
 
@@ -10,46 +11,57 @@ use toolsift_hosts::Passes;
 use toolsift_protocol::{wire, wire::Object};
 
 use super::{
-    Installation, SERVERS,
-    approved::Approved,
-    entry::{in_form, timeout_of, toolsift_entry, translate},
-    file::HostFile,
-    keys::{self, StoredKey},
-    program, proof,
+    HostFile, Installation, SERVERS, Scope, StoredKey,
+    approvals::HostApprovals,
+    entry::{call_timeout, for_toolsift, in_form, toolsift_entry},
+    program,
     rule_files::RuleFiles,
-    rules::Rules,
-    scope::Scope,
+    rules::HostRules,
+    secrets, trial,
 };
 
-/// Whether a new config asks about writes.
+/// The choice of whether a config that `install` creates has `confirmWrites` on.
 #[derive(Clone, Copy, PartialEq)]
+// RENAME: ConfirmWrites
 pub enum Confirm {
+    /// `confirmWrites` is on if the host asked its user before each tool call.
     AsHostDid,
     Never,
 }
 
+/// The changes that `install` will make. No file changes until the plan is applied.
+// RENAME: InstallPlan
 pub struct Plan {
+    /// The new content of the host's file.
     pub host_file: HostFile,
-    /// One for each scope.
+    /// The change to each scope's config, in the order of [`Installation::scopes`].
+    // RENAME: changes
     pub moves: Vec<Move>,
-    /// Each server that stays in the host, with the reason.
+    /// The name of each server that stays in the host's file, with the reason.
     pub stayed: Vec<(String, String)>,
-    pub approved: Approved,
-    /// The keys that have been stored in the keychain for it.
+    // RENAME: host_approvals
+    pub approved: HostApprovals,
+    /// The secrets that have already been stored in the keychain for this plan.
+    // RENAME: secrets
     pub keys: Vec<StoredKey>,
 }
 
-/// What happens to one scope's config.
+/// The planned change to the toolsift config of one list of servers.
+// RENAME: ConfigChange
 pub struct Move {
-    /// The config does not exist yet.
+    /// True if the config file does not exist yet.
     pub is_new: bool,
+    /// The config's text before the change.
     pub before: Editable,
+    /// The config's text after the change.
+    // RENAME: after
     pub config: Editable,
-    /// The host's entries that move into it.
+    /// The host's entries that move into the config, as the host has them.
     pub servers: Vec<Member>,
 }
 
 impl Move {
+    /// Returns the names of the servers that move.
     pub fn names(&self) -> Vec<String> {
         self.servers.iter().map(|server| server.key.clone()).collect()
     }
@@ -59,21 +71,23 @@ impl Move {
     }
 }
 
-/// By the scope's number, why each server that was tried does not start.
-type Failures = HashMap<usize, HashMap<String, String>>;
+/// The error of each server that did not start in the trial, by the index of its scope and by its name.
+type TrialFailures = HashMap<(usize, String), String>;
 
 impl Installation {
-    /// Starts nothing.
+    /// Plans the installation without starting any server, as `--dry-run` does.
     pub fn plan(&self, confirm: Confirm) -> Result<Plan> {
-        self.plan_without(&Failures::new(), confirm)
+        self.plan_without(&TrialFailures::new(), confirm)
     }
 
-    /// The plan for the servers that do start behind the new entry.
+    /// Starts each movable server behind toolsift as a trial, and plans to move only the servers that
+    /// started.
+    // RENAME: tested_plan
     pub fn proven_plan(&self, confirm: Confirm) -> Result<Plan> {
         let plan = self.plan(confirm)?;
-        let mut failures = Failures::new();
-        program::keep()?;
-        for (number, (scope, planned)) in self.scopes.iter().zip(&plan.moves).enumerate() {
+        let mut failures = TrialFailures::new();
+        program::copy_out_of_cache()?;
+        for (index, (scope, planned)) in self.scopes.iter().zip(&plan.moves).enumerate() {
             if planned.servers.is_empty() {
                 continue;
             }
@@ -83,68 +97,67 @@ impl Installation {
             std::fs::write(&draft, &planned.config.0)?;
             let entry = toolsift_entry(self.host, scope.layout, &draft, &planned.config.members(SERVERS)?)?;
             let folder = scope.project.clone().map_or_else(std::env::current_dir, Ok)?;
-            let mut failed = proof::failures(self.host, &entry, &draft, &planned.names(), &folder)?;
-            // A login belongs to the URL, so one made with the host's file counts.
-            let [draft, file] = [&*draft, &*self.file].map(|path| path.display().to_string());
-            failed.values_mut().for_each(|reason| *reason = reason.replace(&draft, &file));
-            failures.insert(number, failed);
+            for (name, error) in trial::failures(self.host, &entry, &draft, &planned.names(), &folder)? {
+                // An error may suggest `toolsift login --config DRAFT`, but the draft is about to be deleted.
+                // The host's file works instead, because a login is stored under the server's name and URL.
+                let error = error.replace(&*draft.to_string_lossy(), &self.file.to_string_lossy());
+                failures.insert((index, name), format!("behind toolsift it does not start: {error}"));
+            }
         }
         self.plan_without(&failures, confirm)
     }
 
-    fn plan_without(&self, failures: &Failures, confirm: Confirm) -> Result<Plan> {
+    /// Plans to move every server that can move, apart from the servers in `failures`.
+    fn plan_without(&self, failures: &TrialFailures, confirm: Confirm) -> Result<Plan> {
         let files = self.rule_files()?;
-        let users = self.names_in(&self.scopes[0])?;
-        let mut projects = Vec::new();
-        for scope in &self.scopes[1..] {
-            projects.extend(self.names_in(scope)?);
-        }
-        let rules = Rules::of(self.host, &files, &users)?;
+        let names = self.scopes.iter().map(|scope| self.server_names(scope)).collect::<Result<Vec<_>>>()?;
+        let user_names = &names[0];
+        let rules = HostRules::read(self.host, &files, user_names)?;
         let mut plan = Plan {
             host_file: self.before.clone(),
             moves: Vec::new(),
             stayed: Vec::new(),
-            approved: Approved::read(self.host, &files)?,
+            approved: HostApprovals::read(self.host, &files)?,
             keys: Vec::new(),
         };
-        for (number, scope) in self.scopes.iter().enumerate() {
+        for (index, scope) in self.scopes.iter().enumerate() {
             let before = scope.read_config()?;
-            let taken = before.members(SERVERS)?;
+            let in_config = before.members(SERVERS)?;
             let own_entry = toolsift_entry(self.host, scope.layout, &scope.config, &[])?;
             let has_space = own_entry["command"].as_str().is_some_and(|path| path.contains(' '));
-            let rivals =
-                if number == 0 { projects.clone() } else { [users.clone(), scope.hidden_names()].concat() };
+            let in_other_scopes = match index {
+                0 => names[1..].concat(),
+                _ => [user_names.clone(), scope.shared_names()].concat(),
+            };
             let mut planned =
                 Move { is_new: !scope.config.exists(), config: before.clone(), before, servers: Vec::new() };
             for server in scope.servers(&self.before)? {
-                let reason = if taken.iter().any(|other| other.key == server.key) {
+                let reason_to_stay = if in_config.iter().any(|other| other.key == server.key) {
                     Some("toolsift's config has a server of this name".to_owned())
-                } else if rivals.contains(&server.key) {
+                } else if in_other_scopes.contains(&server.key) {
                     Some("it hides, or is hidden by, a server of the same name in another scope".into())
                 } else if scope.project.as_ref().is_some_and(|folder| !folder.is_dir()) {
                     Some("its project's folder is missing".into())
                 } else if self.host.splits_command && has_space {
                     Some("the host cannot start toolsift from a path with a space".into())
                 } else {
-                    let failure = failures.get(&number).and_then(|failed| failed.get(&server.key));
-                    let failure =
-                        failure.map(|reason| format!("behind toolsift it does not start: {reason}"));
                     rules
                         .obstacle(&server, &self.file)
-                        .or(rules.obstacle_to_toolsift(scope.entry, &own_entry))
-                        .or(failure)
+                        .or_else(|| rules.obstacle_to_toolsift(scope.entry, &own_entry))
+                        .or_else(|| failures.get(&(index, server.key.clone())).cloned())
                 };
-                if let Some(reason) = reason {
+                if let Some(reason) = reason_to_stay {
                     plan.stayed.push((server.key, reason));
                     continue;
                 }
                 plan.host_file.remove(&scope.root(), &server.key)?;
-                self.add(scope, &translate(self.host, &server, &files.whole), &rules, &mut planned.config)?;
+                let converted = for_toolsift(self.host, &server, &files.host_file);
+                self.add_server(scope, &converted, &rules, &mut planned.config)?;
                 planned.servers.push(server);
             }
             if planned.changes_config() {
                 if planned.is_new {
-                    let mut settings = self.settings_for(scope);
+                    let mut settings = self.initial_settings(scope);
                     if confirm == Confirm::Never || !plan.approved.asks_per_tool {
                         settings.shift_remove("confirmWrites");
                     }
@@ -152,7 +165,7 @@ impl Installation {
                         planned.config.insert(&["toolsift"], &Member::new(&key, value))?;
                     }
                 }
-                self.write_entry(scope, &planned.config, &mut plan.host_file)?;
+                self.write_own_entry(scope, &planned.config, &mut plan.host_file)?;
             }
             plan.moves.push(planned);
         }
@@ -160,11 +173,12 @@ impl Installation {
     }
 
     pub(super) fn rule_files(&self) -> Result<RuleFiles> {
-        Ok(RuleFiles::of(self.host, &self.file, self.before.value()?))
+        Ok(RuleFiles::new(self.host, &self.file, self.before.value()?))
     }
 
-    /// All that `install` may turn on in a config that it creates.
-    pub(super) fn settings_for(&self, scope: &Scope) -> Object {
+    /// Returns all the settings that `install` may turn on in a config that it creates, with values for this
+    /// host.
+    pub(super) fn initial_settings(&self, scope: &Scope) -> Object {
         let mut settings = Settings::suggested();
         settings["maxResultBytes"] = self.host.results.page_bytes.into();
         settings["callWait"] = self.host.call_wait.into();
@@ -178,30 +192,31 @@ impl Installation {
         settings
     }
 
-    /// A name for each key that the configs would hold in plain text under this `plan`.
+    /// Returns a name for each secret that toolsift's configs would hold in plain text under a plan.
+    // RENAME: plain_text_secrets
     pub fn plain_keys(&self, plan: &Plan) -> Result<Vec<String>> {
         let in_use = self.scopes.iter().zip(&plan.moves).filter(|(scope, planned)| scope.is_in_use(planned));
-        let names = in_use.map(|(_, planned)| keys::plain_keys(&planned.config));
+        let names = in_use.map(|(_, planned)| secrets::plain_text_names(&planned.config));
         Ok(names.collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// Stores those keys in the keychain, and makes `plan` refer to them. If that fails, `plan` is as it was.
+    /// Stores a plan's plain-text secrets in the keychain, and makes the plan's configs refer to them. On an
+    /// error, the plan is unchanged.
+    // RENAME: move_secrets
     pub fn move_keys(&self, plan: &mut Plan) -> Result<()> {
-        let any_reference = Member::new("", key_reference("any").into());
-        let entry =
-            toolsift_entry(self.host, self.scopes[0].layout, &self.scopes[0].config, &[any_reference])?;
-        proof::reach_keychain(self.host, &entry)?;
+        // toolsift's entry passes on the keychain's variables only if some server refers to the keychain.
+        let keychain_user = Member::new("", key_reference("any").into());
+        let Scope { layout, config, .. } = &self.scopes[0];
+        trial::check_keychain(self.host, &toolsift_entry(self.host, *layout, config, &[keychain_user])?)?;
 
         let mut host_file = plan.host_file.clone();
+        let mut configs: Vec<_> = plan.moves.iter().map(|planned| planned.config.clone()).collect();
         let mut stored = Vec::new();
-        let mut configs = Vec::new();
-        for (scope, planned) in self.scopes.iter().zip(&plan.moves) {
-            let mut config = planned.config.clone();
+        for ((scope, planned), config) in self.scopes.iter().zip(&plan.moves).zip(&mut configs) {
             if scope.is_in_use(planned) {
-                stored.extend(keys::move_to_keychain(&mut config)?);
-                self.write_entry(scope, &config, &mut host_file)?;
+                stored.extend(secrets::move_to_keychain(config)?);
+                self.write_own_entry(scope, config, &mut host_file)?;
             }
-            configs.push(config);
         }
         for (planned, config) in plan.moves.iter_mut().zip(configs) {
             planned.config = config;
@@ -211,36 +226,42 @@ impl Installation {
         Ok(())
     }
 
-    /// Those of its servers that are in the host, and those that have moved.
-    fn names_in(&self, scope: &Scope) -> Result<Vec<String>> {
+    /// Returns the names of a scope's servers, both those in the host's file and those that moved earlier.
+    fn server_names(&self, scope: &Scope) -> Result<Vec<String>> {
         let moved = if scope.is_installed { scope.read_config()?.members(SERVERS)? } else { Vec::new() };
         Ok(scope.servers(&self.before)?.into_iter().chain(moved).map(|server| server.key).collect())
     }
 
-    fn add(&self, scope: &Scope, server: &Member, rules: &Rules, config: &mut Editable) -> Result<()> {
+    /// Adds a server to toolsift's config, with the rules, the environment and the timeout that it had in the
+    /// host.
+    fn add_server(
+        &self,
+        scope: &Scope,
+        server: &Member,
+        rules: &HostRules,
+        config: &mut Editable,
+    ) -> Result<()> {
         config.insert(SERVERS, server)?;
-        for (key, globs) in ["deny", "confirm"].into_iter().zip(rules.translate(&server.key)) {
-            extend_list(config, key, globs)?;
+        for (setting, globs) in rules.translate(&server.key) {
+            extend_setting(config, setting, globs)?;
         }
         if self.host.passes != Passes::Few && dialect::common_form(&server.value).get("command").is_some() {
-            extend_list(config, "inheritEnv", vec![server.key.clone()])?;
+            extend_setting(config, "inheritEnv", vec![server.key.clone()])?;
         }
-        if let Some(timeout) = timeout_of(scope.layout, &server.value) {
+        if let Some(timeout) = call_timeout(scope.layout, &server.value) {
             let settings = json!({"timeout": Span(timeout).to_string()});
             config.insert(&["toolsift", "servers"], &Member::new(&server.key, settings))?;
         }
         Ok(())
     }
 
-    fn write_entry(&self, scope: &Scope, config: &Editable, file: &mut HostFile) -> Result<()> {
+    /// Writes toolsift's own entry into the host's file, keeping what the user has set on an earlier entry.
+    fn write_own_entry(&self, scope: &Scope, config: &Editable, file: &mut HostFile) -> Result<()> {
         let root = scope.root();
         let entry = toolsift_entry(self.host, scope.layout, &scope.config, &config.members(SERVERS)?)?;
         let mut entry = in_form(scope.layout.form, Member::new(scope.entry, entry)).value;
-        // What the user has set on an earlier entry stays.
-        if let Some(earlier) = file.members(&root)?.into_iter().find(|member| member.key == scope.entry) {
-            for (key, old) in
-                earlier.value.as_object().context("the host's toolsift entry is not an object")?
-            {
+        if let Some(earlier) = file.get(&root, scope.entry)? {
+            for (key, old) in earlier.as_object().context("the host's toolsift entry is not an object")? {
                 entry[key] = merge(key, old, entry[key].take());
             }
         }
@@ -249,11 +270,12 @@ impl Installation {
     }
 }
 
-/// The value for `key` in toolsift's entry, given the `old` one that is there and the `new` one.
+/// Merges the old and the new value of one key of toolsift's entry. The old value usually wins, because the
+/// user may have edited it.
 fn merge(key: &str, old: &Value, new: Value) -> Value {
     match (key, new) {
         ("env" | "environment", Value::Object(new)) => merge_variables(old, new),
-        ("command", new) if has_gone(old) => new,
+        ("command", new) if is_missing_program(old) => new,
         ("env_vars", Value::Array(new)) => {
             wire::items(old).chain(&new).cloned().collect::<IndexSet<_>>().into_iter().collect()
         }
@@ -264,36 +286,41 @@ fn merge(key: &str, old: &Value, new: Value) -> Value {
             }
             new.into()
         }
-        // The longer timeout wins.
-        (_, new) if new.is_u64() && new.as_u64() > old.as_u64() => new,
+        // The only numbers in toolsift's entry are timeouts, and the longer timeout wins.
+        (_, new) if new.as_u64() > old.as_u64() => new,
         _ => old.clone(),
     }
 }
 
-/// The earlier values win, but `PATH` gains the folders that the servers were just tried with.
-fn merge_variables(earlier: &Value, new: Object) -> Value {
-    let paths = [&earlier["PATH"], new.get("PATH").unwrap_or(&Value::Null)];
-    let folders: IndexSet<_> =
-        paths.into_iter().filter_map(Value::as_str).flat_map(std::env::split_paths).collect();
-    let path = std::env::join_paths(&folders).ok().filter(|_| !folders.is_empty());
-    let path = path.map(|path| ("PATH".to_owned(), path.to_string_lossy().into()));
-    new.into_iter().chain(wire::object(earlier.clone())).chain(path).collect()
+/// Merges the old and the new variables of toolsift's entry. Old values win, except that `PATH` also gains
+/// the new folders, because the servers were just tested with those folders.
+fn merge_variables(old: &Value, mut new: Object) -> Value {
+    let paths = old.get("PATH").into_iter().chain(new.get("PATH")).filter_map(Value::as_str);
+    let folders: IndexSet<_> = paths.flat_map(std::env::split_paths).collect();
+    new.extend(wire::object(old.clone()));
+    if let Some(path) = std::env::join_paths(&folders).ok().filter(|_| !folders.is_empty()) {
+        new.insert("PATH".into(), path.to_string_lossy().into());
+    }
+    new.into()
 }
 
-/// Whether an entry's `command` is the path of a program that is no longer there.
-fn has_gone(command: &Value) -> bool {
+/// Returns true if an entry's `command` is the absolute path of a program that no longer exists.
+fn is_missing_program(command: &Value) -> bool {
     let program = command.as_str().or(command[0].as_str()).map(Path::new);
     program.is_some_and(|program| program.is_absolute() && !program.exists())
 }
 
-fn extend_list(config: &mut Editable, key: &str, globs: Vec<String>) -> Result<()> {
-    let earlier = config.members(&["toolsift"])?.into_iter().find(|member| member.key == key);
-    let mut list = earlier.and_then(|member| member.value.as_array().cloned()).unwrap_or_default();
-    let count = list.len();
-    for glob in globs.into_iter().map(Value::from) {
-        list.extend(Some(glob).filter(|glob| !list.contains(glob)));
+/// Adds `items` to a list in the config's `toolsift` object, skipping the items that the list already has.
+fn extend_setting(config: &mut Editable, key: &str, items: Vec<String>) -> Result<()> {
+    let setting = config.members(&["toolsift"])?.into_iter().find(|member| member.key == key);
+    let mut list = setting.and_then(|member| member.value.as_array().cloned()).unwrap_or_default();
+    let old_length = list.len();
+    for item in items.into_iter().map(Value::from) {
+        if !list.contains(&item) {
+            list.push(item);
+        }
     }
-    if list.len() > count {
+    if list.len() > old_length {
         config.remove(&["toolsift"], key)?;
         config.insert(&["toolsift"], &Member::new(key, list.into()))?;
     }

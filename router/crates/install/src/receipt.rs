@@ -8,6 +8,7 @@ use serde_json::json;
 use toolsift_hosts::{Host, ToolLoading, places};
 use toolsift_util::{files, fingerprint};
 
+/// The record of one installation. It is stored as a JSON file in toolsift's data folder.
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {
     #[serde(default)]
@@ -15,17 +16,19 @@ pub struct Receipt {
     /// The keys that lead to the user's servers in the host's file.
     #[serde(default)]
     pub root: Vec<String>,
+    /// The path of the toolsift config that holds the user's servers.
     pub config: PathBuf,
+    /// True if `install` created the user's toolsift config, so that `uninstall` may delete it.
     pub made_config: bool,
-    /// The configs that were made for projects.
+    /// The paths of the toolsift configs that `install` created for projects.
     #[serde(default)]
     pub project_configs: Vec<PathBuf>,
-    /// The host's file as it would be without toolsift, with a reference in place of each of the `keys`.
+    /// The text of the host's file without toolsift, with `${keychain:NAME}` in place of each moved secret.
     pub original: String,
-    /// The names of the keys that were moved to the keychain.
+    /// The keychain names of the secrets that `install` moved to the keychain.
     #[serde(default)]
     pub keys: Vec<String>,
-    /// A hash of the host's file and the configs, as they were written.
+    /// A hash of the host's file and toolsift's configs as `install` wrote them, which reveals later edits.
     pub written: String,
 }
 
@@ -33,6 +36,7 @@ fn folder() -> PathBuf {
     toolsift_platform::data_folder().join("installs")
 }
 
+/// Returns the path of the receipt that belongs to a host's file.
 fn path_for(host_file: &Path) -> PathBuf {
     folder().join(format!("{}.json", &fingerprint(json!(host_file))[..16]))
 }
@@ -46,7 +50,7 @@ fn all() -> Vec<Receipt> {
 }
 
 impl Receipt {
-    pub fn of(host_file: &Path) -> Option<Self> {
+    pub fn load(host_file: &Path) -> Option<Self> {
         read(&path_for(host_file))
     }
 
@@ -58,12 +62,14 @@ impl Receipt {
         let _ = std::fs::remove_file(path_for(host_file));
     }
 
+    /// Returns the paths of this installation's toolsift configs that still exist.
     fn configs(&self) -> impl Iterator<Item = &PathBuf> {
         [&self.config].into_iter().chain(&self.project_configs).filter(|path| path.exists())
     }
 }
 
-/// Each config that a host uses, with that host's name.
+/// Returns the host's name and the config's path for each toolsift config that `install` set a host up to
+/// use.
 pub fn configs_in_use() -> Vec<(String, PathBuf)> {
     let mut in_use = Vec::new();
     for receipt in all() {
@@ -74,7 +80,8 @@ pub fn configs_in_use() -> Vec<(String, PathBuf)> {
     in_use
 }
 
-/// The host that `install` set up to use `config`, and how it loads tools.
+/// Returns the host that `install` set up to use a toolsift config, and how that host shows tools to its
+/// model.
 pub fn host_using(config: &Path) -> Option<(Host, ToolLoading)> {
     let config = dunce::canonicalize(config).ok()?;
     let is_wanted = |path: &PathBuf| dunce::canonicalize(path).is_ok_and(|path| path == config);
@@ -83,7 +90,7 @@ pub fn host_using(config: &Path) -> Option<(Host, ToolLoading)> {
     Some((host, host.layout(|layout| layout.root == receipt.root).tool_loading))
 }
 
-/// The one of `host`'s usual files that toolsift has been installed in.
+/// Returns the first of a host's usual config files that has a receipt from `install`.
 pub fn installed_file(host: Host) -> Option<PathBuf> {
     let mut files = (host.files)().into_iter().filter_map(|file| std::path::absolute(file).ok());
     files.find(|file| path_for(file).exists())

@@ -1,4 +1,4 @@
-//! Giving a host its servers back.
+//! Moves servers from toolsift's configs back into the host's file, for `uninstall`.
 
 use std::path::Path;
 
@@ -7,72 +7,77 @@ use toolsift_config::{Editable, Member, key_reference};
 use toolsift_util::fingerprint;
 
 use super::{
-    HostFile, Installation, Receipt, SERVERS, Scope, backups,
-    entry::{in_form, translate},
-    keys::{self, StoredKey},
+    HostFile, Installation, Receipt, SERVERS, Scope, StoredKey, backup_folder,
+    entry::{for_toolsift, in_form},
+    secrets,
 };
 
-/// The host's file without toolsift.
+/// The host's file as it will be without toolsift.
 pub struct Restored<'a> {
     pub file: HostFile,
-    /// The scopes whose configs then hold nothing that the host lacks.
-    pub emptied: Vec<&'a Scope>,
-    /// The keys that `install` had moved to the keychain, and that are back in the file.
+    /// The scopes whose toolsift configs hold nothing that the restored file lacks, so deleting them loses
+    /// nothing.
+    pub(super) emptied: Vec<&'a Scope>,
+    /// The secrets that `install` had moved to the keychain, and that are in the restored file again.
+    // RENAME: secrets
     pub keys: Vec<StoredKey>,
 }
 
 impl Installation {
-    /// Changes nothing.
-    pub fn restored(&self) -> Result<Restored<'_>> {
-        let scopes: Vec<_> = self.scopes.iter().filter(|scope| scope.is_installed).collect();
-        if let Some(scope) = scopes.iter().find(|scope| !scope.config.exists() && self.receipt.is_none()) {
-            bail!(
-                "{} is missing; restore the host's file from {}",
-                scope.config.display(),
-                backups().display()
-            );
-        }
-        let configs = scopes.iter().map(|scope| scope.read_config()).collect::<Result<Vec<_>>>()?;
-        let keys =
-            keys::read(self.moved_keys()).context("cannot fetch the keys that belong in the host's file")?;
-        let original = match &self.receipt {
-            Some(receipt) => {
-                keys::reveal(&HostFile { text: receipt.original.clone(), ..self.before }, &keys)?
-            }
-            None => self.before.clone(),
-        };
-        let texts = [&self.before.text].into_iter().chain(configs.iter().map(|config| &config.0));
-        let as_they_are = fingerprint(texts.cloned().collect());
-        if self.receipt.as_ref().is_some_and(|receipt| receipt.written == as_they_are) {
-            return Ok(Restored { file: original, emptied: scopes, keys });
-        }
-
-        let mut restored = Restored { file: self.before.clone(), emptied: Vec::new(), keys };
-        for (scope, config) in scopes.into_iter().zip(configs) {
-            let config =
-                Editable(keys::reveal(&HostFile { text: config.0, is_toml: false }, &restored.keys)?.text);
-            restored.file.remove(&scope.root(), scope.entry)?;
-            let mut is_emptied = self.has_only_own_settings(scope, &config)?;
-            for server in self.returning_servers(scope, &config, &original)? {
-                if restored.file.get(&scope.root(), &server.key)?.is_some() {
-                    is_emptied = false;
-                } else {
-                    restored.file.insert(&scope.root(), &server)?;
-                }
-            }
-            restored.emptied.extend(is_emptied.then_some(scope));
-        }
-        Ok(restored)
+    fn installed_scopes(&self) -> impl Iterator<Item = &Scope> {
+        self.scopes.iter().filter(|scope| scope.is_installed)
     }
 
-    /// The names of the keys that `install` has moved to the keychain.
-    pub(super) fn moved_keys(&self) -> &[String] {
+    /// Computes the host's file without toolsift, and writes nothing. If no file has been edited since
+    /// `install`, the result is the original file, byte for byte.
+    pub fn restored(&self) -> Result<Restored<'_>> {
+        let scopes: Vec<_> = self.installed_scopes().collect();
+        if let Some(scope) = scopes.iter().find(|scope| !scope.config.exists() && self.receipt.is_none()) {
+            let config = scope.config.display();
+            bail!("{config} is missing; restore the host's file from {}", backup_folder().display());
+        }
+        let configs = scopes.iter().map(|scope| scope.read_config()).collect::<Result<Vec<_>>>()?;
+        let keys = secrets::read(self.moved_secrets())
+            .context("cannot fetch the keys that belong in the host's file")?;
+        let mut original = self.before.clone();
+        if let Some(receipt) = &self.receipt {
+            original.text.clone_from(&receipt.original);
+            original = original.with_strings_changed(|file| secrets::reveal(file, &keys))?;
+            let texts = [&self.before.text].into_iter().chain(configs.iter().map(|config| &config.0));
+            if receipt.written == fingerprint(texts.cloned().collect()) {
+                return Ok(Restored { file: original, emptied: scopes, keys });
+            }
+        }
+
+        let mut file = self.before.clone();
+        let mut emptied = Vec::new();
+        for (scope, mut config) in scopes.into_iter().zip(configs) {
+            config.change_strings(|config| secrets::reveal(config, &keys))?;
+            file.remove(&scope.root(), scope.entry)?;
+            let mut is_emptied = self.has_only_initial_settings(scope, &config)?;
+            for server in self.returning_servers(scope, &config, &original)? {
+                match file.get(&scope.root(), &server.key)? {
+                    Some(_) => is_emptied = false,
+                    None => file.insert(&scope.root(), &server)?,
+                }
+            }
+            if is_emptied {
+                emptied.push(scope);
+            }
+        }
+        Ok(Restored { file, emptied, keys })
+    }
+
+    /// Returns the names of the secrets that `install` has moved to the keychain.
+    pub(super) fn moved_secrets(&self) -> &[String] {
         self.receipt.as_ref().map_or(&[], |receipt| &receipt.keys)
     }
 
-    /// Fails if the `restored` file needs a key that is no longer in the keychain.
+    /// Fails if the restored file still refers to a moved secret, which happens when the keychain has lost
+    /// the secret.
+    // RENAME: ensure_secrets_restored
     pub fn ensure_keys_are_back(&self, restored: &Restored) -> Result<()> {
-        match self.moved_keys().iter().find(|name| restored.file.text.contains(&key_reference(name))) {
+        match self.moved_secrets().iter().find(|name| restored.file.text.contains(&key_reference(name))) {
             Some(name) => bail!(
                 "the keychain no longer has the key {name}, so nothing was changed; store it with \
                  `toolsift secret set {name}`, or remove its server with `toolsift remove`"
@@ -81,16 +86,17 @@ impl Installation {
         }
     }
 
-    /// Whether `config` holds nothing but servers, and the settings that `install` turned on.
-    fn has_only_own_settings(&self, scope: &Scope, config: &Editable) -> Result<bool> {
-        let own = self.settings_for(scope);
-        let is_own =
-            |setting: &Member| setting.key == "inheritEnv" || own.get(&setting.key) == Some(&setting.value);
+    /// Returns true if a toolsift config holds nothing but servers and the settings that `install` turned on.
+    fn has_only_initial_settings(&self, scope: &Scope, config: &Editable) -> Result<bool> {
+        let initial = self.initial_settings(scope);
+        let is_initial =
+            |Member { key, value, .. }: &Member| key == "inheritEnv" || initial.get(key) == Some(value);
         let is_known = |member: &Member| ["mcpServers", "toolsift"].contains(&member.key.as_str());
-        Ok(config.members(&["toolsift"])?.iter().all(is_own) && config.members(&[])?.iter().all(is_known))
+        Ok(config.members(&["toolsift"])?.iter().all(is_initial) && config.members(&[])?.iter().all(is_known))
     }
 
-    /// The servers of `config` in the host's form. One that has not been edited is as the host had it.
+    /// Returns a toolsift config's servers in the host's form. A server that the user has not edited comes
+    /// back as the `original` file had it.
     fn returning_servers(
         &self,
         scope: &Scope,
@@ -101,34 +107,35 @@ impl Installation {
         if !scope.config.exists() {
             return Ok(originals);
         }
-        let whole = original.value()?;
-        let in_hosts_form = |server: Member| {
+        let host_file = original.value()?;
+        let for_host = |server: Member| {
             let old = originals.iter().find(|old| old.key == server.key && old.value != server.value);
-            let unedited = old.filter(|old| translate(self.host, old, &whole).value == server.value);
+            let unedited = old.filter(|old| for_toolsift(self.host, old, &host_file).value == server.value);
             unedited.cloned().unwrap_or_else(|| in_form(scope.layout.form, server))
         };
-        Ok(config.members(SERVERS)?.into_iter().map(in_hosts_form).collect())
+        Ok(config.members(SERVERS)?.into_iter().map(for_host).collect())
     }
 
-    /// The servers of toolsift's config that cannot go back, since the host has one of the same name.
+    /// Returns the names of the servers that cannot move back, because the host has a server of the same
+    /// name.
     pub fn clashes(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        for scope in self.scopes.iter().filter(|scope| scope.is_installed) {
-            let own = scope.servers(&self.before)?;
+        for scope in self.installed_scopes() {
+            let in_host = scope.servers(&self.before)?;
             let moved = scope.read_config()?.members(SERVERS)?.into_iter().map(|server| server.key);
-            names.extend(moved.filter(|name| own.iter().any(|server| server.key == *name)));
+            names.extend(moved.filter(|name| in_host.iter().any(|server| server.key == *name)));
         }
         Ok(names)
     }
 
-    /// Writes the `restored` file. Gives the configs that are kept, because they hold something that the host lacks.
+    /// Writes the restored file, and deletes the receipt and the emptied configs that `install` created.
+    /// Returns the paths of the toolsift configs that remain.
     pub fn undo(&self, restored: &Restored) -> Result<Vec<&Path>> {
         self.write_host_file(&restored.file)?;
         Receipt::discard(&self.file);
-        for scope in restored.emptied.iter().filter(|scope| self.has_made(scope)) {
+        for scope in restored.emptied.iter().filter(|scope| self.created_config(scope)) {
             let _ = std::fs::remove_file(&scope.config);
         }
-        let kept = self.scopes.iter().filter(|scope| scope.is_installed && scope.config.exists());
-        Ok(kept.map(|scope| scope.config.as_path()).collect())
+        Ok(self.installed_scopes().map(|scope| scope.config.as_path()).filter(|path| path.exists()).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! Reading the places where a host keeps its rules.
+//! Finds and reads the files in which a host keeps its rules about tools.
 
 use std::{
     cell::RefCell,
@@ -15,88 +15,87 @@ use toolsift_util::text;
 
 use super::HostFile;
 
-/// Where the approvals in a file hold. Its restrictions are applied everywhere, which can only narrow access.
+/// The projects in which a rule file's approvals apply. The file's restrictions are applied in every project
+/// regardless, because an extra restriction can only narrow access.
 #[derive(Clone, PartialEq)]
-pub enum Reach {
+pub enum AppliesTo {
     Everywhere,
     Project(PathBuf),
-    /// The file belongs to a project that the user may not have trusted.
+    /// The file's approvals are ignored, because it belongs to a project that the user may not have trusted.
     Nowhere,
 }
 
-/// What is at one place of one file.
-pub struct Section {
-    /// For telling the user where to look.
+/// A rule file's value, or the part of the value that a JSON pointer selects.
+pub struct RuleSection {
+    /// The file's path, or the dotted key in the host's own file, for telling the user where a rule is.
     pub name: String,
-    /// The whole file as one string, if it is neither JSON nor TOML.
+    /// The parsed value. A file that is neither JSON nor TOML is one string that holds the file's whole text.
     pub value: Value,
-    pub reach: Reach,
+    pub applies_to: AppliesTo,
 }
 
+/// The folders in which a host keeps rules, and the rule files that have been read from them.
 pub struct RuleFiles {
     host: Host,
-    /// The file that lists the servers, and all that it holds.
+    /// The path of the host's file that lists the servers.
     file: PathBuf,
-    pub whole: Value,
-    folders: Vec<(PathBuf, Reach)>,
-    /// The value of each rule file that has been parsed, by path. A host often has several settings in one file.
+    /// The whole value of the host's file that lists the servers.
+    pub host_file: Value,
+    folders: Vec<(PathBuf, AppliesTo)>,
+    /// The value of each rule file that has been parsed, by path. A host often has several settings in one
+    /// file.
     parsed: RefCell<HashMap<PathBuf, Value>>,
 }
 
 impl RuleFiles {
-    /// `file` may be a project's, so the user's own folders are always read too.
-    pub fn of(host: Host, file: &Path, whole: Value) -> Self {
-        let beside = |file: &Path| file.with_file_name("");
-        let mut users = (host.rules.folders)();
+    /// Lists the folders that may hold a host's rules. The user's own folders are always included, because
+    /// the host's `file` may be a project's.
+    pub fn new(host: Host, file: &Path, host_file: Value) -> Self {
+        let folder_of = |file: &Path| file.with_file_name("");
+        let mut user_folders = (host.rules.folders)();
         let mut projects = Vec::new();
         if host.lists_projects {
             if file != host.default_file() {
-                projects.push((beside(file), Reach::Project(beside(file))));
+                projects.push((folder_of(file), AppliesTo::Project(folder_of(file))));
             }
-            for (folder, project) in wire::fields(&whole["projects"]) {
+            for (folder, project) in wire::fields(&host_file["projects"]) {
                 let is_distrusted = project["hasTrustDialogAccepted"] == false;
-                let reach = if is_distrusted { Reach::Nowhere } else { Reach::Project(folder.into()) };
-                projects.push((folder.into(), reach));
+                let applies_to =
+                    if is_distrusted { AppliesTo::Nowhere } else { AppliesTo::Project(folder.into()) };
+                projects.push((folder.into(), applies_to));
             }
         } else {
-            users.push(beside(file));
-            users.extend((host.files)().iter().map(|file| beside(file)));
+            user_folders.push(folder_of(file));
+            user_folders.extend((host.files)().iter().map(|file| folder_of(file)));
         }
-        projects.extend(std::env::current_dir().map(|folder| (folder, Reach::Nowhere)));
-        let mut folders: Vec<_> = users.into_iter().map(|folder| (folder, Reach::Everywhere)).collect();
+        projects.extend(std::env::current_dir().map(|folder| (folder, AppliesTo::Nowhere)));
+        let mut folders: Vec<_> =
+            user_folders.into_iter().map(|folder| (folder, AppliesTo::Everywhere)).collect();
         if let Some(inner) = host.rules.project_folder {
-            folders.extend(projects.into_iter().map(|(folder, reach)| (folder.join(inner), reach)));
+            folders.extend(projects.into_iter().map(|(folder, applies_to)| (folder.join(inner), applies_to)));
         }
-        Self { host, file: file.to_owned(), whole, folders, parsed: RefCell::default() }
+        Self { host, file: file.to_owned(), host_file, folders, parsed: RefCell::default() }
     }
 
-    /// The folder of the user's own settings.
+    /// Returns the folder that holds the user's own settings for the host.
     pub fn user_folder(&self) -> &Path {
         self.folders.first().map_or(&self.file, |(folder, _)| folder)
     }
 
-    /// What is at `place`, in each file that has it.
-    pub fn read(&self, place: Place) -> Result<Vec<Section>> {
+    /// Returns the value at `place` in each file that has such a value. A place is `FILE`, `FILE#/pointer`,
+    /// or `#/pointer` for the host's own file and the files that have its name.
+    pub fn read(&self, place: Place) -> Result<Vec<RuleSection>> {
         let (pattern, pointer) = place.split_once('#').unwrap_or((place, ""));
         let mut sections = Vec::new();
-        let mut patterns = vec![PathBuf::from(pattern)];
-        if pattern.is_empty() {
+        if pattern.is_empty()
+            && let Some(value) = self.host_file.pointer(pointer).cloned()
+        {
             let name = format!("\"{}\"", pointer.trim_start_matches('/').replace('/', "."));
-            let value = self.whole.pointer(pointer).cloned();
-            sections.extend(value.map(|value| Section { name, value, reach: Reach::Everywhere }));
-            patterns = (self.host.files)().iter().filter_map(|file| Some(file.file_name()?.into())).collect();
+            sections.push(RuleSection { name, value, applies_to: AppliesTo::Everywhere });
         }
-        let mut files = self.files_matching(&patterns);
-        if pattern.is_empty() && self.host.rules.has_file_in_project {
-            let in_project = patterns.iter().filter_map(|name| std::path::absolute(name).ok());
-            for path in in_project.filter(|path| path.is_file()) {
-                files.entry(path).or_insert(Reach::Nowhere);
-            }
-        }
-        for (path, reach) in files {
-            if pattern.is_empty() && path == self.file {
-                continue;
-            }
+        let files =
+            if pattern.is_empty() { self.other_host_files() } else { self.files_matching(&[pattern.into()]) };
+        for (path, applies_to) in files {
             let name = path.display().to_string();
             let mut parsed = self.parsed.borrow_mut();
             if !parsed.contains_key(&path) {
@@ -104,39 +103,58 @@ impl RuleFiles {
             }
             let file = &parsed[&path];
             let value = if file.is_string() { Some(file) } else { file.pointer(pointer) };
-            sections.extend(value.cloned().map(|value| Section { name, value, reach }));
+            sections.extend(value.cloned().map(|value| RuleSection { name, value, applies_to }));
         }
         Ok(sections)
     }
 
-    pub fn read_all(&self, places: &[Place]) -> Result<Vec<Section>> {
+    pub fn read_all(&self, places: &[Place]) -> Result<Vec<RuleSection>> {
         let sections = places.iter().map(|place| self.read(place)).collect::<Result<Vec<_>>>()?;
         Ok(sections.into_iter().flatten().collect())
     }
 
-    /// Whether any file has this setting.
+    /// Returns true if any rule file has a setting.
     pub fn has_anywhere(&self, (place, json): Setting) -> Result<bool> {
         let wanted: Value = serde_json::from_str(json)?;
-        Ok(self.read(place)?.iter().any(|section| section.is(&wanted)))
+        Ok(self.read(place)?.iter().any(|section| section.has(&wanted)))
     }
 
-    /// Whether this setting holds in every project, with no file that says otherwise.
+    /// Returns true if a setting holds in every project: the user's files have it, and no file has another
+    /// value.
     pub fn has_throughout(&self, (place, json): Setting) -> Result<bool> {
         let wanted: Value = serde_json::from_str(json)?;
         let sections = self.read(place)?;
-        let is_set = wanted.is_null() || sections.iter().any(|section| section.reach == Reach::Everywhere);
-        Ok(is_set && sections.iter().all(|section| section.is(&wanted)))
+        let is_global = sections.iter().any(|section| section.applies_to == AppliesTo::Everywhere);
+        Ok((is_global || wanted.is_null()) && sections.iter().all(|section| section.has(&wanted)))
     }
 
-    fn files_matching(&self, patterns: &[PathBuf]) -> IndexMap<PathBuf, Reach> {
+    /// Returns the other files that are named like the host's own file, such as a project's `settings.json`.
+    fn other_host_files(&self) -> IndexMap<PathBuf, AppliesTo> {
+        let names: Vec<_> =
+            (self.host.files)().iter().filter_map(|file| Some(file.file_name()?.into())).collect();
+        let mut files = self.files_matching(&names);
+        if self.host.rules.has_file_in_project {
+            for path in names.iter().flat_map(std::path::absolute).filter(|path| path.is_file()) {
+                files.entry(path).or_insert(AppliesTo::Nowhere);
+            }
+        }
+        files.shift_remove(&self.file);
+        files
+    }
+
+    /// Returns the files that match any of the `patterns` in the host's folders, and where their approvals
+    /// apply.
+    fn files_matching(&self, patterns: &[PathBuf]) -> IndexMap<PathBuf, AppliesTo> {
         let mut files = IndexMap::new();
-        for (folder, reach) in &self.folders {
+        for (folder, applies_to) in &self.folders {
             let found = patterns.iter().flat_map(|pattern| places::matching(&folder.join(pattern)));
             for path in found.filter(|path| path.is_file()) {
-                let is_projects = self.host.rules.project_only.iter().any(|name| path.ends_with(name));
-                let known = files.entry(path).or_insert(Reach::Nowhere);
-                if *known == Reach::Nowhere && !(is_projects && *reach == Reach::Everywhere) {
-                    known.clone_from(reach);
+                // A project-only file in the user's folder belongs to the project at the home folder.
+                let is_project_only = self.host.rules.project_only.iter().any(|name| path.ends_with(name));
+                let known = files.entry(path).or_insert(AppliesTo::Nowhere);
+                if *known == AppliesTo::Nowhere && !(is_project_only && *applies_to == AppliesTo::Everywhere)
+                {
+                    known.clone_from(applies_to);
                 }
             }
         }
@@ -144,21 +162,23 @@ impl RuleFiles {
     }
 }
 
+/// Parses a rule file as JSON or TOML. A file that cannot be parsed becomes one string that holds its text.
 fn parse(path: &Path) -> Result<Value> {
     let bytes =
         std::fs::read(path).with_context(|| format!("cannot read the rules in {}", path.display()))?;
-    // A folder of rules may hold binary files too, so bytes that are not text are no error.
+    // A folder of rules may also hold binary files, so invalid UTF-8 is not an error.
     let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
     let file = HostFile { text, is_toml: toolsift_config::is_toml(path) };
     Ok(file.value().unwrap_or(Value::String(file.text)))
 }
 
-impl Section {
-    fn is(&self, wanted: &Value) -> bool {
+impl RuleSection {
+    /// Returns true if the section is the `wanted` value, or is a list that contains the value.
+    fn has(&self, wanted: &Value) -> bool {
         self.value == *wanted || wire::items(&self.value).any(|item| item == wanted)
     }
 
-    /// All of it as text, in lower case.
+    /// Returns the whole section as lower-case text, to search for servers' names in.
     pub fn lowercase_text(&self) -> String {
         self.value.as_str().map_or_else(|| text::printable_json(&self.value), str::to_owned).to_lowercase()
     }

@@ -1,8 +1,9 @@
 //! Edits to a TOML text that keep its comments and every other byte.
 //!
 //! `toml_edit` parses the text, locates each value and formats new tables, but the edits are made by byte
-//! ranges. Printing an edited `toml_edit::DocumentMut` would change more than was asked: it drops a byte order
-//! mark, turns CRLF into LF, reorders dotted keys, and deletes the comments above and inside a removed table.
+//! ranges. Printing an edited `toml_edit::DocumentMut` would change more than was asked: it drops a byte
+//! order mark, turns CRLF into LF, reorders dotted keys, and deletes the comments above and inside a removed
+//! table.
 
 use std::ops::Range;
 
@@ -93,7 +94,8 @@ fn deletions(text: &str, item: &Item) -> Vec<Replacement> {
     found
 }
 
-/// Appends a `[path]` table that holds the fields of `object`. Fails if the text is then no longer valid TOML.
+/// Appends a `[path]` table that holds the fields of `object`. Fails if the text is then no longer valid
+/// TOML.
 pub fn append_table(text: &mut String, path: &[&str], object: &Value) -> Result<()> {
     let header: Vec<_> = path.iter().map(|key| Key::new(*key).to_string()).collect();
     let table = format!("\n[{}]\n{}", header.join("."), to_table(object)?.into_table());
@@ -115,5 +117,18 @@ fn to_value(value: &Value) -> Result<toml_edit::Value> {
         Value::Array(items) => items.iter().map(to_value).collect(),
         // Parsing the JSON text keeps a number's digits, and keeps a string with line breaks on one line.
         scalar => Ok(scalar.to_string().parse()?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn replacing_a_table_keeps_comments_line_endings_and_digits() {
+        let mut text = "\u{feff}b.x = 1\r\n# about a\r\n[s.a] # header\r\nk = 1\r\n".to_owned();
+        super::remove(&mut text, &["s", "a"]).unwrap();
+        let server = serde_json::from_str(r#"{"n": 1.50, "env": {"A B": "x\ny"}}"#).unwrap();
+        super::append_table(&mut text, &["s", "c d"], &server).unwrap();
+        let table = "[s.\"c d\"]\r\nn = 1.50\r\nenv = { \"A B\" = \"x\\ny\" }\r\n";
+        assert_eq!(text, format!("\u{feff}b.x = 1\r\n# about a\r\n# header\r\n\r\n{table}"));
     }
 }

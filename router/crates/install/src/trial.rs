@@ -1,4 +1,5 @@
-//! Starting toolsift's entry as its host would, to see which servers work behind it.
+//! Starts toolsift's entry as a host would, to test which servers work behind toolsift before any file
+//! changes.
 
 use std::{
     collections::HashMap,
@@ -14,17 +15,18 @@ use toolsift_util::text;
 
 use super::entry::listed_variables;
 
-/// What the official SDKs pass on, and so the least that a host gives.
+/// The environment variables that the official MCP SDKs pass to a server. Every host passes at least these.
 #[rustfmt::skip]
-const BARE: [&str; 17] = [
+const SDK_VARIABLES: [&str; 17] = [
     "HOME", "LOGNAME", "SHELL", "TERM", "USER", "TMPDIR", "APPDATA", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA",
     "PROCESSOR_ARCHITECTURE", "SYSTEMDRIVE", "SYSTEMROOT", "TEMP", "USERNAME", "USERPROFILE", "PROGRAMFILES",
 ];
 
+/// Builds the command of toolsift's entry, without arguments, in the environment that the host would give it.
 fn command(host: Host, entry: &Value, folder: &Path) -> Command {
     let mut command = Command::new(entry["command"].as_str().unwrap_or_default());
     if host.passes != Passes::All {
-        let passed = BARE.into_iter().chain(listed_variables(entry));
+        let passed = SDK_VARIABLES.into_iter().chain(listed_variables(entry));
         command.env_clear().envs(passed.filter_map(|name| Some((name, std::env::var_os(name)?))));
     }
     for (name, value) in wire::fields(&entry["env"]) {
@@ -37,14 +39,15 @@ fn command(host: Host, entry: &Value, folder: &Path) -> Command {
     command
 }
 
-/// Fails unless toolsift can reach the keychain when `host` starts it with `entry`.
-pub fn reach_keychain(host: Host, entry: &Value) -> Result<()> {
+/// Fails unless toolsift can reach the keychain when the host starts it with `entry`.
+pub fn check_keychain(host: Host, entry: &Value) -> Result<()> {
     let output = command(host, entry, &std::env::current_dir()?).args(["secret", "list"]).output()?;
     ensure!(output.status.success(), "toolsift cannot reach the keychain when {host} starts it");
     Ok(())
 }
 
-/// Why each of `servers` that does not start fails. `entry`, in the common form, names `config`.
+/// Starts the `servers` behind toolsift, and returns the error of each server that fails. Fails if toolsift
+/// itself does not answer a handshake. `entry` is toolsift's entry for `config`, in the common form.
 pub fn failures(
     host: Host,
     entry: &Value,
@@ -54,25 +57,22 @@ pub fn failures(
 ) -> Result<HashMap<String, String>> {
     let cannot_start = || format!("toolsift does not start as {host} would start it");
     let mut status = command(host, entry, folder);
-    let output = status.args(["status", "--json", "--config"]).arg(config).arg("--").args(servers).output();
-    let output = output.with_context(cannot_start)?;
+    status.args(["status", "--json", "--config"]).arg(config).arg("--").args(servers);
+    let output = status.output().with_context(cannot_start)?;
     let report: Value = serde_json::from_slice(&output.stdout)
         .with_context(|| format!("{}: {}", cannot_start(), text::from_bytes(output.stderr)))?;
     let failure =
         |server: &Value| Some((server["name"].as_str()?.to_owned(), server["error"].as_str()?.to_owned()));
     let failures: HashMap<_, _> = wire::items(&report["servers"]).filter_map(failure).collect();
 
-    let mut request = tempfile::tempfile()?;
     let params = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": wire::identity()});
-    serde_json::to_writer(
-        &mut request,
-        &json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}),
-    )?;
-    std::io::Seek::rewind(&mut request)?;
-    let args = wire::items(&entry["args"]).filter_map(Value::as_str);
-    let output =
-        command(host, entry, folder).args(args).stdin(request).output().with_context(cannot_start)?;
-    let is_greeted = text::from_bytes(output.stdout).contains("\"serverInfo\"");
-    ensure!(is_greeted, "{}: {}", cannot_start(), text::from_bytes(output.stderr));
+    let request = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params});
+    let mut input = tempfile::tempfile()?;
+    serde_json::to_writer(&mut input, &request)?;
+    std::io::Seek::rewind(&mut input)?;
+    let args = toolsift_config::dialect::strings(&entry["args"]);
+    let output = command(host, entry, folder).args(args).stdin(input).output().with_context(cannot_start)?;
+    let has_answered = text::from_bytes(output.stdout).contains("\"serverInfo\"");
+    ensure!(has_answered, "{}: {}", cannot_start(), text::from_bytes(output.stderr));
     Ok(failures)
 }

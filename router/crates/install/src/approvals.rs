@@ -1,29 +1,32 @@
-//! What a host asks about, and what its user has approved in advance.
+//! Reads whether a host asks its user before tool calls, and which tools the user has approved in advance.
 
 use anyhow::Result;
 use serde_json::Value;
-use toolsift_config::Member;
+use toolsift_config::{
+    Member,
+    dialect::{name_in_rules, strings},
+};
 use toolsift_hosts::{ApprovalSource, Asks, Host, Setting};
 use toolsift_protocol::wire;
 use toolsift_util::wildcard_matches;
 
-use super::{
-    rule_files::{Reach, RuleFiles, Section},
-    rules::{as_in_rules, strings},
-};
+use super::rule_files::{AppliesTo, RuleFiles, RuleSection};
 
-/// A policy with any other key allows only some of a tool's calls.
+/// The keys that a Gemini CLI policy may have and still approve every call of a tool. Any other key, such as
+/// `argsPattern`, is a condition.
 const UNCONDITIONAL_POLICY_KEYS: [&str; 5] = ["decision", "priority", "toolName", "mcpName", "modes"];
 
-pub struct Approved {
-    /// Whether the host, as it is set up, asks its user about each tool.
+/// The approval settings that were found in a host's files.
+pub struct HostApprovals {
+    /// True if the host, as it is configured, asks its user before it runs each tool.
     pub asks_per_tool: bool,
-    /// Each of the host's sources of approvals, with what its files hold of them.
-    sources: Vec<(ApprovalSource, Vec<Section>)>,
+    /// Each way in which the host approves tools in advance, with the matching parts of the host's rule
+    /// files.
+    sources: Vec<(ApprovalSource, Vec<RuleSection>)>,
 }
 
-impl Approved {
-    pub fn read(host: Host, files: &RuleFiles) -> Result<Self> {
+impl HostApprovals {
+    pub(super) fn read(host: Host, files: &RuleFiles) -> Result<Self> {
         let asks_per_tool = match host.approvals.asks {
             Asks::With(settings) => has_any(files, settings)?,
             Asks::Unless(groups) => {
@@ -33,41 +36,45 @@ impl Approved {
         };
         let mut sources = Vec::new();
         if !has_any(files, host.approvals.ignored_with)? {
-            for source in host.approvals.sources {
+            for &source in host.approvals.sources {
                 let sections = match source {
                     ApprovalSource::RuleList(place, _) | ApprovalSource::PolicyFiles(place) => {
                         files.read(place)?
                     }
                     _ => Vec::new(),
                 };
-                sources.push((*source, sections));
+                sources.push((source, sections));
             }
         }
         Ok(Self { asks_per_tool, sources })
     }
 
-    /// Where the host runs `tool` of `server` without asking. `server` is the host's own entry.
-    pub fn reach(&self, server: &Member, tool: &str) -> Vec<Reach> {
-        let mut reaches = Vec::new();
+    /// Returns the projects in which the host runs a tool without asking. `server` is the host's own entry.
+    pub(super) fn where_approved(&self, server: &Member, tool: &str) -> Vec<AppliesTo> {
+        let mut found = Vec::new();
         for (source, sections) in &self.sources {
             if entry_approves(*source, server, tool) {
-                reaches.push(Reach::Everywhere);
+                found.push(AppliesTo::Everywhere);
             }
-            let approves = |section: &&Section| section_approves(*source, &section.value, &server.key, tool);
-            reaches.extend(sections.iter().filter(approves).map(|section| section.reach.clone()));
+            let approves =
+                |section: &&RuleSection| section_approves(*source, &section.value, &server.key, tool);
+            found.extend(sections.iter().filter(approves).map(|section| section.applies_to.clone()));
         }
-        if reaches.contains(&Reach::Everywhere) { vec![Reach::Everywhere] } else { reaches }
+        if found.contains(&AppliesTo::Everywhere) { vec![AppliesTo::Everywhere] } else { found }
     }
 }
 
+/// Returns true if some rule file has at least one of the `settings`.
 fn has_any(files: &RuleFiles, settings: &[Setting]) -> Result<bool> {
     settings.iter().try_fold(false, |found, setting| Ok(found || files.has_anywhere(*setting)?))
 }
 
+/// Returns true if all the `settings` hold in every project.
 fn has_all(files: &RuleFiles, settings: &[Setting]) -> Result<bool> {
     settings.iter().try_fold(true, |so_far, setting| Ok(so_far && files.has_throughout(*setting)?))
 }
 
+/// Returns true if the server's own entry approves a tool in advance.
 fn entry_approves(source: ApprovalSource, server: &Member, tool: &str) -> bool {
     let entry = &server.value;
     match source {
@@ -81,6 +88,7 @@ fn entry_approves(source: ApprovalSource, server: &Member, tool: &str) -> bool {
     }
 }
 
+/// Returns true if a part of a rule file approves a tool in advance.
 fn section_approves(source: ApprovalSource, section: &Value, server: &str, tool: &str) -> bool {
     match source {
         ApprovalSource::RuleList(_, forms) => list_approves(section, forms, server, tool),
@@ -91,24 +99,29 @@ fn section_approves(source: ApprovalSource, section: &Value, server: &str, tool:
     }
 }
 
+/// Returns true if a list has a rule that names the tool in one of the `forms`, such as
+/// `mcp__{server}__{tool}`.
 fn list_approves(rules: &Value, forms: &[&str], server: &str, tool: &str) -> bool {
-    let fits = |rule: &str, form: &str| {
-        // A rule in this form has the name that the model sees, in which odd characters are replaced.
-        let is_models_name = form.starts_with("mcp_");
-        rule_fits(rule, form, server, tool)
-            || (is_models_name && rule_fits(rule, form, &as_in_rules(server), &as_in_rules(tool)))
+    let matches = |rule: &str, form: &str| {
+        // A rule that starts with `mcp_` uses the name that the model sees, which has `_` for special
+        // characters.
+        let uses_model_name = form.starts_with("mcp_");
+        rule_matches(rule, form, server, tool)
+            || (uses_model_name && rule_matches(rule, form, &name_in_rules(server), &name_in_rules(tool)))
     };
-    strings(rules).any(|rule| forms.iter().any(|form| fits(&rule, form)))
+    strings(rules).any(|rule| forms.iter().any(|form| matches(rule, form)))
 }
 
-/// Whether `rule` is of this `form`, and about this tool.
-fn rule_fits(rule: &str, form: &str, server: &str, tool: &str) -> bool {
+/// Returns true if `rule` equals the template `form` with this server and tool filled in. `{glob}` in the
+/// template stands for any pattern that matches the tool.
+fn rule_matches(rule: &str, form: &str, server: &str, tool: &str) -> bool {
     let fill = |part: &str| part.replace("{server}", server).replace("{tool}", tool);
     let Some((before, after)) = form.split_once("{glob}") else { return rule == fill(form) };
     let glob = rule.strip_prefix(&fill(before)).and_then(|rest| rest.strip_suffix(after));
     glob.is_some_and(|glob| wildcard_matches(glob, tool))
 }
 
+/// Returns true if a `[[rule]]` of a Gemini CLI policy file allows every call of a tool in the default mode.
 fn policy_approves(rule: &Value, server: &str, tool: &str) -> bool {
     let is_unconditional =
         wire::fields(rule).all(|(key, _)| UNCONDITIONAL_POLICY_KEYS.contains(&key.as_str()));
@@ -119,11 +132,8 @@ fn policy_approves(rule: &Value, server: &str, tool: &str) -> bool {
         (names_server && (name.is_null() || name == "*" || name == tool))
             || (is_full_name && (names_server || rule["mcpName"].is_null()))
     };
-    let names = &rule["toolName"];
-    rule["decision"] == "allow"
-        && is_unconditional
-        && holds_by_default
-        && (covers_tool(names) || wire::items(names).any(covers_tool))
+    let names_tool = covers_tool(&rule["toolName"]) || wire::items(&rule["toolName"]).any(covers_tool);
+    rule["decision"] == "allow" && is_unconditional && holds_by_default && names_tool
 }
 
 #[cfg(test)]
@@ -144,21 +154,20 @@ mod tests {
             ("mcp_db_add_*", "mcp_{server}_{tool}", false),
             ("Mcp(db:*)", "Mcp({server}:{glob})", true),
         ] {
-            assert_eq!(rule_fits(rule, form, "db", "add_row"), approves, "{rule}");
+            assert_eq!(rule_matches(rule, form, "db", "add_row"), approves, "{rule}");
         }
     }
 
     #[test]
     fn a_policy_with_a_condition_approves_nothing() {
-        let approves = |extra: Value| {
+        let approves_with = |key: &str, value: Value| {
             let mut rule = json!({"decision": "allow", "mcpName": "db", "toolName": ["add_row"]});
-            wire::fields(&extra).for_each(|(key, value)| rule[key] = value.clone());
+            rule[key] = value;
             policy_approves(&rule, "db", "add_row")
         };
-        assert!(approves(json!({"modes": ["default", "yolo"]})));
-        for narrower in [json!({"argsPattern": "x"}), json!({"modes": ["yolo"]}), json!({"mcpName": "other"})]
-        {
-            assert!(!approves(narrower.clone()), "{narrower}");
-        }
+        assert!(approves_with("modes", json!(["default", "yolo"])));
+        assert!(!approves_with("argsPattern", json!("x")));
+        assert!(!approves_with("modes", json!(["yolo"])));
+        assert!(!approves_with("mcpName", json!("other")));
     }
 }
