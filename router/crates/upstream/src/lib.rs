@@ -49,11 +49,12 @@ use tokio::{
     time::Instant,
 };
 use toolsift_config::{ServerConfig, ServerSettings, Target};
+pub use toolsift_http::client_for as http_client_for;
 use toolsift_protocol::{client::Caller, tool::Listing};
 use toolsift_sandbox::Report;
 use toolsift_util::{Tasks, limits};
 pub use transport::{
-    http::{client_for as http_client_for, describe as describe_http_error, read_body as read_http_body},
+    http::{describe as describe_http_error, read_body as read_http_body},
     login::Credentials,
 };
 

@@ -26,21 +26,6 @@ const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(4);
 const PING: &str = r#"{"jsonrpc":"2.0","id":"toolsift-ping","method":"ping"}"#;
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Makes `ring` the process's TLS provider, because `ring` builds without CMake.
-pub(super) fn choose_tls_provider() {
-    // An error only means that the program has already chosen a provider.
-    #[allow(deprecated)]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
-/// Returns the builder for any HTTP client that connects to `url`. It sets TLS and the user agent, and
-/// bypasses proxies for loopback addresses.
-pub fn client_for(url: &reqwest::Url) -> reqwest::ClientBuilder {
-    choose_tls_provider();
-    let builder = reqwest::Client::builder().user_agent(concat!("toolsift/", env!("CARGO_PKG_VERSION")));
-    if toolsift_index::embed::is_loopback(url) { builder.no_proxy() } else { builder }
-}
-
 /// The HTTP client for one remote server, which adds the server's OAuth token to each request.
 #[derive(Clone)]
 pub struct HttpClient {
@@ -155,7 +140,7 @@ fn client(remote: &Remote) -> Result<reqwest::Client, TransportError> {
     // Compression makes many servers buffer a stream's events. A reply that is compressed anyway is still
     // decoded.
     headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
-    let builder = client_for(&remote.url)
+    let builder = toolsift_http::client_for(&remote.url)
         .default_headers(headers)
         // A load balancer may tie the session to a cookie.
         .cookie_store(true)

@@ -36,7 +36,8 @@ impl OAuthHttp {
             if is_allowed { attempt.follow() } else { attempt.stop() }
         });
         let resolver = Resolver { policy: self.0, host: url.host_str().unwrap_or_default().to_owned() };
-        http::client_for(url).timeout(TIMEOUT).redirect(redirects).dns_resolver(Arc::new(resolver)).build()
+        let builder = toolsift_http::client_for(url).timeout(TIMEOUT).redirect(redirects);
+        builder.dns_resolver(Arc::new(resolver)).build()
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Provider {
 impl Provider {
     /// Finds the provider of the MCP server at the URL `server`.
     pub async fn discover(server: &Url) -> Result<Self, AuthError> {
-        http::choose_tls_provider();
+        toolsift_http::install_tls_provider();
         let is_on_intranet = is_on_intranet(server).await;
         let mut policy = OAuthAddressPolicy::new(server);
         if is_on_intranet {
