@@ -26,6 +26,7 @@ mod keychain;
 mod library;
 mod limits;
 mod logins;
+mod manual;
 mod meta_tools;
 mod models;
 mod page;
@@ -43,7 +44,6 @@ mod sidecar;
 mod simulation;
 mod store_file;
 mod support;
-mod surface;
 mod top_k;
 mod vendors;
 #[cfg(windows)]
