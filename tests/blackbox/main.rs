@@ -6,20 +6,12 @@
 
 #![allow(clippy::unwrap_used)]
 
-mod agents;
 mod approvals;
-mod apps;
 mod calls;
 mod config;
-mod deployed;
-mod enrich;
 mod eval;
-mod host_approvals;
-mod host_results;
-mod host_rules;
 mod hosts;
 mod install;
-mod install_summary;
 mod jobs;
 #[cfg(target_os = "linux")]
 mod keychain;
@@ -32,9 +24,7 @@ mod models;
 mod page;
 mod protocol;
 mod queries;
-mod readables;
 mod registry;
-mod released;
 mod results;
 mod scripts;
 mod search;
@@ -42,9 +32,7 @@ mod security;
 mod servers;
 mod sidecar;
 mod simulation;
-mod store_file;
+mod store;
 mod support;
-mod top_k;
-mod vendors;
 #[cfg(windows)]
 mod windows;

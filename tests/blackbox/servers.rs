@@ -2,8 +2,10 @@
 
 mod failures;
 mod instances;
+mod quirks;
 mod starting;
 mod stopping;
+mod stored_catalog;
 
 use crate::support::*;
 

@@ -1,4 +1,5 @@
-//! What a released toolsift stored must open, whole. `tests/released` holds what one wrote.
+//! The stores, install receipts and logins that earlier releases wrote still work. `tests/released` holds the
+//! files that each release wrote.
 
 use std::fs::read_to_string;
 
@@ -7,9 +8,10 @@ use sha2::{Digest, Sha256};
 use crate::support::*;
 
 const RELEASES: [Release; 2] = [Release("a8157d0"), Release("ceb24d0")];
-/// The home folder in which the releases wrote their files.
+/// The home folder that the releases had when they wrote their files.
 const WRITTEN_IN: &str = "/srv/released/";
 
+/// An earlier release, identified by its commit.
 #[derive(Clone, Copy)]
 struct Release(&'static str);
 
@@ -22,7 +24,7 @@ impl Release {
         read_to_string(self.path(name)).unwrap()
     }
 
-    /// The name and the text of the one file in `folder`.
+    /// Returns the name and the text of the only file in the release's `folder`.
     fn only_file_in(self, folder: &str) -> (String, String) {
         let mut files = std::fs::read_dir(self.path(folder)).unwrap();
         let name = files.next().unwrap().unwrap().file_name().into_string().unwrap();
@@ -30,12 +32,13 @@ impl Release {
         (name, text)
     }
 
-    /// Whether its store also has the use of a second config, with scripts, a slow call and a standing approval.
+    /// Returns true if the release's store also has data for a second config, `shop.json`: scripts, a job and
+    /// a standing approval.
     fn has_shop(self) -> bool {
         self.0 != "a8157d0"
     }
 
-    /// Many rows expire soon after they were written, so their life is extended.
+    /// Returns the SQL dump `name`, followed by statements that postpone the expiry of its short-lived rows.
     fn dump(self, name: &str) -> String {
         let tables = ["idempotency", "pages", "jobs", "scripts", "steps", "pairs", "shapes"];
         let extend = |table| format!("UPDATE {table} SET expires = expires * 2;");
@@ -48,7 +51,8 @@ fn hash(value: Value) -> String {
     hex::encode(Sha256::digest(value.to_string()))
 }
 
-/// A world with the config and the server that the stores were written for.
+/// Returns a world with the config and the server that the releases used. `store` is a PostgreSQL URL, or
+/// `None` for SQLite.
 fn world(store: Option<String>) -> World {
     let mut world = World::new();
     let given = |name| read_to_string(repository(&format!("tests/released/{name}"))).unwrap();
@@ -61,47 +65,55 @@ fn world(store: Option<String>) -> World {
 }
 
 #[test]
-fn a_released_sqlite_store_opens_whole() {
+fn a_released_sqlite_store_opens_with_all_its_data() {
     for release in RELEASES {
-        let (world, dump) = (world(None), release.dump("sqlite.sql"));
+        let world = world(None);
+        let dump = release.dump("sqlite.sql");
         world.store().execute_batch(&dump).unwrap();
-        assert_whole(release, &world, &dump);
+        assert_store_is_intact(release, &world, &dump);
     }
 }
 
 #[test]
-fn a_released_sqlite_store_is_copied_whole() {
+fn a_released_sqlite_store_is_copied_with_all_its_data() {
     for release in RELEASES {
-        let (world, dump) = (world(None), release.dump("sqlite.sql"));
+        let world = world(None);
+        let dump = release.dump("sqlite.sql");
         rusqlite::Connection::open(world.path("old.db")).unwrap().execute_batch(&dump).unwrap();
         assert_eq!(world.run(&["copy-store", &world.path("old.db")]).code, 0);
-        assert_whole(release, &world, &dump);
+        assert_store_is_intact(release, &world, &dump);
     }
 }
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_released_postgres_store_opens_whole() {
+fn a_released_postgres_store_opens_with_all_its_data() {
     let [user, host, port] =
         ["PGUSER", "PGHOST", "PGPORT"].map(|name| std::env::var(name).expect("run this under pg_virtualenv"));
     for release in RELEASES {
-        let (name, dump) = (format!("{}_{}", release.0, std::process::id()), release.dump("postgres.sql"));
+        let name = format!("{}_{}", release.0, std::process::id());
+        let dump = release.dump("postgres.sql");
         for (database, sql) in [("postgres", &format!("CREATE DATABASE {name}")), (&name, &dump)] {
             let loaded = Output::of(std::process::Command::new("psql").args([database, "-c", sql]));
             assert_eq!(loaded.code, 0, "{}", loaded.stderr);
         }
-        assert_whole(release, &world(Some(format!("postgres://{user}@{host}:{port}/{name}"))), &dump);
+        assert_store_is_intact(
+            release,
+            &world(Some(format!("postgres://{user}@{host}:{port}/{name}"))),
+            &dump,
+        );
     }
 }
 
-/// The id in the first row that `dump` puts into `table`.
+/// Returns the id in the first row that the SQL `dump` inserts into `table`.
 fn first_id<'a>(dump: &'a str, table: &str) -> &'a str {
     let is_row =
         |line: &&str| line.starts_with("INSERT") && line.split(" VALUES").next().unwrap().contains(table);
     dump.lines().find(is_row).unwrap().split('\'').nth(1).unwrap()
 }
 
-fn assert_whole(release: Release, world: &World, dump: &str) {
+/// Asserts that toolsift can use everything in the store that `release` wrote.
+fn assert_store_is_intact(release: Release, world: &World, dump: &str) {
     let call = |args: &[&str]| world.run(&[&["call"], args].concat()).json();
     let audit = world.audit(&["--server", "bank"]);
     assert_eq!(
@@ -122,7 +134,8 @@ fn assert_whole(release: Release, world: &World, dump: &str) {
         most_used.as_array().unwrap().contains(&json!({"name": "bank__note", "calls": 3, "failures": 1}))
     );
 
-    // The releases did not store enough to tell whose key it is, so it neither runs nor replays.
+    // The releases did not store who owns an idempotency key, so a call with an old key is neither run nor
+    // replayed.
     for (arguments, key) in [(r#"{"text": "paid"}"#, "done"), (r#"{"do": {"exit": ""}}"#, "lost")] {
         assert_has(
             refusal(&call(&["bank__note", arguments, "--idempotency-key", key])),
@@ -137,7 +150,7 @@ fn assert_whole(release: Release, world: &World, dump: &str) {
     assert_has(&world.approve("n\n"), &[r#"{"to":"waiting"}"#]);
     assert_has(refusal(&call(&["bank__pay", r#"{"to": "approved"}"#])), &["needs the user's approval"]);
 
-    // Only a tool that differs from what the release accepted counts as changed.
+    // A tool counts as changed only if its definition differs from the one that the release accepted.
     let spec = read_to_string(world.path("upstream.spec")).unwrap();
     world.write("upstream.spec", spec.replace("money", "all"));
     let changed = world.run(&["status", "--json"]).json()["changed"].clone();
@@ -145,12 +158,13 @@ fn assert_whole(release: Release, world: &World, dump: &str) {
     world.write("upstream.spec", spec);
 
     if release.has_shop() {
-        assert_shop_is_whole(release, world, dump);
+        assert_shop_is_intact(release, world, dump);
     }
     assert!(world.received("bank", "tools/call").iter().all(|call| call["params"]["name"] == "balance"));
 }
 
-fn assert_shop_is_whole(release: Release, world: &World, dump: &str) {
+/// Asserts that toolsift can use what `release` stored for its second config, `shop.json`.
+fn assert_shop_is_intact(release: Release, world: &World, dump: &str) {
     let read = |path: String| serde_json::from_str::<Value>(&read_to_string(path).unwrap()).unwrap();
     let mut config = read(release.path("shop.json"));
     config["toolsift"]["store"] = read(world.path("toolsift.json"))["toolsift"]["store"].take();
@@ -181,20 +195,24 @@ fn assert_shop_is_whole(release: Release, world: &World, dump: &str) {
 
 #[test]
 fn a_released_installation_is_undone_byte_for_byte() {
-    RELEASES.into_iter().for_each(assert_undone);
+    for release in RELEASES {
+        assert_undone(release);
+    }
 }
 
 fn assert_undone(release: Release) {
-    let (world, (name, receipt)) = (World::new(), release.only_file_in("installs"));
-    let names = |home: &str| format!("{}.json", &hash(json!(format!("{home}host.json")))[..16]);
+    let world = World::new();
+    let (name, receipt) = release.only_file_in("installs");
+    let file_name = |home: &str| format!("{}.json", &hash(json!(format!("{home}host.json")))[..16]);
     let [host, config] = ["host.json", "cursor.json"].map(|name| release.stored(name));
     let written = hash(json!([host, config]));
-    // These hashes cover paths, so they are checked as they are and then made again for this folder.
-    assert!(name == names(WRITTEN_IN) && receipt.contains(&written));
+    // The receipt's name and content are hashes that cover paths. The test first checks the release's hashes,
+    // and then computes them again for this world's folder.
+    assert!(name == file_name(WRITTEN_IN) && receipt.contains(&written));
     let moved = |text: &str| text.replace(WRITTEN_IN, &world.path("").replace('\\', r"\\"));
     std::fs::create_dir(world.path("installs")).unwrap();
     world.write(
-        &format!("installs/{}", names(&world.path(""))),
+        &format!("installs/{}", file_name(&world.path(""))),
         moved(&receipt).replace(&written, &hash(json!([moved(&host), config]))),
     );
     world.write("cursor.json", config);
@@ -207,19 +225,21 @@ fn assert_undone(release: Release) {
     );
 }
 
-/// A world that holds the release's login, with the server that takes it and that server's URL.
+/// Returns a world that holds the release's login, a server that accepts the login's token, and the server's
+/// URL.
 fn logged_in(release: Release) -> (World, Process, String) {
     const ORIGIN: &str = "http://127.0.0.1:18731";
-    let (world, (name, text)) = (World::new(), release.only_file_in("logins"));
-    let names = |url: &str| format!("{}.json", hash(json!(url)));
-    assert_eq!(name, names(&format!("{ORIGIN}/mcp")));
+    let world = World::new();
+    let (name, text) = release.only_file_in("logins");
+    let file_name = |url: &str| format!("{}.json", hash(json!(url)));
+    assert_eq!(name, file_name(&format!("{ORIGIN}/mcp")));
     let token = serde_json::from_str::<Value>(&text).unwrap()["token_response"]["access_token"].clone();
     let authorization = format!("Bearer {}", token.as_str().unwrap());
     let (remote, url) = world.remote("a", runner(json!({"http": "json", "authorization": authorization})));
     let mut login: Value = serde_json::from_str(&text.replace(ORIGIN, url.trim_end_matches("/mcp"))).unwrap();
     login["token_response"]["expires_in"] = u32::MAX.into();
     std::fs::create_dir(world.path("logins")).unwrap();
-    world.write(&format!("logins/{}", names(&url)), login.to_string());
+    world.write(&format!("logins/{}", file_name(&url)), login.to_string());
     (world, remote, url)
 }
 

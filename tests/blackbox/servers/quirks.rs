@@ -1,9 +1,10 @@
-//! Upstreams as they are really deployed and written.
+//! Upstreams with the quirks of real deployments: load balancers, lost sessions, compression and ignored
+//! pings.
 
 use crate::support::*;
 
 #[test]
-fn u1_a_load_balancers_cookie_is_sent_back() {
+fn a_load_balancers_cookie_is_sent_back() {
     let world = World::new();
     let (_remote, url) = world.remote("a", runner(json!({"http": "streamable", "sticky": true})));
     world.configure(json!({"a": {"url": url}}), json!({}));
@@ -11,21 +12,7 @@ fn u1_a_load_balancers_cookie_is_sent_back() {
 }
 
 #[test]
-fn u2_a_search_that_finds_nothing_has_the_stored_lists_checked() {
-    let world = World::new();
-    let offer =
-        |tool| world.configure(json!({"a": world.upstream("a", json!({"tools": [tool]}))}), json!({}));
-    offer(tool("send_email", "Sends an email"));
-    world.run(&["status"]);
-    offer(tool("translate", "Translates a paragraph"));
-    let mut client = world.serve();
-    assert_eq!(client.found("translate a paragraph"), ["a__translate"]);
-    client.search("nothing of the kind");
-    assert_eq!(world.received("a", "started").len(), 2);
-}
-
-#[test]
-fn a_child_that_ignores_ping_keeps_its_state() {
+fn a_local_server_that_ignores_pings_is_not_restarted() {
     let settings = json!({"servers": {"a": {"healthInterval": "500ms"}}});
     let world = World::new().one(runner(json!({"ignores_ping": true})), settings);
     let mut client = world.serve();
@@ -43,7 +30,7 @@ fn a_later_call_opens_a_new_session_however_the_old_one_is_refused() {
         world.configure(json!({"a": {"url": url}}), json!({}));
         let mut client = world.serve();
         client.perform(json!({"lose_session": true}));
-        // This call fails, unless a background listing has found the loss before it.
+        // The first call fails, unless a background listing has already noticed that the session is lost.
         let has_run = client.call("a__run", json!({"which": "first"}))["isError"] != true;
         report(&client.call("a__run", json!({"which": "later"})));
         let calls = world.received("a", "tools/call");
@@ -53,7 +40,7 @@ fn a_later_call_opens_a_new_session_however_the_old_one_is_refused() {
 }
 
 #[test]
-fn a_passing_503_costs_no_session() {
+fn a_temporary_503_does_not_end_the_session() {
     let world = World::new();
     let (_remote, url) = world.remote("a", runner(json!({"http": "json"})));
     world.configure(json!({"a": {"url": url}}), json!({}));
@@ -64,8 +51,9 @@ fn a_passing_503_costs_no_session() {
     assert_eq!(world.received("a", "initialize").len(), sessions);
 }
 
-/// A server that compresses every reply, whatever it is asked for. A call gives so many `bytes`.
-fn compressing() -> (tokio::runtime::Runtime, String) {
+/// Starts a mock server that compresses every reply, whatever the request accepts. Its tool returns a text
+/// whose length is the argument `bytes`.
+fn compressing_server() -> (tokio::runtime::Runtime, String) {
     let answer = async |axum::Json(message): axum::Json<Value>| {
         let result = match message["method"].as_str() {
             Some("initialize") => json!({"protocolVersion": LEGACY, "capabilities": {"tools": {}}}),
@@ -85,30 +73,10 @@ fn compressing() -> (tokio::runtime::Runtime, String) {
 
 #[test]
 fn a_compressed_reply_is_read_within_the_size_limit() {
-    let (world, (_server, origin)) = (World::new(), compressing());
+    let world = World::new();
+    let (_server, origin) = compressing_server();
     world.configure(json!({"a": {"url": format!("{origin}/mcp")}}), json!({}));
     let mut client = world.serve();
     assert_eq!(text(&client.call("a__run", json!({"bytes": 3}))), "aaa");
     assert_has(refusal(&client.call("a__run", json!({"bytes": 65 << 20}))), &["limit of 64 MiB"]);
-}
-
-#[test]
-fn a_stored_catalog_is_checked_soon_after_start() {
-    let world =
-        World::new().one(json!({"tools": [tool("send_mail", ""), tool("gone", "")]}), json!({"mode": "all"}));
-    world.run(&["status"]);
-    world.upstream("a", json!({"tools": [tool("send_mail", ""), tool("send_mail_later", "")]}));
-    let mut client = world.serve();
-    eventually("the list is the server's own", || client.listed() == ["a__send_mail", "a__send_mail_later"]);
-    eventually("the server has stopped again", || world.running("a") == 0);
-}
-
-#[test]
-fn a_catalog_that_was_stored_for_another_host_offers_only_what_this_one_can_call() {
-    let world =
-        World::new().one(runner(json!({"asking_tools": [tool("interview", "")]})), json!({"mode": "all"}));
-    let mut asking = world.start(&[], LEGACY).greet(json!({"elicitation": {}}));
-    eventually("its tool is listed", || asking.listed() == ["a__run", "a__interview"]);
-    asking.close();
-    assert_eq!(world.serve().listed(), ["a__run"]);
 }

@@ -1,61 +1,9 @@
-//! The store's file: what leaves it, and what goes on when it is damaged.
+//! What still works when the store is damaged or cannot be opened, or when toolsift is killed.
 
+use super::world;
 use crate::support::*;
 
-fn world(settings: Value) -> World {
-    World::new().one(json!({"tools": [read_only(tool("read", "Reads a row")), tool("run", "")]}), settings)
-}
-
-fn size(world: &World) -> u64 {
-    ["toolsift.db", "toolsift.db-wal"]
-        .iter()
-        .filter_map(|name| std::fs::metadata(world.path(name)).ok())
-        .map(|file| file.len())
-        .sum()
-}
-
-#[test]
-fn an_expired_result_leaves_the_file_and_its_space_is_returned() {
-    // The second file is as an earlier release made it.
-    for mode in ["incremental", "none"] {
-        let world = world(json!({"maxResultBytes": 20_000}));
-        world.store().execute_batch(&format!("PRAGMA auto_vacuum = {mode}; CREATE TABLE made (n)")).unwrap();
-        let mut client = world.serve();
-        client.perform(json!({"bytes": 5_000_000}));
-        client.close();
-        assert!(world.store_holds("01234567890123456789") && size(&world) > 5_000_000);
-        world.store().execute_batch("UPDATE pages SET expires = 1").unwrap();
-        let _client = world.serve();
-        eventually("the result is gone", || {
-            size(&world) < 1_000_000 && !world.store_holds("01234567890123456789")
-        });
-    }
-}
-
-#[test]
-fn a_command_sweeps_what_has_expired() {
-    let world = world(json!({}));
-    world.run(&["call", "a__run", r#"{"do": {"bytes": 100}}"#, "--idempotency-key", "k"]);
-    assert!(world.store_holds("01234567890123456789"));
-    world.store().execute_batch("UPDATE runs SET expires = 1; UPDATE audit SET id = '0'").unwrap();
-    world.run(&["call", "a__read"]);
-    assert_eq!(world.rows("audit"), 1);
-    assert!(!world.store_holds("01234567890123456789"));
-}
-
-#[test]
-fn queries_that_are_reset_leave_the_file() {
-    let world = world(json!({}));
-    let mut client = world.serve();
-    client.search("read a row about zebras");
-    client.call("a__read", json!({}));
-    eventually("the query is learned", || world.rows("lessons") == 1);
-    assert!(world.store_holds("zebras"));
-    world.run(&["learned", "--reset"]);
-    assert!(!world.store_holds("zebras"));
-}
-
-/// Overwrites the first page of the audit table.
+/// Overwrites the first page of the audit table in the SQLite file.
 fn damage_audit_table(world: &World) {
     let sql = "SELECT (rootpage - 1) * 4096 FROM sqlite_schema WHERE name = 'audit'";
     let start = world.store().query_row(sql, [], |row| row.get::<_, i64>(0)).unwrap() as usize;
@@ -65,7 +13,7 @@ fn damage_audit_table(world: &World) {
 }
 
 #[test]
-fn with_a_damaged_store_searches_and_reads_go_on_and_status_says_how_to_recover() {
+fn searches_and_reads_work_with_a_damaged_store_and_status_explains_the_recovery() {
     let replace_all = |world: &World| drop(world.write("toolsift.db", "no database ".repeat(1000)));
     let cut_short = |world: &World| {
         drop(world.write("toolsift.db", &std::fs::read(world.path("toolsift.db")).unwrap()[..9000]))
@@ -74,7 +22,7 @@ fn with_a_damaged_store_searches_and_reads_go_on_and_status_says_how_to_recover(
     for damage in [replace_all, cut_short, drop_table, damage_audit_table] {
         let world = world(json!({}));
         assert_eq!(world.run(&["status"]).code, 0);
-        // A log that still held every page would hide the damage.
+        // The write-ahead log is emptied first, because its copies of the pages would hide the damage.
         world.store().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
         damage(&world);
         let mut client = world.serve();
@@ -94,7 +42,7 @@ fn with_a_damaged_store_searches_and_reads_go_on_and_status_says_how_to_recover(
 }
 
 #[test]
-fn the_advice_on_recovery_keeps_the_keys_of_a_damaged_store() {
+fn copy_store_recovers_the_idempotency_keys_of_a_damaged_store() {
     let world = world(json!({}));
     let write = ["call", "a__run", "--idempotency-key", "k"];
     world.run(&write);
@@ -109,7 +57,7 @@ fn the_advice_on_recovery_keeps_the_keys_of_a_damaged_store() {
 }
 
 #[test]
-fn a_store_that_cannot_be_opened_costs_no_server() {
+fn reads_work_when_the_store_cannot_be_opened() {
     let world = world(json!({}));
     std::fs::create_dir(world.path("toolsift.db")).unwrap();
     report(&world.serve().call("a__read", json!({})));
@@ -120,7 +68,7 @@ fn a_store_that_cannot_be_opened_costs_no_server() {
 }
 
 #[test]
-fn a_write_is_never_stored_before_the_refusal_that_came_first() {
+fn a_refusal_is_stored_before_any_later_write() {
     let world = world(json!({}));
     for round in 1..=10 {
         let mut client = world.serve();

@@ -1,20 +1,22 @@
-//! After `install`, each tool that the host asked about still asks, and each that it had approved still runs.
+//! `install` carries a host's approvals over to toolsift. A tool that needed approval in the host still needs
+//! it, and a tool that the user had approved still runs without asking.
 
 use std::fs;
 
+use super::start_installed_entry_in;
 use crate::{
-    hosts::{start_in, write},
-    install::{home, parsed},
+    install::{home, parsed, write_nested},
     support::*,
 };
 
-/// A server whose tools `add` and `wipe` write.
+/// Returns the entry of a server with the write tools `add` and `wipe`, and the read-only tool `count`.
 fn database(world: &World) -> Value {
     world.upstream("db", json!({"tools": [tool("add", ""), tool("wipe", ""), read_only(tool("count", ""))]}))
 }
 
-/// Those of the database's tools that run unasked, under `config` and in `folder`.
-fn running_unasked(world: &World, config: &str, folder: &str) -> Vec<&'static str> {
+/// Calls each tool of the database server from `folder` with the config file `config`, and returns the tools
+/// that ran without approval.
+fn tools_that_run_unasked(world: &World, config: &str, folder: &str) -> Vec<&'static str> {
     fs::create_dir_all(world.path(folder)).unwrap();
     let runs = |tool: &&str| {
         let before = world.received("db", "tools/call").len();
@@ -25,41 +27,45 @@ fn running_unasked(world: &World, config: &str, folder: &str) -> Vec<&'static st
     ["add", "wipe", "count"].into_iter().filter(runs).collect()
 }
 
+/// Installs toolsift into Claude Code, and returns what `install` printed. `extra` is added to
+/// `.claude.json`, and `settings` becomes `settings.json`.
 fn install_claude_code(world: &World, extra: Value, settings: Value, options: &[&str]) -> String {
-    write(
+    write_nested(
         world,
         "claude/.claude.json",
         &with(json!({"mcpServers": {"db": database(world)}}), extra).to_string(),
     );
-    write(world, "claude/settings.json", &settings.to_string());
+    write_nested(world, "claude/settings.json", &settings.to_string());
     let output = world.run(&[&["install", "claude-code"], options].concat());
     assert_eq!(output.code, 0, "{}", output.stderr);
     output.stdout
 }
 
+/// Returns host settings whose `permissions.allow` list is `rules`.
 fn allowing(rules: &[&str]) -> Value {
     json!({"permissions": {"allow": rules}})
 }
 
 #[test]
-fn each_write_asks_though_the_host_no_longer_asks_about_call_tool() {
+fn writes_need_approval_even_if_the_host_allows_call_tool() {
     let world = home();
     install_claude_code(&world, json!({}), allowing(&["mcp__toolsift__call_tool"]), &[]);
-    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["count"]);
+    assert_eq!(tools_that_run_unasked(&world, "toolsift.json", "work"), ["count"]);
 }
 
 #[test]
-fn no_confirm_leaves_writes_unasked_and_says_what_that_means() {
+fn no_confirm_lets_writes_run_without_approval_and_warns_about_it() {
     let world = home();
     let output = install_claude_code(&world, json!({}), json!({}), &["--no-confirm"]);
     assert_has(&output, &["every tool can write unasked"]);
-    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["add", "wipe", "count"]);
+    assert_eq!(tools_that_run_unasked(&world, "toolsift.json", "work"), ["add", "wipe", "count"]);
 }
 
 #[test]
-fn what_each_host_had_approved_runs_unasked_in_any_folder() {
+fn a_tool_that_the_host_had_approved_runs_without_asking_in_any_folder() {
     let policy = "[[rule]]\ndecision = 'allow'\npriority = 950\nmcpName = 'db'\ntoolName = 'add'\n";
-    let (one, both) = (&["add", "count"][..], &["add", "wipe", "count"][..]);
+    let one = &["add", "count"][..];
+    let both = &["add", "wipe", "count"][..];
     #[rustfmt::skip]
     let cases = [
         ("claude-code", json!({}), json!({}), Some(("claude/settings.json", allowing(&["mcp__db__add"]).to_string())), one),
@@ -79,11 +85,11 @@ fn what_each_host_had_approved_runs_unasked_in_any_folder() {
         let servers = json!({"mcpServers": {"db": with(database(&world), on_entry)}});
         let file = world.write("host.json", with(servers, in_file).to_string());
         if let Some((name, text)) = &other_file {
-            write(&world, name, text);
+            write_nested(&world, name, text);
         }
         assert_has(&world.run(&["install", host, "--file", &file]).stdout, &["It carried over"]);
         assert_eq!(
-            running_unasked(&world, "toolsift.json", "any/project"),
+            tools_that_run_unasked(&world, "toolsift.json", "any/project"),
             expected,
             "{host} {other_file:?}"
         );
@@ -91,16 +97,16 @@ fn what_each_host_had_approved_runs_unasked_in_any_folder() {
 }
 
 #[test]
-fn a_tools_own_mode_in_codex_outranks_its_servers() {
+fn in_codex_a_tools_approval_mode_overrides_its_servers() {
     let world = home();
     let entry = database(&world);
     let servers = format!(
         "[mcp_servers.db]\ncommand = {}\nargs = {}\ndefault_tools_approval_mode = 'approve'\ntools.wipe.approval_mode = 'auto'\n",
         entry["command"], entry["args"]
     );
-    write(&world, ".codex/config.toml", &servers);
+    write_nested(&world, ".codex/config.toml", &servers);
     world.run(&["install", "codex"]);
-    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["add", "count"]);
+    assert_eq!(tools_that_run_unasked(&world, "toolsift.json", "work"), ["add", "count"]);
 }
 
 #[test]
@@ -108,15 +114,15 @@ fn the_installed_entry_runs_an_approved_write_from_a_script() {
     let world = home();
     install_claude_code(&world, json!({}), allowing(&["mcp__db__add"]), &[]);
     let entry = &parsed(&world.path("claude/.claude.json"))["mcpServers"]["toolsift"];
-    let mut client = start_in(&world.path("claude"), entry, &[]);
+    let mut client = start_installed_entry_in(&world.path("claude"), entry, &[]);
     assert_eq!(text(&client.tool("run_script", json!({"code": "await call('db__add', {}); return 1"}))), "1");
 }
 
 #[test]
-fn a_projects_approval_holds_in_that_project_alone_and_only_if_it_is_trusted() {
+fn a_projects_approval_applies_only_in_that_project_and_only_if_it_is_trusted() {
     let world = home();
     for project in ["own", "cloned"] {
-        write(
+        write_nested(
             &world,
             &format!("{project}/.claude/settings.local.json"),
             &allowing(&["mcp__db__add"]).to_string(),
@@ -127,33 +133,34 @@ fn a_projects_approval_holds_in_that_project_alone_and_only_if_it_is_trusted() {
         world.path("cloned"): {"hasTrustDialogAccepted": false},
     });
     install_claude_code(&world, json!({"projects": projects}), json!({}), &[]);
-    let unasked = ["own", "cloned", "other"].map(|folder| running_unasked(&world, "toolsift.json", folder));
+    let unasked =
+        ["own", "cloned", "other"].map(|folder| tools_that_run_unasked(&world, "toolsift.json", folder));
     assert_eq!(unasked, [&["add", "count"][..], &["count"], &["count"]]);
 }
 
 #[test]
-fn a_rule_to_ask_outranks_an_approval() {
+fn an_ask_rule_overrides_an_allow_rule() {
     let world = home();
     let settings = json!({"permissions": {"allow": ["mcp__db"], "ask": ["mcp__db__wipe"]}});
     install_claude_code(&world, json!({}), settings, &[]);
-    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["add", "count"]);
+    assert_eq!(tools_that_run_unasked(&world, "toolsift.json", "work"), ["add", "count"]);
 }
 
 #[test]
-fn approvals_that_an_administrator_has_voided_are_not_carried_over() {
+fn approvals_that_an_administrator_has_disabled_are_not_carried_over() {
     let world = home();
-    write(&world, "claude/managed-settings.json", r#"{"allowManagedPermissionRulesOnly": true}"#);
+    write_nested(&world, "claude/managed-settings.json", r#"{"allowManagedPermissionRulesOnly": true}"#);
     install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
-    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["count"]);
+    assert_eq!(tools_that_run_unasked(&world, "toolsift.json", "work"), ["count"]);
 }
 
 #[test]
-fn one_hosts_approval_does_not_hold_in_another() {
+fn one_hosts_approval_does_not_apply_in_another_host() {
     let world = home();
     install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
-    write(&world, ".cursor/mcp.json", &json!({"mcpServers": {"db": database(&world)}}).to_string());
+    write_nested(&world, ".cursor/mcp.json", &json!({"mcpServers": {"db": database(&world)}}).to_string());
     world.run(&["install", "cursor"]);
-    assert_eq!(running_unasked(&world, "cursor.json", ""), ["count"]);
+    assert_eq!(tools_that_run_unasked(&world, "cursor.json", ""), ["count"]);
 }
 
 #[test]
@@ -169,18 +176,18 @@ fn a_carried_approval_ends_when_it_is_revoked_or_its_entry_or_tool_changes() {
         let world = home();
         install_claude_code(&world, json!({}), allowing(&["mcp__db__add"]), &[]);
         end(&world);
-        assert!(!running_unasked(&world, "toolsift.json", "work").contains(&"add"));
+        assert!(!tools_that_run_unasked(&world, "toolsift.json", "work").contains(&"add"));
     }
 }
 
 #[test]
-fn uninstall_takes_the_carried_approvals_back() {
+fn uninstall_revokes_the_carried_approvals() {
     let world = home();
     install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
     assert_has(&world.run(&["approvals"]).stdout, &["db__add", "db__wipe", "claude-code"]);
     world.run(&["uninstall", "claude-code"]);
     install_claude_code(&world, json!({}), json!({}), &[]);
-    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["count"]);
+    assert_eq!(tools_that_run_unasked(&world, "toolsift.json", "work"), ["count"]);
 }
 
 #[test]
@@ -207,31 +214,31 @@ fn install_prints_the_rule_that_lets_an_unattended_job_run_again() {
 }
 
 #[test]
-fn an_approval_for_the_home_folder_does_not_hold_everywhere() {
+fn an_approval_for_the_home_folder_does_not_apply_in_other_folders() {
     let mut world = home();
     world.env.push(("CLAUDE_CONFIG_DIR", String::new()));
-    write(&world, ".claude/settings.local.json", &allowing(&["mcp__db__add"]).to_string());
+    write_nested(&world, ".claude/settings.local.json", &allowing(&["mcp__db__add"]).to_string());
     let projects = json!({world.path(""): {"hasTrustDialogAccepted": true}});
     world.write(
         ".claude.json",
         json!({"mcpServers": {"db": database(&world)}, "projects": projects}).to_string(),
     );
     world.run(&["install", "claude-code"]);
-    let unasked = ["", "other"].map(|folder| running_unasked(&world, "toolsift.json", folder));
+    let unasked = ["", "other"].map(|folder| tools_that_run_unasked(&world, "toolsift.json", folder));
     assert_eq!(unasked, [&["add", "count"][..], &["count"]]);
 }
 
 #[test]
-fn a_new_config_inherits_no_approval_from_one_that_was_deleted() {
+fn a_new_config_inherits_no_approval_from_a_deleted_config() {
     let world = home();
     install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
     fs::remove_file(world.path("toolsift.json")).unwrap();
     install_claude_code(&world, json!({}), json!({}), &[]);
-    assert_eq!(running_unasked(&world, "toolsift.json", "work"), ["count"]);
+    assert_eq!(tools_that_run_unasked(&world, "toolsift.json", "work"), ["count"]);
 }
 
 #[test]
-fn a_mode_that_asks_nothing_counts_only_if_no_file_overrides_it() {
+fn a_bypass_mode_counts_only_if_no_other_settings_file_overrides_it() {
     let bypass = json!({"permissions": {"defaultMode": "bypassPermissions"}});
     for (file, permissions, asks) in [
         ("claude/managed-settings.json", json!({}), false),
@@ -239,9 +246,13 @@ fn a_mode_that_asks_nothing_counts_only_if_no_file_overrides_it() {
         (".claude/settings.local.json", json!({"defaultMode": "default"}), true),
     ] {
         let world = home();
-        write(&world, file, &json!({"permissions": permissions}).to_string());
+        write_nested(&world, file, &json!({"permissions": permissions}).to_string());
         let output = install_claude_code(&world, json!({}), bypass.clone(), &[]);
         assert_eq!(output.contains("is set to ask about no tool"), !asks);
-        assert_eq!(running_unasked(&world, "toolsift.json", "work") == ["count"], asks, "{permissions}");
+        assert_eq!(
+            tools_that_run_unasked(&world, "toolsift.json", "work") == ["count"],
+            asks,
+            "{permissions}"
+        );
     }
 }

@@ -1,15 +1,17 @@
-//! What `install` says is true for its host, and fits on one screen.
+//! The summary that `install` prints is true for the host, and fits on one screen.
 
-use crate::{hosts::write, install::home, support::*};
+use super::{home, write_nested};
+use crate::support::*;
 
-/// A server with enough tools for toolsift to save tokens. None says whether it writes.
+/// Returns the entry of a server with enough tools for toolsift to save tokens. No tool has a read-only
+/// annotation.
 fn large_server(world: &World, name: &str) -> Value {
     let tools: Vec<_> = (0..77).map(|n| tool(&format!("list_{n}"), &"Lists things. ".repeat(20))).collect();
     world.upstream(name, json!({"tools": tools}))
 }
 
 #[test]
-fn no_saving_is_claimed_for_a_host_that_defers_tools() {
+fn no_token_saving_is_claimed_for_a_host_that_defers_tools() {
     for (host, defers) in [("codex", true), ("claude-code", true), ("qwen-code", true), ("gemini-cli", false)]
     {
         let world = home();
@@ -28,7 +30,7 @@ fn no_saving_is_claimed_for_a_host_that_defers_tools() {
 }
 
 #[test]
-fn a_saving_in_a_host_that_was_never_run_comes_with_its_condition() {
+fn the_token_saving_for_an_untested_host_is_stated_with_its_condition() {
     let world = home();
     let file = world.write("host.json", json!({"mcpServers": {"a": large_server(&world, "a")}}).to_string());
     let output = world.run(&["install", "kiro", "--file", &file]).stdout;
@@ -42,7 +44,7 @@ fn many_servers_and_failures_fit_on_one_screen_that_ends_with_the_next_step() {
     let failing = (0..12).map(|n| (format!("fails-{n}"), json!({"command": format!("missing-{n}")})));
     let mut servers: Value = working.chain(failing).collect();
     servers["works-0"]["env"] = json!({"API_KEY": "sesame"});
-    write(&world, ".cursor/mcp.json", &json!({"mcpServers": servers}).to_string());
+    write_nested(&world, ".cursor/mcp.json", &json!({"mcpServers": servers}).to_string());
     let output = world.run(&["install", "cursor"]).stdout;
     assert!(output.lines().count() <= 24, "{output}");
     assert_has(
@@ -53,7 +55,7 @@ fn many_servers_and_failures_fit_on_one_screen_that_ends_with_the_next_step() {
 }
 
 #[test]
-fn the_command_that_install_prints_undoes_it() {
+fn the_summary_shows_the_command_that_undoes_the_install() {
     let world = home();
     let file = world.write("host.json", json!({"mcpServers": {"a": large_server(&world, "a")}}).to_string());
     let output = world.run(&["install", "cline", "--file", &file]).stdout;
@@ -61,9 +63,9 @@ fn the_command_that_install_prints_undoes_it() {
 }
 
 #[test]
-fn the_servers_that_a_project_shares_are_named_as_left() {
+fn the_summary_names_the_servers_left_in_a_projects_shared_file() {
     let world = home();
-    write(
+    write_nested(
         &world,
         "claude/.claude.json",
         &json!({"mcpServers": {"a": large_server(&world, "a")}}).to_string(),

@@ -1,8 +1,9 @@
-//! Resources, prompts and MCP Apps, as a model finds and uses them.
+//! How a model finds and uses resources, prompts and MCP Apps through the meta-tools.
 
 use crate::support::*;
 
-fn library() -> Value {
+/// Returns the spec of a server with a tool, two resources, a resource template and a prompt.
+fn library_spec() -> Value {
     json!({
         "instructions": "the text",
         "tools": [tool("run", "Sends an email to a colleague")],
@@ -20,8 +21,8 @@ fn read(client: &mut Client, name: &str, arguments: Value) -> Value {
 }
 
 #[test]
-fn a_model_finds_and_reads_them_and_tools_keep_their_place() {
-    let world = World::with_model().one(library(), json!({}));
+fn a_search_finds_resources_and_prompts_only_when_they_fit_the_query() {
+    let world = World::with_model().one(library_spec(), json!({}));
     world.run(&["status"]);
     let mut client = world.serve();
     for (query, line) in [
@@ -32,6 +33,14 @@ fn a_model_finds_and_reads_them_and_tools_keep_their_place() {
         eventually(line, || client.search(query).contains(line));
     }
     assert!(!client.search("send an email").contains("* "));
+}
+
+#[test]
+fn call_read_only_tool_reads_resources_and_prompts() {
+    let world = World::new().one(library_spec(), json!({}));
+    world.run(&["status"]);
+    let mut client = world.serve();
+    eventually("the resources are listed", || client.search("employee handbook").contains("docs://handbook"));
     for uri in ["docs://handbook", "db://tables/users"] {
         assert_eq!(read(&mut client, uri, json!({})), text_result("the text"));
     }
@@ -44,14 +53,14 @@ fn a_model_finds_and_reads_them_and_tools_keep_their_place() {
 }
 
 #[test]
-fn deny_and_allow_keep_them_from_the_model_and_hide_from_the_host_too() {
+fn deny_and_allow_restrict_only_the_model_but_hide_also_restricts_the_host() {
     let globs = json!(["secret://*", "prompt:*", "db://tables/pay*"]);
     for (settings, hosts_see) in [
         (json!({"deny": globs}), true),
         (json!({"allow": ["a__run", "docs:*"]}), true),
         (json!({"hide": globs}), false),
     ] {
-        let world = World::new().one(library(), json!({"profiles": {"p": settings}}));
+        let world = World::new().one(library_spec(), json!({"profiles": {"p": settings}}));
         let mut client = world.start(&["--profile", "p"], LEGACY).greet(json!({}));
         eventually("the rest is found", || client.search("employee handbook").contains("docs://handbook"));
         let shown = client.search("salaries of all staff")
@@ -80,7 +89,7 @@ fn deny_and_allow_keep_them_from_the_model_and_hide_from_the_host_too() {
 }
 
 #[test]
-fn a_found_app_joins_the_list_where_the_host_allows() {
+fn a_found_app_is_listed_if_the_host_supports_that() {
     let app = with(tool("chart", "Draws a chart"), json!({"_meta": {"ui": {"resourceUri": "ui://chart"}}}));
     let helper = with(tool("zoom", ""), json!({"_meta": {"ui": {"visibility": ["app"]}}}));
     let world = World::new().one(json!({"tools": [app, helper]}), json!({}));

@@ -1,0 +1,99 @@
+//! Model files that are damaged, missing or temporarily unavailable.
+
+use std::{
+    fs,
+    io::{Read, Seek, SeekFrom, Write},
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use axum::{extract::Path, http::StatusCode, response::IntoResponse, routing};
+
+use super::{MODEL, cached_model, search_for_rain};
+use crate::support::*;
+
+/// Copies a file, or a folder with all that it contains.
+fn copy(from: &std::path::Path, to: &std::path::Path) {
+    if from.is_file() {
+        return fs::copy(from, to).map(drop).unwrap();
+    }
+    fs::create_dir_all(to).unwrap();
+    for entry in from.read_dir().unwrap() {
+        let entry = entry.unwrap();
+        copy(&entry.path(), &to.join(entry.file_name()));
+    }
+}
+
+#[test]
+fn damaged_weights_are_reported_and_no_vectors_are_stored() {
+    let expected = search_for_rain(&World::with_model());
+    let world = World::new();
+    let (model, commit) = cached_model();
+    copy(&model, &PathBuf::from(world.path("no-models")).join(MODEL));
+    let path = world.path(&format!("no-models/{MODEL}/snapshots/{commit}/model.safetensors"));
+    let weights = fs::File::options().read(true).write(true).open(path).unwrap();
+    let seek_to = |offset| (&weights).seek(SeekFrom::Start(offset)).map(|_| &weights).unwrap();
+    let length = weights.metadata().unwrap().len();
+    for (offset, byte) in [(length * 3 / 4, 0xff), (length - 4096, 0), (length / 4, 0x3c)] {
+        let mut original = [0; 4096];
+        seek_to(offset).read_exact(&mut original).unwrap();
+        seek_to(offset).write_all(&[byte; 4096]).unwrap();
+        assert_has(search_for_rain(&world)["degraded"].as_str().unwrap(), &["model.safetensors is damaged"]);
+        assert_has(&world.run(&["status"]).stdout, &["model.safetensors is damaged"]);
+        assert_eq!(world.rows("vectors"), 0);
+        seek_to(offset).write_all(&original).unwrap();
+    }
+    assert_eq!(search_for_rain(&world), expected);
+}
+
+#[test]
+fn only_a_404_from_the_hub_means_that_a_model_lacks_a_file() {
+    static IS_BUSY: AtomicBool = AtomicBool::new(true);
+    let expected = search_for_rain(&World::with_model());
+    let mut world = World::new();
+    let hub = async |Path((_, _, file)): Path<(String, String, String)>| {
+        let (model, commit) = cached_model();
+        match fs::read(model.join("snapshots").join(&commit).join(&file)) {
+            _ if file.contains("Pooling") && IS_BUSY.load(Ordering::SeqCst) => {
+                StatusCode::TOO_MANY_REQUESTS.into_response()
+            }
+            Ok(bytes) => ([("x-repo-commit", commit)], bytes).into_response(),
+            Err(_) => StatusCode::NOT_FOUND.into_response(),
+        }
+    };
+    let (_hub, origin) =
+        mock(axum::Router::new().route("/{owner}/{name}/resolve/main/{*file}", routing::get(hub)));
+    world.env.extend([
+        ("HF_HUB_OFFLINE", "0".into()),
+        ("HF_ENDPOINT", origin),
+        ("NO_PROXY", "127.0.0.1".into()),
+    ]);
+    assert_has(search_for_rain(&world)["degraded"].as_str().unwrap(), &["429"]);
+    IS_BUSY.store(false, Ordering::SeqCst);
+    assert_eq!(search_for_rain(&world), expected);
+}
+
+#[test]
+fn a_fault_in_a_local_model_folder_is_reported_without_suggesting_a_download() {
+    // The test copies the English model, so the model must be in the user's cache first.
+    World::with_model();
+    let world = World::new();
+    let (model, commit) = cached_model();
+    let folder = PathBuf::from(world.path("own"));
+    copy(&model.join("snapshots").join(commit), &folder);
+    let world =
+        world.one(json!({"tools": [tool("pay", "Sends money")]}), json!({"embedding": {"model": folder}}));
+    let fault = |words: &[&str]| {
+        let found = world.run(&["search", "--json", "pay a bill"]);
+        assert_has(found.json()["degraded"].as_str().unwrap(), words);
+        assert!(!(found.stdout + &found.stderr).contains("download"));
+    };
+    fs::write(folder.join("tokenizer.json"), "{").unwrap();
+    fault(&["cannot read", "own", "tokenizer.json"]);
+    fs::write(folder.join("model.safetensors"), [0; 8192]).unwrap();
+    fault(&["model.safetensors is damaged", "Replace it"]);
+    fs::write(folder.join("model.safetensors"), "version https://git-lfs.github.com/spec/v1").unwrap();
+    fault(&["git lfs pull"]);
+    fs::remove_file(folder.join("tokenizer.json")).unwrap();
+    fault(&["has no tokenizer.json"]);
+}
