@@ -20,14 +20,12 @@ mod integrity;
 mod kernel;
 mod linear;
 mod local;
-mod loopback;
 mod onnx;
 mod tokenizer;
 mod weights;
 
 pub use endpoint::Endpoint;
 pub use local::{LocalModel, Progress};
-pub use loopback::is_loopback;
 
 /// The default embedding model, which is small and fast. It runs with an adapter that is trained for finding
 /// tools, and reads English and, through a glossary, Chinese.
@@ -82,9 +80,3 @@ fn cannot_read(path: &std::path::Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-fn choose_tls_provider() {
-    // ring is used because it builds without CMake. The call fails harmlessly if the program has already
-    // installed a provider.
-    #[allow(deprecated)]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-}

@@ -1,5 +1,6 @@
 //! The router, for programs that embed it.
 
+use toolsift_core::dispatch;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -101,7 +102,7 @@ impl Router {
     /// Calls a tool and gives its MCP result. Any failure is a result with `isError`, written for
     /// a model to read. Dropping the future cancels the call.
     pub async fn call(&self, name: &str, arguments: Value) -> Value {
-        meta::call_for_result(
+        dispatch::call_for_result(
             &self.core,
             &self.core.local,
             Call::new(name.to_owned(), Json::of(&arguments), Via::Name),

@@ -77,11 +77,7 @@ impl Endpoint {
         let mut url = reqwest::Url::parse(url).context("the embedding endpoint's URL is not valid")?;
         let base = url.path().trim_end_matches('/').trim_end_matches("/embeddings").to_owned();
         url.set_path(&format!("{base}/embeddings"));
-        super::choose_tls_provider();
-        let mut client = reqwest::blocking::Client::builder().timeout(TIMEOUT);
-        if super::is_loopback(&url) {
-            client = client.no_proxy();
-        }
+        let client = reqwest::blocking::ClientBuilder::from(toolsift_http::client_for(&url)).timeout(TIMEOUT);
         Ok(Self {
             id: format!("endpoint {model} at {}{base}", url.origin().ascii_serialization()),
             client: client.build().context("cannot set up HTTP")?,

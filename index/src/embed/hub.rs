@@ -86,7 +86,7 @@ impl<'a> Hub<'a> {
     }
 
     fn new(endpoint: &str, token: Option<String>, progress: &'a dyn Progress) -> Result<Self> {
-        super::choose_tls_provider();
+        toolsift_http::install_tls_provider();
         let builder = || Client::builder().redirect(Policy::none()).user_agent("toolsift");
         // Compression is disabled, so that sizes and byte ranges refer to the file itself.
         let build = |builder: ClientBuilder| builder.no_gzip().no_deflate().no_brotli().build();
@@ -175,7 +175,7 @@ impl<'a> Hub<'a> {
     /// that the hub redirects to does not report the commit.
     async fn send(&self, method: Method, mut url: Url, from_byte: u64) -> Result<Response> {
         for _ in 0..MAX_REDIRECTS {
-            let client = if super::is_loopback(&url) { &self.unproxied } else { &self.client };
+            let client = if toolsift_http::is_loopback(&url) { &self.unproxied } else { &self.client };
             let mut request = client.request(method.clone(), url.clone());
             if let Some(token) = self.token.as_ref().filter(|_| url.origin() == self.endpoint.origin()) {
                 request = request.bearer_auth(token);

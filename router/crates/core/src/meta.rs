@@ -22,8 +22,6 @@ use toolsift_protocol::{
     wire::{Json, Payload},
 };
 
-pub use crate::call::explain;
-pub use crate::dispatch::{call_for_result, dispatch, task};
 use crate::{
     call::{Call, Via},
     router::Router,

@@ -4,6 +4,8 @@
 mod rates;
 mod upkeep;
 
+use toolsift_util::Gauges;
+use crate::search::Learning;
 use std::{path::Path, sync::Arc, time::Duration};
 
 use rates::Rates;
@@ -87,8 +89,8 @@ impl Router {
         let shared =
             Shared { store: store.clone(), metrics: Arc::default(), tasks: Tasks::default(), purpose };
         let local = Client::new(ClientKind::Sole, None, config.profile.clone()).caller();
-        let searcher =
-            Searcher::new(&config.settings, config.path.as_deref(), saved.is_none(), shared.clone());
+        let learning = if saved.is_none() { Learning::load(&store) } else { Learning::disabled() };
+        let searcher = Searcher::new(&config.settings, config.path.as_deref(), learning, shared.clone());
         let searcher = Arc::new(searcher);
         let follower = searcher.clone();
         let on_catalog = move |catalog| follower.set_catalog(catalog);
@@ -144,8 +146,8 @@ impl Router {
 
     /// Returns the local caller's catalog once every server has listed its tools. See
     /// [`Servers::fully_listed`].
-    pub async fn fully_listed(&self, afresh: bool) -> Arc<Catalog> {
-        self.servers.fully_listed(&self.local, afresh).await
+    pub async fn fully_listed(&self) -> Arc<Catalog> {
+        self.servers.fully_listed(&self.local).await
     }
 
     /// Checks that the store works. See [`Store::check`].
@@ -157,8 +159,15 @@ impl Router {
     pub fn metrics(&self) -> String {
         let catalog = self.servers.catalog();
         let health = self.servers.health(&catalog);
-        let states = health.iter().map(|one| (one.server.name.as_str(), one.running, one.failure.is_some()));
-        self.shared.metrics.encode(catalog.tools.len(), !self.shared.store.is_down(), states)
+        let server_states = health.iter().map(|health| {
+            let idle_state = if health.failure.is_some() { "failing" } else { "stopped" };
+            (health.server.name.as_str(), if health.running { "running" } else { idle_state })
+        });
+        self.shared.metrics.encode(Gauges {
+            tools: catalog.tools.len(),
+            store_is_up: !self.shared.store.is_down(),
+            server_states: server_states.collect(),
+        })
     }
 
     /// Stops every server, and finishes pending writes.

@@ -141,6 +141,10 @@ impl Runs {
         let this = self.clone();
         let write = move |store: &Store| {
             for (run, end) in ended.iter().filter_map(|held| Some((&held.run, held.end.get()?))) {
+                // The approvals go first, so that a crash between the two writes leaves none behind.
+                if run.kind == toolsift_store::RunKind::Script {
+                    store.revoke_for_script(run)?;
+                }
                 store.advance(run, end)?;
                 this.held.lock().remove(&(run.id.clone(), run.holder.clone()));
             }

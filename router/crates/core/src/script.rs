@@ -155,7 +155,7 @@ fn claim(store: &Store, runs: Arc<Runs>, catalog: Arc<Catalog>, script: &Script)
         ..Run::new(RunKind::Script, toolsift_store::new_id(), script.owner.clone(), script.job.clone())
     };
     let earlier = store.run_with_key(&run)?;
-    let mut details = ScriptDetails::new(script.key.is_none());
+    let mut details = ScriptDetails::new(script.key.as_deref());
     let mut steps = Vec::new();
     if let Some(earlier) = &earlier {
         details = serde_json::from_str(&earlier.details).unwrap_or(details);

@@ -28,9 +28,9 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use learning::Learning;
+pub(crate) use learning::Learning;
 use live_index::Ranked;
-pub use live_index::{Degraded, LiveIndex, ModelReport, Signals, Snapshot, Wait};
+pub use live_index::{Degraded, LiveIndex, ModelReport, QueryLanguage, Signals, Snapshot, Wait};
 use moka::sync::Cache;
 use named::named_tools;
 pub use no_match::Doubt;
@@ -129,10 +129,8 @@ pub struct Searcher {
 }
 
 impl Searcher {
-    /// Creates a searcher with an empty index. If `learns` is false, the searcher neither reads nor stores
-    /// learned queries, so its results are repeatable.
-    pub fn new(settings: &Settings, config_path: Option<&Path>, learns: bool, shared: Shared) -> Self {
-        let learning = if learns { Learning::load(&shared.store) } else { Learning::disabled() };
+    /// Creates a searcher with an empty index.
+    pub(crate) fn new(settings: &Settings, config_path: Option<&Path>, learning: Learning, shared: Shared) -> Self {
         let learned_queries = learning.queries.lock().clone();
         Self {
             index: LiveIndex::start(settings, config_path, learned_queries, &shared).into(),
@@ -198,7 +196,7 @@ impl Searcher {
         let began = std::time::Instant::now();
         let query = Query::new(text);
         let index = self.index();
-        let snapshot = index.ready(query.needs_multilingual(), wait).await;
+        let snapshot = index.ready(QueryLanguage::from_query(&query), wait).await;
         let query = Arc::new(snapshot.index.mend(query));
         let visible = self.visible_tools.positions(&snapshot.catalog, catalog, server);
 

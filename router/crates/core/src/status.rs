@@ -1,6 +1,8 @@
 //! Gathers the status report: the state of the servers and the embedding models, the token cost, and
 //! warnings.
 
+use std::sync::Arc;
+use crate::search::QueryLanguage;
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
@@ -103,23 +105,31 @@ impl std::fmt::Display for Tokens {
 }
 
 impl Report {
-    /// Connects to every server and returns the report. `only_some` is true if the router has only some of
-    /// the config's servers, and the report then leaves out the models and the unmatched rules.
-    pub async fn gather(router: &Router, only_some: bool) -> Self {
-        let catalog = match only_some {
-            true => router.servers.listed_without_timeout(&router.local).await,
-            false => router.fully_listed(true).await,
-        };
+    /// Connects to every server of the config, and reports on the servers, the models, the rules and the store.
+    pub async fn gather(router: &Router) -> Self {
+        let catalog = router.servers.freshly_listed(&router.local).await;
         let index = router.searcher.index();
-        if !only_some {
-            index.ready(false, Wait::ForFullIndex).await;
-        }
-        let health = router.servers.health(&catalog);
+        index.ready(QueryLanguage::EnglishOrChinese, Wait::ForFullIndex).await;
+        let mut report = Self::new(router, &catalog, router.check_store().await);
+        report.warnings.extend_from_slice(&router.servers.catalog().unmatched_rules);
+        report.models = index.models();
+        report
+    }
+
+    /// Reports on a router that has only some of the config's servers, and so leaves out the models and the
+    /// rules that match no tool. Each server gets its whole `startTimeout`.
+    pub async fn gather_servers(router: &Router) -> Self {
+        let catalog = router.servers.listed_without_timeout(&router.local).await;
+        Self::new(router, &catalog, Ok(()))
+    }
+
+    fn new(router: &Router, catalog: &Arc<Catalog>, store_check: Result<()>) -> Self {
+        let health = router.servers.health(catalog);
         let health: HashMap<_, _> = health.iter().map(|health| (&health.server.name, health)).collect();
         let mut servers = Vec::new();
         let mut warnings = Vec::new();
         for server in &catalog.servers {
-            servers.push(ServerReport::new(&catalog, server, health.get(&server.name).copied()));
+            servers.push(ServerReport::new(catalog, server, health.get(&server.name).copied()));
             warnings.extend(server.listing.faults.values().map(|fault| format!("{}: {fault}", server.name)));
         }
         for (name, reason) in router.servers.skipped() {
@@ -127,18 +137,13 @@ impl Report {
             let state = if is_disabled { ServerState::Disabled } else { ServerState::Skipped };
             servers.push(ServerReport { name, state, tools: 0, tokens: 0, error: None });
         }
-        let checked = if only_some { Ok(()) } else { router.check_store().await };
         let from_store =
-            checked.and_then(|()| Ok((blocked_hosts(router, &catalog)?, router.approvals.changed_tools()?)));
+            store_check.and_then(|()| Ok((blocked_hosts(router, catalog)?, router.approvals.changed_tools()?)));
         let store_error = from_store.as_ref().err().map(|error| format!("{error:#}"));
         let (blocked, changed) = from_store.unwrap_or_default();
         warnings.extend(blocked);
-        if !only_some {
-            warnings.extend_from_slice(&router.servers.catalog().unmatched_rules);
-        }
-        let tokens = Tokens::of(router, &catalog);
-        let models = if only_some { Vec::new() } else { index.models() };
-        Self { servers, tools: catalog.tools.len(), tokens, models, warnings, changed, store_error }
+        let tokens = Tokens::of(router, catalog);
+        Self { servers, tools: catalog.tools.len(), tokens, models: Vec::new(), warnings, changed, store_error }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Runs a set of cases through the same search path that clients use, and scores the results.
 
+use toolsift_core::search::QueryLanguage;
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Instant};
 
 use anyhow::{Result, anyhow, bail};
@@ -91,9 +92,9 @@ pub async fn measure(
 ) -> Result<SetReport> {
     let evaluator = Evaluator { router, catalog, depth: DEPTH.max(k) };
     // The indexes that the queries need are built first, so that indexing does not count as search latency.
-    for multilingual in [false, true] {
-        if cases.iter().any(|case| Query::new(&case.query).needs_multilingual() == multilingual) {
-            router.searcher.index().ready(multilingual, Wait::ForFullIndex).await;
+    for language in [QueryLanguage::EnglishOrChinese, QueryLanguage::Other] {
+        if cases.iter().any(|case| QueryLanguage::from_query(&Query::new(&case.query)) == language) {
+            router.searcher.index().ready(language, Wait::ForFullIndex).await;
         }
     }
     let reply_depth = evaluator.depth.max(meta::DEFAULT_DEPTH);
@@ -183,7 +184,7 @@ impl Evaluator<'_> {
             let failure = match self.router.calls.call(&self.router.local, call).await {
                 Ok((_, result)) if result.is_error() => result.raw("content").unwrap_or_default().to_owned(),
                 Ok(_) => continue,
-                Err(error) => meta::explain(&error),
+                Err(error) => toolsift_core::call::explain(&error),
             };
             calls.failures.push(format!("{}: {}", case.location, text::excerpt(&failure, 200)));
         }

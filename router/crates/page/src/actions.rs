@@ -157,13 +157,16 @@ impl Page {
     /// Learns that a tool answers the form's query, or forgets that learned query.
     fn teach(&self, form: &ActionForm, view: &View) -> Message {
         let catalog = self.router.servers.catalog();
-        let is_right = form.choice != "forget";
         let tool = match catalog.matching(&form.subject)[..] {
             [tool] if !form.text.trim().is_empty() => tool,
             _ => bail!(unknown_tool(&catalog, &form.subject, view)),
         };
-        self.router.searcher.teach(tool.id(), &form.text, is_right)?;
-        Ok(if is_right { view.t("Learned.", "已学习。") } else { view.t("Forgotten.", "已忘记。") })
+        if form.choice == "forget" {
+            self.router.searcher.forget_query(tool.id(), &form.text)?;
+            return Ok(view.t("Forgotten.", "已忘记。"));
+        }
+        self.router.searcher.learn_query(tool.id(), &form.text)?;
+        Ok(view.t("Learned.", "已学习。"))
     }
 
     fn switch_server(&self, form: &ActionForm, view: &View) -> Message {

@@ -1,6 +1,7 @@
 //! The Search screen, where the user tries a query, sees how the tools rank, and teaches toolsift the right
 //! tool.
 
+use toolsift_core::search::QueryLanguage;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -25,7 +26,7 @@ pub async fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
             // Start loading the embedding model now, so that the model is ready by the time the user has
             // typed a query.
             let index = page.router.searcher.index();
-            tokio::spawn(async move { index.ready(false, Wait::Briefly).await });
+            tokio::spawn(async move { index.ready(QueryLanguage::EnglishOrChinese, Wait::Briefly).await });
             let prompt = view.t(
                 "Type a request as you would to your model, in English or Chinese.",
                 "像对模型说话那样输入请求，中文或英文均可。",

@@ -21,7 +21,7 @@ use toolsift_config::Hidden;
 use toolsift_protocol::wire;
 use toolsift_secrets::Secrets;
 use toolsift_store::{Refresh, RegistryState, Store};
-use toolsift_upstream::{describe_http_error, http_client_for, read_http_body};
+use toolsift_upstream::{describe_http_error, read_http_body};
 use toolsift_util::{hash_of, limits, text};
 pub use values::Question;
 
@@ -58,7 +58,7 @@ impl Registry {
         let url = Url::parse(address.trim_end_matches("/servers").trim_end_matches("/v0.1")).ok();
         let url = url.filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.context("toolsift.registry must start with http:// or https://")?;
-        let client = http_client_for(&url).connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
+        let client = toolsift_http::client_for(&url).connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
         let mut secrets = Secrets::default();
         secrets.add_url(&url);
         Ok(Self { url, client: client.build()?, secrets, store })
@@ -142,16 +142,19 @@ impl Registry {
         Ok(page)
     }
 
-    /// Updates the local copy, unless the copy is fresh and `forced` is false. An interrupted refresh resumes
-    /// from its last page. `progress` is called with the number of entries so far. Returns the number of
-    /// malformed entries.
-    pub async fn refresh(&self, forced: bool, progress: impl Fn(usize)) -> Result<usize> {
+    /// Returns true if the local copy is complete and recent enough to be searched without a refresh.
+    pub fn is_fresh(&self) -> Result<bool> {
+        let state = self.state()?;
+        let age = state.refreshed_at.map(|time| toolsift_store::now() - time);
+        Ok(age.is_some_and(|age| (0..FRESH_FOR).contains(&age)) && state.unfinished.is_none())
+    }
+
+    /// Updates the local copy. An interrupted refresh resumes from its last page. `progress` is called with the
+    /// number of entries so far. Returns the number of malformed entries.
+    pub async fn refresh(&self, progress: impl Fn(usize)) -> Result<usize> {
         let mut state = self.state()?;
         let now = toolsift_store::now();
         let is_within = |time: Option<i64>, span| time.is_some_and(|time| (0..span).contains(&(now - time)));
-        if is_within(state.refreshed_at, FRESH_FOR) && state.unfinished.is_none() && !forced {
-            return Ok(0);
-        }
         let is_incremental = is_within(state.whole_at, FULL_REFRESH_EVERY);
         let since = state.refreshed_at.filter(|_| is_incremental).map(|time| time - OVERLAP);
         // A refresh that began over a day ago is not resumed, because its cursor may no longer be valid.

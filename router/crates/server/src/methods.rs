@@ -1,5 +1,6 @@
 //! Dispatches each MCP request by its method, and answers the handshake.
 
+use toolsift_core::dispatch;
 use serde_json::{Value, json};
 use toolsift_config::Mode;
 use toolsift_core::{
@@ -69,7 +70,7 @@ impl Session {
                 Ok(Payload::default())
             }
             _ if method.starts_with("tasks/") => {
-                meta::task::answer(&self.router, caller, method, &params).await
+                dispatch::task::answer(&self.router, caller, method, &params).await
             }
             _ => Err(wire::method_not_found(method)),
         }
@@ -79,7 +80,7 @@ impl Session {
     async fn call(&self, caller: &Caller, name: String, arguments: Json, rest: Object) -> Answer {
         let mode = self.mode(&self.router.servers.view(caller));
         let call = Call { rest, ..Call::new(name, arguments, Via::List) };
-        let (mut answer, found) = meta::dispatch(&self.router, caller, call, mode).await;
+        let (mut answer, found) = dispatch::dispatch(&self.router, caller, call, mode).await;
         if let Ok(reply) = &mut answer {
             if let (Some(found), Mode::Search) = (&found, mode) {
                 self.offer_apps(caller, found, reply).await;

@@ -123,19 +123,21 @@ impl Store {
     }
 
     /// Revokes a server's standing approvals for the tools for which `has_changed` returns true. Also cancels the
-    /// calls to those tools that wait for approval without a job holding them. `identity` identifies the server.
-    pub fn revoke_changed(&self, identity: &str, has_changed: impl Fn(&Grant) -> bool) -> Result<()> {
+    /// calls to those tools that wait for approval without a job holding them. `identities` are the server's.
+    pub fn revoke_changed(&self, identities: &[&str], has_changed: impl Fn(&Grant) -> bool) -> Result<()> {
+for identity in identities {
         for grant in self.grants_where("identity = $2", identity)?.iter().filter(|grant| has_changed(grant)) {
             self.revoke(grant, "the tool changed")?;
         }
+}
         let mut calls = self.runs_in(RunKind::Call, State::Waiting)?;
-        calls.retain(|call| !call.is_held() && call.identity == identity);
+        calls.retain(|call| !call.is_held() && identities.contains(&call.identity.as_str()));
         calls.retain(|call| serde_json::from_str(&call.details).is_ok_and(|tool| has_changed(&tool)));
         self.withdraw(&mut calls)
     }
 
     /// Revokes the standing approvals that were given for `script`, except those that belong to another job.
-    pub(super) fn revoke_for_script(&self, script: &Run) -> Result<()> {
+    pub fn revoke_for_script(&self, script: &Run) -> Result<()> {
         let mut grants = self.grants_where("script = $2", &script.identity)?;
         grants.retain(|grant| grant.allows_job(&script.holder));
         grants.iter().try_for_each(|grant| self.revoke(grant, "the script ended").map(drop))

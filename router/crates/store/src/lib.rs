@@ -62,6 +62,7 @@ use tokio::sync::Semaphore;
 use toolsift_config::Address;
 use toolsift_secrets::Secrets;
 pub use updates::{POLL, Update};
+pub use vectors::TextKind;
 
 /// How long unused cached data, such as a catalog or a vector, stays in the store, in milliseconds.
 const CACHE_TTL_MS: i64 = 60 * 24 * 60 * 60 * 1000;

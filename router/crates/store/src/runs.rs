@@ -165,12 +165,7 @@ impl Store {
 
     /// Applies `event` to a stored run. Returns false if the run's state does not allow the event, if another job
     /// now holds the run, or if the run's job was cancelled and the event would not end the run.
-    ///
-    /// A script's only events end the script, so its standing approvals are revoked first.
     pub fn advance(&self, run: &Run, event: &Event) -> Result<bool> {
-        if run.kind == RunKind::Script {
-            self.revoke_for_script(run)?;
-        }
         let (from, to, result) = event.transition();
         let arguments = if let Event::Ask { arguments, .. } = event { arguments.as_str() } else { "" };
         let guard = if to.is_live() { JOB_NOT_CANCELLED } else { "TRUE" };

@@ -164,7 +164,7 @@ fn fill(store: &Store) {
     store.note_tried("silent").unwrap();
     store.save_catalog("k", &listing(ODD), &Secrets::default()).unwrap();
     store.accept_new("s", &Secrets::default(), &listing("").tools).unwrap();
-    store.save_vectors("m", &[(ODD, [0.5, -0.0].into())], false).unwrap();
+    store.save_vectors("m", &[(ODD, [0.5, -0.0].into())], TextKind::Document).unwrap();
     store.learn(&id("t"), ODD).unwrap();
     store.keep_result("r", "ann", &["one", ODD], &[]).unwrap();
     store.spend("ann", hourly(1), 1).unwrap();
@@ -364,7 +364,7 @@ fn a_grant_ends_when_it_expires_or_its_tool_changes(db: &TestDb) {
     let applies = |grant: &Grant| store.standing(grant).unwrap().is_some();
     let other = Grant { definition: "other".into(), ..changed.clone() };
     assert_eq!([over, live, changed, &other, changed].map(applies), [false, true, true, false, true]);
-    store.revoke_changed("i", |grant| grant.id == "changed").unwrap();
+    store.revoke_changed(&["i"], |grant| grant.id == "changed").unwrap();
     assert_eq!([live, changed].map(applies), [true, false]);
     db.only_winner(|_, store| store.revoke(live, ""));
     let ended = AuditFilter { outcomes: vec![Outcome::Revoked], ..AuditFilter::default() };
@@ -435,7 +435,7 @@ fn writers_of_the_same_rows_do_not_deadlock(db: &TestDb) {
         fastrand::Rng::with_seed(n as u64).shuffle(&mut entries);
         store.count_calls(entries.iter().map(|entry| (entry, false))).unwrap();
         let vectors: Vec<_> = entries.iter().map(|entry| (&*entry.tool, [1.0].into())).collect();
-        store.save_vectors("m", &vectors, false).unwrap();
+        store.save_vectors("m", &vectors, TextKind::Document).unwrap();
         (0..10).try_for_each(|query| store.learn(&id("t"), &format!("{n} {query}"))).unwrap();
     });
     let store = db.open();

@@ -10,6 +10,13 @@ use crate::database::Param::{Bytes, Int};
 
 type Vector = Arc<[f32]>;
 
+/// Says whether an embedded text is a query or a document. Some embedding models need a different prefix for each kind.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TextKind {
+    Query,
+    Document,
+}
+
 /// How many vectors are read or renewed in one batch. Small batches keep tool calls from waiting long for the
 /// database connection.
 const BATCH_SIZE: usize = 256;
@@ -85,14 +92,13 @@ impl Store {
         self.database.execute("DELETE FROM vectors WHERE is_query = 1", &[]).map(drop)
     }
 
-    /// Saves pairs of a text and its vector. `are_queries` marks the texts as queries, whose vectors
-    /// [`Self::forget_query_vectors`] deletes.
-    pub fn save_vectors(&self, model: &str, vectors: &[(&str, Vector)], are_queries: bool) -> Result<()> {
+    /// Saves pairs of a text and its vector.
+    pub fn save_vectors(&self, model: &str, vectors: &[(&str, Vector)], kind: TextKind) -> Result<()> {
         let encode = |vector: &Vector| vector.iter().flat_map(|x| x.to_le_bytes()).collect::<Vec<u8>>();
         let mut rows =
             Vec::from_iter(vectors.iter().map(|(text, vector)| (key(model, text), encode(vector))));
         rows.sort_unstable();
-        let is_query = Int(are_queries.into());
+        let is_query = Int((kind == TextKind::Query).into());
         let sets = rows.iter().map(|(key, vector)| [Bytes(key), Bytes(vector), Int(now()), is_query]);
         let sql = "INSERT INTO vectors (key, vector, used_at, is_query) VALUES ($1, $2, $3, $4)
                    ON CONFLICT (key) DO UPDATE SET vector = excluded.vector, used_at = excluded.used_at";

@@ -74,8 +74,10 @@ pub trait Observer: Send + Sync {
     fn blocked(&self, upstream: &Upstream, target: &Target);
     /// Reports that an instance of the server failed to start, or failed while running.
     fn failed(&self, upstream: &Upstream, reason: &str, at: SystemTime);
-    /// Reports that the server's listing was fetched. `changed` is true if it differs from the previous one.
-    fn listed(&self, upstream: &Upstream, changed: bool);
+    /// Reports that the server's listing was fetched, and differs from the previous listing.
+    fn listing_changed(&self, upstream: &Upstream);
+    /// Reports that the server's listing was fetched, and equals the previous listing.
+    fn listing_confirmed(&self, upstream: &Upstream);
     /// Reports that a list has been fetched again after the server sent the `list_changed` notification
     /// `method`.
     fn list_announced(&self, method: &'static str);

@@ -107,8 +107,11 @@ impl Upstream {
     pub(super) async fn publish(self: &Arc<Self>, listing: Listing, part: Part) {
         let upstream = self.clone();
         let work = move || {
-            let changed = upstream.replace_listing(|current| part.merge(listing, current));
-            upstream.report(|observer| observer.listed(&upstream, changed));
+            if upstream.replace_listing(|current| part.merge(listing, current)) {
+                upstream.report(|observer| observer.listing_changed(&upstream));
+            } else {
+                upstream.report(|observer| observer.listing_confirmed(&upstream));
+            }
         };
         let _ = spawn_blocking(work).await;
     }

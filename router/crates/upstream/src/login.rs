@@ -16,7 +16,7 @@ use toolsift_config::{OAuthSettings, Remote, ServerConfig};
 use toolsift_util::text;
 
 use crate::{
-    Credentials, http_client_for,
+    Credentials,
     transport::login::{OAuthClient, Provider, is_client_rejected, matches_tenant_template},
 };
 
@@ -211,7 +211,7 @@ impl Login {
 /// Returns true if the provider rejects the authorization `url`. A provider must answer an unknown redirect
 /// URI with an error page and not with a redirect, so the status shows a rejection.
 async fn is_refused(url: &Url) -> bool {
-    let Ok(client) = http_client_for(url).redirect(reqwest::redirect::Policy::none()).build() else {
+    let Ok(client) = toolsift_http::client_for(url).redirect(reqwest::redirect::Policy::none()).build() else {
         return false;
     };
     let response = client.get(url.clone()).timeout(Duration::from_secs(10)).send().await;

@@ -17,6 +17,6 @@ pub mod text;
 pub use byte_budget::{Held, Room};
 pub use globs::{Globs, wildcard_matches};
 pub use hash::{fingerprint, hash_of};
-pub use metrics::Metrics;
+pub use metrics::{Gauges, Metrics};
 pub use step_budget::Steps;
 pub use tasks::Tasks;

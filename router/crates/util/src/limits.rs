@@ -105,9 +105,10 @@ pub const SCRIPT_CALLS: usize = 1_000;
 pub const SCRIPT_CALLS_AT_ONCE: usize = 16;
 /// The most bytes of arguments and results, summed over all of one script's calls.
 pub const SCRIPT_TRAFFIC: usize = 128 << 20;
-/// The most bytes that a script may return: first if long results are not split into pages, and second if
-/// they are.
-pub const SCRIPT_OUTPUT: [usize; 2] = [1 << 20, 16 << 20];
+/// The most bytes that a script may return if long results are not split into pages.
+pub const SCRIPT_OUTPUT_BYTES: usize = 1 << 20;
+/// The most bytes that a script may return if long results are split into pages.
+pub const PAGED_SCRIPT_OUTPUT_BYTES: usize = 16 << 20;
 /// The most scripts that one access token may have running at once.
 pub const SCRIPTS_PER_TOKEN: usize = 16;
 

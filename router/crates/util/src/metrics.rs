@@ -23,6 +23,14 @@ pub struct Metrics {
     last_call: Mutex<Option<Instant>>,
 }
 
+/// The metrics that describe the present moment, which are read each time that Prometheus asks.
+pub struct Gauges<'a> {
+    pub tools: usize,
+    pub store_is_up: bool,
+    /// Each server's name, and its state: `running`, `failing` or `stopped`.
+    pub server_states: Vec<(&'a str, &'a str)>,
+}
+
 /// Returns a latency histogram with buckets from half a millisecond to about two minutes.
 fn histogram() -> Histogram {
     Histogram::new(exponential_buckets(0.0005, 2.0, 19))
@@ -46,10 +54,8 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    // RENAME: record_search
-    pub fn searched(&self, confident: bool, degraded: bool, time: Duration) {
-        let fit = if confident { "fit" } else { "no-fit" };
-        let outcome = if degraded { "degraded" } else { fit };
+    /// Counts a search whose `outcome` is `fit`, `no-fit` or `degraded`.
+    pub fn record_search(&self, outcome: &str, time: Duration) {
         self.searches.get_or_create(&vec![label("outcome", outcome)]).inc();
         self.search_seconds.observe(time.as_secs_f64());
     }
@@ -68,18 +74,10 @@ impl Metrics {
         *self.last_call.lock()
     }
 
-    /// Returns all metrics in the OpenMetrics text format. Each item of `servers` is a server's name,
-    /// whether the server is running, and whether it is failing.
-    pub fn encode<'a>(
-        &self,
-        tools: usize,
-        store_is_up: bool,
-        servers: impl Iterator<Item = (&'a str, bool, bool)>,
-    ) -> String {
+    /// Returns all metrics in the OpenMetrics text format.
+    pub fn encode(&self, Gauges { tools, store_is_up, server_states }: Gauges) -> String {
         let states = Family::<MetricLabels, Gauge>::default();
-        for (name, running, failing) in servers {
-            let idle_state = if failing { "failing" } else { "stopped" };
-            let current = if running { "running" } else { idle_state };
+        for (name, current) in server_states {
             for state in ["running", "failing", "stopped"] {
                 let labels = vec![label("server", name), label("state", state)];
                 states.get_or_create(&labels).set((state == current).into());

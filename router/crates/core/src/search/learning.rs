@@ -154,15 +154,19 @@ impl Searcher {
         log_failure("learn", self.learning.replica_queue.flush(&self.shared.store));
     }
 
-    /// Applies a user's feedback on a search: stores `query` as a learned query of the tool if `is_right` is
-    /// true, and otherwise removes that learned query. Blocks on the store.
-    pub fn teach(&self, id: ToolId, query: &str, is_right: bool) -> anyhow::Result<()> {
-        let store = &self.shared.store;
+    /// Stores `query` as a learned query of the tool, at a user's request. Blocks on the store.
+    pub fn learn_query(&self, id: ToolId, query: &str) -> anyhow::Result<()> {
         let query = text::excerpt(query, MAX_QUERY_BYTES);
-        if is_right && store.secrets().may_be_in(&query) {
+        if self.shared.store.secrets().may_be_in(&query) {
             anyhow::bail!("This request may hold a password or a key, so it is not stored.");
         }
-        if is_right { store.learn(&id, &query) } else { store.forget_lesson(&id, &query) }?;
+        self.shared.store.learn(&id, &query)?;
+        self.reload_learned_queries(&[Update::Lessons(id)])
+    }
+
+    /// Removes `query` from the tool's learned queries. Blocks on the store.
+    pub fn forget_query(&self, id: ToolId, query: &str) -> anyhow::Result<()> {
+        self.shared.store.forget_lesson(&id, &text::excerpt(query, MAX_QUERY_BYTES))?;
         self.reload_learned_queries(&[Update::Lessons(id)])
     }
 

@@ -112,6 +112,21 @@ struct Vectors {
     awaits_graph: bool,
 }
 
+/// The language of a query, which decides the embedding model that the query needs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum QueryLanguage {
+    /// The English model can read the query, with the help of the glossary if the query is in Chinese.
+    EnglishOrChinese,
+    /// Only the multilingual model can read the query.
+    Other,
+}
+
+impl QueryLanguage {
+    pub fn from_query(query: &Query) -> Self {
+        if query.needs_multilingual() { Self::Other } else { Self::EnglishOrChinese }
+    }
+}
+
 /// How long a search waits for the index and the embedding model to be ready.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Wait {
@@ -234,13 +249,13 @@ impl LiveIndex {
 
     /// Returns the slot of each embedding model that a query needs, with the documents that the model must
     /// embed. The model that covers all documents comes last.
-    fn needed_models(&self, index: &Index, multilingual_query: bool) -> Vec<(usize, Coverage)> {
+    fn needed_models(&self, index: &Index, language: QueryLanguage) -> Vec<(usize, Coverage)> {
         let foreign = index.multilingual_count();
         if index.is_empty() {
             Vec::new()
         } else if self.models.len() == 1 {
             vec![(MAIN, Coverage::All)]
-        } else if multilingual_query || 2 * foreign > index.len() {
+        } else if language == QueryLanguage::Other || 2 * foreign > index.len() {
             vec![(MULTILINGUAL, Coverage::All)]
         } else if foreign >= 5 || 50 * foreign >= index.len() {
             // Each tool is scored by the model that can read its language. Fewer foreign tools than this
@@ -265,9 +280,8 @@ impl LiveIndex {
     }
 
     /// Starts the embedding models that a query needs, waits for the index as long as `wait` allows, and
-    /// returns the snapshot to search. `multilingual_query` is true if the English model cannot read the
-    /// query.
-    pub async fn ready(&self, multilingual_query: bool, wait: Wait) -> Arc<Snapshot> {
+    /// returns the snapshot to search.
+    pub async fn ready(&self, language: QueryLanguage, wait: Wait) -> Arc<Snapshot> {
         let generation = self.generation.load(Ordering::SeqCst);
         let version = self.version.load(Ordering::SeqCst);
         let mut has_requested = false;
@@ -278,7 +292,7 @@ impl LiveIndex {
             if snapshot.catalog.generation < generation && !may_lag {
                 return false;
             }
-            let needs = self.needed_models(&snapshot.index, multilingual_query);
+            let needs = self.needed_models(&snapshot.index, language);
             if !std::mem::replace(&mut has_requested, true) {
                 self.request_models(&needs);
             }
@@ -334,7 +348,7 @@ impl LiveIndex {
     ) -> Ranked {
         let needs = match signals {
             Signals::WordsOnly => Vec::new(),
-            _ => self.needed_models(&snapshot.index, query.needs_multilingual()),
+            _ => self.needed_models(&snapshot.index, QueryLanguage::from_query(query)),
         };
         let input =
             |(slot, needed): (usize, _)| (&*self.models[slot], snapshot.vectors[slot].as_ref(), needed);

@@ -82,8 +82,7 @@ impl Servers {
         let mut saved = store.accept_new(&entry.name, &entry.secrets, &listing.tools);
         saved = store.note_replaced(entry, &listing).and(saved);
         saved = store.save_catalog(&entry.key(), &listing, &entry.secrets).and(saved);
-        saved = store.revoke_changed(&entry.identity, has_changed).and(saved);
-        saved = store.revoke_changed(&entry.identity_in_any_folder, has_changed).and(saved);
+        saved = store.revoke_changed(&[&entry.identity, &entry.identity_in_any_folder], has_changed).and(saved);
         *is_unsaved = saved.is_err() && store.since_outage().as_secs() == 0;
         log_failure("store a catalog", saved);
     }
@@ -141,13 +140,15 @@ impl Observer for Servers {
         log_failure("note a failure", self.shared.store.note_failure(&upstream.config.key(), reason, at));
     }
 
-    fn listed(&self, upstream: &Upstream, changed: bool) {
+    fn listing_confirmed(&self, upstream: &Upstream) {
         self.note_key(&upstream.config);
-        if !changed {
-            // An unchanged listing is not saved again, or two replicas with different listings would
-            // overwrite each other forever.
-            return log_failure("renew a catalog", self.shared.store.renew_catalog(&upstream.config.key()));
-        }
+        // An unchanged listing is not saved again, or two replicas with different listings would overwrite
+        // each other forever.
+        log_failure("renew a catalog", self.shared.store.renew_catalog(&upstream.config.key()));
+    }
+
+    fn listing_changed(&self, upstream: &Upstream) {
+        self.note_key(&upstream.config);
         // All listings that arrive while a catalog is being built are covered by a single further rebuild.
         self.needs_rebuild.store(true, Ordering::SeqCst);
         let setup = self.setup.lock();

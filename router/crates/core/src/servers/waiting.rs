@@ -104,16 +104,15 @@ impl Servers {
         self.catalog().generation != view.generation
     }
 
-    /// Returns the caller's view once every server has listed its tools, failed or timed out. If `afresh` is
-    /// false, a server with a stored listing is not asked.
-    pub async fn fully_listed(&self, caller: &Caller, afresh: bool) -> Arc<Catalog> {
-        let time_limit = |status: Status| match status.listing {
-            Some(_) if !afresh => None,
-            // A server that also failed to answer last time gets a shorter timeout.
-            None if status.tried => Some(2 * FIRST_START),
-            _ => Some(5 * FIRST_START),
-        };
-        self.list_all(caller, time_limit).await
+    /// Returns the caller's view once every server has listed its tools, failed or timed out. A server with a
+    /// stored listing is not asked.
+    pub async fn fully_listed(&self, caller: &Caller) -> Arc<Catalog> {
+        self.list_all(caller, |status| status.listing.is_none().then(|| listing_timeout(&status))).await
+    }
+
+    /// Like [`Self::fully_listed`], but asks every server, even a server with a stored listing.
+    pub async fn freshly_listed(&self, caller: &Caller) -> Arc<Catalog> {
+        self.list_all(caller, |status| Some(listing_timeout(&status))).await
     }
 
     /// Asks every server for its tools and returns the caller's view. Each server gets its whole
@@ -134,4 +133,9 @@ impl Servers {
         join_all(self.upstreams(&self.view(caller)).iter().map(list)).await;
         self.view(caller)
     }
+}
+
+/// Returns how long a command waits for a server's listing. A server that failed to answer last time gets less.
+fn listing_timeout(status: &Status) -> Duration {
+    if status.listing.is_none() && status.tried { 2 * FIRST_START } else { 5 * FIRST_START }
 }

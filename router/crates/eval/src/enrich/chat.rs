@@ -1,12 +1,13 @@
 //! A client for an OpenAI-compatible chat completions endpoint.
 
+use toolsift_upstream::read_http_body;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::{Client, Response, StatusCode, Url, header::RETRY_AFTER, redirect::Policy};
 use serde_json::{Value, json};
 use toolsift_secrets::Secrets;
-use toolsift_upstream::{describe_http_error, http_client_for};
+use toolsift_upstream::{describe_http_error};
 use toolsift_util::{limits, text::excerpt};
 
 /// How long one request may take. A local model on a laptop can need minutes.
@@ -45,7 +46,7 @@ impl Chat {
         secrets.add_url(&url);
         secrets.add(key.as_deref().unwrap_or_default());
         // Redirects are not followed, because the user agreed to send data only to this address.
-        let builder = http_client_for(&url).redirect(Policy::none());
+        let builder = toolsift_http::client_for(&url).redirect(Policy::none());
         let client = builder.timeout(TIMEOUT).connect_timeout(Duration::from_secs(15)).build()?;
         Ok(Self { client, url, model: model.to_owned(), key, secrets })
     }
@@ -60,7 +61,10 @@ impl Chat {
             json!([{"role": "system", "content": instructions}, {"role": "user", "content": question}]);
         let response = self.send(&json!({"model": self.model, "messages": messages})).await?;
         let status = response.status();
-        let body = read_body(response).await?;
+        let Some(body) = read_http_body(response, limits::CHAT_ANSWER_BYTES).await.map_err(request_failed)? else {
+            let limit = limits::CHAT_ANSWER_BYTES >> 20;
+            return Err(ChatError::Tool(format!("the answer is larger than the limit of {limit} MiB")));
+        };
         let reply: Value = serde_json::from_str(&body).unwrap_or_default();
         let answer = reply["choices"][0]["message"]["content"].as_str();
         if let Some(answer) = answer.filter(|_| status.is_success()) {
@@ -103,16 +107,4 @@ fn request_failed(error: reqwest::Error) -> ChatError {
         true => ChatError::Tool(format!("no answer came in {} s", TIMEOUT.as_secs())),
         false => ChatError::Endpoint(describe_http_error(error)),
     }
-}
-
-async fn read_body(mut response: Response) -> Result<String, ChatError> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(request_failed)? {
-        body.extend(chunk);
-        if body.len() > limits::CHAT_ANSWER_BYTES {
-            let limit = limits::CHAT_ANSWER_BYTES >> 20;
-            return Err(ChatError::Tool(format!("the answer is larger than the limit of {limit} MiB")));
-        }
-    }
-    Ok(toolsift_util::text::from_bytes(body))
 }

@@ -11,7 +11,7 @@ mod signature;
 mod vendor;
 
 pub use check::{Accepted, Checker};
-pub use infer::{infer, merge, outline};
+pub use infer::{ArrayLengths, infer, merge, outline};
 pub use inline::without_references;
 pub use parameter_text::parameter_text;
 pub use repair::declare_required;

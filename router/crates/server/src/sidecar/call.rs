@@ -1,5 +1,6 @@
 //! The sidecar's route `/v1/call`, which runs a model's tool calls.
 
+use toolsift_core::dispatch;
 use std::sync::Arc;
 
 use axum::{Extension, extract::State, http::HeaderMap};
@@ -151,7 +152,7 @@ async fn run(
         }
     }
     let call = Call { key, ..Call::new(name, arguments, Via::Name) };
-    let mut result = meta::call_for_result(&router, &caller, call).await;
+    let mut result = dispatch::call_for_result(&router, &caller, call).await;
     if is_search && format != Format::Mcp && !result.is_error() {
         result = Payload::text(format!("{}\n\n{CALL_DIRECTLY}", result.joined_text()));
     }

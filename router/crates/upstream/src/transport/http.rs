@@ -1,6 +1,7 @@
 //! The HTTP code that both HTTP transports share: the client, size-limited bodies, and error messages that
 //! omit the URL's path and query.
 
+use toolsift_http::client_for;
 use std::{io, time::Duration};
 
 use futures::{

@@ -1,6 +1,7 @@
 //! Decides when a vector space gets an HNSW graph for approximate search, builds the graph, and caches the
 //! graph in a file for later processes.
 
+use toolsift_store::TextKind;
 use std::{path::Path, sync::Arc};
 
 use toolsift_config::IndexKind;
@@ -8,7 +9,7 @@ use toolsift_index::{Gap, Graph, GraphFile, Index, Space, embed::Embedder};
 use toolsift_platform::{Priority, lower_thread_priority};
 use toolsift_store::log_failure;
 
-use super::{Model, model::TextKind};
+use super::Model;
 use crate::catalog::Catalog;
 
 /// The number of tools from which an HNSW graph is used by default. With fewer tools, an exact scan is just

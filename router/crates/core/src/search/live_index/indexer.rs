@@ -3,6 +3,7 @@
 //! The thread embeds in short steps and reads its messages between steps. So a new catalog is searchable by
 //! words at once, however much of the previous catalog is still waiting to be embedded.
 
+use super::QueryLanguage;
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
@@ -191,7 +192,7 @@ impl Indexer {
             *build = SpaceBuild { is_building_graph: build.is_building_graph, ..SpaceBuild::new(space) };
         }
         if live.is_eager {
-            live.request_models(&live.needed_models(&self.index, false));
+            live.request_models(&live.needed_models(&self.index, QueryLanguage::EnglishOrChinese));
         }
     }
 

@@ -1,6 +1,7 @@
 //! Downloads, loads and runs one embedding model. Query vectors are cached in memory, and tools' vectors in
 //! the store.
 
+use toolsift_store::TextKind;
 use std::{
     io::IsTerminal,
     path::PathBuf,
@@ -49,13 +50,6 @@ pub enum State {
     Downloading(ProgressBar),
     Ready(Arc<dyn Embedder>),
     Failed { reason: String, time: Instant },
-}
-
-/// Whether a text is a query or a document. Some embedding models need a different prefix for each kind.
-#[derive(Clone, Copy, PartialEq)]
-pub enum TextKind {
-    Query,
-    Document,
 }
 
 /// An embedding model that is loaded on first use.
@@ -277,7 +271,7 @@ impl Model {
         };
         let save = |batch: &[(&str, Vector)]| {
             yield_to_calls();
-            self.store.save_vectors(embedder.id(), batch, kind == TextKind::Query)
+            self.store.save_vectors(embedder.id(), batch, kind)
         };
         let stored = texts.chunks(batch_size).flat_map(look_up).collect();
         fill_missing(&texts.iter().map(String::as_str).collect::<Vec<_>>(), stored, |missing| {

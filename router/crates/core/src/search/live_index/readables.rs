@@ -1,6 +1,7 @@
 //! Ranks resources and prompts. They have a separate index, so they never affect the rank of a tool. That
 //! index is built at the first search, so it costs nothing until then.
 
+use super::QueryLanguage;
 use std::{
     collections::HashMap,
     sync::{Arc, OnceLock},
@@ -62,7 +63,7 @@ impl LiveIndex {
     ) -> Option<Vec<Arc<Tool>>> {
         let readables = self.readable_index(view).await?;
         let query = Query::new(text);
-        let needs = self.needed_models(&self.snapshot.borrow().index, query.needs_multilingual());
+        let needs = self.needed_models(&self.snapshot.borrow().index, QueryLanguage::from_query(query));
         let slot = needs.last().map_or(MAIN, |(slot, _)| *slot);
         let model = self.models[slot].clone();
         let mut vectors = None;

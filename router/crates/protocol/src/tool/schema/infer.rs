@@ -12,13 +12,20 @@ use crate::wire::{self, Sample};
 /// keys are data and stay out of the inferred schema.
 const MAX_FIELDS: usize = 60;
 
-/// Infers a JSON Schema from a sample. If `counts` is true, each array that is not inside another array or
-/// a map also gets a `length` keyword with its number of items.
-pub fn infer(sample: &Sample, counts: bool) -> Value {
+/// Says whether an inferred schema has a `length` keyword, with the number of items, on each array that is not
+/// inside another array or a map.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ArrayLengths {
+    Shown,
+    Hidden,
+}
+
+/// Infers a JSON Schema from a sample.
+pub fn infer(sample: &Sample, lengths: ArrayLengths) -> Value {
     match sample {
         Sample::List { items, length } => {
             let mut schema = json!({"type": ["array"], "items": infer_common(items).unwrap_or(json!({}))});
-            if counts {
+            if lengths == ArrayLengths::Shown {
                 schema["length"] = (*length).into();
             }
             schema
@@ -28,7 +35,7 @@ pub fn infer(sample: &Sample, counts: bool) -> Value {
             json!({"type": ["object"], "additionalProperties": infer_common(values)})
         }
         Sample::Object { fields, .. } => {
-            let properties: Value = fields.iter().map(|(key, value)| (key, infer(value, counts))).collect();
+            let properties: Value = fields.iter().map(|(key, value)| (key, infer(value, lengths))).collect();
             let names: Vec<_> = fields.iter().map(|(key, _)| key).collect();
             json!({"type": ["object"], "properties": properties, "required": names})
         }
@@ -45,7 +52,7 @@ pub fn infer(sample: &Sample, counts: bool) -> Value {
 
 /// Infers one schema that fits all of `samples`. Returns `None` if there are no samples.
 fn infer_common<'a>(samples: impl IntoIterator<Item = &'a Sample<'a>>) -> Option<Value> {
-    samples.into_iter().map(|sample| infer(sample, false)).reduce(merge)
+    samples.into_iter().map(|sample| infer(sample, ArrayLengths::Hidden)).reduce(merge)
 }
 
 /// Returns true if an object's keys seem to be data, such as ids, paths or addresses, and not field names.
@@ -121,8 +128,8 @@ mod tests {
 
     use super::*;
 
-    fn schema_of(value: &Value, counts: bool) -> Value {
-        infer(&Sample::of(&value.to_string(), 64).unwrap(), counts)
+    fn schema_of(value: &Value, lengths: ArrayLengths) -> Value {
+        infer(&Sample::of(&value.to_string(), 64).unwrap(), lengths)
     }
 
     #[test]
@@ -133,7 +140,7 @@ mod tests {
             "by_name": {"ann": {"age": 1}, "bob": {"age": 2}},
         });
         assert_eq!(
-            outline(&schema_of(&value, true), 500),
+            outline(&schema_of(&value, ArrayLengths::Shown), 500),
             "{rows: {id: number | null, tags: string[], 名?: string}[] (length 2), by_mail: {[key: string]: number}, by_name: {[key: string]: {age: number}}}"
         );
     }
@@ -151,7 +158,7 @@ mod tests {
     proptest! {
         #[test]
         fn a_merged_schema_fits_both_values_and_holds_neither(a in values(), b in values()) {
-            let schema = merge(schema_of(&a, false), schema_of(&b, false));
+            let schema = merge(schema_of(&a, ArrayLengths::Hidden), schema_of(&b, ArrayLengths::Hidden));
             prop_assert!(jsonschema::is_valid(&schema, &a) && jsonschema::is_valid(&schema, &b), "{}", schema);
             prop_assert!(!schema.to_string().contains(['7', '1']) && !schema.to_string().contains("secret"));
         }
