@@ -79,4 +79,3 @@ impl<T, E: Into<Box<dyn std::error::Error>>> Context<T> for Result<T, E> {
 fn cannot_read(path: &std::path::Path) -> String {
     format!("cannot read {}", path.display())
 }
-

@@ -1,6 +1,5 @@
 //! The router, for programs that embed it.
 
-use toolsift_core::dispatch;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -11,7 +10,7 @@ use serde_json::Value;
 use toolsift_config::Purpose;
 use toolsift_core::{
     call::{Call, Via},
-    meta, router,
+    dispatch, meta, router,
     search::{Hit, Search, Wait},
     servers::Need,
 };

@@ -2,8 +2,10 @@
 //! sections.
 
 use super::{Bert, Config};
-use crate::embed::{Error, adapter::Adapter, kernel::Kernel, linear::Linear, tokenizer, weights::TensorFile};
-use crate::simd::add_scaled;
+use crate::{
+    embed::{Error, adapter::Adapter, kernel::Kernel, linear::Linear, tokenizer, weights::TensorFile},
+    simd::add_scaled,
+};
 
 /// The cache section with the position embeddings. The model's sections follow the tokenizer's sections.
 const POSITIONS: usize = tokenizer::SECTIONS;

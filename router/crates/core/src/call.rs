@@ -26,6 +26,7 @@ use toolsift_protocol::{
     client::Caller,
     wire::{Era, Json, Object, Payload},
 };
+use tracing::Instrument;
 use tracking::Tracking;
 pub(crate) use tracking::check_key;
 pub(crate) use validate::as_forwarded;
@@ -106,7 +107,8 @@ impl Calls {
     pub async fn call(&self, caller: &Caller, call: Call) -> Result<(Arc<Tool>, Payload), CallError> {
         let mut record = Record::begin(self, caller, &call);
         let mut tracking = Tracking::new(self, caller, record.id(), call.step.clone());
-        let outcome = self.run(caller, call, &mut record, &mut tracking).await;
+        let span = record.span.clone();
+        let outcome = self.run(caller, call, &mut record, &mut tracking).instrument(span).await;
         tracking.finish(outcome.as_ref().map(|(_, result)| result)).await;
         record.finish(outcome.as_ref().map(|(_, result)| result));
         outcome

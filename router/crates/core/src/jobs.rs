@@ -31,6 +31,7 @@ use toolsift_protocol::{
 };
 use toolsift_store::{Event, POLL, Run, RunKind, State, Store, log_failure};
 use toolsift_util::{Held, Room, Tasks, limits};
+use tracing::Instrument;
 
 use crate::{
     approvals::WHERE_TO_ANSWER,
@@ -148,7 +149,8 @@ impl Jobs {
                 let run = Run { updated_at: lease.run.created_at, ..Run::clone(&lease.run) };
                 let job = Job::without_parts(run);
                 link.leave_request();
-                self.tasks.spawn(self.clone().run_detached(lease, work, asked, reservation));
+                self.tasks
+                    .spawn(self.clone().run_detached(lease, work, asked, reservation).in_current_span());
                 let is_task =
                     caller.asks_for_task || (caller.takes_tasks() && link.became_task.is_cancelled());
                 if is_task { JobReply::Task(job) } else { JobReply::Later(job) }

@@ -4,15 +4,13 @@
 mod rates;
 mod upkeep;
 
-use toolsift_util::Gauges;
-use crate::search::Learning;
 use std::{path::Path, sync::Arc, time::Duration};
 
 use rates::Rates;
 use toolsift_config::{Config, Mode, Purpose, Settings};
 use toolsift_protocol::client::{Caller, Client, ClientKind};
 use toolsift_store::{Store, log_failure};
-use toolsift_util::Tasks;
+use toolsift_util::{Gauges, Tasks};
 
 use crate::{
     approvals::Approvals,
@@ -24,7 +22,7 @@ use crate::{
     results::{LongResults, PageLimit},
     runs::Runs,
     script::Scripts,
-    search::Searcher,
+    search::{Learning, Searcher},
     servers::Servers,
     shapes::Shapes,
     shared::Shared,

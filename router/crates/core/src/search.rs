@@ -42,6 +42,7 @@ use toolsift_index::{Evidence, Query};
 use toolsift_store::Update;
 use toolsift_util::limits;
 pub use top_k::DEFAULT_LIMIT;
+use tracing::{Instrument, Span, field::Empty, info_span};
 use visible_tools::VisibleTools;
 
 use crate::{
@@ -130,7 +131,12 @@ pub struct Searcher {
 
 impl Searcher {
     /// Creates a searcher with an empty index.
-    pub(crate) fn new(settings: &Settings, config_path: Option<&Path>, learning: Learning, shared: Shared) -> Self {
+    pub(crate) fn new(
+        settings: &Settings,
+        config_path: Option<&Path>,
+        learning: Learning,
+        shared: Shared,
+    ) -> Self {
         let learned_queries = learning.queries.lock().clone();
         Self {
             index: LiveIndex::start(settings, config_path, learned_queries, &shared).into(),
@@ -184,6 +190,14 @@ impl Searcher {
 
     /// Ranks the tools of `catalog` for a query. Tools that the query names come first.
     pub async fn search(&self, catalog: &Arc<Catalog>, search: Search<'_>) -> Result<Found, SearchError> {
+        let span = info_span!("search", limit = search.limit as i64, hits = Empty, confident = Empty);
+        let found = self.run(catalog, search).instrument(span.clone()).await?;
+        span.record("hits", found.hits.len() as i64).record("confident", found.confident);
+        tracing::debug!(parent: &span, "the search ended");
+        Ok(found)
+    }
+
+    async fn run(&self, catalog: &Arc<Catalog>, search: Search<'_>) -> Result<Found, SearchError> {
         let Search { query: text, limit, server, wait, signals } = search;
         if text.chars().nth(limits::QUERY_CHARS).is_some() {
             return Err(SearchError::TooLong);
@@ -202,10 +216,10 @@ impl Searcher {
 
         // Rank off the async threads, and fall back to words alone if the model hangs or crashes.
         let rank = |signals| {
-            let owned = (index.clone(), snapshot.clone(), query.clone(), visible.clone());
+            let owned = (index.clone(), snapshot.clone(), query.clone(), visible.clone(), Span::current());
             tokio::task::spawn_blocking(move || {
-                let (index, snapshot, query, visible) = owned;
-                index.rank(&snapshot, &query, limit, visible.as_deref(), signals)
+                let (index, snapshot, query, visible, span) = owned;
+                span.in_scope(|| index.rank(&snapshot, &query, limit, visible.as_deref(), signals))
             })
         };
         let Ranked { ranking, confident, degraded } =
@@ -218,7 +232,8 @@ impl Searcher {
             };
         let is_behind = snapshot.catalog.generation < catalog.generation;
         let degraded = degraded.or(is_behind.then_some(Degraded::Behind));
-        self.shared.metrics.searched(confident, degraded.is_some(), began.elapsed());
+        let fit = if confident { "fit" } else { "no-fit" };
+        self.shared.metrics.record_search(if degraded.is_some() { "degraded" } else { fit }, began.elapsed());
 
         // Put the tools that the query names first. The index may be older or newer than the caller's
         // catalog, so each tool is looked up in that catalog.

@@ -54,7 +54,8 @@ impl Shapes {
             let value = result.value();
             let Some(sample) = Sample::of(value.text(), SAMPLED_ITEMS) else { return Ok(()) };
             let known = stored_shape(store, &owner, &id).unwrap_or_default();
-            let shape = schema::merge(known, schema::infer(&sample, schema::ArrayLengths::Hidden)).to_string();
+            let shape =
+                schema::merge(known, schema::infer(&sample, schema::ArrayLengths::Hidden)).to_string();
             if shape.len() <= MAX_SHAPE_BYTES { store.save_shape(&owner, &id, &shape) } else { Ok(()) }
         };
         let store = self.shared.store.clone();

@@ -1,8 +1,6 @@
 //! Gathers the status report: the state of the servers and the embedding models, the token cost, and
 //! warnings.
 
-use std::sync::Arc;
-use crate::search::QueryLanguage;
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
@@ -17,7 +15,7 @@ use crate::{
     catalog::{Catalog, Server, Tool},
     meta,
     router::Router,
-    search::{ModelReport, Wait},
+    search::{ModelReport, QueryLanguage, Wait},
     servers::Health,
     tokens,
 };
@@ -137,13 +135,21 @@ impl Report {
             let state = if is_disabled { ServerState::Disabled } else { ServerState::Skipped };
             servers.push(ServerReport { name, state, tools: 0, tokens: 0, error: None });
         }
-        let from_store =
-            store_check.and_then(|()| Ok((blocked_hosts(router, catalog)?, router.approvals.changed_tools()?)));
+        let from_store = store_check
+            .and_then(|()| Ok((blocked_hosts(router, catalog)?, router.approvals.changed_tools()?)));
         let store_error = from_store.as_ref().err().map(|error| format!("{error:#}"));
         let (blocked, changed) = from_store.unwrap_or_default();
         warnings.extend(blocked);
         let tokens = Tokens::of(router, catalog);
-        Self { servers, tools: catalog.tools.len(), tokens, models: Vec::new(), warnings, changed, store_error }
+        Self {
+            servers,
+            tools: catalog.tools.len(),
+            tokens,
+            models: Vec::new(),
+            warnings,
+            changed,
+            store_error,
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! Runs a set of cases through the same search path that clients use, and scores the results.
 
-use toolsift_core::search::QueryLanguage;
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Instant};
 
 use anyhow::{Result, anyhow, bail};
@@ -9,7 +8,7 @@ use toolsift_core::{
     catalog::Catalog,
     meta,
     router::Router,
-    search::{Found, Search, Signals, Wait},
+    search::{Found, QueryLanguage, Search, Signals, Wait},
     tokens,
 };
 use toolsift_index::Query;

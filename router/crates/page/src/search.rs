@@ -1,7 +1,6 @@
 //! The Search screen, where the user tries a query, sees how the tools rank, and teaches toolsift the right
 //! tool.
 
-use toolsift_core::search::QueryLanguage;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -9,7 +8,7 @@ use maud::{Markup, html};
 use toolsift_core::{
     catalog::Tool,
     meta,
-    search::{Found, Hit, Wait},
+    search::{Found, Hit, QueryLanguage, Wait},
     tokens,
 };
 

@@ -8,8 +8,10 @@ use std::{
     io::{IoSlice, Read},
     mem::MaybeUninit,
     net::TcpListener,
-    os::fd::AsFd,
-    os::unix::{net::UnixStream, process::CommandExt},
+    os::{
+        fd::AsFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
     process::{Command, ExitCode},
 };
 

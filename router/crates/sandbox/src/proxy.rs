@@ -16,8 +16,10 @@ use tokio::{
 };
 use toolsift_config::{Host, Target};
 
-use super::filter::{is_allowed, is_local, may_resolve_to};
-use super::{Filter, OwnPort, Variables};
+use super::{
+    Filter, OwnPort, Variables,
+    filter::{is_allowed, is_local, may_resolve_to},
+};
 
 /// The most bytes in the head (the first line and the headers) of an HTTP request or response.
 const MAX_HEAD_BYTES: u64 = 64 << 10;

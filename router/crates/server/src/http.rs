@@ -26,7 +26,7 @@ use toolsift_core::router::Router;
 use toolsift_protocol::client::{Client, ClientKind};
 use toolsift_util::{Room, limits};
 
-use super::{ListOptions, access, sessions::Sessions, sidecar};
+use super::{ListOptions, access, sessions::Sessions, sidecar, spans};
 
 /// How long requests in flight may run after a signal to stop. Kubernetes kills a process after 30 seconds by
 /// default.
@@ -87,6 +87,7 @@ pub async fn serve(
         .route("/v1/call", post(sidecar::call))
         .route("/metrics", get(monitoring::metrics))
         .route("/openapi.json", get(monitoring::openapi))
+        .layer(middleware::from_fn(spans::http))
         .layer(middleware::from_fn_with_state(server.clone(), access::check))
         // Health probes skip the access check, because a platform sends them with no token, from any address
         // and under any host name.

@@ -25,6 +25,7 @@ mod notifications;
 mod session;
 mod sessions;
 mod sidecar;
+mod spans;
 pub mod stdio;
 
 use serde_json::Value;

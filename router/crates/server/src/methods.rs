@@ -1,11 +1,10 @@
 //! Dispatches each MCP request by its method, and answers the handshake.
 
-use toolsift_core::dispatch;
 use serde_json::{Value, json};
 use toolsift_config::Mode;
 use toolsift_core::{
     call::{Call, Via},
-    meta,
+    dispatch, meta,
     servers::Need,
 };
 use toolsift_protocol::{

@@ -20,8 +20,9 @@ use toolsift_protocol::{
     wire::{Frame, Json, Object, RpcError},
 };
 use toolsift_util::{Held, Room, limits};
+use tracing::{Instrument, Span};
 
-use super::{ListOptions, dialect, notifications::ListFingerprints};
+use super::{ListOptions, dialect, notifications::ListFingerprints, spans};
 
 /// The approximate memory that any running request takes. Charging this to the byte budget also limits the
 /// number of requests that an access token runs in separate sessions.
@@ -137,6 +138,7 @@ impl Session {
         arguments: Json,
         outbox: Outbox,
     ) {
+        let span = spans::request(&self.client, &id, &method, &params);
         if method == "initialize" {
             dialect::initialize(&self.client, &params);
             self.push_changes();
@@ -148,7 +150,7 @@ impl Session {
             self.router.servers.start_listing(caller);
         }
         let session = self.clone();
-        self.tasks.spawn(async move {
+        let respond = async move {
             let outcome = match admitted {
                 Ok((caller, (cancelled, _reservation))) => {
                     let caller = Caller { outbox: Some(outbox.clone()), ..caller };
@@ -164,8 +166,10 @@ impl Session {
                 }
                 Err(error) => Err(error),
             };
+            Span::current().record("outcome", if outcome.is_ok() { "ok" } else { "error" });
             outbox.send(Frame::Response { id, outcome }).await;
-        });
+        };
+        self.tasks.spawn(respond.instrument(span));
     }
 
     /// Registers a request as in flight, and reserves `bytes` for it. Fails if a limit is reached or the id

@@ -10,8 +10,11 @@ use serde::Serialize;
 use toolsift_protocol::tool::ToolId;
 
 use super::{Store, now};
-use crate::database::Param::{self, Int, Text};
-use crate::database::{Database, ResultRow};
+use crate::database::{
+    Database,
+    Param::{self, Int, Text},
+    ResultRow,
+};
 
 /// How a call in the audit log ended.
 ///

@@ -3,8 +3,10 @@
 use anyhow::Result;
 
 use super::{AuditEntry, Outcome, RunKind, State, Store};
-use crate::audit::{COLUMNS, DECLINED, id_prefix};
-use crate::database::Param::{Int, Text};
+use crate::{
+    audit::{COLUMNS, DECLINED, id_prefix},
+    database::Param::{Int, Text},
+};
 
 /// Conditions that select entries of the audit log. A field that is empty matches every entry.
 #[derive(Default)]

@@ -125,11 +125,13 @@ impl Store {
     /// Revokes a server's standing approvals for the tools for which `has_changed` returns true. Also cancels the
     /// calls to those tools that wait for approval without a job holding them. `identities` are the server's.
     pub fn revoke_changed(&self, identities: &[&str], has_changed: impl Fn(&Grant) -> bool) -> Result<()> {
-for identity in identities {
-        for grant in self.grants_where("identity = $2", identity)?.iter().filter(|grant| has_changed(grant)) {
-            self.revoke(grant, "the tool changed")?;
+        for identity in identities {
+            for grant in
+                self.grants_where("identity = $2", identity)?.iter().filter(|grant| has_changed(grant))
+            {
+                self.revoke(grant, "the tool changed")?;
+            }
         }
-}
         let mut calls = self.runs_in(RunKind::Call, State::Waiting)?;
         calls.retain(|call| !call.is_held() && identities.contains(&call.identity.as_str()));
         calls.retain(|call| serde_json::from_str(&call.details).is_ok_and(|tool| has_changed(&tool)));

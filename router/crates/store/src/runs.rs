@@ -8,8 +8,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{Event, RESULT_LIFE, Run, RunKind, State, Store, now, since};
-use crate::database::Param::{self, Int, Null, Text};
-use crate::database::{Database, ResultRow};
+use crate::database::{
+    Database,
+    Param::{self, Int, Null, Text},
+    ResultRow,
+};
 
 /// How long a lease on a run lasts. A job that has not renewed its lease for this long is presumed dead.
 const LEASE_TTL: Duration = Duration::from_secs(6);

@@ -211,7 +211,8 @@ impl Login {
 /// Returns true if the provider rejects the authorization `url`. A provider must answer an unknown redirect
 /// URI with an error page and not with a redirect, so the status shows a rejection.
 async fn is_refused(url: &Url) -> bool {
-    let Ok(client) = toolsift_http::client_for(url).redirect(reqwest::redirect::Policy::none()).build() else {
+    let Ok(client) = toolsift_http::client_for(url).redirect(reqwest::redirect::Policy::none()).build()
+    else {
         return false;
     };
     let response = client.get(url.clone()).timeout(Duration::from_secs(10)).send().await;

@@ -26,6 +26,7 @@ use toolsift_protocol::{
     wire::{self, Era, Object, Payload, meta, tasks},
 };
 use toolsift_util::limits;
+use tracing::{Instrument, field::Empty, info_span};
 
 use super::{
     link::Exchange,
@@ -72,7 +73,11 @@ impl Lease {
     ) -> Result<Payload, Failure> {
         let link = self.link.clone();
         let began = std::time::Instant::now();
-        let mut outcome = self.send_until_done(caller, request, time_limit, parked).await;
+        let span =
+            info_span!("upstream", server = self.upstream.name(), method = request.method, outcome = Empty);
+        let mut outcome =
+            self.send_until_done(caller, request, time_limit, parked).instrument(span.clone()).await;
+        span.record("outcome", if outcome.is_ok() { "ok" } else { "error" });
         link.add_sandbox_note(&mut outcome, began, &caller.client.token);
         outcome
     }

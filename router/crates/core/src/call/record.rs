@@ -8,6 +8,7 @@ use toolsift_protocol::{
 };
 use toolsift_store::{AuditEntry, Outcome};
 use toolsift_util::text;
+use tracing::{Span, field::Empty, info_span};
 
 use super::{Call, CallError, Calls};
 use crate::{
@@ -20,6 +21,8 @@ use crate::{
 pub struct Record<'a> {
     calls: &'a Calls,
     entry: AuditEntry,
+    /// The call's `tracing` span, which has the same id, tool and outcome as the audit entry.
+    pub span: Span,
     began: Instant,
     /// True if the call was forwarded to a tool, and so counts toward that tool's usage statistics.
     is_counted: bool,
@@ -45,7 +48,9 @@ impl<'a> Record<'a> {
         if let Some(step) = &call.step {
             entry.id.clone_from(&step.run.id);
         }
-        let mut record = Self { calls, entry, began: Instant::now(), is_counted: false, row: RowState::New };
+        let span = info_span!("call", id = entry.id, tool = Empty, outcome = Empty);
+        let mut record =
+            Self { calls, entry, span, began: Instant::now(), is_counted: false, row: RowState::New };
         record.set_arguments(&call.arguments);
         record
     }
@@ -57,6 +62,7 @@ impl<'a> Record<'a> {
     pub fn set_tool(&mut self, tool: &Tool) {
         let catalog = self.calls.servers.catalog();
         self.entry.name = catalog.name_for_records(tool, &tool.name);
+        self.span.record("tool", &self.entry.name);
         self.entry.server.clone_from(&tool.server.name);
         self.entry.tool = catalog.name_for_records(tool, &tool.definition.name);
     }
@@ -122,7 +128,9 @@ impl Drop for Record<'_> {
         let time = self.began.elapsed();
         let mut entry = std::mem::take(&mut self.entry);
         entry.micros = time.as_micros() as i64;
-        self.calls.shared.metrics.called(&entry.server, &entry.outcome.to_string(), time);
+        self.span.record("outcome", entry.outcome.as_str());
+        tracing::debug!(parent: &self.span, micros = entry.micros, "the call ended");
+        self.calls.shared.metrics.called(&entry.server, entry.outcome.as_str(), time);
         let has_ended = self.is_counted && entry.outcome != Outcome::InputRequired;
         let failed = has_ended.then(|| entry.outcome != Outcome::Ok);
         if self.row == RowState::Stored {

@@ -58,7 +58,11 @@ pub async fn run(router: &Router, caller: &Caller, call: Call, job: &str) -> Res
     }
     let caller = &Caller { progress_token: None, ..caller.clone() };
     let catalog = router.servers.catalog();
-    let output_bytes = if catalog.settings.pages_results() { limits::PAGED_SCRIPT_OUTPUT_BYTES } else { limits::SCRIPT_OUTPUT_BYTES };
+    let output_bytes = if catalog.settings.pages_results() {
+        limits::PAGED_SCRIPT_OUTPUT_BYTES
+    } else {
+        limits::SCRIPT_OUTPUT_BYTES
+    };
     let script = Script { owner: caller.owner(), job: job.to_owned(), code: code.clone(), key, output_bytes };
     let backend = RouterBackend { router, caller, left_out: Mutex::default(), was_declined: false.into() };
     let ended = router.scripts.run(&backend, catalog, script).await.map_err(reply::not_started)?;

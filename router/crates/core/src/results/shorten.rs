@@ -135,5 +135,8 @@ fn summary(whole: &str, shape_bytes: usize) -> String {
         format!("The whole is {} bytes in {}", whole.len(), text::count(whole.lines().count(), "line"));
     let sample = Sample::of(whole, SHAPE_ITEMS).filter(|sample| !matches!(sample, Sample::Whole(_)));
     let Some(sample) = sample else { return size + "." };
-    format!("{size} of JSON: {}.", schema::outline(&schema::infer(&sample, schema::ArrayLengths::Shown), shape_bytes))
+    format!(
+        "{size} of JSON: {}.",
+        schema::outline(&schema::infer(&sample, schema::ArrayLengths::Shown), shape_bytes)
+    )
 }

@@ -61,7 +61,12 @@ pub fn is_known(step: &Run, catalog: &Catalog) -> bool {
 
 impl ScriptDetails {
     pub fn new(key: Option<&str>) -> Self {
-        Self { seed: fastrand::u32(1..), clock: Clock::default(), is_keyless: key.is_none(), stopped_by: None }
+        Self {
+            seed: fastrand::u32(1..),
+            clock: Clock::default(),
+            is_keyless: key.is_none(),
+            stopped_by: None,
+        }
     }
 
     /// Copies the writes of the script in `stopped_by` into `script`, so that `script` repeats none of them.

@@ -131,7 +131,8 @@ fn location(stack: &str, code: &str) -> Option<String> {
 /// common mistake in scripts.
 fn last_value(value: Option<&Json>) -> String {
     let describe = |value: &Json| {
-        let shape = schema::outline(&schema::infer(&Sample::of(value.text(), 16)?, schema::ArrayLengths::Shown), 300);
+        let shape =
+            schema::outline(&schema::infer(&Sample::of(value.text(), 16)?, schema::ArrayLengths::Shown), 300);
         Some(format!(" Its last call gave {shape}: {}", text::excerpt(value.text(), 160)))
     };
     value.filter(|value| value.text().len() <= limits::QUEUE_BYTES).and_then(describe).unwrap_or_default()

@@ -82,7 +82,8 @@ impl Servers {
         let mut saved = store.accept_new(&entry.name, &entry.secrets, &listing.tools);
         saved = store.note_replaced(entry, &listing).and(saved);
         saved = store.save_catalog(&entry.key(), &listing, &entry.secrets).and(saved);
-        saved = store.revoke_changed(&[&entry.identity, &entry.identity_in_any_folder], has_changed).and(saved);
+        saved =
+            store.revoke_changed(&[&entry.identity, &entry.identity_in_any_folder], has_changed).and(saved);
         *is_unsaved = saved.is_err() && store.since_outage().as_secs() == 0;
         log_failure("store a catalog", saved);
     }

@@ -1,13 +1,12 @@
 //! A client for an OpenAI-compatible chat completions endpoint.
 
-use toolsift_upstream::read_http_body;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::{Client, Response, StatusCode, Url, header::RETRY_AFTER, redirect::Policy};
 use serde_json::{Value, json};
 use toolsift_secrets::Secrets;
-use toolsift_upstream::{describe_http_error};
+use toolsift_upstream::{describe_http_error, read_http_body};
 use toolsift_util::{limits, text::excerpt};
 
 /// How long one request may take. A local model on a laptop can need minutes.
@@ -61,7 +60,8 @@ impl Chat {
             json!([{"role": "system", "content": instructions}, {"role": "user", "content": question}]);
         let response = self.send(&json!({"model": self.model, "messages": messages})).await?;
         let status = response.status();
-        let Some(body) = read_http_body(response, limits::CHAT_ANSWER_BYTES).await.map_err(request_failed)? else {
+        let Some(body) = read_http_body(response, limits::CHAT_ANSWER_BYTES).await.map_err(request_failed)?
+        else {
             let limit = limits::CHAT_ANSWER_BYTES >> 20;
             return Err(ChatError::Tool(format!("the answer is larger than the limit of {limit} MiB")));
         };

@@ -1,6 +1,5 @@
 //! The sidecar's route `/v1/call`, which runs a model's tool calls.
 
-use toolsift_core::dispatch;
 use std::sync::Arc;
 
 use axum::{Extension, extract::State, http::HeaderMap};
@@ -9,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use toolsift_core::{
     call::{Call, Via},
-    meta,
+    dispatch, meta,
     meta::shortlist,
     router::Router,
 };
@@ -20,6 +19,7 @@ use toolsift_protocol::{
     wire::{Json, Object, Payload, Unparsed},
 };
 use toolsift_util::{hash_of, limits};
+use tracing::Instrument;
 
 use super::{
     format::{Format, real_name},
@@ -109,7 +109,7 @@ pub async fn call(
         let label = call.label.clone();
         let reservation = reservation.clone();
         let work = run(server.router.clone(), caller.clone(), call, format, reply);
-        tasks.push((label, server.tasks.spawn(work.inspect(|_| drop(reservation)))));
+        tasks.push((label, server.tasks.spawn(work.inspect(|_| drop(reservation)).in_current_span())));
     }
     let mut outcomes = Vec::new();
     for (label, task) in tasks {

@@ -1,7 +1,6 @@
 //! The HTTP code that both HTTP transports share: the client, size-limited bodies, and error messages that
 //! omit the URL's path and query.
 
-use toolsift_http::client_for;
 use std::{io, time::Duration};
 
 use futures::{
@@ -15,6 +14,7 @@ use reqwest::{
 };
 use sse_stream::Sse;
 use toolsift_config::Remote;
+use toolsift_http::client_for;
 use toolsift_protocol::wire::{EventReader, headers::EVENT_STREAM};
 use toolsift_util::{limits, text};
 

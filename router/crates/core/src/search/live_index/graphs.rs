@@ -1,13 +1,12 @@
 //! Decides when a vector space gets an HNSW graph for approximate search, builds the graph, and caches the
 //! graph in a file for later processes.
 
-use toolsift_store::TextKind;
 use std::{path::Path, sync::Arc};
 
 use toolsift_config::IndexKind;
 use toolsift_index::{Gap, Graph, GraphFile, Index, Space, embed::Embedder};
 use toolsift_platform::{Priority, lower_thread_priority};
-use toolsift_store::log_failure;
+use toolsift_store::{TextKind, log_failure};
 
 use super::Model;
 use crate::catalog::Catalog;

@@ -3,7 +3,6 @@
 //! The thread embeds in short steps and reads its messages between steps. So a new catalog is searchable by
 //! words at once, however much of the previous catalog is still waiting to be embedded.
 
-use super::QueryLanguage;
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
@@ -17,7 +16,8 @@ use toolsift_index::{Gap, Graph, Index, Phrasings, Query, Space, embed::Embedder
 use toolsift_store::{Lessons, OwnPhrasings, Store};
 
 use super::{
-    Coverage, LiveIndex, Model, NEARLY_DONE, Snapshot, Vectors, graphs, model::TextKind, workers::Pace,
+    Coverage, LiveIndex, Model, NEARLY_DONE, QueryLanguage, Snapshot, Vectors, graphs, model::TextKind,
+    workers::Pace,
 };
 use crate::catalog::Catalog;
 

@@ -1,7 +1,6 @@
 //! Downloads, loads and runs one embedding model. Query vectors are cached in memory, and tools' vectors in
 //! the store.
 
-use toolsift_store::TextKind;
 use std::{
     io::IsTerminal,
     path::PathBuf,
@@ -24,7 +23,7 @@ use toolsift_index::{
     Index, Space, Vector,
     embed::{Embedder, Endpoint, LocalModel, Progress},
 };
-use toolsift_store::{Store, log_failure};
+use toolsift_store::{Store, TextKind, log_failure};
 use toolsift_util::text;
 
 use super::{

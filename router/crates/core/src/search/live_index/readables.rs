@@ -1,7 +1,6 @@
 //! Ranks resources and prompts. They have a separate index, so they never affect the rank of a tool. That
 //! index is built at the first search, so it costs nothing until then.
 
-use super::QueryLanguage;
 use std::{
     collections::HashMap,
     sync::{Arc, OnceLock},
@@ -17,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::timeout};
 use toolsift_index::{Index, Options, Query};
 
-use super::{Coverage, LiveIndex, MAIN, Model, Vectors, ranking};
+use super::{Coverage, LiveIndex, MAIN, Model, QueryLanguage, Vectors, ranking};
 use crate::catalog::{Catalog, Scope, Tool};
 
 /// The most resources and prompts that are embedded. If a view has more, they are ranked by words alone.
