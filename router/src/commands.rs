@@ -267,7 +267,7 @@ async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
 }
 
 async fn print_catalog(router: &Arc<Router>) -> Result<ExitCode> {
-    let catalog = router.fully_listed(true).await;
+    let catalog = router.servers.freshly_listed(&router.local).await;
     say(text::escape_unprintable(&serde_json::to_string_pretty(&catalog.to_saved())?))?;
     Ok(output::success(router.servers.health(&catalog).iter().all(|health| health.fresh)))
 }
@@ -284,7 +284,7 @@ pub fn main() -> ExitCode {
     toolsift_platform::use_own_program();
     let cli = Cli::parse();
     let serves_many = matches!(&cli.command, Command::Serve(serve) if serve.http.is_some());
-    output::start_logging(&cli.command);
+    let _telemetry = output::start_telemetry(&cli.command);
     toolsift_platform::raise_file_limit();
     // One client is served soonest on one thread, where no wake-up crosses cores.
     let mut builder = if serves_many {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use toolsift_core::{
     call::{Call, Via},
-    meta,
+    dispatch,
     router::Router,
 };
 use toolsift_protocol::wire::Json;
@@ -36,7 +36,7 @@ impl CallCommand {
             .context("the arguments must be a JSON object, such as '{\"path\": \"notes.txt\"}'")
             .map_err(usage)?;
         let call = Call { key: self.idempotency_key, ..Call::new(self.name, arguments, Via::Name) };
-        let result = meta::call_for_result(router, &router.local, call).await;
+        let result = dispatch::call_for_result(router, &router.local, call).await;
         say_json(&result)?;
         Ok(success(!result.is_error()))
     }

@@ -57,7 +57,7 @@ impl Enrich {
         let key = std::env::var("TOOLSIFT_ENRICH_KEY").ok().map(|key| key.trim().to_owned());
         let endpoint = self.url.as_ref().zip(self.model.as_ref());
         let chat = endpoint.map(|(url, model)| Chat::new(url, model, key.filter(|key| !key.is_empty())));
-        let (chat, catalog) = (chat.transpose().map_err(usage)?, router.fully_listed(false).await);
+        let (chat, catalog) = (chat.transpose().map_err(usage)?, router.fully_listed().await);
         if let Some(name) = self.servers.iter().find(|name| catalog.server(name).is_none()) {
             let hint = text::did_you_mean(name, catalog.servers.iter().map(|server| server.name.as_str()));
             bail_usage!("there is no server \"{name}\"{hint}");

@@ -125,7 +125,7 @@ impl Eval {
         if self.no_phrasebook {
             router.searcher.index().leave_out_phrasebook();
         }
-        let catalog = router.fully_listed(false).await;
+        let catalog = router.fully_listed().await;
         let cases = toolsift_eval::cases::read(cases, &catalog).map_err(usage)?;
         let name =
             std::path::absolute(path)?.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();

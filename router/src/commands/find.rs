@@ -112,11 +112,13 @@ impl Find {
     async fn copy(&self, registry: &Registry) -> Result<(Vec<Entry>, bool)> {
         let bar = spinner();
         let progress = |count| bar.set_message(format!("Fetching the Registry: {count} servers"));
-        let outcome = if self.offline {
-            Ok(0)
-        } else {
-            with_waiting_time(&bar, registry.refresh(self.refresh, progress)).await
+        let refresh = async {
+            if self.offline || (!self.refresh && registry.is_fresh()?) {
+                return Ok(0);
+            }
+            with_waiting_time(&bar, registry.refresh(progress)).await
         };
+        let outcome = refresh.await;
         bar.finish_and_clear();
         let (entries, refreshed_at) = (registry.entries()?, registry.state()?.refreshed_at);
         let copy = refreshed_at

@@ -5,7 +5,11 @@ use std::{io::IsTerminal, path::PathBuf, process::ExitCode, sync::Arc};
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use summary::{Keys, Prepared, Summary};
-use toolsift_core::{router::Router, search::Wait, status::Tokens};
+use toolsift_core::{
+    router::Router,
+    search::{QueryLanguage, Wait},
+    status::Tokens,
+};
 use toolsift_eval::lint;
 use toolsift_hosts::Host;
 use toolsift_install::{Confirm, HostFile, Installation, Move, Plan, Scope, StoredKey};
@@ -119,15 +123,15 @@ async fn prepare(
     planned: &Move,
     router: &Arc<Router>,
 ) -> Result<Prepared> {
-    let catalog = router.fully_listed(false).await;
+    let catalog = router.fully_listed().await;
     let carried_over = installation.carry_approvals(plan, scope, planned, router, &catalog)?;
 
     let locale = sys_locale::get_locale().unwrap_or("C".into());
     let needs_multilingual = !["en", "zh", "C", "POSIX"].iter().any(|known| locale.starts_with(known));
     let index = router.searcher.index();
-    with_progress(router, index.ready(false, Wait::ForFullIndex)).await;
+    with_progress(router, index.ready(QueryLanguage::EnglishOrChinese, Wait::ForFullIndex)).await;
     if needs_multilingual {
-        with_progress(router, index.ready(true, Wait::ForFullIndex)).await;
+        with_progress(router, index.ready(QueryLanguage::Other, Wait::ForFullIndex)).await;
     }
     Ok(Prepared {
         config: scope.config.clone(),

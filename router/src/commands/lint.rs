@@ -6,7 +6,7 @@ use serde_json::json;
 use toolsift_core::{
     catalog::{Catalog, Tool},
     router::Router,
-    search::Wait,
+    search::{QueryLanguage, Wait},
 };
 use toolsift_eval::{lint, lint::Proposal};
 use toolsift_util::text;
@@ -25,7 +25,7 @@ pub struct Lint {
 
 impl Lint {
     pub async fn run(self, router: &Router) -> Result<ExitCode> {
-        let (catalog, index) = (router.fully_listed(false).await, router.searcher.index());
+        let (catalog, index) = (router.fully_listed().await, router.searcher.index());
         if self.accept {
             if !std::io::stdin().is_terminal() {
                 bail_usage!("accepting needs a person: run `toolsift lint --accept` in a terminal");
@@ -35,7 +35,8 @@ impl Lint {
             }
             return Ok(ExitCode::SUCCESS);
         }
-        let snapshot = with_progress(router, index.ready(false, Wait::ForFullIndex)).await;
+        let snapshot =
+            with_progress(router, index.ready(QueryLanguage::EnglishOrChinese, Wait::ForFullIndex)).await;
         if snapshot.main_space().is_none() && !catalog.tools.is_empty() {
             tracing::warn!("without a model, tools that are hard to tell apart cannot be found");
         }

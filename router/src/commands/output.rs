@@ -9,9 +9,9 @@ use std::{
 use comfy_table::{Table, presets};
 use indicatif::ProgressBar;
 use toolsift_core::router::Router;
+use toolsift_telemetry::{LogFormat, Telemetry};
 use toolsift_util::text;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use super::Command;
 
@@ -86,8 +86,9 @@ pub async fn with_progress<T>(router: &Router, work: impl Future<Output = T>) ->
     }
 }
 
-pub fn start_logging(command: &Command) {
-    let default = match command {
+/// Starts the log, at the level and in the format that suit `command`, and any export of traces.
+pub fn start_telemetry(command: &Command) -> Telemetry {
+    let level = match command {
         Command::Serve(_) => LevelFilter::INFO,
         // It reports the same troubles itself.
         Command::Status(_) | Command::Add(_) | Command::Call(_) | Command::Install(_) | Command::Ui(_) => {
@@ -95,14 +96,10 @@ pub fn start_logging(command: &Command) {
         }
         _ => LevelFilter::WARN,
     };
-    let level = std::env::var("TOOLSIFT_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(default);
-    // Libraries log URLs and headers, which hold secrets.
-    let ours = Targets::new().with_target("toolsift", level);
-    let lines = fmt::layer().with_writer(io::stderr).with_target(false);
-    let lines = match command {
-        Command::Serve(serve) if serve.log_json => lines.json().flatten_event(true).boxed(),
-        Command::Serve(_) => lines.boxed(),
-        _ => lines.without_time().boxed(),
+    let format = match command {
+        Command::Serve(serve) if serve.log_json => LogFormat::Json,
+        Command::Serve(_) => LogFormat::Text,
+        _ => LogFormat::Terminal,
     };
-    tracing_subscriber::registry().with(lines.with_filter(ours)).init();
+    toolsift_telemetry::start(level, format)
 }

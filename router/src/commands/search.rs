@@ -35,7 +35,7 @@ pub struct SearchCommand {
 
 impl SearchCommand {
     pub async fn run(self, router: &Router) -> Result<ExitCode> {
-        let catalog = router.fully_listed(false).await;
+        let catalog = router.fully_listed().await;
         for Health { server, failure, .. } in router.servers.health(&catalog) {
             if !server.is_listed && failure.is_none() {
                 tracing::warn!(server = server.name, "has not answered; its tools are missing");

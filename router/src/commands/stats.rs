@@ -24,7 +24,7 @@ pub struct Stats {
 
 impl Stats {
     pub async fn run(self, router: &Router) -> Result<ExitCode> {
-        let (catalog, usage) = (router.fully_listed(false).await, router.searcher.usage().await?);
+        let (catalog, usage) = (router.fully_listed().await, router.searcher.usage().await?);
         let unused = catalog.tools.iter().filter(|tool| !usage.contains_key(&tool.id()));
         let unused: Vec<_> = unused.map(|tool| tool.name.as_str()).collect();
         let ranked = |count: fn(&Usage) -> i64| {

@@ -46,7 +46,11 @@ impl Status {
 /// Checks these servers, or all if none is named.
 pub async fn check(source: &GlobalOptions, servers: &[String]) -> Result<Report> {
     let router = source.router_of(servers)?;
-    let report = with_progress(&router, Report::gather(&router, !servers.is_empty())).await;
+    let report = if servers.is_empty() {
+        with_progress(&router, Report::gather(&router)).await
+    } else {
+        with_progress(&router, Report::gather_servers(&router)).await
+    };
     router.shut_down().await;
     Ok(report)
 }

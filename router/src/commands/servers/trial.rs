@@ -35,7 +35,7 @@ pub async fn start_confined(
     config.servers.retain(|server| server.sandbox().is_some());
     let store = source.store_for(&config)?;
     let router = Router::new(config, store, Purpose::Command);
-    let report = with_progress(&router, Report::gather(&router, true)).await;
+    let report = with_progress(&router, Report::gather_servers(&router)).await;
     router.shut_down().await;
     for server in &report.servers {
         // It is not tried unconfined, or any server could get out of its sandbox by failing there.

@@ -14,7 +14,6 @@ use reqwest::{
 };
 use sse_stream::Sse;
 use toolsift_config::Remote;
-use toolsift_http::client_for;
 use toolsift_protocol::wire::{EventReader, headers::EVENT_STREAM};
 use toolsift_util::{limits, text};
 
