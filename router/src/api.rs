@@ -10,7 +10,7 @@ use serde_json::Value;
 use toolsift_config::Purpose;
 use toolsift_core::{
     call::{Call, Via},
-    dispatch, meta, router,
+    dispatch, router,
     search::{Hit, Search, Wait},
     servers::Need,
 };

@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 use serde_json::{Value, json};
 use toolsift_config::{Config, Purpose};
 use toolsift_core::router::Router;
-use toolsift_registry::{Entry, Registry};
+use toolsift_registry::{Entry, RefreshMode, Registry};
 use toolsift_util::{limits, text};
 
 use super::{
@@ -112,13 +112,12 @@ impl Find {
     async fn copy(&self, registry: &Registry) -> Result<(Vec<Entry>, bool)> {
         let bar = spinner();
         let progress = |count| bar.set_message(format!("Fetching the Registry: {count} servers"));
-        let refresh = async {
-            if self.offline || (!self.refresh && registry.is_fresh()?) {
-                return Ok(0);
-            }
-            with_waiting_time(&bar, registry.refresh(progress)).await
+        let outcome = if self.offline {
+            Ok(0)
+        } else {
+            let mode = if self.refresh { RefreshMode::Forced } else { RefreshMode::IfStale };
+            with_waiting_time(&bar, registry.refresh(mode, progress)).await
         };
-        let outcome = refresh.await;
         bar.finish_and_clear();
         let (entries, refreshed_at) = (registry.entries()?, registry.state()?.refreshed_at);
         let copy = refreshed_at

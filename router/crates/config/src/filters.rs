@@ -132,11 +132,17 @@ impl ToolFilters {
     }
 
     /// Returns true if the host would ask its user before each call of a tool.
-    pub fn asks(&self, tool: &str, is_read_only: bool) -> bool {
+    pub fn asks_always(&self, tool: &str) -> bool {
+        self.approval_mode(tool) == "prompt" || self.verdicts(tool).any(|verdict| verdict == "ask")
+    }
+
+    /// Returns true if the host would ask its user before each call of a tool, unless the tool is read-only.
+    pub fn asks_before_writes(&self, tool: &str) -> bool {
+        self.approval_mode(tool) == "writes"
+    }
+
+    fn approval_mode(&self, tool: &str) -> &str {
         let own_mode = self.approval_modes.iter().find(|(name, _)| name == tool);
-        let mode = own_mode.map_or(&self.default_approval_mode, |(_, mode)| mode);
-        mode == "prompt"
-            || (mode == "writes" && !is_read_only)
-            || self.verdicts(tool).any(|verdict| verdict == "ask")
+        own_mode.map_or(&self.default_approval_mode, |(_, mode)| mode)
     }
 }

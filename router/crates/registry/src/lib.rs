@@ -43,6 +43,15 @@ const HEDGE_AFTER: Duration = Duration::from_secs(10);
 /// How many times a failed request for a page is retried.
 const PAGE_RETRIES: usize = 2;
 
+/// Says when [`Registry::refresh`] asks the Registry.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RefreshMode {
+    /// The Registry is asked only if the local copy is old or incomplete.
+    IfStale,
+    /// The Registry is always asked, and an interrupted refresh starts again.
+    Forced,
+}
+
 /// A client for one Registry, with access to its local copy in the store.
 pub struct Registry {
     url: Url,
@@ -142,19 +151,17 @@ impl Registry {
         Ok(page)
     }
 
-    /// Returns true if the local copy is complete and recent enough to be searched without a refresh.
-    pub fn is_fresh(&self) -> Result<bool> {
-        let state = self.state()?;
-        let age = state.refreshed_at.map(|time| toolsift_store::now() - time);
-        Ok(age.is_some_and(|age| (0..FRESH_FOR).contains(&age)) && state.unfinished.is_none())
-    }
-
-    /// Updates the local copy. An interrupted refresh resumes from its last page. `progress` is called with the
-    /// number of entries so far. Returns the number of malformed entries.
-    pub async fn refresh(&self, progress: impl Fn(usize)) -> Result<usize> {
+    /// Updates the local copy, as far as `mode` asks. An interrupted refresh resumes
+    /// from its last page. `progress` is called with the number of entries so far. Returns the number of
+    /// malformed entries.
+    pub async fn refresh(&self, mode: RefreshMode, progress: impl Fn(usize)) -> Result<usize> {
+        let forced = mode == RefreshMode::Forced;
         let mut state = self.state()?;
         let now = toolsift_store::now();
         let is_within = |time: Option<i64>, span| time.is_some_and(|time| (0..span).contains(&(now - time)));
+        if is_within(state.refreshed_at, FRESH_FOR) && state.unfinished.is_none() && !forced {
+            return Ok(0);
+        }
         let is_incremental = is_within(state.whole_at, FULL_REFRESH_EVERY);
         let since = state.refreshed_at.filter(|_| is_incremental).map(|time| time - OVERLAP);
         // A refresh that began over a day ago is not resumed, because its cursor may no longer be valid.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use toolsift_config::Mode;
 use toolsift_core::{
     call::{Call, Via},
-    dispatch, meta,
+    dispatch,
     servers::Need,
 };
 use toolsift_protocol::{

@@ -45,9 +45,7 @@ impl Approvals {
         project: Option<&Path>,
     ) -> Result<bool> {
         let view = self.servers.view(caller);
-        let entry = tool.server.entry.as_ref();
-        let has_own_rule = view.settings.confirm.matches(&tool.spellings())
-            || entry.is_some_and(|entry| entry.filters.asks(&tool.definition.name, tool.is_read_only()));
+        let has_own_rule = view.settings.confirm.matches(&tool.spellings()) || tool.host_would_ask();
         if !tool.confirm || has_own_rule || tool.definition.needs_user {
             return Ok(false);
         }

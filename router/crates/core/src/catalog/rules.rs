@@ -38,6 +38,13 @@ fn permits(rules: &Profile, server: &Server, original: &str, spellings: &[String
 }
 
 impl Tool {
+    /// Returns true if the host's rules in the server's entry ask the user before a call of this tool.
+    pub(crate) fn host_would_ask(&self) -> bool {
+        let Some(entry) = &self.server.entry else { return false };
+        let name = &self.definition.name;
+        entry.filters.asks_always(name) || (entry.filters.asks_before_writes(name) && !self.is_read_only())
+    }
+
     /// Sets the tool's `pinned` and `confirm` flags from `rules` and from the server's own settings. Returns
     /// the reason if the tool must be kept from clients.
     pub(super) fn apply_rules(&mut self, rules: &Profile, spellings: &[String]) -> Option<Withheld> {
@@ -47,7 +54,7 @@ impl Tool {
         self.confirm |= rules.confirm.matches(spellings)
             || (rules.confirm_writes && !is_read_only)
             || self.definition.needs_user
-            || self.server.entry.as_ref().is_some_and(|entry| entry.filters.asks(original, is_read_only));
+            || self.host_would_ask();
         if !permits(rules, &self.server, original, spellings) {
             return Some(Withheld::Denied);
         }

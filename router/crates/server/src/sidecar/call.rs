@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use toolsift_core::{
     call::{Call, Via},
-    dispatch, meta,
+    dispatch,
     meta::shortlist,
     router::Router,
 };

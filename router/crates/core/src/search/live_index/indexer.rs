@@ -13,11 +13,10 @@ use std::{
 use anyhow::Result;
 use toolsift_config::IndexKind;
 use toolsift_index::{Gap, Graph, Index, Phrasings, Query, Space, embed::Embedder};
-use toolsift_store::{Lessons, OwnPhrasings, Store};
+use toolsift_store::{Lessons, OwnPhrasings, Store, TextKind};
 
 use super::{
-    Coverage, LiveIndex, Model, NEARLY_DONE, QueryLanguage, Snapshot, Vectors, graphs, model::TextKind,
-    workers::Pace,
+    Coverage, LiveIndex, Model, NEARLY_DONE, QueryLanguage, Snapshot, Vectors, graphs, workers::Pace,
 };
 use crate::catalog::Catalog;
 

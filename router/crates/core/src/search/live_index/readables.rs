@@ -62,7 +62,7 @@ impl LiveIndex {
     ) -> Option<Vec<Arc<Tool>>> {
         let readables = self.readable_index(view).await?;
         let query = Query::new(text);
-        let needs = self.needed_models(&self.snapshot.borrow().index, QueryLanguage::from_query(query));
+        let needs = self.needed_models(&self.snapshot.borrow().index, QueryLanguage::from_query(&query));
         let slot = needs.last().map_or(MAIN, |(slot, _)| *slot);
         let model = self.models[slot].clone();
         let mut vectors = None;
