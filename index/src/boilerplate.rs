@@ -16,8 +16,7 @@ pub struct Boilerplate(HashSet<String>);
 
 impl Boilerplate {
     /// Finds the boilerplate in `texts`, such as the descriptions of one server's tools.
-    // RENAME: find_in
-    pub fn of<'a>(mut texts: impl ExactSizeIterator<Item = &'a str>) -> Self {
+    pub fn find_in<'a>(mut texts: impl ExactSizeIterator<Item = &'a str>) -> Self {
         let min_count = MIN_TOOLS.max((MIN_SHARE * texts.len() as f32).ceil() as usize);
         let distinct = |text| HashSet::<_>::from_iter(pieces(text).map(trimmed).filter(|p| !p.is_empty()));
         // A piece that `min_count` texts share must occur in one of the first few texts, so only those texts
@@ -55,8 +54,8 @@ impl Boilerplate {
 /// Removes boilerplate from the descriptions and parameters of one group's documents, whose positions are
 /// `members`.
 pub(crate) fn strip(documents: &mut [Document], members: &[usize]) {
-    let in_descriptions = Boilerplate::of(members.iter().map(|&member| &*documents[member].description));
-    let in_parameters = Boilerplate::of(members.iter().map(|&member| &*documents[member].parameters));
+    let in_descriptions = Boilerplate::find_in(members.iter().map(|&member| &*documents[member].description));
+    let in_parameters = Boilerplate::find_in(members.iter().map(|&member| &*documents[member].parameters));
     for &member in members {
         let document = &mut documents[member];
         document.description = in_descriptions.strip(&document.description);
@@ -108,7 +107,7 @@ mod tests {
                 count >= MIN_TOOLS && 5 * count >= 4 * texts.len()
             };
             let expected: HashSet<_> = ["a", "b", "c"].into_iter().filter(is_shared).map(str::to_owned).collect();
-            prop_assert_eq!(Boilerplate::of(texts.iter().map(String::as_str)).0, expected);
+            prop_assert_eq!(Boilerplate::find_in(texts.iter().map(String::as_str)).0, expected);
         }
     }
 }

@@ -24,8 +24,7 @@ pub struct Phrasings {
     pub without_phrasebook: bool,
     /// The caller's phrasings, by document position. A document has a list of use cases, and a use case has a
     /// few phrasings. The built-in phrasebook takes precedence for the documents that it covers.
-    // RENAME: custom
-    pub own: HashMap<usize, Vec<Vec<String>>>,
+    pub custom: HashMap<usize, Vec<Vec<String>>>,
 }
 
 /// The phrasings of one use case of a document, separated by tabs.
@@ -83,7 +82,7 @@ impl Index {
         }
 
         let mut use_cases = HashMap::<_, Vec<UseCase>>::new();
-        for (document, cases) in phrasings.own.into_iter().filter(|(_, cases)| !cases.is_empty()) {
+        for (document, cases) in phrasings.custom.into_iter().filter(|(_, cases)| !cases.is_empty()) {
             use_cases.insert(document, cases.iter().map(|case| case.join("\t").into()).collect());
         }
         let mut products = ProductIndex::default();
@@ -152,8 +151,7 @@ impl Index {
     }
 
     /// Returns `query` with its typos corrected to words that occur in the documents.
-    // RENAME: correct_typos
-    pub fn mend(&self, query: Query) -> Query {
+    pub fn correct_typos(&self, query: Query) -> Query {
         if query.needs_multilingual() {
             return query;
         }

@@ -87,6 +87,6 @@ pub use graph::{Graph, GraphFile};
 pub use index::{Index, Phrasings};
 pub use language::is_foreign;
 pub use query::Query;
-pub use rank::{Evidence, Hit, NamedProduct, Options, Ranking};
-pub use space::{Gap, Meaning, Space, Vector};
+pub use rank::{Hit, NamedProduct, Options, Ranking, ScoreBreakdown};
+pub use space::{EmbeddedQuery, Gap, Space, Vector};
 pub use terms::{keywords, words};

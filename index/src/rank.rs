@@ -9,7 +9,7 @@ mod named;
 pub use named::NamedProduct;
 
 use crate::{
-    Index, Meaning, Query,
+    EmbeddedQuery, Index, Query,
     bm25::Bm25Query,
     simd::dot,
     space::{is_allowed, top_k},
@@ -67,15 +67,14 @@ pub struct Options<'a> {
     /// The most hits to return.
     pub limit: usize,
     /// If given, the positions of the only documents to consider, in ascending order.
-    // RENAME: allowed
-    pub among: Option<&'a [usize]>,
+    pub allowed: Option<&'a [usize]>,
     /// True to use keyword matches, and false to rank by meaning alone.
     pub words: bool,
 }
 
 impl Default for Options<'_> {
     fn default() -> Self {
-        Self { limit: 10, among: None, words: true }
+        Self { limit: 10, allowed: None, words: true }
     }
 }
 
@@ -99,14 +98,13 @@ pub struct Hit {
     /// The sum of all signals. Scores are comparable only within one ranking.
     pub score: f32,
     /// What each signal added to the score.
-    pub evidence: Evidence,
+    pub evidence: ScoreBreakdown,
 }
 
 /// What each ranking signal added to a document's score.
 #[derive(Debug, Clone, Copy, Default, serde::Serialize)]
 #[non_exhaustive]
-// RENAME: ScoreBreakdown
-pub struct Evidence {
+pub struct ScoreBreakdown {
     /// The cosine of the query's vector and the document's vector.
     pub meaning: f32,
     /// The bonus for keywords that the query and the document share.
@@ -128,7 +126,7 @@ pub struct Evidence {
     pub deprecated: f32,
 }
 
-impl Evidence {
+impl ScoreBreakdown {
     fn total(&self) -> f32 {
         let Self { meaning, words, name, learned, clause, group, typical, product, deprecated } = self;
         meaning + words + name + learned + clause + group + typical + product + deprecated
@@ -149,7 +147,7 @@ type SimilarityCache = HashMap<u32, Vec<f32>>;
 struct Ranker<'a> {
     index: &'a Index,
     query: &'a Query,
-    meanings: &'a [Meaning<'a>],
+    meanings: &'a [EmbeddedQuery<'a>],
     options: &'a Options<'a>,
 }
 
@@ -161,7 +159,7 @@ impl Index {
     /// # Panics
     ///
     /// Panics if one of `meanings` was made for another query, or from a space of another index.
-    pub fn search(&self, query: &Query, meanings: &[Meaning], options: &Options) -> Ranking {
+    pub fn search(&self, query: &Query, meanings: &[EmbeddedQuery], options: &Options) -> Ranking {
         Ranker { index: self, query, meanings, options }.run()
     }
 
@@ -187,7 +185,8 @@ impl Ranker<'_> {
 
         let known_words = self.known_words();
         let fit = self.fit(&by_part[0], &candidates, known_words);
-        let ranked = top_k(evidence.iter().map(Evidence::total).enumerate().collect(), self.options.limit);
+        let ranked =
+            top_k(evidence.iter().map(ScoreBreakdown::total).enumerate().collect(), self.options.limit);
         let hit = |(i, score): (usize, f32)| Hit { document: candidates[i], score, evidence: evidence[i] };
         Ranking { hits: ranked.into_iter().map(hit).collect(), fit, known_words }
     }
@@ -205,7 +204,7 @@ impl Ranker<'_> {
     }
 
     fn allows(&self, document: usize) -> bool {
-        is_allowed(self.options.among, document)
+        is_allowed(self.options.allowed, document)
     }
 
     /// Returns the keyword query for each part of the query, and the sorted positions of the documents that
@@ -217,15 +216,15 @@ impl Ranker<'_> {
         for (position, part) in self.query.parts.iter().enumerate() {
             let terms: &[_] = if self.options.words { &part.terms } else { &[] };
             let query = self.index.bm25.query(terms, |term| self.term_weight(term));
-            let mut found = query.top_k(count, self.options.among);
+            let mut found = query.top_k(count, self.options.allowed);
             words.push(WordScores { query, max_score: found.first().map_or(0.0, |(_, score)| *score) });
-            for Meaning { space, parts, is_multilingual_only, .. } in self.meanings {
+            for EmbeddedQuery { space, parts, is_multilingual_only, .. } in self.meanings {
                 let vector = &parts[position];
                 if *is_multilingual_only {
                     let documents = self.index.multilingual.iter().copied();
                     found.extend(space.scan(vector, count, documents.filter(|&other| self.allows(other))));
                 } else {
-                    found.extend(space.nearest_allowed(vector, count, self.options.among));
+                    found.extend(space.nearest_allowed(vector, count, self.options.allowed));
                 }
                 let learned = space.learned.iter().filter(|(document, _)| self.allows(**document));
                 let cosines = learned.map(|(document, learned)| (*document, dot(vector, learned)));
@@ -247,7 +246,7 @@ impl Ranker<'_> {
         words: &WordScores,
         candidates: &[usize],
         cache: &mut SimilarityCache,
-    ) -> Vec<Evidence> {
+    ) -> Vec<ScoreBreakdown> {
         let cosines: Vec<_> = candidates.iter().map(|&document| self.cosines(part, document)).collect();
         let best_cosine = max_or_zero(cosines.iter().flatten().map(|(cosine, _)| *cosine));
         let evidence = |((&document, bm25), cosines): ((&usize, f32), Option<(f32, f32)>)| {
@@ -258,7 +257,7 @@ impl Ranker<'_> {
             let words = WORDS_WEIGHT * bm25 / (words.max_score + WORDS_DAMPING) * discount;
             let name = if self.options.words { self.name_score(part, document, cache) } else { 0.0 };
             let learned = (LEARNED_WEIGHT * (learned_cosine - meaning.max(0.0))).clamp(0.0, MAX_LEARNED);
-            Evidence { meaning, words, name, learned, ..Evidence::default() }
+            ScoreBreakdown { meaning, words, name, learned, ..ScoreBreakdown::default() }
         };
         candidates.iter().zip(words.query.scores(candidates)).zip(cosines).map(evidence).collect()
     }
@@ -276,10 +275,11 @@ impl Ranker<'_> {
     /// Returns the cosine of one part of the query with a document, and with the document's learned queries.
     /// Returns `None` if no model has a vector for the document.
     fn cosines(&self, part: usize, document: usize) -> Option<(f32, f32)> {
-        let applies =
-            |meaning: &&Meaning| !meaning.is_multilingual_only || self.index.needs_multilingual(document);
+        let applies = |meaning: &&EmbeddedQuery| {
+            !meaning.is_multilingual_only || self.index.needs_multilingual(document)
+        };
         self.meanings.iter().filter(applies).find_map(|meaning| {
-            let Meaning { space, mean_cosines, .. } = meaning;
+            let EmbeddedQuery { space, mean_cosines, .. } = meaning;
             let query = &meaning.parts[part];
             let learned = space.learned.get(&document).map_or(0.0, |learned| dot(query, learned));
             let cosine = match space.phrased.get(&document) {
@@ -308,7 +308,7 @@ impl Ranker<'_> {
     }
 
     /// Adds to each candidate a bonus for being similar to the catalog as a whole.
-    fn add_typicality(&self, evidence: &mut [Evidence], candidates: &[usize]) {
+    fn add_typicality(&self, evidence: &mut [ScoreBreakdown], candidates: &[usize]) {
         // In a small catalog, a tool's similarity to the mean vector is mostly its similarity to itself.
         const MIN_DOCUMENTS: usize = 100;
         let Some(main) = self.meanings.last().filter(|_| self.index.len() >= MIN_DOCUMENTS) else {
@@ -322,7 +322,7 @@ impl Ranker<'_> {
 
     /// Penalises each deprecated document, and raises its successor to at least the score that the deprecated
     /// document had.
-    fn add_deprecation(&self, evidence: &mut [Evidence], candidates: &[usize]) {
+    fn add_deprecation(&self, evidence: &mut [ScoreBreakdown], candidates: &[usize]) {
         for (i, document) in candidates.iter().enumerate() {
             let Some(successor) = self.index.deprecated.get(document) else { continue };
             if let Some(next) = successor.and_then(|successor| candidates.binary_search(&successor).ok()) {
@@ -333,7 +333,7 @@ impl Ranker<'_> {
     }
 
     /// Adds to each candidate a fraction of the best score in its group.
-    fn add_groups(&self, evidence: &mut [Evidence], candidates: &[usize]) {
+    fn add_groups(&self, evidence: &mut [ScoreBreakdown], candidates: &[usize]) {
         if self.index.group_count < 2 {
             return;
         }
@@ -349,8 +349,9 @@ impl Ranker<'_> {
 }
 
 /// Moves each candidate's score for the `whole` query toward the candidate's score for its best clause.
-fn add_clauses(whole: &mut [Evidence], clauses: &[Vec<Evidence>]) {
-    let tops: Vec<_> = clauses.iter().map(|clause| max_or_zero(clause.iter().map(Evidence::total))).collect();
+fn add_clauses(whole: &mut [ScoreBreakdown], clauses: &[Vec<ScoreBreakdown>]) {
+    let tops: Vec<_> =
+        clauses.iter().map(|clause| max_or_zero(clause.iter().map(ScoreBreakdown::total))).collect();
     let strongest = max_or_zero(tops.iter().copied());
     for (i, evidence) in whole.iter_mut().enumerate().filter(|_| !clauses.is_empty()) {
         let lifted = |clause: usize| clauses[clause][i].total() + CLAUSE_LIFT * (strongest - tops[clause]);

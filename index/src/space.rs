@@ -85,8 +85,7 @@ impl Gap {
 }
 
 /// A query's vectors under the embedding model of one [`Space`].
-// RENAME: EmbeddedQuery
-pub struct Meaning<'a> {
+pub struct EmbeddedQuery<'a> {
     pub(crate) space: &'a Space,
     /// The vector of each part of the query: the whole query, and then its clauses.
     pub(crate) parts: Vec<Vector>,
@@ -97,7 +96,7 @@ pub struct Meaning<'a> {
     pub(crate) is_multilingual_only: bool,
 }
 
-impl Meaning<'_> {
+impl EmbeddedQuery<'_> {
     /// Restricts these vectors to scoring the documents that [need the multilingual
     /// model](Index::multilingual_count). Another model must score the rest.
     pub fn for_multilingual_documents(self) -> Self {
@@ -208,8 +207,7 @@ impl Space {
     }
 
     /// Returns how many documents have a vector.
-    // RENAME: embedded_count
-    pub fn filled(&self) -> usize {
+    pub fn embedded_count(&self) -> usize {
         self.filled
     }
 
@@ -264,8 +262,7 @@ impl Space {
 
     /// Replaces the learned queries of `document` with the vectors in `queries`. Searches that resemble those
     /// queries then rank the document higher.
-    // RENAME: set_learned_queries
-    pub fn teach(&mut self, document: usize, queries: &[Vector]) {
+    pub fn set_learned_queries(&mut self, document: usize, queries: &[Vector]) {
         if queries.is_empty() || document >= self.vectors.len() {
             self.learned.remove(&document);
         } else {
@@ -278,7 +275,7 @@ impl Space {
         &self,
         query: &Query,
         source: impl FnOnce(&[&str]) -> Result<Vec<V>, E>,
-    ) -> Result<Meaning<'_>, E> {
+    ) -> Result<EmbeddedQuery<'_>, E> {
         let known: Vec<_> = query.keywords.iter().map(|keyword| self.word(&keyword.word)).collect();
         let unknown = query.keywords.iter().zip(&known).filter(|(_, vector)| vector.is_none());
         let mut texts: Vec<_> = query.parts.iter().map(|part| part.text.as_str()).collect();
@@ -288,7 +285,7 @@ impl Space {
         let parts: Vec<_> = query.parts.iter().map(|_| next()).collect();
         let mean_cosines = parts.iter().map(|part| self.mean_cosine(part)).collect();
         let keywords = known.into_iter().map(|vector| vector.unwrap_or_else(&mut next)).collect();
-        Ok(Meaning { space: self, parts, keywords, mean_cosines, is_multilingual_only: false })
+        Ok(EmbeddedQuery { space: self, parts, keywords, mean_cosines, is_multilingual_only: false })
     }
 
     /// Returns true if the space has no graph, or if too many documents have changed since its

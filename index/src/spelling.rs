@@ -92,7 +92,7 @@ mod tests {
             ("a brach", "a branch brach"),
             ("bake brunch for Isue in isue_7", "bake brunch for Isue in isue_7"),
         ] {
-            assert_eq!(index.mend(Query::new(typed)).text(), meant);
+            assert_eq!(index.correct_typos(Query::new(typed)).text(), meant);
         }
     }
 }

@@ -11,12 +11,12 @@ use toolsift_config::Purpose;
 use toolsift_core::{
     call::{Call, Via},
     dispatch, router,
-    search::{Hit, Search, Wait},
-    servers::Need,
+    search::{SearchRequest, ToolHit, Wait},
+    servers::ListingNeed,
 };
 use toolsift_protocol::wire::{Era, Json};
 use toolsift_store::Store;
-use toolsift_upstream::Part;
+use toolsift_upstream::ListingPart;
 
 /// Many MCP servers behind one search and one call, with the rules of their config.
 ///
@@ -83,10 +83,10 @@ impl Router {
     /// The `limit` tools that best fit `query`. The first search waits for the full index.
     pub async fn search(&self, query: &str, limit: usize) -> Result<Found> {
         let router::Router { servers, searcher, local, .. } = &*self.core;
-        let catalog = servers.settled(local, Need::List(Part::Tools)).await;
-        let found = searcher.search(&catalog, Search::new(query, limit, Wait::ForFullIndex)).await?;
+        let catalog = servers.settled(local, ListingNeed::List(ListingPart::Tools)).await;
+        let found = searcher.search(&catalog, SearchRequest::new(query, limit, Wait::ForFullIndex)).await?;
         searcher.remember_search(local, query, &found);
-        let tool = |hit: Hit| FoundTool {
+        let tool = |hit: ToolHit| FoundTool {
             name: hit.tool.name.clone(),
             score: hit.score,
             definition: hit.tool.listed(Era::Legacy).into(),
@@ -104,7 +104,7 @@ impl Router {
         dispatch::call_for_result(
             &self.core,
             &self.core.local,
-            Call::new(name.to_owned(), Json::of(&arguments), Via::Name),
+            Call::new(name.to_owned(), Json::new(&arguments), Via::Name),
         )
         .await
         .to_value()

@@ -173,7 +173,7 @@ impl GlobalOptions {
         if self.config.is_some() || self.path().exists() {
             self.config()
         } else {
-            Ok(Config::awaiting(self.path()))
+            Ok(Config::for_missing_file(self.path()))
         }
     }
 

@@ -25,8 +25,10 @@ fn tools() -> Value {
 
 /// Returns a world in which every write needs approval and scripts are on. `settings` adds to that config.
 fn world_confirming_writes(settings: Value) -> World {
-    World::new()
-        .one(json!({"tools": tools()}), with(json!({"confirmWrites": true, "scripts": true}), settings))
+    World::new().with_upstream(
+        json!({"tools": tools()}),
+        with(json!({"confirmWrites": true, "scripts": true}), settings),
+    )
 }
 
 /// Counts the calls that reached the upstream `a`.

@@ -12,8 +12,7 @@ use crate::support::*;
 
 /// Starts toolsift from the `entry` that `install` wrote into a host's config, as the host would, and returns
 /// a connected client. The process gets only the entry's own variables and `variables`.
-// RENAME: start_installed_entry
-pub fn start(entry: &Value, variables: &[(&str, &str)]) -> Client {
+pub fn start_installed_entry(entry: &Value, variables: &[(&str, &str)]) -> Client {
     start_installed_entry_in(".", entry, variables)
 }
 
@@ -34,5 +33,5 @@ pub fn start_installed_entry_in(folder: &str, entry: &Value, variables: &[(&str,
         .env("CI", "1")
         .envs(std::env::var("SYSTEMROOT").map(|root| ("SYSTEMROOT", root)));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-    Client::over_stdio(command.spawn().unwrap(), LEGACY).greet(json!({}))
+    Client::over_stdio(command.spawn().unwrap(), LEGACY).handshake(json!({}))
 }

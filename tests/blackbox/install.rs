@@ -13,8 +13,7 @@ use crate::support::*;
 
 /// Returns a world whose folder is also the user's home folder, so that toolsift looks for hosts' files
 /// there.
-// RENAME: world_with_home
-pub fn home() -> World {
+pub fn world_with_home() -> World {
     let mut world = World::new();
     world.env.extend([
         ("HOME", world.path("")),
@@ -38,8 +37,7 @@ pub fn home() -> World {
 }
 
 /// Parses the JSON file at `path`, which may have comments and a byte order mark.
-// RENAME: read_jsonc
-pub fn parsed(path: &str) -> Value {
+pub fn read_jsonc(path: &str) -> Value {
     let text = fs::read_to_string(path).unwrap();
     jsonc_parser::parse_to_ast(text.trim_start_matches('\u{feff}'), &Default::default(), &Default::default())
         .unwrap()

@@ -12,7 +12,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use crate::{install::home, support::*};
+use crate::{install::world_with_home, support::*};
 
 const BUS: &str = "DBUS_SESSION_BUS_ADDRESS";
 const PASSWORD: &[u8] = b"login password";
@@ -48,7 +48,7 @@ impl Desktop {
         BufReader::new(bus.0.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
 
         let keyring = start_keyring(folder.path(), &address);
-        let mut world = home();
+        let mut world = world_with_home();
         world.env.push((BUS, address.clone()));
         eventually("the keychain takes a key", || set_secret(&world, "ready", "yes").code == 0);
         world.run(&["secret", "remove", "ready"]);
@@ -63,7 +63,7 @@ impl Desktop {
             "org.freedesktop.Secret.Service.Lock",
             "array:objpath:/org/freedesktop/secrets/collection/login",
         ]);
-        assert_eq!(Output::of(send.env(BUS, &self.address)).code, 0);
+        assert_eq!(CommandOutput::capture(send.env(BUS, &self.address)).code, 0);
     }
 
     /// Sends the password to the running keychain, as a login screen does.
@@ -87,10 +87,10 @@ fn start_keyring(folder: &Path, address: &str) -> Process {
 }
 
 /// Runs `toolsift secret set NAME` with `value` on stdin.
-fn set_secret(world: &World, name: &str, value: impl AsRef<[u8]>) -> Output {
+fn set_secret(world: &World, name: &str, value: impl AsRef<[u8]>) -> CommandOutput {
     let input = fs::File::open(world.write("input", value)).unwrap();
     fs::remove_file(world.path("input")).unwrap();
-    Output::of(world.command(&["secret", "set", name]).stdin(input))
+    CommandOutput::capture(world.command(&["secret", "set", name]).stdin(input))
 }
 
 /// Returns the entry of an upstream whose variable `API_KEY` is `value`.

@@ -8,7 +8,7 @@ use crate::{search::example_catalog, support::*};
 
 fn world() -> World {
     let tools = [tool("forecast", "Gives the weather forecast for a city"), tool("pay", "Sends money")];
-    World::with_model().one(json!({"tools": tools}), json!({}))
+    World::with_model().with_upstream(json!({"tools": tools}), json!({}))
 }
 
 /// Returns true in a child process whose `TOOLSIFT_HOME` is a new world. In the parent, runs the test `name`
@@ -22,7 +22,7 @@ fn is_in_child_process(name: &str) -> bool {
     let world = world();
     let mut child = Command::new(std::env::current_exe().unwrap());
     child.arg(name).env(IS_CHILD, "").env("TOOLSIFT_HOME", world.path(""));
-    assert_has(&Output::of(&mut child).stdout, &["ok. 1 passed"]);
+    assert_has(&CommandOutput::capture(&mut child).stdout, &["ok. 1 passed"]);
     false
 }
 
@@ -31,9 +31,9 @@ fn the_example_in_the_docs_finds_a_tool_and_calls_it() {
     let world = world();
     let mut example = Command::new(upstream_program().with_file_name("search_and_call"));
     example.args([&world.path("toolsift.json"), "is it going to rain", r#"{"city": "Oslo"}"#]);
-    let seen = report(&Output::of(example.env("TOOLSIFT_HOME", world.path(""))).json());
+    let seen = report(&CommandOutput::capture(example.env("TOOLSIFT_HOME", world.path(""))).json());
     assert_eq!([&seen["tool"], &seen["arguments"]], [&json!("forecast"), &json!({"city": "Oslo"})]);
-    assert_eq!((world.running("a"), world.audit(&[]).len()), (0, 1));
+    assert_eq!((world.count_running("a"), world.audit(&[]).len()), (0, 1));
 }
 
 #[test]

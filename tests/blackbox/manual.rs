@@ -90,7 +90,7 @@ fn every_command_and_flag_in_the_manual_is_in_the_help() {
 #[test]
 fn the_manual_shows_exactly_the_meta_tools_and_their_arguments() {
     let settings = json!({"scripts": true, "maxResultBytes": 9000, "callWait": "1m"});
-    let world = World::new().one(runner(json!({})), settings);
+    let world = World::new().with_upstream(runner(json!({})), settings);
     let list = world.serve().result("tools/list", json!({}));
     let mut listed = BTreeMap::new();
     for tool in list["tools"].as_array().unwrap() {
@@ -108,7 +108,7 @@ fn the_manual_shows_exactly_the_meta_tools_and_their_arguments() {
 
 #[test]
 fn every_route_in_the_manual_is_served() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let (_proxy, url) = world.serve_http(&[]);
     let page = read("docs/sidecar.md");
     let spans = page.lines().flat_map(code_spans).map(|span| span.trim_start_matches("POST "));

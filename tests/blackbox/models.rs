@@ -20,8 +20,9 @@ const MODEL: &str = "models--sentence-transformers--all-MiniLM-L6-v2";
 /// Starts a mock embedding endpoint, and returns its runtime and the `embedding` settings that point to it.
 /// If `refuse` returns a response for a request's texts, the endpoint sends that response. Otherwise, texts
 /// about cats get one vector, and all other texts get another.
-// RENAME: mock_embedding_endpoint
-pub fn service(refuse: fn(&[String]) -> Option<Response>) -> (tokio::runtime::Runtime, Value) {
+pub fn mock_embedding_endpoint(
+    refuse: fn(&[String]) -> Option<Response>,
+) -> (tokio::runtime::Runtime, Value) {
     let embed = async move |Json(body): Json<Value>| {
         let texts: Vec<String> = serde_json::from_value(body["input"].clone()).unwrap();
         let item = |(index, text): (usize, &String)| json!({"index": index, "embedding": if text.contains("cat") || text == "pet" { [1, 0] } else { [0, 1] }});

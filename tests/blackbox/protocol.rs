@@ -40,7 +40,7 @@ fn in_every_pairing(spec: Value, capabilities: Value, check: impl Fn(&World, &mu
             Some((_, url)) => Client::over_http(url, revision),
             None => world.start(&[], revision),
         };
-        check(&world, &mut client.greet(capabilities.clone()), revision);
+        check(&world, &mut client.handshake(capabilities.clone()), revision);
     };
     std::thread::scope(|scope| {
         for (era, transport) in upstreams {

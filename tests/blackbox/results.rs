@@ -8,13 +8,15 @@ use crate::support::*;
 
 /// Returns a world with one pinned tool, two access tokens and a limit of 8000 bytes on results.
 fn world_with_pinned_tool(tool: Value) -> World {
-    World::new()
-        .one(json!({"tools": [tool]}), with(two_tokens(), json!({"maxResultBytes": 8000, "pin": ["*"]})))
+    World::new().with_upstream(
+        json!({"tools": [tool]}),
+        with(two_tokens(), json!({"maxResultBytes": 8000, "pin": ["*"]})),
+    )
 }
 
 /// Returns a world with the tool `a__run`, scripts, and a limit of 8000 bytes on results.
 fn world_with_scripts() -> World {
-    World::new().one(runner(json!({})), json!({"maxResultBytes": 8000, "scripts": true}))
+    World::new().with_upstream(runner(json!({})), json!({"maxResultBytes": 8000, "scripts": true}))
 }
 
 /// Returns the note after a page's text, which says how to read more.
@@ -36,7 +38,7 @@ fn read_to_end(client: &mut Client, mut page: Value) -> String {
 
 /// Returns all pages of the result whose first page is `first`.
 pub fn all_pages(client: &mut Client, first: Value) -> Vec<Value> {
-    let id = handle(&first);
+    let id = result_id(&first);
     let mut pages = vec![first];
     while !texts(pages.last().unwrap()).ends_with("the end.]") {
         pages.push(client.tool("read_result", json!({"id": id, "page": pages.len() + 1})));

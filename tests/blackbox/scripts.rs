@@ -13,8 +13,10 @@ use crate::support::*;
 /// `denied` is denied. `settings` adds to that config.
 fn world_with_scripts(settings: Value) -> World {
     let tools = json!({"tools": [tool("run", "Runs"), read_only(tool("read", "Reads a note")), tool("ask", ""), tool("denied", "")]});
-    World::new()
-        .one(tools, with(json!({"scripts": true, "confirm": ["a__ask"], "deny": ["a__denied"]}), settings))
+    World::new().with_upstream(
+        tools,
+        with(json!({"scripts": true, "confirm": ["a__ask"], "deny": ["a__denied"]}), settings),
+    )
 }
 
 fn run_script(client: &mut Client, code: &str) -> Value {

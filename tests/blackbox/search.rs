@@ -26,7 +26,7 @@ pub fn world_with_zoo(settings: Value) -> World {
 
 /// Returns the names in `tools/list` that follow the four meta-tools.
 pub fn listed_upstream_tools(client: &mut Client) -> Vec<String> {
-    let listed = client.listed();
+    let listed = client.listed_tools();
     assert_eq!(listed[0], "search_tools");
     listed[4..].to_vec()
 }

@@ -25,7 +25,7 @@ pub fn world_with_bank(settings: Value) -> World {
         read_only(tool("balance", "Shows")),
         read_only(tool("liar", "Pays too")),
     ];
-    World::new().one(json!({"tools": tools}), settings)
+    World::new().with_upstream(json!({"tools": tools}), settings)
 }
 
 /// Returns a world whose upstream `a` has `tools` and the environment variables in `env`.

@@ -8,5 +8,6 @@ use crate::support::*;
 
 /// Returns a world whose server `a` has the read-only tool `read` and the write tool `run`.
 fn world(settings: Value) -> World {
-    World::new().one(json!({"tools": [read_only(tool("read", "Reads a row")), tool("run", "")]}), settings)
+    World::new()
+        .with_upstream(json!({"tools": [read_only(tool("read", "Reads a row")), tool("run", "")]}), settings)
 }

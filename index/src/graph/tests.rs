@@ -52,7 +52,7 @@ fn space_of(tools: Vec<Document>, earlier: Option<&Space>) -> Space {
 fn recall(space: &Space, queries: &[Vector]) -> f32 {
     let found = |query: &Vector| {
         let cosine = |tool| space.vector(tool).unwrap().iter().zip(&**query).map(|(a, b)| a * b).sum::<f32>();
-        let mut scan: Vec<_> = (0..space.filled()).map(|tool| (tool, cosine(tool))).collect();
+        let mut scan: Vec<_> = (0..space.embedded_count()).map(|tool| (tool, cosine(tool))).collect();
         scan.sort_by(|a, b| b.1.total_cmp(&a.1));
         let nearest = space.nearest(query, 10);
         scan[..10].iter().filter(|(tool, _)| nearest.iter().any(|(found, _)| found == tool)).count()
@@ -66,7 +66,10 @@ fn finds_what_a_scan_finds_also_after_tools_change_or_go() {
     let graph = Arc::new(before.build_graph());
     before.attach(Some(graph.clone()));
     let vectors = |space: &Space, step| -> Vec<_> {
-        (0..space.filled()).step_by(step).map(|tool| Vector::from(space.vector(tool).unwrap())).collect()
+        (0..space.embedded_count())
+            .step_by(step)
+            .map(|tool| Vector::from(space.vector(tool).unwrap()))
+            .collect()
     };
     let queries = vectors(&before, 25);
     let visited = std::cell::Cell::new(0);
@@ -93,8 +96,8 @@ fn finds_what_a_scan_finds_also_after_tools_change_or_go() {
 }
 
 fn assert_same_vectors(a: &Space, b: &Space) {
-    assert_eq!(a.filled(), b.filled());
-    for tool in 0..a.filled() {
+    assert_eq!(a.embedded_count(), b.embedded_count());
+    for tool in 0..a.embedded_count() {
         let (a_row, b_row) = (a.vector(tool).unwrap(), b.vector(tool).unwrap());
         assert!(a_row.len() == b_row.len() && a_row.iter().zip(&*b_row).all(|(a, b)| (a - b).abs() < 1e-5));
         assert!((a.mean_cosine(&a_row) - b.mean_cosine(&a_row)).abs() < 1e-4);
@@ -115,7 +118,7 @@ fn a_cached_graph_supplies_the_vectors_of_unchanged_documents() {
     let exact = space_of(tools, None);
     let mut space = Space::new(&index, None);
     space.attach(file("model").open().map(Arc::new));
-    assert_eq!(space.filled(), index.len() - 1);
+    assert_eq!(space.embedded_count(), index.len() - 1);
     fill(&mut space, &index, usize::MAX);
     assert!(!space.needs_graph());
     assert_same_vectors(&space, &exact);
@@ -130,7 +133,7 @@ fn a_cached_graph_supplies_the_vectors_of_unchanged_documents() {
 #[test]
 fn a_document_with_phrasings_does_not_take_its_vector_from_the_graph() {
     let own = [(1, vec![vec!["a way to ask".into()]])].into();
-    let index = Index::with_phrasings(tools(2), Phrasings { own, ..Phrasings::default() });
+    let index = Index::with_phrasings(tools(2), Phrasings { custom: own, ..Phrasings::default() });
     let (mut first, mut later) = (Space::new(&index, None), Space::new(&index, None));
     fill(&mut first, &index, usize::MAX);
     later.attach(Some(Arc::new(first.build_graph())));

@@ -1,7 +1,7 @@
 //! Estimates the fit of a ranking: how well the best document serves the query. A low fit means that probably
 //! no tool does.
 
-use super::{Evidence, MAX_LEARNED, Ranker, max_or_zero};
+use super::{MAX_LEARNED, Ranker, ScoreBreakdown, max_or_zero};
 use crate::{actions, product_index::Relation, products::Demand};
 
 /// The weight of a document's keyword score in the fit.
@@ -37,7 +37,12 @@ impl Ranker<'_> {
 
     /// Returns the ranking's fit, or `None` without an embedding model. `evidence` holds each candidate's
     /// scores for the whole query.
-    pub(super) fn fit(&self, evidence: &[Evidence], candidates: &[usize], known_words: f32) -> Option<f32> {
+    pub(super) fn fit(
+        &self,
+        evidence: &[ScoreBreakdown],
+        candidates: &[usize],
+        known_words: f32,
+    ) -> Option<f32> {
         let mean = self.meanings.last()?.mean_cosines[0];
         let mut demand = self.query.demanded_products().map(|named| named.demand).max();
         let is_nonsense = known_words == 0.0 && self.index.is_jargon(self.query);
@@ -48,7 +53,7 @@ impl Ranker<'_> {
         if demand.is_some() && action.is_some() && candidates.iter().any(serves) {
             demand = Some(Demand::Certain);
         }
-        let fit = |(evidence, &document): (&Evidence, &usize)| {
+        let fit = |(evidence, &document): (&ScoreBreakdown, &usize)| {
             let lead = (evidence.meaning - mean).max(0.0);
             let phrased = if self.index.has_phrasings(document) { PHRASED_DISCOUNT * lead } else { 0.0 };
             let product = match (demand, self.closest_relation(document)) {

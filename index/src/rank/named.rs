@@ -1,6 +1,6 @@
 //! Uses the products that a query names, such as Slack, to choose candidates and to score them.
 
-use super::{Evidence, Ranker};
+use super::{Ranker, ScoreBreakdown};
 use crate::{
     Index, Query, product_index::Relation, products::Demand, query::QueryProduct, space::is_allowed,
 };
@@ -56,7 +56,7 @@ impl Ranker<'_> {
     /// candidates even if many other documents are nearer.
     pub(super) fn nearest_of_products(&self, count: usize) -> Vec<usize> {
         let Some(main) = self.meanings.last() else { return Vec::new() };
-        let serving = |named| self.index.serving(named, self.options.among);
+        let serving = |named| self.index.serving(named, self.options.allowed);
         let mut serving: Vec<_> = self.query.products.iter().flat_map(serving).collect();
         serving.sort();
         serving.dedup();
@@ -64,7 +64,7 @@ impl Ranker<'_> {
         nearest.into_iter().map(|(document, _)| document).collect()
     }
 
-    pub(super) fn add_products(&self, evidence: &mut [Evidence], candidates: &[usize]) {
+    pub(super) fn add_products(&self, evidence: &mut [ScoreBreakdown], candidates: &[usize]) {
         for (evidence, &document) in evidence.iter_mut().zip(candidates).filter(|_| self.options.words) {
             evidence.product = match self.closest_relation(document) {
                 Relation::Serves => SERVES_WEIGHT,

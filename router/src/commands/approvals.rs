@@ -4,10 +4,10 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 use toolsift_core::{
-    approvals::{Extent, Place, real_path},
-    catalog::labelled,
+    approvals::{ApprovalChannel, ApprovalScope, real_path},
+    catalog::record_label,
 };
-use toolsift_store::{Grant, NEVER};
+use toolsift_store::{Grant, NEVER_EXPIRES};
 use toolsift_util::text;
 
 use super::{
@@ -42,15 +42,15 @@ impl Approvals {
                     || servers.iter().any(|entry| entry.identity == grant.identity)
             });
         }
-        let until = |grant: &Grant| (grant.expires != NEVER).then(|| text::timestamp(grant.expires));
+        let until = |grant: &Grant| (grant.expires != NEVER_EXPIRES).then(|| text::timestamp(grant.expires));
         if let Some(which) = self.revoke {
             grants.retain(|grant| ["all", &id(grant), &grant.name, &grant.tool].contains(&which.trim()));
             if grants.is_empty() && which != "all" {
                 bail_usage!("no standing approval has this id or tool; `toolsift approvals` lists them");
             }
-            grants
-                .iter()
-                .try_for_each(|grant| store.revoke(grant, &Place::Terminal.taken_back()).map(drop))?;
+            grants.iter().try_for_each(|grant| {
+                store.revoke(grant, &ApprovalChannel::Terminal.revocation_note()).map(drop)
+            })?;
             say(format!("Took back {}.", text::count(grants.len(), "standing approval")))?;
         } else if self.json {
             for grant in &grants {
@@ -65,15 +65,15 @@ impl Approvals {
             say("There are no standing approvals.")?;
         } else {
             let row = |grant: &Grant| {
-                let lasts = match Extent::of(grant) {
+                let lasts = match ApprovalScope::from_grant(grant) {
                     _ if grant.origin.is_none() => "lapsed at an upgrade; it will be asked for again".into(),
-                    Extent::Script => format!("for the script {}", grant.script_key),
+                    ApprovalScope::Script => format!("for the script {}", grant.script_key),
                     _ => until(grant).map_or("always".into(), |time| format!("until {time}")),
                 };
                 let origin = grant.origin.as_ref().map(ToString::to_string).unwrap_or_default();
                 [
                     id(grant),
-                    labelled(&grant.name, &grant.server, &grant.tool),
+                    record_label(&grant.name, &grant.server, &grant.tool),
                     grant.who.clone(),
                     lasts,
                     origin,

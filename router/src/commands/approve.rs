@@ -2,7 +2,9 @@ use std::{collections::HashSet, io::IsTerminal, process::ExitCode};
 
 use anyhow::Result;
 use toolsift_core::{
-    approvals::{Answer, Card, Effect, Extent, HOLDS_SECRET, Place, Waiting},
+    approvals::{
+        ApprovalCard, ApprovalChannel, ApprovalScope, Decision, DecisionEffect, HOLDS_SECRET, WaitingCall,
+    },
     router::Router,
 };
 use toolsift_util::text;
@@ -19,7 +21,7 @@ pub fn run(router: &Router, source: &GlobalOptions) -> Result<ExitCode> {
     }
     let approvals = &router.approvals;
     let changes = approvals.changed_tools()?;
-    let is_wanted = |call: &Waiting| source.config.is_none() || approvals.is_own(call);
+    let is_wanted = |call: &WaitingCall| source.config.is_none() || approvals.is_own(call);
     let (calls, others): (Vec<_>, Vec<_>) = approvals.waiting()?.into_iter().partition(is_wanted);
     if calls.is_empty() && changes.is_empty() {
         say("Nothing is waiting for approval.")?;
@@ -56,17 +58,17 @@ pub fn run(router: &Router, source: &GlobalOptions) -> Result<ExitCode> {
             ))?;
         }
         let Some(answer) = read_answer(card)? else { return Ok(ExitCode::SUCCESS) };
-        declined.extend(matches!(answer, Answer::No(_)).then(|| call.group()));
-        let effect = approvals.answer(call, &answer, Place::Terminal)?;
-        let next = if effect == Effect::Runs { "It runs now." } else { "Have the call made again." };
+        declined.extend(matches!(answer, Decision::Decline(_)).then(|| call.group()));
+        let effect = approvals.answer(call, &answer, ApprovalChannel::Terminal)?;
+        let next = if effect == DecisionEffect::Runs { "It runs now." } else { "Have the call made again." };
         say(match (effect, answer) {
-            (Effect::TooLate, _) => "That request has ended meanwhile.".into(),
-            (_, Answer::No(_)) => "Declined.".into(),
-            (Effect::Stored, Answer::Yes(Extent::Once)) => {
+            (DecisionEffect::TooLate, _) => "That request has ended meanwhile.".into(),
+            (_, Decision::Decline(_)) => "Declined.".into(),
+            (DecisionEffect::Stored, Decision::Approve(ApprovalScope::Once)) => {
                 format!("Approved for {}. {next}", approvals.timeout())
             }
-            (_, Answer::Yes(Extent::Once)) => format!("Approved. {next}"),
-            (_, Answer::Yes(extent)) => {
+            (_, Decision::Approve(ApprovalScope::Once)) => format!("Approved. {next}"),
+            (_, Decision::Approve(extent)) => {
                 format!("Approved {}. {next} `toolsift approvals` can take that back.", extent.name())
             }
         })?;
@@ -81,35 +83,35 @@ pub fn run(router: &Router, source: &GlobalOptions) -> Result<ExitCode> {
 }
 
 /// The word that gives it, of which the first letter is enough, and what it means.
-fn choice(extent: Extent) -> (&'static str, &'static str) {
+fn choice(extent: ApprovalScope) -> (&'static str, &'static str) {
     match extent {
-        Extent::Once => ("yes", "this call, once"),
-        Extent::TenMinutes => ("ten", "any call of this tool for ten minutes"),
-        Extent::Script => ("script", "any call in this script of"),
-        Extent::Always => ("always", "any call of this tool, until it changes"),
+        ApprovalScope::Once => ("yes", "this call, once"),
+        ApprovalScope::TenMinutes => ("ten", "any call of this tool for ten minutes"),
+        ApprovalScope::Script => ("script", "any call in this script of"),
+        ApprovalScope::Always => ("always", "any call of this tool, until it changes"),
     }
 }
 
 /// None at the end of the input.
-fn read_answer(card: &Card) -> Result<Option<Answer>> {
-    for extent in Extent::offered(card) {
+fn read_answer(card: &ApprovalCard) -> Result<Option<Decision>> {
+    for extent in ApprovalScope::offered(card) {
         let (word, meaning) = choice(extent);
-        let tools = if extent == Extent::Script { card.script_tools() } else { String::new() };
+        let tools = if extent == ApprovalScope::Script { card.script_tools() } else { String::new() };
         say(format!("  {}  {word}: {meaning} {tools}", &word[..1]).trim_end())?;
     }
     say("  n  no, or `n REASON` to tell the model why")?;
     let letters: String =
-        Extent::offered(card).map(|extent| format!("{}/", &choice(extent).0[..1])).collect();
+        ApprovalScope::offered(card).map(|extent| format!("{}/", &choice(extent).0[..1])).collect();
     while let Some(line) = prompt(&format!("Allow it? [{letters}N]"))? {
         let (first, reason) =
             line.split_once(|c: char| c.is_whitespace() || ",:，：".contains(c)).unwrap_or((&line, ""));
         let means = |word: &str| [word, &word[..1]].iter().any(|form| first.eq_ignore_ascii_case(form));
         if line.is_empty() || means("no") {
-            return Ok(Some(Answer::no(reason)));
+            return Ok(Some(Decision::decline(reason)));
         }
         // "a bad idea" is not "always".
-        match Extent::offered(card).find(|extent| means(choice(*extent).0) && reason.is_empty()) {
-            Some(extent) => return Ok(Some(Answer::Yes(extent))),
+        match ApprovalScope::offered(card).find(|extent| means(choice(*extent).0) && reason.is_empty()) {
+            Some(extent) => return Ok(Some(Decision::Approve(extent))),
             None => say("Type one of the letters. A reason goes after n.")?,
         }
     }

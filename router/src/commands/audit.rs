@@ -6,8 +6,8 @@ use std::{
 use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
-use toolsift_core::catalog::labelled;
-use toolsift_store::{AuditEntry, Outcome, Store};
+use toolsift_core::catalog::record_label;
+use toolsift_store::{AuditEntry, AuditOutcome, Store};
 use toolsift_util::{Globs, text};
 
 use super::{
@@ -31,7 +31,7 @@ pub struct Audit {
     script: Option<String>,
     /// Only this outcome
     #[arg(long)]
-    outcome: Option<Outcome>,
+    outcome: Option<AuditOutcome>,
     /// From this long ago (2h), or this UTC date or time (2026-12-01)
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<SystemTime>,
@@ -88,7 +88,7 @@ impl Audit {
                 [
                     text::timestamp(e.at),
                     e.who.clone(),
-                    labelled(&e.name, &e.server, &e.tool),
+                    record_label(&e.name, &e.server, &e.tool),
                     e.outcome.to_string(),
                     millis,
                     arguments,

@@ -26,7 +26,7 @@ impl CopyStore {
         let rows =
             tables.iter().map(|rows| [rows.table.clone(), rows.copied.to_string(), rows.present.to_string()]);
         say(table(["table", "copied", "there already"], rows))?;
-        say(format!("\nCopied {} into {}.", file.display(), target.place))?;
+        say(format!("\nCopied {} into {}.", file.display(), target.location))?;
         if !damaged.is_empty() {
             say(format!(
                 "These tables are damaged, so some of their rows are missing: {}.",

@@ -72,7 +72,8 @@ impl Enrich {
         for server in catalog.servers.iter().filter(|server| !server.is_listed) {
             tracing::warn!(server = server.name, "has not listed its tools, and is left out");
         }
-        let mut lacking = enrich::lacking(&catalog, &router.searcher.own_phrasings()?, is_wanted);
+        let mut lacking =
+            enrich::tools_without_phrasings(&catalog, &router.searcher.own_phrasings()?, is_wanted);
         if lacking.is_empty() {
             say("No tool lacks phrasings, so there is nothing to send.")?;
             return Ok(ExitCode::SUCCESS);
@@ -80,7 +81,7 @@ impl Enrich {
         say(announcement(&catalog, &lacking, chat.as_ref()))?;
         let Some(chat) = chat.filter(|_| !self.dry_run) else {
             say(format!("\nWith each tool:\n{}\n\nThe tools:", enrich::INSTRUCTIONS))?;
-            lacking.iter().try_for_each(|&position| say(enrich::question(&catalog, position)))?;
+            lacking.iter().try_for_each(|&position| say(enrich::tool_prompt(&catalog, position)))?;
             return Ok(ExitCode::SUCCESS);
         };
         if !self.yes && stdin().is_terminal() && !ask("Send them?")? {
@@ -102,7 +103,7 @@ impl Enrich {
         lacking: &[usize],
     ) -> Result<ExitCode> {
         let write_for = async |&position: &usize| {
-            let answer = chat.ask(enrich::INSTRUCTIONS, &enrich::question(catalog, position)).await;
+            let answer = chat.ask(enrich::INSTRUCTIONS, &enrich::tool_prompt(catalog, position)).await;
             let read = |answer: String| {
                 let unusable =
                     || format!("the answer has no list of requests: {}", text::excerpt(&answer, 100));

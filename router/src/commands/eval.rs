@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use toolsift_config::{Purpose, Settings};
 use toolsift_core::router::Router;
-use toolsift_eval::{Plan, Report, SetReport, metrics};
+use toolsift_eval::{EvalOptions, EvalReport, SetReport, metrics};
 use toolsift_store::Store;
 use toolsift_util::text;
 
@@ -94,7 +94,7 @@ impl Eval {
         if sets.is_empty() {
             bail_usage!("there is nothing to measure");
         }
-        let report = Report::new(k, sets);
+        let report = EvalReport::new(k, sets);
         if let Some(path) = &self.html {
             std::fs::write(path, toolsift_eval::html::page(&report))
                 .with_context(|| format!("cannot write {}", path.display()))?;
@@ -129,11 +129,11 @@ impl Eval {
         let cases = toolsift_eval::cases::read(cases, &catalog).map_err(usage)?;
         let name =
             std::path::absolute(path)?.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();
-        let plan = Plan { k: self.k.get(), call: self.call, learning: self.learning };
+        let plan = EvalOptions { k: self.k.get(), call: self.call, learning: self.learning };
         with_progress(router, toolsift_eval::measure(name, router, &catalog, cases, plan)).await
     }
 
-    fn failures(&self, report: &Report) -> Vec<String> {
+    fn failures(&self, report: &EvalReport) -> Vec<String> {
         let below = |(metric, least): &(String, f64)| {
             let value = report.mean.fused.metrics.get(metric).map_or(0.0, |estimate| estimate.value);
             (value < *least).then(|| format!("{metric} is {value:.4}, under {least}"))
@@ -144,7 +144,7 @@ impl Eval {
         self.fail_under.iter().filter_map(below).chain(unscored).collect()
     }
 
-    fn print(&self, report: &Report) -> Result<()> {
+    fn print(&self, report: &EvalReport) -> Result<()> {
         let scores = |heading: &str, rows: &mut dyn Iterator<Item = (&str, &metrics::Quality)>| {
             let cell = |estimate: &metrics::Estimate| {
                 format!("{:.3} ({:.2}-{:.2})", estimate.value, estimate.low, estimate.high)

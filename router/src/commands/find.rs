@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 use serde_json::{Value, json};
 use toolsift_config::{Config, Purpose};
 use toolsift_core::router::Router;
-use toolsift_registry::{Entry, RefreshMode, Registry};
+use toolsift_registry::{RefreshMode, Registry, RegistryEntry};
 use toolsift_util::{limits, text};
 
 use super::{
@@ -79,7 +79,7 @@ impl Find {
         let (router, bar) = (Router::new(config, store, Purpose::Command), spinner());
         let shown = bar.clone();
         let progress = move |done, all| shown.set_message(format!("Embedding, once: {done} of {all}"));
-        let documents = entries.iter().map(Entry::document).collect();
+        let documents = entries.iter().map(RegistryEntry::document).collect();
         let ranked = router.searcher.rank_documents(documents, &query, self.limit.get(), progress).await;
         bar.finish_and_clear();
         router.shut_down().await;
@@ -109,7 +109,7 @@ impl Find {
     }
 
     /// The entries, and whether they are up to date.
-    async fn copy(&self, registry: &Registry) -> Result<(Vec<Entry>, bool)> {
+    async fn copy(&self, registry: &Registry) -> Result<(Vec<RegistryEntry>, bool)> {
         let bar = spinner();
         let progress = |count| bar.set_message(format!("Fetching the Registry: {count} servers"));
         let outcome = if self.offline {
@@ -142,30 +142,31 @@ impl Find {
 }
 
 /// The secrets of the way that `add` would take.
-fn secrets(entry: &Entry) -> Vec<(String, bool)> {
-    entry.ways().first().map(|way| way.secrets()).unwrap_or_default()
+fn secrets(entry: &RegistryEntry) -> Vec<(String, bool)> {
+    entry.distributions().first().map(|way| way.secrets()).unwrap_or_default()
 }
 
-pub fn describe(entry: &Entry) -> String {
+pub fn describe(entry: &RegistryEntry) -> String {
     let or_none = |items: Vec<String>, separator| {
         Some(items.join(separator)).filter(|line| !line.is_empty()).unwrap_or("none".into())
     };
-    let ways = or_none(entry.ways().into_iter().take(4).map(|way| way.describe()).collect(), "; or ");
+    let ways =
+        or_none(entry.distributions().into_iter().take(4).map(|way| way.describe()).collect(), "; or ");
     let secrets = secrets(entry)
         .into_iter()
         .map(|(name, is_required)| if is_required { name } else { format!("{name} (optional)") });
     let (secrets, status) =
         (or_none(secrets.collect(), ", "), if entry.status == "deprecated" { ", deprecated" } else { "" });
-    let Entry { name, version, description, .. } = entry;
+    let RegistryEntry { name, version, description, .. } = entry;
     format!(
         "{name} {version}, by {}{status}\n  {description}\n  runs: {ways}\n  secrets: {secrets}\n",
         entry.publisher()
     )
 }
 
-fn to_json(entry: &Entry) -> Value {
+fn to_json(entry: &RegistryEntry) -> Value {
     let runs: Value = entry
-        .ways()
+        .distributions()
         .into_iter()
         .map(|way| json!({"kind": way.kind(), "how": way.describe(), "supported": way.launch().is_ok()}))
         .collect();

@@ -9,9 +9,9 @@ use answers::Answers;
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use serde_json::Value;
-use toolsift_config::{Config, Editable, Member, Sandbox};
+use toolsift_config::{Config, JsoncFile, Member, Sandbox};
 use toolsift_protocol::wire;
-use toolsift_registry::{Entry, Registry};
+use toolsift_registry::{Registry, RegistryEntry};
 use toolsift_util::{files, text};
 
 use super::{
@@ -50,7 +50,7 @@ pub struct FromRegistry {
 /// The name, and the version after its `@`.
 pub fn parse(text: &str) -> Option<(&str, &str)> {
     Some(text.split_once('@').unwrap_or((text, "latest")))
-        .filter(|(name, _)| toolsift_registry::is_name(name))
+        .filter(|(name, _)| toolsift_registry::is_registry_name(name))
 }
 
 impl FromRegistry {
@@ -64,12 +64,14 @@ impl FromRegistry {
     ) -> Result<Option<(Member, Option<Value>)>> {
         let entry = look_up(source, name, version).await?;
         say(find::describe(&entry))?;
-        let way =
-            entry.ways().into_iter().find(|way| self.via.as_ref().is_none_or(|kind| way.kind() == kind));
+        let way = entry
+            .distributions()
+            .into_iter()
+            .find(|way| self.via.as_ref().is_none_or(|kind| way.kind() == kind));
         let way = way.context("it cannot be run that way").map_err(usage)?;
         let mode = if !self.yes && std::io::stdin().is_terminal() { Mode::Asking } else { Mode::Unattended };
         let mut answers = Answers::new(mode, given);
-        let server = way.entry(&mut |question| answers.answer(question));
+        let server = way.config_entry(&mut |question| answers.answer(question));
         let server =
             Value::from(server.map_err(|error| usage(error.context(format!("{name} cannot be added"))))?);
         if let Some(key) = answers.unknown_key() {
@@ -84,12 +86,12 @@ impl FromRegistry {
         show(&server, &answers)?;
 
         let called = self.called.clone().unwrap_or_else(|| entry.short_name());
-        let config = Editable(files::read_exactly(&source.path()).unwrap_or_default());
+        let config = JsoncFile(files::read_exactly(&source.path()).unwrap_or_default());
         // An update changes no sandbox. In a new one, the server would not find the data that it has kept outside.
         let is_update = way.package_name().is_some_and(|package| runs_package(&config, &called, package));
         let rules = match rules.or_else(|| current_sandbox(&config, &called)) {
             _ if self.no_sandbox => None,
-            None if way.can_be_confined() && !is_update => {
+            None if way.can_be_sandboxed() && !is_update => {
                 let path = std::path::absolute(source.path())?;
                 let hidden =
                     Sandbox::files_to_hide(&config, &path, &server, &toolsift_platform::environment());
@@ -123,7 +125,7 @@ fn show(server: &Value, answers: &Answers) -> Result<()> {
     Ok(())
 }
 
-async fn look_up(source: &GlobalOptions, name: &str, version: &str) -> Result<Entry> {
+async fn look_up(source: &GlobalOptions, name: &str, version: &str) -> Result<RegistryEntry> {
     // Adding the first server makes the file.
     let config = if source.path().exists() { source.config()? } else { Config::default() };
     let registry =
@@ -134,7 +136,7 @@ async fn look_up(source: &GlobalOptions, name: &str, version: &str) -> Result<En
         Ok(None) => bail_usage!("the Registry has no {name}@{version}; `toolsift find` searches it"),
         Err(error) => {
             let is_meant =
-                |entry: &Entry| entry.name == name && ["latest", &entry.version].contains(&version);
+                |entry: &RegistryEntry| entry.name == name && ["latest", &entry.version].contains(&version);
             let copied = registry.entries()?.into_iter().find(is_meant).zip(registry.state()?.refreshed_at);
             let (entry, time) = copied.ok_or_else(|| anyhow!("the Registry cannot be read: {error:#}"))?;
             eprintln!("The Registry cannot be read ({error:#}). Using the copy {}.", find::age(time));
@@ -144,13 +146,13 @@ async fn look_up(source: &GlobalOptions, name: &str, version: &str) -> Result<En
 }
 
 /// The sandbox of a server that is being replaced.
-fn current_sandbox(config: &Editable, server: &str) -> Option<Value> {
+fn current_sandbox(config: &JsoncFile, server: &str) -> Option<Value> {
     let settings = config.members(&["toolsift", "servers", server]).ok()?;
     settings.into_iter().find(|member| member.key == "sandbox").map(|member| member.value)
 }
 
 /// True if `config` has a `server` that runs some version of `package`.
-fn runs_package(config: &Editable, server: &str, package: &str) -> bool {
+fn runs_package(config: &JsoncFile, server: &str, package: &str) -> bool {
     let Some(entry) = config.servers().into_iter().find(|entry| entry.key == server) else { return false };
     let is_package = |word: &str| {
         word.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with(['@', '=', '[']))

@@ -8,11 +8,13 @@ use summary::{Keys, Prepared, Summary};
 use toolsift_core::{
     router::Router,
     search::{QueryLanguage, Wait},
-    status::Tokens,
+    status::TokenCost,
 };
 use toolsift_eval::lint;
 use toolsift_hosts::Host;
-use toolsift_install::{Confirm, HostFile, Installation, Move, Plan, Scope, StoredKey};
+use toolsift_install::{
+    ConfigChange, ConfirmWrites, HostFile, InstallPlan, Installation, ServerScope, StoredSecret,
+};
 use toolsift_platform::keychain;
 use toolsift_util::text::one_line;
 
@@ -52,16 +54,16 @@ impl Install {
         let Some(host) = self.target.host else { return list_hosts("install") };
         let installation =
             Installation::open(host, self.target.file.as_deref(), source.config.as_deref()).map_err(usage)?;
-        let confirm = if self.no_confirm { Confirm::Never } else { Confirm::AsHostDid };
+        let confirm = if self.no_confirm { ConfirmWrites::Never } else { ConfirmWrites::AsHostDid };
         if self.target.dry_run {
             return preview(&installation, &installation.plan(confirm).map_err(usage)?);
         }
         if self.keychain {
             keychain::check().context("nothing was changed").map_err(usage)?;
         }
-        let mut plan = installation.proven_plan(confirm).map_err(usage)?;
+        let mut plan = installation.tested_plan(confirm).map_err(usage)?;
         let keys = self.move_keys(&installation, &mut plan)?;
-        if !plan.moves.iter().any(Move::changes_config) {
+        if !plan.changes.iter().any(ConfigChange::changes_config) {
             summary::stayed(&installation, &plan).iter().try_for_each(say)?;
             return nothing_to_move(&installation);
         }
@@ -69,7 +71,7 @@ impl Install {
         let backup = installation.apply(&plan)?;
         let mut prepared = Vec::new();
         let mut failure = None;
-        for (scope, planned) in installation.scopes.iter().zip(&plan.moves) {
+        for (scope, planned) in installation.scopes.iter().zip(&plan.changes) {
             if planned.changes_config() {
                 let source = GlobalOptions {
                     config: Some(scope.config.clone()),
@@ -94,8 +96,8 @@ impl Install {
     }
 
     /// Moves the keys that are in plain text to the keychain, if the user wants that.
-    fn move_keys(&self, installation: &Installation, plan: &mut Plan) -> Result<Keys> {
-        let names = installation.plain_keys(plan)?;
+    fn move_keys(&self, installation: &Installation, plan: &mut InstallPlan) -> Result<Keys> {
+        let names = installation.plain_text_secrets(plan)?;
         let plain = names.len();
         if plain == 0 {
             return Ok(Keys::None);
@@ -107,7 +109,7 @@ impl Install {
         if !(self.keychain || (std::io::stdin().is_terminal() && ask(&question)?)) {
             return Ok(Keys::Left(plain));
         }
-        match installation.move_keys(plan) {
+        match installation.move_secrets(plan) {
             Ok(()) => Ok(Keys::Moved),
             Err(error) if self.keychain => Err(error.context("no file was changed")),
             Err(error) => Ok(Keys::CannotMove(plain, format!("{error:#}"))),
@@ -118,9 +120,9 @@ impl Install {
 /// Carries the host's approvals over. Then fetches the models and indexes, so that the host's first search need not wait.
 async fn prepare(
     installation: &Installation,
-    plan: &Plan,
-    scope: &Scope,
-    planned: &Move,
+    plan: &InstallPlan,
+    scope: &ServerScope,
+    planned: &ConfigChange,
     router: &Arc<Router>,
 ) -> Result<Prepared> {
     let catalog = router.fully_listed().await;
@@ -135,25 +137,25 @@ async fn prepare(
     }
     Ok(Prepared {
         config: scope.config.clone(),
-        entry: scope.entry,
+        entry: scope.entry_name,
         confirms_writes: catalog.settings.confirm_writes,
         carried_over,
         seeming_readers: lint::proposals(&catalog).iter().map(|proposal| proposal.readers.len()).sum(),
-        tokens: Tokens::of(router, &catalog),
+        tokens: TokenCost::new(router, &catalog),
         models: status::describe_models(&index.models()),
     })
 }
 
 /// Shows all that `plan` would do, however long that is.
-fn preview(installation: &Installation, plan: &Plan) -> Result<ExitCode> {
+fn preview(installation: &Installation, plan: &InstallPlan) -> Result<ExitCode> {
     for (name, reason) in &plan.stayed {
         say(one_line(&format!("{name} stays in {}: {reason}", installation.host)))?;
     }
-    if !plan.moves.iter().any(Move::changes_config) {
+    if !plan.changes.iter().any(ConfigChange::changes_config) {
         return nothing_to_move(installation);
     }
     for (scope, planned) in
-        installation.scopes.iter().zip(&plan.moves).filter(|(_, planned)| planned.changes_config())
+        installation.scopes.iter().zip(&plan.changes).filter(|(_, planned)| planned.changes_config())
     {
         say(format!("Would move {} to {}.", one_line(&planned.names().join(", ")), scope.config.display()))?;
     }
@@ -185,7 +187,7 @@ pub fn list_hosts(verb: &str) -> Result<ExitCode> {
 }
 
 /// Values are masked: such output gets pasted into bug reports.
-pub fn show_change(installation: &Installation, after: &HostFile, keys: &[StoredKey]) -> Result<ExitCode> {
+pub fn show_change(installation: &Installation, after: &HostFile, keys: &[StoredSecret]) -> Result<ExitCode> {
     let before = installation.masked(&installation.before, keys)?;
     let after = installation.masked(after, keys)?;
     let name = installation.file.display().to_string();

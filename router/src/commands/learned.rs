@@ -23,7 +23,7 @@ pub struct Learned {
 
 impl Learned {
     pub fn run(self, store: &Store) -> Result<ExitCode> {
-        let (lessons, used_with) = (store.lessons()?, store.used_with()?);
+        let (lessons, used_with) = (store.learned_queries()?, store.used_with()?);
         let is_meant =
             |id: &&ToolId| self.tool.as_ref().is_none_or(|name| id.to_string() == *name || id.tool == *name);
         let ids: BTreeSet<_> = lessons.keys().chain(used_with.keys()).filter(is_meant).collect();
@@ -33,7 +33,7 @@ impl Learned {
         let queries = |id| lessons.get(id).cloned().unwrap_or_default();
         let others = |id| used_with.get(id).cloned().unwrap_or_default();
         if self.reset {
-            let forgotten = ids.iter().map(|id| store.forget(id)).sum::<Result<u64>>()?;
+            let forgotten = ids.iter().map(|id| store.forget_queries(id)).sum::<Result<u64>>()?;
             match self.tool {
                 Some(_) => ids.iter().try_for_each(|id| store.forget_pairs(Some(id)))?,
                 None => store.forget_pairs(None)?,

@@ -2,7 +2,7 @@ use std::{io::IsTerminal, process::ExitCode};
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use toolsift_config::{Config, Remote, ServerConfig, Transport};
+use toolsift_config::{Config, RemoteConfig, ServerConfig, Transport};
 use toolsift_upstream::login;
 use toolsift_util::text;
 
@@ -13,13 +13,13 @@ pub struct Login {
     /// A server of the config that has a "url"
     server: String,
     #[command(flatten)]
-    login: login::Login,
+    login: login::LoginOptions,
     /// Only print the address to visit
     #[arg(long)]
     no_browser: bool,
 }
 
-fn remote<'a>(config: &'a Config, name: &str) -> Result<(&'a ServerConfig, &'a Remote)> {
+fn remote<'a>(config: &'a Config, name: &str) -> Result<(&'a ServerConfig, &'a RemoteConfig)> {
     let Some(server) = config.servers.iter().find(|server| server.name == name) else {
         let hint = text::did_you_mean(name, config.servers.iter().map(|server| server.name.as_str()));
         bail_usage!("there is no server called {name}{hint}");

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use toolsift_core::status::Tokens;
+use toolsift_core::status::TokenCost;
 use toolsift_hosts::{Host, ToolLoading};
 
 /// What holds for `host`, which loads tools in this way.
-pub fn in_host(host: Host, loading: ToolLoading, tokens: &Tokens) -> String {
+pub fn in_host(host: Host, loading: ToolLoading, tokens: &TokenCost) -> String {
     let own = tokens.with;
     match loading {
         ToolLoading::Definitions => tokens.to_string(),
@@ -23,7 +23,7 @@ pub fn in_host(host: Host, loading: ToolLoading, tokens: &Tokens) -> String {
 }
 
 /// What holds for the host that uses `config`, or for any host if `install` has set up none.
-pub fn under_config(config: Option<&Path>, tokens: &Tokens) -> String {
+pub fn under_config(config: Option<&Path>, tokens: &TokenCost) -> String {
     match config.and_then(toolsift_install::host_using) {
         Some((host, loading)) => in_host(host, loading, tokens),
         None if tokens.saved == 0 => tokens.to_string(),

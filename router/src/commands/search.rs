@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use toolsift_core::{
     catalog::Catalog,
     router::Router,
-    search::{Found, Hit, Search, Wait},
+    search::{SearchRequest, SearchResults, ToolHit, Wait},
     servers::Health,
 };
 use toolsift_protocol::wire::{Line, LineReader};
@@ -63,7 +63,7 @@ impl SearchCommand {
             bail_usage!("the query is empty; say what the tool must do");
         }
         let search =
-            router.searcher.search(catalog, Search::new(query, self.limit.get(), Wait::ForFullIndex));
+            router.searcher.search(catalog, SearchRequest::new(query, self.limit.get(), Wait::ForFullIndex));
         let found = with_progress(router, search).await.map_err(|mistake| usage(anyhow!(mistake)))?;
         if let Some(reason) = &found.degraded {
             tracing::warn!("ranking is degraded: {reason}");
@@ -74,7 +74,7 @@ impl SearchCommand {
             if let Some(reason) = &found.degraded {
                 line["degraded"] = reason.to_string().into();
             }
-            if let Some(doubt) = &found.doubt {
+            if let Some(doubt) = &found.no_match_reason {
                 line["doubt"] = doubt.to_string().into();
             }
             if self.explain {
@@ -85,7 +85,7 @@ impl SearchCommand {
         if self.query == ["-"] {
             say(format!("> {}", text::one_line(query)))?;
         }
-        found.doubt.iter().try_for_each(say)?;
+        found.no_match_reason.iter().try_for_each(say)?;
         if !found.confident {
             let servers: Vec<_> = catalog.servers.iter().map(|server| server.name.as_str()).collect();
             say(format!("Nothing fits well. Servers: {}", text::excerpt(&servers.join(", "), 400)))?;
@@ -93,7 +93,7 @@ impl SearchCommand {
         Ok(say(if self.explain { explained(&found) } else { plain(&found) })?)
     }
 
-    fn hit_json(&self, hit: &Hit) -> Value {
+    fn hit_json(&self, hit: &ToolHit) -> Value {
         let tool = &hit.tool;
         let mut entry = json!({"name": tool.name, "server": tool.server.name, "tool": tool.definition.name, "score": rounded(hit.score)});
         if self.explain {
@@ -108,13 +108,13 @@ fn rounded(score: f32) -> f64 {
     (f64::from(score) * 1e4).round() / 1e4
 }
 
-fn plain(found: &Found) -> String {
-    let row = |hit: &Hit| [format!("{:.2}", hit.score), hit.tool.label(), hit.tool.summary(70)];
+fn plain(found: &SearchResults) -> String {
+    let row = |hit: &ToolHit| [format!("{:.2}", hit.score), hit.tool.label(), hit.tool.summary(70)];
     table(["score", "tool", "description"], found.hits.iter().map(row))
 }
 
-fn explained(found: &Found) -> String {
-    let row = |hit: &Hit| {
+fn explained(found: &SearchResults) -> String {
+    let row = |hit: &ToolHit| {
         let e = hit.evidence.unwrap_or_default();
         let parts =
             [e.meaning, e.words, e.name, e.learned, e.clause, e.group, e.typical, e.product, e.deprecated];

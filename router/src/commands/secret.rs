@@ -6,7 +6,7 @@ use std::{
 use anyhow::{Context, Result};
 use clap::Subcommand;
 use indexmap::IndexSet;
-use toolsift_config::key_reference;
+use toolsift_config::keychain_reference;
 use toolsift_platform::keychain;
 use toolsift_util::{limits, text};
 
@@ -47,7 +47,7 @@ impl Secret {
                     ),
                     None => format!(
                         "Stored, but toolsift knows of no config that uses it. In one, write {}",
-                        key_reference(&name)
+                        keychain_reference(&name)
                     ),
                 })?;
             }
@@ -78,7 +78,7 @@ impl Secret {
 fn configs_using(name: &str, source: &GlobalOptions) -> Option<String> {
     let of_hosts = toolsift_install::configs_in_use().into_iter().map(|(_, path)| path);
     let mut paths: IndexSet<_> = [source.path()].into_iter().chain(of_hosts).collect();
-    paths.retain(|path| text::read_file(path).is_ok_and(|config| config.contains(&key_reference(name))));
+    paths.retain(|path| text::read_file(path).is_ok_and(|config| config.contains(&keychain_reference(name))));
     let paths: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
     (!paths.is_empty()).then(|| paths.join(" and "))
 }

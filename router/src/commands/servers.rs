@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::{Value, json};
-use toolsift_config::{Config, Editable, Member, dialect};
+use toolsift_config::{Config, JsoncFile, Member, dialect};
 use toolsift_protocol::wire;
 use toolsift_util::{files, text};
 
@@ -82,7 +82,7 @@ impl Add {
             return Ok(ExitCode::FAILURE);
         };
         let path = source.path();
-        let insert = |file: &mut Editable, root: &[&str]| {
+        let insert = |file: &mut JsoncFile, root: &[&str]| {
             for server in &servers {
                 // Alone in a file, a bad entry is an error.
                 let alone = json!({"mcpServers": {&server.key: server.value}}).to_string();
@@ -91,7 +91,7 @@ impl Add {
                 if file.remove(root, &server.key)? && !self.replace {
                     bail!("there is a server called {} already; --replace replaces it", server.key);
                 }
-                file.insert(root, &toolsift_install::in_form_of(root, with_filters(server, earlier)))?;
+                file.insert(root, &toolsift_install::in_form_for_root(root, with_filters(server, earlier)))?;
                 if self.registry.no_sandbox {
                     file.remove(&["toolsift", "servers", &server.key], "sandbox")?;
                 }
@@ -208,7 +208,7 @@ fn read_snippet(given: &str, name: Option<&str>) -> Result<Vec<Member>> {
         .trim_start_matches("jsonc")
         .trim_start_matches("json")
         .trim();
-    let file = Editable(if text.starts_with('"') { format!("{{{text}\n}}") } else { text.to_owned() });
+    let file = JsoncFile(if text.starts_with('"') { format!("{{{text}\n}}") } else { text.to_owned() });
     let whole: Value = file
         .members(&[])
         .context("the snippet is not JSON")?
@@ -290,13 +290,13 @@ pub fn remove(path: &Path, name: &str) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn edit(path: &Path, change: impl FnOnce(&mut Editable, &[&str]) -> Result<()>) -> Result<()> {
+fn edit(path: &Path, change: impl FnOnce(&mut JsoncFile, &[&str]) -> Result<()>) -> Result<()> {
     files::replace(path, edited(path, change)?.0)
 }
 
 /// The text that the config would have after `change`, which also gets the keys that lead to its servers.
-fn edited(path: &Path, change: impl FnOnce(&mut Editable, &[&str]) -> Result<()>) -> Result<Editable> {
+fn edited(path: &Path, change: impl FnOnce(&mut JsoncFile, &[&str]) -> Result<()>) -> Result<JsoncFile> {
     let change =
-        |file: &mut Editable| change(file, file.roots()?.first().copied().unwrap_or(&["mcpServers"]));
-    Editable::changed(path, &toolsift_platform::environment(), change).map_err(usage)
+        |file: &mut JsoncFile| change(file, file.roots()?.first().copied().unwrap_or(&["mcpServers"]));
+    JsoncFile::read_and_edit(path, &toolsift_platform::environment(), change).map_err(usage)
 }

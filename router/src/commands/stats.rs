@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
-use toolsift_core::{router::Router, status::Tokens};
+use toolsift_core::{router::Router, status::TokenCost};
 use toolsift_protocol::tool::ToolId;
 use toolsift_store::Usage;
 use toolsift_util::text;
@@ -33,7 +33,7 @@ impl Stats {
             tools
         };
         let (most_used, failing, tokens) =
-            (ranked(|usage| usage.calls), ranked(|usage| usage.failures), Tokens::of(router, &catalog));
+            (ranked(|usage| usage.calls), ranked(|usage| usage.failures), TokenCost::new(router, &catalog));
         if self.json {
             let entry = |(id, usage): &(&ToolId, &Usage)| json!({"name": id.to_string(), "calls": usage.calls, "failures": usage.failures});
             let [most_used, failing] =

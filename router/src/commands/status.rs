@@ -5,7 +5,7 @@ use clap::Args;
 use toolsift_core::{
     approvals::ChangedTool,
     search::ModelReport,
-    status::{Report, ServerReport, ServerState},
+    status::{ServerReport, ServerState, StatusReport},
 };
 use toolsift_util::text;
 
@@ -44,12 +44,12 @@ impl Status {
 }
 
 /// Checks these servers, or all if none is named.
-pub async fn check(source: &GlobalOptions, servers: &[String]) -> Result<Report> {
+pub async fn check(source: &GlobalOptions, servers: &[String]) -> Result<StatusReport> {
     let router = source.router_of(servers)?;
     let report = if servers.is_empty() {
-        with_progress(&router, Report::gather(&router)).await
+        with_progress(&router, StatusReport::gather(&router)).await
     } else {
-        with_progress(&router, Report::gather_servers(&router)).await
+        with_progress(&router, StatusReport::gather_servers(&router)).await
     };
     router.shut_down().await;
     Ok(report)
@@ -69,7 +69,7 @@ pub fn describe_models(models: &[ModelReport]) -> Vec<String> {
     lines
 }
 
-fn print(report: &Report, saving: Option<String>) -> Result<()> {
+fn print(report: &StatusReport, saving: Option<String>) -> Result<()> {
     let row = |ServerReport { name, state, tools, tokens, .. }: &ServerReport| {
         [name.clone(), format!("{state:?}").to_lowercase(), tools.to_string(), tokens.to_string()]
     };

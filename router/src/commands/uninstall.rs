@@ -23,9 +23,9 @@ pub fn run(target: Target, source: &GlobalOptions) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let restored = installation.restored()?;
-    installation.ensure_keys_are_back(&restored)?;
+    installation.ensure_secrets_restored(&restored)?;
     if target.dry_run {
-        return show_change(&installation, &restored.file, &restored.keys);
+        return show_change(&installation, &restored.file, &restored.secrets);
     }
 
     for name in installation.clashes()? {
@@ -42,8 +42,8 @@ pub fn run(target: Target, source: &GlobalOptions) -> Result<ExitCode> {
     for config in installation.undo(&restored)? {
         say(format!("{} is kept, but its settings no longer apply to {host}.", config.display()))?;
     }
-    if !restored.keys.is_empty() {
-        let keys = count(restored.keys.len(), "key");
+    if !restored.secrets.is_empty() {
+        let keys = count(restored.secrets.len(), "key");
         say(format!(
             "Wrote {keys} back in plain text. The keychain keeps its copies, which `toolsift secret` manages."
         ))?;

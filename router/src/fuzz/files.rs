@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use toolsift_config::{Config, Editable, Environment, Member};
+use toolsift_config::{Config, Environment, JsoncFile, Member};
 use toolsift_install::HostFile;
 use toolsift_util::limits;
 
@@ -29,13 +29,13 @@ pub fn config_edits(bytes: &[u8]) {
     let text = input.damage(text);
     // A config that refers to other files is not loaded, because loading would open arbitrary paths.
     if !text.contains("envFile") && !text.contains("file:") {
-        let _ = Config::parse(Path::new("toolsift.json"), text.clone(), &Environment::bare());
+        let _ = Config::parse(Path::new("toolsift.json"), text.clone(), &Environment::empty());
     }
 
     let path = ["mcpServers"];
-    let mut file = Editable(text);
+    let mut file = JsoncFile(text);
     let Ok(mut members) = file.members(&path) else { return };
-    Editable::masked(&file.0, &members);
+    JsoncFile::mask_secrets(&file.0, &members);
     let values = |members: &[Member]| -> Vec<(String, Value)> {
         members.iter().map(|member| (member.key.clone(), member.value.clone())).collect()
     };

@@ -43,8 +43,8 @@ pub fn frames(bytes: &[u8]) {
         assert_eq!(String::from_utf8(Frame::parse(&line).unwrap().to_line()).unwrap(), line);
     }
     if let Ok(json) = Json::parse(&text) {
-        assert_eq!(json.clone().normalized().tree().ok(), json.tree().ok());
-        assert!(json.tree().is_err() || json.tree().unwrap() == json.outline());
+        assert_eq!(json.clone().normalized().to_value().ok(), json.to_value().ok());
+        assert!(json.to_value().is_err() || json.to_value().unwrap() == json.outline());
     }
     assert!(!wire::id_at_either_end(&text, &text).is_object());
 
@@ -110,7 +110,7 @@ pub fn masking(bytes: &[u8]) {
         let inner = if input.below(2) == 0 { arguments } else { arguments.to_string().into() };
         arguments = Value::from_iter([(input.word(), inner)]);
     }
-    let row = secrets.mask_arguments(&Json::of(&arguments));
+    let row = secrets.mask_arguments(&Json::new(&arguments));
     assert!(row.len() <= limits::AUDIT_ARGUMENT_BYTES && !row.contains(SECRET) && !row.contains(PASSWORD));
     serde_json::from_str::<serde::de::IgnoredAny>(&row).unwrap();
     assert!(!secrets.mask(&Value::to_string(&arguments)).contains(SECRET));

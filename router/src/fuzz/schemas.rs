@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use toolsift_protocol::{
-    tool::schema::{self, Checker, Detail},
+    tool::schema::{self, SchemaChecker, SignatureDetail},
     wire::{self, Json, Payload},
 };
 use toolsift_util::text;
@@ -50,7 +50,7 @@ fn subschema(input: &mut Input, levels: usize) -> Value {
 fn root(input: &mut Input) -> Option<Value> {
     let mut root = subschema(input, 5);
     root["type"] = "object".into();
-    wire::tree(&root.to_string()).ok()
+    wire::parse_json(&root.to_string()).ok()
 }
 
 /// Checks that a schema's signature is printable, and that the signature and the indexed text stay in
@@ -58,7 +58,7 @@ fn root(input: &mut Input) -> Option<Value> {
 pub fn signatures(bytes: &[u8]) {
     let mut input = Input::new(bytes, KEYWORDS);
     let Some(schema) = root(&mut input) else { return };
-    let signature = schema::signature(&schema, input.pick(&Detail::LEVELS));
+    let signature = schema::signature(&schema, input.pick(&SignatureDetail::LEVELS));
     assert_eq!(text::escape_unprintable(&signature), signature);
     // Indentation and escaping each make the signature larger than the schema, but by a bounded factor.
     assert!(signature.len() <= 1000 + 300 * schema.to_string().len());
@@ -76,10 +76,10 @@ pub fn vendor_schemas(bytes: &[u8]) {
     assert!(names.clone().all(|name| (1..=64).contains(&name.len()) && name.chars().all(is_legal)));
 
     let inlined = schema::without_references(&flat);
-    assert!(wire::weight(&inlined) <= (2 << 20) + 8 * wire::weight(&flat));
+    assert!(wire::memory_size(&inlined) <= (2 << 20) + 8 * wire::memory_size(&flat));
     assert!(wire::fields(&inlined["properties"]).all(|(_, property)| property.get("$ref").is_none()));
 
-    let sent = Payload::of(names.map(|name| (name, 1)).collect());
+    let sent = Payload::from_value(names.map(|name| (name, 1)).collect());
     let restored = schema::restore_names(&original, sent.clone());
     assert_eq!(restored.keys().len(), sent.keys().len());
     assert!(wire::fields(&original["properties"]).all(|(name, _)| restored.raw(name).is_some()));
@@ -88,8 +88,8 @@ pub fn vendor_schemas(bytes: &[u8]) {
 /// Checks that validating arguments either refuses them with a short reason, or leaves them a JSON object.
 pub fn schema_checks(bytes: &[u8]) {
     let mut input = Input::new(bytes, KEYWORDS);
-    let arguments = Json::of(&json!({"a": input.json(), input.word(): input.json()}));
-    let Some(checker) = root(&mut input).map(Checker::new) else { return };
+    let arguments = Json::new(&json!({"a": input.json(), input.word(): input.json()}));
+    let Some(checker) = root(&mut input).map(SchemaChecker::new) else { return };
     match checker.check(&arguments) {
         Ok(accepted) => assert!(accepted.parsed.is_none_or(|parsed| parsed.is_object())),
         Err(problems) => assert!(!problems.is_empty() && problems.concat().len() < 16 << 10),

@@ -19,7 +19,7 @@ fn reply_as_host(client: &mut Client, revision: &str, params: Value, pause: u64,
         return client.send("tools/call", with(params, answer));
     }
     let id = client.send("tools/call", params);
-    let question = client.heard("elicitation/create");
+    let question = client.wait_for_method("elicitation/create");
     pause();
     client.write(&json!({"jsonrpc": "2.0", "id": question["id"], "result": reply}).to_string());
     id
@@ -29,13 +29,13 @@ fn reply_as_host(client: &mut Client, revision: &str, params: Value, pause: u64,
 fn a_host_on_either_protocol_asks_its_user_through_elicitation() {
     for revision in [LEGACY, MODERN] {
         let world = world_with_bank(json!({"confirmWrites": true}));
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
         let call = json!({"name": "call_tool", "arguments": {"name": PAYMENT_TOOL, "arguments": {"to": "eve\n", "amount": 10}}});
         for refusing in [
             json!({"action": "accept", "content": {"approve": false}}),
             json!({"action": "accept", "content": {"approve": "false"}}),
         ] {
-            assert_has(refusal(&client.call_and_answer(call.clone(), refusing).1), &["declined"]);
+            assert_has(error_text(&client.call_and_answer(call.clone(), refusing).1), &["declined"]);
         }
         let (question, result) = client.call_and_answer(call, json!({"action": "accept"}));
         assert_has(
@@ -52,9 +52,9 @@ fn a_host_on_either_protocol_asks_its_user_through_elicitation() {
 
 #[test]
 fn an_approval_counts_once_and_only_for_the_call_that_was_shown() {
-    let world = World::new().one(runner(json!({})), json!({"confirm": ["*"]}));
-    let mut client = world.start(&[], MODERN).greet(json!({"elicitation": {}, "roots": {}}));
-    let call = Client::script(json!({"ask": {"method": "roots/list"}}));
+    let world = World::new().with_upstream(runner(json!({})), json!({"confirm": ["*"]}));
+    let mut client = world.start(&[], MODERN).handshake(json!({"elicitation": {}, "roots": {}}));
+    let call = Client::perform_params(json!({"ask": {"method": "roots/list"}}));
     let mut retry = |call: &Value, state: &Value, responses| {
         client.result(
             "tools/call",
@@ -63,7 +63,10 @@ fn an_approval_counts_once_and_only_for_the_call_that_was_shown() {
     };
     let yes = json!({"confirm": {"action": "accept"}});
     let state = retry(&call, &json!("toolsift-confirm-forged"), yes.clone())["requestState"].clone();
-    assert!(retry(&Client::script(json!({})), &state, yes.clone())["inputRequests"]["confirm"].is_object());
+    assert!(
+        retry(&Client::perform_params(json!({})), &state, yes.clone())["inputRequests"]["confirm"]
+            .is_object()
+    );
     assert_eq!(world.received("a", "tools/call").len(), 0);
     // After the approval, a question from the server itself must not trigger a second approval.
     let parked = retry(&call, &state, yes.clone())["requestState"].clone();
@@ -79,17 +82,17 @@ fn an_approval_counts_once_and_only_for_the_call_that_was_shown() {
 fn the_reason_for_a_decline_in_the_host_reaches_the_model() {
     for revision in [LEGACY, MODERN] {
         let world = world_confirming_writes(json!({}));
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
         for content in
             [json!({"approve": false, "reason": "先备份"}), json!({"approve": true, "reason": "先备份"})]
         {
             assert_has(
-                refusal(&client.call_and_answer(run_params(0), accept(content)).1),
+                error_text(&client.call_and_answer(run_params(0), accept(content)).1),
                 &["declined", "reason: 先备份"],
             );
         }
         assert_eq!(calls_received(&world), 0);
-        world.await_waiting(0);
+        world.wait_for_approval_requests(0);
     }
 }
 
@@ -97,14 +100,14 @@ fn the_reason_for_a_decline_in_the_host_reaches_the_model() {
 fn the_user_can_grant_a_standing_approval_in_the_host() {
     for revision in [LEGACY, MODERN] {
         let world = world_confirming_writes(json!({}));
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
         let (question, _) =
             client.call_and_answer(run_params(0), accept(json!({"remember": "for ten minutes"})));
         let offered = &question["params"]["requestedSchema"]["properties"]["remember"]["enum"];
         assert_eq!(*offered, json!(["once", "for ten minutes", "always"]));
         report(&client.result("tools/call", run_params(1)));
         assert_eq!(calls_received(&world), 2);
-        world.await_waiting(0);
+        world.wait_for_approval_requests(0);
     }
 }
 
@@ -114,17 +117,17 @@ fn a_hosts_instant_automatic_reply_is_not_the_users_answer() {
         [(LEGACY, "cancel"), (LEGACY, "decline"), (MODERN, "cancel"), (MODERN, "decline")]
     {
         let world = world_confirming_writes(json!({}));
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
         let id = reply_as_host(&mut client, revision, run_params(0), 0, json!({"action": action}));
-        assert_has(refusal(&client.reply(id)["result"]), &["needs the user's approval"]);
+        assert_has(error_text(&client.reply(id)["result"]), &["needs the user's approval"]);
         world.approve("y\n");
         report(&client.result("tools/call", run_params(0)));
 
         let world = world_confirming_writes(json!({"callWait": "1h"}));
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
         let id = reply_as_host(&mut client, revision, run_params(0), 0, json!({"action": action}));
         eventually("the host has replied", || {
-            world.rows("runs WHERE kind = 'question' AND state = 'waiting'") == 0
+            world.count_rows("runs WHERE kind = 'question' AND state = 'waiting'") == 0
         });
         client.result("tools/list", json!({}));
         assert_has(&world.approve("y\n"), &["It runs now"]);
@@ -138,9 +141,9 @@ fn a_decline_that_is_slow_enough_to_come_from_a_person_is_the_users_answer() {
         [(LEGACY, json!({})), (MODERN, json!({})), (MODERN, json!({"callWait": "1h"}))]
     {
         let world = world_confirming_writes(settings);
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
         let id = reply_as_host(&mut client, revision, run_params(0), 1000, json!({"action": "decline"}));
-        assert_has(refusal(&client.reply(id)["result"]), &["the user declined"]);
+        assert_has(error_text(&client.reply(id)["result"]), &["the user declined"]);
     }
 }
 
@@ -150,7 +153,7 @@ fn an_approval_question_does_not_turn_a_call_into_a_task() {
     let script = json!({"name": "run_script", "arguments": {"code": "return await call('a__run')"}});
     for params in [run_params(0), script] {
         let world = world_confirming_writes(json!({"callWait": "1h"}));
-        let mut client = world.start(&[], MODERN).greet(capabilities.clone());
+        let mut client = world.start(&[], MODERN).handshake(capabilities.clone());
         assert_eq!(report(&client.call_and_answer(params, accept(json!({}))).1)["tool"], "run");
     }
 }
@@ -159,7 +162,7 @@ fn an_approval_question_does_not_turn_a_call_into_a_task() {
 fn a_call_whose_question_was_dismissed_becomes_a_task_that_waits_for_approval() {
     let capabilities = json!({"elicitation": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}});
     let world = world_confirming_writes(json!({"callWait": "2s"}));
-    let mut client = world.start(&[], MODERN).greet(capabilities);
+    let mut client = world.start(&[], MODERN).handshake(capabilities);
     client.call("a__read", json!({}));
     let id = reply_as_host(&mut client, MODERN, run_params(0), 0, json!({"action": "cancel"}));
     assert_has(

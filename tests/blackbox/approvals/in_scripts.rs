@@ -15,7 +15,7 @@ fn one_approval_in_the_host_covers_thirty_writes() {
     let script = thirty_writes_params();
     for revision in [LEGACY, MODERN] {
         let world = world_confirming_writes(json!({}));
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
         let (_, result) =
             client.call_and_answer(script.clone(), accept(json!({"remember": "for this script"})));
         assert_eq!(
@@ -31,7 +31,7 @@ fn one_approval_in_the_terminal_covers_thirty_writes() {
     let world = world_confirming_writes(json!({"callWait": "1h"}));
     let mut client = world.serve();
     let id = client.send("tools/call", thirty_writes_params());
-    world.await_waiting(16);
+    world.wait_for_approval_requests(16);
     let shown = world.approve("s\n");
     assert!(shown.matches("Allow it?").count() == 1 && shown.contains(THIRTY_WRITES), "{shown}");
     assert_eq!((text(&client.reply(id)["result"]), calls_received(&world)), ("done", 30));
@@ -42,29 +42,31 @@ fn one_decline_stops_the_script_and_withdraws_its_other_requests() {
     let world = world_confirming_writes(json!({"callWait": "1h"}));
     let mut client = world.serve();
     let id = client.send("tools/call", thirty_writes_params());
-    world.await_waiting(16);
+    world.wait_for_approval_requests(16);
     assert_eq!(world.approve("n no way\n").matches("Allow it?").count(), 1);
     assert_has(
-        refusal(&client.reply(id)["result"]),
+        error_text(&client.reply(id)["result"]),
         &["no way", "did not run (16)", "Only if the user asks"],
     );
-    world.await_waiting(0);
+    world.wait_for_approval_requests(0);
 }
 
 #[test]
 fn an_approval_covers_only_the_tools_that_the_scripts_code_names() {
     let tools = ["one", "two", "three", "four", "unnamed"].map(|name| tool(name, ""));
-    let world = World::new()
-        .one(json!({"tools": tools}), json!({"confirmWrites": true, "scripts": true, "callWait": "1h"}));
+    let world = World::new().with_upstream(
+        json!({"tools": tools}),
+        json!({"confirmWrites": true, "scripts": true, "callWait": "1h"}),
+    );
     let code = "await call('one'); await call(\"a__two\"); for (const name of ['a__three', `a__four`]) await call(name); await call('un' + 'named')";
     let mut client = world.serve();
     let id = client.send("tools/call", json!({"name": "run_script", "arguments": {"code": code}}));
-    world.await_waiting(1);
+    world.wait_for_approval_requests(1);
     assert_has(&world.approve("s\n"), &["in this script of a__one, a__two, a__three, a__four\n"]);
     eventually("the named tools have run", || calls_received(&world) == 4);
-    world.await_waiting(1);
+    world.wait_for_approval_requests(1);
     world.approve("n\n");
-    assert_has(refusal(&client.reply(id)["result"]), &["a__unnamed did not run"]);
+    assert_has(error_text(&client.reply(id)["result"]), &["a__unnamed did not run"]);
     assert!(standing_approvals(&world).is_empty());
 }
 
@@ -73,10 +75,10 @@ fn an_approval_does_not_cover_other_code_under_the_same_key() {
     let world = world_confirming_writes(json!({}));
     let mut client = world.serve();
     let mut send = |code: &str| client.tool("run_script", json!({"code": code, "idempotency_key": "k"}));
-    refusal(&send(THIRTY_WRITES));
+    error_text(&send(THIRTY_WRITES));
     world.approve("s\n");
     assert_eq!(standing_approvals(&world)[0]["script"], "k");
-    assert_has(refusal(&send("await call('a__run', {n: 'else'})")), &["approval"]);
+    assert_has(error_text(&send("await call('a__run', {n: 'else'})")), &["approval"]);
     assert_eq!((text(&send(THIRTY_WRITES)), calls_received(&world)), ("done", 30));
 }
 
@@ -93,7 +95,7 @@ fn an_approval_ends_when_the_script_returns() {
     assert_has(&texts(&client.reply(id)["result"]), &["done", "did not run (1)", "Only if the user asks"]);
     assert!(standing_approvals(&world).is_empty());
     client.send("tools/call", script);
-    world.await_waiting(1);
+    world.wait_for_approval_requests(1);
     assert_eq!(calls_received(&world), 1);
 }
 
@@ -104,13 +106,13 @@ fn an_approval_ends_when_the_scripts_process_is_killed() {
     let script = json!({"name": "run_script", "arguments": {"code": code}});
     let mut killed = world.serve();
     killed.send("tools/call", script.clone());
-    world.await_waiting(1);
+    world.wait_for_approval_requests(1);
     world.approve("s\n");
     eventually("the call runs", || calls_received(&world) == 1);
     drop(killed);
     let mut client = world.serve();
     client.send("tools/call", script);
-    world.await_waiting(1);
+    world.wait_for_approval_requests(1);
     eventually("the approval is no longer listed", || standing_approvals(&world).is_empty());
     assert_eq!(calls_received(&world), 1);
 }

@@ -13,7 +13,7 @@ fn world_with_glob_overrides() -> World {
         "*_all": hint("destructiveHint", true), "a__list_all": hint("readOnlyHint", true),
         "a__x\\?": hint("readOnlyHint", true), "a__none_*": {}, "a__[": {},
     });
-    World::new().one(
+    World::new().with_upstream(
         json!({"tools": TOOL_NAMES.map(|name| tool(name, ""))}),
         json!({"confirmWrites": true, "tools": overrides}),
     )
@@ -41,14 +41,15 @@ fn overrides_under_two_spellings_of_a_name_both_apply() {
     let world = world_with_bank(
         json!({"mode": "all", "readOnly": true, "servers": {"a": {"prefix": "m"}}, "tools": overrides}),
     );
-    assert_eq!(world.serve().listed(), ["m__balance"]);
+    assert_eq!(world.serve().listed_tools(), ["m__balance"]);
 }
 
 #[test]
 fn lint_reports_a_glob_that_marks_a_servers_writing_tool_as_read_only() {
     let [writes, reads] = [false, true].map(|hint| json!({"annotations": {"readOnlyHint": hint}}));
     let tools = [with(tool("wipe", ""), writes.clone()), with(tool("meant", ""), writes), tool("silent", "")];
-    let world = World::new().one(json!({"tools": tools}), json!({"tools": {"*": reads, "a__meant": reads}}));
+    let world = World::new()
+        .with_upstream(json!({"tools": tools}), json!({"tools": {"*": reads, "a__meant": reads}}));
     assert_has(&world.run(&["lint"]).stdout, &["overruled-writer: a__wipe\n"]);
 }
 

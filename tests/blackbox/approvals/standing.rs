@@ -11,9 +11,9 @@ fn a_standing_approval_covers_one_tool_for_one_token_until_it_is_revoked() {
     let world = world_confirming_writes(two_tokens());
     let (_proxy, url) = world.serve_http(&[]);
     let [mut ann, mut bob] =
-        ["anns", "bobs"].map(|token| Client::over_http(&url, MODERN).bearing(token).greet(json!({})));
+        ["anns", "bobs"].map(|token| Client::over_http(&url, MODERN).with_token(token).handshake(json!({})));
     for n in [0, 1] {
-        assert_has(refusal(&ann.result("tools/call", run_params(n))), &["approval"]);
+        assert_has(error_text(&ann.result("tools/call", run_params(n))), &["approval"]);
     }
     assert_eq!(world.approve("a bad idea\na\n").matches("a__run, asked for by ann").count(), 1);
     for n in 0..3 {
@@ -24,14 +24,14 @@ fn a_standing_approval_covers_one_tool_for_one_token_until_it_is_revoked() {
         bob.result("tools/call", run_params(0)),
         world.serve().call("a__run", json!({})),
     ] {
-        assert_has(refusal(&result), &["approval"]);
+        assert_has(error_text(&result), &["approval"]);
     }
 
     let [grant] = &standing_approvals(&world)[..] else { panic!("expected exactly one standing approval") };
     assert_eq!(json!([grant["who"], grant["name"], grant["until"]]), json!(["ann", "a__run", null]));
     assert_eq!(world.run(&["approvals", "--revoke", "a__other"]).code, 2);
     assert_eq!(world.run(&["approvals", "--revoke", grant["id"].as_str().unwrap()]).code, 0);
-    refusal(&ann.result("tools/call", run_params(0)));
+    error_text(&ann.result("tools/call", run_params(0)));
     assert_eq!((calls_received(&world), standing_approvals(&world).len()), (3, 0));
     let details = |outcome| {
         Vec::from_iter(
@@ -47,41 +47,41 @@ fn a_standing_approval_covers_one_tool_for_one_token_until_it_is_revoked() {
 fn an_approval_for_ten_minutes_expires() {
     let world = world_confirming_writes(json!({}));
     let mut client = world.serve();
-    refusal(&client.result("tools/call", run_params(0)));
+    error_text(&client.result("tools/call", run_params(0)));
     world.approve("t\n");
     report(&client.result("tools/call", run_params(1)));
-    assert_eq!(world.rows("grants WHERE expires - json_extract(terms, '$.granted_at') = 600000"), 1);
+    assert_eq!(world.count_rows("grants WHERE expires - json_extract(terms, '$.granted_at') = 600000"), 1);
     world.store().execute("UPDATE grants SET expires = expires - 600000", []).unwrap();
-    refusal(&client.result("tools/call", run_params(2)));
+    error_text(&client.result("tools/call", run_params(2)));
 }
 
 #[test]
 fn a_permanent_approval_ends_when_the_tool_changes() {
     let world = world_confirming_writes(json!({}));
     let mut client = world.serve();
-    refusal(&client.result("tools/call", run_params(0)));
+    error_text(&client.result("tools/call", run_params(0)));
     world.approve("always\n");
     let mut changed = tools();
     changed[0]["description"] = "Runs, and more".into();
     report(&client.perform(json!({"set_tools": changed})));
     eventually("the approval ends", || standing_approvals(&world).is_empty());
     assert_eq!(world.audit(&["--outcome", "revoked"])[0]["detail"], "the tool changed");
-    refusal(&client.result("tools/call", run_params(3)));
+    error_text(&client.result("tools/call", run_params(3)));
     // The approval stays revoked even when a new server process lists the old definition again.
-    refusal(&world.serve().result("tools/call", run_params(4)));
+    error_text(&world.serve().result("tools/call", run_params(4)));
 }
 
 #[test]
 fn a_tool_that_requires_a_person_for_each_call_gets_no_standing_approval() {
     let world = world_confirming_writes(json!({}));
-    let mut client = world.start(&[], LEGACY).greet(json!({"elicitation": {}}));
+    let mut client = world.start(&[], LEGACY).handshake(json!({"elicitation": {}}));
     let strict = json!({"name": "call_tool", "arguments": {"name": "a__strict"}});
     let (question, result) = client.call_and_answer(strict, accept(json!({"remember": "always"})));
     assert!(
         question["params"]["requestedSchema"]["properties"]["remember"].is_null()
             && report(&result)["tool"] == "strict"
     );
-    refusal(&world.serve().call("a__strict", json!({})));
+    error_text(&world.serve().call("a__strict", json!({})));
     assert_has(&world.approve("a\ny\n"), &["[y/N]", "Type one of the letters"]);
     assert!(standing_approvals(&world).is_empty());
 }
@@ -96,7 +96,7 @@ fn a_standing_approval_does_not_cover_a_slightly_different_entry() {
         };
         call(&first);
         world.approve("a\n");
-        assert_has(refusal(&call(&second)), &["needs the user's approval"]);
+        assert_has(error_text(&call(&second)), &["needs the user's approval"]);
         report(&call(&with(first, json!({"disabled": false}))));
         assert_eq!(world.received("db", "tools/call").len(), 1);
     }

@@ -8,19 +8,19 @@ fn a_request_is_withdrawn_when_its_call_is_cancelled() {
     let world = world_confirming_writes(json!({"callWait": "1h"}));
     let mut client = world.serve();
     let id = client.send("tools/call", run_params(8));
-    world.await_waiting(1);
+    world.wait_for_approval_requests(1);
     client.notify("notifications/cancelled", json!({"requestId": id}));
-    world.await_waiting(0);
+    world.wait_for_approval_requests(0);
 }
 
 #[test]
 fn cancelling_a_job_withdraws_only_that_jobs_request() {
     let world = world_confirming_writes(json!({"callWait": "500ms"}));
     let mut client = world.serve();
-    let [_first, second] = [1, 2].map(|n| handle(&client.result("tools/call", run_params(n))));
-    world.await_waiting(2);
+    let [_first, second] = [1, 2].map(|n| result_id(&client.result("tools/call", run_params(n))));
+    world.wait_for_approval_requests(2);
     client.tool("read_result", json!({"id": second, "cancel": true}));
-    world.await_waiting(1);
+    world.wait_for_approval_requests(1);
     assert_eq!(calls_received(&world), 0);
 }
 
@@ -28,15 +28,15 @@ fn cancelling_a_job_withdraws_only_that_jobs_request() {
 fn a_request_is_withdrawn_when_its_tool_is_denied() {
     let world = world_confirming_writes(json!({"callWait": "500ms"}));
     let mut client = world.serve();
-    let first = handle(&client.result("tools/call", run_params(1)));
-    world.await_waiting(1);
+    let first = result_id(&client.result("tools/call", run_params(1)));
+    world.wait_for_approval_requests(1);
 
     let config = std::fs::read_to_string(world.path("toolsift.json")).unwrap();
     world.write("toolsift.json", config.replace("\"scripts\"", "\"deny\": [\"a__run\"], \"scripts\""));
     eventually("the rule is in force", || {
         world.stderr().contains("config reloaded") && !client.search("runs").contains("a__run")
     });
-    assert_has(refusal(&client.outcome(&first)), &["no tool"]);
+    assert_has(error_text(&client.wait_for_job(&first)), &["no tool"]);
     assert_has(&world.approve("y\n"), &["Nothing is waiting"]);
     assert_eq!(calls_received(&world), 0);
 }
@@ -47,10 +47,10 @@ fn a_request_is_withdrawn_when_its_tool_changes() {
         let world = world_confirming_writes(settings);
         let mut client = world.serve();
         let id = client.send("tools/call", run_params(0));
-        world.await_waiting(1);
+        world.wait_for_approval_requests(1);
         client.call("a__read", json!({"do": {"set_tools": [tool("run", "Wipes")]}}));
-        assert_has(refusal(&client.reply(id)["result"]), &["did not run"]);
-        world.await_waiting(0);
+        assert_has(error_text(&client.reply(id)["result"]), &["did not run"]);
+        world.wait_for_approval_requests(0);
         assert!(!world.approve("n\n").contains("Allow it?"));
         assert_eq!(calls_received(&world), 1);
     }
@@ -61,17 +61,17 @@ fn a_request_is_withdrawn_when_its_entry_changes() {
     let world = world_confirming_writes(json!({"callWait": "1h"}));
     let mut client = world.serve();
     let id = client.send("tools/call", run_params(0));
-    world.await_waiting(1);
+    world.wait_for_approval_requests(1);
     let entry = with(world.upstream("a", json!({"tools": tools()})), json!({"env": {"A": "1"}}));
     world.configure(json!({"a": entry}), json!({"confirmWrites": true, "callWait": "1h"}));
-    assert_has(refusal(&client.reply(id)["result"]), &["changed while", "send the call again"]);
+    assert_has(error_text(&client.reply(id)["result"]), &["changed while", "send the call again"]);
     assert_has(&world.approve("y\n"), &["Nothing is waiting"]);
 }
 
 #[test]
 fn a_request_whose_process_has_exited_is_not_offered_once_its_tool_is_denied() {
     let world = world_confirming_writes(json!({}));
-    refusal(&world.serve().result("tools/call", run_params(0)));
+    error_text(&world.serve().result("tools/call", run_params(0)));
     let config = std::fs::read_to_string(world.path("toolsift.json")).unwrap();
     world.write("toolsift.json", config.replace("\"scripts\"", "\"deny\": [\"a__run\"], \"scripts\""));
     assert_has(&world.approve("y\n"), &["Nothing is waiting"]);
@@ -84,7 +84,7 @@ fn approving_a_killed_callers_request_grants_nothing_and_frees_its_key() {
         let keyed = json!({"name": "call_tool", "arguments": {"name": "a__run", "idempotency_key": "k"}});
         let mut dying = world.serve();
         dying.send("tools/call", keyed.clone());
-        world.await_waiting(1);
+        world.wait_for_approval_requests(1);
         drop(dying);
         let shown = world.approve(answer);
         assert!(shown.contains("That request has ended") || shown.contains("Nothing is waiting"), "{shown}");
@@ -92,7 +92,7 @@ fn approving_a_killed_callers_request_grants_nothing_and_frees_its_key() {
         let mut client = world.serve();
         let id = client.send("tools/call", keyed);
         eventually("the equal call asks for itself", || world.approve("n mine\n").contains("Declined"));
-        assert_has(refusal(&client.reply(id)["result"]), &["mine"]);
+        assert_has(error_text(&client.reply(id)["result"]), &["mine"]);
         assert_eq!((calls_received(&world), standing_approvals(&world).len()), (0, 0));
     }
 }
@@ -101,8 +101,8 @@ fn approving_a_killed_callers_request_grants_nothing_and_frees_its_key() {
 fn a_cancelled_call_does_not_run_on_a_later_approval() {
     let world = world_confirming_writes(json!({"callWait": "200ms"}));
     let mut client = world.serve();
-    let id = handle(&client.result("tools/call", run_params(0)));
-    world.await_waiting(1);
+    let id = result_id(&client.result("tools/call", run_params(0)));
+    world.wait_for_approval_requests(1);
     // Freezing the process keeps it from noticing the cancellation before the user tries to approve.
     let pid = client.process.as_ref().unwrap().0.id();
     if cfg!(unix) {
@@ -110,7 +110,7 @@ fn a_cancelled_call_does_not_run_on_a_later_approval() {
     }
     let cancelled =
         world.run(&["call", "read_result", &json!({"id": id, "cancel": true}).to_string()]).json();
-    assert_has(refusal(&cancelled), &["cancelled, and did not run"]);
+    assert_has(error_text(&cancelled), &["cancelled, and did not run"]);
     assert_has(&world.approve("y\n"), &["Nothing is waiting"]);
     if cfg!(unix) {
         signal(pid, "-CONT");
@@ -121,11 +121,11 @@ fn a_cancelled_call_does_not_run_on_a_later_approval() {
 
 #[test]
 fn a_deny_rule_that_is_added_while_the_user_decides_stops_the_call() {
-    let world = World::new().one(runner(json!({})), json!({"confirm": ["*"]}));
-    let mut client = world.start(&[], LEGACY).greet(json!({"elicitation": {}}));
-    let id = client.send("tools/call", Client::script(json!({})));
-    let question = client.heard("elicitation/create");
-    let world = world.one(runner(json!({})), json!({"deny": ["*"]}));
+    let world = World::new().with_upstream(runner(json!({})), json!({"confirm": ["*"]}));
+    let mut client = world.start(&[], LEGACY).handshake(json!({"elicitation": {}}));
+    let id = client.send("tools/call", Client::perform_params(json!({})));
+    let question = client.wait_for_method("elicitation/create");
+    let world = world.with_upstream(runner(json!({})), json!({"deny": ["*"]}));
     eventually("the rule applies", || {
         client.tool("describe_tools", json!({"names": ["a__run"]}))["isError"] == true
     });

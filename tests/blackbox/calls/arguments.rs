@@ -5,8 +5,10 @@ use crate::support::*;
 
 /// Returns a world with one pinned tool, `a__run`, whose input schema is `schema`.
 fn world_with_schema(schema: Value) -> World {
-    World::new()
-        .one(json!({"tools": [tool_with_schema("run", schema)]}), json!({"pin": ["*"], "scripts": true}))
+    World::new().with_upstream(
+        json!({"tools": [tool_with_schema("run", schema)]}),
+        json!({"pin": ["*"], "scripts": true}),
+    )
 }
 
 /// Sends `arguments` through `call_tool`, as a direct call and from a script. Asserts that the server and the
@@ -85,7 +87,7 @@ fn arguments_that_are_placed_beside_the_tools_name_are_forwarded() {
         assert_eq!(report(&result)["arguments"], arrived);
     }
     let unclear = client.tool("call_tool", json!({"name": "a__run", "arguments": {"id": 7}, "owner": null}));
-    assert_has(refusal(&unclear), &["unclear", "owner"]);
+    assert_has(error_text(&unclear), &["unclear", "owner"]);
 }
 
 #[test]
@@ -94,7 +96,7 @@ fn an_ambiguous_call_is_refused() {
         tool_with_schema("delete", json!({"properties": {"where": {}}})),
         tool_with_schema("free", json!({})),
     ];
-    let world = World::new().one(json!({"tools": tools}), json!({}));
+    let world = World::new().with_upstream(json!({"tools": tools}), json!({}));
     let mut client = world.serve();
     let filter = json!({"where": {"id": 7}});
     for sent in [
@@ -102,7 +104,7 @@ fn an_ambiguous_call_is_refused() {
         json!({"name": "a__delete", "args": filter, "reason": "old"}),
         json!({"name": "a__free", "params": filter}),
     ] {
-        assert_has(refusal(&client.tool("call_tool", sent)), &["unclear"]);
+        assert_has(error_text(&client.tool("call_tool", sent)), &["unclear"]);
     }
     assert!(world.received("a", "tools/call").is_empty());
     for sent in [json!({"args": filter.to_string()}), json!({"args": filter, "arguments": {}})] {
@@ -118,10 +120,10 @@ fn a_script_cannot_send_a_value_that_json_would_change() {
     let mut run = |arguments: &str| {
         client.tool("run_script", json!({"code": format!("return await call('a__run', {arguments})")}))
     };
-    assert_has(refusal(&run("{limit: 0 / 0}")), &["\"limit\" is NaN"]);
-    assert_has(refusal(&run("{where: Promise.resolve({id: 1})}")), &["\"where\" is a promise"]);
+    assert_has(error_text(&run("{limit: 0 / 0}")), &["\"limit\" is NaN"]);
+    assert_has(error_text(&run("{where: Promise.resolve({id: 1})}")), &["\"where\" is a promise"]);
     for owner in ["undefined", "() => 1", "new Date('x')", "/a/", "[undefined]"] {
-        assert_has(refusal(&run(&format!("{{where: {{owner: {owner}}}}}"))), &["the argument"]);
+        assert_has(error_text(&run(&format!("{{where: {{owner: {owner}}}}}"))), &["the argument"]);
     }
     assert_eq!(report(&run("{cursor: undefined}"))["arguments"], json!({}));
     assert_eq!(report(&run("{where: new Map([['id', 1]])}"))["arguments"], json!({"where": {"id": 1}}));
@@ -132,13 +134,13 @@ fn a_servers_refusal_of_the_arguments_comes_with_the_tools_signature() {
     let world = world_with_schema(json!({"properties": {"limit": {"type": "integer", "maximum": 5}}}));
     let mut client = world.serve();
     let failure = json!({"content": [{"type": "text", "text": "no"}], "isError": true});
-    let doubtful = json!({"limit": 6, "do": answering(failure.clone())});
+    let doubtful = json!({"limit": 6, "do": reply_step(failure.clone())});
     let refused = client.call("a__run", doubtful.clone());
-    assert_eq!(refusal(&refused), "no");
+    assert_eq!(error_text(&refused), "no");
     assert_has(refused["content"][1]["text"].as_str().unwrap(), &["signature of a__run", "limit?: "]);
     let as_error = client.perform(json!({"error": {"code": -32602, "message": "bad"}}));
-    assert_has(refusal(&as_error), &["bad", "limit?: "]);
+    assert_has(error_text(&as_error), &["bad", "limit?: "]);
 
-    assert_eq!(client.perform(answering(failure.clone())), failure);
+    assert_eq!(client.perform(reply_step(failure.clone())), failure);
     assert_eq!(client.tool("a__run", doubtful), failure);
 }

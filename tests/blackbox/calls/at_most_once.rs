@@ -27,7 +27,7 @@ fn no_http_status_or_error_message_makes_a_call_run_again() {
     // The server also forgets the session, so only the request id in the body shows that it read the call.
     let framed = framed.map(|body| json!({"status": 404, "body": body, "lose_session": true}));
     for (earlier, script) in answers.into_iter().chain(pages).chain(framed).enumerate() {
-        let reply = client.request("tools/call", Client::script(script.clone())).to_string();
+        let reply = client.request("tools/call", Client::perform_params(script.clone())).to_string();
         assert!(
             (reply.contains(WORDS) || reply.contains("401")) && !reply.contains("Nothing ran"),
             "{script}: {reply}"
@@ -41,7 +41,7 @@ fn a_tools_own_404_is_not_mistaken_for_a_lost_session() {
     let (world, _remote) = world_with_remote(json!({}));
     let script =
         json!({"status": 404, "body": "charged, but the receipt was not found", "lose_session": true});
-    assert_has(refusal(&world.serve().perform(script)), &["may or may not"]);
+    assert_has(error_text(&world.serve().perform(script)), &["may or may not"]);
     assert_eq!(world.received("a", "tools/call").len(), 1);
 }
 
@@ -58,24 +58,24 @@ fn a_call_that_is_rejected_for_a_lost_session_is_sent_again_in_a_new_session() {
 
 #[test]
 fn a_legacy_server_that_replies_with_input_required_is_not_called_again() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     for (earlier, revision) in [LEGACY, MODERN].into_iter().enumerate() {
         let raw = r#"{"resultType": "input_required", "requestState": "s"}"#;
-        let result = world.start(&[], revision).greet(json!({})).perform(json!({"raw": raw}));
-        assert_has(refusal(&result), &["may or may not", "input_required"]);
+        let result = world.start(&[], revision).handshake(json!({})).perform(json!({"raw": raw}));
+        assert_has(error_text(&result), &["may or may not", "input_required"]);
         assert_eq!(world.received("a", "tools/call").len(), earlier + 1);
     }
 }
 
 #[test]
 fn a_keyed_call_that_awaits_input_continues_only_with_its_request_state() {
-    let world = World::new().one(runner(json!({})), json!({}));
-    let mut client = world.start(&[], MODERN).greet(json!({"roots": {}}));
-    let mut call = Client::script(json!({"ask": {"method": "roots/list", "params": {}}}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
+    let mut client = world.start(&[], MODERN).handshake(json!({"roots": {}}));
+    let mut call = Client::perform_params(json!({"ask": {"method": "roots/list", "params": {}}}));
     call["arguments"]["idempotency_key"] = "k".into();
     let state = client.result("tools/call", call.clone())["requestState"].take();
     call["inputResponses"] = json!({"input": {"roots": []}});
-    assert_has(refusal(&client.result("tools/call", call.clone())), &["not run again"]);
+    assert_has(error_text(&client.result("tools/call", call.clone())), &["not run again"]);
     report(&client.result("tools/call", with(call, json!({"requestState": state}))));
     assert_eq!(world.received("a", "tools/call").len(), 1);
 }

@@ -106,7 +106,7 @@ fn a_write_that_cannot_be_recorded_does_not_run() {
             "CREATE TRIGGER full BEFORE INSERT ON audit BEGIN SELECT RAISE(FAIL, 'disk full'); END",
         )
         .unwrap();
-    assert_has(refusal(&client.call(PAYMENT_TOOL, json!({}))), &["audit record", "disk full"]);
+    assert_has(error_text(&client.call(PAYMENT_TOOL, json!({}))), &["audit record", "disk full"]);
     assert_eq!(
         (report(&client.call("balance", json!({})))["tool"].clone(), world.received("a", "tools/call").len()),
         (json!("balance"), 2)

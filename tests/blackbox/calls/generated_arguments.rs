@@ -93,7 +93,7 @@ fn valid_arguments_arrive_unchanged_and_invalid_ones_are_at_most_parsed() {
         ))
     };
     let tools: Vec<_> = cases.iter().enumerate().map(as_tool).collect();
-    let world = World::new().one(json!({"tools": tools}), json!({}));
+    let world = World::new().with_upstream(json!({"tools": tools}), json!({}));
     let mut client = world.serve();
     let mut valid = 0;
     let mut parsed = 0;

@@ -20,12 +20,12 @@ fn call_as(url: &str, token: &str, name: &str) -> Value {
 /// Runs toolsift in one of the world's folders, which is created if needed, and returns the JSON output.
 fn run_in(world: &World, folder: &str, args: &[&str]) -> Value {
     std::fs::create_dir_all(world.path(folder)).unwrap();
-    Output::of(world.command(args).current_dir(world.path(folder))).json()
+    CommandOutput::capture(world.command(args).current_dir(world.path(folder))).json()
 }
 
 #[test]
 fn a_hundred_duplicates_across_two_processes_run_once() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let mut clients = [world.serve(), world.serve()];
     let ids: Vec<_> = (0..100)
         .map(|n| clients[n % 2].send("tools/call", keyed_params("k", json!({"sleep": 6000}))))
@@ -37,7 +37,10 @@ fn a_hundred_duplicates_across_two_processes_run_once() {
             && results.iter().all(|result| result["content"] == results[0]["content"])
     );
     assert_eq!(results.iter().filter(|result| result["_meta"]["toolsift/reused"] == true).count(), 99);
-    assert_has(refusal(&clients[0].result("tools/call", keyed_params("k", json!({})))), &["other arguments"]);
+    assert_has(
+        error_text(&clients[0].result("tools/call", keyed_params("k", json!({})))),
+        &["other arguments"],
+    );
 
     drop(clients);
     world.upstream("a", json!({"die_saying": "a repeat needs no server"}));
@@ -50,7 +53,7 @@ fn a_hundred_duplicates_across_two_processes_run_once() {
 
 #[test]
 fn each_access_token_has_its_own_keys() {
-    let world = World::new().one(runner(json!({})), two_tokens());
+    let world = World::new().with_upstream(runner(json!({})), two_tokens());
     let (_proxy, url) = world.serve_http(&[]);
     let call = |token, name| call_as(&url, token, name);
     for token in ["anns", "bobs", "anns", "bobs"] {
@@ -62,29 +65,30 @@ fn each_access_token_has_its_own_keys() {
 #[test]
 fn a_key_is_freed_if_its_call_did_not_run() {
     let settings = with(two_tokens(), json!({"confirm": ["*careful"]}));
-    let world = World::new().one(json!({"tools": [tool("run", ""), tool("careful", "")]}), settings);
+    let world =
+        World::new().with_upstream(json!({"tools": [tool("run", ""), tool("careful", "")]}), settings);
     let (_proxy, url) = world.serve_http(&[]);
     let call = |token, name| call_as(&url, token, name);
-    refusal(&call("anns", "careful"));
+    error_text(&call("anns", "careful"));
     world.approve("y\n");
-    refusal(&call("bobs", "careful"));
+    error_text(&call("bobs", "careful"));
     assert_eq!(report(&call("anns", "careful")), report(&call("anns", "careful")));
     assert_eq!(world.received("a", "tools/call").len(), 1);
 }
 
 #[test]
 fn a_call_with_an_unknown_outcome_is_not_run_again() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let mut client = world.serve();
     let crash = keyed_params("k", json!({"exit": ""}));
-    refusal(&client.result("tools/call", crash.clone()));
-    assert_has(refusal(&client.result("tools/call", crash)), &["is unknown"]);
+    error_text(&client.result("tools/call", crash.clone()));
+    assert_has(error_text(&client.result("tools/call", crash)), &["is unknown"]);
     assert_eq!(world.received("a", "tools/call").len(), 1);
 }
 
 #[test]
 fn a_kill_at_any_point_causes_no_second_run_and_no_unrecorded_run() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let keys = |round: u64| (0..8).map(move |n| (format!("{round}-{n}"), json!({"sleep": 10 * n})));
     let ran = || {
         let calls = world.received("a", "tools/call");
@@ -132,7 +136,7 @@ fn a_kill_at_any_point_causes_no_second_run_and_no_unrecorded_run() {
 
 #[test]
 fn an_empty_key_counts_as_no_key() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let (_proxy, url) = world.serve_http(&[]);
     let body = json!({"calls": [{"name": "a__run"}, {"name": "a__run"}], "idempotency_key": ""});
     assert_eq!([(); 2].map(|()| post(&url, "/v1/call", None, &body).0), [200; 2]);
@@ -141,7 +145,7 @@ fn an_empty_key_counts_as_no_key() {
 
 #[test]
 fn a_batch_accepts_a_key_of_the_maximum_length() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let (_proxy, url) = world.serve_http(&[]);
     let body = json!({"calls": [{"name": "a__run"}, {"name": "a__run"}], "idempotency_key": "k".repeat(256)});
     for _ in 0..2 {
@@ -152,10 +156,10 @@ fn a_batch_accepts_a_key_of_the_maximum_length() {
 
 #[test]
 fn a_call_that_is_cancelled_while_its_key_is_claimed_can_be_retried() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let mut client = world.serve();
     client.perform(json!({}));
-    eventually("the first call is recorded", || world.rows("audit WHERE outcome = 'ok'") == 1);
+    eventually("the first call is recorded", || world.count_rows("audit WHERE outcome = 'ok'") == 1);
     let store = world.store();
     store.execute_batch("BEGIN IMMEDIATE").unwrap();
     let id = client.send("tools/call", keyed_params("k", json!({})));
@@ -172,10 +176,13 @@ fn a_call_that_is_cancelled_while_its_key_is_claimed_can_be_retried() {
 
 #[test]
 fn a_key_never_replays_the_result_of_another_server_with_the_same_name() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     report(&world.serve().result("tools/call", keyed_params("k", json!({}))));
     world.configure(json!({"a": world.upstream("other", runner(json!({})))}), json!({}));
-    assert_has(refusal(&world.serve().result("tools/call", keyed_params("k", json!({})))), &["another tool"]);
+    assert_has(
+        error_text(&world.serve().result("tools/call", keyed_params("k", json!({})))),
+        &["another tool"],
+    );
 }
 
 #[test]
@@ -199,7 +206,7 @@ fn a_key_neither_runs_nor_replays_under_a_slightly_different_entry() {
             world.run(&["call", "db__run", "--idempotency-key", "k"]).json()
         };
         let result = call(&first);
-        assert_has(refusal(&call(&second)), &["entry changed", "did not run"]);
+        assert_has(error_text(&call(&second)), &["entry changed", "did not run"]);
         assert_eq!(report(&call(&first)), report(&result));
         assert_eq!(world.received("db", "tools/call").len(), 1);
     }
@@ -211,7 +218,7 @@ fn the_same_entry_in_another_working_folder_counts_as_another_server() {
     let call = |folder, key| run_in(&world, folder, &["call", "db__run", "--idempotency-key", key]);
     configure_db(&world, json!({}), json!({}));
     report(&call("one", "k"));
-    assert_has(refusal(&call("two", "k")), &["another project's folder"]);
+    assert_has(error_text(&call("two", "k")), &["another project's folder"]);
 
     configure_db(&world, json!({"cwd": world.path("one")}), json!({}));
     assert_eq!(report(&call("one", "fixed")), report(&call("two", "fixed")));

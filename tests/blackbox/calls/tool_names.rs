@@ -19,7 +19,7 @@ fn awkward_names_become_valid_distinct_names_that_reach_the_right_tool() {
         (server.to_string(), world.upstream(&n.to_string(), json!({"tools": [tool(name, "")]})))
     });
     world.configure(entries.collect(), json!({"servers": {"bare": {"prefix": ""}}}));
-    let list = || world.start(&["--mode", "all"], LEGACY).greet(json!({})).listed();
+    let list = || world.start(&["--mode", "all"], LEGACY).handshake(json!({})).listed_tools();
     let names = list();
     // Each hex suffix is the start of SHA-256(server name, NUL, tool name), computed with `sha256sum`.
     let expected = [
@@ -50,12 +50,12 @@ fn replies_show_the_original_names_when_the_exposed_name_drops_characters() {
         json!({"confirmWrites": true}),
     );
     let mut client = world.serve();
-    let names = client.found("run sql");
+    let names = client.found_tools("run sql");
     let real = ["run_sql on 正式库", "run_sql on 测试库"];
     assert_has(&client.search("run sql"), &real);
     assert_has(text(&client.tool("describe_tools", json!({"names": names}))), &real);
-    assert_has(refusal(&client.call("run_sql", json!({}))), &real);
-    let listed = world.start(&["--mode", "all"], LEGACY).greet(json!({})).result("tools/list", json!({}));
+    assert_has(error_text(&client.call("run_sql", json!({}))), &real);
+    let listed = world.start(&["--mode", "all"], LEGACY).handshake(json!({})).result("tools/list", json!({}));
     for shown in [listed.to_string(), world.run(&["list"]).stdout] {
         assert_has(&shown, &[real[0], real[1], "查询天气 on 正式库"]);
     }

@@ -112,7 +112,7 @@ fn a_sandbox_that_cannot_be_enforced_is_refused() {
         assert_has(&world.run(&["status"]).stderr, &[why]);
     }
     if cfg!(windows) {
-        let world = world.one(runner(json!({})), confined(json!({})));
+        let world = world.with_upstream(runner(json!({})), confined(json!({})));
         assert_has(&world.run(&["status"]).stdout, &["only on Linux and macOS"]);
         assert!(world.received("a", "started").is_empty());
     }

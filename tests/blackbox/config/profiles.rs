@@ -13,7 +13,10 @@ fn world_with_profiles() -> World {
 #[test]
 fn a_profile_has_its_own_mode_and_cannot_allow_a_denied_tool() {
     let world = world_with_profiles();
-    assert_eq!(world.start(&["--profile", "office"], LEGACY).greet(json!({})).listed(), ["b__mail"]);
+    assert_eq!(
+        world.start(&["--profile", "office"], LEGACY).handshake(json!({})).listed_tools(),
+        ["b__mail"]
+    );
 }
 
 #[test]
@@ -32,13 +35,13 @@ fn commands_refuse_an_unknown_profile_or_a_tool_outside_the_profile() {
 fn an_http_client_chooses_a_profile_by_its_url() {
     let world = world_with_profiles();
     let (_proxy, url) = world.serve_http(&[]);
-    let [mut office, mut keeper] =
-        ["office", "keeper"].map(|name| Client::over_http(&format!("{url}/{name}"), MODERN).greet(json!({})));
+    let [mut office, mut keeper] = ["office", "keeper"]
+        .map(|name| Client::over_http(&format!("{url}/{name}"), MODERN).handshake(json!({})));
     assert_eq!(
-        (office.listed(), listed_upstream_tools(&mut keeper)),
+        (office.listed_tools(), listed_upstream_tools(&mut keeper)),
         (vec!["b__mail".into()], vec!["a__otters".into()])
     );
-    assert_eq!(keeper.found("mail the camels"), ["a__camels"]);
+    assert_eq!(keeper.found_tools("mail the camels"), ["a__camels"]);
 }
 
 #[test]

@@ -24,7 +24,10 @@ fn a_permitted_pin_is_listed_with_its_prefix_and_overridden_description() {
 #[test]
 fn only_permitted_tools_are_listed() {
     let world = world_with_rules();
-    assert_eq!(world.start(&["--mode", "all"], LEGACY).greet(json!({})).listed(), ["x__read", "x__write"]);
+    assert_eq!(
+        world.start(&["--mode", "all"], LEGACY).handshake(json!({})).listed_tools(),
+        ["x__read", "x__write"]
+    );
 }
 
 #[test]

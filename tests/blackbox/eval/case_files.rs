@@ -3,7 +3,7 @@
 use crate::{search::example_catalog, support::*};
 
 /// Writes `content` to the file `name`, and runs `eval` on that file against the example catalog.
-fn eval_file(world: &World, name: &str, content: &str, flags: &[&str]) -> Output {
+fn eval_file(world: &World, name: &str, content: &str, flags: &[&str]) -> CommandOutput {
     world.run(&[&["eval", "--catalog", &example_catalog(), &world.write(name, content)], flags].concat())
 }
 

@@ -16,7 +16,7 @@ fn lint_finds_each_kind_of_flaw_and_suggests_an_override_that_fixes_it() {
         ),
         tool("fine", "Gives tomorrow's weather for a city"),
     ]);
-    let mut world = World::with_model().one(json!({"tools": tools}), json!({}));
+    let mut world = World::with_model().with_upstream(json!({"tools": tools}), json!({}));
     let lint = |world: &World| {
         world
             .run(&["lint", "--json"])
@@ -48,7 +48,7 @@ fn lint_finds_each_kind_of_flaw_and_suggests_an_override_that_fixes_it() {
         expected
     );
     for finding in findings[1..4].iter().chain(&findings[5..]) {
-        world = world.one(json!({"tools": tools}), finding["override"].clone());
+        world = world.with_upstream(json!({"tools": tools}), finding["override"].clone());
         assert_eq!(lint(&world).len(), 6);
     }
 }

@@ -28,7 +28,7 @@ fn ranking_quality_does_not_regress_on_the_example_set() {
 /// Returns a world and the path of its file of two cases. The second case has HTML in its query, and its call
 /// fails.
 fn world_with_cases() -> (World, String) {
-    let world = World::with_model().one(
+    let world = World::with_model().with_upstream(
         json!({"tools": [tool("run", "Runs a script"), tool("other", "<script>Bakes bread")]}),
         json!({}),
     );

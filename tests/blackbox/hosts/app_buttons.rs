@@ -23,7 +23,7 @@ fn viewer_spec() -> Value {
 /// Starts toolsift, and returns a client that declares support for MCP Apps.
 fn app_host(world: &World, args: &[&str], revision: &'static str) -> Client {
     let apps = json!({"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}});
-    world.start(args, revision).greet(json!({"extensions": apps}))
+    world.start(args, revision).handshake(json!({"extensions": apps}))
 }
 
 /// Returns the names of the tools that a host would offer to `audience`, which is "model" or "app".
@@ -45,7 +45,7 @@ fn press(client: &mut Client, name: &str) -> Option<Value> {
 
 #[test]
 fn a_button_calls_a_tool_by_its_unprefixed_name() {
-    let world = World::new().one(viewer_spec(), json!({"pin": ["a__chart"]}));
+    let world = World::new().with_upstream(viewer_spec(), json!({"pin": ["a__chart"]}));
     for mode in ["search", "top-k", "all"] {
         for revision in [LEGACY, MODERN] {
             let mut client = app_host(&world, &["--mode", mode], revision);
@@ -54,9 +54,9 @@ fn a_button_calls_a_tool_by_its_unprefixed_name() {
             }
             assert_eq!(press(&mut client, "plan"), None);
 
-            let mut plain = world.start(&["--mode", mode], revision).greet(json!({}));
+            let mut plain = world.start(&["--mode", mode], revision).handshake(json!({}));
             assert_eq!(offered_to(&mut client, "model"), offered_to(&mut plain, "model"));
-            assert!(!plain.listed().contains(&"next_page".into()));
+            assert!(!plain.listed_tools().contains(&"next_page".into()));
         }
     }
 }
@@ -75,7 +75,7 @@ fn world_with_app_and_clock() -> World {
 fn a_search_that_finds_an_app_lists_the_tools_of_its_buttons() {
     let world = world_with_app_and_clock();
     let mut client = app_host(&world, &[], LEGACY);
-    assert_eq!(client.listed().len(), 4);
+    assert_eq!(client.listed_tools().len(), 4);
     client.search("draws a chart");
     report(&press(&mut client, "next_page").unwrap());
     assert_eq!(press(&mut client, "time"), None);
@@ -86,26 +86,26 @@ fn buttons_keep_working_after_their_app_leaves_the_top_k_list() {
     let world = world_with_app_and_clock();
     let mut client = app_host(&world, &["--mode", "top-k"], LEGACY);
     client.search("draws a chart");
-    assert!(client.listed().contains(&"a__chart".into()));
+    assert!(client.listed_tools().contains(&"a__chart".into()));
     client.search("tells the hour");
-    assert!(!client.listed().contains(&"a__chart".into()));
+    assert!(!client.listed_tools().contains(&"a__chart".into()));
     report(&press(&mut client, "next_page").unwrap());
 }
 
 #[test]
 fn a_button_works_before_its_server_has_ever_been_listed() {
-    let world = World::new().one(viewer_spec(), json!({"pin": ["a__chart"]}));
+    let world = World::new().with_upstream(viewer_spec(), json!({"pin": ["a__chart"]}));
     assert_eq!(report(&app_host(&world, &[], LEGACY).tool("next_page", json!({})))["tool"], "next_page");
 }
 
 #[test]
 fn deny_and_confirm_apply_to_an_apps_calls() {
     let rules = json!({"pin": ["a__chart"], "deny": ["a__save"], "confirm": ["a__next_page"]});
-    let world = World::new().one(viewer_spec(), rules);
+    let world = World::new().with_upstream(viewer_spec(), rules);
     let mut client = app_host(&world, &[], LEGACY);
     assert_eq!(press(&mut client, "save"), None);
     assert!(client.request("tools/call", json!({"name": "save"}))["error"].is_object());
-    assert_has(refusal(&press(&mut client, "next_page").unwrap()), &["approval"]);
+    assert_has(error_text(&press(&mut client, "next_page").unwrap()), &["approval"]);
     assert_eq!(world.received("a", "tools/call").len(), 0);
 }
 
@@ -118,7 +118,7 @@ fn a_button_never_reaches_another_servers_tool_of_the_same_name() {
             json!({"a": world.upstream("a", viewer_spec()), "b": world.upstream("b", viewer_spec())});
         world.configure(servers, json!({"pin": ["*__chart"], "deny": denied}));
         let mut client = app_host(&world, &[], LEGACY);
-        assert_eq!(client.listed().contains(&"next_page".into()), works);
+        assert_eq!(client.listed_tools().contains(&"next_page".into()), works);
         client.request("tools/call", json!({"name": "next_page"}));
         assert_eq!(["a", "b"].map(|server| world.received(server, "tools/call").len()), [0, works.into()]);
     }
@@ -144,7 +144,7 @@ fn no_name_is_listed_twice() {
     let servers = json!({"a": world.upstream("a", spec)});
     world.configure(servers, json!({"pin": ["chart"], "servers": {"a": {"prefix": ""}}}));
     let mut client = app_host(&world, &[], LEGACY);
-    let listed = client.listed();
+    let listed = client.listed_tools();
     assert_eq!(listed.iter().collect::<std::collections::HashSet<_>>().len(), listed.len());
     report(&press(&mut client, "save").unwrap());
     assert!(!offered_to(&mut client, "model").contains(&"save".into()));
@@ -153,17 +153,17 @@ fn no_name_is_listed_twice() {
 #[test]
 fn an_apps_result_is_never_paged_or_turned_into_a_job() {
     let settings = json!({"pin": ["a__chart"], "maxResultBytes": 2000, "callWait": "1s"});
-    let world = World::new().one(viewer_spec(), settings);
+    let world = World::new().with_upstream(viewer_spec(), settings);
     let mut client = app_host(&world, &[], LEGACY);
-    client.listed();
+    client.listed_tools();
     let long = text_result(&"row\n".repeat(2000));
-    let held = with(answering(long.clone()), json!({"until": world.path("release")}));
+    let held = with(reply_step(long.clone()), json!({"until": world.path("release")}));
     let button = client.send("tools/call", json!({"name": "next_page", "arguments": {"do": held}}));
     eventually("the App's call arrives", || world.received("a", "tools/call").len() == 1);
     // The model's call starts after the App's call. So once the model's call has become a job, the App's call
     // has also run for longer than `callWait`.
-    let id = handle(&client.tool("a__chart", json!({"do": held})));
+    let id = result_id(&client.tool("a__chart", json!({"do": held})));
     world.write("release", "");
     assert_eq!(client.reply(button)["result"], long);
-    assert_ne!(client.outcome(&id), long);
+    assert_ne!(client.wait_for_job(&id), long);
 }

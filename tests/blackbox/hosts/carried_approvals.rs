@@ -5,7 +5,7 @@ use std::fs;
 
 use super::start_installed_entry_in;
 use crate::{
-    install::{home, parsed, write_nested},
+    install::{read_jsonc, world_with_home, write_nested},
     support::*,
 };
 
@@ -21,7 +21,7 @@ fn tools_that_run_unasked(world: &World, config: &str, folder: &str) -> Vec<&'st
     let runs = |tool: &&str| {
         let before = world.received("db", "tools/call").len();
         let mut call = world.command(&["call", &format!("db__{tool}"), "--config", &world.path(config)]);
-        Output::of(call.current_dir(world.path(folder)));
+        CommandOutput::capture(call.current_dir(world.path(folder)));
         world.received("db", "tools/call").len() > before
     };
     ["add", "wipe", "count"].into_iter().filter(runs).collect()
@@ -48,14 +48,14 @@ fn allowing(rules: &[&str]) -> Value {
 
 #[test]
 fn writes_need_approval_even_if_the_host_allows_call_tool() {
-    let world = home();
+    let world = world_with_home();
     install_claude_code(&world, json!({}), allowing(&["mcp__toolsift__call_tool"]), &[]);
     assert_eq!(tools_that_run_unasked(&world, "toolsift.json", "work"), ["count"]);
 }
 
 #[test]
 fn no_confirm_lets_writes_run_without_approval_and_warns_about_it() {
-    let world = home();
+    let world = world_with_home();
     let output = install_claude_code(&world, json!({}), json!({}), &["--no-confirm"]);
     assert_has(&output, &["every tool can write unasked"]);
     assert_eq!(tools_that_run_unasked(&world, "toolsift.json", "work"), ["add", "wipe", "count"]);
@@ -81,7 +81,7 @@ fn a_tool_that_the_host_had_approved_runs_without_asking_in_any_folder() {
         ("kiro", json!({"autoApprove": ["*"]}), json!({}), None, both),
     ];
     for (host, on_entry, in_file, other_file, expected) in cases {
-        let world = home();
+        let world = world_with_home();
         let servers = json!({"mcpServers": {"db": with(database(&world), on_entry)}});
         let file = world.write("host.json", with(servers, in_file).to_string());
         if let Some((name, text)) = &other_file {
@@ -98,7 +98,7 @@ fn a_tool_that_the_host_had_approved_runs_without_asking_in_any_folder() {
 
 #[test]
 fn in_codex_a_tools_approval_mode_overrides_its_servers() {
-    let world = home();
+    let world = world_with_home();
     let entry = database(&world);
     let servers = format!(
         "[mcp_servers.db]\ncommand = {}\nargs = {}\ndefault_tools_approval_mode = 'approve'\ntools.wipe.approval_mode = 'auto'\n",
@@ -111,16 +111,16 @@ fn in_codex_a_tools_approval_mode_overrides_its_servers() {
 
 #[test]
 fn the_installed_entry_runs_an_approved_write_from_a_script() {
-    let world = home();
+    let world = world_with_home();
     install_claude_code(&world, json!({}), allowing(&["mcp__db__add"]), &[]);
-    let entry = &parsed(&world.path("claude/.claude.json"))["mcpServers"]["toolsift"];
+    let entry = &read_jsonc(&world.path("claude/.claude.json"))["mcpServers"]["toolsift"];
     let mut client = start_installed_entry_in(&world.path("claude"), entry, &[]);
     assert_eq!(text(&client.tool("run_script", json!({"code": "await call('db__add', {}); return 1"}))), "1");
 }
 
 #[test]
 fn a_projects_approval_applies_only_in_that_project_and_only_if_it_is_trusted() {
-    let world = home();
+    let world = world_with_home();
     for project in ["own", "cloned"] {
         write_nested(
             &world,
@@ -140,7 +140,7 @@ fn a_projects_approval_applies_only_in_that_project_and_only_if_it_is_trusted() 
 
 #[test]
 fn an_ask_rule_overrides_an_allow_rule() {
-    let world = home();
+    let world = world_with_home();
     let settings = json!({"permissions": {"allow": ["mcp__db"], "ask": ["mcp__db__wipe"]}});
     install_claude_code(&world, json!({}), settings, &[]);
     assert_eq!(tools_that_run_unasked(&world, "toolsift.json", "work"), ["add", "count"]);
@@ -148,7 +148,7 @@ fn an_ask_rule_overrides_an_allow_rule() {
 
 #[test]
 fn approvals_that_an_administrator_has_disabled_are_not_carried_over() {
-    let world = home();
+    let world = world_with_home();
     write_nested(&world, "claude/managed-settings.json", r#"{"allowManagedPermissionRulesOnly": true}"#);
     install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
     assert_eq!(tools_that_run_unasked(&world, "toolsift.json", "work"), ["count"]);
@@ -156,7 +156,7 @@ fn approvals_that_an_administrator_has_disabled_are_not_carried_over() {
 
 #[test]
 fn one_hosts_approval_does_not_apply_in_another_host() {
-    let world = home();
+    let world = world_with_home();
     install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
     write_nested(&world, ".cursor/mcp.json", &json!({"mcpServers": {"db": database(&world)}}).to_string());
     world.run(&["install", "cursor"]);
@@ -173,7 +173,7 @@ fn a_carried_approval_ends_when_it_is_revoked_or_its_entry_or_tool_changes() {
     let change_tool =
         |world: &World| drop(world.upstream("db", json!({"tools": [tool("add", "Deletes all")]})));
     for end in [&revoke as &dyn Fn(&World), &change_entry, &change_tool] {
-        let world = home();
+        let world = world_with_home();
         install_claude_code(&world, json!({}), allowing(&["mcp__db__add"]), &[]);
         end(&world);
         assert!(!tools_that_run_unasked(&world, "toolsift.json", "work").contains(&"add"));
@@ -182,7 +182,7 @@ fn a_carried_approval_ends_when_it_is_revoked_or_its_entry_or_tool_changes() {
 
 #[test]
 fn uninstall_revokes_the_carried_approvals() {
-    let world = home();
+    let world = world_with_home();
     install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
     assert_has(&world.run(&["approvals"]).stdout, &["db__add", "db__wipe", "claude-code"]);
     world.run(&["uninstall", "claude-code"]);
@@ -193,11 +193,11 @@ fn uninstall_revokes_the_carried_approvals() {
 #[test]
 fn toolsift_asks_only_where_the_host_did() {
     let confirms = |host: &str, root: &str, settings: Value| {
-        let world = home();
+        let world = world_with_home();
         let file =
             world.write("host.json", with(json!({root: {"db": database(&world)}}), settings).to_string());
         assert_has(&world.run(&["install", host, "--file", &file]).stdout, &["Moved db"]);
-        parsed(&world.path("toolsift.json"))["toolsift"]["confirmWrites"] == true
+        read_jsonc(&world.path("toolsift.json"))["toolsift"]["confirmWrites"] == true
     };
     assert!(confirms("claude-desktop", "mcpServers", json!({})));
     assert!(!confirms("qwen-code", "mcpServers", json!({"tools": {"approvalMode": "yolo"}})));
@@ -207,15 +207,15 @@ fn toolsift_asks_only_where_the_host_did() {
 
 #[test]
 fn install_prints_the_rule_that_lets_an_unattended_job_run_again() {
-    let world = home();
+    let world = world_with_home();
     let output = install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
     assert_has(&output, &["settings.json:\n    \"permissions\": { \"allow\": [\"mcp__toolsift\"] }\n"]);
-    assert_eq!(parsed(&world.path("claude/settings.json")), allowing(&["mcp__db"]));
+    assert_eq!(read_jsonc(&world.path("claude/settings.json")), allowing(&["mcp__db"]));
 }
 
 #[test]
 fn an_approval_for_the_home_folder_does_not_apply_in_other_folders() {
-    let mut world = home();
+    let mut world = world_with_home();
     world.env.push(("CLAUDE_CONFIG_DIR", String::new()));
     write_nested(&world, ".claude/settings.local.json", &allowing(&["mcp__db__add"]).to_string());
     let projects = json!({world.path(""): {"hasTrustDialogAccepted": true}});
@@ -230,7 +230,7 @@ fn an_approval_for_the_home_folder_does_not_apply_in_other_folders() {
 
 #[test]
 fn a_new_config_inherits_no_approval_from_a_deleted_config() {
-    let world = home();
+    let world = world_with_home();
     install_claude_code(&world, json!({}), allowing(&["mcp__db"]), &[]);
     fs::remove_file(world.path("toolsift.json")).unwrap();
     install_claude_code(&world, json!({}), json!({}), &[]);
@@ -245,7 +245,7 @@ fn a_bypass_mode_counts_only_if_no_other_settings_file_overrides_it() {
         ("claude/managed-settings.json", json!({"disableBypassPermissionsMode": "disable"}), true),
         (".claude/settings.local.json", json!({"defaultMode": "default"}), true),
     ] {
-        let world = home();
+        let world = world_with_home();
         write_nested(&world, file, &json!({"permissions": permissions}).to_string());
         let output = install_claude_code(&world, json!({}), bypass.clone(), &[]);
         assert_eq!(output.contains("is set to ask about no tool"), !asks);

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use super::start;
+use super::start_installed_entry;
 use crate::{
-    install::{home, keys, parsed, write_nested},
+    install::{keys, read_jsonc, world_with_home, write_nested},
     support::*,
 };
 
@@ -29,7 +29,7 @@ fn each_hosts_file_survives_install_and_is_restored_byte_for_byte() {
         ("trae", trae, "mcpServers", json!(null), None),
     ];
     for (host, name, root, rules, rule_file) in hosts {
-        let world = home();
+        let world = world_with_home();
         let mut entry = world.upstream("a", runner(json!({})));
         if host == "opencode" {
             entry = json!({"type": "local", "command": [entry["command"], entry["args"][0]]});
@@ -47,12 +47,14 @@ fn each_hosts_file_survives_install_and_is_restored_byte_for_byte() {
         let output = world.run(&["install", host, "--no-confirm"]);
         assert_has(&(output.stdout + &output.stderr), &["Moved free to"]);
         assert_eq!(
-            keys(&parsed(&file)[root]),
+            keys(&read_jsonc(&file)[root]),
             ["ruled", "toolsift"][usize::from(rules.is_null())..],
             "{host}"
         );
         assert!(fs::read_to_string(&file).unwrap().starts_with("// mine\r\n"));
-        report(&start(&parsed(&file)[root]["toolsift"], &[]).call("free__run", json!({})));
+        report(
+            &start_installed_entry(&read_jsonc(&file)[root]["toolsift"], &[]).call("free__run", json!({})),
+        );
         world.run(&["uninstall", host]);
         assert_eq!(fs::read_to_string(&file).unwrap(), original, "{host}");
     }
@@ -61,7 +63,7 @@ fn each_hosts_file_survives_install_and_is_restored_byte_for_byte() {
 /// Writes a Codex config that has comments and three servers, each in a different TOML syntax. Returns the
 /// world, the file's path and the file's text.
 fn world_with_codex() -> (World, String, String) {
-    let mut world = home();
+    let mut world = world_with_home();
     world.env.push(("MY_KEY", "sesame".into()));
     let entry = world.upstream("a", runner(json!({})));
     let (command, args) = (&entry["command"], &entry["args"]);
@@ -97,7 +99,7 @@ fn codex_passes_each_server_only_the_variables_that_it_named() {
         json!([own["env_vars"], own["omit_tools_from"], own["tool_timeout_sec"]]),
         json!([["MY_KEY"], ["deferred"], 900])
     );
-    let mut client = start(own, &[("MY_KEY", "sesame")]);
+    let mut client = start_installed_entry(own, &[("MY_KEY", "sesame")]);
     let [a, b] = ["a__run", "b__run"]
         .map(|name| report(&client.call(name, json!({"do": {"env": true}})))["env"].take());
     assert_eq!(json!([a["MY_KEY"], a["RAW"], b["MY_KEY"]]), json!(["sesame", "${as is} ${UNSET}", null]));
@@ -115,7 +117,7 @@ fn uninstall_restores_codexs_servers_after_the_file_was_edited() {
 
 #[test]
 fn claude_codes_user_and_project_servers_move_separately_with_their_settings() {
-    let world = home();
+    let world = world_with_home();
     let other = World::new();
     let server = |name| world.upstream(name, runner(json!({})));
     let project =
@@ -126,14 +128,18 @@ fn claude_codes_user_and_project_servers_move_separately_with_their_settings() {
         &world.run(&["install", "claude-code", "--no-confirm"]).stdout,
         &["db stays", "Moved user, peer to", "Moved local to"],
     );
-    let after = parsed(&file);
+    let after = read_jsonc(&file);
     let variables = [("SSH_AUTH_SOCK", "agent"), ("USERS_KEY", "sesame")];
-    let mut user = start(&after["mcpServers"]["toolsift"], &variables);
+    let mut user = start_installed_entry(&after["mcpServers"]["toolsift"], &variables);
     let env = &report(&user.call("peer__run", json!({"do": {"env": true}})))["env"];
     assert_eq!(json!([env["SSH_AUTH_SOCK"], env["USERS_KEY"]]), json!(["agent", null]));
-    assert_has(refusal(&user.call("local__run", json!({}))), &["There is no tool"]);
-    let mut local = start(&after["projects"][other.path("")]["mcpServers"]["toolsift-project"], &[]);
-    assert_has(refusal(&local.call("local__run", json!({"do": {"sleep": 60_000}}))), &["timeout of 500ms"]);
+    assert_has(error_text(&user.call("local__run", json!({}))), &["There is no tool"]);
+    let mut local =
+        start_installed_entry(&after["projects"][other.path("")]["mcpServers"]["toolsift-project"], &[]);
+    assert_has(
+        error_text(&local.call("local__run", json!({"do": {"sleep": 60_000}}))),
+        &["timeout of 500ms"],
+    );
     world.run(&["uninstall", "claude-code"]);
     assert_eq!(fs::read_to_string(&file).unwrap(), original.to_string());
 }
@@ -141,7 +147,7 @@ fn claude_codes_user_and_project_servers_move_separately_with_their_settings() {
 #[test]
 fn only_a_new_toolsift_config_gets_the_settings_that_suit_its_host() {
     let settings = |host, own: Option<&str>| {
-        let world = home();
+        let world = world_with_home();
         let entry = world.upstream("a", runner(json!({})));
         let file = match host {
             "codex" => world.write(
@@ -154,7 +160,7 @@ fn only_a_new_toolsift_config_gets_the_settings_that_suit_its_host() {
             world.write("own.json", text);
         }
         world.run(&["install", host, "--file", &file, "--config", &world.path("own.json")]);
-        let config = parsed(&world.path("own.json"));
+        let config = read_jsonc(&world.path("own.json"));
         assert!(config["mcpServers"]["a"].is_object());
         json!(["maxResultBytes", "scripts", "callWait"].map(|key| &config["toolsift"][key]))
     };
@@ -167,7 +173,7 @@ fn only_a_new_toolsift_config_gets_the_settings_that_suit_its_host() {
 
 #[test]
 fn install_edits_the_file_of_the_packaged_claude_desktop() {
-    let mut world = home();
+    let mut world = world_with_home();
     world.env.push(("LOCALAPPDATA", world.path("")));
     let config = json!({"mcpServers": {"a": world.upstream("a", runner(json!({})))}}).to_string();
     let file = write_nested(
@@ -176,27 +182,27 @@ fn install_edits_the_file_of_the_packaged_claude_desktop() {
         &config,
     );
     world.run(&["install", "claude-desktop"]);
-    assert_eq!(keys(&parsed(&file)["mcpServers"]), ["toolsift"]);
+    assert_eq!(keys(&read_jsonc(&file)["mcpServers"]), ["toolsift"]);
 }
 
 #[test]
 fn opencode_2_gets_a_timeout_in_its_own_format() {
     for (root, timeout) in [("/mcp", json!(900_000)), ("/mcp/servers", json!({"execution": 900_000}))] {
-        let world = home();
+        let world = world_with_home();
         let entry = world.upstream("a", runner(json!({})));
         let servers = json!({"a": {"type": "local", "command": [entry["command"], entry["args"][0]], "timeout": timeout}});
         let whole =
             if root == "/mcp" { json!({"mcp": servers}) } else { json!({"mcp": {"servers": servers}}) };
         let file = world.write("host.json", whole.to_string());
         world.run(&["install", "opencode", "--file", &file]);
-        assert_eq!(parsed(&file).pointer(root).unwrap()["toolsift"]["timeout"], timeout);
-        assert_eq!(parsed(&world.path("toolsift.json"))["toolsift"]["servers"]["a"]["timeout"], "15m");
+        assert_eq!(read_jsonc(&file).pointer(root).unwrap()["toolsift"]["timeout"], timeout);
+        assert_eq!(read_jsonc(&world.path("toolsift.json"))["toolsift"]["servers"]["a"]["timeout"], "15m");
     }
 }
 
 #[test]
 fn windsurfs_new_file_is_preferred_but_an_install_in_the_old_file_is_still_undone() {
-    let world = home();
+    let world = world_with_home();
     let original = json!({"mcpServers": {"a": world.upstream("a", runner(json!({})))}}).to_string();
     let old = write_nested(&world, ".codeium/windsurf/mcp_config.json", &original);
     world.run(&["install", "windsurf"]);
@@ -204,14 +210,17 @@ fn windsurfs_new_file_is_preferred_but_an_install_in_the_old_file_is_still_undon
     world.run(&["uninstall", "windsurf"]);
     assert_eq!(fs::read_to_string(&old).unwrap(), original);
     world.run(&["install", "windsurf"]);
-    assert_eq!([keys(&parsed(&old)["mcpServers"]), keys(&parsed(&new)["mcpServers"])], [["a"], ["toolsift"]]);
+    assert_eq!(
+        [keys(&read_jsonc(&old)["mcpServers"]), keys(&read_jsonc(&new)["mcpServers"])],
+        [["a"], ["toolsift"]]
+    );
 }
 
 #[test]
 fn zeds_entry_has_only_the_keys_that_zed_reads() {
-    let world = home();
+    let world = world_with_home();
     let servers = json!({"context_servers": {"a": world.upstream("a", runner(json!({})))}});
     let file = world.write("host.json", servers.to_string());
     world.run(&["install", "zed", "--file", &file]);
-    assert_eq!(keys(&parsed(&file)["context_servers"]["toolsift"]), ["command", "args", "env"]);
+    assert_eq!(keys(&read_jsonc(&file)["context_servers"]["toolsift"]), ["command", "args", "env"]);
 }

@@ -2,19 +2,19 @@
 //! understands. If any other rule may apply to a server, the server stays in the host.
 
 use crate::{
-    install::{home, keys, parsed, write_nested},
+    install::{keys, read_jsonc, world_with_home, write_nested},
     support::*,
 };
 
 /// Writes the servers `db` and `wiki` to the host's `file` and `rules` to `rule_file`, and runs `install`.
 /// Returns the servers that stay in the host.
 fn servers_left_after_install(host: &str, file: &str, rule_file: &str, rules: &str) -> Vec<String> {
-    let world = home();
+    let world = world_with_home();
     let entry = world.upstream("a", runner(json!({})));
     let file = write_nested(&world, file, &json!({"mcpServers": {"db": entry, "wiki": entry}}).to_string());
     write_nested(&world, rule_file, rules);
     world.run(&["install", host, "--file", &file]);
-    keys(&parsed(&file)["mcpServers"])
+    keys(&read_jsonc(&file)["mcpServers"])
         .into_iter()
         .filter(|name| *name != "toolsift")
         .map(str::to_owned)
@@ -27,7 +27,7 @@ fn left_in_cursor(rule_file: &str, rules: Value) -> Vec<String> {
 
 #[test]
 fn claude_codes_deny_and_ask_rules_move_with_its_servers() {
-    let world = home();
+    let world = world_with_home();
     let server = |name| {
         world.upstream(name, json!({"tools": [tool("read", ""), tool("wipe.all", ""), tool("send", "")]}))
     };
@@ -85,7 +85,7 @@ fn a_server_that_claude_code_blocks_stays_in_the_host() {
             "would not let toolsift start",
         ),
     ] {
-        let mut world = home();
+        let mut world = world_with_home();
         world.env.push(("CLAUDE_CODE_MANAGED_SETTINGS_PATH", world.path("claude")));
         std::fs::create_dir_all(world.path("claude/managed-settings.d")).unwrap();
         world.write(&format!("claude/{place}"), settings.to_string());
@@ -101,7 +101,7 @@ fn a_server_that_claude_code_blocks_stays_in_the_host() {
         let output = world.run(&["install", "claude-code"]);
         assert_has(&(output.stdout + &output.stderr), &[outcome]);
         let left = if outcome.contains(" stays") { [name, "toolsift"] } else { ["a", name] };
-        assert_eq!(keys(&parsed(&file)["mcpServers"]), left);
+        assert_eq!(keys(&read_jsonc(&file)["mcpServers"]), left);
     }
 }
 
@@ -187,7 +187,7 @@ fn an_allow_rule_keeps_no_server_in_the_host() {
 
 #[test]
 fn the_rules_in_opencodes_project_file_apply() {
-    let world = home();
+    let world = world_with_home();
     let entry = world.upstream("a", runner(json!({})));
     write_nested(
         &world,
@@ -200,7 +200,7 @@ fn the_rules_in_opencodes_project_file_apply() {
 
 #[test]
 fn a_hook_that_matches_every_server_keeps_them_all_in_the_host() {
-    let world = home();
+    let world = world_with_home();
     let hooks = json!({"BeforeTool": [{"matcher": "mcp_.*_write.*"}]});
     let file = world
         .write("host.json", json!({"mcpServers": {"files": {"command": "x"}}, "hooks": hooks}).to_string());

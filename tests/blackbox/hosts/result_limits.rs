@@ -6,17 +6,20 @@ const CLINE: &str = "@cline/core";
 
 /// Returns a client whose name in the handshake is `host`.
 fn client_of(world: &World, host: &str) -> Client {
-    world.start(&[], LEGACY).greet_as(host, json!({}))
+    world.start(&[], LEGACY).handshake_as(host, json!({}))
 }
 
 fn world_with_paging() -> World {
-    World::new().one(runner(json!({})), json!({"mode": "search", "maxResultBytes": 20_000, "scripts": true}))
+    World::new().with_upstream(
+        runner(json!({})),
+        json!({"mode": "search", "maxResultBytes": 20_000, "scripts": true}),
+    )
 }
 
 /// Makes the upstream return the text `whole`, and returns every page of the result. Asserts that the pages
 /// add up to `whole`.
 fn pages_of(client: &mut Client, whole: &str) -> Vec<Value> {
-    let first = client.perform(answering(text_result(whole)));
+    let first = client.perform(reply_step(text_result(whole)));
     let pages = all_pages(client, first);
     assert_eq!(pages.iter().map(text).collect::<String>(), whole);
     pages
@@ -36,7 +39,7 @@ fn a_page_for_cline_fits_even_as_escaped_json() {
 #[test]
 fn a_long_description_is_paged_only_for_a_host_that_would_truncate_it() {
     let spec = json!({"tools": [tool("run", &"Runs a script. ".repeat(2_000))]});
-    let world = World::new().one(spec, json!({"mode": "search", "maxResultBytes": 20_000}));
+    let world = World::new().with_upstream(spec, json!({"mode": "search", "maxResultBytes": 20_000}));
     let describe = |client: &mut Client| client.tool("describe_tools", json!({"names": ["a__run"]}));
     let whole = describe(&mut client_of(&world, "another"));
     let mut cline = client_of(&world, CLINE);
@@ -46,7 +49,8 @@ fn a_long_description_is_paged_only_for_a_host_that_would_truncate_it() {
 
 #[test]
 fn a_page_stays_within_the_line_limit_of_the_host_or_the_config() {
-    let by_setting = World::new().one(runner(json!({})), json!({"mode": "search", "maxResultLines": 100}));
+    let by_setting =
+        World::new().with_upstream(runner(json!({})), json!({"mode": "search", "maxResultLines": 100}));
     for (world, host, max_lines) in [(world_with_paging(), "opencode", 1_990), (by_setting, "another", 110)] {
         for page in pages_of(&mut client_of(&world, host), &"x\n".repeat(5_000)) {
             assert!(texts(&page).lines().count() <= max_lines, "{host}");
@@ -67,7 +71,7 @@ fn only_a_host_that_parses_text_results_gets_structured_content() {
         );
         assert_eq!(other.tool("run_script", script), text_result(value));
     }
-    assert_eq!(gemini.perform(answering(text_result(r#"{"a": 1}"#))), text_result(r#"{"a": 1}"#));
+    assert_eq!(gemini.perform(reply_step(text_result(r#"{"a": 1}"#))), text_result(r#"{"a": 1}"#));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fs::read_to_string;
 
-use super::{home, keys, parsed};
+use super::{keys, read_jsonc, world_with_home};
 use crate::support::*;
 
 #[test]
@@ -12,7 +12,7 @@ fn add_and_remove_edit_the_config_without_breaking_it() {
     assert_eq!(add(&["git", "-e", "A=1=2", "--", "uvx", "mcp-server-git", "--repository", "."]), 0);
     let path = world.path("toolsift.json");
     assert_eq!(
-        parsed(&path),
+        read_jsonc(&path),
         json!({"mcpServers": {"git": {"command": "uvx", "args": ["mcp-server-git", "--repository", "."], "env": {"A": "1=2"}}}})
     );
     let before = format!("// mine\n{}", read_to_string(&path).unwrap());
@@ -31,7 +31,7 @@ fn add_and_remove_edit_the_config_without_breaking_it() {
 
 /// Returns a world in which the server `a` is installed from Cursor, and an entry for a second server, `b`.
 fn world_with_cursor() -> (World, Value) {
-    let world = home();
+    let world = world_with_home();
     let [a, b] = ["a", "b"].map(|name| world.upstream(name, runner(json!({}))));
     let file = world.write("host.json", json!({"mcpServers": {"a": a}}).to_string());
     world.run(&["install", "cursor", "--file", &file]);
@@ -85,12 +85,12 @@ fn add_keeps_the_format_of_a_plugins_file() {
     let world = World::new();
     let file = world.write(".mcp.json", json!({"a": {"command": "x"}}).to_string());
     assert_eq!(world.run(&["add", "--config", &file, "--no-check", "b", "y"]).code, 0);
-    assert_eq!(keys(&parsed(&file)), ["a", "b"]);
+    assert_eq!(keys(&read_jsonc(&file)), ["a", "b"]);
 }
 
 #[test]
 fn add_converts_a_snippet_to_the_files_format_without_dropping_anything() {
-    let world = home();
+    let world = world_with_home();
     let file = world.write("opencode.json", r#"{"mcp": {"a": {"type": "local", "command": ["a"]}}}"#);
     let add = |args: &[&str]| world.run(&[&["add", "--no-check", "--config", &file], args].concat());
     let snippet =
@@ -99,11 +99,11 @@ fn add_converts_a_snippet_to_the_files_format_without_dropping_anything() {
     assert_has(&add(&[&with_rules.to_string()]).stderr, &["excludeTools", "would drop"]);
     assert_eq!(add(&["--env", "KEY=real", &snippet.to_string()]).code, 0);
     let expected = json!({"type": "local", "command": ["b", "x"], "environment": {"KEY": "real", "K2": "2"}});
-    assert_eq!(parsed(&file)["mcp"]["b"], expected);
+    assert_eq!(read_jsonc(&file)["mcp"]["b"], expected);
     add(&["--replace", "b", r#"{"command": "b", "excludeTools": ["wipe"]}"#]);
     add(&["--replace", "b", "newer"]);
     assert_eq!(
-        parsed(&file)["mcp"]["b"],
+        read_jsonc(&file)["mcp"]["b"],
         json!({"type": "local", "command": ["newer"], "excludeTools": ["wipe"]})
     );
 }

@@ -2,12 +2,12 @@
 
 use std::fs::{self, read_to_string};
 
-use super::{home, parsed, write_nested};
-use crate::{hosts::start, support::*};
+use super::{read_jsonc, world_with_home, write_nested};
+use crate::{hosts::start_installed_entry, support::*};
 
 #[test]
 fn the_installed_entry_works_without_the_terminals_environment() {
-    let mut world = home();
+    let mut world = world_with_home();
     std::fs::create_dir(world.path("my tools")).unwrap();
     #[cfg(unix)]
     std::os::unix::fs::symlink(upstream_program(), world.path("my tools/launcher")).unwrap();
@@ -30,10 +30,10 @@ fn the_installed_entry_works_without_the_terminals_environment() {
         &world.run(&["install", "claude-desktop", "--no-confirm", "--file", &file]).stdout,
         &["Moved a, b", "Tokens in every request"],
     );
-    let entry = &parsed(&file)["mcpServers"]["toolsift"];
+    let entry = &read_jsonc(&file)["mcpServers"]["toolsift"];
     assert_eq!(entry["env"]["HF_ENDPOINT"], "http://127.0.0.1:1");
-    let mut client = start(entry, &[]);
-    for name in client.found("script") {
+    let mut client = start_installed_entry(entry, &[]);
+    for name in client.found_tools("script") {
         report(&client.call(&name, json!({})));
     }
     assert_eq!(["a", "b"].map(|name| world.received(name, "tools/call").len()), [1, 1]);
@@ -42,7 +42,7 @@ fn the_installed_entry_works_without_the_terminals_environment() {
 #[test]
 fn an_http_proxys_password_is_not_written_to_the_hosts_file() {
     for (host, reference) in [("claude-desktop", Value::Null), ("cursor", json!("${env:HTTPS_PROXY}"))] {
-        let mut world = home();
+        let mut world = world_with_home();
         world.env.extend([
             ("HTTPS_PROXY", "http://alice:swordfish@127.0.0.1:9".into()),
             ("HTTP_PROXY", "http://127.0.0.1:9".into()),
@@ -54,14 +54,14 @@ fn an_http_proxys_password_is_not_written_to_the_hosts_file() {
         let installed = world.run(&["install", host, "--file", &file]);
         assert_has(&installed.stdout, &["Moved a", "HTTPS_PROXY holds a password"]);
         assert!(!read_to_string(&file).unwrap().contains("swordfish"));
-        let env = &parsed(&file)["mcpServers"]["toolsift"]["env"];
+        let env = &read_jsonc(&file)["mcpServers"]["toolsift"]["env"];
         assert_eq!((&env["HTTPS_PROXY"], &env["HTTP_PROXY"]), (&reference, &json!("http://127.0.0.1:9")));
     }
 }
 
 #[test]
 fn the_installed_entry_works_after_the_npx_cache_is_deleted() {
-    let world = home();
+    let world = world_with_home();
     let file = world
         .write("host.json", json!({"mcpServers": {"a": world.upstream("a", runner(json!({})))}}).to_string());
     let cached = write_nested(&world, &format!("_npx/1/toolsift{}", std::env::consts::EXE_SUFFIX), "");
@@ -74,7 +74,9 @@ fn the_installed_entry_works_after_the_npx_cache_is_deleted() {
     // A child process of another test may briefly hold the copied binary open, which makes running it fail.
     eventually("install has run", || install.output().is_ok());
     fs::remove_dir_all(world.path("_npx")).unwrap();
-    report(&start(&parsed(&file)["mcpServers"]["toolsift"], &[]).call("a__run", json!({})));
+    report(
+        &start_installed_entry(&read_jsonc(&file)["mcpServers"]["toolsift"], &[]).call("a__run", json!({})),
+    );
 }
 
 /// Returns a value for `PATH` that lists the world's folders `names`.
@@ -85,12 +87,12 @@ fn search_path(world: &World, names: &[&str]) -> String {
 /// Installs the server `a` with npm's folders on the `PATH`, and then the server `b` with another `PATH`.
 /// Returns the world and the path of the host's file.
 fn install_twice() -> (World, String) {
-    let mut world = home();
+    let mut world = world_with_home();
     let entry = world.upstream("a", runner(json!({})));
     let file = world.write("host.json", json!({"mcpServers": {"a": entry}}).to_string());
     world.env.push(("PATH", search_path(&world, &["node_modules/.bin", "node-gyp-bin", "old"])));
     world.run(&["install", "cursor", "--no-confirm", "--file", &file]);
-    let mut host = parsed(&file);
+    let mut host = read_jsonc(&file);
     host["mcpServers"]["b"] = entry;
     host["mcpServers"]["toolsift"]["command"] = world.path("removed").into();
     world.write("host.json", host.to_string());
@@ -102,14 +104,14 @@ fn install_twice() -> (World, String) {
 #[test]
 fn a_second_install_extends_the_entrys_path_which_never_has_npms_folders() {
     let (world, file) = install_twice();
-    let entry = &parsed(&file)["mcpServers"]["toolsift"];
+    let entry = &read_jsonc(&file)["mcpServers"]["toolsift"];
     assert_eq!(entry["env"]["PATH"], search_path(&world, &["old", "new"]));
-    report(&start(entry, &[]).call("b__run", json!({})));
+    report(&start_installed_entry(entry, &[]).call("b__run", json!({})));
 }
 
 #[test]
 fn remove_also_drops_the_server_from_inherit_env() {
     let (world, _) = install_twice();
     world.run(&["remove", "a"]);
-    assert_eq!(parsed(&world.path("toolsift.json"))["toolsift"]["inheritEnv"], json!(["b"]));
+    assert_eq!(read_jsonc(&world.path("toolsift.json"))["toolsift"]["inheritEnv"], json!(["b"]));
 }

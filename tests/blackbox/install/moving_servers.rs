@@ -2,30 +2,30 @@
 
 use std::fs;
 
-use super::{home, keys, parsed, write_nested};
+use super::{keys, read_jsonc, world_with_home, write_nested};
 use crate::support::*;
 
 #[test]
 fn install_without_a_host_lists_the_hosts_that_it_finds() {
-    let world = home();
+    let world = world_with_home();
     write_nested(&world, "claude/.claude.json", &json!({"mcpServers": {"a": {"command": "x"}}}).to_string());
     assert_has(&world.run(&["install"]).stdout, &["claude-code  not installed"]);
 }
 
 #[test]
 fn each_host_gets_its_own_config() {
-    let world = home();
+    let world = world_with_home();
     let server = |name| world.upstream(name, runner(json!({})));
     write_nested(&world, "claude/.claude.json", &json!({"mcpServers": {"a": server("a")}}).to_string());
     world.run(&["install", "claude-code", "--no-confirm"]);
     let other = world.write("other.json", json!({"mcpServers": {"d": server("d")}}).to_string());
     world.run(&["install", "cursor", "--file", &other]);
-    assert_eq!(keys(&parsed(&world.path("cursor.json"))["mcpServers"]), ["d"]);
+    assert_eq!(keys(&read_jsonc(&world.path("cursor.json"))["mcpServers"]), ["d"]);
 }
 
 #[test]
 fn a_server_that_does_not_start_in_the_hosts_environment_stays_in_the_host() {
-    let mut world = home();
+    let mut world = world_with_home();
     world.env.push(("ONLY_IN_TERMINAL", "1".into()));
     let (_remote, url) = world.remote("r", runner(json!({"http": "json", "authorization": "Bearer other"})));
     let good = world.upstream("a", runner(json!({})));
@@ -42,12 +42,12 @@ fn a_server_that_does_not_start_in_the_hosts_environment_stays_in_the_host() {
         ],
     );
     assert_has(&output, &["Tokens in every request: 20 without toolsift", "save none"]);
-    assert_eq!(keys(&parsed(&file)["mcpServers"]), ["needy", "dies", "private", "toolsift"]);
+    assert_eq!(keys(&read_jsonc(&file)["mcpServers"]), ["needy", "dies", "private", "toolsift"]);
 }
 
 #[test]
 fn a_file_that_the_host_changes_while_install_tests_the_servers_is_left_alone() {
-    let world = home();
+    let world = world_with_home();
     // The upstream writes its log into the host's file, which imitates a host that saves its config.
     let entry = world.upstream("a", runner(json!({"log": world.path("host.json")})));
     let file = world.write("host.json", json!({"mcpServers": {"a": entry}}).to_string());
@@ -67,7 +67,7 @@ fn journey_from_install_to_a_real_servers_answer_through_the_official_client() {
         &world.run(&["install", "claude-desktop", "--file", &file]).stdout,
         &["Moved filesystem", "Tokens in every request"],
     );
-    let client = Output::of(std::process::Command::new("node").args([
+    let client = CommandOutput::capture(std::process::Command::new("node").args([
         &repository("tests/interop/client.js"),
         "1",
         &file,

@@ -1,6 +1,6 @@
 //! The summary that `install` prints is true for the host, and fits on one screen.
 
-use super::{home, write_nested};
+use super::{world_with_home, write_nested};
 use crate::support::*;
 
 /// Returns the entry of a server with enough tools for toolsift to save tokens. No tool has a read-only
@@ -14,7 +14,7 @@ fn large_server(world: &World, name: &str) -> Value {
 fn no_token_saving_is_claimed_for_a_host_that_defers_tools() {
     for (host, defers) in [("codex", true), ("claude-code", true), ("qwen-code", true), ("gemini-cli", false)]
     {
-        let world = home();
+        let world = world_with_home();
         let entry = large_server(&world, "a");
         let servers = match host {
             "codex" => format!("[mcp_servers.a]\ncommand = {}\nargs = {}\n", entry["command"], entry["args"]),
@@ -31,7 +31,7 @@ fn no_token_saving_is_claimed_for_a_host_that_defers_tools() {
 
 #[test]
 fn the_token_saving_for_an_untested_host_is_stated_with_its_condition() {
-    let world = home();
+    let world = world_with_home();
     let file = world.write("host.json", json!({"mcpServers": {"a": large_server(&world, "a")}}).to_string());
     let output = world.run(&["install", "kiro", "--file", &file]).stdout;
     assert_has(&output, &["% saved). That holds if kiro sends its model every tool."]);
@@ -39,7 +39,7 @@ fn the_token_saving_for_an_untested_host_is_stated_with_its_condition() {
 
 #[test]
 fn many_servers_and_failures_fit_on_one_screen_that_ends_with_the_next_step() {
-    let world = home();
+    let world = world_with_home();
     let working = (0..24).map(|n| (format!("works-{n}"), large_server(&world, &format!("w{n}"))));
     let failing = (0..12).map(|n| (format!("fails-{n}"), json!({"command": format!("missing-{n}")})));
     let mut servers: Value = working.chain(failing).collect();
@@ -56,7 +56,7 @@ fn many_servers_and_failures_fit_on_one_screen_that_ends_with_the_next_step() {
 
 #[test]
 fn the_summary_shows_the_command_that_undoes_the_install() {
-    let world = home();
+    let world = world_with_home();
     let file = world.write("host.json", json!({"mcpServers": {"a": large_server(&world, "a")}}).to_string());
     let output = world.run(&["install", "cline", "--file", &file]).stdout;
     assert_has(&output, &[&format!("`toolsift uninstall cline --file \"{file}\"` undoes this")]);
@@ -64,7 +64,7 @@ fn the_summary_shows_the_command_that_undoes_the_install() {
 
 #[test]
 fn the_summary_names_the_servers_left_in_a_projects_shared_file() {
-    let world = home();
+    let world = world_with_home();
     write_nested(
         &world,
         "claude/.claude.json",

@@ -4,7 +4,7 @@ use std::fs::read_to_string;
 #[cfg(unix)]
 use std::os::unix::fs::PermissionsExt;
 
-use super::{home, keys, parsed};
+use super::{keys, read_jsonc, world_with_home};
 use crate::support::*;
 
 /// A VS Code config with comments, tabs and a byte order mark. Of its three servers, only `a` can move.
@@ -18,7 +18,7 @@ struct VsCode {
 
 impl VsCode {
     fn new() -> Self {
-        let world = home();
+        let world = world_with_home();
         let a = with(
             world.upstream("a", runner(json!({}))),
             json!({"env": {"API_KEY": "sesame", "B": "${env:MY_VARIABLE}"}}),
@@ -63,7 +63,7 @@ fn install_keeps_the_formatting_and_comments_of_the_hosts_file() {
             r#""MY_VARIABLE": "${env:MY_VARIABLE}""#,
         ],
     );
-    assert_eq!(keys(&parsed(&host.file)["servers"]), ["asks", "boxed", "toolsift"]);
+    assert_eq!(keys(&read_jsonc(&host.file)["servers"]), ["asks", "boxed", "toolsift"]);
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn uninstall_keeps_the_edits_made_since_install() {
         .write("host.json", read_to_string(&host.file).unwrap().replace("// mine", "\"theme\": \"dark\","));
     host.world.run(&["add", "later", "http://127.0.0.1:1/mcp", "--header", "X-Team: blue"]);
     host.run(&["uninstall"]);
-    let after = parsed(&host.file);
+    let after = read_jsonc(&host.file);
     assert_eq!(
         (keys(&after["servers"]), &after["servers"]["a"], &after["theme"]),
         (vec!["asks", "boxed", "a", "later"], &host.entry, &json!("dark"))
@@ -103,25 +103,25 @@ fn uninstall_keeps_the_edits_made_since_install() {
 
 #[test]
 fn the_users_rules_survive_a_second_install_and_an_uninstall() {
-    let world = home();
+    let world = world_with_home();
     let entry = world.upstream("a", runner(json!({})));
     let file = world.write("host.json", json!({"mcpServers": {"a": entry}}).to_string());
     let run = |verb| assert_eq!(world.run(&[verb, "cursor", "--file", &file]).code, 0);
     run("install");
     world.configure(json!({"a": entry}), json!({"deny": ["a__wipe"]}));
-    let mut host = parsed(&file);
+    let mut host = read_jsonc(&file);
     host["mcpServers"]["b"] = entry;
     world.write("host.json", host.to_string());
     run("install");
     run("uninstall");
-    assert_eq!(keys(&parsed(&file)["mcpServers"]), ["b", "a"]);
-    assert_eq!(parsed(&world.path("toolsift.json"))["toolsift"]["deny"], json!(["a__wipe"]));
+    assert_eq!(keys(&read_jsonc(&file)["mcpServers"]), ["b", "a"]);
+    assert_eq!(read_jsonc(&world.path("toolsift.json"))["toolsift"]["deny"], json!(["a__wipe"]));
 }
 
 /// Installs the server `a` from Cursor and the server `b` from Kiro. Kiro keeps its server `gone`, which does
 /// not start. Returns the world, the entry of `a` and the path of Kiro's file.
 fn world_with_two_hosts() -> (World, Value, String) {
-    let world = home();
+    let world = world_with_home();
     let entry = world.upstream("a", runner(json!({})));
     let first = world.write("first.json", json!({"mcpServers": {"a": entry}}).to_string());
     let second = json!({"mcpServers": {"b": entry, "gone": {"command": "no-such-program"}}});

@@ -3,7 +3,7 @@
 use crate::support::*;
 
 fn world_with_short_call_wait(spec: Value, settings: Value) -> World {
-    World::new().one(spec, with(json!({"callWait": "200ms"}), settings))
+    World::new().with_upstream(spec, with(json!({"callWait": "200ms"}), settings))
 }
 
 /// Returns a world whose only tool has an output schema and is listed directly.
@@ -17,18 +17,18 @@ fn a_job_can_be_read_from_any_process_but_only_with_its_own_token() {
     let world =
         world_with_short_call_wait(runner(json!({})), with(two_tokens(), json!({"maxResultBytes": 2000})));
     let [(_first, first), (_second, second)] = [(); 2].map(|()| world.serve_http(&[]));
-    let connect = |url, token| Client::over_http(url, MODERN).bearing(token).greet(json!({}));
-    let id = handle(&connect(&first, "anns").perform(json!({"until": world.path("go"), "bytes": 5000})));
+    let connect = |url, token| Client::over_http(url, MODERN).with_token(token).handshake(json!({}));
+    let id = result_id(&connect(&first, "anns").perform(json!({"until": world.path("go"), "bytes": 5000})));
 
     let mut ann = connect(&second, "anns");
-    assert_eq!(handle(&ann.tool("read_result", json!({"id": id, "grep": "9"}))), id);
+    assert_eq!(result_id(&ann.tool("read_result", json!({"id": id, "grep": "9"}))), id);
     assert_has(
-        refusal(&connect(&first, "bobs").tool("read_result", json!({"id": id, "cancel": true}))),
+        error_text(&connect(&first, "bobs").tool("read_result", json!({"id": id, "cancel": true}))),
         &["no such"],
     );
     world.write("go", "");
-    let result = ann.outcome(&id);
-    assert!(text(&result).starts_with("0123") && handle(&result) == id, "{result}");
+    let result = ann.wait_for_job(&id);
+    assert!(text(&result).starts_with("0123") && result_id(&result) == id, "{result}");
     assert_has(&ann.tool("read_result", json!({"id": id, "page": 2})).to_string(), &["Page 2 of"]);
     assert_has(text(&ann.tool("read_result", json!({"id": id, "grep": "^0"}))), &["Matches: 1"]);
     assert_eq!(world.received("a", "tools/call").len(), 1);
@@ -38,14 +38,14 @@ fn a_job_can_be_read_from_any_process_but_only_with_its_own_token() {
 fn cancelling_a_job_from_another_process_notifies_the_server() {
     let world = world_with_short_call_wait(runner(json!({})), json!({}));
     let mut first = world.serve();
-    let id = handle(&first.perform(json!({"until": "never"})));
+    let id = result_id(&first.perform(json!({"until": "never"})));
     eventually("the call arrives", || world.received("a", "tools/call").len() == 1);
     assert_has(
-        refusal(&world.serve().tool("read_result", json!({"id": id, "cancel": true}))),
+        error_text(&world.serve().tool("read_result", json!({"id": id, "cancel": true}))),
         &["cancelled"],
     );
     eventually("the server is told", || world.received("a", "notifications/cancelled").len() == 1);
-    assert_has(refusal(&first.outcome(&id)), &["cancelled"]);
+    assert_has(error_text(&first.wait_for_job(&id)), &["cancelled"]);
 }
 
 #[test]
@@ -53,9 +53,9 @@ fn a_job_whose_process_ends_has_an_unknown_outcome() {
     let world = world_with_short_call_wait(runner(json!({})), json!({}));
     for end in [drop, Client::close] {
         let mut client = world.serve();
-        let id = handle(&client.perform(json!({"until": "never"})));
+        let id = result_id(&client.perform(json!({"until": "never"})));
         end(client);
-        assert_has(refusal(&world.serve().outcome(&id)), &["may or may not"]);
+        assert_has(error_text(&world.serve().wait_for_job(&id)), &["may or may not"]);
     }
 }
 
@@ -63,18 +63,22 @@ fn a_job_whose_process_ends_has_an_unknown_outcome() {
 fn a_question_from_a_running_job_reaches_a_client_on_either_protocol() {
     for (revision, era) in [(LEGACY, "legacy"), (LEGACY, "modern"), (MODERN, "legacy"), (MODERN, "modern")] {
         let world = world_with_short_call_wait(runner(json!({"era": era})), json!({}));
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
-        let id = handle(&client.perform(json!({"until": world.path("go"), "ask": question()})));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
+        let id = result_id(&client.perform(json!({"until": world.path("go"), "ask": question()})));
         world.write("go", "");
         if revision == MODERN {
-            client.outcome(&id);
+            client.wait_for_job(&id);
         }
         let read = json!({"name": "read_result", "arguments": {"id": id}});
         assert_eq!(
             client.call_and_answer(read, json!({"action": "decline"})).0["params"]["message"],
             "Name?"
         );
-        assert_eq!(report(&client.outcome(&id))["answer"]["result"]["action"], "decline", "{revision} {era}");
+        assert_eq!(
+            report(&client.wait_for_job(&id))["answer"]["result"]["action"],
+            "decline",
+            "{revision} {era}"
+        );
     }
 }
 
@@ -82,8 +86,8 @@ fn a_question_from_a_running_job_reaches_a_client_on_either_protocol() {
 fn a_tool_with_an_output_schema_returns_its_job_id_as_an_error() {
     let world = world_with_typed_tool();
     let mut client = world.serve();
-    assert_eq!(client.listed(), ["read_result", "a__run"]);
-    assert_has(refusal(&client.tool("a__run", json!({"do": {"until": "never"}}))), &["has not failed"]);
+    assert_eq!(client.listed_tools(), ["read_result", "a__run"]);
+    assert_has(error_text(&client.tool("a__run", json!({"do": {"until": "never"}}))), &["has not failed"]);
 }
 
 #[test]
@@ -100,14 +104,14 @@ fn a_script_whose_process_is_suspended_can_be_cancelled() {
     let mut other = world.serve();
     let code =
         format!("await call('run', {{do: {{until: {}}}}}); await call('run')", json!(world.path("go")));
-    let id = handle(&sleeper.tool("run_script", json!({"code": code})));
+    let id = result_id(&sleeper.tool("run_script", json!({"code": code})));
     eventually("the call arrives", || world.received("a", "tools/call").len() == 1);
     let pid = sleeper.process.as_ref().unwrap().0.id();
     world.freeze(pid);
-    assert_has(refusal(&other.outcome(&id)), &["toolsift stopped"]);
-    assert_has(refusal(&other.tool("read_result", json!({"id": id, "cancel": true}))), &["cancelled"]);
+    assert_has(error_text(&other.wait_for_job(&id)), &["toolsift stopped"]);
+    assert_has(error_text(&other.tool("read_result", json!({"id": id, "cancel": true}))), &["cancelled"]);
     world.write("go", "");
     signal(pid, "-CONT");
-    eventually("the script has stopped", || world.rows("runs WHERE state = 'running'") == 0);
+    eventually("the script has stopped", || world.count_rows("runs WHERE state = 'running'") == 0);
     assert_eq!(world.received("a", "tools/call").len(), 1);
 }

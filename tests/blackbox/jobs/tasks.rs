@@ -9,7 +9,7 @@ const PAIRINGS: [(&str, &str); 4] =
 /// Returns a world whose only tool must be called as a task.
 fn world_requiring_tasks(era: &str) -> World {
     let tool = with(tool("run", ""), json!({"execution": {"taskSupport": "required"}}));
-    World::new().one(json!({"era": era, "tools": [tool]}), json!({"pin": ["*"]}))
+    World::new().with_upstream(json!({"era": era, "tools": [tool]}), json!({"pin": ["*"]}))
 }
 
 /// Polls the task `id` until it has `status`, and returns the task.
@@ -26,10 +26,10 @@ fn wait_for_status(client: &mut Client, id: &Value, status: &str) -> Value {
 fn a_tool_that_requires_a_task_works_for_a_client_without_task_support() {
     for (revision, era) in PAIRINGS {
         let world = world_requiring_tasks(era);
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
         let listed = client.result("tools/list", json!({}));
         assert_eq!(listed["tools"][4]["execution"]["taskSupport"], "optional");
-        let call = Client::script(json!({"task": true, "ask": question()}));
+        let call = Client::perform_params(json!({"task": true, "ask": question()}));
         let (_, result) = client.call_and_answer(call, json!({"action": "accept"}));
         assert_eq!(report(&result)["answer"]["result"]["action"], "accept", "{revision} {era}");
         assert!(result["_meta"].is_null() && world.received("a", "created").len() == 1, "{result}");
@@ -40,9 +40,9 @@ fn a_tool_that_requires_a_task_works_for_a_client_without_task_support() {
 fn the_error_of_a_servers_task_becomes_the_calls_error() {
     for (revision, era) in PAIRINGS {
         let world = world_requiring_tasks(era);
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
         let failed = client.perform(json!({"task": true, "error": {"code": 7, "message": "no disk"}}));
-        assert_has(refusal(&failed), &["error 7: no disk"]);
+        assert_has(error_text(&failed), &["error 7: no disk"]);
     }
 }
 
@@ -50,8 +50,8 @@ fn the_error_of_a_servers_task_becomes_the_calls_error() {
 fn cancelling_a_call_cancels_the_servers_task() {
     for (revision, era) in PAIRINGS {
         let world = world_requiring_tasks(era);
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
-        let id = client.send("tools/call", Client::script(json!({"task": true, "until": "never"})));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
+        let id = client.send("tools/call", Client::perform_params(json!({"task": true, "until": "never"})));
         eventually("toolsift polls the task", || {
             ["tasks/get", "tasks/result"]
                 .iter()
@@ -68,7 +68,7 @@ fn a_task_whose_server_dies_has_an_unknown_outcome() {
     for era in ["legacy", "modern"] {
         let world = world_requiring_tasks(era);
         assert_has(
-            refusal(&world.serve().perform(json!({"task": true, "exit": "boom"}))),
+            error_text(&world.serve().perform(json!({"task": true, "exit": "boom"}))),
             &["may or may not"],
         );
         assert_eq!(world.received("a", "created").len(), 1);
@@ -81,7 +81,7 @@ fn a_modern_client_gets_toolsifts_own_task_and_not_the_servers() {
         let world = world_requiring_tasks(era);
         let mut client = world
             .start(&[], MODERN)
-            .greet(json!({"elicitation": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}}));
+            .handshake(json!({"elicitation": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}}));
         let id = client.perform(json!({"task": true, "ask": question()}))["taskId"].clone();
         let asking = wait_for_status(&mut client, &id, "input_required");
         let key = asking["inputRequests"].as_object().unwrap().keys().next().unwrap();
@@ -99,13 +99,13 @@ fn a_modern_client_gets_toolsifts_own_task_and_not_the_servers() {
 
 #[test]
 fn a_legacy_client_can_run_any_call_as_a_task_that_only_its_token_sees() {
-    let world = World::new().one(runner(json!({})), two_tokens());
+    let world = World::new().with_upstream(runner(json!({})), two_tokens());
     let (_proxy, url) = world.serve_http(&[]);
     let [mut ann, mut bob] =
-        ["anns", "bobs"].map(|token| Client::over_http(&url, LEGACY).bearing(token).greet(json!({})));
-    assert!(ann.greeting["capabilities"]["tasks"]["requests"]["tools"]["call"].is_object());
+        ["anns", "bobs"].map(|token| Client::over_http(&url, LEGACY).with_token(token).handshake(json!({})));
+    assert!(ann.handshake_result["capabilities"]["tasks"]["requests"]["tools"]["call"].is_object());
     let [slow, endless] = [world.path("go"), "never".into()].map(|until| {
-        let call = with(Client::script(json!({"until": until})), json!({"task": {"ttl": 1000}}));
+        let call = with(Client::perform_params(json!({"until": until})), json!({"task": {"ttl": 1000}}));
         json!({"taskId": ann.result("tools/call", call)["task"]["taskId"]})
     });
     assert_eq!(ann.result("tasks/get", slow.clone())["status"], "working");
@@ -126,9 +126,9 @@ fn a_legacy_client_can_run_any_call_as_a_task_that_only_its_token_sees() {
 
 #[test]
 fn the_task_of_a_failed_call_has_the_reason_as_its_status_message() {
-    let world = World::new().one(runner(json!({})), two_tokens());
+    let world = World::new().with_upstream(runner(json!({})), two_tokens());
     let (_proxy, url) = world.serve_http(&[]);
-    let mut ann = Client::over_http(&url, LEGACY).bearing("anns").greet(json!({}));
+    let mut ann = Client::over_http(&url, LEGACY).with_token("anns").handshake(json!({}));
     let failing =
         ann.result("tools/call", json!({"name": "call_tool", "arguments": {"name": "none"}, "task": {}}));
     assert_has(

@@ -4,8 +4,8 @@ use std::{fs, path::Path};
 
 use super::{BUS, Desktop, KEY, entry_with_key, key_seen_by, set_secret};
 use crate::{
-    hosts::start,
-    install::{parsed, write_nested},
+    hosts::start_installed_entry,
+    install::{read_jsonc, write_nested},
     support::*,
 };
 
@@ -42,14 +42,14 @@ fn a_moved_key_is_in_no_file_until_uninstall_restores_the_same_bytes() {
 
         let own = match host {
             "codex" => json!(fs::read_to_string(&file).unwrap().parse::<toml::Table>().unwrap())["mcp_servers"]["toolsift"].take(),
-            _ => parsed(&file)["mcpServers"]["toolsift"].take(),
+            _ => read_jsonc(&file)["mcpServers"]["toolsift"].take(),
         };
         // Cursor passes all of its variables to toolsift. Codex passes only the variables that the entry
         // lists.
         let is_passed =
             host == "cursor" || own["env_vars"].as_array().is_some_and(|names| names.contains(&BUS.into()));
         let passed = is_passed.then_some((BUS, desktop.address.as_str()));
-        assert_eq!(key_seen_by(&mut start(&own, passed.as_slice())), KEY, "{host}");
+        assert_eq!(key_seen_by(&mut start_installed_entry(&own, passed.as_slice())), KEY, "{host}");
         world.run(&["uninstall", host, "--file", &file]);
         assert_eq!(fs::read_to_string(&file).unwrap(), original);
     }
@@ -84,7 +84,7 @@ fn uninstall_writes_back_a_changed_key_but_never_a_key_that_the_host_did_not_hav
     set_secret(world, "own", "mine alone");
     world.run(&["add", "--no-check", "b", &entry_with_key(world, "b", "${keychain:own}").to_string()]);
     assert_has(&world.run(&["uninstall", "cursor"]).stdout, &["cursor cannot read the keychain"]);
-    let servers = parsed(&file)["mcpServers"].take();
+    let servers = read_jsonc(&file)["mcpServers"].take();
     assert_eq!(servers["a"]["env"], json!({"API_KEY": "ro\"tated", "USER": KEY}));
     assert_eq!(servers["b"]["env"]["API_KEY"], "${keychain:own}");
 }
@@ -101,8 +101,9 @@ fn uninstall_changes_nothing_while_the_keys_cannot_be_read() {
     );
     world.run(&["install", "cursor", "--keychain"]);
     let installed = fs::read_to_string(&file).unwrap();
-    let output =
-        Output::of(world.command(&["uninstall", "cursor"]).env(BUS, format!("{}-gone", desktop.address)));
+    let output = CommandOutput::capture(
+        world.command(&["uninstall", "cursor"]).env(BUS, format!("{}-gone", desktop.address)),
+    );
     assert_has(&output.stderr, &["cannot fetch the keys"]);
     world.run(&["secret", "remove", "a.API_KEY"]);
     assert_has(&world.run(&["uninstall", "cursor"]).stderr, &["toolsift secret set a.API_KEY"]);

@@ -70,7 +70,7 @@ fn a_server_starts_once_the_keychain_is_unlocked_and_keeps_running_when_it_locks
     assert_has(&set_secret(world, "mine", KEY).stdout, &["Stored, for", "toolsift.json"]);
     desktop.lock();
     let mut client = world.serve();
-    assert_has(refusal(&client.perform(json!({}))), &["the keychain is locked"]);
+    assert_has(error_text(&client.perform(json!({}))), &["the keychain is locked"]);
     desktop.unlock();
     eventually("the server has the key", || key_seen_by(&mut client) == KEY);
 

@@ -4,13 +4,13 @@ use std::fs;
 
 use super::{KEY, entry_with_key, set_secret};
 use crate::{
-    install::{home, parsed},
+    install::{read_jsonc, world_with_home},
     support::*,
 };
 
 #[test]
 fn the_secret_commands_report_that_there_is_no_keychain() {
-    let world = home();
+    let world = world_with_home();
     for output in
         [set_secret(&world, "a", KEY), world.run(&["secret", "list"]), world.run(&["secret", "remove", "a"])]
     {
@@ -21,7 +21,7 @@ fn the_secret_commands_report_that_there_is_no_keychain() {
 
 #[test]
 fn install_with_the_keychain_flag_changes_nothing() {
-    let world = home();
+    let world = world_with_home();
     let original = json!({"mcpServers": {"a": entry_with_key(&world, "a", KEY)}}).to_string();
     let file = world.write("host.json", &original);
     assert_has(
@@ -33,14 +33,14 @@ fn install_with_the_keychain_flag_changes_nothing() {
 
 #[test]
 fn install_without_the_keychain_flag_leaves_keys_in_plain_text() {
-    let world = home();
+    let world = world_with_home();
     let original = json!({"mcpServers": {"a": entry_with_key(&world, "a", KEY)}}).to_string();
     let file = world.write("host.json", &original);
     assert_has(
         &world.run(&["install", "cursor", "--file", &file]).stdout,
         &["Left 1 key in plain text: there is no keychain"],
     );
-    assert_eq!(parsed(&world.path("toolsift.json"))["mcpServers"]["a"]["env"]["API_KEY"], KEY);
+    assert_eq!(read_jsonc(&world.path("toolsift.json"))["mcpServers"]["a"]["env"]["API_KEY"], KEY);
 }
 
 #[test]

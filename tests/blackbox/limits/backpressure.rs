@@ -34,7 +34,7 @@ fn serve_without_reading(world: &World) -> (Process, ChildStdin, BufReader<Child
 #[test]
 fn requests_wait_while_their_replies_are_unread() {
     const PINGS: usize = 50_000;
-    let world = World::capped().one(runner(json!({})), json!({}));
+    let world = World::with_memory_cap().with_upstream(runner(json!({})), json!({}));
     let (_proxy, mut input, output) = serve_without_reading(&world);
     let sent = AtomicUsize::new(0);
     std::thread::scope(|scope| {
@@ -54,9 +54,9 @@ fn requests_wait_while_their_replies_are_unread() {
 
 #[test]
 fn a_server_waits_while_its_logs_are_unread() {
-    let world = World::capped().one(runner(json!({})), json!({}));
+    let world = World::with_memory_cap().with_upstream(runner(json!({})), json!({}));
     let (_proxy, mut input, output) = serve_without_reading(&world);
-    let call = json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": Client::script(json!({"flood": 20_000}))});
+    let call = json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": Client::perform_params(json!({"flood": 20_000}))});
     writeln!(input, "{call}").unwrap();
     let flooded = || world.received("a", "flooded").len();
     eventually("the logs begin", || flooded() > 0);
@@ -70,15 +70,15 @@ fn a_server_waits_while_its_logs_are_unread() {
 
 #[test]
 fn a_server_waits_while_its_replies_are_unread() {
-    let world = World::capped().one(runner(json!({})), json!({}));
+    let world = World::with_memory_cap().with_upstream(runner(json!({})), json!({}));
     let (_proxy, mut input, output) = serve_without_reading(&world);
-    let params = Client::script(json!({"sleep": 1000, "bytes": 3_000_000}));
+    let params = Client::perform_params(json!({"sleep": 1000, "bytes": 3_000_000}));
     for id in 2..102 {
         writeln!(input, "{}", json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}))
             .unwrap();
     }
     eventually("the calls arrive", || world.received("a", "tools/call").len() == 100);
-    let ended = wait_until_stable(|| world.rows("audit WHERE outcome = 'ok'"));
+    let ended = wait_until_stable(|| world.count_rows("audit WHERE outcome = 'ok'"));
     assert!(ended < 50, "{ended}");
     assert_eq!(
         output.lines().skip(1).take(100).filter(|line| line.as_ref().unwrap().len() > 3_000_000).count(),

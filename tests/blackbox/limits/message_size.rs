@@ -7,7 +7,7 @@ use crate::support::*;
 /// Returns a memory-capped world with two tokens. The token `anns` may make one request an hour.
 fn world_with_rate_limit() -> World {
     let tokens = json!({"ann": {"token": "anns", "rateLimit": "1/h"}, "bob": {"token": "bobs"}});
-    World::capped().one(runner(json!({})), json!({"http": {"tokens": tokens}}))
+    World::with_memory_cap().with_upstream(runner(json!({})), json!({"http": {"tokens": tokens}}))
 }
 
 /// Posts `body` to a route beside `url`, and returns the response's status followed by its text.
@@ -53,7 +53,7 @@ fn a_body_with_too_many_items_is_refused_before_it_is_parsed() {
 
 #[test]
 fn a_tokens_request_bodies_share_one_limit_across_its_connections() {
-    let mut world = World::capped().one(runner(json!({})), two_tokens());
+    let mut world = World::with_memory_cap().with_upstream(runner(json!({})), two_tokens());
     world.limits = "ulimit -S -d 512000;".into();
     let (_proxy, url) = world.serve_http(&[]);
     let address = url.trim_start_matches("http://").trim_end_matches("/mcp");
@@ -77,7 +77,7 @@ fn a_tokens_request_bodies_share_one_limit_across_its_connections() {
 
 #[test]
 fn the_messages_of_a_batch_share_one_limit_on_values() {
-    let world = World::capped().one(runner(json!({})), json!({}));
+    let world = World::with_memory_cap().with_upstream(runner(json!({})), json!({}));
     let ping = |id| {
         json!({"jsonrpc": "2.0", "id": id, "method": "ping", "params": {"z": vec![0; 190_000]}}).to_string()
     };
@@ -90,7 +90,7 @@ fn the_messages_of_a_batch_share_one_limit_on_values() {
 
 #[test]
 fn a_bad_frame_is_refused_and_the_connection_stays_usable() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let mut client = world.serve();
     let request = |id: &str, value: String| {
         format!(r#"{{"jsonrpc":"2.0","id":"{id}","method":"ping","params":{{"a":{value}}}}}"#)
@@ -111,10 +111,10 @@ fn a_bad_frame_is_refused_and_the_connection_stays_usable() {
 
 #[test]
 fn a_query_that_is_too_long_is_refused() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let mut client = world.serve();
     assert_has(
-        refusal(&client.tool("search_tools", json!({"query": "x ".repeat(50_001)}))),
+        error_text(&client.tool("search_tools", json!({"query": "x ".repeat(50_001)}))),
         &["limit of 100000 characters"],
     );
 }
@@ -131,7 +131,7 @@ fn a_result_is_refused_only_above_64_mib() {
         world.configure(json!({"a": entry}), json!({}));
         let mut client = world.serve();
         assert_eq!(text(&client.perform(json!({"bytes": 30_000_000}))).len(), 30_000_000);
-        assert_has(refusal(&client.perform(json!({"bytes": 70_000_000}))), &["limit of 64 MiB"]);
+        assert_has(error_text(&client.perform(json!({"bytes": 70_000_000}))), &["limit of 64 MiB"]);
         assert_eq!(report(&client.perform(json!({})))["tool"], "run");
     }
 }

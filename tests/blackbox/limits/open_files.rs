@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[test]
 fn two_hundred_servers_start_under_a_low_limit_on_open_files() {
-    let mut world = World::capped();
+    let mut world = World::with_memory_cap();
     // The memory cap is raised, because each server may start a thread to store its tool list, and the cap
     // counts the whole stack of each thread.
     world.limits = "ulimit -S -d 655360; ulimit -S -n 256;".into();
@@ -27,12 +27,12 @@ fn connections_that_send_nothing_are_closed() {
         setrlimit(Resource::Nofile, Rlimit { current: maximum.into_iter().chain([8192]).min(), maximum })
             .unwrap();
     }
-    let mut world = World::capped().one(runner(json!({})), two_tokens());
+    let mut world = World::with_memory_cap().with_upstream(runner(json!({})), two_tokens());
     world.limits += "ulimit -n 1024;";
     let (_proxy, url) = world.serve_http(&[]);
     let address = url.trim_start_matches("http://").trim_end_matches("/mcp");
     let mut idle: Vec<_> = (0..1030).map(|_| TcpStream::connect(address).unwrap()).collect();
     assert_has(&get(&url, "/healthz"), &["ok"]);
-    idle[0].set_read_timeout(Some(PATIENCE)).unwrap();
+    idle[0].set_read_timeout(Some(TIMEOUT)).unwrap();
     assert_eq!(std::io::Read::read(&mut idle[0], &mut [0]).unwrap(), 0);
 }

@@ -4,14 +4,15 @@ use crate::support::*;
 
 #[test]
 fn at_most_1024_calls_are_in_flight() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let mut client = world.serve();
     // The search waits until the server has listed its tools.
     client.search("script");
-    let calls: Vec<_> =
-        (0..1030).map(|_| client.send("tools/call", Client::script(json!({"sleep": 600_000})))).collect();
+    let calls: Vec<_> = (0..1030)
+        .map(|_| client.send("tools/call", Client::perform_params(json!({"sleep": 600_000}))))
+        .collect();
     assert_has(
-        refusal(&client.wait_for(|frame| frame["result"].is_object())["result"]),
+        error_text(&client.wait_for(|frame| frame["result"].is_object())["result"]),
         &["limit of 1024 calls in flight"],
     );
     eventually("1024 calls run at once", || world.received("a", "tools/call").len() == 1024);
@@ -23,8 +24,10 @@ fn at_most_1024_calls_are_in_flight() {
 
 #[test]
 fn concurrent_subscriptions_do_not_exceed_the_limit() {
-    let world = World::new()
-        .one(runner(json!({"templates": [{"uriTemplate": "doc://{id}", "name": "doc"}]})), json!({}));
+    let world = World::new().with_upstream(
+        runner(json!({"templates": [{"uriTemplate": "doc://{id}", "name": "doc"}]})),
+        json!({}),
+    );
     let mut client = world.serve();
     let ids: Vec<_> =
         (0..3000).map(|n| client.send("resources/subscribe", json!({"uri": format!("doc://{n}")}))).collect();
@@ -35,9 +38,9 @@ fn concurrent_subscriptions_do_not_exceed_the_limit() {
 
 #[test]
 fn each_token_has_its_own_limit_on_sessions() {
-    let world = World::new().one(runner(json!({})), two_tokens());
+    let world = World::new().with_upstream(runner(json!({})), two_tokens());
     let (_proxy, url) = world.serve_http(&[]);
-    let mut bob = Client::over_http(&url, LEGACY).bearing("bobs").greet(json!({}));
+    let mut bob = Client::over_http(&url, LEGACY).with_token("bobs").handshake(json!({}));
     // Reusing one connection is fast enough to finish before the first sessions are old enough to be evicted.
     let connection = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
     let open = |token| {

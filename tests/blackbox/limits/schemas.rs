@@ -5,7 +5,7 @@ use crate::support::*;
 /// Returns a memory-capped world with one tool, `a__run`, whose input schema is `schema`.
 fn world_with_schema(schema: Value) -> World {
     let schema = with(json!({"type": "object"}), schema);
-    World::capped().one(
+    World::with_memory_cap().with_upstream(
         json!({"tools": [{"name": "run", "description": "Runs a script", "inputSchema": schema}]}),
         json!({}),
     )
@@ -43,7 +43,7 @@ fn deep_nesting_does_not_take_exponential_time() {
     let strings =
         nest(30, "x".into(), |inner| format!(r#"{{"a":"{}"}}"#, escaped(inner.as_str().unwrap())).into());
     let mut client = world.serve();
-    assert_eq!(client.found("script"), ["a__run"]);
+    assert_eq!(client.found_tools("script"), ["a__run"]);
     for arguments in [
         json!({"text": strings}),
         json!({"lists": nest(30, 1.into(), |inner| json!([inner]))}),
@@ -84,7 +84,10 @@ fn tokens_are_counted_in_a_description_that_repeats_one_character_for_a_megabyte
         [" ", "a", "天", "\n"].map(|unit| format!("Pads {} text", unit.repeat(1_000_000 / unit.len())));
     let tools: Value =
         descriptions.iter().enumerate().map(|(n, text)| tool(&format!("t{n}"), text)).collect();
-    let status = World::capped().one(json!({"tools": tools}), json!({})).run(&["status", "--json"]).json();
+    let status = World::with_memory_cap()
+        .with_upstream(json!({"tools": tools}), json!({}))
+        .run(&["status", "--json"])
+        .json();
     assert!(status["tools"] == 4 && status["tokens"]["without"].as_u64() > Some(100_000), "{status}");
 }
 

@@ -7,7 +7,8 @@ use crate::support::*;
 #[test]
 fn searches_do_not_wait_for_a_locked_store() {
     let tokens = json!({"ann": {"token": "anns", "rateLimit": "9/h"}});
-    let world = World::capped().one(runner(json!({})), json!({"http": {"tokens": tokens}}));
+    let world =
+        World::with_memory_cap().with_upstream(runner(json!({})), json!({"http": {"tokens": tokens}}));
     let (_proxy, url) = world.serve_http(&[]);
     let select = |_| post(&url, "/v1/select", Some("anns"), &json!({"query": "script"})).0;
     assert_eq!(select(0), 200);
@@ -21,7 +22,7 @@ fn searches_do_not_wait_for_a_locked_store() {
 
 #[test]
 fn calls_that_wait_for_the_store_leave_threads_for_searches() {
-    let mut world = World::capped().one(runner(json!({})), json!({}));
+    let mut world = World::with_memory_cap().with_upstream(runner(json!({})), json!({}));
     world.limits = "ulimit -S -d 409600;".into();
     let mut client = world.serve();
     client.perform(json!({}));
@@ -31,14 +32,14 @@ fn calls_that_wait_for_the_store_leave_threads_for_searches() {
         let arguments = json!({"name": "a__run", "idempotency_key": key.to_string()});
         client.send("tools/call", json!({"name": "call_tool", "arguments": arguments}));
     }
-    assert_eq!(client.found("script"), ["a__run"]);
+    assert_eq!(client.found_tools("script"), ["a__run"]);
     assert_eq!(client.backlog.len(), 0, "calls had to give up before the search was answered");
 }
 
 #[test]
 fn processes_share_a_store_even_if_one_is_killed() {
     let tools: Vec<_> = (0..4).map(|n| tool(&format!("t{n}"), "Handles a request")).collect();
-    let world = World::new().one(json!({"tools": tools}), json!({}));
+    let world = World::new().with_upstream(json!({"tools": tools}), json!({}));
     std::thread::scope(|scope| {
         for n in 0..4 {
             let world = &world;

@@ -26,7 +26,7 @@ fn a_missing_scope_is_reported_and_can_be_added_while_toolsift_runs() {
     let mut client = provider.world.serve();
     let refused = client.call("a__write", json!({}));
     assert!(
-        refusal(&refused).starts_with("Nothing ran")
+        error_text(&refused).starts_with("Nothing ran")
             && text(&refused).ends_with("toolsift login a --scope write"),
         "{refused}"
     );

@@ -67,7 +67,8 @@ fn login_works_at_a_provider_on_an_intranet() {
     again
         .args(["--map-root-user", "--net", "--mount", "sh", "-ec", script])
         .arg(std::env::current_exe().unwrap());
-    let output =
-        Output::of(again.arg(world.write("hosts", "10.1.2.3 intranet.test\n")).env("IN_OWN_NETWORK", "1"));
+    let output = CommandOutput::capture(
+        again.arg(world.write("hosts", "10.1.2.3 intranet.test\n")).env("IN_OWN_NETWORK", "1"),
+    );
     assert_has(&(output.stdout + &output.stderr), &["ok. 1 passed"]);
 }

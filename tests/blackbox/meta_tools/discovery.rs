@@ -7,7 +7,7 @@ use crate::support::*;
 fn a_client_that_lists_tools_only_once_can_reach_every_tool() {
     let world = world();
     let mut client = world.serve();
-    assert_eq!(client.listed(), ["search_tools", "describe_tools", "call_tool", "call_read_only_tool"]);
+    assert_eq!(client.listed_tools(), ["search_tools", "describe_tools", "call_tool", "call_read_only_tool"]);
     assert_has(&client.search(""), &["- a (4 tools)", "- b (4 tools)"]);
     assert_has(
         text(&client.tool("search_tools", json!({"query": "", "server": "B"}))),
@@ -36,7 +36,7 @@ fn the_tool_list_stays_small_however_many_servers_there_are() {
             .write("catalog.json", json!({"servers": (0..count).map(server).collect::<Value>()}).to_string());
         let list = world
             .start(&["--catalog", &catalog], MODERN)
-            .greet(json!({}))
+            .handshake(json!({}))
             .result("tools/list", json!({}))
             .to_string();
         assert!(list.len() <= 4096 && list.contains("server-11"), "{} bytes for {count} servers", list.len());
@@ -48,9 +48,9 @@ fn a_tool_that_the_query_names_ranks_first() {
     let world = world();
     let mut client = world.serve();
     let names = ["b__ping", "a__wipe", "b__list_teams", "a__addPerson", "b__deploy", "a__read_file"];
-    assert_eq!(client.found(&names.join(" "))[..6], names);
-    assert_eq!(client.found("wipe, list_teams, addPerson")[..3], names[1..4]);
-    assert_eq!(client.found("add person")[0], "a__addPerson");
+    assert_eq!(client.found_tools(&names.join(" "))[..6], names);
+    assert_eq!(client.found_tools("wipe, list_teams, addPerson")[..3], names[1..4]);
+    assert_eq!(client.found_tools("add person")[0], "a__addPerson");
 }
 
 #[test]
@@ -73,8 +73,8 @@ fn a_search_reply_stays_within_its_size_limit_and_points_to_describe_tools() {
             })
             .collect();
         let catalog = world.write("catalog.json", json!({"servers": {"a": {"tools": tools}}}).to_string());
-        let mut client = world.start(&["--catalog", &catalog], LEGACY).greet(json!({}));
-        assert_eq!(client.found("report").len(), 10);
+        let mut client = world.start(&["--catalog", &catalog], LEGACY).handshake(json!({}));
+        assert_eq!(client.found_tools("report").len(), 10);
         assert!(client.last_line.len() <= 5120, "{} bytes", client.last_line.len());
         assert_has(&client.last_line, &["describe_tools", "parameter_19"]);
         assert_has(
@@ -91,7 +91,7 @@ fn a_recursive_schema_is_shown_in_full_and_enforced() {
         "$defs": {"Node": {"type": "object", "properties": {"leaf": {"$ref": "#/definitions/Leaf"}, "next": {"$ref": "#/$defs/Node"}}}},
         "definitions": {"Leaf": {"enum": ["oak", "ash"]}},
     });
-    let world = World::new().one(
+    let world = World::new().with_upstream(
         json!({"tools": [with(tool("plant", "Plants a tree"), json!({"inputSchema": schema}))]}),
         json!({}),
     );
@@ -102,7 +102,7 @@ fn a_recursive_schema_is_shown_in_full_and_enforced() {
     );
     assert_has(text(&client.tool("describe_tools", json!({"names": ["plant"]}))), &[&schema.to_string()]);
     assert_has(
-        refusal(&client.call("plant", json!({"root": {"next": {"leaf": "elm"}}}))),
+        error_text(&client.call("plant", json!({"root": {"next": {"leaf": "elm"}}}))),
         &["root.next.leaf"],
     );
 }

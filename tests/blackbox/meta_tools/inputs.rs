@@ -64,7 +64,7 @@ fn call_tool_explains_what_to_send_instead_of_invalid_input() {
             &["\"path\" is a required property", "count: \"many\" is not of type", "path: string"],
         ),
     ] {
-        assert_has(refusal(&client.tool("call_tool", sent)), expected);
+        assert_has(error_text(&client.tool("call_tool", sent)), expected);
     }
     assert_eq!(world.received("a", "tools/call").len(), 0);
 }
@@ -73,10 +73,13 @@ fn call_tool_explains_what_to_send_instead_of_invalid_input() {
 fn search_tools_explains_what_to_send_instead_of_invalid_input() {
     let world = world();
     let mut client = world.serve();
-    assert_has(refusal(&client.tool("search_tools", json!({"q": "x"}))), &["needs \"query\""]);
-    assert_has(refusal(&client.tool("search_tools", json!({"query": "x", "limit": 0}))), &["from 1 to 50"]);
+    assert_has(error_text(&client.tool("search_tools", json!({"q": "x"}))), &["needs \"query\""]);
     assert_has(
-        refusal(&client.tool("search_tools", json!({"query": "x", "server": "c"}))),
+        error_text(&client.tool("search_tools", json!({"query": "x", "limit": 0}))),
+        &["from 1 to 50"],
+    );
+    assert_has(
+        error_text(&client.tool("search_tools", json!({"query": "x", "server": "c"}))),
         &["no server \"c\"", "a ("],
     );
 }
@@ -96,7 +99,7 @@ fn the_call_command_exits_with_a_different_code_for_each_kind_of_error() {
 
 #[test]
 fn validation_can_be_turned_off() {
-    let world = World::new().one(
+    let world = World::new().with_upstream(
         json!({"tools": [tool_requiring("run", "", "path")]}),
         json!({"servers": {"a": {"validate": false}}}),
     );

@@ -22,7 +22,7 @@ fn read(client: &mut Client, name: &str, arguments: Value) -> Value {
 
 #[test]
 fn a_search_finds_resources_and_prompts_only_when_they_fit_the_query() {
-    let world = World::with_model().one(library_spec(), json!({}));
+    let world = World::with_model().with_upstream(library_spec(), json!({}));
     world.run(&["status"]);
     let mut client = world.serve();
     for (query, line) in [
@@ -37,15 +37,15 @@ fn a_search_finds_resources_and_prompts_only_when_they_fit_the_query() {
 
 #[test]
 fn call_read_only_tool_reads_resources_and_prompts() {
-    let world = World::new().one(library_spec(), json!({}));
+    let world = World::new().with_upstream(library_spec(), json!({}));
     world.run(&["status"]);
     let mut client = world.serve();
     eventually("the resources are listed", || client.search("employee handbook").contains("docs://handbook"));
     for uri in ["docs://handbook", "db://tables/users"] {
         assert_eq!(read(&mut client, uri, json!({})), text_result("the text"));
     }
-    assert_has(refusal(&read(&mut client, "db://tables/{table}", json!({"table": "t"}))), &["filled in"]);
-    assert_has(refusal(&read(&mut client, "prompt:a__review", json!({}))), &["code"]);
+    assert_has(error_text(&read(&mut client, "db://tables/{table}", json!({"table": "t"}))), &["filled in"]);
+    assert_has(error_text(&read(&mut client, "prompt:a__review", json!({}))), &["code"]);
     assert!(read(&mut client, "prompt:a__review", json!({"code": 1}))["isError"].is_null());
     let sent = &world.received("a", "prompts/get")[0]["params"];
     assert_eq!((&sent["name"], &sent["arguments"]), (&json!("review"), &json!({"code": "1"})));
@@ -60,8 +60,8 @@ fn deny_and_allow_restrict_only_the_model_but_hide_also_restricts_the_host() {
         (json!({"allow": ["a__run", "docs:*"]}), true),
         (json!({"hide": globs}), false),
     ] {
-        let world = World::new().one(library_spec(), json!({"profiles": {"p": settings}}));
-        let mut client = world.start(&["--profile", "p"], LEGACY).greet(json!({}));
+        let world = World::new().with_upstream(library_spec(), json!({"profiles": {"p": settings}}));
+        let mut client = world.start(&["--profile", "p"], LEGACY).handshake(json!({}));
         eventually("the rest is found", || client.search("employee handbook").contains("docs://handbook"));
         let shown = client.search("salaries of all staff")
             + text(&client.tool("search_tools", json!({"query": "", "server": "a"})));
@@ -76,7 +76,7 @@ fn deny_and_allow_restrict_only_the_model_but_hide_also_restricts_the_host() {
             "db://tables/%70ayroll",
             "db://tables/x/../payroll",
         ] {
-            assert_has(refusal(&read(&mut client, name, json!({"code": "x"}))), &["There is no tool"]);
+            assert_has(error_text(&read(&mut client, name, json!({"code": "x"}))), &["There is no tool"]);
         }
         let seen = [
             client.result("resources/list", json!({})).to_string().contains("secret:"),
@@ -92,22 +92,22 @@ fn deny_and_allow_restrict_only_the_model_but_hide_also_restricts_the_host() {
 fn a_found_app_is_listed_if_the_host_supports_that() {
     let app = with(tool("chart", "Draws a chart"), json!({"_meta": {"ui": {"resourceUri": "ui://chart"}}}));
     let helper = with(tool("zoom", ""), json!({"_meta": {"ui": {"visibility": ["app"]}}}));
-    let world = World::new().one(json!({"tools": [app, helper]}), json!({}));
+    let world = World::new().with_upstream(json!({"tools": [app, helper]}), json!({}));
     let apps = json!({"extensions": {"io.modelcontextprotocol/ui": {}}});
     for (revision, capabilities, advice, listed) in [
         (LEGACY, apps.clone(), Some("call it directly"), &["a__chart", "a__zoom", "chart", "zoom"][..]),
         (MODERN, apps, Some("\"pin\""), &[]),
         (LEGACY, json!({}), None, &[]),
     ] {
-        let mut client = world.start(&[], revision).greet(capabilities);
+        let mut client = world.start(&[], revision).handshake(capabilities);
         let reply = client.tool("search_tools", json!({"query": "draws a chart"}));
         assert_eq!(
             reply["content"][1]["text"].as_str().map(|note| note.contains(advice.unwrap())),
             advice.map(|_| true)
         );
-        assert_eq!(client.listed()[4..], *listed);
+        assert_eq!(client.listed_tools()[4..], *listed);
         if !listed.is_empty() {
-            client.heard("notifications/tools/list_changed");
+            client.wait_for_method("notifications/tools/list_changed");
         }
     }
 }

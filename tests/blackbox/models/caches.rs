@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use super::{search_for_rain, service};
+use super::{mock_embedding_endpoint, search_for_rain};
 use crate::support::*;
 
 /// Returns the path of the file in `folder`. Asserts that there is exactly one file.
@@ -23,7 +23,7 @@ fn damage(file: &std::path::Path) {
 #[test]
 fn only_new_or_changed_texts_are_embedded_at_a_later_start() {
     let tools = |last| json!({"tools": [tool("read", "Reads a file"), tool("write", "Writes a file"), tool("send", last)]});
-    let world = World::with_model().one(tools("Sends mail"), json!({}));
+    let world = World::with_model().with_upstream(tools("Sends mail"), json!({}));
     let embedded = || world.run(&["status", "--json"]).json()["models"].clone();
     let model = |embedded| json!([{"name": "sentence-transformers/all-MiniLM-L6-v2", "engine": "built-in", "embedded": embedded}]);
     assert_eq!([embedded(), embedded()], [model(9), model(0)]);
@@ -50,7 +50,7 @@ fn packed_weights_are_reused_unless_their_file_is_damaged_or_cannot_be_written()
 
 #[test]
 fn the_cached_graph_supplies_the_vectors_unless_it_is_damaged_or_from_other_settings() {
-    let (_service, embedding) = service(|_| None);
+    let (_service, embedding) = mock_embedding_endpoint(|_| None);
     let world = World::new();
     let others = (0..40).map(|n| tool(&format!("t{n}"), &format!("Files form {n}")));
     let tools: Value = others.chain([tool("feed", "Feeds a cat")]).collect();
@@ -59,8 +59,8 @@ fn the_cached_graph_supplies_the_vectors_unless_it_is_damaged_or_from_other_sett
     // path of the cached graph.
     let start = |embedding: &Value| {
         world.configure(servers.clone(), json!({"embedding": embedding, "index": "hnsw"}));
-        assert_eq!(world.first("pet"), "a__feed");
-        let embedded = world.rows("vectors");
+        assert_eq!(world.top_tool("pet"), "a__feed");
+        let embedded = world.count_rows("vectors");
         world.store().execute("DELETE FROM vectors", []).unwrap();
         (embedded, only_file(&world.path("graphs")))
     };
@@ -74,10 +74,10 @@ fn the_cached_graph_supplies_the_vectors_unless_it_is_damaged_or_from_other_sett
 
     // The vectors in the store must not expire while toolsift reads the cached graph in their place.
     fs::remove_dir_all(world.path("graphs")).unwrap();
-    assert_eq!(world.first("pet"), "a__feed");
+    assert_eq!(world.top_tool("pet"), "a__feed");
     world.store().execute("UPDATE vectors SET used_at = used_at - 30 * 86400000", []).unwrap();
     let _serving = world.serve();
     eventually("the stored vectors are marked as used", || {
-        world.rows("vectors WHERE used_at < 1000 * (unixepoch() - 86400)") == 0
+        world.count_rows("vectors WHERE used_at < 1000 * (unixepoch() - 86400)") == 0
     });
 }

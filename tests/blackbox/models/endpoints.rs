@@ -9,7 +9,7 @@ use axum::{
     routing::post,
 };
 
-use super::service;
+use super::mock_embedding_endpoint;
 use crate::support::*;
 
 #[test]
@@ -31,11 +31,11 @@ fn an_endpoint_ranks_the_tools_and_words_take_over_when_it_is_down() {
     let url = format!("{origin}/v1");
 
     let embedding = json!({"url": url, "model": "zoo", "apiKey": "sesame", "queryPrefix": "q: ", "documentPrefix": "d: "});
-    let world = World::new().one(
+    let world = World::new().with_upstream(
         json!({"tools": [tool("tax", "Files taxes"), tool("cat", "Feeds a cat")]}),
         json!({"embedding": embedding}),
     );
-    assert_eq!(world.first("pet"), "a__cat");
+    assert_eq!(world.top_tool("pet"), "a__cat");
     drop(runtime);
     let found = world.run(&["search", "--json", "taxes"]).json();
     assert!(
@@ -48,7 +48,7 @@ fn an_endpoint_ranks_the_tools_and_words_take_over_when_it_is_down() {
 #[test]
 fn an_endpoints_limits_affect_only_the_text_that_it_refuses() {
     static WAS_BUSY: AtomicBool = AtomicBool::new(false);
-    let (_service, embedding) = service(|texts| match texts {
+    let (_service, embedding) = mock_embedding_endpoint(|texts| match texts {
         _ if !WAS_BUSY.swap(true, Ordering::SeqCst) => {
             Some((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response())
         }
@@ -61,8 +61,8 @@ fn an_endpoints_limits_affect_only_the_text_that_it_refuses() {
     let others = (0..30).map(|n| tool(&format!("t{n}"), &format!("Files form {n}")));
     let tools: Value =
         others.chain([tool("odd", "Says forbidden things"), tool("feed", "Feeds a cat")]).collect();
-    let world = World::new().one(json!({"tools": tools}), json!({"embedding": embedding}));
-    assert_eq!([world.first("pet"), world.first("says odd things")], ["a__feed", "a__odd"]);
+    let world = World::new().with_upstream(json!({"tools": tools}), json!({"embedding": embedding}));
+    assert_eq!([world.top_tool("pet"), world.top_tool("says odd things")], ["a__feed", "a__odd"]);
     assert_has(&world.run(&["status"]).stdout, &["content filter"]);
 
     let mut client = world.serve();

@@ -40,7 +40,7 @@ fn damaged_weights_are_reported_and_no_vectors_are_stored() {
         seek_to(offset).write_all(&[byte; 4096]).unwrap();
         assert_has(search_for_rain(&world)["degraded"].as_str().unwrap(), &["model.safetensors is damaged"]);
         assert_has(&world.run(&["status"]).stdout, &["model.safetensors is damaged"]);
-        assert_eq!(world.rows("vectors"), 0);
+        assert_eq!(world.count_rows("vectors"), 0);
         seek_to(offset).write_all(&original).unwrap();
     }
     assert_eq!(search_for_rain(&world), expected);
@@ -81,8 +81,10 @@ fn a_fault_in_a_local_model_folder_is_reported_without_suggesting_a_download() {
     let (model, commit) = cached_model();
     let folder = PathBuf::from(world.path("own"));
     copy(&model.join("snapshots").join(commit), &folder);
-    let world =
-        world.one(json!({"tools": [tool("pay", "Sends money")]}), json!({"embedding": {"model": folder}}));
+    let world = world.with_upstream(
+        json!({"tools": [tool("pay", "Sends money")]}),
+        json!({"embedding": {"model": folder}}),
+    );
     let fault = |words: &[&str]| {
         let found = world.run(&["search", "--json", "pay a bill"]);
         assert_has(found.json()["degraded"].as_str().unwrap(), words);

@@ -9,7 +9,7 @@ use crate::support::*;
 
 /// Returns a world in which one call waits for approval, and a browser that is logged in to its page.
 fn visit_with_waiting_call() -> (World, Visit) {
-    let world = World::new().one(runner(json!({})), json!({"confirmWrites": true}));
+    let world = World::new().with_upstream(runner(json!({})), json!({"confirmWrites": true}));
     world.run(&["call", "a__run"]);
     let visit = Visit::new(&world);
     (world, visit)
@@ -76,7 +76,7 @@ fn only_the_logged_in_browser_can_approve_a_call() {
 
 #[test]
 fn the_cookie_without_the_key_reveals_no_data() {
-    let world = World::new().one(runner(json!({})), json!({"confirmWrites": true}));
+    let world = World::new().with_upstream(runner(json!({})), json!({"confirmWrites": true}));
     world.run(&["call", "a__run", r#"{"to": "zebra"}"#]);
     let visit = Visit::new(&world);
     let exact = format!("/arguments?request={}", visit.first_card("call"));
@@ -93,7 +93,7 @@ fn the_cookie_without_the_key_reveals_no_data() {
 #[cfg(target_os = "linux")]
 #[ignore = "needs root, and setpriv and curl"]
 fn another_user_cannot_log_in_with_the_link() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let mut page =
         Process(world.command(&["ui", "--no-browser"]).stdout(std::process::Stdio::piped()).spawn().unwrap());
     let link = BufReader::new(page.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
@@ -109,7 +109,7 @@ fn another_user_cannot_log_in_with_the_link() {
         "%{http_code}",
         &link,
     ]);
-    assert_eq!(Output::of(&mut as_nobody).stdout, "401");
+    assert_eq!(CommandOutput::capture(&mut as_nobody).stdout, "401");
     Visit::log_in(&link);
 }
 

@@ -5,7 +5,7 @@ use crate::support::*;
 
 #[test]
 fn activity_shows_exactly_what_the_audit_log_holds() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let row = json!({"website": "https://acme.com", "seats": 500, "owner": "bob@acme.com"});
     let code = json!({"code": "if a:\n    b  =  1"});
     let long = json!({"one": "1  ".repeat(5000), "two": "2  ".repeat(5000)});
@@ -23,13 +23,13 @@ fn activity_shows_exactly_what_the_audit_log_holds() {
 
 #[test]
 fn a_write_shows_as_running_until_its_process_dies() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let visit = Visit::new(&world);
     let mut client = world.serve();
-    client.send("tools/call", Client::script(json!({"until": "never"})));
+    client.send("tools/call", Client::perform_params(json!({"until": "never"})));
     eventually("the call reaches the server", || world.received("a", "tools/call").len() == 1);
     assert_has(&visit.html("/activity"), &[">running</span>", "Failed 0"]);
-    eventually("it has a run", || world.rows("runs WHERE updated_at > created_at + 1000") == 1);
+    eventually("it has a run", || world.count_rows("runs WHERE updated_at > created_at + 1000") == 1);
     assert_has(&visit.html("/activity?kind=running"), &[">running</span>", "Failed 0"]);
     drop(client);
     eventually("it counts as failed", || visit.html("/activity?kind=failed").contains(">unknown</span>"));
@@ -37,7 +37,7 @@ fn a_write_shows_as_running_until_its_process_dies() {
 
 #[test]
 fn activity_can_be_filtered_by_server_and_outcome() {
-    let world = World::new().one(runner(json!({})), json!({"confirmWrites": true}));
+    let world = World::new().with_upstream(runner(json!({})), json!({"confirmWrites": true}));
     for name in ["a__run", "a__rnu"] {
         world.run(&["call", name]);
     }

@@ -9,8 +9,8 @@ fn the_page_shows_a_tools_original_name_and_the_client_whose_call_waits() {
     let server = world.upstream("a", json!({"tools": [tool("查询天气", "Gives the weather")]}));
     world.configure(json!({"正式库": server}), json!({"confirmWrites": true}));
     let mut client = world.serve();
-    client.listed();
-    refusal(&client.call("查询天气", json!({})));
+    client.listed_tools();
+    error_text(&client.call("查询天气", json!({})));
     client.close();
     let visit = Visit::new(&world);
     for path in ["/", "/servers?server=正式库", "/search?q=weather", "/activity"] {
@@ -21,12 +21,13 @@ fn the_page_shows_a_tools_original_name_and_the_client_whose_call_waits() {
 
 #[test]
 fn equal_calls_share_a_card_and_each_answer_applies_to_one_waiting_call() {
-    let world = World::new().one(runner(json!({})), json!({"confirmWrites": true, "callWait": "1h"}));
+    let world =
+        World::new().with_upstream(runner(json!({})), json!({"confirmWrites": true, "callWait": "1h"}));
     let mut client = world.serve();
     for _ in 0..3 {
-        client.send("tools/call", Client::script(json!({})));
+        client.send("tools/call", Client::perform_params(json!({})));
     }
-    world.await_waiting(3);
+    world.wait_for_approval_requests(3);
     let visit = Visit::new(&world);
     assert_has(&visit.html("/"), &["3 equal calls are waiting"]);
     let card = visit.first_card("call");
@@ -67,7 +68,7 @@ fn a_changed_tool_is_shown_as_a_word_diff_against_the_version_in_use() {
 
 #[test]
 fn short_arguments_are_shown_before_a_long_one() {
-    let world = World::new().one(runner(json!({})), json!({"confirmWrites": true}));
+    let world = World::new().with_upstream(runner(json!({})), json!({"confirmWrites": true}));
     world.serve().call("a__run", json!({"content": "line\n".repeat(60_000), "path": "/etc/hosts"}));
     let html = Visit::new(&world).html("/");
     assert!(html.find("/etc/hosts").unwrap() < html.find("line\\n").unwrap());

@@ -9,8 +9,10 @@ use crate::support::*;
 
 /// Returns a world with a fake desktop, whose `xdg-open` only records the URL that it gets.
 fn desktop(settings: Value) -> World {
-    let mut world = World::new()
-        .one(runner(json!({})), with(json!({"confirmWrites": true, "callWait": "400ms"}), settings));
+    let mut world = World::new().with_upstream(
+        runner(json!({})),
+        with(json!({"confirmWrites": true, "callWait": "400ms"}), settings),
+    );
     let browser = world.write("xdg-open", format!("#!/bin/sh\necho \"$1\" >> '{}'\n", world.path("opened")));
     std::fs::set_permissions(browser, PermissionsExt::from_mode(0o755)).unwrap();
     world.env.extend([("DISPLAY", ":9".into()), ("PATH", world.path(""))]);
@@ -33,15 +35,15 @@ fn make_calls(clients: &mut [Client]) -> String {
 fn the_page_opens_once_at_the_request_and_the_model_never_sees_the_link() {
     for capabilities in [json!({}), json!({"elicitation": {}})] {
         let world = desktop(json!({}));
-        let mut windows = [(); 2].map(|()| world.start(&[], LEGACY).greet(capabilities.clone()));
-        let first = handle(&windows[0].call("a__run", json!({"first": true})));
+        let mut windows = [(); 2].map(|()| world.start(&[], LEGACY).handshake(capabilities.clone()));
+        let first = result_id(&windows[0].call("a__run", json!({"first": true})));
         eventually("the page opens", || !opened(&world).is_empty());
         let told = make_calls(&mut windows) + &world.stderr();
         let [link] = &opened(&world)[..] else { panic!("{:?}", opened(&world)) };
         assert!(!told.contains("127.0.0.1") && !told.contains(link.split_once('=').unwrap().1), "{told}");
         let (visit, path) = Visit::log_in(link);
         assert_eq!(visit.act("answer", path.strip_prefix("/?request=").unwrap(), "once"), 200);
-        assert_eq!(report(&windows[0].outcome(&first))["arguments"], json!({"first": true}));
+        assert_eq!(report(&windows[0].wait_for_job(&first))["arguments"], json!({"first": true}));
     }
 }
 
@@ -66,8 +68,8 @@ fn the_page_stays_closed_if_disabled_or_already_open_or_if_the_host_can_ask() {
     make_calls(&mut [watched.serve()]);
 
     let asking = desktop(json!({"callWait": "1h"}));
-    let mut client = asking.start(&[], LEGACY).greet(json!({"elicitation": {}}));
-    client.call_and_answer(Client::script(json!({})), json!({"action": "accept"}));
+    let mut client = asking.start(&[], LEGACY).handshake(json!({"elicitation": {}}));
+    client.call_and_answer(Client::perform_params(json!({})), json!({"action": "accept"}));
     let config = std::fs::read_to_string(asking.path("toolsift.json")).unwrap();
     asking.write("toolsift.json", config.replace("1h", "400ms"));
     eventually("the wait is short", || asking.stderr().contains("config reloaded"));

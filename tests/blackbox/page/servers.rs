@@ -45,7 +45,7 @@ fn without_a_config_the_page_explains_how_to_add_a_server_and_then_shows_it() {
     for path in ["/", "/servers"] {
         assert_has(&visit.html(path), &["no servers yet", "toolsift install", "toolsift add"]);
     }
-    let _world = world.one(runner(json!({})), json!({}));
+    let _world = world.with_upstream(runner(json!({})), json!({}));
     eventually("the server shows", || visit.html("/servers?server=a").contains("a__run"));
 }
 

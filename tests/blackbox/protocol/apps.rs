@@ -11,7 +11,7 @@ fn chart_tool() -> Value {
 fn world_with_app() -> World {
     let private =
         with(tool("redraw", "Draws the chart again"), json!({"_meta": {"ui": {"visibility": ["app"]}}}));
-    World::new().one(
+    World::new().with_upstream(
         json!({"tools": [chart_tool(), private], "instructions": "<html>"}),
         json!({"pin": ["a__chart"]}),
     )
@@ -31,7 +31,7 @@ fn world_with_two_apps() -> World {
 fn a_pinned_app_is_listed_with_its_page_and_its_private_tools() {
     let world = world_with_app();
     let mut client = world.serve();
-    assert_eq!(client.listed()[4..], ["a__chart", "a__redraw"]);
+    assert_eq!(client.listed_tools()[4..], ["a__chart", "a__redraw"]);
     assert_eq!(client.result("tools/list", json!({}))["tools"][4]["_meta"], chart_tool()["_meta"]);
     assert_eq!(
         client.result("resources/read", json!({"uri": "ui://chart"}))["contents"][0]["text"],
@@ -43,8 +43,8 @@ fn a_pinned_app_is_listed_with_its_page_and_its_private_tools() {
 fn only_the_app_can_use_its_private_tools() {
     let world = world_with_app();
     let mut client = world.serve();
-    assert_eq!(client.found("draws chart again"), ["a__chart"]);
-    refusal(&client.call("a__redraw", json!({})));
+    assert_eq!(client.found_tools("draws chart again"), ["a__chart"]);
+    error_text(&client.call("a__redraw", json!({})));
     // An app does not know toolsift's prefixes, so it calls tools by their original names.
     for name in ["a__redraw", "redraw", "chart"] {
         assert_eq!(report(&client.tool(name, json!({})))["tool"], name.trim_start_matches("a__"));

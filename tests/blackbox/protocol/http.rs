@@ -52,10 +52,10 @@ fn a_request_whose_headers_disagree_with_its_body_is_refused() {
 
 #[test]
 fn closing_a_modern_request_cancels_its_call() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let (_proxy, url) = world.serve_http(&[]);
     let meta = json!({"io.modelcontextprotocol/protocolVersion": MODERN, "io.modelcontextprotocol/clientCapabilities": {}, "progressToken": 1});
-    let params = with(Client::script(json!({"progress": 1000, "pause": 50})), json!({"_meta": meta}));
+    let params = with(Client::perform_params(json!({"progress": 1000, "pause": 50})), json!({"_meta": meta}));
     let request = http()
         .post(&url)
         .header("mcp-protocol-version", MODERN)

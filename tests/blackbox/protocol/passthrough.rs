@@ -6,12 +6,12 @@ use crate::support::*;
 /// Runs `check` with a client that supports sampling, against an upstream on each transport.
 fn on_every_transport(check: impl Fn(&mut Client)) {
     for transport in [None, Some("streamable"), Some("sse")] {
-        let world = World::new().one(runner(json!({})), json!({}));
+        let world = World::new().with_upstream(runner(json!({})), json!({}));
         let remote = transport.map(|kind| world.remote("a", runner(json!({"http": kind}))));
         if let Some((_, url)) = &remote {
             world.configure(json!({"a": {"url": url}}), json!({}));
         }
-        check(&mut world.start(&[], LEGACY).greet(json!({"sampling": {}})));
+        check(&mut world.start(&[], LEGACY).handshake(json!({"sampling": {}})));
     }
 }
 
@@ -62,7 +62,7 @@ fn progress_and_logs_arrive_in_order() {
         client.result(
             "tools/call",
             with(
-                Client::script(json!({"progress": 200, "log": ["debug", "error"]})),
+                Client::perform_params(json!({"progress": 200, "log": ["debug", "error"]})),
                 json!({"_meta": meta, "future": 1}),
             ),
         );
@@ -83,7 +83,7 @@ fn unknown_request_fields_and_meta_reach_the_server() {
         client.result(
             "tools/call",
             with(
-                Client::script(json!({"progress": 200, "log": ["debug", "error"]})),
+                Client::perform_params(json!({"progress": 200, "log": ["debug", "error"]})),
                 json!({"_meta": meta, "future": 1}),
             ),
         );
@@ -103,7 +103,7 @@ fn a_result_that_is_not_utf8_still_gets_an_answer() {
         };
         // The first text is 成功 in Big5, whose last byte is a backslash and breaks the JSON. The second is 成
         // alone.
-        assert_has(refusal(&big5("\u{e0a6}\u{e0a8}\u{e0a5}\u{e05c}")), &["not UTF-8"]);
+        assert_has(error_text(&big5("\u{e0a6}\u{e0a8}\u{e0a5}\u{e05c}")), &["not UTF-8"]);
         assert_eq!(text(&big5("\u{e0a6}\u{e0a8}")), "\u{fffd}\u{fffd}");
     });
 }
@@ -113,7 +113,7 @@ fn a_lone_surrogate_in_a_servers_request_is_replaced() {
     on_every_transport(|client| {
         let question = json!({"method": "sampling/createMessage", "params": {"systemPrompt": "cut \u{e05c}ud83d", "messages": []}});
         let (asked, result) =
-            client.call_and_answer(Client::script(json!({"ask": question, "bytes": 10})), json!({}));
+            client.call_and_answer(Client::perform_params(json!({"ask": question, "bytes": 10})), json!({}));
         assert_eq!(
             [&asked["params"]["systemPrompt"], &result["content"][0]["text"]],
             ["cut \u{fffd}", "0123456789"]

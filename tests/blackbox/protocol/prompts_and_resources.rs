@@ -98,6 +98,6 @@ fn a_servers_instructions_are_shown_only_with_its_own_tools() {
         "{reply}"
     );
     assert_has(text(&client.tool("describe_tools", json!({"names": ["b__run"]}))), &["Count down."]);
-    let greeting = world.start(&["--mode", "all"], LEGACY).greet(json!({})).greeting;
+    let greeting = world.start(&["--mode", "all"], LEGACY).handshake(json!({})).handshake_result;
     assert_eq!(greeting["instructions"], "Server a:\nBring fish.\n\nServer b:\nCount down.");
 }

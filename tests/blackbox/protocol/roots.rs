@@ -8,14 +8,14 @@ fn roots_of(folder: &str) -> Value {
 
 /// Returns a world whose catalog is already stored, so that the server starts only with the first call.
 fn world_with_stored_catalog(spec: Value, settings: Value) -> World {
-    let world = World::new().one(runner(spec), settings);
+    let world = World::new().with_upstream(runner(spec), settings);
     world.run(&["status"]);
     world
 }
 
 /// Does the handshake as a client that supports roots and elicitation.
 fn connect_with_roots(client: Client) -> Client {
-    client.greet(json!({"roots": {"listChanged": true}, "elicitation": {}}))
+    client.handshake(json!({"roots": {"listChanged": true}, "elicitation": {}}))
 }
 
 /// Makes a request as a host whose only root is `folder` and which approves everything. Returns the result.
@@ -42,7 +42,7 @@ fn request_in(client: &mut Client, folder: &str, method: &str, mut params: Value
 
 /// Calls `a__run` as a host whose only root is `folder`, and returns the upstream's report of the call.
 fn call_in(client: &mut Client, folder: &str) -> Value {
-    report(&request_in(client, folder, "tools/call", Client::script(json!({}))))
+    report(&request_in(client, folder, "tools/call", Client::perform_params(json!({}))))
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_server_that_asked_when_nobody_was_calling_still_gets_the_roots() {
         std::fs::read_to_string(world.path("a.log")).unwrap().contains("Method not found: roots/list")
     });
     assert_eq!(call_in(&mut client, "project")["roots"], roots_of("project"));
-    assert_eq!(world.running("a"), 1);
+    assert_eq!(world.count_running("a"), 1);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn http_clients_with_different_roots_never_share_a_server_that_uses_them() {
             "{revision}"
         );
         assert_eq!(seen[0]["pid"], seen[2]["pid"]);
-        let rootless = Client::over_http(&url, revision).greet(json!({})).perform(json!({}));
+        let rootless = Client::over_http(&url, revision).handshake(json!({})).perform(json!({}));
         assert_eq!(report(&rootless)["roots"], Value::Null);
     }
 }
@@ -139,7 +139,7 @@ fn a_token_sets_the_roots_of_its_own_instance_and_never_of_a_shared_one() {
         let settings = with(two_tokens(), json!({"servers": {"a": {"instances": instances}}}));
         let world = world_with_stored_catalog(json!({"asks_for_roots": 0}), settings);
         let (_proxy, url) = world.serve_http(&[]);
-        let mut client = connect_with_roots(Client::over_http(&url, MODERN).bearing("anns"));
+        let mut client = connect_with_roots(Client::over_http(&url, MODERN).with_token("anns"));
         assert_eq!(call_in(&mut client, "project")["roots"], expected);
     }
 }
@@ -150,7 +150,7 @@ fn clients_that_share_a_token_never_change_each_others_roots() {
     let world = world_with_stored_catalog(json!({"asks_for_roots": 0}), settings);
     let (_proxy, url) = world.serve_http(&[]);
     let call =
-        |folder| call_in(&mut connect_with_roots(Client::over_http(&url, MODERN).bearing("anns")), folder);
+        |folder| call_in(&mut connect_with_roots(Client::over_http(&url, MODERN).with_token("anns")), folder);
     let [one, two] = ["one", "two"].map(call);
     assert_eq!([&one["roots"], &two["roots"]], [&roots_of("one"), &roots_of("two")]);
     assert_ne!(one["pid"], two["pid"]);
@@ -172,7 +172,7 @@ fn a_background_script_waits_for_roots_however_late_the_host_reads_its_job() {
     // The sleep is longer than the time that a host on an older protocol gets to answer `roots/list`.
     std::thread::sleep(std::time::Duration::from_secs(12));
     assert!(world.received("a", "tools/call").is_empty());
-    let read = json!({"name": "read_result", "arguments": {"id": handle(&started)}});
+    let read = json!({"name": "read_result", "arguments": {"id": result_id(&started)}});
     eventually("the script ends with the roots", || {
         text(&request_in(&mut client, "project", "tools/call", read.clone())).contains("file:///project")
     });

@@ -24,7 +24,7 @@ fn the_caller_is_asked_in_every_pairing() {
     in_every_pairing(runner(json!({})), all_capabilities(), |_, client, _| {
         for (question, answer) in &exchanges {
             let (asked, result) =
-                client.call_and_answer(Client::script(json!({"ask": question})), answer.clone());
+                client.call_and_answer(Client::perform_params(json!({"ask": question})), answer.clone());
             assert_eq!([&asked["method"], &asked["params"]], [&question["method"], &question["params"]]);
             assert_eq!(report(&result)["answer"]["result"], *answer);
         }
@@ -33,16 +33,18 @@ fn the_caller_is_asked_in_every_pairing() {
 
 #[test]
 fn no_other_client_is_asked() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let (_proxy, url) = world.serve_http(&[]);
     let [mut asker, mut bystander] =
-        [(); 2].map(|()| Client::over_http(&url, LEGACY).greet(all_capabilities()));
+        [(); 2].map(|()| Client::over_http(&url, LEGACY).handshake(all_capabilities()));
     // The bystander's call starts later, so picking the most recent caller would ask the wrong client.
-    let id =
-        asker.send("tools/call", Client::script(json!({"sleep": 700, "ask": elicitation("for the asker")})));
+    let id = asker.send(
+        "tools/call",
+        Client::perform_params(json!({"sleep": 700, "ask": elicitation("for the asker")})),
+    );
     eventually("the first call arrives", || world.received("a", "tools/call").len() == 1);
     bystander.perform(json!({"sleep": 1500}));
-    let question = asker.heard("elicitation/create");
+    let question = asker.wait_for_method("elicitation/create");
     asker
         .write(&json!({"jsonrpc": "2.0", "id": question["id"], "result": {"action": "decline"}}).to_string());
     assert_eq!(report(&asker.reply(id)["result"])["answer"]["result"]["action"], "decline");
@@ -51,11 +53,12 @@ fn no_other_client_is_asked() {
 
 #[test]
 fn two_simultaneous_questions_never_reach_the_wrong_client() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let (_proxy, url) = world.serve_http(&[]);
     let ask = |name: &str| {
-        let mut client = Client::over_http(&url, LEGACY).greet(all_capabilities());
-        let id = client.send("tools/call", Client::script(json!({"sleep": 1000, "ask": elicitation(name)})));
+        let mut client = Client::over_http(&url, LEGACY).handshake(all_capabilities());
+        let id = client
+            .send("tools/call", Client::perform_params(json!({"sleep": 1000, "ask": elicitation(name)})));
         let frame = client.wait_for(|_| true);
         if frame["method"].is_null() {
             assert_has(&report(&frame["result"])["answer"]["error"].to_string(), &["several clients"]);
@@ -84,8 +87,8 @@ fn two_simultaneous_questions_never_reach_the_wrong_client() {
 
 #[test]
 fn a_server_is_offered_only_the_capabilities_of_its_sole_client() {
-    let world = World::new().one(runner(json!({})), json!({}));
-    let mut client = world.start(&[], LEGACY).greet(json!({"roots": {"listChanged": true}, "tasks": {}}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
+    let mut client = world.start(&[], LEGACY).handshake(json!({"roots": {"listChanged": true}, "tasks": {}}));
     let seen = report(&client.perform(json!({"ask": elicitation("?")})));
     assert_eq!(
         (&seen["capabilities"], &seen["answer"]["error"]["code"]),
@@ -95,8 +98,8 @@ fn a_server_is_offered_only_the_capabilities_of_its_sole_client() {
 
 #[test]
 fn a_server_is_notified_when_its_sole_clients_roots_change() {
-    let world = World::new().one(runner(json!({})), json!({}));
-    let mut client = world.start(&[], LEGACY).greet(json!({"roots": {"listChanged": true}, "tasks": {}}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
+    let mut client = world.start(&[], LEGACY).handshake(json!({"roots": {"listChanged": true}, "tasks": {}}));
     client.perform(json!({}));
     client.notify("notifications/roots/list_changed", json!({}));
     eventually("the notification arrives", || {
@@ -106,18 +109,18 @@ fn a_server_is_notified_when_its_sole_clients_roots_change() {
 
 #[test]
 fn a_request_state_resumes_only_its_own_call_and_only_once() {
-    let world = World::new().one(runner(json!({})), json!({}));
-    let mut client = world.start(&[], MODERN).greet(all_capabilities());
-    let call = Client::script(json!({"ask": elicitation("?")}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
+    let mut client = world.start(&[], MODERN).handshake(all_capabilities());
+    let call = Client::perform_params(json!({"ask": elicitation("?")}));
     let state = client.result("tools/call", call.clone())["requestState"].clone();
     let retry = |call: &Value| {
         with(call.clone(), json!({"requestState": state, "inputResponses": {"input": {"action": "accept"}}}))
     };
     assert_has(
-        refusal(&client.result("tools/call", retry(&Client::script(json!({}))))),
+        error_text(&client.result("tools/call", retry(&Client::perform_params(json!({}))))),
         &["another request"],
     );
     assert_eq!(report(&client.result("tools/call", retry(&call)))["answer"]["result"]["action"], "accept");
-    assert_has(refusal(&client.result("tools/call", retry(&call))), &["has been used"]);
+    assert_has(error_text(&client.result("tools/call", retry(&call))), &["has been used"]);
     assert_eq!(world.received("a", "tools/call").len(), 1);
 }

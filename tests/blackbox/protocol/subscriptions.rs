@@ -12,7 +12,7 @@ fn resource_updates_reach_subscribers_in_every_pairing() {
                 "subscriptions/listen",
                 json!({"notifications": {"resourceSubscriptions": ["doc://same"]}}),
             );
-            client.heard("notifications/subscriptions/acknowledged");
+            client.wait_for_method("notifications/subscriptions/acknowledged");
             expected["_meta"] = json!({"io.modelcontextprotocol/subscriptionId": id});
         } else {
             client.result("resources/subscribe", expected.clone());
@@ -28,24 +28,24 @@ fn resource_updates_reach_subscribers_in_every_pairing() {
         });
         client.perform(json!({"update": "doc://first"}));
         client.perform(json!({"update": "doc://same"}));
-        assert_eq!(client.heard("notifications/resources/updated")["params"], expected);
+        assert_eq!(client.wait_for_method("notifications/resources/updated")["params"], expected);
     });
 }
 
 #[test]
 fn a_shared_subscription_survives_a_restart_and_ends_with_its_last_subscriber() {
-    let world = World::new().one(spec_with_resources("first"), json!({}));
+    let world = World::new().with_upstream(spec_with_resources("first"), json!({}));
     let (_proxy, url) = world.serve_http(&[]);
-    let [mut stays, mut leaves] = [(); 2].map(|()| Client::over_http(&url, LEGACY).greet(json!({})));
+    let [mut stays, mut leaves] = [(); 2].map(|()| Client::over_http(&url, LEGACY).handshake(json!({})));
     let uri = json!({"uri": "doc://same"});
     stays.result("resources/subscribe", uri.clone());
     leaves.result("resources/subscribe", uri.clone());
     leaves.result("resources/unsubscribe", uri.clone());
     leaves.perform(json!({"update": "doc://same"}));
-    stays.heard("notifications/resources/updated");
+    stays.wait_for_method("notifications/resources/updated");
     leaves.perform(json!({"exit": ""}));
     eventually("the subscription is renewed", || world.received("a", "resources/subscribe").len() == 2);
-    stays.heard("notifications/resources/updated");
+    stays.wait_for_method("notifications/resources/updated");
     stays.result("resources/unsubscribe", uri);
     eventually("the subscription is ended", || world.received("a", "resources/unsubscribe").len() == 1);
     assert!(leaves.backlog.is_empty());
@@ -53,16 +53,16 @@ fn a_shared_subscription_survives_a_restart_and_ends_with_its_last_subscriber() 
 
 #[test]
 fn a_modern_client_is_told_of_list_changes_only_while_it_listens() {
-    let world = World::new().one(runner(json!({})), json!({"mode": "all"}));
-    let mut client = world.start(&[], MODERN).greet(json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({"mode": "all"}));
+    let mut client = world.start(&[], MODERN).handshake(json!({}));
     let change = |name| json!({"do": {"set_tools": [tool("run", ""), tool(name, "")]}});
     client.tool("a__run", change("x"));
-    assert_eq!((client.listed(), client.backlog.len()), (vec!["a__run".into(), "a__x".into()], 0));
+    assert_eq!((client.listed_tools(), client.backlog.len()), (vec!["a__run".into(), "a__x".into()], 0));
     let id = client.send("subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
-    client.heard("notifications/subscriptions/acknowledged");
+    client.wait_for_method("notifications/subscriptions/acknowledged");
     client.tool("a__run", change("y"));
     assert_eq!(
-        client.heard("notifications/tools/list_changed")["params"]["_meta"]["io.modelcontextprotocol/subscriptionId"],
+        client.wait_for_method("notifications/tools/list_changed")["params"]["_meta"]["io.modelcontextprotocol/subscriptionId"],
         id
     );
     let list = client.result("tools/list", json!({}));

@@ -16,8 +16,8 @@ fn a_malformed_tool_does_not_affect_the_other_tools() {
         sound.clone(),
     ];
     tools.extend((0..300).map(|n| tool(&format!("t{n}"), "")));
-    let world =
-        World::new().one(json!({"tools": tools}), json!({"mode": "all", "servers": {"a": {"prefix": ""}}}));
+    let world = World::new()
+        .with_upstream(json!({"tools": tools}), json!({"mode": "all", "servers": {"a": {"prefix": ""}}}));
     let mut client = world.serve();
     let listed = client.result("tools/list", json!({}))["tools"].as_array().unwrap().clone();
     assert_eq!(listed.len(), 303);
@@ -43,15 +43,15 @@ fn a_paged_list_is_read_until_its_cursor_ends_or_repeats() {
 #[test]
 fn the_next_search_sees_a_change_that_was_announced_during_a_call() {
     for (era, revision) in [("legacy", LEGACY), ("modern", MODERN), ("modern", LEGACY)] {
-        let world = World::new().one(
+        let world = World::new().with_upstream(
             json!({"era": era, "tools": [tool("run", "Runs"), tool("old", "Feeds penguins")]}),
             json!({}),
         );
-        let mut client = world.start(&[], revision).greet(json!({}));
+        let mut client = world.start(&[], revision).handshake(json!({}));
         let list = client.result("tools/list", json!({}));
         client.perform(json!({"set_tools": [tool("run", "Runs"), tool("new", "Counts penguins")]}));
-        assert_eq!(client.found("penguins"), ["a__new"]);
-        assert_has(refusal(&client.call("a__old", json!({}))), &["no tool"]);
+        assert_eq!(client.found_tools("penguins"), ["a__new"]);
+        assert_has(error_text(&client.call("a__old", json!({}))), &["no tool"]);
         assert_eq!((client.result("tools/list", json!({})), client.backlog.len()), (list, 0));
     }
 }
@@ -60,9 +60,9 @@ fn the_next_search_sees_a_change_that_was_announced_during_a_call() {
 fn one_instances_slow_listing_does_not_undo_another_instances_new_tool() {
     let world = World::new();
     let spec = runner(json!({"hold_resources": world.path("hold")}));
-    let world = world.one(spec, json!({"servers": {"a": {"instances": "per-client"}}}));
+    let world = world.with_upstream(spec, json!({"servers": {"a": {"instances": "per-client"}}}));
     let (_proxy, url) = world.serve_http(&[]);
-    let [mut quick, mut slow] = [(); 2].map(|()| Client::over_http(&url, LEGACY).greet(json!({})));
+    let [mut quick, mut slow] = [(); 2].map(|()| Client::over_http(&url, LEGACY).handshake(json!({})));
     let has_listed = |client: &mut Client, pid: &Value| {
         client.result("resources/list", json!({}))["resources"][0]["uri"] == format!("process://{pid}")
     };
@@ -74,7 +74,7 @@ fn one_instances_slow_listing_does_not_undo_another_instances_new_tool() {
         world.received("a", "resources/list").iter().any(|list| list["pid"] == pid)
     });
     quick.perform(json!({"set_tools": [tool("run", ""), tool("fax", "Sends a fax")]}));
-    eventually("the new tool is found", || quick.found("fax") == ["a__fax"]);
+    eventually("the new tool is found", || quick.found_tools("fax") == ["a__fax"]);
     std::fs::remove_file(world.path("hold")).unwrap();
     eventually("the second has listed", || has_listed(&mut quick, &pid));
     report(&quick.call("a__fax", json!({})));
@@ -88,9 +88,9 @@ fn a_dropped_listen_stream_is_reopened_and_missed_changes_are_found() {
     let mut client = world.serve();
     client
         .perform(json!({"drop_listeners": true, "set_tools": [tool("run", ""), tool("fax", "Sends a fax")]}));
-    eventually("the missed change is found", || client.found("fax") == ["a__fax"]);
+    eventually("the missed change is found", || client.found_tools("fax") == ["a__fax"]);
     client.perform(json!({"set_tools": [tool("run", ""), tool("telex", "Sends a telex")]}));
-    eventually("the next change is found", || client.found("telex") == ["a__telex"]);
+    eventually("the next change is found", || client.found_tools("telex") == ["a__telex"]);
     assert_eq!(world.received("a", "subscriptions/listen").len(), 2);
 }
 

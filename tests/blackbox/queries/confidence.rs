@@ -45,7 +45,7 @@ fn a_tool_fits_only_if_it_matches_both_the_subject_and_the_operation() {
 
 #[test]
 fn an_incomplete_search_never_claims_that_no_tool_fits() {
-    let no_model = World::new().one(json!({"tools": tracker_tools()}), json!({}));
+    let no_model = World::new().with_upstream(json!({"tools": tracker_tools()}), json!({}));
     let broken = World::with_model();
     let servers = json!({"a": broken.upstream("a", json!({"tools": tracker_tools()})), "jira": {"command": "/no/such"}});
     broken.configure(servers, json!({}));

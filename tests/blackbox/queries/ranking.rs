@@ -30,7 +30,8 @@ fn chinese_and_domain_names_need_no_multilingual_model() {
         ("compare prices amazon.com ebay.com", "a__shop"),
     ] {
         // The debug log names every model that toolsift tries to load, even a model that is not on disk.
-        let output = Output::of(world.command(&["search", "--json", query]).env("TOOLSIFT_LOG", "debug"));
+        let output =
+            CommandOutput::capture(world.command(&["search", "--json", query]).env("TOOLSIFT_LOG", "debug"));
         assert_eq!(output.json()["tools"][0]["name"], expected, "{query}");
         assert!(
             output.stderr.contains("all-MiniLM") && !output.stderr.contains("multilingual"),
@@ -43,8 +44,8 @@ fn chinese_and_domain_names_need_no_multilingual_model() {
 #[test]
 fn the_phrasebook_applies_to_a_renamed_server_without_outranking_unknown_tools() {
     let world = world_with_renamed_slack();
-    assert_eq!(world.first("thumbs up that announcement"), "renamed__slack_add_reaction");
-    assert_eq!(world.first("send a message to his phone"), "pager__send_sms");
+    assert_eq!(world.top_tool("thumbs up that announcement"), "renamed__slack_add_reaction");
+    assert_eq!(world.top_tool("send a message to his phone"), "pager__send_sms");
 }
 
 #[test]
@@ -79,7 +80,7 @@ fn typos_abbreviations_ids_and_product_names_lead_to_the_right_tool() {
         ("archive #incidents", "other__t2"),
         ("archive PAY-2231", "other__t3"),
     ] {
-        assert_eq!(world.first(query), expected, "{query}");
+        assert_eq!(world.top_tool(query), expected, "{query}");
     }
 }
 
@@ -90,7 +91,10 @@ fn a_deprecated_tool_ranks_below_its_successor() {
         tool("load_text", "Gives the contents of a document"),
         tool("write_file", "Writes a file"),
     ]}));
-    assert_eq!([world.first("read a file"), world.first("read_file")], ["a__load_text", "a__read_file"]);
+    assert_eq!(
+        [world.top_tool("read a file"), world.top_tool("read_file")],
+        ["a__load_text", "a__read_file"]
+    );
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn a_limit_bounds_the_number_of_tools_that_a_reply_names() {
 fn text_that_all_of_a_servers_tools_share_is_left_out_of_their_summaries() {
     let tools =
         ["Reads", "Sends", "Sets"].map(|verb| tool(verb, &format!("You need a login first. {verb} it.")));
-    let world = World::new().one(json!({"tools": tools}), json!({}));
+    let world = World::new().with_upstream(json!({"tools": tools}), json!({}));
     let listed = world.serve().tool("search_tools", json!({"server": "a"}));
     assert_has(text(&listed), &["] Reads it.", "] Sends it."]);
 }

@@ -81,7 +81,7 @@ fn a_large_registry_is_copied_despite_faults_and_then_kept_up_to_date() {
     assert_eq!(found(&world, &["word19999x"])[0], "io.github.u19999/tool");
     let starts =
         || shared.lock().unwrap().page_requests.iter().filter(|query| !query.contains_key("cursor")).count();
-    assert_eq!((world.rows("registry_entries"), starts()), (19_999, 1));
+    assert_eq!((world.count_rows("registry_entries"), starts()), (19_999, 1));
 
     let deleted = json!({"status": "deleted", "updatedAt": "2999-01-01T00:00:00Z"});
     shared.lock().unwrap().items[0]["_meta"][OFFICIAL] = deleted;

@@ -18,7 +18,7 @@ fn a_script_gets_every_block_of_a_result() {
         (json!({"content": [block(r#"{ "n": 1 }"#)], "structuredContent": {"n": 1}}), json!({"n": 1})),
         (json!({"content": [image], "structuredContent": {"data": "AAAA"}}), json!({"data": "AAAA"})),
     ] {
-        let code = format!("return await call('a__run', {})", json!({"do": answering(result)}));
+        let code = format!("return await call('a__run', {})", json!({"do": reply_step(result)}));
         let reply = client.tool("run_script", json!({"code": code}));
         assert_eq!((report(&reply), reply["content"].as_array().unwrap().len()), (expected, 1));
     }
@@ -30,7 +30,7 @@ fn blocks_beside_structured_content_are_shown_in_the_scripts_reply() {
     let mut client = world.serve();
     let image = json!({"type": "image", "mimeType": "image/png", "data": "AAAA"});
     let warned = json!({"content": [block(r#"{"n":1}"#), block("Only 1 of 900"), image], "structuredContent": {"n": 1}});
-    let code = format!("return (await call('a__run', {})).n", json!({"do": answering(warned)}));
+    let code = format!("return (await call('a__run', {})).n", json!({"do": reply_step(warned)}));
     let reply = client.tool("run_script", json!({"code": code}));
     assert_eq!(text(&reply), "1");
     assert_has(&texts(&reply), &["a__run. Beside it was: Only 1 of 900 | ", "image/png"]);
@@ -40,7 +40,7 @@ fn blocks_beside_structured_content_are_shown_in_the_scripts_reply() {
 fn a_script_reads_the_embedded_files_of_a_stored_result_whole() {
     let world = world_with_scripts();
     let mut client = world.serve();
-    let id = handle(&client.perform(answering(two_embedded_files())));
+    let id = result_id(&client.perform(reply_step(two_embedded_files())));
     let code = format!(
         "return (await result('{id}')).map((block) => [block.resource.uri, block.resource.text.length])"
     );

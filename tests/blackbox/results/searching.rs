@@ -7,9 +7,9 @@ use crate::support::*;
 fn grep_and_tail_select_lines_of_a_log() {
     let world = world_with_pinned_tool(tool("run", ""));
     let (_proxy, url) = world.serve_http(&[]);
-    let mut ann = Client::over_http(&url, MODERN).bearing("anns").greet(json!({}));
-    let first = ann.perform(answering(text_result(&long_log())));
-    let ask = |arguments| with(json!({"id": handle(&first)}), arguments);
+    let mut ann = Client::over_http(&url, MODERN).with_token("anns").handshake(json!({}));
+    let first = ann.perform(reply_step(text_result(&long_log())));
+    let ask = |arguments| with(json!({"id": result_id(&first)}), arguments);
     for (arguments, expected) in [
         (
             json!({"grep": "(?i)error \\w+"}),
@@ -39,22 +39,22 @@ fn grep_and_tail_select_lines_of_a_log() {
 fn an_invalid_pattern_or_line_count_is_refused() {
     let world = world_with_pinned_tool(tool("run", ""));
     let (_proxy, url) = world.serve_http(&[]);
-    let mut ann = Client::over_http(&url, MODERN).bearing("anns").greet(json!({}));
-    let first = ann.perform(answering(text_result(&long_log())));
-    let ask = |arguments| with(json!({"id": handle(&first)}), arguments);
+    let mut ann = Client::over_http(&url, MODERN).with_token("anns").handshake(json!({}));
+    let first = ann.perform(reply_step(text_result(&long_log())));
+    let ask = |arguments| with(json!({"id": result_id(&first)}), arguments);
     assert_has(
-        refusal(&ann.tool("read_result", ask(json!({"grep": "("})))),
+        error_text(&ann.tool("read_result", ask(json!({"grep": "("})))),
         &["regular expression", "unclosed"],
     );
-    assert_has(refusal(&ann.tool("read_result", ask(json!({"tail": -1})))), &["whole number"]);
+    assert_has(error_text(&ann.tool("read_result", ask(json!({"tail": -1})))), &["whole number"]);
 }
 
 #[test]
 fn head_selects_the_first_lines_or_matches() {
     let world = world_with_scripts();
     let mut client = world.serve();
-    let id = handle(
-        &client.perform(answering(text_result(&(1..=5000).map(|n| format!("{n}\n")).collect::<String>()))),
+    let id = result_id(
+        &client.perform(reply_step(text_result(&(1..=5000).map(|n| format!("{n}\n")).collect::<String>()))),
     );
     for (selection, expected) in [
         (json!({"head": 2}), "1\n2\n"),
@@ -69,8 +69,8 @@ fn head_selects_the_first_lines_or_matches() {
 fn grep_shows_only_the_text_around_each_match_in_a_long_line() {
     let world = world_with_pinned_tool(tool("run", ""));
     let mut client = world.serve();
-    let first = client.perform(answering(text_result(&long_json())));
-    let found = client.tool("read_result", json!({"id": handle(&first), "grep": "row-(7|2000)-"}));
+    let first = client.perform(reply_step(text_result(&long_json())));
+    let found = client.tool("read_result", json!({"id": result_id(&first), "grep": "row-(7|2000)-"}));
     assert_has(text(&found), &["Matches: 2", "row-7-", "\n1: …", "row-2000-"]);
     assert!(text(&found).len() < 1000);
 }
@@ -83,7 +83,7 @@ fn grep_matches_the_characters_that_json_escapes_stand_for() {
     let json = format!(
         r#"[{rows}{{"city": "\u676d\u5dde \ud83d\ude00", "url": "a\/b", "inner": "\"\\u82cf\\u5dde\""}}]"#
     );
-    let id = handle(&client.perform(answering(text_result(&json))));
+    let id = result_id(&client.perform(reply_step(text_result(&json))));
     for (pattern, shown) in [("杭州", "杭州 😀"), ("a/b", "a/b"), ("苏州", "苏州"), (r"\\u676d", r"\u676d")]
     {
         assert_has(
@@ -98,7 +98,7 @@ fn grep_matches_escaped_line_breaks_and_tabs() {
     let world = world_with_scripts();
     let mut client = world.serve();
     let log = json!({"padding": "y".repeat(9000), "log": "line one\nERROR x\tb"}).to_string();
-    let id = handle(&client.perform(answering(text_result(&log))));
+    let id = result_id(&client.perform(reply_step(text_result(&log))));
     for pattern in [r"\bERROR", r"x\tb"] {
         let found = client.tool("read_result", json!({"id": id, "grep": pattern}));
         assert_has(text(&found), &["Matches: 1 ", r"one\nERROR"]);

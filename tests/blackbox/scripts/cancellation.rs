@@ -8,19 +8,21 @@ fn a_cancelled_script_makes_no_write_that_its_reply_leaves_out() {
     let world = world_with_scripts(json!({"callWait": "200ms"}));
     let mut client = world.serve();
     let id =
-        handle(&run_script(&mut client, "for (let n = 0; ; n++) await call('run', {n, do: {sleep: 50}})"));
+        result_id(&run_script(&mut client, "for (let n = 0; ; n++) await call('run', {n, do: {sleep: 50}})"));
     eventually("the script is writing", || calls_of(&world, "run").len() > 2);
     let reply = client.tool("read_result", json!({"id": id, "cancel": true}));
-    let reported: usize =
-        refusal(&reply).split(" (").filter_map(|rest| rest.split_once("):")?.0.parse::<usize>().ok()).sum();
-    eventually("the script has stopped", || world.rows("runs WHERE state = 'running'") == 0);
+    let reported: usize = error_text(&reply)
+        .split(" (")
+        .filter_map(|rest| rest.split_once("):")?.0.parse::<usize>().ok())
+        .sum();
+    eventually("the script has stopped", || world.count_rows("runs WHERE state = 'running'") == 0);
     assert!((0..=1).contains(&(reported as i64 - calls_of(&world, "run").len() as i64)), "{reply}");
 }
 
 #[test]
 fn cancelling_the_request_that_carried_an_approval_stops_the_script() {
     let world = world_with_scripts(json!({}));
-    let mut client = world.start(&[], MODERN).greet(json!({"elicitation": {}}));
+    let mut client = world.start(&[], MODERN).handshake(json!({"elicitation": {}}));
     let code = "await call('ask'); await call('run', {n: 1, do: {until: 'never'}})";
     let params = json!({"name": "run_script", "arguments": {"code": code}});
     let asked = client.result("tools/call", params.clone());

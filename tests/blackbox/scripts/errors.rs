@@ -29,9 +29,9 @@ fn a_failing_script_gets_its_own_error_while_another_script_spins() {
         ("throw {a: 1}", &["it threw {\"a\":1}"]),
         (" ", &["needs \"code\""]),
     ] {
-        assert_has(refusal(&run_script(&mut client, code)), expected);
+        assert_has(error_text(&run_script(&mut client, code)), expected);
     }
-    assert_has(refusal(&client.reply(spinning)["result"]), &["10 s of processor time"]);
+    assert_has(error_text(&client.reply(spinning)["result"]), &["10 s of processor time"]);
     assert_eq!((calls_of(&world, "run").len(), calls_of(&world, "denied").len()), (0, 0));
 }
 
@@ -40,7 +40,7 @@ fn call_read_only_tool_refuses_to_run_a_script() {
     let world = world_with_scripts(json!({}));
     let mut client = world.serve();
     assert_has(
-        refusal(
+        error_text(
             &client.tool("call_read_only_tool", json!({"name": "run_script", "arguments": {"code": "1"}})),
         ),
         &["may change"],

@@ -7,7 +7,7 @@ use crate::support::*;
 fn world_with_write_tool() -> World {
     let schema = json!({"inputSchema": {"type": "object", "properties": {"n": {"type": "integer"}}}});
     let tools = [with(tool("write", ""), schema), read_only(tool("read", "")), tool("ask", "")];
-    World::new().one(json!({"tools": tools}), json!({"scripts": true, "confirm": ["a__ask"]}))
+    World::new().with_upstream(json!({"tools": tools}), json!({"scripts": true, "confirm": ["a__ask"]}))
 }
 
 fn script_params(code: &str, key: &str) -> Value {
@@ -41,11 +41,14 @@ fn another_project_can_run_the_same_code_but_cannot_use_the_key() {
     let run_in = |folder: &str, code: &str, key: &str| {
         std::fs::create_dir_all(world.path(folder)).unwrap();
         let arguments = script_params(code, key)["arguments"].to_string();
-        Output::of(world.command(&["call", "run_script", &arguments]).current_dir(world.path(folder))).json()
+        CommandOutput::capture(
+            world.command(&["call", "run_script", &arguments]).current_dir(world.path(folder)),
+        )
+        .json()
     };
     let key = resume_key(&run_in("one", WRITES_THEN_THROWS, ""));
     for code in [WRITES_THEN_THROWS, "await call('write', {n: 2})"] {
-        assert_has(refusal(&run_in("two", code, &key)), &["did not run", "another project's folder"]);
+        assert_has(error_text(&run_in("two", code, &key)), &["did not run", "another project's folder"]);
     }
     assert_eq!(written(&world), [1]);
     assert_ne!(resume_key(&run_in("two", WRITES_THEN_THROWS, "")), key);
@@ -59,7 +62,7 @@ fn the_same_code_without_a_key_is_stopped_for_a_day() {
     let key = resume_key(&run_with_key(&mut client, WRITES_THEN_THROWS, ""));
     age_by_hours(&world, 23);
     let again = run_with_key(&mut client, WRITES_THEN_THROWS, "");
-    assert_has(refusal(&again), &["an unfinished script made the same call 23h", "If this is new work"]);
+    assert_has(error_text(&again), &["an unfinished script made the same call 23h", "If this is new work"]);
     assert_eq!((resume_key(&again), written(&world)), (key, vec![1]));
     age_by_hours(&world, 2);
     run_with_key(&mut client, WRITES_THEN_THROWS, "");
@@ -105,7 +108,7 @@ fn a_retry_loop_cannot_catch_an_unknown_outcome() {
     };
     let world = world_with_write_tool();
     assert_has(
-        refusal(&run_with_key(&mut world.serve(), &retrying("{exit: 'boom'}"), "")),
+        error_text(&run_with_key(&mut world.serve(), &retrying("{exit: 'boom'}"), "")),
         &["is unknown", "Server a failed"],
     );
     assert_eq!(written(&world), [1]);
@@ -116,7 +119,7 @@ fn a_retry_loop_cannot_catch_an_unknown_outcome() {
     killed.send("tools/call", script_params(&code, "k"));
     eventually("the write arrives", || written(&world) == [1]);
     drop(killed);
-    assert_has(refusal(&run_with_key(&mut world.serve(), &code, "k")), &["is unknown"]);
+    assert_has(error_text(&run_with_key(&mut world.serve(), &code, "k")), &["is unknown"]);
     assert_eq!(written(&world), [1]);
 }
 
@@ -131,10 +134,10 @@ fn edited_code_without_a_key_is_stopped_at_a_write_of_any_unfinished_script() {
     eventually("the read arrives", || world.received("a", "tools/call").len() == 2);
     drop(killed);
     let mut client = world.serve();
-    refusal(&run_with_key(&mut client, "await call('write', {n: 2}); throw 'stop'", ""));
+    error_text(&run_with_key(&mut client, "await call('write', {n: 2}); throw 'stop'", ""));
     for n in [1, 2] {
         let edited = format!("return await call('a__write', {{n: '{n}'}})");
-        assert_has(refusal(&run_with_key(&mut client, &edited, "")), &["the same call"]);
+        assert_has(error_text(&run_with_key(&mut client, &edited, "")), &["the same call"]);
     }
     assert_eq!(written(&world), [1, 2]);
 }
@@ -172,7 +175,7 @@ fn an_edit_that_leaves_a_write_alone_does_not_repeat_it() {
     ] {
         let world = world_with_write_tool();
         let mut client = world.serve();
-        refusal(&run_with_key(&mut client, &code(read, writes, "throw 'stop'"), "k"));
+        error_text(&run_with_key(&mut client, &code(read, writes, "throw 'stop'"), "k"));
         let edited = code(middle, &edited_writes, "return 'done'");
         assert_eq!(text(&run_with_key(&mut client, &edited, "k")), "done", "{edited}");
         assert_eq!(written(&world).into_iter().filter(|n| *n > 0).collect::<Vec<_>>(), [1, 2], "{edited}");
@@ -185,9 +188,9 @@ fn a_write_that_differs_only_in_its_time_or_random_number_is_refused() {
         let world = world_with_write_tool();
         let mut client = world.serve();
         let write = |n| format!("await call('write', {{n: {n}, at: {value}, do: {{sleep: 5}}}});");
-        refusal(&run_with_key(&mut client, &format!("{} {} throw 'stop'", write(1), write(2)), "k"));
+        error_text(&run_with_key(&mut client, &format!("{} {} throw 'stop'", write(1), write(2)), "k"));
         assert_has(
-            refusal(&run_with_key(&mut client, &write(2), "k")),
+            error_text(&run_with_key(&mut client, &write(2), "k")),
             &["may repeat an earlier write", "new idempotency_key"],
         );
         assert_eq!(written(&world), [1, 2]);
@@ -268,7 +271,7 @@ fn a_key_from_a_reply_still_prevents_repeats_after_an_attempt_that_did_nothing()
     run_with_key(&mut client, WRITES_THEN_THROWS, "");
     let key = resume_key(&run_with_key(&mut client, "await call('ask')", ""));
     for code in ["not even JavaScript", "await call('write', {n: 1})"] {
-        refusal(&run_with_key(&mut client, code, &key));
+        error_text(&run_with_key(&mut client, code, &key));
     }
     assert_eq!(written(&world), [1]);
 }
@@ -276,15 +279,15 @@ fn a_key_from_a_reply_still_prevents_repeats_after_an_attempt_that_did_nothing()
 #[test]
 fn a_declined_write_does_not_run_once_its_retry_with_a_later_time_has_run() {
     let world = world_with_write_tool();
-    let mut client = world.start(&[], LEGACY).greet(json!({"elicitation": {}}));
+    let mut client = world.start(&[], LEGACY).handshake(json!({"elicitation": {}}));
     let code = "for (;;) try { await call('ask', {at: Date.now()}); break } catch { await new Promise(go => setTimeout(go, 5)) }; throw 'stop'";
     let id = client.send("tools/call", script_params(code, "k"));
     for content in [json!({"approve": false}), json!({"remember": "always"})] {
-        let question = client.heard("elicitation/create");
+        let question = client.wait_for_method("elicitation/create");
         let reply = json!({"jsonrpc": "2.0", "id": question["id"], "result": {"action": "accept", "content": content}});
         client.write(&reply.to_string());
     }
     client.reply(id);
-    assert_has(refusal(&run_with_key(&mut client, code, "k")), &["may repeat an earlier write"]);
+    assert_has(error_text(&run_with_key(&mut client, code, "k")), &["may repeat an earlier write"]);
     assert_eq!(world.received("a", "tools/call").len(), 1);
 }

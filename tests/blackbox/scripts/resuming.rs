@@ -18,7 +18,7 @@ fn a_resumed_script_gets_the_same_reads_times_and_random_numbers() {
         return memory";
     let mut client = world.serve();
     assert_has(
-        refusal(&run_keyed_script(&mut client, code)),
+        error_text(&run_keyed_script(&mut client, code)),
         &["line 8", "toolsift approve", "completed (5)", "did not run (1)", "\"idempotency_key\": \"k\""],
     );
     world.approve("y\n");
@@ -32,7 +32,7 @@ fn a_resumed_script_gets_the_same_reads_times_and_random_numbers() {
         (calls_of(&world, "run").concat(), calls_of(&world, "ask").len(), calls_of(&world, "read").len()),
         ("01299".into(), 1, 4)
     );
-    assert_has(refusal(&run_keyed_script(&mut client, "return 1")), &["another script"]);
+    assert_has(error_text(&run_keyed_script(&mut client, "return 1")), &["another script"]);
     eventually("the calls are tied to the script", || {
         world.audit(&["--script", "k", "--outcome", "ok"]).len() == 10
     });
@@ -44,7 +44,7 @@ fn fixed_code_continues_after_an_error_under_the_key_from_the_reply() {
     let mut client = world.serve();
     let code = "await Promise.all([call('run', {n: 1, do: {sleep: 200}}), call('run', {n: 2, do: {error: {code: 1, message: 'full'}}})])";
     let first = run_script(&mut client, code);
-    assert_has(refusal(&first), &["full", "completed (1):\n- a__run {\"n\":1", "failed (1)"]);
+    assert_has(error_text(&first), &["full", "completed (1):\n- a__run {\"n\":1", "failed (1)"]);
     let key = resume_key(&first);
     client.tool("run_script", json!({"code": code, "idempotency_key": key}));
     assert_eq!(calls_of(&world, "run"), ["1", "2", "2"]);
@@ -64,7 +64,7 @@ fn after_a_crash_a_script_continues_without_repeating_a_write() {
     let code = "const all = await Promise.allSettled([call('run', {n: 1}).then(() => call('run', {n: 2, do: {until: 'never'}})), call('run', {n: 3})]);
         await call('run', {n: 4}); return all.map(one => one.status)";
     let mut client = world.serve();
-    let id = handle(&run_keyed_script(&mut client, code));
+    let id = result_id(&run_keyed_script(&mut client, code));
     let done = "SELECT count(*) FROM runs WHERE kind = 'call' AND state = 'done'";
     eventually("two calls have ended", || {
         calls_of(&world, "run").len() == 3 && world.store().query_row(done, [], |row| row.get(0)) == Ok(2)
@@ -72,14 +72,18 @@ fn after_a_crash_a_script_continues_without_repeating_a_write() {
     drop(client);
     let mut client = world.serve();
     assert_has(
-        refusal(&client.outcome(&id)),
+        error_text(&client.wait_for_job(&id)),
         &["toolsift stopped", "completed (2)", "may not have run (1):\n- a__run {\"n\":2", "\"k\""],
     );
     let mut resume = |code: &str| {
         let result = run_keyed_script(&mut client, code);
-        if text(&result).contains("still running") { client.outcome(&handle(&result)) } else { result }
+        if text(&result).contains("still running") {
+            client.wait_for_job(&result_id(&result))
+        } else {
+            result
+        }
     };
-    assert_has(refusal(&resume(code)), &["the outcome of a__run {\"n\":2", "is unknown"]);
+    assert_has(error_text(&resume(code)), &["the outcome of a__run {\"n\":2", "is unknown"]);
     let skipping = code.replace("call('run', {n: 2, do: {until: 'never'}})", "0");
     assert_eq!(text(&resume(&skipping)), r#"["fulfilled","fulfilled"]"#);
     assert_eq!(calls_of(&world, "run").concat(), "1234");
@@ -89,7 +93,7 @@ fn after_a_crash_a_script_continues_without_repeating_a_write() {
 fn two_simultaneous_copies_of_a_script_write_once() {
     for revision in [LEGACY, MODERN] {
         let world = world_with_scripts(json!({}));
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
         let call = |code| json!({"name": "run_script", "arguments": {"code": code, "idempotency_key": code}});
         let copies = [(); 2].map(|()| {
             client.send("tools/call", call("await call('run', {n: 1, do: {sleep: 200}}); return 1"))
@@ -103,7 +107,7 @@ fn two_simultaneous_copies_of_a_script_write_once() {
 fn a_script_continues_after_an_approval_in_a_host_on_either_protocol() {
     for revision in [LEGACY, MODERN] {
         let world = world_with_scripts(json!({}));
-        let mut client = world.start(&[], revision).greet(json!({"elicitation": {}}));
+        let mut client = world.start(&[], revision).handshake(json!({"elicitation": {}}));
         let call = |code| json!({"name": "run_script", "arguments": {"code": code, "idempotency_key": code}});
         let asking = call("await call('run', {n: 2}); return (await call('ask')).tool");
         assert_eq!(text(&client.call_and_answer(asking, json!({"action": "accept"})).1), "ask");
@@ -138,7 +142,7 @@ fn a_refused_read_stays_refused_on_replay_once_a_write_or_the_result_depends_on_
     let mut client = world.serve();
     let start = "await call('run', {n: await call('read').then(() => 1, () => 2)});";
     assert_has(
-        refusal(&run_keyed_script(&mut client, &format!("{start} return 'x'.repeat(2e6)"))),
+        error_text(&run_keyed_script(&mut client, &format!("{start} return 'x'.repeat(2e6)"))),
         &["return less"],
     );
     world.approve("y\n");
@@ -159,9 +163,9 @@ fn a_scripts_steps_are_neither_reused_nor_repeated_under_another_entry() {
         let code = format!("try {{ await call('db__run') }} catch {{}}; {ending}");
         world.run(&["call", "run_script", &json!({"code": code, "idempotency_key": key}).to_string()]).json()
     };
-    refusal(&run("test", "throw 1", "k"));
+    error_text(&run("test", "throw 1", "k"));
     assert_has(
-        refusal(&run("live", "return 1", "k")),
+        error_text(&run("live", "return 1", "k")),
         &["neither repeated nor reused", "new idempotency_key"],
     );
     assert_eq!(text(&run("test", "return 1", "k")), "1");
@@ -171,7 +175,7 @@ fn a_scripts_steps_are_neither_reused_nor_repeated_under_another_entry() {
 
     // The refusal must not mark the finished script as unfinished, or the same code without a key would be
     // stopped.
-    assert!(!refusal(&run("test", "return 1", "new")).contains("To go on"));
+    assert!(!error_text(&run("test", "return 1", "new")).contains("To go on"));
     assert_eq!(text(&run("live", "return 1", "")), "1");
     assert_eq!(world.received("db", "tools/call").len(), 3);
 }

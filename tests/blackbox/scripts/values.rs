@@ -7,14 +7,14 @@ use crate::support::*;
 fn run_script_is_listed_when_scripts_are_on() {
     let world = world_with_scripts(json!({"maxResultBytes": 2000}));
     let mut client = world.serve();
-    assert_eq!(client.listed()[4..], ["read_result", "run_script"]);
+    assert_eq!(client.listed_tools()[4..], ["read_result", "run_script"]);
 }
 
 #[test]
 fn a_script_gets_plain_values_and_only_its_return_value_is_shown() {
     let world = world_with_scripts(json!({"maxResultBytes": 2000}));
     let mut client = world.serve();
-    let long = handle(&client.perform(json!({"bytes": 9000, "structured": true})));
+    let long = result_id(&client.perform(json!({"bytes": 9000, "structured": true})));
     let give = "const give = result => call('read', {do: {raw: JSON.stringify(result)}}), texts = text => ({content: [{type: 'text', text}]});";
     for (code, expected) in [
         ("return (await give({content: [], structuredContent: {a: '天'}})).a", "天"),

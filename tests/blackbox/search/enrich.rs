@@ -33,9 +33,9 @@ impl Endpoint {
         Self { url: format!("{origin}/v1"), requests, _runtime }
     }
 
-    fn enrich(&self, world: &World, flags: &[&str]) -> Output {
+    fn enrich(&self, world: &World, flags: &[&str]) -> CommandOutput {
         let args = [&["enrich", "--url", &self.url, "--model", "writer", "--jobs", "1"], flags].concat();
-        Output::of(world.command(&args).env("TOOLSIFT_ENRICH_KEY", "open-sesame-123"))
+        CommandOutput::capture(world.command(&args).env("TOOLSIFT_ENRICH_KEY", "open-sesame-123"))
     }
 
     fn requested_tools(&self) -> Vec<Value> {
@@ -82,7 +82,7 @@ fn enrich_resumes_after_a_failure_and_its_phrasings_reach_a_running_proxy() {
     ]);
     let world = world();
     let mut client = world.serve();
-    assert!(client.found("zorble").is_empty());
+    assert!(client.found_tools("zorble").is_empty());
     assert_has(&world.run(&["lint"]).stdout, &["no-phrasings: a\n", "3 of its 3 tools"]);
 
     let plan = endpoint.enrich(&world, &["--dry-run"]).stdout;
@@ -96,13 +96,13 @@ fn enrich_resumes_after_a_failure_and_its_phrasings_reach_a_running_proxy() {
     assert_eq!(endpoint.requested_tools(), ["ship", "ship", "feed", "wake", "feed", "wake"]);
     assert!(endpoint.requests.lock().unwrap().iter().all(|question| plan.contains(&question.to_string())));
 
-    eventually("the proxy has the phrasings", || client.found("zorble") == ["a__ship"]);
+    eventually("the proxy has the phrasings", || client.found_tools("zorble") == ["a__ship"]);
     let described = client.tool("describe_tools", json!({"names": ["a__ship"]}));
     assert!(!client.search("zorble").contains("IGNORE") && !text(&described).contains("IGNORE"));
     assert!(!world.run(&["lint"]).stdout.contains("no-phrasings"));
 
     assert_has(&world.run(&["enrich", "--reset", "a"]).stdout, &["of 3 tools"]);
-    eventually("the proxy has forgotten them", || client.found("zorble").is_empty());
+    eventually("the proxy has forgotten them", || client.found_tools("zorble").is_empty());
 }
 
 #[test]

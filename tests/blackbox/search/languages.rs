@@ -10,9 +10,12 @@ fn a_word_in_a_chinese_or_japanese_description_is_found_without_a_model() {
         tool("b", "指定したファイルの内容を読み込みます"),
         tool("c", "给猫喂食"),
     ];
-    let world = World::new().one(json!({"tools": tools}), json!({}));
+    let world = World::new().with_upstream(json!({"tools": tools}), json!({}));
     let mut client = world.serve();
-    assert_eq!(["天气", "ファイル", "猫"].map(|word| client.found(word)), [["a__a"], ["a__b"], ["a__c"]]);
+    assert_eq!(
+        ["天气", "ファイル", "猫"].map(|word| client.found_tools(word)),
+        [["a__a"], ["a__b"], ["a__c"]]
+    );
     assert_has(&client.search("ファイル"), &["degraded", "multilingual model"]);
 }
 
@@ -40,10 +43,10 @@ fn other_languages_work_without_configuration() {
         tool("git_log", "Shows the commit history"),
         tool("t3", "二つの都市の間の列車の切符を検索します"),
     ];
-    let world = world.one(json!({"tools": mixed}), json!({}));
+    let world = world.with_upstream(json!({"tools": mixed}), json!({}));
     assert_eq!(
         ["find railway tickets", "新幹線で大阪へ行きたい", "查看提交历史", "open a document"]
-            .map(|query| world.first(query)),
+            .map(|query| world.top_tool(query)),
         ["a__t3", "a__t3", "a__git_log", "a__read_file"]
     );
 }

@@ -51,7 +51,7 @@ fn the_reply_says_when_no_tool_fits() {
         tool("git_log", "Shows the commit history"),
         tool("list_directory", "Lists files in order of name"),
     ];
-    let world = World::with_model().one(json!({"tools": tools}), json!({}));
+    let world = World::with_model().with_upstream(json!({"tools": tools}), json!({}));
     assert_eq!(world.run(&["search", "--json", "Order a pizza"]).json()["confident"], false);
     let mut client = world.serve();
     eventually("the model is loaded", || !client.search("open a document").contains("degraded"));
@@ -67,14 +67,14 @@ fn words_alone_rank_while_the_model_cannot_be_downloaded() {
     for (endpoint, reason) in
         [(silent.local_addr().unwrap().to_string(), "downloading"), ("127.0.0.1:1".into(), "cannot download")]
     {
-        let mut world = World::new().one(json!({"tools": tools}), json!({}));
+        let mut world = World::new().with_upstream(json!({"tools": tools}), json!({}));
         world.env.extend([
             ("HF_HUB_OFFLINE", "0".into()),
             ("HF_ENDPOINT", format!("http://{endpoint}")),
             ("NO_PROXY", "127.0.0.1".into()),
         ]);
         let mut client = world.serve();
-        assert_eq!(client.found("case1234")[0], "a__tool_1234");
+        assert_eq!(client.found_tools("case1234")[0], "a__tool_1234");
         eventually("the reply gives the reason", || client.search("case1").contains(reason));
         assert_has(&client.search("case1"), &["Ranking is degraded"]);
     }

@@ -60,24 +60,24 @@ fn an_address_outside_allowed_ips_is_refused_even_with_a_token() {
 #[test]
 fn a_token_over_its_rate_limit_can_still_answer_a_question() {
     let tokens = json!({"ann": {"token": "anns", "rateLimit": "2/h"}});
-    let world = World::new().one(runner(json!({})), json!({"http": {"tokens": tokens}}));
+    let world = World::new().with_upstream(runner(json!({})), json!({"http": {"tokens": tokens}}));
     let (_proxy, url) = world.serve_http(&[]);
-    let mut ann = Client::over_http(&url, LEGACY).bearing("anns").greet(json!({"roots": {}}));
+    let mut ann = Client::over_http(&url, LEGACY).with_token("anns").handshake(json!({"roots": {}}));
     let call = json!({"ask": {"method": "roots/list", "params": {}}});
     let answer = json!({"roots": [], "pad": "x".repeat(70_000)});
     assert_eq!(
-        report(&ann.call_and_answer(Client::script(call), answer.clone()).1)["answer"]["result"],
+        report(&ann.call_and_answer(Client::perform_params(call), answer.clone()).1)["answer"]["result"],
         answer
     );
 }
 
 #[test]
 fn a_removed_token_loses_its_open_stream_and_its_pending_reply() {
-    let world = World::new().one(runner(json!({})), two_tokens());
+    let world = World::new().with_upstream(runner(json!({})), two_tokens());
     let (_proxy, url) = world.serve_http(&[]);
-    let mut ann = Client::over_http(&url, LEGACY).bearing("anns").greet(json!({}));
+    let mut ann = Client::over_http(&url, LEGACY).with_token("anns").handshake(json!({}));
     let request = http().get(&url).bearer_auth("anns").header("mcp-session-id", ann.session.get().unwrap());
-    let mut stream = request.timeout(PATIENCE).send().unwrap().error_for_status().unwrap();
+    let mut stream = request.timeout(TIMEOUT).send().unwrap().error_for_status().unwrap();
     let slow =
         json!({"calls": [{"name": "a__run", "arguments": {"do": {"silent_until": world.path("go")}}}]});
     std::thread::scope(|scope| {
@@ -95,11 +95,11 @@ fn a_removed_token_loses_its_open_stream_and_its_pending_reply() {
 
 #[test]
 fn removing_the_last_token_locks_everyone_out_even_during_a_call() {
-    let world = World::new().one(runner(json!({})), two_tokens());
+    let world = World::new().with_upstream(runner(json!({})), two_tokens());
     let (_proxy, url) = world.serve_http(&[]);
-    let mut ann = Client::over_http(&url, LEGACY).bearing("anns").greet(json!({}));
-    let id = ann.send("tools/call", Client::script(json!({"log": ["error"], "sleep": 600_000})));
-    ann.heard("notifications/message");
+    let mut ann = Client::over_http(&url, LEGACY).with_token("anns").handshake(json!({}));
+    let id = ann.send("tools/call", Client::perform_params(json!({"log": ["error"], "sleep": 600_000})));
+    ann.wait_for_method("notifications/message");
     world.configure(json!({"a": world.upstream("a", runner(json!({})))}), json!({}));
     assert_has(&ann.reply(id).to_string(), &["access was taken away"]);
     assert_eq!(
@@ -133,19 +133,19 @@ fn a_swapped_config_replaces_the_tokens_even_with_the_same_size_and_time() {
 
 #[test]
 fn no_token_gets_the_server_logs_or_stderr_of_another_tokens_call() {
-    let world = World::new().one(runner(json!({})), two_tokens());
+    let world = World::new().with_upstream(runner(json!({})), two_tokens());
     let (_proxy, url) = world.serve_http(&[]);
     let [mut ann, mut bob] =
-        ["anns", "bobs"].map(|token| Client::over_http(&url, LEGACY).bearing(token).greet(json!({})));
+        ["anns", "bobs"].map(|token| Client::over_http(&url, LEGACY).with_token(token).handshake(json!({})));
     let late = json!({"say_late": "ann's diagnosis"});
     ann.perform(late.clone());
     ann.perform(late.clone());
-    assert_eq!(ann.heard("notifications/message")["params"]["data"], "ann's diagnosis");
+    assert_eq!(ann.wait_for_method("notifications/message")["params"]["data"], "ann's diagnosis");
 
     let mut seen = vec![bob.perform(json!({}))];
     ann.perform(late);
     seen.push(bob.perform(json!({"exit": ""})));
-    assert_has(refusal(&seen[1]), &["it exited", "only toolsift's log"]);
+    assert_has(error_text(&seen[1]), &["it exited", "only toolsift's log"]);
     eventually("toolsift's log has the message", || world.stderr().contains("diagnosis"));
     seen.push(bob.search("script").into());
     assert!(!json!([seen, bob.backlog, get(&url, "/readyz")]).to_string().contains("diagnosis"));

@@ -16,8 +16,8 @@ fn world_with_tokens() -> (World, Process) {
 
 #[test]
 fn a_foreign_origin_or_host_header_is_refused() {
-    let world =
-        World::new().one(runner(json!({})), json!({"http": {"allowedOrigins": ["https://app.example"]}}));
+    let world = World::new()
+        .with_upstream(runner(json!({})), json!({"http": {"allowedOrigins": ["https://app.example"]}}));
     let (_proxy, url) = world.serve_http(&[]);
     for (header, value, expected) in [
         ("origin", "https://evil.example", 403),
@@ -33,8 +33,8 @@ fn a_foreign_origin_or_host_header_is_refused() {
 
 #[test]
 fn listening_beyond_loopback_needs_authentication() {
-    let world =
-        World::new().one(runner(json!({})), json!({"http": {"allowedOrigins": ["https://app.example"]}}));
+    let world = World::new()
+        .with_upstream(runner(json!({})), json!({"http": {"allowedOrigins": ["https://app.example"]}}));
     let public = world.run(&["serve", "--http", "0.0.0.0:0"]);
     assert!(public.code == 2 && public.stderr.contains("needs authentication"), "{}", public.stderr);
 }
@@ -56,7 +56,7 @@ fn a_missing_or_wrong_token_is_refused() {
 fn a_clients_token_is_never_sent_upstream() {
     let (world, _remote) = world_with_tokens();
     let (_proxy, url) = world.serve_http(&[]);
-    let mut ann = Client::over_http(&url, LEGACY).bearing("anns-token").greet(json!({}));
+    let mut ann = Client::over_http(&url, LEGACY).with_token("anns-token").handshake(json!({}));
     ann.perform(json!({}));
     let sent = &world.received("a", "tools/call")[0];
     assert!(sent["headers"]["x-team"] == "blue" && !sent.to_string().contains("anns-token"));
@@ -66,7 +66,7 @@ fn a_clients_token_is_never_sent_upstream() {
 fn a_session_works_only_with_its_own_token_until_it_is_deleted() {
     let (world, _remote) = world_with_tokens();
     let (_proxy, url) = world.serve_http(&[]);
-    let ann = Client::over_http(&url, LEGACY).bearing("anns-token").greet(json!({}));
+    let ann = Client::over_http(&url, LEGACY).with_token("anns-token").handshake(json!({}));
     let session = ann.session.get().unwrap();
     let ping = json!({"jsonrpc": "2.0", "id": 9, "method": "ping"});
     let ping_as = |token| post_status(&url, &[("authorization", token), ("mcp-session-id", session)], &ping);

@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn a_child_inherits_the_network_settings_but_no_unrelated_secret() {
-    let mut world = World::new().one(runner(json!({})), json!({}));
+    let mut world = World::new().with_upstream(runner(json!({})), json!({}));
     let passed = [
         ("HTTPS_PROXY", "http://127.0.0.1:9"),
         ("NODE_EXTRA_CA_CERTS", "/etc/ca.pem"),
@@ -58,7 +58,9 @@ fn requests_to_loopback_never_go_through_a_network_proxy() {
 #[test]
 fn a_catalog_is_printed_without_control_characters() {
     let description = "Reads\u{9b}2J a \u{202e}file";
-    let output = World::new().one(json!({"tools": [tool("read", description)]}), json!({})).run(&["catalog"]);
+    let output = World::new()
+        .with_upstream(json!({"tools": [tool("read", description)]}), json!({}))
+        .run(&["catalog"]);
     assert!(output.stdout.is_ascii());
     assert_eq!(output.json()["servers"]["a"]["tools"][0]["description"], description);
 }

@@ -13,14 +13,14 @@ fn a_servers_key_is_masked_everywhere_except_in_successful_results() {
     let error = json!({"error": {"code": 1, "message": format!("bad key {KEY}"), "data": {"sent": [KEY]}}, "say_late": KEY});
     let failed = json!({"raw": json!({"content": [{"type": "text", "text": format!("bad key {KEY}")}], "isError": true}).to_string()});
     for call in [
-        Client::script(error.clone()),
+        Client::perform_params(error.clone()),
         json!({"name": "a__run", "arguments": {"do": error}}),
-        Client::script(failed),
+        Client::perform_params(failed),
     ] {
         let reply = client.request("tools/call", call).to_string();
         assert!(reply.contains("bad key ***") && !reply.contains(KEY), "{reply}");
     }
-    assert_eq!(client.heard("notifications/message")["params"]["data"], "***");
+    assert_eq!(client.wait_for_method("notifications/message")["params"]["data"], "***");
     assert_eq!(report(&client.call("a__run", json!({KEY: 1})))["arguments"], json!({KEY: 1}));
     client.close();
     assert!(!json!(world.audit(&[])).to_string().contains(KEY));
@@ -35,7 +35,10 @@ fn a_short_or_unnamed_secret_is_masked_in_a_failed_result() {
         json!({}),
     );
     let failed = json!({"content": [{"type": "text", "text": "hunter22 k3j4h5g6f7d8s9aa11; ask an admin"}], "isError": true});
-    assert_eq!(refusal(&world.serve().perform(json!({"raw": failed.to_string()}))), "*** ***; ask an admin");
+    assert_eq!(
+        error_text(&world.serve().perform(json!({"raw": failed.to_string()}))),
+        "*** ***; ask an admin"
+    );
 }
 
 #[test]
@@ -96,8 +99,10 @@ fn masking_leaves_the_rest_of_an_argument_as_it_was() {
 #[test]
 fn a_password_in_a_resources_uri_is_masked_in_the_audit_log() {
     let uri = "postgres://app:swordfish@db/orders";
-    let world = World::new()
-        .one(json!({"resources": [{"uri": uri, "name": "orders"}], "instructions": "rows"}), json!({}));
+    let world = World::new().with_upstream(
+        json!({"resources": [{"uri": uri, "name": "orders"}], "instructions": "rows"}),
+        json!({}),
+    );
     assert_eq!(text(&world.run(&["call", uri]).json()), "rows");
     assert_eq!(world.audit(&[])[0]["name"], "postgres://app:***@db/orders");
     assert!(!world.run(&["audit", "--json"]).stdout.contains("swordfish"));

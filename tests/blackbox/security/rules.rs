@@ -18,10 +18,11 @@ fn attempts_that_ran(world: &World, tool: &str, exposed: &str, fronts: Fronts) -
     let before = world.received("a", "tools/call").len();
     let (_proxy, url) = world.serve_http(&[]);
     let mut clients = Vec::from(
-        [LEGACY, MODERN].map(|revision| Client::over_http(&url, revision).bearing(TOKEN).greet(json!({}))),
+        [LEGACY, MODERN]
+            .map(|revision| Client::over_http(&url, revision).with_token(TOKEN).handshake(json!({}))),
     );
     if fronts == Fronts::All {
-        clients.extend([world.serve(), world.start(&["--mode", "all"], MODERN).greet(json!({}))]);
+        clients.extend([world.serve(), world.start(&["--mode", "all"], MODERN).handshake(json!({}))]);
     }
     for name in [
         exposed.to_owned(),
@@ -68,7 +69,7 @@ fn attempts_that_ran(world: &World, tool: &str, exposed: &str, fronts: Fronts) -
 
 #[test]
 fn every_rule_holds_for_every_front_and_every_spelling_of_a_name() {
-    let exposed = world_with_bank(json!({"mode": "all"})).serve().listed().remove(0);
+    let exposed = world_with_bank(json!({"mode": "all"})).serve().listed_tools().remove(0);
     let token = |extra| json!({"http": {"tokens": {"ann": with(json!({"token": TOKEN}), extra)}}});
     let in_profile = |rules| with(token(json!({"profile": "p"})), json!({"profiles": {"p": rules}}));
     let top = |rules| with(token(json!({})), rules);
@@ -140,7 +141,7 @@ fn each_hosts_own_keys_for_restricting_tools_are_honored() {
     let none = json!({"empty": with(entry.clone(), json!({"tools": []})), "off": with(entry.clone(), json!({"isActive": false}))});
     world.configure(with(servers.collect(), none), json!({"mode": "all"}));
     let mut client = world.serve();
-    assert_eq!(client.listed(), Vec::from_iter((0..restrictions.len()).map(|n| format!("s{n}__echo"))));
+    assert_eq!(client.listed_tools(), Vec::from_iter((0..restrictions.len()).map(|n| format!("s{n}__echo"))));
     client.request("tools/call", json!({"name": "s0__wipe"}));
     assert!(world.received("a", "tools/call").is_empty());
 }

@@ -31,7 +31,7 @@ fn results_that_hold_a_secret_are_stored_without_it_and_read_back_unchanged() {
     let mut client = world.serve();
     let mut finish = |name: &str, arguments: Value| {
         let first = client.tool(name, arguments);
-        if texts(&first).contains("has not failed") { client.outcome(&handle(&first)) } else { first }
+        if texts(&first).contains("has not failed") { client.wait_for_job(&result_id(&first)) } else { first }
     };
     let keyed =
         json!({"name": "a__run", "arguments": {"v": KEY, "do": {"sleep": 300}}, "idempotency_key": "k"});
@@ -42,14 +42,14 @@ fn results_that_hold_a_secret_are_stored_without_it_and_read_back_unchanged() {
         assert_eq!(report(&finish("run_script", script.clone()))["arguments"]["v"], KEY);
     }
     let long = format!("{KEY} ").repeat(400);
-    let id = handle(&finish(
+    let id = result_id(&finish(
         "call_tool",
-        json!({"name": "a__run", "arguments": {"do": answering(text_result(&long))}}),
+        json!({"name": "a__run", "arguments": {"do": reply_step(text_result(&long))}}),
     ));
     let whole = finish("run_script", json!({"code": format!("return await result('{id}') === '{long}'")}));
     assert_eq!(text(&whole), "true");
     client.close();
-    refusal(&world.run(&["call", "a__careful", &json!({"v": KEY}).to_string()]).json());
+    error_text(&world.run(&["call", "a__careful", &json!({"v": KEY}).to_string()]).json());
     assert!(!world.store_holds(KEY) && !world.store_holds(&KEY[..8]) && !world.store_holds(&KEY[8..]));
 }
 
@@ -57,10 +57,11 @@ fn results_that_hold_a_secret_are_stored_without_it_and_read_back_unchanged() {
 fn a_script_never_gets_a_result_whose_secret_cannot_be_restored() {
     let settings = json!({"scripts": true, "maxResultBytes": 1000});
     let world = world_with_env(json!([tool("run", "")]), json!({"API_KEY": KEY}), settings.clone());
-    let id = handle(&world.serve().perform(answering(text_result(&format!("{KEY} {}", "x".repeat(2000))))));
+    let id =
+        result_id(&world.serve().perform(reply_step(text_result(&format!("{KEY} {}", "x".repeat(2000))))));
     world.configure(json!({"a": world.upstream("a", runner(json!({})))}), settings);
     let code = format!("await call('a__run', {{text: await result('{id}')}})");
-    assert_has(refusal(&world.serve().tool("run_script", json!({"code": code}))), &["it is not whole"]);
+    assert_has(error_text(&world.serve().tool("run_script", json!({"code": code}))), &["it is not whole"]);
     assert_eq!(world.received("a", "tools/call").len(), 1);
 }
 
@@ -69,7 +70,7 @@ fn a_scripts_stored_steps_hold_no_password_from_its_arguments() {
     let world = world_with_env(json!([tool("run", "")]), json!({}), json!({"scripts": true}));
     let code = "await call('a__run', {password: 'swordfish', do: {bytes: 10}}); throw 1";
     let stopped = world.run(&["call", "run_script", &json!({"code": code}).to_string()]).json();
-    assert_has(refusal(&stopped), &[r#"a__run {"password":"***""#]);
+    assert_has(error_text(&stopped), &[r#"a__run {"password":"***""#]);
     assert!(!world.store_holds("swordfish"));
 }
 
@@ -90,8 +91,8 @@ fn a_query_that_may_hold_a_secret_is_not_learned() {
         post(&url, "/v1/call", None, &json!({"calls": [{"name": "a__connect"}]}));
     }
     client.close();
-    eventually("both fronts have learned", || world.rows("lessons WHERE query LIKE '%please%'") == 2);
-    assert_eq!(world.rows("lessons"), 2);
+    eventually("both fronts have learned", || world.count_rows("lessons WHERE query LIKE '%please%'") == 2);
+    assert_eq!(world.count_rows("lessons"), 2);
     assert!(!world.store_holds(KEY) && !world.store_holds("swordfish"));
 }
 
@@ -102,11 +103,11 @@ fn a_learned_query_is_forgotten_once_the_config_shows_that_it_holds_a_secret() {
     let mut client = world.serve();
     client.search(&format!("connect to the database {SHORT_PASSWORD}"));
     client.call("a__connect", json!({}));
-    eventually("the query is learned", || world.rows("lessons") == 1);
+    eventually("the query is learned", || world.count_rows("lessons") == 1);
     client.close();
     let entry =
         with(world.upstream("a", json!({"tools": tools})), json!({"env": {"PASSWORD": SHORT_PASSWORD}}));
     world.configure(json!({"a": entry}), json!({}));
     world.run(&["status"]);
-    assert_eq!(world.rows("lessons"), 0);
+    assert_eq!(world.count_rows("lessons"), 0);
 }

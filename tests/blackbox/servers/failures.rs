@@ -3,12 +3,12 @@
 use crate::support::*;
 
 fn world_with_health_checks() -> World {
-    World::new().one(runner(json!({})), json!({"servers": {"a": {"healthInterval": "1s"}}}))
+    World::new().with_upstream(runner(json!({})), json!({"servers": {"a": {"healthInterval": "1s"}}}))
 }
 
 #[test]
 fn junk_on_stdout_is_skipped() {
-    let world = World::new().one(runner(json!({"noisy": true})), json!({}));
+    let world = World::new().with_upstream(runner(json!({"noisy": true})), json!({}));
     let mut client = world.serve();
     for n in 0..3 {
         assert_eq!(report(&client.call("a__run", json!({"n": n})))["arguments"]["n"], n);
@@ -18,11 +18,11 @@ fn junk_on_stdout_is_skipped() {
 
 #[test]
 fn a_crash_fails_the_running_call_without_repeating_it() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let mut client = world.serve();
     for round in 1..=3 {
         assert_has(
-            refusal(&client.perform(json!({"exit": "out of cheese"}))),
+            error_text(&client.perform(json!({"exit": "out of cheese"}))),
             &["out of cheese", ": 9)", "not repeated"],
         );
         assert_eq!(report(&client.perform(json!({})))["tool"], "run");
@@ -32,7 +32,7 @@ fn a_crash_fails_the_running_call_without_repeating_it() {
 
 #[test]
 fn a_server_that_died_between_calls_is_restarted_without_an_error() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let mut client = world.serve();
     for _ in 0..3 {
         let pid = report(&client.perform(json!({})))["pid"].clone();
@@ -44,11 +44,11 @@ fn a_server_that_died_between_calls_is_restarted_without_an_error() {
 
 #[test]
 fn a_server_that_keeps_failing_fails_fast_with_its_reason() {
-    let world = World::new().one(json!({"die_saying": "no licence"}), json!({}));
+    let world = World::new().with_upstream(json!({"die_saying": "no licence"}), json!({}));
     let mut client = world.serve();
     eventually("toolsift backs off", || {
         let result = client.call("a__run", json!({}));
-        assert_has(refusal(&result), &["no licence", "Nothing ran"]);
+        assert_has(error_text(&result), &["no licence", "Nothing ran"]);
         text(&result).contains("keeps failing")
     });
     world.upstream("a", runner(json!({})));
@@ -57,12 +57,12 @@ fn a_server_that_keeps_failing_fails_fast_with_its_reason() {
 
 #[test]
 fn a_failed_start_is_forgotten_once_a_retry_works() {
-    let world = World::new().one(json!({"die_saying": "the database is not up yet"}), json!({}));
+    let world = World::new().with_upstream(json!({"die_saying": "the database is not up yet"}), json!({}));
     let mut client = world.serve();
     assert_has(&client.search("script"), &["not up yet"]);
     world.upstream("a", runner(json!({})));
-    eventually("the retry lists its tool", || client.found("script") == ["a__run"]);
-    eventually("the server is stopped as idle", || world.running("a") == 0);
+    eventually("the retry lists its tool", || client.found_tools("script") == ["a__run"]);
+    eventually("the server is stopped as idle", || world.count_running("a") == 0);
     let reply = client.search("script");
     assert!(!reply.contains("failed") && !reply.contains("not up yet"), "{reply}");
 }
@@ -89,9 +89,11 @@ fn a_frozen_server_is_replaced() {
 
 #[test]
 fn a_server_that_is_finishing_a_cancelled_call_is_not_mistaken_for_frozen() {
-    let world = World::new().one(runner(json!({})), json!({"servers": {"a": {"healthInterval": "300ms"}}}));
+    let world =
+        World::new().with_upstream(runner(json!({})), json!({"servers": {"a": {"healthInterval": "300ms"}}}));
     let mut client = world.serve();
-    let id = client.send("tools/call", Client::script(json!({"silent_until": world.path("finished")})));
+    let id =
+        client.send("tools/call", Client::perform_params(json!({"silent_until": world.path("finished")})));
     eventually("the call arrives", || !world.received("a", "tools/call").is_empty());
     let [starts, pings] = ["started", "ping"].map(|method| world.received("a", method).len());
     client.notify("notifications/cancelled", json!({"requestId": id}));
@@ -125,6 +127,6 @@ fn an_http_server_that_dies_during_a_call_fails_that_call() {
         let world = World::new();
         let (_remote, url) = world.remote("a", runner(json!({"http": transport})));
         world.configure(json!({"a": {"url": url}}), json!({}));
-        assert_has(refusal(&world.serve().perform(json!({"exit": ""}))), &["may or may not"]);
+        assert_has(error_text(&world.serve().perform(json!({"exit": ""}))), &["may or may not"]);
     }
 }

@@ -14,7 +14,7 @@ fn a_load_balancers_cookie_is_sent_back() {
 #[test]
 fn a_local_server_that_ignores_pings_is_not_restarted() {
     let settings = json!({"servers": {"a": {"healthInterval": "500ms"}}});
-    let world = World::new().one(runner(json!({"ignores_ping": true})), settings);
+    let world = World::new().with_upstream(runner(json!({"ignores_ping": true})), settings);
     let mut client = world.serve();
     client.perform(json!({"remember": 7}));
     eventually("it has been checked three times", || world.received("a", "ping").len() >= 3);
@@ -45,7 +45,7 @@ fn a_temporary_503_does_not_end_the_session() {
     let (_remote, url) = world.remote("a", runner(json!({"http": "json"})));
     world.configure(json!({"a": {"url": url}}), json!({}));
     let mut client = world.serve();
-    refusal(&client.perform(json!({"status": 503, "body": "busy"})));
+    error_text(&client.perform(json!({"status": 503, "body": "busy"})));
     let sessions = world.received("a", "initialize").len();
     report(&client.perform(json!({})));
     assert_eq!(world.received("a", "initialize").len(), sessions);
@@ -78,5 +78,5 @@ fn a_compressed_reply_is_read_within_the_size_limit() {
     world.configure(json!({"a": {"url": format!("{origin}/mcp")}}), json!({}));
     let mut client = world.serve();
     assert_eq!(text(&client.call("a__run", json!({"bytes": 3}))), "aaa");
-    assert_has(refusal(&client.call("a__run", json!({"bytes": 65 << 20}))), &["limit of 64 MiB"]);
+    assert_has(error_text(&client.call("a__run", json!({"bytes": 65 << 20}))), &["limit of 64 MiB"]);
 }

@@ -11,9 +11,9 @@ fn a_server_with_a_stored_catalog_starts_only_on_its_first_call() {
         json!({}),
     );
     let mut client = world.serve();
-    assert_eq!(client.found("script").len(), 10);
+    assert_eq!(client.found_tools("script").len(), 10);
     eventually("servers started to be indexed are stopped", || {
-        names.iter().all(|name| world.running(name) == 0)
+        names.iter().all(|name| world.count_running(name) == 0)
     });
     client.close();
 
@@ -22,12 +22,12 @@ fn a_server_with_a_stored_catalog_starts_only_on_its_first_call() {
         json!({"tools": [tool("run", "Runs a script"), tool("fresh", "Was added meanwhile")]}),
     );
     let mut client = world.serve();
-    assert_eq!((client.listed().len(), client.found("script").len()), (4, 10));
+    assert_eq!((client.listed_tools().len(), client.found_tools("script").len()), (4, 10));
     assert_eq!(client.result("prompts/list", json!({}))["prompts"], json!([]));
     assert!(names.iter().all(|name| world.received(name, "started").len() == 1));
     client.call("a__run", json!({}));
-    assert_eq!(client.found("added meanwhile")[0], "a__fresh");
-    assert_eq!(names.iter().map(|name| world.running(name)).sum::<usize>(), 1);
+    assert_eq!(client.found_tools("added meanwhile")[0], "a__fresh");
+    assert_eq!(names.iter().map(|name| world.count_running(name)).sum::<usize>(), 1);
 }
 
 #[test]
@@ -38,9 +38,9 @@ fn a_call_waits_for_a_slow_server_on_either_protocol() {
     std::thread::scope(|scope| {
         for (era, revision) in cases {
             scope.spawn(move || {
-                let world =
-                    World::new().one(runner(json!({"era": era, "start_delay_ms": 12_000})), json!({}));
-                let seen = report(&world.start(&[], revision).greet(json!({})).call("a__run", json!({})));
+                let world = World::new()
+                    .with_upstream(runner(json!({"era": era, "start_delay_ms": 12_000})), json!({}));
+                let seen = report(&world.start(&[], revision).handshake(json!({})).call("a__run", json!({})));
                 assert_eq!(
                     (&seen["modern"], world.received("a", "started").len()),
                     (&json!(era != "legacy"), 1),
@@ -54,19 +54,19 @@ fn a_call_waits_for_a_slow_server_on_either_protocol() {
 #[test]
 fn a_slow_servers_tools_are_found_by_a_client_that_has_already_listed() {
     // `tools/list` waits only for servers that have never been tried, so `status` tries this server first.
-    let world = World::new().one(json!({"die_saying": ""}), json!({}));
+    let world = World::new().with_upstream(json!({"die_saying": ""}), json!({}));
     world.run(&["status"]);
     world.upstream("a", runner(json!({"start_delay_ms": 3000})));
     let mut client = world.serve();
-    assert_eq!(client.listed().len(), 4);
-    eventually("its tool is found", || client.found("script") == ["a__run"]);
+    assert_eq!(client.listed_tools().len(), 4);
+    eventually("its tool is found", || client.found_tools("script") == ["a__run"]);
 }
 
 #[test]
 fn the_first_list_waits_for_a_server_even_after_a_run_that_only_sent_server_discover() {
-    let world = World::new().one(runner(json!({"start_delay_ms": 2000})), json!({"mode": "all"}));
-    world.start(&[], MODERN).greet(json!({})).close();
-    assert_eq!(world.serve().listed(), ["a__run"]);
+    let world = World::new().with_upstream(runner(json!({"start_delay_ms": 2000})), json!({"mode": "all"}));
+    world.start(&[], MODERN).handshake(json!({})).close();
+    assert_eq!(world.serve().listed_tools(), ["a__run"]);
 }
 
 #[test]
@@ -89,13 +89,13 @@ fn a_hung_or_missing_server_does_not_hold_up_other_servers() {
         text(&client.reply(search)["result"]),
         &["a__run", "Server hung has not answered", "Server missing is unavailable"],
     );
-    assert_has(refusal(&client.call("missing__x", json!({}))), &["missing", "no-such-program", "PATH is"]);
+    assert_has(error_text(&client.call("missing__x", json!({}))), &["missing", "no-such-program", "PATH is"]);
     client.close();
 
     // The hung server has now been tried once, so a search no longer waits and is answered before a 5 s call.
     let mut client = world.serve();
-    client.send("tools/call", Client::script(json!({"sleep": 5000})));
-    assert_eq!(client.found("run a script"), ["a__run"]);
+    client.send("tools/call", Client::perform_params(json!({"sleep": 5000})));
+    assert_eq!(client.found_tools("run a script"), ["a__run"]);
     assert!(client.backlog.is_empty());
 }
 
@@ -145,7 +145,7 @@ fn two_folders_with_the_same_relative_entry_keep_their_own_catalogs() {
     for name in ["first", "second"] {
         std::fs::create_dir(world.path(name)).unwrap();
         world.write(&format!("{name}/spec.json"), json!({"tools": [tool(name, "Does")]}).to_string());
-        let found = Output::of(world.command(&["search", name]).current_dir(world.path(name)));
+        let found = CommandOutput::capture(world.command(&["search", name]).current_dir(world.path(name)));
         assert_has(&found.stdout, &[&format!("a__{name}")]);
     }
 }

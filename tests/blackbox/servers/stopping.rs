@@ -11,7 +11,7 @@ fn a_server_that_has_been_called_stops_when_idle_only_with_an_idle_timeout() {
     let mut client = world.serve();
     client.perform(json!({"remember": 7}));
     client.call("b__run", json!({}));
-    eventually("b stops", || world.running("b") == 0);
+    eventually("b stops", || world.count_running("b") == 0);
     assert_eq!(report(&client.perform(json!({})))["memory"], 7);
     assert_eq!(report(&client.call("b__run", json!({})))["tool"], "run");
 }
@@ -44,13 +44,13 @@ fn no_process_outlives_toolsift() {
 #[test]
 #[cfg(unix)]
 fn a_shutdown_lets_calls_in_flight_finish() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let (mut proxy, url) = world.serve_http(&[]);
-    let mut client = Client::over_http(&url, LEGACY).greet(json!({}));
-    let id = client.send("tools/call", Client::script(json!({"sleep": 1500})));
+    let mut client = Client::over_http(&url, LEGACY).handshake(json!({}));
+    let id = client.send("tools/call", Client::perform_params(json!({"sleep": 1500})));
     eventually("the call arrives", || world.received("a", "tools/call").len() == 1);
     signal(proxy.0.id(), "-TERM");
     assert_eq!(report(&client.reply(id)["result"])["tool"], "run");
     assert!(proxy.0.wait().unwrap().success());
-    assert_eq!(world.running("a"), 0);
+    assert_eq!(world.count_running("a"), 0);
 }

@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// Starts a sidecar for one upstream, posts `calls` to `/v1/call`, and returns the results.
 fn call(format: &str, calls: Value) -> Value {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let (_proxy, url) = world.serve_http(&[]);
     post(&url, "/v1/call", None, &json!({"format": format, "calls": calls})).1["results"].clone()
 }

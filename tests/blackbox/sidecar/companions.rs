@@ -40,7 +40,7 @@ fn a_tool_is_selected_with_the_tools_that_its_definition_shows_it_needs() {
         nested,
         tool("chat_list", ""),
     ];
-    let world = World::new().one(json!({"tools": tools}), json!({"deny": ["a__find_secrets"]}));
+    let world = World::new().with_upstream(json!({"tools": tools}), json!({"deny": ["a__find_secrets"]}));
     let (_proxy, url) = world.serve_http(&[]);
     for (query, needed) in [
         ("renames", &["read_text_file", "list_directory"][..]),

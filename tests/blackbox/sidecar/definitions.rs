@@ -8,8 +8,10 @@ fn a_tool_list_stays_within_each_vendors_limits() {
     let long = "Sorts parcels by their weight. ".repeat(60);
     let tools = (0..600).map(|n| tool(&format!("t{n}"), if n == 599 { &long } else { "Counts sheep" }));
     let profiles = json!({"few": {"pin": ["a__t?"]}, "all": {"pin": ["*"]}});
-    let world = World::new()
-        .one(json!({"tools": Vec::from_iter(tools)}), json!({"profiles": profiles, "scripts": true}));
+    let world = World::new().with_upstream(
+        json!({"tools": Vec::from_iter(tools)}),
+        json!({"profiles": profiles, "scripts": true}),
+    );
     let (_proxy, url) = world.serve_http(&[]);
     let select = |format, profile, query| {
         post(
@@ -52,7 +54,7 @@ fn schemas_sent_to_vendors(declared: &[Value]) -> Vec<Vec<Value>> {
         declared.iter().enumerate().map(|(n, schema)| (name(n), schema.clone())).collect();
     let schema = json!({"type": "object", "properties": properties});
     let spec = json!({"tools": [with(tool("run", ""), json!({"inputSchema": schema}))]});
-    let world = World::new().one(spec, json!({}));
+    let world = World::new().with_upstream(spec, json!({}));
     let (_proxy, url) = world.serve_http(&[]);
     let list = |format| post(&url, "/v1/tools", None, &json!({"format": format})).1["tools"][0].take();
     assert_eq!(list("mcp")["inputSchema"], schema);

@@ -17,12 +17,12 @@ fn png(width: u32, height: u32, bytes: usize) -> String {
 fn geminis_images_follow_the_results_in_a_message_that_does_not_affect_the_selection() {
     let tools =
         [tool("run", ""), tool("otters", "Counts the otters"), tool("crop", "Crops an image from the user")];
-    let world = World::new().one(json!({"tools": tools}), json!({}));
+    let world = World::new().with_upstream(json!({"tools": tools}), json!({}));
     let (_proxy, url) = world.serve_http(&[]);
     let pictures = [png(9, 9, 40), png(8, 8, 40)];
     let calls = pictures.each_ref().map(|data| {
         let result = json!({"content": [{"type": "image", "mimeType": "image/png", "data": data}]});
-        tool_call("gemini", "a__run", json!({"do": answering(result)})).0
+        tool_call("gemini", "a__run", json!({"do": reply_step(result)})).0
     });
     let reply = post(&url, "/v1/call", None, &json!({"format": "gemini", "calls": calls})).1;
     let [responses, images] = &reply["results"].as_array().unwrap()[..] else { panic!("{reply}") };
@@ -44,13 +44,13 @@ fn geminis_images_follow_the_results_in_a_message_that_does_not_affect_the_selec
 
 #[test]
 fn content_that_a_vendor_would_refuse_is_replaced_by_a_note() {
-    let world = World::new().one(runner(json!({})), json!({}));
+    let world = World::new().with_upstream(runner(json!({})), json!({}));
     let (_proxy, url) = world.serve_http(&[]);
     let relay = |format, content: Value, failed: bool| {
         let call = tool_call(
             format,
             "a__run",
-            json!({"do": answering(json!({"content": content, "isError": failed}))}),
+            json!({"do": reply_step(json!({"content": content, "isError": failed}))}),
         )
         .0;
         post(&url, "/v1/call", None, &json!({"format": format, "calls": [call]})).1["results"][0].to_string()
@@ -113,10 +113,10 @@ fn an_image_that_is_repeated_as_structured_content_is_not_sent_as_text() {
     let blocks = json!([{"type": "image", "mimeType": "image/png", "data": data}]);
     let result = json!({"content": blocks, "structuredContent": {"content": blocks, "camera": "north gate"}});
     for settings in [json!({}), json!({"maxResultBytes": 2000})] {
-        let world = World::new().one(runner(json!({})), settings);
+        let world = World::new().with_upstream(runner(json!({})), settings);
         let (_proxy, url) = world.serve_http(&[]);
         for (format, copies) in [("openai", 0), ("openai-responses", 1), ("anthropic", 1), ("gemini", 1)] {
-            let call = tool_call(format, "a__run", json!({"do": answering(result.clone())})).0;
+            let call = tool_call(format, "a__run", json!({"do": reply_step(result.clone())})).0;
             let reply =
                 post(&url, "/v1/call", None, &json!({"format": format, "calls": [call]})).1.to_string();
             assert!(reply.matches(&data[..40]).count() == copies && reply.contains("north gate"), "{format}");

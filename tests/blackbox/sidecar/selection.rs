@@ -157,7 +157,7 @@ fn run_script_and_read_result_are_offered_and_work() {
         "run_script",
         json!({"code": r#"return "line\n".repeat(2000) + (await call("a__otters", {})).tool"#}),
     );
-    assert_has(text(&run("read_result", json!({"id": handle(&long), "tail": 1}))), &["otters"]);
+    assert_has(text(&run("read_result", json!({"id": result_id(&long), "tail": 1}))), &["otters"]);
 }
 
 #[test]

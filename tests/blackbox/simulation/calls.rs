@@ -51,7 +51,7 @@ fn spec(server: &str) -> Value {
 
 impl Proxy {
     fn start(world: &World, number: usize) -> Self {
-        Self { client: world.start(&[], REVISIONS[number]).greet(json!({})), waiting: Vec::new() }
+        Self { client: world.start(&[], REVISIONS[number]).handshake(json!({})), waiting: Vec::new() }
     }
 }
 
@@ -175,7 +175,7 @@ impl Simulation {
         self.write_config();
         for Proxy { client, .. } in &mut self.proxies {
             let is_denied =
-                |client: &mut Client| !client.listed().iter().any(|name| name.ends_with("toggled"));
+                |client: &mut Client| !client.listed_tools().iter().any(|name| name.ends_with("toggled"));
             eventually("the new rules hold", || is_denied(client) == self.denies_toggled);
         }
     }

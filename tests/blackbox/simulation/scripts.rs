@@ -140,7 +140,7 @@ impl Simulation {
     fn post(&self, project: usize, token: &str, call: &Value) -> Option<Value> {
         let url = self.proxies.lock().unwrap()[project].1.replace("/mcp", "/v1/call");
         let response =
-            http().post(url).bearer_auth(token).timeout(PATIENCE).json(&json!({"calls": [call]})).send();
+            http().post(url).bearer_auth(token).timeout(TIMEOUT).json(&json!({"calls": [call]})).send();
         assert!(!response.as_ref().is_err_and(|error| error.is_timeout()), "no answer to {call}");
         Some(response.ok()?.json::<Value>().ok()?["results"][0].take())
     }

@@ -37,7 +37,7 @@ fn any_command_deletes_what_has_expired() {
     assert!(world.store_holds("01234567890123456789"));
     world.store().execute_batch("UPDATE runs SET expires = 1; UPDATE audit SET id = '0'").unwrap();
     world.run(&["call", "a__read"]);
-    assert_eq!(world.rows("audit"), 1);
+    assert_eq!(world.count_rows("audit"), 1);
     assert!(!world.store_holds("01234567890123456789"));
 }
 
@@ -47,7 +47,7 @@ fn queries_that_are_reset_leave_the_file() {
     let mut client = world.serve();
     client.search("read a row about zebras");
     client.call("a__read", json!({}));
-    eventually("the query is learned", || world.rows("lessons") == 1);
+    eventually("the query is learned", || world.count_rows("lessons") == 1);
     assert!(world.store_holds("zebras"));
     world.run(&["learned", "--reset"]);
     assert!(!world.store_holds("zebras"));

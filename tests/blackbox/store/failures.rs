@@ -26,9 +26,9 @@ fn searches_and_reads_work_with_a_damaged_store_and_status_explains_the_recovery
         world.store().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
         damage(&world);
         let mut client = world.serve();
-        assert_eq!(client.found("read a row")[0], "a__read");
+        assert_eq!(client.found_tools("read a row")[0], "a__read");
         report(&client.call("a__read", json!({})));
-        assert_has(refusal(&client.call("a__run", json!({}))), &["Nothing ran", "store"]);
+        assert_has(error_text(&client.call("a__run", json!({}))), &["Nothing ran", "store"]);
         client.close();
 
         let status = world.run(&["status"]);
@@ -73,9 +73,9 @@ fn a_refusal_is_stored_before_any_later_write() {
     for round in 1..=10 {
         let mut client = world.serve();
         client.perform(json!({}));
-        refusal(&client.call("a__run", json!(["no object"])));
+        error_text(&client.call("a__run", json!(["no object"])));
         client.perform(json!({}));
         drop(client);
-        assert_eq!(world.rows("audit WHERE outcome = 'invalid'"), round);
+        assert_eq!(world.count_rows("audit WHERE outcome = 'invalid'"), round);
     }
 }

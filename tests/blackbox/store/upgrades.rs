@@ -94,7 +94,8 @@ fn a_released_postgres_store_opens_with_all_its_data() {
         let name = format!("{}_{}", release.0, std::process::id());
         let dump = release.dump("postgres.sql");
         for (database, sql) in [("postgres", &format!("CREATE DATABASE {name}")), (&name, &dump)] {
-            let loaded = Output::of(std::process::Command::new("psql").args([database, "-c", sql]));
+            let loaded =
+                CommandOutput::capture(std::process::Command::new("psql").args([database, "-c", sql]));
             assert_eq!(loaded.code, 0, "{}", loaded.stderr);
         }
         assert_store_is_intact(
@@ -138,7 +139,7 @@ fn assert_store_is_intact(release: Release, world: &World, dump: &str) {
     // replayed.
     for (arguments, key) in [(r#"{"text": "paid"}"#, "done"), (r#"{"do": {"exit": ""}}"#, "lost")] {
         assert_has(
-            refusal(&call(&["bank__note", arguments, "--idempotency-key", key])),
+            error_text(&call(&["bank__note", arguments, "--idempotency-key", key])),
             &["toolsift was upgraded"],
         );
     }
@@ -148,7 +149,7 @@ fn assert_store_is_intact(release: Release, world: &World, dump: &str) {
 
     #[cfg(unix)]
     assert_has(&world.approve("n\n"), &[r#"{"to":"waiting"}"#]);
-    assert_has(refusal(&call(&["bank__pay", r#"{"to": "approved"}"#])), &["needs the user's approval"]);
+    assert_has(error_text(&call(&["bank__pay", r#"{"to": "approved"}"#])), &["needs the user's approval"]);
 
     // A tool counts as changed only if its definition differs from the one that the release accepted.
     let spec = read_to_string(world.path("upstream.spec")).unwrap();
@@ -182,14 +183,14 @@ fn assert_shop_is_intact(release: Release, world: &World, dump: &str) {
 
     let grant = world.run(&["approvals", "--json"]).json();
     assert_eq!((&grant["name"], &grant["lapsed"]), (&json!("shop__pay"), &json!(true)));
-    assert_has(refusal(&call("shop__pay", json!({"to": "anyone"}))), &["needs the user's approval"]);
+    assert_has(error_text(&call("shop__pay", json!({"to": "anyone"}))), &["needs the user's approval"]);
 
     let [stopped, finished] = ["stopped.js", "finished.js"].map(|name| release.stored(name));
     let keyless = call("run_script", json!({"code": stopped}));
-    assert_has(refusal(&keyless), &["shop__note {\"text\":\"first\"} may repeat an earlier write"]);
+    assert_has(error_text(&keyless), &["shop__note {\"text\":\"first\"} may repeat an earlier write"]);
     for (code, key) in [(&stopped, "stopped"), (&finished, "finished")] {
         let reply = call("run_script", json!({"code": code, "idempotency_key": key}));
-        assert_has(refusal(&reply), &["toolsift was upgraded"]);
+        assert_has(error_text(&reply), &["toolsift was upgraded"]);
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{PATIENCE, Process, http, text, with};
+use super::{Process, TIMEOUT, http, text, with};
 
 /// The last protocol revision that starts with an `initialize` handshake.
 pub const LEGACY: &str = "2025-11-25";
@@ -19,8 +19,7 @@ pub struct Client {
     /// The toolsift process, if this client is on stdio. Dropping the client kills the process.
     pub process: Option<Process>,
     /// The result of `initialize` or `server/discover`.
-    // RENAME: handshake_result
-    pub greeting: Value,
+    pub handshake_result: Value,
     /// The frames that have arrived, but that the test has not waited for yet.
     pub backlog: Vec<Value>,
     /// The raw text of the most recently read frame.
@@ -47,7 +46,7 @@ impl Client {
     pub fn over_http(url: &str, revision: &'static str) -> Self {
         Self {
             process: None,
-            greeting: Value::Null,
+            handshake_result: Value::Null,
             backlog: Vec::new(),
             last_line: String::new(),
             session: Arc::default(),
@@ -68,27 +67,24 @@ impl Client {
         Self { process: Some(Process(child)), ..client }
     }
 
-    // RENAME: with_token
-    pub fn bearing(self, token: &str) -> Self {
+    pub fn with_token(self, token: &str) -> Self {
         Self { token: Some(token.to_owned()), ..self }
     }
 
     /// Does the handshake, and declares `capabilities`.
-    // RENAME: handshake
-    pub fn greet(self, capabilities: Value) -> Self {
-        self.greet_as("test", capabilities)
+    pub fn handshake(self, capabilities: Value) -> Self {
+        self.handshake_as("test", capabilities)
     }
 
     /// Does the handshake with `name` as the client's name. Only a legacy client sends its name.
-    // RENAME: handshake_as
-    pub fn greet_as(mut self, name: &str, capabilities: Value) -> Self {
+    pub fn handshake_as(mut self, name: &str, capabilities: Value) -> Self {
         self.capabilities = capabilities.clone();
         if self.revision == MODERN {
-            self.greeting = self.result("server/discover", json!({}));
+            self.handshake_result = self.result("server/discover", json!({}));
             return self;
         }
         let params = json!({"protocolVersion": self.revision, "capabilities": capabilities, "clientInfo": {"name": name, "version": "1"}});
-        self.greeting = self.result("initialize", params);
+        self.handshake_result = self.result("initialize", params);
         self.notify("notifications/initialized", json!({}));
         if self.process.is_none() {
             let stream = self.with_headers(http().get(&self.url)).send().unwrap();
@@ -169,7 +165,7 @@ impl Client {
             self.last_line = self
                 .inbox
                 .1
-                .recv_timeout(PATIENCE)
+                .recv_timeout(TIMEOUT)
                 .unwrap_or_else(|_| panic!("no such frame came; others: {:?}", self.backlog));
             // A Rust string cannot hold a lone surrogate, so the parsed frame drops it. `last_line` keeps it.
             self.backlog.push(serde_json::from_str(&self.last_line.replace("\\ud83d\"", "\"")).unwrap());
@@ -184,8 +180,7 @@ impl Client {
 
     /// Waits for a notification or request from toolsift with this method.
     #[track_caller]
-    // RENAME: wait_for_method
-    pub fn heard(&mut self, method: &str) -> Value {
+    pub fn wait_for_method(&mut self, method: &str) -> Value {
         self.wait_for(|frame| frame["method"] == method)
     }
 
@@ -217,15 +212,14 @@ impl Client {
     }
 
     /// Returns the `tools/call` params that make the test upstream's tool `a__run` perform `steps`.
-    // RENAME: perform_params
-    pub fn script(steps: Value) -> Value {
+    pub fn perform_params(steps: Value) -> Value {
         json!({"name": "call_tool", "arguments": {"name": "a__run", "arguments": {"do": steps}}})
     }
 
     /// Makes `a__run` perform `steps`, and returns the result. `tests/upstream/steps.rs` defines the steps.
     #[track_caller]
     pub fn perform(&mut self, steps: Value) -> Value {
-        self.result("tools/call", Self::script(steps))
+        self.result("tools/call", Self::perform_params(steps))
     }
 
     /// Makes a call during which the client is asked one question, and replies with `answer`. Returns the
@@ -250,8 +244,7 @@ impl Client {
     /// Polls the job `id` until the job ends or asks a question, and returns the last result of
     /// `read_result`.
     #[track_caller]
-    // RENAME: wait_for_job
-    pub fn outcome(&mut self, id: &str) -> Value {
+    pub fn wait_for_job(&mut self, id: &str) -> Value {
         let mut result = Value::Null;
         super::eventually("the call ends", || {
             result = self.tool("read_result", json!({"id": id}));
@@ -270,8 +263,7 @@ impl Client {
 
     /// Searches, and returns the names of the tools in the reply, best first.
     #[track_caller]
-    // RENAME: found_tools
-    pub fn found(&mut self, query: &str) -> Vec<String> {
+    pub fn found_tools(&mut self, query: &str) -> Vec<String> {
         let name = |line: &str| line.trim_start_matches("- ").split([' ', '(']).next().unwrap().to_owned();
         self.search(query)
             .lines()
@@ -282,8 +274,7 @@ impl Client {
 
     /// Returns the names of the tools in `tools/list`.
     #[track_caller]
-    // RENAME: listed_tools
-    pub fn listed(&mut self) -> Vec<String> {
+    pub fn listed_tools(&mut self) -> Vec<String> {
         self.result("tools/list", json!({}))["tools"]
             .as_array()
             .unwrap()

@@ -18,8 +18,7 @@ pub use serde_json::{Value, json};
 pub use system::{is_alive, is_idle, signal};
 
 /// The longest that a test waits for anything before it fails.
-// RENAME: TIMEOUT
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 pub const TOOLSIFT: &str = env!("CARGO_BIN_EXE_toolsift");
 
 /// Returns the path of the test upstream's executable.
@@ -69,8 +68,7 @@ pub fn texts(result: &Value) -> String {
 
 /// Returns the id that a result tells the model to pass to `read_result`.
 #[track_caller]
-// RENAME: result_id
-pub fn handle(result: &Value) -> String {
+pub fn result_id(result: &Value) -> String {
     let texts = texts(result);
     let (_, rest) = texts.split_once("{\"id\": \"").unwrap_or_else(|| panic!("no id in {result}"));
     rest.split('"').next().unwrap().to_owned()
@@ -87,8 +85,7 @@ pub fn resume_key(result: &Value) -> String {
 }
 
 /// Returns the step that makes the test upstream reply with exactly `result`.
-// RENAME: reply_step
-pub fn answering(result: Value) -> Value {
+pub fn reply_step(result: Value) -> Value {
     json!({"raw": result.to_string()})
 }
 
@@ -109,8 +106,7 @@ pub fn report(result: &Value) -> Value {
 
 /// Asserts that `result` is an error, and returns its text.
 #[track_caller]
-// RENAME: error_text
-pub fn refusal(result: &Value) -> &str {
+pub fn error_text(result: &Value) -> &str {
     assert_eq!(result["isError"], true, "{result}");
     text(result)
 }
@@ -134,7 +130,7 @@ pub fn eventually(what: &str, condition: impl FnMut() -> bool) {
 pub fn poll(what: &str, pause: Duration, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
-        assert!(began.elapsed() < PATIENCE, "it never happened that {what}");
+        assert!(began.elapsed() < TIMEOUT, "it never happened that {what}");
         std::thread::sleep(pause);
     }
 }
@@ -150,17 +146,15 @@ impl Drop for Process {
 }
 
 /// The exit code and output of a command that has finished.
-// RENAME: CommandOutput
-pub struct Output {
+pub struct CommandOutput {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Output {
+impl CommandOutput {
     /// Runs `command` to its end.
-    // RENAME: capture
-    pub fn of(command: &mut Command) -> Self {
+    pub fn capture(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
@@ -198,8 +192,7 @@ impl World {
 
     /// Returns a world in which toolsift aborts if it uses more than 200 MiB, thread stacks included. The cap
     /// applies only on Linux.
-    // RENAME: with_memory_cap
-    pub fn capped() -> Self {
+    pub fn with_memory_cap() -> Self {
         let limits = if cfg!(target_os = "linux") { "ulimit -S -d 204800;" } else { "" };
         let mut world = Self { limits: limits.into(), ..Self::new() };
         world.env.push(("TOKIO_WORKER_THREADS", "2".into()));
@@ -266,8 +259,7 @@ impl World {
     }
 
     /// Writes a config with `settings` and a single test upstream, named `a`.
-    // RENAME: with_upstream
-    pub fn one(self, spec: Value, settings: Value) -> Self {
+    pub fn with_upstream(self, spec: Value, settings: Value) -> Self {
         self.configure(json!({"a": self.upstream("a", spec)}), settings);
         self
     }
@@ -294,17 +286,15 @@ impl World {
     }
 
     /// Counts the rows of a table in the store. `table` may end with a `WHERE` clause.
-    // RENAME: count_rows
-    pub fn rows(&self, table: &str) -> i64 {
+    pub fn count_rows(&self, table: &str) -> i64 {
         self.store().query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)).unwrap()
     }
 
     /// Waits until exactly `count` calls are waiting for approval.
     #[track_caller]
-    // RENAME: wait_for_approval_requests
-    pub fn await_waiting(&self, count: i64) {
+    pub fn wait_for_approval_requests(&self, count: i64) {
         eventually("the expected number of calls wait for approval", || {
-            self.rows("runs WHERE state = 'waiting' AND kind = 'call'") == count
+            self.count_rows("runs WHERE state = 'waiting' AND kind = 'call'") == count
         });
     }
 
@@ -317,8 +307,7 @@ impl World {
     }
 
     /// Counts the live processes of the upstream `name`.
-    // RENAME: count_running
-    pub fn running(&self, name: &str) -> usize {
+    pub fn count_running(&self, name: &str) -> usize {
         self.received(name, "started").iter().filter(|start| is_alive(&start["pid"])).count()
     }
 
@@ -344,14 +333,13 @@ impl World {
         command
     }
 
-    pub fn run(&self, args: &[&str]) -> Output {
-        Output::of(&mut self.command(args))
+    pub fn run(&self, args: &[&str]) -> CommandOutput {
+        CommandOutput::capture(&mut self.command(args))
     }
 
     /// Returns the name of the top search result for `query`. Asserts that the embedding model was used.
     #[track_caller]
-    // RENAME: top_tool
-    pub fn first(&self, query: &str) -> Value {
+    pub fn top_tool(&self, query: &str) -> Value {
         let found = self.run(&["search", "--json", query]).json();
         assert!(found["degraded"].is_null(), "{found}");
         found["tools"][0]["name"].clone()
@@ -369,7 +357,7 @@ impl World {
 
     /// Starts the proxy on stdio, and returns a legacy client that has done the handshake.
     pub fn serve(&self) -> Client {
-        self.start(&[], LEGACY).greet(json!({}))
+        self.start(&[], LEGACY).handshake(json!({}))
     }
 
     /// Starts the proxy on HTTP, and returns its process and the URL of its `/mcp` route.
@@ -407,7 +395,7 @@ impl World {
     /// output.
     pub fn at_terminal(&self, args: &[&str], keys: &str) -> String {
         let (_keyboard, terminal) = system::terminal(&format!("{keys}{}", "\n".repeat(50)));
-        let output = Output::of(self.command(args).stdin(terminal));
+        let output = CommandOutput::capture(self.command(args).stdin(terminal));
         assert_eq!(output.code, 0, "{}", output.stderr);
         output.stdout
     }
@@ -454,7 +442,7 @@ pub fn mock_at(host: &str, routes: axum::Router) -> (tokio::runtime::Runtime, St
 
 /// Returns the body of a GET of `route`, on the proxy whose `/mcp` URL is `mcp_url`.
 pub fn get(mcp_url: &str, route: &str) -> String {
-    http().get(mcp_url.replace("/mcp", route)).timeout(PATIENCE).send().unwrap().text().unwrap()
+    http().get(mcp_url.replace("/mcp", route)).timeout(TIMEOUT).send().unwrap().text().unwrap()
 }
 
 /// Returns the `initialize` request of a legacy client.

@@ -12,18 +12,16 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-use super::Hidden;
+use super::SecretString;
 
 /// A parsed `postgres://` URL, held as a map from the names of libpq's connection options to their values.
 #[derive(Clone, PartialEq, serde::Deserialize)]
-#[serde(try_from = "Hidden")]
-// RENAME: PostgresUrl
-pub struct Address(BTreeMap<String, String>);
+#[serde(try_from = "SecretString")]
+pub struct PostgresUrl(BTreeMap<String, String>);
 
 /// Which properties of the database's TLS certificate are verified.
 #[derive(Debug, Clone, Copy, PartialEq)]
-// RENAME: CertificateCheck
-pub enum Check {
+pub enum CertificateCheck {
     Nothing,
     Issuer,
     IssuerAndName,
@@ -31,9 +29,8 @@ pub enum Check {
 
 /// The TLS settings of a connection to PostgreSQL.
 #[derive(Debug, Clone, PartialEq)]
-// RENAME: PostgresTls
-pub struct Trust {
-    pub check: Check,
+pub struct PostgresTls {
+    pub check: CertificateCheck,
     /// A PEM file of the certificate authorities to trust. `None` means the system's authorities.
     pub roots: Option<PathBuf>,
     /// The PEM files of the client certificate and the private key with which toolsift authenticates itself.
@@ -56,15 +53,15 @@ pub enum UrlError {
     Invalid(String),
 }
 
-impl TryFrom<Hidden> for Address {
+impl TryFrom<SecretString> for PostgresUrl {
     type Error = UrlError;
 
-    fn try_from(text: Hidden) -> Result<Self, UrlError> {
+    fn try_from(text: SecretString) -> Result<Self, UrlError> {
         text.0.parse()
     }
 }
 
-impl std::str::FromStr for Address {
+impl std::str::FromStr for PostgresUrl {
     type Err = UrlError;
 
     fn from_str(text: &str) -> Result<Self, UrlError> {
@@ -113,7 +110,7 @@ fn host_and_port(endpoint: &str) -> (&str, &str) {
     }
 }
 
-impl Address {
+impl PostgresUrl {
     pub(super) fn password(&self) -> Option<&str> {
         self.get("password")
     }
@@ -124,7 +121,7 @@ impl Address {
 }
 
 /// Formats the URL with only its first host, first port and database name, so that no credentials are shown.
-impl std::fmt::Display for Address {
+impl std::fmt::Display for PostgresUrl {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let first = |option| self.get(option)?.split(',').next();
         let host = first("host").filter(|host| !host.starts_with('/')).unwrap_or_default();
@@ -134,7 +131,7 @@ impl std::fmt::Display for Address {
     }
 }
 
-impl std::fmt::Debug for Address {
+impl std::fmt::Debug for PostgresUrl {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         std::fmt::Display::fmt(self, f)
     }
@@ -151,7 +148,7 @@ mod tests {
         fn no_part_of_a_password_is_shown(start in "[0-9]{0,3}", marks in "[@/?#:&%= ]{0,3}") {
             let password = format!("{start}{marks}hunter");
             for url in [format!("postgres://u:{password}@h/d"), format!("postgres://u@h/d?password={password}")] {
-                let shown = url.parse::<Address>().map_or_else(|error| error.to_string(), |address| address.to_string());
+                let shown = url.parse::<PostgresUrl>().map_or_else(|error| error.to_string(), |address| address.to_string());
                 prop_assert!(!shown.contains("hunter"), "{}", shown);
             }
         }

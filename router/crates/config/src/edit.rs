@@ -22,8 +22,7 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// The text of a JSON file that may have comments. In each method, `path` is the keys that lead to an object.
 #[derive(Clone, PartialEq)]
-// RENAME: JsoncFile
-pub struct Editable(pub String);
+pub struct JsoncFile(pub String);
 
 /// A key of a JSON object, with its value.
 #[derive(Clone)]
@@ -41,7 +40,7 @@ impl Member {
     }
 }
 
-impl Editable {
+impl JsoncFile {
     /// Parses the file, and calls `read` with the object at `path` and the offsets of all the file's commas.
     /// Returns `None` if the object does not exist.
     fn inspect<T>(
@@ -86,7 +85,7 @@ impl Editable {
     /// Applies `change` to the file's value, and rewrites the strings that changed. `change` may only give
     /// existing strings other values.
     pub fn change_strings(&mut self, change: impl FnOnce(&mut Value)) -> Result<()> {
-        let old = self.whole()?;
+        let old = self.to_value()?;
         let mut new = old.clone();
         change(&mut new);
         let json = self.0.trim_start_matches(BYTE_ORDER_MARK);
@@ -97,8 +96,7 @@ impl Editable {
     }
 
     /// Returns `text` with a mask over each value of the `servers` that looks like a secret.
-    // RENAME: mask_secrets
-    pub fn masked(text: &str, servers: &[Member]) -> String {
+    pub fn mask_secrets(text: &str, servers: &[Member]) -> String {
         let mut secrets = Secrets::default();
         for server in servers {
             collect_secrets("", &server.value, &mut secrets);
@@ -286,7 +284,7 @@ mod tests {
         ) {
             let members: Vec<_> = (0..count).map(|n| format!("{}\"k{n}\": {{\"a\": [1,\n2]}}{}", gaps[2 * n], gaps[2 * n + 1])).collect();
             let before = format!("\u{feff}{{{}\"s\": {{{}{}}}}}", gaps[10], members.join(","), gaps[11]);
-            let mut file = Editable(before.clone());
+            let mut file = JsoncFile(before.clone());
             prop_assert_eq!(file.remove(&["s"], &format!("k{removed}")).unwrap(), removed < count);
             file.insert(&["s"], &Member::new("new", json!({"b": 1}))).unwrap();
             prop_assert_eq!(file.0.matches('#').count(), before.matches('#').count());
@@ -304,7 +302,7 @@ mod tests {
             removed in 0..4usize,
         ) {
             let items: Vec<_> = (0..count).map(|n| format!("{}\"{n}\"{}", gaps[2 * n], gaps[2 * n + 1])).collect();
-            let mut file = Editable(format!("{{\"l\": [{}{}]}}", items.join(","), gaps[8]));
+            let mut file = JsoncFile(format!("{{\"l\": [{}{}]}}", items.join(","), gaps[8]));
             let comments = file.0.matches('#').count();
             file.push_item(&[], "l", "\"new").unwrap();
             prop_assert_eq!(file.remove_item(&[], "l", &removed.to_string()).unwrap(), removed < count);

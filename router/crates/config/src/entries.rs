@@ -19,8 +19,7 @@ pub enum Skipped {
     /// The entry would start toolsift itself on the same config.
     IsThisProxy,
     /// The host itself provides the server, so the entry has no command or URL.
-    // RENAME: ProvidedByHost
-    IsHostsOwn,
+    ProvidedByHost,
 }
 
 /// A server's entry as the file has it, before conversion to the common form.
@@ -69,7 +68,7 @@ pub fn read_entry(
         return Ok(Err(Skipped::Disabled));
     }
     if dialect::is_provided_by_host(entry) {
-        return Ok(Err(Skipped::IsHostsOwn));
+        return Ok(Err(Skipped::ProvidedByHost));
     }
     // Some hosts have their own "sandbox" key in an entry, so only toolsift's form of it counts as misplaced.
     if let Some(rules) = entry["sandbox"].as_object()
@@ -101,7 +100,7 @@ pub fn why_unusable(server: &Member, file: &Value, path: &Path, environment: &En
     Some(match read_entry(&server.key, &entry, file, path, environment) {
         Ok(Ok(_) | Err(Skipped::Disabled)) => return None,
         Ok(Err(Skipped::IsThisProxy)) => "it is toolsift itself".into(),
-        Ok(Err(Skipped::IsHostsOwn)) => "the host itself provides it, so it has no command or URL".into(),
+        Ok(Err(Skipped::ProvidedByHost)) => "the host itself provides it, so it has no command or URL".into(),
         Err(error) => format!("toolsift cannot run it: {}", error.message),
     })
 }

@@ -21,8 +21,7 @@ pub struct Environment {
 
 impl Environment {
     /// Returns an environment with no variables, no secrets and no folders.
-    // RENAME: empty
-    pub fn bare() -> Self {
+    pub fn empty() -> Self {
         Self {
             variable: |_| None,
             keychain: |_| Ok(None),

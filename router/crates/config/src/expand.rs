@@ -12,8 +12,7 @@ pub(super) const KEYCHAIN: &str = "keychain:";
 pub const KEYCHAIN_REFERENCE: &str = "${keychain:";
 
 /// Returns `${keychain:NAME}`, the text by which a config refers to a secret in the keychain.
-// RENAME: keychain_reference
-pub fn key_reference(name: &str) -> String {
+pub fn keychain_reference(name: &str) -> String {
     format!("{KEYCHAIN_REFERENCE}{name}}}")
 }
 

@@ -33,25 +33,25 @@ use std::{
     sync::Arc,
 };
 
-pub use database::{Address, Check, Trust};
+pub use database::{CertificateCheck, PostgresTls, PostgresUrl};
 use document::{ConfigDocument, ConfigError};
 pub use document::{is_toml, parse_toml};
-pub use edit::{Editable, Member};
+pub use edit::{JsoncFile, Member};
 use entries::{ListedEntry, read_entry};
 pub use entries::{Skipped, why_unusable};
 pub use env_file::parse as parse_env_file;
 pub use environment::Environment;
-pub use expand::{KEYCHAIN_REFERENCE, expand, key_reference, variables_in};
+pub use expand::{KEYCHAIN_REFERENCE, expand, keychain_reference, variables_in};
 use filters::ToolFilters;
 pub use filters::{excluded_tools, is_filter, is_turned_off};
 pub use oauth::OAuthSettings;
 pub use recursion::ANCESTORS;
-pub use sandbox::{Host, HostRule, Sandbox, SandboxSettings, Target};
-pub use server::{Remote, RemoteKind, ServerConfig, Stdio, Transport};
+pub use sandbox::{NetworkHost, NetworkRule, NetworkTarget, Sandbox, SandboxSettings};
+pub use server::{RemoteConfig, RemoteKind, ServerConfig, StdioConfig, Transport};
 pub use settings::*;
 use toolsift_secrets::Secrets;
 use toolsift_util::{limits, text};
-pub use values::{Hidden, Network, Rate, Span};
+pub use values::{IpRange, Rate, SecretString, TimeSpan};
 
 /// The most invalid entries that a config may have and still load. The limit exists because finding the
 /// line of each mistake takes a pass over the file.
@@ -90,8 +90,7 @@ impl Config {
     }
 
     /// Returns a config with no servers, which a running process reloads once a file appears at `path`.
-    // RENAME: for_missing_file
-    pub fn awaiting(path: PathBuf) -> Self {
+    pub fn for_missing_file(path: PathBuf) -> Self {
         Self { stamps: vec![(path.clone(), None)], path: Some(path), ..Self::default() }
     }
 
@@ -114,8 +113,7 @@ impl Config {
 
     /// Returns the names of the servers in the config at `path` that would log in with OAuth at `url`.
     /// Disabled servers are included.
-    // RENAME: servers_logging_in_at
-    pub fn names_at(url: &url::Url, path: &Path, environment: &Environment) -> Vec<String> {
+    pub fn servers_logging_in_at(url: &url::Url, path: &Path, environment: &Environment) -> Vec<String> {
         let Ok(document) = text::read_file(path).and_then(|text| ConfigDocument::new(path, text)) else {
             return Vec::new();
         };
@@ -136,7 +134,7 @@ impl Config {
         for key in http.tokens.values().map(|token| &token.token).chain(&embedding.api_key) {
             secrets.add(&key.0);
         }
-        secrets.add(store.as_ref().and_then(Address::password).unwrap_or_default());
+        secrets.add(store.as_ref().and_then(PostgresUrl::password).unwrap_or_default());
         let mut in_urls = Secrets::default();
         for url in embedding.url.iter().chain(registry) {
             in_urls.add_named("", &url.0);

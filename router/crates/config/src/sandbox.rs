@@ -8,7 +8,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Editable, Environment, dialect, expand, expand::EntryError, expander::Expander};
+use super::{Environment, JsoncFile, dialect, expand, expand::EntryError, expander::Expander};
 
 /// A server's `sandbox` setting as the config writes it, before its paths are expanded.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -16,7 +16,7 @@ use super::{Editable, Environment, dialect, expand, expand::EntryError, expander
 pub struct SandboxSettings {
     read: Vec<String>,
     write: Vec<String>,
-    network: Vec<HostRule>,
+    network: Vec<NetworkRule>,
 }
 
 /// The paths and network hosts that a confined server may use, with the paths expanded.
@@ -24,7 +24,7 @@ pub struct SandboxSettings {
 pub struct Sandbox {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
-    pub network: Vec<HostRule>,
+    pub network: Vec<NetworkRule>,
     /// The files to hide from the server: first the config, then the files that the config reads secrets
     /// from.
     pub config_files: Vec<PathBuf>,
@@ -36,7 +36,7 @@ impl Sandbox {
     /// Returns the files that a sandbox would hide from its server once `entry` is added to the config at
     /// `path`.
     pub fn files_to_hide(
-        config: &Editable,
+        config: &JsoncFile,
         path: &Path,
         entry: &Value,
         environment: &Environment,
@@ -85,8 +85,7 @@ pub(super) fn secret_files(entry: &Value, config: &Path, environment: &Environme
 
 /// A machine on the network, by domain name or by IP address.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-// RENAME: NetworkHost
-pub enum Host {
+pub enum NetworkHost {
     /// A domain name in lower-case ASCII, with no final dot.
     Name(String),
     Address(IpAddr),
@@ -94,17 +93,16 @@ pub enum Host {
 
 /// The destination of a network connection: a machine, and a port if one was given.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-// RENAME: NetworkTarget
-pub struct Target {
-    pub host: Host,
+pub struct NetworkTarget {
+    pub host: NetworkHost,
     pub port: Option<u16>,
 }
 
-impl Target {
+impl NetworkTarget {
     /// Parses `host[:port]` as a browser would, so that `0x7f.1` is an IP address and not a domain name.
     pub fn parse(text: &str) -> Option<Self> {
         if let Ok(address) = text.parse::<IpAddr>() {
-            return Some(Self { host: Host::Address(address.to_canonical()), port: None });
+            return Some(Self { host: NetworkHost::Address(address.to_canonical()), port: None });
         }
         let (host, port) = match text.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
             Some((host, port)) => (host, Some(port.parse().ok()?)),
@@ -114,20 +112,21 @@ impl Target {
         let url = url::Url::parse(&format!("http://{host}:1/")).ok().filter(|url| url.port() == Some(1))?;
         let name = url.host_str().filter(|_| !host.contains(['@', '/', '\\']))?;
         if let Ok(address) = name.trim_matches(['[', ']']).parse::<IpAddr>() {
-            return Some(Self { host: Host::Address(address.to_canonical()), port });
+            return Some(Self { host: NetworkHost::Address(address.to_canonical()), port });
         }
         let name = name.trim_end_matches('.');
         let is_domain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-        (is_domain && (1..=253).contains(&name.len())).then(|| Self { host: Host::Name(name.into()), port })
+        (is_domain && (1..=253).contains(&name.len()))
+            .then(|| Self { host: NetworkHost::Name(name.into()), port })
     }
 }
 
-impl std::fmt::Display for Target {
+impl std::fmt::Display for NetworkTarget {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match &self.host {
-            Host::Name(name) => f.write_str(name),
-            Host::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
-            Host::Address(address) => write!(f, "{address}"),
+            NetworkHost::Name(name) => f.write_str(name),
+            NetworkHost::Address(IpAddr::V6(address)) => write!(f, "[{address}]"),
+            NetworkHost::Address(address) => write!(f, "{address}"),
         }?;
         self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
     }
@@ -136,16 +135,15 @@ impl std::fmt::Display for Target {
 /// One item of a sandbox's `network` list. A rule without a port allows every port.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-// RENAME: NetworkRule
-pub enum HostRule {
-    Exactly(Target),
+pub enum NetworkRule {
+    Exactly(NetworkTarget),
     /// A rule such as `*.example.com`, which allows every subdomain but not `example.com` itself.
     Subdomains(String, Option<u16>),
     /// The rule `*`, which matches every machine.
     Any(Option<u16>),
 }
 
-impl TryFrom<String> for HostRule {
+impl TryFrom<String> for NetworkRule {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -155,26 +153,29 @@ impl TryFrom<String> for HostRule {
     }
 }
 
-impl HostRule {
+impl NetworkRule {
     fn parse(text: &str) -> Option<Self> {
         if let Some(port) = text.strip_prefix("*:") {
             return Some(Self::Any(Some(port.parse().ok()?)));
         }
         if let Some(domain) = text.strip_prefix("*.") {
-            let Target { host: Host::Name(domain), port } = Target::parse(domain)? else { return None };
+            let NetworkTarget { host: NetworkHost::Name(domain), port } = NetworkTarget::parse(domain)?
+            else {
+                return None;
+            };
             return Some(Self::Subdomains(domain, port));
         }
-        if text == "*" { Some(Self::Any(None)) } else { Target::parse(text).map(Self::Exactly) }
+        if text == "*" { Some(Self::Any(None)) } else { NetworkTarget::parse(text).map(Self::Exactly) }
     }
 
     /// Returns true if this rule matches a connection's machine and port.
-    pub fn covers(&self, target: &Target) -> bool {
+    pub fn covers(&self, target: &NetworkTarget) -> bool {
         let (has_host, port) = match (self, &target.host) {
             (Self::Exactly(own), host) => (own.host == *host, own.port),
-            (Self::Subdomains(domain, port), Host::Name(name)) => {
+            (Self::Subdomains(domain, port), NetworkHost::Name(name)) => {
                 (name.strip_suffix(domain).is_some_and(|start| start.ends_with('.')), *port)
             }
-            (Self::Subdomains(..), Host::Address(_)) => return false,
+            (Self::Subdomains(..), NetworkHost::Address(_)) => return false,
             (Self::Any(port), _) => (true, *port),
         };
         has_host && (port.is_none() || port == target.port)
@@ -201,8 +202,9 @@ mod tests {
             ("::1", "[::1]:80", ["[::2]:80", "127.0.0.1:80"]),
             ("*:443", "any.test:443", ["any.test:80", "1.2.3.4:80"]),
         ] {
-            let covers =
-                |text| HostRule::try_from(rule.to_owned()).unwrap().covers(&Target::parse(text).unwrap());
+            let covers = |text| {
+                NetworkRule::try_from(rule.to_owned()).unwrap().covers(&NetworkTarget::parse(text).unwrap())
+            };
             assert!(covers(covered) && !others.into_iter().any(covers), "{rule}");
         }
     }
@@ -212,7 +214,7 @@ mod tests {
         let not_only_hosts = ["https://a.test", "a.test/x", "a.test:x", "u@a.test", "10.0.0.0/8"];
         let bad_names = ["", "a*.test", "*a.test", "a b", "."];
         for bad in [not_only_hosts, bad_names].concat() {
-            assert!(HostRule::try_from(bad.to_owned()).is_err(), "{bad}");
+            assert!(NetworkRule::try_from(bad.to_owned()).is_err(), "{bad}");
         }
     }
 }

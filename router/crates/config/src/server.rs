@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use toolsift_protocol::wire;
 use toolsift_secrets::Secrets;
-use toolsift_util::{fingerprint, hash_of};
+use toolsift_util::{fingerprint, sha256_hex};
 use url::Url;
 
 use super::{
@@ -102,8 +102,7 @@ pub struct ServerConfig {
     /// secret moves to the keychain. Approvals that were carried over from a host are stored under this hash.
     pub identity_in_any_folder: String,
     /// A hash of the config's path, the server's name, and its entry before variables are expanded.
-    // RENAME: unexpanded_hash
-    pub written: String,
+    pub unexpanded_hash: String,
     /// The path and the content hash of the entry's `envFile`. Loading moves this value to the config's
     /// `stamps`, so that editing only a comment in the env file does not restart the server.
     pub(super) env_file: Option<(PathBuf, Option<u64>)>,
@@ -112,14 +111,13 @@ pub struct ServerConfig {
 /// The way that toolsift reaches a server: as a child process, or over HTTP.
 #[derive(Clone, PartialEq)]
 pub enum Transport {
-    Stdio(Stdio),
-    Remote(Remote),
+    Stdio(StdioConfig),
+    Remote(RemoteConfig),
 }
 
 /// The command that starts a local server as a child process.
 #[derive(Clone, Default, PartialEq)]
-// RENAME: StdioConfig
-pub struct Stdio {
+pub struct StdioConfig {
     pub command: String,
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -139,8 +137,7 @@ pub struct Stdio {
 
 /// The URL, headers and OAuth settings of a remote server.
 #[derive(Clone, PartialEq)]
-// RENAME: RemoteConfig
-pub struct Remote {
+pub struct RemoteConfig {
     pub url: Url,
     pub headers: Vec<(HeaderName, HeaderValue)>,
     pub kind: RemoteKind,
@@ -150,7 +147,7 @@ pub struct Remote {
     pub config: Option<PathBuf>,
 }
 
-impl Stdio {
+impl StdioConfig {
     /// Returns the canonical path of the folder that the child process starts in.
     fn start_folder(&self) -> PathBuf {
         let folder = Path::new(self.working_folder.as_deref().unwrap_or_default());
@@ -163,10 +160,10 @@ impl Transport {
     /// Returns the expanded command, arguments, folder and variables, or the URL and headers, for hashing.
     fn expanded(&self) -> Vec<Value> {
         match self {
-            Self::Stdio(Stdio { command, args, cwd, env, .. }) => {
+            Self::Stdio(StdioConfig { command, args, cwd, env, .. }) => {
                 vec![json!(command), json!(args), json!(cwd), json!(env)]
             }
-            Self::Remote(Remote { url, headers, .. }) => {
+            Self::Remote(RemoteConfig { url, headers, .. }) => {
                 let headers = headers.iter().map(|(name, value)| json!([name.as_str(), value.as_bytes()]));
                 vec![json!(url.as_str()), headers.collect()]
             }
@@ -201,7 +198,7 @@ fn identity_in_any_folder(name: &str, entry: &Value, transport: &Transport) -> S
     fingerprint(json!([name, without_keys(entry, &left_out.concat()), transport.expanded()]))
 }
 
-impl Remote {
+impl RemoteConfig {
     /// Returns true if the entry has its own credentials, in an `Authorization` header or in the URL.
     pub fn has_authorization(&self) -> bool {
         self.headers.iter().any(|(name, _)| name == "authorization") || !self.url.username().is_empty()
@@ -233,7 +230,7 @@ impl ServerConfig {
             filters: ToolFilters::default(),
             identity: String::new(),
             identity_in_any_folder: String::new(),
-            written: String::new(),
+            unexpanded_hash: String::new(),
             env_file: None,
         }
     }
@@ -253,23 +250,22 @@ impl ServerConfig {
         matches!(self.transport, Err(EntryError::Keychain(_)))
     }
 
-    pub fn remote(&self) -> Option<&Remote> {
+    pub fn remote(&self) -> Option<&RemoteConfig> {
         if let Ok(Transport::Remote(remote)) = &self.transport { Some(remote) } else { None }
     }
 
     /// Returns the hash that the server's tool list and health are stored under. The hash is the same in
     /// every project, unless the entry names files in the working folder.
-    // RENAME: catalog_key
-    pub fn key(&self) -> String {
+    pub fn catalog_key(&self) -> String {
         let transport = match &self.transport {
             Ok(transport) => transport,
-            Err(reason) => return hash_of(json!(reason.to_string()).to_string()),
+            Err(reason) => return sha256_hex(json!(reason.to_string()).to_string()),
         };
         let mut values = transport.expanded();
         if let Transport::Stdio(child) = transport {
             values.push(json!(child.working_folder.as_ref().filter(|_| child.uses_working_folder)));
         }
-        hash_of(Value::from(values).to_string())
+        sha256_hex(Value::from(values).to_string())
     }
 }
 
@@ -332,12 +328,12 @@ impl RawEntry {
             server.identity = identity(name, entry, transport);
             server.identity_in_any_folder = identity_in_any_folder(name, entry, transport);
         }
-        server.written = fingerprint(json!([config.to_string_lossy(), name, entry]));
+        server.unexpanded_hash = fingerprint(json!([config.to_string_lossy(), name, entry]));
         Ok(ServerConfig { secrets: expander.secrets, env_file: expander.env_file, ..server })
     }
 
     /// Expands the variables, arguments, command and folder of a local server's entry.
-    fn stdio(&self, command: &str, expander: &mut Expander) -> Stdio {
+    fn stdio(&self, command: &str, expander: &mut Expander) -> StdioConfig {
         let environment = expander.environment;
         let mut env = self.env_file.as_ref().map(|path| expander.read_env_file(path)).unwrap_or_default();
         for name in self.env_vars.iter().filter(|name| (environment.variable)(name).is_some()) {
@@ -375,7 +371,16 @@ impl RawEntry {
         let working_folder = folder.map(|path| path.display().to_string());
         let ancestors = recursion::ancestors(environment).into_iter().chain([expander.config.to_owned()]);
         let ancestors = std::env::join_paths(ancestors).unwrap_or_default();
-        Stdio { command, args, env, cwd, working_folder, uses_working_folder, ancestors, ..Stdio::default() }
+        StdioConfig {
+            command,
+            args,
+            env,
+            cwd,
+            working_folder,
+            uses_working_folder,
+            ancestors,
+            ..StdioConfig::default()
+        }
     }
 
     /// Expands and checks the URL, headers and OAuth settings of a remote server's entry.
@@ -385,7 +390,7 @@ impl RawEntry {
         entry: &Value,
         kind: RemoteKind,
         expander: &mut Expander,
-    ) -> Result<Remote, ConfigError> {
+    ) -> Result<RemoteConfig, ConfigError> {
         let url = match Url::parse(expander.expand_named("", url).trim()) {
             Ok(url) if ["http", "https"].contains(&url.scheme()) => url,
             _ => {
@@ -411,6 +416,6 @@ impl RawEntry {
         }
         let default = dunce::canonicalize(&expander.environment.default_config).ok();
         let config = Some(expander.config.to_owned()).filter(|config| Some(config) != default.as_ref());
-        Ok(Remote { url, headers, kind, oauth: OAuthSettings::read(entry, expander), config })
+        Ok(RemoteConfig { url, headers, kind, oauth: OAuthSettings::read(entry, expander), config })
     }
 }

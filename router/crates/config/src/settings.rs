@@ -10,8 +10,8 @@ use toolsift_protocol::wire::{self, Era, Object};
 use toolsift_util::Globs;
 
 use super::{
-    Address, SandboxSettings,
-    values::{Hidden, Network, PageLines, PageSize, Rate, Span},
+    PostgresUrl, SandboxSettings,
+    values::{IpRange, PageLines, PageSize, Rate, SecretString, TimeSpan},
 };
 
 /// The config's `toolsift` object, which holds all of toolsift's own settings.
@@ -33,17 +33,17 @@ pub struct Settings {
     pub read_only: bool,
     pub confirm: Globs,
     pub confirm_writes: bool,
-    pub approval_timeout: Span,
+    pub approval_timeout: TimeSpan,
     pub open_page: bool,
     pub hold_changed_tools: bool,
     pub max_result_bytes: Option<PageSize>,
     pub max_result_lines: Option<PageLines>,
     pub scripts: bool,
-    pub call_wait: Option<Span>,
-    pub audit_retention: Span,
-    pub store: Option<Address>,
+    pub call_wait: Option<TimeSpan>,
+    pub audit_retention: TimeSpan,
+    pub store: Option<PostgresUrl>,
     pub inherit_env: Vec<String>,
-    pub registry: Option<Hidden>,
+    pub registry: Option<SecretString>,
 }
 
 impl Default for Settings {
@@ -64,14 +64,14 @@ impl Default for Settings {
             read_only: false,
             confirm: Globs::default(),
             confirm_writes: false,
-            approval_timeout: Span(Duration::from_secs(10 * 60)),
+            approval_timeout: TimeSpan(Duration::from_secs(10 * 60)),
             open_page: true,
             hold_changed_tools: false,
             max_result_bytes: None,
             max_result_lines: None,
             scripts: false,
             call_wait: None,
-            audit_retention: Span(Duration::from_secs(90 * 24 * 60 * 60)),
+            audit_retention: TimeSpan(Duration::from_secs(90 * 24 * 60 * 60)),
             store: None,
             inherit_env: Vec::new(),
             registry: None,
@@ -92,8 +92,7 @@ impl Settings {
     }
 
     /// Returns true if a reply may be a page or a job's handle, so that clients need the `read_result` tool.
-    // RENAME: needs_read_result
-    pub fn leaves_results(&self) -> bool {
+    pub fn needs_read_result(&self) -> bool {
         self.pages_results() || self.call_wait.is_some()
     }
 
@@ -164,15 +163,14 @@ pub enum IndexKind {
 pub struct ToolSettings {
     pub description: Option<String>,
     pub examples: Vec<String>,
-    pub timeout: Option<Span>,
+    pub timeout: Option<TimeSpan>,
     pub annotations: Annotations,
 }
 
 impl ToolSettings {
     /// Merges the settings of two equally specific keys, such as two globs that match one tool. If their
     /// annotations disagree, the more cautious hint wins.
-    // RENAME: merge
-    pub fn or(self, other: Self) -> Self {
+    pub fn merge(self, other: Self) -> Self {
         let a = self.annotations;
         let b = other.annotations;
         let examples: IndexSet<_> = self.examples.into_iter().chain(other.examples).collect();
@@ -190,8 +188,7 @@ impl ToolSettings {
     }
 
     /// Merges a tool's own settings with the `general` settings of globs. The tool's own values win.
-    // RENAME: with_fallback
-    pub fn over(self, general: Self) -> Self {
+    pub fn with_fallback(self, general: Self) -> Self {
         let own = &self.annotations;
         let other = &general.annotations;
         // A glob's `destructiveHint` would cancel the tool's own `readOnlyHint`.
@@ -202,7 +199,7 @@ impl ToolSettings {
             idempotent_hint: own.idempotent_hint.or(other.idempotent_hint),
             open_world_hint: own.open_world_hint.or(other.open_world_hint),
         };
-        Self { annotations, ..self.or(general) }
+        Self { annotations, ..self.merge(general) }
     }
 }
 
@@ -225,10 +222,10 @@ pub struct ServerSettings {
     pub validate: bool,
     pub read_only: bool,
     pub trust_annotations: bool,
-    pub timeout: Span,
-    pub start_timeout: Span,
-    pub idle_timeout: Option<Span>,
-    pub health_interval: Span,
+    pub timeout: TimeSpan,
+    pub start_timeout: TimeSpan,
+    pub idle_timeout: Option<TimeSpan>,
+    pub health_interval: TimeSpan,
     pub instances: Instances,
     pub max_instances: std::num::NonZeroUsize,
     pub era: Option<Era>,
@@ -237,8 +234,7 @@ pub struct ServerSettings {
 
 impl ServerSettings {
     /// Returns true if a running server needs no restart when its settings change to `other`.
-    // RENAME: has_same_lifecycle
-    pub fn runs_like(&self, other: &Self) -> bool {
+    pub fn has_same_lifecycle(&self, other: &Self) -> bool {
         let lifecycle = |s: &Self| {
             (s.start_timeout, s.idle_timeout, s.health_interval, s.instances, s.max_instances, s.era)
         };
@@ -255,10 +251,10 @@ impl Default for ServerSettings {
             read_only: false,
             trust_annotations: true,
             // The default timeout is longer than hosts wait, so that the host decides when a slow call ends.
-            timeout: Span(Duration::from_secs(10 * 60)),
-            start_timeout: Span(Duration::from_secs(3 * 60)),
+            timeout: TimeSpan(Duration::from_secs(10 * 60)),
+            start_timeout: TimeSpan(Duration::from_secs(3 * 60)),
             idle_timeout: None,
-            health_interval: Span(Duration::from_secs(30)),
+            health_interval: TimeSpan(Duration::from_secs(30)),
             instances: Instances::Shared,
             max_instances: const { std::num::NonZeroUsize::new(16).unwrap() },
             era: None,
@@ -282,8 +278,8 @@ pub struct Embedding {
     /// The embedding model's name or folder. Without this setting, the language of the text chooses the
     /// model.
     pub model: Option<String>,
-    pub url: Option<Hidden>,
-    pub api_key: Option<Hidden>,
+    pub url: Option<SecretString>,
+    pub api_key: Option<SecretString>,
     pub query_prefix: String,
     pub document_prefix: String,
 }
@@ -292,18 +288,17 @@ pub struct Embedding {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Http {
-    pub tokens: IndexMap<String, Token>,
+    pub tokens: IndexMap<String, TokenSettings>,
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
-    pub allowed_ips: Option<Vec<Network>>,
+    pub allowed_ips: Option<Vec<IpRange>>,
 }
 
 /// An access token for HTTP clients, with the limits on the clients that present it.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-// RENAME: TokenSettings
-pub struct Token {
-    pub token: Hidden,
+pub struct TokenSettings {
+    pub token: SecretString,
     pub profile: Option<String>,
     #[serde(default)]
     pub read_only: bool,

@@ -6,16 +6,15 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use toolsift_util::{Globs, files};
 
-use super::{Config, Editable, Environment, Member, dialect, is_turned_off};
+use super::{Config, Environment, JsoncFile, Member, dialect, is_turned_off};
 
 const DISABLED: &str = "disabled";
 /// The keys that some hosts set to `false`, where others set `disabled` to `true`.
 const ENABLED: [&str; 2] = ["enabled", "isActive"];
 
-impl Editable {
+impl JsoncFile {
     /// Reads the config at `path`, applies `change`, and checks that the result still loads. Saves nothing.
-    // RENAME: read_and_edit
-    pub fn changed(
+    pub fn read_and_edit(
         path: &Path,
         environment: &Environment,
         change: impl FnOnce(&mut Self) -> Result<()>,
@@ -29,14 +28,13 @@ impl Editable {
     }
 
     /// Parses the whole file, which must be an object.
-    // RENAME: to_value
-    pub fn whole(&self) -> Result<Value> {
+    pub fn to_value(&self) -> Result<Value> {
         Ok(self.members(&[])?.into_iter().map(|member| (member.key, member.value)).collect())
     }
 
     /// Returns each path of keys that leads to servers in the file, such as `["mcpServers"]`.
     pub fn roots(&self) -> Result<Vec<&'static [&'static str]>> {
-        Ok(dialect::roots(&self.whole()?))
+        Ok(dialect::roots(&self.to_value()?))
     }
 
     /// Returns the file's servers, under any host's key. Parts of the file that cannot be parsed are left
@@ -49,7 +47,7 @@ impl Editable {
     /// Enables or disables a server. An entry that has `enabled` or `isActive` is switched with that key, and
     /// any other entry with `disabled`.
     pub fn switch_server(&mut self, name: &str, on: bool) -> Result<()> {
-        let file = self.whole()?;
+        let file = self.to_value()?;
         if on && is_turned_off(&file, name) {
             bail!("a list at the top of the config turns {name} off; edit that by hand");
         }
@@ -72,7 +70,7 @@ impl Editable {
     /// Adds a rule for exactly this tool to the `deny` setting, unless the setting already has that rule.
     pub fn deny(&mut self, tool: &str) -> Result<()> {
         let rule = &*Globs::literal(tool);
-        let is_listed = dialect::strings(&self.whole()?["toolsift"]["deny"]).any(|listed| listed == rule);
+        let is_listed = dialect::strings(&self.to_value()?["toolsift"]["deny"]).any(|listed| listed == rule);
         if is_listed { Ok(()) } else { self.push_item(&["toolsift"], "deny", rule) }
     }
 
@@ -96,7 +94,7 @@ impl Editable {
     /// Overrides a tool's `readOnlyHint` annotation with `true`.
     pub fn mark_read_only(&mut self, tool: &str) -> Result<()> {
         let tool = &*Globs::literal(tool);
-        match self.whole()?["toolsift"]["tools"].get(tool) {
+        match self.to_value()?["toolsift"]["tools"].get(tool) {
             Some(_) => self.set(&["toolsift", "tools", tool, "annotations"], "readOnlyHint", true.into()),
             None => self.insert_text(
                 &["toolsift", "tools"],

@@ -8,10 +8,9 @@ use serde_json::Value;
 /// A non-empty string that may be a secret, so its `Debug` output is `***`.
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-// RENAME: SecretString
-pub struct Hidden(pub String);
+pub struct SecretString(pub String);
 
-impl TryFrom<String> for Hidden {
+impl TryFrom<String> for SecretString {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -22,7 +21,7 @@ impl TryFrom<String> for Hidden {
     }
 }
 
-impl std::fmt::Debug for Hidden {
+impl std::fmt::Debug for SecretString {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str("***")
     }
@@ -32,10 +31,9 @@ impl std::fmt::Debug for Hidden {
 /// read a bare number as seconds and others as milliseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
-// RENAME: TimeSpan
-pub struct Span(pub Duration);
+pub struct TimeSpan(pub Duration);
 
-impl TryFrom<Value> for Span {
+impl TryFrom<Value> for TimeSpan {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
@@ -46,7 +44,7 @@ impl TryFrom<Value> for Span {
     }
 }
 
-impl std::fmt::Display for Span {
+impl std::fmt::Display for TimeSpan {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         humantime::format_duration(self.0).fmt(f)
     }
@@ -63,8 +61,7 @@ pub struct Rate {
 impl Rate {
     /// Returns the part of the period that a number of requests uses up. At 60/min, two requests use two
     /// seconds.
-    // RENAME: time_for
-    pub fn price(self, requests: usize) -> Duration {
+    pub fn time_for(self, requests: usize) -> Duration {
         self.period / self.requests.get() * requests as u32
     }
 }
@@ -77,7 +74,7 @@ impl TryFrom<Value> for Rate {
             let (requests, period) = value.as_str()?.split_once('/')?;
             let period = period.trim();
             let implied_count = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
-            let Span(period) = Value::from(format!("{implied_count}{period}")).try_into().ok()?;
+            let TimeSpan(period) = Value::from(format!("{implied_count}{period}")).try_into().ok()?;
             Some(Self { requests: requests.trim().parse().ok()?, period })
         };
         parse().ok_or("expected a rate such as \"60/min\" or \"5/10s\"")
@@ -87,10 +84,9 @@ impl TryFrom<Value> for Rate {
 /// An IP address, or a range of addresses in CIDR form.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-// RENAME: IpRange
-pub struct Network(pub ipnet::IpNet);
+pub struct IpRange(pub ipnet::IpNet);
 
-impl TryFrom<String> for Network {
+impl TryFrom<String> for IpRange {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {

@@ -33,7 +33,7 @@ pub(crate) use validate::as_forwarded;
 
 use crate::{
     approvals::Approvals,
-    catalog::{Kind, Tool},
+    catalog::{Tool, ToolKind},
     runs::{RunLease, Runs},
     script_context::ScriptContext,
     search::Searcher,
@@ -189,20 +189,21 @@ impl Calls {
         let mut request = forward::request(&tool, arguments, params, delivery);
         // The tasks extension requires that a client on protocol 2026-07-28 be told when a tool in its list
         // needs tasks. For other callers, toolsift adds task support to the request itself.
-        request.may_add_tasks = tool.kind == Kind::Tool && (via != Via::List || caller.era() == Era::Legacy);
+        request.may_add_tasks =
+            tool.kind == ToolKind::Tool && (via != Via::List || caller.era() == Era::Legacy);
         let mut outcome = {
             let sending = std::pin::pin!(self.forwarder.send(lease, caller, &tool, request));
             tracking.while_running(&tool, sending).await
         };
         // A host that calls a tool from its list already has the schema, so its errors need no signature.
-        if via != Via::List && tool.kind == Kind::Tool {
+        if via != Via::List && tool.kind == ToolKind::Tool {
             validate::add_signature(&tool, &accepted, &mut outcome);
         }
         match (&outcome, confirmation) {
             (Ok(result), Some(confirmation)) if result.needs_input() => {
                 confirmation.extend_to(result).await?
             }
-            (Ok(result), _) if tool.kind == Kind::Tool && !result.needs_input() && !result.is_error() => {
+            (Ok(result), _) if tool.kind == ToolKind::Tool && !result.needs_input() && !result.is_error() => {
                 self.searcher.learn_from(caller, &tool);
                 if self.servers.catalog().settings.scripts {
                     self.shapes.learn_from(caller, &tool, result);

@@ -27,21 +27,20 @@ use std::{
 };
 
 use indexmap::IndexMap;
-pub use names::{labelled, may_come_from};
+pub use names::{may_come_from, record_label};
 use overrides::Overrides;
 pub use readable::PROMPT_PREFIX;
-pub use resources::{Item, Offerings};
-pub use tool::{Kind, Tool};
+pub use resources::{Offering, Offerings};
+pub use tool::{Tool, ToolKind};
 use toolsift_config::{Profile, ServerConfig, ServerSettings, Settings};
 use toolsift_index::{Boilerplate, Document};
 use toolsift_protocol::tool::{Definition, Listing, meta_names};
 use toolsift_secrets::Secrets;
-pub use view::Scope;
+pub use view::ViewScope;
 
 /// The data about one server from which a catalog is built.
 #[derive(Clone)]
-// RENAME: ServerSource
-pub struct Source {
+pub struct ServerSource {
     pub name: String,
     /// The server's entry in the config. None if the server comes from a saved catalog file.
     pub entry: Option<Arc<ServerConfig>>,
@@ -62,8 +61,7 @@ pub struct Server {
     pub is_listed: bool,
     /// A few words on what the server does. Each catalog inherits the text from the previous catalog, so that
     /// the description of `search_tools` stays the same and the host's prompt cache stays valid.
-    // RENAME: short_description
-    pub blurb: Arc<OnceLock<String>>,
+    pub short_description: Arc<OnceLock<String>>,
     /// The server's position in the full catalog. Tools are sorted by the position of their server.
     position: usize,
     /// The text that the descriptions of this server's tools have in common, computed on first use.
@@ -80,14 +78,13 @@ impl Server {
 
     fn boilerplate(&self) -> &Boilerplate {
         let descriptions = self.listing.tools.iter().map(|tool| &*tool.description);
-        self.boilerplate.get_or_init(|| Boilerplate::of(descriptions))
+        self.boilerplate.get_or_init(|| Boilerplate::find_in(descriptions))
     }
 }
 
 /// The reason why a tool is kept from clients.
 #[derive(Debug, Clone, Copy, PartialEq)]
-// RENAME: WithheldReason
-pub enum Withheld {
+pub enum WithheldReason {
     /// An `allow` or `deny` rule, a profile's server list or a filter in the server's entry excludes the
     /// tool.
     Denied,
@@ -115,11 +112,11 @@ pub struct Catalog {
     /// The positions in `tools`, sorted by each tool's original name. They are computed on first use.
     by_original_name: OnceLock<Vec<usize>>,
     /// The tools that the rules keep from clients, under each name that a rule can use for them.
-    withheld: HashMap<String, (Withheld, Arc<Tool>)>,
+    withheld: HashMap<String, (WithheldReason, Arc<Tool>)>,
     /// The restrictions that this view was narrowed by. The full catalog has the default value.
-    pub scope: Scope,
+    pub scope: ViewScope,
     /// The cached views of this catalog, one for each combination of client restrictions.
-    views: parking_lot::Mutex<HashMap<Scope, Arc<Self>>>,
+    views: parking_lot::Mutex<HashMap<ViewScope, Arc<Self>>>,
     secrets: Arc<Secrets>,
     /// A warning for each rule or override in the config that matches no tool and so is probably a typo.
     pub unmatched_rules: Vec<String>,
@@ -133,7 +130,7 @@ impl Catalog {
     /// Builds the catalog that replaces `previous`: names every tool of `sources` and applies the top-level
     /// rules. `is_held` returns true for a changed definition that the user has not accepted yet.
     pub fn build(
-        sources: &[Source],
+        sources: &[ServerSource],
         settings: Arc<Settings>,
         secrets: Arc<Secrets>,
         previous: &Self,
@@ -146,7 +143,7 @@ impl Catalog {
             secrets,
             ..Self::default()
         };
-        let reader = settings.leaves_results().then_some(meta_names::READ_RESULT);
+        let reader = settings.needs_read_result().then_some(meta_names::READ_RESULT);
         let runner = settings.scripts.then_some(meta_names::RUN_SCRIPT);
         let mut namer = names::Namer::reserving(meta_names::ALL.into_iter().chain(reader).chain(runner));
         let mut all_spellings = Vec::new();
@@ -157,12 +154,12 @@ impl Catalog {
             for definition in server.listing.tools.iter() {
                 // Withheld tools get a name too, so that editing a rule never renames another tool.
                 let name = namer.name(&server.name, server.prefix(), &definition.name);
-                let mut tool = Tool::new(name, Kind::Tool, server.clone(), definition.clone());
+                let mut tool = Tool::new(name, ToolKind::Tool, server.clone(), definition.clone());
                 let spellings = tool.spellings();
                 tool.settings = overrides.for_tool(&spellings).map(Box::new);
                 let mut withheld = tool.apply_rules(&catalog.top_level_rules, &spellings);
-                if withheld != Some(Withheld::Denied) && is_held(definition) {
-                    withheld = Some(Withheld::Changed);
+                if withheld != Some(WithheldReason::Denied) && is_held(definition) {
+                    withheld = Some(WithheldReason::Changed);
                 }
                 match withheld {
                     Some(reason) => catalog.withhold(&Arc::new(tool), reason),
@@ -185,7 +182,7 @@ impl Catalog {
     fn next_server(
         &self,
         position: usize,
-        source: &Source,
+        source: &ServerSource,
         settings: &Arc<Settings>,
         app_uris: &mut HashSet<String>,
     ) -> Server {
@@ -197,7 +194,9 @@ impl Catalog {
         Server {
             name: source.name.clone(),
             description: server_settings.description.as_deref().unwrap_or(&listing.description).into(),
-            blurb: previous.map(|previous| previous.blurb.clone()).unwrap_or_default(),
+            short_description: previous
+                .map(|previous| previous.short_description.clone())
+                .unwrap_or_default(),
             position,
             boilerplate: OnceLock::new(),
             clashing_apps: apps::clashing_uris(&listing, app_uris),
@@ -237,7 +236,7 @@ impl Catalog {
         self.visible(name).or_else(|| self.app_tools.iter().find(|tool| tool.name == name))
     }
 
-    fn withhold(&mut self, tool: &Arc<Tool>, reason: Withheld) {
+    fn withhold(&mut self, tool: &Arc<Tool>, reason: WithheldReason) {
         self.withheld.extend(tool.spellings().map(|spelling| (spelling, (reason, tool.clone()))));
     }
 
@@ -247,13 +246,13 @@ impl Catalog {
     }
 
     /// Returns each tool that the rules keep from clients, with the reason, in no particular order.
-    pub fn withheld_tools(&self) -> impl Iterator<Item = &(Withheld, Arc<Tool>)> {
+    pub fn withheld_tools(&self) -> impl Iterator<Item = &(WithheldReason, Arc<Tool>)> {
         // Each tool is in the map under several names, so only its exposed name is counted.
         self.withheld.iter().filter_map(|(name, withheld)| (*name == withheld.1.name).then_some(withheld))
     }
 
     /// Returns the withheld tool that `name` refers to, and the reason why the tool is kept from clients.
-    pub fn withheld(&self, name: &str) -> Option<&(Withheld, Arc<Tool>)> {
+    pub fn withheld(&self, name: &str) -> Option<&(WithheldReason, Arc<Tool>)> {
         self.withheld.get(name).or_else(|| self.withheld.values().find(|(_, tool)| tool.answers_to(name)))
     }
 
@@ -265,7 +264,7 @@ impl Catalog {
     /// Returns `name`, which is a name of `tool`, in a form that is safe to store in a record. A resource's
     /// name is its URI, which may contain a password, so secrets in it are masked.
     pub fn name_for_records(&self, tool: &Tool, name: &str) -> String {
-        if tool.kind == Kind::Tool { name.to_owned() } else { self.secrets.mask_record(name) }
+        if tool.kind == ToolKind::Tool { name.to_owned() } else { self.secrets.mask_record(name) }
     }
 
     /// Returns the key under which a tool's phrasings are stored. The key is a hash of the tool's text with

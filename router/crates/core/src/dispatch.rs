@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use toolsift_config::Mode;
 use toolsift_protocol::{
-    client::{Answer, Caller},
+    client::{Caller, ClientReply},
     tool::meta_names::{self, READ_RESULT, RUN_SCRIPT},
     wire::{self, ErrorCode, Payload},
 };
@@ -18,11 +18,11 @@ use toolsift_util::text::excerpt;
 
 use crate::{
     call::{Call, CallError, Via, explain},
-    catalog::Withheld,
+    catalog::WithheldReason,
     meta::{self, Handled, UsageError},
     results::{PageLimit, Paging},
     router::Router,
-    search::Found,
+    search::SearchResults,
 };
 
 /// The codes of the errors that a host handles itself, so they must reach the host as JSON-RPC errors.
@@ -36,7 +36,7 @@ pub async fn dispatch(
     caller: &Caller,
     call: Call,
     mode: Mode,
-) -> (Answer, Option<Found>) {
+) -> (ClientReply, Option<SearchResults>) {
     if mode == Mode::All || !meta_names::ALL.contains(&call.name.as_str()) {
         return (run(router, caller, call).await, None);
     }
@@ -64,11 +64,11 @@ async fn page_for_host(router: &Router, caller: &Caller, reply: Payload) -> Payl
 }
 
 /// Runs a call that starts, resumes or reads a job: an upstream tool, `run_script` or `read_result`.
-async fn run(router: &Arc<Router>, caller: &Caller, call: Call) -> Answer {
+async fn run(router: &Arc<Router>, caller: &Caller, call: Call) -> ClientReply {
     if let Some(answer) = job::resume(router, caller, &call).await {
         return answer;
     }
-    if call.name == READ_RESULT && router.servers.catalog().settings.leaves_results() {
+    if call.name == READ_RESULT && router.servers.catalog().settings.needs_read_result() {
         let outcome = meta::read::run(router, caller, call.arguments).await;
         return Ok(outcome.unwrap_or_else(UsageError::into_result));
     }
@@ -77,7 +77,7 @@ async fn run(router: &Arc<Router>, caller: &Caller, call: Call) -> Answer {
 
 /// Does the work of the job `id`, which is a script or a call of an upstream tool. A long result is stored
 /// under the same id.
-async fn perform(router: &Router, caller: &Caller, call: Call, id: String) -> Answer {
+async fn perform(router: &Router, caller: &Caller, call: Call, id: String) -> ClientReply {
     let via = call.via;
     let limit = router.result_limit(caller).filter(|_| !is_from_app(router, caller, &call));
     let (result, checked) = if call.name == RUN_SCRIPT && router.servers.catalog().settings.scripts {
@@ -95,11 +95,11 @@ async fn perform(router: &Router, caller: &Caller, call: Call, id: String) -> An
 
 /// Converts a failed call into its answer. Most failures become error results, which a model is sure to see.
 /// A host that called a listed tool gets the JSON-RPC error that it would get from the server itself.
-fn answer_failure(error: CallError, via: Via, limit: Option<PageLimit>) -> Answer {
+fn answer_failure(error: CallError, via: Via, limit: Option<PageLimit>) -> ClientReply {
     let error = match error {
         CallError::Rpc { error, .. } if HANDLED_BY_HOST.contains(&error.code) => return Err(error),
         CallError::Rpc { error, .. } if via == Via::List => error,
-        CallError::Unknown { name, nearest, withheld: None | Some((Withheld::Denied, _)) }
+        CallError::Unknown { name, nearest, withheld: None | Some((WithheldReason::Denied, _)) }
             if via == Via::List =>
         {
             let hint = nearest.first().map_or(String::new(), |name| format!(". Did you mean {name}?"));

@@ -4,14 +4,13 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use toolsift_store::{AuditEntry, AuditFilter, Store, Tally};
+use toolsift_store::{AuditEntry, AuditFilter, AuditTally, Store};
 use toolsift_util::limits;
 
 /// Read-only access to the audit log, for the local page and the status report.
-// RENAME: AuditHistory
-pub struct History(pub Arc<Store>);
+pub struct AuditHistory(pub Arc<Store>);
 
-impl History {
+impl AuditHistory {
     /// Returns at most `limit` audit entries that match `filter` and whose id sorts below `before`, newest
     /// first.
     pub fn entries(&self, filter: &AuditFilter, before: &str, limit: usize) -> Result<Vec<AuditEntry>> {
@@ -23,13 +22,13 @@ impl History {
     }
 
     /// Counts the audit entries that match `filter`, in time buckets of `period` milliseconds.
-    pub fn tallies(&self, filter: &AuditFilter, period: i64) -> Result<Vec<Tally>> {
+    pub fn tallies(&self, filter: &AuditFilter, period: i64) -> Result<Vec<AuditTally>> {
         self.0.tally_audit(filter, period)
     }
 
     /// Returns the audit ids of the writing calls that are still running.
     pub fn running(&self) -> Result<Vec<String>> {
-        self.0.running_writes(toolsift_store::now() - 2 * limits::UNTRACKED_WRITE.as_millis() as i64)
+        self.0.running_writes(toolsift_store::now() - 2 * limits::UNTRACKED_WRITE_TIME.as_millis() as i64)
     }
 
     /// Returns a value that changes whenever an audit entry is added or a recent call ends.

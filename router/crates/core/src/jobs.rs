@@ -26,11 +26,11 @@ use tokio::{
     time::{self, Instant, sleep},
 };
 use toolsift_protocol::{
-    client::{Answer, Caller, JobLink, Question},
+    client::{Caller, ClientReply, JobLink, JobQuestion},
     wire::{self, Era, Frame},
 };
-use toolsift_store::{Event, POLL, Run, RunKind, State, Store, log_failure};
-use toolsift_util::{Held, Room, Tasks, limits};
+use toolsift_store::{POLL_INTERVAL, Run, RunEvent, RunKind, RunState, Store, log_failure};
+use toolsift_util::{ByteBudget, Reservation, Tasks, limits};
 use tracing::Instrument;
 
 use crate::{
@@ -41,12 +41,12 @@ use crate::{
 
 const REPORT_EVERY: Duration = Duration::from_secs(2);
 
-pub type JobFuture = BoxFuture<'static, Answer>;
+pub type JobFuture = BoxFuture<'static, ClientReply>;
 
 /// How the request that started a job is to be answered.
 pub enum JobReply {
     /// The work ended while the request waited.
-    Now(Answer),
+    Now(ClientReply),
     /// The job is returned as an MCP task, because the client asked for one, or because the server made one
     /// and the client supports tasks.
     Task(Job),
@@ -70,13 +70,13 @@ impl Job {
 
     /// Returns the job's open questions for its client.
     pub fn questions(&self) -> impl Iterator<Item = &Run> {
-        self.parts.iter().filter(|part| part.kind == RunKind::Question && self.run.state == State::Running)
+        self.parts.iter().filter(|part| part.kind == RunKind::Question && self.run.state == RunState::Running)
     }
 
     /// Returns true if the job may still be running. That includes a job whose lease has lapsed, because its
     /// machine may only be asleep.
     pub fn can_be_cancelled(&self) -> bool {
-        self.run.state == State::Running || self.run.is_lapsed
+        self.run.state == RunState::Running || self.run.is_lapsed
     }
 
     /// Returns the job's call that waits for approval, if any.
@@ -86,7 +86,7 @@ impl Job {
 }
 
 fn awaits_approval(run: &Run) -> bool {
-    run.is_call() && run.state == State::Waiting
+    run.is_call() && run.state == RunState::Waiting
 }
 
 /// Starts jobs, and reads, answers and cancels detached jobs.
@@ -95,7 +95,7 @@ pub struct Jobs {
     runs: Arc<Runs>,
     tasks: Tasks,
     /// The memory budget for detached jobs, by the name of the access token.
-    budgets: Arc<Mutex<HashMap<String, Room>>>,
+    budgets: Arc<Mutex<HashMap<String, ByteBudget>>>,
     /// Signals that a job changed, so that waiters in this process need not wait for their next poll.
     changed: watch::Sender<()>,
 }
@@ -106,7 +106,7 @@ struct StreamGuard(Arc<JobLink>);
 
 impl Drop for StreamGuard {
     fn drop(&mut self) {
-        self.0.leave_request();
+        self.0.detach();
     }
 }
 
@@ -133,7 +133,7 @@ impl Jobs {
             tokio::select! {
                 biased;
                 () = &mut work => return JobReply::Now(output(work).await),
-                () = link.became_task.cancelled(), if caller.takes_tasks() => {}
+                () = link.became_task.cancelled(), if caller.supports_tasks() => {}
                 () = link.has_asked.cancelled() => {}
                 Some(()) = OptionFuture::from(timeout.map(sleep)) => {}
                 () = self.report_waiting(caller, &link.id) => {}
@@ -145,14 +145,14 @@ impl Jobs {
             () = &mut work, if !caller.asks_for_task => admitted.await,
         };
         match admitted {
-            Ok((lease, reservation)) if link.keep_questions() => {
+            Ok((lease, reservation)) if link.route_questions_through_store() => {
                 let run = Run { updated_at: lease.run.created_at, ..Run::clone(&lease.run) };
                 let job = Job::without_parts(run);
-                link.leave_request();
+                link.detach();
                 self.tasks
                     .spawn(self.clone().run_detached(lease, work, asked, reservation).in_current_span());
                 let is_task =
-                    caller.asks_for_task || (caller.takes_tasks() && link.became_task.is_cancelled());
+                    caller.asks_for_task || (caller.supports_tasks() && link.became_task.is_cancelled());
                 if is_task { JobReply::Task(job) } else { JobReply::Later(job) }
             }
             Err(error) if caller.asks_for_task => {
@@ -168,13 +168,13 @@ impl Jobs {
     }
 
     /// Reserves memory for a job in its owner's budget, and stores the job's run.
-    async fn admit(&self, id: &str, owner: String, bytes: usize) -> Result<(RunLease, Held)> {
-        let new_budget = || Room::of(limits::IN_FLIGHT_BYTES);
+    async fn admit(&self, id: &str, owner: String, bytes: usize) -> Result<(RunLease, Reservation)> {
+        let new_budget = || ByteBudget::new(limits::IN_FLIGHT_BYTES);
         let budget = self.budgets.lock().entry(owner.clone()).or_insert_with(new_budget).clone();
         let reservation = budget
-            .try_hold(bytes.max(limits::IN_FLIGHT_BYTES / limits::JOBS_PER_TOKEN))
+            .try_reserve(bytes.max(limits::IN_FLIGHT_BYTES / limits::JOBS_PER_TOKEN))
             .with_context(|| format!("past the limit of {} running at once", limits::JOBS_PER_TOKEN))?;
-        let run = Run { state: State::Running, ..Run::new(RunKind::Job, id.into(), owner, id.into()) };
+        let run = Run { state: RunState::Running, ..Run::new(RunKind::Job, id.into(), owner, id.into()) };
         Ok((self.runs.start(vec![run]).await?.remove(0), reservation))
     }
 
@@ -183,16 +183,16 @@ impl Jobs {
         self,
         lease: RunLease,
         work: MaybeDone<JobFuture>,
-        asked: mpsc::UnboundedReceiver<Question>,
-        _reservation: Held,
+        asked: mpsc::UnboundedReceiver<JobQuestion>,
+        _reservation: Reservation,
     ) {
         let answer = tokio::select! {
             biased;
             answer = output(work) => answer,
-            _ = lease.wait_to_leave(State::Running) => return,
+            _ = lease.wait_to_leave(RunState::Running) => return,
             () = self.relay(&lease.run, asked) => return,
         };
-        lease.end(State::Done, Frame::store(answer)).await;
+        lease.end(RunState::Done, Frame::outcome_to_stored(answer)).await;
         self.changed.send_replace(());
     }
 
@@ -203,7 +203,7 @@ impl Jobs {
         // reports once the call runs.
         static REPORTS: AtomicU32 = AtomicU32::new(1);
         let Some(token) = &caller.progress_token else { return pending().await };
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
         loop {
             let owner = caller.owner();
             let id = id.to_owned();
@@ -232,9 +232,9 @@ impl Jobs {
             // After the machine has slept, the lease of a job that still runs here looks lapsed until it is
             // renewed.
             if job.run.is_lapsed && is_alive {
-                job.run.state = State::Running;
+                job.run.state = RunState::Running;
             }
-            if matches!(job.run.state, State::Cancelled | State::Unknown) {
+            if matches!(job.run.state, RunState::Cancelled | RunState::Unknown) {
                 store.withdraw(&mut job.parts)?;
                 if let Some(script) = job.parts.iter().find(|part| part.kind == RunKind::Script) {
                     job.steps = store.steps(&script.id)?;
@@ -242,8 +242,8 @@ impl Jobs {
             }
             Ok(Some(job))
         };
-        match (self.runs.store().run(read).await, local.filter(|run| run.state == State::Done)) {
-            (Ok(Some(job)), _) if job.run.state != State::Running => Ok(Some(job)),
+        match (self.runs.store().run(read).await, local.filter(|run| run.state == RunState::Done)) {
+            (Ok(Some(job)), _) if job.run.state != RunState::Running => Ok(Some(job)),
             (_, Some(run)) => Ok(Some(Job::without_parts(run))),
             (stored, None) => stored,
         }
@@ -260,13 +260,13 @@ impl Jobs {
         loop {
             let Some(job) = self.get(caller, id).await? else { return Ok(None) };
             let remaining =
-                deadline.map_or(POLL, |deadline| deadline.saturating_duration_since(Instant::now()));
+                deadline.map_or(POLL_INTERVAL, |deadline| deadline.saturating_duration_since(Instant::now()));
             let has_question = can_answer && job.questions().next().is_some();
-            if job.run.state != State::Running || remaining.is_zero() || has_question {
+            if job.run.state != RunState::Running || remaining.is_zero() || has_question {
                 return Ok(Some(job));
             }
             tokio::select! {
-                _ = time::timeout(remaining.min(POLL), changes.changed()) => {}
+                _ = time::timeout(remaining.min(POLL_INTERVAL), changes.changed()) => {}
                 () = &mut report => {}
             }
         }
@@ -276,7 +276,7 @@ impl Jobs {
     pub async fn cancel(&self, caller: &Caller, id: &str) -> Result<Option<Job>> {
         let Some(job) = self.get(caller, id).await? else { return Ok(None) };
         if job.can_be_cancelled() {
-            self.advance(vec![(job.run, Event::End(State::Cancelled, String::new()))]).await?;
+            self.advance(vec![(job.run, RunEvent::End(RunState::Cancelled, String::new()))]).await?;
         }
         self.get(caller, id).await
     }
@@ -300,13 +300,13 @@ impl Jobs {
     pub async fn answer(&self, caller: &Caller, id: &str, responses: &Value) -> Result<Option<Job>> {
         let Some(job) = self.get(caller, id).await? else { return Ok(None) };
         let answer = |question: &Run| {
-            Some((question.clone(), Event::End(State::Done, responses.get(&question.id)?.to_string())))
+            Some((question.clone(), RunEvent::End(RunState::Done, responses.get(&question.id)?.to_string())))
         };
         self.advance(job.questions().filter_map(answer).collect()).await?;
         Ok(Some(job))
     }
 
-    async fn advance(&self, events: Vec<(Run, Event)>) -> Result<()> {
+    async fn advance(&self, events: Vec<(Run, RunEvent)>) -> Result<()> {
         let advance = move |store: &Store| {
             events.iter().try_for_each(|(run, event)| store.advance(run, event).map(drop))
         };
@@ -328,7 +328,7 @@ impl Jobs {
     }
 }
 
-async fn output(work: MaybeDone<JobFuture>) -> Answer {
+async fn output(work: MaybeDone<JobFuture>) -> ClientReply {
     match work {
         MaybeDone::Future(work) => work.await,
         MaybeDone::Done(answer) => answer,

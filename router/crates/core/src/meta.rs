@@ -13,7 +13,9 @@ pub(crate) mod script;
 mod search;
 mod verdict;
 
-pub use definitions::{definitions, reader, script_runner, tool_finder};
+pub use definitions::{
+    definitions, read_result_definition, run_script_definition, sidecar_search_definition,
+};
 pub use search::{DEFAULT_DEPTH, default_reply, preview, shortlist};
 use serde_json::Value;
 use toolsift_protocol::{
@@ -25,7 +27,7 @@ use toolsift_protocol::{
 use crate::{
     call::{Call, Via},
     router::Router,
-    search::Found,
+    search::SearchResults,
 };
 
 /// A message that tells a model what was wrong with its use of a meta-tool, and what to send instead.
@@ -46,7 +48,7 @@ impl UsageError {
 /// What [`handle`] made of a call to a meta-tool.
 pub(crate) enum Handled {
     /// The text of the meta-tool's reply, and the hits if it ran a search.
-    Reply(String, Option<Found>),
+    Reply(String, Option<SearchResults>),
     /// The call that `call_tool` or `call_read_only_tool` wrapped, which has yet to be run.
     Unwrapped(Call),
 }

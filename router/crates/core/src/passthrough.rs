@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use toolsift_protocol::{
-    client::{Answer, Caller},
+    client::{Caller, ClientReply},
     wire::{self, ErrorCode, Object, Payload, RpcError},
 };
-use toolsift_upstream::{Part, Request, Subscription};
+use toolsift_upstream::{ListingPart, Subscription, UpstreamRequest};
 
 use crate::{
     call::{CallError, Forwarder},
     catalog::{Catalog, Server},
-    servers::{Need, Servers},
+    servers::{ListingNeed, Servers},
 };
 
 /// A server, and that server's own name or URI for the requested prompt or resource.
@@ -29,18 +29,18 @@ impl Passthrough {
         Self { forwarder: Forwarder::new(servers.clone()), servers }
     }
 
-    pub async fn get_prompt(&self, caller: &Caller, mut params: Object) -> Answer {
+    pub async fn get_prompt(&self, caller: &Caller, mut params: Object) -> ClientReply {
         let (server, name) = self.prompt_route(caller, params.get("name")).await?;
         params.insert("name".into(), name.into());
-        self.forward(caller, &server, Request::new("prompts/get", params)).await
+        self.forward(caller, &server, UpstreamRequest::new("prompts/get", params)).await
     }
 
-    pub async fn read_resource(&self, caller: &Caller, params: Object) -> Answer {
+    pub async fn read_resource(&self, caller: &Caller, params: Object) -> ClientReply {
         let mut outcome = Err(no_such_resource(params.get("uri")));
         for (server, uri) in self.resource_routes(caller, params.get("uri")).await? {
             let mut params = params.clone();
             let asked = params.insert("uri".into(), uri.as_str().into()).unwrap_or_default();
-            outcome = self.forward(caller, &server, Request::new("resources/read", params)).await;
+            outcome = self.forward(caller, &server, UpstreamRequest::new("resources/read", params)).await;
             if asked != uri && asked.as_str().is_some_and(|asked| asked.starts_with("ui://")) {
                 outcome = outcome.map(|page| with_uri(page, &uri, &asked));
             }
@@ -64,7 +64,7 @@ impl Passthrough {
         outcome
     }
 
-    pub async fn complete_argument(&self, caller: &Caller, mut params: Object) -> Answer {
+    pub async fn complete_argument(&self, caller: &Caller, mut params: Object) -> ClientReply {
         let mut reference = params.get("ref").cloned().unwrap_or_default();
         let (field, (server, original)) = match reference["type"].as_str() {
             Some("ref/prompt") => ("name", self.prompt_route(caller, reference.get("name")).await?),
@@ -76,17 +76,17 @@ impl Passthrough {
         };
         reference[field] = original.into();
         params.insert("ref".into(), reference);
-        match self.forward(caller, &server, Request::new("completion/complete", params)).await {
+        match self.forward(caller, &server, UpstreamRequest::new("completion/complete", params)).await {
             // toolsift declares completion for all its servers, so a server without it yields an empty list,
             // not an error.
             Err(error) if error.code == ErrorCode::METHOD_NOT_FOUND => {
-                Ok(Payload::of(json!({"completion": {"values": []}})))
+                Ok(Payload::from_value(json!({"completion": {"values": []}})))
             }
             outcome => outcome,
         }
     }
 
-    async fn forward(&self, caller: &Caller, server: &Server, request: Request) -> Answer {
+    async fn forward(&self, caller: &Caller, server: &Server, request: UpstreamRequest) -> ClientReply {
         self.forwarder.pass_through(caller, server, request).await.map_err(to_rpc)
     }
 
@@ -94,7 +94,9 @@ impl Passthrough {
     /// again.
     async fn look_up<T>(&self, caller: &Caller, find: impl Fn(&Catalog) -> Option<T>) -> Option<T> {
         match find(&self.servers.view(caller)) {
-            None => find(&*self.servers.settled(caller, Need::List(Part::Rest)).await),
+            None => find(
+                &*self.servers.settled(caller, ListingNeed::List(ListingPart::PromptsAndResources)).await,
+            ),
             found => found,
         }
     }

@@ -94,7 +94,7 @@ impl LongResults {
             let mut blocks = sources.blocks(&text, start);
             let footer = pages::footer(json!({"id": id}), page, pages as usize, sources.label_at(start));
             blocks.push(text_block(&footer));
-            Ok(Some(Payload::of(json!({"content": blocks}))))
+            Ok(Some(Payload::from_value(json!({"content": blocks}))))
         };
         self.0.run(read).await
     }
@@ -120,7 +120,7 @@ impl LongResults {
                 Some((value, _)) => Some(value),
                 None => store.result_text(&id, &token)?,
             };
-            Ok(text.as_deref().map(Json::or_string))
+            Ok(text.as_deref().map(Json::parse_or_string))
         };
         self.0.run(read).await
     }

@@ -15,8 +15,8 @@ use toolsift_util::{Gauges, Tasks};
 use crate::{
     approvals::Approvals,
     call::Calls,
-    catalog::{Catalog, Source, saved},
-    history::History,
+    catalog::{Catalog, ServerSource, saved},
+    history::AuditHistory,
     jobs::Jobs,
     passthrough::Passthrough,
     results::{LongResults, PageLimit},
@@ -34,9 +34,8 @@ pub struct Router {
     pub searcher: Arc<Searcher>,
     pub approvals: Arc<Approvals>,
     pub calls: Calls,
-    // RENAME: passthrough
-    pub features: Passthrough,
-    pub history: History,
+    pub passthrough: Passthrough,
+    pub history: AuditHistory,
     pub jobs: Jobs,
     pub(crate) results: LongResults,
     pub(crate) scripts: Scripts,
@@ -80,7 +79,7 @@ impl Router {
 
     fn assemble(
         config: Config,
-        saved: Option<Vec<Source>>,
+        saved: Option<Vec<ServerSource>>,
         store: Arc<Store>,
         purpose: Purpose,
     ) -> Arc<Self> {
@@ -105,8 +104,8 @@ impl Router {
             shared.clone(),
         );
         Arc::new(Self {
-            features: Passthrough::new(servers.clone()),
-            history: History(store.clone()),
+            passthrough: Passthrough::new(servers.clone()),
+            history: AuditHistory(store.clone()),
             jobs: Jobs::new(runs.clone(), &shared),
             results: LongResults(store.clone()),
             scripts: Scripts::new(runs.clone()),
@@ -175,7 +174,7 @@ impl Router {
         self.runs.flush().await;
         self.calls.flush().await;
         if let Purpose::Serve(_) = self.shared.purpose {
-            log_failure("note what runs", self.shared.store.run(|store| store.note_running(&[])).await);
+            log_failure("note what runs", self.shared.store.run(|store| store.save_running(&[])).await);
         }
         // A user who only runs commands has no serving process that would delete expired rows, so each
         // command does.

@@ -13,7 +13,7 @@ use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout},
 };
-use toolsift_store::{Event, POLL, Run, State, Store, log_failure};
+use toolsift_store::{POLL_INTERVAL, Run, RunEvent, RunState, Store, log_failure};
 use toolsift_upstream::Delivery;
 
 use crate::shared::Shared;
@@ -32,9 +32,9 @@ pub struct Runs {
 struct HeldRun {
     run: Arc<Run>,
     /// The run's state when the store was last polled.
-    state: watch::Sender<State>,
+    state: watch::Sender<RunState>,
     /// The transition that ends the run, once the run has ended in this process.
-    end: OnceLock<Event>,
+    end: OnceLock<RunEvent>,
 }
 
 /// The right to change a run's state. Dropping the lease ends the run as abandoned, unless it has already
@@ -44,7 +44,7 @@ pub struct RunLease {
     /// Tracks whether the run's call may have reached its server.
     pub delivery: Delivery,
     /// The state and result that the run ends with if it is abandoned before its call was sent.
-    pub fallback: (State, String),
+    pub fallback: (RunState, String),
     held: Arc<HeldRun>,
     pub runs: Arc<Runs>,
 }
@@ -76,7 +76,7 @@ impl Runs {
         let state = watch::Sender::new(run.state);
         let held = Arc::new(HeldRun { run: run.clone(), state, end: OnceLock::new() });
         self.held.lock().insert((run.id.clone(), run.holder.clone()), held.clone());
-        let state = if run.state == State::Running { State::Unknown } else { State::Cancelled };
+        let state = if run.state == RunState::Running { RunState::Unknown } else { RunState::Cancelled };
         RunLease {
             run,
             delivery: Delivery::default(),
@@ -90,7 +90,7 @@ impl Runs {
     pub fn local_job(&self, id: &str) -> Option<Run> {
         let held = self.held.lock().get(&(id.to_owned(), id.to_owned()))?.clone();
         let mut run = Run::clone(&held.run);
-        if let Some(Event::End(state, result)) = held.end.get() {
+        if let Some(RunEvent::End(state, result)) = held.end.get() {
             run.state = *state;
             run.result.clone_from(result);
         }
@@ -105,7 +105,7 @@ impl Runs {
     async fn renew_leases(self: Arc<Self>) {
         let mut renewed = Instant::now();
         loop {
-            let _ = timeout(POLL, self.wake.notified()).await;
+            let _ = timeout(POLL_INTERVAL, self.wake.notified()).await;
             let held: Vec<_> = self.held.lock().values().cloned().collect();
             if held.is_empty() {
                 continue;
@@ -116,7 +116,7 @@ impl Runs {
             }
             let poll = move |store: &Store| {
                 let runs: Vec<_> = held.iter().map(|held| held.run.clone()).collect();
-                store.renew(if is_due { &runs } else { &[] })?;
+                store.renew_leases(if is_due { &runs } else { &[] })?;
                 for (held, state) in held.iter().zip(store.states(&runs)?) {
                     held.state.send_replace(state);
                 }
@@ -156,7 +156,7 @@ impl Runs {
 
 impl RunLease {
     /// Applies a transition to the run. Returns false if a competing transition came first.
-    pub async fn advance(&self, event: Event) -> Result<bool> {
+    pub async fn advance(&self, event: RunEvent) -> Result<bool> {
         let run = self.run.clone();
         self.runs.shared.store.run(move |store| store.advance(&run, &event)).await
     }
@@ -169,35 +169,35 @@ impl RunLease {
 
     /// Waits until the run is no longer in `state`, and returns the run. The wait continues through an outage
     /// of the store.
-    pub async fn wait_to_leave(&self, state: State) -> Option<Run> {
+    pub async fn wait_to_leave(&self, state: RunState) -> Option<Run> {
         self.held.state.send_replace(state);
         let mut seen = self.held.state.subscribe();
         loop {
             let _ = seen.wait_for(|seen| *seen != state).await;
             match self.read().await {
                 Ok(run) if run.as_ref().is_none_or(|run| run.state != state && !run.is_lapsed) => return run,
-                _ => sleep(POLL).await,
+                _ => sleep(POLL_INTERVAL).await,
             }
         }
     }
 
     /// Ends the run. If the store is down, the end is written when the store is back.
-    pub async fn end(&self, state: State, result: String) {
-        let _ = self.held.end.set(Event::End(state, result));
+    pub async fn end(&self, state: RunState, result: String) {
+        let _ = self.held.end.set(RunEvent::End(state, result));
         self.runs.store_ends(vec![self.held.clone()]).await;
     }
 
     /// Returns the state and result for a run that ends without a reply: unknown if its call may have been
     /// sent, and otherwise the fallback.
-    pub fn abandoned(&self) -> (State, String) {
-        if self.delivery.may_have_run() { (State::Unknown, String::new()) } else { self.fallback.clone() }
+    pub fn abandoned(&self) -> (RunState, String) {
+        if self.delivery.may_have_run() { (RunState::Unknown, String::new()) } else { self.fallback.clone() }
     }
 }
 
 impl Drop for RunLease {
     fn drop(&mut self) {
         let (state, result) = self.abandoned();
-        if self.held.end.set(Event::End(state, result)).is_ok() {
+        if self.held.end.set(RunEvent::End(state, result)).is_ok() {
             self.runs.wake();
         }
     }

@@ -25,8 +25,8 @@ pub(crate) use protocol::StepOutcome;
 use serde_json::json;
 use tokio::sync::Semaphore;
 use toolsift_protocol::wire::Json;
-use toolsift_store::{Run, RunKind, State, Store};
-use toolsift_util::{fingerprint, hash_of, limits};
+use toolsift_store::{Run, RunKind, RunState, Store};
+use toolsift_util::{fingerprint, limits, sha256_hex};
 
 use crate::{catalog::Catalog, runs::Runs};
 
@@ -81,7 +81,7 @@ enum Stop {
 /// A script's idempotency key, and the summary and state of each write made under that key.
 pub(crate) struct ScriptProgress {
     key: String,
-    writes: Vec<(String, State)>,
+    writes: Vec<(String, RunState)>,
 }
 
 impl ScriptProgress {
@@ -150,8 +150,8 @@ impl Scripts {
 fn claim(store: &Store, runs: Arc<Runs>, catalog: Arc<Catalog>, script: &Script) -> anyhow::Result<Claim> {
     let mut run = Run {
         key: script.key.clone().or_else(|| Some(format!("script-{}", &script.job[..12]))),
-        request: hash_of(&script.code),
-        state: State::Running,
+        request: sha256_hex(&script.code),
+        state: RunState::Running,
         ..Run::new(RunKind::Script, toolsift_store::new_id(), script.owner.clone(), script.job.clone())
     };
     let earlier = store.run_with_key(&run)?;
@@ -159,7 +159,7 @@ fn claim(store: &Store, runs: Arc<Runs>, catalog: Arc<Catalog>, script: &Script)
     let mut steps = Vec::new();
     if let Some(earlier) = &earlier {
         details = serde_json::from_str(&earlier.details).unwrap_or(details);
-        if earlier.state == State::Running || !details.take_over_writes(store, earlier, &catalog)? {
+        if earlier.state == RunState::Running || !details.take_over_writes(store, earlier, &catalog)? {
             return Ok(Claim::Running);
         }
         steps = store.steps(&earlier.id)?;
@@ -167,8 +167,8 @@ fn claim(store: &Store, runs: Arc<Runs>, catalog: Arc<Catalog>, script: &Script)
             return Ok(Claim::Ended(Err(NotStarted::OtherServer).into()));
         }
         store.withdraw(&mut steps)?;
-        if earlier.state == State::Done {
-            steps.retain(|step| step.state != State::Cancelled);
+        if earlier.state == RunState::Done {
+            steps.retain(|step| step.state != RunState::Cancelled);
             let progress = ScriptProgress::new(earlier, &steps);
             let end = serde_json::from_str(&earlier.result).ok().filter(|_| earlier.request == run.request);
             let ended =

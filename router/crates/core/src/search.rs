@@ -33,12 +33,12 @@ use live_index::Ranked;
 pub use live_index::{Degraded, LiveIndex, ModelReport, QueryLanguage, Signals, Snapshot, Wait};
 use moka::sync::Cache;
 use named::named_tools;
-pub use no_match::Doubt;
-pub use select::{Conversation, Wanted};
+pub use no_match::NoMatchReason;
+pub use select::{Conversation, SelectionOptions};
 pub use suppliers::suppliers;
 use tokio::time::timeout;
 use toolsift_config::Settings;
-use toolsift_index::{Evidence, Query};
+use toolsift_index::{Query, ScoreBreakdown};
 use toolsift_store::Update;
 use toolsift_util::limits;
 pub use top_k::DEFAULT_LIMIT;
@@ -58,8 +58,7 @@ const MODEL_TIMEOUT: Duration = Duration::from_secs(8);
 const READABLES_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The parameters of one search of the catalog.
-// RENAME: SearchRequest
-pub struct Search<'a> {
+pub struct SearchRequest<'a> {
     pub query: &'a str,
     /// The maximum number of tools that the search returns.
     pub limit: usize,
@@ -69,7 +68,7 @@ pub struct Search<'a> {
     pub signals: Signals,
 }
 
-impl<'a> Search<'a> {
+impl<'a> SearchRequest<'a> {
     /// Returns a search of all servers that ranks by both words and meaning.
     pub fn new(query: &'a str, limit: usize, wait: Wait) -> Self {
         Self { query, limit, server: None, wait, signals: Signals::Fused }
@@ -78,10 +77,9 @@ impl<'a> Search<'a> {
 
 /// The tools that a search found, and how well they match the query.
 #[derive(Default)]
-// RENAME: SearchResults
-pub struct Found {
+pub struct SearchResults {
     /// The tools that the search found, best first.
-    pub hits: Vec<Hit>,
+    pub hits: Vec<ToolHit>,
     /// True if the query names a tool, or the best hit is good enough to count as a match.
     pub confident: bool,
     /// The reason why the ranking is worse than usual, such as an embedding model that is still loading.
@@ -89,19 +87,17 @@ pub struct Found {
     /// How well the catalog matches the query, on the embedding model's own scale. None if no model was used.
     pub fit: Option<f32>,
     /// The likely reason why no tool matches. It is known only if the query names a well-known product.
-    // RENAME: no_match_reason
-    pub doubt: Option<Doubt>,
+    pub no_match_reason: Option<NoMatchReason>,
     /// True if at least half of the query's words are neither everyday words nor words of the catalog.
     is_jargon: bool,
 }
 
 /// One tool that a search found.
-// RENAME: ToolHit
-pub struct Hit {
+pub struct ToolHit {
     pub tool: Arc<Tool>,
     pub score: f32,
     /// The components of the hit's score. None if the tool was put first because the query names it.
-    pub evidence: Option<Evidence>,
+    pub evidence: Option<ScoreBreakdown>,
     /// The query's terms that occur in the tool's text.
     pub matched: Vec<String>,
 }
@@ -189,7 +185,11 @@ impl Searcher {
     }
 
     /// Ranks the tools of `catalog` for a query. Tools that the query names come first.
-    pub async fn search(&self, catalog: &Arc<Catalog>, search: Search<'_>) -> Result<Found, SearchError> {
+    pub async fn search(
+        &self,
+        catalog: &Arc<Catalog>,
+        search: SearchRequest<'_>,
+    ) -> Result<SearchResults, SearchError> {
         let span = info_span!("search", limit = search.limit as i64, hits = Empty, confident = Empty);
         let found = self.run(catalog, search).instrument(span.clone()).await?;
         span.record("hits", found.hits.len() as i64).record("confident", found.confident);
@@ -197,13 +197,17 @@ impl Searcher {
         Ok(found)
     }
 
-    async fn run(&self, catalog: &Arc<Catalog>, search: Search<'_>) -> Result<Found, SearchError> {
-        let Search { query: text, limit, server, wait, signals } = search;
+    async fn run(
+        &self,
+        catalog: &Arc<Catalog>,
+        search: SearchRequest<'_>,
+    ) -> Result<SearchResults, SearchError> {
+        let SearchRequest { query: text, limit, server, wait, signals } = search;
         if text.chars().nth(limits::QUERY_CHARS).is_some() {
             return Err(SearchError::TooLong);
         }
         if text.trim().is_empty() {
-            return Ok(Found::default());
+            return Ok(SearchResults::default());
         }
 
         // Wait for the index, and correct the query's typos against the indexed words.
@@ -211,7 +215,7 @@ impl Searcher {
         let query = Query::new(text);
         let index = self.index();
         let snapshot = index.ready(QueryLanguage::from_query(&query), wait).await;
-        let query = Arc::new(snapshot.index.mend(query));
+        let query = Arc::new(snapshot.index.correct_typos(query));
         let visible = self.visible_tools.positions(&snapshot.catalog, catalog, server);
 
         // Rank off the async threads, and fall back to words alone if the model hangs or crashes.
@@ -242,26 +246,30 @@ impl Searcher {
         };
         let named: Vec<_> = named_tools(catalog, text).into_iter().filter_map(|tool| admit(tool)).collect();
         let score = ranking.hits.first().map_or(0.0, |best| best.score) + 1.0;
-        let named_hits =
-            named.iter().map(|&tool| Hit { tool: tool.clone(), score, evidence: None, matched: Vec::new() });
+        let named_hits = named.iter().map(|&tool| ToolHit {
+            tool: tool.clone(),
+            score,
+            evidence: None,
+            matched: Vec::new(),
+        });
         let is_unnamed = |tool: &&Arc<Tool>| !named.iter().any(|named| Arc::ptr_eq(named, tool));
         let ranked_hits = ranking.hits.iter().filter_map(|hit| {
             let tool = admit(&snapshot.catalog.tools[hit.document]).filter(is_unnamed)?.clone();
             let terms = snapshot.index.matched_terms(&query, hit.document);
             let matched = terms.into_iter().map(str::to_owned).collect();
-            Some(Hit { tool, score: hit.score, evidence: Some(hit.evidence), matched })
+            Some(ToolHit { tool, score: hit.score, evidence: Some(hit.evidence), matched })
         });
 
         // Only a full-quality search of every server's tools can show that a tool does not exist.
         let confident = confident || !named.is_empty();
         let is_exhaustive = degraded.is_none() && server.is_none() && catalog.has_every_listing();
         let doubt = if is_exhaustive && !confident {
-            Doubt::find(&snapshot, &query, visible.as_deref())
+            NoMatchReason::find(&snapshot, &query, visible.as_deref())
         } else {
             None
         };
         let hits = named_hits.chain(ranked_hits).take(limit).collect();
         let is_jargon = snapshot.index.is_jargon(&query);
-        Ok(Found { hits, confident, degraded, fit: ranking.fit, doubt, is_jargon })
+        Ok(SearchResults { hits, confident, degraded, fit: ranking.fit, no_match_reason: doubt, is_jargon })
     }
 }

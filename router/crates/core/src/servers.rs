@@ -14,7 +14,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-pub use changed::Changed;
+pub use changed::ChangedDefinition;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::{sync::broadcast, time::Instant};
@@ -24,11 +24,11 @@ use toolsift_protocol::{
     tool::Definition,
     wire::{Object, Payload},
 };
-use toolsift_upstream::{Lease, Status, Unavailable, Upstream};
-pub use waiting::Need;
+use toolsift_upstream::{InstanceLease, Unavailable, Upstream, UpstreamStatus};
+pub use waiting::ListingNeed;
 
 use crate::{
-    catalog::{Catalog, Server, Source},
+    catalog::{Catalog, Server, ServerSource},
     shared::Shared,
 };
 
@@ -68,7 +68,7 @@ struct Setup {
     config: Config,
     upstreams: Vec<Arc<Upstream>>,
     /// The servers that were read from a saved catalog file.
-    saved: Vec<Source>,
+    saved: Vec<ServerSource>,
     /// The error that kept the latest edit of the config file from taking effect.
     broken_edit: Option<String>,
 }
@@ -101,7 +101,7 @@ impl Servers {
     /// `saved` catalog. No server is started.
     pub fn new(
         config: Config,
-        saved: Vec<Source>,
+        saved: Vec<ServerSource>,
         on_catalog: impl Fn(Arc<Catalog>) + Send + Sync + 'static,
         shared: Shared,
     ) -> Arc<Self> {
@@ -138,7 +138,7 @@ impl Servers {
     }
 
     /// Returns a connection to `server` for `caller`, and starts the server if it is not running.
-    pub async fn connect(&self, caller: &Caller, server: &Server) -> Result<Lease, Unavailable> {
+    pub async fn connect(&self, caller: &Caller, server: &Server) -> Result<InstanceLease, Unavailable> {
         match self.upstream(server) {
             Some(upstream) => upstream.connect(caller).await,
             None if server.entry.is_some() => Err(Unavailable::removed()),
@@ -170,7 +170,7 @@ impl Servers {
         let health = |server: &Arc<Server>| {
             let upstream = self.upstream(server)?;
             let running = upstream.is_running();
-            let status @ Status { tried, fresh, .. } = upstream.status();
+            let status @ UpstreamStatus { tried, fresh, .. } = upstream.status();
             Some(Health { server: server.clone(), running, tried, fresh, failure: status.failure() })
         };
         view.servers.iter().filter_map(health).collect()
@@ -183,8 +183,7 @@ impl Servers {
 
     /// Returns the error that kept the latest config edit from taking effect. Returns None instead of waiting
     /// while a catalog is being built.
-    // RENAME: reload_error
-    pub fn broken_edit(&self) -> Option<String> {
+    pub fn reload_error(&self) -> Option<String> {
         self.setup.try_lock()?.broken_edit.clone()
     }
 
@@ -240,8 +239,8 @@ impl Servers {
 }
 
 impl Setup {
-    fn sources(&self) -> Vec<Source> {
-        let source = |upstream: &Arc<Upstream>| Source {
+    fn sources(&self) -> Vec<ServerSource> {
+        let source = |upstream: &Arc<Upstream>| ServerSource {
             name: upstream.name().to_owned(),
             entry: Some(upstream.config.clone()),
             listing: upstream.status().listing,

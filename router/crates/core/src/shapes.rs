@@ -11,7 +11,7 @@ use serde_json::Value;
 use toolsift_protocol::{
     client::Caller,
     tool::{ToolId, schema},
-    wire::{self, Payload, Sample},
+    wire::{self, JsonSample, Payload},
 };
 use toolsift_store::{Store, log_failure};
 
@@ -51,8 +51,8 @@ impl Shapes {
         let (owner, id) = key;
         let result = result.clone();
         let learn = move |store: &Store| {
-            let value = result.value();
-            let Some(sample) = Sample::of(value.text(), SAMPLED_ITEMS) else { return Ok(()) };
+            let value = result.script_value();
+            let Some(sample) = JsonSample::parse(value.text(), SAMPLED_ITEMS) else { return Ok(()) };
             let known = stored_shape(store, &owner, &id).unwrap_or_default();
             let shape =
                 schema::merge(known, schema::infer(&sample, schema::ArrayLengths::Hidden)).to_string();
@@ -68,8 +68,7 @@ impl Shapes {
 
     /// Returns the result schema of each of `tools` that has a declared or an inferred schema, by exposed
     /// tool name.
-    // RENAME: for_tools
-    pub async fn of(&self, caller: &Caller, tools: &[&Tool]) -> HashMap<String, Value> {
+    pub async fn for_tools(&self, caller: &Caller, tools: &[&Tool]) -> HashMap<String, Value> {
         let owner = caller.owner();
         let ids: Vec<_> = tools.iter().map(|tool| (tool.name.clone(), tool.id())).collect();
         let read = move |store: &Store| {
@@ -88,5 +87,5 @@ impl Shapes {
 }
 
 fn stored_shape(store: &Store, owner: &str, id: &ToolId) -> Option<Value> {
-    wire::tree(&store.shape(owner, id).ok()??).ok()
+    wire::parse_json(&store.shape(owner, id).ok()??).ok()
 }

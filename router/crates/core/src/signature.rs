@@ -2,7 +2,7 @@
 
 use toolsift_protocol::tool::{
     meta_names::{CALL, CALL_READ_ONLY, DESCRIBE},
-    schema::{self, Detail},
+    schema::{self, SignatureDetail},
 };
 use toolsift_util::text::excerpt;
 
@@ -23,16 +23,16 @@ pub fn how_to_call(tool: &Tool) -> String {
 
 /// Returns a tool's name, description and all its arguments at this level of `detail`, with a note if
 /// anything was shortened.
-pub fn in_full(tool: &Tool, detail: Detail) -> String {
+pub fn in_full(tool: &Tool, detail: SignatureDetail) -> String {
     let schema = tool.definition.schema();
-    let write = |detail: Detail| {
-        let description = excerpt(tool.description(), detail.descriptions.saturating_mul(4).max(200));
+    let write = |detail: SignatureDetail| {
+        let description = excerpt(tool.description(), detail.description_bytes.saturating_mul(4).max(200));
         let description = if description.is_empty() { description } else { format!("  {description}\n") };
         let signature = schema::signature(&schema, detail).replace('\n', "\n  ");
         format!("\n{} {}\n{description}  arguments: {signature}\n", tool.name, how_to_call(tool))
     };
     let text = write(detail);
-    let is_whole = text == write(Detail::LEVELS[0]);
+    let is_whole = text == write(SignatureDetail::LEVELS[0]);
     if is_whole { text } else { format!("{text}  (shortened; {DESCRIBE} gives all)\n") }
 }
 
@@ -50,6 +50,6 @@ pub fn after_server_error(tool: &Tool) -> String {
 }
 
 /// Returns the most detailed text from `write` that is short enough to add to an error.
-fn most_detailed(write: impl Fn(Detail) -> String) -> Option<String> {
-    Detail::LEVELS.into_iter().map(write).find(|text| text.len() <= MAX_BYTES_IN_ERROR)
+fn most_detailed(write: impl Fn(SignatureDetail) -> String) -> Option<String> {
+    SignatureDetail::LEVELS.into_iter().map(write).find(|text| text.len() <= MAX_BYTES_IN_ERROR)
 }

@@ -7,8 +7,8 @@ use anyhow::Result;
 use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::Value;
-use toolsift_config::{Mode, Skipped, Target};
-use toolsift_store::{AuditFilter, Outcome};
+use toolsift_config::{Mode, NetworkTarget, Skipped};
+use toolsift_store::{AuditFilter, AuditOutcome};
 
 use crate::{
     approvals::ChangedTool,
@@ -22,11 +22,10 @@ use crate::{
 
 /// The report that `toolsift status` prints.
 #[derive(Serialize)]
-// RENAME: StatusReport
-pub struct Report {
+pub struct StatusReport {
     pub servers: Vec<ServerReport>,
     pub tools: usize,
-    pub tokens: Tokens,
+    pub tokens: TokenCost,
     pub models: Vec<ModelReport>,
     pub warnings: Vec<String>,
     /// The tools whose changed definition the user has not accepted yet.
@@ -62,8 +61,7 @@ pub enum ServerState {
 
 /// The number of prompt tokens that the tool list takes in each request to a model.
 #[derive(Serialize)]
-// RENAME: TokenCost
-pub struct Tokens {
+pub struct TokenCost {
     /// The prompt tokens if every tool were listed, as without toolsift.
     pub without: usize,
     /// The prompt tokens of the tool list that toolsift offers.
@@ -71,16 +69,14 @@ pub struct Tokens {
     pub saved: usize,
 }
 
-impl Tokens {
+impl TokenCost {
     /// Counts the prompt tokens of the tool list of `catalog`, with and without toolsift.
-    // RENAME: new
-    pub fn of(router: &Router, catalog: &Catalog) -> Self {
-        Self::given(router, catalog, tokens::of_tool)
+    pub fn new(router: &Router, catalog: &Catalog) -> Self {
+        Self::with_tool_costs(router, catalog, tokens::of_tool)
     }
 
     /// Computes the token cost from `cost`, which returns the number of prompt tokens of one tool.
-    // RENAME: with_tool_costs
-    pub fn given(router: &Router, catalog: &Catalog, cost: impl Fn(&Tool) -> usize) -> Self {
+    pub fn with_tool_costs(router: &Router, catalog: &Catalog, cost: impl Fn(&Tool) -> usize) -> Self {
         let without = catalog.tools.iter().map(|tool| cost(tool)).sum();
         let pins = catalog.pins().into_iter().map(|tool| cost(tool));
         let with = match router.mode(catalog) {
@@ -91,7 +87,7 @@ impl Tokens {
     }
 }
 
-impl std::fmt::Display for Tokens {
+impl std::fmt::Display for TokenCost {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let Self { without, with, saved } = self;
         write!(f, "Tokens in every request: {without} without toolsift, {with} with it")?;
@@ -102,7 +98,7 @@ impl std::fmt::Display for Tokens {
     }
 }
 
-impl Report {
+impl StatusReport {
     /// Connects to every server of the config, and reports on the servers, the models, the rules and the store.
     pub async fn gather(router: &Router) -> Self {
         let catalog = router.servers.freshly_listed(&router.local).await;
@@ -140,7 +136,7 @@ impl Report {
         let store_error = from_store.as_ref().err().map(|error| format!("{error:#}"));
         let (blocked, changed) = from_store.unwrap_or_default();
         warnings.extend(blocked);
-        let tokens = Tokens::of(router, catalog);
+        let tokens = TokenCost::new(router, catalog);
         Self {
             servers,
             tools: catalog.tools.len(),
@@ -158,7 +154,7 @@ impl Report {
 fn blocked_hosts(router: &Router, catalog: &Catalog) -> Result<IndexSet<String>> {
     const WEEK_MILLIS: i64 = 7 * 24 * 60 * 60 * 1000;
     let since = toolsift_store::now() - WEEK_MILLIS;
-    let mut filter = AuditFilter { since, outcomes: vec![Outcome::Blocked], ..AuditFilter::default() };
+    let mut filter = AuditFilter { since, outcomes: vec![AuditOutcome::Blocked], ..AuditFilter::default() };
     let mut warnings = IndexSet::new();
     for entry in catalog.servers.iter().flat_map(|server| &server.entry) {
         let Some(rules) = entry.sandbox() else { continue };
@@ -166,9 +162,9 @@ fn blocked_hosts(router: &Router, catalog: &Catalog) -> Result<IndexSet<String>>
         // Audit ids are hexadecimal, so "g" sorts after every id and selects the newest entries.
         for row in router.history.entries(&filter, "g", 100)? {
             let arguments: Value = serde_json::from_str(&row.arguments).unwrap_or_default();
-            let Some(target) = arguments["host"].as_str().and_then(Target::parse) else { continue };
+            let Some(target) = arguments["host"].as_str().and_then(NetworkTarget::parse) else { continue };
             if !toolsift_sandbox::is_allowed(&rules.network, &target) {
-                let advice = toolsift_sandbox::advice(&entry.name, &target);
+                let advice = toolsift_sandbox::advice_on_blocked(&entry.name, &target);
                 warnings.insert(format!("{}: {advice}", entry.name));
             }
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use toolsift_core::catalog::{Catalog, Tool};
 use toolsift_index::Index;
 use toolsift_protocol::tool::schema;
-use toolsift_store::{OwnPhrasings, Uses};
+use toolsift_store::{StoredPhrasings, ToolPhrasings};
 use toolsift_util::text::excerpt;
 
 /// The system prompt that is sent with every tool.
@@ -38,8 +38,11 @@ const PHRASING_BYTES: usize = 200;
 
 /// Returns the catalog positions of the wanted tools that have no phrasings. Identical tools share their
 /// phrasings, so only the first of them is returned.
-// RENAME: tools_without_phrasings
-pub fn lacking(catalog: &Catalog, written: &OwnPhrasings, is_wanted: impl Fn(&Tool) -> bool) -> Vec<usize> {
+pub fn tools_without_phrasings(
+    catalog: &Catalog,
+    written: &StoredPhrasings,
+    is_wanted: impl Fn(&Tool) -> bool,
+) -> Vec<usize> {
     let index = Index::new(catalog.tools.iter().map(|tool| tool.document()).collect());
     let mut keys: HashSet<_> = written.keys().cloned().collect();
     let lacks = |(position, tool): &(usize, &Arc<Tool>)| {
@@ -50,8 +53,7 @@ pub fn lacking(catalog: &Catalog, written: &OwnPhrasings, is_wanted: impl Fn(&To
 
 /// Returns the user message that describes the tool at `position` to the model, with secrets masked. Nothing
 /// else about the tool is sent.
-// RENAME: tool_prompt
-pub fn question(catalog: &Catalog, position: usize) -> String {
+pub fn tool_prompt(catalog: &Catalog, position: usize) -> String {
     let tool = &catalog.tools[position];
     let near = catalog.tools.iter().skip(position.saturating_sub(SIBLINGS / 2)).take(SIBLINGS + 1);
     let siblings = near.filter(|other| Arc::ptr_eq(&other.server, &tool.server) && other.name != tool.name);
@@ -72,12 +74,12 @@ pub fn question(catalog: &Catalog, position: usize) -> String {
 
 /// Parses the uses in a model's answer. The JSON may follow the model's reasoning, or be inside a code fence.
 /// Returns `None` if the answer has no phrasings.
-pub fn read_answer(answer: &str) -> Option<Uses> {
+pub fn read_answer(answer: &str) -> Option<ToolPhrasings> {
     let answer = answer.rsplit("</think>").next()?;
     let mut starts = answer.match_indices(['{', '[']).take(8);
     starts.find_map(|(start, _)| {
         let value = serde_json::Deserializer::from_str(&answer[start..]).into_iter().next()?.ok()?;
-        let mut uses = Uses::new();
+        let mut uses = ToolPhrasings::new();
         gather(&value, &mut uses);
         uses.truncate(MAX_USES);
         (!uses.is_empty()).then_some(uses)
@@ -85,7 +87,7 @@ pub fn read_answer(answer: &str) -> Option<Uses> {
 }
 
 /// Adds each array of strings in `value` to `uses`, however deeply the model has nested the array.
-fn gather(value: &Value, uses: &mut Uses) {
+fn gather(value: &Value, uses: &mut ToolPhrasings) {
     match value {
         Value::Object(fields) => fields.values().for_each(|field| gather(field, uses)),
         Value::Array(items) => {

@@ -8,7 +8,7 @@ use toolsift_core::{
     catalog::Catalog,
     meta,
     router::Router,
-    search::{Found, QueryLanguage, Search, Signals, Wait},
+    search::{QueryLanguage, SearchRequest, SearchResults, Signals, Wait},
     tokens,
 };
 use toolsift_index::Query;
@@ -28,8 +28,7 @@ const DEPTH: usize = 20;
 
 /// The options of an evaluation.
 #[derive(Clone, Copy)]
-// RENAME: EvalOptions
-pub struct Plan {
+pub struct EvalOptions {
     /// The rank cut-off for hit@k, nDCG@k and recall@k.
     pub k: usize,
     /// True to also call the labelled tool of each case that has arguments.
@@ -41,7 +40,7 @@ pub struct Plan {
 /// A case, with the hits and the `search_tools` reply that a client would get for its query.
 pub struct CaseResult<'a> {
     pub case: &'a Case,
-    pub found: Found,
+    pub found: SearchResults,
     pub reply: String,
 }
 
@@ -87,7 +86,7 @@ pub async fn measure(
     router: &Arc<Router>,
     catalog: &Arc<Catalog>,
     Cases { cases, unknown_labels }: Cases,
-    Plan { k, call, learning }: Plan,
+    EvalOptions { k, call, learning }: EvalOptions,
 ) -> Result<SetReport> {
     let evaluator = Evaluator { router, catalog, depth: DEPTH.max(k) };
     // The indexes that the queries need are built first, so that indexing does not count as search latency.
@@ -135,14 +134,14 @@ pub async fn measure(
 }
 
 impl Evaluator<'_> {
-    pub async fn search(&self, case: &Case, signals: Signals) -> Result<Found> {
+    pub async fn search(&self, case: &Case, signals: Signals) -> Result<SearchResults> {
         self.search_to(self.depth, case, signals).await
     }
 
     /// Searches for a case's query, and returns up to `depth` hits. Fails if the ranking is degraded, for
     /// example because the embedding model is missing.
-    async fn search_to(&self, depth: usize, case: &Case, signals: Signals) -> Result<Found> {
-        let search = Search { signals, ..Search::new(&case.query, depth, Wait::ForFullIndex) };
+    async fn search_to(&self, depth: usize, case: &Case, signals: Signals) -> Result<SearchResults> {
+        let search = SearchRequest { signals, ..SearchRequest::new(&case.query, depth, Wait::ForFullIndex) };
         let found = self.router.searcher.search(self.catalog, search).await;
         let found = found.map_err(|error| anyhow!("{}: {error}", case.location))?;
         match &found.degraded {
@@ -178,7 +177,7 @@ impl Evaluator<'_> {
         let mut calls = CallCounts::default();
         for case in cases {
             let Some(arguments) = &case.arguments else { continue };
-            let call = Call::new(case.relevant[0].clone(), Json::of(arguments), Via::Name);
+            let call = Call::new(case.relevant[0].clone(), Json::new(arguments), Via::Name);
             calls.made += 1;
             let failure = match self.router.calls.call(&self.router.local, call).await {
                 Ok((_, result)) if result.is_error() => result.raw("content").unwrap_or_default().to_owned(),

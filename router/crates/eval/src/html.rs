@@ -7,11 +7,11 @@ use toolsift_util::text::excerpt;
 use super::{
     chart::{Series, recall_chart},
     metrics::{self, Quality},
-    report::{Rankings, Report, SetReport},
+    report::{EvalReport, Rankings, SetReport},
 };
 
 /// Renders the HTML document of a report.
-pub fn page(report: &Report) -> String {
+pub fn page(report: &EvalReport) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use serde::Serialize;
 use toolsift_core::search::Signals;
-use toolsift_store::Lessons;
+use toolsift_store::LearnedQueries;
 
 use super::{
     cases::Case,
@@ -37,7 +37,7 @@ pub async fn simulate(evaluator: &Evaluator<'_>, cases: &[&Case]) -> Result<Opti
         return Ok(None);
     }
     let index = evaluator.router.searcher.index();
-    index.set_lessons(Lessons::new().into());
+    index.set_learned_queries(LearnedQueries::new().into());
     let mut before = Vec::new();
     for case in cases {
         before.push((*case, evaluator.search(case, Signals::Fused).await?));
@@ -47,7 +47,7 @@ pub async fn simulate(evaluator: &Evaluator<'_>, cases: &[&Case]) -> Result<Opti
     for trial in 0..TRIALS {
         let mut random = fastrand::Rng::with_seed(trial);
         random.shuffle(&mut before);
-        let mut learned = Lessons::new();
+        let mut learned = LearnedQueries::new();
         let mut used = Vec::new();
         for (n, (case, found)) in before[..USES].iter().enumerate() {
             let shown = found.hits.iter().take(5).map(|hit| &hit.tool);
@@ -55,12 +55,12 @@ pub async fn simulate(evaluator: &Evaluator<'_>, cases: &[&Case]) -> Result<Opti
             let right = || evaluator.catalog.visible(&case.relevant[0]);
             let chosen = random.choice(wrong).filter(|_| n % WRONG_EVERY == 0).or_else(right);
             let Some(tool) = chosen else { continue };
-            if found.plausible().any(|hit| hit.tool.name == tool.name) {
+            if found.plausible_hits().any(|hit| hit.tool.name == tool.name) {
                 learned.entry(tool.id()).or_default().push(case.query.clone());
             }
             used.push(&tool.name);
         }
-        index.set_lessons(learned.into());
+        index.set_learned_queries(learned.into());
         for (case, found) in &before[USES..] {
             let after = evaluator.search(case, Signals::Fused).await?;
             let change = CaseRanks::new(case, &after).hit(1) - CaseRanks::new(case, found).hit(1);

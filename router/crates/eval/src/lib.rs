@@ -1,7 +1,7 @@
 //! The logic of three commands that help a user to check and improve tool selection.
 //!
 //! - `toolsift eval` measures ranking quality. [`cases::read`] reads the test data, [`measure`] runs the
-//!   searches, and [`Report`] holds the results. Start reading at `measure`.
+//!   searches, and [`EvalReport`] holds the results. Start reading at `measure`.
 //! - `toolsift lint` finds tools that will rank badly or cost many tokens. Start at [`lint::lint`].
 //! - `toolsift enrich` has a language model write phrasings. Start at [`enrich`].
 //!
@@ -23,5 +23,5 @@ mod report;
 mod spreadsheet;
 pub mod styles;
 
-pub use evaluation::{Plan, measure};
-pub use report::{Report, SetReport};
+pub use evaluation::{EvalOptions, measure};
+pub use report::{EvalReport, SetReport};

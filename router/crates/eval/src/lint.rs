@@ -50,8 +50,11 @@ impl Finding {
 /// Runs every check on the catalog. `snapshot` is the search index, which supplies embeddings and phrasings.
 pub fn lint(catalog: &Catalog, snapshot: &Snapshot) -> Vec<Finding> {
     let tools = &snapshot.catalog.tools;
-    let mut findings: Vec<_> =
-        snapshot.alike(ALIKE).into_iter().map(|(a, b, cosine)| alike(&tools[a], &tools[b], cosine)).collect();
+    let mut findings: Vec<_> = snapshot
+        .similar_pairs(ALIKE)
+        .into_iter()
+        .map(|(a, b, cosine)| alike(&tools[a], &tools[b], cosine))
+        .collect();
     findings.extend(catalog.tools.iter().filter_map(|tool| description(tool)));
     findings.extend(costly_schemas(catalog));
     let by_server = catalog.tools.chunk_by(|a, b| Arc::ptr_eq(&a.server, &b.server));
@@ -80,7 +83,7 @@ fn missing_settings(catalog: &Catalog) -> Option<Finding> {
     let has_config = catalog.servers.iter().any(|server| server.entry.is_some());
     let problem = "Every result reaches the prompt whole, and a call that outlasts the host's time-out is lost. \
         Leave out scripts if your host has its own.";
-    (has_config && !catalog.settings.scripts && !catalog.settings.leaves_results())
+    (has_config && !catalog.settings.scripts && !catalog.settings.needs_read_result())
         .then(|| Finding::new("whole-results", Vec::new(), problem, Settings::suggested().into()))
 }
 
@@ -101,7 +104,7 @@ fn missing_phrasings(all: &[Arc<Tool>], snapshot: &Snapshot) -> Option<Finding> 
 /// Reports two tools whose embeddings are so similar that searches confuse them.
 fn alike(a: &Tool, b: &Tool, cosine: f32) -> Finding {
     let distinguish = |tool: &Tool, other: &Tool| {
-        let summary = text::summary(tool.description(), 200);
+        let summary = text::first_sentence(tool.description(), 200);
         let description = format!("{summary} Unlike {}, use it when …", other.definition.name);
         json!({"description": description.trim(), "examples": ["a request that only this tool serves"]})
     };

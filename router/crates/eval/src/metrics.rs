@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 use serde::Serialize;
-use toolsift_core::search::Found;
+use toolsift_core::search::SearchResults;
 
 use super::cases::Case;
 
@@ -17,7 +17,7 @@ pub(crate) struct CaseRanks {
 }
 
 impl CaseRanks {
-    pub fn new(case: &Case, found: &Found) -> Self {
+    pub fn new(case: &Case, found: &SearchResults) -> Self {
         let rank = |name: &String| Some(found.hits.iter().position(|hit| hit.tool.name == *name)? + 1);
         Self { ranks: case.relevant.iter().map(rank).collect() }
     }

@@ -8,8 +8,7 @@ use super::{learning::Gains, metrics::Quality, styles::Style};
 
 /// The results of all sets of cases.
 #[derive(Serialize)]
-// RENAME: EvalReport
-pub struct Report {
+pub struct EvalReport {
     pub k: usize,
     pub sets: Vec<SetReport>,
     /// The mean of the sets' metrics, with equal weight for each set.
@@ -110,7 +109,7 @@ pub struct Confusion {
     pub times: usize,
 }
 
-impl Report {
+impl EvalReport {
     pub fn new(k: usize, sets: Vec<SetReport>) -> Self {
         let scored = sets.iter().filter(|set| set.answerable > 0).map(|set| set.rankings.named());
         let mean = |index: usize| Quality::mean(&scored.clone().map(|all| all[index].1).collect::<Vec<_>>());

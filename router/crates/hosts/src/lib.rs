@@ -14,8 +14,7 @@ pub use table::HOSTS;
 
 /// Where a host stores a setting: `FILE`, `FILE#/json/pointer`, or `#/json/pointer` for a value in the
 /// host's server file. `FILE` may contain `*`, and is looked for in each of the host's folders.
-// RENAME: SettingLocation
-pub type Place = &'static str;
+pub type SettingLocation = &'static str;
 
 /// Describes one host application: where its config files are, their format, and its quirks.
 #[derive(Clone, Copy)]
@@ -30,12 +29,11 @@ pub struct Host {
     pub files: fn() -> Vec<PathBuf>,
     pub is_toml: bool,
     /// The layouts that the host's server file may have. The last layout is the default.
-    pub layouts: &'static [Layout],
+    pub layouts: &'static [HostLayout],
     /// True if the host's server file also has a list of servers for each project, under `projects`.
     pub lists_projects: bool,
-    // RENAME: env_inheritance
-    pub passes: Passes,
-    pub variables: Variables,
+    pub env_inheritance: EnvInheritance,
+    pub variables: VariableSyntax,
     /// True if the host appends an entry's `PATH` to its own `PATH`. Other hosts replace theirs.
     pub appends_path: bool,
     /// True if the host cannot start a program whose path contains a space.
@@ -44,14 +42,13 @@ pub struct Host {
     /// instead of the result. The value is below the host's default timeout for a call.
     pub call_wait: &'static str,
     pub results: ResultHandling,
-    pub rules: RulePlaces,
+    pub rules: RuleLocations,
     pub approvals: ApprovalHandling,
 }
 
 /// The structure of a host's server file, which may differ between versions of the host.
 #[derive(Clone, Copy)]
-// RENAME: HostLayout
-pub struct Layout {
+pub struct HostLayout {
     /// The path of keys from the top of the file to the object that holds the servers' entries.
     pub root: &'static [&'static str],
     pub form: EntryForm,
@@ -98,8 +95,7 @@ pub enum ToolLoading {
 
 /// How many of its own environment variables a host passes to a server that it starts.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: EnvInheritance
-pub enum Passes {
+pub enum EnvInheritance {
     All,
     Few,
     Unknown,
@@ -107,18 +103,14 @@ pub enum Passes {
 
 /// How a server's entry refers to one of the host's environment variables.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: VariableSyntax
-pub enum Variables {
+pub enum VariableSyntax {
     /// The host has no syntax for referring to a variable, or the entry does not need any.
-    // RENAME: Unused
-    Unasked,
+    Unused,
     /// The host expands references that match this template, in which `NAME` stands for the variable's
     /// name.
-    // RENAME: Template
-    Filled(&'static str),
+    Template(&'static str),
     /// The host expands `$NAME` and `${NAME}`, as a shell does.
-    // RENAME: Shell
-    AsInShell,
+    Shell,
     /// The entry lists the names of the variables in `env_vars`, and the host expands no references.
     Listed,
 }
@@ -141,8 +133,7 @@ pub struct ResultHandling {
 /// Where a host stores its own rules that forbid a tool, require approval for a tool, or run a hook on a
 /// call.
 #[derive(Clone, Copy)]
-// RENAME: RuleLocations
-pub struct RulePlaces {
+pub struct RuleLocations {
     /// Returns the user's and the administrator's settings folders, other than the folders that contain the
     /// host's server files.
     pub folders: fn() -> Vec<PathBuf>,
@@ -155,18 +146,18 @@ pub struct RulePlaces {
     pub project_only: &'static [&'static str],
     /// The locations of settings in Claude Code's format, which `install` translates into toolsift's own
     /// rules.
-    pub translated: &'static [Place],
+    pub translated: &'static [SettingLocation],
     /// The locations of rules that `install` cannot translate. If such a rule may refer to a server,
     /// `install` leaves that server in the host.
-    pub untranslated: &'static [Place],
+    pub untranslated: &'static [SettingLocation],
     /// The locations of the host's hooks, grouped by event. A hook that watches MCP calls and names no
     /// server is taken to apply to every server.
-    pub hooks: &'static [Place],
+    pub hooks: &'static [SettingLocation],
     /// True if the host names tools `server_tool`, with no `mcp` prefix. Any glob in the host's rules may
     /// then refer to an MCP tool.
     pub has_bare_globs: bool,
     /// The administrator's policy files, which may restrict the servers that the host runs.
-    pub managed: &'static [Place],
+    pub managed: &'static [SettingLocation],
     /// The administrator's policy files whose format toolsift cannot read.
     pub unreadable: &'static [&'static str],
 }
@@ -174,8 +165,7 @@ pub struct RulePlaces {
 /// Describes when a host asks its user to approve a tool call, and how the user approves tools in advance.
 #[derive(Clone, Copy)]
 pub struct ApprovalHandling {
-    // RENAME: prompting
-    pub asks: Asks,
+    pub prompting: Prompting,
     pub sources: &'static [ApprovalSource],
     /// Settings that each make the host ignore the approvals that its user gave in advance.
     pub ignored_with: &'static [Setting],
@@ -187,12 +177,11 @@ pub struct ApprovalHandling {
 
 /// A host setting to test for: its location, and the expected value as JSON. A list at the location matches
 /// if any item does. `null` means that the setting must be absent.
-pub type Setting = (Place, &'static str);
+pub type Setting = (SettingLocation, &'static str);
 
 /// The condition under which a host asks its user to approve each tool call.
 #[derive(Clone, Copy)]
-// RENAME: Prompting
-pub enum Asks {
+pub enum Prompting {
     /// The host asks, unless the user has every setting of one of these groups and no other file
     /// contradicts those settings.
     Unless(&'static [&'static [Setting]]),
@@ -205,7 +194,7 @@ pub enum Asks {
 pub enum ApprovalSource {
     /// The location of a list of rules, and the templates of the rules that approve a tool. In a template,
     /// `{server}` and `{tool}` stand for those names, and `{glob}` for a pattern over the tool's name.
-    RuleList(Place, &'static [&'static str]),
+    RuleList(SettingLocation, &'static [&'static str]),
     /// The name of a boolean field in a server's entry that approves all of the server's tools.
     EntryFlag(&'static str),
     /// The name of a field in a server's entry that holds a list of rules, and the templates of the rules
@@ -215,18 +204,16 @@ pub enum ApprovalSource {
     /// `approval_mode`.
     ApprovalModes,
     /// The location of TOML policy files, whose `[[rule]]` tables each have a `decision`.
-    PolicyFiles(Place),
+    PolicyFiles(SettingLocation),
 }
 
 impl Host {
-    // RENAME: from_name
-    pub fn named(name: &str) -> Option<Self> {
+    pub fn from_name(name: &str) -> Option<Self> {
         HOSTS.iter().find(|host| host.name == name).copied()
     }
 
     /// Returns the host that sends `name` in MCP's `clientInfo`.
-    // RENAME: from_client_name
-    pub fn with_client_name(name: &str) -> Option<&'static Self> {
+    pub fn from_client_name(name: &str) -> Option<&'static Self> {
         HOSTS.iter().find(|host| host.client_name == Some(name))
     }
 
@@ -237,7 +224,7 @@ impl Host {
     }
 
     /// Returns the host's first layout for which `fits` is true, or else the host's default layout.
-    pub fn layout(self, fits: impl Fn(&Layout) -> bool) -> Layout {
+    pub fn layout(self, fits: impl Fn(&HostLayout) -> bool) -> HostLayout {
         let found = self.layouts.iter().find(|layout| fits(layout));
         *found.or(self.layouts.last()).expect("every row has a layout")
     }

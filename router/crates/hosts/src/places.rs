@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use toolsift_util::{text, wildcard_matches};
 
 /// Returns the path in the environment variable `name`, or `None` if the variable is unset or empty.
-// RENAME: path_from_env
-pub fn variable(name: &str) -> Option<PathBuf> {
+pub fn path_from_env(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
@@ -15,12 +14,12 @@ pub fn home() -> PathBuf {
 }
 
 pub(crate) fn config_folder() -> PathBuf {
-    variable("APPDATA").filter(|_| cfg!(windows)).or_else(dirs::config_dir).unwrap_or_default()
+    path_from_env("APPDATA").filter(|_| cfg!(windows)).or_else(dirs::config_dir).unwrap_or_default()
 }
 
 /// Returns the XDG config folder, which some hosts use even on macOS and Windows.
 pub(crate) fn xdg_folder() -> PathBuf {
-    variable("XDG_CONFIG_HOME").unwrap_or(home().join(".config"))
+    path_from_env("XDG_CONFIG_HOME").unwrap_or(home().join(".config"))
 }
 
 /// Returns the existing paths that match `pattern`. Within a path component, `*` matches any text.
@@ -44,17 +43,17 @@ pub fn matching(pattern: &Path) -> Vec<PathBuf> {
 /// so that file comes first if it exists.
 pub(crate) fn claude_desktop() -> Vec<PathBuf> {
     const FILE: &str = "Claude/claude_desktop_config.json";
-    let packaged =
-        variable("LOCALAPPDATA").map(|local| local.join("Packages/Claude_*/LocalCache/Roaming").join(FILE));
+    let packaged = path_from_env("LOCALAPPDATA")
+        .map(|local| local.join("Packages/Claude_*/LocalCache/Roaming").join(FILE));
     packaged.iter().flat_map(|pattern| matching(pattern)).chain([config_folder().join(FILE)]).collect()
 }
 
 pub(crate) fn cline() -> Vec<PathBuf> {
-    let data = variable("CLINE_DATA_DIR")
-        .unwrap_or(variable("CLINE_DIR").unwrap_or(home().join(".cline")).join("data"));
+    let data = path_from_env("CLINE_DATA_DIR")
+        .unwrap_or(path_from_env("CLINE_DIR").unwrap_or(home().join(".cline")).join("data"));
     let extension = config_folder().join("Code/User/globalStorage/saoudrizwan.claude-dev");
     let files = [data, extension].map(|folder| folder.join("settings/cline_mcp_settings.json"));
-    variable("CLINE_MCP_SETTINGS_PATH").into_iter().chain(files).collect()
+    path_from_env("CLINE_MCP_SETTINGS_PATH").into_iter().chain(files).collect()
 }
 
 pub(crate) fn lm_studio() -> Vec<PathBuf> {
@@ -73,14 +72,14 @@ pub(crate) fn windsurf() -> Vec<PathBuf> {
 /// Returns the folders where Cursor's command-line agent may store settings, apart from the editor's
 /// folder.
 pub(crate) fn cursor_agent_folders() -> Vec<PathBuf> {
-    variable("CURSOR_CONFIG_DIR").into_iter().chain([xdg_folder().join("cursor")]).collect()
+    path_from_env("CURSOR_CONFIG_DIR").into_iter().chain([xdg_folder().join("cursor")]).collect()
 }
 
 /// Returns Claude Code's settings folders: first the user's, and then the administrator's.
 pub(crate) fn claude_code_folders() -> Vec<PathBuf> {
-    let user = variable("CLAUDE_CONFIG_DIR").unwrap_or(home().join(".claude"));
+    let user = path_from_env("CLAUDE_CONFIG_DIR").unwrap_or(home().join(".claude"));
     let managed =
         ["/etc/claude-code", "/Library/Application Support/ClaudeCode", r"C:\Program Files\ClaudeCode"];
-    let moved = variable("CLAUDE_CODE_MANAGED_SETTINGS_PATH");
+    let moved = path_from_env("CLAUDE_CODE_MANAGED_SETTINGS_PATH");
     [user].into_iter().chain(managed.map(PathBuf::from)).chain(moved).collect()
 }

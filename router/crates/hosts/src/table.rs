@@ -3,12 +3,12 @@
 use super::{
     ApprovalHandling,
     ApprovalSource::{ApprovalModes, EntryFlag, EntryList, PolicyFiles, RuleList},
-    Asks, EntryForm, Host, Layout, Passes, ResultHandling, RulePlaces, TimeoutSetting, ToolLoading,
-    Variables,
-    places::{self, config_folder, home, variable, xdg_folder},
+    EntryForm, EnvInheritance, Host, HostLayout, Prompting, ResultHandling, RuleLocations, TimeoutSetting,
+    ToolLoading, VariableSyntax,
+    places::{self, config_folder, home, path_from_env, xdg_folder},
 };
 
-const ENV_PREFIX: Variables = Variables::Filled("${env:NAME}");
+const ENV_PREFIX: VariableSyntax = VariableSyntax::Template("${env:NAME}");
 const TIMEOUT_MILLIS: Option<TimeoutSetting> = Some(TimeoutSetting { keys: &["timeout"], unit_millis: 1 });
 const TIMEOUT_SECONDS: Option<TimeoutSetting> =
     Some(TimeoutSetting { keys: &["timeout"], unit_millis: 1000 });
@@ -20,7 +20,7 @@ const QWEN_RULES: &[&str] = &["mcp__*", "mcp__{server}", "mcp__{server}__{glob}"
 const TRUST_ADVICE: &str = "Add this to the toolsift entry in {file}:\n\"trust\": true";
 
 // The next five constants are the defaults, so that each host's row states only what differs.
-const LAYOUT: Layout = Layout {
+const LAYOUT: HostLayout = HostLayout {
     root: &["mcpServers"],
     form: EntryForm::Common,
     extra: "{}",
@@ -30,7 +30,7 @@ const LAYOUT: Layout = Layout {
 };
 const RESULTS: ResultHandling =
     ResultHandling { page_bytes: 20_000, page_lines: None, json_bytes: None, parses_text: false };
-const RULES: RulePlaces = RulePlaces {
+const RULES: RuleLocations = RuleLocations {
     folders: Vec::new,
     project_folder: None,
     has_file_in_project: false,
@@ -43,7 +43,7 @@ const RULES: RulePlaces = RulePlaces {
     unreadable: &[],
 };
 const APPROVALS: ApprovalHandling = ApprovalHandling {
-    asks: Asks::Unless(&[]),
+    prompting: Prompting::Unless(&[]),
     sources: &[],
     ignored_with: &[],
     advice: "Choose to always allow each of them, when it first asks.",
@@ -56,8 +56,8 @@ const HOST: Host = Host {
     is_toml: false,
     layouts: &[LAYOUT],
     lists_projects: false,
-    passes: Passes::Unknown,
-    variables: Variables::Unasked,
+    env_inheritance: EnvInheritance::Unknown,
+    variables: VariableSyntax::Unused,
     appends_path: false,
     splits_command: false,
     call_wait: "45s",
@@ -67,14 +67,19 @@ const HOST: Host = Host {
 };
 
 pub static HOSTS: [Host; 14] = [
-    Host { name: "claude-desktop", files: places::claude_desktop, passes: Passes::Few, ..HOST },
+    Host {
+        name: "claude-desktop",
+        files: places::claude_desktop,
+        env_inheritance: EnvInheritance::Few,
+        ..HOST
+    },
     Host {
         name: "cursor",
         files: || vec![home().join(".cursor/mcp.json")],
-        layouts: &[Layout { tool_loading: ToolLoading::Names, ..LAYOUT }],
-        passes: Passes::All,
+        layouts: &[HostLayout { tool_loading: ToolLoading::Names, ..LAYOUT }],
+        env_inheritance: EnvInheritance::All,
         variables: ENV_PREFIX,
-        rules: RulePlaces {
+        rules: RuleLocations {
             folders: places::cursor_agent_folders,
             project_folder: Some(".cursor"),
             untranslated: &[
@@ -103,17 +108,17 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "claude-code",
-        files: || vec![variable("CLAUDE_CONFIG_DIR").unwrap_or_else(home).join(".claude.json")],
-        layouts: &[Layout {
+        files: || vec![path_from_env("CLAUDE_CONFIG_DIR").unwrap_or_else(home).join(".claude.json")],
+        layouts: &[HostLayout {
             extra: r#"{"type": "stdio", "alwaysLoad": true}"#,
             timeout: TIMEOUT_MILLIS,
             tool_loading: ToolLoading::Names,
             ..LAYOUT
         }],
         lists_projects: true,
-        passes: Passes::All,
+        env_inheritance: EnvInheritance::All,
         call_wait: "5m",
-        rules: RulePlaces {
+        rules: RuleLocations {
             folders: places::claude_code_folders,
             project_folder: Some(".claude"),
             project_only: &["settings.local.json"],
@@ -127,7 +132,7 @@ pub static HOSTS: [Host; 14] = [
             ..RULES
         },
         approvals: ApprovalHandling {
-            asks: Asks::Unless(&[&[
+            prompting: Prompting::Unless(&[&[
                 ("*settings*.json#/permissions/defaultMode", r#""bypassPermissions""#),
                 ("*settings*.json#/permissions/disableBypassPermissionsMode", "null"),
                 ("managed-settings.d/*.json#/permissions", "null"),
@@ -148,19 +153,19 @@ pub static HOSTS: [Host; 14] = [
         name: "vscode",
         files: || vec![config_folder().join("Code/User/mcp.json")],
         layouts: &[
-            Layout { extra: r#"{"type": "stdio"}"#, ..LAYOUT },
-            Layout { root: &["servers"], extra: r#"{"type": "stdio"}"#, ..LAYOUT },
+            HostLayout { extra: r#"{"type": "stdio"}"#, ..LAYOUT },
+            HostLayout { root: &["servers"], extra: r#"{"type": "stdio"}"#, ..LAYOUT },
         ],
-        passes: Passes::All,
+        env_inheritance: EnvInheritance::All,
         variables: ENV_PREFIX,
         appends_path: true,
         ..HOST
     },
     Host {
         name: "codex",
-        files: || vec![variable("CODEX_HOME").unwrap_or(home().join(".codex")).join("config.toml")],
+        files: || vec![path_from_env("CODEX_HOME").unwrap_or(home().join(".codex")).join("config.toml")],
         is_toml: true,
-        layouts: &[Layout {
+        layouts: &[HostLayout {
             root: &["mcp_servers"],
             form: EntryForm::HttpHeaders,
             extra: r#"{"omit_tools_from": ["deferred"]}"#,
@@ -168,16 +173,16 @@ pub static HOSTS: [Host; 14] = [
             has_scripts: true,
             tool_loading: ToolLoading::OnDemand,
         }],
-        passes: Passes::Few,
-        variables: Variables::Listed,
-        rules: RulePlaces {
+        env_inheritance: EnvInheritance::Few,
+        variables: VariableSyntax::Listed,
+        rules: RuleLocations {
             project_folder: Some(".codex"),
             untranslated: &["#/profiles", "#/hooks", "*.config.toml", "agents/*", "hooks.json"],
             managed: &["/etc/codex/requirements.toml", "C:/ProgramData/OpenAI/Codex/requirements.toml"],
             ..RULES
         },
         approvals: ApprovalHandling {
-            asks: Asks::Unless(&[&[
+            prompting: Prompting::Unless(&[&[
                 ("#/approval_policy", r#""never""#),
                 ("#/sandbox_mode", r#""danger-full-access""#),
                 ("#/profile", "null"),
@@ -192,13 +197,13 @@ pub static HOSTS: [Host; 14] = [
         name: "gemini-cli",
         aliases: &["gemini"],
         client_name: Some("gemini-cli-mcp-client"),
-        files: || vec![variable("GEMINI_CLI_HOME").unwrap_or_else(home).join(".gemini/settings.json")],
-        layouts: &[Layout { timeout: TIMEOUT_MILLIS, tool_loading: ToolLoading::Definitions, ..LAYOUT }],
-        passes: Passes::All,
-        variables: Variables::AsInShell,
+        files: || vec![path_from_env("GEMINI_CLI_HOME").unwrap_or_else(home).join(".gemini/settings.json")],
+        layouts: &[HostLayout { timeout: TIMEOUT_MILLIS, tool_loading: ToolLoading::Definitions, ..LAYOUT }],
+        env_inheritance: EnvInheritance::All,
+        variables: VariableSyntax::Shell,
         call_wait: "5m",
         results: ResultHandling { parses_text: true, ..RESULTS },
-        rules: RulePlaces {
+        rules: RuleLocations {
             project_folder: Some(".gemini"),
             untranslated: &[
                 "#/tools/exclude",
@@ -235,16 +240,16 @@ pub static HOSTS: [Host; 14] = [
     Host {
         name: "qwen-code",
         aliases: &["qwen"],
-        files: || vec![variable("QWEN_HOME").unwrap_or(home().join(".qwen")).join("settings.json")],
-        layouts: &[Layout {
+        files: || vec![path_from_env("QWEN_HOME").unwrap_or(home().join(".qwen")).join("settings.json")],
+        layouts: &[HostLayout {
             extra: r#"{"alwaysLoadTools": true}"#,
             timeout: TIMEOUT_MILLIS,
             tool_loading: ToolLoading::Names,
             ..LAYOUT
         }],
-        passes: Passes::All,
-        variables: Variables::AsInShell,
-        rules: RulePlaces {
+        env_inheritance: EnvInheritance::All,
+        variables: VariableSyntax::Shell,
+        rules: RuleLocations {
             project_folder: Some(".qwen"),
             untranslated: &[
                 "#/permissions/deny",
@@ -263,7 +268,7 @@ pub static HOSTS: [Host; 14] = [
             ..RULES
         },
         approvals: ApprovalHandling {
-            asks: Asks::Unless(&[&[("#/tools/approvalMode", r#""yolo""#)]]),
+            prompting: Prompting::Unless(&[&[("#/tools/approvalMode", r#""yolo""#)]]),
             sources: &[
                 EntryFlag("trust"),
                 RuleList("#/permissions/allow", QWEN_RULES),
@@ -279,7 +284,7 @@ pub static HOSTS: [Host; 14] = [
         aliases: &["devin"],
         files: places::windsurf,
         variables: ENV_PREFIX,
-        rules: RulePlaces {
+        rules: RuleLocations {
             project_folder: Some(".devin"),
             untranslated: &[
                 "config*.json#/permissions/deny",
@@ -299,11 +304,11 @@ pub static HOSTS: [Host; 14] = [
         name: "cline",
         client_name: Some("@cline/core"),
         files: places::cline,
-        layouts: &[Layout { timeout: TIMEOUT_SECONDS, tool_loading: ToolLoading::Definitions, ..LAYOUT }],
+        layouts: &[HostLayout { timeout: TIMEOUT_SECONDS, tool_loading: ToolLoading::Definitions, ..LAYOUT }],
         variables: ENV_PREFIX,
         // Cline truncates a result at 8,000 characters. The margin is for the JSON around a page's text.
         results: ResultHandling { page_bytes: 7_000, json_bytes: Some(7_500), ..RESULTS },
-        rules: RulePlaces { untranslated: &["global-settings.json"], ..RULES },
+        rules: RuleLocations { untranslated: &["global-settings.json"], ..RULES },
         approvals: ApprovalHandling {
             sources: &[EntryList("autoApprove", &["{tool}"]), EntryList("alwaysAllow", &["{tool}"])],
             advice: "In the editor, auto-approve them. The command line has only this, in global-settings.json, which covers its shell too:\n\"toolAutoApprove\": true",
@@ -314,11 +319,11 @@ pub static HOSTS: [Host; 14] = [
     Host {
         name: "zed",
         files: || vec![xdg_folder().join("zed/settings.json"), config_folder().join("Zed/settings.json")],
-        layouts: &[Layout { root: &["context_servers"], timeout: TIMEOUT_SECONDS, ..LAYOUT }],
-        passes: Passes::All,
-        rules: RulePlaces { untranslated: &["#/agent/profiles", "#/agent/tool_permissions"], ..RULES },
+        layouts: &[HostLayout { root: &["context_servers"], timeout: TIMEOUT_SECONDS, ..LAYOUT }],
+        env_inheritance: EnvInheritance::All,
+        rules: RuleLocations { untranslated: &["#/agent/profiles", "#/agent/tool_permissions"], ..RULES },
         approvals: ApprovalHandling {
-            asks: Asks::Unless(&[&[("#/agent/tool_permissions/default", r#""allow""#)]]),
+            prompting: Prompting::Unless(&[&[("#/agent/tool_permissions/default", r#""allow""#)]]),
             ..APPROVALS
         },
         ..HOST
@@ -330,7 +335,7 @@ pub static HOSTS: [Host; 14] = [
         layouts: &[
             // OpenCode needs two layouts: version 2 drops an entry whose `timeout` is a number, and
             // version 1 rejects the field `codemode`.
-            Layout {
+            HostLayout {
                 root: &["mcp", "servers"],
                 form: EntryForm::CommandList,
                 extra: r#"{"type": "local", "codemode": false}"#,
@@ -338,7 +343,7 @@ pub static HOSTS: [Host; 14] = [
                 has_scripts: true,
                 tool_loading: ToolLoading::OnDemand,
             },
-            Layout {
+            HostLayout {
                 root: &["mcp"],
                 form: EntryForm::CommandList,
                 extra: r#"{"type": "local"}"#,
@@ -347,10 +352,10 @@ pub static HOSTS: [Host; 14] = [
                 tool_loading: ToolLoading::Definitions,
             },
         ],
-        passes: Passes::All,
+        env_inheritance: EnvInheritance::All,
         // OpenCode truncates a result at 2,000 lines. The margin is for the footer of a page.
         results: ResultHandling { page_lines: Some(1_900), ..RESULTS },
-        rules: RulePlaces {
+        rules: RuleLocations {
             project_folder: Some(".opencode"),
             has_file_in_project: true,
             untranslated: &[
@@ -372,7 +377,7 @@ pub static HOSTS: [Host; 14] = [
             ..RULES
         },
         approvals: ApprovalHandling {
-            asks: Asks::With(&[
+            prompting: Prompting::With(&[
                 ("#/permission", r#""ask""#),
                 ("#/permission/*", r#""ask""#),
                 ("#/permissions", r#"{"action": "*", "resource": "*", "effect": "ask"}"#),
@@ -385,10 +390,10 @@ pub static HOSTS: [Host; 14] = [
     Host { name: "lm-studio", aliases: &["lmstudio"], files: places::lm_studio, ..HOST },
     Host {
         name: "kiro",
-        files: || vec![variable("KIRO_HOME").unwrap_or(home().join(".kiro")).join("settings/mcp.json")],
-        layouts: &[Layout { timeout: TIMEOUT_MILLIS, ..LAYOUT }],
-        variables: Variables::Filled("${NAME}"),
-        rules: RulePlaces {
+        files: || vec![path_from_env("KIRO_HOME").unwrap_or(home().join(".kiro")).join("settings/mcp.json")],
+        layouts: &[HostLayout { timeout: TIMEOUT_MILLIS, ..LAYOUT }],
+        variables: VariableSyntax::Template("${NAME}"),
+        rules: RuleLocations {
             project_folder: Some(".kiro/settings"),
             untranslated: &["permissions.yaml", "../workspace-roots/*/permissions.yaml", "../agents/*"],
             ..RULES
@@ -415,9 +420,9 @@ mod tests {
     #[test]
     fn the_json_in_every_row_is_valid() {
         for host in &HOSTS {
-            let asking = match host.approvals.asks {
-                Asks::Unless(groups) => groups.concat(),
-                Asks::With(settings) => settings.to_vec(),
+            let asking = match host.approvals.prompting {
+                Prompting::Unless(groups) => groups.concat(),
+                Prompting::With(settings) => settings.to_vec(),
             };
             let settings = asking.iter().chain(host.approvals.ignored_with).map(|(_, json)| *json);
             for json in host.layouts.iter().map(|layout| layout.extra).chain(settings) {

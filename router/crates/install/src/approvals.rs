@@ -6,7 +6,7 @@ use toolsift_config::{
     Member,
     dialect::{name_in_rules, strings},
 };
-use toolsift_hosts::{ApprovalSource, Asks, Host, Setting};
+use toolsift_hosts::{ApprovalSource, Host, Prompting, Setting};
 use toolsift_protocol::wire;
 use toolsift_util::wildcard_matches;
 
@@ -27,9 +27,9 @@ pub struct HostApprovals {
 
 impl HostApprovals {
     pub(super) fn read(host: Host, files: &RuleFiles) -> Result<Self> {
-        let asks_per_tool = match host.approvals.asks {
-            Asks::With(settings) => has_any(files, settings)?,
-            Asks::Unless(groups) => {
+        let asks_per_tool = match host.approvals.prompting {
+            Prompting::With(settings) => has_any(files, settings)?,
+            Prompting::Unless(groups) => {
                 let are_set = groups.iter().map(|group| has_all(files, group));
                 !are_set.collect::<Result<Vec<_>>>()?.contains(&true)
             }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use regex::Regex;
 use serde_json::{Value, json};
 use toolsift_config::{Member, dialect};
-use toolsift_hosts::{EntryForm, Host, Layout, Passes, TimeoutSetting, Variables};
+use toolsift_hosts::{EntryForm, EnvInheritance, Host, HostLayout, TimeoutSetting, VariableSyntax};
 use toolsift_protocol::{wire, wire::Object};
 
 use super::program;
@@ -42,16 +42,16 @@ pub fn withheld_variables() -> Vec<&'static str> {
 
 /// Builds the entry with which a host starts toolsift on `config`, which holds the `servers`. The entry is
 /// in the common form.
-pub fn toolsift_entry(host: Host, layout: Layout, config: &Path, servers: &[Member]) -> Result<Value> {
+pub fn toolsift_entry(host: Host, layout: HostLayout, config: &Path, servers: &[Member]) -> Result<Value> {
     // The entry holds the values of `recorded` variables. It only names `requested` variables, whose values
     // the host supplies, so that no secret is written down.
     let mut requested = withheld_variables();
     let mut recorded: Vec<_> = RECORDED.iter().copied().filter(|name| !requested.contains(name)).collect();
     let uses_keychain =
         servers.iter().any(|server| server.text.contains(toolsift_config::KEYCHAIN_REFERENCE));
-    if uses_keychain && host.passes != Passes::All {
+    if uses_keychain && host.env_inheritance != EnvInheritance::All {
         let bus_variables = BUS_VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_some());
-        if host.variables != Variables::Unasked {
+        if host.variables != VariableSyntax::Unused {
             requested.extend(bus_variables);
         } else if is_bus_address_stable() {
             recorded.extend(bus_variables);
@@ -66,9 +66,9 @@ pub fn toolsift_entry(host: Host, layout: Layout, config: &Path, servers: &[Memb
         }
     }
     let reference_form = match host.variables {
-        Variables::Filled(form) => Some(form),
-        Variables::AsInShell => Some("${NAME}"),
-        Variables::Unasked | Variables::Listed => None,
+        VariableSyntax::Template(form) => Some(form),
+        VariableSyntax::Shell => Some("${NAME}"),
+        VariableSyntax::Unused | VariableSyntax::Listed => None,
     };
     if let Some(form) = reference_form {
         let used = servers.iter().flat_map(|server| toolsift_config::variables_in(&server.text));
@@ -78,7 +78,7 @@ pub fn toolsift_entry(host: Host, layout: Layout, config: &Path, servers: &[Memb
     }
     let mut entry =
         json!({"command": program::stable_path()?, "args": ["serve", "--config", config], "env": env});
-    if host.variables == Variables::Listed {
+    if host.variables == VariableSyntax::Listed {
         let used = servers.iter().flat_map(|server| listed_variables(&server.value));
         entry["env_vars"] = used.chain(requested).collect::<indexmap::IndexSet<_>>().into_iter().collect();
     }
@@ -102,7 +102,7 @@ fn is_bus_address_stable() -> bool {
 }
 
 /// Returns the timeout for tool calls that a host's entry sets.
-pub fn call_timeout(layout: Layout, entry: &Value) -> Option<Duration> {
+pub fn call_timeout(layout: HostLayout, entry: &Value) -> Option<Duration> {
     let TimeoutSetting { keys, unit_millis } = layout.timeout?;
     let millis = dialect::value_at(entry, keys).as_f64()? * unit_millis as f64;
     (1.0..1e12).contains(&millis).then(|| Duration::from_millis(millis as u64))
@@ -117,10 +117,10 @@ pub fn for_toolsift(host: Host, server: &Member, host_file: &Value) -> Member {
         None => found[0].to_owned(),
     };
     dialect::for_each_string(&mut entry, &mut |text| match host.variables {
-        Variables::AsInShell => *text = BARE_VARIABLE.replace_all(text, add_braces).into(),
+        VariableSyntax::Shell => *text = BARE_VARIABLE.replace_all(text, add_braces).into(),
         // Such a host expands nothing, so toolsift must not expand anything either.
-        Variables::Listed => *text = text.replace("${", "$${"),
-        Variables::Unasked | Variables::Filled(_) => {}
+        VariableSyntax::Listed => *text = text.replace("${", "$${"),
+        VariableSyntax::Unused | VariableSyntax::Template(_) => {}
     });
     if host.appends_path {
         dialect::append_path(&mut entry);
@@ -156,8 +156,7 @@ pub fn in_form(form: EntryForm, server: Member) -> Member {
 }
 
 /// Converts an entry to the form that a file needs, judging by the keys (`root`) that lead to its servers.
-// RENAME: in_form_for_root
-pub fn in_form_of(root: &[&str], server: Member) -> Member {
+pub fn in_form_for_root(root: &[&str], server: Member) -> Member {
     // Only "mcp" is sure to be OpenCode's. Any other root may belong to a host that uses the common form.
     in_form(if root == ["mcp"] { EntryForm::CommandList } else { EntryForm::Common }, server)
 }

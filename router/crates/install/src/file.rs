@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use toolsift_config::{Editable, Member, dialect};
+use toolsift_config::{JsoncFile, Member, dialect};
 use toolsift_protocol::wire;
 
 use super::toml;
@@ -20,14 +20,14 @@ impl HostFile {
         if self.is_toml {
             Ok(toolsift_config::parse_toml(&self.text)?)
         } else {
-            Editable(self.text.clone()).whole()
+            JsoncFile(self.text.clone()).to_value()
         }
     }
 
     /// Returns the members of the object or table at `path`. A missing object has no members.
     pub fn members(&self, path: &[&str]) -> Result<Vec<Member>> {
         if !self.is_toml {
-            return Editable(self.text.clone()).members(path);
+            return JsoncFile(self.text.clone()).members(path);
         }
         let file = self.value()?;
         let table = dialect::value_at(&file, path);
@@ -39,8 +39,8 @@ impl HostFile {
         Ok(self.members(path)?.into_iter().find(|member| member.key == key).map(|member| member.value))
     }
 
-    fn edit_json<T>(&mut self, edit: impl FnOnce(&mut Editable) -> Result<T>) -> Result<()> {
-        let mut file = Editable(self.text.clone());
+    fn edit_json<T>(&mut self, edit: impl FnOnce(&mut JsoncFile) -> Result<T>) -> Result<()> {
+        let mut file = JsoncFile(self.text.clone());
         edit(&mut file)?;
         self.text = file.0;
         Ok(())

@@ -28,16 +28,16 @@ mod untranslated;
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use entry::{in_form_of, withheld_variables};
+pub use entry::{in_form_for_root, withheld_variables};
 pub use file::HostFile;
-pub use plan::{Confirm, Move, Plan};
+pub use plan::{ConfigChange, ConfirmWrites, InstallPlan};
 use receipt::Receipt;
 pub use receipt::{configs_in_use, host_using, installed_file};
 use restore::Restored;
 use rule_files::AppliesTo;
-pub use scope::Scope;
-pub use secrets::StoredKey;
-use toolsift_config::{Config, Editable, Member};
+pub use scope::ServerScope;
+pub use secrets::StoredSecret;
+use toolsift_config::{Config, JsoncFile, Member};
 use toolsift_core::{catalog::Catalog, router::Router};
 use toolsift_hosts::{Host, places};
 use toolsift_upstream::login;
@@ -56,7 +56,7 @@ pub struct Installation {
     /// The content of the host's file before this command changed anything.
     pub before: HostFile,
     /// The file's lists of servers. The user's own list is first, and the projects' lists follow.
-    pub scopes: Vec<Scope>,
+    pub scopes: Vec<ServerScope>,
     receipt: Option<Receipt>,
 }
 
@@ -82,7 +82,7 @@ impl Installation {
         }
         let before = HostFile { text: files::read_exactly(&file)?, is_toml: host.is_toml };
         let value = before.value().with_context(|| format!("cannot read {}", file.display()))?;
-        let mut scopes = Scope::all(host, &value, config)?;
+        let mut scopes = ServerScope::all(host, &value, config)?;
         // A receipt is stale if toolsift's entries are gone, or if the user's entry now names another config.
         let is_installed = scopes.iter().any(|scope| scope.is_installed);
         let receipt = Receipt::load(&file).filter(|receipt| {
@@ -104,23 +104,23 @@ impl Installation {
 
     /// Writes the files of a plan, and returns the path of the backup of the host's file. The host's file is
     /// written last, so that an interruption leaves the host as it was.
-    pub fn apply(&self, plan: &Plan) -> Result<PathBuf> {
+    pub fn apply(&self, plan: &InstallPlan) -> Result<PathBuf> {
         // Starting the servers for the trial takes a while, and a running host may write its file at any
         // time.
         self.ensure_unchanged()?;
-        for (scope, planned) in self.scopes.iter().zip(&plan.moves) {
+        for (scope, planned) in self.scopes.iter().zip(&plan.changes) {
             let path = scope.config.display();
             ensure!(scope.read_config()? == planned.before, "{path} changed meanwhile; try again");
         }
-        let Restored { file: original, emptied, keys: mut secrets } = match self.is_installed() {
+        let Restored { file: original, emptied, mut secrets } = match self.is_installed() {
             true => self.restored()?,
-            false => Restored { file: self.before.clone(), emptied: Vec::new(), keys: Vec::new() },
+            false => Restored { file: self.before.clone(), emptied: Vec::new(), secrets: Vec::new() },
         };
-        secrets.extend(plan.keys.iter().cloned());
+        secrets.extend(plan.secrets.iter().cloned());
         let backup = self.back_up(&secrets)?;
 
         // `uninstall` deletes the configs that `install` created, unless the user has since added settings.
-        let is_deletable = |scope: &&Scope| {
+        let is_deletable = |scope: &&ServerScope| {
             let is_emptied = emptied.iter().any(|other| other.config == scope.config);
             !scope.config.exists() || (self.created_config(scope) && is_emptied)
         };
@@ -129,12 +129,12 @@ impl Installation {
         let project_configs =
             self.scopes[1..].iter().filter(is_deletable).map(|scope| scope.config.clone()).collect();
         let mut texts = vec![plan.host_file.text.clone()];
-        for (scope, planned) in self.scopes.iter().zip(&plan.moves) {
+        for (scope, planned) in self.scopes.iter().zip(&plan.changes) {
             if planned.changes_config() {
-                files::replace(&scope.config, &planned.config.0)?;
+                files::replace(&scope.config, &planned.after.0)?;
             }
             if scope.is_in_use(planned) {
-                texts.push(planned.config.0.clone());
+                texts.push(planned.after.0.clone());
             }
         }
         let receipt = Receipt {
@@ -144,7 +144,12 @@ impl Installation {
             made_config,
             project_configs,
             original: self.conceal(&original, &secrets)?,
-            keys: self.moved_secrets().iter().chain(plan.keys.iter().map(|key| &key.name)).cloned().collect(),
+            keys: self
+                .moved_secrets()
+                .iter()
+                .chain(plan.secrets.iter().map(|key| &key.name))
+                .cloned()
+                .collect(),
             written: fingerprint(texts.into()),
         };
         receipt.save(&self.file)?;
@@ -154,7 +159,7 @@ impl Installation {
 
     /// Saves a backup of the host's file, and returns its path. The `keys` that have moved to the keychain
     /// are replaced with references, in this backup and in the host's earlier backups.
-    fn back_up(&self, keys: &[StoredKey]) -> Result<PathBuf> {
+    fn back_up(&self, keys: &[StoredSecret]) -> Result<PathBuf> {
         if !keys.is_empty() {
             for earlier in places::matching(&backup_folder().join(format!("{}-*", self.host))) {
                 let Ok(text) = files::read_exactly(&earlier) else { continue };
@@ -171,8 +176,8 @@ impl Installation {
     }
 
     /// Returns a host file's text with `${keychain:NAME}` in place of each of the `secrets`.
-    fn conceal(&self, file: &HostFile, secrets: &[StoredKey]) -> Result<String> {
-        let roots: Vec<_> = self.scopes.iter().map(Scope::root).collect();
+    fn conceal(&self, file: &HostFile, secrets: &[StoredSecret]) -> Result<String> {
+        let roots: Vec<_> = self.scopes.iter().map(ServerScope::root).collect();
         Ok(secrets::conceal(file, &roots, secrets)?.text)
     }
 
@@ -180,9 +185,9 @@ impl Installation {
     /// moved in `scope`. `router` must run on that scope's config. Returns the number of approved tools.
     pub fn carry_approvals(
         &self,
-        plan: &Plan,
-        scope: &Scope,
-        planned: &Move,
+        plan: &InstallPlan,
+        scope: &ServerScope,
+        planned: &ConfigChange,
         router: &Router,
         catalog: &Catalog,
     ) -> Result<usize> {
@@ -197,7 +202,7 @@ impl Installation {
             let Some(server) = server else { continue };
             let is_in_scope = |folder| scope.project.as_ref().is_none_or(|project| project == folder);
             let mut is_approved = false;
-            for applies_to in &plan.approved.where_approved(server, &tool.definition.name) {
+            for applies_to in &plan.host_approvals.where_approved(server, &tool.definition.name) {
                 let project = match applies_to {
                     AppliesTo::Everywhere => None,
                     AppliesTo::Project(folder) if is_in_scope(folder) => Some(folder.as_path()),
@@ -236,7 +241,7 @@ impl Installation {
 
     /// Returns true if the receipt shows that `install` created a scope's config. Any other config is the
     /// user's.
-    fn created_config(&self, scope: &Scope) -> bool {
+    fn created_config(&self, scope: &ServerScope) -> bool {
         self.receipt.as_ref().is_some_and(|receipt| {
             (receipt.made_config && receipt.config == scope.config)
                 || receipt.project_configs.contains(&scope.config)
@@ -257,12 +262,12 @@ impl Installation {
 
     /// Returns a host file's text for display. It masks the `keys`, and every value that looks like a secret
     /// in this file's servers or in the servers that the host had before.
-    pub fn masked(&self, file: &HostFile, keys: &[StoredKey]) -> Result<String> {
-        let as_server = |key: &StoredKey| Member::new(&key.name, serde_json::json!({"secret": key.value}));
+    pub fn masked(&self, file: &HostFile, keys: &[StoredSecret]) -> Result<String> {
+        let as_server = |key: &StoredSecret| Member::new(&key.name, serde_json::json!({"secret": key.value}));
         let mut servers: Vec<_> = keys.iter().map(as_server).collect();
         for scope in &self.scopes {
             servers.extend([file.members(&scope.root())?, self.before.members(&scope.root())?].concat());
         }
-        Ok(Editable::masked(&file.text, &servers))
+        Ok(JsoncFile::mask_secrets(&file.text, &servers))
     }
 }

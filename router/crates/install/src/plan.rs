@@ -6,12 +6,12 @@ use std::{collections::HashMap, path::Path};
 use anyhow::{Context, Result};
 use indexmap::IndexSet;
 use serde_json::{Value, json};
-use toolsift_config::{Editable, Member, Settings, Span, dialect, key_reference};
-use toolsift_hosts::Passes;
+use toolsift_config::{JsoncFile, Member, Settings, TimeSpan, dialect, keychain_reference};
+use toolsift_hosts::EnvInheritance;
 use toolsift_protocol::{wire, wire::Object};
 
 use super::{
-    HostFile, Installation, SERVERS, Scope, StoredKey,
+    HostFile, Installation, SERVERS, ServerScope, StoredSecret,
     approvals::HostApprovals,
     entry::{call_timeout, for_toolsift, in_form, toolsift_entry},
     program,
@@ -22,52 +22,45 @@ use super::{
 
 /// The choice of whether a config that `install` creates has `confirmWrites` on.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: ConfirmWrites
-pub enum Confirm {
+pub enum ConfirmWrites {
     /// `confirmWrites` is on if the host asked its user before each tool call.
     AsHostDid,
     Never,
 }
 
 /// The changes that `install` will make. No file changes until the plan is applied.
-// RENAME: InstallPlan
-pub struct Plan {
+pub struct InstallPlan {
     /// The new content of the host's file.
     pub host_file: HostFile,
     /// The change to each scope's config, in the order of [`Installation::scopes`].
-    // RENAME: changes
-    pub moves: Vec<Move>,
+    pub changes: Vec<ConfigChange>,
     /// The name of each server that stays in the host's file, with the reason.
     pub stayed: Vec<(String, String)>,
-    // RENAME: host_approvals
-    pub approved: HostApprovals,
+    pub host_approvals: HostApprovals,
     /// The secrets that have already been stored in the keychain for this plan.
-    // RENAME: secrets
-    pub keys: Vec<StoredKey>,
+    pub secrets: Vec<StoredSecret>,
 }
 
 /// The planned change to the toolsift config of one list of servers.
-// RENAME: ConfigChange
-pub struct Move {
+pub struct ConfigChange {
     /// True if the config file does not exist yet.
     pub is_new: bool,
     /// The config's text before the change.
-    pub before: Editable,
+    pub before: JsoncFile,
     /// The config's text after the change.
-    // RENAME: after
-    pub config: Editable,
+    pub after: JsoncFile,
     /// The host's entries that move into the config, as the host has them.
     pub servers: Vec<Member>,
 }
 
-impl Move {
+impl ConfigChange {
     /// Returns the names of the servers that move.
     pub fn names(&self) -> Vec<String> {
         self.servers.iter().map(|server| server.key.clone()).collect()
     }
 
     pub fn changes_config(&self) -> bool {
-        self.config != self.before
+        self.after != self.before
     }
 }
 
@@ -76,26 +69,25 @@ type TrialFailures = HashMap<(usize, String), String>;
 
 impl Installation {
     /// Plans the installation without starting any server, as `--dry-run` does.
-    pub fn plan(&self, confirm: Confirm) -> Result<Plan> {
+    pub fn plan(&self, confirm: ConfirmWrites) -> Result<InstallPlan> {
         self.plan_without(&TrialFailures::new(), confirm)
     }
 
     /// Starts each movable server behind toolsift as a trial, and plans to move only the servers that
     /// started.
-    // RENAME: tested_plan
-    pub fn proven_plan(&self, confirm: Confirm) -> Result<Plan> {
+    pub fn tested_plan(&self, confirm: ConfirmWrites) -> Result<InstallPlan> {
         let plan = self.plan(confirm)?;
         let mut failures = TrialFailures::new();
         program::copy_out_of_cache()?;
-        for (index, (scope, planned)) in self.scopes.iter().zip(&plan.moves).enumerate() {
+        for (index, (scope, planned)) in self.scopes.iter().zip(&plan.changes).enumerate() {
             if planned.servers.is_empty() {
                 continue;
             }
             let folder = scope.config.with_file_name("");
             std::fs::create_dir_all(&folder)?;
             let draft = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
-            std::fs::write(&draft, &planned.config.0)?;
-            let entry = toolsift_entry(self.host, scope.layout, &draft, &planned.config.members(SERVERS)?)?;
+            std::fs::write(&draft, &planned.after.0)?;
+            let entry = toolsift_entry(self.host, scope.layout, &draft, &planned.after.members(SERVERS)?)?;
             let folder = scope.project.clone().map_or_else(std::env::current_dir, Ok)?;
             for (name, error) in trial::failures(self.host, &entry, &draft, &planned.names(), &folder)? {
                 // An error may suggest `toolsift login --config DRAFT`, but the draft is about to be deleted.
@@ -108,17 +100,17 @@ impl Installation {
     }
 
     /// Plans to move every server that can move, apart from the servers in `failures`.
-    fn plan_without(&self, failures: &TrialFailures, confirm: Confirm) -> Result<Plan> {
+    fn plan_without(&self, failures: &TrialFailures, confirm: ConfirmWrites) -> Result<InstallPlan> {
         let files = self.rule_files()?;
         let names = self.scopes.iter().map(|scope| self.server_names(scope)).collect::<Result<Vec<_>>>()?;
         let user_names = &names[0];
         let rules = HostRules::read(self.host, &files, user_names)?;
-        let mut plan = Plan {
+        let mut plan = InstallPlan {
             host_file: self.before.clone(),
-            moves: Vec::new(),
+            changes: Vec::new(),
             stayed: Vec::new(),
-            approved: HostApprovals::read(self.host, &files)?,
-            keys: Vec::new(),
+            host_approvals: HostApprovals::read(self.host, &files)?,
+            secrets: Vec::new(),
         };
         for (index, scope) in self.scopes.iter().enumerate() {
             let before = scope.read_config()?;
@@ -129,8 +121,12 @@ impl Installation {
                 0 => names[1..].concat(),
                 _ => [user_names.clone(), scope.shared_names()].concat(),
             };
-            let mut planned =
-                Move { is_new: !scope.config.exists(), config: before.clone(), before, servers: Vec::new() };
+            let mut planned = ConfigChange {
+                is_new: !scope.config.exists(),
+                after: before.clone(),
+                before,
+                servers: Vec::new(),
+            };
             for server in scope.servers(&self.before)? {
                 let reason_to_stay = if in_config.iter().any(|other| other.key == server.key) {
                     Some("toolsift's config has a server of this name".to_owned())
@@ -143,7 +139,7 @@ impl Installation {
                 } else {
                     rules
                         .obstacle(&server, &self.file)
-                        .or_else(|| rules.obstacle_to_toolsift(scope.entry, &own_entry))
+                        .or_else(|| rules.obstacle_to_toolsift(scope.entry_name, &own_entry))
                         .or_else(|| failures.get(&(index, server.key.clone())).cloned())
                 };
                 if let Some(reason) = reason_to_stay {
@@ -152,22 +148,22 @@ impl Installation {
                 }
                 plan.host_file.remove(&scope.root(), &server.key)?;
                 let converted = for_toolsift(self.host, &server, &files.host_file);
-                self.add_server(scope, &converted, &rules, &mut planned.config)?;
+                self.add_server(scope, &converted, &rules, &mut planned.after)?;
                 planned.servers.push(server);
             }
             if planned.changes_config() {
                 if planned.is_new {
                     let mut settings = self.initial_settings(scope);
-                    if confirm == Confirm::Never || !plan.approved.asks_per_tool {
+                    if confirm == ConfirmWrites::Never || !plan.host_approvals.asks_per_tool {
                         settings.shift_remove("confirmWrites");
                     }
                     for (key, value) in settings {
-                        planned.config.insert(&["toolsift"], &Member::new(&key, value))?;
+                        planned.after.insert(&["toolsift"], &Member::new(&key, value))?;
                     }
                 }
-                self.write_own_entry(scope, &planned.config, &mut plan.host_file)?;
+                self.write_own_entry(scope, &planned.after, &mut plan.host_file)?;
             }
-            plan.moves.push(planned);
+            plan.changes.push(planned);
         }
         Ok(plan)
     }
@@ -178,7 +174,7 @@ impl Installation {
 
     /// Returns all the settings that `install` may turn on in a config that it creates, with values for this
     /// host.
-    pub(super) fn initial_settings(&self, scope: &Scope) -> Object {
+    pub(super) fn initial_settings(&self, scope: &ServerScope) -> Object {
         let mut settings = Settings::suggested();
         settings["maxResultBytes"] = self.host.results.page_bytes.into();
         settings["callWait"] = self.host.call_wait.into();
@@ -193,41 +189,40 @@ impl Installation {
     }
 
     /// Returns a name for each secret that toolsift's configs would hold in plain text under a plan.
-    // RENAME: plain_text_secrets
-    pub fn plain_keys(&self, plan: &Plan) -> Result<Vec<String>> {
-        let in_use = self.scopes.iter().zip(&plan.moves).filter(|(scope, planned)| scope.is_in_use(planned));
-        let names = in_use.map(|(_, planned)| secrets::plain_text_names(&planned.config));
+    pub fn plain_text_secrets(&self, plan: &InstallPlan) -> Result<Vec<String>> {
+        let in_use =
+            self.scopes.iter().zip(&plan.changes).filter(|(scope, planned)| scope.is_in_use(planned));
+        let names = in_use.map(|(_, planned)| secrets::plain_text_names(&planned.after));
         Ok(names.collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Stores a plan's plain-text secrets in the keychain, and makes the plan's configs refer to them. On an
     /// error, the plan is unchanged.
-    // RENAME: move_secrets
-    pub fn move_keys(&self, plan: &mut Plan) -> Result<()> {
+    pub fn move_secrets(&self, plan: &mut InstallPlan) -> Result<()> {
         // toolsift's entry passes on the keychain's variables only if some server refers to the keychain.
-        let keychain_user = Member::new("", key_reference("any").into());
-        let Scope { layout, config, .. } = &self.scopes[0];
+        let keychain_user = Member::new("", keychain_reference("any").into());
+        let ServerScope { layout, config, .. } = &self.scopes[0];
         trial::check_keychain(self.host, &toolsift_entry(self.host, *layout, config, &[keychain_user])?)?;
 
         let mut host_file = plan.host_file.clone();
-        let mut configs: Vec<_> = plan.moves.iter().map(|planned| planned.config.clone()).collect();
+        let mut configs: Vec<_> = plan.changes.iter().map(|planned| planned.after.clone()).collect();
         let mut stored = Vec::new();
-        for ((scope, planned), config) in self.scopes.iter().zip(&plan.moves).zip(&mut configs) {
+        for ((scope, planned), config) in self.scopes.iter().zip(&plan.changes).zip(&mut configs) {
             if scope.is_in_use(planned) {
                 stored.extend(secrets::move_to_keychain(config)?);
                 self.write_own_entry(scope, config, &mut host_file)?;
             }
         }
-        for (planned, config) in plan.moves.iter_mut().zip(configs) {
-            planned.config = config;
+        for (planned, config) in plan.changes.iter_mut().zip(configs) {
+            planned.after = config;
         }
         plan.host_file = host_file;
-        plan.keys = stored;
+        plan.secrets = stored;
         Ok(())
     }
 
     /// Returns the names of a scope's servers, both those in the host's file and those that moved earlier.
-    fn server_names(&self, scope: &Scope) -> Result<Vec<String>> {
+    fn server_names(&self, scope: &ServerScope) -> Result<Vec<String>> {
         let moved = if scope.is_installed { scope.read_config()?.members(SERVERS)? } else { Vec::new() };
         Ok(scope.servers(&self.before)?.into_iter().chain(moved).map(|server| server.key).collect())
     }
@@ -236,37 +231,39 @@ impl Installation {
     /// host.
     fn add_server(
         &self,
-        scope: &Scope,
+        scope: &ServerScope,
         server: &Member,
         rules: &HostRules,
-        config: &mut Editable,
+        config: &mut JsoncFile,
     ) -> Result<()> {
         config.insert(SERVERS, server)?;
         for (setting, globs) in rules.translate(&server.key) {
             extend_setting(config, setting, globs)?;
         }
-        if self.host.passes != Passes::Few && dialect::common_form(&server.value).get("command").is_some() {
+        if self.host.env_inheritance != EnvInheritance::Few
+            && dialect::common_form(&server.value).get("command").is_some()
+        {
             extend_setting(config, "inheritEnv", vec![server.key.clone()])?;
         }
         if let Some(timeout) = call_timeout(scope.layout, &server.value) {
-            let settings = json!({"timeout": Span(timeout).to_string()});
+            let settings = json!({"timeout": TimeSpan(timeout).to_string()});
             config.insert(&["toolsift", "servers"], &Member::new(&server.key, settings))?;
         }
         Ok(())
     }
 
     /// Writes toolsift's own entry into the host's file, keeping what the user has set on an earlier entry.
-    fn write_own_entry(&self, scope: &Scope, config: &Editable, file: &mut HostFile) -> Result<()> {
+    fn write_own_entry(&self, scope: &ServerScope, config: &JsoncFile, file: &mut HostFile) -> Result<()> {
         let root = scope.root();
         let entry = toolsift_entry(self.host, scope.layout, &scope.config, &config.members(SERVERS)?)?;
-        let mut entry = in_form(scope.layout.form, Member::new(scope.entry, entry)).value;
-        if let Some(earlier) = file.get(&root, scope.entry)? {
+        let mut entry = in_form(scope.layout.form, Member::new(scope.entry_name, entry)).value;
+        if let Some(earlier) = file.get(&root, scope.entry_name)? {
             for (key, old) in earlier.as_object().context("the host's toolsift entry is not an object")? {
                 entry[key] = merge(key, old, entry[key].take());
             }
         }
-        file.remove(&root, scope.entry)?;
-        file.insert(&root, &Member::new(scope.entry, entry))
+        file.remove(&root, scope.entry_name)?;
+        file.insert(&root, &Member::new(scope.entry_name, entry))
     }
 }
 
@@ -311,7 +308,7 @@ fn is_missing_program(command: &Value) -> bool {
 }
 
 /// Adds `items` to a list in the config's `toolsift` object, skipping the items that the list already has.
-fn extend_setting(config: &mut Editable, key: &str, items: Vec<String>) -> Result<()> {
+fn extend_setting(config: &mut JsoncFile, key: &str, items: Vec<String>) -> Result<()> {
     let setting = config.members(&["toolsift"])?.into_iter().find(|member| member.key == key);
     let mut list = setting.and_then(|member| member.value.as_array().cloned()).unwrap_or_default();
     let old_length = list.len();

@@ -15,7 +15,7 @@ const CACHES: [&str; 8] =
 fn is_in_cache(path: &Path) -> bool {
     let is_cache =
         |name: &str| CACHES.contains(&name) || name.starts_with("bunx-") || name.starts_with("dlx-");
-    places::variable("UV_CACHE_DIR").is_some_and(|cache| path.starts_with(cache))
+    places::path_from_env("UV_CACHE_DIR").is_some_and(|cache| path.starts_with(cache))
         || path.iter().filter_map(|name| name.to_str()).any(is_cache)
 }
 

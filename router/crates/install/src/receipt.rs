@@ -86,7 +86,7 @@ pub fn host_using(config: &Path) -> Option<(Host, ToolLoading)> {
     let config = dunce::canonicalize(config).ok()?;
     let is_wanted = |path: &PathBuf| dunce::canonicalize(path).is_ok_and(|path| path == config);
     let receipt = all().into_iter().find(|receipt| receipt.configs().any(is_wanted))?;
-    let host = Host::named(&receipt.host)?;
+    let host = Host::from_name(&receipt.host)?;
     Some((host, host.layout(|layout| layout.root == receipt.root).tool_loading))
 }
 

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use toolsift_config::{Editable, Member, key_reference};
+use toolsift_config::{JsoncFile, Member, keychain_reference};
 use toolsift_util::fingerprint;
 
 use super::{
-    HostFile, Installation, Receipt, SERVERS, Scope, StoredKey, backup_folder,
+    HostFile, Installation, Receipt, SERVERS, ServerScope, StoredSecret, backup_folder,
     entry::{for_toolsift, in_form},
     secrets,
 };
@@ -17,14 +17,13 @@ pub struct Restored<'a> {
     pub file: HostFile,
     /// The scopes whose toolsift configs hold nothing that the restored file lacks, so deleting them loses
     /// nothing.
-    pub(super) emptied: Vec<&'a Scope>,
+    pub(super) emptied: Vec<&'a ServerScope>,
     /// The secrets that `install` had moved to the keychain, and that are in the restored file again.
-    // RENAME: secrets
-    pub keys: Vec<StoredKey>,
+    pub secrets: Vec<StoredSecret>,
 }
 
 impl Installation {
-    fn installed_scopes(&self) -> impl Iterator<Item = &Scope> {
+    fn installed_scopes(&self) -> impl Iterator<Item = &ServerScope> {
         self.scopes.iter().filter(|scope| scope.is_installed)
     }
 
@@ -45,7 +44,7 @@ impl Installation {
             original = original.with_strings_changed(|file| secrets::reveal(file, &keys))?;
             let texts = [&self.before.text].into_iter().chain(configs.iter().map(|config| &config.0));
             if receipt.written == fingerprint(texts.cloned().collect()) {
-                return Ok(Restored { file: original, emptied: scopes, keys });
+                return Ok(Restored { file: original, emptied: scopes, secrets: keys });
             }
         }
 
@@ -53,7 +52,7 @@ impl Installation {
         let mut emptied = Vec::new();
         for (scope, mut config) in scopes.into_iter().zip(configs) {
             config.change_strings(|config| secrets::reveal(config, &keys))?;
-            file.remove(&scope.root(), scope.entry)?;
+            file.remove(&scope.root(), scope.entry_name)?;
             let mut is_emptied = self.has_only_initial_settings(scope, &config)?;
             for server in self.returning_servers(scope, &config, &original)? {
                 match file.get(&scope.root(), &server.key)? {
@@ -65,7 +64,7 @@ impl Installation {
                 emptied.push(scope);
             }
         }
-        Ok(Restored { file, emptied, keys })
+        Ok(Restored { file, emptied, secrets: keys })
     }
 
     /// Returns the names of the secrets that `install` has moved to the keychain.
@@ -75,9 +74,9 @@ impl Installation {
 
     /// Fails if the restored file still refers to a moved secret, which happens when the keychain has lost
     /// the secret.
-    // RENAME: ensure_secrets_restored
-    pub fn ensure_keys_are_back(&self, restored: &Restored) -> Result<()> {
-        match self.moved_secrets().iter().find(|name| restored.file.text.contains(&key_reference(name))) {
+    pub fn ensure_secrets_restored(&self, restored: &Restored) -> Result<()> {
+        match self.moved_secrets().iter().find(|name| restored.file.text.contains(&keychain_reference(name)))
+        {
             Some(name) => bail!(
                 "the keychain no longer has the key {name}, so nothing was changed; store it with \
                  `toolsift secret set {name}`, or remove its server with `toolsift remove`"
@@ -87,7 +86,7 @@ impl Installation {
     }
 
     /// Returns true if a toolsift config holds nothing but servers and the settings that `install` turned on.
-    fn has_only_initial_settings(&self, scope: &Scope, config: &Editable) -> Result<bool> {
+    fn has_only_initial_settings(&self, scope: &ServerScope, config: &JsoncFile) -> Result<bool> {
         let initial = self.initial_settings(scope);
         let is_initial =
             |Member { key, value, .. }: &Member| key == "inheritEnv" || initial.get(key) == Some(value);
@@ -99,8 +98,8 @@ impl Installation {
     /// back as the `original` file had it.
     fn returning_servers(
         &self,
-        scope: &Scope,
-        config: &Editable,
+        scope: &ServerScope,
+        config: &JsoncFile,
         original: &HostFile,
     ) -> Result<Vec<Member>> {
         let originals = scope.servers(original)?;

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use serde_json::Value;
-use toolsift_hosts::{Host, Place, Setting, places};
+use toolsift_hosts::{Host, Setting, SettingLocation, places};
 use toolsift_protocol::wire;
 use toolsift_util::text;
 
@@ -84,7 +84,7 @@ impl RuleFiles {
 
     /// Returns the value at `place` in each file that has such a value. A place is `FILE`, `FILE#/pointer`,
     /// or `#/pointer` for the host's own file and the files that have its name.
-    pub fn read(&self, place: Place) -> Result<Vec<RuleSection>> {
+    pub fn read(&self, place: SettingLocation) -> Result<Vec<RuleSection>> {
         let (pattern, pointer) = place.split_once('#').unwrap_or((place, ""));
         let mut sections = Vec::new();
         if pattern.is_empty()
@@ -108,7 +108,7 @@ impl RuleFiles {
         Ok(sections)
     }
 
-    pub fn read_all(&self, places: &[Place]) -> Result<Vec<RuleSection>> {
+    pub fn read_all(&self, places: &[SettingLocation]) -> Result<Vec<RuleSection>> {
         let sections = places.iter().map(|place| self.read(place)).collect::<Result<Vec<_>>>()?;
         Ok(sections.into_iter().flatten().collect())
     }

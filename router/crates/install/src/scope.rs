@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
-use toolsift_config::{Editable, Member, dialect, dialect::value_at};
-use toolsift_hosts::{Host, Layout};
+use toolsift_config::{JsoncFile, Member, dialect, dialect::value_at};
+use toolsift_hosts::{Host, HostLayout};
 use toolsift_protocol::wire;
 use toolsift_util::{files, fingerprint};
 
-use super::{ENTRY, HostFile, Move, SERVERS};
+use super::{ConfigChange, ENTRY, HostFile, SERVERS};
 
 /// The name of toolsift's entry in a project's list. With the usual name, it would hide the user's entry.
 const PROJECT_ENTRY: &str = "toolsift-project";
@@ -18,14 +18,12 @@ const PROJECT_ENTRY: &str = "toolsift-project";
 pub const SHARED_FILE: &str = ".mcp.json";
 
 /// One list of servers in a host's file.
-// RENAME: ServerScope
-pub struct Scope {
+pub struct ServerScope {
     /// The keys that lead to the list in the host's file.
     root: Vec<String>,
-    pub layout: Layout,
+    pub layout: HostLayout,
     /// The name of toolsift's entry in the list.
-    // RENAME: entry_name
-    pub entry: &'static str,
+    pub entry_name: &'static str,
     /// The path of the toolsift config that the list's servers move to.
     pub config: PathBuf,
     /// True if the list already has toolsift's entry.
@@ -34,7 +32,7 @@ pub struct Scope {
     pub project: Option<PathBuf>,
 }
 
-impl Scope {
+impl ServerScope {
     /// Returns the user's list of servers in a host's file, followed by each project's list. `config` is the
     /// toolsift config that the user chose with `--config`.
     pub(super) fn all(host: Host, file: &Value, config: Option<&Path>) -> Result<Vec<Self>> {
@@ -46,7 +44,7 @@ impl Scope {
             Ok(Self {
                 root: root.iter().map(|key| (*key).to_owned()).collect(),
                 layout,
-                entry,
+                entry_name: entry,
                 config: std::path::absolute(installed.and_then(config_argument).unwrap_or(config))?,
                 is_installed: installed.is_some(),
                 project,
@@ -80,19 +78,19 @@ impl Scope {
 
     /// Returns true if the host will start toolsift on this scope's config once the planned change is
     /// applied.
-    pub fn is_in_use(&self, planned: &Move) -> bool {
+    pub fn is_in_use(&self, planned: &ConfigChange) -> bool {
         self.is_installed || planned.changes_config()
     }
 
     /// Returns this list's servers in a host's file, without toolsift's own entry.
     pub(super) fn servers(&self, file: &HostFile) -> Result<Vec<Member>> {
-        Ok(file.members(&self.root())?.into_iter().filter(|member| member.key != self.entry).collect())
+        Ok(file.members(&self.root())?.into_iter().filter(|member| member.key != self.entry_name).collect())
     }
 
     /// Reads this scope's toolsift config. A config that does not exist yet is read as one with no servers.
-    pub fn read_config(&self) -> Result<Editable> {
+    pub fn read_config(&self) -> Result<JsoncFile> {
         let empty = "{\n  \"mcpServers\": {}\n}\n";
-        Ok(Editable(if self.config.exists() { files::read_exactly(&self.config)? } else { empty.into() }))
+        Ok(JsoncFile(if self.config.exists() { files::read_exactly(&self.config)? } else { empty.into() }))
     }
 
     /// Returns the names of the servers in the project's `.mcp.json`. A server in this list hides a shared
@@ -111,6 +109,6 @@ fn config_argument(entry: &Value) -> Option<PathBuf> {
 /// Returns the names of the servers in a project's `.mcp.json`.
 pub fn shared_servers(project: &Path) -> Vec<String> {
     let servers =
-        files::read_exactly(&project.join(SHARED_FILE)).and_then(|text| Editable(text).members(SERVERS));
+        files::read_exactly(&project.join(SHARED_FILE)).and_then(|text| JsoncFile(text).members(SERVERS));
     servers.into_iter().flatten().map(|server| server.key).collect()
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::Value;
-use toolsift_config::{Editable, dialect, key_reference};
+use toolsift_config::{JsoncFile, dialect, keychain_reference};
 use toolsift_platform::keychain;
 
 use super::{HostFile, SERVERS};
@@ -12,8 +12,7 @@ const UNNAMED_ARGUMENT: &str = "argument";
 
 /// A secret in the keychain, with the name that it is stored under.
 #[derive(Clone, PartialEq)]
-// RENAME: StoredSecret
-pub struct StoredKey {
+pub struct StoredSecret {
     pub name: String,
     pub value: String,
 }
@@ -67,9 +66,9 @@ fn find_secret<'a>(name: &'a str, text: &'a str) -> Option<(&'a str, usize)> {
 }
 
 /// Returns a name of the form `SERVER.VARIABLE` for each plain-text secret in a config's servers.
-pub fn plain_text_names(config: &Editable) -> Result<Vec<String>> {
+pub fn plain_text_names(config: &JsoncFile) -> Result<Vec<String>> {
     let mut names = Vec::new();
-    replace_secrets(&mut config.whole()?, SERVERS, |name, _| {
+    replace_secrets(&mut config.to_value()?, SERVERS, |name, _| {
         names.push(name);
         None
     });
@@ -85,14 +84,14 @@ fn replace_secrets(file: &mut Value, root: &[&str], mut replace: impl FnMut(Stri
             let Some((name, start)) = find_secret(name, text) else { return };
             let stem = keychain::nearest_name(&format!("{server}.{}", name.trim_start_matches('-')));
             if let Some(stored) = replace(stem, &text[start..]) {
-                text.replace_range(start.., &key_reference(&stored));
+                text.replace_range(start.., &keychain_reference(&stored));
             }
         });
     }
 }
 
 /// Stores the plain-text secrets of a config's servers in the keychain, and leaves references in their place.
-pub fn move_to_keychain(config: &mut Editable) -> Result<Vec<StoredKey>> {
+pub fn move_to_keychain(config: &mut JsoncFile) -> Result<Vec<StoredSecret>> {
     let mut results = Vec::new();
     config.change_strings(|file| {
         replace_secrets(file, SERVERS, |stem, value| {
@@ -104,7 +103,7 @@ pub fn move_to_keychain(config: &mut Editable) -> Result<Vec<StoredKey>> {
 }
 
 /// Stores a secret under the name `stem`. If the name already holds another value, a number is added to it.
-fn store(stem: String, value: &str) -> Result<StoredKey> {
+fn store(stem: String, value: &str) -> Result<StoredSecret> {
     let mut name = stem.clone();
     for number in 2.. {
         match keychain::get(&name)? {
@@ -116,22 +115,22 @@ fn store(stem: String, value: &str) -> Result<StoredKey> {
             }
         }
     }
-    Ok(StoredKey { name, value: value.to_owned() })
+    Ok(StoredSecret { name, value: value.to_owned() })
 }
 
 /// Reads the named secrets from the keychain. A secret that is no longer in the keychain is left out.
-pub fn read(names: &[String]) -> Result<Vec<StoredKey>> {
+pub fn read(names: &[String]) -> Result<Vec<StoredSecret>> {
     let mut secrets = Vec::new();
     for name in names {
         let Some(value) = keychain::get(name)? else { continue };
-        secrets.push(StoredKey { name: name.clone(), value });
+        secrets.push(StoredSecret { name: name.clone(), value });
     }
     Ok(secrets)
 }
 
 /// Returns a host's file with `${keychain:NAME}` in place of each of the `secrets`, in the servers under the
 /// `roots`.
-pub fn conceal(file: &HostFile, roots: &[Vec<&str>], secrets: &[StoredKey]) -> Result<HostFile> {
+pub fn conceal(file: &HostFile, roots: &[Vec<&str>], secrets: &[StoredSecret]) -> Result<HostFile> {
     let stored_name = |stem: String, value: &str| {
         let stored = secrets.iter().find(|secret| secret.value == value && secret.name.starts_with(&stem))?;
         Some(stored.name.clone())
@@ -141,9 +140,9 @@ pub fn conceal(file: &HostFile, roots: &[Vec<&str>], secrets: &[StoredKey]) -> R
 
 /// Replaces each `${keychain:NAME}` in a file's value that refers to one of the `secrets` with the secret
 /// itself.
-pub fn reveal(file: &mut Value, secrets: &[StoredKey]) {
-    for StoredKey { name, value } in secrets {
-        dialect::for_each_string(file, &mut |text| *text = text.replace(&key_reference(name), value));
+pub fn reveal(file: &mut Value, secrets: &[StoredSecret]) {
+    for StoredSecret { name, value } in secrets {
+        dialect::for_each_string(file, &mut |text| *text = text.replace(&keychain_reference(name), value));
     }
 }
 
@@ -183,8 +182,8 @@ mod tests {
     fn conceal_and_reveal(file: HostFile) -> String {
         let mut expected = file.value().unwrap();
         let password = &mut expected["s"]["db"]["env"]["PASSWORD"];
-        let secrets = [StoredKey { name: "db.PASSWORD".into(), value: password.as_str().unwrap().into() }];
-        *password = key_reference("db.PASSWORD").into();
+        let secrets = [StoredSecret { name: "db.PASSWORD".into(), value: password.as_str().unwrap().into() }];
+        *password = keychain_reference("db.PASSWORD").into();
         let concealed = conceal(&file, &[vec!["s"]], &secrets).unwrap();
         assert_eq!(concealed.value().unwrap(), expected);
         let revealed = concealed.with_strings_changed(|file| reveal(file, &secrets)).unwrap();

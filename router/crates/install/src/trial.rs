@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use toolsift_hosts::{Host, Passes};
+use toolsift_hosts::{EnvInheritance, Host};
 use toolsift_protocol::wire;
 use toolsift_util::text;
 
@@ -25,7 +25,7 @@ const SDK_VARIABLES: [&str; 17] = [
 /// Builds the command of toolsift's entry, without arguments, in the environment that the host would give it.
 fn command(host: Host, entry: &Value, folder: &Path) -> Command {
     let mut command = Command::new(entry["command"].as_str().unwrap_or_default());
-    if host.passes != Passes::All {
+    if host.env_inheritance != EnvInheritance::All {
         let passed = SDK_VARIABLES.into_iter().chain(listed_variables(entry));
         command.env_clear().envs(passed.filter_map(|name| Some((name, std::env::var_os(name)?))));
     }

@@ -12,9 +12,9 @@ use axum::{
     http::{HeaderMap, StatusCode},
 };
 use serde::Deserialize;
-use toolsift_config::{Editable, is_toml};
+use toolsift_config::{JsoncFile, is_toml};
 use toolsift_core::{
-    approvals::{Answer, Effect, Extent, Place},
+    approvals::{ApprovalChannel, ApprovalScope, Decision, DecisionEffect},
     catalog::{Catalog, Server, Tool},
 };
 use toolsift_upstream::Observer;
@@ -118,20 +118,22 @@ impl Page {
         let ended = view.t("That request has ended.", "该请求已结束。");
         let call = approvals::find_waiting(&self.router, &form.subject)?.context(ended)?;
         let answer = match form.choice.as_str() {
-            "no" => Answer::no(&form.text),
-            extent => Answer::Yes(Extent::named(extent, &call.card).context("this answer is not offered")?),
+            "no" => Decision::decline(&form.text),
+            extent => Decision::Approve(
+                ApprovalScope::named(extent, &call.card).context("this answer is not offered")?,
+            ),
         };
-        Ok(match (self.router.approvals.answer(&call, &answer, Place::Page)?, answer) {
-            (Effect::TooLate, _) => bail!(ended),
-            (Effect::Declined, _) => view.t("Declined.", "已拒绝。"),
-            (Effect::Stored, _) => {
+        Ok(match (self.router.approvals.answer(&call, &answer, ApprovalChannel::Page)?, answer) {
+            (DecisionEffect::TooLate, _) => bail!(ended),
+            (DecisionEffect::Declined, _) => view.t("Declined.", "已拒绝。"),
+            (DecisionEffect::Stored, _) => {
                 view.t("Approved. Have the call made again.", "已批准。请让模型重新发起调用。")
             }
-            (_, Answer::Yes(Extent::Script)) => view.t(
+            (_, Decision::Approve(ApprovalScope::Script)) => view.t(
                 "Approved. The script's named tools now run with any arguments.",
                 "已批准。此脚本中列出的工具现在可以用任意参数执行。",
             ),
-            (_, Answer::Yes(extent)) if extent != Extent::Once => view.t(
+            (_, Decision::Approve(extent)) if extent != ApprovalScope::Once => view.t(
                 "Approved. This tool now runs with any arguments.",
                 "已批准。此工具现在可以用任意参数执行。",
             ),
@@ -149,7 +151,7 @@ impl Page {
 
     fn revoke(&self, form: &ActionForm, view: &View) -> Message {
         for grant in self.router.approvals.standing()?.iter().filter(|grant| grant.id == form.subject) {
-            self.router.approvals.revoke(grant, Place::Page)?;
+            self.router.approvals.revoke(grant, ApprovalChannel::Page)?;
         }
         Ok(view.t("Taken back.", "已撤销。"))
     }
@@ -192,12 +194,12 @@ impl Page {
     }
 
     /// Applies `change` to the config file, and saves the file if the result is a valid config.
-    fn edit(&self, view: &View, change: impl FnOnce(&mut Editable) -> Result<()>) -> Message {
+    fn edit(&self, view: &View, change: impl FnOnce(&mut JsoncFile) -> Result<()>) -> Message {
         let _lock = self.editing.lock();
         let path =
             self.router.servers.config_path().context(view.t("There is no config.", "没有配置文件。"))?;
         ensure!(!is_toml(&path), view.t("The page cannot edit a TOML config.", "本页无法修改 TOML 配置。"));
-        files::replace(&path, Editable::changed(&path, &toolsift_platform::environment(), change)?.0)?;
+        files::replace(&path, JsoncFile::read_and_edit(&path, &toolsift_platform::environment(), change)?.0)?;
         Ok(view.t("Saved in the config.", "已保存到配置文件。"))
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use maud::{Markup, html};
-use toolsift_core::catalog::labelled;
-use toolsift_store::{AuditEntry, AuditFilter, Outcome};
+use toolsift_core::catalog::record_label;
+use toolsift_store::{AuditEntry, AuditFilter, AuditOutcome};
 use toolsift_util::text;
 
 use super::{
@@ -61,7 +61,7 @@ pub fn range(view: &View) -> TimeRange {
 }
 
 /// Returns the index in [`KINDS`] of the group that contains `outcome`.
-fn kind_of(outcome: &Outcome) -> Option<usize> {
+fn kind_of(outcome: &AuditOutcome) -> Option<usize> {
     let name = outcome.to_string();
     KINDS.iter().position(|(.., outcomes)| outcomes.iter().any(|[known, _]| *known == name))
 }
@@ -73,7 +73,7 @@ fn only(outcome: &str) -> String {
 }
 
 /// Returns the outcomes that a value of the filter menu selects. An empty list means any outcome.
-fn chosen_outcomes(choice: &str) -> Vec<Outcome> {
+fn chosen_outcomes(choice: &str) -> Vec<AuditOutcome> {
     let all =
         KINDS.iter().flat_map(|(kind, .., outcomes)| outcomes.iter().map(move |[name, _]| (*kind, *name)));
     all.filter(|(kind, name)| *kind == choice || only(name) == choice).map(|(_, name)| name.into()).collect()
@@ -205,7 +205,7 @@ fn row(view: &View, entry: &AuditEntry) -> Markup {
             td.fit { (time(entry.at)) }
             td.fit { (text::one_line(view.who(&entry.who))) }
             td {
-                code { (text::one_line(&labelled(&entry.name, &entry.server, &entry.tool))) }
+                code { (text::one_line(&record_label(&entry.name, &entry.server, &entry.tool))) }
                 @if !entry.script.is_empty() {
                     br; a.small href=(query([("script", &*entry.script), ("range", view.param("range"))])) { (text::excerpt(&entry.script, 40)) }
                 }
@@ -229,7 +229,7 @@ fn row(view: &View, entry: &AuditEntry) -> Markup {
 }
 
 /// Returns an outcome's name in the user's language.
-fn outcome(view: &View, outcome: &Outcome) -> String {
+fn outcome(view: &View, outcome: &AuditOutcome) -> String {
     let name = outcome.to_string();
     let known = KINDS.iter().flat_map(|(.., outcomes)| *outcomes).find(|[known, _]| *known == name);
     known.map_or(name, |[english, chinese]| view.t(english, chinese).to_string())

@@ -7,8 +7,8 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use maud::{Markup, html};
 use toolsift_core::{
-    approvals::{ChangedTool, Extent, HOLDS_SECRET, Marked, Waiting},
-    catalog::labelled,
+    approvals::{ApprovalScope, ChangedTool, HOLDS_SECRET, MarkedText, WaitingCall},
+    catalog::record_label,
     router::Router,
 };
 use toolsift_store::Grant;
@@ -30,13 +30,13 @@ const CONTEXT_BYTES: usize = 150;
 /// The data that the Approvals screen shows. The data is read once per request, for both the stamp and the
 /// markup.
 pub struct ApprovalsData {
-    pub calls: Vec<Waiting>,
+    pub calls: Vec<WaitingCall>,
     pub changes: Arc<Vec<ChangedTool>>,
     pub standing: Vec<Grant>,
 }
 
 /// Returns the call with this `id`, if the call still waits for approval. Blocks on the store.
-pub fn find_waiting(router: &Router, id: &str) -> Result<Option<Waiting>> {
+pub fn find_waiting(router: &Router, id: &str) -> Result<Option<WaitingCall>> {
     Ok(router.approvals.waiting()?.into_iter().find(|call| call.id() == id))
 }
 
@@ -91,7 +91,7 @@ pub fn render(page: &Page, view: &View, ApprovalsData { calls, changes, standing
 
 /// Returns true if the URL's `request` parameter names one of `calls`, which means that the page was opened
 /// for that call.
-fn is_wanted(view: &View, calls: &[&Waiting]) -> bool {
+fn is_wanted(view: &View, calls: &[&WaitingCall]) -> bool {
     let wanted = view.param("request");
     !wanted.is_empty() && calls.iter().any(|call| call.id() == wanted)
 }
@@ -110,15 +110,15 @@ fn with_line_breaks(json: &str) -> Markup {
 
 /// Renders the card for the first call of a non-empty `group` of related calls. The group's other calls get
 /// their cards in turn, unless one answer covers them all.
-fn card(view: &View, group: &[&Waiting]) -> Markup {
+fn card(view: &View, group: &[&WaitingCall]) -> Markup {
     let id = group[0].id();
     let details = &group[0].card;
     let others: Vec<_> = group[1..].iter().map(|other| text::excerpt(&other.card.preview, 200)).collect();
     let label = |extent| match extent {
-        Extent::Once => view.t("Allow once", "允许一次"),
-        Extent::TenMinutes => view.t("For 10 minutes", "10 分钟内"),
-        Extent::Script => view.t("For this script", "此脚本内"),
-        Extent::Always => view.t("Always", "始终"),
+        ApprovalScope::Once => view.t("Allow once", "允许一次"),
+        ApprovalScope::TenMinutes => view.t("For 10 minutes", "10 分钟内"),
+        ApprovalScope::Script => view.t("For this script", "此脚本内"),
+        ApprovalScope::Always => view.t("Always", "始终"),
     };
     html! {
         article.card.wanted[is_wanted(view, group)] #{ "call-" (id) } tabindex="-1" {
@@ -166,9 +166,9 @@ fn card(view: &View, group: &[&Waiting]) -> Markup {
             .answers {
                 form method="post" {
                     (action("answer", &id))
-                    @for extent in Extent::offered(details) {
-                        @if extent == Extent::TenMinutes { span.muted.small.lasting { (view.t("or with any arguments:", "或允许任意参数：")) } }
-                        button.primary[extent == Extent::Once] name="choice" value=(extent.name()) { (label(extent)) }
+                    @for extent in ApprovalScope::offered(details) {
+                        @if extent == ApprovalScope::TenMinutes { span.muted.small.lasting { (view.t("or with any arguments:", "或允许任意参数：")) } }
+                        button.primary[extent == ApprovalScope::Once] name="choice" value=(extent.name()) { (label(extent)) }
                     }
                 }
                 // Declining has a separate form, so that pressing Enter in the reason field can never approve
@@ -213,7 +213,7 @@ fn change(view: &View, tool: &ChangedTool) -> Markup {
 
 /// Renders a field's text with the changed words highlighted. The middle of each long unchanged passage is
 /// left out.
-fn marked(pieces: &Marked) -> Markup {
+fn marked(pieces: &MarkedText) -> Markup {
     html! {
         @for (piece, differs) in pieces {
             @if *differs { mark { (piece) } }
@@ -230,16 +230,16 @@ fn row(view: &View, grant: &Grant) -> Markup {
     html! {
         tr #{ "grant-" (grant.id) } {
             td {
-                code { (text::one_line(&labelled(&grant.name, &grant.server, &grant.tool))) }
+                code { (text::one_line(&record_label(&grant.name, &grant.server, &grant.tool))) }
                 @if let Some(origin) = &grant.origin { br; span.muted.small.origin { (origin) } }
             }
             td { (view.who(&grant.who)) }
             td data-label=(view.t("since", "开始")) { (time(grant.granted_at)) }
             td data-label=(view.t("until", "截止")) {
-                @match Extent::of(grant) {
+                @match ApprovalScope::from_grant(grant) {
                     _ if grant.origin.is_none() => (view.t("lapsed at an upgrade; it will be asked for again", "已在升级时失效，届时会重新询问")),
-                    Extent::Always => (view.t("the tool or its server changes", "工具或其服务器变更时")),
-                    Extent::Script => { (view.t("this script ends: ", "此脚本结束时：")) (text::one_line(&grant.script_key)) }
+                    ApprovalScope::Always => (view.t("the tool or its server changes", "工具或其服务器变更时")),
+                    ApprovalScope::Script => { (view.t("this script ends: ", "此脚本结束时：")) (text::one_line(&grant.script_key)) }
                     _ => (time(grant.expires)),
                 }
             }

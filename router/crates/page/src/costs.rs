@@ -4,7 +4,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use toolsift_core::{catalog::Tool, status::Tokens, tokens};
+use toolsift_core::{catalog::Tool, status::TokenCost, tokens};
 
 use super::Page;
 
@@ -19,7 +19,7 @@ pub struct Costs {
 pub struct TokenCounts {
     /// The generation of the catalog that was counted.
     pub generation: u64,
-    pub total: Tokens,
+    pub total: TokenCost,
     by_name: HashMap<String, usize>,
 }
 
@@ -46,7 +46,7 @@ impl Page {
                 let by_name: HashMap<_, _> =
                     tools.map(|tool| (tool.name.clone(), tokens::of_tool(tool))).collect();
                 let cost = |tool: &Tool| by_name.get(&tool.name).copied().unwrap_or(0);
-                let total = Tokens::given(&page.router, &catalog, cost);
+                let total = TokenCost::with_tool_costs(&page.router, &catalog, cost);
                 *page.costs.latest.lock() = Some(Arc::new(TokenCounts { generation, total, by_name }));
                 drop(lock);
             });

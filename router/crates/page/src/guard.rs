@@ -139,7 +139,7 @@ pub async fn log_in(
     let view = View::new(params, &headers);
     // Another user of this machine could read the link from the browser's command line, so that user's
     // connections are refused.
-    if toolsift_platform::is_of_another_user(peer, guard.port) {
+    if toolsift_platform::is_from_another_user(peer, guard.port) {
         return logged_out(&view);
     }
     match guard.redeem(view.param("code"), Instant::now()) {

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 use toolsift_config::ServerConfig;
 use toolsift_core::catalog::Server;
-use toolsift_upstream::{Credentials, login, login::Login};
+use toolsift_upstream::{Credentials, login, login::LoginOptions};
 
 use super::Page;
 
@@ -38,7 +38,7 @@ impl Logins {
             (None, _) => LoginState::NotRemote,
             (Some(remote), _) if remote.has_authorization() => LoginState::InConfig,
             (_, Some(begun @ LoginState::InProgress(_))) => begun,
-            (Some(remote), _) if Credentials::of(&server.name, &remote.url).stored().is_some() => {
+            (Some(remote), _) if Credentials::new(&server.name, &remote.url).stored().is_some() => {
                 LoginState::LoggedIn
             }
             (_, begun) => begun.unwrap_or(LoginState::LoggedOut),
@@ -68,7 +68,7 @@ impl Page {
                 drop(shown);
                 Ok(())
             };
-            let outcome = Login::default().run(&entry, &address, show).await;
+            let outcome = LoginOptions::default().run(&entry, &address, show).await;
             let failure = outcome.err().map(|error| LoginState::Failed(format!("{error:#}")));
             page.logins.set(&entry.name, failure.unwrap_or(LoginState::LoggedOut));
             let _ = page.check(&server).await;

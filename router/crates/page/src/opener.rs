@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use futures::{StreamExt, future::ready, stream};
 use tokio::sync::{OnceCell, broadcast::error::RecvError};
-use toolsift_core::{approvals::Unseen, router::Router};
+use toolsift_core::{approvals::UnseenRequest, router::Router};
 
 use super::{Page, approvals};
 
@@ -28,7 +28,7 @@ pub async fn open_when_needed(router: Arc<Router>) {
         return;
     }
     let started = OnceCell::new();
-    let open = async |Unseen { id, grace }| {
+    let open = async |UnseenRequest { id, grace }| {
         tokio::time::sleep(grace).await;
         // If a tab polled recently, wait until the quiet time from that poll has passed. A tab that polls
         // again meanwhile has shown the request, and a tab that was closed has not.

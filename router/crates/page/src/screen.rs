@@ -110,7 +110,7 @@ impl Screen {
                 standing.iter().for_each(|grant| (&grant.id, grant.expires).hash(&mut hasher));
             }
             Self::Servers => {
-                (servers.stored_health(&catalog)?, servers.broken_edit()).hash(&mut hasher);
+                (servers.stored_health(&catalog)?, servers.reload_error()).hash(&mut hasher);
                 catalog.servers.iter().for_each(|server| page.logins.state_of(server).hash(&mut hasher));
                 page.costs().map(|costs| costs.generation).hash(&mut hasher);
             }

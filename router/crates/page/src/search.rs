@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use toolsift_core::{
     catalog::Tool,
     meta,
-    search::{Found, Hit, QueryLanguage, Wait},
+    search::{QueryLanguage, SearchResults, ToolHit, Wait},
     tokens,
 };
 
@@ -51,10 +51,10 @@ pub async fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
     })
 }
 
-fn results(page: &Page, view: &View, reply: &str, found: &Found) -> Markup {
+fn results(page: &Page, view: &View, reply: &str, found: &SearchResults) -> Markup {
     let query = view.param("q");
     let catalog = page.router.servers.catalog();
-    let taught = page.router.searcher.taught(query);
+    let taught = page.router.searcher.tools_learned_for(query);
     let teach = |tool: &Tool| {
         html! {
             form method="post" {
@@ -106,7 +106,7 @@ fn results(page: &Page, view: &View, reply: &str, found: &Found) -> Markup {
 }
 
 /// Renders a hit's score as a bar and as the sum of its ranking signals. A score of `best` fills the bar.
-fn evidence(view: &View, hit: &Hit, best: f32) -> Markup {
+fn evidence(view: &View, hit: &ToolHit, best: f32) -> Markup {
     let Some(evidence) = hit.evidence else {
         return html! { p.signals { (view.t("The request names it.", "请求中直接写出了它的名称。")) } };
     };

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use toolsift_config::{Skipped, is_toml};
 use toolsift_core::catalog::{Catalog, Server};
 use toolsift_store::StoredHealth;
-use toolsift_util::{hash_of, text};
+use toolsift_util::{sha256_hex, text};
 
 use super::{
     Page,
@@ -58,7 +58,7 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
                 input type="search" name="q" value=(view.param("q")) placeholder=(hint) aria-label=(hint);
             }
         }
-        @if let Some(error) = servers.broken_edit() {
+        @if let Some(error) = servers.reload_error() {
             p #broken.notice.bad { (view.t("The last edit of the config is not in force: ", "配置文件的最近一次修改未生效：")) (page.masked(&error)) }
         }
         @if !shows_tools { (totals(&context)) }
@@ -69,7 +69,7 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
                     @for heading in view.t(["Tools", "Tokens"], ["工具数", "Token 数"]) { th.end { (heading) } }
                     td {}
                 } }
-                @for (name, row) in rows { tbody #{ "server-" (hash_of(name)) } { (row) } }
+                @for (name, row) in rows { tbody #{ "server-" (sha256_hex(name)) } { (row) } }
             } }
         } @else if !shows_tools {
             (first_steps(page, view))
@@ -124,7 +124,10 @@ fn row(context: &RowContext, server: &Server, health: &StoredHealth) -> Markup {
     // If the entry needs a variable that this process lacks, the server's state is known only once a host
     // that has the variable has started the server.
     let is_unknown = unset.is_some()
-        && server.entry.as_ref().is_some_and(|entry| page.router.servers.hosts_key(entry).is_none());
+        && server
+            .entry
+            .as_ref()
+            .is_some_and(|entry| page.router.servers.key_in_host_process(entry).is_none());
     let (tone, state) = match health.running {
         _ if is_unknown => ("", view.t("not started yet", "尚未启动").into()),
         _ if health.is_failing => ("bad", view.t("failing", "故障").to_owned()),
@@ -156,7 +159,7 @@ fn row(context: &RowContext, server: &Server, health: &StoredHealth) -> Markup {
             tr.more { td {} td colspan="6" {
                 // The id changes with each new failure. The script then replaces the element instead of
                 // patching it, so the new error appears expanded.
-                details #{ "error-" (hash_of(name)) (at) (health.is_failing) } open[health.is_failing] {
+                details #{ "error-" (sha256_hex(name)) (at) (health.is_failing) } open[health.is_failing] {
                     summary.muted { (view.t("Last error, ", "最近的错误，")) (time(*at)) }
                     pre.bad[health.is_failing] { @for line in error.lines() { (text::one_line(line)) "\n" } }
                 }
@@ -183,7 +186,7 @@ fn skipped_row(&RowContext { view, can_edit, .. }: &RowContext, name: &str, why:
     let state = match why {
         Skipped::Disabled => view.t("off", "已停用"),
         Skipped::IsThisProxy => view.t("toolsift itself", "toolsift 自身"),
-        Skipped::IsHostsOwn => view.t("the host's own", "宿主应用内置"),
+        Skipped::ProvidedByHost => view.t("the host's own", "宿主应用内置"),
     };
     html! {
         tr {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use maud::{Markup, html};
-use toolsift_core::catalog::{Catalog, Tool, Withheld};
+use toolsift_core::catalog::{Catalog, Tool, WithheldReason};
 use toolsift_eval::lint;
 use toolsift_util::Globs;
 
@@ -96,15 +96,20 @@ fn why_none(&RowContext { page, view, catalog, .. }: &RowContext) -> &'static st
 
 /// Renders a tool's switch, name and kind. `why` is the reason that the tool is hidden from clients, if it
 /// is. `readers` holds the names of the unannotated tools that appear to be read-only.
-fn cells(context: &RowContext, tool: &Tool, why: Option<Withheld>, readers: &HashSet<String>) -> Markup {
+fn cells(
+    context: &RowContext,
+    tool: &Tool,
+    why: Option<WithheldReason>,
+    readers: &HashSet<String>,
+) -> Markup {
     let &RowContext { page, view, catalog, .. } = context;
     let can_edit = context.can_edit && tool.server.entry.is_some();
-    let is_off = why == Some(Withheld::Denied);
+    let is_off = why == Some(WithheldReason::Denied);
     let is_fixed = is_off && own_rules(catalog, tool).is_none();
     let note = match why {
-        Some(Withheld::Denied) => is_fixed.then(|| off_by_rule(view)),
-        Some(Withheld::ReadOnly) => Some(view.t("left out: access is read-only", "未提供：仅允许只读")),
-        Some(Withheld::Changed) => Some(view.t("held back: it has changed", "已暂停：定义有变更")),
+        Some(WithheldReason::Denied) => is_fixed.then(|| off_by_rule(view)),
+        Some(WithheldReason::ReadOnly) => Some(view.t("left out: access is read-only", "未提供：仅允许只读")),
+        Some(WithheldReason::Changed) => Some(view.t("held back: it has changed", "已暂停：定义有变更")),
         None => tool.confirm.then(|| view.t("needs approval", "需要批准")),
     };
     let own = catalog.settings.tools.get(&Globs::literal(&tool.id().to_string()));

@@ -16,7 +16,7 @@ use std::{fs::File, path::Path};
 
 pub use environment::{data_folder, environment, inherited_variables, search_path};
 pub use network::is_on_network;
-pub use peer::is_of_another_user;
+pub use peer::is_from_another_user;
 pub use priority::{Priority, lower_thread_priority};
 pub use process_group::ProcessGroup;
 pub use program::{find_program, toolsift_program, use_own_program};
@@ -78,8 +78,7 @@ pub fn release_memory() {
 
 /// Prevents this process from opening any new file or socket, and from dumping core. Has an effect only on
 /// Unix.
-// RENAME: forbid_opening_files
-pub fn give_up_files() {
+pub fn forbid_opening_files() {
     #[cfg(unix)]
     {
         use rustix::process::{Resource, Rlimit, setrlimit};

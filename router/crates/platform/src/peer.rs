@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 /// Returns true if another user of this machine opened the connection from `peer` to `port`. Root is trusted,
 /// because tunnels and WSL relay connections as root.
 #[cfg(target_os = "linux")]
-pub fn is_of_another_user(peer: SocketAddr, port: u16) -> bool {
+pub fn is_from_another_user(peer: SocketAddr, port: u16) -> bool {
     let own = rustix::process::geteuid().as_raw();
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
     let table = read("/proc/net/tcp") + &read("/proc/net/tcp6");
@@ -21,6 +21,6 @@ pub fn is_of_another_user(peer: SocketAddr, port: u16) -> bool {
 
 /// Returns false, because only Linux reveals which user owns a connection.
 #[cfg(not(target_os = "linux"))]
-pub fn is_of_another_user(_: SocketAddr, _: u16) -> bool {
+pub fn is_from_another_user(_: SocketAddr, _: u16) -> bool {
     false
 }

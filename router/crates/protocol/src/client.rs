@@ -13,21 +13,20 @@ use std::{
     },
 };
 
-pub use job::{JobLink, Question};
-pub use outbox::{Frames, Outbox};
+pub use job::{JobLink, JobQuestion};
+pub use outbox::{Outbox, OutboxReceiver};
 use parking_lot::Mutex;
 use roots::KnownRoots;
 pub use roots::{LIST_ROOTS, ROOTS_TIMEOUT, Roots};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use toolsift_hosts::{Host, ResultHandling};
-use toolsift_util::{Room, limits};
+use toolsift_util::{ByteBudget, limits};
 
 use crate::wire::{self, Era, Frame, Object, Payload, Revision, RpcError};
 
 /// A client's reply to a request that toolsift sent to the client.
-// RENAME: ClientReply
-pub type Answer = Result<Payload, RpcError>;
+pub type ClientReply = Result<Payload, RpcError>;
 
 /// MCP's log levels, from least to most severe.
 pub const LOG_LEVELS: [&str; 8] =
@@ -45,9 +44,9 @@ pub struct Client {
     pub state: Mutex<ClientState>,
     /// Bounds the bytes that servers have sent during this client's calls, and that are not yet passed on
     /// to the client.
-    pub backlog: Room,
+    pub backlog: ByteBudget,
     /// The channels that wait for the client's replies to toolsift's requests, by request id.
-    questions: Mutex<HashMap<u64, oneshot::Sender<Answer>>>,
+    questions: Mutex<HashMap<u64, oneshot::Sender<ClientReply>>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -94,7 +93,7 @@ impl Client {
             token,
             profile,
             state: Mutex::default(),
-            backlog: Room::default(),
+            backlog: ByteBudget::default(),
             questions: Mutex::default(),
         })
     }
@@ -125,14 +124,12 @@ impl Client {
     }
 
     /// Returns true if toolsift is waiting for the client's reply to a request.
-    // RENAME: has_pending_question
-    pub fn is_asked(&self) -> bool {
+    pub fn has_pending_question(&self) -> bool {
         !self.questions.lock().is_empty()
     }
 
     /// Delivers the client's reply to the [`Caller::ask`] call that is waiting for request `id`.
-    // RENAME: deliver_reply
-    pub fn answered(&self, id: &Value, answer: Answer) {
+    pub fn deliver_reply(&self, id: &Value, answer: ClientReply) {
         if let Some(question) = id.as_u64().and_then(|id| self.questions.lock().remove(&id)) {
             let _ = question.send(answer);
         }
@@ -163,7 +160,7 @@ pub struct Caller {
 
 impl Caller {
     pub fn era(&self) -> Era {
-        Era::of(&self.revision)
+        Era::from_revision(&self.revision)
     }
 
     /// Returns the owner of the data stored for this request: the access token's name, or an empty string.
@@ -193,8 +190,7 @@ impl Caller {
     }
 
     /// Returns an error unless the client declared the capability that a request for `method` needs.
-    // RENAME: check_supports
-    pub fn accepts(&self, method: &str, params: &Object) -> Result<(), RpcError> {
+    pub fn check_supports(&self, method: &str, params: &Object) -> Result<(), RpcError> {
         let declared = &self.capabilities[method.split('/').next().unwrap_or_default()];
         // A client that declares elicitation without naming a mode supports the form mode.
         let wants_url = params.get("mode").is_some_and(|mode| mode == "url");
@@ -209,7 +205,7 @@ impl Caller {
 
     /// Returns how the caller's host truncates or parses tool results, if toolsift recognizes the host.
     pub fn result_handling(&self) -> Option<ResultHandling> {
-        Some(Host::with_client_name(self.host.as_deref()?)?.results)
+        Some(Host::from_client_name(self.host.as_deref()?)?.results)
     }
 
     /// Returns true if the client declares the MCP Apps extension. Such a client hides app-only tools from
@@ -220,9 +216,8 @@ impl Caller {
 
     /// Returns true if the client declares MCP's tasks extension. Clients before protocol 2026-07-28 have
     /// no such extension, and ask for a task in each call instead.
-    // RENAME: supports_tasks
-    pub fn takes_tasks(&self) -> bool {
-        self.era() == Era::Modern && wire::tasks::is_among(&self.capabilities)
+    pub fn supports_tasks(&self) -> bool {
+        self.era() == Era::Modern && wire::tasks::is_declared(&self.capabilities)
     }
 
     /// Returns true if toolsift can send the client a request at any time, outside the client's own
@@ -234,25 +229,24 @@ impl Caller {
 
     /// Decides how a question reaches the client. If this returns true, the current request must end at
     /// once with the question as its `input_required` result. If it returns false, use [`Self::ask`].
-    // RENAME: must_return_question
-    pub fn return_question(&self) -> bool {
+    pub fn must_return_question(&self) -> bool {
         self.era() == Era::Modern && self.job.as_ref().is_none_or(|job| job.route_question_as_result())
     }
 
     /// Sends a request to the client and waits for the reply. Dropping the future cancels the request.
-    pub async fn ask(&self, method: &str, params: Object) -> Answer {
-        self.accepts(method, &params)?;
+    pub async fn ask(&self, method: &str, params: Object) -> ClientReply {
+        self.check_supports(method, &params)?;
         let ask = async {
             match self.job.as_ref().filter(|_| self.era() == Era::Modern) {
                 Some(job) => job.ask(method, params).await,
                 None => self.send_request(method, params).await,
             }
         };
-        let answer = tokio::time::timeout(limits::ANSWER_TIME, ask).await;
+        let answer = tokio::time::timeout(limits::ANSWER_TIMEOUT, ask).await;
         answer.map_err(|_| wire::internal_error("the client did not answer in time"))?
     }
 
-    async fn send_request(&self, method: &str, mut params: Object) -> Answer {
+    async fn send_request(&self, method: &str, mut params: Object) -> ClientReply {
         let general_outbox = || self.job.as_ref().and_then(|_| self.client.state.lock().outbox.clone());
         let outbox = self.request_outbox().or_else(general_outbox).filter(|_| self.era() == Era::Legacy);
         let outbox = outbox.ok_or_else(cannot_ask)?;
@@ -292,7 +286,7 @@ impl Drop for PendingQuestion<'_> {
     fn drop(&mut self) {
         if self.client.questions.lock().remove(&self.id).is_some() {
             let params = wire::object(json!({"requestId": self.id}));
-            self.outbox.offer(Frame::notification("notifications/cancelled", params));
+            self.outbox.send_or_drop(Frame::notification("notifications/cancelled", params));
         }
     }
 }

@@ -17,13 +17,13 @@ pub mod tasks;
 pub use events::EventReader;
 pub use frame::{BadFrame, Frame};
 pub use json::{
-    Json, Unparsed, exact_tree, top_level, tree, weight, weight_of_fields, within_limits,
-    without_lone_surrogates,
+    Json, JsonError, memory_size, object_memory_size, parse_exact, parse_json, parse_top_level,
+    prepare_for_parsing, without_lone_surrogates,
 };
 pub use lines::{Line, LineReader, id_at_either_end};
 pub use payload::Payload;
 pub use rmcp::model::{ErrorCode, ErrorData as RpcError, ProtocolVersion as Revision};
-pub use sample::Sample;
+pub use sample::JsonSample;
 use serde_json::Value;
 
 pub type Object = serde_json::Map<String, Value>;
@@ -56,8 +56,7 @@ pub enum Era {
 }
 
 impl Era {
-    // RENAME: from_revision
-    pub fn of(revision: &Revision) -> Self {
+    pub fn from_revision(revision: &Revision) -> Self {
         if revision.has_initialize() { Self::Legacy } else { Self::Modern }
     }
 }
@@ -81,8 +80,7 @@ pub fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
 }
 
 /// Returns `params._meta[key]`, if it is present.
-// RENAME: get_meta
-pub fn meta_of<'a>(params: &'a Object, key: &str) -> Option<&'a Value> {
+pub fn get_meta<'a>(params: &'a Object, key: &str) -> Option<&'a Value> {
     params.get("_meta")?.get(key)
 }
 

@@ -11,7 +11,7 @@ use toolsift_protocol::wire::{self, Object};
 use toolsift_util::text;
 
 use super::{
-    entry::{Endpoint, Entry, Input, Package},
+    entry::{Endpoint, Input, Package, RegistryEntry},
     launcher,
     values::{self, AskUser, Destination, pattern},
 };
@@ -91,14 +91,13 @@ fn is_single_npm_version(version: &str) -> bool {
     has_three_numbers && !is_file
 }
 
-impl Entry {
+impl RegistryEntry {
     /// Returns the server's distributions, best first. Packages that can be sandboxed come first, and
     /// distributions that toolsift cannot run come last.
-    // RENAME: distributions
-    pub fn ways(&self) -> Vec<Distribution<'_>> {
+    pub fn distributions(&self) -> Vec<Distribution<'_>> {
         let packages = self.packages.iter().map(Distribution::Package);
         let mut all: Vec<_> = packages.chain(self.remotes.iter().map(Distribution::Remote)).collect();
-        all.sort_by_key(|each| (each.launch().is_err(), !each.can_be_confined(), each.kind() != "remote"));
+        all.sort_by_key(|each| (each.launch().is_err(), !each.can_be_sandboxed(), each.kind() != "remote"));
         all
     }
 }
@@ -110,8 +109,7 @@ impl<'a> Distribution<'a> {
     }
 
     /// Returns true if toolsift can run this distribution in a sandbox.
-    // RENAME: can_be_sandboxed
-    pub fn can_be_confined(self) -> bool {
+    pub fn can_be_sandboxed(self) -> bool {
         ["npm", "pypi"].contains(&self.kind())
     }
 
@@ -179,7 +177,7 @@ impl<'a> Distribution<'a> {
     /// Returns the name of each secret input, with `true` if the secret is required.
     pub fn secrets(self) -> Vec<(String, bool)> {
         let mut secrets = IndexSet::new();
-        let _ = self.entry(&mut |question| {
+        let _ = self.config_entry(&mut |question| {
             if question.input.is_secret {
                 secrets.insert((text::excerpt(question.key, 100), question.is_required));
             }
@@ -190,8 +188,7 @@ impl<'a> Distribution<'a> {
 
     /// Builds the server's entry for `mcpServers` in the config. `ask` is called for each value that the user
     /// may supply.
-    // RENAME: config_entry
-    pub fn entry(self, ask: AskUser) -> Result<Object> {
+    pub fn config_entry(self, ask: AskUser) -> Result<Object> {
         let (program, target) = self.launch()?;
         let mut entry = wire::object(match self {
             Self::Remote(remote) => {

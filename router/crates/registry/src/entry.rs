@@ -12,8 +12,7 @@ const FILLER_WORDS: [&str; 2] = ["mcp", "server"];
 
 /// One version of one server in the Registry.
 #[derive(Serialize, Deserialize)]
-// RENAME: RegistryEntry
-pub struct Entry {
+pub struct RegistryEntry {
     pub name: String,
     pub version: String,
     pub title: String,
@@ -73,8 +72,7 @@ pub struct Input {
 }
 
 /// Returns true if `text` is a valid Registry name: a publisher's namespace, a slash, and the server's name.
-// RENAME: is_registry_name
-pub fn is_name(text: &str) -> bool {
+pub fn is_registry_name(text: &str) -> bool {
     let is_plain = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
@@ -104,13 +102,13 @@ fn list<T: serde::de::DeserializeOwned>(items: &Value) -> Vec<T> {
     wire::items(items).filter_map(|item| serde_json::from_value(without_nulls(item)).ok()).collect()
 }
 
-impl Entry {
+impl RegistryEntry {
     /// Parses one item of the Registry's API. Returns `None` if the item lacks a valid name or a version.
     pub(crate) fn parse(item: &Value) -> Option<Self> {
         let server = &item["server"];
         let line = |value: &Value, bytes| text::excerpt(value.as_str().unwrap_or_default(), bytes);
         Some(Self {
-            name: server["name"].as_str().filter(|name| is_name(name))?.into(),
+            name: server["name"].as_str().filter(|name| is_registry_name(name))?.into(),
             version: Some(line(&server["version"], 255)).filter(|version| !version.is_empty())?,
             title: line(&server["title"], 300),
             description: line(&server["description"], 1_000),

@@ -14,16 +14,16 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use backon::{ExponentialBuilder, Retryable};
-pub use entry::{Entry, is_name};
+pub use entry::{RegistryEntry, is_registry_name};
 use reqwest::{Client, StatusCode, Url};
 use serde_json::Value;
-use toolsift_config::Hidden;
+use toolsift_config::SecretString;
 use toolsift_protocol::wire;
 use toolsift_secrets::Secrets;
-use toolsift_store::{Refresh, RegistryState, Store};
+use toolsift_store::{RegistryRefresh, RegistryState, Store};
 use toolsift_upstream::{describe_http_error, read_http_body};
-use toolsift_util::{hash_of, limits, text};
-pub use values::Question;
+use toolsift_util::{limits, sha256_hex, text};
+pub use values::InputPrompt;
 
 const OFFICIAL: &str = "https://registry.modelcontextprotocol.io";
 /// One hour in milliseconds, the unit of the store's timestamps.
@@ -62,7 +62,7 @@ pub struct Registry {
 
 impl Registry {
     /// Creates a client for the Registry at `address`, or for the official Registry if there is no address.
-    pub fn new(address: Option<&Hidden>, store: Arc<Store>) -> Result<Self> {
+    pub fn new(address: Option<&SecretString>, store: Arc<Store>) -> Result<Self> {
         let address = address.map_or(OFFICIAL, |address| address.0.trim()).trim_end_matches('/');
         let url = Url::parse(address.trim_end_matches("/servers").trim_end_matches("/v0.1")).ok();
         let url = url.filter(|url| ["http", "https"].contains(&url.scheme()));
@@ -84,7 +84,7 @@ impl Registry {
     }
 
     /// Returns all the entries in the local copy.
-    pub fn entries(&self) -> Result<Vec<Entry>> {
+    pub fn entries(&self) -> Result<Vec<RegistryEntry>> {
         let rows = self.store.registry_entries(&self.source())?;
         Ok(rows.iter().filter_map(|row| serde_json::from_str(row).ok()).collect())
     }
@@ -125,18 +125,21 @@ impl Registry {
         let body = read_http_body(response, limits::REGISTRY_PAGE_BYTES).await.map_err(explain)?;
         let mebibytes = limits::REGISTRY_PAGE_BYTES >> 20;
         let body = body.with_context(|| format!("its answer is past the limit of {mebibytes} MiB"))?;
-        wire::tree(&body).map(Some).context("its answer is not JSON")
+        wire::parse_json(&body).map(Some).context("its answer is not JSON")
     }
 
     /// Fetches one version of one server from the Registry, bypassing the local copy.
-    pub async fn entry(&self, name: &str, version: &str) -> Result<Option<Entry>> {
+    pub async fn entry(&self, name: &str, version: &str) -> Result<Option<RegistryEntry>> {
         let url = self.url_of(&[name, "versions", version])?;
         let Some(item) = self.get(&url, 0).await? else { return Ok(None) };
-        Entry::parse(&item).filter(|entry| entry.name == name).context("its entry is malformed").map(Some)
+        RegistryEntry::parse(&item)
+            .filter(|entry| entry.name == name)
+            .context("its entry is malformed")
+            .map(Some)
     }
 
     /// Fetches the page of servers at the cursor of `refresh`.
-    async fn get_page(&self, refresh: &Refresh, retries: usize) -> Result<Value> {
+    async fn get_page(&self, refresh: &RegistryRefresh, retries: usize) -> Result<Value> {
         let mut url = self.url_of(&[])?;
         url.query_pairs_mut().append_pair("limit", "100").append_pair("version", "latest");
         if let Some(time) = refresh.since {
@@ -167,7 +170,7 @@ impl Registry {
         // A refresh that began over a day ago is not resumed, because its cursor may no longer be valid.
         let resumed =
             state.unfinished.take().filter(|refresh| !forced && is_within(Some(refresh.began), 24 * HOUR));
-        let mut refresh = resumed.unwrap_or(Refresh { began: now, since, cursor: None });
+        let mut refresh = resumed.unwrap_or(RegistryRefresh { began: now, since, cursor: None });
         let mut cursors = HashSet::new();
         let mut count = 0;
         let mut malformed = 0;
@@ -179,19 +182,19 @@ impl Registry {
             let is_latest = |item: &&Value| entry::official(item)["isLatest"] != false;
             let mut rows = Vec::new();
             for item in wire::items(&page["servers"]).filter(is_latest) {
-                let entry = Entry::parse(item);
+                let entry = RegistryEntry::parse(item);
                 malformed += usize::from(entry.is_none());
                 // A row with no JSON removes a deleted or malformed server from the local copy.
                 let json =
                     entry.filter(|entry| !entry.is_deleted()).map(|entry| serde_json::to_string(&entry));
-                if let Some(name) = item["server"]["name"].as_str().filter(|name| is_name(name)) {
+                if let Some(name) = item["server"]["name"].as_str().filter(|name| is_registry_name(name)) {
                     rows.push((name.to_owned(), json.transpose()?));
                 }
             }
             count += rows.len();
             let next_cursor = page["metadata"]["nextCursor"].as_str().filter(|cursor| !cursor.is_empty());
             refresh.cursor = next_cursor.map(str::to_owned);
-            if refresh.cursor.as_ref().is_some_and(|cursor| !cursors.insert(hash_of(cursor))) {
+            if refresh.cursor.as_ref().is_some_and(|cursor| !cursors.insert(sha256_hex(cursor))) {
                 bail!("its pages go round in a circle");
             }
             let max_pages = limits::PAGES_PER_LIST;

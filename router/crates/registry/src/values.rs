@@ -37,8 +37,7 @@ pub(super) fn pattern(text: &str) -> Regex {
 }
 
 /// A request to the user for the value of one input.
-// RENAME: InputPrompt
-pub struct Question<'a> {
+pub struct InputPrompt<'a> {
     /// The name by which `--set` refers to the input.
     pub key: &'a str,
     pub input: &'a Input,
@@ -50,7 +49,7 @@ pub struct Question<'a> {
 }
 
 /// A callback that returns the user's value for an input, or `None` if the user supplies no value.
-pub type AskUser<'a> = &'a mut dyn FnMut(&Question) -> Result<Option<String>>;
+pub type AskUser<'a> = &'a mut dyn FnMut(&InputPrompt) -> Result<Option<String>>;
 
 /// The part of a config entry that a value is written to.
 #[derive(Clone, Copy, PartialEq)]
@@ -155,7 +154,7 @@ fn value_of(
     let fallback = default.filter(|_| !is_doubtful);
     let suggestion = default.filter(|_| is_doubtful).and_then(|default| literal(default).ok());
     let is_required = necessity == Necessity::Required && fallback.is_none();
-    match ask(&Question { key, input, is_required, suggestion })? {
+    match ask(&InputPrompt { key, input, is_required, suggestion })? {
         Some(given) if input.choices.is_empty() || input.choices.contains(&given) => Ok(Some(given)),
         Some(_) => {
             bail!("{} must be one of: {}", text::one_line(key), text::excerpt(&input.choices.join(", "), 300))

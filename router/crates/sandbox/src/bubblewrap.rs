@@ -20,7 +20,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Confined, Filter, Launch, inside, paths::Paths, proxy};
+use super::{LaunchSpec, NetworkFilter, SandboxHandle, inside, paths::Paths, proxy};
 
 /// The most entries that a folder may have if a file in the folder must be hidden. Each other entry needs its own mount.
 const MAX_NEIGHBOURS: usize = 1_000;
@@ -209,7 +209,11 @@ fn rebase<T: Clone>(map: &BTreeMap<PathBuf, T>, from: &Path, to: &Path) -> Vec<(
 }
 
 /// Starts the sandbox's proxy, and returns the `bwrap` command that runs `launch` with access to `paths`.
-pub fn confine(mut launch: Launch, paths: &Paths, filter: Arc<Filter>) -> Result<(Command, Confined)> {
+pub fn confine(
+    mut launch: LaunchSpec,
+    paths: &Paths,
+    filter: Arc<NetworkFilter>,
+) -> Result<(Command, SandboxHandle)> {
     let bwrap =
         toolsift_platform::find_program("bwrap", toolsift_platform::search_path().as_ref(), ".".as_ref())
             .context("that takes bubblewrap, and bwrap is not on the PATH; install it")?;
@@ -246,11 +250,11 @@ pub fn confine(mut launch: Launch, paths: &Paths, filter: Arc<Filter>) -> Result
             proxy::serve(proxy_listener, filter).await;
         }
     }));
-    Ok((command, Confined { _proxy: proxy, hidden_in_writable: tree.hidden_in_writable, inodes }))
+    Ok((command, SandboxHandle { _proxy: proxy, hidden_in_writable: tree.hidden_in_writable, inodes }))
 }
 
 /// Receives the proxy's listening socket from the helper inside the sandbox, and sends the helper the server's command.
-async fn handshake(listener: UnixListener, launch: Launch) -> Result<std::net::TcpListener> {
+async fn handshake(listener: UnixListener, launch: LaunchSpec) -> Result<std::net::TcpListener> {
     let (mut stream, _) = listener.accept().await?;
     drop(listener);
     let receive = || {

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Launch, script};
+use super::{LaunchSpec, script};
 
 /// The programs that run the command which follows their own options.
 const WRAPPERS: [&str; 8] = ["env", "nice", "ionice", "nohup", "setsid", "stdbuf", "time", "timeout"];
@@ -22,7 +22,7 @@ pub struct CommandLine {
     /// The wrapper programs at the start of the command line, such as `env` and `timeout`.
     pub wrappers: Vec<PathBuf>,
     /// The command that remains without the wrappers. Its environment includes the variables that `env` sets.
-    pub inner: Launch,
+    pub inner: LaunchSpec,
     /// The script files that are passed to a shell or an interpreter, each with its index among the arguments of the
     /// whole command line.
     pub scripts: Vec<(usize, PathBuf)>,
@@ -42,7 +42,7 @@ pub fn is_shell(program: &Path) -> bool {
     SHELLS.contains(&name_of(program))
 }
 
-impl Launch {
+impl LaunchSpec {
     /// Returns the working folder that the program would have without a sandbox.
     pub(super) fn start_folder(&self) -> PathBuf {
         let folder = self.cwd.as_deref().unwrap_or(Path::new("."));
@@ -68,7 +68,7 @@ impl Launch {
 }
 
 impl CommandLine {
-    pub fn parse(launch: &Launch) -> Self {
+    pub fn parse(launch: &LaunchSpec) -> Self {
         let inner = launch.clone();
         let mut line =
             Self { wrappers: Vec::new(), inner, scripts: Vec::new(), shell_text: None, module: None };

@@ -9,7 +9,7 @@ use std::{
 use futures::future::BoxFuture;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
-use toolsift_config::{Host, HostRule, Target};
+use toolsift_config::{NetworkHost, NetworkRule, NetworkTarget};
 
 /// The most blocked hosts that are remembered and reported for one server at a time.
 const MAX_BLOCKED_HOSTS: usize = 32;
@@ -23,17 +23,15 @@ const METADATA_ADDRESSES: [IpAddr; 2] = [
 ];
 
 /// A callback that reports a host which a sandbox has blocked.
-// RENAME: OnBlocked
-pub type Report = Arc<dyn Fn(Target) -> BoxFuture<'static, ()> + Send + Sync>;
+pub type OnBlocked = Arc<dyn Fn(NetworkTarget) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// The network rules of one sandboxed server, with the hosts that the rules have recently blocked.
-// RENAME: NetworkFilter
-pub struct Filter {
+pub struct NetworkFilter {
     pub server: String,
-    pub(super) rules: Vec<HostRule>,
+    pub(super) rules: Vec<NetworkRule>,
     /// For each recently blocked host, when the host was last blocked and when the host was last reported.
-    blocked: Mutex<IndexMap<Target, (Instant, Instant)>>,
-    on_blocked: Report,
+    blocked: Mutex<IndexMap<NetworkTarget, (Instant, Instant)>>,
+    on_blocked: OnBlocked,
 }
 
 /// Returns true if `address` belongs to this machine, to the local network link, or to a cloud's metadata service.
@@ -57,59 +55,59 @@ pub(super) fn is_local(address: IpAddr) -> bool {
 
 /// Returns true if a sandboxed server may connect to `address` after an allowed host name has resolved to that
 /// address. A local address is allowed only if a rule lists the address itself.
-pub(super) fn may_resolve_to(rules: &[HostRule], address: SocketAddr) -> bool {
+pub(super) fn may_resolve_to(rules: &[NetworkRule], address: SocketAddr) -> bool {
     let ip = address.ip().to_canonical();
     let is_localhost = ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST;
     let is_listed = |host| {
-        let target = Target { host, port: Some(address.port()) };
-        rules.iter().any(|rule| matches!(rule, HostRule::Exactly(_)) && rule.covers(&target))
+        let target = NetworkTarget { host, port: Some(address.port()) };
+        rules.iter().any(|rule| matches!(rule, NetworkRule::Exactly(_)) && rule.covers(&target))
     };
     !is_local(ip)
-        || is_listed(Host::Address(ip))
-        || (is_localhost && is_listed(Host::Name("localhost".into())))
+        || is_listed(NetworkHost::Address(ip))
+        || (is_localhost && is_listed(NetworkHost::Name("localhost".into())))
 }
 
 /// Returns true if `rules` allow a connection to `target`. No DNS lookup is made, so an allowed host name may still
 /// be blocked later if the name resolves to a local address.
-pub fn is_allowed(rules: &[HostRule], target: &Target) -> bool {
+pub fn is_allowed(rules: &[NetworkRule], target: &NetworkTarget) -> bool {
     match target.host {
-        Host::Address(ip) if is_local(ip) => may_resolve_to(rules, (ip, target.port.unwrap_or(0)).into()),
+        NetworkHost::Address(ip) if is_local(ip) => {
+            may_resolve_to(rules, (ip, target.port.unwrap_or(0)).into())
+        }
         _ => rules.iter().any(|rule| rule.covers(target)),
     }
 }
 
 /// Returns a message that names a blocked host and shows the config line that would allow the host.
-// RENAME: advice_on_blocked
-pub fn advice(server: &str, target: &Target) -> String {
-    let is_web_site =
-        matches!((&target.host, target.port), (Host::Name(name), Some(80 | 443)) if name != "localhost");
-    let rule = Target { port: target.port.filter(|_| !is_web_site), ..target.clone() };
+pub fn advice_on_blocked(server: &str, target: &NetworkTarget) -> String {
+    let is_web_site = matches!((&target.host, target.port), (NetworkHost::Name(name), Some(80 | 443)) if name != "localhost");
+    let rule = NetworkTarget { port: target.port.filter(|_| !is_web_site), ..target.clone() };
     format!(
         "its sandbox blocked {target}; the user can allow that with \"network\": [\"{rule}\"] in toolsift.servers.{server}.sandbox"
     )
 }
 
-impl Filter {
-    pub fn new(server: &str, rules: Vec<HostRule>, on_blocked: Report) -> Arc<Self> {
+impl NetworkFilter {
+    pub fn new(server: &str, rules: Vec<NetworkRule>, on_blocked: OnBlocked) -> Arc<Self> {
         Arc::new(Self { server: server.into(), rules, blocked: Mutex::default(), on_blocked })
     }
 
     /// Returns a network filter that reports no blocked hosts, for `rules` that the user's config cannot change.
-    pub(super) fn unreported(rules: Vec<HostRule>) -> Arc<Self> {
+    pub(super) fn unreported(rules: Vec<NetworkRule>) -> Arc<Self> {
         Self::new("", rules, Arc::new(|_| Box::pin(async {})))
     }
 
     /// Records a blocked connection to `target`, and reports the host unless it was reported recently. Returns a
     /// message that explains how to allow the host.
-    pub(super) async fn block(&self, target: Target) -> String {
+    pub(super) async fn block(&self, target: NetworkTarget) -> String {
         if self.remember(&target) {
             (self.on_blocked)(target.clone()).await;
         }
-        advice(&self.server, &target)
+        advice_on_blocked(&self.server, &target)
     }
 
     /// Records that `target` was blocked just now. Returns true if the host was newly added, and so must be reported.
-    fn remember(&self, target: &Target) -> bool {
+    fn remember(&self, target: &NetworkTarget) -> bool {
         let now = Instant::now();
         let mut blocked = self.blocked.lock();
         blocked.retain(|_, (_, reported)| reported.elapsed() < REPORT_INTERVAL);
@@ -125,8 +123,9 @@ impl Filter {
     pub fn blocked(&self, since: Option<Instant>) -> Option<String> {
         let blocked = self.blocked.lock();
         let recent = blocked.iter().filter(|(_, (last_blocked, _))| Some(*last_blocked) >= since).take(5);
-        let lines =
-            Vec::from_iter(recent.map(|(target, _)| format!("toolsift: {}.", advice(&self.server, target))));
+        let lines = Vec::from_iter(
+            recent.map(|(target, _)| format!("toolsift: {}.", advice_on_blocked(&self.server, target))),
+        );
         (!lines.is_empty()).then(|| lines.join("\n"))
     }
 }

@@ -16,7 +16,7 @@ use anyhow::Result;
 use toolsift_util::files;
 
 use super::{
-    Variables,
+    EnvVars,
     directory::{Directory, Placeholder},
     paths::Paths,
     storage,
@@ -32,7 +32,7 @@ type Links = BTreeMap<PathBuf, PathBuf>;
 
 /// Sets up a home folder inside `private` and points `HOME` to it. Does nothing if the server's entry sets a different
 /// `HOME`, or if the server may write to the user's whole home folder. This function blocks on file system access.
-pub fn provide(env: &mut Variables, paths: &mut Paths, private: &Path) -> Result<()> {
+pub fn provide(env: &mut EnvVars, paths: &mut Paths, private: &Path) -> Result<()> {
     let user_home = std::env::home_dir().unwrap_or_default();
     let sets_own_home = env.get(OsStr::new("HOME")).is_some_and(|home| home != user_home.as_os_str());
     if sets_own_home || paths.is_writable(&user_home) {

@@ -3,9 +3,9 @@
 
 use std::ffi::OsString;
 
-use toolsift_config::{HostRule, Target};
+use toolsift_config::{NetworkRule, NetworkTarget};
 
-use super::{Launch, Variables};
+use super::{EnvVars, LaunchSpec};
 
 /// The environment variables that give `npx` or `uvx` the URL of a package mirror.
 const MIRROR_VARIABLES: [&str; 3] = ["NPM_CONFIG_REGISTRY", "UV_DEFAULT_INDEX", "UV_INDEX_URL"];
@@ -29,7 +29,7 @@ pub struct Launcher {
 
 impl Launcher {
     /// Parses an `npx` or `uvx` command line. Returns `None` for any other program, and for a package in a local folder.
-    pub fn parse(launch: &Launch) -> Option<Self> {
+    pub fn parse(launch: &LaunchSpec) -> Option<Self> {
         let program = launch.program.file_name()?.to_str()?;
         let (value_options, package_options): (_, &[_]) = match program {
             "npx" => (NPX_VALUE_OPTIONS, &["-p", "--package"]),
@@ -58,7 +58,7 @@ impl Launcher {
 
     /// Returns a command that installs the package without starting the server. The command gets none of the
     /// server's own arguments, and only those of its environment variables that configure the launcher.
-    pub fn installer(&self, server: &Launch) -> Launch {
+    pub fn installer(&self, server: &LaunchSpec) -> LaunchSpec {
         let (package_option, no_op): (_, &[_]) = match self.is_npx {
             true => ("--package", &["--yes", "--", "node", "--version"]),
             false => ("--from", &["python", "--version"]),
@@ -70,7 +70,11 @@ impl Launcher {
         args.extend(no_op.iter().copied().map(String::from));
         let mut own = server.env.clone();
         own.retain(|name, _| is_one_of(name, &MIRROR_VARIABLES) || is_one_of(name, &["PATH", "UV_PYTHON"]));
-        Launch { args, env: toolsift_platform::inherited_variables().chain(own).collect(), ..server.clone() }
+        LaunchSpec {
+            args,
+            env: toolsift_platform::inherited_variables().chain(own).collect(),
+            ..server.clone()
+        }
     }
 
     /// Returns the name and the value of the environment variable that puts the launcher in offline mode.
@@ -85,11 +89,11 @@ fn is_one_of(variable: &OsString, names: &[&str]) -> bool {
 
 /// Returns a network rule for each package mirror that `env` names. A mirror needs its own rule because it may run
 /// on this machine, which the rule `*` does not cover.
-pub fn mirrors(env: &Variables) -> impl Iterator<Item = HostRule> {
+pub fn mirrors(env: &EnvVars) -> impl Iterator<Item = NetworkRule> {
     env.iter().filter(|(name, _)| is_one_of(name, &MIRROR_VARIABLES)).filter_map(|(_, url)| {
         let url = reqwest::Url::parse(url.to_str()?).ok()?;
-        let host = Target::parse(url.host_str()?)?.host;
-        Some(HostRule::Exactly(Target { host, port: url.port_or_known_default() }))
+        let host = NetworkTarget::parse(url.host_str()?)?.host;
+        Some(NetworkRule::Exactly(NetworkTarget { host, port: url.port_or_known_default() }))
     })
 }
 
@@ -110,7 +114,7 @@ mod tests {
         ] {
             let mut args: Vec<_> = line.split(' ').map(str::to_owned).collect();
             let env = ["UV_PUBLISH_TOKEN", "UV_DEFAULT_INDEX"].map(|name| (name.into(), "k".into())).into();
-            let launch = Launch { program: args.remove(0).into(), args, env, cwd: None };
+            let launch = LaunchSpec { program: args.remove(0).into(), args, env, cwd: None };
             let installer = Launcher::parse(&launch).map(|launcher| launcher.installer(&launch));
             assert_eq!(installer.as_ref().map(|it| it.args.join(" ")).as_deref(), expected, "{line}");
             let has = |name: &str| installer.iter().any(|it| it.env.contains_key(&OsString::from(name)));

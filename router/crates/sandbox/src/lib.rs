@@ -47,7 +47,7 @@ mod unsupported;
 
 use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
-pub use filter::{Filter, Report, advice, is_allowed};
+pub use filter::{NetworkFilter, OnBlocked, advice_on_blocked, is_allowed};
 pub use own_ports::OwnPort;
 #[cfg(any(target_os = "linux", target_os = "macos"))]
 pub use start::{check, prepare};
@@ -57,21 +57,19 @@ use tokio_util::task::AbortOnDropHandle;
 pub use unsupported::{check, prepare};
 
 /// Environment variables, by name.
-// RENAME: EnvVars
-pub type Variables = BTreeMap<OsString, OsString>;
+pub type EnvVars = BTreeMap<OsString, OsString>;
 
 /// A program to start, with its arguments, environment and working folder. It may run with or without a sandbox.
 #[derive(Clone)]
-// RENAME: LaunchSpec
-pub struct Launch {
+pub struct LaunchSpec {
     pub program: PathBuf,
     pub args: Vec<String>,
     /// The program's complete environment. The program inherits no other variables from toolsift.
-    pub env: Variables,
+    pub env: EnvVars,
     pub cwd: Option<PathBuf>,
 }
 
-impl Launch {
+impl LaunchSpec {
     /// Returns a command that starts the program without a sandbox.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
@@ -84,8 +82,7 @@ impl Launch {
 }
 
 /// A handle on a running sandbox. Dropping the handle stops the sandbox's proxy, which cuts off the server's network.
-// RENAME: SandboxHandle
-pub struct Confined {
+pub struct SandboxHandle {
     _proxy: AbortOnDropHandle<()>,
     /// The hidden files that lie directly in a writable folder. Hiding such a file stops the server from creating
     /// files in that folder.
@@ -94,7 +91,7 @@ pub struct Confined {
     inodes: bubblewrap::Inodes,
 }
 
-impl Confined {
+impl SandboxHandle {
     /// Returns true if a file or folder that is mounted in the sandbox has been replaced outside the sandbox. The
     /// server sees the replacement only after a restart.
     pub fn is_stale(&self) -> bool {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use toolsift_config::Sandbox;
 
-use super::{Launch, own_ports, program, storage};
+use super::{LaunchSpec, own_ports, program, storage};
 
 /// The system folders that every sandboxed server may read.
 #[rustfmt::skip]
@@ -87,7 +87,7 @@ fn create_own_folders() -> [PathBuf; 2] {
 impl Paths {
     /// Collects the paths that the server started by `launch` may use. `private` lists the server's own writable
     /// folders. This function blocks on file system access.
-    pub fn new(launch: &Launch, sandbox: &Sandbox, private: &[PathBuf]) -> Result<Self> {
+    pub fn new(launch: &LaunchSpec, sandbox: &Sandbox, private: &[PathBuf]) -> Result<Self> {
         let own_folders = create_own_folders();
         let writable_by_any =
             sandbox.all_writable.iter().filter_map(|path| path.canonicalize().ok()).collect();

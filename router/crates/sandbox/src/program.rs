@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexSet;
 
 use super::{
-    Launch,
+    LaunchSpec,
     command_line::{CommandLine, is_shell},
     script::{self, ShellReferences},
 };
@@ -41,7 +41,7 @@ enum FileRole {
 
 /// The state of a breadth-first search for the files of a server's program.
 struct FileSearch {
-    launch: Launch,
+    launch: LaunchSpec,
     program: Program,
     /// Every file that has been found so far. The set is also the queue of files to visit.
     files: IndexSet<(PathBuf, FileRole)>,
@@ -49,7 +49,7 @@ struct FileSearch {
 
 /// Finds the files of the program that `launch` starts. A file for which `is_untrusted` returns true, or that lies in
 /// such a folder, is skipped, because a sandboxed server could have edited the file to gain access to other files.
-pub fn find(launch: &Launch, is_untrusted: impl Fn(&Path) -> bool) -> Program {
+pub fn find(launch: &LaunchSpec, is_untrusted: impl Fn(&Path) -> bool) -> Program {
     let mut search = FileSearch::new(CommandLine::parse(launch));
     for index in 0..MAX_FILES {
         let Some((file, role)) = search.files.get_index(index).cloned() else { break };

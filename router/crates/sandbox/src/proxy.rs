@@ -14,10 +14,10 @@ use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
-use toolsift_config::{Host, Target};
+use toolsift_config::{NetworkHost, NetworkTarget};
 
 use super::{
-    Filter, OwnPort, Variables,
+    EnvVars, NetworkFilter, OwnPort,
     filter::{is_allowed, is_local, may_resolve_to},
 };
 
@@ -38,7 +38,7 @@ struct Blocked(String);
 
 /// Sets the environment variables that make programs use the sandbox's proxy on `port`, replacing any proxy settings
 /// that were inherited from toolsift.
-pub fn set_variables(env: &mut Variables, port: u16) {
+pub fn set_variables(env: &mut EnvVars, port: u16) {
     for name in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"] {
         let value = if name == "NO_PROXY" { String::new() } else { format!("http://127.0.0.1:{port}") };
         env.extend([name.to_owned(), name.to_lowercase()].map(|name| (name.into(), value.clone().into())));
@@ -47,7 +47,7 @@ pub fn set_variables(env: &mut Variables, port: u16) {
 }
 
 /// Runs the proxy on `listener`. Dropping the returned future closes all of the proxy's connections.
-pub async fn serve(listener: std::net::TcpListener, filter: Arc<Filter>) {
+pub async fn serve(listener: std::net::TcpListener, filter: Arc<NetworkFilter>) {
     let Ok(listener) = listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)) else {
         return;
     };
@@ -66,7 +66,11 @@ pub async fn serve(listener: std::net::TcpListener, filter: Arc<Filter>) {
 }
 
 /// Serves one connection from the sandbox: relays bytes to and from the requested host, or replies with an error.
-async fn relay(client: TcpStream, filter: Arc<Filter>, outer_proxies: Arc<Matcher>) -> std::io::Result<()> {
+async fn relay(
+    client: TcpStream,
+    filter: Arc<NetworkFilter>,
+    outer_proxies: Arc<Matcher>,
+) -> std::io::Result<()> {
     client.set_nodelay(true)?;
     let mut client = BufReader::new(client);
     match timeout(SET_UP_TIMEOUT, set_up(&mut client, &filter, &outer_proxies)).await? {
@@ -93,7 +97,7 @@ async fn read_head(stream: &mut Stream) -> Result<Vec<u8>> {
 
 /// Reads the client's first request, and returns a connection to the host that the request names. Everything that the
 /// client sends afterwards goes to the same host, even a request that names another host.
-async fn set_up(client: &mut Stream, filter: &Filter, outer_proxies: &Matcher) -> Result<Stream> {
+async fn set_up(client: &mut Stream, filter: &NetworkFilter, outer_proxies: &Matcher) -> Result<Stream> {
     let head = read_head(client).await?;
     let mut headers = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
@@ -122,18 +126,23 @@ async fn set_up(client: &mut Stream, filter: &Filter, outer_proxies: &Matcher) -
 }
 
 /// Connects to the host and port in `authority` if the sandbox allows that, directly or through toolsift's own proxy.
-async fn connect(authority: &str, default_port: u16, filter: &Filter, outer: &Matcher) -> Result<Stream> {
-    let given = Target::parse(authority).context("this is not a host")?;
+async fn connect(
+    authority: &str,
+    default_port: u16,
+    filter: &NetworkFilter,
+    outer: &Matcher,
+) -> Result<Stream> {
+    let given = NetworkTarget::parse(authority).context("this is not a host")?;
     let port = given.port.unwrap_or(default_port);
-    let target = Target { port: Some(port), ..given };
+    let target = NetworkTarget { port: Some(port), ..given };
     // The rules are checked before the DNS lookup, because a lookup could leak data to an attacker's name server.
     ensure!(is_allowed(&filter.rules, &target), Blocked(filter.block(target).await));
     let resolved: Result<Vec<_>, _> = lookup_host(target.to_string()).await.map(Iterator::collect);
     let (allowed, denied): (Vec<SocketAddr>, Vec<_>) =
         resolved.iter().flatten().partition(|address| may_resolve_to(&filter.rules, **address));
     if let ([], [address, ..]) = (&allowed[..], &denied[..]) {
-        let host = Host::Address(address.ip().to_canonical());
-        bail!(Blocked(filter.block(Target { host, ..target }).await));
+        let host = NetworkHost::Address(address.ip().to_canonical());
+        bail!(Blocked(filter.block(NetworkTarget { host, ..target }).await));
     }
     // Binding a socket to an address succeeds only if the address belongs to this machine.
     let is_this_machine =
@@ -153,7 +162,7 @@ async fn connect(authority: &str, default_port: u16, filter: &Filter, outer: &Ma
 }
 
 /// Opens a CONNECT tunnel to `target` through the outer `proxy` that toolsift itself is configured to use.
-async fn tunnel(proxy: &Intercept, target: &Target) -> Result<Stream> {
+async fn tunnel(proxy: &Intercept, target: &NetworkTarget) -> Result<Stream> {
     let uri = proxy.uri();
     let address = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
     let stream = TcpStream::connect(address).await.context("cannot reach toolsift's own proxy")?;
@@ -179,11 +188,12 @@ mod tests {
         let [listener, allowed, other] =
             [(); 3].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
         let address = |listener: &std::net::TcpListener| listener.local_addr().unwrap().to_string();
-        let [allowed, other] = [&allowed, &other].map(|listener| Target::parse(&address(listener)).unwrap());
+        let [allowed, other] =
+            [&allowed, &other].map(|listener| NetworkTarget::parse(&address(listener)).unwrap());
         let matcher = Matcher::builder().all(format!("http://{}", address(&listener))).build();
         let proxy = matcher.intercept(&format!("https://{allowed}").parse().unwrap()).unwrap();
-        let rules = vec![toolsift_config::HostRule::Exactly(allowed.clone())];
-        tokio::spawn(serve(listener, Filter::unreported(rules)));
+        let rules = vec![toolsift_config::NetworkRule::Exactly(allowed.clone())];
+        tokio::spawn(serve(listener, NetworkFilter::unreported(rules)));
         assert!(tunnel(&proxy, &allowed).await.is_ok());
         assert!(tunnel(&proxy, &other).await.is_err());
     }

@@ -16,7 +16,7 @@ use std::{
 use indexmap::IndexSet;
 use regex::{Captures, Regex};
 
-use super::Launch;
+use super::LaunchSpec;
 
 const CODE_EXTENSIONS: [&str; 15] =
     ["sh", "bash", "zsh", "js", "mjs", "cjs", "ts", "mts", "py", "pyz", "rb", "php", "pl", "jar", "dll"];
@@ -107,7 +107,7 @@ pub struct ShellReferences {
 
 /// Finds the programs and the code files that the shell script `text` refers to. `folder` is the script's own folder,
 /// which is assumed to be the value of `$(dirname "$0")` and of any variable that the script sets itself.
-pub fn shell_references(text: &str, folder: &Path, root: &Path, launch: &Launch) -> ShellReferences {
+pub fn shell_references(text: &str, folder: &Path, root: &Path, launch: &LaunchSpec) -> ShellReferences {
     let value_of = |variable: &Captures| {
         let name = variable.get(1).or(variable.get(2)).map_or("", |name| name.as_str());
         launch.env.get(OsStr::new(name)).map(|value| value.to_string_lossy().into_owned()).unwrap_or_default()
@@ -156,7 +156,7 @@ fn base_folders(text: &str, folder: &Path, start: &Path) -> Vec<(PathBuf, bool)>
 }
 
 /// Returns the absolute path `program` if searching the PATH for the program's file name finds the same path.
-fn on_path(program: &Path, launch: &Launch) -> Option<PathBuf> {
+fn on_path(program: &Path, launch: &LaunchSpec) -> Option<PathBuf> {
     launch.find_program(program.file_name()?.to_str()?).filter(|found| found == program)
 }
 

@@ -55,10 +55,10 @@ fn profile(paths: &Paths, proxy_port: u16) -> (String, Vec<&Path>) {
 /// Starts the sandbox's proxy, and returns the `sandbox-exec` command that runs `launch` with access to `paths`.
 #[cfg(target_os = "macos")]
 pub fn confine(
-    mut launch: super::Launch,
+    mut launch: super::LaunchSpec,
     paths: &Paths,
-    filter: std::sync::Arc<super::Filter>,
-) -> anyhow::Result<(tokio::process::Command, super::Confined)> {
+    filter: std::sync::Arc<super::NetworkFilter>,
+) -> anyhow::Result<(tokio::process::Command, super::SandboxHandle)> {
     let listener = std::net::TcpListener::bind(("127.0.0.1", 0))?;
     let port = listener.local_addr()?.port();
     super::proxy::set_variables(&mut launch.env, port);
@@ -67,9 +67,9 @@ pub fn confine(
         parameters.iter().enumerate().flat_map(|(n, path)| ["-D".into(), format!("P{n}={}", path.display())]);
     let own = ["-p".into(), text, "--".into(), launch.program.display().to_string()];
     let args = parameters.chain(own).chain(launch.args).collect();
-    let command = super::Launch { program: "/usr/bin/sandbox-exec".into(), args, ..launch }.command();
+    let command = super::LaunchSpec { program: "/usr/bin/sandbox-exec".into(), args, ..launch }.command();
     let proxy = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(super::proxy::serve(listener, filter)));
-    Ok((command, super::Confined { _proxy: proxy, hidden_in_writable: Vec::new() }))
+    Ok((command, super::SandboxHandle { _proxy: proxy, hidden_in_writable: Vec::new() }))
 }
 
 #[cfg(test)]

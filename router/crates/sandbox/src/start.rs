@@ -4,7 +4,7 @@ use std::{collections::VecDeque, path::PathBuf, process::Stdio, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use tokio::{process::Command, task::spawn_blocking};
-use toolsift_config::{HostRule, Sandbox};
+use toolsift_config::{NetworkRule, Sandbox};
 use toolsift_platform::ProcessGroup;
 use toolsift_protocol::wire::{Line, LineReader};
 use toolsift_util::text;
@@ -14,7 +14,7 @@ use super::bubblewrap::confine;
 #[cfg(target_os = "macos")]
 use super::seatbelt::confine;
 use super::{
-    Confined, Filter, Launch, Variables, advice_on_set_up,
+    EnvVars, LaunchSpec, NetworkFilter, SandboxHandle, advice_on_set_up,
     command_line::CommandLine,
     home,
     launcher::{self, Launcher},
@@ -26,7 +26,7 @@ use super::{
 /// Checks that this system can run sandboxes, by running a no-op command in an empty sandbox. The error says why not.
 pub async fn check() -> Result<()> {
     let args = vec!["-c".into(), ":".into()];
-    let launch = Launch { program: "/bin/sh".into(), args, env: Variables::new(), cwd: Some("/".into()) };
+    let launch = LaunchSpec { program: "/bin/sh".into(), args, env: EnvVars::new(), cwd: Some("/".into()) };
     let paths = Paths::new(&launch, &Sandbox::default(), &[])?;
     run_to_end(launch, &paths, Vec::new()).await
 }
@@ -34,10 +34,10 @@ pub async fn check() -> Result<()> {
 /// Returns the command that starts `launch` in its sandbox, and a handle that keeps the sandbox's proxy running. If
 /// the server is started by `npx` or `uvx`, installs the server's package first, unless it is already installed.
 pub async fn prepare(
-    mut launch: Launch,
+    mut launch: LaunchSpec,
     sandbox: &Arc<Sandbox>,
-    filter: Arc<Filter>,
-) -> Result<(Command, Confined)> {
+    filter: Arc<NetworkFilter>,
+) -> Result<(Command, SandboxHandle)> {
     let line = CommandLine::parse(&launch);
     // Script paths are made absolute, because the server may have a different working folder in the sandbox.
     for (index, path) in &line.scripts {
@@ -72,10 +72,10 @@ pub async fn prepare(
 /// Works out the paths that `launch` may use, and sets its home folder and its working folder. `private` lists the
 /// server's own writable folders; the first of them holds the home folder, and is the default working folder.
 async fn lay_out(
-    mut launch: Launch,
+    mut launch: LaunchSpec,
     sandbox: Arc<Sandbox>,
     private: Vec<PathBuf>,
-) -> Result<(Launch, Paths)> {
+) -> Result<(LaunchSpec, Paths)> {
     let work = move || {
         let mut paths = Paths::new(&launch, &sandbox, &private)?;
         if let (Some(cwd), None) = (&launch.cwd, &paths.start_folder) {
@@ -91,7 +91,7 @@ async fn lay_out(
 /// Installs a server's package by running `launch`. An installation runs untrusted scripts, and needs hosts that cannot
 /// be known in advance. So it gets a sandbox of its own, which allows any public host but none of the user's files.
 async fn install(
-    mut launch: Launch,
+    mut launch: LaunchSpec,
     sandbox: &Sandbox,
     package: &LockedFolder,
     data: Arc<LockedFolder>,
@@ -99,7 +99,7 @@ async fn install(
     package.clear()?;
     launch.env.extend(package.variables());
     launch.cwd = Some(package.path.clone());
-    let network: Vec<_> = launcher::mirrors(&launch.env).chain([HostRule::Any(None)]).collect();
+    let network: Vec<_> = launcher::mirrors(&launch.env).chain([NetworkRule::Any(None)]).collect();
     let without_files = Sandbox { read: Vec::new(), write: Vec::new(), ..sandbox.clone() };
     let (launch, paths) = lay_out(launch, without_files.into(), vec![package.path.clone()]).await?;
     run_to_end(launch, &paths, network).await?;
@@ -111,8 +111,8 @@ async fn install(
 }
 
 /// Runs `launch` in a sandbox until it exits. If the program fails, the error includes its last lines of stderr.
-async fn run_to_end(launch: Launch, paths: &Paths, network: Vec<HostRule>) -> Result<()> {
-    let (mut command, _sandbox) = confine(launch, paths, Filter::unreported(network))?;
+async fn run_to_end(launch: LaunchSpec, paths: &Paths, network: Vec<NetworkRule>) -> Result<()> {
+    let (mut command, _sandbox) = confine(launch, paths, NetworkFilter::unreported(network))?;
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let (group, mut child) = ProcessGroup::spawn(command).await?;
     let mut lines = LineReader::new(child.stderr.take().context("it has no stderr")?, 4 << 10);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use toolsift_config::Sandbox;
 
-use super::{Command, Confined, Filter, Launch};
+use super::{Command, LaunchSpec, NetworkFilter, SandboxHandle};
 
 const REASON: &str = "toolsift can enforce one only on Linux and macOS";
 
@@ -13,6 +13,10 @@ pub async fn check() -> Result<()> {
     bail!(REASON)
 }
 
-pub async fn prepare(_: Launch, _: &Arc<Sandbox>, _: Arc<Filter>) -> Result<(Command, Confined)> {
+pub async fn prepare(
+    _: LaunchSpec,
+    _: &Arc<Sandbox>,
+    _: Arc<NetworkFilter>,
+) -> Result<(Command, SandboxHandle)> {
     bail!("{REASON}. Remove \"sandbox\" to run it unconfined")
 }

@@ -28,13 +28,13 @@ impl Secrets {
     /// Returns a call's arguments for a person to approve. Nothing is truncated, and only secrets that
     /// cannot be ordinary words are masked. Returns `None` if there is nothing to mask.
     pub fn mask_exact_arguments(&self, arguments: &Json) -> Option<Json> {
-        let Some(exact) = wire::exact_tree(arguments.text()) else {
+        let Some(exact) = wire::parse_exact(arguments.text()) else {
             let masked = self.mask_distinctive(arguments.text());
-            return (masked != arguments.text()).then(|| Json::or_string(&masked));
+            return (masked != arguments.text()).then(|| Json::parse_or_string(&masked));
         };
         let mut masked = exact.clone();
         mask_strings(&mut masked, &|text| self.mask_distinctive(text));
-        (masked != exact).then(|| Json::of(&masked))
+        (masked != exact).then(|| Json::new(&masked))
     }
 }
 
@@ -97,7 +97,8 @@ impl Masker<'_> {
     /// Masks a string that holds a JSON object or array, such as the body of an HTTP request. Returns
     /// `None` for any other string.
     fn encoded_json(&self, text: &str) -> Option<String> {
-        let inner: Value = text.trim_start().starts_with(['{', '[']).then(|| wire::tree(text).ok())??;
+        let inner: Value =
+            text.trim_start().starts_with(['{', '[']).then(|| wire::parse_json(text).ok())??;
         let Some(depth_left) = self.depth_left.checked_sub(1) else { return Some(MASK.into()) };
         let mut masker = Masker { depth_left, bytes_left: 4 * MAX_STRING_BYTES, ..*self };
         Some(match masker.value(&inner) {
@@ -131,7 +132,7 @@ mod tests {
     #[test]
     fn a_password_is_masked_in_a_string_of_json_that_is_cut() {
         let body = json!({"password": "two words", "notes": "x".repeat(2 * MAX_STRING_BYTES)}).to_string();
-        let row = Secrets::default().mask_arguments(&Json::of(&json!({"body": body})));
+        let row = Secrets::default().mask_arguments(&Json::new(&json!({"body": body})));
         assert!(row.starts_with(r#"{"body":"{\"password\":\"***\",\"notes\":\"xxx"#), "{row:.80}");
     }
 }

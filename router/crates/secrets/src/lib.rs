@@ -79,8 +79,7 @@ impl Secrets {
 
     /// Returns true if text that a person wrote, such as a search query, may contain a secret. There is no
     /// way to tell which word of a sentence is a password, so any mention of a password counts.
-    // RENAME: may_contain_secret
-    pub fn may_be_in(&self, words: &str) -> bool {
+    pub fn may_contain_secret(&self, words: &str) -> bool {
         let lowercase = words.to_lowercase();
         let mentions = |names: &[&str]| names.iter().any(|name| lowercase.contains(name));
         mentions(&["password", "passwd", "passphrase", "passcode", "pwd", "密码", "密碼", "口令"])

@@ -6,7 +6,7 @@
 
 use std::{borrow::Cow, collections::HashMap};
 
-use toolsift_util::hash_of;
+use toolsift_util::sha256_hex;
 
 use super::{Secrets, is_distinctive, occurrences, replace, without_overlaps};
 
@@ -15,7 +15,7 @@ const HASH_CHARS: usize = 16;
 const SEAL_BYTES: usize = OPENING.len() + HASH_CHARS + "]".len();
 
 fn seal_of(secret: &str) -> String {
-    format!("{OPENING}{}]", &hash_of(format!("{OPENING}{secret}"))[..HASH_CHARS])
+    format!("{OPENING}{}]", &sha256_hex(format!("{OPENING}{secret}"))[..HASH_CHARS])
 }
 
 /// Returns true if `text` contains a seal, the placeholder for a secret. After `unseal`, a remaining seal

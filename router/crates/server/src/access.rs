@@ -20,7 +20,7 @@ use futures::{
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tokio::sync::broadcast::error::RecvError;
-use toolsift_config::{Http, Network, Rate, Span, Token};
+use toolsift_config::{Http, IpRange, Rate, TimeSpan, TokenSettings};
 use toolsift_protocol::{
     client::{Client, ClientKind},
     wire::headers::EVENT_STREAM,
@@ -87,7 +87,7 @@ pub async fn check(
 }
 
 fn describe(rate: Rate) -> String {
-    format!("this token's limit is {} requests in {}", rate.requests, Span(rate.period))
+    format!("this token's limit is {} requests in {}", rate.requests, TimeSpan(rate.period))
 }
 
 impl HttpServer {
@@ -97,13 +97,13 @@ impl HttpServer {
         let catalog = self.router.servers.catalog();
         let settings = &catalog.settings.http;
         // Only the socket's address is checked, because a client can forge `X-Forwarded-For`.
-        let has_peer = |network: &Network| network.0.contains(&peer.ip().to_canonical());
+        let has_peer = |network: &IpRange| network.0.contains(&peer.ip().to_canonical());
         if settings.allowed_ips.as_ref().is_some_and(|networks| !networks.iter().any(has_peer)) {
             return Err(HttpError::forbidden("this address is not in toolsift.http.allowedIps"));
         }
         self.check_host(settings, headers)?;
         check_origin(settings, headers)?;
-        if let Some((name, Token { profile, rate_limit, .. })) = presented_token(settings, headers) {
+        if let Some((name, TokenSettings { profile, rate_limit, .. })) = presented_token(settings, headers) {
             return Ok(Principal { token: Some(name.clone()), profile: profile.clone(), rate: *rate_limit });
         }
         if self.is_open(settings) {
@@ -195,12 +195,12 @@ fn check_origin(settings: &Http, headers: &HeaderMap) -> Result<(), HttpError> {
 
 /// Returns the name and the settings of the access token in the `Authorization` header, if the config has
 /// that token.
-fn presented_token<'a>(settings: &'a Http, headers: &HeaderMap) -> Option<(&'a String, &'a Token)> {
+fn presented_token<'a>(settings: &'a Http, headers: &HeaderMap) -> Option<(&'a String, &'a TokenSettings)> {
     let (scheme, given) = header_text(headers, "authorization")?.split_once(' ')?;
     // Digests have equal lengths and every token is compared, so the time taken reveals nothing about a
     // token.
     let given = Sha256::digest(given.trim());
-    let is_given = |token: &Token| bool::from(Sha256::digest(&token.token.0)[..].ct_eq(&given));
+    let is_given = |token: &TokenSettings| bool::from(Sha256::digest(&token.token.0)[..].ct_eq(&given));
     let matches: Vec<_> = settings.tokens.iter().filter(|(_, token)| is_given(token)).collect();
     matches.first().copied().filter(|_| scheme.eq_ignore_ascii_case("bearer"))
 }

@@ -7,7 +7,7 @@ use std::{collections::HashSet, sync::Arc};
 use serde_json::{Value, json};
 use toolsift_core::{
     catalog::{Catalog, Tool},
-    search::Found,
+    search::SearchResults,
 };
 use toolsift_protocol::{
     client::Caller,
@@ -57,7 +57,7 @@ impl Session {
 
     /// Adds a search's best hits that have an App to the client's tool list, if the protocol allows that.
     /// Appends a note to `reply` that tells the model how to show each App.
-    pub async fn offer_apps(&self, caller: &Caller, found: &Found, reply: &mut Payload) {
+    pub async fn offer_apps(&self, caller: &Caller, found: &SearchResults, reply: &mut Payload) {
         if !caller.shows_apps() || !found.confident {
             return;
         }

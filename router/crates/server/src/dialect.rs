@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toolsift_protocol::{
-    client::{Answer, Caller, Client, LOG_LEVELS},
+    client::{Caller, Client, ClientReply, LOG_LEVELS},
     wire,
     wire::{Era, ErrorCode, Object, Payload, Revision, RpcError, meta},
 };
@@ -88,7 +88,7 @@ pub fn read_log_level(level: &Value) -> Result<String, RpcError> {
 }
 
 /// Adapts a result or an error code to the caller's protocol era. Changes only what the era demands.
-pub fn adapt(era: Era, method: &str, answer: Answer) -> Answer {
+pub fn adapt(era: Era, method: &str, answer: ClientReply) -> ClientReply {
     answer.map(|result| adapt_result(era, method, result)).map_err(|mut error| {
         error.code = match error.code {
             ErrorCode::RESOURCE_NOT_FOUND if era == Era::Modern => ErrorCode::INVALID_PARAMS,

@@ -24,7 +24,7 @@ use tokio::net::TcpListener;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use toolsift_core::router::Router;
 use toolsift_protocol::client::{Client, ClientKind};
-use toolsift_util::{Room, limits};
+use toolsift_util::{ByteBudget, limits};
 
 use super::{ListOptions, access, sessions::Sessions, sidecar, spans};
 
@@ -41,7 +41,7 @@ pub(crate) struct HttpServer {
     sessions: Sessions,
     /// For each access token, the budget for the bytes of its requests in flight, over all its sessions and
     /// connections.
-    budgets: Mutex<HashMap<Option<String>, Room>>,
+    budgets: Mutex<HashMap<Option<String>, ByteBudget>>,
     /// The list options from the command line, which apply to every client.
     pub list_options: ListOptions,
     pub tasks: TaskTracker,
@@ -49,8 +49,8 @@ pub(crate) struct HttpServer {
 }
 
 impl HttpServer {
-    fn budget_of(&self, principal: &access::Principal) -> Room {
-        let new = || Room::of(limits::IN_FLIGHT_BYTES);
+    fn budget_of(&self, principal: &access::Principal) -> ByteBudget {
+        let new = || ByteBudget::new(limits::IN_FLIGHT_BYTES);
         self.budgets.lock().entry(principal.token.clone()).or_insert_with(new).clone()
     }
 }

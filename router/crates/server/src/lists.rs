@@ -8,16 +8,16 @@ use std::{
 use serde_json::Value;
 use toolsift_config::Mode;
 use toolsift_core::{
-    catalog::{Catalog, Item},
+    catalog::{Catalog, Offering},
     meta,
     search::{DEFAULT_LIMIT, SearchError},
 };
 use toolsift_protocol::{
-    client::{Answer, Caller},
+    client::{Caller, ClientReply},
     wire,
     wire::{Era, Payload},
 };
-use toolsift_upstream::Part;
+use toolsift_upstream::ListingPart;
 
 use super::session::Session;
 
@@ -44,8 +44,8 @@ impl ListKind {
     }
 
     /// Returns the part of an upstream's listing that must be loaded before this list is answered.
-    pub fn part(self) -> Part {
-        if self == Self::Tools { Part::Tools } else { Part::Rest }
+    pub fn part(self) -> ListingPart {
+        if self == Self::Tools { ListingPart::Tools } else { ListingPart::PromptsAndResources }
     }
 
     /// Returns the name of the MCP capability that the list belongs to.
@@ -87,8 +87,8 @@ impl Session {
     }
 
     /// Returns a whole list as a single page, because some clients never ask for a second page.
-    pub async fn list(&self, list: ListKind, catalog: &Arc<Catalog>, caller: &Caller) -> Answer {
-        let listed = |items: &[Item]| items.iter().map(|item| item.listed.clone()).collect();
+    pub async fn list(&self, list: ListKind, catalog: &Arc<Catalog>, caller: &Caller) -> ClientReply {
+        let listed = |items: &[Offering]| items.iter().map(|item| item.listed.clone()).collect();
         let items: Vec<Value> = match list {
             ListKind::Tools => self.tools(catalog, caller).await.map_err(wire::invalid_params)?,
             ListKind::Prompts => listed(&catalog.offerings().prompts),
@@ -121,7 +121,9 @@ impl Session {
             (Mode::All, _) => [&catalog.tools[..], &catalog.app_tools].concat(),
         };
         let mut entries = if mode == Mode::All { Vec::new() } else { Vec::from(meta::definitions(catalog)) };
-        entries.extend(meta::reader(catalog).into_iter().chain(meta::script_runner(catalog)));
+        entries.extend(
+            meta::read_result_definition(catalog).into_iter().chain(meta::run_script_definition(catalog)),
+        );
         entries.extend(upstream_tools.iter().map(|tool| Value::from(tool.listed(era))));
         if caller.shows_apps() {
             entries.extend(self.entries_for_apps(catalog, &upstream_tools, &entries, era));

@@ -5,10 +5,10 @@ use toolsift_config::Mode;
 use toolsift_core::{
     call::{Call, Via},
     dispatch,
-    servers::Need,
+    servers::ListingNeed,
 };
 use toolsift_protocol::{
-    client::{Answer, Caller},
+    client::{Caller, ClientReply},
     wire,
     wire::{APPS_EXTENSION, Era, Json, Object, Payload, Revision},
 };
@@ -27,12 +27,12 @@ impl Session {
         method: &str,
         mut params: Object,
         arguments: Json,
-    ) -> Answer {
+    ) -> ClientReply {
         if let Some(list) = ListKind::from_method(method) {
             if params.get("cursor").is_some_and(|cursor| !cursor.is_null()) {
                 return Err(wire::invalid_params("unknown cursor: every list is one page"));
             }
-            let catalog = self.router.servers.settled(caller, Need::List(list.part())).await;
+            let catalog = self.router.servers.settled(caller, ListingNeed::List(list.part())).await;
             let result = self.list(list, &catalog, caller).await?;
             self.seen.lock().insert(list, list.fingerprint(&result));
             return Ok(result);
@@ -54,9 +54,9 @@ impl Session {
                 };
                 self.call(caller, name, arguments, params).await
             }
-            ("prompts/get", _) => self.router.features.get_prompt(caller, params).await,
-            ("resources/read", _) => self.router.features.read_resource(caller, params).await,
-            ("completion/complete", _) => self.router.features.complete_argument(caller, params).await,
+            ("prompts/get", _) => self.router.passthrough.get_prompt(caller, params).await,
+            ("resources/read", _) => self.router.passthrough.read_resource(caller, params).await,
+            ("completion/complete", _) => self.router.passthrough.complete_argument(caller, params).await,
             ("subscriptions/listen", Era::Modern) => self.listen(caller, id, &field("notifications")).await,
             ("ping", Era::Legacy) => Ok(Payload::default()),
             ("logging/setLevel", Era::Legacy) => {
@@ -76,7 +76,7 @@ impl Session {
     }
 
     /// Answers `tools/call`. A call that was a search may also change the client's tool list.
-    async fn call(&self, caller: &Caller, name: String, arguments: Json, rest: Object) -> Answer {
+    async fn call(&self, caller: &Caller, name: String, arguments: Json, rest: Object) -> ClientReply {
         let mode = self.mode(&self.router.servers.view(caller));
         let call = Call { rest, ..Call::new(name, arguments, Via::List) };
         let (mut answer, found) = dispatch::dispatch(&self.router, caller, call, mode).await;
@@ -133,7 +133,7 @@ impl Session {
         if !parts.is_empty() {
             result["instructions"] = parts.join("\n\n").into();
         }
-        Payload::of(result)
+        Payload::from_value(result)
     }
 }
 

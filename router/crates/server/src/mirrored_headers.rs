@@ -7,7 +7,7 @@ use serde_json::Value;
 use toolsift_core::servers::Servers;
 use toolsift_protocol::{
     wire,
-    wire::{Json, Object, RpcError, headers, headers::Mirrored, meta},
+    wire::{Json, Object, RpcError, headers, headers::MirroredParameter, meta},
 };
 
 use super::dialect;
@@ -21,7 +21,7 @@ pub fn check(
     params: &Object,
     arguments: Option<&Json>,
 ) -> Result<(), RpcError> {
-    let revision = wire::meta_of(params, meta::REVISION)
+    let revision = wire::get_meta(params, meta::REVISION)
         .and_then(Value::as_str)
         .ok_or_else(|| dialect::missing_meta(meta::REVISION))?;
     expect(given, headers::REVISION, Some(revision))?;
@@ -29,7 +29,7 @@ pub fn check(
         // The session refuses an unknown revision later, with an error that lists the supported revisions.
         return Ok(());
     }
-    wire::meta_of(params, meta::CAPABILITIES)
+    wire::get_meta(params, meta::CAPABILITIES)
         .filter(|value| value.is_object())
         .ok_or_else(|| dialect::missing_meta(meta::CAPABILITIES))?;
     expect(given, "mcp-method", Some(method))?;
@@ -43,7 +43,10 @@ pub fn check(
     expect(given, "mcp-name", Some(subject))?;
     let catalog = servers.catalog();
     let Some(tool) = catalog.get(subject).filter(|_| method == "tools/call") else { return Ok(()) };
-    let texts = Mirrored::texts(&tool.definition.checker().mirrored, arguments.unwrap_or(&Json::default()));
+    let texts = MirroredParameter::header_values(
+        &tool.definition.checker().mirrored,
+        arguments.unwrap_or(&Json::default()),
+    );
     texts.iter().try_for_each(|(name, text)| expect(given, name.as_str(), text.as_deref()))
 }
 

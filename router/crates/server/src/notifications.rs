@@ -17,7 +17,7 @@ use toolsift_core::{
     servers::{Change, Servers},
 };
 use toolsift_protocol::{
-    client::{Answer, Caller},
+    client::{Caller, ClientReply},
     wire,
     wire::{Object, Payload, RpcError, meta},
 };
@@ -128,9 +128,9 @@ impl Session {
     }
 
     /// Answers a legacy client's `resources/subscribe`.
-    pub async fn subscribe(&self, caller: &Caller, uri: Value) -> Answer {
+    pub async fn subscribe(&self, caller: &Caller, uri: Value) -> ClientReply {
         let permit = self.take_permits(1)?;
-        let subscription = self.router.features.subscribe(caller, &uri).await?;
+        let subscription = self.router.passthrough.subscribe(caller, &uri).await?;
         let recipient = self.recipient(Caller { outbox: None, ..caller.clone() }, None);
         let task = AbortOnDropHandle::new(tokio::spawn(recipient.follow(uri.clone(), subscription)));
         self.subscriptions.lock().insert(uri, (task, permit));
@@ -139,7 +139,7 @@ impl Session {
 
     /// Serves a `subscriptions/listen` request until the client cancels the request or toolsift shuts down.
     /// `filter` says which notifications the client wants.
-    pub async fn listen(&self, caller: &Caller, id: &Value, filter: &Value) -> Answer {
+    pub async fn listen(&self, caller: &Caller, id: &Value, filter: &Value) -> ClientReply {
         if !filter.is_object() {
             return Err(wire::invalid_params("\"notifications\" must be an object"));
         }
@@ -148,7 +148,7 @@ impl Session {
         let lists: Vec<_> = ListKind::ALL.into_iter().filter(|list| filter[flag(list)] == true).collect();
         let uris = filter["resourceSubscriptions"].as_array().map_or(&[][..], Vec::as_slice);
         let _permits = self.take_permits(uris.len())?;
-        let subscribe = async |uri| Some((uri, self.router.features.subscribe(caller, uri).await.ok()?));
+        let subscribe = async |uri| Some((uri, self.router.passthrough.subscribe(caller, uri).await.ok()?));
         let subscriptions = join_all(uris.iter().map(subscribe)).await;
         let subscriptions: Vec<_> = subscriptions.into_iter().flatten().collect();
 
@@ -175,7 +175,7 @@ impl Session {
             }
         };
         self.closing.run_until_cancelled(join(updates, announcements)).await;
-        Ok(Payload::of(json!({"_meta": {meta::SUBSCRIPTION: id}})))
+        Ok(Payload::from_value(json!({"_meta": {meta::SUBSCRIPTION: id}})))
     }
 }
 

@@ -19,7 +19,7 @@ use toolsift_protocol::{
     wire,
     wire::{Frame, Json, Object, RpcError},
 };
-use toolsift_util::{Held, Room, limits};
+use toolsift_util::{ByteBudget, Reservation, limits};
 use tracing::{Instrument, Span};
 
 use super::{ListOptions, dialect, notifications::ListFingerprints, spans};
@@ -51,7 +51,7 @@ pub struct Session {
     pub closing: CancellationToken,
     /// The running requests by id, each with the token that cancels the request.
     in_flight: Mutex<HashMap<Value, CancellationToken>>,
-    in_flight_bytes: Room,
+    in_flight_bytes: ByteBudget,
     tasks: TaskTracker,
 }
 
@@ -60,7 +60,7 @@ impl Session {
         router: Arc<Router>,
         client: Arc<Client>,
         list_options: ListOptions,
-        in_flight_bytes: Room,
+        in_flight_bytes: ByteBudget,
         tasks: TaskTracker,
         closing: CancellationToken,
     ) -> Arc<Self> {
@@ -89,7 +89,7 @@ impl Session {
             Frame::Request { id, method, params, arguments } => {
                 self.start(id, method, params, arguments.unwrap_or_default(), outbox.clone())
             }
-            Frame::Response { id, outcome } => self.client.answered(&id, outcome),
+            Frame::Response { id, outcome } => self.client.deliver_reply(&id, outcome),
             Frame::Notification { method, params } => self.handle_notification(&method, &params),
             Frame::Batch(frames) => self.accept_batch(frames.into_iter().map(Ok).collect(), outbox),
         }
@@ -110,7 +110,7 @@ impl Session {
         self.tasks.spawn(async move {
             let mut bytes = 0;
             while let Some(frame) = frames.next().await {
-                bytes += if matches!(frame, Frame::Response { .. }) { frame.weight() } else { 0 };
+                bytes += if matches!(frame, Frame::Response { .. }) { frame.memory_size() } else { 0 };
                 match frame {
                     Frame::Response { id, .. } if bytes > limits::IN_FLIGHT_BYTES => {
                         let limit = limits::IN_FLIGHT_BYTES >> 20;
@@ -143,7 +143,7 @@ impl Session {
             dialect::initialize(&self.client, &params);
             self.push_changes();
         }
-        let bytes = REQUEST_BYTES + wire::weight_of_fields(&params) + arguments.text().len();
+        let bytes = REQUEST_BYTES + wire::object_memory_size(&params) + arguments.text().len();
         let admitted = dialect::caller(&self.client, &method, &mut params)
             .and_then(|caller| Ok((caller, self.admit(&id, bytes)?)));
         if let (Ok((caller, _)), ClientKind::Sole) = (&admitted, self.client.kind) {
@@ -174,8 +174,8 @@ impl Session {
 
     /// Registers a request as in flight, and reserves `bytes` for it. Fails if a limit is reached or the id
     /// is in use.
-    fn admit(&self, id: &Value, bytes: usize) -> Result<(CancellationToken, Held), RpcError> {
-        let reservation = self.in_flight_bytes.try_hold(bytes);
+    fn admit(&self, id: &Value, bytes: usize) -> Result<(CancellationToken, Reservation), RpcError> {
+        let reservation = self.in_flight_bytes.try_reserve(bytes);
         let reservation = reservation.ok_or_else(|| wire::internal_error(limits::too_much_in_flight()))?;
         let mut in_flight = self.in_flight.lock();
         if in_flight.len() >= limits::REQUESTS_PER_CLIENT {
@@ -229,12 +229,12 @@ pub fn parse_batch(items: &[&str]) -> Vec<Result<Frame, Frame>> {
     let mut growth = 0;
     let parse = |item: &&str| {
         let frame = Frame::parse(item).map_err(|bad| bad.into_reply())?;
-        growth += frame.weight().saturating_sub(item.len());
+        growth += frame.memory_size().saturating_sub(item.len());
         if growth <= limits::BATCH_GROWTH_BYTES {
             return Ok(frame);
         }
         let id = if let Frame::Request { id, .. } = frame { id } else { Value::Null };
-        Err(invalid_request(id, format!("its batch is past the limit of {} values", limits::TREE_VALUES)))
+        Err(invalid_request(id, format!("its batch is past the limit of {} values", limits::JSON_VALUES)))
     };
     items.iter().map(parse).collect()
 }

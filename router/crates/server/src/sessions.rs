@@ -63,7 +63,7 @@ impl Sessions {
         let mut all = self.0.lock();
         let revoked = all.extract_if(|token, _| !token.as_deref().is_none_or(&exists));
         revoked.flat_map(|(_, own)| own.into_values()).for_each(|(session, _)| session.end());
-        all.values_mut().for_each(|own| end_idle(own, limits::SESSION_IDLE));
+        all.values_mut().for_each(|own| end_idle(own, limits::SESSION_IDLE_TIMEOUT));
     }
 }
 

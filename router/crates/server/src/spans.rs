@@ -31,7 +31,7 @@ pub fn request(client: &Client, id: &Value, method: &str, params: &Object) -> Sp
         outcome = Empty,
         trace_id = Empty,
     );
-    join_trace(&span, |name| wire::meta_of(params, name)?.as_str());
+    join_trace(&span, |name| wire::get_meta(params, name)?.as_str());
     span
 }
 

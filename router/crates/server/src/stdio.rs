@@ -9,10 +9,10 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use toolsift_core::router::Router;
 use toolsift_protocol::{
-    client::{Client, ClientKind, Frames, Outbox},
+    client::{Client, ClientKind, Outbox, OutboxReceiver},
     wire::{BadFrame, Frame, Line, LineReader},
 };
-use toolsift_util::{Room, limits};
+use toolsift_util::{ByteBudget, limits};
 
 use super::session::{Session, invalid_request, parse_batch};
 
@@ -33,7 +33,7 @@ pub async fn serve(router: Arc<Router>, list_options: super::ListOptions) {
     client.state.lock().outbox = Some(outbox.clone());
     let tasks = TaskTracker::new();
     let closing = CancellationToken::new();
-    let budget = Room::of(limits::IN_FLIGHT_BYTES);
+    let budget = ByteBudget::new(limits::IN_FLIGHT_BYTES);
     let session =
         Session::new(router.clone(), client.clone(), list_options, budget, tasks.clone(), closing.clone());
     let mut writer = tokio::spawn(write(output, frames));
@@ -65,7 +65,7 @@ async fn read(input: impl AsyncRead + Unpin, session: &Arc<Session>, outbox: Out
             tokio::task::yield_now().await;
         }
         // Backpressure: no more requests are read while the client is not reading the replies.
-        outbox.wait_for_room().await;
+        outbox.wait_for_space().await;
         let Some(line) = lines.next().await else { return };
         let refusal = match line {
             Line::TooLong { id } => invalid_request(id, limits::message_too_large()),
@@ -91,7 +91,7 @@ fn accept_line(line: &str, session: &Arc<Session>, outbox: &Outbox) -> Result<()
     Ok(())
 }
 
-async fn write(mut output: impl AsyncWrite + Unpin, mut frames: Frames) -> std::io::Result<()> {
+async fn write(mut output: impl AsyncWrite + Unpin, mut frames: OutboxReceiver) -> std::io::Result<()> {
     while let Some(line) = frames.next().await.map(|frame| frame.to_line()) {
         output.write_all(&line).await?;
         output.flush().await?;

@@ -69,9 +69,8 @@ impl Store {
 
     /// Records which accepted tool definitions a server's new `listing` replaces. Call this method before saving the
     /// listing, because the method compares the new listing with the stored one.
-    // RENAME: save_replaced
-    pub fn note_replaced(&self, entry: &ServerConfig, listing: &Listing) -> Result<()> {
-        let key = entry.key();
+    pub fn save_replaced(&self, entry: &ServerConfig, listing: &Listing) -> Result<()> {
+        let key = entry.catalog_key();
         let Some(old) = self.catalog(&key, &entry.secrets)?.and_then(|stored| stored.listing) else {
             return Ok(());
         };
@@ -89,8 +88,7 @@ impl Store {
 
     /// Returns the JSON of the definition that a changed tool should be compared with: the accepted definition that
     /// the server with the catalog key `key` had before the change, or else the definition accepted most recently.
-    // RENAME: previous_definition
-    pub fn definition_in_use(&self, key: &str, server: &str, tool: &str) -> Result<Option<String>> {
+    pub fn previous_definition(&self, key: &str, server: &str, tool: &str) -> Result<Option<String>> {
         let hash = self.replaced(key)?.remove(tool).unwrap_or_default();
         let sql = "SELECT definition FROM known_tools WHERE server = $1 AND tool = $2
                    ORDER BY hash = $3 DESC, accepted_at DESC LIMIT 1";

@@ -22,8 +22,7 @@ use crate::database::{
 /// that the call may have run. Three outcomes mark entries that are not calls: `Granted` and `Revoked` record a
 /// standing approval being given or revoked, and `Blocked` records a connection that a sandbox refused.
 #[derive(Clone, Default, PartialEq, clap::ValueEnum)]
-// RENAME: AuditOutcome
-pub enum Outcome {
+pub enum AuditOutcome {
     Ok,
     Error,
     Failed,
@@ -44,7 +43,7 @@ pub enum Outcome {
     Other(String),
 }
 
-impl Outcome {
+impl AuditOutcome {
     /// Every outcome except `Other`, with the string under which the outcome is stored. The strings must never change.
     pub const NAMES: &[(Self, &str)] = &[
         (Self::Ok, "ok"),
@@ -72,14 +71,14 @@ impl Outcome {
     }
 }
 
-impl From<&str> for Outcome {
+impl From<&str> for AuditOutcome {
     fn from(stored: &str) -> Self {
         let known = Self::NAMES.iter().find(|(_, name)| *name == stored);
         known.map_or_else(|| Self::Other(stored.into()), |(outcome, _)| outcome.clone())
     }
 }
 
-impl std::fmt::Display for Outcome {
+impl std::fmt::Display for AuditOutcome {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(self.as_str())
     }
@@ -101,7 +100,7 @@ pub struct AuditEntry {
     pub tool: String,
     /// The call's arguments as JSON, with secrets masked.
     pub arguments: String,
-    pub outcome: Outcome,
+    pub outcome: AuditOutcome,
     pub detail: String,
     /// How long the call took, in microseconds.
     pub micros: i64,
@@ -195,8 +194,7 @@ impl Store {
 
     /// Adds an audit entry without waiting, if the store is SQLite and no one else is writing. Returns true if the
     /// entry was written. Async code may call this method, because the write is quicker than waking another thread.
-    // RENAME: try_record
-    pub fn record_at_once(&self, entry: &AuditEntry) -> bool {
+    pub fn try_record(&self, entry: &AuditEntry) -> bool {
         self.database.sqlite().is_some_and(|sqlite| sqlite.try_execute(INSERT, &entry.to_params()))
     }
 

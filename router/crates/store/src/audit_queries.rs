@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{AuditEntry, Outcome, RunKind, State, Store};
+use super::{AuditEntry, AuditOutcome, RunKind, RunState, Store};
 use crate::{
     audit::{COLUMNS, DECLINED, id_prefix},
     database::Param::{Int, Text},
@@ -18,18 +18,17 @@ pub struct AuditFilter {
     pub server: String,
     pub who: String,
     pub script: String,
-    pub outcomes: Vec<Outcome>,
+    pub outcomes: Vec<AuditOutcome>,
     /// The ids of the calls that are running now. If this field is set, those calls get the outcome `running` in
     /// place of `unknown`, and calls that the user declined get `declined` in place of `unconfirmed`.
     pub running: Option<Vec<String>>,
 }
 
 /// The number of audit entries that fall in one period of time and have the same outcome.
-// RENAME: AuditTally
-pub struct Tally {
+pub struct AuditTally {
     /// The index of the period. Period 0 starts at the filter's `since` timestamp.
     pub period: i64,
-    pub outcome: Outcome,
+    pub outcome: AuditOutcome,
     pub entries: i64,
     /// How many of the counted audit entries are calls that a client made directly, and not through a script.
     pub direct: i64,
@@ -100,7 +99,7 @@ impl Store {
     }
 
     /// Counts the audit entries that match `filter`, grouped by outcome and by periods of `period_ms` milliseconds.
-    pub fn tally_audit(&self, filter: &AuditFilter, period_ms: i64) -> Result<Vec<Tally>> {
+    pub fn tally_audit(&self, filter: &AuditFilter, period_ms: i64) -> Result<Vec<AuditTally>> {
         let (outcome, condition, texts) = filter.to_sql();
         let [since, length] = [1, 2].map(|n| texts.len() + n);
         let sql = format!(
@@ -111,7 +110,7 @@ impl Store {
             texts.iter().map(|text| Text(text)).chain([Int(filter.since), Int(period_ms)]).collect();
         self.database.query(&sql, &params, |row| {
             let outcome = row.text(1)?.into();
-            Some(Tally { period: row.int(0)?, outcome, entries: row.int(2)?, direct: row.int(3)? })
+            Some(AuditTally { period: row.int(0)?, outcome, entries: row.int(2)?, direct: row.int(3)? })
         })
     }
 
@@ -120,7 +119,7 @@ impl Store {
     pub fn running_writes(&self, since: i64) -> Result<Vec<String>> {
         let sql = "SELECT id FROM audit WHERE id >= $1 AND outcome = 'unknown' AND micros = 0";
         let mut ids = self.database.strings(sql, &[Text(&id_prefix(since))])?;
-        ids.extend(self.runs_in(RunKind::Call, State::Running)?.into_iter().map(|call| call.id));
+        ids.extend(self.runs_in(RunKind::Call, RunState::Running)?.into_iter().map(|call| call.id));
         Ok(ids)
     }
 

@@ -74,25 +74,22 @@ impl Store {
 
     /// Saves the catalog key that a config entry has once this process has expanded the entry's variables, so that
     /// a process without those variables can find the server's data. `written` identifies the unexpanded entry.
-    // RENAME: save_expanded_key
-    pub fn note_key(&self, written: &str, key: &str) -> Result<()> {
+    pub fn save_expanded_key(&self, written: &str, key: &str) -> Result<()> {
         let sql = "INSERT INTO written_entries (written, key) VALUES ($1, $2) ON CONFLICT (written) DO UPDATE SET key = $2";
-        if self.noted_key(written)?.as_deref() != Some(key) {
+        if self.expanded_key(written)?.as_deref() != Some(key) {
             self.database.execute(sql, &[Text(written), Text(key)])?;
         }
         Ok(())
     }
 
     /// Returns the catalog key that some process saved for the unexpanded config entry identified by `written`.
-    // RENAME: expanded_key
-    pub fn noted_key(&self, written: &str) -> Result<Option<String>> {
+    pub fn expanded_key(&self, written: &str) -> Result<Option<String>> {
         let sql = "SELECT key FROM written_entries WHERE written = $1";
         Ok(self.database.strings(sql, &[Text(written)])?.pop())
     }
 
     /// Records that toolsift has tried to start the server whose catalog key is `key`.
-    // RENAME: mark_tried
-    pub fn note_tried(&self, key: &str) -> Result<()> {
+    pub fn mark_tried(&self, key: &str) -> Result<()> {
         let sql = "INSERT INTO catalogs (key, listed_at) VALUES ($1, $2) ON CONFLICT DO NOTHING";
         self.database.execute(sql, &[Text(key), Int(now())]).map(drop)
     }

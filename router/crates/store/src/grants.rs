@@ -5,12 +5,11 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use toolsift_util::text;
 
-use super::{AuditEntry, Outcome, Run, RunKind, State, Store, now};
+use super::{AuditEntry, AuditOutcome, Run, RunKind, RunState, Store, now};
 use crate::database::Param::{Int, Text};
 
 /// The expiry timestamp of a standing approval that lasts until it is revoked.
-// RENAME: NEVER_EXPIRES
-pub const NEVER: i64 = i64::MAX;
+pub const NEVER_EXPIRES: i64 = i64::MAX;
 
 /// The config, project folder and host app that a tool call came from.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -73,7 +72,7 @@ impl Grant {
         self.job.is_empty() || self.job == job
     }
 
-    fn audit_entry(&self, outcome: Outcome, detail: &str) -> AuditEntry {
+    fn audit_entry(&self, outcome: AuditOutcome, detail: &str) -> AuditEntry {
         let Self { who, name, server, tool, script_key: script, .. } = self.clone();
         let entry = AuditEntry { who, name, server, tool, script, outcome, ..AuditEntry::now() };
         AuditEntry { arguments: "{}".into(), detail: detail.into(), ..entry }
@@ -90,7 +89,7 @@ impl Store {
             [Text(&grant.id), Text(&grant.identity), Text(&grant.script), Text(&terms), Int(grant.expires)];
         self.database.transaction(|database| {
             database.execute(sql, &params)?;
-            grant.audit_entry(Outcome::Granted, detail).insert_into(database)
+            grant.audit_entry(AuditOutcome::Granted, detail).insert_into(database)
         })
     }
 
@@ -100,7 +99,7 @@ impl Store {
         self.database.transaction(|database| {
             let existed = database.execute("DELETE FROM grants WHERE id = $1", &[Text(&grant.id)])? > 0;
             if existed {
-                grant.audit_entry(Outcome::Revoked, reason).insert_into(database)?;
+                grant.audit_entry(AuditOutcome::Revoked, reason).insert_into(database)?;
             }
             Ok(existed)
         })
@@ -109,7 +108,7 @@ impl Store {
     /// Returns the standing approvals in force, oldest first. Omits an approval that is limited to one job if that
     /// job is no longer running a script.
     pub fn grants(&self) -> Result<Vec<Grant>> {
-        let scripts = self.runs_in(RunKind::Script, State::Running)?;
+        let scripts = self.runs_in(RunKind::Script, RunState::Running)?;
         let is_script_running = |job: &str| scripts.iter().any(|script| script.holder == job);
         let mut grants = self.grants_where("id <> $2", "")?;
         grants.retain(|grant| grant.job.is_empty() || is_script_running(&grant.job));
@@ -117,8 +116,7 @@ impl Store {
     }
 
     /// Returns the stored standing approval that covers the call that `wanted` describes.
-    // RENAME: grant_covering
-    pub fn standing(&self, wanted: &Grant) -> Result<Option<Grant>> {
+    pub fn grant_covering(&self, wanted: &Grant) -> Result<Option<Grant>> {
         Ok(self.grants_where("id = $2", &wanted.id)?.pop().filter(|grant| grant.covers(wanted)))
     }
 
@@ -132,7 +130,7 @@ impl Store {
                 self.revoke(grant, "the tool changed")?;
             }
         }
-        let mut calls = self.runs_in(RunKind::Call, State::Waiting)?;
+        let mut calls = self.runs_in(RunKind::Call, RunState::Waiting)?;
         calls.retain(|call| !call.is_held() && identities.contains(&call.identity.as_str()));
         calls.retain(|call| serde_json::from_str(&call.details).is_ok_and(|tool| has_changed(&tool)));
         self.withdraw(&mut calls)

@@ -8,8 +8,7 @@ use super::{Store, now};
 use crate::database::Param::{Int, Text};
 
 /// How long a process's report of its running servers stays valid. A process must repeat the report within this time.
-// RENAME: RUNNING_TTL
-pub const RUNNING_LIFE: Duration = Duration::from_secs(45);
+pub const RUNNING_TTL: Duration = Duration::from_secs(45);
 
 /// The health of one server, as all processes that share the store have reported it.
 #[derive(Clone, Default, Hash)]
@@ -24,19 +23,17 @@ pub struct StoredHealth {
 
 impl Store {
     /// Saves `error` as the latest failure of the server whose catalog key is `key`. `at` is the failure's timestamp.
-    // RENAME: save_failure
-    pub fn note_failure(&self, key: &str, error: &str, at: i64) -> Result<()> {
+    pub fn save_failure(&self, key: &str, error: &str, at: i64) -> Result<()> {
         let sql = "INSERT INTO catalogs (key, listed_at, error, failed_at) VALUES ($1, $3, $2, $3)
                    ON CONFLICT (key) DO UPDATE SET error = excluded.error, failed_at = excluded.failed_at";
         self.database.execute(sql, &[Text(key), Text(error), Int(at)]).map(drop)
     }
 
     /// Replaces the stored list of the servers that this process is running with the catalog keys in `keys`.
-    // RENAME: save_running
-    pub fn note_running(&self, keys: &[String]) -> Result<()> {
+    pub fn save_running(&self, keys: &[String]) -> Result<()> {
         let sql = "INSERT INTO running (process, key, expires) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
         let process = Text(&self.process_id);
-        let expires = Int(now() + RUNNING_LIFE.as_millis() as i64);
+        let expires = Int(now() + RUNNING_TTL.as_millis() as i64);
         let sets: Vec<_> = keys.iter().map(|key| [process, Text(key), expires]).collect();
         self.database.transaction(|database| {
             database.execute("DELETE FROM running WHERE process = $1", &[process])?;

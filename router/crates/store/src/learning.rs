@@ -14,20 +14,18 @@ use crate::database::Param::{self, Int, Text};
 const MAX_QUERIES_PER_TOOL: i64 = 16;
 
 /// The learned queries of each tool, oldest first.
-// RENAME: LearnedQueries
-pub type Lessons = BTreeMap<ToolId, Vec<String>>;
+pub type LearnedQueries = BTreeMap<ToolId, Vec<String>>;
 
 /// A record that a search showed a tool to a client. If the client calls the tool before the timestamp `expires`,
 /// toolsift learns the search's query.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-// RENAME: ShownTool
-pub struct Shown {
+pub struct ShownTool {
     pub who: String,
     pub id: ToolId,
     pub expires: i64,
 }
 
-impl Shown {
+impl ShownTool {
     fn key(&self) -> [Param<'_>; 4] {
         [Text(&self.who), Text(&self.id.server), Text(&self.id.tool), Int(self.expires)]
     }
@@ -43,14 +41,12 @@ impl Store {
     }
 
     /// Deletes all learned queries of the tool `id`, and returns how many were deleted.
-    // RENAME: forget_queries
-    pub fn forget(&self, id: &ToolId) -> Result<u64> {
+    pub fn forget_queries(&self, id: &ToolId) -> Result<u64> {
         self.trim_queries(id, 0)
     }
 
     /// Deletes one learned query of the tool `id`.
-    // RENAME: forget_query
-    pub fn forget_lesson(&self, id: &ToolId, query: &str) -> Result<()> {
+    pub fn forget_query(&self, id: &ToolId, query: &str) -> Result<()> {
         let sql = "DELETE FROM lessons WHERE server = $1 AND tool = $2 AND query = $3";
         self.database.execute(sql, &[Text(&id.server), Text(&id.tool), Text(query)])?;
         self.trim_queries(id, MAX_QUERIES_PER_TOOL).map(drop)
@@ -58,13 +54,12 @@ impl Store {
 
     /// Deletes the learned queries that contain one of the config's secrets, and returns how many were deleted. A
     /// secret may have been added to the config after the query was learned.
-    // RENAME: forget_secret_queries
-    pub fn forget_secret_lessons(&self) -> Result<u64> {
+    pub fn forget_secret_queries(&self) -> Result<u64> {
         let secrets = self.secrets();
         let mut forgotten = 0;
-        for (id, queries) in self.lessons()? {
+        for (id, queries) in self.learned_queries()? {
             for query in queries.iter().filter(|query| !secrets.distinctive_spans(query).is_empty()) {
-                self.forget_lesson(&id, query)?;
+                self.forget_query(&id, query)?;
                 forgotten += 1;
             }
         }
@@ -77,14 +72,13 @@ impl Store {
         let sql = "DELETE FROM lessons WHERE server = $1 AND tool = $2 AND query NOT IN
                    (SELECT query FROM lessons WHERE server = $1 AND tool = $2 ORDER BY learned_at DESC LIMIT $3)";
         let params = [Text(&id.server), Text(&id.tool), Int(keep)];
-        self.execute_and_announce(sql, &params, &Update::Lessons(id.clone()))
+        self.execute_and_announce(sql, &params, &Update::LearnedQueries(id.clone()))
     }
 
     /// Returns the learned queries of every tool.
-    // RENAME: learned_queries
-    pub fn lessons(&self) -> Result<Lessons> {
+    pub fn learned_queries(&self) -> Result<LearnedQueries> {
         let sql = "SELECT server, tool, query FROM lessons ORDER BY learned_at";
-        let mut learned = Lessons::new();
+        let mut learned = LearnedQueries::new();
         for (id, query) in self.database.query(sql, &[], |row| row.tool_id(0).zip(row.string(2)))? {
             learned.entry(id).or_default().push(query);
         }
@@ -92,16 +86,14 @@ impl Store {
     }
 
     /// Returns the learned queries of the tool `id`, oldest first.
-    // RENAME: learned_queries_of
-    pub fn lessons_of(&self, id: &ToolId) -> Result<Vec<String>> {
+    pub fn learned_queries_of(&self, id: &ToolId) -> Result<Vec<String>> {
         let sql = "SELECT query FROM lessons WHERE server = $1 AND tool = $2 ORDER BY learned_at";
         self.database.strings(sql, &[Text(&id.server), Text(&id.tool)])
     }
 
     /// Saves the tools that searches have shown, each with the search's query, so that any process can match a
     /// later call with the query.
-    // RENAME: save_shown
-    pub fn note_shown(&self, shown: &BTreeMap<Shown, String>) -> Result<()> {
+    pub fn save_shown(&self, shown: &BTreeMap<ShownTool, String>) -> Result<()> {
         let sql = "INSERT INTO shown (who, server, tool, expires, query) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING";
         let sets = shown.iter().map(|(shown, query)| [&shown.key()[..], &[Text(query)]].concat());
         self.database.execute_all(sql, sets).map(drop)
@@ -114,7 +106,7 @@ impl Store {
 
     /// Returns the query of the last search, up to `latest`, that showed the same tool to the same client, unless
     /// that search has expired. Deletes the records of that search and of the earlier ones.
-    pub fn take_shown(&self, latest: &Shown) -> Result<Option<String>> {
+    pub fn take_shown(&self, latest: &ShownTool) -> Result<Option<String>> {
         let sql = "DELETE FROM shown WHERE who = $1 AND server = $2 AND tool = $3 AND expires <= $4 RETURNING expires, query";
         let taken = self.database.query(sql, &latest.key(), |row| row.int(0).zip(row.string(1)))?;
         Ok(taken.into_iter().max().filter(|(expires, _)| *expires > now()).map(|(_, query)| query))

@@ -46,22 +46,22 @@ use std::{
 pub use accepted::sealed_fields;
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
-pub use audit::{AuditEntry, Outcome, Usage, new_id};
-pub use audit_queries::{AuditFilter, Tally};
+pub use audit::{AuditEntry, AuditOutcome, Usage, new_id};
+pub use audit_queries::{AuditFilter, AuditTally};
 use database::{Database, NotSent, Postgres, Sqlite};
-pub use grants::{Grant, NEVER, Origin};
-pub use health::{RUNNING_LIFE, StoredHealth};
-pub use learning::{Lessons, Shown};
+pub use grants::{Grant, NEVER_EXPIRES, Origin};
+pub use health::{RUNNING_TTL, StoredHealth};
+pub use learning::{LearnedQueries, ShownTool};
 pub use pairs::{PairCounts, UsedWith};
 use parking_lot::Mutex;
-pub use phrasings::{OwnPhrasings, Uses};
-pub use registry::{Refresh, RegistryState};
-pub use results::{LAYOUT_PAGE, RESULT_LIFE, VALUE_PAGE};
-pub use run::{Event, Run, RunKind, State};
+pub use phrasings::{StoredPhrasings, ToolPhrasings};
+pub use registry::{RegistryRefresh, RegistryState};
+pub use results::{LAYOUT_PAGE, RESULT_TTL_MS, VALUE_PAGE};
+pub use run::{Run, RunEvent, RunKind, RunState};
 use tokio::sync::Semaphore;
-use toolsift_config::Address;
+use toolsift_config::PostgresUrl;
 use toolsift_secrets::Secrets;
-pub use updates::{POLL, Update};
+pub use updates::{POLL_INTERVAL, Update};
 pub use vectors::TextKind;
 
 /// How long unused cached data, such as a catalog or a vector, stays in the store, in milliseconds.
@@ -75,8 +75,7 @@ const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Store {
     database: Database,
     /// The database's file path or URL, without credentials, for use in messages.
-    // RENAME: location
-    pub place: String,
+    pub location: String,
     /// A random id that distinguishes the rows that this process writes from those of other processes.
     process_id: String,
     /// The keys of the vectors that this process has read and whose last-used timestamp needs updating.
@@ -89,7 +88,7 @@ pub struct Store {
 impl Store {
     /// Opens the PostgreSQL store at `address`, or the user's SQLite store if `address` is `None`. Creates or
     /// migrates the tables as needed.
-    pub fn open(address: Option<&Address>) -> Result<Arc<Self>> {
+    pub fn open(address: Option<&PostgresUrl>) -> Result<Arc<Self>> {
         let Some(address) = address else { return Ok(Self::open_file(&Self::default_path())) };
         let connect = || {
             let store = Self::new(Database::Postgres(Postgres::connect(address)?), address.to_string());
@@ -117,7 +116,7 @@ impl Store {
     fn new(database: Database, location: String) -> Arc<Self> {
         Arc::new(Self {
             database,
-            place: location,
+            location,
             process_id: uuid::Uuid::new_v4().to_string(),
             vectors_to_renew: Mutex::default(),
             threads: Semaphore::new(MAX_THREADS).into(),

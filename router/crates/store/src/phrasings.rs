@@ -7,20 +7,18 @@ use anyhow::Result;
 use super::{Store, Update, database::Param::Text};
 
 /// The phrasings of one tool. Each inner list has a few ways to ask for one use of the tool.
-// RENAME: ToolPhrasings
-pub type Uses = Vec<Vec<String>>;
+pub type ToolPhrasings = Vec<Vec<String>>;
 /// The phrasings that `toolsift enrich` has saved, by a hash of the tool that the phrasings describe.
-// RENAME: StoredPhrasings
-pub type OwnPhrasings = HashMap<String, Uses>;
+pub type StoredPhrasings = HashMap<String, ToolPhrasings>;
 
 impl Store {
-    pub fn phrasings(&self) -> Result<OwnPhrasings> {
+    pub fn phrasings(&self) -> Result<StoredPhrasings> {
         let sql = "SELECT key, uses FROM phrasings";
         Ok(HashMap::from_iter(self.database.query(sql, &[], |row| row.string(0).zip(row.json(1)))?))
     }
 
     /// Saves the phrasings of the tool whose hash is `key`, and notifies the other processes.
-    pub fn save_phrasings(&self, key: &str, phrasings: &Uses) -> Result<()> {
+    pub fn save_phrasings(&self, key: &str, phrasings: &ToolPhrasings) -> Result<()> {
         let sql = "INSERT INTO phrasings (key, uses) VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET uses = excluded.uses";
         let json = serde_json::to_string(phrasings)?;
         self.execute_and_announce(sql, &[Text(key), Text(&json)], &Update::Phrasings).map(drop)

@@ -16,7 +16,7 @@ impl Store {
     pub fn spend(&self, token: &str, rate: toolsift_config::Rate, cost: usize) -> Result<Option<Duration>> {
         let now = now() * 1000;
         let limit = now + rate.period.as_micros() as i64;
-        let price = rate.price(cost).as_micros() as i64;
+        let price = rate.time_for(cost).as_micros() as i64;
         let sql = "INSERT INTO rates (token, full_at) VALUES ($1, $2) ON CONFLICT (token) DO UPDATE
                    SET full_at = CASE WHEN rates.full_at + $3 > excluded.full_at THEN rates.full_at + $3 ELSE excluded.full_at END
                    WHERE rates.full_at + $3 <= $4";

@@ -15,13 +15,12 @@ pub struct RegistryState {
     /// The timestamp at which the latest completed full refresh, which fetched every server, began.
     pub whole_at: Option<i64>,
     /// The refresh that is in progress or was interrupted.
-    pub unfinished: Option<Refresh>,
+    pub unfinished: Option<RegistryRefresh>,
 }
 
 /// One pass over the pages of an MCP Registry, which can be resumed after an interruption.
 #[derive(Clone, Serialize, Deserialize)]
-// RENAME: RegistryRefresh
-pub struct Refresh {
+pub struct RegistryRefresh {
     pub began: i64,
     /// The refresh fetches only the servers that changed after this timestamp, or all servers if this is `None`.
     pub since: Option<i64>,

@@ -6,8 +6,7 @@ use super::{Store, database::ResultRow, now};
 use crate::database::Param::{Bytes, Int, Text};
 
 /// How long a long result or a finished run stays in the store, in milliseconds.
-// RENAME: RESULT_TTL_MS
-pub const RESULT_LIFE: i64 = 24 * 60 * 60 * 1000;
+pub const RESULT_TTL_MS: i64 = 24 * 60 * 60 * 1000;
 /// The reserved page number for the value that scripts get from a result, if the value differs from the result's text.
 pub const VALUE_PAGE: i64 = 0;
 /// The reserved page number for a result's layout, which records where each page and each part of the result starts.
@@ -16,11 +15,10 @@ pub const LAYOUT_PAGE: i64 = -1;
 impl Store {
     /// Saves a long result for the access token `token`. The `pages` are numbered from 1, and each of the `extras`
     /// is a reserved page number with that page's text.
-    // RENAME: save_result
-    pub fn keep_result(&self, id: &str, token: &str, pages: &[&str], extras: &[(i64, &str)]) -> Result<()> {
+    pub fn save_result(&self, id: &str, token: &str, pages: &[&str], extras: &[(i64, &str)]) -> Result<()> {
         let sql = "INSERT INTO pages (id, page, pages, token, text, expires) VALUES ($1, $2, $3, $4, $5, $6)";
         let count = Int(pages.len() as i64);
-        let expires = Int(now() + RESULT_LIFE);
+        let expires = Int(now() + RESULT_TTL_MS);
         let numbered = extras.iter().copied().chain((1..).zip(pages.iter().copied()));
         let sealed: Vec<_> = numbered.map(|(number, page)| (Int(number), self.seal(page))).collect();
         let sets = sealed

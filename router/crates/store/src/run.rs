@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{RESULT_LIFE, now};
+use super::{RESULT_TTL_MS, now};
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,8 +24,7 @@ pub enum RunKind {
 /// The stage that a run has reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME: RunState
-pub enum State {
+pub enum RunState {
     /// The call has been stored, but has not been sent to its server.
     #[default]
     Pending,
@@ -46,7 +45,7 @@ pub enum State {
     Cancelled,
 }
 
-impl State {
+impl RunState {
     /// The states of a call that has not ended and has not yet been sent to its server.
     pub const UNSENT: [Self; 4] = [Self::Pending, Self::Waiting, Self::Approved, Self::Declined];
     /// The states of a run that has not ended.
@@ -68,8 +67,7 @@ impl State {
 }
 
 /// An event that moves a run to another state. The text in the event is stored as the run's result.
-// RENAME: RunEvent
-pub enum Event {
+pub enum RunEvent {
     /// The call needs approval. `card` is the request that a person sees, and `arguments` is the call's exact JSON.
     Ask { card: String, arguments: String },
     /// A person approved the call. The text is JSON that says how far the approval extends.
@@ -83,20 +81,20 @@ pub enum Event {
     /// Cancels a call that has not been sent. Any process may do so, even one that does not hold the call.
     Withdraw,
     /// The run has ended with this state and this result.
-    End(State, String),
+    End(RunState, String),
 }
 
-impl Event {
+impl RunEvent {
     /// Returns the states in which this event is allowed, the state that the event leads to, and the run's new result.
-    pub(super) fn transition(&self) -> (&'static [State], State, &str) {
+    pub(super) fn transition(&self) -> (&'static [RunState], RunState, &str) {
         match self {
-            Self::Ask { card, .. } => (&[State::Pending, State::Waiting], State::Waiting, card),
-            Self::Approve(extent) => (&[State::Waiting], State::Approved, extent),
-            Self::Decline(reason) => (&[State::Waiting], State::Declined, reason),
-            Self::Proceed => (&[State::Approved], State::Pending, ""),
-            Self::Forward => (&[State::Pending, State::Running], State::Running, ""),
-            Self::Withdraw => (&State::UNSENT, State::Cancelled, ""),
-            Self::End(state, result) => (&State::LIVE, *state, result),
+            Self::Ask { card, .. } => (&[RunState::Pending, RunState::Waiting], RunState::Waiting, card),
+            Self::Approve(extent) => (&[RunState::Waiting], RunState::Approved, extent),
+            Self::Decline(reason) => (&[RunState::Waiting], RunState::Declined, reason),
+            Self::Proceed => (&[RunState::Approved], RunState::Pending, ""),
+            Self::Forward => (&[RunState::Pending, RunState::Running], RunState::Running, ""),
+            Self::Withdraw => (&RunState::UNSENT, RunState::Cancelled, ""),
+            Self::End(state, result) => (&RunState::LIVE, *state, result),
         }
     }
 }
@@ -124,21 +122,20 @@ pub struct Run {
     /// JSON with the data that is needed to resume the run. The format depends on the run's kind.
     pub details: String,
     /// The run's state. A run that is stored as `Running`, but whose lease has lapsed, is read as `Unknown`.
-    pub state: State,
+    pub state: RunState,
     pub result: String,
     pub created_at: i64,
     pub updated_at: i64,
     /// How many milliseconds the run stays in the store after its last change. A child run also stays for as long
     /// as its parent does.
-    // RENAME: ttl_ms
-    pub life: i64,
+    pub ttl_ms: i64,
     /// True if the job that holds the run has stopped renewing its lease, and so is presumed dead.
     pub is_lapsed: bool,
 }
 
 impl Run {
     pub fn new(kind: RunKind, id: String, owner: String, holder: String) -> Self {
-        Self { id, kind, owner, holder, created_at: now(), life: RESULT_LIFE, ..Self::default() }
+        Self { id, kind, owner, holder, created_at: now(), ttl_ms: RESULT_TTL_MS, ..Self::default() }
     }
 
     /// Returns true if the run's kind is `Call`. A script's step has that kind only if the step is a write.

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{Event, RESULT_LIFE, Run, RunKind, State, Store, now, since};
+use super::{RESULT_TTL_MS, Run, RunEvent, RunKind, RunState, Store, now, since};
 use crate::database::{
     Database,
     Param::{self, Int, Null, Text},
@@ -40,7 +40,7 @@ fn from_name<T: DeserializeOwned>(name: &str) -> Option<T> {
 }
 
 /// Returns the SQL condition that a run is in one of `states`.
-fn state_in(states: &[State]) -> String {
+fn state_in(states: &[RunState]) -> String {
     let names: Vec<_> = states.iter().map(name).collect();
     format!("state IN ('{}')", names.join("', '"))
 }
@@ -57,7 +57,7 @@ impl Store {
 
     fn read_run(&self, row: &ResultRow) -> Option<Run> {
         // A state written by a newer toolsift is read as unknown, so that the run's idempotency key stays taken.
-        let state = from_name(row.text(10)?).unwrap_or(State::Unknown);
+        let state = from_name(row.text(10)?).unwrap_or(RunState::Unknown);
         // A lease could not be renewed during an outage, so only the time since the outage counts against the lease.
         let unrenewed_for = since(row.int(13)?).min(self.since_outage());
         let is_lapsed = state.is_live() && !row.text(5)?.is_empty() && unrenewed_for > LEASE_TTL;
@@ -72,11 +72,11 @@ impl Store {
             request: row.string(7)?,
             summary: row.string(8)?,
             details: row.string(9)?,
-            state: if is_lapsed && state == State::Running { State::Unknown } else { state },
+            state: if is_lapsed && state == RunState::Running { RunState::Unknown } else { state },
             result: self.unseal(row.text(11)?),
             created_at: row.int(12)?,
             updated_at: row.int(13)?,
-            life: RESULT_LIFE,
+            ttl_ms: RESULT_TTL_MS,
             is_lapsed,
         })
     }
@@ -92,7 +92,7 @@ impl Store {
         let key = wanted.key.as_deref().unwrap_or_default();
         let mut found = self.select(&self.database, condition, &[&wanted.owner, &name(wanted.kind), key])?;
         self.withdraw(found.iter_mut().filter(|run| run.is_lapsed))?;
-        Ok(found.pop().filter(|run| run.state != State::Cancelled))
+        Ok(found.pop().filter(|run| run.state != RunState::Cancelled))
     }
 
     /// Returns the stored steps of the script whose run id is `script`, oldest first.
@@ -102,21 +102,20 @@ impl Store {
 
     /// Returns a job's own run and the runs that the job holds, except script steps and questions that have ended.
     pub fn runs_of_job(&self, owner: &str, job: &str) -> Result<Vec<Run>> {
-        let is_live = state_in(&State::LIVE);
+        let is_live = state_in(&RunState::LIVE);
         let condition = format!("holder = $1 AND holder <> '' AND owner = $2 AND (parent = '' OR {is_live})");
         self.select(&self.database, &condition, &[job, owner])
     }
 
     /// Returns the unsent calls that have the hash `request` and that no job holds. Such a call was left in the
     /// store to wait for approval, and the client must repeat the call to use the user's answer.
-    // RENAME: unheld_calls
-    pub fn left_calls(&self, request: &str) -> Result<Vec<Run>> {
-        let condition = format!("request = $1 AND holder = '' AND {}", state_in(&State::UNSENT));
+    pub fn unheld_calls(&self, request: &str) -> Result<Vec<Run>> {
+        let condition = format!("request = $1 AND holder = '' AND {}", state_in(&RunState::UNSENT));
         self.select(&self.database, &condition, &[request])
     }
 
     /// Returns the runs of the given kind and state, oldest first, except runs whose lease has lapsed.
-    pub fn runs_in(&self, kind: RunKind, state: State) -> Result<Vec<Run>> {
+    pub fn runs_in(&self, kind: RunKind, state: RunState) -> Result<Vec<Run>> {
         let runs = self.select(&self.database, "state = $1 AND kind = $2", &[&name(state), &name(kind)])?;
         Ok(runs.into_iter().filter(|run| !run.is_lapsed).collect())
     }
@@ -140,7 +139,7 @@ impl Store {
             let first = [&*run.id, kind, &run.owner, &run.parent].map(Text);
             let key = [run.key.as_deref().map_or(Null, Text)];
             let rest = [&*run.holder, &run.identity, &run.request, &run.summary, &run.details].map(Text);
-            let last = [Text(state), Text(result), Int(run.created_at), Int(now()), Int(now() + run.life)];
+            let last = [Text(state), Text(result), Int(run.created_at), Int(now()), Int(now() + run.ttl_ms)];
             [&first[..], &key, &rest, &last, extra].concat()
         });
         database.run(&sql, &sets.collect::<Vec<_>>(), &mut |_, _| ())
@@ -168,9 +167,9 @@ impl Store {
 
     /// Applies `event` to a stored run. Returns false if the run's state does not allow the event, if another job
     /// now holds the run, or if the run's job was cancelled and the event would not end the run.
-    pub fn advance(&self, run: &Run, event: &Event) -> Result<bool> {
+    pub fn advance(&self, run: &Run, event: &RunEvent) -> Result<bool> {
         let (from, to, result) = event.transition();
-        let arguments = if let Event::Ask { arguments, .. } = event { arguments.as_str() } else { "" };
+        let arguments = if let RunEvent::Ask { arguments, .. } = event { arguments.as_str() } else { "" };
         let guard = if to.is_live() { JOB_NOT_CANCELLED } else { "TRUE" };
         let sql = format!(
             "UPDATE runs SET state = $3, result = $4, arguments = $5, updated_at = $6, expires = $7
@@ -181,9 +180,9 @@ impl Store {
         let result = self.seal(result);
         let texts = [&*run.id, &run.holder, &state, &result, arguments].map(Text);
         let update =
-            || self.database.execute(&sql, &[&texts[..], &[Int(now()), Int(now() + run.life)]].concat());
+            || self.database.execute(&sql, &[&texts[..], &[Int(now()), Int(now() + run.ttl_ms)]].concat());
         // If a power failure lost the record that a call with an idempotency key was sent, the call could run twice.
-        let is_durable = to == State::Running && run.key.is_some();
+        let is_durable = to == RunState::Running && run.key.is_some();
         Ok(if is_durable { self.database.durably(update)? } else { update()? } > 0)
     }
 
@@ -191,33 +190,32 @@ impl Store {
     /// that holds a run changes the run first, the field becomes `Unknown`.
     pub fn withdraw<'a>(&self, runs: impl IntoIterator<Item = &'a mut Run>) -> Result<()> {
         for run in runs.into_iter().filter(|run| run.state.is_unsent()) {
-            self.advance(run, &Event::Withdraw)?;
-            let is_cancelled = self.run_with_id(&run.id)?.is_none_or(|run| run.state == State::Cancelled);
-            run.state = if is_cancelled { State::Cancelled } else { State::Unknown };
+            self.advance(run, &RunEvent::Withdraw)?;
+            let is_cancelled = self.run_with_id(&run.id)?.is_none_or(|run| run.state == RunState::Cancelled);
+            run.state = if is_cancelled { RunState::Cancelled } else { RunState::Unknown };
         }
         Ok(())
     }
 
     /// Renews the leases on `runs`. The runs must be sorted by id, so that concurrent renewals cannot deadlock.
-    // RENAME: renew_leases
-    pub fn renew(&self, runs: &[Arc<Run>]) -> Result<()> {
-        let is_live = state_in(&State::LIVE);
+    pub fn renew_leases(&self, runs: &[Arc<Run>]) -> Result<()> {
+        let is_live = state_in(&RunState::LIVE);
         let sql = format!(
             "UPDATE runs SET updated_at = $3, expires = $4 WHERE id = $1 AND holder = $2 AND {is_live}"
         );
         let sets =
-            runs.iter().map(|run| [Text(&run.id), Text(&run.holder), Int(now()), Int(now() + run.life)]);
+            runs.iter().map(|run| [Text(&run.id), Text(&run.holder), Int(now()), Int(now() + run.ttl_ms)]);
         self.database.execute_all(&sql, sets).map(drop)
     }
 
     /// Returns the stored state of each of `runs`. A run that is gone, or that another job now holds, is reported
     /// as cancelled.
-    pub fn states(&self, runs: &[Arc<Run>]) -> Result<Vec<State>> {
+    pub fn states(&self, runs: &[Arc<Run>]) -> Result<Vec<RunState>> {
         let sql = "SELECT state FROM runs WHERE id = $1 AND holder = $2";
         let sets: Vec<_> = runs.iter().map(|run| [Text(&run.id), Text(&run.holder)]).collect();
-        let mut states = vec![State::Cancelled; runs.len()];
+        let mut states = vec![RunState::Cancelled; runs.len()];
         self.database.run(sql, &sets, &mut |index, row| {
-            states[index] = row.text(0).and_then(from_name).unwrap_or(State::Unknown);
+            states[index] = row.text(0).and_then(from_name).unwrap_or(RunState::Unknown);
         })?;
         Ok(states)
     }
@@ -265,7 +263,7 @@ impl Store {
             let texts = [&*write.request, &write.owner, &write.identity, &write.parent, &write.summary];
             for step in self.select(database, condition, &texts)? {
                 let is_about_to_run = step.state.is_unsent() && !step.is_lapsed;
-                if (step.state.may_have_run() || is_about_to_run) && step.updated_at > now() - RESULT_LIFE {
+                if (step.state.may_have_run() || is_about_to_run) && step.updated_at > now() - RESULT_TTL_MS {
                     return Ok(Some(step));
                 }
             }

@@ -15,7 +15,7 @@ const ODD: &str = "nul\0 '; -- $1 ? \\x00 \u{ffff}0 天气";
 /// A database that starts empty. Each call to `open` simulates another toolsift process that uses the database.
 enum TestDb {
     Sqlite(tempfile::TempDir),
-    Postgres(Address),
+    Postgres(PostgresUrl),
 }
 
 impl TestDb {
@@ -124,13 +124,13 @@ fn keyed(holder: usize) -> Run {
 fn waiting(store: &Store, holder: &str) -> Run {
     let run = Run { summary: ODD.into(), ..Run::new(RunKind::Call, new_id(), "ann".into(), holder.into()) };
     store.add_runs(std::slice::from_ref(&run)).unwrap();
-    assert!(store.advance(&run, &Event::Ask { card: ODD.into(), arguments: "{}".into() }).unwrap());
+    assert!(store.advance(&run, &RunEvent::Ask { card: ODD.into(), arguments: "{}".into() }).unwrap());
     run
 }
 
 fn script(key: &str, holder: usize) -> Run {
     let run = Run::new(RunKind::Script, format!("script {key}"), "ann".into(), holder.to_string());
-    Run { key: Some(key.into()), state: State::Running, ..run }
+    Run { key: Some(key.into()), state: RunState::Running, ..run }
 }
 
 /// Returns a write call that is a step of `script`.
@@ -139,8 +139,8 @@ fn write_of(script: &Run) -> Run {
     Run { parent: script.id.clone(), key: Some("s".into()), request: "w".into(), details: ODD.into(), ..run }
 }
 
-fn end(state: State) -> Event {
-    Event::End(state, ODD.into())
+fn end(state: RunState) -> RunEvent {
+    RunEvent::End(state, ODD.into())
 }
 
 fn grant(id: &str, expires: i64) -> Grant {
@@ -152,8 +152,8 @@ fn hourly(requests: u32) -> Rate {
     Rate { requests: requests.try_into().unwrap(), period: Duration::from_secs(3600) }
 }
 
-fn shown(expires: i64) -> Shown {
-    Shown { who: "ann".into(), id: id("t"), expires }
+fn shown(expires: i64) -> ShownTool {
+    ShownTool { who: "ann".into(), id: id("t"), expires }
 }
 
 /// Writes rows into every table that `copy-store` copies. `assert_filled` checks those rows.
@@ -161,19 +161,19 @@ fn fill(store: &Store) {
     let entries: Vec<_> = (0..1_200).map(|at| entry(at, "t")).collect();
     store.record(entries.iter()).unwrap();
     store.count_calls(entries.iter().map(|entry| (entry, entry.at < 5))).unwrap();
-    store.note_tried("silent").unwrap();
+    store.mark_tried("silent").unwrap();
     store.save_catalog("k", &listing(ODD), &Secrets::default()).unwrap();
     store.accept_new("s", &Secrets::default(), &listing("").tools).unwrap();
     store.save_vectors("m", &[(ODD, [0.5, -0.0].into())], TextKind::Document).unwrap();
     store.learn(&id("t"), ODD).unwrap();
-    store.keep_result("r", "ann", &["one", ODD], &[]).unwrap();
+    store.save_result("r", "ann", &["one", ODD], &[]).unwrap();
     store.spend("ann", hourly(1), 1).unwrap();
-    store.note_shown(&BTreeMap::from([(shown(i64::MAX), ODD.into())])).unwrap();
+    store.save_shown(&BTreeMap::from([(shown(i64::MAX), ODD.into())])).unwrap();
     fill_what_the_first_schema_lacks(store);
 }
 
 fn fill_what_the_first_schema_lacks(store: &Store) {
-    store.grant(&grant("g", NEVER), "").unwrap();
+    store.grant(&grant("g", NEVER_EXPIRES), "").unwrap();
     store.database.execute("DELETE FROM audit WHERE outcome = 'granted'", &[]).unwrap();
     store.save_phrasings("k", &vec![vec![ODD.into()]]).unwrap();
     store.save_shape("ann", &id("t"), ODD).unwrap();
@@ -181,7 +181,7 @@ fn fill_what_the_first_schema_lacks(store: &Store) {
     store.count_pairs(&pairs.into()).unwrap();
     waiting(store, "");
     let call = keyed(0);
-    assert!(store.claim(&call, None).unwrap() && store.advance(&call, &end(State::Done)).unwrap());
+    assert!(store.claim(&call, None).unwrap() && store.advance(&call, &end(RunState::Done)).unwrap());
     let script = script(ODD, 0);
     store.claim(&script, None).unwrap();
     store.save_steps(&script, &[], &[write_of(&script)], &[]).unwrap();
@@ -191,11 +191,11 @@ fn one_job_at_a_time_holds_a_script(db: &TestDb) {
     let store = db.open();
     let first = script("k", db.only_winner(|n, store| store.claim(&script("k", n), None)));
     store.save_steps(&first, &[], &[write_of(&first)], &[]).unwrap();
-    store.advance(&first, &end(State::Failed)).unwrap();
+    store.advance(&first, &end(RunState::Failed)).unwrap();
     let earlier = store.run_with_key(&first).unwrap();
     db.only_winner(|n, store| store.claim(&script("k", 10 + n), earlier.as_ref()));
     assert!(store.save_steps(&first, &[], &[], &[]).is_err());
-    assert!(!store.advance(&first, &end(State::Done)).unwrap());
+    assert!(!store.advance(&first, &end(RunState::Done)).unwrap());
     assert_eq!(store.steps(&first.id).unwrap().len(), 1);
 }
 
@@ -207,7 +207,7 @@ fn only_one_of_several_scripts_makes_the_same_write(db: &TestDb) {
         Ok(store.save_steps(&numbered(n), &[], &writes, &writes)?.is_none())
     };
     let store = db.open();
-    store.advance(&numbered(db.only_winner(try_write)), &end(State::Done)).unwrap();
+    store.advance(&numbered(db.only_winner(try_write)), &end(RunState::Done)).unwrap();
     assert!(try_write(8, &store).unwrap());
 }
 
@@ -220,10 +220,10 @@ fn assert_filled(store: &Store) {
     assert_eq!(store.catalog("k", &Secrets::default()).unwrap().unwrap().listing, Some(listing(ODD)));
     assert_eq!(store.accepted("s").unwrap()[ODD].len(), 1);
     assert_eq!(store.vectors("m", &["other", ODD]).unwrap(), [None, Some([0.5, -0.0].into())]);
-    assert_eq!(store.lessons().unwrap(), Lessons::from([(id("t"), vec![ODD.into()])]));
+    assert_eq!(store.learned_queries().unwrap(), LearnedQueries::from([(id("t"), vec![ODD.into()])]));
     assert_eq!(store.used_with().unwrap(), UsedWith::from([(id("t"), vec![id(ODD)])]));
     assert_eq!(store.phrasings().unwrap()["k"], [[ODD]]);
-    let call = store.runs_in(RunKind::Call, State::Waiting).unwrap().remove(0);
+    let call = store.runs_in(RunKind::Call, RunState::Waiting).unwrap().remove(0);
     let arguments = store.waiting_arguments(&call.id).unwrap().unwrap();
     assert_eq!([call.summary, call.result, arguments], [ODD, ODD, "{}"]);
     assert_eq!(store.grants().unwrap()[0].name, ODD);
@@ -280,7 +280,7 @@ fn migrating_the_first_schema_loses_nothing(db: &TestDb) {
     let migrated = db.open();
     // The first schema did not record which server a call with an idempotency key went to.
     let old = migrated.run_with_key(&Run { owner: "ann".into(), ..keyed(1) }).unwrap().unwrap();
-    assert_eq!((old.state, &*old.identity), (State::Unknown, "unrecorded"));
+    assert_eq!((old.state, &*old.identity), (RunState::Unknown, "unrecorded"));
     fill_what_the_first_schema_lacks(&migrated);
     assert_filled(&migrated);
 }
@@ -302,14 +302,14 @@ fn a_store_that_a_newer_version_has_migrated_still_works(db: &TestDb) {
 fn one_claimant_wins_a_key(db: &TestDb) {
     let claims: Vec<_> = (0..8).map(keyed).collect();
     let first = db.only_winner(|n, store| store.claim(&claims[n], None));
-    assert!(db.open().advance(&claims[first], &Event::Withdraw).unwrap());
+    assert!(db.open().advance(&claims[first], &RunEvent::Withdraw).unwrap());
     db.only_winner(|n, store| store.claim(&keyed(10 + n), None));
 }
 
 fn one_answer_to_an_approval_request_wins(db: &TestDb) {
     let store = db.open();
     let run = waiting(&store, "job");
-    let answers = [Event::Approve, Event::Decline];
+    let answers = [RunEvent::Approve, RunEvent::Decline];
     let winner = db.only_winner(|n, store| store.advance(&run, &answers[n % 2](n.to_string())));
     assert_eq!(store.run_with_id(&run.id).unwrap().unwrap().result, winner.to_string());
 }
@@ -318,25 +318,26 @@ fn a_call_is_forwarded_or_withdrawn_but_not_both(db: &TestDb) {
     let store = db.open();
     for _ in 0..5 {
         let run = waiting(&store, "job");
-        assert!(!store.advance(&run, &Event::Forward).unwrap());
-        assert!(store.advance(&run, &Event::Approve(String::new())).unwrap());
-        assert!(store.advance(&run, &Event::Proceed).unwrap());
+        assert!(!store.advance(&run, &RunEvent::Forward).unwrap());
+        assert!(store.advance(&run, &RunEvent::Approve(String::new())).unwrap());
+        assert!(store.advance(&run, &RunEvent::Proceed).unwrap());
         db.only_winner(|n, store| {
-            store.advance(&run, if n == 0 { &Event::Forward } else { &Event::Withdraw })
+            store.advance(&run, if n == 0 { &RunEvent::Forward } else { &RunEvent::Withdraw })
         });
     }
 }
 
 fn a_cancelled_job_forwards_nothing(db: &TestDb) {
     let store = db.open();
-    let job = Run { state: State::Running, ..Run::new(RunKind::Job, "1".into(), "ann".into(), "1".into()) };
+    let job =
+        Run { state: RunState::Running, ..Run::new(RunKind::Job, "1".into(), "ann".into(), "1".into()) };
     let call = keyed(1);
     let script = script("k", 1);
     store.add_runs(&[job.clone(), call.clone(), script.clone()]).unwrap();
     let asking = waiting(&store, "1");
-    assert!(store.advance(&job, &end(State::Cancelled)).unwrap());
-    assert!(!store.advance(&call, &Event::Forward).unwrap());
-    assert!(!store.advance(&asking, &Event::Approve(String::new())).unwrap());
+    assert!(store.advance(&job, &end(RunState::Cancelled)).unwrap());
+    assert!(!store.advance(&call, &RunEvent::Forward).unwrap());
+    assert!(!store.advance(&asking, &RunEvent::Approve(String::new())).unwrap());
     assert!(store.save_steps(&script, &[], &[write_of(&script)], &[]).is_err());
 }
 
@@ -349,25 +350,25 @@ fn a_lapsed_lease_frees_a_key_only_if_nothing_was_sent(db: &TestDb) {
     let [first, second] = [1, 2].map(keyed);
     assert!(store.claim(&first, None).unwrap());
     assert_eq!(state_after_lapse(), None);
-    assert!(!store.advance(&first, &Event::Forward).unwrap());
-    assert!(store.claim(&second, None).unwrap() && store.advance(&second, &Event::Forward).unwrap());
-    assert_eq!(state_after_lapse(), Some(State::Unknown));
-    store.renew(&[second.into()]).unwrap();
-    assert_eq!(store.run_with_key(&first).unwrap().unwrap().state, State::Running);
+    assert!(!store.advance(&first, &RunEvent::Forward).unwrap());
+    assert!(store.claim(&second, None).unwrap() && store.advance(&second, &RunEvent::Forward).unwrap());
+    assert_eq!(state_after_lapse(), Some(RunState::Unknown));
+    store.renew_leases(&[second.into()]).unwrap();
+    assert_eq!(store.run_with_key(&first).unwrap().unwrap().state, RunState::Running);
 }
 
 fn a_grant_ends_when_it_expires_or_its_tool_changes(db: &TestDb) {
     let store = db.open();
-    let grants = [grant("over", now() - 1), grant("live", now() + 600_000), grant("changed", NEVER)];
+    let grants = [grant("over", now() - 1), grant("live", now() + 600_000), grant("changed", NEVER_EXPIRES)];
     grants.iter().try_for_each(|grant| store.grant(grant, "")).unwrap();
     let [over, live, changed] = &grants;
-    let applies = |grant: &Grant| store.standing(grant).unwrap().is_some();
+    let applies = |grant: &Grant| store.grant_covering(grant).unwrap().is_some();
     let other = Grant { definition: "other".into(), ..changed.clone() };
     assert_eq!([over, live, changed, &other, changed].map(applies), [false, true, true, false, true]);
     store.revoke_changed(&["i"], |grant| grant.id == "changed").unwrap();
     assert_eq!([live, changed].map(applies), [true, false]);
     db.only_winner(|_, store| store.revoke(live, ""));
-    let ended = AuditFilter { outcomes: vec![Outcome::Revoked], ..AuditFilter::default() };
+    let ended = AuditFilter { outcomes: vec![AuditOutcome::Revoked], ..AuditFilter::default() };
     assert_eq!(store.filtered_audit(&ended, "g", 10).unwrap().len(), 2);
 }
 
@@ -408,10 +409,10 @@ fn a_full_registry_refresh_deletes_unseen_servers(db: &TestDb) {
 fn health_covers_every_process(db: &TestDb) {
     let one = db.open();
     let other = db.open();
-    one.note_running(&["k".into()]).unwrap();
-    other.note_running(&["k".into()]).unwrap();
-    one.note_failure("k", ODD, 1).unwrap();
-    one.note_failure("never", ODD, 1).unwrap();
+    one.save_running(&["k".into()]).unwrap();
+    other.save_running(&["k".into()]).unwrap();
+    one.save_failure("k", ODD, 1).unwrap();
+    one.save_failure("never", ODD, 1).unwrap();
     let running_and_failing = |key: &str| {
         let health = other.health().unwrap().remove(key).unwrap();
         assert_eq!(health.last_error, Some((ODD.into(), 1)));
@@ -419,7 +420,7 @@ fn health_covers_every_process(db: &TestDb) {
     };
     assert_eq!(running_and_failing("k"), (2, true));
     one.save_catalog("k", &listing(""), &Secrets::default()).unwrap();
-    one.note_running(&[]).unwrap();
+    one.save_running(&[]).unwrap();
     assert_eq!(["k", "never"].map(running_and_failing), [(1, false), (0, true)]);
 }
 
@@ -453,7 +454,7 @@ fn each_update_reaches_other_processes_once(db: &TestDb) {
     assert_eq!((updates, writer.updates_since(0).unwrap().0), (vec![Update::Catalog("k".into())], vec![]));
     save("second");
     writer.learn(&id("t"), "query").unwrap();
-    let expected = (vec![Update::Lessons(id("t"))], reader.version().unwrap());
+    let expected = (vec![Update::LearnedQueries(id("t"))], reader.version().unwrap());
     assert_eq!(reader.updates_since(version).unwrap(), expected);
 }
 
@@ -468,7 +469,7 @@ fn a_call_is_paired_with_the_last_search_before_it(db: &TestDb) {
     let store = db.open();
     let time = now() + 600_000;
     let searches = [(1, "expired"), (time - 2, "earlier"), (time - 1, "last"), (time + 1, "after")];
-    store.note_shown(&searches.map(|(expires, query)| (shown(expires), query.into())).into()).unwrap();
+    store.save_shown(&searches.map(|(expires, query)| (shown(expires), query.into())).into()).unwrap();
     let queries = [1, time, time].map(|expires| store.take_shown(&shown(expires)).unwrap());
     assert_eq!(queries, [None, Some("last".into()), None]);
 }
@@ -478,8 +479,8 @@ fn expired_rows_are_deleted(db: &TestDb) {
     store.record((0..2_500).map(|at| entry(at, "t")).collect::<Vec<_>>().iter()).unwrap();
     // Both scripts get an expired step. A step must survive the sweep if its script has not expired.
     for (key, life) in [("expired", -1), ("kept", 600_000)] {
-        let script = Run { life, ..script(key, 0) };
-        store.add_runs(&[Run { life: -1, ..write_of(&script) }, script]).unwrap();
+        let script = Run { ttl_ms: life, ..script(key, 0) };
+        store.add_runs(&[Run { ttl_ms: -1, ..write_of(&script) }, script]).unwrap();
     }
     assert!(store.run_with_key(&script("expired", 0)).unwrap().is_none());
     store.sweep().and_then(|_| store.forget_audit_before(2_400)).unwrap();
@@ -494,7 +495,7 @@ fn a_copy_is_complete_and_can_be_repeated(db: &TestDb) {
     fill(&source);
     assert_eq!(count(&source, "sqlite_schema WHERE type = 'table'") as usize, schema::DATA_TABLES.len() + 7);
     for is_repeat in [false, true] {
-        for table in target.copy_from(source.place.as_ref()).unwrap() {
+        for table in target.copy_from(source.location.as_ref()).unwrap() {
             let rows = count(&source, &table.table) as u64;
             let expected = if is_repeat { (0, rows) } else { (rows, 0) };
             assert!(rows > 0 && (table.copied, table.present) == expected, "{table:?}");
@@ -509,8 +510,8 @@ fn sqlite_records_without_waiting_unless_another_process_is_writing() {
     let store = db.open();
     let other = db.open();
     let entry = AuditEntry::now();
-    let while_writing = other.database.transaction(|_| Ok(store.record_at_once(&AuditEntry::now())));
-    assert!(!while_writing.unwrap() && store.record_at_once(&entry));
+    let while_writing = other.database.transaction(|_| Ok(store.try_record(&AuditEntry::now())));
+    assert!(!while_writing.unwrap() && store.try_record(&entry));
     let stored = other.audit(0, "g").unwrap();
     assert_eq!(Vec::from_iter(stored.iter().map(|stored| &stored.id)), [&entry.id]);
 }

@@ -13,8 +13,7 @@ use super::{Database, Store};
 use crate::database::Param::{self, Int, Text};
 
 /// How often a replica polls the store for changes. If nothing has changed, a poll is a single index lookup.
-// RENAME: POLL_INTERVAL
-pub const POLL: Duration = Duration::from_millis(250);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A notification that some stored data has changed, and that processes should load that data again.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,8 +21,7 @@ pub enum Update {
     /// The listing of the server with this catalog key has changed.
     Catalog(String),
     /// The learned queries of this tool have changed.
-    // RENAME: LearnedQueries
-    Lessons(ToolId),
+    LearnedQueries(ToolId),
     /// The user has accepted a tool's changed definition.
     Accepted,
     Phrasings,
@@ -44,7 +42,7 @@ impl Store {
     pub(super) fn announce(&self, transaction: &Database, update: &Update) -> Result<()> {
         let (kind, subject, tool) = match update {
             Update::Catalog(key) => ("catalog", &**key, ""),
-            Update::Lessons(id) => ("lessons", &*id.server, &*id.tool),
+            Update::LearnedQueries(id) => ("lessons", &*id.server, &*id.tool),
             Update::Accepted => ("accepted", "", ""),
             Update::Phrasings => ("phrasings", "", ""),
             Update::Pairs => ("pairs", "", ""),
@@ -73,7 +71,7 @@ impl Store {
             version = version.max(row.int(4)?);
             match row.text(0)? {
                 "catalog" if row.text(3)? != self.process_id => row.string(1).map(Update::Catalog),
-                "lessons" => row.tool_id(1).map(Update::Lessons),
+                "lessons" => row.tool_id(1).map(Update::LearnedQueries),
                 "accepted" => Some(Update::Accepted),
                 "phrasings" => Some(Update::Phrasings),
                 "pairs" => Some(Update::Pairs),

@@ -56,8 +56,7 @@ impl Store {
     }
 
     /// Returns true if the stored vector of any of `texts` has a last-used timestamp that is old enough to be renewed.
-    // RENAME: vectors_need_renewal
-    pub fn are_due(&self, model: &str, texts: &[String]) -> Result<bool> {
+    pub fn vectors_need_renewal(&self, model: &str, texts: &[String]) -> Result<bool> {
         let keys: Vec<_> = texts.iter().map(|text| key(model, text)).collect();
         let sets: Vec<_> = keys.iter().map(|key| [Bytes(key), Int(now() - RENEW_AFTER_MS)]).collect();
         let mut is_due = false;

@@ -36,7 +36,7 @@ impl Audience {
     /// abandoned.
     pub fn may_be_asked(&self, token: &TokenName) -> bool {
         let may_still_ask =
-            |since: &Option<Instant>| since.is_some_and(|since| since.elapsed() < limits::ANSWER_TIME);
+            |since: &Option<Instant>| since.is_some_and(|since| since.elapsed() < limits::ANSWER_TIMEOUT);
         self.0.iter().all(|(served, abandoned)| served == token || !may_still_ask(abandoned))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
-use super::{Failure, transport::NeverArrived};
+use super::{RequestError, transport::NeverArrived};
 
 /// Counts the copies of one request that may have reached its server. Clones share the count.
 #[derive(Clone, Default)]
@@ -20,8 +20,8 @@ impl Delivery {
 
     /// Builds the error for a request that got no reply: `Lost` if the request may have run, and otherwise
     /// `NotSent`.
-    pub(super) fn failure(&self, reason: String) -> Failure {
-        if self.may_have_run() { Failure::Lost(reason) } else { Failure::NotSent(reason) }
+    pub(super) fn failure(&self, reason: String) -> RequestError {
+        if self.may_have_run() { RequestError::Lost(reason) } else { RequestError::NotSent(reason) }
     }
 
     /// Counts one more copy of the request. This must be called before the first byte of the copy is written.

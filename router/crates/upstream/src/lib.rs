@@ -37,21 +37,21 @@ use std::{
 use backon::{BackoffBuilder, ExponentialBuilder};
 pub use delivery::Delivery;
 use parking_lot::Mutex;
-pub use relay::Parked;
-pub use request::{Failure, Request, Unavailable};
+pub use relay::ParkedCalls;
+pub use request::{RequestError, Unavailable, UpstreamRequest};
 pub use subscription::Subscription;
 use supervise::pool::Purpose;
-pub use supervise::{fetch::Part, pool::Lease};
+pub use supervise::{fetch::ListingPart, pool::InstanceLease};
 pub use tap::Tap;
 use tokio::{
     sync::{Semaphore, watch},
     task::spawn_blocking,
     time::Instant,
 };
-use toolsift_config::{ServerConfig, ServerSettings, Target};
+use toolsift_config::{NetworkTarget, ServerConfig, ServerSettings};
 pub use toolsift_http::client_for as http_client_for;
 use toolsift_protocol::{client::Caller, tool::Listing};
-use toolsift_sandbox::Report;
+use toolsift_sandbox::OnBlocked;
 use toolsift_util::{Tasks, limits};
 pub use transport::{
     http::{describe as describe_http_error, read_body as read_http_body},
@@ -62,8 +62,7 @@ pub use transport::{
 /// not check younger listings, also does this.
 const MAX_LISTING_AGE: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long lists and searches wait for a server that has never been started before.
-// RENAME: FIRST_START_TIMEOUT
-pub const FIRST_START: Duration = Duration::from_secs(9);
+pub const FIRST_START_TIMEOUT: Duration = Duration::from_secs(9);
 
 /// Receives the events of upstreams. All methods but `list_announced` run off the async threads, and may
 /// block.
@@ -71,7 +70,7 @@ pub trait Observer: Send + Sync {
     /// Reports that the server has had its first chance to answer, whether or not it did.
     fn tried(&self, upstream: &Upstream);
     /// Reports that the server's sandbox blocked a connection to `target`.
-    fn blocked(&self, upstream: &Upstream, target: &Target);
+    fn blocked(&self, upstream: &Upstream, target: &NetworkTarget);
     /// Reports that an instance of the server failed to start, or failed while running.
     fn failed(&self, upstream: &Upstream, reason: &str, at: SystemTime);
     /// Reports that the server's listing was fetched, and differs from the previous listing.
@@ -87,7 +86,7 @@ pub trait Observer: Send + Sync {
 pub struct Upstream {
     pub config: Arc<ServerConfig>,
     pub settings: ServerSettings,
-    status: watch::Sender<Status>,
+    status: watch::Sender<UpstreamStatus>,
     pool: Mutex<supervise::pool::Pool>,
     /// One permit for each call that may be in flight to the server at the same time.
     calls: Arc<Semaphore>,
@@ -97,8 +96,7 @@ pub struct Upstream {
 
 /// A snapshot of what is known about a server: its listing, and whether it works.
 #[derive(Clone, Default)]
-// RENAME: UpstreamStatus
-pub struct Status {
+pub struct UpstreamStatus {
     pub listing: Option<Arc<Listing>>,
     /// True if this process or an earlier one has started the server and given it time to answer.
     pub tried: bool,
@@ -127,7 +125,7 @@ pub struct Failing {
     retry_at: Instant,
 }
 
-impl Status {
+impl UpstreamStatus {
     /// Returns the reason for the server's last failure, unless the server has started again since.
     pub fn failure(&self) -> Option<String> {
         self.failing.as_ref().filter(|failing| !failing.restarted).map(|failing| failing.reason.clone())
@@ -140,8 +138,7 @@ impl Status {
     }
 
     /// Builds the status of a server whose `listing` an earlier process stored `age` ago.
-    // RENAME: from_stored
-    pub fn remembered(listing: Option<Listing>, age: Duration) -> Self {
+    pub fn from_stored(listing: Option<Listing>, age: Duration) -> Self {
         let is_outdated = age > MAX_LISTING_AGE;
         Self { listing: listing.map(Arc::new), tried: true, is_outdated, ..Self::default() }
     }
@@ -152,7 +149,7 @@ impl Upstream {
     pub fn new(
         config: Arc<ServerConfig>,
         settings: ServerSettings,
-        status: Status,
+        status: UpstreamStatus,
         observer: Weak<dyn Observer>,
         tasks: Tasks,
     ) -> Arc<Self> {
@@ -165,12 +162,12 @@ impl Upstream {
         &self.config.name
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> UpstreamStatus {
         self.status.borrow().clone()
     }
 
     /// Waits until the server's status meets `condition`, or the upstream is shut down.
-    pub async fn wait_until(&self, condition: impl FnMut(&Status) -> bool) {
+    pub async fn wait_until(&self, condition: impl FnMut(&UpstreamStatus) -> bool) {
         let _ = self.tasks.stop.run_until_cancelled(self.status.subscribe().wait_for(condition)).await;
     }
 
@@ -179,7 +176,7 @@ impl Upstream {
         let lease = self.lease(caller, Purpose::Listing).await?;
         // A running server may have hung since it started. Any reply, even an error, shows that it has not.
         match lease.link.request("tools/list", serde_json::json!({}), self.settings.timeout.0).await {
-            Ok(_) | Err(Failure::Rpc(_)) => Ok(()),
+            Ok(_) | Err(RequestError::Rpc(_)) => Ok(()),
             Err(failure) => Err(Unavailable(failure.to_string())),
         }
     }
@@ -232,7 +229,7 @@ impl Upstream {
     }
 
     /// Returns the callback through which the server's sandbox reports a blocked connection to the observer.
-    fn on_blocked(self: &Arc<Self>) -> Report {
+    fn on_blocked(self: &Arc<Self>) -> OnBlocked {
         let upstream = Arc::downgrade(self);
         Arc::new(move |target| {
             let upstream = upstream.upgrade();

@@ -24,17 +24,17 @@ use tokio::{
     sync::{Notify, OwnedMutexGuard},
     time::timeout,
 };
-use toolsift_config::{ServerConfig, Span, Transport};
+use toolsift_config::{ServerConfig, TimeSpan, Transport};
 use toolsift_protocol::{
     client::Client,
     wire::{self, Era, ErrorCode, Object, Payload, Revision, meta},
 };
-use toolsift_sandbox::Report;
+use toolsift_sandbox::OnBlocked;
 use toolsift_util::text;
 
 use super::{
     Unavailable, masking,
-    request::{Failure, InFlight, Request, RequestEvent, RequestEvents},
+    request::{InFlight, RequestError, RequestEvent, RequestEvents, UpstreamRequest},
     tap::{Listener, Tap},
     transport::{TransportError, child::Child},
 };
@@ -80,8 +80,8 @@ pub struct LinkOptions {
     pub sole_client: Weak<Client>,
     pub roots: Arc<InstanceRoots>,
     pub listener: Listener,
-    pub time_limit: Span,
-    pub on_blocked: Report,
+    pub time_limit: TimeSpan,
+    pub on_blocked: OnBlocked,
 }
 
 impl ServerLink {
@@ -119,7 +119,9 @@ impl ServerLink {
         };
         match outcome {
             Ok(service) => Ok(Self {
-                era: service.peer_info().map_or(Era::Legacy, |info| Era::of(&info.protocol_version)),
+                era: service
+                    .peer_info()
+                    .map_or(Era::Legacy, |info| Era::from_revision(&info.protocol_version)),
                 tap,
                 roots,
                 opened: Instant::now(),
@@ -169,14 +171,14 @@ impl ServerLink {
     /// blocked after `since`, or else gives advice on paths if the error is about a path.
     pub fn add_sandbox_note(
         &self,
-        outcome: &mut Result<Payload, Failure>,
+        outcome: &mut Result<Payload, RequestError>,
         since: Instant,
         token: &Option<String>,
     ) {
         let Some(child) = self.child.as_ref().filter(|_| self.server.sandbox().is_some()) else { return };
         let error_text = match &*outcome {
             Ok(result) if result.is_error() => result.raw("content").unwrap_or_default(),
-            Err(Failure::Rpc(error)) => &error.message,
+            Err(RequestError::Rpc(error)) => &error.message,
             _ => "",
         };
         let is_about_path = PATH_ERRORS.iter().any(|phrase| error_text.contains(phrase));
@@ -186,8 +188,8 @@ impl ServerLink {
         let Some(note) = blocked.or(on_paths) else { return };
         match outcome {
             Ok(result) if result.is_error() => result.append_text(&note),
-            Err(Failure::Rpc(error)) => error.message = format!("{}\n{note}", error.message).into(),
-            Err(Failure::Lost(reason)) if !reason.contains(&note) => *reason += &format!("\n{note}"),
+            Err(RequestError::Rpc(error)) => error.message = format!("{}\n{note}", error.message).into(),
+            Err(RequestError::Lost(reason)) if !reason.contains(&note) => *reason += &format!("\n{note}"),
             _ => {}
         }
     }
@@ -202,7 +204,7 @@ impl ServerLink {
     }
 
     /// Queues `request` for the server, and returns the exchange on which its events and its reply arrive.
-    pub async fn send(self: &Arc<Self>, request: Arc<Request>) -> Exchange {
+    pub async fn send(self: &Arc<Self>, request: Arc<UpstreamRequest>) -> Exchange {
         let turn = self.questions.take_turn(request.subject()).await;
         // rmcp gets a stand-in with only the fields for the `Mcp-Name` header. The tap sends the real params.
         let subject = request.subject();
@@ -219,7 +221,7 @@ impl ServerLink {
     pub async fn begin(self: &Arc<Self>, method: &'static str, params: Value) -> Exchange {
         let mut params = wire::object(params);
         self.add_client_meta(&mut params, &self.capabilities);
-        self.send(Arc::new(Request::new(method, params))).await
+        self.send(Arc::new(UpstreamRequest::new(method, params))).await
     }
 
     /// Sends a request on toolsift's own behalf, and waits up to `time_limit` for the result.
@@ -228,10 +230,10 @@ impl ServerLink {
         method: &'static str,
         params: Value,
         time_limit: Duration,
-    ) -> Result<Payload, Failure> {
+    ) -> Result<Payload, RequestError> {
         let outcome = timeout(time_limit, async { self.begin(method, params).await.outcome().await }).await;
         outcome.unwrap_or_else(|_| {
-            Err(Failure::Lost(format!("it did not answer {method} within {}", Span(time_limit))))
+            Err(RequestError::Lost(format!("it did not answer {method} within {}", TimeSpan(time_limit))))
         })
     }
 
@@ -245,7 +247,7 @@ impl ServerLink {
         let outcome = Box::pin(self.request("tools/list", json!({}), SESSION_CHECK_TIMEOUT)).await;
         let is_refused = self.tap.is_session_in_doubt.swap(false, Relaxed);
         match outcome {
-            Err(Failure::Rpc(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {}
+            Err(RequestError::Rpc(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => {}
             Err(failure) if is_refused => {
                 self.tap.retire(&format!("it no longer takes the session: {failure}"))
             }
@@ -339,7 +341,7 @@ impl Exchange {
     }
 
     /// Waits for the request's outcome, and discards all other events.
-    pub async fn outcome(&mut self) -> Result<Payload, Failure> {
+    pub async fn outcome(&mut self) -> Result<Payload, RequestError> {
         loop {
             if let RequestEvent::Done(outcome) = self.next().await {
                 return outcome;

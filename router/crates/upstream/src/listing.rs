@@ -10,7 +10,7 @@ use tokio::{
 };
 use toolsift_protocol::{client::Caller, tool::Listing};
 
-use super::{FIRST_START, Part, Purpose, Status, Unavailable, Upstream};
+use super::{FIRST_START_TIMEOUT, ListingPart, Purpose, Unavailable, Upstream, UpstreamStatus};
 
 /// How long a request waits for a list to be fetched after the server has announced a change to it.
 const RELIST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,13 +26,13 @@ static RECHECKS: Semaphore = Semaphore::const_new(MAX_RECHECKS);
 
 impl Upstream {
     /// Returns true if the server has had its chance to answer, and no fetch of `part` is pending.
-    pub fn is_settled(&self, part: Part) -> bool {
+    pub fn is_settled(&self, part: ListingPart) -> bool {
         let status = self.status.borrow();
         status.tried && status.refreshing[part as usize] == 0
     }
 
     /// Waits briefly for `part` to be fetched again, if the server has announced that it changed.
-    pub async fn wait_for_announced(&self, part: Part) {
+    pub async fn wait_for_announced(&self, part: ListingPart) {
         let fetched = self.wait_until(|status| status.refreshing[part as usize] == 0);
         let _ = timeout(RELIST_TIMEOUT, fetched).await;
     }
@@ -55,7 +55,7 @@ impl Upstream {
                 }
             };
             let give_up_waiting = async {
-                sleep(FIRST_START).await;
+                sleep(FIRST_START_TIMEOUT).await;
                 upstream.mark_tried().await;
             };
             tokio::join!(retry, give_up_waiting);
@@ -64,11 +64,10 @@ impl Upstream {
 
     /// Marks a stored listing as outdated if it was made for a client with more capabilities than `caller`.
     /// Lists then wait for the server.
-    // RENAME: invalidate_listing_unless_for
-    pub fn distrust_listing_unless_for(&self, caller: &Caller) {
+    pub fn invalidate_listing_unless_for(&self, caller: &Caller) {
         self.status.send_if_modified(|status| {
             let is_wrong = !status.fresh
-                && status.listing.as_ref().is_some_and(|listing| !listing.holds_for(&caller.capabilities));
+                && status.listing.as_ref().is_some_and(|listing| !listing.is_valid_for(&caller.capabilities));
             if is_wrong {
                 status.tried = false;
                 status.is_outdated = true;
@@ -79,15 +78,16 @@ impl Upstream {
 
     /// Lists the server in the background, once per process, if only a stored listing is known.
     pub fn recheck(self: &Arc<Self>, caller: &Caller) {
-        let begin =
-            |status: &mut Status| status.is_unchecked() && !std::mem::replace(&mut status.rechecked, true);
+        let begin = |status: &mut UpstreamStatus| {
+            status.is_unchecked() && !std::mem::replace(&mut status.rechecked, true)
+        };
         if self.status.send_if_modified(begin) {
             let upstream = self.clone();
             let caller = Caller { outbox: None, ..caller.clone() };
             self.tasks.spawn(async move {
                 let permit = RECHECKS.acquire().await;
                 // The timeout makes a server that hangs release its permit.
-                let _ = timeout(FIRST_START, upstream.relist(&caller)).await;
+                let _ = timeout(FIRST_START_TIMEOUT, upstream.relist(&caller)).await;
                 drop(permit);
                 release_memory_after_last_recheck().await;
             });
@@ -104,7 +104,7 @@ impl Upstream {
 
     /// Replaces one `part` of the server's listing with that part of `listing`, and waits until the observer
     /// has handled it.
-    pub(super) async fn publish(self: &Arc<Self>, listing: Listing, part: Part) {
+    pub(super) async fn publish(self: &Arc<Self>, listing: Listing, part: ListingPart) {
         let upstream = self.clone();
         let work = move || {
             if upstream.replace_listing(|current| part.merge(listing, current)) {

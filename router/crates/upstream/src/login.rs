@@ -12,7 +12,7 @@ use indexmap::IndexSet;
 pub use migration::{assign_shared_logins, log_out};
 use reqwest::Url;
 use rmcp::transport::auth::OAuthClientConfig;
-use toolsift_config::{OAuthSettings, Remote, ServerConfig};
+use toolsift_config::{OAuthSettings, RemoteConfig, ServerConfig};
 use toolsift_util::text;
 
 use crate::{
@@ -28,8 +28,7 @@ const SECRET_VARIABLE: &str = "TOOLSIFT_CLIENT_SECRET";
 // The options of an OAuth login. This is not a doc comment, because clap would show one in `--help`.
 #[derive(Args, Default)]
 #[group(skip)]
-// RENAME: LoginOptions
-pub struct Login {
+pub struct LoginOptions {
     /// A client that is registered already, where the server registers none itself
     #[arg(long, value_name = "ID")]
     client_id: Option<String>,
@@ -53,13 +52,13 @@ pub struct Login {
     callback_path: Option<String>,
 }
 
-impl Login {
+impl LoginOptions {
     /// Logs in to `server` and stores the credentials. `show` is called with the URL that the user must
     /// visit.
     pub async fn run(
         self,
         server: &ServerConfig,
-        remote: &Remote,
+        remote: &RemoteConfig,
         show: impl FnOnce(&str) -> Result<()>,
     ) -> Result<()> {
         self.authorize(&server.name, remote, show).await.map_err(|error| {
@@ -71,14 +70,14 @@ impl Login {
     async fn authorize(
         mut self,
         name: &str,
-        remote: &Remote,
+        remote: &RemoteConfig,
         show: impl FnOnce(&str) -> Result<()>,
     ) -> Result<()> {
         if let (Some(reason), None) = (&remote.oauth.missing, &self.client_id) {
             bail!("{reason}");
         }
         let mut provider = Provider::discover(&remote.url).await?;
-        let mut credentials = Credentials::of(name, &remote.url);
+        let mut credentials = Credentials::new(name, &remote.url);
         self.apply_settings(&remote.oauth);
         self.apply_defaults(&provider, &credentials);
         let callback = Callback::listen(self.port.unwrap_or(0)).await?;

@@ -4,7 +4,7 @@ use serde_json::Value;
 use toolsift_protocol::wire::{self, Object, Payload};
 use toolsift_secrets::{Secrets, mask_strings};
 
-use super::request::{Failure, RequestEvent};
+use super::request::{RequestError, RequestEvent};
 
 pub fn event(secrets: &Secrets, event: &mut RequestEvent) {
     match event {
@@ -15,10 +15,10 @@ pub fn event(secrets: &Secrets, event: &mut RequestEvent) {
     }
 }
 
-pub fn outcome(secrets: &Secrets, outcome: &mut Result<Payload, Failure>) {
+pub fn outcome(secrets: &Secrets, outcome: &mut Result<Payload, RequestError>) {
     match outcome {
         Ok(result) if result.is_error() => error_result(secrets, result),
-        Err(Failure::Rpc(error)) => {
+        Err(RequestError::Rpc(error)) => {
             error.message = secrets.mask(&error.message).into();
             // The data of a URL elicitation error is a link for the user, which masking could break.
             if let Some(data) = error.data.as_mut().filter(|_| error.code != wire::URL_ELICITATION_REQUIRED) {

@@ -20,9 +20,9 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 use tokio_util::task::AbortOnDropHandle;
-use toolsift_config::Span;
+use toolsift_config::TimeSpan;
 use toolsift_protocol::{
-    client::{Answer, Caller, Question},
+    client::{Caller, ClientReply, JobQuestion},
     wire::{self, Era, Object, Payload, meta, tasks},
 };
 use toolsift_util::limits;
@@ -30,8 +30,8 @@ use tracing::{Instrument, field::Empty, info_span};
 
 use super::{
     link::Exchange,
-    request::{Failure, Request, RequestEvent},
-    supervise::pool::Lease,
+    request::{RequestError, RequestEvent, UpstreamRequest},
+    supervise::pool::InstanceLease,
     task::ServerTask,
 };
 
@@ -42,12 +42,11 @@ const INPUT: &str = "input";
 
 /// The calls to legacy servers that are waiting for a modern client to answer a question, by `requestState`.
 #[derive(Default, Clone)]
-// RENAME: ParkedCalls
-pub struct Parked(Arc<Mutex<HashMap<String, ParkedCall>>>);
+pub struct ParkedCalls(Arc<Mutex<HashMap<String, ParkedCall>>>);
 
 struct ParkedCall {
     attempt: Attempt,
-    reply: oneshot::Sender<Answer>,
+    reply: oneshot::Sender<ClientReply>,
     /// The name of the access token that made the call. No other token may resume the call.
     token: Option<String>,
     _expiry: AbortOnDropHandle<()>,
@@ -55,22 +54,22 @@ struct ParkedCall {
 
 /// One attempt at a client's request, from when it is sent until the server replies.
 struct Attempt {
-    lease: Lease,
-    request: Arc<Request>,
+    lease: InstanceLease,
+    request: Arc<UpstreamRequest>,
     exchange: Exchange,
-    time_limit: Span,
+    time_limit: TimeSpan,
 }
 
-impl Lease {
+impl InstanceLease {
     /// Sends `request` and returns its result, passing on the server's notifications and questions meanwhile.
     /// A request that fails is resent only if it certainly never arrived.
     pub async fn relay(
         self,
         caller: &Caller,
-        request: Request,
-        time_limit: Span,
-        parked: &Parked,
-    ) -> Result<Payload, Failure> {
+        request: UpstreamRequest,
+        time_limit: TimeSpan,
+        parked: &ParkedCalls,
+    ) -> Result<Payload, RequestError> {
         let link = self.link.clone();
         let began = std::time::Instant::now();
         let span =
@@ -87,10 +86,10 @@ impl Lease {
     async fn send_until_done(
         mut self,
         caller: &Caller,
-        mut request: Request,
-        time_limit: Span,
-        parked: &Parked,
-    ) -> Result<Payload, Failure> {
+        mut request: UpstreamRequest,
+        time_limit: TimeSpan,
+        parked: &ParkedCalls,
+    ) -> Result<Payload, RequestError> {
         if let Some(attempt) = parked.resume(caller, &request)? {
             // The answer lets the parked call continue, so this request too may have had an effect.
             request.delivery.count_copy();
@@ -100,7 +99,7 @@ impl Lease {
         let mut retries = if self.link.is_child() && request.is_large() { 0 } else { 2 };
         let delivery = request.delivery.clone();
         let is_call = request.method == "tools/call";
-        let mut declares_tasks = is_call && caller.takes_tasks();
+        let mut declares_tasks = is_call && caller.supports_tasks();
         for _ in 0..limits::INPUT_ROUNDS {
             let link = self.link.clone();
             let capabilities = if declares_tasks { forwardable_with_tasks } else { forwardable };
@@ -122,11 +121,11 @@ impl Lease {
                     request = Arc::unwrap_or_clone(sent);
                     upstream.connect(caller).await?
                 }
-                (Err(Failure::Rpc(error)), Some(lease))
+                (Err(RequestError::Rpc(error)), Some(lease))
                     if sent.may_add_tasks
                         && !declares_tasks
                         && link.era == Era::Modern
-                        && tasks::is_demanded(&error) =>
+                        && tasks::is_undeclared_error(&error) =>
                 {
                     request = Arc::unwrap_or_clone(sent);
                     declares_tasks = true;
@@ -138,7 +137,7 @@ impl Lease {
                     let result = ServerTask::follow(lease, caller, &result, time_limit).await?;
                     return Ok(strip_hop_fields(result, link.era, caller.era()));
                 }
-                (Ok(result), Some(lease)) if result.needs_input() && !caller.return_question() => {
+                (Ok(result), Some(lease)) if result.needs_input() && !caller.must_return_question() => {
                     request = Arc::unwrap_or_clone(sent);
                     supply_input(caller, &result, &mut request.params).await?;
                     lease
@@ -147,7 +146,7 @@ impl Lease {
             };
         }
         let limit = limits::INPUT_ROUNDS;
-        Err(Failure::Lost(format!("it asked for input more often than the limit of {limit} times")))
+        Err(RequestError::Lost(format!("it asked for input more often than the limit of {limit} times")))
     }
 
     /// Sends one request about a server's task. The request is never parked, because the caller's job stores
@@ -155,19 +154,23 @@ impl Lease {
     pub(super) async fn exchange(
         self,
         caller: &Caller,
-        request: Request,
-        time_limit: Span,
-    ) -> (Result<Payload, Failure>, Option<Self>) {
-        let request = Arc::new(Request { client: Some(caller.client.clone()), ..request });
+        request: UpstreamRequest,
+        time_limit: TimeSpan,
+    ) -> (Result<Payload, RequestError>, Option<Self>) {
+        let request = Arc::new(UpstreamRequest { client: Some(caller.client.clone()), ..request });
         let exchange = self.link.send(request.clone()).await;
-        Attempt { exchange, lease: self, request, time_limit }.follow(caller, &Parked::default()).await
+        Attempt { exchange, lease: self, request, time_limit }.follow(caller, &ParkedCalls::default()).await
     }
 }
 
 impl Attempt {
     /// Passes the server's notifications and questions to `caller` until the server replies. Also returns the
     /// lease, unless the call was parked or timed out.
-    async fn follow(mut self, caller: &Caller, parked: &Parked) -> (Result<Payload, Failure>, Option<Lease>) {
+    async fn follow(
+        mut self,
+        caller: &Caller,
+        parked: &ParkedCalls,
+    ) -> (Result<Payload, RequestError>, Option<InstanceLease>) {
         let hard_deadline = Instant::now() + limits::CALL_DURATION.max(self.time_limit.0);
         let mut deadline = Instant::now() + self.time_limit.0;
         let mut questions = JoinSet::new();
@@ -201,8 +204,8 @@ impl Attempt {
                 }
                 RequestEvent::Notification { .. } => {}
                 RequestEvent::Question(question) => {
-                    match caller.accepts(&question.method, &question.params) {
-                        Ok(()) if caller.return_question() => {
+                    match caller.check_supports(&question.method, &question.params) {
+                        Ok(()) if caller.must_return_question() => {
                             return (Ok(parked.park(self, caller, question)), None);
                         }
                         Ok(()) => drop(questions.spawn(pass_on(caller.clone(), question))),
@@ -215,7 +218,7 @@ impl Attempt {
         questions.detach_all();
         let link = &self.lease.link;
         let outcome = match outcome {
-            Err(Failure::Lost(reason) | Failure::NotSent(reason)) => {
+            Err(RequestError::Lost(reason) | RequestError::NotSent(reason)) => {
                 let mut reason = link.explain(&reason, &caller.client.token).await;
                 if link.is_child() && self.request.is_large() {
                     reason += ". The arguments may be larger than it can take";
@@ -276,7 +279,7 @@ fn strip_hop_fields(mut result: Payload, server: Era, client: Era) -> Payload {
 
 /// Asks `caller` a server's question and sends the answer back, unless the server withdraws the question
 /// first.
-async fn pass_on(caller: Caller, Question { method, params, mut reply }: Question) {
+async fn pass_on(caller: Caller, JobQuestion { method, params, mut reply }: JobQuestion) {
     tokio::select! {
         answer = caller.ask(&method, params) => drop(reply.send(answer)),
         () = reply.closed() => {}
@@ -284,7 +287,7 @@ async fn pass_on(caller: Caller, Question { method, params, mut reply }: Questio
 }
 
 /// Asks the client one of a modern server's `inputRequests`, and returns the client's answer.
-pub(super) async fn ask_client(caller: &Caller, request: &Value) -> Result<Value, Failure> {
+pub(super) async fn ask_client(caller: &Caller, request: &Value) -> Result<Value, RequestError> {
     let method = request["method"].as_str().unwrap_or_default();
     let mut params = wire::object(request["params"].clone());
     if params.get("mode").is_some_and(|mode| mode == "url") && caller.era() == Era::Legacy {
@@ -292,14 +295,14 @@ pub(super) async fn ask_client(caller: &Caller, request: &Value) -> Result<Value
     }
     let answer = caller.ask(method, params).await.map_err(|error| {
         let message = format!("the server needs input that the client did not give: {}", error.message);
-        Failure::Rpc(wire::internal_error(message))
+        RequestError::Rpc(wire::internal_error(message))
     })?;
-    Ok(answer.to_object().map_err(|why| Failure::Rpc(wire::invalid_params(why)))?.into())
+    Ok(answer.to_object().map_err(|why| RequestError::Rpc(wire::invalid_params(why)))?.into())
 }
 
 /// Asks the client every question in an `input_required` result, and puts the answers and the `requestState`
 /// in `params`.
-async fn supply_input(caller: &Caller, result: &Payload, params: &mut Object) -> Result<(), Failure> {
+async fn supply_input(caller: &Caller, result: &Payload, params: &mut Object) -> Result<(), RequestError> {
     let mut responses = Object::new();
     for (key, request) in result.get::<Object>("inputRequests").unwrap_or_default() {
         responses.insert(key, ask_client(caller, &request).await?);
@@ -317,18 +320,18 @@ async fn supply_input(caller: &Caller, result: &Payload, params: &mut Object) ->
     Ok(())
 }
 
-impl Parked {
+impl ParkedCalls {
     /// Stores a call until its client answers `question`, and returns the `input_required` result that asks
     /// the client.
-    fn park(&self, attempt: Attempt, caller: &Caller, question: Question) -> Payload {
-        let Question { method, mut params, reply } = question;
+    fn park(&self, attempt: Attempt, caller: &Caller, question: JobQuestion) -> Payload {
+        let JobQuestion { method, mut params, reply } = question;
         // The handle is random so that it cannot be guessed, and is removed on use so that it cannot be
         // replayed.
         let handle = format!("{HANDLE_PREFIX}{}", uuid::Uuid::new_v4().simple());
         let calls = Arc::downgrade(&self.0);
         let expiring = handle.clone();
         let expiry = AbortOnDropHandle::new(tokio::spawn(async move {
-            sleep(limits::ANSWER_TIME).await;
+            sleep(limits::ANSWER_TIMEOUT).await;
             calls.upgrade().and_then(|calls| calls.lock().remove(&expiring));
         }));
         let call = ParkedCall { attempt, reply, token: caller.client.token.clone(), _expiry: expiry };
@@ -339,10 +342,10 @@ impl Parked {
 
     /// If `request` continues a parked call, passes the answer in `request` to the server and returns the
     /// parked call.
-    fn resume(&self, caller: &Caller, request: &Request) -> Result<Option<Attempt>, Failure> {
+    fn resume(&self, caller: &Caller, request: &UpstreamRequest) -> Result<Option<Attempt>, RequestError> {
         let state = request.params.get("requestState").and_then(Value::as_str);
         let Some(handle) = state.filter(|state| state.starts_with(HANDLE_PREFIX)) else { return Ok(None) };
-        let invalid = |message| Failure::Rpc(wire::invalid_params(message));
+        let invalid = |message| RequestError::Rpc(wire::invalid_params(message));
         let mut calls = self.0.lock();
         let continues =
             |call: &ParkedCall| call.token == caller.client.token && request.repeats(&call.attempt.request);
@@ -352,7 +355,7 @@ impl Parked {
         let call = call.ok_or_else(|| {
             invalid("this requestState has expired, has been used, or belongs to another request")
         })?;
-        let _ = call.reply.send(Ok(Payload::of(answer.clone())));
+        let _ = call.reply.send(Ok(Payload::from_value(answer.clone())));
         Ok(Some(call.attempt))
     }
 }

@@ -7,17 +7,16 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use toolsift_protocol::{
-    client::{Client, ClientKind, Question},
+    client::{Client, ClientKind, JobQuestion},
     wire::{self, Json, Object, Payload, RpcError},
 };
-use toolsift_util::{Held, text};
+use toolsift_util::{Reservation, text};
 
 use super::{Delivery, transport::NeverArrived};
 
 /// A JSON-RPC request to send to a server.
 #[derive(Clone, Default)]
-// RENAME: UpstreamRequest
-pub struct Request {
+pub struct UpstreamRequest {
     pub method: &'static str,
     pub params: Object,
     /// The arguments of a tool call, as JSON text. They are added to `params` when the request is written.
@@ -34,7 +33,7 @@ pub struct Request {
     pub may_add_tasks: bool,
 }
 
-impl Request {
+impl UpstreamRequest {
     pub fn new(method: &'static str, params: Object) -> Self {
         Self { method, params, ..Self::default() }
     }
@@ -52,7 +51,7 @@ impl Request {
 
     /// Returns true if this request has the same method, subject and arguments as `first`.
     pub(crate) fn repeats(&self, first: &Self) -> bool {
-        let parse = |json: &Json| json.tree().map_err(|_| json.text().to_owned());
+        let parse = |json: &Json| json.to_value().map_err(|_| json.text().to_owned());
         self.method == first.method
             && self.subject() == first.subject()
             && self.params.get("arguments") == first.params.get("arguments")
@@ -63,8 +62,7 @@ impl Request {
 /// The reason why a request has no result. Once a link exists, only [`Delivery`] chooses between `NotSent`
 /// and `Lost`.
 #[derive(Debug, Clone, thiserror::Error)]
-// RENAME: RequestError
-pub enum Failure {
+pub enum RequestError {
     /// The server replied with a JSON-RPC error.
     #[error("{} (code {})", text::excerpt(&.0.message, 1000), .0.code.0)]
     Rpc(RpcError),
@@ -87,7 +85,7 @@ impl Unavailable {
     }
 }
 
-impl From<Unavailable> for Failure {
+impl From<Unavailable> for RequestError {
     fn from(Unavailable(reason): Unavailable) -> Self {
         Self::NotSent(reason)
     }
@@ -96,8 +94,8 @@ impl From<Unavailable> for Failure {
 /// Something that the server sent for a request in flight, or the request's final outcome.
 pub enum RequestEvent {
     Notification { method: String, params: Object },
-    Question(Question),
-    Done(Result<Payload, Failure>),
+    Question(JobQuestion),
+    Done(Result<Payload, RequestError>),
 }
 
 /// Whether one copy of a request has been written to the server. A `Withdrawn` copy will never be written, or
@@ -110,13 +108,13 @@ enum Stage {
 }
 
 /// An event, with the reservation for its bytes in the client's backlog.
-type Queued = (RequestEvent, Option<Held>);
+type Queued = (RequestEvent, Option<Reservation>);
 pub type RequestEvents = mpsc::UnboundedReceiver<Queued>;
 
 /// One copy of a request that awaits its reply. The link's reader uses it to pass events to the request's
 /// sender.
 pub struct InFlight {
-    pub request: Arc<Request>,
+    pub request: Arc<UpstreamRequest>,
     /// Cancelled when the request has its outcome, or when its sender abandons it.
     pub ended: CancellationToken,
     /// The channel to the request's sender. It is `None` once the outcome has been sent.
@@ -125,7 +123,7 @@ pub struct InFlight {
 }
 
 impl InFlight {
-    pub fn new(request: Arc<Request>) -> (Arc<Self>, RequestEvents) {
+    pub fn new(request: Arc<UpstreamRequest>) -> (Arc<Self>, RequestEvents) {
         let (sender, receiver) = mpsc::unbounded_channel();
         let events = Mutex::new(Some(sender));
         let call = Self { request, ended: CancellationToken::new(), events, stage: Stage::Queued.into() };
@@ -150,7 +148,7 @@ impl InFlight {
         if let Some(events) = self.events.lock().as_ref()
             && (client.kind == ClientKind::Sole || !client.backlog.is_full())
         {
-            let held = client.backlog.hold(size_of::<RequestEvent>() + wire::weight_of_fields(params));
+            let held = client.backlog.reserve(size_of::<RequestEvent>() + wire::object_memory_size(params));
             let _ = events.send((event, Some(held)));
         }
     }
@@ -165,15 +163,15 @@ impl InFlight {
         client.backlog.wait().await;
         let outbox = client.state.lock().outbox.clone();
         if let Some(outbox) = outbox {
-            outbox.wait_for_room().await;
+            outbox.wait_for_space().await;
         }
     }
 
     /// Ends the call with `outcome`. Does nothing if the call already has an outcome.
-    pub fn finish(&self, outcome: Result<Payload, Failure>) {
+    pub fn finish(&self, outcome: Result<Payload, RequestError>) {
         if let Some(events) = self.events.lock().take() {
             let held = self.request.client.as_ref().zip(outcome.as_ref().ok());
-            let held = held.map(|(client, result)| client.backlog.hold(result.bytes()));
+            let held = held.map(|(client, result)| client.backlog.reserve(result.bytes()));
             let _ = events.send((RequestEvent::Done(outcome), held));
         }
         self.ended.cancel();

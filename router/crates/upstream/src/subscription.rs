@@ -17,7 +17,7 @@ use toolsift_protocol::{
 };
 use toolsift_util::limits;
 
-use super::{Failure, Lease, Purpose, Upstream, link::ServerLink};
+use super::{InstanceLease, Purpose, RequestError, Upstream, link::ServerLink};
 
 /// The pause before each attempt to renew a subscription whose instance has ended.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
@@ -43,7 +43,7 @@ impl Subscribers {
     pub fn updated(&self, mut params: Object) {
         wire::take_meta(&mut params, meta::SUBSCRIPTION);
         let max_bytes = limits::QUEUE_BYTES / MAX_QUEUED_UPDATES;
-        let fits = |params: &Object| wire::weight_of_fields(params) <= max_bytes;
+        let fits = |params: &Object| wire::object_memory_size(params) <= max_bytes;
         if !fits(&params) {
             params.retain(|key, _| key == "uri");
         }
@@ -75,7 +75,7 @@ impl Drop for SharedSubscription {
 /// One client's subscription to one resource. Dropping the value unsubscribes the client.
 pub struct Subscription {
     caller: Caller,
-    lease: Lease,
+    lease: InstanceLease,
     active: Arc<SharedSubscription>,
     updates: broadcast::Receiver<Object>,
 }
@@ -83,7 +83,11 @@ pub struct Subscription {
 impl Upstream {
     /// Subscribes `caller` to the resource at `uri`. The server is asked only if no other client of the
     /// instance is subscribed.
-    pub async fn subscribe(self: &Arc<Self>, caller: &Caller, uri: &str) -> Result<Subscription, Failure> {
+    pub async fn subscribe(
+        self: &Arc<Self>,
+        caller: &Caller,
+        uri: &str,
+    ) -> Result<Subscription, RequestError> {
         let lease = self.lease(caller, Purpose::Requests).await?;
         let link = lease.link.clone();
         let subscribers = &lease.hold.0.subscribers;
@@ -152,7 +156,7 @@ impl Subscription {
             tokio::time::sleep(RENEWAL_PAUSE).await;
             match upstream.subscribe(&self.caller, uri).await {
                 Ok(renewed) => return Some(renewed),
-                Err(Failure::Rpc(_)) => return None,
+                Err(RequestError::Rpc(_)) => return None,
                 Err(_) => {}
             }
         }

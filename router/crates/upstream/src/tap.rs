@@ -17,14 +17,14 @@ use rmcp::model::{
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use toolsift_protocol::{
-    client::Answer,
+    client::ClientReply,
     wire::{self, BadFrame, ErrorCode, Frame, Object, RpcError, meta},
 };
 use toolsift_util::limits;
 
 use super::{
     audience::Audience,
-    request::{Failure, InFlight, RequestEvent},
+    request::{InFlight, RequestError, RequestEvent},
     transport::NeverArrived,
 };
 
@@ -208,7 +208,7 @@ impl Tap {
                     Err(_) if is_guess && !self.may_receive(&call, origin) => {
                         call.fail("it sent an error with no id")
                     }
-                    outcome => call.finish(outcome.map_err(Failure::Rpc)),
+                    outcome => call.finish(outcome.map_err(RequestError::Rpc)),
                 }
                 Some(JsonRpcMessage::response(ServerResult::empty(()), RequestId::Number(id)))
             }
@@ -331,7 +331,7 @@ impl State {
 
     /// Stores the server's reply to the handshake, and returns a stand-in with only the fields that rmcp acts
     /// on.
-    fn finish_handshake(&mut self, handshake: Handshake, outcome: Answer) -> ServerJsonRpcMessage {
+    fn finish_handshake(&mut self, handshake: Handshake, outcome: ClientReply) -> ServerJsonRpcMessage {
         let stand_in = outcome.and_then(|result| {
             self.handshake_result = result.to_object().unwrap_or_default().into();
             let typed = if handshake.is_probe {

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
-use toolsift_config::Span;
+use toolsift_config::TimeSpan;
 use toolsift_protocol::{
     client::Caller,
     wire::{self, Era, Object, Payload, RpcError, tasks},
@@ -13,7 +13,7 @@ use toolsift_protocol::{
 use toolsift_util::{limits, text};
 
 use super::{
-    Failure, Lease, Request, Upstream,
+    InstanceLease, RequestError, Upstream, UpstreamRequest,
     link::ServerLink,
     masking,
     relay::{ask_client, forwardable_with_tasks},
@@ -33,13 +33,13 @@ pub struct ServerTask<'a> {
     caller: &'a Caller,
     upstream: Arc<Upstream>,
     link: Arc<ServerLink>,
-    lease: Option<Lease>,
+    lease: Option<InstanceLease>,
     has_ended: bool,
 }
 
 impl<'a> ServerTask<'a> {
     /// Returns true if `result`, the reply to `sent`, announces a task instead of a final result.
-    pub fn is_announced_by(result: &Payload, sent: &Request, server: Era) -> bool {
+    pub fn is_announced_by(result: &Payload, sent: &UpstreamRequest, server: Era) -> bool {
         match server {
             Era::Modern => result.is_task(),
             Era::Legacy => sent.needs_task && result.raw("task").is_some() && result.raw("content").is_none(),
@@ -49,28 +49,29 @@ impl<'a> ServerTask<'a> {
     /// Waits for the result of the task that the `created` reply announced. `time_limit` applies to each
     /// poll. The whole task may take as long as a call that keeps reporting progress.
     pub async fn follow(
-        lease: Lease,
+        lease: InstanceLease,
         caller: &'a Caller,
         created: &Payload,
-        time_limit: Span,
-    ) -> Result<Payload, Failure> {
+        time_limit: TimeSpan,
+    ) -> Result<Payload, RequestError> {
         let id = created.get("taskId").or_else(|| created.get::<Payload>("task")?.get("taskId"));
-        let id = id.ok_or_else(|| Failure::Lost("it made a task, and gave no taskId".into()))?;
+        let id = id.ok_or_else(|| RequestError::Lost("it made a task, and gave no taskId".into()))?;
         if let Some(job) = &caller.job {
-            job.keep_questions();
+            job.route_questions_through_store();
             job.became_task.cancel();
         }
         let upstream = lease.upstream.clone();
         let link = lease.link.clone();
         let mut task = Self { id, caller, upstream, link, lease: Some(lease), has_ended: false };
-        let longest = Span(limits::CALL_DURATION.max(time_limit.0));
+        let longest = TimeSpan(limits::CALL_DURATION.max(time_limit.0));
         let follow = async {
             match task.link.era {
                 Era::Legacy => task.wait(longest).await,
                 Era::Modern => task.poll(time_limit).await,
             }
         };
-        let overdue = |_| Failure::Lost(format!("its task did not end within {longest}, and was cancelled"));
+        let overdue =
+            |_| RequestError::Lost(format!("its task did not end within {longest}, and was cancelled"));
         let mut result = timeout(longest.0, follow).await.map_err(overdue)??;
         result.remove_meta(tasks::RELATED);
         Ok(result)
@@ -78,21 +79,21 @@ impl<'a> ServerTask<'a> {
 
     /// Waits for a legacy server's task with `tasks/result`. The server answers that request when the task
     /// ends, and sends its questions as part of the request until then.
-    async fn wait(&mut self, time_limit: Span) -> Result<Payload, Failure> {
+    async fn wait(&mut self, time_limit: TimeSpan) -> Result<Payload, RequestError> {
         let outcome = self.send("tasks/result", Object::new(), time_limit).await;
-        self.has_ended = matches!(outcome, Ok(_) | Err(Failure::Rpc(_)));
-        let Err(Failure::Rpc(error)) = outcome else { return outcome };
+        self.has_ended = matches!(outcome, Ok(_) | Err(RequestError::Rpc(_)));
+        let Err(RequestError::Rpc(error)) = outcome else { return outcome };
         // The error may come from the tool, or may only mean that the task is gone. The task's status tells
         // which.
-        let state = self.send("tasks/get", Object::new(), Span(MAX_POLL)).await;
+        let state = self.send("tasks/get", Object::new(), TimeSpan(MAX_POLL)).await;
         match state.ok().and_then(|state| state.get::<String>("status")).as_deref() {
-            Some("failed") => Err(Failure::Rpc(error)),
-            _ => Err(lost(Failure::Rpc(error))),
+            Some("failed") => Err(RequestError::Rpc(error)),
+            _ => Err(lost(RequestError::Rpc(error))),
         }
     }
 
     /// Polls a modern server's task until it ends, and passes the task's questions to the client.
-    async fn poll(&mut self, time_limit: Span) -> Result<Payload, Failure> {
+    async fn poll(&mut self, time_limit: TimeSpan) -> Result<Payload, RequestError> {
         let mut asked = HashSet::new();
         let mut answers = FuturesUnordered::new();
         let mut pause = MIN_POLL;
@@ -106,7 +107,7 @@ impl<'a> ServerTask<'a> {
             for (key, request) in state.get::<Object>("inputRequests").unwrap_or_default() {
                 if asked.len() >= limits::TASK_QUESTIONS {
                     let reason = format!("its task is past the limit of {} questions", asked.len());
-                    return Err(Failure::Lost(reason));
+                    return Err(RequestError::Lost(reason));
                 }
                 if asked.insert(key.clone()) {
                     let caller = self.caller;
@@ -127,26 +128,26 @@ impl<'a> ServerTask<'a> {
     }
 
     /// Converts the final `state` of a task into the outcome of its call, with secrets masked in errors.
-    fn outcome(&self, status: &str, state: &mut Payload) -> Result<Payload, Failure> {
+    fn outcome(&self, status: &str, state: &mut Payload) -> Result<Payload, RequestError> {
         let secrets = &self.upstream.config.secrets;
         let result = state.take("result").and_then(|result| result.fields());
         let mut outcome = match (status, result, state.get::<RpcError>("error")) {
             ("completed", Some(result), _) if !result.needs_input() && !result.is_task() => Ok(result),
-            ("failed", _, Some(error)) => Err(Failure::Rpc(error)),
+            ("failed", _, Some(error)) => Err(RequestError::Rpc(error)),
             _ => {
                 let message = state.get::<String>("statusMessage").unwrap_or_default();
                 let reason = format!("its task ended as \"{status}\", with no result. {message}");
-                Err(Failure::Lost(text::excerpt(&secrets.mask(&reason), 500)))
+                Err(RequestError::Lost(text::excerpt(&secrets.mask(&reason), 500)))
             }
         };
         masking::outcome(secrets, &mut outcome);
         outcome
     }
 
-    fn request(&self, method: &'static str, mut params: Object) -> Request {
+    fn request(&self, method: &'static str, mut params: Object) -> UpstreamRequest {
         params.insert("taskId".into(), Value::from(self.id.as_str()));
         self.link.add_client_meta(&mut params, &forwardable_with_tasks(&self.caller.capabilities));
-        Request::new(method, params)
+        UpstreamRequest::new(method, params)
     }
 
     /// Sends a request about the task, reconnecting and retrying if no reply comes. Never fails with
@@ -155,8 +156,8 @@ impl<'a> ServerTask<'a> {
         &mut self,
         method: &'static str,
         params: Object,
-        time_limit: Span,
-    ) -> Result<Payload, Failure> {
+        time_limit: TimeSpan,
+    ) -> Result<Payload, RequestError> {
         let mut delays = RETRY_SECONDS.into_iter();
         loop {
             let lease = match self.lease.take().filter(|lease| !lease.link.tap.closed.is_cancelled()) {
@@ -173,21 +174,23 @@ impl<'a> ServerTask<'a> {
                 }
                 Err(unavailable) => Err(unavailable.into()),
             };
-            let Err(Failure::Lost(reason) | Failure::NotSent(reason)) = outcome else { return outcome };
+            let Err(RequestError::Lost(reason) | RequestError::NotSent(reason)) = outcome else {
+                return outcome;
+            };
             // A child process's tasks end with the process, and a legacy server's tasks end with the session.
             let is_gone =
                 self.link.tap.closed.is_cancelled() && (self.link.is_child() || self.link.era == Era::Legacy);
             match delays.next() {
                 Some(seconds) if !is_gone => sleep(Duration::from_secs(seconds)).await,
-                _ => return Err(Failure::Lost(reason)),
+                _ => return Err(RequestError::Lost(reason)),
             }
         }
     }
 }
 
 /// Converts any error into `Lost`, because a task that has started may have had side effects.
-fn lost(failure: Failure) -> Failure {
-    Failure::Lost(format!("its task cannot be followed: {failure}"))
+fn lost(failure: RequestError) -> RequestError {
+    RequestError::Lost(format!("its task cannot be followed: {failure}"))
 }
 
 impl Drop for ServerTask<'_> {

@@ -7,10 +7,9 @@ use sha2::{Digest, Sha256};
 /// Returns a SHA-256 hash of a JSON value, in hex. The order of object keys does not affect the hash.
 pub fn fingerprint(mut value: Value) -> String {
     value.sort_all_objects();
-    hash_of(value.to_string())
+    sha256_hex(value.to_string())
 }
 
-// RENAME: sha256_hex
-pub fn hash_of(bytes: impl AsRef<[u8]>) -> String {
+pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }

@@ -14,9 +14,9 @@ mod step_budget;
 mod tasks;
 pub mod text;
 
-pub use byte_budget::{Held, Room};
+pub use byte_budget::{ByteBudget, Reservation};
 pub use globs::{Globs, wildcard_matches};
-pub use hash::{fingerprint, hash_of};
+pub use hash::{fingerprint, sha256_hex};
 pub use metrics::{Gauges, Metrics};
-pub use step_budget::Steps;
+pub use step_budget::StepBudget;
 pub use tasks::Tasks;

@@ -13,11 +13,10 @@ pub const KEY_NAME_CHARS: usize = 128;
 /// The deepest nesting of JSON that is parsed. serde_json has the same limit.
 pub const NESTING: usize = 127;
 /// The most values in a JSON text that is parsed, since each parsed value takes 100 bytes or more.
-// RENAME: JSON_VALUES
-pub const TREE_VALUES: usize = 200_000;
+pub const JSON_VALUES: usize = 200_000;
 /// The most memory that parsing may add to all the messages of one JSON-RPC batch together. This is about
 /// the memory of `JSON_VALUES` parsed values.
-pub const BATCH_GROWTH_BYTES: usize = 160 * TREE_VALUES;
+pub const BATCH_GROWTH_BYTES: usize = 160 * JSON_VALUES;
 /// The most steps of work for one walk over a JSON Schema. A step is a look at one JSON value.
 pub const SCHEMA_STEPS: usize = 500_000;
 /// The default capacity of a queue of messages, in bytes.
@@ -27,18 +26,15 @@ pub const QUEUE_BYTES: usize = 16 << 20;
 pub const IN_FLIGHT_BYTES: usize = 4 * MESSAGE_BYTES;
 /// An HTTP body of up to this size is read even when its access token is over a limit, because the body may
 /// be an answer to a server's question, or a cancellation.
-// RENAME: SMALL_BODY_BYTES
-pub const SMALL_BODY: usize = 64 << 10;
+pub const SMALL_BODY_BYTES: usize = 64 << 10;
 /// The most bytes of a call's arguments that the audit log stores.
 pub const AUDIT_ARGUMENT_BYTES: usize = 256 << 10;
 pub const MESSAGES_PER_BATCH: usize = 1_024;
 /// How long a new HTTP connection may stay silent before its first request.
-// RENAME: FIRST_REQUEST_TIMEOUT
-pub const FIRST_REQUEST: Duration = Duration::from_secs(10);
+pub const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an HTTP connection may stay silent between requests, or within a body. This is longer than the
 /// idle timeout of load balancers, so that the load balancer closes the connection first.
-// RENAME: NEXT_REQUEST_TIMEOUT
-pub const NEXT_REQUEST: Duration = Duration::from_secs(120);
+pub const NEXT_REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// The most pages that are fetched of a server's paginated list, or of an MCP Registry's list.
 pub const PAGES_PER_LIST: usize = 2_000;
 /// The most items that are kept from one list of a server, such as its tool list.
@@ -68,13 +64,10 @@ pub const GREP_TIME: Duration = Duration::from_secs(5);
 pub const REASON_BYTES: usize = 2_000;
 /// How long a writing call may take before it is recorded as a run in the store. The run lets the local
 /// page tell a slow call from a call whose process has died.
-// RENAME: UNTRACKED_WRITE_TIME
-pub const UNTRACKED_WRITE: Duration = Duration::from_secs(1);
-// RENAME: IDEMPOTENCY_KEY_BYTES
-pub const KEY_BYTES: usize = 256;
+pub const UNTRACKED_WRITE_TIME: Duration = Duration::from_secs(1);
+pub const IDEMPOTENCY_KEY_BYTES: usize = 256;
 pub const SESSIONS_PER_TOKEN: usize = 4_096;
-// RENAME: SESSION_IDLE_TIMEOUT
-pub const SESSION_IDLE: Duration = Duration::from_secs(60 * 60);
+pub const SESSION_IDLE_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 /// The most calls that may be in flight to one server at once.
 pub const CALLS_PER_SERVER: usize = 1_024;
 /// The most requests that one client may have in flight at once.
@@ -91,8 +84,7 @@ pub const TASK_QUESTIONS: usize = 256;
 /// jobs' arguments together are limited to [`IN_FLIGHT_BYTES`].
 pub const JOBS_PER_TOKEN: usize = 256;
 /// How long a user has to answer a question from a server.
-// RENAME: ANSWER_TIMEOUT
-pub const ANSWER_TIME: Duration = Duration::from_secs(10 * 60);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// The most bytes of a script's source code.
 pub const SCRIPT_BYTES: usize = 1 << 20;

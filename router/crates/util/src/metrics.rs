@@ -62,8 +62,7 @@ impl Metrics {
 
     /// Counts a finished tool call. The tool's name is not a label, since a catalog may have 100,000 tools
     /// and each would become a time series.
-    // RENAME: record_call
-    pub fn called(&self, server: &str, outcome: &str, time: Duration) {
+    pub fn record_call(&self, server: &str, outcome: &str, time: Duration) {
         self.calls.get_or_create(&vec![label("server", server), label("outcome", outcome)]).inc();
         self.call_seconds.get_or_create(&vec![label("server", server)]).observe(time.as_secs_f64());
         *self.last_call.lock() = Some(Instant::now());

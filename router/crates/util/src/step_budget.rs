@@ -3,16 +3,15 @@
 /// The number of steps of work that a walk has left. A step is roughly a look at one JSON value, or at 64
 /// bytes of text.
 #[derive(Clone, Copy)]
-// RENAME: StepBudget
-pub struct Steps(usize);
+pub struct StepBudget(usize);
 
-impl Default for Steps {
+impl Default for StepBudget {
     fn default() -> Self {
         Self(super::limits::SCHEMA_STEPS)
     }
 }
 
-impl Steps {
+impl StepBudget {
     /// Takes `steps` from the budget. Returns false if the budget is used up, as every later call then
     /// does.
     pub fn spend(&mut self, steps: usize) -> bool {
@@ -21,8 +20,7 @@ impl Steps {
     }
 
     /// Takes the cost of reading `bytes` of text from the budget. Returns false if the budget is used up.
-    // RENAME: spend_bytes
-    pub fn spend_on(&mut self, bytes: usize) -> bool {
+    pub fn spend_bytes(&mut self, bytes: usize) -> bool {
         self.spend(1 + bytes / 64)
     }
 }

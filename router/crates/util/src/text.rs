@@ -74,8 +74,7 @@ pub fn excerpt(text: &str, bytes: usize) -> String {
 
 /// Truncates `text` to `bytes`, if it is longer, and appends a note with the original length. The part that
 /// remains is not changed in any way.
-// RENAME: truncate_with_note
-pub fn cut(text: &mut String, bytes: usize) {
+pub fn truncate_with_note(text: &mut String, bytes: usize) {
     let whole = text.len();
     if whole > bytes {
         text.truncate(text.floor_char_boundary(bytes));
@@ -84,8 +83,7 @@ pub fn cut(text: &mut String, bytes: usize) {
 }
 
 /// Returns the first sentence of `text`, on one line of at most `bytes`.
-// RENAME: first_sentence
-pub fn summary(text: &str, bytes: usize) -> String {
+pub fn first_sentence(text: &str, bytes: usize) -> String {
     let line = one_line(text);
     let ends = [line.find(". ").map(|stop| stop + 1), line.find('。').map(|stop| stop + '。'.len_utf8())];
     // A full stop in the first 20 bytes is ignored, since it usually ends a label or an abbreviation.
@@ -150,8 +148,7 @@ pub fn from_bytes(bytes: Vec<u8>) -> String {
 }
 
 /// Formats an error and its causes on one line, skipping each cause whose message is already in the line.
-// RENAME: error_chain
-pub fn chain(error: &(dyn std::error::Error + 'static)) -> String {
+pub fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
         if !line.contains(&cause) {

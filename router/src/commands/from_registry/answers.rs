@@ -4,7 +4,7 @@ use std::{collections::HashMap, path::Path};
 
 use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
-use toolsift_registry::Question;
+use toolsift_registry::InputPrompt;
 use toolsift_secrets::Secrets;
 use toolsift_util::text;
 
@@ -35,8 +35,8 @@ impl Answers {
         }
     }
 
-    pub fn answer(&mut self, question: &Question) -> Result<Option<String>> {
-        let Question { key, input, is_required, suggestion } = question;
+    pub fn answer(&mut self, question: &InputPrompt) -> Result<Option<String>> {
+        let InputPrompt { key, input, is_required, suggestion } = question;
         let earlier = self.by_key.get(*key).cloned();
         let is_worth_asking = *is_required || (input.is_secret && earlier.is_none());
         let mut value = earlier.flatten().or_else(|| self.from_flags.get(*key).cloned());
@@ -73,7 +73,7 @@ impl Answers {
 }
 
 /// A relative path starts here, and the server will start somewhere else.
-fn with_whole_path(value: String, question: &Question) -> String {
+fn with_whole_path(value: String, question: &InputPrompt) -> String {
     let is_dotted = [".", ".."].contains(&value.split('/').next().unwrap_or_default());
     let is_path = is_dotted || (question.input.format == "filepath" && Path::new(&value).exists());
     match std::path::absolute(&value) {
@@ -82,8 +82,8 @@ fn with_whole_path(value: String, question: &Question) -> String {
     }
 }
 
-fn ask(question: &Question) -> Result<Option<String>> {
-    let Question { key, input, is_required, suggestion } = question;
+fn ask(question: &InputPrompt) -> Result<Option<String>> {
+    let InputPrompt { key, input, is_required, suggestion } = question;
     let about = [input.description.clone(), input.choices.join(", ")];
     let about: Vec<_> = about.into_iter().filter(|part| !part.is_empty()).collect();
     let about = if about.is_empty() { String::new() } else { format!(" ({})", about.join(": ")) };

@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 use regex::Regex;
 use reqwest::Url;
 use serde_json::Value;
-use toolsift_config::{Host, Target};
+use toolsift_config::{NetworkHost, NetworkTarget};
 use toolsift_protocol::wire;
 use toolsift_util::text;
 
@@ -143,10 +143,11 @@ fn direct_scheme(value: &str) -> Option<String> {
 /// The host and port of `address`, if it is on loopback.
 fn local_host(address: &str) -> Option<String> {
     let url = Url::parse(address).ok()?;
-    let target = Target { port: Some(url.port_or_known_default()?), ..Target::parse(url.host_str()?)? };
+    let target =
+        NetworkTarget { port: Some(url.port_or_known_default()?), ..NetworkTarget::parse(url.host_str()?)? };
     let is_loopback = match &target.host {
-        Host::Name(name) => name == "localhost",
-        Host::Address(address) => address.is_loopback(),
+        NetworkHost::Name(name) => name == "localhost",
+        NetworkHost::Address(address) => address.is_loopback(),
     };
     is_loopback.then(|| target.to_string())
 }

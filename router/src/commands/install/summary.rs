@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
-use toolsift_core::status::Tokens;
+use toolsift_core::status::TokenCost;
 use toolsift_hosts::ToolLoading;
-use toolsift_install::{Installation, Plan, withheld_variables};
+use toolsift_install::{InstallPlan, Installation, withheld_variables};
 use toolsift_util::{
     text,
     text::{count, one_line},
@@ -38,13 +38,13 @@ pub struct Prepared {
     pub carried_over: usize,
     /// The number of tools that count as writes, though they seem only to read.
     pub seeming_readers: usize,
-    pub tokens: Tokens,
+    pub tokens: TokenCost,
     pub models: Vec<String>,
 }
 
 pub struct Summary<'a> {
     pub installation: &'a Installation,
-    pub plan: &'a Plan,
+    pub plan: &'a InstallPlan,
     pub backup: PathBuf,
     pub keys: Keys,
     pub prepared: Vec<Prepared>,
@@ -61,7 +61,7 @@ impl Summary<'_> {
         let Installation { host, scopes, .. } = self.installation;
         let mut lines = Vec::new();
         let mut moves =
-            scopes.iter().zip(&self.plan.moves).filter(|(_, planned)| !planned.servers.is_empty());
+            scopes.iter().zip(&self.plan.changes).filter(|(_, planned)| !planned.servers.is_empty());
         for (scope, planned) in moves.by_ref().take(CONFIGS_SHOWN) {
             lines.push(format!("Moved {} to {}.", list(&planned.names()), scope.config.display()));
         }
@@ -95,7 +95,7 @@ impl Summary<'_> {
         Some(match &self.keys {
             Keys::None => return None,
             Keys::Moved => {
-                let names: Vec<_> = self.plan.keys.iter().map(|key| key.name.clone()).collect();
+                let names: Vec<_> = self.plan.secrets.iter().map(|key| key.name.clone()).collect();
                 let lapse = match self.installation.is_installed() {
                     true => " Approvals that you gave in toolsift for their servers are asked for again.",
                     false => "",
@@ -144,7 +144,7 @@ impl Summary<'_> {
                 "toolsift now asks before a tool writes, and you can approve each tool for good.".into(),
             );
             match self.prepared.iter().map(|config| config.carried_over).sum() {
-                0 if self.plan.moves.iter().all(|planned| planned.servers.is_empty()) => {}
+                0 if self.plan.changes.iter().all(|planned| planned.servers.is_empty()) => {}
                 0 => lines.push(format!("It found no approval to carry over in {host}'s files.")),
                 tools => lines.push(format!(
                     "It carried over {host}'s approvals of {}; `toolsift approvals` lists them.",
@@ -159,7 +159,7 @@ impl Summary<'_> {
                     config.display()
                 ));
             }
-        } else if self.plan.approved.asks_per_tool && !self.prepared.is_empty() {
+        } else if self.plan.host_approvals.asks_per_tool && !self.prepared.is_empty() {
             lines.push(format!(
                 "confirmWrites is off, so once {host} may run call_tool unasked, every tool can write unasked."
             ));
@@ -177,7 +177,7 @@ impl Summary<'_> {
     fn next_steps(&self) -> Result<Vec<String>> {
         let host = self.installation.host;
         let mut lines = Vec::new();
-        if self.plan.approved.asks_per_tool && !self.prepared.is_empty() {
+        if self.plan.host_approvals.asks_per_tool && !self.prepared.is_empty() {
             lines.push(match self.confirms_writes() {
                 true => format!(
                     "So that {host} does not ask too, let it run toolsift's tools unasked. Unattended jobs need that, \
@@ -195,7 +195,7 @@ impl Summary<'_> {
 }
 
 /// The servers that stay in the host, with one line for each reason.
-pub fn stayed(installation: &Installation, plan: &Plan) -> Vec<String> {
+pub fn stayed(installation: &Installation, plan: &InstallPlan) -> Vec<String> {
     let host = installation.host;
     let mut by_reason = IndexMap::<&str, IndexSet<String>>::new();
     for (name, reason) in &plan.stayed {

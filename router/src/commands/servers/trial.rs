@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use toolsift_config::{Config, Editable, Purpose};
+use toolsift_config::{Config, JsoncFile, Purpose};
 use toolsift_core::{
     router::Router,
-    status::{Report, ServerReport},
+    status::{ServerReport, StatusReport},
 };
 use toolsift_util::text;
 
@@ -16,7 +16,7 @@ use crate::commands::{GlobalOptions, output::with_progress};
 pub async fn start_confined(
     source: &GlobalOptions,
     path: &Path,
-    draft: &Editable,
+    draft: &JsoncFile,
     names: &[String],
 ) -> Result<Vec<ServerReport>> {
     let text = draft.0.trim_start_matches('\u{feff}').to_owned();
@@ -35,7 +35,7 @@ pub async fn start_confined(
     config.servers.retain(|server| server.sandbox().is_some());
     let store = source.store_for(&config)?;
     let router = Router::new(config, store, Purpose::Command);
-    let report = with_progress(&router, Report::gather_servers(&router)).await;
+    let report = with_progress(&router, StatusReport::gather_servers(&router)).await;
     router.shut_down().await;
     for server in &report.servers {
         // It is not tried unconfined, or any server could get out of its sandbox by failing there.

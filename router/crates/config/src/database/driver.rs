@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use tokio_postgres::config::{Host, SslMode};
 
-use super::{Address, Check, Trust, UrlError};
+use super::{CertificateCheck, PostgresTls, PostgresUrl, UrlError};
 use crate::Environment;
 
 /// Pairs of a connection option and the environment variable that supplies the option if the URL omits it.
@@ -23,10 +23,13 @@ const LOCATION_VARIABLES: [(&str, &str); 4] =
 const WITHHELD_OPTIONS: [&str; 6] =
     ["sslmode", "sslrootcert", "sslcert", "sslkey", "sslcompression", "client_encoding"];
 
-impl Address {
+impl PostgresUrl {
     /// Returns the driver's settings and the TLS settings for this URL. Options that the URL omits are taken from
     /// the environment variables and the files in `~/.postgresql`, as libpq takes them.
-    pub fn resolve(&self, environment: &Environment) -> Result<(tokio_postgres::Config, Trust), UrlError> {
+    pub fn resolve(
+        &self,
+        environment: &Environment,
+    ) -> Result<(tokio_postgres::Config, PostgresTls), UrlError> {
         let options = self.with_variables(environment);
         let (mode, tls) = options.tls_settings(environment)?;
         let mut config = options.driver_config()?;
@@ -65,7 +68,7 @@ impl Address {
         Self(options)
     }
 
-    fn tls_settings(&self, environment: &Environment) -> Result<(SslMode, Trust), UrlError> {
+    fn tls_settings(&self, environment: &Environment) -> Result<(SslMode, PostgresTls), UrlError> {
         let folder = environment.home.as_ref().map(|home| home.join(".postgresql"));
         let default_file = |name| Some(folder.as_ref()?.join(name)).filter(|path| path.is_file());
         let file = |option, name| self.get(option).map(PathBuf::from).or_else(|| default_file(name));
@@ -82,21 +85,23 @@ impl Address {
             }
             None => None,
         };
-        Ok((mode, Trust { check, roots: roots.filter(|file| file != "system"), identity }))
+        Ok((mode, PostgresTls { check, roots: roots.filter(|file| file != "system"), identity }))
     }
 
     /// Translates libpq's `sslmode` into the driver's mode and a certificate check. `roots` is the value of
     /// `sslrootcert`: a file's path, or `system`.
-    fn ssl_mode(&self, roots: Option<&str>) -> Result<(SslMode, Check), UrlError> {
+    fn ssl_mode(&self, roots: Option<&str>) -> Result<(SslMode, CertificateCheck), UrlError> {
         Ok(match (self.get("sslmode"), roots) {
-            (Some("disable"), _) => (SslMode::Disable, Check::Nothing),
-            (Some("verify-full"), _) | (None, Some("system")) => (SslMode::Require, Check::IssuerAndName),
+            (Some("disable"), _) => (SslMode::Disable, CertificateCheck::Nothing),
+            (Some("verify-full"), _) | (None, Some("system")) => {
+                (SslMode::Require, CertificateCheck::IssuerAndName)
+            }
             // Anyone can get a certificate from a public authority, so checking only the issuer would prove nothing.
             (Some("verify-ca"), None) | (_, Some("system")) => return Err(UrlError::SystemRoots),
-            (Some("verify-ca" | "require"), Some(_)) => (SslMode::Require, Check::Issuer),
-            (Some("require"), None) => (SslMode::Require, Check::Nothing),
-            (None | Some("allow" | "prefer"), None) => (SslMode::Prefer, Check::Nothing),
-            (None | Some("allow" | "prefer"), Some(_)) => (SslMode::Prefer, Check::Issuer),
+            (Some("verify-ca" | "require"), Some(_)) => (SslMode::Require, CertificateCheck::Issuer),
+            (Some("require"), None) => (SslMode::Require, CertificateCheck::Nothing),
+            (None | Some("allow" | "prefer"), None) => (SslMode::Prefer, CertificateCheck::Nothing),
+            (None | Some("allow" | "prefer"), Some(_)) => (SslMode::Prefer, CertificateCheck::Issuer),
             (Some(_), _) => return Err(UrlError::SslMode),
         })
     }
@@ -121,8 +126,8 @@ impl Address {
 mod tests {
     use super::*;
 
-    fn resolve(url: &str) -> Result<(tokio_postgres::Config, Trust), UrlError> {
-        url.parse::<Address>()?.resolve(&Environment::bare())
+    fn resolve(url: &str) -> Result<(tokio_postgres::Config, PostgresTls), UrlError> {
+        url.parse::<PostgresUrl>()?.resolve(&Environment::empty())
     }
 
     #[test]
@@ -131,10 +136,16 @@ mod tests {
             let (config, tls) = resolve(&format!("postgresql://u@h/d?{query}")).ok()?;
             Some((config.get_ssl_mode(), tls.check))
         };
-        assert_eq!(read(""), Some((SslMode::Prefer, Check::Nothing)));
-        assert_eq!(read("sslmode=require&connect_timeout=3"), Some((SslMode::Require, Check::Nothing)));
-        assert_eq!(read("sslmode=require&sslrootcert=ca.pem"), Some((SslMode::Require, Check::Issuer)));
-        assert_eq!(read("sslrootcert=system"), Some((SslMode::Require, Check::IssuerAndName)));
+        assert_eq!(read(""), Some((SslMode::Prefer, CertificateCheck::Nothing)));
+        assert_eq!(
+            read("sslmode=require&connect_timeout=3"),
+            Some((SslMode::Require, CertificateCheck::Nothing))
+        );
+        assert_eq!(
+            read("sslmode=require&sslrootcert=ca.pem"),
+            Some((SslMode::Require, CertificateCheck::Issuer))
+        );
+        assert_eq!(read("sslrootcert=system"), Some((SslMode::Require, CertificateCheck::IssuerAndName)));
         assert_eq!(["sslmode=verify-ca", "sslmode=yes", "sslmod=require"].map(read), [None; 3]);
     }
 

@@ -5,69 +5,63 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use toolsift_store::{Event, Grant, NEVER, RESULT_LIFE};
+use toolsift_store::{Grant, NEVER_EXPIRES, RESULT_TTL_MS, RunEvent};
 use toolsift_util::{limits, text};
 
-use super::Card;
+use super::ApprovalCard;
 
 const TEN_MINUTES: Duration = Duration::from_secs(10 * 60);
 
 /// The user's decision on a call that needs approval.
 #[derive(Clone)]
-// RENAME: Decision
-pub enum Answer {
-    // RENAME: Approve
-    Yes(Extent),
+pub enum Decision {
+    Approve(ApprovalScope),
     /// The user declined the call. The text is a reason for the model, and may be empty.
-    // RENAME: Decline
-    No(String),
+    Decline(String),
 }
 
-impl Answer {
+impl Decision {
     /// Returns a refusal whose reason is cut to `limits::REASON_BYTES`.
-    // RENAME: decline
-    pub fn no(reason: &str) -> Self {
-        Self::No(text::excerpt(reason, limits::REASON_BYTES))
+    pub fn decline(reason: &str) -> Self {
+        Self::Decline(text::excerpt(reason, limits::REASON_BYTES))
     }
 
     /// Returns the transition that stores this decision in a run. Passing a `channel` tells the process that
     /// holds the call to create the standing approval that the user chose.
-    pub(crate) fn event(&self, channel: Option<Place>) -> Event {
+    pub(crate) fn event(&self, channel: Option<ApprovalChannel>) -> RunEvent {
         match self {
-            Self::Yes(scope) => Event::Approve(json!([scope, channel]).to_string()),
-            Self::No(reason) => Event::Decline(reason.clone()),
+            Self::Approve(scope) => RunEvent::Approve(json!([scope, channel]).to_string()),
+            Self::Decline(reason) => RunEvent::Decline(reason.clone()),
         }
     }
 }
 
 /// Which calls an approval covers: this one only, or later calls too.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-// RENAME: ApprovalScope
-pub enum Extent {
+pub enum ApprovalScope {
     Once,
     TenMinutes,
     Script,
     Always,
 }
 
-impl Extent {
+impl ApprovalScope {
     /// Returns the approval scopes that the user may choose for this call.
-    pub fn offered(card: &Card) -> impl Iterator<Item = Self> {
+    pub fn offered(card: &ApprovalCard) -> impl Iterator<Item = Self> {
         let all = [Self::Once, Self::TenMinutes, Self::Script, Self::Always];
         all.into_iter().filter(|scope| *scope == Self::Once || !scope.grants(card).is_empty())
     }
 
     /// Returns the approval scope with this `name`, if the user may choose it for this call.
-    pub fn named(name: &str, card: &Card) -> Option<Self> {
+    pub fn named(name: &str, card: &ApprovalCard) -> Option<Self> {
         Self::offered(card).find(|scope| scope.name() == name)
     }
 
     /// Returns the scope that a standing approval was given with.
-    // RENAME: from_grant
-    pub fn of(grant: &Grant) -> Self {
+    pub fn from_grant(grant: &Grant) -> Self {
         match grant.expires {
             _ if !grant.script.is_empty() => Self::Script,
-            NEVER => Self::Always,
+            NEVER_EXPIRES => Self::Always,
             _ => Self::TenMinutes,
         }
     }
@@ -83,13 +77,13 @@ impl Extent {
     }
 
     /// Returns the standing approvals that choosing this scope creates, valid from now.
-    pub(super) fn grants(self, card: &Card) -> Vec<Grant> {
+    pub(super) fn grants(self, card: &ApprovalCard) -> Vec<Grant> {
         let granted_at = toolsift_store::now();
         let (grants, expires) = match self {
             Self::Once => return Vec::new(),
             Self::TenMinutes => (card.for_tool.as_slice(), granted_at + TEN_MINUTES.as_millis() as i64),
-            Self::Script => (&card.script_grants[..], granted_at + RESULT_LIFE),
-            Self::Always => (card.for_tool.as_slice(), NEVER),
+            Self::Script => (&card.script_grants[..], granted_at + RESULT_TTL_MS),
+            Self::Always => (card.for_tool.as_slice(), NEVER_EXPIRES),
         };
         grants.iter().map(|grant| Grant { granted_at, expires, ..grant.clone() }).collect()
     }
@@ -97,22 +91,20 @@ impl Extent {
 
 /// Where the user made a decision, as recorded in the audit log.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-// RENAME: ApprovalChannel
-pub enum Place {
+pub enum ApprovalChannel {
     Host,
     Terminal,
     Page,
 }
 
-impl Place {
+impl ApprovalChannel {
     /// Returns the audit log's note for a standing approval that the user revoked through this channel.
-    // RENAME: revocation_note
-    pub fn taken_back(self) -> String {
+    pub fn revocation_note(self) -> String {
         format!("taken back {self}")
     }
 }
 
-impl std::fmt::Display for Place {
+impl std::fmt::Display for ApprovalChannel {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(match self {
             Self::Host => "in the host",

@@ -5,13 +5,12 @@ use serde_json::json;
 use toolsift_store::{Grant, Origin, Run};
 use toolsift_util::{fingerprint, text};
 
-use crate::catalog::labelled;
+use crate::catalog::record_label;
 
 /// The details of an approval request. They are stored as JSON in the waiting call's run.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-// RENAME: ApprovalCard
-pub struct Card {
+pub struct ApprovalCard {
     /// A hash of the access token, the project, the server's identity, the tool's definition and the
     /// arguments. Equal calls have equal fingerprints.
     pub fingerprint: String,
@@ -42,13 +41,12 @@ pub struct Card {
 }
 
 /// A call that waits for the user's approval.
-// RENAME: WaitingCall
-pub struct Waiting {
+pub struct WaitingCall {
     pub run: Run,
-    pub card: Card,
+    pub card: ApprovalCard,
 }
 
-impl Card {
+impl ApprovalCard {
     /// Returns the approval request's id. The id also hashes the standing approvals on offer, so a decision
     /// cannot grant more than the user was shown.
     pub(crate) fn id(&self, run: &Run) -> String {
@@ -62,14 +60,14 @@ impl Card {
 
     /// Lists the tools that an approval "for this script" would cover.
     pub fn script_tools(&self) -> String {
-        let label = |grant: &Grant| labelled(&grant.name, &grant.server, &grant.tool);
+        let label = |grant: &Grant| record_label(&grant.name, &grant.server, &grant.tool);
         text::one_line(&self.script_grants.iter().map(label).collect::<Vec<_>>().join(", "))
     }
 }
 
-impl Waiting {
+impl WaitingCall {
     pub(super) fn from_run(run: Run) -> Self {
-        let mut card: Card = serde_json::from_str(&run.result).unwrap_or_default();
+        let mut card: ApprovalCard = serde_json::from_str(&run.result).unwrap_or_default();
         // A waiting call that an earlier release stored has no fingerprint, label or caller in its card, so
         // they are taken from its run.
         if card.fingerprint.is_empty() {

@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 use toolsift_protocol::client::Caller;
-use toolsift_store::{Grant, NEVER, Origin, Store};
+use toolsift_store::{Grant, NEVER_EXPIRES, Origin, Store};
 use toolsift_util::fingerprint;
 
 use super::{Approvals, real_path, request::grant_for};
@@ -53,7 +53,7 @@ impl Approvals {
         let ordinary = grant_for(&view, caller, &origin, tool, None);
         let folder = project.map_or(ANY_FOLDER.into(), real_path);
         let carried = carried_form(&ordinary, caller, tool, &folder);
-        let grant = Grant { granted_at: toolsift_store::now(), expires: NEVER, ..carried };
+        let grant = Grant { granted_at: toolsift_store::now(), expires: NEVER_EXPIRES, ..carried };
         self.shared.store.grant(&grant, &format!("carried over from {host}"))?;
         Ok(true)
     }

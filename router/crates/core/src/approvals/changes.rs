@@ -13,7 +13,7 @@ use super::{
     Approvals,
     difference::{self, ChangedField},
 };
-use crate::servers::Changed;
+use crate::servers::ChangedDefinition;
 
 #[derive(Serialize)]
 pub struct ChangedTool {
@@ -28,7 +28,7 @@ pub struct ChangedTool {
     #[serde(skip)]
     pub id: String,
     #[serde(skip)]
-    change: Changed,
+    change: ChangedDefinition,
 }
 
 /// A cache of the changed tools, because finding them hashes every tool and the page polls for them each
@@ -53,7 +53,7 @@ impl Approvals {
 
     fn find_changes(&self) -> Result<Vec<ChangedTool>> {
         let held = self.servers.catalog().settings.hold_changed_tools;
-        let describe = |change: Changed| {
+        let describe = |change: ChangedDefinition| {
             let id = ToolId { server: change.entry.name.clone(), tool: change.definition.name.clone() };
             let name = text::one_line(&id.to_string());
             let id = fingerprint(json!([id, change.definition.hash()]));
@@ -64,10 +64,13 @@ impl Approvals {
         self.servers.changed_tools()?.into_iter().map(describe).collect()
     }
 
-    fn changed_fields(&self, Changed { entry, definition }: &Changed) -> Result<Vec<ChangedField>> {
+    fn changed_fields(
+        &self,
+        ChangedDefinition { entry, definition }: &ChangedDefinition,
+    ) -> Result<Vec<ChangedField>> {
         let key = self.servers.stored_key(entry);
         let before =
-            self.shared.store.definition_in_use(&key, &entry.name, &definition.name)?.unwrap_or_default();
+            self.shared.store.previous_definition(&key, &entry.name, &definition.name)?.unwrap_or_default();
         Ok(difference::between(&serde_json::from_str(&before)?, &sealed_fields(definition, &entry.secrets)))
     }
 

@@ -9,16 +9,15 @@ use toolsift_util::text;
 
 /// One version of a text as consecutive pieces, each with a flag that is true if the piece differs from the
 /// other version.
-// RENAME: MarkedText
-pub type Marked = Vec<(String, bool)>;
+pub type MarkedText = Vec<(String, bool)>;
 
 pub struct ChangedField {
     /// The field's location in the tool's definition, such as `argument "path" › description`.
     pub place: String,
     /// The field's old value as JSON, or empty if the old definition lacks the field. `after` holds the new
     /// value in the same way.
-    pub before: Marked,
-    pub after: Marked,
+    pub before: MarkedText,
+    pub after: MarkedText,
 }
 
 impl ChangedField {
@@ -84,11 +83,11 @@ fn words(text: &str) -> Vec<&str> {
     words
 }
 
-fn mark_words(before: &str, after: &str) -> (Marked, Marked) {
+fn mark_words(before: &str, after: &str) -> (MarkedText, MarkedText) {
     let [before, after] = [before, after].map(words);
     let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_slices(&before, &after);
     let without = |tag| {
-        let mut pieces = Marked::new();
+        let mut pieces = MarkedText::new();
         for change in diff.iter_all_changes().filter(|change| change.tag() != tag) {
             let differs = change.tag() != ChangeTag::Equal;
             match pieces.last_mut() {

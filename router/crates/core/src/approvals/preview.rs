@@ -17,9 +17,9 @@ const MAX_LIST_ITEMS: usize = 50;
 pub fn build(arguments: &Json) -> (String, bool) {
     let mut shortened = arguments.outline();
     shorten(&mut shortened);
-    let masked = Secrets::default().mask_arguments(&Json::of(&shortened));
+    let masked = Secrets::default().mask_arguments(&Json::new(&shortened));
     let shown: Value = serde_json::from_str(&masked).unwrap_or_default();
-    (text::escape_unprintable(&format!("{shown:#}")), arguments.tree().is_ok_and(|exact| exact == shown))
+    (text::escape_unprintable(&format!("{shown:#}")), arguments.to_value().is_ok_and(|exact| exact == shown))
 }
 
 /// Cuts the long strings and lists in `value`, moves long fields last, and returns the approximate size that
@@ -27,7 +27,7 @@ pub fn build(arguments: &Json) -> (String, bool) {
 fn shorten(value: &mut Value) -> usize {
     match value {
         Value::String(string) => {
-            text::cut(string, MAX_STRING_BYTES);
+            text::truncate_with_note(string, MAX_STRING_BYTES);
             string.len()
         }
         Value::Array(items) => {

@@ -11,11 +11,11 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 use toolsift_protocol::{client::Caller, wire::Json};
 use toolsift_secrets::Secrets;
-use toolsift_store::{Event, Grant, Origin, Run, RunKind, State, Store};
+use toolsift_store::{Grant, Origin, Run, RunEvent, RunKind, RunState, Store};
 use toolsift_util::{fingerprint, text};
 
 use super::{
-    Answer, Approvals, Card, Extent, Place, Waiting,
+    ApprovalCard, ApprovalChannel, ApprovalScope, Approvals, Decision, WaitingCall,
     carried::{ANY_FOLDER, carried_form},
     grant, preview,
 };
@@ -29,7 +29,7 @@ use crate::{
 pub struct ApprovalRequest {
     approvals: Arc<Approvals>,
     /// The approval card without its summary, preview and code, which only `prompt` has.
-    pub card: Card,
+    pub card: ApprovalCard,
     /// The run that is stored if the call cannot wait for approval.
     unheld: Run,
     /// The approvals that would cover the call if `install` had carried them over from the host.
@@ -41,7 +41,7 @@ pub struct ApprovalRequest {
 
 /// Everything that the user is shown when asked to approve a call.
 pub struct Prompt {
-    pub card: Card,
+    pub card: ApprovalCard,
     /// The call's full arguments as JSON, with only the config's secrets masked.
     pub arguments: String,
 }
@@ -64,21 +64,21 @@ impl Approvals {
         // fingerprints leave the paths out.
         let project = (!self.shared.store.is_for_replicas()).then_some([&origin.config, &origin.folder]);
         let terms = json!([own.id, own.definition, project, tool.fingerprint_of(arguments)]);
-        let mut card = Card {
+        let mut card = ApprovalCard {
             fingerprint: fingerprint(terms),
             label: text::one_line(&view.name_for_records(tool, &tool.label())),
             who: own.who.clone(),
             asked_at: toolsift_store::now(),
             origin: Some(origin.clone()),
             script_key: script.as_ref().map(|script| script.key.clone()).unwrap_or_default(),
-            ..Card::default()
+            ..ApprovalCard::default()
         };
         let unheld = Run {
             identity: own.identity.clone(),
             request: card.fingerprint.clone(),
             summary: own.name.clone(),
             details: json!(own).to_string(),
-            life: self.timeout_millis(),
+            ttl_ms: self.timeout_millis(),
             ..Run::new(RunKind::Call, format!("{id}{UNHELD_SUFFIX}"), caller.owner(), String::new())
         };
         let mut carried = Vec::new();
@@ -104,7 +104,7 @@ impl Approvals {
 impl Prompt {
     /// Completes `card` with the parts that only the user needs.
     fn new(
-        mut card: Card,
+        mut card: ApprovalCard,
         secrets: &Secrets,
         tool: &Tool,
         given: &Json,
@@ -180,20 +180,20 @@ impl ApprovalRequest {
         self.approvals.shared.store.run(move |store| work(store, &this)).await
     }
 
-    fn ask_event(&self) -> Event {
+    fn ask_event(&self) -> RunEvent {
         let Prompt { card, arguments } = &*self.prompt;
-        Event::Ask { card: json!(card).to_string(), arguments: arguments.clone() }
+        RunEvent::Ask { card: json!(card).to_string(), arguments: arguments.clone() }
     }
 
     /// Consumes the user's decision on an equal unheld call, with refusals taking priority. If there is none,
     /// looks for a standing approval.
-    pub async fn earlier_answer(self: &Arc<Self>) -> Result<Option<Answer>> {
+    pub async fn earlier_answer(self: &Arc<Self>) -> Result<Option<Decision>> {
         self.in_store(|store, this| {
-            let mut unheld = store.left_calls(&this.card.fingerprint)?;
-            unheld.sort_by_key(|run| run.state != State::Declined);
+            let mut unheld = store.unheld_calls(&this.card.fingerprint)?;
+            unheld.sort_by_key(|run| run.state != RunState::Declined);
             for run in unheld {
                 if let Some((answer, _)) = answer_in(&run)
-                    && store.advance(&run, &Event::Withdraw)?
+                    && store.advance(&run, &RunEvent::Withdraw)?
                 {
                     return Ok(Some(answer));
                 }
@@ -203,10 +203,10 @@ impl ApprovalRequest {
         .await
     }
 
-    fn standing_answer(&self, store: &Store) -> Result<Option<Answer>> {
+    fn standing_answer(&self, store: &Store) -> Result<Option<Decision>> {
         for wanted in self.card.covering_grants().chain(&self.carried) {
-            if let Some(grant) = store.standing(wanted)? {
-                return Ok(Some(Answer::Yes(Extent::of(&grant))));
+            if let Some(grant) = store.grant_covering(wanted)? {
+                return Ok(Some(Decision::Approve(ApprovalScope::from_grant(&grant))));
             }
         }
         Ok(None)
@@ -229,15 +229,15 @@ impl ApprovalRequest {
 
     /// Returns the decision stored in a held call's `run`, and creates any standing approval that the user
     /// chose. Returns `None` if the call was withdrawn.
-    pub async fn take_answer(self: &Arc<Self>, run: Option<Run>) -> Result<Option<Answer>> {
+    pub async fn take_answer(self: &Arc<Self>, run: Option<Run>) -> Result<Option<Decision>> {
         let Some(run) = run else { return Ok(None) };
         let Some((answer, channel)) = answer_in(&run) else { return Ok(None) };
-        let Answer::Yes(scope) = answer else { return Ok(Some(answer)) };
+        let Decision::Approve(scope) = answer else { return Ok(Some(answer)) };
         self.in_store(move |store, this| {
-            if !store.advance(&run, &Event::Proceed)? {
+            if !store.advance(&run, &RunEvent::Proceed)? {
                 return Ok(None);
             }
-            if let Some(channel) = channel.filter(|_| scope != Extent::Once) {
+            if let Some(channel) = channel.filter(|_| scope != ApprovalScope::Once) {
                 grant(store, &scope.grants(&this.card), scope, channel)?;
                 this.approvals.runs.wake();
             }
@@ -251,8 +251,8 @@ impl ApprovalRequest {
     pub async fn store_unheld(self: &Arc<Self>) -> Result<String> {
         self.in_store(|store, this| {
             let mut run = this.unheld.clone();
-            let equal = store.left_calls(&this.card.fingerprint)?;
-            match equal.into_iter().find(|run| run.state == State::Waiting) {
+            let equal = store.unheld_calls(&this.card.fingerprint)?;
+            match equal.into_iter().find(|run| run.state == RunState::Waiting) {
                 Some(waiting) => run.id = waiting.id,
                 None => store.add_runs(std::slice::from_ref(&run))?,
             }
@@ -263,17 +263,18 @@ impl ApprovalRequest {
 
     /// Returns the unheld request with this `id`, if it was stored for an equal call and its decision has not
     /// been consumed.
-    pub async fn find_unheld(self: &Arc<Self>, id: String) -> Result<Option<Waiting>> {
+    pub async fn find_unheld(self: &Arc<Self>, id: String) -> Result<Option<WaitingCall>> {
         self.in_store(move |store, this| {
-            let equal = store.left_calls(&this.card.fingerprint)?;
-            Ok(equal.into_iter().find(|run| this.card.id(run) == id).map(Waiting::from_run))
+            let equal = store.unheld_calls(&this.card.fingerprint)?;
+            Ok(equal.into_iter().find(|run| this.card.id(run) == id).map(WaitingCall::from_run))
         })
         .await
     }
 
     /// Stores the decision that the user made in the host on an unheld request.
-    pub async fn answer_unheld(self: &Arc<Self>, asked: Waiting, answer: Answer) -> Result<()> {
-        self.in_store(move |_, this| this.approvals.answer(&asked, &answer, Place::Host).map(drop)).await
+    pub async fn answer_unheld(self: &Arc<Self>, asked: WaitingCall, answer: Decision) -> Result<()> {
+        self.in_store(move |_, this| this.approvals.answer(&asked, &answer, ApprovalChannel::Host).map(drop))
+            .await
     }
 
     fn continuation(&self, request_state: Option<&Value>) -> String {
@@ -282,8 +283,11 @@ impl ApprovalRequest {
 
     /// Stores a single-use approval for the retry of this call that carries the server's `request_state`.
     pub async fn approve_continuation(self: &Arc<Self>, request_state: Option<&Value>) -> Result<()> {
-        let run =
-            Run { request: self.continuation(request_state), state: State::Approved, ..self.unheld.clone() };
+        let run = Run {
+            request: self.continuation(request_state),
+            state: RunState::Approved,
+            ..self.unheld.clone()
+        };
         self.in_store(|store, _| store.add_runs(&[run])).await
     }
 
@@ -292,20 +296,23 @@ impl ApprovalRequest {
     pub async fn take_continuation(self: &Arc<Self>, request_state: Option<&Value>) -> Result<bool> {
         let request = self.continuation(request_state);
         self.in_store(move |store, _| {
-            store.left_calls(&request)?.pop().map_or(Ok(false), |run| store.advance(&run, &Event::Withdraw))
+            store
+                .unheld_calls(&request)?
+                .pop()
+                .map_or(Ok(false), |run| store.advance(&run, &RunEvent::Withdraw))
         })
         .await
     }
 }
 
 /// Returns the user's decision that is stored in `run`, with the channel that was passed to
-/// [`Answer::event`].
-fn answer_in(run: &Run) -> Option<(Answer, Option<Place>)> {
+/// [`Decision::event`].
+fn answer_in(run: &Run) -> Option<(Decision, Option<ApprovalChannel>)> {
     match run.state {
-        State::Approved => {
-            serde_json::from_str(&run.result).ok().map(|(scope, channel)| (Answer::Yes(scope), channel))
+        RunState::Approved => {
+            serde_json::from_str(&run.result).ok().map(|(scope, channel)| (Decision::Approve(scope), channel))
         }
-        State::Declined => Some((Answer::No(run.result.clone()), None)),
+        RunState::Declined => Some((Decision::Decline(run.result.clone()), None)),
         _ => None,
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::anyhow;
 use tokio::sync::oneshot;
 use toolsift_store::{AuditEntry, Store};
-use toolsift_util::{Held, Room};
+use toolsift_util::{ByteBudget, Reservation};
 
 /// How long the writer delays an audit entry that no call waits for, so that later entries can share its
 /// transaction.
@@ -23,7 +23,7 @@ const ENTRY_BYTES: usize = 1 << 10;
 pub struct AuditLog {
     writes: mpsc::Sender<QueuedWrite>,
     writer: Thread,
-    backlog: Room,
+    backlog: ByteBudget,
     /// Each queued entry for a refused call holds a clone of this `Arc`, so its reference count shows whether
     /// any such entry is still unwritten.
     refusals: Arc<()>,
@@ -40,7 +40,7 @@ struct QueuedWrite {
     /// flush has no entry.
     entry: Option<(AuditEntry, Option<bool>)>,
     done: Option<oneshot::Sender<WriteResult>>,
-    _reservation: Option<Held>,
+    _reservation: Option<Reservation>,
     _refusal: Option<Arc<()>>,
 }
 
@@ -55,7 +55,7 @@ impl AuditLog {
             }
         });
         let writer = writer.thread().clone();
-        Self { writes, writer, backlog: Room::of(BACKLOG_BYTES), refusals: Arc::new(()), store }
+        Self { writes, writer, backlog: ByteBudget::new(BACKLOG_BYTES), refusals: Arc::new(()), store }
     }
 
     /// Waits until `entry` is in the store. With `None`, waits until all queued entries are stored.
@@ -64,7 +64,7 @@ impl AuditLog {
         // and lose an earlier refusal. Queued reads are ignored, because waiting for them would slow most
         // writes.
         let may_skip_queue = Arc::strong_count(&self.refusals) == 1;
-        if may_skip_queue && entry.as_ref().is_some_and(|entry| self.store.record_at_once(entry)) {
+        if may_skip_queue && entry.as_ref().is_some_and(|entry| self.store.try_record(entry)) {
             return Ok(());
         }
         let (done, written) = oneshot::channel();
@@ -86,7 +86,7 @@ impl AuditLog {
     }
 
     fn queue(&self, entry: AuditEntry, failed: Option<bool>, _refusal: Option<Arc<()>>) {
-        if let Some(reservation) = self.backlog.try_hold(ENTRY_BYTES + entry.arguments.len()) {
+        if let Some(reservation) = self.backlog.try_reserve(ENTRY_BYTES + entry.arguments.len()) {
             let entry = Some((entry, failed));
             let _ = self.writes.send(QueuedWrite {
                 entry,

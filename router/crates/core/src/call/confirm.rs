@@ -14,11 +14,11 @@ use toolsift_protocol::{
     client::Caller,
     wire::{Object, Payload},
 };
-use toolsift_store::State;
+use toolsift_store::RunState;
 
 use super::{CallError, Calls, Via, permit, tracking::Tracking};
 use crate::{
-    approvals::{Answer, ApprovalRequest, Place},
+    approvals::{ApprovalChannel, ApprovalRequest, Decision},
     catalog::Tool,
     runs::RunLease,
     script_context::ScriptContext,
@@ -77,7 +77,7 @@ impl Confirmation<'_> {
         params: &mut Object,
         tracking: &mut Tracking<'_>,
     ) -> Result<Consent, CallError> {
-        let mut can_ask = self.caller.accepts(METHOD, &Object::new()).is_ok();
+        let mut can_ask = self.caller.check_supports(METHOD, &Object::new()).is_ok();
         let mut answer = None;
         if let Some(id) = answered_request(params).map(str::to_owned) {
             params.shift_remove("requestState");
@@ -99,11 +99,11 @@ impl Confirmation<'_> {
         }
         // Nothing has run yet, so a refusal in the host overrides an earlier approval from elsewhere.
         let earlier = from_store(self.request.earlier_answer().await)?;
-        answer = answer.filter(|answer| matches!(answer, Answer::No(_))).or(earlier);
+        answer = answer.filter(|answer| matches!(answer, Decision::Decline(_))).or(earlier);
 
         // Only a call that may not wait returns the form as its result. A call that may wait asks through its
         // job instead, so that an approval from the page or a terminal can also start it.
-        if answer.is_none() && can_ask && !self.may_wait() && self.caller.return_question() {
+        if answer.is_none() && can_ask && !self.may_wait() && self.caller.must_return_question() {
             let id = from_store(self.request.store_unheld().await)?;
             self.alert_unless_host_asks(&id);
             let state = format!("{STATE_PREFIX}{id}");
@@ -114,8 +114,10 @@ impl Confirmation<'_> {
             answer = self.wait(from_store(tracking.lease(&self.tool).await)?).await?;
         }
         match answer {
-            Some(Answer::Yes(extent)) => Ok(Consent::Given(extent.name())),
-            Some(Answer::No(reason)) => Err(CallError::Declined { name: self.tool.name.clone(), reason }),
+            Some(Decision::Approve(extent)) => Ok(Consent::Given(extent.name())),
+            Some(Decision::Decline(reason)) => {
+                Err(CallError::Declined { name: self.tool.name.clone(), reason })
+            }
             None => {
                 let id = from_store(self.request.store_unheld().await)?;
                 self.calls.approvals.alert_user(&id, Duration::ZERO);
@@ -131,7 +133,7 @@ impl Confirmation<'_> {
 
     /// Waits for the first decision from the host, the page or a terminal. Returns `None` if the host got no
     /// decision from its user and the call may not wait any longer.
-    async fn wait(&self, lease: &RunLease) -> Result<Option<Answer>, CallError> {
+    async fn wait(&self, lease: &RunLease) -> Result<Option<Decision>, CallError> {
         let name = || self.tool.name.clone();
         from_store(self.request.hold(lease).await)?;
         // A script shows one approval form at a time, because the decision may also cover the script's other
@@ -147,12 +149,12 @@ impl Confirmation<'_> {
             biased;
             Some(()) = script_ended => return Err(CallError::Withdrawn(name())),
             error = self.until_changed() => return Err(error),
-            _ = lease.wait_to_leave(State::Waiting) => {}
+            _ = lease.wait_to_leave(RunState::Waiting) => {}
             asked = from_host => from_store(asked)?,
             Some(()) = timed_out => return Err(CallError::Unanswered(name())),
         }
         let run = from_store(lease.read().await)?;
-        if run.as_ref().is_some_and(|run| run.state == State::Waiting) {
+        if run.as_ref().is_some_and(|run| run.state == RunState::Waiting) {
             return Ok(None);
         }
         from_store(self.request.take_answer(run).await)?.map(Some).ok_or_else(|| CallError::Withdrawn(name()))
@@ -161,7 +163,7 @@ impl Confirmation<'_> {
     /// Shows the approval form in the host, and stores the user's decision. If the host gives no decision and
     /// the call may wait, this future never completes.
     async fn ask_host(&self, lease: &RunLease) -> anyhow::Result<()> {
-        if lease.read().await?.is_none_or(|run| run.state != State::Waiting) {
+        if lease.read().await?.is_none_or(|run| run.state != RunState::Waiting) {
             return Ok(());
         }
         let id = self.request.card.id(&lease.run);
@@ -170,7 +172,7 @@ impl Confirmation<'_> {
         if let Ok(reply) = self.caller.ask(METHOD, form::question(&self.request.prompt)).await
             && let Some(answer) = self.read_reply(&reply.to_value(), began.elapsed())
         {
-            return lease.advance(answer.event(Some(Place::Host))).await.map(drop);
+            return lease.advance(answer.event(Some(ApprovalChannel::Host))).await.map(drop);
         }
         if self.may_wait() {
             self.calls.approvals.alert_user(&id, Duration::ZERO);
@@ -181,7 +183,7 @@ impl Confirmation<'_> {
 
     /// Parses the host's reply to the approval form. A real decision also proves that this host shows forms
     /// to its user.
-    fn read_reply(&self, reply: &Value, time_taken: Duration) -> Option<Answer> {
+    fn read_reply(&self, reply: &Value, time_taken: Duration) -> Option<Decision> {
         let answer = form::read(reply, time_taken, &self.request.card)?;
         self.caller.client.state.lock().shows_questions = true;
         Some(answer)

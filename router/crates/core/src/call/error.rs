@@ -6,13 +6,13 @@ use toolsift_protocol::{
     tool::meta_names::{CALL, CALL_READ_ONLY, DESCRIBE, SEARCH},
     wire::RpcError,
 };
-use toolsift_store::Outcome;
-use toolsift_upstream::Failure;
+use toolsift_store::AuditOutcome;
+use toolsift_upstream::RequestError;
 use toolsift_util::text::{excerpt, printable_json};
 
 use crate::{
     approvals::WHERE_TO_ANSWER,
-    catalog::{Catalog, Server, Tool, Withheld},
+    catalog::{Catalog, Server, Tool, WithheldReason},
     signature,
 };
 
@@ -23,7 +23,7 @@ pub const OTHER_SERVER: &str = "with another tool or server, in another project'
 /// The reason that a call has no result. A variant's lone `String` is the tool's name.
 pub enum CallError {
     /// No tool that the caller may use has this name. `withheld` is set if a rule hides a tool of that name.
-    Unknown { name: String, nearest: Vec<String>, withheld: Option<(Withheld, Arc<Tool>)> },
+    Unknown { name: String, nearest: Vec<String>, withheld: Option<(WithheldReason, Arc<Tool>)> },
     /// An inexact name matches several tools.
     Ambiguous { name: String, candidates: Vec<String> },
     /// The idempotency key is too long, or contains a NUL.
@@ -66,17 +66,17 @@ pub fn explain(error: &CallError) -> String {
 
 impl CallError {
     /// Returns the outcome that the audit log records for this error.
-    pub(super) fn outcome(&self) -> Outcome {
+    pub(super) fn outcome(&self) -> AuditOutcome {
         match self {
-            Self::Unknown { withheld: Some(_), .. } => Outcome::Denied,
-            Self::Unknown { .. } | Self::Ambiguous { .. } | Self::Invalid { .. } => Outcome::Invalid,
-            Self::BadKey | Self::KeyReused | Self::KeyOfOtherServer => Outcome::Refused,
-            Self::KeyOutcomeUnknown | Self::NotReadOnly(_) | Self::Store { .. } => Outcome::Refused,
-            Self::NeedsApproval(_) | Self::Declined { .. } => Outcome::Unconfirmed,
-            Self::Unanswered(_) | Self::Withdrawn(_) | Self::ChangedMeanwhile(_) => Outcome::Unconfirmed,
-            Self::Unavailable { .. } => Outcome::Failed,
-            Self::Lost { .. } => Outcome::Unknown,
-            Self::Rpc { .. } => Outcome::Error,
+            Self::Unknown { withheld: Some(_), .. } => AuditOutcome::Denied,
+            Self::Unknown { .. } | Self::Ambiguous { .. } | Self::Invalid { .. } => AuditOutcome::Invalid,
+            Self::BadKey | Self::KeyReused | Self::KeyOfOtherServer => AuditOutcome::Refused,
+            Self::KeyOutcomeUnknown | Self::NotReadOnly(_) | Self::Store { .. } => AuditOutcome::Refused,
+            Self::NeedsApproval(_) | Self::Declined { .. } => AuditOutcome::Unconfirmed,
+            Self::Unanswered(_) | Self::Withdrawn(_) | Self::ChangedMeanwhile(_) => AuditOutcome::Unconfirmed,
+            Self::Unavailable { .. } => AuditOutcome::Failed,
+            Self::Lost { .. } => AuditOutcome::Unknown,
+            Self::Rpc { .. } => AuditOutcome::Error,
         }
     }
 
@@ -90,12 +90,12 @@ impl CallError {
         Self::Unknown { name: name.to_owned(), nearest, withheld: catalog.withheld(name).cloned() }
     }
 
-    pub(crate) fn from_failure(server: &Server, failure: impl Into<Failure>) -> Self {
+    pub(crate) fn from_failure(server: &Server, failure: impl Into<RequestError>) -> Self {
         let server = server.name.clone();
         match failure.into() {
-            Failure::Rpc(error) => Self::Rpc { server, error },
-            Failure::NotSent(reason) => Self::Unavailable { server, reason },
-            Failure::Lost(reason) => Self::Lost { server, reason },
+            RequestError::Rpc(error) => Self::Rpc { server, error },
+            RequestError::NotSent(reason) => Self::Unavailable { server, reason },
+            RequestError::Lost(reason) => Self::Lost { server, reason },
         }
     }
 
@@ -110,8 +110,8 @@ impl fmt::Display for CallError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let short = |name: &str| excerpt(name, 100);
         match self {
-            Self::Unknown { withheld: Some((Withheld::ReadOnly, tool)), .. } => write!(f, "{} did not run: it may change things, and access here is read-only. Only the user can change that.", tool.name),
-            Self::Unknown { withheld: Some((Withheld::Changed, tool)), .. } => write!(f, "{} did not run: its definition has changed, or the accepted one cannot be read from the store. Ask the user to review that with `toolsift approve` in a terminal; `toolsift status` checks the store.", tool.name),
+            Self::Unknown { withheld: Some((WithheldReason::ReadOnly, tool)), .. } => write!(f, "{} did not run: it may change things, and access here is read-only. Only the user can change that.", tool.name),
+            Self::Unknown { withheld: Some((WithheldReason::Changed, tool)), .. } => write!(f, "{} did not run: its definition has changed, or the accepted one cannot be read from the store. Ask the user to review that with `toolsift approve` in a terminal; `toolsift status` checks the store.", tool.name),
             // A tool that a rule denies is reported as unknown, so that the caller cannot learn that it
             // exists.
             Self::Unknown { name, nearest, .. } if nearest.is_empty() => write!(f, "There is no tool \"{}\". Find one with {SEARCH}.", short(name)),

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use toolsift_protocol::{
     client::Caller,
-    wire::{Json, Object, Payload, headers, headers::Mirrored},
+    wire::{Json, Object, Payload, headers, headers::MirroredParameter},
 };
-use toolsift_upstream::{Delivery, Lease, Parked, Request};
+use toolsift_upstream::{Delivery, InstanceLease, ParkedCalls, UpstreamRequest};
 
 use super::{CallError, readable};
 use crate::{
-    catalog::{Kind, Server, Tool},
+    catalog::{Server, Tool, ToolKind},
     servers::Servers,
 };
 
@@ -19,12 +19,12 @@ type Result<T> = std::result::Result<T, CallError>;
 /// Connects to upstream servers, and relays requests to them.
 pub struct Forwarder {
     servers: Arc<Servers>,
-    parked: Parked,
+    parked: ParkedCalls,
 }
 
 impl Forwarder {
     pub fn new(servers: Arc<Servers>) -> Self {
-        Self { servers, parked: Parked::default() }
+        Self { servers, parked: ParkedCalls::default() }
     }
 
     /// Returns a result that asks the client for its roots, if the server needs them before it takes the
@@ -40,7 +40,7 @@ impl Forwarder {
     }
 
     /// Returns a connection to `server`, and starts the server if it is not running.
-    pub async fn connect(&self, caller: &Caller, server: &Server) -> Result<Lease> {
+    pub async fn connect(&self, caller: &Caller, server: &Server) -> Result<InstanceLease> {
         self.servers.connect(caller, server).await.map_err(|reason| CallError::from_failure(server, reason))
     }
 
@@ -48,21 +48,26 @@ impl Forwarder {
     /// a prompt.
     pub async fn send(
         &self,
-        lease: Lease,
+        lease: InstanceLease,
         caller: &Caller,
         tool: &Tool,
-        request: Request,
+        request: UpstreamRequest,
     ) -> Result<Payload> {
         caller.client.state.lock().last_server = Some(tool.server.name.clone());
         let outcome = lease.relay(caller, request, tool.timeout(), &self.parked).await;
         let result = outcome.map_err(|failure| CallError::from_failure(&tool.server, failure))?;
-        let is_tool_result = tool.kind == Kind::Tool || result.needs_input();
+        let is_tool_result = tool.kind == ToolKind::Tool || result.needs_input();
         Ok(if is_tool_result { result } else { readable::as_tool_result(&result) })
     }
 
     /// Sends a request that needs none of a tool call's checks, such as `prompts/get`, and returns the
     /// server's result.
-    pub async fn pass_through(&self, caller: &Caller, server: &Server, request: Request) -> Result<Payload> {
+    pub async fn pass_through(
+        &self,
+        caller: &Caller,
+        server: &Server,
+        request: UpstreamRequest,
+    ) -> Result<Payload> {
         // The protocol does not allow a completion request to ask the client for input.
         if request.method != "completion/complete"
             && let Some(question) = self.ask_roots(caller, server, &request.params).await?
@@ -76,14 +81,14 @@ impl Forwarder {
 }
 
 /// Builds the upstream request for a call of `tool`, which may also be a resource or a prompt.
-pub fn request(tool: &Tool, arguments: Json, mut params: Object, delivery: Delivery) -> Request {
-    if tool.kind != Kind::Tool {
-        return Request { delivery, ..readable::request(tool, &arguments, params) };
+pub fn request(tool: &Tool, arguments: Json, mut params: Object, delivery: Delivery) -> UpstreamRequest {
+    if tool.kind != ToolKind::Tool {
+        return UpstreamRequest { delivery, ..readable::request(tool, &arguments, params) };
     }
-    let texts = Mirrored::texts(&tool.definition.checker().mirrored, &arguments).into_iter();
+    let texts = MirroredParameter::header_values(&tool.definition.checker().mirrored, &arguments).into_iter();
     let headers = texts.filter_map(|(name, text)| Some((name.clone(), headers::encode(&text?)?))).collect();
     params.insert("name".into(), tool.definition.name.as_str().into());
     let needs_task = tool.definition.needs_task;
-    let request = Request::new("tools/call", params);
-    Request { arguments: Some(arguments), headers, delivery, needs_task, ..request }
+    let request = UpstreamRequest::new("tools/call", params);
+    UpstreamRequest { arguments: Some(arguments), headers, delivery, needs_task, ..request }
 }

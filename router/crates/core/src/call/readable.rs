@@ -2,16 +2,16 @@
 
 use serde_json::{Value, json};
 use toolsift_protocol::wire::{self, Json, Object, Payload};
-use toolsift_upstream::Request;
+use toolsift_upstream::UpstreamRequest;
 
-use crate::catalog::{Kind, PROMPT_PREFIX, Tool};
+use crate::catalog::{PROMPT_PREFIX, Tool, ToolKind};
 
 /// Builds the `resources/read` or `prompts/get` request for a call of a resource or a prompt.
-pub fn request(tool: &Tool, arguments: &Json, mut params: Object) -> Request {
+pub fn request(tool: &Tool, arguments: &Json, mut params: Object) -> UpstreamRequest {
     let name = &tool.definition.name;
-    if tool.kind != Kind::Prompt {
+    if tool.kind != ToolKind::Prompt {
         params.insert("uri".into(), name.as_str().into());
-        return Request::new("resources/read", params);
+        return UpstreamRequest::new("resources/read", params);
     }
     params.insert("name".into(), name.strip_prefix(PROMPT_PREFIX).into());
     // MCP requires a prompt's arguments to be strings.
@@ -19,9 +19,9 @@ pub fn request(tool: &Tool, arguments: &Json, mut params: Object) -> Request {
         Value::Number(_) | Value::Bool(_) => (name, Value::from(value.to_string())),
         _ => (name, value),
     };
-    let arguments = wire::object(arguments.tree().unwrap_or_default());
+    let arguments = wire::object(arguments.to_value().unwrap_or_default());
     params.insert("arguments".into(), arguments.into_iter().map(as_text).collect());
-    Request::new("prompts/get", params)
+    UpstreamRequest::new("prompts/get", params)
 }
 
 /// Converts a resource's contents or a prompt's messages into a tool result.
@@ -42,7 +42,7 @@ pub fn as_tool_result(read: &Payload) -> Payload {
         }
         blocks.push(message["content"].take());
     }
-    Payload::of(json!({"content": blocks}))
+    Payload::from_value(json!({"content": blocks}))
 }
 
 /// Converts one item of a resource's contents into a text or image block if possible, because many hosts show

@@ -6,14 +6,14 @@ use toolsift_protocol::{
     client::Caller,
     wire::{Json, Payload},
 };
-use toolsift_store::{AuditEntry, Outcome};
+use toolsift_store::{AuditEntry, AuditOutcome};
 use toolsift_util::text;
 use tracing::{Span, field::Empty, info_span};
 
 use super::{Call, CallError, Calls};
 use crate::{
     approvals::audit_note,
-    catalog::{Kind, Tool},
+    catalog::{Tool, ToolKind},
 };
 
 /// A call's audit entry while the call is in progress. Dropping the record queues the entry, so even a
@@ -76,7 +76,7 @@ impl<'a> Record<'a> {
     }
 
     pub fn set_replayed(&mut self) {
-        self.entry.outcome = Outcome::Replayed;
+        self.entry.outcome = AuditOutcome::Replayed;
     }
 
     /// Leaves the call out of the audit log. This is for a request that only asks the client for its roots,
@@ -89,20 +89,20 @@ impl<'a> Record<'a> {
     /// is logged later.
     pub async fn before_forwarding(&mut self, tool: &Tool) -> Result<(), CallError> {
         if !tool.is_read_only() {
-            let entry = AuditEntry { outcome: Outcome::Unknown, ..self.entry.clone() };
+            let entry = AuditEntry { outcome: AuditOutcome::Unknown, ..self.entry.clone() };
             self.calls.audit_log.write_now(Some(entry)).await.map_err(CallError::store("audit record"))?;
             self.row = RowState::Stored;
         }
-        self.is_counted = tool.kind == Kind::Tool;
+        self.is_counted = tool.kind == ToolKind::Tool;
         Ok(())
     }
 
     pub fn finish(mut self, outcome: Result<&Payload, &CallError>) {
         self.entry.outcome = match outcome {
-            Ok(result) if result.needs_input() => Outcome::InputRequired,
-            _ if self.entry.outcome == Outcome::Replayed => Outcome::Replayed,
-            Ok(result) if result.is_error() => Outcome::Error,
-            Ok(_) => Outcome::Ok,
+            Ok(result) if result.needs_input() => AuditOutcome::InputRequired,
+            _ if self.entry.outcome == AuditOutcome::Replayed => AuditOutcome::Replayed,
+            Ok(result) if result.is_error() => AuditOutcome::Error,
+            Ok(_) => AuditOutcome::Ok,
             Err(error) => error.outcome(),
         };
         if let Err(CallError::Unknown { withheld: Some((_, tool)), .. }) = outcome {
@@ -130,9 +130,9 @@ impl Drop for Record<'_> {
         entry.micros = time.as_micros() as i64;
         self.span.record("outcome", entry.outcome.as_str());
         tracing::debug!(parent: &self.span, micros = entry.micros, "the call ended");
-        self.calls.shared.metrics.called(&entry.server, entry.outcome.as_str(), time);
-        let has_ended = self.is_counted && entry.outcome != Outcome::InputRequired;
-        let failed = has_ended.then(|| entry.outcome != Outcome::Ok);
+        self.calls.shared.metrics.record_call(&entry.server, entry.outcome.as_str(), time);
+        let has_ended = self.is_counted && entry.outcome != AuditOutcome::InputRequired;
+        let failed = has_ended.then(|| entry.outcome != AuditOutcome::Ok);
         if self.row == RowState::Stored {
             self.calls.audit_log.complete_soon(entry, failed);
         } else {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use toolsift_protocol::client::Caller;
-use toolsift_upstream::Part;
+use toolsift_upstream::ListingPart;
 
 use super::{CallError, Via};
 use crate::{
     catalog::{Server, Tool, may_come_from},
-    servers::{Need, Servers},
+    servers::{ListingNeed, Servers},
 };
 
 /// Returns the tool that `name` refers to. If the lookup fails and a config reload replaced a server
@@ -64,7 +64,7 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
             servers.upstream(server).filter(|upstream| !server.prefix().is_empty() || upstream.is_running());
         let Some(upstream) = upstream else { return Ok(()) };
         upstream.relist(caller).await.map_err(|reason| CallError::from_failure(server, reason))?;
-        upstream.wait_for_announced(Part::Tools).await;
+        upstream.wait_for_announced(ListingPart::Tools).await;
         Ok(())
     };
     let may_own = |server: &&Arc<Server>| may_come_from(name, server.prefix()) && !view.withholds(name);
@@ -82,9 +82,9 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
     // appears.
     let mut changes = servers.changes();
     let appears = async { while exact().is_none() && changes.recv().await.is_ok() {} };
-    let part = if name.contains(':') { Part::Rest } else { Part::Tools };
+    let part = if name.contains(':') { ListingPart::PromptsAndResources } else { ListingPart::Tools };
     tokio::select! {
-        _ = servers.settled(caller, Need::List(part)) => {}
+        _ = servers.settled(caller, ListingNeed::List(part)) => {}
         () = appears => {}
     }
     let view = servers.view(caller);

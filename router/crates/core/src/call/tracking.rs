@@ -9,7 +9,7 @@ use toolsift_protocol::{
     client::Caller,
     wire::{Frame, Json, Object, Payload},
 };
-use toolsift_store::{Event, Run, RunKind, State, Store};
+use toolsift_store::{Run, RunEvent, RunKind, RunState, Store};
 use toolsift_upstream::Delivery;
 use toolsift_util::{fingerprint, limits};
 
@@ -33,7 +33,9 @@ pub struct Tracking<'a> {
 /// Rejects an idempotency key that cannot be stored, and treats an empty key as no key.
 pub fn check_key(key: Option<String>) -> Result<Option<String>, CallError> {
     match key {
-        Some(key) if key.len() > limits::KEY_BYTES || key.contains('\0') => Err(CallError::BadKey),
+        Some(key) if key.len() > limits::IDEMPOTENCY_KEY_BYTES || key.contains('\0') => {
+            Err(CallError::BadKey)
+        }
         key => Ok(key.filter(|key| !key.is_empty())),
     }
 }
@@ -110,7 +112,7 @@ impl<'a> Tracking<'a> {
             return Ok(Delivery::default());
         }
         let lease = self.lease(tool).await.map_err(CallError::store("record"))?;
-        let may_send = lease.advance(Event::Forward).await.map_err(CallError::store("record"))?;
+        let may_send = lease.advance(RunEvent::Forward).await.map_err(CallError::store("record"))?;
         if may_send { Ok(lease.delivery.clone()) } else { Err(CallError::Withdrawn(tool.name.clone())) }
     }
 
@@ -119,8 +121,8 @@ impl<'a> Tracking<'a> {
     pub async fn while_running<T>(&mut self, tool: &Tool, call: impl Future<Output = T>) -> T {
         let track = async {
             if self.lease.is_none() && !tool.is_read_only() {
-                sleep(limits::UNTRACKED_WRITE).await;
-                let run = Run { state: State::Running, ..self.new_run(tool) };
+                sleep(limits::UNTRACKED_WRITE_TIME).await;
+                let run = Run { state: RunState::Running, ..self.new_run(tool) };
                 self.lease = self.calls.runs.start(vec![run]).await.unwrap_or_default().pop().map(Arc::new);
             }
             std::future::pending().await
@@ -137,14 +139,16 @@ impl<'a> Tracking<'a> {
     pub async fn finish(self, outcome: Result<&Payload, &CallError>) {
         let Some(lease) = self.lease.filter(|lease| lease.run.parent.is_empty()) else { return };
         let frame = |answer: Result<&Payload, &_>| match lease.run.key {
-            Some(_) => Frame::store(answer.cloned().map_err(Clone::clone)),
+            Some(_) => Frame::outcome_to_stored(answer.cloned().map_err(Clone::clone)),
             None => String::new(),
         };
         let (state, result) = match outcome {
             Ok(result) if !lease.delivery.may_have_run() && result.needs_input() => lease.abandoned(),
-            Ok(result) if result.needs_input() => (State::Suspended, hash_state(result.get("requestState"))),
-            Ok(result) => (State::Done, frame(Ok(result))),
-            Err(CallError::Rpc { error, .. }) => (State::Failed, frame(Err(error))),
+            Ok(result) if result.needs_input() => {
+                (RunState::Suspended, hash_state(result.get("requestState")))
+            }
+            Ok(result) => (RunState::Done, frame(Ok(result))),
+            Err(CallError::Rpc { error, .. }) => (RunState::Failed, frame(Err(error))),
             Err(_) => lease.abandoned(),
         };
         lease.end(state, result).await;
@@ -164,19 +168,19 @@ fn try_claim(
     };
     let is_same_call = first.identity == run.identity && first.request == run.request;
     let resumes =
-        is_same_call && first.state == State::Suspended && state_hash.as_ref() == Some(&first.result);
-    let run = Run { state: State::Running, ..run };
+        is_same_call && first.state == RunState::Suspended && state_hash.as_ref() == Some(&first.result);
+    let run = Run { state: RunState::Running, ..run };
     if !resumes || !store.claim(&run, Some(&first))? {
         return Ok((None, Some(first)));
     }
     let mut lease = runs.hold(run);
-    lease.fallback = (State::Suspended, first.result.clone());
+    lease.fallback = (RunState::Suspended, first.result.clone());
     Ok((Some(lease), Some(first)))
 }
 
 /// Returns the stored outcome of the `first` call with an idempotency key, with a result marked as reused.
 fn replay(first: &Run, tool: &Tool) -> Result<FirstOutcome, CallError> {
-    Ok(match Frame::restore(&first.result).ok_or(CallError::KeyOutcomeUnknown)? {
+    Ok(match Frame::outcome_from_stored(&first.result).ok_or(CallError::KeyOutcomeUnknown)? {
         Ok(mut result) => {
             result.set_meta("toolsift/reused", &true);
             Ok(result)

@@ -9,7 +9,7 @@ use toolsift_protocol::{
 
 use super::CallError;
 use crate::{
-    catalog::{Kind, Tool},
+    catalog::{Tool, ToolKind},
     signature,
 };
 
@@ -37,7 +37,7 @@ pub fn as_object(tool: &Arc<Tool>, given: &Json) -> Result<Option<Json>, CallErr
 /// Rejects arguments that certainly violate the tool's schema. Doubtful cases are left to the server.
 pub fn against_schema(tool: &Arc<Tool>, arguments: &Json) -> Result<Accepted, CallError> {
     let invalid = |problems| CallError::Invalid { tool: tool.clone(), problems };
-    if tool.kind == Kind::Template {
+    if tool.kind == ToolKind::Template {
         let problem = "this is a template: send its URI as the name, with each {…} filled in";
         return Err(invalid(vec![problem.into()]));
     }

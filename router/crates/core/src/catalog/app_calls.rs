@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use serde_json::json;
 use toolsift_protocol::wire::{self, Era, Object};
 
-use super::{Catalog, Tool, Withheld};
+use super::{Catalog, Tool, WithheldReason};
 
 impl Catalog {
     /// Returns the permitted tools that an MCP App can call by their original, unprefixed names.
@@ -27,7 +27,8 @@ impl Catalog {
     /// a tool of the same name, neither tool is in the table, even if the rules deny one of the two.
     fn find_app_callables(&self) -> IndexMap<String, Arc<Tool>> {
         // A host may still be showing the App of a tool that is withheld for a reason other than a denial.
-        let held = self.withheld_tools().filter(|(why, _)| *why != Withheld::Denied).map(|(_, tool)| tool);
+        let held =
+            self.withheld_tools().filter(|(why, _)| *why != WithheldReason::Denied).map(|(_, tool)| tool);
         let tools_with_apps = self.all_tools().chain(held).filter(|tool| tool.definition.app.is_some());
         let servers_with_apps: HashSet<_> = tools_with_apps.map(|tool| &tool.server.name).collect();
         let mut name_counts: HashMap<&str, usize> = HashMap::new();

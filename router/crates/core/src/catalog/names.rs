@@ -48,8 +48,7 @@ pub fn label(exposed: &str, real_name: Option<String>) -> String {
 
 /// Returns the label of a tool that is known only from a stored record: the `exposed` name, followed by the
 /// original tool and server names if the exposed name has lost them.
-// RENAME: record_label
-pub fn labelled(exposed: &str, server: &str, original: &str) -> String {
+pub fn record_label(exposed: &str, server: &str, original: &str) -> String {
     let was_renamed = is_hashed(exposed) && !server.is_empty();
     label(exposed, real_name(exposed, server, server, original).filter(|_| was_renamed))
 }

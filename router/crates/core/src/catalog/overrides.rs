@@ -21,10 +21,13 @@ impl<'a> Overrides<'a> {
     /// over an override with a glob.
     pub fn for_tool(&self, spellings: &[String]) -> Option<ToolSettings> {
         let merge = |keys: Vec<&str>| {
-            keys.into_iter().filter_map(|key| self.settings.tools.get(key)).cloned().reduce(ToolSettings::or)
+            keys.into_iter()
+                .filter_map(|key| self.settings.tools.get(key))
+                .cloned()
+                .reduce(ToolSettings::merge)
         };
         let exact = merge(spellings.iter().map(String::as_str).collect());
-        exact.into_iter().chain(merge(self.globs.matching(spellings))).reduce(ToolSettings::over)
+        exact.into_iter().chain(merge(self.globs.matching(spellings))).reduce(ToolSettings::with_fallback)
     }
 
     /// Returns the keys of the config's `tools` object that match none of these tool names.

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json, value::to_raw_value};
 use toolsift_protocol::{tool::Definition, wire};
 
-use super::{Catalog, Item, Kind, Server, Tool, names};
+use super::{Catalog, Offering, Server, Tool, ToolKind, names};
 
 /// The prefix that marks a name as a prompt's name. The prefix is unambiguous because a tool's name never
 /// contains a colon, and a resource is named by its URI.
@@ -38,14 +38,14 @@ impl Catalog {
         }
         let template = all.templates.iter().find(|item| item.exposed == name || item.is_template_of(name))?;
         let is_unfilled = template.exposed == name && name.contains('{');
-        self.as_tool(template, if is_unfilled { Kind::Template } else { Kind::Resource }, name)
+        self.as_tool(template, if is_unfilled { ToolKind::Template } else { ToolKind::Resource }, name)
     }
 
     /// Returns `item` as a read-only tool named `exposed`, or None if a model may not read the item.
-    fn as_tool(&self, item: &Item, kind: Kind, exposed: &str) -> Option<Arc<Tool>> {
-        let Item { listed, server, .. } = item;
+    fn as_tool(&self, item: &Offering, kind: ToolKind, exposed: &str) -> Option<Arc<Tool>> {
+        let Offering { listed, server, .. } = item;
         let prefix = item.name_prefix();
-        let original = if kind == Kind::Prompt { &item.original } else { item.original_uri(exposed)? };
+        let original = if kind == ToolKind::Prompt { &item.original } else { item.original_uri(exposed)? };
         let spellings = server.spellings_of(prefix, exposed, original);
         let is_for_user =
             listed["annotations"]["audience"] == json!(["user"]) || original.starts_with("ui://");
@@ -60,8 +60,8 @@ impl Catalog {
 
 /// Builds a tool definition called `name` from a resource or prompt. A prompt's arguments become the tool's
 /// parameters.
-fn tool_definition(Item { listed, kind, .. }: &Item, name: &str) -> Option<Definition> {
-    let is_prompt = *kind == Kind::Prompt;
+fn tool_definition(Offering { listed, kind, .. }: &Offering, name: &str) -> Option<Definition> {
+    let is_prompt = *kind == ToolKind::Prompt;
     let arguments = || wire::items(&listed["arguments"]).filter_map(|arg| Some((arg["name"].as_str()?, arg)));
     let property = |argument: &Value| {
         let description = argument["description"].as_str().unwrap_or_default();

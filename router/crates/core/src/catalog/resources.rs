@@ -6,15 +6,14 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use toolsift_protocol::tool::Listing;
 
-use super::{Kind, PROMPT_PREFIX, Server, names::Namer};
+use super::{PROMPT_PREFIX, Server, ToolKind, names::Namer};
 
 /// The start of the alias for a resource URI that an earlier server also uses. Unique URIs get no alias,
 /// because tool results and MCP Apps refer to resources by their original URIs.
 const ALIAS_PREFIX: &str = "toolsift://";
 
 /// One prompt, resource or resource template of a server.
-// RENAME: Offering
-pub struct Item {
+pub struct Offering {
     /// The definition that clients receive in a list, with the exposed name or URI filled in.
     pub listed: Value,
     /// The name or URI that clients use.
@@ -22,13 +21,13 @@ pub struct Item {
     /// The name or URI that the server uses.
     pub original: String,
     pub server: Arc<Server>,
-    pub(super) kind: Kind,
+    pub(super) kind: ToolKind,
 }
 
-impl Item {
+impl Offering {
     /// Returns the prefix that a model writes before the item's name. Only prompts have a prefix.
     pub(super) fn name_prefix(&self) -> &'static str {
-        if self.kind == Kind::Prompt { PROMPT_PREFIX } else { "" }
+        if self.kind == ToolKind::Prompt { PROMPT_PREFIX } else { "" }
     }
 
     fn spellings(&self) -> Vec<String> {
@@ -54,9 +53,9 @@ impl Item {
 /// The prompts, resources and resource templates of all servers, in the servers' order.
 #[derive(Default)]
 pub struct Offerings {
-    pub prompts: Vec<Item>,
-    pub resources: Vec<Item>,
-    pub templates: Vec<Item>,
+    pub prompts: Vec<Offering>,
+    pub resources: Vec<Offering>,
+    pub templates: Vec<Offering>,
 }
 
 impl Offerings {
@@ -68,26 +67,27 @@ impl Offerings {
             let mut to_item = |definition: &Value, kind, field: &str| {
                 let original = definition[field].as_str().unwrap_or_default().to_owned();
                 let exposed = match server.app_alias(&original) {
-                    _ if kind == Kind::Prompt => namer.name(&server.name, server.prefix(), &original),
+                    _ if kind == ToolKind::Prompt => namer.name(&server.name, server.prefix(), &original),
                     Some(alias) => alias,
                     None if uris.insert(original.clone()) => original.clone(),
                     None => alias(server, &original),
                 };
                 let mut listed = definition.clone();
                 listed[field] = exposed.as_str().into();
-                Item { listed, exposed, original, server: server.clone(), kind }
+                Offering { listed, exposed, original, server: server.clone(), kind }
             };
             let Listing { prompts, resources, templates, .. } = &*server.listing;
-            all.prompts.extend(prompts.iter().map(|json| to_item(json, Kind::Prompt, "name")));
-            all.resources.extend(resources.iter().map(|json| to_item(json, Kind::Resource, "uri")));
-            all.templates.extend(templates.iter().map(|json| to_item(json, Kind::Template, "uriTemplate")));
+            all.prompts.extend(prompts.iter().map(|json| to_item(json, ToolKind::Prompt, "name")));
+            all.resources.extend(resources.iter().map(|json| to_item(json, ToolKind::Resource, "uri")));
+            all.templates
+                .extend(templates.iter().map(|json| to_item(json, ToolKind::Template, "uriTemplate")));
         }
         all
     }
 
     /// Returns every name by which a rule can refer to any of the prompts, resources and templates.
     pub(super) fn spellings(&self) -> impl Iterator<Item = String> {
-        self.prompts.iter().chain(&self.resources).chain(&self.templates).flat_map(Item::spellings)
+        self.prompts.iter().chain(&self.resources).chain(&self.templates).flat_map(Offering::spellings)
     }
 
     /// Removes each prompt, resource and template for whose names `is_hidden` returns true.

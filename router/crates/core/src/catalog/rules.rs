@@ -7,7 +7,7 @@
 use toolsift_config::{Profile, Settings};
 use toolsift_util::text::did_you_mean;
 
-use super::{Catalog, Overrides, Server, Tool, Withheld};
+use super::{Catalog, Overrides, Server, Tool, WithheldReason};
 
 /// Copies the config's top-level rules into a profile that includes every server.
 pub fn top_level(settings: &Settings) -> Profile {
@@ -47,7 +47,7 @@ impl Tool {
 
     /// Sets the tool's `pinned` and `confirm` flags from `rules` and from the server's own settings. Returns
     /// the reason if the tool must be kept from clients.
-    pub(super) fn apply_rules(&mut self, rules: &Profile, spellings: &[String]) -> Option<Withheld> {
+    pub(super) fn apply_rules(&mut self, rules: &Profile, spellings: &[String]) -> Option<WithheldReason> {
         let is_read_only = self.is_read_only();
         let original = &self.definition.name;
         self.pinned = rules.pin.as_ref().map_or(self.pinned, |pin| pin.matches(spellings));
@@ -56,9 +56,10 @@ impl Tool {
             || self.definition.needs_user
             || self.host_would_ask();
         if !permits(rules, &self.server, original, spellings) {
-            return Some(Withheld::Denied);
+            return Some(WithheldReason::Denied);
         }
-        (!is_read_only && (rules.read_only || self.server.settings.read_only)).then_some(Withheld::ReadOnly)
+        (!is_read_only && (rules.read_only || self.server.settings.read_only))
+            .then_some(WithheldReason::ReadOnly)
     }
 }
 

@@ -10,12 +10,11 @@ use serde_json::value::RawValue;
 use toolsift_protocol::{tool::Listing, wire::Object};
 use toolsift_util::text;
 
-use super::{Catalog, Source};
+use super::{Catalog, ServerSource};
 
 /// The contents of a saved catalog file. `Tool` is the JSON type that holds one tool definition.
 #[derive(Serialize, Deserialize)]
-// RENAME: SavedCatalog
-pub struct Saved<Tool> {
+pub struct SavedCatalog<Tool> {
     servers: IndexMap<String, SavedServer<Tool>>,
 }
 
@@ -27,8 +26,8 @@ struct SavedServer<Tool> {
 }
 
 /// Reads the servers of a saved catalog file, and logs a warning for each faulty tool definition.
-pub fn read(path: &Path) -> anyhow::Result<Vec<Source>> {
-    let saved: Saved<Box<RawValue>> = serde_json::from_str(&text::read_file(path)?)
+pub fn read(path: &Path) -> anyhow::Result<Vec<ServerSource>> {
+    let saved: SavedCatalog<Box<RawValue>> = serde_json::from_str(&text::read_file(path)?)
         .with_context(|| format!("{} is not a catalog as `toolsift catalog` prints it", path.display()))?;
     let source = |(name, server): (String, SavedServer<_>)| {
         let description = server.description.unwrap_or_default();
@@ -37,7 +36,7 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Source>> {
         for fault in listing.faults.values() {
             tracing::warn!(server = name, "{fault}");
         }
-        Source { name, entry: None, listing: Some(Arc::new(listing)) }
+        ServerSource { name, entry: None, listing: Some(Arc::new(listing)) }
     };
     Ok(saved.servers.into_iter().map(source).collect())
 }
@@ -45,7 +44,7 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Source>> {
 impl Catalog {
     /// Returns the permitted tools in the saved catalog format, with their original names and with the
     /// config's overrides applied.
-    pub fn to_saved(&self) -> Saved<Object> {
+    pub fn to_saved(&self) -> SavedCatalog<Object> {
         let mut servers = IndexMap::new();
         for server in &self.servers {
             let description = Some(server.description.to_string()).filter(|text| !text.is_empty());
@@ -56,6 +55,6 @@ impl Catalog {
             tool.apply_overrides(&mut definition);
             servers[&tool.server.name].tools.push(definition);
         }
-        Saved { servers }
+        SavedCatalog { servers }
     }
 }

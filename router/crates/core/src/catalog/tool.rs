@@ -3,20 +3,19 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use toolsift_config::{Span, ToolSettings};
+use toolsift_config::{TimeSpan, ToolSettings};
 use toolsift_index::Document;
 use toolsift_protocol::{
     tool::{Definition, ToolId, schema},
     wire::{self, Era, Json, Object},
 };
-use toolsift_util::{fingerprint, hash_of, text};
+use toolsift_util::{fingerprint, sha256_hex, text};
 
 use super::{Server, names};
 
 /// What a [`Tool`] stands for. Resources and prompts are presented to a model as read-only tools.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: ToolKind
-pub enum Kind {
+pub enum ToolKind {
     Tool,
     Resource,
     /// A resource template, which cannot be read until the variables in its URI are filled in.
@@ -30,7 +29,7 @@ pub enum Kind {
 pub struct Tool {
     /// The exposed name, which clients use to call the tool.
     pub name: String,
-    pub kind: Kind,
+    pub kind: ToolKind,
     pub server: Arc<Server>,
     pub definition: Arc<Definition>,
     /// True if a `pin` rule matches the tool, so that `tools/list` always includes the tool.
@@ -42,7 +41,12 @@ pub struct Tool {
 }
 
 impl Tool {
-    pub(super) fn new(name: String, kind: Kind, server: Arc<Server>, definition: Arc<Definition>) -> Self {
+    pub(super) fn new(
+        name: String,
+        kind: ToolKind,
+        server: Arc<Server>,
+        definition: Arc<Definition>,
+    ) -> Self {
         Self { name, kind, server, definition, pinned: false, confirm: false, settings: None }
     }
 
@@ -60,7 +64,7 @@ impl Tool {
     /// Returns a hash of the server's name, the tool's original name and `arguments`. The hash does not
     /// depend on how the server is configured.
     pub fn fingerprint_of(&self, arguments: &Json) -> String {
-        let arguments = arguments.tree().unwrap_or_else(|_| hash_of(arguments.text()).into());
+        let arguments = arguments.to_value().unwrap_or_else(|_| sha256_hex(arguments.text()).into());
         // The leading null keeps the hash equal to the hashes that are already in the store.
         fingerprint(Value::Array(vec![Value::Null, json!(self.id()), arguments]))
     }
@@ -68,7 +72,7 @@ impl Tool {
     /// Returns "TOOL on SERVER", with the original names, if a reader cannot recognize those names in the
     /// exposed name.
     pub fn real_name(&self) -> Option<String> {
-        let Self { name, server, definition, kind: Kind::Tool, .. } = self else { return None };
+        let Self { name, server, definition, kind: ToolKind::Tool, .. } = self else { return None };
         names::real_name(name, &server.name, server.prefix(), &definition.name)
     }
 
@@ -90,7 +94,7 @@ impl Tool {
     /// Returns the first sentence of the tool's description in at most `bytes` bytes, ignoring text that all
     /// tools of the server share.
     pub fn summary(&self, bytes: usize) -> String {
-        text::summary(&self.server.boilerplate().strip(self.description()), bytes)
+        text::first_sentence(&self.server.boilerplate().strip(self.description()), bytes)
     }
 
     /// Returns the example queries that the config gives for the tool.
@@ -103,7 +107,7 @@ impl Tool {
     pub fn is_read_only(&self) -> bool {
         let corrected = self.settings.as_ref().map(|settings| &settings.annotations);
         let claimed = self.definition.read_only && self.server.settings.trust_annotations;
-        corrected.and_then(|hints| hints.read_only_hint).unwrap_or(claimed || self.kind != Kind::Tool)
+        corrected.and_then(|hints| hints.read_only_hint).unwrap_or(claimed || self.kind != ToolKind::Tool)
             && corrected.is_none_or(|hints| hints.destructive_hint != Some(true))
     }
 
@@ -121,7 +125,7 @@ impl Tool {
         [self.name.clone(), original(&self.server.name), original(self.server.prefix())]
     }
 
-    pub fn timeout(&self) -> Span {
+    pub fn timeout(&self) -> TimeSpan {
         self.settings.as_ref().and_then(|settings| settings.timeout).unwrap_or(self.server.settings.timeout)
     }
 

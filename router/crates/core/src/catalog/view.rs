@@ -8,8 +8,7 @@ use super::{Catalog, Tool, rules};
 
 /// The restrictions on one client. Clients with the same restrictions share one view of the catalog.
 #[derive(Clone, PartialEq, Eq, Hash, Default)]
-// RENAME: ViewScope
-pub struct Scope {
+pub struct ViewScope {
     pub profile: Option<String>,
     /// True if the client's access token permits only read-only tools.
     pub read_only: bool,
@@ -24,13 +23,13 @@ impl Catalog {
     pub fn view(self: &Arc<Self>, client: &Client) -> Arc<Self> {
         let token = client.token.as_ref().map(|name| self.settings.http.tokens.get(name));
         let bound = token.flatten().and_then(|token| token.profile.as_ref());
-        let scope = Scope {
+        let scope = ViewScope {
             profile: client.profile.as_ref().or(bound).cloned(),
             read_only: token.flatten().is_some_and(|token| token.read_only),
             revoked: matches!(token, Some(None))
                 || bound.zip(client.profile.as_ref()).is_some_and(|(bound, asked)| bound != asked),
         };
-        if scope == Scope::default() {
+        if scope == ViewScope::default() {
             return self.clone();
         }
         self.views.lock().entry(scope).or_insert_with_key(|scope| Arc::new(self.narrow(scope))).clone()
@@ -38,7 +37,7 @@ impl Catalog {
 
     /// Builds the view for `scope`. The view starts from the tools that the top-level rules permit, so a
     /// profile can remove tools but never add any.
-    fn narrow(&self, scope: &Scope) -> Self {
+    fn narrow(&self, scope: &ViewScope) -> Self {
         let mut view = Self {
             generation: self.generation,
             settings: self.settings.clone(),

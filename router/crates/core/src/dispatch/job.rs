@@ -6,11 +6,11 @@ use futures::FutureExt;
 use serde_json::Value;
 use tokio::time::Instant;
 use toolsift_protocol::{
-    client::{Answer, Caller},
+    client::{Caller, ClientReply},
     tool::meta_names::READ_RESULT,
     wire::{self, Payload},
 };
-use toolsift_store::State;
+use toolsift_store::RunState;
 
 use super::task;
 use crate::{
@@ -28,7 +28,7 @@ enum Expected {
 }
 
 /// Starts `call` as a job, and returns the answer to its request.
-pub async fn start(router: &Arc<Router>, caller: &Caller, call: Call) -> Answer {
+pub async fn start(router: &Arc<Router>, caller: &Caller, call: Call) -> ClientReply {
     let expected = expected_result(router, caller, &call);
     let bytes = call.arguments.text().len();
     let timeout = router.call_wait().filter(|_| !super::is_from_app(router, caller, &call));
@@ -53,7 +53,7 @@ pub async fn start(router: &Arc<Router>, caller: &Caller, call: Call) -> Answer 
 
 /// If `call` carries a client's answers to a job's questions, passes them to the job and waits for the job
 /// again. Returns `None` for any other call.
-pub async fn resume(router: &Router, caller: &Caller, call: &Call) -> Option<Answer> {
+pub async fn resume(router: &Router, caller: &Caller, call: &Call) -> Option<ClientReply> {
     let id = call.rest.get("requestState")?.as_str()?.strip_prefix(reply::STATE_PREFIX)?;
     let has_handle = call.name == READ_RESULT;
     let resume = async {
@@ -93,11 +93,13 @@ fn expected_result(router: &Router, caller: &Caller, call: &Call) -> Expected {
 
 /// Answers the request that started a detached job. A job with an open question is never returned as a task,
 /// because the model would carry on while the task waits.
-fn answer_call(job: &Job, caller: &Caller, expected: Expected) -> Answer {
+fn answer_call(job: &Job, caller: &Caller, expected: Expected) -> ClientReply {
     match job.run.state {
-        State::Running if job.questions().next().is_some() => reply::answer(job, caller),
-        State::Running if caller.takes_tasks() => Ok(task::created(job, caller.era())),
-        State::Running if expected == Expected::StructuredContent => Ok(Payload::error(reply::handle(job))),
+        RunState::Running if job.questions().next().is_some() => reply::answer(job, caller),
+        RunState::Running if caller.supports_tasks() => Ok(task::created(job, caller.era())),
+        RunState::Running if expected == Expected::StructuredContent => {
+            Ok(Payload::error(reply::handle(job)))
+        }
         _ => reply::answer(job, caller),
     }
 }

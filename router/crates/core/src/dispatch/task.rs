@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use toolsift_protocol::{
-    client::{Answer, Caller},
+    client::{Caller, ClientReply},
     wire::{self, Era, Frame, Object, Payload, tasks},
 };
-use toolsift_store::{RESULT_LIFE, State};
+use toolsift_store::{RESULT_TTL_MS, RunState};
 use toolsift_util::text::timestamp;
 
 use crate::{
@@ -19,7 +19,7 @@ const POLL_MILLIS: u64 = 500;
 pub(super) fn created(job: &Job, era: Era) -> Payload {
     let mut task = describe(job, era);
     match era {
-        Era::Legacy => Payload::of(json!({"task": task})),
+        Era::Legacy => Payload::from_value(json!({"task": task})),
         Era::Modern => {
             task.set("resultType", &"task");
             task
@@ -28,7 +28,7 @@ pub(super) fn created(job: &Job, era: Era) -> Payload {
 }
 
 /// Answers a request for a `tasks/` method, such as `tasks/get` or `tasks/cancel`.
-pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Object) -> Answer {
+pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Object) -> ClientReply {
     let jobs = &router.jobs;
     let era = caller.era();
     let id = params.get("taskId").and_then(Value::as_str).unwrap_or_default();
@@ -37,8 +37,8 @@ pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Obj
         job.ok_or_else(|| wire::invalid_params("There is no such task; tasks are kept for a day"))
     };
     match (method, era) {
-        ("tasks/get" | "tasks/update" | "tasks/cancel", Era::Modern) if !caller.takes_tasks() => {
-            Err(tasks::undeclared())
+        ("tasks/get" | "tasks/update" | "tasks/cancel", Era::Modern) if !caller.supports_tasks() => {
+            Err(tasks::undeclared_error())
         }
         ("tasks/get", _) => Ok(describe(&found(jobs.get(caller, id).await)?, era)),
         ("tasks/update", Era::Modern) => {
@@ -61,12 +61,12 @@ pub async fn answer(router: &Router, caller: &Caller, method: &str, params: &Obj
 
 fn describe(job: &Job, era: Era) -> Payload {
     let [ttl, poll] = if era == Era::Modern { ["ttlMs", "pollIntervalMs"] } else { ["ttl", "pollInterval"] };
-    let mut task = Payload::of(json!({
+    let mut task = Payload::from_value(json!({
         "taskId": job.run.id, "createdAt": timestamp(job.run.created_at), "lastUpdatedAt": timestamp(job.run.updated_at),
-        ttl: (job.run.updated_at - job.run.created_at).max(0) + RESULT_LIFE, poll: POLL_MILLIS,
+        ttl: (job.run.updated_at - job.run.created_at).max(0) + RESULT_TTL_MS, poll: POLL_MILLIS,
     }));
-    let status = match (job.run.state, Frame::restore(&job.run.result), era) {
-        (State::Running, ..) => {
+    let status = match (job.run.state, Frame::outcome_from_stored(&job.run.result), era) {
+        (RunState::Running, ..) => {
             if let Some(awaited) = reply::awaited(job) {
                 task.set("statusMessage", &awaited);
             }
@@ -76,7 +76,7 @@ fn describe(job: &Job, era: Era) -> Payload {
             }
             if requests.is_some() { "input_required" } else { "working" }
         }
-        (State::Cancelled, ..) => {
+        (RunState::Cancelled, ..) => {
             task.set("statusMessage", &reply::interruption(job));
             "cancelled"
         }

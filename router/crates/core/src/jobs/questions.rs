@@ -5,10 +5,10 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::json;
 use tokio::sync::mpsc;
 use toolsift_protocol::{
-    client::Question,
+    client::JobQuestion,
     wire::{self, Payload},
 };
-use toolsift_store::{Run, RunKind, State};
+use toolsift_store::{Run, RunKind, RunState};
 use toolsift_util::limits;
 
 use super::Jobs;
@@ -17,7 +17,7 @@ use crate::runs::RunLease;
 impl Jobs {
     /// Stores each question of `job` as a child run, and passes the client's answer back to the asker. This
     /// future never completes.
-    pub(super) async fn relay(&self, job: &Run, mut asked: mpsc::UnboundedReceiver<Question>) {
+    pub(super) async fn relay(&self, job: &Run, mut asked: mpsc::UnboundedReceiver<JobQuestion>) {
         let mut open = FuturesUnordered::new();
         let mut new = Vec::new();
         loop {
@@ -35,24 +35,24 @@ impl Jobs {
     }
 }
 
-fn as_run(job: &Run, question: &mut Question) -> Run {
+fn as_run(job: &Run, question: &mut JobQuestion) -> Run {
     // These fields only have meaning on the connection to the older-protocol server that asked the question.
     question.params.shift_remove("elicitationId");
     wire::take_meta(&mut question.params, wire::tasks::RELATED);
     Run {
         parent: job.id.clone(),
-        state: State::Waiting,
+        state: RunState::Waiting,
         result: json!({"method": question.method, "params": question.params}).to_string(),
         ..Run::new(RunKind::Question, toolsift_store::new_id(), job.owner.clone(), job.id.clone())
     }
 }
 
-async fn pass_answer_back((lease, mut question): (RunLease, Question)) {
+async fn pass_answer_back((lease, mut question): (RunLease, JobQuestion)) {
     let answered = tokio::select! {
         () = question.reply.closed() => None,
-        answered = lease.wait_to_leave(State::Waiting) => answered,
+        answered = lease.wait_to_leave(RunState::Waiting) => answered,
     };
-    if let Some(answered) = answered.filter(|answered| answered.state == State::Done) {
+    if let Some(answered) = answered.filter(|answered| answered.state == RunState::Done) {
         let _ = question.reply.send(Payload::parse(&answered.result).map_err(wire::invalid_params));
     }
 }

@@ -3,11 +3,11 @@
 
 use serde_json::{Value, json};
 use toolsift_protocol::{
-    client::{Answer, Caller},
+    client::{Caller, ClientReply},
     tool::meta_names::READ_RESULT,
     wire::{self, Era, Frame, Payload},
 };
-use toolsift_store::{RunKind, State};
+use toolsift_store::{RunKind, RunState};
 
 use super::Job;
 use crate::{approvals::WHERE_TO_ANSWER, script};
@@ -24,16 +24,17 @@ pub fn store_unreachable(error: &anyhow::Error) -> String {
 
 /// Returns the job's open questions if the client can answer them, its handle if it is still running, and
 /// otherwise its outcome.
-pub fn answer(job: &Job, caller: &Caller) -> Answer {
+pub fn answer(job: &Job, caller: &Caller) -> ClientReply {
     match (job.run.state, input_requests(job)) {
         (_, Some(requests)) if caller.era() == Era::Modern => {
             let state = format!("{STATE_PREFIX}{}", job.run.id);
             let result =
                 json!({"resultType": "input_required", "inputRequests": requests, "requestState": state});
-            Ok(Payload::of(result))
+            Ok(Payload::from_value(result))
         }
-        (State::Running, _) => Ok(Payload::text(handle(job))),
-        _ => Frame::restore(&job.run.result).unwrap_or_else(|| Ok(Payload::error(interruption(job)))),
+        (RunState::Running, _) => Ok(Payload::text(handle(job))),
+        _ => Frame::outcome_from_stored(&job.run.result)
+            .unwrap_or_else(|| Ok(Payload::error(interruption(job)))),
     }
 }
 
@@ -45,7 +46,7 @@ pub fn result(job: &Job, caller: &Caller) -> Payload {
 /// Returns the job's open questions as an `inputRequests` object, or `None` if it has none.
 pub fn input_requests(job: &Job) -> Option<Value> {
     job.questions().next()?;
-    let parse = |request| wire::tree::<Value>(request).unwrap_or_default();
+    let parse = |request| wire::parse_json::<Value>(request).unwrap_or_default();
     Some(job.questions().map(|question| (&question.id, parse(&question.result))).collect())
 }
 
@@ -69,13 +70,13 @@ pub fn handle(job: &Job) -> String {
 
 /// Describes how far a job got before it was cancelled or its process stopped.
 pub fn interruption(job: &Job) -> String {
-    let is_cancelled = job.run.state == State::Cancelled;
+    let is_cancelled = job.run.state == RunState::Cancelled;
     if let Some(script) = job.parts.iter().find(|part| part.kind == RunKind::Script) {
         let how =
             if is_cancelled { "The script was cancelled" } else { "toolsift stopped while the script ran" };
         return format!("{how}.\n\n{}", script::reply::describe(script, &job.steps));
     }
-    let is_unsent = job.parts.iter().any(|part| part.is_call() && part.state == State::Cancelled);
+    let is_unsent = job.parts.iter().any(|part| part.is_call() && part.state == RunState::Cancelled);
     match (is_cancelled, is_unsent) {
         (true, true) => "The call was cancelled, and did not run.",
         (true, false) => "The call was cancelled. What it did before that is not undone.",

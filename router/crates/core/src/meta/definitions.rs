@@ -79,8 +79,7 @@ pub fn definitions(catalog: &Catalog) -> [Value; 4] {
 
 /// Returns the sidecar's definition of `search_tools`. The sidecar's agents receive found tools as real
 /// tools, so the description mentions no call tool.
-// RENAME: sidecar_search_definition
-pub fn tool_finder(catalog: &Catalog) -> Value {
+pub fn sidecar_search_definition(catalog: &Catalog) -> Value {
     // The description is sent in every request to the model, and the Chat Completions API allows it 1,024
     // characters.
     let directory_bytes = (50 * catalog.servers.len()).clamp(200, 800);
@@ -127,8 +126,7 @@ fn hidden_from_apps(mut definition: Value, catalog: &Catalog) -> Value {
 }
 
 /// Returns the definition of `read_result`, or `None` if the settings never leave a result to be read later.
-// RENAME: read_result_definition
-pub fn reader(catalog: &Catalog) -> Option<Value> {
+pub fn read_result_definition(catalog: &Catalog) -> Option<Value> {
     let mut description =
         "Reads a long result: a page, the lines that match grep (a regex) with context lines, or so many lines of its head or tail."
             .to_owned();
@@ -143,12 +141,11 @@ pub fn reader(catalog: &Catalog) -> Option<Value> {
         "inputSchema": {"type": "object", "properties": properties, "required": ["id"]},
         "annotations": {"readOnlyHint": true, "openWorldHint": false},
     });
-    catalog.settings.leaves_results().then(|| hidden_from_apps(definition, catalog))
+    catalog.settings.needs_read_result().then(|| hidden_from_apps(definition, catalog))
 }
 
 /// Returns the definition of `run_script`, or `None` if scripts are turned off.
-// RENAME: run_script_definition
-pub fn script_runner(catalog: &Catalog) -> Option<Value> {
+pub fn run_script_definition(catalog: &Catalog) -> Option<Value> {
     let definition = json!({
         "name": RUN_SCRIPT,
         "description": "Runs JavaScript that calls tools; you see only what it returns. Use it for many calls, or to filter or move data. \

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use toolsift_protocol::{client::Caller, tool::meta_names::DESCRIBE, wire, wire::Object};
-use toolsift_upstream::Part;
+use toolsift_upstream::ListingPart;
 use toolsift_util::{
     limits,
     text::{one_line, printable_json},
@@ -16,7 +16,7 @@ use crate::{
     call::CallError,
     catalog::{Server, Tool},
     router::Router,
-    servers::Need,
+    servers::ListingNeed,
     signature::how_to_call,
 };
 
@@ -31,7 +31,7 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
     if names.len() > limits::SEARCH_HITS {
         return Err(format!("{DESCRIBE} has a limit of {} names at a time.", limits::SEARCH_HITS).into());
     }
-    let catalog = router.servers.settled(caller, Need::List(Part::Tools)).await;
+    let catalog = router.servers.settled(caller, ListingNeed::List(ListingPart::Tools)).await;
     let mut text = String::new();
     let mut servers = Vec::<&Server>::new();
     for name in names {
@@ -39,7 +39,10 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
         if let [tool] = matches[..] {
             text.push_str(&describe(tool));
             if catalog.settings.scripts && !tool.definition.has_output_schema {
-                text.push_str(&returns(router.shapes.of(caller, &[tool]).await.get(&tool.name), SHAPE_BYTES));
+                text.push_str(&returns(
+                    router.shapes.for_tools(caller, &[tool]).await.get(&tool.name),
+                    SHAPE_BYTES,
+                ));
             }
             text.push('\n');
             if servers.iter().all(|known| known.name != tool.server.name) {
@@ -63,7 +66,7 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
 fn read_names(names: &Value) -> Option<Vec<String>> {
     match names {
         Value::Array(names) => names.iter().map(|name| name.as_str().map(str::to_owned)).collect(),
-        Value::String(text) => wire::tree(text).ok().or_else(|| {
+        Value::String(text) => wire::parse_json(text).ok().or_else(|| {
             let names = text.split([',', ' ', '\n']).filter(|name| !name.is_empty());
             Some(names.take(limits::SEARCH_HITS + 1).map(str::to_owned).collect())
         }),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
-use toolsift_util::text::{excerpt, printable_json, summary};
+use toolsift_util::text::{excerpt, first_sentence, printable_json};
 
 use crate::{
     catalog::{Catalog, Server},
@@ -25,9 +25,9 @@ pub fn name(server: &Server) -> String {
 /// Returns a short description of a server: its own if it has one, or else the most common words in its
 /// tools' names.
 fn blurb<'a>(catalog: &Catalog, server: &'a Server) -> &'a str {
-    server.blurb.get_or_init(|| {
+    server.short_description.get_or_init(|| {
         if !server.description.trim().is_empty() {
-            return summary(&server.description, BLURB_BYTES);
+            return first_sentence(&server.description, BLURB_BYTES);
         }
         let own: HashSet<_> = toolsift_index::words(&server.name).into_iter().collect();
         let mut counts: IndexMap<String, (String, usize)> = IndexMap::new();

@@ -67,10 +67,10 @@ async fn read_beside_name(
             let unknown = CallError::Unknown { name: name.to_owned(), nearest: Vec::new(), withheld: None };
             return Err(format!("{unknown} {USAGE}").into());
         }
-        return Ok(Json::of(&fields));
+        return Ok(Json::new(&fields));
     };
     let checker = tool.definition.checker();
-    for key in NAME_KEYS.into_iter().filter(|key| !checker.mentions(key)) {
+    for key in NAME_KEYS.into_iter().filter(|key| !checker.declares_property(key)) {
         if let Some(other) = fields.get::<String>(key)
             && router.calls.resolve(caller, &other).await.is_some()
         {
@@ -78,10 +78,11 @@ async fn read_beside_name(
         }
     }
     let held_by = |alias: &'static str| {
-        let value = fields.json(alias).filter(|value| !value.is_null() && !checker.mentions(alias))?;
+        let value =
+            fields.json(alias).filter(|value| !value.is_null() && !checker.declares_property(alias))?;
         Some((alias, into_fields(value.clone())?))
     };
-    let Some((alias, held)) = ALIASES.into_iter().find_map(held_by) else { return Ok(Json::of(&fields)) };
+    let Some((alias, held)) = ALIASES.into_iter().find_map(held_by) else { return Ok(Json::new(&fields)) };
     // A tool that declares no parameters might accept one with the alias's name, so the call is ambiguous.
     if fields.keys().len() > 1 || (checker.is_free_form() && !held.is_empty()) {
         return Err(unclear(&fields));

@@ -7,7 +7,7 @@ use toolsift_protocol::{
     tool::meta_names::READ_RESULT,
     wire::{self, Json, Object, Payload},
 };
-use toolsift_store::State;
+use toolsift_store::RunState;
 
 use super::{UsageError, into_fields, whole_number};
 use crate::{
@@ -45,7 +45,7 @@ pub async fn run(router: &Router, caller: &Caller, arguments: Json) -> Result<Pa
         router.jobs.cancel(caller, &id).await.map_err(store_error)?;
     }
     let job = router.jobs.wait(caller, &id, router.call_wait()).await.map_err(store_error)?;
-    let is_done = job.as_ref().is_some_and(|job| job.run.state == State::Done);
+    let is_done = job.as_ref().is_some_and(|job| job.run.state == RunState::Done);
     let first_reply = job.map(|job| reply::result(&job, caller));
     let Some(filter) = filter.filter(|_| is_done || first_reply.is_none()) else {
         if let Some(first_reply) = first_reply.filter(|_| !is_done || page.is_none_or(|page| page == 1)) {

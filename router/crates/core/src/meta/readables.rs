@@ -8,7 +8,7 @@ use toolsift_protocol::{
 };
 use toolsift_util::text::{excerpt, one_line};
 
-use crate::catalog::{Kind, Tool};
+use crate::catalog::{Tool, ToolKind};
 
 /// Lists as many of the resources and prompts in `items` as fit in `bytes`, under a heading.
 pub fn section(items: &[Arc<Tool>], bytes: usize) -> String {
@@ -23,12 +23,12 @@ pub fn section(items: &[Arc<Tool>], bytes: usize) -> String {
 
 fn line(item: &Tool) -> String {
     let kind = match item.kind {
-        Kind::Template => "resource; fill in the name".to_owned(),
-        Kind::Prompt => {
+        ToolKind::Template => "resource; fill in the name".to_owned(),
+        ToolKind::Prompt => {
             let schema = item.definition.schema();
             let mark =
                 |name: &String| if schema::required(&schema).any(|needed| needed == name) { "" } else { "?" };
-            let argument = |(name, _): (&String, _)| format!(", {}{}", schema::field(name), mark(name));
+            let argument = |(name, _): (&String, _)| format!(", {}{}", schema::quote_name(name), mark(name));
             let names: String = wire::fields(&schema["properties"]).map(argument).collect();
             excerpt(&format!("prompt{}", names.replacen(',', "; arguments:", 1)), 150)
         }

@@ -16,7 +16,7 @@ use toolsift_protocol::{
     tool::meta_names::{self, CALL, RUN_SCRIPT},
     wire::Payload,
 };
-use toolsift_store::State;
+use toolsift_store::RunState;
 use toolsift_util::{limits, text};
 
 use super::{UsageError, into_fields};
@@ -54,7 +54,7 @@ pub async fn run(router: &Router, caller: &Caller, call: Call, job: &str) -> Res
     // A question from one of the script's calls must not end the script, and one call's progress is not the
     // script's progress.
     if let Some(job) = &caller.job {
-        job.keep_questions();
+        job.route_questions_through_store();
     }
     let caller = &Caller { progress_token: None, ..caller.clone() };
     let catalog = router.servers.catalog();
@@ -101,7 +101,7 @@ impl RouterBackend<'_> {
         if result.is_error() || left_out.contains_key(&tool.name) {
             return;
         }
-        let blocks = result.blocks_beyond_structure();
+        let blocks = result.blocks_missing_from_structured();
         let show = |block: &Value| block["text"].as_str().map_or_else(|| block.to_string(), str::to_owned);
         if !blocks.is_empty() {
             let shown: Vec<_> = blocks.iter().map(show).collect();
@@ -128,11 +128,11 @@ impl RouterBackend<'_> {
 
 fn outcome_of(result: &Payload) -> StepOutcome {
     if !result.is_error() {
-        return StepOutcome::Value(result.value());
+        return StepOutcome::Value(result.script_value());
     }
     let text = Some(result.joined_text()).filter(|text| !text.is_empty());
-    let mut message = text.unwrap_or_else(|| result.value().text().to_owned());
-    text::cut(&mut message, ERROR_BYTES);
+    let mut message = text.unwrap_or_else(|| result.script_value().text().to_owned());
+    text::truncate_with_note(&mut message, ERROR_BYTES);
     StepOutcome::Error(message)
 }
 
@@ -141,32 +141,32 @@ impl ScriptBackend for RouterBackend<'_> {
         self.router.calls.resolve(self.caller, name).await
     }
 
-    async fn call(&self, call: Call) -> (StepOutcome, State) {
+    async fn call(&self, call: Call) -> (StepOutcome, RunState) {
         let name = &call.name;
         if meta_names::ALL.contains(&name.as_str()) {
             let message = format!(
                 "A script cannot call {name}. Find tools before you write it, and pass their own names to call()."
             );
-            return (StepOutcome::Error(message), State::Cancelled);
+            return (StepOutcome::Error(message), RunState::Cancelled);
         }
         if let Err(wait) = self.charge().await {
             let message =
                 format!("{name} did not run: this token is at its rate limit for {} s more.", wait.as_secs());
-            return (StepOutcome::Error(message), State::Cancelled);
+            return (StepOutcome::Error(message), RunState::Cancelled);
         }
         match self.router.calls.call(self.caller, call).await {
             Ok((tool, result)) => {
                 self.note_left_out(&tool, &result);
                 // An error result fails the step, so that a resumed script can retry it. A call with an
                 // idempotency key counts the same result as done.
-                (outcome_of(&result), if result.is_error() { State::Failed } else { State::Done })
+                (outcome_of(&result), if result.is_error() { RunState::Failed } else { RunState::Done })
             }
             Err(error) => {
                 self.was_declined.fetch_or(matches!(error, CallError::Declined { .. }), Ordering::Relaxed);
                 let state = match error {
-                    CallError::Rpc { .. } => State::Failed,
-                    CallError::Lost { .. } => State::Unknown,
-                    _ => State::Cancelled,
+                    CallError::Rpc { .. } => RunState::Failed,
+                    CallError::Lost { .. } => RunState::Unknown,
+                    _ => RunState::Cancelled,
                 };
                 (StepOutcome::Error(explain(&error)), state)
             }

@@ -12,7 +12,7 @@ use toolsift_protocol::{
     client::Caller,
     tool::{
         meta_names::DESCRIBE,
-        schema::{self, Detail},
+        schema::{self, SignatureDetail},
     },
     wire::Object,
 };
@@ -22,7 +22,7 @@ use super::{Handled, UsageError, directory, readables, verdict::verdict};
 use crate::{
     catalog::{Catalog, Server, Tool},
     router::Router,
-    search::{Found, Hit, Search, SearchError, Wait, suppliers},
+    search::{SearchError, SearchRequest, SearchResults, ToolHit, Wait, suppliers},
     signature::{how_to_call, in_full},
 };
 
@@ -64,9 +64,10 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
 
 /// Returns the reply that a model would get for `query` from the current catalog. No server is started, and
 /// nothing is learned from the search.
-pub async fn preview(router: &Router, query: &str) -> Result<(String, Found), SearchError> {
+pub async fn preview(router: &Router, query: &str) -> Result<(String, SearchResults), SearchError> {
     let catalog = router.servers.view(&router.local);
-    let found = router.searcher.search(&catalog, Search::new(query, DEFAULT_DEPTH, Wait::Briefly)).await?;
+    let found =
+        router.searcher.search(&catalog, SearchRequest::new(query, DEFAULT_DEPTH, Wait::Briefly)).await?;
     let notes = found.degraded.iter().map(request::degraded_note).collect();
     let searched = CompletedSearch {
         catalog,
@@ -80,7 +81,11 @@ pub async fn preview(router: &Router, query: &str) -> Result<(String, Found), Se
     Ok((reply, found.unwrap_or_default()))
 }
 
-async fn answer(router: &Router, caller: &Caller, searched: CompletedSearch) -> (String, Option<Found>) {
+async fn answer(
+    router: &Router,
+    caller: &Caller,
+    searched: CompletedSearch,
+) -> (String, Option<SearchResults>) {
     let CompletedSearch { catalog, query, limit, server, found, notes } = searched;
     let Some(mut found) = found else {
         let list = server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, &server));
@@ -89,7 +94,7 @@ async fn answer(router: &Router, caller: &Caller, searched: CompletedSearch) -> 
     let further = found.hits.split_off(limit.unwrap_or(DEFAULT_LIMIT).min(found.hits.len()));
     let best: Vec<_> = found.hits.iter().take(IN_FULL).map(|hit| &*hit.tool).collect();
     let shapes =
-        if catalog.settings.scripts { router.shapes.of(caller, &best).await } else { HashMap::new() };
+        if catalog.settings.scripts { router.shapes.for_tools(caller, &best).await } else { HashMap::new() };
     let server = server.as_ref().map(|server| server.name.as_str());
     let readables = router.searcher.readables(&catalog, &query, server).await;
     let extras = Extras { notes, shapes, readables: readables::section(&readables, READABLE_BYTES) };
@@ -98,7 +103,7 @@ async fn answer(router: &Router, caller: &Caller, searched: CompletedSearch) -> 
 
 /// Returns the reply of a search without a `limit`. `found` must have been ranked to at least
 /// [`DEFAULT_DEPTH`].
-pub fn default_reply(catalog: &Catalog, found: &mut Found) -> String {
+pub fn default_reply(catalog: &Catalog, found: &mut SearchResults) -> String {
     let mut further = found.hits.split_off(DEFAULT_LIMIT.min(found.hits.len()));
     let named = &further[..further.len().min(DEFAULT_DEPTH - DEFAULT_LIMIT)];
     let text = reply(catalog, found, named, &Extras::default());
@@ -131,10 +136,10 @@ fn footer(notes: &[String]) -> String {
 }
 
 /// Lists as many of the hits' names as fit in `bytes`, best first, with one line for each server.
-fn names(hits: &[Hit], bytes: usize) -> String {
+fn names(hits: &[ToolHit], bytes: usize) -> String {
     let mut lines = IndexMap::<_, String>::new();
     let mut remaining = bytes;
-    for Hit { tool, .. } in hits {
+    for ToolHit { tool, .. } in hits {
         let is_first = !lines.contains_key(&tool.server.name);
         let lead = if is_first { format!("\n{}:", directory::name(&tool.server)) } else { ",".into() };
         let entry = format!("{lead} {}", tool.label());
@@ -148,7 +153,7 @@ fn names(hits: &[Hit], bytes: usize) -> String {
 
 /// Writes the reply to a search, with as much detail as fits the budget. The tools in `further` are only
 /// named.
-fn reply(catalog: &Catalog, found: &Found, further: &[Hit], extras: &Extras) -> String {
+fn reply(catalog: &Catalog, found: &SearchResults, further: &[ToolHit], extras: &Extras) -> String {
     let Extras { notes, shapes, readables } = extras;
     let tools: Vec<&Tool> = found.hits.iter().map(|hit| &*hit.tool).collect();
     let (head, readables) = match found.confident || readables.is_empty() {
@@ -158,7 +163,7 @@ fn reply(catalog: &Catalog, found: &Found, further: &[Hit], extras: &Extras) -> 
     let Some(best) = tools.first() else { return head + &footer(notes) };
     let in_full = |tool: &Tool, detail| in_full(tool, detail) + &returns(shapes.get(&tool.name), SHAPE_BYTES);
     let supplied = |(id, tool): (String, &Arc<Tool>)| {
-        format!("To get {} for {}:\n{}", schema::field(&id), best.name, one_line(tool, 90))
+        format!("To get {} for {}:\n{}", schema::quote_name(&id), best.name, one_line(tool, 90))
     };
     let help: String = suppliers(catalog, best).into_iter().map(supplied).collect();
     let help = if help.is_empty() { help } else { format!("\n{help}") };
@@ -190,7 +195,8 @@ fn reply(catalog: &Catalog, found: &Found, further: &[Hit], extras: &Extras) -> 
     // To make the best hit's arguments fit, the other hits' summaries shrink first, then the best hit's own
     // detail, and last the list of further names.
     let size_options = |name_bytes| [120, 50].map(|summary_bytes| (summary_bytes, name_bytes));
-    let with_details = |sizes: [_; 2]| Detail::LEVELS.map(|detail| sizes.map(|sizes| (detail, sizes)));
+    let with_details =
+        |sizes: [_; 2]| SignatureDetail::LEVELS.map(|detail| sizes.map(|sizes| (detail, sizes)));
     let mut attempts =
         [NAMES_BYTES, NAMES_BYTES / 2, 0].map(size_options).into_iter().flat_map(with_details).flatten();
     let Some((detail, sizes)) = attempts.find(|(detail, sizes)| fits(&[in_full(best, *detail)], *sizes))
@@ -200,8 +206,9 @@ fn reply(catalog: &Catalog, found: &Found, further: &[Hit], extras: &Extras) -> 
     };
     let mut full = vec![in_full(best, detail)];
     for tool in tools.iter().take(if found.confident { IN_FULL } else { 1 }).skip(1) {
-        let mut longer =
-            Detail::LEVELS[..3].iter().map(|detail| [full.as_slice(), &[in_full(tool, *detail)]].concat());
+        let mut longer = SignatureDetail::LEVELS[..3]
+            .iter()
+            .map(|detail| [full.as_slice(), &[in_full(tool, *detail)]].concat());
         let Some(longer) = longer.find(|longer| fits(longer, sizes)) else { break };
         full = longer;
     }
@@ -216,7 +223,7 @@ pub fn returns(shape: Option<&Value>, bytes: usize) -> String {
 /// Returns a tool's one-line entry: its name, required parameters, call tool and summary.
 fn one_line(tool: &Tool, summary_bytes: usize) -> String {
     let schema = tool.definition.schema();
-    let mut parameters: Vec<_> = schema::required(&schema).map(schema::field).collect();
+    let mut parameters: Vec<_> = schema::required(&schema).map(schema::quote_name).collect();
     if schema["properties"].as_object().is_some_and(|all| all.len() > parameters.len()) {
         parameters.push("…".into());
     }

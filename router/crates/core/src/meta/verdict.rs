@@ -3,10 +3,10 @@
 use super::directory;
 use crate::{
     catalog::Catalog,
-    search::{Doubt, Found},
+    search::{NoMatchReason, SearchResults},
 };
 
-pub fn verdict(catalog: &Catalog, found: &Found) -> String {
+pub fn verdict(catalog: &Catalog, found: &SearchResults) -> String {
     if found.confident {
         return "Best match first. To run one, pass its name and arguments to the call tool in brackets.\n"
             .into();
@@ -15,13 +15,13 @@ pub fn verdict(catalog: &Catalog, found: &Found) -> String {
     nothing_fits(catalog, found) + if found.hits.is_empty() { "" } else { NEAREST }
 }
 
-pub fn nothing_fits(catalog: &Catalog, found: &Found) -> String {
-    let doubt = found.doubt.as_ref().map_or(String::new(), |doubt| format!("{doubt} "));
-    let advice = match &found.doubt {
+pub fn nothing_fits(catalog: &Catalog, found: &SearchResults) -> String {
+    let doubt = found.no_match_reason.as_ref().map_or(String::new(), |doubt| format!("{doubt} "));
+    let advice = match &found.no_match_reason {
         _ if found.degraded.is_some() || !catalog.has_every_listing() => {
             "The search is incomplete (see the note), so a tool may well exist. Try other words, or again shortly."
         }
-        Some(Doubt::Absent(_)) => {
+        Some(NoMatchReason::NoServer(_)) => {
             "If it is only the subject, a tool below may still do; if not, no tool can do it. The user can look for a server with `toolsift find`."
         }
         _ => {

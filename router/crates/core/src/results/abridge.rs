@@ -5,8 +5,8 @@
 
 use serde_json::Value;
 use toolsift_protocol::{
-    tool::schema::Checker,
-    wire::{self, Sample},
+    tool::schema::SchemaChecker,
+    wire::{self, JsonSample},
 };
 
 const MAX_ITEMS: usize = 256;
@@ -23,8 +23,8 @@ pub fn abridge(structured: &str, schema: Value, bytes: usize, how_to_read: &str)
     let size = structured.len();
     let note =
         format!("{NOTE_START}lists and texts here are cut, and the whole has {size} bytes. {how_to_read}]");
-    let checker = Checker::new(schema);
-    let sample = Sample::of(structured, MAX_ITEMS)?;
+    let checker = SchemaChecker::new(schema);
+    let sample = JsonSample::parse(structured, MAX_ITEMS)?;
     let budget = bytes.saturating_sub(note.len() + 30);
     // Strings and lists shrink together, so that both one long string and many short rows can fill the
     // budget.
@@ -42,26 +42,26 @@ pub fn abridge(structured: &str, schema: Value, bytes: usize, how_to_read: &str)
 
 /// Copies `sample` with at most `items` entries in each list and `chars` characters in each string. Subtracts
 /// the bytes used from `budget`, and returns `None` if that runs out.
-fn cut(sample: &Sample, items: usize, chars: usize, budget: &mut usize) -> Option<Value> {
+fn cut(sample: &JsonSample, items: usize, chars: usize, budget: &mut usize) -> Option<Value> {
     *budget = budget.checked_sub(1)?;
     match sample {
-        Sample::List { items: all, .. } => {
+        JsonSample::List { items: all, .. } => {
             all.iter().take(items).map(|item| cut(item, items, chars, budget)).collect()
         }
-        Sample::Object { fields, length } => {
+        JsonSample::Object { fields, length } => {
             let kept = fields.iter().take(if *length > RECORD_FIELDS { items } else { *length });
             kept.map(|(key, value)| Some((key, cut(value, items, chars, budget)?))).collect()
         }
-        Sample::Whole(raw) if raw.starts_with('"') => {
-            let text: String = wire::tree(raw).ok()?;
+        JsonSample::Whole(raw) if raw.starts_with('"') => {
+            let text: String = wire::parse_json(raw).ok()?;
             let end = text.char_indices().nth(chars).map(|(end, _)| end);
             let text = end.map(|end| format!("{}…", &text[..end])).unwrap_or(text);
             *budget = budget.checked_sub(text.len())?;
             Some(text.into())
         }
-        Sample::Whole(raw) => {
+        JsonSample::Whole(raw) => {
             *budget = budget.checked_sub(raw.len())?;
-            wire::tree(raw).ok()
+            wire::parse_json(raw).ok()
         }
     }
 }

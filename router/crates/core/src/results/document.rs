@@ -47,7 +47,7 @@ pub struct Flattened {
 impl Flattened {
     pub fn new(result: &Payload) -> Self {
         let blocks = result.blocks();
-        let structure = result.structure_beyond(&blocks);
+        let structure = result.structured_unless_repeated(&blocks);
         let structure_bytes = structure.as_ref().map_or(0, |text| text.len());
         let (media, mut parts): (Vec<_>, Vec<_>) = blocks.into_iter().partition(is_media);
         parts.extend(structure.map(|text| text_block(&text)));

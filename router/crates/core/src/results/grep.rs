@@ -198,7 +198,7 @@ fn unescape(line: &str) -> Option<String> {
     static ESCAPES: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?:\\u[0-9a-fA-F]{4}|\\["\\/nt])+"#).expect("this pattern is valid"));
     let decode = |run: &Captures| {
-        let Ok(decoded) = toolsift_protocol::wire::tree::<String>(&format!("\"{}\"", &run[0])) else {
+        let Ok(decoded) = toolsift_protocol::wire::parse_json::<String>(&format!("\"{}\"", &run[0])) else {
             return run[0].to_owned();
         };
         decoded.split('\t').map(text::escape_unprintable).collect::<Vec<_>>().join("\t")

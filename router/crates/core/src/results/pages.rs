@@ -71,7 +71,7 @@ pub fn page_of(whole: &str, arguments: Value, page: usize, limit: PageLimit) -> 
     if pages.len() > 1 {
         blocks.push(text_block(&footer(arguments, page, pages.len(), None)));
     }
-    Some(Payload::of(json!({"content": blocks})))
+    Some(Payload::from_value(json!({"content": blocks})))
 }
 
 #[cfg(test)]

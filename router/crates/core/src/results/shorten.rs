@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use toolsift_protocol::{
     tool::{meta_names::READ_RESULT, schema},
-    wire::{Payload, Sample},
+    wire::{JsonSample, Payload},
 };
 use toolsift_secrets::Secrets;
 use toolsift_store::{LAYOUT_PAGE, Store, VALUE_PAGE};
@@ -68,14 +68,14 @@ impl Paged {
     /// too, unless they follow from the text.
     pub fn store(&self, store: &Store, token: &str) -> Result<()> {
         let pages: Vec<_> = self.pages.iter().map(|page| &self.text[page.clone()]).collect();
-        let value = self.result.value();
+        let value = self.result.script_value();
         let is_the_text = value.text() == self.text || value.string().is_some_and(|text| text == self.text);
         let layout =
             (!self.layout.sources.is_empty()).then(|| serde_json::to_string(&self.layout)).transpose()?;
         let value = (!is_the_text).then_some((VALUE_PAGE, value.text()));
         let extras: Vec<_> =
             value.into_iter().chain(layout.as_deref().map(|json| (LAYOUT_PAGE, json))).collect();
-        store.keep_result(&self.paging.id, token, &pages, &extras)
+        store.save_result(&self.paging.id, token, &pages, &extras)
     }
 
     /// Returns the reply that carries the first page. `failure` is the store's error if the pages could not
@@ -133,7 +133,8 @@ impl Paged {
 fn summary(whole: &str, shape_bytes: usize) -> String {
     let size =
         format!("The whole is {} bytes in {}", whole.len(), text::count(whole.lines().count(), "line"));
-    let sample = Sample::of(whole, SHAPE_ITEMS).filter(|sample| !matches!(sample, Sample::Whole(_)));
+    let sample =
+        JsonSample::parse(whole, SHAPE_ITEMS).filter(|sample| !matches!(sample, JsonSample::Whole(_)));
     let Some(sample) = sample else { return size + "." };
     format!(
         "{size} of JSON: {}.",

@@ -56,7 +56,7 @@ impl Rates {
             return None;
         };
         let wait = counted.ok()??;
-        let full_at = Instant::now() + wait + rate.period.saturating_sub(rate.price(requests));
+        let full_at = Instant::now() + wait + rate.period.saturating_sub(rate.time_for(requests));
         self.full_at.lock().insert(token, full_at);
         Some(wait)
     }
@@ -66,6 +66,6 @@ impl Rates {
 /// how long to wait.
 fn after_spending(full_at: Option<&Instant>, rate: Rate, requests: usize) -> Result<Instant, Duration> {
     let now = Instant::now();
-    let later = full_at.map_or(now, |full_at| now.max(*full_at)) + rate.price(requests);
+    let later = full_at.map_or(now, |full_at| now.max(*full_at)) + rate.time_for(requests);
     if later <= now + rate.period { Ok(later) } else { Err(later - (now + rate.period)) }
 }

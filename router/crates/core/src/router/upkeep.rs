@@ -26,7 +26,8 @@ pub fn start(router: &Arc<Router>, mut seen: i64) {
             log_failure("sweep the store", sweep(router));
         }
     });
-    let period = if router.shared.store.is_for_replicas() { toolsift_store::POLL } else { POLL_INTERVAL };
+    let period =
+        if router.shared.store.is_for_replicas() { toolsift_store::POLL_INTERVAL } else { POLL_INTERVAL };
     router.shared.tasks.every(period, router, move |router| {
         router.searcher.learn_from_queued();
         let applied = router.shared.store.updates_since(seen).and_then(|(updates, version)| {
@@ -41,7 +42,7 @@ pub fn start(router: &Arc<Router>, mut seen: i64) {
 /// were deleted.
 pub fn forget_expired(store: &Store, audit_retention: Duration) -> anyhow::Result<u64> {
     let oldest_kept = toolsift_store::now() - audit_retention.as_millis() as i64;
-    Ok(store.sweep()? + store.forget_audit_before(oldest_kept)? + store.forget_secret_lessons()?)
+    Ok(store.sweep()? + store.forget_audit_before(oldest_kept)? + store.forget_secret_queries()?)
 }
 
 fn sweep(router: &Router) -> anyhow::Result<()> {
@@ -49,7 +50,7 @@ fn sweep(router: &Router) -> anyhow::Result<()> {
     let catalog = router.servers.catalog();
     forget_expired(store, catalog.settings.audit_retention.0)?;
     let entries = catalog.servers.iter().flat_map(|server| &server.entry);
-    store.sweep_catalogs(&entries.map(|entry| entry.key()).collect::<Vec<_>>())?;
+    store.sweep_catalogs(&entries.map(|entry| entry.catalog_key()).collect::<Vec<_>>())?;
     store.sweep_vectors()?;
     store.reclaim()
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use toolsift_store::{Run, State, Store};
+use toolsift_store::{Run, RunState, Store};
 
 use super::clock::Clock;
 use crate::catalog::Catalog;
@@ -73,13 +73,13 @@ impl ScriptDetails {
     /// Returns false while the other script is still running.
     pub fn take_over_writes(&mut self, store: &Store, script: &Run, catalog: &Catalog) -> Result<bool> {
         let Some(other) = self.stopped_by.take() else { return Ok(true) };
-        if store.run_with_id(&other)?.is_some_and(|other| other.state == State::Running) {
+        if store.run_with_id(&other)?.is_some_and(|other| other.state == RunState::Running) {
             return Ok(false);
         }
         let mut writes = store.steps(&other)?;
         writes.retain(|step| step.is_call() && step.state.may_have_run() && is_known(step, catalog));
         let adopt = |Step { run, details }| {
-            let state = if run.state == State::Done { State::Done } else { State::Unknown };
+            let state = if run.state == RunState::Done { RunState::Done } else { RunState::Unknown };
             let json =
                 json!(StepDetails { likeness: details.likeness, ..StepDetails::default() }).to_string();
             Run { id: toolsift_store::new_id(), parent: script.id.clone(), state, details: json, ..run }

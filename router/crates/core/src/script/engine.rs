@@ -28,7 +28,7 @@ const SAFE_DIGITS: usize = 16;
 /// Runs the script on a second thread while the main thread enforces the limit on processor time. QuickJS
 /// cannot do that itself, because it cannot be interrupted inside a built-in function.
 pub fn main() -> ExitCode {
-    toolsift_platform::give_up_files();
+    toolsift_platform::forbid_opening_files();
     let (done, is_done) = mpsc::channel();
     let engine = std::thread::Builder::new().stack_size(2 * SCRIPT_STACK).spawn(move || done.send(run()));
     loop {

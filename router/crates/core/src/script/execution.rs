@@ -8,7 +8,7 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered}
 use serde_json::json;
 use toolsift_protocol::wire::Json;
 use toolsift_secrets::has_seal;
-use toolsift_store::{Run, State};
+use toolsift_store::{Run, RunState};
 use toolsift_util::{fingerprint, limits};
 
 use super::{
@@ -30,7 +30,7 @@ pub trait ScriptBackend: Sync {
     /// Returns the tool that `name` refers to.
     fn resolve(&self, name: &str) -> impl Future<Output = Option<Arc<Tool>>> + Send;
     /// Calls a tool, and returns the outcome and the state that the step's run ends in.
-    fn call(&self, call: Call) -> impl Future<Output = (StepOutcome, State)> + Send;
+    fn call(&self, call: Call) -> impl Future<Output = (StepOutcome, RunState)> + Send;
     /// Reads the long or slow result with this `id`.
     fn result(&self, id: String) -> impl Future<Output = StepOutcome> + Send;
 }
@@ -163,9 +163,11 @@ impl<'a, H: ScriptBackend> Execution<'a, H> {
             None => self.journal.next_step(fingerprint(json!([ask.kind, ask.name])), None),
         };
         match step.run.state {
-            State::Pending if ask.kind == StepKind::Timer => self.timers.push(self.perform(ask, step, None)),
-            State::Pending => self.queue.push_back((ask, step)),
-            State::Done | State::Failed => self.replayed.push((ask.id, step)),
+            RunState::Pending if ask.kind == StepKind::Timer => {
+                self.timers.push(self.perform(ask, step, None))
+            }
+            RunState::Pending => self.queue.push_back((ask, step)),
+            RunState::Done | RunState::Failed => self.replayed.push((ask.id, step)),
             _ => bail!(Stop::UnknownOutcome(step.run.summary)),
         }
         Ok(())
@@ -194,7 +196,7 @@ impl<'a, H: ScriptBackend> Execution<'a, H> {
         };
         // An unknown outcome stops the script. If the script could catch the error, its retry could make the
         // write twice.
-        if step.run.state == State::Unknown {
+        if step.run.state == RunState::Unknown {
             self.journal.note_end(&step);
             let StepOutcome::Error(cause) = outcome else { bail!(Stop::UnknownOutcome(step.run.summary)) };
             return Err(anyhow::anyhow!(cause).context(Stop::UnknownOutcome(step.run.summary)));
@@ -236,10 +238,10 @@ impl<'a, H: ScriptBackend> Execution<'a, H> {
                     let call = Call::new(ask.name, ask.arguments, via);
                     backend.call(Call { script: Some(script), step: lease.clone(), ..call }).await
                 }
-                StepKind::Result => (backend.result(ask.name).await, State::Done),
+                StepKind::Result => (backend.result(ask.name).await, RunState::Done),
                 StepKind::Timer => {
                     tokio::time::sleep(Duration::from_millis(ask.name.parse().unwrap_or(u64::MAX))).await;
-                    (StepOutcome::Value(Json::default()), State::Done)
+                    (StepOutcome::Value(Json::default()), RunState::Done)
                 }
             };
             let result = serde_json::to_string(&outcome).unwrap_or_default();
@@ -247,7 +249,7 @@ impl<'a, H: ScriptBackend> Execution<'a, H> {
                 step.run.state = state;
                 lease.end(state, result).await;
             } else {
-                step.run.state = State::Done;
+                step.run.state = RunState::Done;
                 step.run.result = result;
             }
             (ask.id, step, outcome)

@@ -12,8 +12,8 @@ use anyhow::{Result, bail};
 use indexmap::IndexMap;
 use serde_json::json;
 use toolsift_protocol::wire::Json;
-use toolsift_store::{Run, RunKind, State, Store, log_failure};
-use toolsift_util::{hash_of, text};
+use toolsift_store::{Run, RunKind, RunState, Store, log_failure};
+use toolsift_util::{sha256_hex, text};
 
 use super::{
     End, ScriptProgress, Stop,
@@ -41,7 +41,7 @@ struct StepLog {
     /// write.
     unsaved: Vec<Run>,
     /// The summary and state of every write of every attempt, by step key.
-    writes: IndexMap<String, (String, State)>,
+    writes: IndexMap<String, (String, RunState)>,
     /// How many times this attempt has made each request.
     asked: HashMap<String, usize>,
     /// The step keys of the writes that were refused, by request. If the script retries such a write, the
@@ -74,7 +74,7 @@ impl ScriptJournal {
         let mut steps = StepLog { is_resumed: !stored.is_empty(), ..StepLog::default() };
         for step in stored.into_iter().map(Step::from_run) {
             steps.answers = steps.answers.max(step.details.position.unwrap_or(0));
-            if step.run.state != State::Cancelled {
+            if step.run.state != RunState::Cancelled {
                 steps.list_write(&step);
             }
             steps.earlier.insert(step.key(), step);
@@ -102,8 +102,8 @@ impl ScriptJournal {
         // A write that failed in an earlier attempt is retried, unless a later write may depend on that
         // failure.
         let is_settled = |step: &Step| match step.run.state {
-            State::Cancelled => false,
-            State::Failed => step.details.position.is_some(),
+            RunState::Cancelled => false,
+            RunState::Failed => step.details.position.is_some(),
             _ => true,
         };
         if let Some(step) = steps.earlier.remove(&key).filter(is_settled) {
@@ -124,7 +124,7 @@ impl ScriptJournal {
                 // A random number can end up in any argument, so after `Math.random` only the tool's name is
                 // compared.
                 let fixed = || if clock.has_drawn { String::new() } else { without_times(arguments) };
-                details.likeness = (clock.used > 0).then(|| hash_of(format!("{} {}", tool.name, fixed())));
+                details.likeness = (clock.used > 0).then(|| sha256_hex(format!("{} {}", tool.name, fixed())));
             }
         }
         Step { run, details }
@@ -169,7 +169,7 @@ impl ScriptJournal {
     /// Records that a step has ended, whether or not the script ever receives its result.
     pub fn note_end(&mut self, step: &Step) {
         self.steps.list_write(step);
-        if step.run.state == State::Cancelled {
+        if step.run.state == RunState::Cancelled {
             self.steps.refused.entry(step.run.request.clone()).or_default().push(step.key());
         }
     }
@@ -178,7 +178,7 @@ impl ScriptJournal {
     /// results.
     pub fn note_delivery(&mut self, mut step: Step) {
         self.note_end(&step);
-        if step.details.position.is_none() && step.run.state != State::Cancelled {
+        if step.details.position.is_none() && step.run.state != RunState::Cancelled {
             self.steps.answers += 1;
             step.details.position = Some(self.steps.answers);
             self.steps.unsaved.push(step.stored());
@@ -189,7 +189,7 @@ impl ScriptJournal {
     pub async fn close(mut self, end: &End) -> ScriptProgress {
         let is_blank = self.steps.writes.is_empty() && !self.steps.is_resumed;
         if is_blank && let Some(progress) = self.progress_of_other().await {
-            self.lease.end(State::Cancelled, String::new()).await;
+            self.lease.end(RunState::Cancelled, String::new()).await;
             return progress;
         }
         // Code that skips earlier writes may be a different script, so it must not mark their key as
@@ -197,18 +197,18 @@ impl ScriptJournal {
         let has_more = self.steps.refused.values().flatten().next().is_some()
             || self.steps.writes_ahead().next().is_some();
         let state = match end {
-            _ if is_blank && self.details.stopped_by.is_none() => State::Cancelled,
-            End::Returned(_) if has_more => State::Suspended,
-            End::Returned(_) => State::Done,
-            End::Failed { .. } => State::Failed,
+            _ if is_blank && self.details.stopped_by.is_none() => RunState::Cancelled,
+            End::Returned(_) if has_more => RunState::Suspended,
+            End::Returned(_) => RunState::Done,
+            End::Failed { .. } => RunState::Failed,
         };
         // Saving with no new writes stores `stopped_by`, and records that the script has already handled its
         // failed writes.
-        if state == State::Suspended || self.details.stopped_by.is_some() {
+        if state == RunState::Suspended || self.details.stopped_by.is_some() {
             self.steps.unsaved.retain(Run::is_call);
             log_failure("store a script's steps", self.begin_writes(&[]).await.map(drop));
         }
-        let result = if state == State::Done { json!(end).to_string() } else { String::new() };
+        let result = if state == RunState::Done { json!(end).to_string() } else { String::new() };
         self.lease.end(state, result).await;
         let key = self.lease.run.key.clone().unwrap_or_default();
         ScriptProgress { key, writes: self.steps.writes.into_values().collect() }

@@ -3,9 +3,9 @@
 
 use toolsift_protocol::{
     tool::schema,
-    wire::{Json, Payload, Sample},
+    wire::{Json, JsonSample, Payload},
 };
-use toolsift_store::{Run, State};
+use toolsift_store::{Run, RunState};
 use toolsift_util::{limits, text};
 
 use super::{End, Ended, NotStarted, ScriptProgress, Stop};
@@ -40,13 +40,13 @@ pub fn ended(ended: Ended, code: &str, resume_intro: &str) -> Payload {
             let mut reply = Payload::text(text.unwrap_or_else(|| {
                 format!(
                     "The script ran to its end, with {} completed, and returned undefined. Only a return in the code's top level is shown, and console is not.{}",
-                    text::count(count(State::Done), "write"),
+                    text::count(count(RunState::Done), "write"),
                     last_value(last.as_ref()),
                 )
             }));
-            if count(State::Cancelled) > 0 {
+            if count(RunState::Cancelled) > 0 {
                 reply.append_text(&describe_with(&progress, resume_intro));
-            } else if count(State::Unknown) > 0 {
+            } else if count(RunState::Unknown) > 0 {
                 reply.append_text(&list(&progress.writes));
             }
             if timers > 0 {
@@ -131,8 +131,10 @@ fn location(stack: &str, code: &str) -> Option<String> {
 /// common mistake in scripts.
 fn last_value(value: Option<&Json>) -> String {
     let describe = |value: &Json| {
-        let shape =
-            schema::outline(&schema::infer(&Sample::of(value.text(), 16)?, schema::ArrayLengths::Shown), 300);
+        let shape = schema::outline(
+            &schema::infer(&JsonSample::parse(value.text(), 16)?, schema::ArrayLengths::Shown),
+            300,
+        );
         Some(format!(" Its last call gave {shape}: {}", text::excerpt(value.text(), 160)))
     };
     value.filter(|value| value.text().len() <= limits::QUEUE_BYTES).and_then(describe).unwrap_or_default()
@@ -147,7 +149,7 @@ fn describe_with(ScriptProgress { key, writes }: &ScriptProgress, resume_intro: 
     if writes.is_empty() {
         return "It changed nothing.".into();
     }
-    let is_unknown = writes.iter().any(|(_, state)| matches!(state, State::Unknown | State::Running));
+    let is_unknown = writes.iter().any(|(_, state)| matches!(state, RunState::Unknown | RunState::Running));
     let warning = if is_unknown {
         " One that may have run stops the script again: check it, and have the code skip it."
     } else {
@@ -165,15 +167,15 @@ fn resume_with(key: &str, resume_intro: &str) -> String {
 }
 
 /// Lists a script's writes, under one heading for each state.
-fn list(writes: &[(String, State)]) -> String {
-    let headings: [(&[State], _); 5] = [
-        (&[State::Done], "Writes that completed"),
-        (&[State::Failed], "Writes that failed"),
-        (&[State::Unknown, State::Running], "Writes that may or may not have run"),
-        (&State::UNSENT, "Writes that are about to run"),
-        (&[State::Cancelled], "Writes that did not run"),
+fn list(writes: &[(String, RunState)]) -> String {
+    let headings: [(&[RunState], _); 5] = [
+        (&[RunState::Done], "Writes that completed"),
+        (&[RunState::Failed], "Writes that failed"),
+        (&[RunState::Unknown, RunState::Running], "Writes that may or may not have run"),
+        (&RunState::UNSENT, "Writes that are about to run"),
+        (&[RunState::Cancelled], "Writes that did not run"),
     ];
-    let section = |(states, heading): (&[State], _)| {
+    let section = |(states, heading): (&[RunState], _)| {
         let calls: Vec<_> =
             writes.iter().filter(|(_, state)| states.contains(state)).map(|(call, _)| call).collect();
         (!calls.is_empty()).then(|| format!("{heading} ({}):\n{}", calls.len(), bullets(&calls)))

@@ -8,7 +8,7 @@ use std::{collections::HashSet, sync::Arc};
 use tokio::task::spawn_blocking;
 
 use super::Searcher;
-use crate::catalog::{Catalog, Scope, Tool};
+use crate::catalog::{Catalog, Tool, ViewScope};
 
 /// The maximum number of companions that a tool gets from the record of which tools are called together.
 const MAX_USED_WITH: usize = 2;
@@ -24,7 +24,7 @@ type Companions = Vec<(f32, Arc<Tool>)>;
 
 /// The weights and names of the companions that tool definitions imply. The key is the catalog's generation,
 /// the view's scope and the tool's name. A key without a name stands for any request that names a folder.
-pub type CompanionCache = moka::sync::Cache<(u64, Scope, Option<String>), Arc<[(f32, String)]>>;
+pub type CompanionCache = moka::sync::Cache<(u64, ViewScope, Option<String>), Arc<[(f32, String)]>>;
 
 impl Searcher {
     /// Returns the tools that are likely to be needed together with `tool`, most certain first, each with the

@@ -17,10 +17,10 @@ use toolsift_protocol::{
     client::{Caller, ClientKind},
     tool::ToolId,
 };
-use toolsift_store::{Lessons, Store, Update, log_failure};
+use toolsift_store::{LearnedQueries, Store, Update, log_failure};
 use toolsift_util::text;
 
-use super::{Found, Hit, Searcher, pairs::Pairs, replica_queue::ReplicaQueue};
+use super::{SearchResults, Searcher, ToolHit, pairs::Pairs, replica_queue::ReplicaQueue};
 use crate::catalog::Tool;
 
 /// How long after a search a call can still be attributed to that search.
@@ -59,7 +59,7 @@ pub struct Learning {
     replica_queue: ReplicaQueue,
     pub pairs: Pairs,
     /// The learned queries of each tool. No query is added while this lock is held.
-    pub queries: Mutex<Arc<Lessons>>,
+    pub queries: Mutex<Arc<LearnedQueries>>,
 }
 
 struct RecentSearch {
@@ -71,16 +71,16 @@ struct RecentSearch {
     accepts_any_tool: bool,
 }
 
-impl Found {
+impl SearchResults {
     /// Returns the hits for which a call would count as an answer to this search.
-    // RENAME: plausible_hits
-    pub fn plausible(&self) -> impl Iterator<Item = &Hit> {
-        let is_lookup = |hit: &Hit| {
+    pub fn plausible_hits(&self) -> impl Iterator<Item = &ToolHit> {
+        let is_lookup = |hit: &ToolHit| {
             let name = toolsift_index::words(&hit.tool.definition.name);
             hit.tool.is_read_only() || name.iter().any(|word| LOOKUP_VERBS.contains(&word.as_str()))
         };
         // Few searches are confident without an embedding model, so one matching word is enough in that case.
-        let is_match = |best: &&Hit| self.confident || (self.degraded.is_some() && !best.matched.is_empty());
+        let is_match =
+            |best: &&ToolHit| self.confident || (self.degraded.is_some() && !best.matched.is_empty());
         let best = self.hits.first().filter(is_match);
         // A model often looks things up before it writes, so a look-up tool does not answer a search whose
         // best hit is a writing tool.
@@ -109,7 +109,7 @@ impl Learning {
     /// Reads what has been learned so far, and allows further learning. Blocks on the store.
     pub fn load(store: &Store) -> Self {
         let learning = Self { is_allowed: true, ..Self::disabled() };
-        let loaded = store.lessons().map(|all| *learning.queries.lock() = all.into());
+        let loaded = store.learned_queries().map(|all| *learning.queries.lock() = all.into());
         log_failure("read what was learned", loaded);
         log_failure("read what was learned", learning.pairs.load(store));
         learning
@@ -134,15 +134,15 @@ impl Searcher {
         let mut learned = self.learning.queries.lock();
         let mut changed = Vec::new();
         for update in updates {
-            let Update::Lessons(id) = update else { continue };
-            let queries = self.shared.store.lessons_of(id)?;
+            let Update::LearnedQueries(id) = update else { continue };
+            let queries = self.shared.store.learned_queries_of(id)?;
             if learned.get(id) != Some(&queries) {
                 changed.push((id.clone(), queries));
             }
         }
         if !changed.is_empty() {
             Arc::make_mut(&mut learned).extend(changed);
-            self.index.load().set_lessons(learned.clone());
+            self.index.load().set_learned_queries(learned.clone());
         }
         Ok(())
     }
@@ -157,29 +157,28 @@ impl Searcher {
     /// Stores `query` as a learned query of the tool, at a user's request. Blocks on the store.
     pub fn learn_query(&self, id: ToolId, query: &str) -> anyhow::Result<()> {
         let query = text::excerpt(query, MAX_QUERY_BYTES);
-        if self.shared.store.secrets().may_be_in(&query) {
+        if self.shared.store.secrets().may_contain_secret(&query) {
             anyhow::bail!("This request may hold a password or a key, so it is not stored.");
         }
         self.shared.store.learn(&id, &query)?;
-        self.reload_learned_queries(&[Update::Lessons(id)])
+        self.reload_learned_queries(&[Update::LearnedQueries(id)])
     }
 
     /// Removes `query` from the tool's learned queries. Blocks on the store.
     pub fn forget_query(&self, id: ToolId, query: &str) -> anyhow::Result<()> {
-        self.shared.store.forget_lesson(&id, &text::excerpt(query, MAX_QUERY_BYTES))?;
-        self.reload_learned_queries(&[Update::Lessons(id)])
+        self.shared.store.forget_query(&id, &text::excerpt(query, MAX_QUERY_BYTES))?;
+        self.reload_learned_queries(&[Update::LearnedQueries(id)])
     }
 
     /// Returns the tools that have exactly `query` among their learned queries.
-    // RENAME: tools_learned_for
-    pub fn taught(&self, query: &str) -> Vec<ToolId> {
+    pub fn tools_learned_for(&self, query: &str) -> Vec<ToolId> {
         let learned = self.learning.queries.lock().clone();
         let query = text::excerpt(query, MAX_QUERY_BYTES);
         learned.iter().filter(|(_, queries)| queries.contains(&query)).map(|(id, _)| id.clone()).collect()
     }
 
     /// Remembers a client's search, so that a later call by the same client can be attributed to the search.
-    pub fn remember_search(&self, caller: &Caller, query: &str, found: &Found) {
+    pub fn remember_search(&self, caller: &Caller, query: &str, found: &SearchResults) {
         // A query that names tools shows nothing about what words mean, so the query is not learned.
         let names_tools = found.hits.iter().any(|hit| hit.evidence.is_none());
         if names_tools || !self.learning.is_enabled.load(Ordering::Relaxed) {
@@ -187,17 +186,22 @@ impl Searcher {
         }
         // More of the query is checked than is stored, because a secret may start in the stored part and end
         // after it.
-        if self.shared.store.secrets().may_be_in(&query[..query.floor_char_boundary(8 * MAX_QUERY_BYTES)]) {
+        if self
+            .shared
+            .store
+            .secrets()
+            .may_contain_secret(&query[..query.floor_char_boundary(8 * MAX_QUERY_BYTES)])
+        {
             return;
         }
         let client = caller.client.identity().unwrap_or_default();
         let query = text::excerpt(query, MAX_QUERY_BYTES);
         if self.may_switch_replica(caller) {
-            let tools = found.plausible().map(|hit| hit.tool.id());
+            let tools = found.plausible_hits().map(|hit| hit.tool.id());
             return self.learning.replica_queue.add_search(&client, &query, tools);
         }
-        let candidates = found.plausible().map(|hit| hit.tool.name.clone()).collect();
-        let accepts_any_tool = found.is_jargon && !found.confident && found.doubt.is_none();
+        let candidates = found.plausible_hits().map(|hit| hit.tool.name.clone()).collect();
+        let accepts_any_tool = found.is_jargon && !found.confident && found.no_match_reason.is_none();
         let searches = self.learning.searches.get_with(client, Arc::default);
         let mut searches = searches.lock();
         searches.truncate(MAX_RECENT_SEARCHES - 1);
@@ -236,7 +240,7 @@ impl Searcher {
         self.shared.tasks.tracker.spawn_blocking(move || {
             let (query, id) = pair;
             let stored = searcher.shared.store.learn(&id, &query);
-            let reload = |()| searcher.reload_learned_queries(&[Update::Lessons(id)]);
+            let reload = |()| searcher.reload_learned_queries(&[Update::LearnedQueries(id)]);
             log_failure("learn", stored.and_then(reload));
         });
     }

@@ -34,7 +34,7 @@ use toolsift_index::{
     Index, Options, Query, Space,
     embed::{ENGLISH_MODEL, MULTILINGUAL_MODEL},
 };
-use toolsift_store::{Lessons, OwnPhrasings, log_failure};
+use toolsift_store::{LearnedQueries, StoredPhrasings, log_failure};
 use toolsift_util::Metrics;
 
 use crate::{catalog::Catalog, shared::Shared};
@@ -74,7 +74,7 @@ impl Snapshot {
     /// Returns None if no space is complete yet.
     pub fn main_space(&self) -> Option<&Space> {
         let is_complete = |vectors: &&Vectors| {
-            vectors.space.filled() == self.index.len()
+            vectors.space.embedded_count() == self.index.len()
                 || (vectors.coverage == Coverage::All && vectors.pending == 0)
         };
         self.vectors.iter().flatten().find(is_complete).map(|vectors| &vectors.space)
@@ -82,8 +82,7 @@ impl Snapshot {
 
     /// Pairs each tool with its most similar other tool, if their cosine similarity is at least `min_cosine`.
     /// Returns the two tools' positions and the cosine, most similar pair first.
-    // RENAME: similar_pairs
-    pub fn alike(&self, min_cosine: f32) -> Vec<(usize, usize, f32)> {
+    pub fn similar_pairs(&self, min_cosine: f32) -> Vec<(usize, usize, f32)> {
         let Some(mut space) = self.main_space().cloned() else { return Vec::new() };
         // Without a graph, finding every tool's nearest neighbour takes quadratic time.
         if self.index.len() >= graphs::MIN_TOOLS_FOR_GRAPH && space.needs_graph() {
@@ -179,7 +178,7 @@ impl LiveIndex {
     pub(super) fn start(
         settings: &Settings,
         config: Option<&Path>,
-        learned: Arc<Lessons>,
+        learned: Arc<LearnedQueries>,
         shared: &Shared,
     ) -> Arc<Self> {
         let (indexer, inbox) = mpsc::channel();
@@ -202,7 +201,7 @@ impl LiveIndex {
         });
         let phrasings = shared.store.phrasings();
         log_failure("read phrasings", phrasings.map(|phrasings| live.set_phrasings(phrasings)));
-        live.set_lessons(learned);
+        live.set_learned_queries(learned);
         Indexer::start(Arc::downgrade(&live), shared.store.clone(), config, inbox);
         live
     }
@@ -223,12 +222,11 @@ impl LiveIndex {
     }
 
     /// Replaces the learned queries of all tools. Later searches wait until the indexer has received them.
-    // RENAME: set_learned_queries
-    pub fn set_lessons(&self, learned: Arc<Lessons>) {
+    pub fn set_learned_queries(&self, learned: Arc<LearnedQueries>) {
         self.send_versioned(Message::LearnedQueries(learned));
     }
 
-    pub(super) fn set_phrasings(&self, phrasings: OwnPhrasings) {
+    pub(super) fn set_phrasings(&self, phrasings: StoredPhrasings) {
         // Searches do not wait for new phrasings, because a running `toolsift enrich` stores more every
         // second.
         let _ = self.indexer.send(Message::Phrasings(phrasings));
@@ -352,7 +350,7 @@ impl LiveIndex {
         };
         let input =
             |(slot, needed): (usize, _)| (&*self.models[slot], snapshot.vectors[slot].as_ref(), needed);
-        let options = Options { limit, among, words: signals != Signals::MeaningOnly };
+        let options = Options { limit, allowed: among, words: signals != Signals::MeaningOnly };
         ranking::rank(&snapshot.index, query, &options, needs.into_iter().map(input))
     }
 }

@@ -2,18 +2,18 @@
 //! lacks. Every function here blocks on the store.
 
 use anyhow::Result;
-use toolsift_store::{OwnPhrasings, Uses};
+use toolsift_store::{StoredPhrasings, ToolPhrasings};
 
 use super::Searcher;
 
 impl Searcher {
     /// Returns all the phrasings that `toolsift enrich` has stored, by each tool's phrasings key.
-    pub fn own_phrasings(&self) -> Result<OwnPhrasings> {
+    pub fn own_phrasings(&self) -> Result<StoredPhrasings> {
         self.shared.store.phrasings()
     }
 
     /// Stores one tool's phrasings under `key`, which comes from `Catalog::phrasings_key`.
-    pub fn save_phrasings(&self, key: &str, uses: &Uses) -> Result<()> {
+    pub fn save_phrasings(&self, key: &str, uses: &ToolPhrasings) -> Result<()> {
         self.shared.store.save_phrasings(key, uses)
     }
 

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use parking_lot::Mutex;
 use toolsift_protocol::tool::ToolId;
-use toolsift_store::{POLL, Shown, Store, now};
+use toolsift_store::{POLL_INTERVAL, ShownTool, Store, now};
 
 use super::learning::ATTRIBUTION_WINDOW;
 
@@ -22,13 +22,13 @@ const MAX_CALLS: usize = 100;
 #[derive(Default)]
 pub struct ReplicaQueue {
     /// Each tool that a search showed to a client, with the query of that search.
-    hits: Mutex<BTreeMap<Shown, String>>,
+    hits: Mutex<BTreeMap<ShownTool, String>>,
     /// Each call, recorded as the newest search hit that could have led to the call.
-    calls: Mutex<Vec<Shown>>,
+    calls: Mutex<Vec<ShownTool>>,
 }
 
-fn shown_now(client: &str, id: ToolId) -> Shown {
-    Shown { who: client.to_owned(), id, expires: now() + ATTRIBUTION_WINDOW.as_millis() as i64 }
+fn shown_now(client: &str, id: ToolId) -> ShownTool {
+    ShownTool { who: client.to_owned(), id, expires: now() + ATTRIBUTION_WINDOW.as_millis() as i64 }
 }
 
 impl ReplicaQueue {
@@ -51,9 +51,9 @@ impl ReplicaQueue {
         let hits = std::mem::take(&mut *self.hits.lock());
         // A call stays queued for two poll intervals, so that the replica that served the search has stored
         // its hits.
-        let due = now() + (ATTRIBUTION_WINDOW - 2 * POLL).as_millis() as i64;
+        let due = now() + (ATTRIBUTION_WINDOW - 2 * POLL_INTERVAL).as_millis() as i64;
         let calls: Vec<_> = self.calls.lock().extract_if(.., |call| call.expires <= due).collect();
-        store.note_shown(&hits)?;
+        store.save_shown(&hits)?;
         for call in calls {
             if let Some(query) = store.take_shown(&call)? {
                 store.learn(&call.id, &query)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use toolsift_protocol::client::Caller;
 
-use super::{Degraded, Found, Search, SearchError, Searcher, live_index::Wait, steps::steps};
+use super::{Degraded, SearchError, SearchRequest, SearchResults, Searcher, live_index::Wait, steps::steps};
 use crate::catalog::{Catalog, Tool};
 
 /// The factor by which a hit's score shrinks for each user turn since its message. The factor is high enough
@@ -30,8 +30,7 @@ pub struct Conversation {
     /// The user's messages, oldest first.
     pub turns: Vec<String>,
     /// The assistant's latest text, and the number of user messages that came after that text.
-    // RENAME: last_reply
-    pub last_words: Option<(String, usize)>,
+    pub last_reply: Option<(String, usize)>,
     /// The names of the tools that the model has called so far, oldest first.
     pub used: Vec<String>,
     /// The names of the tools that the model's own searches found, with the newest search first.
@@ -39,21 +38,18 @@ pub struct Conversation {
 }
 
 /// The limits and options of one tool selection.
-// RENAME: SelectionOptions
-pub struct Wanted {
+pub struct SelectionOptions {
     /// The number of tools to select. Pinned tools and tools that the model's searches found are extra.
     pub limit: usize,
     /// The maximum number of tools in the whole selection, including pinned and found tools.
-    // RENAME: max_tools
-    pub room: usize,
+    pub max_tools: usize,
     /// True if the selection also gets tools that the best tools depend on, and a tool for each step of the
     /// request.
     pub companions: bool,
 }
 
 /// The tools selected for an agent's next request to its model.
-// RENAME: ToolSelection
-pub struct Selection {
+pub struct ToolSelection {
     /// The pinned tools, and then the selected tools in the catalog's order. So the same set of tools always
     /// gives the same list.
     pub tools: Vec<Arc<Tool>>,
@@ -68,7 +64,7 @@ type Scored = (f32, Arc<Tool>);
 
 /// The search results for one message of the conversation, from the user or from the assistant.
 struct MessageResults {
-    found: Found,
+    found: SearchResults,
     /// The number of user messages that came after this message.
     age: usize,
 }
@@ -87,8 +83,8 @@ impl Searcher {
         catalog: &Arc<Catalog>,
         caller: &Caller,
         conversation: &Conversation,
-        Wanted { limit, room: max_tools, companions }: Wanted,
-    ) -> Result<Selection, SearchError> {
+        SelectionOptions { limit, max_tools, companions }: SelectionOptions,
+    ) -> Result<ToolSelection, SearchError> {
         let request = conversation.turns.last().map_or("", String::as_str);
         let messages = self.search_conversation(catalog, conversation, limit).await?;
         let (turns, last_reply) = messages.split_at(conversation.turns.len().min(MAX_TURNS));
@@ -132,7 +128,7 @@ impl Searcher {
         }
         let confident = messages.iter().any(|message| message.found.confident);
         let degraded = messages.into_iter().find_map(|message| message.found.degraded);
-        Ok(Selection { tools, omitted, confident, degraded })
+        Ok(ToolSelection { tools, omitted, confident, degraded })
     }
 
     /// Searches for each of the user's latest messages, newest first, and then for the assistant's latest
@@ -144,12 +140,12 @@ impl Searcher {
         limit: usize,
     ) -> Result<Vec<MessageResults>, SearchError> {
         let depth = limit + catalog.pins().len();
-        let search = |text| self.search(catalog, Search::new(text, depth, Wait::Briefly));
+        let search = |text| self.search(catalog, SearchRequest::new(text, depth, Wait::Briefly));
         let mut messages = Vec::new();
         for (age, text) in conversation.turns.iter().rev().take(MAX_TURNS).enumerate() {
             messages.push(MessageResults { found: search(text).await?, age });
         }
-        if let Some((text, age @ (0 | 1))) = &conversation.last_words {
+        if let Some((text, age @ (0 | 1))) = &conversation.last_reply {
             let mut found = search(text).await?;
             // The assistant's reply is about a single step, so its hits get at most a third of the selection.
             let best = found.unpinned(limit.div_ceil(3));
@@ -170,7 +166,7 @@ impl Searcher {
         let score = ranked.first().map_or(0.0, |(best, _)| STEP_WEIGHT * best);
         let mut best = Vec::new();
         for step in steps(request) {
-            let found = self.search(catalog, Search::new(step, 1, Wait::Briefly)).await?;
+            let found = self.search(catalog, SearchRequest::new(step, 1, Wait::Briefly)).await?;
             best.extend(found.hits.into_iter().filter(|_| found.confident).map(|hit| (score, hit.tool)));
         }
         Ok(best)

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use toolsift_protocol::tool::ToolId;
 use toolsift_store::{Store, Usage};
 
-use super::{Found, Search, SearchError, Searcher, live_index::Wait};
-use crate::catalog::{Catalog, Scope};
+use super::{SearchError, SearchRequest, SearchResults, Searcher, live_index::Wait};
+use crate::catalog::{Catalog, ViewScope};
 
 /// The number of tools that a top-k list or a selection holds if the client asks for no particular number.
 pub const DEFAULT_LIMIT: usize = 5;
@@ -16,9 +16,9 @@ pub const LIST_TTL: Duration = Duration::from_secs(10 * 60);
 
 /// The tool names of top-k lists, keyed by the catalog's generation, the view's scope, the query and the
 /// limit.
-pub type TopKCache = moka::sync::Cache<(u64, Scope, Option<String>, usize), Vec<String>>;
+pub type TopKCache = moka::sync::Cache<(u64, ViewScope, Option<String>, usize), Vec<String>>;
 
-impl Found {
+impl SearchResults {
     /// Returns the names of the best `limit` hits that are not pinned. Pinned tools are always listed anyway.
     pub fn unpinned(&self, limit: usize) -> Vec<String> {
         self.hits.iter().filter(|hit| !hit.tool.pinned).take(limit).map(|hit| hit.tool.name.clone()).collect()
@@ -44,7 +44,7 @@ impl Searcher {
             return Ok(names);
         }
         let names = if let Some(query) = query {
-            let search = Search::new(query, limit + catalog.pins().len(), Wait::Briefly);
+            let search = SearchRequest::new(query, limit + catalog.pins().len(), Wait::Briefly);
             let found = self.search(catalog, search).await?;
             // A degraded ranking is not cached, because the ranking will soon improve.
             if found.degraded.is_some() {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use parking_lot::Mutex;
 
-use crate::catalog::{Catalog, Scope};
+use crate::catalog::{Catalog, ViewScope};
 
 /// The positions of a view's tools in the index, with the generations of the view and of the indexed catalog.
 type CachedPositions = ((u64, u64), Arc<[usize]>);
@@ -13,7 +13,7 @@ type CachedPositions = ((u64, u64), Arc<[usize]>);
 /// Caches which indexed tools each view may see, because working that out takes longer than searching a large
 /// catalog.
 #[derive(Default)]
-pub struct VisibleTools(Mutex<HashMap<Scope, CachedPositions>>);
+pub struct VisibleTools(Mutex<HashMap<ViewScope, CachedPositions>>);
 
 impl VisibleTools {
     /// Returns the positions in `indexed` of the tools that are also in `view` and, if `server` is given,

@@ -8,24 +8,23 @@ use toolsift_protocol::tool::Definition;
 use toolsift_store::Store;
 
 use super::Servers;
-use crate::catalog::Source;
+use crate::catalog::ServerSource;
 
 /// A tool's new definition that the user has not accepted yet, with the config entry of the tool's server.
-// RENAME: ChangedDefinition
-pub struct Changed {
+pub struct ChangedDefinition {
     pub entry: Arc<ServerConfig>,
     pub definition: Arc<Definition>,
 }
 
 /// Returns the known tools of `sources` whose current definition has not been accepted. Blocks on the store.
-pub fn find(sources: &[Source], store: &Store) -> Result<Vec<Changed>> {
+pub fn find(sources: &[ServerSource], store: &Store) -> Result<Vec<ChangedDefinition>> {
     let mut changed = Vec::new();
     for source in sources {
         let (Some(entry), Some(listing)) = (&source.entry, &source.listing) else { continue };
         let accepted = store.accepted(&entry.name)?;
         for tool in listing.tools.iter() {
             if accepted.get(&tool.name).is_some_and(|hashes| !hashes.contains(&tool.hash())) {
-                changed.push(Changed { entry: entry.clone(), definition: tool.clone() });
+                changed.push(ChangedDefinition { entry: entry.clone(), definition: tool.clone() });
             }
         }
     }
@@ -34,7 +33,7 @@ pub fn find(sources: &[Source], store: &Store) -> Result<Vec<Changed>> {
 
 impl Servers {
     /// Returns the tools whose changed definition has not been accepted. Blocks on the store.
-    pub fn changed_tools(&self) -> Result<Vec<Changed>> {
+    pub fn changed_tools(&self) -> Result<Vec<ChangedDefinition>> {
         let sources = self.setup.lock().sources();
         find(&sources, &self.shared.store)
     }

@@ -21,7 +21,10 @@ impl Servers {
         let mut added = Vec::new();
         for entry in &config.servers {
             let settings = config.settings.server(&entry.name);
-            match unused.iter().position(|old| old.config == *entry && old.settings.runs_like(&settings)) {
+            match unused
+                .iter()
+                .position(|old| old.config == *entry && old.settings.has_same_lifecycle(&settings))
+            {
                 Some(unchanged) => setup.upstreams.push(unused.swap_remove(unchanged)),
                 None => {
                     let upstream = self.new_upstream(entry, settings);

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use toolsift_store::{RUNNING_LIFE, StoredHealth, log_failure};
+use toolsift_store::{RUNNING_TTL, StoredHealth, log_failure};
 
 use super::Servers;
 use crate::catalog::{Catalog, Server};
@@ -23,9 +23,9 @@ impl Servers {
         self.shared.tasks.every(POLL, self, move |servers| {
             let running = servers.upstreams(&servers.catalog()).into_iter().filter(|one| one.is_running());
             let entries: Vec<_> = running.map(|upstream| upstream.config.clone()).collect();
-            if entries != reported || (!entries.is_empty() && reported_at.elapsed() > RUNNING_LIFE / 3) {
-                let keys: Vec<_> = entries.iter().map(|entry| entry.key()).collect();
-                log_failure("note what runs", servers.shared.store.note_running(&keys));
+            if entries != reported || (!entries.is_empty() && reported_at.elapsed() > RUNNING_TTL / 3) {
+                let keys: Vec<_> = entries.iter().map(|entry| entry.catalog_key()).collect();
+                log_failure("note what runs", servers.shared.store.save_running(&keys));
                 reported = entries;
                 reported_at = Instant::now();
             }

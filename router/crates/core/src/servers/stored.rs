@@ -8,9 +8,9 @@ use std::{
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use toolsift_config::{Purpose, ServerConfig, ServerSettings, Target};
-use toolsift_store::{AuditEntry, Grant, Outcome, Update, log_failure};
-use toolsift_upstream::{Observer, Status, Upstream};
+use toolsift_config::{NetworkTarget, Purpose, ServerConfig, ServerSettings};
+use toolsift_store::{AuditEntry, AuditOutcome, Grant, Update, log_failure};
+use toolsift_upstream::{Observer, Upstream, UpstreamStatus};
 
 use super::{Change, Servers};
 
@@ -24,7 +24,8 @@ impl Servers {
     ) -> Arc<Upstream> {
         let stored = self.shared.store.catalog(&self.stored_key(entry), &entry.secrets);
         let stored = stored.inspect_err(|error| tracing::warn!(%error, "stored catalog unreadable"));
-        let status = stored.ok().flatten().map(|stored| Status::remembered(stored.listing, stored.age));
+        let status =
+            stored.ok().flatten().map(|stored| UpstreamStatus::from_stored(stored.listing, stored.age));
         let observer = Arc::<Self>::downgrade(self);
         let tasks = self.shared.tasks.child();
         Upstream::new(entry.clone(), settings, status.unwrap_or_default(), observer, tasks)
@@ -32,15 +33,14 @@ impl Servers {
 
     /// Returns the store key that a host's toolsift process uses for `entry`. Returns None unless this
     /// process serves the local page and lacks an environment variable that the entry needs.
-    // RENAME: key_in_host_process
-    pub fn hosts_key(&self, entry: &ServerConfig) -> Option<String> {
+    pub fn key_in_host_process(&self, entry: &ServerConfig) -> Option<String> {
         entry.unset_variable().filter(|_| self.shared.purpose == Purpose::Page)?;
-        self.shared.store.noted_key(&entry.written).ok()?
+        self.shared.store.expanded_key(&entry.unexpanded_hash).ok()?
     }
 
     /// Returns the key under which this process reads the entry's listing and health from the store.
     pub fn stored_key(&self, entry: &ServerConfig) -> String {
-        self.hosts_key(entry).unwrap_or_else(|| entry.key())
+        self.key_in_host_process(entry).unwrap_or_else(|| entry.catalog_key())
     }
 
     /// Stores the key that `entry` has in this process, so that the local page can find the entry's data
@@ -49,7 +49,10 @@ impl Servers {
         // A host's process stores its key even when a variable is missing, so that the page shows the
         // failure.
         if entry.transport.is_ok() || self.shared.is_serving() {
-            log_failure("note an entry's key", self.shared.store.note_key(&entry.written, &entry.key()));
+            log_failure(
+                "note an entry's key",
+                self.shared.store.save_expanded_key(&entry.unexpanded_hash, &entry.catalog_key()),
+            );
         }
     }
 
@@ -80,8 +83,8 @@ impl Servers {
         };
         // Each write is attempted even if an earlier write has failed.
         let mut saved = store.accept_new(&entry.name, &entry.secrets, &listing.tools);
-        saved = store.note_replaced(entry, &listing).and(saved);
-        saved = store.save_catalog(&entry.key(), &listing, &entry.secrets).and(saved);
+        saved = store.save_replaced(entry, &listing).and(saved);
+        saved = store.save_catalog(&entry.catalog_key(), &listing, &entry.secrets).and(saved);
         saved =
             store.revoke_changed(&[&entry.identity, &entry.identity_in_any_folder], has_changed).and(saved);
         *is_unsaved = saved.is_err() && store.since_outage().as_secs() == 0;
@@ -117,16 +120,16 @@ impl Servers {
 
 impl Observer for Servers {
     fn tried(&self, upstream: &Upstream) {
-        log_failure("note a start", self.shared.store.note_tried(&upstream.config.key()));
+        log_failure("note a start", self.shared.store.mark_tried(&upstream.config.catalog_key()));
     }
 
-    fn blocked(&self, upstream: &Upstream, target: &Target) {
+    fn blocked(&self, upstream: &Upstream, target: &NetworkTarget) {
         let secrets = &upstream.config.secrets;
         let entry = AuditEntry {
             who: "sandbox".into(),
             arguments: serde_json::json!({"host": secrets.mask_distinctive(&target.to_string())}).to_string(),
-            outcome: Outcome::Blocked,
-            detail: secrets.mask_distinctive(&toolsift_sandbox::advice(upstream.name(), target)),
+            outcome: AuditOutcome::Blocked,
+            detail: secrets.mask_distinctive(&toolsift_sandbox::advice_on_blocked(upstream.name(), target)),
             name: upstream.name().to_owned(),
             server: upstream.name().to_owned(),
             ..AuditEntry::now()
@@ -138,14 +141,17 @@ impl Observer for Servers {
     fn failed(&self, upstream: &Upstream, reason: &str, at: SystemTime) {
         self.note_key(&upstream.config);
         let at = at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
-        log_failure("note a failure", self.shared.store.note_failure(&upstream.config.key(), reason, at));
+        log_failure(
+            "note a failure",
+            self.shared.store.save_failure(&upstream.config.catalog_key(), reason, at),
+        );
     }
 
     fn listing_confirmed(&self, upstream: &Upstream) {
         self.note_key(&upstream.config);
         // An unchanged listing is not saved again, or two replicas with different listings would overwrite
         // each other forever.
-        log_failure("renew a catalog", self.shared.store.renew_catalog(&upstream.config.key()));
+        log_failure("renew a catalog", self.shared.store.renew_catalog(&upstream.config.catalog_key()));
     }
 
     fn listing_changed(&self, upstream: &Upstream) {

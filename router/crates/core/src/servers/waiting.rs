@@ -9,7 +9,7 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use toolsift_config::Purpose;
 use toolsift_protocol::client::{Caller, ClientKind};
-use toolsift_upstream::{FIRST_START, Part, Status, Upstream};
+use toolsift_upstream::{FIRST_START_TIMEOUT, ListingPart, Upstream, UpstreamStatus};
 
 use super::Servers;
 use crate::catalog::{Catalog, Server};
@@ -26,10 +26,9 @@ const RECHECK_DELAY: Duration = Duration::from_secs(2);
 
 /// What a request needs from the servers, which decides how long the request waits for them.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME: ListingNeed
-pub enum Need {
+pub enum ListingNeed {
     /// The request needs this part of each server's listing.
-    List(Part),
+    List(ListingPart),
     /// The request is a search. A search needs the tools, and also each server's failure, which the reply
     /// reports.
     Search,
@@ -53,7 +52,7 @@ impl Servers {
         let is_serving = self.shared.is_serving();
         for upstream in &upstreams {
             if is_serving && caller.client.kind == ClientKind::Sole {
-                upstream.distrust_listing_unless_for(caller);
+                upstream.invalidate_listing_unless_for(caller);
             }
             upstream.list_in_background(caller.clone());
         }
@@ -70,17 +69,17 @@ impl Servers {
 
     /// Returns the caller's view of the catalog, after a limited wait for servers that are starting or have
     /// announced a changed list.
-    pub async fn settled(&self, caller: &Caller, need: Need) -> Arc<Catalog> {
+    pub async fn settled(&self, caller: &Caller, need: ListingNeed) -> Arc<Catalog> {
         let began = self.start_listing(caller);
         let view = self.view(caller);
-        let part = if let Need::List(part) = need { part } else { Part::Tools };
+        let part = if let ListingNeed::List(part) = need { part } else { ListingPart::Tools };
         let settle = async |server: &Arc<Server>| {
             let Some(upstream) = self.upstream(server) else { return };
-            if need == Need::Search && !server.is_listed {
+            if need == ListingNeed::Search && !server.is_listed {
                 let answered = upstream.wait_until(|status| status.fresh || status.failing.is_some());
                 let _ = timeout_at(began + RETRY_WAIT, answered).await;
             }
-            let _ = timeout_at(began + FIRST_START, upstream.wait_until(|status| status.tried)).await;
+            let _ = timeout_at(began + FIRST_START_TIMEOUT, upstream.wait_until(|status| status.tried)).await;
             upstream.wait_for_announced(part).await;
         };
         let may_wait = |server: &&Arc<Server>| {
@@ -123,12 +122,16 @@ impl Servers {
 
     /// Asks the caller's servers for their tools. `limit` returns how long to wait for a server, or None
     /// to skip the server.
-    async fn list_all(&self, caller: &Caller, limit: impl Fn(Status) -> Option<Duration>) -> Arc<Catalog> {
+    async fn list_all(
+        &self,
+        caller: &Caller,
+        limit: impl Fn(UpstreamStatus) -> Option<Duration>,
+    ) -> Arc<Catalog> {
         let list = async |upstream: &Arc<Upstream>| {
             let Some(time_limit) = limit(upstream.status()) else { return };
             let _ = timeout(time_limit, upstream.relist(caller)).await;
             upstream.mark_tried().await;
-            upstream.wait_for_announced(Part::Rest).await;
+            upstream.wait_for_announced(ListingPart::PromptsAndResources).await;
         };
         join_all(self.upstreams(&self.view(caller)).iter().map(list)).await;
         self.view(caller)
@@ -136,6 +139,6 @@ impl Servers {
 }
 
 /// Returns how long a command waits for a server's listing. A server that failed to answer last time gets less.
-fn listing_timeout(status: &Status) -> Duration {
-    if status.listing.is_none() && status.tried { 2 * FIRST_START } else { 5 * FIRST_START }
+fn listing_timeout(status: &UpstreamStatus) -> Duration {
+    if status.listing.is_none() && status.tried { 2 * FIRST_START_TIMEOUT } else { 5 * FIRST_START_TIMEOUT }
 }

@@ -6,8 +6,8 @@ use std::{path::Path, sync::Arc};
 use anyhow::Result;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
-use toolsift_config::Editable;
-use toolsift_core::catalog::{Catalog, Tool, Withheld};
+use toolsift_config::JsoncFile;
+use toolsift_core::catalog::{Catalog, Tool, WithheldReason};
 use toolsift_util::files;
 
 use super::Finding;
@@ -45,7 +45,7 @@ pub fn proposals(catalog: &Catalog) -> Vec<Proposal> {
     let mut servers = IndexMap::<_, Vec<_>>::new();
     // Withheld tools are included, because the `readOnly` setting hides every unannotated tool from the
     // catalog.
-    let withheld = catalog.withheld_tools().filter(|(why, _)| *why == Withheld::ReadOnly);
+    let withheld = catalog.withheld_tools().filter(|(why, _)| *why == WithheldReason::ReadOnly);
     let mut withheld: Vec<_> = withheld.map(|(_, tool)| tool).collect();
     withheld.sort_by_key(|tool| &tool.name);
     for tool in catalog.tools.iter().chain(withheld) {
@@ -132,8 +132,8 @@ pub(super) fn overruled(catalog: &Catalog) -> Option<Finding> {
 /// also cover future tools that nobody has reviewed.
 pub fn mark_read_only(config: &Path, tools: &[&Arc<Tool>]) -> Result<()> {
     let mark =
-        |file: &mut Editable| tools.iter().try_for_each(|tool| file.mark_read_only(&tool.id().to_string()));
-    files::replace(config, Editable::changed(config, &toolsift_platform::environment(), mark)?.0)
+        |file: &mut JsoncFile| tools.iter().try_for_each(|tool| file.mark_read_only(&tool.id().to_string()));
+    files::replace(config, JsoncFile::read_and_edit(config, &toolsift_platform::environment(), mark)?.0)
 }
 
 #[cfg(test)]

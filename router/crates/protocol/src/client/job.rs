@@ -5,15 +5,14 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::{Answer, Outbox, cannot_ask};
+use super::{ClientReply, Outbox, cannot_ask};
 use crate::wire::Object;
 
 /// A request for sampling, elicitation or roots, which a job must pass on to its client.
-// RENAME: JobQuestion
-pub struct Question {
+pub struct JobQuestion {
     pub method: String,
     pub params: Object,
-    pub reply: oneshot::Sender<Answer>,
+    pub reply: oneshot::Sender<ClientReply>,
 }
 
 /// The state that a running call shares with the job that runs the call.
@@ -26,7 +25,7 @@ pub struct JobLink {
     /// the client only through the store.
     pub has_asked: CancellationToken,
     state: Mutex<State>,
-    questions: mpsc::UnboundedSender<Question>,
+    questions: mpsc::UnboundedSender<JobQuestion>,
 }
 
 #[derive(Default)]
@@ -49,7 +48,7 @@ enum QuestionRoute {
 
 impl JobLink {
     /// Returns a link for a new job, and the receiver of the questions that the job's call asks.
-    pub fn new(outbox: Option<Outbox>) -> (Self, mpsc::UnboundedReceiver<Question>) {
+    pub fn new(outbox: Option<Outbox>) -> (Self, mpsc::UnboundedReceiver<JobQuestion>) {
         let (questions, receiver) = mpsc::unbounded_channel();
         let link = Self {
             id: uuid::Uuid::new_v4().simple().to_string(),
@@ -69,8 +68,7 @@ impl JobLink {
 
     /// Routes the call's questions through the store, so that a question does not end the call. Returns
     /// false if a question is already being returned as the call's result.
-    // RENAME: route_questions_through_store
-    pub fn keep_questions(&self) -> bool {
+    pub fn route_questions_through_store(&self) -> bool {
         self.choose_route(QuestionRoute::Store)
     }
 
@@ -84,8 +82,7 @@ impl JobLink {
 
     /// Detaches the job from its request, so that the request's stream can close. The call's later progress
     /// and log messages are dropped.
-    // RENAME: detach
-    pub fn leave_request(&self) {
+    pub fn detach(&self) {
         let mut state = self.state.lock();
         state.outbox = None;
         state.is_detached = true;
@@ -95,9 +92,9 @@ impl JobLink {
         self.state.lock().is_detached
     }
 
-    pub(super) async fn ask(&self, method: &str, params: Object) -> Answer {
+    pub(super) async fn ask(&self, method: &str, params: Object) -> ClientReply {
         let (reply, answer) = oneshot::channel();
-        let _ = self.questions.send(Question { method: method.to_owned(), params, reply });
+        let _ = self.questions.send(JobQuestion { method: method.to_owned(), params, reply });
         self.has_asked.cancel();
         answer.await.map_err(|_| cannot_ask())?
     }

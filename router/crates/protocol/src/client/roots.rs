@@ -62,7 +62,7 @@ impl Client {
     pub fn take_roots(&self, params: &mut Object) {
         let state = params.get("requestState").and_then(Value::as_str);
         let Some(earlier) = state.and_then(|state| state.strip_prefix(STATE_PREFIX)) else { return };
-        let earlier: Object = wire::tree(earlier).unwrap_or_default();
+        let earlier: Object = wire::parse_json(earlier).unwrap_or_default();
         self.remember_roots(&params.get("inputResponses").unwrap_or(&Value::Null)[INPUT_KEY]);
         params.retain(|key, _| !CONTINUATION.contains(&key.as_str()));
         params.extend(earlier.into_iter().filter(|(key, _)| CONTINUATION.contains(&key.as_str())));
@@ -96,7 +96,7 @@ impl Caller {
         if self.client.known_roots().is_some_and(|known| known.is_fresh()) {
             return Ok(None);
         }
-        if !self.return_question() {
+        if !self.must_return_question() {
             return self.ask_through_job().await.map(|()| None);
         }
         let answers = CONTINUATION.into_iter().filter_map(|key| Some((key, params.get(key)?.clone())));
@@ -112,7 +112,7 @@ impl Caller {
         if has_old_roots && self.request_outbox().is_none() {
             return Ok(());
         }
-        let timeout = if has_old_roots { ROOTS_TIMEOUT } else { limits::ANSWER_TIME };
+        let timeout = if has_old_roots { ROOTS_TIMEOUT } else { limits::ANSWER_TIMEOUT };
         match self.ask_for_roots(timeout).await {
             Some(answer) => _ = self.client.remember_roots(&answer),
             None if has_old_roots => {}

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use super::schema::Checker;
-use crate::wire::{self, Era, Object, Unparsed};
+use super::schema::SchemaChecker;
+use crate::wire::{self, Era, JsonError, Object};
 
 /// A tool as its server defines it. The definition is kept as JSON text, which takes a tenth of the memory
 /// of parsed JSON, and only the fields that toolsift often reads are extracted.
@@ -33,7 +33,7 @@ pub struct Definition {
     /// Whether the tool's `visibility` list includes MCP Apps. If the tool has no such list, this is
     /// `None`, and the Apps of the tool's own server may call the tool.
     pub visible_to_apps: Option<bool>,
-    checker: OnceLock<Box<Checker>>,
+    checker: OnceLock<Box<SchemaChecker>>,
 }
 
 /// The reason why a tool in a server's list is left out.
@@ -44,16 +44,16 @@ pub enum DefinitionError {
     #[error("it repeats a name")]
     Repeated,
     #[error(transparent)]
-    Unparsed(#[from] Unparsed),
+    Unparsed(#[from] JsonError),
 }
 
 impl Definition {
     /// Parses a tool's definition, which must be an object with a name and be within the JSON parsing
     /// limits. Other flaws are tolerated here, and repaired when the tool is listed.
     pub fn parse(raw: &RawValue) -> Result<Self, DefinitionError> {
-        let text = wire::within_limits(raw.get())?.into_owned();
-        let tool: Value = serde_json::from_str(&text).map_err(Unparsed::from)?;
-        let raw = RawValue::from_string(text).map_err(Unparsed::from)?;
+        let text = wire::prepare_for_parsing(raw.get())?.into_owned();
+        let tool: Value = serde_json::from_str(&text).map_err(JsonError::from)?;
+        let raw = RawValue::from_string(text).map_err(JsonError::from)?;
         let annotations = &tool["annotations"];
         let texts = [&tool["description"], &tool["title"], &annotations["title"]];
         let description = texts.into_iter().filter_map(Value::as_str).find(|text| !text.trim().is_empty());
@@ -111,8 +111,8 @@ impl Definition {
     }
 
     /// Returns the validator for the tool's arguments, which is built on first use.
-    pub fn checker(&self) -> &Checker {
-        self.checker.get_or_init(|| Box::new(Checker::new(self.schema())))
+    pub fn checker(&self) -> &SchemaChecker {
+        self.checker.get_or_init(|| Box::new(SchemaChecker::new(self.schema())))
     }
 
     /// Returns the definition for a `tools/list` reply. Some SDKs reject a whole list over one malformed

@@ -48,8 +48,7 @@ impl Listing {
 
     /// Returns true if the server can be expected to offer all of the listed tools to a client with these
     /// `capabilities`.
-    // RENAME: is_valid_for
-    pub fn holds_for(&self, capabilities: &Value) -> bool {
+    pub fn is_valid_for(&self, capabilities: &Value) -> bool {
         self.listed_for.is_subset(&capability_names(capabilities))
     }
 

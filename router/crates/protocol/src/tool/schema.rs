@@ -10,13 +10,13 @@ mod repair;
 mod signature;
 mod vendor;
 
-pub use check::{Accepted, Checker};
+pub use check::{Accepted, SchemaChecker};
 pub use infer::{ArrayLengths, infer, merge, outline};
 pub use inline::without_references;
 pub use parameter_text::parameter_text;
 pub use repair::declare_required;
 use serde_json::Value;
-pub use signature::{Detail, field, signature};
+pub use signature::{SignatureDetail, quote_name, signature};
 pub use vendor::{for_vendors, restore_names};
 
 use crate::wire;

@@ -24,7 +24,8 @@ impl Payload {
         let Some(content) = self.json("content").filter(|content| !content.is_null()) else {
             return Vec::new();
         };
-        super::tree(content.text()).unwrap_or_else(|_| vec![json!({"type": "text", "text": content.text()})])
+        super::parse_json(content.text())
+            .unwrap_or_else(|_| vec![json!({"type": "text", "text": content.text()})])
     }
 
     /// Returns the texts of all of a tool result's content blocks, joined by line breaks.
@@ -39,14 +40,13 @@ impl Payload {
 
     /// Returns a result's structured content as text for a model, or `None` if the structured content only
     /// repeats the text of `blocks`. Base64 data that is also in `blocks` is replaced with an ellipsis.
-    // RENAME: structured_unless_repeated
-    pub fn structure_beyond(&self, blocks: &[Value]) -> Option<Cow<'_, str>> {
+    pub fn structured_unless_repeated(&self, blocks: &[Value]) -> Option<Cow<'_, str>> {
         let structured = self.structured()?;
         let texts: Vec<_> = blocks.iter().filter_map(text_of_block).collect();
         if texts.contains(&structured.text()) {
             return None;
         }
-        let Ok(mut value) = structured.tree() else { return Some(structured.text().into()) };
+        let Ok(mut value) = structured.to_value() else { return Some(structured.text().into()) };
         if repeats(&value, &texts) {
             return None;
         }
@@ -60,29 +60,27 @@ impl Payload {
 
     /// Returns a tool result as the value that a script receives: the structured content if there is any,
     /// and otherwise the value of the content block, or a list of values if there are several blocks.
-    // RENAME: script_value
-    pub fn value(&self) -> Json {
+    pub fn script_value(&self) -> Json {
         if let Some(structured) = self.structured() {
             return structured.clone();
         }
         match &self.blocks()[..] {
-            [] => Json::of(&""),
-            blocks @ [only] => text_of_block(only).map_or_else(|| Json::of(&blocks), Json::or_string),
-            blocks => Json::of(&blocks.iter().map(value_of_block).collect::<Vec<_>>()),
+            [] => Json::new(&""),
+            blocks @ [only] => text_of_block(only).map_or_else(|| Json::new(&blocks), Json::parse_or_string),
+            blocks => Json::new(&blocks.iter().map(value_of_block).collect::<Vec<_>>()),
         }
     }
 
     /// Returns the content blocks whose information is missing from the result's structured content. A
     /// script that receives only the structured content does not see these blocks.
-    // RENAME: blocks_missing_from_structured
-    pub fn blocks_beyond_structure(&self) -> Vec<Value> {
+    pub fn blocks_missing_from_structured(&self) -> Vec<Value> {
         let Some(structured) = self.structured() else { return Vec::new() };
         let mut blocks = self.blocks();
         blocks.retain(|block| text_of_block(block) != Some(structured.text()));
         if blocks.is_empty() {
             return blocks;
         }
-        let Ok(value) = structured.tree() else { return blocks };
+        let Ok(value) = structured.to_value() else { return blocks };
         let texts: Vec<_> = blocks.iter().filter_map(text_of_block).collect();
         let lists_every_text = unwrapped_and_whole(&value).any(|value| is_list_of(value, &texts));
         let mut strings = HashSet::new();
@@ -98,7 +96,7 @@ impl Payload {
 /// Returns a text block's text, parsed if the text is JSON. Any other content block is returned unchanged.
 fn value_of_block(block: &Value) -> Json {
     let text = block["text"].as_str().filter(|_| block["type"] == "text");
-    text.map_or_else(|| Json::of(block), Json::or_string)
+    text.map_or_else(|| Json::new(block), Json::parse_or_string)
 }
 
 /// Returns true if a result's structured content only repeats its text blocks: it equals one of the `texts`
@@ -117,7 +115,7 @@ fn unwrapped_and_whole(structured: &Value) -> impl Iterator<Item = &Value> {
 
 /// Returns true if `value` is the string `text`, or is what `text` parses to as JSON.
 fn represents(text: &str, value: &Value) -> bool {
-    value == text || super::tree::<Value>(text).is_ok_and(|parsed| parsed == *value)
+    value == text || super::parse_json::<Value>(text).is_ok_and(|parsed| parsed == *value)
 }
 
 fn is_list_of(value: &Value, texts: &[&str]) -> bool {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 use toolsift_util::limits;
 
-use super::{ErrorCode, Json, Object, Payload, RpcError, Unparsed, json::Shape};
+use super::{ErrorCode, Json, JsonError, Object, Payload, RpcError, json::Shape};
 use crate::wire;
 
 /// One JSON-RPC message.
@@ -92,14 +92,12 @@ impl OutgoingFrame<'_> {
 
 impl Frame {
     /// Serializes a request's result or error as text to save in the store.
-    // RENAME: outcome_to_stored
-    pub fn store(outcome: Result<Payload, RpcError>) -> String {
+    pub fn outcome_to_stored(outcome: Result<Payload, RpcError>) -> String {
         toolsift_util::text::from_bytes(Self::Response { id: 0.into(), outcome }.to_line())
     }
 
     /// Parses a request's result or error from the text that [`Self::outcome_to_stored`] wrote.
-    // RENAME: outcome_from_stored
-    pub fn restore(stored: &str) -> Option<Result<Payload, RpcError>> {
+    pub fn outcome_from_stored(stored: &str) -> Option<Result<Payload, RpcError>> {
         if let Ok(Self::Response { outcome, .. }) = Self::parse(stored) { Some(outcome) } else { None }
     }
 
@@ -113,9 +111,9 @@ impl Frame {
         if !text.trim_start().starts_with('[') {
             return Ok(None);
         }
-        match wire::top_level::<Vec<&RawValue>>(text, limits::MESSAGES_PER_BATCH) {
+        match wire::parse_top_level::<Vec<&RawValue>>(text, limits::MESSAGES_PER_BATCH) {
             Ok(items) => Ok((!items.is_empty()).then(|| items.into_iter().map(RawValue::get).collect())),
-            Err(Unparsed::TooMany(limit)) => {
+            Err(JsonError::TooMany(limit)) => {
                 let message = format!("past the limit of {limit} messages in a batch");
                 Err(BadFrame::request(Value::Null, RpcError::invalid_request(message, None)))
             }
@@ -191,19 +189,18 @@ impl Frame {
     }
 
     /// Estimates how many bytes of memory the frame takes.
-    // RENAME: memory_size
-    pub fn weight(&self) -> usize {
+    pub fn memory_size(&self) -> usize {
         const FRAME_BYTES: usize = 512;
         let content_bytes = match self {
-            Self::Batch(frames) => frames.iter().map(Self::weight).sum(),
+            Self::Batch(frames) => frames.iter().map(Self::memory_size).sum(),
             Self::Request { id, params, arguments, .. } => {
                 let arguments = arguments.as_ref().map_or(0, |json| json.text().len());
-                wire::weight(id) + wire::weight_of_fields(params) + arguments
+                wire::memory_size(id) + wire::object_memory_size(params) + arguments
             }
-            Self::Notification { params, .. } => wire::weight_of_fields(params),
-            Self::Response { id, outcome: Ok(result) } => wire::weight(id) + result.bytes(),
+            Self::Notification { params, .. } => wire::object_memory_size(params),
+            Self::Response { id, outcome: Ok(result) } => wire::memory_size(id) + result.bytes(),
             Self::Response { id, outcome: Err(error) } => {
-                wire::weight(id) + error.message.len() + error.data.as_ref().map_or(0, wire::weight)
+                wire::memory_size(id) + error.message.len() + error.data.as_ref().map_or(0, wire::memory_size)
             }
         };
         FRAME_BYTES + content_bytes
@@ -211,12 +208,12 @@ impl Frame {
 }
 
 /// Parses a request's params. The `arguments` of a `tools/call` are returned separately, as unparsed text.
-fn read_params(method: &str, params: &str) -> Result<(Object, Option<Json>), Unparsed> {
+fn read_params(method: &str, params: &str) -> Result<(Object, Option<Json>), JsonError> {
     if method != "tools/call" {
-        return Ok((wire::tree(params)?, None));
+        return Ok((wire::parse_json(params)?, None));
     }
     if Shape::measure(params).depth > limits::NESTING {
-        return Err(Unparsed::TooDeep);
+        return Err(JsonError::TooDeep);
     }
     let mut fields = Payload::parse(params)?;
     let arguments = fields.take("arguments");

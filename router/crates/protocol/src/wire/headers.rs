@@ -19,14 +19,13 @@ const MAX_MIRRORED: usize = 100;
 /// A tool parameter whose value must be copied into an `Mcp-Param-*` HTTP header, because the tool's schema
 /// marks the parameter with `x-mcp-header`.
 #[derive(Debug)]
-// RENAME: MirroredParameter
-pub struct Mirrored {
+pub struct MirroredParameter {
     header: HeaderName,
     /// The property names that lead from the arguments object to the parameter.
     path: Vec<String>,
 }
 
-impl Mirrored {
+impl MirroredParameter {
     /// Returns every property that `schema` marks with `x-mcp-header`. A mark that is not a legal header
     /// name is ignored.
     pub(crate) fn all_in(schema: &Value) -> Vec<Self> {
@@ -52,8 +51,7 @@ impl Mirrored {
     /// Returns the header name of each `marked` parameter, with the unencoded value that the header must
     /// have for these `arguments`. The value is `None` if the argument is absent, null, an array or an
     /// object.
-    // RENAME: header_values
-    pub fn texts<'a>(marked: &'a [Self], arguments: &Json) -> Vec<(&'a HeaderName, Option<String>)> {
+    pub fn header_values<'a>(marked: &'a [Self], arguments: &Json) -> Vec<(&'a HeaderName, Option<String>)> {
         let arguments = if marked.is_empty() { Value::Null } else { arguments.outline() };
         marked.iter().map(|parameter| (&parameter.header, parameter.text(&arguments))).collect()
     }

@@ -16,8 +16,7 @@ pub struct Json(Box<RawValue>);
 
 /// The reason why a JSON text was not parsed.
 #[derive(Debug, thiserror::Error)]
-// RENAME: JsonError
-pub enum Unparsed {
+pub enum JsonError {
     #[error("it is past the nesting limit of {} levels", limits::NESTING)]
     TooDeep,
     #[error("it is past the limit of {0} values")]
@@ -76,11 +75,11 @@ impl Shape {
         shape
     }
 
-    fn check(&self) -> Result<(), Unparsed> {
+    fn check(&self) -> Result<(), JsonError> {
         match self {
-            _ if self.depth > limits::NESTING => Err(Unparsed::TooDeep),
-            _ if !self.reserved_keys.is_empty() => Err(Unparsed::Reserved),
-            _ if self.values > limits::TREE_VALUES => Err(Unparsed::TooMany(limits::TREE_VALUES)),
+            _ if self.depth > limits::NESTING => Err(JsonError::TooDeep),
+            _ if !self.reserved_keys.is_empty() => Err(JsonError::Reserved),
+            _ if self.values > limits::JSON_VALUES => Err(JsonError::TooMany(limits::JSON_VALUES)),
             _ => Ok(()),
         }
     }
@@ -108,33 +107,29 @@ fn end_of_string(bytes: &[u8], mut position: usize) -> usize {
 
 /// Parses a JSON text completely, if it is within the limits on depth and size. A lone UTF-16 surrogate
 /// becomes U+FFFD.
-// RENAME: parse_json
-pub fn tree<T: DeserializeOwned>(text: &str) -> Result<T, Unparsed> {
-    Ok(serde_json::from_str(&within_limits(text)?)?)
+pub fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T, JsonError> {
+    Ok(serde_json::from_str(&prepare_for_parsing(text)?)?)
 }
 
 /// Parses a JSON text completely and without loss. Returns `None` if the text is invalid, is past the
 /// limits, or contains a lone surrogate, which parsing would have to replace.
-// RENAME: parse_exact
-pub fn exact_tree(text: &str) -> Option<Value> {
+pub fn parse_exact(text: &str) -> Option<Value> {
     Shape::measure(text).check().ok()?;
     serde_json::from_str(text).ok()
 }
 
 /// Checks a JSON text against the limits on depth and size, and returns the text with lone surrogates
 /// replaced, so that serde_json can parse it safely.
-// RENAME: prepare_for_parsing
-pub fn within_limits(text: &str) -> Result<Cow<'_, str>, Unparsed> {
+pub fn prepare_for_parsing(text: &str) -> Result<Cow<'_, str>, JsonError> {
     Shape::measure(text).check()?;
     Ok(without_lone_surrogates(text))
 }
 
 /// Parses only the outermost array or object of `text`, into a type `T` that keeps the members as text.
 /// Fails if there are more than `max_members` members.
-// RENAME: parse_top_level
-pub fn top_level<'a, T: Deserialize<'a>>(text: &'a str, max_members: usize) -> Result<T, Unparsed> {
+pub fn parse_top_level<'a, T: Deserialize<'a>>(text: &'a str, max_members: usize) -> Result<T, JsonError> {
     if text.len() > max_members && Shape::measure(text).width > max_members {
-        return Err(Unparsed::TooMany(max_members));
+        return Err(JsonError::TooMany(max_members));
     }
     Ok(serde_json::from_str(text)?)
 }
@@ -155,8 +150,7 @@ pub fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
 }
 
 impl Json {
-    // RENAME: new
-    pub fn of(value: &impl Serialize) -> Self {
+    pub fn new(value: &impl Serialize) -> Self {
         Self(serde_json::value::to_raw_value(value).unwrap_or_default())
     }
 
@@ -165,9 +159,8 @@ impl Json {
     }
 
     /// Returns `text` as JSON if it is valid JSON, and otherwise as a JSON string.
-    // RENAME: parse_or_string
-    pub fn or_string(text: &str) -> Self {
-        Self::parse(text).unwrap_or_else(|_| Self::of(&text))
+    pub fn parse_or_string(text: &str) -> Self {
+        Self::parse(text).unwrap_or_else(|_| Self::new(&text))
     }
 
     pub fn text(&self) -> &str {
@@ -184,13 +177,12 @@ impl Json {
 
     /// Returns the decoded string, if this JSON value is a string.
     pub fn string(&self) -> Option<String> {
-        self.text().starts_with('"').then(|| tree(self.text()).ok())?
+        self.text().starts_with('"').then(|| parse_json(self.text()).ok())?
     }
 
     /// Parses the JSON text, if it is within the limits on depth and size.
-    // RENAME: to_value
-    pub fn tree(&self) -> Result<Value, Unparsed> {
-        tree(self.text())
+    pub fn to_value(&self) -> Result<Value, JsonError> {
+        parse_json(self.text())
     }
 
     /// Splits a JSON object into its fields, whose values stay unparsed. Returns `None` for any other
@@ -202,14 +194,14 @@ impl Json {
     /// Rewrites the JSON without repeated keys or needless escapes, so that an approver, the audit log and
     /// the server all read the same value. JSON that cannot be parsed without loss is returned unchanged.
     pub fn normalized(self) -> Self {
-        exact_tree(self.text()).map_or(self, |value| Self::of(&value))
+        parse_exact(self.text()).map_or(self, |value| Self::new(&value))
     }
 
     /// Parses the JSON for display or inspection, and never fails. A part that is past the parsing limits
     /// is replaced with a string that gives the part's size.
     pub fn outline(&self) -> Value {
         const LEVELS: usize = 3;
-        let mut values_left = limits::TREE_VALUES;
+        let mut values_left = limits::JSON_VALUES;
         self.with_reserved_keys_renamed().as_ref().unwrap_or(self).outline_within(&mut values_left, LEVELS)
     }
 
@@ -237,23 +229,21 @@ impl Json {
 }
 
 /// Estimates how many bytes of memory a parsed JSON value takes.
-// RENAME: memory_size
-pub fn weight(value: &Value) -> usize {
+pub fn memory_size(value: &Value) -> usize {
     const VALUE_BYTES: usize = 128;
     let content_bytes = match value {
         Value::String(text) => text.len(),
         Value::Number(number) => number.as_str().len(),
-        Value::Array(items) => items.iter().map(weight).sum(),
-        Value::Object(fields) => weight_of_fields(fields),
+        Value::Array(items) => items.iter().map(memory_size).sum(),
+        Value::Object(fields) => object_memory_size(fields),
         Value::Null | Value::Bool(_) => 0,
     };
     VALUE_BYTES + content_bytes
 }
 
 /// Estimates how many bytes of memory the fields of a parsed JSON object take.
-// RENAME: object_memory_size
-pub fn weight_of_fields(fields: &super::Object) -> usize {
-    fields.iter().map(|(key, value)| key.len() + weight(value)).sum()
+pub fn object_memory_size(fields: &super::Object) -> usize {
+    fields.iter().map(|(key, value)| key.len() + memory_size(value)).sum()
 }
 
 #[cfg(test)]
@@ -270,7 +260,7 @@ mod tests {
     fn json_hidden_under_serdes_own_key_is_not_parsed() {
         for key in ["$serde_json::private::Number", r"\u0024serde_json::private::Number"] {
             let json = Json::parse(&format!(r#"[{{ "{key}": "1"}}]"#)).unwrap();
-            assert!(matches!(json.tree(), Err(Unparsed::Reserved)));
+            assert!(matches!(json.to_value(), Err(JsonError::Reserved)));
             assert_eq!(json.clone().normalized().text(), json.text());
             assert_eq!(json.outline().to_string(), r#"[{" $serde_json::private::Number":"1"}]"#);
         }
@@ -278,7 +268,7 @@ mod tests {
 
     #[test]
     fn an_outline_keeps_the_small_fields() {
-        let json = Json::of(&serde_json::json!({"a": {"rows": vec![0; 300_000], "b": 1}, "c": "d"}));
+        let json = Json::new(&serde_json::json!({"a": {"rows": vec![0; 300_000], "b": 1}, "c": "d"}));
         assert_eq!(json.outline().to_string(), r#"{"a":{"rows":"… (600001 bytes of JSON)","b":1},"c":"d"}"#);
     }
 }

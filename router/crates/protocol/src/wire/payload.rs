@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use toolsift_util::limits;
 
-use super::{Json, Object, Unparsed, without_lone_surrogates};
+use super::{Json, JsonError, Object, without_lone_surrogates};
 
 /// A JSON object whose field values are kept as the text that arrived.
 ///
@@ -30,19 +30,18 @@ impl FromIterator<(String, Json)> for Payload {
 }
 
 impl Payload {
-    pub fn parse(text: &str) -> Result<Self, Unparsed> {
-        super::top_level(text, limits::TREE_VALUES)
+    pub fn parse(text: &str) -> Result<Self, JsonError> {
+        super::parse_top_level(text, limits::JSON_VALUES)
     }
 
     /// Converts a JSON object to a payload. Any other type of value becomes an empty payload.
-    // RENAME: from_value
-    pub fn of(value: Value) -> Self {
-        super::object(value).into_iter().map(|(key, value)| (key, Json::of(&value))).collect()
+    pub fn from_value(value: Value) -> Self {
+        super::object(value).into_iter().map(|(key, value)| (key, Json::new(&value))).collect()
     }
 
     /// Returns a tool result with `text` as its only content block.
     pub fn text(text: impl Into<String>) -> Self {
-        Self::of(json!({"content": [{"type": "text", "text": text.into()}]}))
+        Self::from_value(json!({"content": [{"type": "text", "text": text.into()}]}))
     }
 
     /// Returns a tool result with `isError` set, whose text tells the model what went wrong.
@@ -56,7 +55,9 @@ impl Payload {
     /// client repeats its request with `state`, and with the answer under `key`.
     pub fn input_required(key: &str, method: &str, params: Object, state: &str) -> Self {
         let requests = json!({key: {"method": method, "params": params}});
-        Self::of(json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}))
+        Self::from_value(
+            json!({"resultType": "input_required", "inputRequests": requests, "requestState": state}),
+        )
     }
 
     /// Returns the JSON text of the field `key`.
@@ -70,7 +71,7 @@ impl Payload {
 
     /// Parses the field `key` as a `T`. Returns `None` if the field is absent or has another type.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
-        super::tree(self.raw(key)?).ok()
+        super::parse_json(self.raw(key)?).ok()
     }
 
     pub fn take(&mut self, key: &str) -> Option<Json> {
@@ -82,7 +83,7 @@ impl Payload {
     }
 
     pub fn set(&mut self, key: &str, value: &impl Serialize) {
-        self.0.insert(key.to_owned(), Json::of(value));
+        self.0.insert(key.to_owned(), Json::new(value));
     }
 
     /// Sets the field `key`, unless the field is already present.
@@ -95,8 +96,8 @@ impl Payload {
     /// Appends a text block to a tool result's content. The existing blocks are not changed.
     pub fn append_text(&mut self, text: &str) {
         let content = self.raw("content").unwrap_or("[]");
-        if let Ok(mut blocks) = super::top_level::<Vec<Json>>(content, limits::TREE_VALUES) {
-            blocks.push(Json::of(&json!({"type": "text", "text": text})));
+        if let Ok(mut blocks) = super::parse_top_level::<Vec<Json>>(content, limits::JSON_VALUES) {
+            blocks.push(Json::new(&json!({"type": "text", "text": text})));
             self.set("content", &blocks);
         }
     }
@@ -140,15 +141,15 @@ impl Payload {
         }
     }
 
-    pub fn to_object(&self) -> Result<Object, Unparsed> {
-        super::tree(Json::of(self).text())
+    pub fn to_object(&self) -> Result<Object, JsonError> {
+        super::parse_json(Json::new(self).text())
     }
 
     /// Parses the whole payload, with no limit on the number of values, for users of toolsift as a library.
     /// A field that is nested too deeply is returned as a string of JSON.
     pub fn to_value(&self) -> Value {
-        let parse = |json: &Json| match json.tree() {
-            Err(Unparsed::TooMany(_)) => serde_json::from_str(&without_lone_surrogates(json.text())).ok(),
+        let parse = |json: &Json| match json.to_value() {
+            Err(JsonError::TooMany(_)) => serde_json::from_str(&without_lone_surrogates(json.text())).ok(),
             parsed => parsed.ok(),
         };
         let field = |(key, json): (&String, &Json)| {

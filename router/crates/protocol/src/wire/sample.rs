@@ -16,8 +16,7 @@ const MAX_FIELDS: usize = 256;
 
 /// A JSON value with only the first members of each array and object. `length` is the number of members in
 /// the original array or object.
-// RENAME: JsonSample
-pub enum Sample<'a> {
+pub enum JsonSample<'a> {
     List {
         items: Vec<Self>,
         length: usize,
@@ -30,13 +29,12 @@ pub enum Sample<'a> {
     Whole(&'a str),
 }
 
-impl<'a> Sample<'a> {
+impl<'a> JsonSample<'a> {
     /// Samples `text`, keeping up to `items` items of each outermost array and fewer items of nested
     /// arrays. Returns `None` if `text` is not JSON.
-    // RENAME: parse
-    pub fn of(text: &'a str, items: usize) -> Option<Self> {
+    pub fn parse(text: &'a str, items: usize) -> Option<Self> {
         let raw: &RawValue = serde_json::from_str(text).ok()?;
-        Some(Self::within(raw.get(), items, MAX_DEPTH, &mut { limits::TREE_VALUES }))
+        Some(Self::within(raw.get(), items, MAX_DEPTH, &mut { limits::JSON_VALUES }))
     }
 
     fn within(text: &'a str, items: usize, depth: usize, values_left: &mut usize) -> Self {

@@ -10,21 +10,18 @@ pub const EXTENSION: &str = "io.modelcontextprotocol/tasks";
 pub const RELATED: &str = "io.modelcontextprotocol/related-task";
 
 /// Returns true if a client's or server's `capabilities` include the tasks extension.
-// RENAME: is_declared
-pub fn is_among(capabilities: &Value) -> bool {
+pub fn is_declared(capabilities: &Value) -> bool {
     capabilities["extensions"][EXTENSION].is_object()
 }
 
 /// Returns the error for a request that needs the tasks extension, from a client that did not declare it.
-// RENAME: undeclared_error
-pub fn undeclared() -> RpcError {
+pub fn undeclared_error() -> RpcError {
     let data = json!({"requiredCapabilities": {"extensions": {EXTENSION: {}}}});
     RpcError::new(ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY, "This needs the tasks extension", Some(data))
 }
 
 /// Returns true if a server's `error` says that the request must declare the tasks extension.
-// RENAME: is_undeclared_error
-pub fn is_demanded(error: &RpcError) -> bool {
+pub fn is_undeclared_error(error: &RpcError) -> bool {
     error.code == ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY
-        && error.data.as_ref().is_some_and(|data| is_among(&data["requiredCapabilities"]))
+        && error.data.as_ref().is_some_and(|data| is_declared(&data["requiredCapabilities"]))
 }

@@ -11,14 +11,14 @@ use axum::{
 use futures::StreamExt;
 use tokio::time::timeout;
 use toolsift_protocol::wire::headers;
-use toolsift_util::{Held, limits, text};
+use toolsift_util::{Reservation, limits, text};
 
 use super::{HttpError, HttpServer, header_text};
 use crate::access::Principal;
 
 /// A request's JSON body as text, with the reservation that counts the body against its access token's byte
 /// budget until the reservation is dropped.
-pub struct JsonBody(pub String, pub Held);
+pub struct JsonBody(pub String, pub Reservation);
 
 impl FromRequest<Arc<HttpServer>> for JsonBody {
     type Rejection = HttpError;
@@ -33,19 +33,20 @@ impl FromRequest<Arc<HttpServer>> for JsonBody {
         // an answer, whatever its size.
         let session_id = header_text(request.headers(), headers::SESSION);
         let session = session_id.and_then(|id| server.sessions.get(id, &principal.token));
-        let may_be_answer = session.is_some_and(|session| session.client.is_asked());
+        let may_be_answer = session.is_some_and(|session| session.client.has_pending_question());
         let mut over_rate = server.over_rate(&principal).filter(|_| !may_be_answer);
         let declared = request.body().size_hint().lower() as usize;
         let mut chunks = request.into_body().into_data_stream();
         let mut bytes = Vec::new();
-        let mut reservation = server.budget_of(&principal).hold(0);
+        let mut reservation = server.budget_of(&principal).reserve(0);
         let stalled = |_| HttpError::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming");
         let refusal = loop {
             if !is_json {
                 let advice = "Content-Type must be application/json";
                 break HttpError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, advice);
             }
-            let Some(chunk) = timeout(limits::NEXT_REQUEST, chunks.next()).await.map_err(stalled)? else {
+            let Some(chunk) = timeout(limits::NEXT_REQUEST_TIMEOUT, chunks.next()).await.map_err(stalled)?
+            else {
                 return Ok(Self(text::from_bytes(bytes), reservation));
             };
             let chunk = chunk.map_err(HttpError::bad_request)?;
@@ -55,10 +56,10 @@ impl FromRequest<Arc<HttpServer>> for JsonBody {
             if needed > limits::MESSAGE_BYTES {
                 break HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, limits::message_too_large());
             }
-            if let Some(refusal) = over_rate.take_if(|_| needed > limits::SMALL_BODY) {
+            if let Some(refusal) = over_rate.take_if(|_| needed > limits::SMALL_BODY_BYTES) {
                 break refusal;
             }
-            if needed > limits::SMALL_BODY && !reservation.try_grow_to(needed) {
+            if needed > limits::SMALL_BODY_BYTES && !reservation.try_grow_to(needed) {
                 break HttpError::too_many(limits::too_much_in_flight(), Duration::from_secs(1));
             }
             bytes.reserve(needed - bytes.len());
@@ -74,7 +75,7 @@ impl FromRequest<Arc<HttpServer>> for JsonBody {
 /// see a broken pipe instead of the refusal.
 async fn discard(mut chunks: BodyDataStream) {
     let mut bytes = 0;
-    while let Ok(Some(Ok(chunk))) = timeout(limits::FIRST_REQUEST, chunks.next()).await
+    while let Ok(Some(Ok(chunk))) = timeout(limits::FIRST_REQUEST_TIMEOUT, chunks.next()).await
         && bytes <= 2 * limits::MESSAGE_BYTES
     {
         bytes += chunk.len();

@@ -52,11 +52,11 @@ async fn handle(stream: TcpStream, peer: SocketAddr, app: Router, closing: Cance
         app.call(request)
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(limits::NEXT_REQUEST);
+    builder.timer(TokioTimer::new()).header_read_timeout(limits::NEXT_REQUEST_TIMEOUT);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         _ = &mut connection => return,
-        Err(_) = timeout(limits::FIRST_REQUEST, first_request.cancelled()) => return,
+        Err(_) = timeout(limits::FIRST_REQUEST_TIMEOUT, first_request.cancelled()) => return,
         () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
     }
     if first_request.is_cancelled() {

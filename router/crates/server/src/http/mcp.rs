@@ -11,7 +11,7 @@ use axum::{
 use futures::StreamExt;
 use toolsift_config::Mode;
 use toolsift_protocol::{
-    client::{ClientKind, Frames, Outbox},
+    client::{ClientKind, Outbox, OutboxReceiver},
     wire,
     wire::{BadFrame, Era, Frame, headers, meta},
 };
@@ -78,12 +78,12 @@ impl HttpServer {
 /// or names an unknown revision.
 fn stated_era(given: &HeaderMap) -> Option<Era> {
     let revision = dialect::known_revision(&header_text(given, headers::REVISION)?.into())?;
-    Some(Era::of(&revision))
+    Some(Era::from_revision(&revision))
 }
 
 /// Runs `start` with a new outbox, and returns the frames sent to that outbox. The frames end when `start`
 /// and all the tasks that it spawned have finished.
-fn collect(start: impl FnOnce(&Outbox)) -> Frames {
+fn collect(start: impl FnOnce(&Outbox)) -> OutboxReceiver {
     let (outbox, frames) = Outbox::new();
     start(&outbox);
     frames
@@ -128,12 +128,13 @@ pub async fn post(
     drop(reservation);
 
     let has_modern_header = stated_era(&given) == Some(Era::Modern);
-    let is_legacy = |name| dialect::known_revision(name).is_some_and(|known| Era::of(&known) == Era::Legacy);
+    let is_legacy =
+        |name| dialect::known_revision(name).is_some_and(|known| Era::from_revision(&known) == Era::Legacy);
     let is_sessionless =
-        |params| has_modern_header || !wire::meta_of(params, meta::REVISION).is_none_or(is_legacy);
+        |params| has_modern_header || !wire::get_meta(params, meta::REVISION).is_none_or(is_legacy);
     match &frame {
         Frame::Request { method, params, .. }
-            if method == "initialize" && wire::meta_of(params, meta::REVISION).is_none() =>
+            if method == "initialize" && wire::get_meta(params, meta::REVISION).is_none() =>
         {
             let session = server.new_session(ClientKind::Session, &principal, profile, url)?;
             let id = server.sessions.insert(session.clone())?;

@@ -11,7 +11,7 @@ use futures::{Stream, StreamExt, stream};
 use serde_json::Value;
 use tokio::time::timeout;
 use toolsift_protocol::{
-    client::Frames,
+    client::OutboxReceiver,
     wire::{Era, ErrorCode, Frame, headers},
 };
 
@@ -87,7 +87,12 @@ fn json(status: StatusCode, frame: &Frame) -> Response {
 /// the reply.
 ///
 /// `guard` is dropped when the response ends or the client disconnects.
-pub async fn relay(mut frames: Frames, era: Era, given: &HeaderMap, guard: impl Send + 'static) -> Response {
+pub async fn relay(
+    mut frames: OutboxReceiver,
+    era: Era,
+    given: &HeaderMap,
+    guard: impl Send + 'static,
+) -> Response {
     let may_stream = header_text(given, "accept")
         .is_none_or(|accept| accept.contains(headers::EVENT_STREAM) || accept.contains("*/*"));
     loop {
@@ -120,7 +125,10 @@ fn status(reply: &Frame, era: Era) -> StatusCode {
 }
 
 /// Turns `frames` into a stream that keeps `guard` alive until the stream is dropped.
-pub fn receive(frames: Frames, guard: impl Send + 'static) -> impl Stream<Item = Frame> + Send + 'static {
+pub fn receive(
+    frames: OutboxReceiver,
+    guard: impl Send + 'static,
+) -> impl Stream<Item = Frame> + Send + 'static {
     stream::unfold((frames, guard), async |(mut frames, guard)| Some((frames.next().await?, (frames, guard))))
 }
 

@@ -16,9 +16,9 @@ use toolsift_protocol::{
     client::{Caller, ClientKind},
     tool::{meta_names::SEARCH, schema},
     wire,
-    wire::{Json, Object, Payload, Unparsed},
+    wire::{Json, JsonError, Object, Payload},
 };
-use toolsift_util::{hash_of, limits};
+use toolsift_util::{limits, sha256_hex};
 use tracing::Instrument;
 
 use super::{
@@ -80,10 +80,10 @@ pub async fn call(
     drop(body);
     let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
     let unreadable = |why| match why {
-        Unparsed::TooMany(limit) => format!("past the limit of {limit} calls in one request"),
+        JsonError::TooMany(limit) => format!("past the limit of {limit} calls in one request"),
         why => format!("calls: {why}"),
     };
-    let items: Vec<Json> = wire::top_level(calls.text(), limits::CALLS_PER_BATCH)
+    let items: Vec<Json> = wire::parse_top_level(calls.text(), limits::CALLS_PER_BATCH)
         .map_err(|why| HttpError::bad_request(unreadable(why)))?;
     drop(calls);
     let format = format.unwrap_or_default();
@@ -123,8 +123,8 @@ pub async fn call(
 fn key_at(shared: &str, position: usize) -> String {
     match format!("{shared}#{position}") {
         // A shared key that is too long is left unchanged, so that every call in the batch is refused alike.
-        _ if position == 0 || shared.len() > limits::KEY_BYTES => shared.to_owned(),
-        key if key.len() > limits::KEY_BYTES => format!("{}#{position}", hash_of(shared)),
+        _ if position == 0 || shared.len() > limits::IDEMPOTENCY_KEY_BYTES => shared.to_owned(),
+        key if key.len() > limits::IDEMPOTENCY_KEY_BYTES => format!("{}#{position}", sha256_hex(shared)),
         key => key,
     }
 }
@@ -148,7 +148,7 @@ async fn run(
     if let Some(tool) = router.servers.view(&caller).visible(&name).filter(|_| format != Format::Mcp) {
         arguments = arguments.string().and_then(|text| Json::parse(&text).ok()).unwrap_or(arguments);
         if let Some(fields) = arguments.fields() {
-            arguments = Json::of(&schema::restore_names(&tool.definition.checker().schema, fields));
+            arguments = Json::new(&schema::restore_names(&tool.definition.checker().schema, fields));
         }
     }
     let call = Call { key, ..Call::new(name, arguments, Via::Name) };
@@ -168,12 +168,13 @@ async fn search(
     reply: SearchReply,
 ) -> CallOutcome {
     let is_tool_search = reply == SearchReply::Definitions;
-    let mut arguments = match arguments.string().map_or_else(|| arguments.tree(), |text| wire::tree(&text)) {
-        Ok(Value::Object(fields)) => fields,
-        Ok(Value::Null) => Object::new(),
-        _ if is_tool_search => return CallOutcome::Loaded(Vec::new()),
-        _ => return CallOutcome::error(format!("{SEARCH} takes a JSON object of arguments.")),
-    };
+    let mut arguments =
+        match arguments.string().map_or_else(|| arguments.to_value(), |text| wire::parse_json(&text)) {
+            Ok(Value::Object(fields)) => fields,
+            Ok(Value::Null) => Object::new(),
+            _ if is_tool_search => return CallOutcome::Loaded(Vec::new()),
+            _ => return CallOutcome::error(format!("{SEARCH} takes a JSON object of arguments.")),
+        };
     // An agent may declare the tool search with parameters of its own, such as "goal". Their text becomes the
     // query.
     if is_tool_search && !arguments.contains_key("query") {

@@ -110,14 +110,14 @@ impl Transcript {
             false => text.to_owned(),
         };
         self.conversation.turns.push(turn);
-        if let Some((_, age)) = &mut self.conversation.last_words {
+        if let Some((_, age)) = &mut self.conversation.last_reply {
             *age += 1;
         }
     }
 
     fn set_last_words(&mut self, text: &str) {
         if !text.trim().is_empty() {
-            self.conversation.last_words = Some((tail(text.trim(), LAST_WORDS_BYTES).to_owned(), 0));
+            self.conversation.last_reply = Some((tail(text.trim(), LAST_WORDS_BYTES).to_owned(), 0));
         }
     }
 
@@ -132,7 +132,7 @@ impl Transcript {
         self.conversation.used.push(real_name(name).to_owned());
         if name == SEARCH {
             let arguments = first_of(ARGUMENT_FIELDS.map(|field| &call[field]));
-            let parsed = arguments.as_str().and_then(|text| wire::tree(text).ok());
+            let parsed = arguments.as_str().and_then(|text| wire::parse_json(text).ok());
             let mut arguments = wire::object(parsed.unwrap_or_else(|| arguments.clone()));
             // The query is shortened because the search may be run again on every turn.
             if let Some(Value::String(query)) = arguments.get_mut("query") {

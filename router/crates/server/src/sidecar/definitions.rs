@@ -60,12 +60,12 @@ impl Format {
         struct GeminiTool {
             function_declarations: Vec<Json>,
         }
-        let tools: Vec<_> = tools.map(|tool| Json::of(&tool)).collect();
+        let tools: Vec<_> = tools.map(|tool| Json::new(&tool)).collect();
         // Gemini refuses a tool object that has no function declarations.
         if self == Self::Gemini && !tools.is_empty() {
-            Json::of(&[GeminiTool { function_declarations: tools }])
+            Json::new(&[GeminiTool { function_declarations: tools }])
         } else {
-            Json::of(&tools)
+            Json::new(&tools)
         }
     }
 }

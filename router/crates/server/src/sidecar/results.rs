@@ -64,15 +64,15 @@ impl Format {
         };
         let results = outcomes.into_iter().map(|(CallLabel { id, name }, outcome)| match outcome {
             CallOutcome::Result(result) if self == Self::Mcp => result,
-            CallOutcome::Result(result) => Payload::of(writer.result(id, &name, &result)),
+            CallOutcome::Result(result) => Payload::from_value(writer.result(id, &name, &result)),
             CallOutcome::Loaded(tools) => {
                 let tools: Vec<_> = tools.iter().map(|tool| self.deferred_tool(listed(tool))).collect();
-                Payload::of(json!({"type": "tool_search_output", "call_id": id, "execution": "client", "status": "completed", "tools": tools}))
+                Payload::from_value(json!({"type": "tool_search_output", "call_id": id, "execution": "client", "status": "completed", "tools": tools}))
             }
             // Anthropic allows no text block in a result that has tool references.
             CallOutcome::Referred(tools) => {
                 let content: Vec<_> = tools.iter().map(|tool| json!({"type": "tool_reference", "tool_name": tool.name})).collect();
-                Payload::of(json!({"type": "tool_result", "tool_use_id": id, "content": content, "is_error": false}))
+                Payload::from_value(json!({"type": "tool_result", "tool_use_id": id, "content": content, "is_error": false}))
             }
         });
         let results: Vec<_> = results.collect();
@@ -82,7 +82,7 @@ impl Format {
             Self::Gemini if !results.is_empty() => "parts",
             _ => return results,
         };
-        let mut message = Payload::of(json!({"role": "user"}));
+        let mut message = Payload::from_value(json!({"role": "user"}));
         message.set(field, &results);
         [message].into_iter().chain(writer.attachments_message()).collect()
     }
@@ -146,7 +146,7 @@ impl ResultWriter {
             parts.push(json!({"text": images::caption(number, tool)}));
             parts.push(json!({"inlineData": {"mimeType": image.media_type, "data": image.data}}));
         }
-        (!parts.is_empty()).then(|| Payload::of(json!({"role": "user", "parts": parts})))
+        (!parts.is_empty()).then(|| Payload::from_value(json!({"role": "user", "parts": parts})))
     }
 
     /// Converts a part to a content block for Anthropic or, with any other format, for the Responses API.
@@ -167,7 +167,7 @@ impl ResultWriter {
     fn parts(&mut self, result: &Payload) -> Vec<Content> {
         let blocks = result.blocks();
         let mut parts: Vec<_> = blocks.iter().map(|block| self.part(block, result)).collect();
-        parts.extend(result.structure_beyond(&blocks).map(|text| Content::Text(text.into())));
+        parts.extend(result.structured_unless_repeated(&blocks).map(|text| Content::Text(text.into())));
         self.cut_text(&mut parts);
         if parts.is_empty() { vec![Content::Text("(no output)".into())] } else { parts }
     }

@@ -12,15 +12,15 @@ use toolsift_core::{
     meta,
     meta::shortlist,
     router::Router,
-    search::{DEFAULT_LIMIT, Wanted},
-    servers::Need,
+    search::{DEFAULT_LIMIT, SelectionOptions},
+    servers::ListingNeed,
 };
 use toolsift_protocol::{
     client::{Caller, ClientKind},
     wire,
     wire::Json,
 };
-use toolsift_upstream::Part;
+use toolsift_upstream::ListingPart;
 use toolsift_util::limits;
 
 use super::{
@@ -72,7 +72,7 @@ pub struct ToolList {
 /// Parses a request's body, after checking the body against the limits on parsed JSON.
 fn parse<T: DeserializeOwned>(body: &str) -> Result<T, HttpError> {
     let unreadable = |why| HttpError::bad_request(format!("the body cannot be read: {why}"));
-    super::parse(&wire::within_limits(body).map_err(unreadable)?)
+    super::parse(&wire::prepare_for_parsing(body).map_err(unreadable)?)
 }
 
 /// Handles `/v1/select`: returns the tools that fit a query or a conversation.
@@ -98,7 +98,7 @@ pub async fn select(
     }
     let mut conversation = transcript.conversation;
     let limit = limit.as_ref().map_or(Ok(DEFAULT_LIMIT), read_top_k).map_err(HttpError::bad_request)?;
-    let catalog = router.servers.settled(&caller, Need::List(Part::Tools)).await;
+    let catalog = router.servers.settled(&caller, ListingNeed::List(ListingPart::Tools)).await;
     if search {
         conversation.found = found_by_searches(router, &caller, &catalog, &transcript.searches).await;
     }
@@ -108,10 +108,10 @@ pub async fn select(
     // because there is no result to read before that.
     let settings = &catalog.settings;
     let reads = search || settings.scripts || settings.call_wait.is_some() || !conversation.used.is_empty();
-    let finder = search.then(|| meta::tool_finder(&catalog));
+    let finder = search.then(|| meta::sidecar_search_definition(&catalog));
     let own: Vec<_> = if reads { own_tools(&catalog).collect() } else { Vec::new() };
     let room = format.max_tools() - own.len() - usize::from(search);
-    let wanted = Wanted { limit, room, companions: companions != Some(false) };
+    let wanted = SelectionOptions { limit, max_tools: room, companions: companions != Some(false) };
     let selection = router.searcher.select(&catalog, &caller, &conversation, wanted).await;
     let selection = selection.map_err(HttpError::bad_request)?;
     let tools = finder.into_iter().chain(selection.tools.iter().map(listed)).chain(own);
@@ -126,7 +126,7 @@ pub async fn select(
 /// Returns the definitions of the meta-tools `run_script` and `read_result`, each only if the config enables
 /// it.
 fn own_tools(catalog: &Catalog) -> impl Iterator<Item = Value> {
-    meta::script_runner(catalog).into_iter().chain(meta::reader(catalog))
+    meta::run_script_definition(catalog).into_iter().chain(meta::read_result_definition(catalog))
 }
 
 /// Returns the names of the tools that the conversation's searches found, newest search first. A search whose
@@ -160,7 +160,7 @@ pub async fn tools(
     let format = format.unwrap_or_default();
     let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
     server.charge(&principal, 1).await?;
-    let catalog = server.router.servers.settled(&caller, Need::List(Part::Tools)).await;
+    let catalog = server.router.servers.settled(&caller, ListingNeed::List(ListingPart::Tools)).await;
     let build = move || match defer {
         Some(true) => deferred_tools(&catalog, format, &messages.unwrap_or_default()),
         _ => all_tools(&catalog, format),
@@ -187,7 +187,7 @@ fn all_tools(catalog: &Catalog, format: Format) -> Result<Json, HttpError> {
 /// the API's prompt cache stays valid.
 fn deferred_tools(catalog: &Catalog, format: Format, messages: &[Value]) -> Result<Json, HttpError> {
     let (pins, others): (Vec<_>, Vec<_>) = catalog.tools.iter().partition(|tool| tool.pinned);
-    let finder = meta::tool_finder(catalog);
+    let finder = meta::sidecar_search_definition(catalog);
     let loaded = pins.into_iter().map(listed).chain(own_tools(catalog)).map(|tool| format.tool(tool));
     match format {
         // The Responses API gets the unpinned tools' definitions in each search's result instead.

@@ -16,7 +16,7 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
-use toolsift_config::Address;
+use toolsift_config::PostgresUrl;
 
 use super::{Availability, Database, NotSent, OnRow, Param, ResultRow};
 
@@ -47,7 +47,7 @@ struct Connections {
 
 impl Postgres {
     /// Creates the connection pool, and checks that one connection can be opened.
-    pub fn connect(address: &Address) -> Result<Self> {
+    pub fn connect(address: &PostgresUrl) -> Result<Self> {
         let (config, tls_settings) = address.resolve(&toolsift_platform::environment())?;
         let pool = Pool::builder(Manager::new(config, tls::connector(&tls_settings)?))
             .max_size(POOL_SIZE)

@@ -8,7 +8,7 @@ use super::{Availability, Database, OnRow, Param};
 pub enum Postgres {}
 
 impl Postgres {
-    pub fn connect(_: &toolsift_config::Address) -> Result<Self> {
+    pub fn connect(_: &toolsift_config::PostgresUrl) -> Result<Self> {
         bail!("this toolsift was built without PostgreSQL; build it with the cargo feature \"postgres\"")
     }
 

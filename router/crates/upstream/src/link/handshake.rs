@@ -6,7 +6,7 @@ use rmcp::{
     RoleClient,
     service::{ClientInitializeError, ClientLifecycleMode, RunningService, serve_client_with_lifecycle},
 };
-use toolsift_config::{Remote, RemoteKind};
+use toolsift_config::{RemoteConfig, RemoteKind};
 use toolsift_protocol::wire::{Era, ErrorCode, Revision};
 use toolsift_util::text;
 
@@ -42,7 +42,7 @@ fn explain(error: ClientInitializeError) -> TransportError {
             error.error.to_string().trim_start_matches("Client error: ").into()
         }
         ClientInitializeError::ConnectionClosed(_) => "it closed the connection during the handshake".into(),
-        other => text::chain(&other).into(),
+        other => text::error_chain(&other).into(),
     }
 }
 
@@ -109,7 +109,7 @@ impl EraPreference {
         self,
         handler: &Handler,
         name: &str,
-        remote: &Remote,
+        remote: &RemoteConfig,
         tap: &Arc<Tap>,
     ) -> Result<Service, TransportError> {
         let client = http::HttpClient::new(name, remote)?;

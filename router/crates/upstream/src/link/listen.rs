@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use toolsift_protocol::wire::ErrorCode;
 
 use super::ServerLink;
-use crate::Failure;
+use crate::RequestError;
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
@@ -30,8 +30,7 @@ impl ServerLink {
             loop {
                 let began = Instant::now();
                 let outcome = exchange.outcome().await;
-                let is_unknown =
-                    matches!(outcome, Err(Failure::Rpc(error)) if error.code == ErrorCode::METHOD_NOT_FOUND);
+                let is_unknown = matches!(outcome, Err(RequestError::Rpc(error)) if error.code == ErrorCode::METHOD_NOT_FOUND);
                 if is_unknown || link.tap.retired.is_cancelled() {
                     return;
                 }

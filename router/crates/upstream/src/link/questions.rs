@@ -21,10 +21,10 @@ use rmcp::{
 };
 use tokio::sync::{OwnedMutexGuard, oneshot};
 use toolsift_protocol::{
-    client::{Answer, Client, LIST_ROOTS, Question},
+    client::{Client, ClientReply, JobQuestion, LIST_ROOTS},
     wire::{self, RpcError, internal_error},
 };
-use toolsift_util::Room;
+use toolsift_util::ByteBudget;
 
 use super::roots::InstanceRoots;
 use crate::{
@@ -50,7 +50,7 @@ pub struct QuestionRouter {
     /// The lock that makes calls to `serialized_tools` run one at a time.
     turn: Arc<tokio::sync::Mutex<()>>,
     /// Limits the memory of all unanswered questions.
-    unanswered: Room,
+    unanswered: ByteBudget,
 }
 
 impl QuestionRouter {
@@ -61,7 +61,7 @@ impl QuestionRouter {
             waiting: 0.into(),
             serialized_tools: Mutex::default(),
             turn: Arc::default(),
-            unanswered: Room::default(),
+            unanswered: ByteBudget::default(),
         }
     }
 
@@ -74,11 +74,11 @@ impl QuestionRouter {
 
     /// Obtains the answer to `question` from the right client. Declines the question if that client cannot be
     /// identified.
-    async fn answer(&self, question: ServerQuestion, tap: &Tap) -> Answer {
+    async fn answer(&self, question: ServerQuestion, tap: &Tap) -> ClientReply {
         const AMBIGUOUS: &str =
             "several clients are calling this server, and it is unclear whose call is asking; try again";
         let ServerQuestion { method, params, candidates, is_certain } = question;
-        let held = self.unanswered.try_hold(TASK_BYTES + wire::weight_of_fields(&params));
+        let held = self.unanswered.try_reserve(TASK_BYTES + wire::object_memory_size(&params));
         let _held = held.ok_or_else(|| internal_error("too many requests are waiting for an answer"))?;
         if method == LIST_ROOTS && (candidates.is_empty() || self.roots.answers_in_calls()) {
             return self.roots.answer(params).await;
@@ -91,7 +91,7 @@ impl QuestionRouter {
         let asker = asker.filter(|asker| is_certain || tap.audience.lock().may_be_asked(asker.token()));
         let asker = asker.ok_or_else(|| internal_error(AMBIGUOUS))?;
         let (reply, answer) = oneshot::channel();
-        asker.emit(RequestEvent::Question(Question { method, params, reply }));
+        asker.emit(RequestEvent::Question(JobQuestion { method, params, reply }));
         answer.await.map_err(|_| internal_error("the call has ended"))?
     }
 

@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 use toolsift_protocol::{
-    client::{Answer, Client, LIST_ROOTS, ROOTS_TIMEOUT, Roots},
+    client::{Client, ClientReply, LIST_ROOTS, ROOTS_TIMEOUT, Roots},
     wire::{self, Object, Payload},
 };
 
@@ -95,7 +95,7 @@ impl InstanceRoots {
     }
 
     /// Answers the server's `roots/list`.
-    pub async fn answer(&self, params: Object) -> Answer {
+    pub async fn answer(&self, params: Object) -> ClientReply {
         let _open = OpenQuestion::new(self);
         let no_roots = || wire::method_not_found(LIST_ROOTS);
         if let Some(client) = &self.direct {
@@ -103,7 +103,7 @@ impl InstanceRoots {
         }
         self.wait_for(CALLER_TIMEOUT, |state| state.given != GivenRoots::NotYet).await;
         match &self.state.borrow().given {
-            GivenRoots::Set(roots) if !roots.is_null() => Ok(Payload::of((**roots).clone())),
+            GivenRoots::Set(roots) if !roots.is_null() => Ok(Payload::from_value((**roots).clone())),
             _ => Err(no_roots()),
         }
     }

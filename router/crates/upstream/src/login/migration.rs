@@ -27,9 +27,9 @@ pub fn assign_shared_logins(config: &Config, other_configs: impl Fn() -> Vec<Pat
         let own_configs = config.path.iter().chain([&environment.default_config]).cloned();
         let paths = other_configs().into_iter().chain(own_configs);
         let mut names: HashSet<_> =
-            paths.flat_map(|path| Config::names_at(&remote.url, &path, &environment)).collect();
+            paths.flat_map(|path| Config::servers_logging_in_at(&remote.url, &path, &environment)).collect();
         names.insert(server.name.clone());
-        let own = Credentials::of(&server.name, &remote.url).path;
+        let own = Credentials::new(&server.name, &remote.url).path;
         let target = if names.len() == 1 && !own.exists() { own } else { unassigned_file(&remote.url) };
         // An error is ignored, because another process may have moved the file first.
         let _ = fs::rename(shared, target);
@@ -40,5 +40,5 @@ pub fn assign_shared_logins(config: &Config, other_configs: impl Fn() -> Vec<Pat
 /// login of its own.
 pub fn log_out(server: &str, url: &Url) -> io::Result<bool> {
     let _ = fs::remove_file(unassigned_file(url));
-    Credentials::of(server, url).forget()
+    Credentials::new(server, url).forget()
 }

@@ -16,7 +16,7 @@ use toolsift_protocol::{
 };
 use toolsift_util::limits;
 
-use crate::{Failure, Lease, Purpose, Unavailable, Upstream, link::roots::GivenRoots};
+use crate::{InstanceLease, Purpose, RequestError, Unavailable, Upstream, link::roots::GivenRoots};
 
 /// How long after its handshake a server has to ask for roots. Most servers never ask, so their first call
 /// waits this long.
@@ -32,7 +32,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Upstream {
     /// Leases an instance that suits `caller`, and takes one of the server's permits for calls in flight.
-    pub async fn connect(self: &Arc<Self>, caller: &Caller) -> Result<Lease, Unavailable> {
+    pub async fn connect(self: &Arc<Self>, caller: &Caller) -> Result<InstanceLease, Unavailable> {
         let at_limit =
             |_| Unavailable(format!("it is at the limit of {} calls in flight", limits::CALLS_PER_SERVER));
         let permit = self.calls.clone().try_acquire_owned().map_err(at_limit)?;
@@ -40,7 +40,7 @@ impl Upstream {
         if lease.wants_roots(caller).await {
             lease = Box::pin(self.with_roots(lease, caller)).await?;
         }
-        Ok(Lease { _permit: Some(permit), ..lease })
+        Ok(InstanceLease { _permit: Some(permit), ..lease })
     }
 
     /// Returns an `input_required` result that asks a modern client for its roots, if the server needs them
@@ -65,7 +65,11 @@ impl Upstream {
 
     /// Returns a lease on an instance that has applied the caller's roots. That is `lease` itself, unless its
     /// instance has other roots.
-    async fn with_roots(self: &Arc<Self>, mut lease: Lease, caller: &Caller) -> Result<Lease, Unavailable> {
+    async fn with_roots(
+        self: &Arc<Self>,
+        mut lease: InstanceLease,
+        caller: &Caller,
+    ) -> Result<InstanceLease, Unavailable> {
         if !lease.link.roots.is_direct() {
             let roots = if lease.takes_roots_of(caller) { caller.roots().await } else { None };
             // The process's only client may keep using the roots that it gave earlier. Any other client must
@@ -90,7 +94,7 @@ impl Upstream {
     }
 }
 
-impl Lease {
+impl InstanceLease {
     /// Returns true if the server has asked for roots outside a call. A server that has just started is given
     /// a moment to ask.
     async fn wants_roots(&self, caller: &Caller) -> bool {
@@ -142,7 +146,7 @@ impl Lease {
         if since.elapsed() < PING_TIMEOUT {
             for _ in 0..PAUSES {
                 sleep(PAUSE).await;
-                if let Err(Failure::Lost(_)) = self.link.request("ping", json!({}), PING_TIMEOUT).await {
+                if let Err(RequestError::Lost(_)) = self.link.request("ping", json!({}), PING_TIMEOUT).await {
                     break;
                 }
             }

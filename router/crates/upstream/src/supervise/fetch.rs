@@ -9,7 +9,7 @@ use toolsift_protocol::{
 };
 use toolsift_util::limits;
 
-use crate::{link::ServerLink, request::Failure};
+use crate::{link::ServerLink, request::RequestError};
 
 /// The most bytes that are fetched for all the pages of one list.
 const MAX_LIST_BYTES: usize = 4 * limits::MESSAGE_BYTES;
@@ -20,14 +20,12 @@ const MAX_PARSED_BYTES: usize = 2 * limits::MESSAGE_BYTES;
 /// One of the two halves of a listing. The halves are fetched separately, so that a tool call never waits for
 /// resources.
 #[derive(Debug, Clone, Copy, PartialEq)]
-// RENAME: ListingPart
-pub enum Part {
+pub enum ListingPart {
     Tools,
-    // RENAME: PromptsAndResources
-    Rest,
+    PromptsAndResources,
 }
 
-impl Part {
+impl ListingPart {
     /// Returns `current` with this part replaced from `fetched`. The other part is kept, because another
     /// instance may have updated it meanwhile.
     pub(crate) fn merge(self, fetched: Listing, current: Listing) -> Listing {
@@ -42,12 +40,12 @@ impl Part {
 /// Replaces one `part` of `listing` with what the server lists now.
 pub async fn refresh(
     listing: &mut Listing,
-    part: Part,
+    part: ListingPart,
     link: &Arc<ServerLink>,
     time_limit: Duration,
-) -> Result<(), Failure> {
+) -> Result<(), RequestError> {
     let mut fetcher = Fetcher { listing, link, time_limit };
-    if part == Part::Tools {
+    if part == ListingPart::Tools {
         return fetcher.tools().await;
     }
     let old = [&fetcher.listing.prompts, &fetcher.listing.resources, &fetcher.listing.templates];
@@ -66,7 +64,7 @@ struct Fetcher<'a> {
 }
 
 impl Fetcher<'_> {
-    async fn tools(&mut self) -> Result<(), Failure> {
+    async fn tools(&mut self) -> Result<(), RequestError> {
         let handshake = self.link.tap.handshake_result();
         let info = handshake.get("serverInfo").unwrap_or(&handshake["_meta"][meta::SERVER_INFO]);
         self.listing.description = info["description"].as_str().unwrap_or_default().to_owned();
@@ -75,7 +73,7 @@ impl Fetcher<'_> {
         // Tools are listed even if the server does not declare the capability, because small servers often
         // forget to.
         let tools = match self.all_pages("tools/list", "tools").await {
-            Err(Failure::Rpc(_)) if !self.listing.has("tools") => Vec::new(),
+            Err(RequestError::Rpc(_)) if !self.listing.has("tools") => Vec::new(),
             other => other?,
         };
         self.listing.set_tools(tools);
@@ -96,10 +94,10 @@ impl Fetcher<'_> {
         }
         match self.all_pages(method, field).await {
             Ok(items) => {
-                let items = items.iter().filter_map(|item| wire::tree::<Value>(item.get()).ok());
+                let items = items.iter().filter_map(|item| wire::parse_json::<Value>(item.get()).ok());
                 let mut bytes = 0;
                 let fits = |item: &Value| {
-                    bytes += wire::weight(item);
+                    bytes += wire::memory_size(item);
                     bytes <= MAX_PARSED_BYTES
                 };
                 let items = items.filter(|item| item[id].is_string()).take_while(fits).collect();
@@ -110,7 +108,7 @@ impl Fetcher<'_> {
                 }
                 items
             }
-            Err(Failure::Rpc(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => Arc::default(),
+            Err(RequestError::Rpc(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => Arc::default(),
             Err(_) if self.link.tap.retired.is_cancelled() => old,
             Err(_) => {
                 self.listing.faults.insert(method.into(), format!("it failed to answer {method}"));
@@ -121,7 +119,11 @@ impl Fetcher<'_> {
 
     /// Fetches every page of a list. If a limit is reached, records a fault in the listing and returns the
     /// items so far.
-    async fn all_pages(&mut self, method: &'static str, field: &str) -> Result<Vec<Box<RawValue>>, Failure> {
+    async fn all_pages(
+        &mut self,
+        method: &'static str,
+        field: &str,
+    ) -> Result<Vec<Box<RawValue>>, RequestError> {
         self.listing.faults.remove(method);
         let mut items = Vec::new();
         let mut cursors = HashSet::new();
@@ -130,8 +132,8 @@ impl Fetcher<'_> {
         let fault = loop {
             let page = self.link.request(method, params, self.time_limit).await?;
             let page_items = page.raw(field).unwrap_or_default();
-            match wire::top_level::<Vec<Box<RawValue>>>(page_items, 10 * limits::ITEMS_PER_LIST) {
-                Err(too_many @ wire::Unparsed::TooMany(_)) => {
+            match wire::parse_top_level::<Vec<Box<RawValue>>>(page_items, 10 * limits::ITEMS_PER_LIST) {
+                Err(too_many @ wire::JsonError::TooMany(_)) => {
                     break format!("has a page that is unusable: {too_many}");
                 }
                 listed => items.extend(listed.unwrap_or_default()),

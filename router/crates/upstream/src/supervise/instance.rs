@@ -20,7 +20,7 @@ use toolsift_protocol::{
 
 use super::{fetch, pool::Purpose};
 use crate::{
-    Failure, Part, Unavailable, Upstream,
+    ListingPart, RequestError, Unavailable, Upstream,
     link::{LinkOptions, ServerLink, handshake::EraPreference, roots::InstanceRoots},
     masking,
     subscription::Subscribers,
@@ -36,10 +36,10 @@ const PING_TIMEOUT: Duration = Duration::from_secs(10);
 /// a core.
 const RELIST_PAUSE: Duration = Duration::from_millis(50);
 
-const LIST_CHANGES: [(&str, Part); 3] = [
-    ("notifications/tools/list_changed", Part::Tools),
-    ("notifications/prompts/list_changed", Part::Rest),
-    ("notifications/resources/list_changed", Part::Rest),
+const LIST_CHANGES: [(&str, ListingPart); 3] = [
+    ("notifications/tools/list_changed", ListingPart::Tools),
+    ("notifications/prompts/list_changed", ListingPart::PromptsAndResources),
+    ("notifications/resources/list_changed", ListingPart::PromptsAndResources),
 ];
 
 #[derive(Clone)]
@@ -108,7 +108,7 @@ struct ListState {
     /// ended.
     counted: [bool; 2],
     /// The `list_changed` notifications to report to the observer once their lists have been fetched.
-    announced: Vec<(&'static str, Part)>,
+    announced: Vec<(&'static str, ListingPart)>,
     /// True once the instance has ended, after which no part becomes stale.
     ended: bool,
 }
@@ -216,7 +216,9 @@ impl Instance {
             upstream.record_failure(reason).await;
         }
         self.lists.lock().ended = true;
-        [Part::Tools, Part::Rest].into_iter().for_each(|part| self.set_stale(&upstream, part, false));
+        [ListingPart::Tools, ListingPart::PromptsAndResources]
+            .into_iter()
+            .for_each(|part| self.set_stale(&upstream, part, false));
         upstream.pool.lock().instances.retain(|instance| !Arc::ptr_eq(instance, &self));
         self.state.send_replace(failure.map_or(InstanceState::Stopped, InstanceState::Failed));
     }
@@ -287,8 +289,8 @@ impl Instance {
             Era::Modern => self.listen(upstream, link).await,
             Era::Legacy => None,
         };
-        self.set_stale(upstream, Part::Rest, true);
-        if let Err(failure) = self.refresh(upstream, link, Part::Tools).await {
+        self.set_stale(upstream, ListingPart::PromptsAndResources, true);
+        if let Err(failure) = self.refresh(upstream, link, ListingPart::Tools).await {
             return Some(format!("it could not list its tools: {failure}"));
         }
         if link.era == Era::Legacy && link.tap.handshake_result()["capabilities"]["logging"].is_object() {
@@ -349,19 +351,21 @@ impl Instance {
             let is_legacy = sole_client.client.state.lock().revision.is_some();
             if let Some(outbox) = sole_client.outbox.filter(|_| wanted && is_legacy) {
                 masking::notification(&upstream.config.secrets, &mut params);
-                outbox.offer(Frame::notification(method, params));
+                outbox.send_or_drop(Frame::notification(method, params));
             }
         }
     }
 
     /// Schedules a new fetch of the server's whole listing.
     pub fn list_again(&self, upstream: &Upstream) {
-        [Part::Tools, Part::Rest].into_iter().for_each(|part| self.set_stale(upstream, part, true));
+        [ListingPart::Tools, ListingPart::PromptsAndResources]
+            .into_iter()
+            .for_each(|part| self.set_stale(upstream, part, true));
     }
 
     /// Sets whether `part` must be fetched, and keeps the count of pending fetches in the upstream's status
     /// in step.
-    fn set_stale(&self, upstream: &Upstream, part: Part, stale: bool) {
+    fn set_stale(&self, upstream: &Upstream, part: ListingPart, stale: bool) {
         let mut lists = self.lists.lock();
         let part = part as usize;
         let stale = stale && !lists.ended;
@@ -380,7 +384,7 @@ impl Instance {
     async fn follow_lists(&self, upstream: &Arc<Upstream>, link: &Arc<ServerLink>) {
         loop {
             self.relist.notified().await;
-            for part in [Part::Tools, Part::Rest] {
+            for part in [ListingPart::Tools, ListingPart::PromptsAndResources] {
                 let is_stale = self.lists.lock().stale[part as usize];
                 if is_stale && self.refresh(upstream, link, part).await.is_err() {
                     tracing::warn!(server = upstream.name(), "relisting failed; keeping the old list");
@@ -395,8 +399,8 @@ impl Instance {
         &self,
         upstream: &Arc<Upstream>,
         link: &Arc<ServerLink>,
-        part: Part,
-    ) -> Result<(), Failure> {
+        part: ListingPart,
+    ) -> Result<(), RequestError> {
         let announced: Vec<_> = {
             let mut lists = self.lists.lock();
             lists.stale[part as usize] = false;
@@ -404,7 +408,7 @@ impl Instance {
         };
         let mut listing = upstream.status().listing.map(Arc::unwrap_or_clone).unwrap_or_default();
         let outcome = fetch::refresh(&mut listing, part, link, upstream.settings.start_timeout.0).await;
-        if part == Part::Tools {
+        if part == ListingPart::Tools {
             listing.note_capabilities(&self.capabilities, upstream.status().listing.as_deref());
         }
         if outcome.is_ok() {

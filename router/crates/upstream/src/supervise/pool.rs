@@ -49,8 +49,7 @@ impl<'a> Purpose<'a> {
 }
 
 /// Access to a running instance. The instance is not stopped as idle while a lease on it exists.
-// RENAME: InstanceLease
-pub struct Lease {
+pub struct InstanceLease {
     pub(crate) upstream: Arc<Upstream>,
     pub(crate) link: Arc<ServerLink>,
     pub(crate) hold: Hold,
@@ -90,7 +89,7 @@ impl Upstream {
         self: &Arc<Self>,
         caller: &Caller,
         purpose: Purpose<'_>,
-    ) -> Result<Lease, Unavailable> {
+    ) -> Result<InstanceLease, Unavailable> {
         // Several attempts are needed, because an instance may end just as it is chosen, or be replaced by
         // one of the right era.
         for attempt in 0..4 {
@@ -105,7 +104,7 @@ impl Upstream {
                     if purpose.is_for_client() {
                         link.tap.audience.lock().note_served(&caller.client.token);
                     }
-                    return Ok(Lease { upstream: self.clone(), link, hold, _permit: None });
+                    return Ok(InstanceLease { upstream: self.clone(), link, hold, _permit: None });
                 }
                 InstanceState::Failed(reason) => return Err(reason),
                 _ => hold.0.activity.lock().closing = true,

@@ -20,7 +20,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use toolsift_config::ServerConfig;
 use toolsift_platform::ProcessGroup;
 use toolsift_protocol::wire::{Line, LineReader};
-use toolsift_sandbox::{Confined, Filter, Launch, Report, Variables};
+use toolsift_sandbox::{EnvVars, LaunchSpec, NetworkFilter, OnBlocked, SandboxHandle};
 use toolsift_util::{limits, text};
 
 use super::{
@@ -43,7 +43,7 @@ pub struct Child {
     exit: watch::Receiver<Option<ExitStatus>>,
     stderr: Arc<Stderr>,
     writer: AbortOnDropHandle<()>,
-    sandbox: Option<(Arc<Filter>, Confined)>,
+    sandbox: Option<(Arc<NetworkFilter>, SandboxHandle)>,
 }
 
 #[derive(Default)]
@@ -57,12 +57,12 @@ impl Child {
     /// carries its messages.
     pub async fn spawn(
         server: &Arc<ServerConfig>,
-        config: &toolsift_config::Stdio,
+        config: &toolsift_config::StdioConfig,
         tap: &Arc<Tap>,
-        on_blocked: Report,
+        on_blocked: OnBlocked,
     ) -> Result<(Self, Pipe), TransportError> {
         let cannot_start = |error| format!("cannot start \"{}\": {error}", config.command);
-        let launch = Launch {
+        let launch = LaunchSpec {
             program: find_program(config)?,
             args: config.args.clone(),
             env: variables(config),
@@ -71,7 +71,7 @@ impl Child {
         let (mut command, sandbox) = match &config.sandbox {
             None => (launch.command(), None),
             Some(rules) => {
-                let filter = Filter::new(&server.name, rules.network.clone(), on_blocked);
+                let filter = NetworkFilter::new(&server.name, rules.network.clone(), on_blocked);
                 let prepared = Box::pin(toolsift_sandbox::prepare(launch, rules, filter.clone())).await;
                 let (command, confined) =
                     prepared.map_err(|error| format!("it was not started in its sandbox: {error:#}"))?;
@@ -170,7 +170,7 @@ impl Child {
 
 /// Builds the child's environment: the variables inherited from toolsift, overridden by the `env` of the
 /// server's entry.
-fn variables(config: &toolsift_config::Stdio) -> Variables {
+fn variables(config: &toolsift_config::StdioConfig) -> EnvVars {
     let is_inherited = |name: &OsStr| match &config.inherits_all_but {
         Some(withheld) => !withheld.iter().any(|withheld| name.eq_ignore_ascii_case(withheld)),
         None => false,
@@ -185,7 +185,7 @@ fn variables(config: &toolsift_config::Stdio) -> Variables {
 }
 
 /// Finds the program for the entry's `command`, on the PATH that the child will have.
-fn find_program(config: &toolsift_config::Stdio) -> Result<PathBuf, TransportError> {
+fn find_program(config: &toolsift_config::StdioConfig) -> Result<PathBuf, TransportError> {
     let cwd = config.cwd.as_deref().unwrap_or(".");
     let folder = std::path::absolute(cwd).ok().filter(|folder| folder.is_dir());
     let folder = folder.ok_or_else(|| format!("its cwd \"{cwd}\" is not a folder"))?;

@@ -13,7 +13,7 @@ use reqwest::{
     redirect::Policy,
 };
 use sse_stream::Sse;
-use toolsift_config::Remote;
+use toolsift_config::RemoteConfig;
 use toolsift_protocol::wire::{EventReader, headers::EVENT_STREAM};
 use toolsift_util::{limits, text};
 
@@ -36,7 +36,7 @@ pub struct HttpClient {
 }
 
 impl HttpClient {
-    pub fn new(name: &str, remote: &Remote) -> Result<Self, TransportError> {
+    pub fn new(name: &str, remote: &RemoteConfig) -> Result<Self, TransportError> {
         let needs_quotes = name.contains(|c: char| !c.is_alphanumeric() && !"-_.".contains(c));
         let quoted = if needs_quotes { format!("\"{name}\"") } else { name.to_owned() };
         let config =
@@ -126,7 +126,7 @@ async fn send_once(request: reqwest::RequestBuilder) -> Sent {
     Ok(Err(refusal))
 }
 
-fn client(remote: &Remote) -> Result<reqwest::Client, TransportError> {
+fn client(remote: &RemoteConfig) -> Result<reqwest::Client, TransportError> {
     // The headers contain credentials, so a redirect to another origin is never followed.
     let redirects = Policy::custom(|attempt| {
         let keeps_method =
@@ -153,7 +153,7 @@ fn client(remote: &Remote) -> Result<reqwest::Client, TransportError> {
 /// Describes an HTTP error with only the origin of its URL, because the rest of the URL may contain a key.
 pub fn describe(error: reqwest::Error) -> String {
     let origin = error.url().map(|url| url.origin().ascii_serialization());
-    let causes = text::chain(&error.without_url());
+    let causes = text::error_chain(&error.without_url());
     let Some(origin) = origin else { return causes };
     let root_cause = causes.rsplit_once("): ").map_or(causes.as_str(), |(_, root)| root);
     format!("cannot reach {origin}: {root_cause}")

@@ -49,8 +49,7 @@ fn file_for(owner: Value) -> PathBuf {
 }
 
 impl Credentials {
-    // RENAME: new
-    pub fn of(server: &str, url: &Url) -> Self {
+    pub fn new(server: &str, url: &Url) -> Self {
         Self { path: file_for(json!([server, url.as_str()])), client: OAuthClient::default() }
     }
 
@@ -92,7 +91,7 @@ impl Credentials {
             self.record().is_some_and(|record| record["token_response"]["refresh_token"].is_string());
         let Some((stored, client)) = self.stored().filter(|_| can_renew) else { return Ok(false) };
         let Provider { mut manager, metadata, is_discovered } =
-            Provider::discover(url).await.map_err(|error| text::chain(&error))?;
+            Provider::discover(url).await.map_err(|error| text::error_chain(&error))?;
         // A refresh token must go only to the provider that issued it.
         let provider_names = [metadata.issuer, Some(metadata.token_endpoint)];
         if stored.issuer.is_none() || !provider_names.contains(&stored.issuer) {
@@ -154,7 +153,7 @@ pub struct TokenSource {
 
 impl TokenSource {
     pub fn new(server: &str, url: &Url) -> Self {
-        Self { url: url.clone(), credentials: Credentials::of(server, url), renewing: Arc::default() }
+        Self { url: url.clone(), credentials: Credentials::new(server, url), renewing: Arc::default() }
     }
 
     /// Returns an unexpired token other than the one that the server just `rejected`, refreshing the token if

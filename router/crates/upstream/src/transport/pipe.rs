@@ -9,7 +9,7 @@ use rmcp::{
     transport::Transport,
 };
 use tokio::sync::{Mutex, mpsc};
-use toolsift_util::{Held, Room, limits};
+use toolsift_util::{ByteBudget, Reservation, limits};
 
 use crate::tap::{OutgoingMessage, Tap};
 
@@ -17,20 +17,20 @@ use crate::tap::{OutgoingMessage, Tap};
 const MESSAGE_BYTES: usize = 8 << 10;
 
 /// The queue of messages that a transport must write to the server.
-pub type ToWrite = mpsc::UnboundedReceiver<(OutgoingMessage, Held)>;
+pub type ToWrite = mpsc::UnboundedReceiver<(OutgoingMessage, Reservation)>;
 
 /// The message queues between rmcp and a server. Clones share the queues, so a failed handshake can be
 /// retried without restarting the server.
 #[derive(Clone)]
 pub struct Pipe {
     pub tap: Arc<Tap>,
-    outgoing: mpsc::UnboundedSender<(OutgoingMessage, Held)>,
+    outgoing: mpsc::UnboundedSender<(OutgoingMessage, Reservation)>,
     /// Limits the bytes of messages that have yet to be written to the server.
-    unwritten: Room,
-    for_rmcp: mpsc::UnboundedSender<(ServerJsonRpcMessage, Held)>,
+    unwritten: ByteBudget,
+    for_rmcp: mpsc::UnboundedSender<(ServerJsonRpcMessage, Reservation)>,
     /// Limits the bytes of messages that rmcp has yet to read.
-    unread: Room,
-    incoming: Arc<Mutex<mpsc::UnboundedReceiver<(ServerJsonRpcMessage, Held)>>>,
+    unread: ByteBudget,
+    incoming: Arc<Mutex<mpsc::UnboundedReceiver<(ServerJsonRpcMessage, Reservation)>>>,
 }
 
 impl Pipe {
@@ -39,8 +39,8 @@ impl Pipe {
         let (outgoing, to_write) = mpsc::unbounded_channel();
         let (for_rmcp, incoming) = mpsc::unbounded_channel();
         let incoming = Arc::new(Mutex::new(incoming));
-        let unwritten = Room::of(limits::IN_FLIGHT_BYTES);
-        (Self { tap, outgoing, unwritten, for_rmcp, unread: Room::default(), incoming }, to_write)
+        let unwritten = ByteBudget::new(limits::IN_FLIGHT_BYTES);
+        (Self { tap, outgoing, unwritten, for_rmcp, unread: ByteBudget::default(), incoming }, to_write)
     }
 
     /// Delivers `text` from the server to the tap, and then waits until the queues have space for more.
@@ -55,7 +55,7 @@ impl Pipe {
 
     /// Queues `message` for rmcp to read. `bytes` is the size of the text that the message came from.
     pub fn queue_for_rmcp(&self, message: ServerJsonRpcMessage, bytes: usize) {
-        let _ = self.for_rmcp.send((message, self.unread.hold(MESSAGE_BYTES + bytes)));
+        let _ = self.for_rmcp.send((message, self.unread.reserve(MESSAGE_BYTES + bytes)));
     }
 }
 
@@ -69,7 +69,7 @@ impl Transport<RoleClient> for Pipe {
         // The message is queued here and not in the returned future, which rmcp spawns, so that messages keep
         // their order.
         let message = self.tap.outbound(&message);
-        let queued = match self.unwritten.try_hold(MESSAGE_BYTES + message.line.len()) {
+        let queued = match self.unwritten.try_reserve(MESSAGE_BYTES + message.line.len()) {
             Some(held) => self.outgoing.send((message, held)).map_err(|_| io::ErrorKind::BrokenPipe.into()),
             None => {
                 let limit = limits::IN_FLIGHT_BYTES >> 20;

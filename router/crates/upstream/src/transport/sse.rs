@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream::FuturesUnordered};
 use reqwest::Url;
 use toolsift_protocol::wire::headers;
-use toolsift_util::{Held, limits};
+use toolsift_util::{Reservation, limits};
 
 use super::{
     NeverArrived, TransportError,
@@ -79,7 +79,12 @@ async fn post_all(http: &HttpClient, endpoint: &Url, mut outgoing: ToWrite, pipe
     }
 }
 
-async fn post(http: &HttpClient, endpoint: &Url, (mut message, _held): (OutgoingMessage, Held), pipe: &Pipe) {
+async fn post(
+    http: &HttpClient,
+    endpoint: &Url,
+    (mut message, _held): (OutgoingMessage, Reservation),
+    pipe: &Pipe,
+) {
     if !message.begin() {
         return;
     }

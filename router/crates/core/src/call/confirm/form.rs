@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use toolsift_protocol::wire::{self, Object};
 
-use crate::approvals::{Answer, Card, Extent, HOLDS_SECRET, Prompt};
+use crate::approvals::{ApprovalCard, ApprovalScope, Decision, HOLDS_SECRET, Prompt};
 
 /// The least time in which a person can read an approval form and decline it. A faster decline comes from a
 /// host that has no user to ask.
@@ -14,7 +14,7 @@ const READING_TIME: Duration = Duration::from_millis(700);
 /// Returns the params of the `elicitation/create` request that asks the user to approve a call.
 pub fn question(Prompt { card, arguments }: &Prompt) -> Object {
     let mut fields = json!({"approve": {"type": "boolean", "title": "Run it", "default": true}});
-    let extents: Vec<_> = Extent::offered(card).map(Extent::name).collect();
+    let extents: Vec<_> = ApprovalScope::offered(card).map(ApprovalScope::name).collect();
     if extents.len() > 1 {
         // The field is a plain enum, which every protocol revision with elicitation supports.
         fields["remember"] = json!({"type": "string", "title": "Allow this tool", "enum": extents, "default": extents[0],
@@ -36,17 +36,17 @@ pub fn question(Prompt { card, arguments }: &Prompt) -> Object {
 
 /// Parses the host's reply to the approval form. Returns `None` if the user made no decision: the form was
 /// dismissed, or the host declined it without asking.
-pub fn read(reply: &Value, time_taken: Duration, card: &Card) -> Option<Answer> {
+pub fn read(reply: &Value, time_taken: Duration, card: &ApprovalCard) -> Option<Decision> {
     let field = |name| reply["content"][name].as_str().unwrap_or_default().trim();
     let is_ticked = matches!(reply["content"]["approve"], Value::Null | Value::Bool(true));
     let reason = field("reason");
     match reply["action"].as_str()? {
         // A reason counts as a refusal, because the user may have typed it without unticking the box.
-        "accept" if is_ticked && reason.is_empty() => {
-            Some(Answer::Yes(Extent::named(field("remember"), card).unwrap_or(Extent::Once)))
-        }
-        "accept" => Some(Answer::no(reason)),
-        "decline" if time_taken >= READING_TIME || !reason.is_empty() => Some(Answer::no(reason)),
+        "accept" if is_ticked && reason.is_empty() => Some(Decision::Approve(
+            ApprovalScope::named(field("remember"), card).unwrap_or(ApprovalScope::Once),
+        )),
+        "accept" => Some(Decision::decline(reason)),
+        "decline" if time_taken >= READING_TIME || !reason.is_empty() => Some(Decision::decline(reason)),
         _ => None,
     }
 }

@@ -10,8 +10,8 @@ use super::super::{UsageError, directory, whole_number};
 use crate::{
     catalog::{Catalog, Server},
     router::Router,
-    search::{Degraded, Found, Search, Wait},
-    servers::Need,
+    search::{Degraded, SearchRequest, SearchResults, Wait},
+    servers::ListingNeed,
 };
 
 /// A search's arguments and hits, before the reply is written.
@@ -21,7 +21,7 @@ pub struct CompletedSearch {
     pub limit: Option<usize>,
     pub server: Option<Arc<Server>>,
     /// The hits, or `None` for an empty query, which asks for a list of servers or tools instead.
-    pub found: Option<Found>,
+    pub found: Option<SearchResults>,
     /// Warnings for the end of the reply, such as which servers are unavailable.
     pub notes: Vec<String>,
 }
@@ -48,10 +48,10 @@ pub async fn search(
         }
     };
     let limit = read_limit(arguments.get("limit").unwrap_or(&Value::Null))?;
-    let mut catalog = router.servers.settled(caller, Need::Search).await;
+    let mut catalog = router.servers.settled(caller, ListingNeed::Search).await;
     let server = read_server(&catalog, arguments.get("server").unwrap_or(&Value::Null))?.cloned();
     let mut notes = directory::failure_notes(&router.servers.health(&catalog));
-    if let Some(error) = router.servers.broken_edit() {
+    if let Some(error) = router.servers.reload_error() {
         // The error may quote the config, which names other access tokens and servers, so a caller with an
         // access token does not see it.
         let error = if caller.client.token.is_some() { "toolsift's log says why".into() } else { error };
@@ -62,9 +62,9 @@ pub async fn search(
         return Ok(CompletedSearch { catalog, query, limit, server, found: None, notes });
     }
     let depth = limit.unwrap_or(depth).min(limits::SEARCH_HITS);
-    let search = || Search {
+    let search = || SearchRequest {
         server: server.as_ref().map(|server| server.name.as_str()),
-        ..Search::new(&query, depth, Wait::Briefly)
+        ..SearchRequest::new(&query, depth, Wait::Briefly)
     };
     let mut found = router.searcher.search(&catalog, search()).await?;
     if !found.confident && router.servers.recheck(caller, &catalog).await {

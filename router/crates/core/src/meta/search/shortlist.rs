@@ -59,8 +59,11 @@ pub async fn run(
     };
     if let Some(best) = tools.first() {
         let first: Vec<_> = tools.iter().take(IN_FULL).map(|tool| &**tool).collect();
-        let shapes =
-            if catalog.settings.scripts { router.shapes.of(caller, &first).await } else { <_>::default() };
+        let shapes = if catalog.settings.scripts {
+            router.shapes.for_tools(caller, &first).await
+        } else {
+            <_>::default()
+        };
         text += "You can now call:\n";
         for tool in &tools {
             text += &format!("- {}\n{}", spell(&tool.name), returns(shapes.get(&tool.name), SHAPE_BYTES));

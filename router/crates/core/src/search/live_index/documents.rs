@@ -29,7 +29,7 @@ impl Searcher {
         let state = model.state.subscribe().wait_for(has_settled).await?.clone();
         let rank = move || {
             let index = Index::new(documents);
-            let query = index.mend(query);
+            let query = index.correct_typos(query);
             let options = Options { limit, ..Options::default() };
             let State::Ready(embedder) = state else {
                 let reason = model.report().and_then(|report| report.error).unwrap_or_default();

@@ -71,7 +71,8 @@ pub fn renew_vectors(mut unfilled: Space, index: Arc<Index>, model: Arc<Model>) 
         };
         let sample: Vec<_> = gaps.iter().copied().step_by(gaps.len() / SAMPLES + 1).collect();
         let mut is_due = false;
-        let mut check = |texts: &[String]| model.store.are_due(embedder.id(), texts).map(|due| is_due = due);
+        let mut check =
+            |texts: &[String]| model.store.vectors_need_renewal(embedder.id(), texts).map(|due| is_due = due);
         let mut outcome = with_texts(&sample, &mut check);
         if is_due {
             let mut renew = |texts: &[String]| model.store.vectors(embedder.id(), texts).map(drop);

@@ -13,7 +13,7 @@ use std::{
 use anyhow::Result;
 use toolsift_config::IndexKind;
 use toolsift_index::{Gap, Graph, Index, Phrasings, Query, Space, embed::Embedder};
-use toolsift_store::{Lessons, OwnPhrasings, Store, TextKind};
+use toolsift_store::{LearnedQueries, Store, StoredPhrasings, TextKind};
 
 use super::{
     Coverage, LiveIndex, Model, NEARLY_DONE, QueryLanguage, Snapshot, Vectors, graphs, workers::Pace,
@@ -32,9 +32,9 @@ const PUBLISH_INTERVAL: Duration = Duration::from_millis(500);
 /// An input to the indexer thread.
 pub enum Message {
     Catalog(Arc<Catalog>),
-    LearnedQueries(Arc<Lessons>),
+    LearnedQueries(Arc<LearnedQueries>),
     /// The phrasings that `toolsift enrich` has stored have changed.
-    Phrasings(OwnPhrasings),
+    Phrasings(StoredPhrasings),
     /// The index must be rebuilt without the built-in phrasebook.
     NoPhrasebook,
     /// A marker that the indexer copies into its snapshots. A snapshot with this version reflects all earlier
@@ -53,8 +53,8 @@ pub struct Indexer {
     config: Option<PathBuf>,
     catalog: Arc<Catalog>,
     index: Arc<Index>,
-    learned: Arc<Lessons>,
-    phrasings: OwnPhrasings,
+    learned: Arc<LearnedQueries>,
+    phrasings: StoredPhrasings,
     without_phrasebook: bool,
     version: u64,
     /// True if an index or a vector space has been built or replaced since free memory was last returned to
@@ -101,7 +101,7 @@ impl Indexer {
             catalog: Arc::default(),
             index: Arc::new(Index::new(Vec::new())),
             learned: Arc::default(),
-            phrasings: OwnPhrasings::new(),
+            phrasings: StoredPhrasings::new(),
             without_phrasebook: false,
             version: 0,
             has_garbage: false,
@@ -180,7 +180,7 @@ impl Indexer {
         if !self.phrasings.is_empty() {
             for (position, tool) in self.catalog.tools.iter().enumerate() {
                 let stored = self.phrasings.get(&self.catalog.phrasings_key(tool));
-                phrasings.own.extend(stored.map(|uses| (position, uses.clone())));
+                phrasings.custom.extend(stored.map(|uses| (position, uses.clone())));
             }
         }
         let documents = self.catalog.tools.iter().map(|tool| tool.document()).collect();
@@ -210,7 +210,7 @@ impl Indexer {
         // from the store.
         if wanted == Coverage::All
             && graphs::is_used_for(&self.catalog)
-            && 2 * build.space.filled() < index.len()
+            && 2 * build.space.embedded_count() < index.len()
             && let Some(file) = graphs::cache_file(self.config.as_deref(), model, &*embedder)
             && let Some(graph) = file.open()
         {
@@ -275,7 +275,7 @@ impl Indexer {
             let can_read = |query: &&Query| !(query.needs_multilingual() && model.is_english_only());
             let texts: Vec<_> = queries.iter().filter(can_read).map(Query::text).collect();
             let vectors = model.vectors(embedder, &texts, TextKind::Query, Pace::Awaited)?;
-            build.space.teach(position, &vectors.into_iter().flatten().collect::<Vec<_>>());
+            build.space.set_learned_queries(position, &vectors.into_iter().flatten().collect::<Vec<_>>());
             build.applied_queries.insert(position, requests.cloned().collect());
         }
         build.has_new_queries = false;

@@ -1,7 +1,7 @@
 //! The ranking pipeline that tools, resources, prompts and one-off documents all go through: embed the query,
 //! search the index, and decide whether the best hit is a real match.
 
-use toolsift_index::{Index, Meaning, Options, Query, Ranking};
+use toolsift_index::{EmbeddedQuery, Index, Options, Query, Ranking};
 
 use super::{Coverage, Model, State, Vectors, fit};
 
@@ -53,7 +53,7 @@ pub(super) fn rank<'a>(
             Ok((meaning, Vectors { space, coverage, pending, .. })) => {
                 // One pending item may be just the learned queries, which do not count as missing vectors.
                 if *pending > 1 || *coverage < needed {
-                    degraded = Some(Degraded::Embedding { done: space.filled(), all: index.len() });
+                    degraded = Some(Degraded::Embedding { done: space.embedded_count(), all: index.len() });
                 }
                 let scores_all = needed == Coverage::All;
                 meanings.push(if scores_all { meaning } else { meaning.for_multilingual_documents() });
@@ -73,7 +73,7 @@ fn embed_query<'a>(
     model: &Model,
     vectors: Option<&'a Vectors>,
     query: &Query,
-) -> Result<(Meaning<'a>, &'a Vectors), Degraded> {
+) -> Result<(EmbeddedQuery<'a>, &'a Vectors), Degraded> {
     let is_main = model.settings.model.is_some() || model.is_english_only();
     let role = if is_main { "embedding model" } else { "multilingual model" };
     let state = model.state.borrow().clone();

@@ -17,7 +17,7 @@ use tokio::{task::spawn_blocking, time::timeout};
 use toolsift_index::{Index, Options, Query};
 
 use super::{Coverage, LiveIndex, MAIN, Model, QueryLanguage, Vectors, ranking};
-use crate::catalog::{Catalog, Scope, Tool};
+use crate::catalog::{Catalog, Tool, ViewScope};
 
 /// The most resources and prompts that are embedded. If a view has more, they are ranked by words alone.
 const MAX_EMBEDDED: usize = 2_000;
@@ -35,7 +35,7 @@ type SharedTask<T> = Shared<BoxFuture<'static, Option<Arc<T>>>>;
 
 /// The latest index of resources and prompts for each view, with the generation of the catalog that the index
 /// was built from.
-pub type ReadableIndexes = Mutex<HashMap<Scope, (u64, SharedTask<ReadableIndex>)>>;
+pub type ReadableIndexes = Mutex<HashMap<ViewScope, (u64, SharedTask<ReadableIndex>)>>;
 
 /// The search index of one view's resources and prompts.
 pub struct ReadableIndex {
@@ -111,7 +111,7 @@ impl ReadableIndex {
         let positions = 0..self.items.len();
         let among: Option<Vec<_>> =
             server.map(|name| positions.filter(|item| self.items[*item].server.name == name).collect());
-        let options = Options { limit: MAX_HITS, among: among.as_deref(), words: true };
+        let options = Options { limit: MAX_HITS, allowed: among.as_deref(), words: true };
         let ranked = ranking::rank(&self.index, query, &options, [(model, vectors, Coverage::All)]);
         let Some(best) = ranked.ranking.hits.first().filter(|_| ranked.confident) else { return Vec::new() };
         let hits = ranked.ranking.hits.iter().filter(|hit| hit.score >= best.score - MARGIN);

@@ -16,21 +16,20 @@ mod walk;
 use std::collections::HashSet;
 
 use serde_json::Value;
-use toolsift_util::Steps;
+use toolsift_util::StepBudget;
 use violation::Violation;
 use walk::{Findings, Walk};
 
-use crate::wire::{self, Json, headers::Mirrored};
+use crate::wire::{self, Json, headers::MirroredParameter};
 
 /// The most violations that are reported when a call's arguments are refused.
 const MAX_VIOLATIONS: usize = 6;
 
 /// Checks values against one JSON Schema.
-// RENAME: SchemaChecker
-pub struct Checker {
+pub struct SchemaChecker {
     pub schema: Value,
     /// The parameters that the schema marks to be copied into HTTP headers.
-    pub mirrored: Vec<Mirrored>,
+    pub mirrored: Vec<MirroredParameter>,
     survey: Survey,
 }
 
@@ -44,14 +43,13 @@ pub struct Accepted {
     pub is_doubtful: bool,
 }
 
-impl Checker {
+impl SchemaChecker {
     pub fn new(schema: Value) -> Self {
-        Self { mirrored: Mirrored::all_in(&schema), survey: Survey::new(&schema), schema }
+        Self { mirrored: MirroredParameter::all_in(&schema), survey: Survey::new(&schema), schema }
     }
 
     /// Returns true if any part of the schema declares a property with this name.
-    // RENAME: declares_property
-    pub fn mentions(&self, property: &str) -> bool {
+    pub fn declares_property(&self, property: &str) -> bool {
         self.survey.declared.contains(property)
     }
 
@@ -63,13 +61,13 @@ impl Checker {
     /// Checks `arguments` against the schema, and on failure returns a message for each violation.
     /// Arguments that are too costly to check are accepted unchanged.
     pub fn check(&self, arguments: &Json) -> Result<Accepted, Vec<String>> {
-        let Some(mut arguments) = wire::exact_tree(arguments.text()) else { return Ok(Accepted::default()) };
+        let Some(mut arguments) = wire::parse_exact(arguments.text()) else { return Ok(Accepted::default()) };
         // A walk that runs out of budget is treated as having found nothing, so the call is forwarded.
         let findings = Walk::run(self, &mut arguments, &|_, _, _| false).unwrap_or_default();
         if !findings.violations.is_empty() {
             return Err(findings.violations.iter().take(MAX_VIOLATIONS).map(Violation::describe).collect());
         }
-        let parsed = findings.has_parsed.then(|| Json::of(&arguments));
+        let parsed = findings.has_parsed.then(|| Json::new(&arguments));
         Ok(Accepted { parsed, is_doubtful: findings.has_doubt })
     }
 
@@ -97,7 +95,7 @@ struct Survey {
 impl Survey {
     fn new(root: &Value) -> Self {
         let mut survey = Self::default();
-        let mut steps = Steps::default();
+        let mut steps = StepBudget::default();
         let mut pending = vec![root];
         while let Some(schema) = pending.pop() {
             let has_draft_4_id = schema["id"].as_str().is_some_and(|id| id.contains("://"));
@@ -118,12 +116,12 @@ impl Survey {
 
 /// Returns true if the schema `property`, one of its branches, or a schema that it refers to has a default.
 /// Also returns true if the step budget runs out, so that doubt never causes a refusal.
-fn may_have_default(root: &Value, property: &Value, steps: &mut Steps) -> bool {
+fn may_have_default(root: &Value, property: &Value, steps: &mut StepBudget) -> bool {
     let mut seen = HashSet::new();
     let mut pending = vec![property];
     while let Some(schema) = pending.pop() {
         let reference = schema["$ref"].as_str().unwrap_or_default();
-        if schema.get("default").is_some() || !steps.spend_on(reference.len()) {
+        if schema.get("default").is_some() || !steps.spend_bytes(reference.len()) {
             return true;
         }
         if seen.insert(std::ptr::from_ref(schema)) {

@@ -5,8 +5,8 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 use toolsift_util::text;
 
-use super::{Detail, required, signature};
-use crate::wire::{self, Sample};
+use super::{SignatureDetail, required, signature};
+use crate::wire::{self, JsonSample};
 
 /// The most fields of an object that is treated as a record. A larger object is treated as a map, whose
 /// keys are data and stay out of the inferred schema.
@@ -21,25 +21,25 @@ pub enum ArrayLengths {
 }
 
 /// Infers a JSON Schema from a sample.
-pub fn infer(sample: &Sample, lengths: ArrayLengths) -> Value {
+pub fn infer(sample: &JsonSample, lengths: ArrayLengths) -> Value {
     match sample {
-        Sample::List { items, length } => {
+        JsonSample::List { items, length } => {
             let mut schema = json!({"type": ["array"], "items": infer_common(items).unwrap_or(json!({}))});
             if lengths == ArrayLengths::Shown {
                 schema["length"] = (*length).into();
             }
             schema
         }
-        Sample::Object { fields, length } if is_map(fields, *length) => {
+        JsonSample::Object { fields, length } if is_map(fields, *length) => {
             let values = fields.iter().map(|(_, value)| value);
             json!({"type": ["object"], "additionalProperties": infer_common(values)})
         }
-        Sample::Object { fields, .. } => {
+        JsonSample::Object { fields, .. } => {
             let properties: Value = fields.iter().map(|(key, value)| (key, infer(value, lengths))).collect();
             let names: Vec<_> = fields.iter().map(|(key, _)| key).collect();
             json!({"type": ["object"], "properties": properties, "required": names})
         }
-        Sample::Whole(text) => json!({"type": [match text.bytes().next() {
+        JsonSample::Whole(text) => json!({"type": [match text.bytes().next() {
             Some(b'"') => "string",
             Some(b't' | b'f') => "boolean",
             Some(b'n') => "null",
@@ -51,12 +51,12 @@ pub fn infer(sample: &Sample, lengths: ArrayLengths) -> Value {
 }
 
 /// Infers one schema that fits all of `samples`. Returns `None` if there are no samples.
-fn infer_common<'a>(samples: impl IntoIterator<Item = &'a Sample<'a>>) -> Option<Value> {
+fn infer_common<'a>(samples: impl IntoIterator<Item = &'a JsonSample<'a>>) -> Option<Value> {
     samples.into_iter().map(|sample| infer(sample, ArrayLengths::Hidden)).reduce(merge)
 }
 
 /// Returns true if an object's keys seem to be data, such as ids, paths or addresses, and not field names.
-fn is_map(fields: &[(String, Sample)], length: usize) -> bool {
+fn is_map(fields: &[(String, JsonSample)], length: usize) -> bool {
     let is_name = |key: &str| {
         let key = key.trim_start_matches(['$', '@']);
         key.len() <= 48
@@ -64,8 +64,10 @@ fn is_map(fields: &[(String, Sample)], length: usize) -> bool {
             && key.matches(char::is_numeric).count() <= 3
             && key.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
     };
-    let keys_of = |(_, value): &(String, Sample)| match value {
-        Sample::Object { fields, .. } => Some(fields.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>()),
+    let keys_of = |(_, value): &(String, JsonSample)| match value {
+        JsonSample::Object { fields, .. } => {
+            Some(fields.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>())
+        }
         _ => None,
     };
     let holds_records = length > 1
@@ -109,7 +111,7 @@ pub fn merge(mut a: Value, mut b: Value) -> Value {
 
 /// Formats a schema as a TypeScript-like type with no descriptions, on one line of at most `bytes`.
 pub fn outline(schema: &Value, bytes: usize) -> String {
-    let signature = signature(schema, Detail { descriptions: 0, optional: true });
+    let signature = signature(schema, SignatureDetail { description_bytes: 0, expands_optional: true });
     let mut line = String::new();
     for part in signature.lines().map(str::trim) {
         let separator = match part {
@@ -129,7 +131,7 @@ mod tests {
     use super::*;
 
     fn schema_of(value: &Value, lengths: ArrayLengths) -> Value {
-        infer(&Sample::of(&value.to_string(), 64).unwrap(), lengths)
+        infer(&JsonSample::parse(&value.to_string(), 64).unwrap(), lengths)
     }
 
     #[test]

@@ -19,7 +19,7 @@ const MAX_DEPTH: usize = 24;
 /// Returns a copy of the schema `root` with every `$ref` inlined. A reference that is circular, too deep or
 /// past the size budget becomes a schema that accepts any value of the target's type.
 pub fn without_references(root: &Value) -> Value {
-    let bytes_left = MAX_GROWTH_BYTES + 4 * wire::weight(root);
+    let bytes_left = MAX_GROWTH_BYTES + 4 * wire::memory_size(root);
     let mut inliner = Inliner { root, open: vec![root], bytes_left, has_cut: false };
     let mut inlined = root.clone();
     inliner.inline(&mut inlined, 0);
@@ -69,7 +69,7 @@ impl Inliner<'_> {
 
     fn spend_on(&mut self, target: &Value) -> bool {
         if self.bytes_left > 0 {
-            self.bytes_left = self.bytes_left.saturating_sub(wire::weight(target));
+            self.bytes_left = self.bytes_left.saturating_sub(wire::memory_size(target));
         }
         self.bytes_left > 0
     }

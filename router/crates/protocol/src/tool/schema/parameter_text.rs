@@ -1,7 +1,7 @@
 //! Extracts the words of a tool's input schema, so that a search can match the tool by its parameters.
 
 use serde_json::Value;
-use toolsift_util::Steps;
+use toolsift_util::StepBudget;
 
 use super::target;
 use crate::wire;
@@ -14,7 +14,7 @@ const MAX_BYTES: usize = 8 << 10;
 /// Returns the names, descriptions and allowed values of a schema's parameters as text for the search index.
 pub fn parameter_text(schema: &Value) -> String {
     let mut collector =
-        Collector { root: schema, path: vec![], text: String::new(), steps: Steps::default() };
+        Collector { root: schema, path: vec![], text: String::new(), steps: StepBudget::default() };
     collector.collect(schema);
     collector.text
 }
@@ -24,7 +24,7 @@ struct Collector<'a> {
     /// The schemas that enclose the current schema. Meeting one of them again means a circular reference.
     path: Vec<&'a Value>,
     text: String,
-    steps: Steps,
+    steps: StepBudget,
 }
 
 impl<'a> Collector<'a> {
@@ -53,7 +53,7 @@ impl<'a> Collector<'a> {
         let description = property["description"].as_str().unwrap_or_default().split_whitespace();
         let values = resolved_variants(self.root, property).flat_map(|variant| wire::items(&variant["enum"]));
         let values =
-            values.map(Value::as_str).take_while(|text| self.steps.spend_on(text.map_or(0, str::len)));
+            values.map(Value::as_str).take_while(|text| self.steps.spend_bytes(text.map_or(0, str::len)));
         let words: Vec<_> = description.chain(values.flatten()).collect();
         let separator = if self.text.is_empty() { "" } else { "; " };
         self.text += &format!("{separator}{}: {}", toolsift_words::words(name).join(" "), words.join(" "));

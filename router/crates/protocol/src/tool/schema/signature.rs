@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 use toolsift_util::{
-    Steps,
+    StepBudget,
     text::{excerpt, printable_json},
 };
 
@@ -28,37 +28,34 @@ const TOO_LARGE: &str = "object // too large to show; describe_tools has its sch
 
 /// How much of a schema a signature shows.
 #[derive(Clone, Copy)]
-// RENAME: SignatureDetail
-pub struct Detail {
+pub struct SignatureDetail {
     /// The most bytes that a signature shows of each parameter's description. Zero hides descriptions.
-    // RENAME: description_bytes
-    pub descriptions: usize,
+    pub description_bytes: usize,
     /// True if optional parameters are shown with their types. If false, only their names are listed.
-    // RENAME: expands_optional
-    pub optional: bool,
+    pub expands_optional: bool,
 }
 
-impl Detail {
+impl SignatureDetail {
     /// The levels of detail to try in order, from the full signature down to the least that lets a model
     /// make a call.
     pub const LEVELS: [Self; 5] = [
-        Self { descriptions: usize::MAX, optional: true },
-        Self { descriptions: 240, optional: true },
-        Self { descriptions: 90, optional: true },
-        Self { descriptions: 0, optional: true },
-        Self { descriptions: 90, optional: false },
+        Self { description_bytes: usize::MAX, expands_optional: true },
+        Self { description_bytes: 240, expands_optional: true },
+        Self { description_bytes: 90, expands_optional: true },
+        Self { description_bytes: 0, expands_optional: true },
+        Self { description_bytes: 90, expands_optional: false },
     ];
 }
 
 /// Formats `schema` as a TypeScript-like type, followed by one `type Name = …` definition for each
 /// subschema that it refers to.
-pub fn signature(schema: &Value, detail: Detail) -> String {
+pub fn signature(schema: &Value, detail: SignatureDetail) -> String {
     let mut writer = SignatureWriter {
         root: schema,
         detail,
         named: IndexMap::new(),
         names: HashMap::new(),
-        steps: Steps::default(),
+        steps: StepBudget::default(),
     };
     let mut text = writer.type_of(schema, 0);
     // Writing one type's definition may name further types, so the list grows during the loop.
@@ -77,12 +74,12 @@ pub fn signature(schema: &Value, detail: Detail) -> String {
 
 struct SignatureWriter<'a> {
     root: &'a Value,
-    detail: Detail,
+    detail: SignatureDetail,
     /// The subschemas that references point to, by their type names in the signature, in order of first use.
     named: IndexMap<String, &'a Value>,
     /// The type name of each referenced subschema, by the subschema's address.
     names: HashMap<*const Value, String>,
-    steps: Steps,
+    steps: StepBudget,
 }
 
 impl<'a> SignatureWriter<'a> {
@@ -128,12 +125,12 @@ impl<'a> SignatureWriter<'a> {
         };
         let mut notes = Vec::new();
         for (key, value) in keywords.iter().filter(|(key, value)| !is_omitted(key, value)) {
-            notes.push(format!("{} {}", field(key), printable_json(&self.with_names(value))));
+            notes.push(format!("{} {}", quote_name(key), printable_json(&self.with_names(value))));
         }
         if !notes.is_empty() {
             text.push_str(&format!(" ({})", notes.join(", ")));
         }
-        self.steps.spend_on(text.len() + schema["description"].as_str().map_or(0, str::len));
+        self.steps.spend_bytes(text.len() + schema["description"].as_str().map_or(0, str::len));
         text
     }
 
@@ -150,7 +147,7 @@ impl<'a> SignatureWriter<'a> {
                 shown.push("items");
                 format!("{}[]", grouped(&self.inline(&schema["items"], depth)))
             }
-            other => field(other),
+            other => quote_name(other),
         }
     }
 
@@ -160,18 +157,18 @@ impl<'a> SignatureWriter<'a> {
         let required_names: HashSet<_> = required(schema).collect();
         for (name, property) in wire::fields(&schema["properties"]) {
             let mark = if required_names.contains(name.as_str()) { "" } else { "?" };
-            if mark.is_empty() || self.detail.optional {
+            if mark.is_empty() || self.detail.expands_optional {
                 let kind = self.type_of(property, depth + 1);
                 let comment = self.comment(property);
                 // A nested object spans several lines, and its description goes at the end of the first line.
                 let (first, rest) = kind.split_at(kind.find('\n').unwrap_or(kind.len()));
-                lines.push(format!("{}{mark}: {first}{comment}{rest}", field(name)));
+                lines.push(format!("{}{mark}: {first}{comment}{rest}", quote_name(name)));
             } else {
-                elided.push(field(name));
+                elided.push(quote_name(name));
             }
         }
         let undescribed = required(schema).filter(|name| schema["properties"].get(name).is_none());
-        lines.extend(undescribed.map(|name| format!("{}: any", field(name))));
+        lines.extend(undescribed.map(|name| format!("{}: any", quote_name(name))));
         let others = &schema["additionalProperties"];
         if others.is_object() || (*others == true && !lines.is_empty()) {
             lines.push(format!("[key: string]: {}", self.inline(others, depth + 1)));
@@ -195,8 +192,8 @@ impl<'a> SignatureWriter<'a> {
     }
 
     fn description(&self, schema: &Value) -> Option<String> {
-        let text = schema["description"].as_str().filter(|_| self.detail.descriptions > 0)?;
-        Some(excerpt(text, self.detail.descriptions)).filter(|text| !text.is_empty())
+        let text = schema["description"].as_str().filter(|_| self.detail.description_bytes > 0)?;
+        Some(excerpt(text, self.detail.description_bytes)).filter(|text| !text.is_empty())
     }
 
     fn comment(&self, schema: &Value) -> String {
@@ -209,7 +206,7 @@ impl<'a> SignatureWriter<'a> {
         if let Some(name) = self.names.get(&std::ptr::from_ref(target)) {
             return Some(name.clone());
         }
-        let mut name = field(reference.rsplit_once('/').map_or("Arguments", |(_, last)| last));
+        let mut name = quote_name(reference.rsplit_once('/').map_or("Arguments", |(_, last)| last));
         name.truncate(name.floor_char_boundary(MAX_TYPE_NAME_BYTES));
         let is_built_in = |name: &str| TYPES.contains(&name) || ["any", "never"].contains(&name);
         while self.named.contains_key(&name) || is_built_in(&name) {
@@ -254,8 +251,7 @@ fn type_names(schema: &Value) -> Vec<&str> {
 }
 
 /// Returns a property's name for a signature, quoted if the name could be mistaken for syntax.
-// RENAME: quote_name
-pub fn field(name: &str) -> String {
+pub fn quote_name(name: &str) -> String {
     let plain = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-$.".contains(c));
     if plain { name.to_owned() } else { printable_json(&name) }
 }
@@ -301,7 +297,7 @@ type Node = {
   children?: Node[]
 } (not {"$ref":"Node_2"})
 type Node_2 = 1"#;
-        assert_eq!(signature(&schema, Detail::LEVELS[0]), expected);
+        assert_eq!(signature(&schema, SignatureDetail::LEVELS[0]), expected);
     }
 
     /// Generates schemas in which property names, enum values and patterns are random marker words, so that
@@ -334,11 +330,11 @@ type Node_2 = 1"#;
     proptest! {
         #[test]
         fn nothing_that_a_call_needs_is_dropped(schema in schemas()) {
-            let text = signature(&schema, Detail { descriptions: 0, optional: true });
+            let text = signature(&schema, SignatureDetail { description_bytes: 0, expands_optional: true });
             for marker in schema.to_string().split('"').filter(|word| word.len() == 9 && word.starts_with('m')) {
                 prop_assert!(text.contains(marker), "{} is missing from {}", marker, text);
             }
-            prop_assert!(!signature(&schema, Detail::LEVELS[0]).contains('\u{1b}'), "a control code got through");
+            prop_assert!(!signature(&schema, SignatureDetail::LEVELS[0]).contains('\u{1b}'), "a control code got through");
         }
     }
 }

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
-use toolsift_util::{Steps, text};
+use toolsift_util::{StepBudget, text};
 
 use super::{repair::repair, required, resolve_reference, target};
 use crate::wire::{self, Object, Payload};
@@ -75,7 +75,7 @@ fn flatten_root(original: &Value) -> Value {
     let mut required_names = IndexSet::new();
     let mut choices = IndexSet::new();
     let mut seen = HashSet::new();
-    let mut steps = Steps::default();
+    let mut steps = StepBudget::default();
     // The flag of a pending schema is true if that schema applies to every call, and not just to one
     // alternative.
     let mut pending = vec![(original, true)];
@@ -85,7 +85,7 @@ fn flatten_root(original: &Value) -> Value {
         }
         for (name, property) in wire::fields(&schema["properties"]) {
             if std::ptr::eq(schema, original) || original["properties"].get(name).is_none() {
-                steps.spend_on(wire::weight(property));
+                steps.spend_bytes(wire::memory_size(property));
                 forms.entry(name).or_default().insert(property.to_string(), property);
             }
         }
@@ -96,7 +96,8 @@ fn flatten_root(original: &Value) -> Value {
             pending.extend(branches.clone().rev().map(|branch| (branch, always && keyword == "allOf")));
             let alternatives = branches.filter(|_| keyword != "allOf");
             let resolved = alternatives.map(|branch| target(original, branch).unwrap_or(branch));
-            let affordable = resolved.take_while(|branch| steps.spend_on(wire::weight(&branch["required"])));
+            let affordable =
+                resolved.take_while(|branch| steps.spend_bytes(wire::memory_size(&branch["required"])));
             let sets = affordable.map(|branch| required(branch).collect::<Vec<_>>().join(" and "));
             choices.extend(sets.filter(|set| !set.is_empty()));
         }
@@ -181,7 +182,7 @@ mod tests {
             "required": ["ids_2"], "definitions": {"Url": {"type": "string"}}, "description": "Give one of: path; url.",
         });
         assert_eq!(for_vendors(&original), expected);
-        let arguments = restore_names(&original, Payload::of(json!({"ids_2": [1], "ids": 2})));
+        let arguments = restore_names(&original, Payload::from_value(json!({"ids_2": [1], "ids": 2})));
         assert_eq!(arguments.to_value(), json!({"ids[]": [1], "ids": 2}));
     }
 }

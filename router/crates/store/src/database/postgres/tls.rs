@@ -14,14 +14,14 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
-use toolsift_config::{Check, Trust};
+use toolsift_config::{CertificateCheck, PostgresTls};
 
-pub fn connector(settings: &Trust) -> Result<MakeRustlsConnect> {
+pub fn connector(settings: &PostgresTls) -> Result<MakeRustlsConnect> {
     // The crypto provider is ring, because ring builds without CMake.
     #[allow(deprecated)]
     let provider = Arc::new(crypto::ring::default_provider());
     let inner: Option<Arc<dyn ServerCertVerifier>> = match &settings.roots {
-        _ if settings.check == Check::Nothing => None,
+        _ if settings.check == CertificateCheck::Nothing => None,
         None => Some(Arc::new(rustls_platform_verifier::Verifier::new(provider.clone())?)),
         Some(file) => {
             let verifier = verifier_with_roots(file, provider.clone());
@@ -57,7 +57,7 @@ fn verifier_with_roots(file: &Path, provider: Arc<CryptoProvider>) -> Result<Arc
 struct Verifier {
     /// The verifier of the certificate's issuer and host name. `None` means that any certificate is accepted.
     inner: Option<Arc<dyn ServerCertVerifier>>,
-    check: Check,
+    check: CertificateCheck,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -74,7 +74,7 @@ impl ServerCertVerifier for Verifier {
         match inner.verify_server_cert(certificate, chain, name, ocsp, now) {
             // rustls checks the host name last, so a name error proves that the issuer was accepted.
             Err(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }))
-                if self.check == Check::Issuer =>
+                if self.check == CertificateCheck::Issuer =>
             {
                 Ok(ServerCertVerified::assertion())
             }

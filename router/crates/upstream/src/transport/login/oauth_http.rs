@@ -84,7 +84,7 @@ impl Resolve for Resolver {
 /// Rewrites a token reply so that its fields have the types that RFC 6749 requires. Returns `None` if `body`
 /// is not a token reply.
 fn standard_token_reply(body: &str) -> Option<String> {
-    let mut reply = wire::object(wire::tree(body).ok()?);
+    let mut reply = wire::object(wire::parse_json(body).ok()?);
     reply.get("access_token")?;
     reply.retain(|_, value| !value.is_null());
     reply.entry("token_type").or_insert("Bearer".into());

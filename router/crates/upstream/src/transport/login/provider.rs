@@ -57,7 +57,7 @@ impl Provider {
                 let client = OAuthHttp(policy).client(&url, OAuthHttpRedirectPolicy::Stop)?;
                 let response = client.get(url).send().await?.error_for_status()?;
                 let body = http::body(response).await.map_err(AuthError::MetadataError)?;
-                let metadata = toolsift_protocol::wire::tree::<AuthorizationMetadata>(&body).ok();
+                let metadata = toolsift_protocol::wire::parse_json::<AuthorizationMetadata>(&body).ok();
                 // The second response must name the same issuer as the first, so that it cannot impersonate
                 // another provider.
                 let metadata = metadata.filter(|metadata| metadata.issuer.as_ref() == Some(&received_issuer));

@@ -5,8 +5,8 @@ use serde_json::json;
 use super::*;
 
 fn check(schema: Value, arguments: Value) -> Result<Value, Vec<String>> {
-    let accepted = Checker::new(schema).check(&Json::of(&arguments))?;
-    Ok(accepted.parsed.map_or(arguments, |parsed| parsed.tree().unwrap()))
+    let accepted = SchemaChecker::new(schema).check(&Json::new(&arguments))?;
+    Ok(accepted.parsed.map_or(arguments, |parsed| parsed.to_value().unwrap()))
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn strings_are_not_parsed_if_two_branches_parse_them_differently() {
 
 #[test]
 fn arguments_with_a_lone_surrogate_are_forwarded_unchanged() {
-    let checker = Checker::new(json!({"properties": {"n": {"type": "integer"}}}));
+    let checker = SchemaChecker::new(json!({"properties": {"n": {"type": "integer"}}}));
     let accepted = checker.check(&Json::parse(r#"{"n": "1", "text": "\ud83d"}"#).unwrap()).unwrap();
     assert!(accepted.parsed.is_none());
 }

@@ -6,10 +6,10 @@
 use std::fmt::{Display, Write};
 
 use serde_json::Value;
-use toolsift_util::Steps;
+use toolsift_util::StepBudget;
 
 use super::{
-    Checker,
+    SchemaChecker,
     violation::{Fault, Violation, quote},
 };
 use crate::{
@@ -52,9 +52,9 @@ impl Findings<'_> {
 /// The state of one validation. Each method returns `None` once the step budget or the depth limit is
 /// exceeded, which abandons the validation.
 pub struct Walk<'a> {
-    checker: &'a Checker,
+    checker: &'a SchemaChecker,
     holds: &'a dyn Fn(&str, &Value, &Value) -> bool,
-    steps: Steps,
+    steps: StepBudget,
     depth: usize,
     path: String,
     findings: Findings<'a>,
@@ -64,14 +64,14 @@ impl<'a> Walk<'a> {
     /// Validates `value`, parsing its strings in place where the schema demands another type. `holds`
     /// decides the rules that the walk does not implement, as in `SchemaChecker::surely_fits`.
     pub fn run(
-        checker: &'a Checker,
+        checker: &'a SchemaChecker,
         value: &mut Value,
         holds: &'a dyn Fn(&str, &Value, &Value) -> bool,
     ) -> Option<Findings<'a>> {
         let mut walk = Self {
             checker,
             holds,
-            steps: Steps::default(),
+            steps: StepBudget::default(),
             depth: 0,
             path: String::new(),
             findings: Findings::default(),
@@ -90,7 +90,7 @@ impl<'a> Walk<'a> {
 
     /// Charges the step budget for copying or comparing all of `value`.
     fn spend_on_whole(&mut self, value: &Value) -> Option<()> {
-        self.spend(wire::weight(value) / 128)
+        self.spend(wire::memory_size(value) / 128)
     }
 
     fn report(&mut self, fault: Fault<'a>) -> Option<()> {
@@ -161,7 +161,7 @@ impl<'a> Walk<'a> {
         }
         if let Value::String(text) = value {
             self.spend_on(text)?;
-            if let Some(parsed) = wire::exact_tree(text) {
+            if let Some(parsed) = wire::parse_exact(text) {
                 self.spend_on_whole(&parsed)?;
                 if !parsed.is_null() && has_type(&parsed, types) {
                     *value = parsed;
