@@ -112,7 +112,8 @@ fn every_route_in_the_manual_is_served() {
     let (_proxy, url) = world.serve_http(&[]);
     let page = read("docs/sidecar.md");
     let spans = page.lines().flat_map(code_spans).map(|span| span.trim_start_matches("POST "));
-    let routes: BTreeSet<_> = spans.filter(|span| span.starts_with('/')).collect();
+    // The manual uses `/v1` for the prefix of several routes.
+    let routes: BTreeSet<_> = spans.filter(|span| span.starts_with('/') && *span != "/v1").collect();
     assert!(routes.contains("/v1/select"), "{routes:?}");
     // A route that takes only POST answers a GET with 405, and only an unknown route answers with 404.
     let status = |route| http().get(url.replace("/mcp", route)).send().unwrap().status();
