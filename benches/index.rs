@@ -1,7 +1,7 @@
 //! Benchmarks the index alone, on the catalogs and vectors that `benches/scale.py` writes. Reports Criterion
 //! timings, and the recall of the nearest-neighbour graph against an exact scan.
 //!
-//! Run `benches/scale.py` first (and `benches/million.py` for a million tools), and then `cargo bench --bench
+//! Run `benches/scale.py` first (and `benches/million.py` for a million tools), and then `cargo bench --profile dist --bench
 //! index`.
 
 #![allow(clippy::print_stdout)]

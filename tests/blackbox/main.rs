@@ -23,7 +23,6 @@ mod meta_tools;
 mod models;
 mod page;
 mod protocol;
-mod queries;
 mod registry;
 mod results;
 mod scripts;
@@ -34,5 +33,6 @@ mod sidecar;
 mod simulation;
 mod store;
 mod support;
+mod telemetry;
 #[cfg(windows)]
 mod windows;

@@ -4,6 +4,7 @@ mod enrich;
 mod languages;
 mod learned_queries;
 mod meaning;
+mod queries;
 mod top_k;
 
 use crate::support::*;

@@ -1,4 +1,4 @@
-"""Has a released toolsift write what its users hold, for tests/blackbox/released.rs to open.
+"""Has a released toolsift write what its users hold, for tests/blackbox/store/upgrades.rs to open.
 
 Usage, as root, for the fixed path: pg_virtualenv python3 write.py TOOLSIFT UPSTREAM FOLDER
 """

@@ -325,6 +325,10 @@ impl World {
             .current_dir(self.folder.path())
             .env("TOOLSIFT_HOME", self.folder.path())
             .env_remove("ORT_DYLIB_PATH")
+            // No test exports traces to a collector of the person who runs the tests.
+            .env_remove("OTEL_EXPORTER_OTLP_ENDPOINT")
+            .env_remove("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+            .env_remove("OTEL_TRACES_EXPORTER")
             // Without a display and with `CI` set, toolsift never opens a browser on the developer's desktop.
             .env_remove("DISPLAY")
             .env_remove("WAYLAND_DISPLAY")
