@@ -1,4 +1,4 @@
-//! The router, for programs that embed it.
+//! The library's public interface, for programs that embed toolsift's router.
 
 use std::{
     path::{Path, PathBuf},
@@ -18,9 +18,9 @@ use toolsift_protocol::wire::{Era, Json};
 use toolsift_store::Store;
 use toolsift_upstream::ListingPart;
 
-/// Many MCP servers behind one search and one call, with the rules of their config.
+/// Searches and calls the tools of many MCP servers, under the rules of their config.
 ///
-/// It needs a tokio runtime. Clones share everything, and the servers stop when the last is dropped.
+/// A router needs a tokio runtime. Clones share all state, and the servers stop when the last clone is dropped.
 #[derive(Clone)]
 pub struct Router {
     core: Arc<router::Router>,
@@ -34,11 +34,11 @@ pub struct Config(toolsift_config::Config);
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Found {
-    /// Best first.
+    /// The tools that the search found, best first.
     pub tools: Vec<FoundTool>,
-    /// False if nothing fits well.
+    /// False if no tool fits the query well.
     pub confident: bool,
-    /// Why words alone had to rank, if they had to.
+    /// The reason that the search ranked by keywords alone, without embeddings, if it had to.
     pub degraded: Option<String>,
 }
 
@@ -46,41 +46,42 @@ pub struct Found {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct FoundTool {
-    /// The name to call it by.
+    /// The name to pass to [`Router::call`].
     pub name: String,
-    /// Comparable within one search only.
+    /// The tool's relevance to the query. Scores from different searches are not comparable.
     pub score: f32,
-    /// Its MCP definition.
+    /// The tool's MCP definition, as `tools/list` returns it.
     pub definition: Value,
 }
 
 impl Config {
-    /// Reads and checks a file. An error names the file, the line and the key.
+    /// Reads and validates a config file. An error names the file, the line and the key.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         toolsift_install::load_config(path.as_ref()).map(Self)
     }
 
-    /// `toolsift.json` in the user's config folder.
+    /// Returns the path of `toolsift.json` in the user's config folder.
     pub fn default_path() -> PathBuf {
         toolsift_platform::environment().default_config
     }
 }
 
 impl Router {
-    /// A router for the servers of `config`. They start when they are first needed.
+    /// Creates a router for the servers of `config`. Each server starts when it is first needed.
     pub fn new(config: Config) -> Result<Self> {
         let Config(config) = config;
         let store = Store::open(config.settings.store.as_ref())?;
         Ok(Self { core: router::Router::new(config, store, Purpose::Serve(None)) })
     }
 
-    /// A router that searches a catalog saved by `toolsift catalog`, and can call nothing.
+    /// Creates a router that searches a catalog saved by `toolsift catalog`, and cannot call any tool.
     pub fn from_catalog(path: impl AsRef<Path>) -> Result<Self> {
-        let (settings, store) = (Arc::default(), Store::open(None)?);
-        Ok(Self { core: router::Router::from_saved(path.as_ref(), settings, store, Purpose::Serve(None))? })
+        let store = Store::open(None)?;
+        let core = router::Router::from_saved(path.as_ref(), Arc::default(), store, Purpose::Serve(None))?;
+        Ok(Self { core })
     }
 
-    /// The `limit` tools that best fit `query`. The first search waits for the full index.
+    /// Returns the `limit` tools that best fit `query`. The first search waits until every tool is indexed.
     pub async fn search(&self, query: &str, limit: usize) -> Result<Found> {
         let router::Router { servers, searcher, local, .. } = &*self.core;
         let catalog = servers.settled(local, ListingNeed::List(ListingPart::Tools)).await;
@@ -98,19 +99,14 @@ impl Router {
         })
     }
 
-    /// Calls a tool and gives its MCP result. Any failure is a result with `isError`, written for
-    /// a model to read. Dropping the future cancels the call.
+    /// Calls a tool and returns its MCP result. Any failure is returned as a result with `isError`, written
+    /// for a model to read. Dropping the future cancels the call.
     pub async fn call(&self, name: &str, arguments: Value) -> Value {
-        dispatch::call_for_result(
-            &self.core,
-            &self.core.local,
-            Call::new(name.to_owned(), Json::new(&arguments), Via::Name),
-        )
-        .await
-        .to_value()
+        let call = Call::new(name.to_owned(), Json::new(&arguments), Via::Name);
+        dispatch::call_for_result(&self.core, &self.core.local, call).await.to_value()
     }
 
-    /// Stops the servers, and finishes pending writes.
+    /// Stops the servers, and finishes pending writes to the store.
     pub async fn shut_down(self) {
         self.core.shut_down().await;
     }

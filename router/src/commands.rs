@@ -1,9 +1,12 @@
-//! The command line.
+//! Parses the command line and runs the chosen subcommand. Start reading at [`main`] and [`run`].
+//!
+//! A *host* is the user's app, such as Cursor. An *entry* is a server's object in the config. The *store* is
+//! toolsift's database. Doc comments on clap's structs and enums are the `--help` text.
 
-/// Like `bail!`, for an error that is the user's to fix.
+/// Returns early like `bail!`, with a [`UsageError`].
 macro_rules! bail_usage {
     ($($message:tt)+) => {
-        return Err($crate::commands::usage(anyhow::anyhow!($($message)+)))
+        return Err($crate::commands::usage_error(anyhow::anyhow!($($message)+)))
     };
 }
 
@@ -32,11 +35,11 @@ mod status;
 mod ui;
 mod uninstall;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{io, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use output::say;
+use output::{finish, say};
 use toolsift_config::{Config, Purpose};
 use toolsift_core::{router::Router, script};
 use toolsift_store::Store;
@@ -47,12 +50,12 @@ use toolsift_util::text;
 #[command(name = "toolsift", version)]
 struct Cli {
     #[command(flatten)]
-    source: GlobalOptions,
+    options: GlobalOptions,
     #[command(subcommand)]
     command: Command,
 }
 
-/// Where the tools come from.
+/// The flags that every subcommand accepts, which choose the source of the tools and the store.
 #[derive(Args, Default)]
 struct GlobalOptions {
     /// The mcpServers file [default: toolsift.json in your config folder]
@@ -72,84 +75,83 @@ struct GlobalOptions {
 #[derive(Subcommand)]
 enum Command {
     /// Move an application's servers behind toolsift
-    Install(install::Install),
-    /// Move them back
-    Uninstall(install::Target),
+    Install(install::InstallCommand),
+    /// Move an application's servers back, which undoes install
+    Uninstall(install::HostTarget),
     /// Search the MCP Registry for a server
-    Find(find::Find),
+    Find(find::FindCommand),
     /// Add a server to the config
-    Add(Box<servers::Add>),
+    Add(Box<servers::AddCommand>),
     /// Remove a server from the config
     Remove { name: String },
     /// Keep keys in the system's keychain, for ${keychain:NAME} in a config
     #[command(subcommand)]
-    Secret(secret::Secret),
+    Secret(secret::SecretCommand),
     /// Log in to a remote server with OAuth
-    Login(login::Login),
+    Login(login::LoginCommand),
     /// Forget a server's login
     Logout { server: String },
     /// Run the proxy, over stdio or HTTP
-    Serve(serve::Serve),
+    Serve(serve::ServeCommand),
     /// Rank the tools for a query
     Search(search::SearchCommand),
     /// Call a tool, and print its result as JSON
     Call(call::CallCommand),
     /// Show the servers and their tools as last stored, starting nothing
-    List(list::List),
+    List(list::ListCommand),
     /// Connect to every server, index it, and show what is wrong
-    Status(status::Status),
+    Status(status::StatusCommand),
     /// Print the live catalog, in the form that --catalog reads
     Catalog,
     /// Measure how often the right tool is picked
-    Eval(eval::Eval),
+    Eval(eval::EvalCommand),
     /// Find tools that are hard to pick or costly, and overrides that would help
-    Lint(lint::Lint),
+    Lint(lint::LintCommand),
     /// Have a language model write phrasings for the tools that have none
-    Enrich(enrich::Enrich),
+    Enrich(enrich::EnrichCommand),
     /// Approve calls that are waiting, and accept changes to tools
     Approve,
-    /// List the standing approvals, or take them back
-    Approvals(approvals::Approvals),
+    /// List the standing approvals, or revoke them
+    Approvals(approvals::ApprovalsCommand),
     /// Open the local page: approvals, servers, search and activity
-    Ui(ui::Ui),
+    Ui(ui::UiCommand),
     /// Show or export recent calls and refusals
-    Audit(audit::Audit),
+    Audit(audit::AuditCommand),
     /// Show the most used and never used tools, failures, and tokens saved
-    Stats(stats::Stats),
+    Stats(stats::StatsCommand),
     /// Show or reset what searches have learned from use
-    Learned(learned::Learned),
+    Learned(learned::LearnedCommand),
     /// Copy a SQLite file into the store: to move to PostgreSQL, or to recover from damage
-    CopyStore(copy::CopyStore),
+    CopyStore(copy::CopyStoreCommand),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
 
-/// Marks an error as the user's to fix, which is exit status 2.
+/// An error that the user must fix, such as a wrong flag or config. The process exits with status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
 struct UsageError(anyhow::Error);
 
-fn usage(error: anyhow::Error) -> anyhow::Error {
+fn usage_error(error: anyhow::Error) -> anyhow::Error {
     UsageError(error).into()
 }
 
 impl GlobalOptions {
-    fn path(&self) -> PathBuf {
+    /// Returns the path of the config file, which may not exist.
+    fn config_path(&self) -> PathBuf {
         self.config.clone().unwrap_or_else(|| toolsift_platform::environment().default_config)
     }
 
+    /// Loads the config file, and selects the profile that `--profile` names.
     fn config(&self) -> Result<Config> {
-        let path = self.path();
+        let path = self.config_path();
         if self.config.is_none() && !path.exists() {
             let advice =
                 "run `toolsift install` or `toolsift add`, or name your mcpServers file with --config";
-            bail_usage!(
-                "there is no config at {}; {advice}{}",
-                path.display(),
-                servers::other_configs(&path)
-            );
+            let hint = servers::other_configs_hint(&path);
+            bail_usage!("there is no config at {}; {advice}{hint}", path.display());
         }
-        let config = toolsift_install::load_config(&path).map_err(usage)?;
+        let config = toolsift_install::load_config(&path).map_err(usage_error)?;
         let profiles = &config.settings.profiles;
         if let Some(name) = &self.profile
             && config.path.is_some()
@@ -161,69 +163,65 @@ impl GlobalOptions {
         Ok(Config { profile: self.profile.clone(), ..config })
     }
 
+    /// Opens the store that `--store` names, or else the store of `config`.
     fn store_for(&self, config: &Config) -> Result<Arc<Store>> {
-        // Not left to clap, which would quote a wrong URL, password and all.
+        // The URL is parsed here, because clap's error would quote a wrong URL with its password.
         let given = self.store.as_deref().map(str::parse).transpose();
-        let given = given.map_err(|mistake| usage(anyhow!("--store: {mistake}")))?;
+        let given = given.map_err(|mistake| usage_error(anyhow!("--store: {mistake}")))?;
         Store::open(given.as_ref().or(config.settings.store.as_ref()))
     }
 
-    /// Only the default config may be missing.
+    /// Loads the config, or returns an empty config if `--config` is absent and the default file is missing.
     fn config_if_any(&self) -> Result<Config> {
-        if self.config.is_some() || self.path().exists() {
+        if self.config.is_some() || self.config_path().exists() {
             self.config()
         } else {
-            Ok(Config::for_missing_file(self.path()))
+            Ok(Config::for_missing_file(self.config_path()))
         }
     }
 
-    /// For the commands that need no servers, and so no config.
+    /// Opens the store for a command that needs no servers, and so works without a config file.
     fn store(&self) -> Result<Arc<Store>> {
         self.store_for(&if self.store.is_none() { self.config_if_any()? } else { Config::default() })
     }
 
+    /// Creates a router for the saved catalog that `--catalog` names, or else for the config's servers.
     fn router(&self, purpose: Purpose) -> Result<Arc<Router>> {
-        match (&self.catalog, &self.config) {
-            (Some(_), Some(_)) => Err(usage(anyhow!("give --config or --catalog, not both"))),
-            (Some(path), None) => {
-                Router::from_saved(path, Arc::default(), self.store_for(&Config::default())?, purpose)
-                    .map_err(usage)
-            }
-            (None, _) => {
-                let config = if purpose == Purpose::Page { self.config_if_any()? } else { self.config()? };
-                let store = self.store_for(&config)?;
-                Ok(Router::new(config, store, purpose))
-            }
+        let Some(catalog) = &self.catalog else {
+            let config = if purpose == Purpose::Page { self.config_if_any()? } else { self.config()? };
+            return self.router_for_config(config, purpose);
+        };
+        if self.config.is_some() {
+            bail_usage!("give --config or --catalog, not both");
         }
+        let store = self.store_for(&Config::default())?;
+        Router::from_saved(catalog, Arc::default(), store, purpose).map_err(usage_error)
     }
 
-    /// A command's router with these servers alone, or with all if none is named.
-    fn router_of(&self, names: &[String]) -> Result<Arc<Router>> {
+    fn router_for_config(&self, config: Config, purpose: Purpose) -> Result<Arc<Router>> {
+        let store = self.store_for(&config)?;
+        Ok(Router::new(config, store, purpose))
+    }
+
+    /// Creates a command's router with only the named servers, or with all servers if `names` is empty.
+    fn router_for_servers(&self, names: &[String]) -> Result<Arc<Router>> {
         if names.is_empty() {
             return self.router(Purpose::Command);
         }
         let mut config = self.config()?;
-        let known = || {
-            config
-                .servers
-                .iter()
-                .map(|server| &server.name)
-                .chain(config.skipped.iter().map(|(name, _)| name))
-        };
-        if let Some(name) = names.iter().find(|name| !known().any(|known| known == *name)) {
-            bail_usage!(
-                "there is no server called {name}{}{}",
-                text::did_you_mean(name, known().map(String::as_str)),
-                servers::other_configs(&self.path())
-            );
+        let skipped = config.skipped.iter().map(|(name, _)| name);
+        let known: Vec<_> = config.servers.iter().map(|server| &server.name).chain(skipped).collect();
+        if let Some(name) = names.iter().find(|name| !known.contains(name)) {
+            let hint = text::did_you_mean(name, known.iter().map(|known| known.as_str()));
+            let other_configs = servers::other_configs_hint(&self.config_path());
+            bail_usage!("there is no server called {name}{hint}{other_configs}");
         }
         config.servers.retain(|server| names.contains(&server.name));
         config.skipped.retain(|(name, _)| names.contains(name));
-        let store = self.store_for(&config)?;
-        Ok(Router::new(config, store, Purpose::Command))
+        self.router_for_config(config, Purpose::Command)
     }
 
-    /// Runs a command on a router, and stops its servers however the command ends.
+    /// Runs a command on a new router, and stops the router's servers whether or not the command succeeds.
     async fn with_router<T>(&self, command: impl AsyncFnOnce(&Arc<Router>) -> Result<T>) -> Result<T> {
         let router = self.router(Purpose::Command)?;
         let outcome = command(&router).await;
@@ -232,82 +230,83 @@ impl GlobalOptions {
     }
 }
 
-async fn run(Cli { source, command }: Cli) -> Result<ExitCode> {
+async fn run(Cli { options, command }: Cli) -> Result<ExitCode> {
     match command {
-        Command::Install(install) => install.run(&source).await,
-        Command::Uninstall(target) => uninstall::run(target, &source),
-        Command::Secret(secret) => secret.run(&source),
-        Command::Find(find) => find.run(&source).await,
-        Command::Add(add) => add.run(&source).await,
-        Command::Remove { name } => servers::remove(&source.path(), &name),
-        Command::Login(login) => login.run(&source.config()?).await,
-        Command::Logout { server } => login::log_out(&source.config()?, &server),
+        Command::Install(install) => install.run(&options).await,
+        Command::Uninstall(target) => uninstall::run(target, &options),
+        Command::Secret(secret) => secret.run(&options),
+        Command::Find(find) => find.run(&options).await,
+        Command::Add(add) => add.run(&options).await,
+        Command::Remove { name } => servers::remove(&options.config_path(), &name),
+        Command::Login(login) => login.run(&options.config()?).await,
+        Command::Logout { server } => login::log_out(&options.config()?, &server),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "toolsift", &mut script);
-            Ok(say(text::from_bytes(script)).map(|()| ExitCode::SUCCESS)?)
+            finish(text::from_bytes(script))
         }
-        Command::Serve(serve) => serve.run(&source).await,
-        Command::Search(search) => source.with_router(async |router| search.run(router).await).await,
-        Command::Call(call) => source.with_router(async |router| call.run(router).await).await,
-        Command::List(list) => list.run(&source).await,
-        Command::Status(status) => status.run(&source).await,
-        Command::Catalog => source.with_router(print_catalog).await,
-        Command::Eval(eval) => eval.run(&source).await,
-        Command::Lint(lint) => source.with_router(async |router| lint.run(router).await).await,
-        Command::Enrich(enrich) => source.with_router(async |router| enrich.run(router).await).await,
-        Command::Approve => source.with_router(async |router| approve::run(router, &source)).await,
-        Command::Approvals(approvals) => approvals.run(&source),
-        Command::Ui(ui) => ui.run(&source).await,
-        Command::Audit(audit) => audit.run(&*source.store()?),
-        Command::Stats(stats) => source.with_router(async |router| stats.run(router).await).await,
-        Command::Learned(learned) => learned.run(&*source.store()?),
-        Command::CopyStore(copy) => copy.run(&*source.store()?),
+        Command::Serve(serve) => serve.run(&options).await,
+        Command::Search(search) => options.with_router(async |router| search.run(router).await).await,
+        Command::Call(call) => options.with_router(async |router| call.run(router).await).await,
+        Command::List(list) => list.run(&options).await,
+        Command::Status(status) => status.run(&options).await,
+        Command::Catalog => options.with_router(print_catalog).await,
+        Command::Eval(eval) => eval.run(&options).await,
+        Command::Lint(lint) => options.with_router(async |router| lint.run(router).await).await,
+        Command::Enrich(enrich) => options.with_router(async |router| enrich.run(router).await).await,
+        Command::Approve => options.with_router(async |router| approve::run(router, &options)).await,
+        Command::Approvals(approvals) => approvals.run(&options),
+        Command::Ui(ui) => ui.run(&options).await,
+        Command::Audit(audit) => audit.run(&*options.store()?),
+        Command::Stats(stats) => options.with_router(async |router| stats.run(router).await).await,
+        Command::Learned(learned) => learned.run(&*options.store()?),
+        Command::CopyStore(copy) => copy.run(&*options.store()?),
     }
 }
 
+/// Prints the live catalog as JSON. The exit status is 1 if any server did not list its tools just now.
 async fn print_catalog(router: &Arc<Router>) -> Result<ExitCode> {
     let catalog = router.servers.freshly_listed(&router.local).await;
     say(text::escape_unprintable(&serde_json::to_string_pretty(&catalog.to_saved())?))?;
-    Ok(output::success(router.servers.health(&catalog).iter().all(|health| health.fresh)))
+    Ok(output::exit_code(router.servers.health(&catalog).iter().all(|health| health.fresh)))
 }
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == script::engine::ARGUMENT) {
+    // toolsift starts its own binary as a helper process, with a special first argument.
+    let first_argument = std::env::args_os().nth(1).unwrap_or_default();
+    if first_argument == script::engine::ARGUMENT {
         return script::engine::main();
     }
     #[cfg(target_os = "linux")]
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == toolsift_sandbox::inside::ARGUMENT) {
+    if first_argument == toolsift_sandbox::inside::ARGUMENT {
         return toolsift_sandbox::inside::main();
     }
     toolsift_platform::use_own_program();
     let cli = Cli::parse();
-    let serves_many = matches!(&cli.command, Command::Serve(serve) if serve.http.is_some());
     let _telemetry = output::start_telemetry(&cli.command);
     toolsift_platform::raise_file_limit();
-    // One client is served soonest on one thread, where no wake-up crosses cores.
-    let mut builder = if serves_many {
-        tokio::runtime::Builder::new_multi_thread()
-    } else {
-        tokio::runtime::Builder::new_current_thread()
-    };
-    let outcome = builder.enable_all().build().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(cli));
-        // A read of stdin cannot be interrupted.
-        runtime.shutdown_background();
-        toolsift_platform::ProcessGroup::wait_for_spawn();
-        outcome
-    });
-    outcome.unwrap_or_else(|error| {
-        // Whoever read the output has seen enough.
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-        {
+    run_in_runtime(cli).unwrap_or_else(|error| {
+        // A closed pipe is no failure: a reader such as `head` has all the output that it wants.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
         eprintln!("error: {error:#}");
         ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
     })
+}
+
+/// Builds the tokio runtime that suits the command, and runs the command to its end.
+fn run_in_runtime(cli: Cli) -> Result<ExitCode> {
+    let mut builder = match &cli.command {
+        Command::Serve(serve) if serve.http.is_some() => tokio::runtime::Builder::new_multi_thread(),
+        // A single client gets the lowest latency from one thread, because no wake-up crosses cores.
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(run(cli));
+    // A normal shutdown would wait for a pending read of stdin, which cannot be interrupted.
+    runtime.shutdown_background();
+    toolsift_platform::ProcessGroup::wait_for_spawn();
+    outcome
 }

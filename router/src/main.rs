@@ -1,4 +1,4 @@
-//! The `toolsift` command.
+//! The entry point of the `toolsift` binary. The command line is defined in [`commands`].
 
 mod commands;
 

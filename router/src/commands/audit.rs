@@ -1,10 +1,15 @@
+//! `toolsift audit`, which shows or exports the audit log of calls and refusals.
+
 use std::{
     process::ExitCode,
     time::{SystemTime, UNIX_EPOCH},
 };
 
 use anyhow::Result;
-use clap::Args;
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 use serde_json::{Value, json};
 use toolsift_core::catalog::record_label;
 use toolsift_store::{AuditEntry, AuditOutcome, Store};
@@ -12,33 +17,33 @@ use toolsift_util::{Globs, text};
 
 use super::{
     output::{say, say_json, table},
-    usage,
+    usage_error,
 };
 
 #[derive(Args)]
-pub struct Audit {
+pub struct AuditCommand {
     /// Only tools that match this glob
     #[arg(long, value_name = "GLOB")]
     tool: Option<String>,
-    /// Only this server's
+    /// Only calls to this server
     #[arg(long)]
     server: Option<String>,
-    /// Only this token's; "local" is stdio and the command line
+    /// Only calls made with this access token; "local" is stdio and the command line
     #[arg(long)]
     who: Option<String>,
     /// Only the calls of the script with this key
     #[arg(long, value_name = "KEY")]
     script: Option<String>,
     /// Only this outcome
-    #[arg(long)]
+    #[arg(long, value_parser = outcome_parser())]
     outcome: Option<AuditOutcome>,
     /// From this long ago (2h), or this UTC date or time (2026-12-01)
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_time)]
     since: Option<SystemTime>,
-    /// Only the latest so many [default: 50 in the table, all in an export]
+    /// Only the latest N entries [default: 50 in the table, all in an export]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    /// Export a line of JSON for each
+    /// Export a line of JSON for each entry
     #[arg(long)]
     json: bool,
     /// Export CSV, safe to open in a spreadsheet
@@ -46,50 +51,64 @@ pub struct Audit {
     csv: bool,
 }
 
-fn moment(text: &str) -> Result<SystemTime, &'static str> {
-    let ago = humantime::parse_duration(text)
-        .ok()
-        .map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH));
-    let at = || {
-        [text.to_owned(), format!("{text} 00:00:00")]
-            .iter()
-            .find_map(|time| humantime::parse_rfc3339_weak(time).ok())
-    };
-    ago.or_else(at).ok_or("expected a time such as 2h or 7d, or a date such as 2026-12-01")
+/// Accepts only the known outcomes. clap's default would use `From<&str>`, which accepts any text.
+fn outcome_parser() -> impl TypedValueParser<Value = AuditOutcome> {
+    let names = AuditOutcome::NAMES.iter().map(|(_, name)| *name);
+    PossibleValuesParser::new(names).map(|name| AuditOutcome::from(&*name))
 }
 
-impl Audit {
+/// Parses a duration before now, such as `2h`, or a UTC date with an optional time.
+fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
+    if let Ok(ago) = humantime::parse_duration(text) {
+        return Ok(SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH));
+    }
+    humantime::parse_rfc3339_weak(text)
+        .or_else(|_| humantime::parse_rfc3339_weak(&format!("{text} 00:00:00")))
+        .map_err(|_| "expected a time such as 2h or 7d, or a date such as 2026-12-01")
+}
+
+impl AuditCommand {
     pub fn run(self, store: &Store) -> Result<ExitCode> {
         let entries = self.matching(store)?;
         let millis = |entry: &AuditEntry| entry.micros as f64 / 1e3;
         if self.json {
-            for e in &entries {
-                let arguments: Value =
-                    serde_json::from_str(&e.arguments).unwrap_or_else(|_| e.arguments.as_str().into());
+            for entry in &entries {
+                let arguments: Value = serde_json::from_str(&entry.arguments)
+                    .unwrap_or_else(|_| entry.arguments.as_str().into());
                 say_json(&json!({
-                    "time": text::timestamp(e.at), "who": e.who, "name": e.name, "server": e.server, "tool": e.tool,
-                    "arguments": arguments, "outcome": e.outcome.to_string(), "detail": e.detail, "durationMs": millis(e),
-                    "script": Some(&e.script).filter(|key| !key.is_empty()),
+                    "time": text::timestamp(entry.at), "who": entry.who, "name": entry.name, "server": entry.server, "tool": entry.tool,
+                    "arguments": arguments, "outcome": entry.outcome.to_string(), "detail": entry.detail, "durationMs": millis(entry),
+                    "script": Some(&entry.script).filter(|key| !key.is_empty()),
                 }))?;
             }
         } else if self.csv {
             let mut sheet = csv::Writer::from_writer(std::io::stdout().lock());
             sheet.write_record(["time", "who", "name", "arguments", "outcome", "detail", "duration_ms"])?;
-            for e in &entries {
-                let (outcome, millis) = (e.outcome.to_string(), millis(e).to_string());
-                let cells =
-                    [&text::timestamp(e.at), &e.who, &e.name, &e.arguments, &outcome, &e.detail, &millis];
+            for entry in &entries {
+                let outcome = entry.outcome.to_string();
+                let millis = millis(entry).to_string();
+                let cells = [
+                    &text::timestamp(entry.at),
+                    &entry.who,
+                    &entry.name,
+                    &entry.arguments,
+                    &outcome,
+                    &entry.detail,
+                    &millis,
+                ];
                 sheet.write_record(cells.map(|cell| escape_formula(cell)))?;
             }
             sheet.flush()?;
         } else {
-            let row = |e: &AuditEntry| {
-                let (millis, arguments) = (format!("{:.0}", millis(e)), text::excerpt(&e.arguments, 70));
+            let row = |entry: &AuditEntry| {
+                let label = record_label(&entry.name, &entry.server, &entry.tool);
+                let millis = format!("{:.0}", millis(entry));
+                let arguments = text::excerpt(&entry.arguments, 70);
                 [
-                    text::timestamp(e.at),
-                    e.who.clone(),
-                    record_label(&e.name, &e.server, &e.tool),
-                    e.outcome.to_string(),
+                    text::timestamp(entry.at),
+                    entry.who.clone(),
+                    label,
+                    entry.outcome.to_string(),
                     millis,
                     arguments,
                 ]
@@ -99,24 +118,25 @@ impl Audit {
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Oldest first.
+    /// Returns the latest audit entries that match the flags, oldest first.
     fn matching(&self, store: &Store) -> Result<Vec<AuditEntry>> {
         let glob = self.tool.clone().map(|glob| Globs::try_from(vec![glob])).transpose();
-        let glob = glob.map_err(|error| usage(error.into()))?;
-        let is =
-            |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
-        let matches = |e: &AuditEntry| {
-            let spellings = || [e.name.clone(), format!("{}__{}", e.server, e.tool), e.tool.clone()];
-            is(&self.server, &e.server)
-                && is(&self.who, &e.who)
-                && is(&self.script, &e.script)
-                && self.outcome.as_ref().is_none_or(|wanted| *wanted == e.outcome)
+        let glob = glob.map_err(|error| usage_error(error.into()))?;
+        let allows = |flag: &Option<String>, value: &String| flag.as_ref().is_none_or(|flag| flag == value);
+        let matches = |entry: &AuditEntry| {
+            let spellings =
+                || [entry.name.clone(), format!("{}__{}", entry.server, entry.tool), entry.tool.clone()];
+            allows(&self.server, &entry.server)
+                && allows(&self.who, &entry.who)
+                && allows(&self.script, &entry.script)
+                && self.outcome.as_ref().is_none_or(|wanted| *wanted == entry.outcome)
                 && glob.as_ref().is_none_or(|glob| glob.matches(&spellings()))
         };
         let limit = self.limit.unwrap_or(if self.json || self.csv { usize::MAX } else { 50 });
         let since = self.since.and_then(|since| since.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
-        // Ids are hexadecimal, so all of them sort before "g".
-        let (mut entries, mut before) = (Vec::new(), "g".to_owned());
+        let mut entries = Vec::new();
+        // Audit ids are hexadecimal and sort before "g", so paging from "g" starts at the newest entry.
+        let mut before = "g".to_owned();
         while entries.len() < limit {
             let page = store.audit(since.as_millis() as i64, &before)?;
             let Some(last) = page.last() else { break };
@@ -129,7 +149,7 @@ impl Audit {
     }
 }
 
-/// A cell that no spreadsheet takes for a formula.
+/// Escapes a CSV cell, so that no spreadsheet runs the cell as a formula.
 fn escape_formula(cell: &str) -> String {
     let cell = text::one_line(cell);
     if cell.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }

@@ -1,3 +1,5 @@
+//! `toolsift call`, which calls one tool and prints the result.
+
 use std::{process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result};
@@ -10,15 +12,15 @@ use toolsift_core::{
 use toolsift_protocol::wire::Json;
 
 use super::{
-    output::{say_json, success},
-    usage,
+    output::{exit_code, say_json},
+    usage_error,
 };
 
 #[derive(Args)]
 pub struct CallCommand {
     /// The tool, as server__tool or by a name that only one tool has
     name: String,
-    /// Its arguments as a JSON object; - reads them from stdin
+    /// The tool's arguments as a JSON object; - reads them from stdin
     #[arg(value_name = "JSON")]
     arguments: Option<String>,
     /// Run at most once for this key; a repeat gets the first result
@@ -34,10 +36,10 @@ impl CallCommand {
         };
         let arguments = Json::parse(text.trim_start_matches('\u{feff}'))
             .context("the arguments must be a JSON object, such as '{\"path\": \"notes.txt\"}'")
-            .map_err(usage)?;
+            .map_err(usage_error)?;
         let call = Call { key: self.idempotency_key, ..Call::new(self.name, arguments, Via::Name) };
         let result = dispatch::call_for_result(router, &router.local, call).await;
         say_json(&result)?;
-        Ok(success(!result.is_error()))
+        Ok(exit_code(!result.is_error()))
     }
 }

@@ -1,22 +1,24 @@
+//! `toolsift copy-store`, which copies the rows of a SQLite file into the store.
+
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use clap::Args;
 use toolsift_store::Store;
 
-use super::output::{say, success, table};
+use super::output::{exit_code, say, table};
 
 #[derive(Args)]
-pub struct CopyStore {
+pub struct CopyStoreCommand {
     /// The SQLite store [default: toolsift.db in your data folder]
     file: Option<PathBuf>,
 }
 
-impl CopyStore {
+impl CopyStoreCommand {
     pub fn run(self, target: &Store) -> Result<ExitCode> {
         let file = self.file.unwrap_or_else(Store::default_path);
-        let real = |path: &PathBuf| path.canonicalize().ok();
-        if !target.is_for_replicas() && real(&file) == real(&Store::default_path()) {
+        let is_default_file = file.canonicalize().ok() == Store::default_path().canonicalize().ok();
+        if is_default_file && !target.is_for_replicas() {
             bail_usage!(
                 "name the database to copy into with --store postgres://…, or another file to copy from"
             );
@@ -28,11 +30,9 @@ impl CopyStore {
         say(table(["table", "copied", "there already"], rows))?;
         say(format!("\nCopied {} into {}.", file.display(), target.location))?;
         if !damaged.is_empty() {
-            say(format!(
-                "These tables are damaged, so some of their rows are missing: {}.",
-                damaged.join(", ")
-            ))?;
+            let names = damaged.join(", ");
+            say(format!("These tables are damaged, so some of their rows are missing: {names}."))?;
         }
-        Ok(success(damaged.is_empty()))
+        Ok(exit_code(damaged.is_empty()))
     }
 }

@@ -1,3 +1,5 @@
+//! `toolsift enrich`, which has a language model write phrasings (example requests) for tools that have none.
+
 use std::{
     io::{IsTerminal, stderr, stdin},
     process::ExitCode,
@@ -12,30 +14,27 @@ use toolsift_core::{
     catalog::{Catalog, Tool},
     router::Router,
 };
-use toolsift_eval::{
-    enrich,
-    enrich::{Chat, ChatError},
-};
+use toolsift_eval::enrich::{self, Chat, ChatError};
 use toolsift_util::text;
 
 use super::{
-    output::{ask, say, success},
-    usage,
+    output::{confirm, exit_code, finish, say},
+    usage_error,
 };
 
-/// After this many failures with no success, the fault is the model's or the endpoint's.
+/// The number of tools that may fail, with no success, before `enrich` blames the model or endpoint and stops.
 const GIVE_UP_AFTER: usize = 8;
 
 #[derive(Args)]
 #[command(after_help = "The endpoint's API key, if it needs one, goes in TOOLSIFT_ENRICH_KEY.")]
-pub struct Enrich {
+pub struct EnrichCommand {
     /// Only these servers' tools
     #[arg(value_name = "SERVER")]
     servers: Vec<String>,
     /// An OpenAI-compatible API, such as http://localhost:11434/v1
     #[arg(long, required_unless_present_any = ["dry_run", "reset"])]
     url: Option<String>,
-    /// The chat model to ask there
+    /// The chat model to ask at that API
     #[arg(long, required_unless_present_any = ["dry_run", "reset"])]
     model: Option<String>,
     /// How many tools to ask about at once
@@ -47,17 +46,18 @@ pub struct Enrich {
     /// Do not ask before sending
     #[arg(long, short)]
     yes: bool,
-    /// Forget what was written for these tools
+    /// Forget the phrasings that were written for these tools
     #[arg(long, conflicts_with_all = ["dry_run", "url", "model"])]
     reset: bool,
 }
 
-impl Enrich {
+impl EnrichCommand {
     pub async fn run(self, router: &Router) -> Result<ExitCode> {
         let key = std::env::var("TOOLSIFT_ENRICH_KEY").ok().map(|key| key.trim().to_owned());
         let endpoint = self.url.as_ref().zip(self.model.as_ref());
         let chat = endpoint.map(|(url, model)| Chat::new(url, model, key.filter(|key| !key.is_empty())));
-        let (chat, catalog) = (chat.transpose().map_err(usage)?, router.fully_listed().await);
+        let chat = chat.transpose().map_err(usage_error)?;
+        let catalog = router.fully_listed().await;
         if let Some(name) = self.servers.iter().find(|name| catalog.server(name).is_none()) {
             let hint = text::did_you_mean(name, catalog.servers.iter().map(|server| server.name.as_str()));
             bail_usage!("there is no server \"{name}\"{hint}");
@@ -66,8 +66,8 @@ impl Enrich {
         if self.reset {
             let wanted = catalog.tools.iter().filter(|tool| is_wanted(tool));
             let keys: Vec<_> = wanted.map(|tool| catalog.phrasings_key(tool)).collect();
-            say(format!("Forgot the phrasings of {} tools.", router.searcher.forget_phrasings(&keys)?))?;
-            return Ok(ExitCode::SUCCESS);
+            let count = router.searcher.forget_phrasings(&keys)?;
+            return finish(format!("Forgot the phrasings of {count} tools."));
         }
         for server in catalog.servers.iter().filter(|server| !server.is_listed) {
             tracing::warn!(server = server.name, "has not listed its tools, and is left out");
@@ -75,8 +75,7 @@ impl Enrich {
         let mut lacking =
             enrich::tools_without_phrasings(&catalog, &router.searcher.own_phrasings()?, is_wanted);
         if lacking.is_empty() {
-            say("No tool lacks phrasings, so there is nothing to send.")?;
-            return Ok(ExitCode::SUCCESS);
+            return finish("No tool lacks phrasings, so there is nothing to send.");
         }
         say(announcement(&catalog, &lacking, chat.as_ref()))?;
         let Some(chat) = chat.filter(|_| !self.dry_run) else {
@@ -84,17 +83,18 @@ impl Enrich {
             lacking.iter().try_for_each(|&position| say(enrich::tool_prompt(&catalog, position)))?;
             return Ok(ExitCode::SUCCESS);
         };
-        if !self.yes && stdin().is_terminal() && !ask("Send them?")? {
+        if !self.yes && stdin().is_terminal() && !confirm("Send them?")? {
             return Ok(ExitCode::FAILURE);
         }
-        // In a fixed order, a few tools that always fail could end every run before it reached the others.
+        // In a fixed order, a few tools that always fail could stop every attempt before the other tools' turn.
         if lacking.len() > GIVE_UP_AFTER {
             fastrand::shuffle(&mut lacking);
         }
         self.write(router, &catalog, &chat, &lacking).await
     }
 
-    /// Each tool is stored as it comes, so a run that is cut short loses nothing.
+    /// Asks the model for phrasings of the tools at the catalog positions `lacking`. Each answer is stored as
+    /// it arrives, so an interrupted command loses nothing.
     async fn write(
         &self,
         router: &Router,
@@ -104,22 +104,24 @@ impl Enrich {
     ) -> Result<ExitCode> {
         let write_for = async |&position: &usize| {
             let answer = chat.ask(enrich::INSTRUCTIONS, &enrich::tool_prompt(catalog, position)).await;
-            let read = |answer: String| {
-                let unusable =
-                    || format!("the answer has no list of requests: {}", text::excerpt(&answer, 100));
-                enrich::read_answer(&answer).ok_or_else(|| ChatError::Tool(unusable()))
+            let parse = |answer: String| {
+                enrich::read_answer(&answer).ok_or_else(|| {
+                    let excerpt = text::excerpt(&answer, 100);
+                    ChatError::Tool(format!("the answer has no list of requests: {excerpt}"))
+                })
             };
-            (&catalog.tools[position], answer.and_then(read))
+            (&catalog.tools[position], answer.and_then(parse))
         };
         let mut answers = futures::stream::iter(lacking).map(write_for).buffer_unordered(self.jobs.into());
         let total = lacking.len();
         let bar = ProgressBar::new(total as u64)
             .with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} tools, {eta} left")?);
-        let (mut done, mut failed, mut fatal) = (0, 0, None);
+        let (mut done, mut failed) = (0, 0);
+        let mut fatal = None;
         while let Some((tool, outcome)) = answers.next().await {
             match outcome {
-                Ok(uses) => {
-                    router.searcher.save_phrasings(&catalog.phrasings_key(tool), &uses)?;
+                Ok(phrasings) => {
+                    router.searcher.save_phrasings(&catalog.phrasings_key(tool), &phrasings)?;
                     done += 1;
                 }
                 Err(ChatError::Tool(problem)) => {
@@ -135,7 +137,7 @@ impl Enrich {
                 break;
             }
             bar.inc(1);
-            // A log gets a line for each tenth.
+            // Without a terminal the progress bar is hidden, so a line is printed after each tenth of the tools.
             if !stderr().is_terminal() && (done + failed) % total.div_ceil(10) == 0 {
                 eprintln!("{}/{total} tools", done + failed);
             }
@@ -145,16 +147,17 @@ impl Enrich {
         say(format!("Stored phrasings for {done} of {total} tools.{rest}"))?;
         match fatal {
             Some(problem) => bail!(problem),
-            None => Ok(success(done == total)),
+            None => Ok(exit_code(done == total)),
         }
     }
 }
 
+/// Returns the notice that tells the user what `enrich` will send, and where, before anything is sent.
 fn announcement(catalog: &Catalog, lacking: &[usize], chat: Option<&Chat>) -> String {
     let mut counts = IndexMap::<_, usize>::new();
-    lacking
-        .iter()
-        .for_each(|&position| *counts.entry(&catalog.tools[position].server.name).or_default() += 1);
+    for &position in lacking {
+        *counts.entry(&catalog.tools[position].server.name).or_default() += 1;
+    }
     let servers: Vec<_> = counts.iter().map(|(server, count)| format!("{server} ({count})")).collect();
     format!(
         "{} tools lack phrasings: {}.\nOne request for each goes to {}, with its server's name, its name, description and \

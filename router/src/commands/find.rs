@@ -1,3 +1,5 @@
+//! `toolsift find`, which searches a local copy of the MCP Registry for a server.
+
 use std::{num::NonZeroUsize, process::ExitCode, time::Duration};
 
 use anyhow::Result;
@@ -12,11 +14,11 @@ use toolsift_util::{limits, text};
 use super::{
     GlobalOptions,
     output::{say, say_json, spinner},
-    usage,
+    usage_error,
 };
 
 #[derive(Args)]
-pub struct Find {
+pub struct FindCommand {
     /// What the server must do
     #[arg(required = true)]
     query: Vec<String>,
@@ -29,12 +31,12 @@ pub struct Find {
     /// Ask the Registry for changes, however new the local copy is
     #[arg(long)]
     refresh: bool,
-    /// Use the local copy as it is
+    /// Use the local copy of the Registry without updating it
     #[arg(long, conflicts_with = "refresh")]
     offline: bool,
 }
 
-/// As in "from 3days 2h ago".
+/// Formats the age of a timestamp in its two largest units, as in "from 3days 2h ago".
 pub fn age(time: i64) -> String {
     let minutes = (toolsift_store::now() - time).max(0) as u64 / 60_000;
     let spelled = humantime::format_duration(Duration::from_secs(60 * minutes)).to_string();
@@ -42,10 +44,11 @@ pub fn age(time: i64) -> String {
     format!("from {} ago", if minutes == 0 { "under a minute".into() } else { start.join(" ") })
 }
 
-/// Awaits a `request` to the Registry. Once that is slow, it shows `bar`'s message and the time so far, also in a log.
+/// Awaits a `request` to the MCP Registry, while `bar` shows its message and the elapsed time. Without a
+/// terminal, a slow request prints the same as lines on stderr.
 pub async fn with_waiting_time<T>(bar: &ProgressBar, request: impl Future<Output = T>) -> T {
     const FIRST_NOTICE: Duration = Duration::from_secs(3);
-    const BETWEEN_LINES: Duration = Duration::from_secs(10);
+    const BETWEEN_NOTICES: Duration = Duration::from_secs(10);
     if let Ok(style) = indicatif::ProgressStyle::with_template("{spinner} {msg} ({elapsed})") {
         bar.set_style(style);
     }
@@ -60,37 +63,39 @@ pub async fn with_waiting_time<T>(bar: &ProgressBar, request: impl Future<Output
         if bar.is_hidden() {
             eprintln!("{} ({} s)", bar.message(), bar.elapsed().as_secs());
         }
-        pause = BETWEEN_LINES;
+        pause = BETWEEN_NOTICES;
     }
 }
 
-impl Find {
-    pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
+impl FindCommand {
+    pub async fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
         let query = self.query.join(" ");
         if query.trim().is_empty() || query.chars().count() > limits::QUERY_CHARS {
             bail_usage!("say what the server must do, in up to {} characters", limits::QUERY_CHARS);
         }
-        let settings = source.config_if_any()?.settings;
+        let settings = options.config_if_any()?.settings;
         let config = Config { settings, ..Config::default() };
-        let store = source.store_for(&config)?;
-        let registry = Registry::new(config.settings.registry.as_ref(), store.clone()).map_err(usage)?;
-        let (entries, is_current) = self.copy(&registry).await?;
+        let store = options.store_for(&config)?;
+        let registry =
+            Registry::new(config.settings.registry.as_ref(), store.clone()).map_err(usage_error)?;
+        let (entries, is_current) = self.load_entries(&registry).await?;
 
-        let (router, bar) = (Router::new(config, store, Purpose::Command), spinner());
-        let shown = bar.clone();
-        let progress = move |done, all| shown.set_message(format!("Embedding, once: {done} of {all}"));
+        let router = Router::new(config, store, Purpose::Command);
+        let bar = spinner();
+        let shared_bar = bar.clone();
+        let progress = move |done, all| shared_bar.set_message(format!("Embedding, once: {done} of {all}"));
         let documents = entries.iter().map(RegistryEntry::document).collect();
         let ranked = router.searcher.rank_documents(documents, &query, self.limit.get(), progress).await;
         bar.finish_and_clear();
         router.shut_down().await;
         let ranked = ranked?;
-        ranked.degraded.iter().for_each(|reason| tracing::warn!("words alone rank: {reason}"));
+        if let Some(reason) = &ranked.degraded {
+            tracing::warn!("words alone rank: {reason}");
+        }
         let found: Vec<_> = ranked.ranking.hits.iter().map(|hit| &entries[hit.document]).collect();
         if self.json {
-            let (servers, as_of) = (
-                Value::from_iter(found.into_iter().map(to_json)),
-                registry.state()?.refreshed_at.map(text::timestamp),
-            );
+            let servers: Value = found.into_iter().map(to_json).collect();
+            let as_of = registry.state()?.refreshed_at.map(text::timestamp);
             say_json(
                 &json!({"query": query, "confident": ranked.confident, "asOf": as_of, "current": is_current, "servers": servers}),
             )?;
@@ -100,16 +105,15 @@ impl Find {
             say(format!("None of {} fits well.\n", text::count(entries.len(), "server")))?;
         }
         found.iter().try_for_each(|entry| say(describe(entry)))?;
-        found
-            .first()
-            .filter(|_| ranked.confident)
-            .map(|best| say(format!("To add one: toolsift add {}", best.name)))
-            .transpose()?;
+        if let Some(best) = found.first().filter(|_| ranked.confident) {
+            say(format!("To add one: toolsift add {}", best.name))?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 
-    /// The entries, and whether they are up to date.
-    async fn copy(&self, registry: &Registry) -> Result<(Vec<RegistryEntry>, bool)> {
+    /// Refreshes the local copy of the MCP Registry, unless `--offline` is set. Returns the copy's entries, and
+    /// whether the copy is up to date.
+    async fn load_entries(&self, registry: &Registry) -> Result<(Vec<RegistryEntry>, bool)> {
         let bar = spinner();
         let progress = |count| bar.set_message(format!("Fetching the Registry: {count} servers"));
         let outcome = if self.offline {
@@ -119,11 +123,11 @@ impl Find {
             with_waiting_time(&bar, registry.refresh(mode, progress)).await
         };
         bar.finish_and_clear();
-        let (entries, refreshed_at) = (registry.entries()?, registry.state()?.refreshed_at);
-        let copy = refreshed_at
-            .map_or(format!("the {} fetched so far", text::count(entries.len(), "server")), |time| {
-                format!("the copy {}", age(time))
-            });
+        let entries = registry.entries()?;
+        let copy = match registry.state()?.refreshed_at {
+            Some(time) => format!("the copy {}", age(time)),
+            None => format!("the {} fetched so far", text::count(entries.len(), "server")),
+        };
         let is_current = outcome.is_ok() && !self.offline;
         match outcome {
             Err(error) if entries.is_empty() => {
@@ -141,39 +145,36 @@ impl Find {
     }
 }
 
-/// The secrets of the way that `add` would take.
+/// Returns the name of each secret that a Registry server takes, and whether the secret is required. Only
+/// the distribution that `add` would choose counts.
 fn secrets(entry: &RegistryEntry) -> Vec<(String, bool)> {
-    entry.distributions().first().map(|way| way.secrets()).unwrap_or_default()
+    entry.distributions().first().map(|first| first.secrets()).unwrap_or_default()
 }
 
+/// Describes a Registry server for the terminal: its publisher, the ways to run it, and its secrets.
 pub fn describe(entry: &RegistryEntry) -> String {
-    let or_none = |items: Vec<String>, separator| {
-        Some(items.join(separator)).filter(|line| !line.is_empty()).unwrap_or("none".into())
-    };
-    let ways =
-        or_none(entry.distributions().into_iter().take(4).map(|way| way.describe()).collect(), "; or ");
-    let secrets = secrets(entry)
-        .into_iter()
-        .map(|(name, is_required)| if is_required { name } else { format!("{name} (optional)") });
-    let (secrets, status) =
-        (or_none(secrets.collect(), ", "), if entry.status == "deprecated" { ", deprecated" } else { "" });
     let RegistryEntry { name, version, description, .. } = entry;
+    let or_none = |list: String| if list.is_empty() { "none".into() } else { list };
+    let runs: Vec<_> = entry.distributions().iter().take(4).map(|run| run.describe()).collect();
+    let runs = or_none(runs.join("; or "));
+    let label = |(name, is_required)| if is_required { name } else { format!("{name} (optional)") };
+    let secrets: Vec<_> = secrets(entry).into_iter().map(label).collect();
+    let secrets = or_none(secrets.join(", "));
+    let publisher = entry.publisher();
+    let status = if entry.status == "deprecated" { ", deprecated" } else { "" };
     format!(
-        "{name} {version}, by {}{status}\n  {description}\n  runs: {ways}\n  secrets: {secrets}\n",
-        entry.publisher()
+        "{name} {version}, by {publisher}{status}\n  {description}\n  runs: {runs}\n  secrets: {secrets}\n"
     )
 }
 
 fn to_json(entry: &RegistryEntry) -> Value {
-    let runs: Value = entry
+    let runs = entry
         .distributions()
         .into_iter()
-        .map(|way| json!({"kind": way.kind(), "how": way.describe(), "supported": way.launch().is_ok()}))
-        .collect();
-    let secrets: Value = secrets(entry)
-        .into_iter()
-        .map(|(name, is_required)| json!({"name": name, "required": is_required}))
-        .collect();
+        .map(|run| json!({"kind": run.kind(), "how": run.describe(), "supported": run.launch().is_ok()}));
+    let runs: Value = runs.collect();
+    let secret_json = |(name, is_required)| json!({"name": name, "required": is_required});
+    let secrets: Value = secrets(entry).into_iter().map(secret_json).collect();
     json!({
         "name": entry.name, "publisher": entry.publisher(), "version": entry.version, "description": entry.description,
         "status": entry.status, "runs": runs, "secrets": secrets,

@@ -1,17 +1,22 @@
+//! `toolsift install`, which moves a host's servers into a toolsift config and points the host at toolsift.
+
 mod summary;
 
 use std::{io::IsTerminal, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result};
-use clap::{Args, ValueEnum};
-use summary::{Keys, Prepared, Summary};
+use clap::{
+    Args,
+    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
+};
+use summary::{PlainTextKeys, PreparedConfig, Summary};
 use toolsift_core::{
     router::Router,
     search::{QueryLanguage, Wait},
     status::TokenCost,
 };
 use toolsift_eval::lint;
-use toolsift_hosts::Host;
+use toolsift_hosts::{HOSTS, Host};
 use toolsift_install::{
     ConfigChange, ConfirmWrites, HostFile, InstallPlan, Installation, ServerScope, StoredSecret,
 };
@@ -20,27 +25,37 @@ use toolsift_util::text::one_line;
 
 use super::{
     GlobalOptions,
-    output::{ask, say, success, table, with_progress},
-    status, usage,
+    output::{confirm, exit_code, finish, say, table, with_progress},
+    status, usage_error,
 };
 
 /// The host that `install` or `uninstall` works on.
 #[derive(Args)]
-pub struct Target {
-    /// The application; with none, those that are found are listed
+pub struct HostTarget {
+    /// The application; without one, the applications that are found are listed
+    #[arg(value_parser = host_parser())]
     pub host: Option<Host>,
-    /// Its config file, if that is not in the usual place
+    /// The application's config file, if that is not in the usual place
     #[arg(long, requires = "host")]
     pub file: Option<PathBuf>,
-    /// Show the change, and make none
+    /// Show the change without making it
     #[arg(long, requires = "host")]
     pub dry_run: bool,
 }
 
+/// Accepts a host's name or one of its aliases. `--help` lists only the names.
+fn host_parser() -> impl TypedValueParser<Value = Host> {
+    let names = HOSTS.iter().map(|host| PossibleValue::new(host.name).aliases(host.aliases));
+    PossibleValuesParser::new(names).map(|name| {
+        let is_named = |host: &&Host| host.name == name || host.aliases.contains(&name.as_str());
+        *HOSTS.iter().find(is_named).expect("clap accepts only the hosts' names and aliases")
+    })
+}
+
 #[derive(Args)]
-pub struct Install {
+pub struct InstallCommand {
     #[command(flatten)]
-    target: Target,
+    target: HostTarget,
     /// Leave confirmWrites off, so that toolsift asks about no write
     #[arg(long, requires = "host")]
     no_confirm: bool,
@@ -49,84 +64,89 @@ pub struct Install {
     keychain: bool,
 }
 
-impl Install {
-    pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
+impl InstallCommand {
+    pub async fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
         let Some(host) = self.target.host else { return list_hosts("install") };
-        let installation =
-            Installation::open(host, self.target.file.as_deref(), source.config.as_deref()).map_err(usage)?;
-        let confirm = if self.no_confirm { ConfirmWrites::Never } else { ConfirmWrites::AsHostDid };
+        let installation = Installation::open(host, self.target.file.as_deref(), options.config.as_deref())
+            .map_err(usage_error)?;
+        let confirm_writes = if self.no_confirm { ConfirmWrites::Never } else { ConfirmWrites::AsHostDid };
         if self.target.dry_run {
-            return preview(&installation, &installation.plan(confirm).map_err(usage)?);
+            return preview(&installation, &installation.plan(confirm_writes).map_err(usage_error)?);
         }
         if self.keychain {
-            keychain::check().context("nothing was changed").map_err(usage)?;
+            keychain::check().context("nothing was changed").map_err(usage_error)?;
         }
-        let mut plan = installation.tested_plan(confirm).map_err(usage)?;
+        let mut plan = installation.tested_plan(confirm_writes).map_err(usage_error)?;
         let keys = self.move_keys(&installation, &mut plan)?;
         if !plan.changes.iter().any(ConfigChange::changes_config) {
-            summary::stayed(&installation, &plan).iter().try_for_each(say)?;
+            summary::staying_lines(&installation, &plan).iter().try_for_each(say)?;
             return nothing_to_move(&installation);
         }
 
         let backup = installation.apply(&plan)?;
         let mut prepared = Vec::new();
         let mut failure = None;
-        for (scope, planned) in installation.scopes.iter().zip(&plan.changes) {
-            if planned.changes_config() {
-                let source = GlobalOptions {
-                    config: Some(scope.config.clone()),
-                    store: source.store.clone(),
-                    ..GlobalOptions::default()
-                };
-                let work =
-                    async |router: &Arc<Router>| prepare(&installation, &plan, scope, planned, router).await;
-                match source.with_router(work).await {
-                    Ok(done) => prepared.push(done),
-                    Err(error) => failure = Some(error),
-                }
+        for (scope, change) in changed_scopes(&installation, &plan) {
+            let config = Some(scope.config.clone());
+            let scope_options = GlobalOptions { config, store: options.store.clone(), ..Default::default() };
+            let work =
+                async |router: &Arc<Router>| prepare(&installation, &plan, scope, change, router).await;
+            match scope_options.with_router(work).await {
+                Ok(done) => prepared.push(done),
+                Err(error) => failure = Some(error),
             }
         }
-        // The servers have moved, so the user is told of that even if a later step failed.
+        // The servers have already moved, so the summary is printed even if preparing a config failed.
         let summary = Summary { installation: &installation, plan: &plan, backup, keys, prepared };
         summary.lines()?.iter().try_for_each(say)?;
-        failure.map_or(Ok(ExitCode::SUCCESS), |error| {
-            Err(error
-                .context("the servers have moved, but indexing them or carrying over their approvals failed"))
-        })
+        failure
+            .map_or(Ok(ExitCode::SUCCESS), Err)
+            .context("the servers have moved, but indexing them or carrying over their approvals failed")
     }
 
-    /// Moves the keys that are in plain text to the keychain, if the user wants that.
-    fn move_keys(&self, installation: &Installation, plan: &mut InstallPlan) -> Result<Keys> {
+    /// Moves the servers' plain-text API keys to the system's keychain, if the user wants that.
+    fn move_keys(&self, installation: &Installation, plan: &mut InstallPlan) -> Result<PlainTextKeys> {
         let names = installation.plain_text_secrets(plan)?;
         let plain = names.len();
         if plain == 0 {
-            return Ok(Keys::None);
+            return Ok(PlainTextKeys::None);
         }
         if let Err(error) = keychain::check() {
-            return Ok(Keys::CannotMove(plain, format!("{error:#}")));
+            return Ok(PlainTextKeys::CannotMove(plain, format!("{error:#}")));
         }
-        let question = format!("In plain text: {}. Move to the system's keychain?", summary::list(&names));
-        if !(self.keychain || (std::io::stdin().is_terminal() && ask(&question)?)) {
-            return Ok(Keys::Left(plain));
+        let question =
+            format!("In plain text: {}. Move to the system's keychain?", summary::name_list(&names));
+        if !(self.keychain || (std::io::stdin().is_terminal() && confirm(&question)?)) {
+            return Ok(PlainTextKeys::Left(plain));
         }
         match installation.move_secrets(plan) {
-            Ok(()) => Ok(Keys::Moved),
+            Ok(()) => Ok(PlainTextKeys::Moved),
             Err(error) if self.keychain => Err(error.context("no file was changed")),
-            Err(error) => Ok(Keys::CannotMove(plain, format!("{error:#}"))),
+            Err(error) => Ok(PlainTextKeys::CannotMove(plain, format!("{error:#}"))),
         }
     }
 }
 
-/// Carries the host's approvals over. Then fetches the models and indexes, so that the host's first search need not wait.
+/// Returns each scope of the host (global, or one project) whose toolsift config `plan` changes, together
+/// with the change.
+fn changed_scopes<'a>(
+    installation: &'a Installation,
+    plan: &'a InstallPlan,
+) -> impl Iterator<Item = (&'a ServerScope, &'a ConfigChange)> {
+    installation.scopes.iter().zip(&plan.changes).filter(|(_, change)| change.changes_config())
+}
+
+/// Carries the host's tool approvals over to toolsift. Then downloads the embedding models and indexes the
+/// tools, so that the host's first search need not wait.
 async fn prepare(
     installation: &Installation,
     plan: &InstallPlan,
     scope: &ServerScope,
-    planned: &ConfigChange,
+    change: &ConfigChange,
     router: &Arc<Router>,
-) -> Result<Prepared> {
+) -> Result<PreparedConfig> {
     let catalog = router.fully_listed().await;
-    let carried_over = installation.carry_approvals(plan, scope, planned, router, &catalog)?;
+    let carried_over = installation.carry_approvals(plan, scope, change, router, &catalog)?;
 
     let locale = sys_locale::get_locale().unwrap_or("C".into());
     let needs_multilingual = !["en", "zh", "C", "POSIX"].iter().any(|known| locale.starts_with(known));
@@ -135,18 +155,18 @@ async fn prepare(
     if needs_multilingual {
         with_progress(router, index.ready(QueryLanguage::Other, Wait::ForFullIndex)).await;
     }
-    Ok(Prepared {
+    Ok(PreparedConfig {
         config: scope.config.clone(),
         entry: scope.entry_name,
         confirms_writes: catalog.settings.confirm_writes,
         carried_over,
-        seeming_readers: lint::proposals(&catalog).iter().map(|proposal| proposal.readers.len()).sum(),
+        likely_read_only: lint::proposals(&catalog).iter().map(|proposal| proposal.readers.len()).sum(),
         tokens: TokenCost::new(router, &catalog),
         models: status::describe_models(&index.models()),
     })
 }
 
-/// Shows all that `plan` would do, however long that is.
+/// Prints everything that `plan` would do, for `--dry-run`. Unlike the summary, the output is never shortened.
 fn preview(installation: &Installation, plan: &InstallPlan) -> Result<ExitCode> {
     for (name, reason) in &plan.stayed {
         say(one_line(&format!("{name} stays in {}: {reason}", installation.host)))?;
@@ -154,10 +174,8 @@ fn preview(installation: &Installation, plan: &InstallPlan) -> Result<ExitCode> 
     if !plan.changes.iter().any(ConfigChange::changes_config) {
         return nothing_to_move(installation);
     }
-    for (scope, planned) in
-        installation.scopes.iter().zip(&plan.changes).filter(|(_, planned)| planned.changes_config())
-    {
-        say(format!("Would move {} to {}.", one_line(&planned.names().join(", ")), scope.config.display()))?;
+    for (scope, change) in changed_scopes(installation, plan) {
+        say(format!("Would move {} to {}.", one_line(&change.names().join(", ")), scope.config.display()))?;
     }
     show_change(installation, &plan.host_file, &[])
 }
@@ -167,31 +185,28 @@ fn nothing_to_move(installation: &Installation) -> Result<ExitCode> {
         true => "Already installed, and there is nothing new to move.",
         false => "There is no server to move.",
     })?;
-    Ok(success(installation.is_installed()))
+    Ok(exit_code(installation.is_installed()))
 }
 
+/// Prints the hosts whose config files exist, and suggests running `toolsift VERB HOST` next.
 pub fn list_hosts(verb: &str) -> Result<ExitCode> {
-    let describe = |host: &Host| {
-        let found =
-            Installation::open(*host, toolsift_install::installed_file(*host).as_deref(), None).ok()?;
+    let describe = |&host: &Host| {
+        let found = Installation::open(host, toolsift_install::installed_file(host).as_deref(), None).ok()?;
         let state = if found.is_installed() { "installed" } else { "not installed" };
         Some([host.to_string(), state.to_owned(), found.file.display().to_string()])
     };
-    let rows: Vec<_> = Host::value_variants().iter().filter_map(describe).collect();
+    let rows: Vec<_> = HOSTS.iter().filter_map(describe).collect();
     if rows.is_empty() {
-        say("No host's config was found. Name one, as in `toolsift install cursor --file PATH`.")?;
-    } else {
-        say(format!("{}\n\nNext: toolsift {verb} HOST", table(["host", "toolsift", "config"], rows)))?;
+        return finish("No host's config was found. Name one, as in `toolsift install cursor --file PATH`.");
     }
-    Ok(ExitCode::SUCCESS)
+    finish(format!("{}\n\nNext: toolsift {verb} HOST", table(["host", "toolsift", "config"], rows)))
 }
 
-/// Values are masked: such output gets pasted into bug reports.
+/// Prints a diff of the host's config file. Secrets are masked, because users paste such output into bug reports.
 pub fn show_change(installation: &Installation, after: &HostFile, keys: &[StoredSecret]) -> Result<ExitCode> {
     let before = installation.masked(&installation.before, keys)?;
     let after = installation.masked(after, keys)?;
     let name = installation.file.display().to_string();
     let diff = similar::TextDiff::from_lines(&before, &after);
-    say(diff.unified_diff().context_radius(1).header(&name, &name))?;
-    Ok(ExitCode::SUCCESS)
+    finish(diff.unified_diff().context_radius(1).header(&name, &name))
 }

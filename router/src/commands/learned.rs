@@ -1,3 +1,5 @@
+//! `toolsift learned`, which shows or forgets the learned queries and the pairs of tools used together.
+
 use std::{collections::BTreeSet, process::ExitCode};
 
 use anyhow::Result;
@@ -10,10 +12,10 @@ use toolsift_util::text;
 use super::output::{say, say_json, table};
 
 #[derive(Args)]
-pub struct Learned {
+pub struct LearnedCommand {
     /// Only this tool, as server__tool
     tool: Option<String>,
-    /// Forget all this instead of showing it
+    /// Forget what was learned instead of showing it
     #[arg(long)]
     reset: bool,
     /// Print a line of JSON with each tool's queries
@@ -21,16 +23,17 @@ pub struct Learned {
     json: bool,
 }
 
-impl Learned {
+impl LearnedCommand {
     pub fn run(self, store: &Store) -> Result<ExitCode> {
-        let (lessons, used_with) = (store.learned_queries()?, store.used_with()?);
+        let learned = store.learned_queries()?;
+        let used_with = store.used_with()?;
         let is_meant =
             |id: &&ToolId| self.tool.as_ref().is_none_or(|name| id.to_string() == *name || id.tool == *name);
-        let ids: BTreeSet<_> = lessons.keys().chain(used_with.keys()).filter(is_meant).collect();
-        if let (Some(name), true) = (&self.tool, ids.is_empty()) {
+        let ids: BTreeSet<_> = learned.keys().chain(used_with.keys()).filter(is_meant).collect();
+        if let Some(name) = self.tool.as_ref().filter(|_| ids.is_empty()) {
             bail_usage!("nothing has been learned for {name}; `toolsift learned` shows all");
         }
-        let queries = |id| lessons.get(id).cloned().unwrap_or_default();
+        let queries = |id| learned.get(id).cloned().unwrap_or_default();
         let others = |id| used_with.get(id).cloned().unwrap_or_default();
         if self.reset {
             let forgotten = ids.iter().map(|id| store.forget_queries(id)).sum::<Result<u64>>()?;
@@ -43,13 +46,13 @@ impl Learned {
             store.compact()?;
             say(format!("Forgot {forgotten} queries."))?;
             let pairs: usize = ids.iter().map(|id| others(id).len()).sum();
-            (pairs > 0)
-                .then(|| say(format!("Forgot {} of tools.", text::count(pairs, "pair"))))
-                .transpose()?;
+            if pairs > 0 {
+                say(format!("Forgot {} of tools.", text::count(pairs, "pair")))?;
+            }
         } else if self.json {
-            lessons.iter().filter(|(id, _)| ids.contains(id)).try_for_each(|(id, queries)| {
-                say_json(&json!({"server": id.server, "tool": id.tool, "queries": queries}))
-            })?;
+            for (id, queries) in learned.iter().filter(|(id, _)| ids.contains(id)) {
+                say_json(&json!({"server": id.server, "tool": id.tool, "queries": queries}))?;
+            }
         } else if ids.is_empty() {
             say("Nothing is learned yet. A successful call that answers a search teaches toolsift.")?;
         } else {

@@ -1,3 +1,5 @@
+//! `toolsift lint`, which reports tools that are hard to pick or costly, and helps to mark tools as read-only.
+
 use std::{io::IsTerminal, process::ExitCode, sync::Arc};
 
 use anyhow::Result;
@@ -11,10 +13,10 @@ use toolsift_core::{
 use toolsift_eval::{lint, lint::Proposal};
 use toolsift_util::text;
 
-use super::output::{prompt, say, say_json, table, with_progress};
+use super::output::{finish, prompt, say, say_json, table, with_progress};
 
 #[derive(Args)]
-pub struct Lint {
+pub struct LintCommand {
     /// Print a line of JSON for each finding
     #[arg(long)]
     json: bool,
@@ -23,18 +25,13 @@ pub struct Lint {
     accept: bool,
 }
 
-impl Lint {
+impl LintCommand {
     pub async fn run(self, router: &Router) -> Result<ExitCode> {
-        let (catalog, index) = (router.fully_listed().await, router.searcher.index());
+        let catalog = router.fully_listed().await;
         if self.accept {
-            if !std::io::stdin().is_terminal() {
-                bail_usage!("accepting needs a person: run `toolsift lint --accept` in a terminal");
-            }
-            if !propose_read_only(router, &catalog)? {
-                say("There is nothing to propose.")?;
-            }
-            return Ok(ExitCode::SUCCESS);
+            return propose_read_only(router, &catalog);
         }
+        let index = router.searcher.index();
         let snapshot =
             with_progress(router, index.ready(QueryLanguage::EnglishOrChinese, Wait::ForFullIndex)).await;
         if snapshot.main_space().is_none() && !catalog.tools.is_empty() {
@@ -56,35 +53,39 @@ impl Lint {
             };
             say(format!("{}: {subject}\n  {}\n{fix}", finding.kind, finding.problem))?;
         }
-        let (found, tools) = (text::count(findings.len(), "finding"), catalog.tools.len());
-        say(format!("{found} in {tools} tools. Overrides go in the config's \"toolsift\" object."))?;
-        Ok(ExitCode::SUCCESS)
+        let found = text::count(findings.len(), "finding");
+        let tools = catalog.tools.len();
+        finish(format!("{found} in {tools} tools. Overrides go in the config's \"toolsift\" object."))
     }
 }
 
-/// Points out the servers without annotations, and asks about each. False if there are none.
-fn propose_read_only(router: &Router, catalog: &Catalog) -> Result<bool> {
-    let (proposals, Some(config)) = (lint::proposals(catalog), router.servers.config_path()) else {
-        return Ok(false);
+/// Lists the servers whose tools have no annotations, and asks the user which tools to mark as read-only.
+fn propose_read_only(router: &Router, catalog: &Catalog) -> Result<ExitCode> {
+    if !std::io::stdin().is_terminal() {
+        bail_usage!("accepting needs a person: run `toolsift lint --accept` in a terminal");
+    }
+    let proposals = lint::proposals(catalog);
+    let Some(config) = router.servers.config_path().filter(|_| !proposals.is_empty()) else {
+        return finish("There is nothing to propose.");
     };
     for proposal @ Proposal { server, readers, .. } in &proposals {
         say(format!("\n{}: {}", text::one_line(server), proposal.problem()))?;
         if readers.is_empty() {
             continue;
         }
-        let rows = (1..)
-            .zip(readers)
-            .map(|(number, tool)| [format!("{number}"), tool.name.clone(), tool.summary(70)]);
-        say(table(["", "seems only to read", "description"], rows))?;
+        let row =
+            |(number, tool): (usize, &Arc<Tool>)| [number.to_string(), tool.name.clone(), tool.summary(70)];
+        say(table(["", "seems only to read", "description"], (1..).zip(readers).map(row)))?;
         let chosen = choose(readers)?;
         if !chosen.is_empty() {
             lint::mark_read_only(&config, &chosen)?;
         }
         say(format!("Marked {} as read-only.", text::count(chosen.len(), "tool")))?;
     }
-    Ok(!proposals.is_empty())
+    Ok(ExitCode::SUCCESS)
 }
 
+/// Asks the user which of the numbered tools to mark as read-only, until the reply is valid.
 fn choose(readers: &[Arc<Tool>]) -> Result<Vec<&Arc<Tool>>> {
     while let Some(answer) = prompt("Mark them read-only? Or give the numbers of some. [y/N]")? {
         let numbers = answer.split([' ', ',', '，']).filter(|word| !word.is_empty());

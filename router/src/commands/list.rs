@@ -1,3 +1,5 @@
+//! `toolsift list`, which prints the stored servers and tools without starting any server.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -11,7 +13,7 @@ use super::{
 };
 
 #[derive(Args)]
-pub struct List {
+pub struct ListCommand {
     /// Show only these servers
     #[arg(value_name = "SERVER", conflicts_with = "catalog")]
     servers: Vec<String>,
@@ -20,19 +22,17 @@ pub struct List {
     json: bool,
 }
 
-impl List {
-    pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
-        let router = source.router_of(&self.servers)?;
+impl ListCommand {
+    pub async fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
+        let router = options.router_for_servers(&self.servers)?;
         let catalog = router.servers.view(&router.local);
         router.shut_down().await;
         let mut servers = Vec::new();
         for server in &catalog.servers {
-            let tools: Vec<_> = catalog.tools_of(server).map(|tool| (tool, tool.summary(100))).collect();
+            let tools: Vec<_> = catalog.tools_of(server).collect();
             if self.json {
-                let tools: Value = tools
-                    .iter()
-                    .map(|(tool, summary)| json!({"name": tool.name, "summary": summary}))
-                    .collect();
+                let tools = tools.iter().map(|tool| json!({"name": tool.name, "summary": tool.summary(100)}));
+                let tools: Value = tools.collect();
                 servers.push(json!({"name": server.name, "listed": server.is_listed, "tools": tools}));
                 continue;
             }
@@ -40,14 +40,14 @@ impl List {
                 true => format!("{} ({})", server.name, tools.len()),
                 false => format!("{} has not been listed yet; `toolsift status` tries it", server.name),
             }))?;
-            tools
-                .iter()
-                .try_for_each(|(tool, summary)| say(format!("  {}  {}", tool.label(), one_line(summary))))?;
+            for tool in tools {
+                say(format!("  {}  {}", tool.label(), one_line(&tool.summary(100))))?;
+            }
         }
         if self.json {
             say_json(&json!({"servers": servers}))?;
-        } else if source.config.is_none() && source.catalog.is_none() {
-            super::servers::other_configs(&source.path()).lines().try_for_each(say)?;
+        } else if options.config.is_none() && options.catalog.is_none() {
+            super::servers::other_configs_hint(&options.config_path()).lines().try_for_each(say)?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -1,4 +1,4 @@
-//! Writing to the terminal: results to stdout, logs and progress to stderr.
+//! Terminal input and output for the commands. Results go to stdout, and logs and progress go to stderr.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -15,44 +15,53 @@ use tracing::level_filters::LevelFilter;
 
 use super::Command;
 
-/// Prints a line. Unlike `println!`, it does not panic on a closed pipe.
+/// Prints a line to stdout. Unlike `println!`, this returns an error and does not panic on a closed pipe.
 pub fn say(line: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout().lock(), "{line}")
 }
 
+/// Prints a command's last line, and returns the exit status for success.
+pub fn finish(line: impl std::fmt::Display) -> anyhow::Result<ExitCode> {
+    say(line)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints a value as one line of JSON, with unprintable characters escaped.
 pub fn say_json(value: &impl serde::Serialize) -> io::Result<()> {
     say(text::printable_json(value))
 }
 
-/// The line that is typed after `question`. None at the end of the input.
+/// Prints `question` and returns the line that the user types, trimmed. Returns `None` at the end of the input.
 pub fn prompt(question: &str) -> io::Result<Option<String>> {
-    let (mut stdout, mut answer) = (io::stdout(), String::new());
-    write!(stdout, "{question} ")?;
-    stdout.flush()?;
+    write!(io::stdout(), "{question} ")?;
+    io::stdout().flush()?;
+    let mut answer = String::new();
     Ok((io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().to_owned()))
 }
 
-/// The line that is typed after `question`, which the terminal does not show.
-pub fn prompt_unseen(question: &str) -> io::Result<String> {
+/// Prints `question` and reads a line without echoing it, as for a password.
+pub fn prompt_hidden(question: &str) -> io::Result<String> {
     let terminal = console::Term::stderr();
     terminal.write_str(&format!("{question} "))?;
     terminal.read_secure_line()
 }
 
-pub fn ask(question: &str) -> io::Result<bool> {
+/// Asks a yes-or-no question, where the default is no.
+pub fn confirm(question: &str) -> io::Result<bool> {
     let answer = prompt(&format!("{question} [y/N]"))?.unwrap_or_default();
     Ok(["y", "yes"].contains(&answer.to_lowercase().as_str()))
 }
 
-pub fn success(succeeded: bool) -> ExitCode {
+pub fn exit_code(succeeded: bool) -> ExitCode {
     if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
+/// Formats a table with a fixed number of columns, in the same way as [`grid`].
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     grid(header.map(str::to_owned).into(), rows.into_iter().map(Vec::from))
 }
 
-/// Aligned columns. Cells may hold outside text, so each is made one printable line.
+/// Formats rows as aligned columns. Cells may hold untrusted text, so each cell is made one printable line.
 pub fn grid(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     let printable = |row: Vec<String>| row.iter().map(|cell| text::one_line(cell)).collect::<Vec<_>>();
@@ -63,16 +72,21 @@ pub fn grid(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> Str
     table.trim_fmt()
 }
 
-/// It shows only on a terminal.
+/// Starts a spinner on stderr. The spinner is hidden unless stderr is a terminal.
 pub fn spinner() -> ProgressBar {
-    let bar = if io::stderr().is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+    let bar = idle_spinner();
     bar.enable_steady_tick(Duration::from_millis(200));
     bar
 }
 
-/// Awaits `work`, showing on a terminal how much is left to embed.
+/// Creates a spinner that is not drawn until it ticks, and is hidden unless stderr is a terminal.
+fn idle_spinner() -> ProgressBar {
+    if io::stderr().is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() }
+}
+
+/// Awaits `work`, while a terminal shows how many texts the search index has left to embed.
 pub async fn with_progress<T>(router: &Router, work: impl Future<Output = T>) -> T {
-    let bar = if io::stderr().is_terminal() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+    let bar = idle_spinner();
     let mut work = std::pin::pin!(work);
     loop {
         if let Ok(value) = tokio::time::timeout(Duration::from_millis(300), &mut work).await {
@@ -86,11 +100,11 @@ pub async fn with_progress<T>(router: &Router, work: impl Future<Output = T>) ->
     }
 }
 
-/// Starts the log, at the level and in the format that suit `command`, and any export of traces.
+/// Starts logging, at the level and in the format that suit `command`, and starts any export of traces.
 pub fn start_telemetry(command: &Command) -> Telemetry {
     let level = match command {
         Command::Serve(_) => LevelFilter::INFO,
-        // It reports the same troubles itself.
+        // These commands report problems in their own output, so logged warnings would only repeat them.
         Command::Status(_) | Command::Add(_) | Command::Call(_) | Command::Install(_) | Command::Ui(_) => {
             LevelFilter::ERROR
         }

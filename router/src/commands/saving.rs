@@ -1,11 +1,11 @@
-//! Saying what toolsift does to the size of a host's requests.
+//! The sentences that tell the user how many prompt tokens toolsift saves, which depends on the host.
 
 use std::path::Path;
 
 use toolsift_core::status::TokenCost;
 use toolsift_hosts::{Host, ToolLoading};
 
-/// What holds for `host`, which loads tools in this way.
+/// Describes the tokens that toolsift saves in `host`, given how that host loads tools into its prompts.
 pub fn in_host(host: Host, loading: ToolLoading, tokens: &TokenCost) -> String {
     let own = tokens.with;
     match loading {
@@ -22,7 +22,7 @@ pub fn in_host(host: Host, loading: ToolLoading, tokens: &TokenCost) -> String {
     }
 }
 
-/// What holds for the host that uses `config`, or for any host if `install` has set up none.
+/// Describes the tokens that toolsift saves in the host that uses `config`, or in general if no host is known.
 pub fn under_config(config: Option<&Path>, tokens: &TokenCost) -> String {
     match config.and_then(toolsift_install::host_using) {
         Some((host, loading)) => in_host(host, loading, tokens),

@@ -1,3 +1,5 @@
+//! `toolsift search`, which ranks the tools for a query and prints them.
+
 use std::{num::NonZeroUsize, process::ExitCode, sync::Arc};
 
 use anyhow::{Result, anyhow};
@@ -14,12 +16,12 @@ use toolsift_util::{limits, text};
 
 use super::{
     output::{grid, say, say_json, table, with_progress},
-    usage,
+    usage_error,
 };
 
 #[derive(Args)]
 pub struct SearchCommand {
-    /// What the tool must do; - reads one query a line from stdin
+    /// What the tool must do; - reads one query per line from stdin
     #[arg(required = true)]
     query: Vec<String>,
     /// How many tools to show
@@ -58,13 +60,14 @@ impl SearchCommand {
         Ok(ExitCode::SUCCESS)
     }
 
+    /// Searches for one query, and prints the results as a table or as a line of JSON.
     async fn answer(&self, router: &Router, catalog: &Arc<Catalog>, query: &str) -> Result<()> {
         if query.trim().is_empty() {
             bail_usage!("the query is empty; say what the tool must do");
         }
-        let search =
-            router.searcher.search(catalog, SearchRequest::new(query, self.limit.get(), Wait::ForFullIndex));
-        let found = with_progress(router, search).await.map_err(|mistake| usage(anyhow!(mistake)))?;
+        let request = SearchRequest::new(query, self.limit.get(), Wait::ForFullIndex);
+        let search = router.searcher.search(catalog, request);
+        let found = with_progress(router, search).await.map_err(|mistake| usage_error(anyhow!(mistake)))?;
         if let Some(reason) = &found.degraded {
             tracing::warn!("ranking is degraded: {reason}");
         }
@@ -85,12 +88,14 @@ impl SearchCommand {
         if self.query == ["-"] {
             say(format!("> {}", text::one_line(query)))?;
         }
-        found.no_match_reason.iter().try_for_each(say)?;
+        if let Some(reason) = &found.no_match_reason {
+            say(reason)?;
+        }
         if !found.confident {
             let servers: Vec<_> = catalog.servers.iter().map(|server| server.name.as_str()).collect();
             say(format!("Nothing fits well. Servers: {}", text::excerpt(&servers.join(", "), 400)))?;
         }
-        Ok(say(if self.explain { explained(&found) } else { plain(&found) })?)
+        Ok(say(if self.explain { signal_table(&found) } else { plain_table(&found) })?)
     }
 
     fn hit_json(&self, hit: &ToolHit) -> Value {
@@ -104,16 +109,18 @@ impl SearchCommand {
     }
 }
 
+/// Rounds a score to four decimal places, for JSON output.
 fn rounded(score: f32) -> f64 {
     (f64::from(score) * 1e4).round() / 1e4
 }
 
-fn plain(found: &SearchResults) -> String {
+fn plain_table(found: &SearchResults) -> String {
     let row = |hit: &ToolHit| [format!("{:.2}", hit.score), hit.tool.label(), hit.tool.summary(70)];
     table(["score", "tool", "description"], found.hits.iter().map(row))
 }
 
-fn explained(found: &SearchResults) -> String {
+/// Formats the table for `--explain`, which shows what each ranking signal added to each tool's score.
+fn signal_table(found: &SearchResults) -> String {
     let row = |hit: &ToolHit| {
         let e = hit.evidence.unwrap_or_default();
         let parts =

@@ -1,3 +1,5 @@
+//! `toolsift secret`, which manages the API keys that toolsift stores in the system's keychain.
+
 use std::{
     io::{self, IsTerminal, Read},
     process::ExitCode,
@@ -12,16 +14,17 @@ use toolsift_util::{limits, text};
 
 use super::{
     GlobalOptions,
-    output::{prompt_unseen, say},
-    usage,
+    output::{prompt_hidden, say},
+    usage_error,
 };
 
 #[derive(Subcommand)]
-pub enum Secret {
-    /// Store a key, which is typed unseen or read from stdin
+pub enum SecretCommand {
+    /// Store a key, which is typed without echo or read from stdin
     Set {
         name: String,
-        /// A value here would stay in the shell's history, so it is refused without being shown.
+        /// A key given as an argument would stay in the shell's history. This hidden argument catches such a
+        /// key, so that the command can refuse it without clap quoting it in an error.
         #[arg(hide = true, allow_hyphen_values = true)]
         value: Vec<String>,
     },
@@ -31,17 +34,17 @@ pub enum Secret {
     Remove { name: String },
 }
 
-impl Secret {
-    pub fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
+impl SecretCommand {
+    pub fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
         match self {
             Self::Set { name, value } => {
                 if !value.is_empty() {
                     bail_usage!("a key is not taken as an argument; type it when asked, or pipe it to stdin");
                 }
-                keychain::check_name(&name).map_err(usage)?;
+                keychain::check_name(&name).map_err(usage_error)?;
                 keychain::check().context("nothing was stored")?;
                 keychain::set(&name, &read_key(&name)?)?;
-                say(match configs_using(&name, source) {
+                say(match configs_using(&name, options) {
                     Some(configs) => format!(
                         "Stored, for {configs}. If the key is new, its server restarts, and its approvals are asked for again."
                     ),
@@ -59,13 +62,13 @@ impl Secret {
                 names.iter().try_for_each(|name| say(text::one_line(name)))?;
             }
             Self::Remove { name } => {
-                keychain::check_name(&name).map_err(usage)?;
+                keychain::check_name(&name).map_err(usage_error)?;
                 if !keychain::remove(&name)? {
                     let hint = text::did_you_mean(&name, keychain::names()?.iter().map(String::as_str));
                     bail_usage!("the keychain has no key {name}{hint}");
                 }
                 say(format!("Removed {name}."))?;
-                if let Some(configs) = configs_using(&name, source) {
+                if let Some(configs) = configs_using(&name, options) {
                     say(format!("It is still needed by {configs}."))?;
                 }
             }
@@ -74,19 +77,20 @@ impl Secret {
     }
 }
 
-/// The paths of the configs that refer to the key `name`, among the given one and those that hosts use.
-fn configs_using(name: &str, source: &GlobalOptions) -> Option<String> {
+/// Names the configs that refer to the keychain key `name`, or returns `None` if there are none. The
+/// command's own config and the configs that hosts use are searched.
+fn configs_using(name: &str, options: &GlobalOptions) -> Option<String> {
     let of_hosts = toolsift_install::configs_in_use().into_iter().map(|(_, path)| path);
-    let mut paths: IndexSet<_> = [source.path()].into_iter().chain(of_hosts).collect();
+    let mut paths: IndexSet<_> = [options.config_path()].into_iter().chain(of_hosts).collect();
     paths.retain(|path| text::read_file(path).is_ok_and(|config| config.contains(&keychain_reference(name))));
     let paths: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
     (!paths.is_empty()).then(|| paths.join(" and "))
 }
 
-/// The key without the spaces and line breaks around it, which come from pasting or from `echo`.
+/// Reads an API key from the terminal or stdin, and trims the whitespace that pasting or `echo` adds.
 fn read_key(name: &str) -> Result<String> {
     let key = if io::stdin().is_terminal() {
-        prompt_unseen(&format!("The key for {name}:"))?
+        prompt_hidden(&format!("The key for {name}:"))?
     } else {
         let mut bytes = Vec::new();
         io::stdin().take(limits::EXPANDED_BYTES as u64 + 1).read_to_end(&mut bytes)?;

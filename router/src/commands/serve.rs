@@ -1,7 +1,12 @@
+//! `toolsift serve`, which runs the proxy over stdio or HTTP.
+
 use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result};
-use clap::Args;
+use clap::{
+    Args,
+    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
+};
 use tokio_util::task::AbortOnDropHandle;
 use toolsift_config::{Mode, Purpose};
 use toolsift_core::router::Router;
@@ -9,9 +14,9 @@ use toolsift_core::router::Router;
 use super::GlobalOptions;
 
 #[derive(Args)]
-pub struct Serve {
+pub struct ServeCommand {
     /// What tools/list holds [default: the config's, or search]
-    #[arg(long)]
+    #[arg(long, value_parser = mode_parser())]
     mode: Option<Mode>,
     /// The task that a top-k list is for [default: list the most used tools]
     #[arg(long, value_name = "Q")]
@@ -23,36 +28,47 @@ pub struct Serve {
     #[arg(long)]
     pub log_json: bool,
     /// Serve Streamable HTTP at /mcp on this address or port, instead of stdio
-    #[arg(long, value_name = "ADDR", value_parser = address)]
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub http: Option<SocketAddr>,
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+/// Parses `--mode` as the config parses its `mode`, and describes each value in `--help`.
+fn mode_parser() -> impl TypedValueParser<Value = Mode> {
+    let values = [
+        PossibleValue::new("search").help("The meta-tools and the pins"),
+        PossibleValue::new("top-k").help("The meta-tools, the pins, and the tools that best fit a query"),
+        PossibleValue::new("all").help("Every permitted tool, without the search meta-tools"),
+    ];
+    PossibleValuesParser::new(values).try_map(|name| serde_json::from_value(name.into()))
+}
+
+/// Parses a socket address. A port alone, `:PORT` and `localhost:PORT` all mean that port on 127.0.0.1.
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
     let on_loopback = |port| SocketAddr::from(([127, 0, 0, 1], port));
     let address = port.parse().map(on_loopback).or_else(|_| text.parse());
     address.map_err(|_| "expected a port, or an address such as 127.0.0.1:8080")
 }
 
-impl Serve {
-    pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
-        let router = source.router(Purpose::Serve(self.mode))?;
+impl ServeCommand {
+    pub async fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
+        let router = options.router(Purpose::Serve(self.mode))?;
         let opener = AbortOnDropHandle::new(tokio::spawn(toolsift_page::open_when_needed(router.clone())));
-        let outcome = self.serve(router.clone(), source).await;
+        let outcome = self.serve(router.clone(), options).await;
         drop(opener);
         router.shut_down().await;
         outcome.map(|()| ExitCode::SUCCESS)
     }
 
-    async fn serve(self, router: Arc<Router>, source: &GlobalOptions) -> Result<()> {
+    async fn serve(self, router: Arc<Router>, options: &GlobalOptions) -> Result<()> {
         let asks_for_top_k = self.query.is_some() || self.limit.is_some();
         if asks_for_top_k && self.mode.is_some_and(|mode| mode != Mode::TopK) {
             bail_usage!("--query and --limit are for --mode top-k");
         }
-        // Over HTTP, each profile in a URL keeps its own mode.
-        let mode = asks_for_top_k.then_some(Mode::TopK).or(self.mode.filter(|_| source.profile.is_some()));
+        // `--mode` overrides a profile's mode only for `--profile`. A profile named in an HTTP URL keeps its mode.
+        let mode = asks_for_top_k.then_some(Mode::TopK).or(self.mode.filter(|_| options.profile.is_some()));
         let list_options = toolsift_server::ListOptions {
-            profile: source.profile.clone(),
+            profile: options.profile.clone(),
             mode,
             query: self.query.filter(|query| !query.trim().is_empty()),
             limit: self.limit,

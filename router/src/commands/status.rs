@@ -1,3 +1,5 @@
+//! `toolsift status`, which connects to the servers and reports what is wrong.
+
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -11,13 +13,13 @@ use toolsift_util::text;
 
 use super::{
     GlobalOptions,
-    output::{say, say_json, success, table, with_progress},
+    output::{exit_code, say, say_json, table, with_progress},
     saving,
 };
 
 #[derive(Args)]
-pub struct Status {
-    /// Check only these servers, and not the models
+pub struct StatusCommand {
+    /// Check only these servers, and not the embedding models
     #[arg(value_name = "SERVER", conflicts_with = "catalog")]
     servers: Vec<String>,
     /// Print the report as JSON
@@ -25,27 +27,25 @@ pub struct Status {
     json: bool,
 }
 
-impl Status {
-    pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
-        let report = check(source, &self.servers).await?;
+impl StatusCommand {
+    pub async fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
+        let report = check(options, &self.servers).await?;
         if self.json {
             say_json(&report)?;
         } else {
-            let config = source.catalog.is_none().then(|| source.path());
+            let config = options.catalog.is_none().then(|| options.config_path());
             let saving =
                 self.servers.is_empty().then(|| saving::under_config(config.as_deref(), &report.tokens));
             print(&report, saving)?;
         }
-        Ok(success(
-            report.store_error.is_none()
-                && report.servers.iter().all(|server| server.state != ServerState::Failed),
-        ))
+        let has_failed_server = report.servers.iter().any(|server| server.state == ServerState::Failed);
+        Ok(exit_code(report.store_error.is_none() && !has_failed_server))
     }
 }
 
-/// Checks these servers, or all if none is named.
-pub async fn check(source: &GlobalOptions, servers: &[String]) -> Result<StatusReport> {
-    let router = source.router_of(servers)?;
+/// Starts the named servers and reports their state. With no names, checks every server and the embedding models.
+pub async fn check(options: &GlobalOptions, servers: &[String]) -> Result<StatusReport> {
+    let router = options.router_for_servers(servers)?;
     let report = if servers.is_empty() {
         with_progress(&router, StatusReport::gather(&router)).await
     } else {
@@ -55,7 +55,7 @@ pub async fn check(source: &GlobalOptions, servers: &[String]) -> Result<StatusR
     Ok(report)
 }
 
-/// A line for each model, and one for each of its warnings.
+/// Returns a line for each embedding model, and a line for each of the model's warnings.
 pub fn describe_models(models: &[ModelReport]) -> Vec<String> {
     let mut lines = Vec::new();
     for ModelReport { name, engine, embedded, error, refused } in models {
@@ -79,10 +79,13 @@ fn print(report: &StatusReport, saving: Option<String>) -> Result<()> {
     }
     describe_models(&report.models).iter().try_for_each(say)?;
     for ServerReport { name, error, .. } in &report.servers {
-        error.iter().try_for_each(|error| say(format!("\n{} failed: {error}", text::one_line(name))))?;
+        if let Some(error) = error {
+            say(format!("\n{} failed: {error}", text::one_line(name)))?;
+        }
     }
     for ChangedTool { name, held, difference, .. } in report.changed.iter() {
-        let (until, lines) = (if *held { "held back" } else { "shown here" }, difference.join("\n  "));
+        let until = if *held { "held back" } else { "shown here" };
+        let lines = difference.join("\n  ");
         say(format!("\n{name} has changed, and is {until} until you run `toolsift approve`:\n  {lines}"))?;
     }
     if let Some(error) = &report.store_error {

@@ -1,3 +1,5 @@
+//! `toolsift ui`, which serves the local web page and prints a link that logs in to it.
+
 use std::{io::IsTerminal, process::ExitCode, sync::Arc};
 
 use anyhow::Result;
@@ -10,7 +12,7 @@ use toolsift_page::Page;
 use super::{GlobalOptions, output::say};
 
 #[derive(Args)]
-pub struct Ui {
+pub struct UiCommand {
     /// The port on 127.0.0.1 [default: any]
     #[arg(long, value_name = "N")]
     port: Option<u16>,
@@ -19,9 +21,9 @@ pub struct Ui {
     no_browser: bool,
 }
 
-impl Ui {
-    pub async fn run(self, source: &GlobalOptions) -> Result<ExitCode> {
-        let router = source.router(Purpose::Page)?;
+impl UiCommand {
+    pub async fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
+        let router = options.router(Purpose::Page)?;
         let outcome = tokio::select! {
             biased;
             () = toolsift_platform::termination() => Ok(()),

@@ -1,3 +1,5 @@
+//! `toolsift uninstall`, which moves the servers back from toolsift's config into the host's config.
+
 use std::{path::Path, process::ExitCode};
 
 use anyhow::Result;
@@ -8,19 +10,19 @@ use toolsift_util::text::{count, one_line};
 
 use super::{
     GlobalOptions,
-    install::{Target, list_hosts, show_change},
-    output::say,
-    usage,
+    install::{HostTarget, list_hosts, show_change},
+    output::{finish, say},
+    usage_error,
 };
 
-pub fn run(target: Target, source: &GlobalOptions) -> Result<ExitCode> {
+pub fn run(target: HostTarget, options: &GlobalOptions) -> Result<ExitCode> {
     let Some(host) = target.host else { return list_hosts("uninstall") };
     let file = target.file.or_else(|| toolsift_install::installed_file(host));
-    let installation = Installation::open(host, file.as_deref(), source.config.as_deref()).map_err(usage)?;
+    let installation =
+        Installation::open(host, file.as_deref(), options.config.as_deref()).map_err(usage_error)?;
     let file = installation.file.display();
     if !installation.is_installed() {
-        say(format!("toolsift is not installed in {file}."))?;
-        return Ok(ExitCode::SUCCESS);
+        return finish(format!("toolsift is not installed in {file}."));
     }
     let restored = installation.restored()?;
     installation.ensure_secrets_restored(&restored)?;
@@ -33,7 +35,7 @@ pub fn run(target: Target, source: &GlobalOptions) -> Result<ExitCode> {
     }
     for scope in installation.scopes.iter().filter(|scope| scope.is_installed && scope.config.exists()) {
         // The host must get its servers back even if toolsift's config or store is broken.
-        if let Err(error) = revoke_carried_over(&scope.config, source) {
+        if let Err(error) = revoke_carried_over(&scope.config, options) {
             say(format!(
                 "The approvals that were carried over from {host} could not be taken back: {error:#}"
             ))?;
@@ -53,11 +55,11 @@ pub fn run(target: Target, source: &GlobalOptions) -> Result<ExitCode> {
             "{host} cannot read the keychain: replace each {KEYCHAIN_REFERENCE}…}} in its file by that key."
         ))?;
     }
-    say(format!("The servers are back in {file}. Restart {host} to finish."))?;
-    Ok(ExitCode::SUCCESS)
+    finish(format!("The servers are back in {file}. Restart {host} to finish."))
 }
 
-fn revoke_carried_over(config: &Path, source: &GlobalOptions) -> Result<()> {
-    let store = source.store_for(&toolsift_install::load_config(config)?)?;
+/// Revokes the standing approvals that `install` carried over from the host into the store of `config`.
+fn revoke_carried_over(config: &Path, options: &GlobalOptions) -> Result<()> {
+    let store = options.store_for(&toolsift_install::load_config(config)?)?;
     approvals::revoke_carried_over(&store, config)
 }

@@ -82,6 +82,11 @@ impl JsoncFile {
         Ok(members.unwrap_or_default())
     }
 
+    /// Returns the value of `key` in the object at `path`.
+    pub fn get(&self, path: &[&str], key: &str) -> Result<Option<Value>> {
+        Ok(self.members(path)?.into_iter().find(|member| member.key == key).map(|member| member.value))
+    }
+
     /// Applies `change` to the file's value, and rewrites the strings that changed. `change` may only give
     /// existing strings other values.
     pub fn change_strings(&mut self, change: impl FnOnce(&mut Value)) -> Result<()> {

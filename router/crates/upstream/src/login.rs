@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use callback::Callback;
-use clap::Args;
 use indexmap::IndexSet;
 pub use migration::{assign_shared_logins, log_out};
 use reqwest::Url;
@@ -22,34 +21,26 @@ use crate::{
 
 /// The hosts to try in the redirect URI. RFC 8252 recommends the IP address, but some providers accept only
 /// `localhost`.
-const CALLBACK_HOSTS: [&str; 2] = ["127.0.0.1", "localhost"];
+pub const CALLBACK_HOSTS: [&str; 2] = ["127.0.0.1", "localhost"];
 const SECRET_VARIABLE: &str = "TOOLSIFT_CLIENT_SECRET";
 
-// The options of an OAuth login. This is not a doc comment, because clap would show one in `--help`.
-#[derive(Args, Default)]
-#[group(skip)]
+/// The options of an OAuth login. An option that is not set comes from the server's entry, or has a default.
+#[derive(Default)]
 pub struct LoginOptions {
-    /// A client that is registered already, where the server registers none itself
-    #[arg(long, value_name = "ID")]
-    client_id: Option<String>,
-    /// That client's secret, which may also be in TOOLSIFT_CLIENT_SECRET
-    #[arg(long, value_name = "SECRET", requires = "client_id")]
-    client_secret: Option<String>,
-    /// The address of a client ID metadata document, for a provider that takes one
-    #[arg(long, value_name = "URL", conflicts_with = "client_id")]
-    client_metadata_url: Option<String>,
-    /// The host of the redirect URI [default: the one that the provider accepts]
-    #[arg(long, value_name = "HOST", value_parser = CALLBACK_HOSTS)]
-    callback_host: Option<String>,
-    /// A scope to add to those granted so far [default: those that the server names]. May be repeated
-    #[arg(long)]
-    scope: Vec<String>,
-    /// The port of the redirect URI, http://HOST:PORT/callback [default: any]
-    #[arg(long)]
-    port: Option<u16>,
+    /// The id of an OAuth client that is already registered with the provider.
+    pub client_id: Option<String>,
+    /// The secret of the registered OAuth client.
+    pub client_secret: Option<String>,
+    /// The URL of a client ID metadata document, which some providers accept in place of a registration.
+    pub client_metadata_url: Option<String>,
+    /// The host of the redirect URI, which is one of [`CALLBACK_HOSTS`].
+    pub callback_host: Option<String>,
+    /// The OAuth scopes to request in addition to the scopes granted so far.
+    pub scope: Vec<String>,
+    /// The port of the redirect URI. The default is any free port.
+    pub port: Option<u16>,
     /// The path of the redirect URI, if the server's entry sets one.
-    #[arg(skip)]
-    callback_path: Option<String>,
+    pub callback_path: Option<String>,
 }
 
 impl LoginOptions {

@@ -1,4 +1,4 @@
-//! The user's answers to an entry's questions, from flags or from the terminal.
+//! Collects the values that a Registry server asks for, such as API keys, from flags or from the terminal.
 
 use std::{collections::HashMap, path::Path};
 
@@ -8,44 +8,43 @@ use toolsift_registry::InputPrompt;
 use toolsift_secrets::Secrets;
 use toolsift_util::text;
 
-use super::Mode;
-use crate::commands::output::{prompt, prompt_unseen};
+use super::PromptMode;
+use crate::commands::output::{prompt, prompt_hidden};
 
-pub struct Answers {
-    mode: Mode,
+/// The user's answers to the questions that a Registry server asks, and the questions left unanswered.
+#[derive(Default)]
+pub struct InputAnswers {
+    mode: PromptMode,
+    /// The values that `--set`, `--env` and `--header` supply, by key.
     from_flags: HashMap<String, String>,
     /// The key of each question so far, with its answer.
     by_key: IndexMap<String, Option<String>>,
-    /// For each required value that has no answer, the flag that would give it.
+    /// The `--set` flag to suggest for each required value that has no answer.
     pub missing: IndexSet<String>,
     /// The keys of the optional values that have no answer.
     pub left_out: IndexSet<String>,
+    /// The answers that are secrets, which must be masked in output.
     pub secrets: Secrets,
 }
 
-impl Answers {
-    pub fn new(mode: Mode, from_flags: HashMap<String, String>) -> Self {
-        Self {
-            mode,
-            from_flags,
-            by_key: IndexMap::new(),
-            missing: IndexSet::new(),
-            left_out: IndexSet::new(),
-            secrets: Secrets::default(),
-        }
+impl InputAnswers {
+    pub fn new(mode: PromptMode, from_flags: HashMap<String, String>) -> Self {
+        Self { mode, from_flags, ..Self::default() }
     }
 
+    /// Answers a question from an earlier answer, from a flag, or by asking the user. The user is asked only
+    /// for required values and secrets.
     pub fn answer(&mut self, question: &InputPrompt) -> Result<Option<String>> {
         let InputPrompt { key, input, is_required, suggestion } = question;
         let earlier = self.by_key.get(*key).cloned();
         let is_worth_asking = *is_required || (input.is_secret && earlier.is_none());
         let mut value = earlier.flatten().or_else(|| self.from_flags.get(*key).cloned());
-        if value.is_none() && is_worth_asking && self.mode == Mode::Asking {
+        if value.is_none() && is_worth_asking && self.mode == PromptMode::Interactive {
             value = ask(question)?;
         }
-        let value = value.map(|value| with_whole_path(value, question));
+        let value = value.map(|value| with_absolute_path(value, question));
         match &value {
-            // A value that names a variable is no secret itself.
+            // A reference such as `${API_KEY}` only names a variable, so it need not be masked.
             Some(value) if input.is_secret && !value.starts_with("${") => self.secrets.add(value),
             Some(_) => {}
             None if *is_required => {
@@ -60,20 +59,20 @@ impl Answers {
         Ok(value)
     }
 
-    /// Each answer, with its key.
+    /// Returns the key and the value of each question that has an answer.
     pub fn given(&self) -> impl Iterator<Item = (&str, &str)> {
         self.by_key.iter().filter_map(|(key, value)| Some((key.as_str(), value.as_deref()?)))
     }
 
-    /// A key from the flags that no question had, with a hint at the one that may be meant.
+    /// Returns a key from the flags that no question asked for, followed by a "did you mean" hint.
     pub fn unknown_key(&self) -> Option<String> {
         let key = self.from_flags.keys().find(|key| !self.by_key.contains_key(*key))?;
         Some(format!("{key}{}", text::did_you_mean(key, self.by_key.keys().map(String::as_str))))
     }
 }
 
-/// A relative path starts here, and the server will start somewhere else.
-fn with_whole_path(value: String, question: &InputPrompt) -> String {
+/// Makes an answer absolute if it is a relative path, because the server will start in another folder.
+fn with_absolute_path(value: String, question: &InputPrompt) -> String {
     let is_dotted = [".", ".."].contains(&value.split('/').next().unwrap_or_default());
     let is_path = is_dotted || (question.input.format == "filepath" && Path::new(&value).exists());
     match std::path::absolute(&value) {
@@ -82,6 +81,7 @@ fn with_whole_path(value: String, question: &InputPrompt) -> String {
     }
 }
 
+/// Asks the user for one value, without echo if the value is a secret. An empty reply takes the suggested value.
 fn ask(question: &InputPrompt) -> Result<Option<String>> {
     let InputPrompt { key, input, is_required, suggestion } = question;
     let about = [input.description.clone(), input.choices.join(", ")];
@@ -95,7 +95,7 @@ fn ask(question: &InputPrompt) -> Result<Option<String>> {
     let line = format!("{}{on_enter}:", text::excerpt(&format!("{key}{about}"), 400));
 
     let typed = if input.is_secret && console::Term::stderr().is_term() {
-        prompt_unseen(&line)?
+        prompt_hidden(&line)?
     } else {
         prompt(&line)?.unwrap_or_default()
     };

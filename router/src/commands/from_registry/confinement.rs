@@ -1,5 +1,5 @@
-//! Proposing a sandbox in which a Registry's server can work. An entry does not say what its server
-//! needs, so that is read from the values that the server is given.
+//! Proposes a sandbox for a server from the MCP Registry. The Registry does not say which files and network
+//! hosts a server needs, so they are inferred from the values that the server is given.
 
 use std::{
     path::{Path, PathBuf},
@@ -12,32 +12,30 @@ use regex::Regex;
 use reqwest::Url;
 use serde_json::Value;
 use toolsift_config::{NetworkHost, NetworkTarget};
+use toolsift_core::approvals::real_path;
 use toolsift_protocol::wire;
 use toolsift_util::text;
 
-use super::{Mode, answers::Answers};
+use super::{PromptMode, answers::InputAnswers};
 use crate::commands::{
     output::{prompt, say},
     servers::sandbox_rules,
 };
 
-static ADDRESS: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?i)\b([a-z][a-z0-9+]*)://[^\s,]*").expect("this pattern is valid"));
-/// The names of values that give the host of a service which does not speak HTTP.
+/// Matches a URL, and captures its scheme.
+static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\b([a-z][a-z0-9+]*)://[^\s,]*"));
+/// Matches a key such as `DB_HOST`, whose value is the network host of a service that does not speak HTTP.
 static DIRECT_HOST: LazyLock<Regex> = LazyLock::new(|| {
     let services =
         "pg|postgres|postgresql|mysql|mariadb|mssql|redis|mongo|mongodb|db|database|smtp|imap|ssh|ldap|mqtt";
-    Regex::new(&format!("(?i)(^|[_-])({services})[_-]?(host|hostname|server)$"))
-        .expect("this pattern is valid")
+    pattern(&format!("(?i)(^|[_-])({services})[_-]?(host|hostname|server)$"))
 });
-/// The names of values that give a file which is only ever read.
+/// Matches a key such as `CERT_FILE`, whose value is a file that a server only reads.
 static READ_ONLY_FILE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(
-        "(?i)(^|[_-])(key|keyfile|cert|certificate|ca|pem|credentials|secret)([_-](file|path|bundle))?$",
-    )
-    .expect("this pattern is valid")
+    pattern("(?i)(^|[_-])(key|keyfile|cert|certificate|ca|pem|credentials|secret)([_-](file|path|bundle))?$")
 });
-/// Other programs keep their files in these folders of a home, so one that is empty now will not stay so.
+/// The folders under the home folder in which other programs keep files. A proposed sandbox does not get
+/// such a folder just to write one file there, even if the folder is empty now.
 const SHARED_FOLDERS: [&str; 9] = [
     ".config",
     ".cache",
@@ -49,36 +47,41 @@ const SHARED_FOLDERS: [&str; 9] = [
     "Documents",
     "Downloads",
 ];
-/// The schemes of addresses that are reached through an HTTP proxy, or are files.
+/// The URL schemes that work in a sandbox, because they go through its HTTP proxy or name files.
 const REACHABLE_SCHEMES: [&str; 9] = ["http", "https", "ws", "wss", "s3", "gs", "file", "sqlite", "duckdb"];
-/// A database keeps its journal beside its file.
+/// The extensions of database files. A database needs its whole folder, to write a journal beside its file.
 const DATABASE_EXTENSIONS: [&str; 4] = ["db", "sqlite", "sqlite3", "duckdb"];
 
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("this pattern is valid")
+}
+
+/// The paths and network hosts that a server seems to need in its sandbox.
 #[derive(Default)]
-struct Needs {
+struct SandboxNeeds {
     read: IndexSet<String>,
     write: IndexSet<String>,
-    /// Addresses on this machine, which `*` does not cover.
+    /// The loopback addresses that the server uses, which the network rule `*` does not cover.
     local_hosts: IndexSet<String>,
-    /// What stands against this sandbox, and is not reason enough to do without one unasked.
+    /// The reasons that the proposed sandbox may not work. None justifies dropping the sandbox without asking.
     doubts: IndexSet<String>,
 }
 
-/// The `sandbox` for the entry `server`. None if it is to have none, and then the user has been told why.
-/// `hidden` are the files that the sandbox would keep from it.
+/// Returns the `sandbox` rules for the config entry `server`. Returns `None` if the user declines a sandbox,
+/// or after printing why none can work. `hidden` lists the files that a sandbox would hide from the server.
 pub async fn propose(
     server: &Value,
-    answers: &Answers,
+    answers: &InputAnswers,
     hidden: &[PathBuf],
-    mode: Mode,
+    mode: PromptMode,
 ) -> Result<Option<Value>> {
     if let Some(obstacle) = obstacle(server, answers).await {
         say(format!("It cannot be put in a sandbox: {obstacle}"))?;
         return Ok(None);
     }
-    let mut needs = Needs::of(server, answers);
+    let mut needs = SandboxNeeds::infer(server, answers);
     needs.doubt_closed_folders(hidden);
-    if mode == Mode::Asking {
+    if mode == PromptMode::Interactive {
         return ask(needs);
     }
     if !needs.doubts.is_empty() {
@@ -87,31 +90,29 @@ pub async fn propose(
             "nothing was added: {doubts}. Choose with --no-sandbox, or give its whole sandbox with --read, --write and --network '*'"
         );
     }
-    let network: Vec<_> = ["*".to_owned()].into_iter().chain(needs.local_hosts).collect();
-    sandbox_rules(&Vec::from_iter(needs.read), &Vec::from_iter(needs.write), &network).map(Some)
+    needs.into_rules(Vec::new()).map(Some)
 }
 
-/// Why the server cannot work in a sandbox. Only this system and the user's own values count, so a publisher cannot opt out.
-async fn obstacle(server: &Value, answers: &Answers) -> Option<String> {
+/// Returns the reason that a server cannot work in any sandbox, if there is one. Only this machine and the
+/// user's own values count, so that a publisher cannot opt out of the sandbox.
+async fn obstacle(server: &Value, answers: &InputAnswers) -> Option<String> {
     if let Err(error) = toolsift_sandbox::check().await {
         return Some(format!("{error:#}"));
     }
     if let Some((key, _)) = answers.given().find(|(_, value)| direct_scheme(&expanded(value)).is_some()) {
-        return Some(format!(
-            "{} names a service that does not speak HTTP, the only way out of one.",
-            text::one_line(key)
-        ));
+        let key = text::one_line(key);
+        return Some(format!("{key} names a service that does not speak HTTP, the only way out of one."));
     }
     if server["command"] != "npx" {
         return None;
     }
-    let version = node_version().await.filter(|version| !honours_proxy(*version))?;
+    let (major, minor) = node_version().await.filter(|version| !honours_proxy(*version))?;
     Some(format!(
-        "Node.js {}.{} would have no network in one. That takes 22.21, or 24.5 and later.",
-        version.0, version.1
+        "Node.js {major}.{minor} would have no network in one. That takes 22.21, or 24.5 and later."
     ))
 }
 
+/// Returns the major and minor version of the installed Node.js.
 async fn node_version() -> Option<(u32, u32)> {
     let node =
         toolsift_platform::find_program("node", toolsift_platform::search_path().as_ref(), Path::new("."))?;
@@ -121,12 +122,12 @@ async fn node_version() -> Option<(u32, u32)> {
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
-/// These versions have `NODE_USE_ENV_PROXY` for both `fetch` and `https.request`.
+/// Returns true if this version of Node.js supports `NODE_USE_ENV_PROXY` for both `fetch` and `https.request`.
 fn honours_proxy(version: (u32, u32)) -> bool {
     ((22, 21)..(23, 0)).contains(&version) || version >= (24, 5)
 }
 
-/// `value` as the server will get it, as far as can be told now.
+/// Expands the variables and the `~` in `value`, to predict the value that the server will receive.
 fn expanded(value: &str) -> String {
     let environment = toolsift_platform::environment();
     let expanded =
@@ -134,13 +135,13 @@ fn expanded(value: &str) -> String {
     environment.expand_tilde(expanded.unwrap_or_default())
 }
 
-/// The scheme of an address in `value` that no HTTP proxy reaches.
+/// Returns the scheme of the first URL in `value` that a sandbox's HTTP proxy cannot reach.
 fn direct_scheme(value: &str) -> Option<String> {
     let mut schemes = ADDRESS.captures_iter(value).map(|address| address[1].to_lowercase());
     schemes.find(|scheme| !scheme.split('+').any(|part| REACHABLE_SCHEMES.contains(&part)))
 }
 
-/// The host and port of `address`, if it is on loopback.
+/// Returns the host and port of the URL `address`, if that host is a loopback address.
 fn local_host(address: &str) -> Option<String> {
     let url = Url::parse(address).ok()?;
     let target =
@@ -152,27 +153,24 @@ fn local_host(address: &str) -> Option<String> {
     is_loopback.then(|| target.to_string())
 }
 
-impl Needs {
-    fn of(server: &Value, answers: &Answers) -> Self {
+impl SandboxNeeds {
+    /// Infers a server's needs from the URLs in its config entry and the paths in the user's answers.
+    fn infer(server: &Value, answers: &InputAnswers) -> Self {
         let mut needs = Self::default();
-        let env = wire::object(server["env"].clone());
-        for value in wire::items(&server["args"]).chain(env.values()).filter_map(Value::as_str).map(expanded)
-        {
-            needs
-                .local_hosts
-                .extend(ADDRESS.find_iter(&value).filter_map(|address| local_host(address.as_str())));
+        let env = wire::fields(&server["env"]).map(|(_, value)| value);
+        for value in wire::items(&server["args"]).chain(env).filter_map(Value::as_str).map(expanded) {
+            let local_hosts = ADDRESS.find_iter(&value).filter_map(|address| local_host(address.as_str()));
+            needs.local_hosts.extend(local_hosts);
             if let Some(scheme) = direct_scheme(&value) {
-                needs
-                    .doubts
-                    .insert(format!("its entry has a {scheme}:// address, which a sandbox cannot reach"));
+                needs.doubt(format!("its entry has a {scheme}:// address, which a sandbox cannot reach"));
             }
         }
-        // A path in the Registry's own text lets nothing in.
+        // Only paths that the user gave are allowed into the sandbox, never paths that the publisher wrote.
         for (key, value) in answers.given() {
-            // The publisher has chosen the name, so it is no reason to do without a sandbox.
+            // The publisher chose the key, so a key such as `DB_HOST` only raises a doubt and keeps the sandbox.
             if DIRECT_HOST.is_match(key) {
                 let key = text::one_line(key);
-                needs.doubts.insert(format!(
+                needs.doubt(format!(
                     "{key} may name a service that does not speak HTTP, which a sandbox cannot reach"
                 ));
             }
@@ -181,7 +179,7 @@ impl Needs {
                 ["file://", "sqlite://"].iter().find_map(|start| value.strip_prefix(start)).unwrap_or(&value);
             let parts =
                 if Path::new(value).exists() { vec![value] } else { value.split([',', ':']).collect() };
-            // What follows the colon of a web address starts with two slashes.
+            // Splitting a URL at its colon leaves a part that starts with two slashes, which is not a path.
             let is_path =
                 |part: &&str| Path::new(part).is_absolute() && (!part.starts_with("//") || *part == value);
             for part in parts.into_iter().filter(is_path) {
@@ -191,20 +189,25 @@ impl Needs {
         needs
     }
 
-    /// Lets in no more of the user's files than the value of `key` names.
+    fn doubt(&mut self, reason: String) {
+        self.doubts.insert(reason);
+    }
+
+    /// Allows the sandbox to use `path`, which the user gave as the value of `key`. Records a doubt instead if
+    /// that would expose more of the user's files.
     fn add_path(&mut self, key: &str, path: &Path) {
-        // `/mcp` and `/api/v1` are more likely the paths of web addresses.
+        // A path whose top folder does not exist, such as `/mcp` or `/api/v1`, is probably part of a URL.
         if !path.components().take(2).collect::<PathBuf>().exists() {
             return;
         }
-        let home = real(&std::env::home_dir().unwrap_or_default());
+        let home = std::env::home_dir().unwrap_or_default();
+        let contains_home = |folder: &Path| Path::new(&real_path(&home)).starts_with(real_path(folder));
         let name = path.display().to_string();
-        let is_database = path
-            .extension()
-            .is_some_and(|extension| DATABASE_EXTENSIONS.iter().any(|known| extension == *known));
+        let extension = path.extension().unwrap_or_default();
+        let is_database = DATABASE_EXTENSIONS.iter().any(|known| extension == *known);
         if path.is_dir() {
-            if home.starts_with(real(path)) {
-                self.doubts.insert(format!("to write {name}, it would have your whole home folder"));
+            if contains_home(path) {
+                self.doubt(format!("to write {name}, it would have your whole home folder"));
             } else {
                 self.write.insert(name);
             }
@@ -212,33 +215,33 @@ impl Needs {
             && !is_database
         {
             if !file.permissions().readonly() && !READ_ONLY_FILE.is_match(key) {
-                self.doubts
-                    .insert(format!("its entry does not say whether it writes {name}, or only reads it"));
+                self.doubt(format!("its entry does not say whether it writes {name}, or only reads it"));
             }
             self.read.insert(name);
         } else {
             let folder = path.parent().unwrap_or(path);
             let folder_name = folder.display().to_string();
-            let real_folder = real(folder);
-            let is_shared = home.starts_with(&real_folder)
-                || SHARED_FOLDERS.iter().any(|shared| real(&home.join(shared)) == real_folder);
+            let is_shared = contains_home(folder)
+                || SHARED_FOLDERS.iter().any(|shared| real_path(&home.join(shared)) == real_path(folder));
             if !folder.is_dir() {
-                self.doubts.insert(format!(
+                self.doubt(format!(
                     "to write {name}, it needs the folder {folder_name}, which you must make first"
                 ));
             } else if is_shared || !is_alone_in_folder(path) {
-                self.doubts.insert(format!("to write {name}, it would have all of {folder_name}"));
+                self.doubt(format!("to write {name}, it would have all of {folder_name}"));
             } else {
                 self.write.insert(folder_name);
             }
         }
     }
 
-    /// On Linux, a folder takes no new files if a hidden file, or the first missing folder on the way to one, is in it.
+    /// Records a doubt for each writable folder in which the server could not create files. On Linux, that
+    /// is the nearest existing folder above each file that the sandbox hides.
     fn doubt_closed_folders(&mut self, hidden: &[PathBuf]) {
         for file in hidden.iter().filter(|_| cfg!(target_os = "linux")) {
-            let closed = real(file).ancestors().skip(1).find(|folder| folder.is_dir()).map(real);
-            for folder in self.write.iter().filter(|folder| Some(real(Path::new(folder))) == closed) {
+            let real_file = PathBuf::from(real_path(file));
+            let closed = real_file.ancestors().skip(1).find(|folder| folder.is_dir()).map(real_path);
+            for folder in self.write.iter().filter(|folder| Some(real_path(Path::new(folder))) == closed) {
                 let file = file.display();
                 self.doubts.insert(format!(
                     "it could make no file directly in {folder}, because {file} is hidden from it"
@@ -246,13 +249,19 @@ impl Needs {
             }
         }
     }
+
+    /// Builds the `sandbox` rules. An empty `network` allows any remote host and the loopback addresses that
+    /// the server uses.
+    fn into_rules(self, mut network: Vec<String>) -> Result<Value> {
+        if network.is_empty() {
+            network = ["*".to_owned()].into_iter().chain(self.local_hosts).collect();
+        }
+        network.retain(|host| host != "none");
+        sandbox_rules(&Vec::from_iter(self.read), &Vec::from_iter(self.write), &network)
+    }
 }
 
-fn real(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.into())
-}
-
-/// True if the folder around `file` holds nothing but that and the likes of its journal.
+/// Returns true if the folder of `file` holds nothing but `file` and a database's journal files for it.
 fn is_alone_in_folder(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let is_companion = |entry: std::fs::DirEntry| {
@@ -263,7 +272,8 @@ fn is_alone_in_folder(file: &Path) -> bool {
     file.with_file_name("").read_dir().is_ok_and(|entries| entries.flatten().all(is_companion))
 }
 
-fn ask(mut needs: Needs) -> Result<Option<Value>> {
+/// Asks the user whether to use a sandbox, and what else to allow in it. Returns `None` if the user declines.
+fn ask(mut needs: SandboxNeeds) -> Result<Option<Value>> {
     for doubt in &needs.doubts {
         say(format!("It may not work in a sandbox: {doubt}."))?;
     }
@@ -273,12 +283,8 @@ fn ask(mut needs: Needs) -> Result<Option<Value>> {
     }
     needs.read.extend(ask_for_list("Folders that it may read, with commas between:")?);
     needs.write.extend(ask_for_list("Folders that it may write, with commas between:")?);
-    let mut network = ask_for_list("Hosts that it may reach, with commas between, or none [any]:")?;
-    if network.is_empty() {
-        network = ["*".to_owned()].into_iter().chain(needs.local_hosts).collect();
-    }
-    network.retain(|host| host != "none");
-    sandbox_rules(&Vec::from_iter(needs.read), &Vec::from_iter(needs.write), &network).map(Some)
+    let network = ask_for_list("Hosts that it may reach, with commas between, or none [any]:")?;
+    needs.into_rules(network).map(Some)
 }
 
 fn ask_for_list(question: &str) -> Result<Vec<String>> {

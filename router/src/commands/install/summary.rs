@@ -1,4 +1,4 @@
-//! What `install` tells its user. It fits on one screen, and ends with what to do next.
+//! The summary that `toolsift install` prints. The summary fits on one screen, and ends with what to do next.
 
 use std::path::PathBuf;
 
@@ -7,76 +7,80 @@ use indexmap::{IndexMap, IndexSet};
 use toolsift_core::status::TokenCost;
 use toolsift_hosts::ToolLoading;
 use toolsift_install::{InstallPlan, Installation, withheld_variables};
-use toolsift_util::{
-    text,
-    text::{count, one_line},
-};
+use toolsift_util::text::{count, excerpt, one_line};
 
 use crate::commands::saving;
 
+/// The number of names that a list in the summary shows before "and N more".
 const NAMES_SHOWN: usize = 6;
+/// The most reasons that the summary gives for servers staying in the host's config.
 const REASONS_SHOWN: usize = 3;
+/// The most bytes that the summary shows of one reason or error message.
 const REASON_BYTES: usize = 400;
+/// The most toolsift configs whose moved servers the summary names.
 const CONFIGS_SHOWN: usize = 2;
 
-/// What became of the keys that were in plain text. Those that are left come with their number.
-pub enum Keys {
+/// What `install` did with the API keys that the host's config held in plain text.
+pub enum PlainTextKeys {
     None,
     Moved,
+    /// The user did not ask for the keychain, so this number of keys stays in plain text.
     Left(usize),
-    /// With the reason.
+    /// This number of keys stays in plain text, because the keychain failed for this reason.
     CannotMove(usize, String),
 }
 
-/// What is known of a config once it has been indexed.
-pub struct Prepared {
+/// The facts about one toolsift config that `install` learns by starting and indexing its servers.
+pub struct PreparedConfig {
     pub config: PathBuf,
-    /// The name of the host's entry that starts toolsift with it.
+    /// The name of the entry in the host's file that starts toolsift with this config.
     pub entry: &'static str,
     pub confirms_writes: bool,
-    /// The number of tools that the host's approvals cover.
+    /// The number of tools whose approvals were carried over from the host.
     pub carried_over: usize,
-    /// The number of tools that count as writes, though they seem only to read.
-    pub seeming_readers: usize,
+    /// The number of tools that toolsift treats as writing, though they seem only to read.
+    pub likely_read_only: usize,
     pub tokens: TokenCost,
+    /// The lines that describe the state of the embedding models.
     pub models: Vec<String>,
 }
 
 pub struct Summary<'a> {
     pub installation: &'a Installation,
     pub plan: &'a InstallPlan,
+    /// The path of the copy of the host's file from before the installation.
     pub backup: PathBuf,
-    pub keys: Keys,
-    pub prepared: Vec<Prepared>,
+    pub keys: PlainTextKeys,
+    pub prepared: Vec<PreparedConfig>,
 }
 
 impl Summary<'_> {
+    /// Returns the summary's lines, with an empty line between paragraphs.
     pub fn lines(&self) -> Result<Vec<String>> {
         let paragraphs = [self.moves(), self.cost(), self.protection(), self.next_steps()?];
         let filled: Vec<_> = paragraphs.into_iter().filter(|lines| !lines.is_empty()).collect();
         Ok(filled.join(&String::new()))
     }
 
+    /// Returns the paragraph on which servers and keys moved, and which stayed in the host.
     fn moves(&self) -> Vec<String> {
         let Installation { host, scopes, .. } = self.installation;
         let mut lines = Vec::new();
         let mut moves =
-            scopes.iter().zip(&self.plan.changes).filter(|(_, planned)| !planned.servers.is_empty());
-        for (scope, planned) in moves.by_ref().take(CONFIGS_SHOWN) {
-            lines.push(format!("Moved {} to {}.", list(&planned.names()), scope.config.display()));
+            scopes.iter().zip(&self.plan.changes).filter(|(_, change)| !change.servers.is_empty());
+        for (scope, change) in moves.by_ref().take(CONFIGS_SHOWN) {
+            lines.push(format!("Moved {} to {}.", name_list(&change.names()), scope.config.display()));
         }
         if let others @ 1.. = moves.count() {
-            lines.push(format!(
-                "Moved the servers of {} to their own configs.",
-                count(others, "more project")
-            ));
+            let projects = count(others, "more project");
+            lines.push(format!("Moved the servers of {projects} to their own configs."));
         }
-        lines.extend(stayed(self.installation, self.plan));
+        lines.extend(staying_lines(self.installation, self.plan));
         if let shared @ [_, ..] = &self.installation.shared_project_servers()[..] {
-            lines.push(format!("Left in .mcp.json, which the project shares: {}.", list(shared)));
+            lines.push(format!("Left in .mcp.json, which the project shares: {}.", name_list(shared)));
         }
         lines.push(format!("The old file is kept as {}.", self.backup.display()));
-        // On Windows, a name in lower case is the same variable again.
+        // Environment variables on Windows ignore case, so a lower-case name would list a variable twice.
         let mut withheld = withheld_variables();
         withheld.retain(|name| !cfg!(windows) || *name == name.to_uppercase());
         if let names @ [_, ..] = &withheld[..] {
@@ -93,31 +97,28 @@ impl Summary<'_> {
     fn keys(&self) -> Option<String> {
         let target = self.installation.arguments();
         Some(match &self.keys {
-            Keys::None => return None,
-            Keys::Moved => {
+            PlainTextKeys::None => return None,
+            PlainTextKeys::Moved => {
                 let names: Vec<_> = self.plan.secrets.iter().map(|key| key.name.clone()).collect();
                 let lapse = match self.installation.is_installed() {
                     true => " Approvals that you gave in toolsift for their servers are asked for again.",
                     false => "",
                 };
-                format!("Moved {} to the keychain: {}.{lapse}", count(names.len(), "key"), list(&names))
+                format!("Moved {} to the keychain: {}.{lapse}", count(names.len(), "key"), name_list(&names))
             }
-            Keys::Left(number) => {
+            PlainTextKeys::Left(number) => {
+                let keys = count(*number, "key");
                 format!(
-                    "Left {} in plain text. To use the keychain: toolsift install {target} --keychain",
-                    count(*number, "key")
+                    "Left {keys} in plain text. To use the keychain: toolsift install {target} --keychain"
                 )
             }
-            Keys::CannotMove(number, reason) => {
-                format!(
-                    "Left {} in plain text: {}",
-                    count(*number, "key"),
-                    text::excerpt(reason, REASON_BYTES)
-                )
+            PlainTextKeys::CannotMove(number, reason) => {
+                format!("Left {} in plain text: {}", count(*number, "key"), excerpt(reason, REASON_BYTES))
             }
         })
     }
 
+    /// Returns the paragraph on the prompt tokens that toolsift saves in this host, and on the embedding models.
     fn cost(&self) -> Vec<String> {
         let Some(first) = self.prepared.first() else { return Vec::new() };
         let loading = self.installation.scopes[0].layout.tool_loading;
@@ -128,7 +129,7 @@ impl Summary<'_> {
                     .into(),
             );
         }
-        lines.extend(first.models.iter().map(|line| text::excerpt(line, REASON_BYTES)));
+        lines.extend(first.models.iter().map(|line| excerpt(line, REASON_BYTES)));
         lines
     }
 
@@ -136,6 +137,7 @@ impl Summary<'_> {
         !self.prepared.is_empty() && self.prepared.iter().all(|config| config.confirms_writes)
     }
 
+    /// Returns the paragraph on which tool calls now need the user's approval.
     fn protection(&self) -> Vec<String> {
         let host = self.installation.host;
         let mut lines = Vec::new();
@@ -144,15 +146,15 @@ impl Summary<'_> {
                 "toolsift now asks before a tool writes, and you can approve each tool for good.".into(),
             );
             match self.prepared.iter().map(|config| config.carried_over).sum() {
-                0 if self.plan.changes.iter().all(|planned| planned.servers.is_empty()) => {}
+                0 if self.plan.changes.iter().all(|change| change.servers.is_empty()) => {}
                 0 => lines.push(format!("It found no approval to carry over in {host}'s files.")),
                 tools => lines.push(format!(
                     "It carried over {host}'s approvals of {}; `toolsift approvals` lists them.",
                     count(tools, "write tool")
                 )),
             }
-            let most_unmarked = self.prepared.iter().max_by_key(|config| config.seeming_readers);
-            if let Some(Prepared { seeming_readers: tools @ 1.., config, .. }) = most_unmarked {
+            let most_unmarked = self.prepared.iter().max_by_key(|config| config.likely_read_only);
+            if let Some(PreparedConfig { likely_read_only: tools @ 1.., config, .. }) = most_unmarked {
                 lines.push(format!(
                     "It also asks about {} that may only read. To review: toolsift lint --accept --config \"{}\"",
                     count(*tools, "tool"),
@@ -194,8 +196,8 @@ impl Summary<'_> {
     }
 }
 
-/// The servers that stay in the host, with one line for each reason.
-pub fn stayed(installation: &Installation, plan: &InstallPlan) -> Vec<String> {
+/// Returns lines that name the servers which stay in the host's config, grouped by the reason that they stay.
+pub fn staying_lines(installation: &Installation, plan: &InstallPlan) -> Vec<String> {
     let host = installation.host;
     let mut by_reason = IndexMap::<&str, IndexSet<String>>::new();
     for (name, reason) in &plan.stayed {
@@ -206,20 +208,21 @@ pub fn stayed(installation: &Installation, plan: &InstallPlan) -> Vec<String> {
     for (reason, names) in groups.by_ref().take(REASONS_SHOWN) {
         let names = Vec::from_iter(names);
         let verb = if names.len() == 1 { "stays" } else { "stay" };
-        lines.push(format!("{} {verb} in {host}: {}", list(&names), text::excerpt(reason, REASON_BYTES)));
+        lines.push(format!("{} {verb} in {host}: {}", name_list(&names), excerpt(reason, REASON_BYTES)));
     }
     let others: Vec<_> = groups.flat_map(|(_, names)| names).collect();
     if !others.is_empty() {
         let file = installation.file.display();
         lines.push(format!(
             "Also left in {host}: {}. `--dry-run` and `toolsift status --config \"{file}\"` say why.",
-            list(&others)
+            name_list(&others)
         ));
     }
     lines
 }
 
-pub fn list(names: &[String]) -> String {
+/// Joins names with commas, and ends a long list with "and N more".
+pub fn name_list(names: &[String]) -> String {
     one_line(&match names.split_at_checked(NAMES_SHOWN) {
         Some((shown, others @ [_, _, ..])) => format!("{} and {} more", shown.join(", "), others.len()),
         _ => names.join(", "),

@@ -1,20 +1,18 @@
-//! Starting confined servers before their entries are saved, so that `add` saves no sandbox that does not work.
+//! Starts sandboxed servers before `toolsift add` saves their entries, so that no broken sandbox is saved.
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use toolsift_config::{Config, JsoncFile, Purpose};
-use toolsift_core::{
-    router::Router,
-    status::{ServerReport, StatusReport},
-};
+use toolsift_core::status::{ServerReport, StatusReport};
 use toolsift_util::text;
 
 use crate::commands::{GlobalOptions, output::with_progress};
 
-/// Starts those of the servers `names` that have a sandbox in `draft`, the text that the config at `path` would have.
-pub async fn start_confined(
-    source: &GlobalOptions,
+/// Starts each server in `names` that has a sandbox, and fails if any of them does not work. `draft` is the
+/// text that the config at `path` would have.
+pub async fn start_sandboxed(
+    options: &GlobalOptions,
     path: &Path,
     draft: &JsoncFile,
     names: &[String],
@@ -23,7 +21,8 @@ pub async fn start_confined(
     let mut config = Config::parse(&std::path::absolute(path)?, text, &toolsift_platform::environment())?;
     config.servers.retain(|server| names.contains(&server.name));
     config.skipped.clear();
-    // A server whose variables are not set here cannot start, but its sandbox can still be tried.
+    // The settings are checked, not the entries: a server whose variables are unset here cannot start, but
+    // whether this machine can set up a sandbox must still be checked.
     if !config.servers.iter().any(|server| config.settings.server(&server.name).sandbox.is_some()) {
         return Ok(Vec::new());
     }
@@ -33,12 +32,11 @@ pub async fn start_confined(
         );
     }
     config.servers.retain(|server| server.sandbox().is_some());
-    let store = source.store_for(&config)?;
-    let router = Router::new(config, store, Purpose::Command);
+    let router = options.router_for_config(config, Purpose::Command)?;
     let report = with_progress(&router, StatusReport::gather_servers(&router)).await;
     router.shut_down().await;
     for server in &report.servers {
-        // It is not tried unconfined, or any server could get out of its sandbox by failing there.
+        // A failed server is not retried without its sandbox, or any server could escape by failing on purpose.
         if let Some(error) = &server.error {
             bail!(
                 "nothing was added, because {} does not work in its sandbox: {error}\n\
