@@ -124,15 +124,15 @@ pub struct Profile {
 }
 
 /// The choice of tools that toolsift lists in reply to `tools/list`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
-    /// The meta-tools and the pins
+    /// Lists the meta-tools and the pinned tools.
     #[default]
     Search,
-    /// The meta-tools, the pins, and the tools that best fit a query
+    /// Lists the meta-tools, the pinned tools, and the tools that best fit a query.
     TopK,
-    /// Every permitted tool, and no meta-tools
+    /// Lists every permitted tool, without the search meta-tools.
     All,
 }
 

@@ -235,13 +235,3 @@ impl std::fmt::Display for Host {
         f.write_str(self.name)
     }
 }
-
-impl clap::ValueEnum for Host {
-    fn value_variants<'a>() -> &'a [Self] {
-        &HOSTS
-    }
-
-    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
-        Some(clap::builder::PossibleValue::new(self.name).aliases(self.aliases.iter().copied()))
-    }
-}

@@ -21,7 +21,7 @@ use crate::database::{
 /// `Error` means that the server returned an error, `Failed` that the call never reached the server, and `Unknown`
 /// that the call may have run. Three outcomes mark entries that are not calls: `Granted` and `Revoked` record a
 /// standing approval being given or revoked, and `Blocked` records a connection that a sandbox refused.
-#[derive(Clone, Default, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Default, PartialEq)]
 pub enum AuditOutcome {
     Ok,
     Error,
@@ -39,7 +39,6 @@ pub enum AuditOutcome {
     Revoked,
     Blocked,
     /// An outcome that this version does not know, such as one that a newer toolsift wrote.
-    #[value(skip)]
     Other(String),
 }
 
