@@ -365,7 +365,9 @@ impl Drop for Exchange {
         self.call.withdraw();
         let Some(handle) = self.handle.take() else { return };
         self.link.tap.forget(&handle.id);
-        if let (false, Ok(runtime)) = (self.answered, tokio::runtime::Handle::try_current()) {
+        if !self.answered
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
             if self.call.request.client.is_some() {
                 self.link.tap.audience.lock().note_abandoned(self.call.token());
                 *self.link.abandoned.lock() = Some(Instant::now());

@@ -195,7 +195,9 @@ fn lost(failure: RequestError) -> RequestError {
 
 impl Drop for ServerTask<'_> {
     fn drop(&mut self) {
-        if let (false, Ok(runtime)) = (self.has_ended, tokio::runtime::Handle::try_current()) {
+        if !self.has_ended
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
             let link = self.link.clone();
             let request = self.request("tasks/cancel", Object::new());
             runtime.spawn(timeout(MAX_POLL, async move { link.send(request.into()).await.outcome().await }));
