@@ -44,8 +44,7 @@ pub trait Embedder: Send + Sync {
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error>;
 
     /// Returns a separate result for each text, so that one text which the model refuses does not fail the
-    /// whole
-    /// batch.
+    /// whole batch.
     fn embed_each(&self, texts: &[&str]) -> Result<Vec<Result<Vec<f32>, Error>>, Error> {
         Ok(self.embed(texts)?.into_iter().map(Ok).collect())
     }

@@ -145,14 +145,15 @@ fn a_call_that_a_script_makes_after_its_request_has_ended_stays_in_the_trace() {
     let collector = Collector::start();
     let world = collector.world(json!({"scripts": true, "callWait": "100ms"}));
     let mut client = world.serve();
-    let code = "await new Promise(done => setTimeout(done, 500)); return call('a__run', {})";
+    let code = "await new Promise(done => setTimeout(done, 2000)); return call('a__run', {})";
     let meta = json!({"traceparent": traceparent("01")});
     let params = json!({"name": "run_script", "arguments": {"code": code}, "_meta": meta});
     let id = result_id(&client.result("tools/call", params));
     client.wait_for_job(&id);
     client.close();
     let spans = collector.ancestry("upstream");
-    assert_eq!(names(&spans), ["upstream", "call", "request"]);
+    assert_eq!(names(&spans), ["upstream", "call", "job", "request"]);
+    assert!(spans[3].end_time_unix_nano < spans[0].start_time_unix_nano);
     assert_joins_the_callers_trace(&spans);
 }
 
@@ -167,6 +168,19 @@ fn no_query_argument_or_result_is_exported() {
     error_text(&client.call("marmalade", json!({})));
     client.close();
     assert_has(&names(&collector.spans()).join(" "), &["search", "call", "upstream"]);
+    assert!(!format!("{:?}", collector.requests()).contains("marmalade"));
+}
+
+#[test]
+fn the_uri_of_a_resource_that_a_model_reads_is_not_exported() {
+    let collector = Collector::start();
+    let world = collector.world(json!({}));
+    let templates = json!([{"uriTemplate": "crm://customers/{name}", "name": "customer"}]);
+    world.configure(json!({"a": world.upstream("a", runner(json!({"templates": templates})))}), json!({}));
+    let mut client = world.serve();
+    client.call("crm://customers/marmalade", json!({}));
+    client.close();
+    assert_eq!(attribute(&collector.ancestry("upstream")[0].attributes, "method"), "resources/read");
     assert!(!format!("{:?}", collector.requests()).contains("marmalade"));
 }
 

@@ -12,7 +12,7 @@ use clap::{
 };
 use serde_json::{Value, json};
 use toolsift_core::catalog::record_label;
-use toolsift_store::{AuditEntry, AuditOutcome, Store};
+use toolsift_store::{AFTER_ALL_IDS, AuditEntry, AuditOutcome, Store};
 use toolsift_util::{Globs, text};
 
 use super::{
@@ -135,8 +135,7 @@ impl AuditCommand {
         let limit = self.limit.unwrap_or(if self.json || self.csv { usize::MAX } else { 50 });
         let since = self.since.and_then(|since| since.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
         let mut entries = Vec::new();
-        // Audit ids are hexadecimal and sort before "g", so paging from "g" starts at the newest entry.
-        let mut before = "g".to_owned();
+        let mut before = AFTER_ALL_IDS.to_owned();
         while entries.len() < limit {
             let page = store.audit(since.as_millis() as i64, &before)?;
             let Some(last) = page.last() else { break };

@@ -20,7 +20,7 @@ use super::{
 
 #[derive(Subcommand)]
 pub enum SecretCommand {
-    /// Store a key, which is typed without echo or read from stdin
+    /// Store a secret in the keychain. The secret is typed without echo or read from stdin
     Set {
         name: String,
         /// A key given as an argument would stay in the shell's history. This hidden argument catches such a
@@ -28,9 +28,9 @@ pub enum SecretCommand {
         #[arg(hide = true, allow_hyphen_values = true)]
         value: Vec<String>,
     },
-    /// List the names of the stored keys
+    /// List the names of the secrets that toolsift stored in the keychain
     List,
-    /// Remove a key
+    /// Remove a secret from the keychain
     Remove { name: String },
 }
 

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 use toolsift_protocol::wire;
+use toolsift_util::text;
 
 /// The roots that hosts use. A *root* is the path of keys from the top of a file to its servers.
 const ROOTS: [&[&str]; 6] =
@@ -20,8 +21,7 @@ pub const COMMAND_FIELDS: [&str; 2] = ["command", "args"];
 pub const STRING_FIELDS: [&str; 5] = ["url", "serverUrl", "httpUrl", "bearer_token", "bearerToken"];
 
 /// Matches OpenCode's `{env:NAME}` and `{file:PATH}`, with any `$` before the brace.
-static BARE_VARIABLE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(\$?)\{(env|file):([^}]+)\}").expect("this pattern is valid"));
+static BARE_VARIABLE: LazyLock<Regex> = LazyLock::new(|| text::regex(r"(\$?)\{(env|file):([^}]+)\}"));
 
 /// Returns the value that a path of object keys leads to, or null if a key is missing.
 pub fn value_at<'a>(value: &'a Value, keys: &[&str]) -> &'a Value {

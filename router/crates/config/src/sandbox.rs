@@ -33,8 +33,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Returns the files that a sandbox would hide from its server once `entry` is added to the config at
-    /// `path`.
+    /// Returns the files that `entry`'s sandbox must hide once `entry` is added to the config at `path`: the
+    /// config file itself, and every file that an entry reads secrets from.
     pub fn files_to_hide(
         config: &JsoncFile,
         path: &Path,

@@ -149,8 +149,9 @@ impl Jobs {
                 let run = Run { updated_at: lease.run.created_at, ..Run::clone(&lease.run) };
                 let job = Job::without_parts(run);
                 link.detach();
-                self.tasks
-                    .spawn(self.clone().run_detached(lease, work, asked, reservation).in_current_span());
+                // The job has a span of its own, so that the request's span ends with the request's reply.
+                let span = tracing::info_span!("job");
+                self.tasks.spawn(self.clone().run_detached(lease, work, asked, reservation).instrument(span));
                 let is_task =
                     caller.asks_for_task || (caller.supports_tasks() && link.became_task.is_cancelled());
                 if is_task { JobReply::Task(job) } else { JobReply::Later(job) }

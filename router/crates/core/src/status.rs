@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::Value;
 use toolsift_config::{Mode, NetworkTarget, Skipped};
-use toolsift_store::{AuditFilter, AuditOutcome};
+use toolsift_store::{AFTER_ALL_IDS, AuditFilter, AuditOutcome};
 
 use crate::{
     approvals::ChangedTool,
@@ -159,8 +159,7 @@ fn blocked_hosts(router: &Router, catalog: &Catalog) -> Result<IndexSet<String>>
     for entry in catalog.servers.iter().flat_map(|server| &server.entry) {
         let Some(rules) = entry.sandbox() else { continue };
         filter.server.clone_from(&entry.name);
-        // Audit ids are hexadecimal, so "g" sorts after every id and selects the newest entries.
-        for row in router.history.entries(&filter, "g", 100)? {
+        for row in router.history.entries(&filter, AFTER_ALL_IDS, 100)? {
             let arguments: Value = serde_json::from_str(&row.arguments).unwrap_or_default();
             let Some(target) = arguments["host"].as_str().and_then(NetworkTarget::parse) else { continue };
             if !toolsift_sandbox::is_allowed(&rules.network, &target) {

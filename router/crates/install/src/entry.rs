@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use toolsift_config::{Member, dialect};
 use toolsift_hosts::{EntryForm, EnvInheritance, Host, HostLayout, TimeoutSetting, VariableSyntax};
 use toolsift_protocol::{wire, wire::Object};
+use toolsift_util::text;
 
 use super::program;
 
@@ -27,8 +28,7 @@ const RECORDED: &[&str] = &[
 ];
 
 /// Matches a variable without braces, such as `$NAME`.
-static BARE_VARIABLE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\$([A-Za-z_][A-Za-z0-9_]*)").expect("this pattern is valid"));
+static BARE_VARIABLE: LazyLock<Regex> = LazyLock::new(|| text::regex(r"\$([A-Za-z_][A-Za-z0-9_]*)"));
 
 /// Returns the proxy and mirror variables that are left out of toolsift's entry because their values hold
 /// credentials. A host's file is often readable by all users.

@@ -188,7 +188,8 @@ impl Installation {
         settings
     }
 
-    /// Returns a name for each secret that toolsift's configs would hold in plain text under a plan.
+    /// Returns a suggested keychain name for each secret that `plan` would leave in plain text in toolsift's
+    /// configs.
     pub fn plain_text_secrets(&self, plan: &InstallPlan) -> Result<Vec<String>> {
         let in_use =
             self.scopes.iter().zip(&plan.changes).filter(|(scope, planned)| scope.is_in_use(planned));
@@ -309,8 +310,8 @@ fn is_missing_program(command: &Value) -> bool {
 
 /// Adds `items` to a list in the config's `toolsift` object, skipping the items that the list already has.
 fn extend_setting(config: &mut JsoncFile, key: &str, items: Vec<String>) -> Result<()> {
-    let setting = config.members(&["toolsift"])?.into_iter().find(|member| member.key == key);
-    let mut list = setting.and_then(|member| member.value.as_array().cloned()).unwrap_or_default();
+    let setting = config.get(&["toolsift"], key)?;
+    let mut list = setting.and_then(|setting| setting.as_array().cloned()).unwrap_or_default();
     let old_length = list.len();
     for item in items.into_iter().map(Value::from) {
         if !list.contains(&item) {

@@ -7,9 +7,9 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde_json::Value;
-use toml_edit::{Document, InlineTable, Item, Key};
+use toml_edit::{Document, InlineTable, Item, Key, TomlError};
 use toolsift_config::parse_toml;
 use toolsift_protocol::wire;
 
@@ -116,7 +116,8 @@ fn to_value(value: &Value) -> Result<toml_edit::Value> {
         Value::Object(_) => Ok(to_table(value)?.into()),
         Value::Array(items) => items.iter().map(to_value).collect(),
         // Parsing the JSON text keeps a number's digits, and keeps a string with line breaks on one line.
-        scalar => Ok(scalar.to_string().parse()?),
+        // Only the error's message is kept, because the full error quotes the value, which may be a secret.
+        scalar => scalar.to_string().parse().map_err(|error: TomlError| anyhow!("{}", error.message())),
     }
 }
 
@@ -130,5 +131,11 @@ mod tests {
         super::append_table(&mut text, &["s", "c d"], &server).unwrap();
         let table = "[s.\"c d\"]\r\nn = 1.50\r\nenv = { \"A B\" = \"x\\ny\" }\r\n";
         assert_eq!(text, format!("\u{feff}b.x = 1\r\n# about a\r\n# header\r\n\r\n{table}"));
+    }
+
+    #[test]
+    fn a_string_that_toml_refuses_is_not_quoted_in_the_error() {
+        let error = super::to_value(&"hunter2\u{7f}".into()).unwrap_err();
+        assert!(!format!("{error:#}").contains("hunter2"), "{error:#}");
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use maud::{Markup, html};
 use toolsift_core::catalog::record_label;
-use toolsift_store::{AuditEntry, AuditFilter, AuditOutcome};
+use toolsift_store::{AFTER_ALL_IDS, AuditEntry, AuditFilter, AuditOutcome};
 use toolsift_util::text;
 
 use super::{
@@ -89,8 +89,7 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
     let running = Some(history.running()?);
     let filter = AuditFilter { since, name, server, who, script, outcomes, running };
     let before = Some(view.param("before")).filter(|id| !id.is_empty());
-    // Entry ids are hexadecimal, so asking for the ids before "g" returns the newest entries.
-    let entries = history.entries(&filter, before.unwrap_or("g"), ROWS + 1)?;
+    let entries = history.entries(&filter, before.unwrap_or(AFTER_ALL_IDS), ROWS + 1)?;
 
     let mut calls = vec![[0; CALL_KINDS]; periods as usize];
     let mut saved = vec![0; periods as usize];

@@ -13,14 +13,14 @@ use toolsift_util::text;
 use super::{
     entry::{Endpoint, Input, Package, RegistryEntry},
     launcher,
-    values::{self, AskUser, Destination, pattern},
+    values::{self, AskUser, Destination},
 };
 
 /// Matches the environment variables that control a launcher, a loader or a shell, and so could change which
 /// code runs.
 static LAUNCHER_VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
     let names = "(npm_config|uv|pip|ld|dyld|bash|docker|xdg)_.*|node_(options|path)|python(path|home|startup)|path|pathext|home|env|ifs|shell|comspec|ssl_cert_.*|.*_ca_(bundle|certs)";
-    pattern(&format!("(?i)^({names})$"))
+    text::regex(&format!("(?i)^({names})$"))
 });
 
 /// One way to run a server from the Registry: as a local package, or through a remote URL.

@@ -6,19 +6,18 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result, ensure};
 use regex::Regex;
 use toolsift_platform::{find_program, search_path};
+use toolsift_util::text;
 
-use super::{
-    entry::{Input, Package},
-    values::pattern,
-};
+use super::entry::{Input, Package};
 
 /// Matches a package's name, with optional Python extras and an optional version.
 static REQUIREMENT: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(@?[\w./-]+)(\[[\w,-]+\])?((@|==)(\d[\w.+!-]*|latest|\{\w+\}))?$"));
+    LazyLock::new(|| text::regex(r"^(@?[\w./-]+)(\[[\w,-]+\])?((@|==)(\d[\w.+!-]*|latest|\{\w+\}))?$"));
 /// Matches a Python version or a range of versions. Nothing else is allowed, because `uv --python` also
 /// accepts the path of any program.
-static PYTHON: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(c?python@?)?([<>=]{0,2}\d+(\.\d+){0,2},?)+$"));
-static COMMAND: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z0-9][\w.-]*$"));
+static PYTHON: LazyLock<Regex> =
+    LazyLock::new(|| text::regex(r"^(c?python@?)?([<>=]{0,2}\d+(\.\d+){0,2},?)+$"));
+static COMMAND: LazyLock<Regex> = LazyLock::new(|| text::regex(r"^[A-Za-z0-9][\w.-]*$"));
 
 /// Returns the arguments that go between the launcher `program` and the package's own arguments. They pin the
 /// package to its version.

@@ -15,26 +15,23 @@ use super::entry::Input;
 /// Matches a *slot* in a template: the standard `{name}`, or another placeholder that publishers use, such as
 /// `<name>` or `YOUR_KEY`.
 static SLOT: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"\$?\{\{[^{}]+\}\}|\$?\{[^{}]+\}|<\w[\w -]*>|\b(?i:your)[_-][\w-]+"));
-static PLAIN_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[A-Za-z_][\w. -]*$"));
-static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| pattern("(?i)key|token|secret|password"));
+    LazyLock::new(|| text::regex(r"\$?\{\{[^{}]+\}\}|\$?\{[^{}]+\}|<\w[\w -]*>|\b(?i:your)[_-][\w-]+"));
+static PLAIN_NAME: LazyLock<Regex> = LazyLock::new(|| text::regex(r"^[A-Za-z_][\w. -]*$"));
+static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| text::regex("(?i)key|token|secret|password"));
 /// Matches a default that is only an example, such as `path/to/file` or `changeme`.
 static EXAMPLE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?i)(^|[^$])\{\w+\}|<\w[\w -]*>|\byour[_ -]|path/to/|\bexample\.(com|org)\b|changeme")
+    text::regex(r"(?i)(^|[^$])\{\w+\}|<\w[\w -]*>|\byour[_ -]|path/to/|\bexample\.(com|org)\b|changeme")
 });
 /// Matches the flags that are known to take no value and to grant a server no extra access.
-static KNOWN_SWITCH: LazyLock<Regex> =
-    LazyLock::new(|| pattern("(?i)^-+(stdio|mcp|read-?only|headless|quiet|silent|rm|init|i|interactive)$"));
+static KNOWN_SWITCH: LazyLock<Regex> = LazyLock::new(|| {
+    text::regex("(?i)^-+(stdio|mcp|read-?only|headless|quiet|silent|rm|init|i|interactive)$")
+});
 /// Matches the option names which suggest that the option takes a value.
 static NAME_OF_A_VALUE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
+    text::regex(
         r"(?i)(port|host|url|uri|path|dir|directory|file|key|token|secret|password|user|name|\bid|config|level|timeout)s?$",
     )
 });
-
-pub(super) fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("this pattern is valid")
-}
 
 /// A request to the user for the value of one input.
 pub struct InputPrompt<'a> {
@@ -257,7 +254,7 @@ mod tests {
             let owner = Input { variables, ..Input::default() };
             if let Ok(Some(written)) = fill(&template, &owner, Necessity::Required, Destination::Process, &mut |_| Ok(None)) {
                 let read = expand(&written, None, |_| Some("secret".into())).unwrap();
-                let slots = pattern(r"\$?\{\{v\}\}|\$?\{v\}");
+                let slots = text::regex(r"\$?\{\{v\}\}|\$?\{v\}");
                 prop_assert_eq!(read, slots.replace_all(&template, regex::NoExpand(&default)));
             }
         }

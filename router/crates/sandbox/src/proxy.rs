@@ -1,8 +1,8 @@
 //! The HTTP proxy through which a sandboxed server reaches the network. The proxy resolves each host name once and
 //! connects to the address that it has checked, so a second DNS answer cannot bypass the check.
 //!
-//! Only the head of a connection's first request is parsed, with `httparse`, and all later bytes are relayed unchanged.
-//! hyper is not used, because hyper would re-encode every message, and would answer a malformed request itself.
+//! Only the first line of a connection's first request is parsed, with `httparse`. The headers, apart from those meant
+//! for a proxy, and all later bytes are relayed unchanged. hyper is not used, because it would re-encode every message.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -23,7 +23,6 @@ use super::{
 
 /// The most bytes in the head (the first line and the headers) of an HTTP request or response.
 const MAX_HEAD_BYTES: u64 = 64 << 10;
-const MAX_HEADERS: usize = 256;
 /// The time allowed for reading a request's head and connecting to the requested host.
 const SET_UP_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most connections that one sandbox's proxy serves at a time. Further connections wait to be accepted.
@@ -89,21 +88,23 @@ async fn relay(
 async fn read_head(stream: &mut Stream) -> Result<Vec<u8>> {
     let mut limited = stream.take(MAX_HEAD_BYTES);
     let mut head = Vec::new();
-    while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
+    loop {
+        let line_start = head.len();
         ensure!(limited.read_until(b'\n', &mut head).await? > 0, "the head has no end");
+        if matches!(&head[line_start..], b"\n" | b"\r\n") {
+            return Ok(head);
+        }
     }
-    Ok(head)
 }
 
 /// Reads the client's first request, and returns a connection to the host that the request names. Everything that the
 /// client sends afterwards goes to the same host, even a request that names another host.
 async fn set_up(client: &mut Stream, filter: &NetworkFilter, outer_proxies: &Matcher) -> Result<Stream> {
     let head = read_head(client).await?;
-    let mut headers = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
-    let mut request = httparse::Request::new(&mut headers);
-    let (Ok(httparse::Status::Complete(_)), Some(method), Some(url), Some(version)) =
-        (request.parse(&head), request.method, request.path, request.version)
-    else {
+    // With no room for headers, the parser stops after the first line, which is all that the proxy needs.
+    let mut request = httparse::Request::new(&mut []);
+    let _ = request.parse(&head);
+    let (Some(method), Some(url), Some(version)) = (request.method, request.path, request.version) else {
         bail!("this is not HTTP")
     };
     if method == "CONNECT" {
@@ -114,10 +115,13 @@ async fn set_up(client: &mut Stream, filter: &NetworkFilter, outer_proxies: &Mat
     let url = url.strip_prefix("http://").context("expected CONNECT, or an http:// address")?;
     let (authority, path) = url.split_once('/').unwrap_or((url, ""));
     let mut forwarded = format!("{method} /{path} HTTP/1.{version}\r\n");
-    for header in request.headers.iter() {
-        let name = header.name.to_ascii_lowercase();
-        if name != "connection" && !name.starts_with("proxy-") {
-            forwarded += &format!("{}: {}\r\n", header.name, str::from_utf8(header.value)?);
+    for header in str::from_utf8(&head)?.lines().skip(1).filter(|line| !line.is_empty()) {
+        let lowercase = header.to_ascii_lowercase();
+        if !lowercase.starts_with("connection:") && !lowercase.starts_with("proxy-") {
+            forwarded += &format!(
+                "{header}
+"
+            );
         }
     }
     let mut server = connect(authority, 80, filter, outer_proxies).await?;

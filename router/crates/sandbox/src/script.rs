@@ -15,6 +15,7 @@ use std::{
 
 use indexmap::IndexSet;
 use regex::{Captures, Regex};
+use toolsift_util::text;
 
 use super::LaunchSpec;
 
@@ -26,27 +27,23 @@ const MAX_SCANNED_BYTES: u64 = 64 << 10;
 /// word is tried as a path in every folder that the script changes to.
 const MAX_BASE_FOLDERS: usize = 32;
 
-static VARIABLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$\{(\w+)[^}]*\}|\$(\w+)"));
-static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[^\s"'`;|&()<>=,{}]+"#));
-static QUOTED: LazyLock<Regex> = LazyLock::new(|| pattern(r#""[^"\n]+"|'[^'\n]+'"#));
-static CD_COMMAND: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\bcd\s+([^\n;|&]+)"#));
+static VARIABLE: LazyLock<Regex> = LazyLock::new(|| text::regex(r"\$\{(\w+)[^}]*\}|\$(\w+)"));
+static WORD: LazyLock<Regex> = LazyLock::new(|| text::regex(r#"[^\s"'`;|&()<>=,{}]+"#));
+static QUOTED: LazyLock<Regex> = LazyLock::new(|| text::regex(r#""[^"\n]+"|'[^'\n]+'"#));
+static CD_COMMAND: LazyLock<Regex> = LazyLock::new(|| text::regex(r#"\bcd\s+([^\n;|&]+)"#));
 /// Matches a shell comment, or an `echo` or `printf` command. Capture group 1 matches an escape or a quoted string
 /// instead, so that a `#` or an `echo` inside quotes is left alone.
 static SHELL_PROSE: LazyLock<Regex> = LazyLock::new(|| {
     let message =
         r#"(?:^|[ \t;&|])(?:echo|printf)[ \t](?:"(?:[^"\n`$]|\$[^("\n])*"|'[^'\n]*'|[^\n;&|`()"'#])*"#;
-    pattern(&format!(r#"(?m)(\\.|"(?:\\.|[^"\\\n])*"|'[^'\n]*')|(?:^|[ \t;])#.*|{message}(?:#.*)?"#))
+    text::regex(&format!(r#"(?m)(\\.|"(?:\\.|[^"\\\n])*"|'[^'\n]*')|(?:^|[ \t;])#.*|{message}(?:#.*)?"#))
 });
 /// Matches a comment or a docstring in JavaScript, Python and similar languages. Capture group 1 matches a quoted
 /// string instead, so that a comment marker inside quotes is left alone.
 static CODE_PROSE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r#"(?m)(?s:""".*?"""|/\*.*?\*/)|("(?:\\.|[^"\\\n])*"|'[^'\n]*')|(?:^|[ \t;])(?:#|//).*"#)
+    text::regex(r#"(?m)(?s:""".*?"""|/\*.*?\*/)|("(?:\\.|[^"\\\n])*"|'[^'\n]*')|(?:^|[ \t;])(?:#|//).*"#)
 });
-static IMPORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(import|from|require\w*|include)\b"));
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("this pattern is valid")
-}
+static IMPORT: LazyLock<Regex> = LazyLock::new(|| text::regex(r"\b(import|from|require\w*|include)\b"));
 
 /// Returns the replacement for a match of [`SHELL_PROSE`] or [`CODE_PROSE`]: a quoted string stays as it is, and a
 /// comment or a printed message becomes a space.

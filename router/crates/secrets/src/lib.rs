@@ -20,6 +20,7 @@ use detect::looks_random;
 use regex::Regex;
 pub use seal::has_seal;
 use serde_json::Value;
+use toolsift_util::text;
 
 const MASK: &str = "***";
 
@@ -70,7 +71,7 @@ impl Secrets {
             let in_url = r#"(://[^/:@\s"',]+:)[^/@\s"]+(@)"#;
             let prefixed =
                 r"(?-u:\b)(?:sk-|ghp_|gho_|github_pat_|glpat-|xox[abp]-|AKIA|eyJ)[0-9A-Za-z_.-]{16,}";
-            Regex::new(&format!("{introduced}|{in_url}|{prefixed}")).expect("this pattern is valid")
+            text::regex(&format!("{introduced}|{in_url}|{prefixed}"))
         });
         // Known secrets are masked first, since a format's pattern may match only a part of a known secret
         // and leave the rest visible.

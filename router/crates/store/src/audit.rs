@@ -159,6 +159,9 @@ impl AuditEntry {
     }
 }
 
+/// Sorts after every id, since ids are hexadecimal. Paging backwards from it starts at the newest audit entry.
+pub const AFTER_ALL_IDS: &str = "g";
+
 /// Returns a unique id that sorts by creation time. A call's run and its audit entry share the same id.
 pub fn new_id() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);

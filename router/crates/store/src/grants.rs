@@ -123,17 +123,19 @@ impl Store {
     /// Revokes a server's standing approvals for the tools for which `has_changed` returns true. Also cancels the
     /// calls to those tools that wait for approval without a job holding them. `identities` are the server's.
     pub fn revoke_changed(&self, identities: &[&str], has_changed: impl Fn(&Grant) -> bool) -> Result<()> {
+        // Each write is attempted even if an earlier write has failed.
+        let mut revoked = Ok(());
         for identity in identities {
-            for grant in
-                self.grants_where("identity = $2", identity)?.iter().filter(|grant| has_changed(grant))
-            {
-                self.revoke(grant, "the tool changed")?;
-            }
+            let revoke = |grant: &Grant| self.revoke(grant, "the tool changed").map(drop);
+            let grants = self.grants_where("identity = $2", identity);
+            let result = grants
+                .and_then(|grants| grants.iter().filter(|grant| has_changed(grant)).try_for_each(revoke));
+            revoked = revoked.and(result);
         }
         let mut calls = self.runs_in(RunKind::Call, RunState::Waiting)?;
         calls.retain(|call| !call.is_held() && identities.contains(&call.identity.as_str()));
         calls.retain(|call| serde_json::from_str(&call.details).is_ok_and(|tool| has_changed(&tool)));
-        self.withdraw(&mut calls)
+        revoked.and(self.withdraw(&mut calls))
     }
 
     /// Revokes the standing approvals that were given for `script`, except those that belong to another job.

@@ -46,7 +46,7 @@ use std::{
 pub use accepted::sealed_fields;
 use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
-pub use audit::{AuditEntry, AuditOutcome, Usage, new_id};
+pub use audit::{AFTER_ALL_IDS, AuditEntry, AuditOutcome, Usage, new_id};
 pub use audit_queries::{AuditFilter, AuditTally};
 use database::{Database, NotSent, Postgres, Sqlite};
 pub use grants::{Grant, NEVER_EXPIRES, Origin};

@@ -12,6 +12,9 @@ pub use export::join_trace;
 use tracing::{Metadata, level_filters::LevelFilter};
 use tracing_subscriber::{filter::filter_fn, fmt, prelude::*};
 
+/// The level of all of toolsift's spans.
+const SPAN_LEVEL: LevelFilter = LevelFilter::INFO;
+
 /// How each line of the log is written.
 #[derive(Clone, Copy, PartialEq)]
 pub enum LogFormat {
@@ -45,15 +48,17 @@ pub fn start(default_level: LevelFilter, format: LogFormat) -> Telemetry {
         LogFormat::Text => log.boxed(),
         LogFormat::Json => log.json().flatten_event(true).with_current_span(false).boxed(),
     };
+    // The level hints let `tracing` skip a disabled statement without evaluating its fields.
+    let log_filter = filter_fn(is_logged).with_max_level_hint(level.max(SPAN_LEVEL));
+    let mut layers = vec![log.with_filter(log_filter).boxed()];
 
     let export = TraceExport::from_environment();
-    // Log events are not exported, because they can quote what a server wrote.
-    let is_exported = |metadata: &Metadata| is_own(metadata) && metadata.is_span();
-    let traces = export.as_ref().ok().and_then(Option::as_ref).map(TraceExport::layer);
-    tracing_subscriber::registry()
-        .with(log.with_filter(filter_fn(is_logged)))
-        .with(traces.map(|traces| traces.with_filter(filter_fn(is_exported))))
-        .init();
+    if let Ok(Some(export)) = &export {
+        // Log events are not exported, because they can quote what a server wrote.
+        let own_spans = filter_fn(|metadata| is_own(metadata) && metadata.is_span());
+        layers.push(export.layer().with_filter(own_spans.with_max_level_hint(SPAN_LEVEL)).boxed());
+    }
+    tracing_subscriber::registry().with(layers).init();
 
     // A tracing setup that was meant for other programs must not keep toolsift from serving.
     let export = export.unwrap_or_else(|error| {

@@ -272,7 +272,9 @@ fn strip_hop_fields(mut result: Payload, server: Era, client: Era) -> Payload {
     }
     result.remove_meta(meta::SERVER_INFO);
     if client == Era::Legacy && !result.needs_input() && !result.is_task() {
-        ["resultType", "ttlMs", "cacheScope"].iter().for_each(|key| result.remove(key));
+        for key in ["resultType", "ttlMs", "cacheScope"] {
+            result.remove(key);
+        }
     }
     result
 }

@@ -130,7 +130,7 @@ impl<'a> ServerTask<'a> {
     /// Converts the final `state` of a task into the outcome of its call, with secrets masked in errors.
     fn outcome(&self, status: &str, state: &mut Payload) -> Result<Payload, RequestError> {
         let secrets = &self.upstream.config.secrets;
-        let result = state.take("result").and_then(|result| result.fields());
+        let result = state.remove("result").and_then(|result| result.fields());
         let mut outcome = match (status, result, state.get::<RpcError>("error")) {
             ("completed", Some(result), _) if !result.needs_input() && !result.is_task() => Ok(result),
             ("failed", _, Some(error)) => Err(RequestError::Rpc(error)),

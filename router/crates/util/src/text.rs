@@ -86,7 +86,8 @@ pub fn truncate_with_note(text: &mut String, bytes: usize) {
 pub fn first_sentence(text: &str, bytes: usize) -> String {
     let line = one_line(text);
     let ends = [line.find(". ").map(|stop| stop + 1), line.find('。').map(|stop| stop + '。'.len_utf8())];
-    // A full stop in the first 20 bytes is ignored, since it usually ends a label or an abbreviation.
+    // If the first full stop is in the first 20 bytes, it usually ends a label or an abbreviation, and the text
+    // is then not cut at a full stop of that kind.
     let end = ends.into_iter().flatten().filter(|&end| end > 20).min();
     excerpt(&line[..end.unwrap_or(line.len())], bytes)
 }
@@ -156,6 +157,11 @@ pub fn error_chain(error: &(dyn std::error::Error + 'static)) -> String {
         }
     }
     line
+}
+
+/// Compiles a regular expression that is written in the source code. Panics if the expression is invalid.
+pub fn regex(pattern: &str) -> regex::Regex {
+    regex::Regex::new(pattern).expect("a pattern in the source code is valid")
 }
 
 #[cfg(test)]

@@ -23,16 +23,18 @@ use crate::commands::{
 };
 
 /// Matches a URL, and captures its scheme.
-static ADDRESS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\b([a-z][a-z0-9+]*)://[^\s,]*"));
+static ADDRESS: LazyLock<Regex> = LazyLock::new(|| text::regex(r"(?i)\b([a-z][a-z0-9+]*)://[^\s,]*"));
 /// Matches a key such as `DB_HOST`, whose value is the network host of a service that does not speak HTTP.
 static DIRECT_HOST: LazyLock<Regex> = LazyLock::new(|| {
     let services =
         "pg|postgres|postgresql|mysql|mariadb|mssql|redis|mongo|mongodb|db|database|smtp|imap|ssh|ldap|mqtt";
-    pattern(&format!("(?i)(^|[_-])({services})[_-]?(host|hostname|server)$"))
+    text::regex(&format!("(?i)(^|[_-])({services})[_-]?(host|hostname|server)$"))
 });
 /// Matches a key such as `CERT_FILE`, whose value is a file that a server only reads.
 static READ_ONLY_FILE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern("(?i)(^|[_-])(key|keyfile|cert|certificate|ca|pem|credentials|secret)([_-](file|path|bundle))?$")
+    text::regex(
+        "(?i)(^|[_-])(key|keyfile|cert|certificate|ca|pem|credentials|secret)([_-](file|path|bundle))?$",
+    )
 });
 /// The folders under the home folder in which other programs keep files. A proposed sandbox does not get
 /// such a folder just to write one file there, even if the folder is empty now.
@@ -51,10 +53,6 @@ const SHARED_FOLDERS: [&str; 9] = [
 const REACHABLE_SCHEMES: [&str; 9] = ["http", "https", "ws", "wss", "s3", "gs", "file", "sqlite", "duckdb"];
 /// The extensions of database files. A database needs its whole folder, to write a journal beside its file.
 const DATABASE_EXTENSIONS: [&str; 4] = ["db", "sqlite", "sqlite3", "duckdb"];
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("this pattern is valid")
-}
 
 /// The paths and network hosts that a server seems to need in its sandbox.
 #[derive(Default)]

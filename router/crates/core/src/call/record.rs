@@ -62,7 +62,10 @@ impl<'a> Record<'a> {
     pub fn set_tool(&mut self, tool: &Tool) {
         let catalog = self.calls.servers.catalog();
         self.entry.name = catalog.name_for_records(tool, &tool.name);
-        self.span.record("tool", &self.entry.name);
+        // The name of a resource is its URI, into which a model may have filled any values.
+        if tool.kind == ToolKind::Tool {
+            self.span.record("tool", &self.entry.name);
+        }
         self.entry.server.clone_from(&tool.server.name);
         self.entry.tool = catalog.name_for_records(tool, &tool.definition.name);
     }

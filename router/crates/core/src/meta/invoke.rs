@@ -29,13 +29,13 @@ pub async fn unwrap_call(
     let mut name = take_name(&mut fields);
     // The model may have nested the whole call, name included, inside "arguments".
     if name.is_none() && fields.keys().len() == 1 {
-        fields = fields.take("arguments").and_then(into_fields).unwrap_or_default();
+        fields = fields.remove("arguments").and_then(into_fields).unwrap_or_default();
         name = take_name(&mut fields);
     }
     let name = name.ok_or_else(|| format!("The tool's name is missing. {USAGE}"))?;
-    let key = fields.take("idempotency_key").filter(|key| !key.is_null());
+    let key = fields.remove("idempotency_key").filter(|key| !key.is_null());
     let key = key.map(|key| key.string().unwrap_or_else(|| key.normalized().text().to_owned()));
-    let given = fields.take("arguments").unwrap_or_default();
+    let given = fields.remove("arguments").unwrap_or_default();
     let arguments = if fields.is_empty() {
         given
     } else if given.is_null() || given.fields().is_some_and(|own| own.is_empty()) {
@@ -87,7 +87,7 @@ async fn read_beside_name(
     if fields.keys().len() > 1 || (checker.is_free_form() && !held.is_empty()) {
         return Err(unclear(&fields));
     }
-    Ok(fields.take(alias).unwrap_or_default())
+    Ok(fields.remove(alias).unwrap_or_default())
 }
 
 /// Removes the tool's name from `fields`, and returns it.
@@ -98,5 +98,5 @@ fn take_name(fields: &mut Payload) -> Option<String> {
     let exposed =
         Some("name").filter(|key| fields.get::<String>(key).is_some_and(|name| name.contains("__")));
     let key = exposed.or_else(|| NAME_KEYS.into_iter().find(names_a_tool))?;
-    fields.take(key)?.string()
+    fields.remove(key)?.string()
 }

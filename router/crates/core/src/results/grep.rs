@@ -195,8 +195,7 @@ fn decode_if_better<'a>(pattern: &Regex, written: &'a str, deadline: Instant) ->
 /// Decodes the JSON escapes in `line`, except those of rare control characters. Returns `None` if the line
 /// has no escapes.
 fn unescape(line: &str) -> Option<String> {
-    static ESCAPES: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"(?:\\u[0-9a-fA-F]{4}|\\["\\/nt])+"#).expect("this pattern is valid"));
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| text::regex(r#"(?:\\u[0-9a-fA-F]{4}|\\["\\/nt])+"#));
     let decode = |run: &Captures| {
         let Ok(decoded) = toolsift_protocol::wire::parse_json::<String>(&format!("\"{}\"", &run[0])) else {
             return run[0].to_owned();

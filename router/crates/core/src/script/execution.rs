@@ -27,7 +27,8 @@ use crate::{
 
 /// Performs a script's steps, with the permissions of the script's caller.
 pub trait ScriptBackend: Sync {
-    /// Returns the tool that `name` refers to.
+    /// Returns the tool that a call with this possibly inexact `name` would go to, or `None` if the script's
+    /// caller has no such tool.
     fn resolve(&self, name: &str) -> impl Future<Output = Option<Arc<Tool>>> + Send;
     /// Calls a tool, and returns the outcome and the state that the step's run ends in.
     fn call(&self, call: Call) -> impl Future<Output = (StepOutcome, RunState)> + Send;

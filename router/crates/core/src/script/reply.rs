@@ -31,7 +31,7 @@ pub fn not_started(why: NotStarted) -> String {
     }
 }
 
-/// Returns the reply for a script that ran. `go_on` is the opening of any advice on how to resume it.
+/// Returns the reply for a script that ran. `resume_intro` is the opening of any advice on how to resume it.
 pub fn ended(ended: Ended, code: &str, resume_intro: &str) -> Payload {
     let Ended { end, stop, reused, last, timers, progress } = ended;
     let count = |wanted| progress.writes.iter().filter(|(_, state)| *state == wanted).count();

@@ -37,7 +37,7 @@ const MIN_SCORE_RATIO: f32 = 0.8;
 /// The verbs that, in a tool's name, show that the tool only looks things up.
 const LOOKUP_VERBS: [&str; 5] = ["find", "get", "list", "read", "search"];
 
-/// A list of each client's recent events, newest first, keyed by the client's identity.
+/// Each client's recent searches or calls, newest first, keyed by the client's identity.
 pub type RecentByClient<T> = Cache<String, Arc<Mutex<VecDeque<T>>>>;
 
 /// Creates an empty cache of clients' recent events, which forgets a client that has been idle for

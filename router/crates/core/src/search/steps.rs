@@ -6,13 +6,13 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use toolsift_util::text;
 
 const MAX_STEPS: usize = 6;
 
 /// The punctuation and the English and Chinese conjunctions that can separate two steps of a request.
-static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"[.!?;,]\s+|[。！？；，\n]| (?:and then|and|then) |然后|并且").expect("this pattern is valid")
-});
+static SEPARATOR: LazyLock<Regex> =
+    LazyLock::new(|| text::regex(r"[.!?;,]\s+|[。！？；，\n]| (?:and then|and|then) |然后|并且"));
 
 /// Returns the steps of `request`, or nothing if the request has only one step. Fragments of a word or two
 /// are not steps.

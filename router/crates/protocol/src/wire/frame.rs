@@ -216,7 +216,7 @@ fn read_params(method: &str, params: &str) -> Result<(Object, Option<Json>), Jso
         return Err(JsonError::TooDeep);
     }
     let mut fields = Payload::parse(params)?;
-    let arguments = fields.take("arguments");
+    let arguments = fields.remove("arguments");
     Ok((fields.to_object()?, arguments))
 }
 

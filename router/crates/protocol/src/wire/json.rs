@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
-use toolsift_util::limits;
+use toolsift_util::{limits, text};
 
 use super::Payload;
 
@@ -138,8 +138,7 @@ pub fn parse_top_level<'a, T: Deserialize<'a>>(text: &'a str, max_members: usize
 /// surrogates when they truncate a string in the middle of an emoji.
 pub fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
     static ESCAPES: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
-        regex::Regex::new(r"(?i-u)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\\\)|\\ud[89a-f][0-9a-f]{2}")
-            .expect("this pattern is valid")
+        text::regex(r"(?i-u)(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\\\)|\\ud[89a-f][0-9a-f]{2}")
     });
     if !json.contains("\\ud") && !json.contains("\\uD") {
         return json.into();

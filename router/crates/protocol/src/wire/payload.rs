@@ -74,7 +74,7 @@ impl Payload {
         super::parse_json(self.raw(key)?).ok()
     }
 
-    pub fn take(&mut self, key: &str) -> Option<Json> {
+    pub fn remove(&mut self, key: &str) -> Option<Json> {
         self.0.shift_remove(key)
     }
 
@@ -100,10 +100,6 @@ impl Payload {
             blocks.push(Json::new(&json!({"type": "text", "text": text})));
             self.set("content", &blocks);
         }
-    }
-
-    pub fn remove(&mut self, key: &str) {
-        self.0.shift_remove(key);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -137,7 +133,11 @@ impl Payload {
     pub fn remove_meta(&mut self, key: &str) {
         if let Some(mut meta) = self.get::<Self>("_meta").filter(|meta| meta.raw(key).is_some()) {
             meta.remove(key);
-            if meta.is_empty() { self.remove("_meta") } else { self.set("_meta", &meta) }
+            if meta.is_empty() {
+                self.remove("_meta");
+            } else {
+                self.set("_meta", &meta);
+            }
         }
     }
 

@@ -49,7 +49,7 @@ impl ModelCall {
         }
         let id = item.get::<Value>("call_id").or_else(|| item.get("id"));
         let key = item.get::<String>("idempotency_key").filter(|key| !key.is_empty());
-        let nested = CALL_FIELDS.iter().find_map(|field| item.take(field)?.fields());
+        let nested = CALL_FIELDS.iter().find_map(|field| item.remove(field)?.fields());
         // Gemini's parts have no `type`, so a part without a call or a name is skipped. A whole message,
         // which has `parts`, is kept so that `fault` reports the missing name.
         let is_call_or_message = nested.is_some() || item.keys().any(|key| ["name", "parts"].contains(&key));
@@ -61,7 +61,7 @@ impl ModelCall {
         let name = if is_tool_search { Some(SEARCH.to_owned()) } else { call.get("name") };
         Some(Self {
             label: CallLabel { id: id.unwrap_or_default(), name: name.unwrap_or_default() },
-            arguments: ARGUMENT_FIELDS.iter().find_map(|field| call.take(field)).unwrap_or_default(),
+            arguments: ARGUMENT_FIELDS.iter().find_map(|field| call.remove(field)).unwrap_or_default(),
             key,
             is_tool_search,
         })

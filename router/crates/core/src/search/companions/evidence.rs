@@ -6,6 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 use toolsift_index::words;
 use toolsift_protocol::tool::{ToolId, schema};
+use toolsift_util::text;
 
 use super::super::suppliers::{
     FINDING_VERBS, ID_WORDS, identifiers, may_contain, object, stem, supplier, verb_applied_to,
@@ -64,8 +65,7 @@ pub fn for_folder(catalog: &Catalog) -> Arc<[(f32, String)]> {
 /// Returns true if `text` contains a path whose last component has no file extension.
 pub fn names_a_folder(text: &str) -> bool {
     static PATH: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?:^|[^[:alnum:]/:.~\\])((?:~|\.\.?)/|/[[:word:].-]+/|[A-Za-z]:\\)[[:word:]./\\-]*")
-            .expect("this pattern is valid")
+        text::regex(r"(?:^|[^[:alnum:]/:.~\\])((?:~|\.\.?)/|/[[:word:].-]+/|[A-Za-z]:\\)[[:word:]./\\-]*")
     });
     PATH.find_iter(text).any(|path| {
         let last = path.as_str().trim_end_matches('.').rsplit(['/', '\\']).next();

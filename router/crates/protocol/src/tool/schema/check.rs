@@ -48,7 +48,7 @@ impl SchemaChecker {
         Self { mirrored: MirroredParameter::all_in(&schema), survey: Survey::new(&schema), schema }
     }
 
-    /// Returns true if any part of the schema declares a property with this name.
+    /// Returns true if the schema declares a property with this name at any depth, even in a nested object.
     pub fn declares_property(&self, property: &str) -> bool {
         self.survey.declared.contains(property)
     }

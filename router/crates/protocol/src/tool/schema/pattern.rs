@@ -7,6 +7,7 @@
 use std::sync::LazyLock;
 
 use regex::{Regex, RegexBuilder};
+use toolsift_util::text;
 
 const MAX_PATTERN_BYTES: usize = 2_000;
 /// The largest product of nested repetition counts that the RE2 engine accepts. `(a{10}){20}` has a product
@@ -35,9 +36,8 @@ pub fn is_portable(pattern: &str) -> bool {
 /// Returns the largest product of nested repetition counts in `pattern`, such as 200 for `(a{10}){20}`. The
 /// pattern must be well formed, and use only the syntax that all vendors share.
 fn repeats(pattern: &str) -> usize {
-    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?s)\\.|\[(?:\\.|[^\]])*\]|\{[0-9,]+\}|.").expect("this pattern is valid")
-    });
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| text::regex(r"(?s)\\.|\[(?:\\.|[^\]])*\]|\{[0-9,]+\}|."));
     // `last` is the product of repetition counts for the latest item, `largest` is the maximum within the
     // open group, and `outer` saves that maximum for each enclosing group.
     let mut last = 1_usize;
