@@ -86,8 +86,8 @@ impl<'a> Linear<'a> {
     }
 }
 
-/// Quantises each value of `row` to a number of `steps` above the row's minimum. Returns the minimum and the
-/// size of a step.
+/// Quantises `row` to 8 bits, and writes to `steps` how many steps each value is above the row's minimum.
+/// Returns the minimum and the size of a step.
 fn quantize(row: &[f32], steps: &mut [u8]) -> (f32, f32) {
     vectorized(
         #[inline(always)]

@@ -3,7 +3,7 @@
 
 use crate::support::*;
 
-/// Returns a tool that has an App page.
+/// Returns a tool definition whose `_meta` names the web page of an MCP App.
 fn app_tool(name: &str) -> Value {
     with(
         tool(name, &format!("Draws a {name}")),

@@ -1,7 +1,5 @@
 //! Who can read the page and act through it.
 
-use std::io::{BufRead, BufReader};
-
 use reqwest::blocking::RequestBuilder;
 
 use super::{Visit, browser, header};
@@ -93,6 +91,8 @@ fn the_cookie_without_the_key_reveals_no_data() {
 #[cfg(target_os = "linux")]
 #[ignore = "needs root, and setpriv and curl"]
 fn another_user_cannot_log_in_with_the_link() {
+    use std::io::{BufRead, BufReader};
+
     let world = World::new().with_upstream(runner(json!({})), json!({}));
     let mut page =
         Process(world.command(&["ui", "--no-browser"]).stdout(std::process::Stdio::piped()).spawn().unwrap());

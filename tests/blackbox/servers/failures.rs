@@ -2,6 +2,7 @@
 
 use crate::support::*;
 
+#[cfg(unix)]
 fn world_with_health_checks() -> World {
     World::new().with_upstream(runner(json!({})), json!({"servers": {"a": {"healthInterval": "1s"}}}))
 }

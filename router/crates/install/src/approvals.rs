@@ -64,7 +64,7 @@ impl HostApprovals {
     }
 }
 
-/// Returns true if some rule file has at least one of the `settings`.
+/// Returns true if at least one of `settings` has its expected value in one of the host's rule files.
 fn has_any(files: &RuleFiles, settings: &[Setting]) -> Result<bool> {
     settings.iter().try_fold(false, |found, setting| Ok(found || files.has_anywhere(*setting)?))
 }

@@ -152,7 +152,8 @@ fn local_host(address: &str) -> Option<String> {
 }
 
 impl SandboxNeeds {
-    /// Infers a server's needs from the URLs in its config entry and the paths in the user's answers.
+    /// Infers what a server's sandbox must allow: the loopback addresses in the server's config entry, and the
+    /// paths that the user gave for the server's inputs.
     fn infer(server: &Value, answers: &InputAnswers) -> Self {
         let mut needs = Self::default();
         let env = wire::fields(&server["env"]).map(|(_, value)| value);

@@ -1,4 +1,5 @@
-//! Presents a job as an MCP task, in the form that the client's protocol revision defines.
+//! Presents a job, which is a call or script that may outlast its request, as an MCP task in the form that the
+//! client's protocol revision defines.
 
 use serde_json::{Value, json};
 use toolsift_protocol::{
