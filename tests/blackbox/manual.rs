@@ -9,8 +9,16 @@ use std::{
 use crate::{install::keys, support::*};
 
 /// The flags that the manual shows for other programs: hosts, launchers, servers and the benchmark.
-const FOREIGN_FLAGS: [&str; 7] =
-    ["--allowedTools", "--beside", "--burst", "--from", "--package", "--quiet", "--stdio"];
+const FOREIGN_FLAGS: [&str; 8] = [
+    "--allowedTools",
+    "--beside",
+    "--burst",
+    "--from",
+    "--no-default-features",
+    "--package",
+    "--quiet",
+    "--stdio",
+];
 
 fn read(path: &str) -> String {
     fs::read_to_string(repository(path)).unwrap()

@@ -141,6 +141,35 @@ fn a_sidecar_call_joins_the_trace_in_its_header() {
 }
 
 #[test]
+fn an_mcp_request_over_http_joins_the_trace_in_its_meta_and_starts_no_other() {
+    let collector = Collector::start();
+    let mut world = collector.world(json!({}));
+    world.env.push(("OTEL_BSP_SCHEDULE_DELAY", "20".into()));
+    let (_process, url) = world.serve_http(&[]);
+    let mut client = Client::over_http(&url, LEGACY).handshake(json!({}));
+    let meta = json!({"_meta": {"traceparent": traceparent("01")}});
+    client.result("tools/call", with(Client::perform_params(json!({})), meta));
+    eventually("the spans arrive", || collector.spans().len() >= 4);
+    assert_joins_the_callers_trace(&collector.ancestry("upstream"));
+    assert_eq!(names(&collector.spans()), ["request", "upstream", "call", "request"]);
+}
+
+#[test]
+fn every_span_of_a_cancelled_call_says_so() {
+    let collector = Collector::start();
+    let world = collector.world(json!({}));
+    let mut client = world.serve();
+    let id = client.send("tools/call", Client::perform_params(json!({"until": "never"})));
+    eventually("the call arrives", || world.received("a", "tools/call").len() == 1);
+    client.notify("notifications/cancelled", json!({"requestId": id}));
+    eventually("the call ends", || world.audit(&["--outcome", "cancelled"]).len() == 1);
+    client.close();
+    let spans = collector.ancestry("upstream");
+    let outcomes: Vec<_> = spans.iter().map(|span| attribute(&span.attributes, "outcome")).collect();
+    assert_eq!(outcomes, ["cancelled"; 3]);
+}
+
+#[test]
 fn a_call_that_a_script_makes_after_its_request_has_ended_stays_in_the_trace() {
     let collector = Collector::start();
     let world = collector.world(json!({"scripts": true, "callWait": "100ms"}));

@@ -78,7 +78,7 @@ impl AuditCommand {
                 say_json(&json!({
                     "time": text::timestamp(entry.at), "who": entry.who, "name": entry.name, "server": entry.server, "tool": entry.tool,
                     "arguments": arguments, "outcome": entry.outcome.to_string(), "detail": entry.detail, "durationMs": millis(entry),
-                    "script": Some(&entry.script).filter(|key| !key.is_empty()),
+                    "script": Some(&entry.script).filter(|key| !key.is_empty()), "id": entry.id,
                 }))?;
             }
         } else if self.csv {

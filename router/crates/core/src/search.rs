@@ -193,7 +193,7 @@ impl Searcher {
         let span = info_span!("search", limit = search.limit as i64, hits = Empty, confident = Empty);
         let found = self.run(catalog, search).instrument(span.clone()).await?;
         span.record("hits", found.hits.len() as i64).record("confident", found.confident);
-        tracing::debug!(parent: &span, "the search ended");
+        span.in_scope(|| tracing::debug!("the search ended"));
         Ok(found)
     }
 

@@ -160,10 +160,7 @@ impl Session {
                     let outcome = cancelled.run_until_cancelled(answer).await;
                     // A cancelled request gets no reply. Its id is not removed here, because a new request
                     // may be using the id.
-                    let Some(outcome) = outcome.filter(|_| !cancelled.is_cancelled()) else {
-                        Span::current().record("outcome", "cancelled");
-                        return;
-                    };
+                    let Some(outcome) = outcome.filter(|_| !cancelled.is_cancelled()) else { return };
                     session.in_flight.lock().remove(&id);
                     dialect::adapt(caller.era(), &method, outcome)
                 }

@@ -35,12 +35,14 @@ pub fn request(client: &Client, id: &Value, method: &str, params: &Object) -> Sp
     span
 }
 
-/// The middleware that runs each HTTP POST in a span. Other methods only open a stream, close a session or
-/// read metrics.
+/// The middleware that runs a POST to the sidecar in a span. A POST to `/mcp` gets this span only if it has a
+/// `traceparent` header, because each MCP request has its own span, which may belong to a trace named in `_meta`.
 pub async fn http(route: Option<MatchedPath>, request: Request, next: Next) -> Response {
-    let Some(route) = route.filter(|_| request.method() == Method::POST) else {
-        return next.run(request).await;
+    let is_traced = |route: &MatchedPath| {
+        let is_mcp = route.as_str().starts_with("/mcp");
+        request.method() == Method::POST && (!is_mcp || request.headers().contains_key("traceparent"))
     };
+    let Some(route) = route.filter(is_traced) else { return next.run(request).await };
     let span = info_span!("http", route = route.as_str(), status = Empty, trace_id = Empty);
     join_trace(&span, |name| header_text(request.headers(), name));
     let response = next.run(request).instrument(span.clone()).await;

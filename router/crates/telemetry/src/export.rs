@@ -100,7 +100,9 @@ impl TraceExport {
 
 impl Drop for TraceExport {
     fn drop(&mut self) {
-        let _ = self.0.shutdown_with_timeout(FLUSH_TIMEOUT);
+        if self.0.shutdown_with_timeout(FLUSH_TIMEOUT).is_err() {
+            tracing::warn!("the OTLP collector did not take the last spans");
+        }
     }
 }
 
@@ -179,7 +181,14 @@ fn set_kind_and_status(span: &mut SpanData) {
         "upstream" => SpanKind::Client,
         _ => SpanKind::Internal,
     };
-    let outcome = span.attributes.iter().find(|attribute| attribute.key.as_str() == "outcome");
+    let is_outcome = |attribute: &&KeyValue| attribute.key.as_str() == "outcome";
+    // Cancelled work is dropped before it can record an outcome.
+    if matches!(&*span.name, "request" | "upstream")
+        && !span.attributes.iter().any(|field| is_outcome(&field))
+    {
+        span.attributes.push(KeyValue::new("outcome", "cancelled"));
+    }
+    let outcome = span.attributes.iter().find(is_outcome);
     if let Some(outcome) = outcome.map(|attribute| attribute.value.as_str())
         && !SUCCESSFUL_OUTCOMES.contains(&&*outcome)
     {

@@ -132,7 +132,7 @@ impl Drop for Record<'_> {
         let mut entry = std::mem::take(&mut self.entry);
         entry.micros = time.as_micros() as i64;
         self.span.record("outcome", entry.outcome.as_str());
-        tracing::debug!(parent: &self.span, micros = entry.micros, "the call ended");
+        self.span.in_scope(|| tracing::debug!(micros = entry.micros, "the call ended"));
         self.calls.shared.metrics.record_call(&entry.server, entry.outcome.as_str(), time);
         let has_ended = self.is_counted && entry.outcome != AuditOutcome::InputRequired;
         let failed = has_ended.then(|| entry.outcome != AuditOutcome::Ok);
