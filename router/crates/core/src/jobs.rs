@@ -168,7 +168,8 @@ impl Jobs {
         }
     }
 
-    /// Reserves memory for a job in its owner's budget, and stores the job's run.
+    /// Reserves memory for a job in its owner's budget, and records the job in the store as a running
+    /// [`Run`].
     async fn admit(&self, id: &str, owner: String, bytes: usize) -> Result<(RunLease, Reservation)> {
         let new_budget = || ByteBudget::new(limits::IN_FLIGHT_BYTES);
         let budget = self.budgets.lock().entry(owner.clone()).or_insert_with(new_budget).clone();

@@ -55,7 +55,8 @@ pub enum ServerState {
     /// The server comes from a saved catalog file, so it cannot run.
     Saved,
     Disabled,
-    /// The server's config entry is not used, for a reason other than being disabled.
+    /// The entry is ignored, because it would start this toolsift again, or because the host itself provides
+    /// the server.
     Skipped,
 }
 

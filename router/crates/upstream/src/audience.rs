@@ -10,7 +10,8 @@ use toolsift_util::limits;
 /// The name of an access token, or `None` if the client has no access token.
 type TokenName = Option<String>;
 
-/// The access tokens that one link has served, each with the time at which it last abandoned a call.
+/// The access tokens whose calls have used one link. Each token maps to the time when that token's client
+/// last abandoned a call, if the client ever has.
 #[derive(Default)]
 pub struct Audience(HashMap<TokenName, Option<Instant>>);
 

@@ -192,8 +192,9 @@ impl SandboxNeeds {
         self.doubts.insert(reason);
     }
 
-    /// Allows the sandbox to use `path`, which the user gave as the value of `key`. Records a doubt instead if
-    /// that would expose more of the user's files.
+    /// Adds `path`, the user's value for the input `key`, to the sandbox's `read` or `write` list. Records a
+    /// doubt, which is a warning for the user, if writing would need the home folder, a shared folder or a
+    /// missing folder. A file that the server may also write gets read access and a doubt.
     fn add_path(&mut self, key: &str, path: &Path) {
         // A path whose top folder does not exist, such as `/mcp` or `/api/v1`, is probably part of a URL.
         if !path.components().take(2).collect::<PathBuf>().exists() {

@@ -76,7 +76,8 @@ impl Tool {
         names::real_name(name, &server.name, server.prefix(), &definition.name)
     }
 
-    /// Returns the exposed name, followed by [`Self::real_name`] in parentheses if the tool has a real name.
+    /// Returns the name that clients see, followed by "(TOOL on SERVER)" if a reader could not recognise the
+    /// original names of the tool and its server in that name.
     pub fn label(&self) -> String {
         names::label(&self.name, self.real_name())
     }

@@ -105,7 +105,8 @@ struct Vectors {
     space: Space,
     /// The documents that the model has been asked to embed.
     coverage: Coverage,
-    /// The number of vectors that remain to be computed, plus one if the learned queries are not applied yet.
+    /// The number of vectors that remain to be computed, plus one until the learned queries have been added to
+    /// the vectors.
     pending: usize,
     /// True if the config demands an HNSW graph and the graph has not been built yet.
     awaits_graph: bool,

@@ -8,7 +8,8 @@ use tokio_util::sync::CancellationToken;
 use super::{ClientReply, Outbox, cannot_ask};
 use crate::wire::Object;
 
-/// A request for sampling, elicitation or roots, which a job must pass on to its client.
+/// A server's request for sampling, elicitation or roots, made during a call that runs as a job. The job
+/// passes the request to the client that made the call.
 pub struct JobQuestion {
     pub method: String,
     pub params: Object,

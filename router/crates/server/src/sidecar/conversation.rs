@@ -134,7 +134,8 @@ impl Transcript {
             let arguments = first_of(ARGUMENT_FIELDS.map(|field| &call[field]));
             let parsed = arguments.as_str().and_then(|text| wire::parse_json(text).ok());
             let mut arguments = wire::object(parsed.unwrap_or_else(|| arguments.clone()));
-            // The query is shortened because the search may be run again on every turn.
+            // If the reply to this `search_tools` call was trimmed from the conversation, every later
+            // selection repeats the search, so the query's length is capped.
             if let Some(Value::String(query)) = arguments.get_mut("query") {
                 query.truncate(query.floor_char_boundary(TURN_BYTES / 4));
             }
