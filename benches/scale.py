@@ -1,7 +1,7 @@
 """Search, memory and indexing against the size of the catalog, through the binary.
 
 Tools are derived from the catalogs of the data sets named, and queries are theirs. All are embedded once, into
-target/scale, where `cargo bench --bench index` finds them too.
+target/scale, where `cargo bench --profile dist --bench index` finds them too.
 """
 
 import itertools

@@ -118,10 +118,7 @@ async fn set_up(client: &mut Stream, filter: &NetworkFilter, outer_proxies: &Mat
     for header in str::from_utf8(&head)?.lines().skip(1).filter(|line| !line.is_empty()) {
         let lowercase = header.to_ascii_lowercase();
         if !lowercase.starts_with("connection:") && !lowercase.starts_with("proxy-") {
-            forwarded += &format!(
-                "{header}
-"
-            );
+            forwarded += &format!("{header}\r\n");
         }
     }
     let mut server = connect(authority, 80, filter, outer_proxies).await?;
@@ -200,5 +197,23 @@ mod tests {
         tokio::spawn(serve(listener, NetworkFilter::unreported(rules)));
         assert!(tunnel(&proxy, &allowed).await.is_ok());
         assert!(tunnel(&proxy, &other).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn a_plain_request_is_forwarded_with_every_header_that_is_not_for_a_proxy() {
+        let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let target = NetworkTarget::parse(&server.local_addr().unwrap().to_string()).unwrap();
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let rules = vec![toolsift_config::NetworkRule::Exactly(target.clone())];
+        tokio::spawn(serve(listener, NetworkFilter::unreported(rules)));
+
+        let kept = "Host: a\r\nX-Folded: one\r\n two\r\n";
+        let dropped = "Connection: keep-alive\r\nProxy-Authorization: x\r\n";
+        let request = format!("GET http://{target}/path HTTP/1.1\r\n{kept}{dropped}\r\n");
+        client.write_all(request.as_bytes()).await.unwrap();
+        let head = read_head(&mut BufReader::new(server.accept().await.unwrap().0)).await.unwrap();
+        let expected = format!("GET /path HTTP/1.1\r\n{kept}Connection: close\r\n\r\n");
+        assert_eq!(String::from_utf8(head).unwrap(), expected);
     }
 }

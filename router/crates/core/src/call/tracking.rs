@@ -117,7 +117,7 @@ impl<'a> Tracking<'a> {
     }
 
     /// Awaits a forwarded call. A write that has no run gets one if it takes longer than
-    /// `limits::UNTRACKED_WRITE`.
+    /// `limits::UNTRACKED_WRITE_TIME`.
     pub async fn while_running<T>(&mut self, tool: &Tool, call: impl Future<Output = T>) -> T {
         let track = async {
             if self.lease.is_none() && !tool.is_read_only() {
