@@ -108,7 +108,11 @@ impl Calls {
         let mut record = Record::begin(self, caller, &call);
         let mut tracking = Tracking::new(self, caller, record.id(), call.step.clone());
         let span = record.span.clone();
-        let outcome = self.run(caller, call, &mut record, &mut tracking).instrument(span).await;
+        let outcome = {
+            // The future is large, so it is pinned in place instead of being moved into the span's wrapper.
+            let running = std::pin::pin!(self.run(caller, call, &mut record, &mut tracking));
+            running.instrument(span).await
+        };
         tracking.finish(outcome.as_ref().map(|(_, result)| result)).await;
         record.finish(outcome.as_ref().map(|(_, result)| result));
         outcome

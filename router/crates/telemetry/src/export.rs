@@ -181,17 +181,17 @@ fn set_kind_and_status(span: &mut SpanData) {
         "upstream" => SpanKind::Client,
         _ => SpanKind::Internal,
     };
-    let is_outcome = |attribute: &&KeyValue| attribute.key.as_str() == "outcome";
-    // Cancelled work is dropped before it can record an outcome.
-    if matches!(&*span.name, "request" | "upstream")
-        && !span.attributes.iter().any(|field| is_outcome(&field))
-    {
-        span.attributes.push(KeyValue::new("outcome", "cancelled"));
-    }
-    let outcome = span.attributes.iter().find(is_outcome);
-    if let Some(outcome) = outcome.map(|attribute| attribute.value.as_str())
-        && !SUCCESSFUL_OUTCOMES.contains(&&*outcome)
-    {
-        span.status = Status::error(outcome.into_owned());
+    let recorded = span.attributes.iter().find(|attribute| attribute.key.as_str() == "outcome");
+    let outcome = match recorded {
+        Some(attribute) => attribute.value.to_string(),
+        // Cancelled work is dropped before it can record an outcome.
+        None if matches!(&*span.name, "request" | "upstream") => {
+            span.attributes.push(KeyValue::new("outcome", "cancelled"));
+            "cancelled".to_owned()
+        }
+        None => return,
+    };
+    if !SUCCESSFUL_OUTCOMES.contains(&outcome.as_str()) {
+        span.status = Status::error(outcome);
     }
 }

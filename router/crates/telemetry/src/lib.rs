@@ -50,15 +50,18 @@ pub fn start(default_level: LevelFilter, format: LogFormat) -> Telemetry {
     };
     // The level hints let `tracing` skip a disabled statement without evaluating its fields.
     let log_filter = filter_fn(is_logged).with_max_level_hint(level.max(SPAN_LEVEL));
-    let mut layers = vec![log.with_filter(log_filter).boxed()];
 
     let export = TraceExport::from_environment();
+    let registry = tracing_subscriber::registry();
     if let Ok(Some(export)) = &export {
         // Log events are not exported, because they can quote what a server wrote.
         let own_spans = filter_fn(|metadata| is_own(metadata) && metadata.is_span());
-        layers.push(export.layer().with_filter(own_spans.with_max_level_hint(SPAN_LEVEL)).boxed());
+        let export_layer = export.layer().with_filter(own_spans.with_max_level_hint(SPAN_LEVEL));
+        registry.with(log.with_filter(log_filter)).with(export_layer).init();
+    } else {
+        // A global filter is cheaper than a layer's own filter, which looks a span up each time it is entered.
+        registry.with(log).with(log_filter).init();
     }
-    tracing_subscriber::registry().with(layers).init();
 
     // A tracing setup that was meant for other programs must not keep toolsift from serving.
     let export = export.unwrap_or_else(|error| {

@@ -74,8 +74,9 @@ impl InstanceLease {
         let began = std::time::Instant::now();
         let span =
             info_span!("upstream", server = self.upstream.name(), method = request.method, outcome = Empty);
-        let mut outcome =
-            self.send_until_done(caller, request, time_limit, parked).instrument(span.clone()).await;
+        // The future is large, so it is pinned in place instead of being moved into the span's wrapper.
+        let sending = std::pin::pin!(self.send_until_done(caller, request, time_limit, parked));
+        let mut outcome = sending.instrument(span.clone()).await;
         span.record("outcome", if outcome.is_ok() { "ok" } else { "error" });
         link.add_sandbox_note(&mut outcome, began, &caller.client.token);
         outcome
