@@ -103,7 +103,7 @@ fn with_a_tenth_changed(documents: &[Document]) -> Vec<Document> {
     changed
 }
 
-/// Builds a space for `index` from the vectors in toolsift's store, without running the model.
+/// Builds the [`Space`] of `index` from the vectors in toolsift's store, without running the model.
 fn stored_space(
     index: &Index,
     earlier: Option<&Space>,

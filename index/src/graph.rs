@@ -35,7 +35,7 @@ const FINE: usize = 2;
 const STEP: usize = 3;
 /// The cache section with each node's links to other nodes.
 const LINKS: usize = 4;
-/// The largest magnitude of a quantised vector component.
+/// The largest magnitude of a 16-bit vector component. The upper 8 bits of a component are then at most 127.
 const MAX_STEPS: f32 = 127.0 * 256.0;
 
 /// An approximate nearest-neighbour graph over a snapshot of a [`Space`]'s vectors.

@@ -42,8 +42,9 @@ fn is_web_address(text: &str) -> bool {
     text.starts_with("https://") || text.starts_with("http://")
 }
 
-/// Returns the form of an environment `variable` that is safe to configure. Returns `None` if the entry fixes
-/// or requires a variable that controls the launcher.
+/// Returns an ordinary environment `variable` unchanged. A variable that could change which code runs, such as
+/// `NODE_OPTIONS`, is returned as optional and without its default. Returns `None` if the Registry's entry
+/// sets or requires such a variable, although the entry may require `HOME`, `PATH` and `SHELL`.
 fn safe_variable(variable: &Input) -> Option<Input> {
     if has_only(&variable.name, "_") && !LAUNCHER_VARIABLE.is_match(&variable.name) {
         return Some(variable.clone());

@@ -48,7 +48,7 @@ const PAGE_RETRIES: usize = 2;
 pub enum RefreshMode {
     /// The Registry is asked only if the local copy is old or incomplete.
     IfStale,
-    /// The Registry is always asked, and an interrupted refresh starts again.
+    /// The Registry is always asked, and an interrupted refresh restarts from the first page.
     Forced,
 }
 

@@ -95,7 +95,8 @@ impl<'a> Tracking<'a> {
         }
     }
 
-    /// Returns the lease on the call's run, and starts the run if the call has none yet.
+    /// Returns this process's lease on the call's row in the store's table `runs`, and inserts the row if
+    /// there is none.
     pub async fn lease(&mut self, tool: &Tool) -> anyhow::Result<&RunLease> {
         let lease = match self.lease.take() {
             Some(lease) => lease,

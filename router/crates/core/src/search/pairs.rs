@@ -68,7 +68,8 @@ impl Pairs {
         self.used_with.load().get(id).cloned().unwrap_or_default()
     }
 
-    /// Adds the unsaved pair counts to the counts in the store. Blocks on the store.
+    /// Adds the unsaved counts of how often two tools were called together to the counts in the store. Blocks
+    /// on the store.
     pub fn save(&self, store: &Store) -> Result<()> {
         let counts = std::mem::take(&mut *self.unsaved.lock());
         if counts.is_empty() { Ok(()) } else { store.count_pairs(&counts) }

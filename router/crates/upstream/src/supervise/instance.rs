@@ -50,7 +50,7 @@ pub enum InstanceState {
     Stopped,
 }
 
-/// The clients that a new instance is started for.
+/// Who will use a new instance of a server, and for what purpose.
 pub struct IntendedClients<'a> {
     /// The identity of the instance's client, if the server runs one instance per client.
     pub owner: Option<String>,
