@@ -5,6 +5,7 @@ mod languages;
 mod learned_queries;
 mod meaning;
 mod queries;
+mod server_names;
 mod top_k;
 
 use crate::support::*;

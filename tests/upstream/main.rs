@@ -30,6 +30,8 @@ struct Spec {
     resources: Vec<Value>,
     templates: Vec<Value>,
     instructions: Option<String>,
+    /// The server's `serverInfo`. The default has a name that tells search nothing.
+    info: Option<Value>,
     /// The protocols that the server supports: "legacy" (the default), "modern" or "both".
     era: String,
     /// The revision that the server answers `initialize` with, whichever revision the client asks for.

@@ -174,7 +174,7 @@ impl Server {
         let capabilities = json!({
             "tools": {"listChanged": true}, "prompts": {}, "resources": {"subscribe": true}, "completions": {}, "logging": {},
         });
-        let info = json!({"name": "upstream", "version": "1"});
+        let info = spec.info.clone().unwrap_or_else(|| json!({"name": "mcp-server", "version": "1"}));
         let mut result = match method {
             "server/discover" if spec.on_probe == "ignore" => std::future::pending().await,
             "server/discover" if spec.on_probe == "exit" => std::process::exit(1),

@@ -8,6 +8,7 @@
 //! - A *view* is a catalog narrowed to what one client's profile and access token permit.
 //! - A *readable* is a resource or a prompt that is presented to a model as a read-only tool.
 
+mod about;
 mod app_calls;
 mod apps;
 mod names;
@@ -52,6 +53,8 @@ pub struct ServerSource {
 pub struct Server {
     pub name: String,
     pub description: Arc<str>,
+    /// The names that the server gives itself, followed by `description`.
+    indexed_description: Arc<str>,
     pub settings: ServerSettings,
     /// The server's entry in the config. None if the server comes from a saved catalog file.
     pub entry: Option<Arc<ServerConfig>>,
@@ -191,9 +194,11 @@ impl Catalog {
         let is_same_config = Arc::ptr_eq(&self.settings, settings);
         let previous =
             self.server(&source.name).filter(|old| is_same_config && !old.listing.tools.is_empty());
+        let description = server_settings.description.as_deref().unwrap_or(&listing.description);
         Server {
             name: source.name.clone(),
-            description: server_settings.description.as_deref().unwrap_or(&listing.description).into(),
+            description: description.into(),
+            indexed_description: about::indexed_description(&source.name, &listing, description).into(),
             short_description: previous
                 .map(|previous| previous.short_description.clone())
                 .unwrap_or_default(),

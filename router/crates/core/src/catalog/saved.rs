@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use toolsift_protocol::{tool::Listing, wire::Object};
 use toolsift_util::text;
 
-use super::{Catalog, ServerSource};
+use super::{Catalog, ServerSource, about};
 
 /// The contents of a saved catalog file. `Tool` is the JSON type that holds one tool definition.
 #[derive(Serialize, Deserialize)]
@@ -20,6 +20,9 @@ pub struct SavedCatalog<Tool> {
 
 #[derive(Serialize, Deserialize)]
 struct SavedServer<Tool> {
+    /// The names that the server gives itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    names: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     description: Option<String>,
     tools: Vec<Tool>,
@@ -31,7 +34,7 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<ServerSource>> {
         .with_context(|| format!("{} is not a catalog as `toolsift catalog` prints it", path.display()))?;
     let source = |(name, server): (String, SavedServer<_>)| {
         let description = server.description.unwrap_or_default();
-        let mut listing = Listing { description, ..Listing::default() };
+        let mut listing = Listing { names: server.names, description, ..Listing::default() };
         listing.set_tools(server.tools);
         for fault in listing.faults.values() {
             tracing::warn!(server = name, "{fault}");
@@ -48,7 +51,8 @@ impl Catalog {
         let mut servers = IndexMap::new();
         for server in &self.servers {
             let description = Some(server.description.to_string()).filter(|text| !text.is_empty());
-            servers.insert(server.name.clone(), SavedServer { description, tools: Vec::new() });
+            let names = about::own_names(&server.name, &server.listing).into_iter().map(Into::into).collect();
+            servers.insert(server.name.clone(), SavedServer { names, description, tools: Vec::new() });
         }
         for tool in self.all_tools() {
             let mut definition = tool.definition.to_object();

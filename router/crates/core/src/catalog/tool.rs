@@ -170,7 +170,7 @@ impl Tool {
             parameters: schema::parameter_text(&self.definition.schema()),
             examples: self.examples().to_vec(),
             group: self.server.name.as_str().into(),
-            group_description: self.server.description.clone(),
+            group_description: self.server.indexed_description.clone(),
         }
     }
 }

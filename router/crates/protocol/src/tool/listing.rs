@@ -16,6 +16,8 @@ use crate::wire::APPS_EXTENSION;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Listing {
+    /// The title and the name that the server gives itself in its `serverInfo`.
+    pub names: Vec<String>,
     pub description: String,
     pub instructions: String,
     pub capabilities: Value,

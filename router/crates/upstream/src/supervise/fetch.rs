@@ -7,7 +7,7 @@ use toolsift_protocol::{
     tool::Listing,
     wire::{self, ErrorCode, meta},
 };
-use toolsift_util::limits;
+use toolsift_util::{limits, text};
 
 use crate::{link::ServerLink, request::RequestError};
 
@@ -16,6 +16,8 @@ const MAX_LIST_BYTES: usize = 4 * limits::MESSAGE_BYTES;
 /// The most bytes of memory for one list of prompts or resources, which, unlike tools, are kept as parsed
 /// JSON.
 const MAX_PARSED_BYTES: usize = 2 * limits::MESSAGE_BYTES;
+/// The most bytes that are kept of the name or the title that a server gives itself.
+const MAX_NAME_BYTES: usize = 100;
 
 /// One of the two halves of a listing. The halves are fetched separately, so that a tool call never waits for
 /// resources.
@@ -67,6 +69,8 @@ impl Fetcher<'_> {
     async fn tools(&mut self) -> Result<(), RequestError> {
         let handshake = self.link.tap.handshake_result();
         let info = handshake.get("serverInfo").unwrap_or(&handshake["_meta"][meta::SERVER_INFO]);
+        let names = ["title", "name"].into_iter().filter_map(|key| info[key].as_str());
+        self.listing.names = names.map(|name| text::excerpt(name, MAX_NAME_BYTES)).collect();
         self.listing.description = info["description"].as_str().unwrap_or_default().to_owned();
         self.listing.instructions = handshake["instructions"].as_str().unwrap_or_default().to_owned();
         self.listing.capabilities = handshake["capabilities"].clone();
