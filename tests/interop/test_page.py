@@ -349,7 +349,7 @@ def test_a_search_is_explained_and_taught(world: World, browser: Browser) -> Non
 
     right = hits.nth(3).locator("code").inner_text()
     button(hits.nth(3), "This is right").click()
-    expect(hits.first.locator("h3")).to_have_text(f"{right} learned")
+    expect(hits.first.locator("h3")).to_have_text(f"{right} marked")
     assert json.loads(world.run(TOOLSIFT, "search", "--json", query))["tools"][0]["name"] == right
     button(page, "Forget").click()
     expect(hits.nth(3).locator("h3")).to_have_text(right)

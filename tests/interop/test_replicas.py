@@ -82,13 +82,34 @@ def test_a_changed_catalog_reaches_the_others_and_a_new_replica_embeds_nothing(c
     within(2, lambda: all("office__fax" in other.select("facsimile") for other in others))
 
 
+def answer_startup_selections(cluster: Cluster) -> None:
+    """The cluster starts with selections for "mail", which would otherwise get the credit for a call of `send`."""
+    assert cluster.replicas[0].call("send", {})[0]
+    within(5, lambda: "office__send" in cluster.world.run(TOOLSIFT, "learned"))
+    cluster.world.run(TOOLSIFT, "learned", "--reset")
+
+
 def test_a_selection_on_one_replica_and_a_call_on_another_teach_the_third(cluster: Cluster) -> None:
     (first, second, third), query = cluster.replicas, "ping Marguerite about the inbox"
-    assert third.select(query, 1) == ["office__look"]
-    assert "office__send" in first.select(query)
+    answer_startup_selections(cluster)
+    within(2, lambda: third.select(query, 1) == ["office__look"])
+    # The call is repeated, because one call does not overturn a clear match.
+    for _ in range(2):
+        assert "office__send" in first.select(query)
+        time.sleep(0.5)
+        assert second.call("send", {})[0]
+    within(2, lambda: third.select(query, 1) == ["office__send"])
+
+
+def test_a_call_on_another_replica_is_attributed_to_the_selection_that_it_answers_best(cluster: Cluster) -> None:
+    first, second, _ = cluster.replicas
+    answer_startup_selections(cluster)
+    for query in ("send a mail", "transfer money", "read the inbox", "pass a note to Marguerite by mail"):
+        first.select(query)
     time.sleep(0.5)
     assert second.call("send", {})[0]
-    within(2, lambda: third.select(query, 1) == ["office__send"])
+    within(5, lambda: "send a mail" in cluster.world.run(TOOLSIFT, "learned"))
+    assert "Marguerite" not in cluster.world.run(TOOLSIFT, "learned")
 
 
 def test_an_approval_holds_on_any_replica_once(cluster: Cluster) -> None:

@@ -1,4 +1,4 @@
-//! `toolsift learned`, which shows or forgets the learned queries and the pairs of tools used together.
+//! `toolsift learned`, which shows or forgets the marks, the learned queries and the pairs of tools used together.
 
 use std::{collections::BTreeSet, process::ExitCode};
 
@@ -18,7 +18,7 @@ pub struct LearnedCommand {
     /// Forget what was learned instead of showing it
     #[arg(long)]
     reset: bool,
-    /// Print a line of JSON with each tool's queries
+    /// Print a line of JSON with each tool's queries and marks
     #[arg(long, conflicts_with = "reset")]
     json: bool,
 }
@@ -26,10 +26,14 @@ pub struct LearnedCommand {
 impl LearnedCommand {
     pub fn run(self, store: &Store) -> Result<ExitCode> {
         let learned = store.learned_queries()?;
+        let marks = store.marks()?;
         let used_with = store.used_with()?;
         let is_meant =
             |id: &&ToolId| self.tool.as_ref().is_none_or(|name| id.to_string() == *name || id.tool == *name);
-        let ids: BTreeSet<_> = learned.keys().chain(used_with.keys()).filter(is_meant).collect();
+        let marks: Vec<_> = marks.iter().filter(|mark| is_meant(&&mark.id)).collect();
+        let marked = marks.iter().map(|mark| &mark.id);
+        let ids: BTreeSet<_> =
+            learned.keys().chain(used_with.keys()).filter(is_meant).chain(marked).collect();
         if let Some(name) = self.tool.as_ref().filter(|_| ids.is_empty()) {
             bail_usage!("nothing has been learned for {name}; `toolsift learned` shows all");
         }
@@ -37,21 +41,33 @@ impl LearnedCommand {
         let others = |id| used_with.get(id).cloned().unwrap_or_default();
         if self.reset {
             let forgotten = ids.iter().map(|id| store.forget_queries(id)).sum::<Result<u64>>()?;
+            marks.iter().try_for_each(|mark| store.forget_mark(&mark.id, &mark.request))?;
             match self.tool {
                 Some(_) => ids.iter().try_for_each(|id| store.forget_pairs(Some(id)))?,
                 None => store.forget_pairs(None)?,
             }
             store.forget_query_vectors()?;
-            store.forget_shown()?;
+            store.forget_pending_queries()?;
             store.compact()?;
             say(format!("Forgot {forgotten} queries."))?;
+            if !marks.is_empty() {
+                say(format!("Forgot {}.", text::count(marks.len(), "mark")))?;
+            }
             let pairs: usize = ids.iter().map(|id| others(id).len()).sum();
             if pairs > 0 {
                 say(format!("Forgot {} of tools.", text::count(pairs, "pair")))?;
             }
         } else if self.json {
-            for (id, queries) in learned.iter().filter(|(id, _)| ids.contains(id)) {
-                say_json(&json!({"server": id.server, "tool": id.tool, "queries": queries}))?;
+            for id in ids {
+                let mut line = json!({"server": id.server, "tool": id.tool, "queries": queries(id)});
+                let own: Vec<_> =
+                    marks.iter().filter(|mark| mark.id == *id).map(|mark| &mark.query).collect();
+                if !own.is_empty() {
+                    line["marks"] = json!(own);
+                } else if !learned.contains_key(id) {
+                    continue;
+                }
+                say_json(&line)?;
             }
         } else if ids.is_empty() {
             say("Nothing is learned yet. A successful call that answers a search teaches toolsift.")?;
@@ -60,7 +76,12 @@ impl LearnedCommand {
             let asked = ids.iter().flat_map(|id| queries(id).into_iter().map(|query| row(id, query)));
             let paired =
                 ids.iter().flat_map(|id| others(id).into_iter().map(|other| row(id, other.to_string())));
-            let tables = [("query", Vec::from_iter(asked)), ("used with", Vec::from_iter(paired))];
+            let marked = marks.iter().map(|mark| row(&mark.id, mark.query.clone()));
+            let tables = [
+                ("marked as right for", Vec::from_iter(marked)),
+                ("query", Vec::from_iter(asked)),
+                ("used with", Vec::from_iter(paired)),
+            ];
             for (heading, rows) in tables.into_iter().filter(|(_, rows)| !rows.is_empty()) {
                 say(table(["tool", heading], rows))?;
             }

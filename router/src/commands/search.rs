@@ -102,8 +102,8 @@ impl SearchCommand {
         let tool = &hit.tool;
         let mut entry = json!({"name": tool.name, "server": tool.server.name, "tool": tool.definition.name, "score": rounded(hit.score)});
         if self.explain {
-            entry["explain"] =
-                json!({"named": hit.evidence.is_none(), "signals": hit.evidence, "matched": hit.matched});
+            let is_named = hit.evidence.is_none() && !hit.is_marked;
+            entry["explain"] = json!({"marked": hit.is_marked, "named": is_named, "signals": hit.evidence, "matched": hit.matched});
         }
         entry
     }
@@ -126,7 +126,11 @@ fn signal_table(found: &SearchResults) -> String {
         let parts =
             [e.meaning, e.words, e.name, e.learned, e.clause, e.group, e.typical, e.product, e.deprecated];
         let numbers = [hit.score].into_iter().chain(parts).map(|x| format!("{x:.3}"));
-        let matched = hit.evidence.map_or("(named in the query)".into(), |_| hit.matched.join(" "));
+        let matched = match hit.evidence {
+            Some(_) => hit.matched.join(" "),
+            None if hit.is_marked => "(marked on the page as right for this request)".into(),
+            None => "(named in the query)".into(),
+        };
         [hit.tool.label()].into_iter().chain(numbers).chain([matched]).collect()
     };
     let parts =

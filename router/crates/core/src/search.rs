@@ -4,12 +4,16 @@
 //! - A ranking is *degraded* if it was made without all the vectors that it should have used.
 //! - A *learned query* is an earlier query that led to a successful call of a tool. Similar queries then rank
 //!   that tool higher.
+//! - A *mark* is the user's statement that a tool is the right one for a request. The tool is then first for
+//!   that request, and the request also counts as a learned query.
 //! - A *companion* is a tool that is likely to be needed together with another tool.
 //! - A *selection* is the list of tools that the sidecar chooses for an agent's next request to its model.
 
+mod attribution;
 mod companions;
 mod learning;
 mod live_index;
+mod marks;
 mod named;
 mod no_match;
 mod pairs;
@@ -28,6 +32,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
+use indexmap::IndexMap;
 pub(crate) use learning::Learning;
 use live_index::Ranked;
 pub use live_index::{Degraded, LiveIndex, ModelReport, QueryLanguage, Signals, Snapshot, Wait};
@@ -80,7 +85,7 @@ impl<'a> SearchRequest<'a> {
 pub struct SearchResults {
     /// The tools that the search found, best first.
     pub hits: Vec<ToolHit>,
-    /// True if the query names a tool, or the best hit is good enough to count as a match.
+    /// True if the query has a mark or names a tool, or if the best hit is good enough to count as a match.
     pub confident: bool,
     /// The reason why the ranking is worse than usual, such as an embedding model that is still loading.
     pub degraded: Option<Degraded>,
@@ -92,12 +97,22 @@ pub struct SearchResults {
     is_jargon: bool,
 }
 
+impl SearchResults {
+    /// Returns how far `hit` is behind the best hit: 0 for the best hit, and about 1 for an unrelated tool.
+    pub fn shortfall(&self, hit: &ToolHit) -> f32 {
+        self.hits.first().map_or(0.0, |best| (best.score - hit.score) / best.score.max(f32::EPSILON))
+    }
+}
+
 /// One tool that a search found.
 pub struct ToolHit {
     pub tool: Arc<Tool>,
     pub score: f32,
-    /// The components of the hit's score. None if the tool was put first because the query names it.
+    /// The components of the hit's score. None if the tool was put first because of a mark, or because the
+    /// query names it.
     pub evidence: Option<ScoreBreakdown>,
+    /// True if the user marked the tool as the right one for the query.
+    pub is_marked: bool,
     /// The query's terms that occur in the tool's text.
     pub matched: Vec<String>,
 }
@@ -133,7 +148,7 @@ impl Searcher {
         learning: Learning,
         shared: Shared,
     ) -> Self {
-        let learned_queries = learning.queries.lock().clone();
+        let learned_queries = learning.with_marks(&learning.queries.lock());
         Self {
             index: LiveIndex::start(settings, config_path, learned_queries, &shared).into(),
             config_path: config_path.map(Into::into),
@@ -155,16 +170,16 @@ impl Searcher {
         if !self.index.load().is_for(&settings.embedding) {
             // The lock is held until the new index is in place, so that the index misses no learned query.
             let learned = self.learning.queries.lock();
-            let index =
-                LiveIndex::start(settings, self.config_path.as_deref(), learned.clone(), &self.shared);
+            let queries = self.learning.with_marks(&learned);
+            let index = LiveIndex::start(settings, self.config_path.as_deref(), queries, &self.shared);
             self.index.store(index);
         }
         self.learning.apply_settings(settings);
         self.index.load().set_catalog(catalog);
     }
 
-    /// Reloads the phrasings, the co-use counts and the learned queries that `updates` report as changed.
-    /// Blocks on the store.
+    /// Reloads the phrasings, the co-use counts, the learned queries and the marks that `updates` report as
+    /// changed. Blocks on the store.
     pub fn apply_updates(&self, updates: &[Update]) -> anyhow::Result<()> {
         if updates.contains(&Update::Phrasings) {
             self.index.load().set_phrasings(self.shared.store.phrasings()?);
@@ -172,7 +187,7 @@ impl Searcher {
         if updates.contains(&Update::Pairs) && self.learning.is_allowed {
             self.learning.pairs.load(&self.shared.store)?;
         }
-        self.reload_learned_queries(updates)
+        self.reload_learned(updates)
     }
 
     /// Returns the few resources and prompts of `view` that match `query`, best first.
@@ -184,7 +199,8 @@ impl Searcher {
         found
     }
 
-    /// Ranks the tools of `catalog` for a query. Tools that the query names come first.
+    /// Ranks the tools of `catalog` for a query. Marked tools come first, and then the tools that the query
+    /// names.
     pub async fn search(
         &self,
         catalog: &Arc<Catalog>,
@@ -236,39 +252,42 @@ impl Searcher {
             };
         let is_behind = snapshot.catalog.generation < catalog.generation;
         let degraded = degraded.or(is_behind.then_some(Degraded::Behind));
-        let fit = if confident { "fit" } else { "no-fit" };
-        self.shared.metrics.record_search(if degraded.is_some() { "degraded" } else { fit }, began.elapsed());
 
-        // Put the tools that the query names first. The index may be older or newer than the caller's
-        // catalog, so each tool is looked up in that catalog.
-        let admit = |tool: &Tool| {
+        // Put the marked tools first, and then the tools that the query names. The index and the marks may hold
+        // tools that the caller's catalog lacks, so each tool is looked up in that catalog.
+        let admit = |tool: &Arc<Tool>| {
             catalog.visible(&tool.name).filter(|tool| server.is_none_or(|server| tool.server.name == server))
         };
-        let named: Vec<_> = named_tools(catalog, text).into_iter().filter_map(|tool| admit(tool)).collect();
+        let marked = self.tools_marked_for(text);
+        let placed = marked.iter().filter_map(|id| catalog.with_id(id)).chain(named_tools(catalog, text));
+        let placed: IndexMap<_, _> = placed.filter_map(admit).map(|tool| (&tool.name, tool)).collect();
         let score = ranking.hits.first().map_or(0.0, |best| best.score) + 1.0;
-        let named_hits = named.iter().map(|&tool| ToolHit {
+        let placed_hits = placed.values().map(|&tool| ToolHit {
             tool: tool.clone(),
             score,
             evidence: None,
+            is_marked: marked.contains(&tool.id()),
             matched: Vec::new(),
         });
-        let is_unnamed = |tool: &&Arc<Tool>| !named.iter().any(|named| Arc::ptr_eq(named, tool));
+        let is_unplaced = |tool: &&Arc<Tool>| !placed.contains_key(&tool.name);
         let ranked_hits = ranking.hits.iter().filter_map(|hit| {
-            let tool = admit(&snapshot.catalog.tools[hit.document]).filter(is_unnamed)?.clone();
+            let tool = admit(&snapshot.catalog.tools[hit.document]).filter(is_unplaced)?.clone();
             let terms = snapshot.index.matched_terms(&query, hit.document);
             let matched = terms.into_iter().map(str::to_owned).collect();
-            Some(ToolHit { tool, score: hit.score, evidence: Some(hit.evidence), matched })
+            Some(ToolHit { tool, score: hit.score, evidence: Some(hit.evidence), is_marked: false, matched })
         });
+        let confident = confident || !placed.is_empty();
+        let fit = if confident { "fit" } else { "no-fit" };
+        self.shared.metrics.record_search(if degraded.is_some() { "degraded" } else { fit }, began.elapsed());
 
         // Only a full-quality search of every server's tools can show that a tool does not exist.
-        let confident = confident || !named.is_empty();
         let is_exhaustive = degraded.is_none() && server.is_none() && catalog.has_every_listing();
         let doubt = if is_exhaustive && !confident {
             NoMatchReason::find(&snapshot, &query, visible.as_deref())
         } else {
             None
         };
-        let hits = named_hits.chain(ranked_hits).take(limit).collect();
+        let hits = placed_hits.chain(ranked_hits).take(limit).collect();
         let is_jargon = snapshot.index.is_jargon(&query);
         Ok(SearchResults { hits, confident, degraded, fit: ranking.fit, no_match_reason: doubt, is_jargon })
     }

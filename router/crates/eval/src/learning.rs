@@ -55,7 +55,7 @@ pub async fn simulate(evaluator: &Evaluator<'_>, cases: &[&Case]) -> Result<Opti
             let right = || evaluator.catalog.visible(&case.relevant[0]);
             let chosen = random.choice(wrong).filter(|_| n % WRONG_EVERY == 0).or_else(right);
             let Some(tool) = chosen else { continue };
-            if found.plausible_hits().any(|hit| hit.tool.name == tool.name) {
+            if found.is_learned_from_one_call(&tool.id()) {
                 learned.entry(tool.id()).or_default().push(case.query.clone());
             }
             used.push(&tool.name);

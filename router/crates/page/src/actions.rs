@@ -40,7 +40,7 @@ pub struct ActionForm {
     /// The value of the button that was pressed.
     #[serde(default)]
     choice: String,
-    /// The form's free text: the reason for declining a call, or the query to learn.
+    /// The form's free text: the reason for declining a call, or the request that a tool is marked for.
     #[serde(default)]
     text: String,
 }
@@ -156,7 +156,7 @@ impl Page {
         Ok(view.t("Taken back.", "已撤销。"))
     }
 
-    /// Learns that a tool answers the form's query, or forgets that learned query.
+    /// Marks a tool as the right one for the form's query, or forgets that the tool answers the query.
     fn teach(&self, form: &ActionForm, view: &View) -> Message {
         let catalog = self.router.servers.catalog();
         let tool = match catalog.matching(&form.subject)[..] {
@@ -164,11 +164,11 @@ impl Page {
             _ => bail!(unknown_tool(&catalog, &form.subject, view)),
         };
         if form.choice == "forget" {
-            self.router.searcher.forget_query(tool.id(), &form.text)?;
+            self.router.searcher.forget(tool.id(), &form.text)?;
             return Ok(view.t("Forgotten.", "已忘记。"));
         }
-        self.router.searcher.learn_query(tool.id(), &form.text)?;
-        Ok(view.t("Learned.", "已学习。"))
+        self.router.searcher.mark(tool.id(), &form.text)?;
+        Ok(view.t("Marked. This tool is now first for this request.", "已标记。此工具现在是该请求的首选。"))
     }
 
     fn switch_server(&self, form: &ActionForm, view: &View) -> Message {

@@ -1,7 +1,6 @@
-//! The Search screen, where the user tries a query, sees how the tools rank, and teaches toolsift the right
-//! tool.
+//! The Search screen, where the user tries a query, sees how the tools rank, and marks the right tool.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::Result;
 use maud::{Markup, html};
@@ -54,17 +53,26 @@ pub async fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
 fn results(page: &Page, view: &View, reply: &str, found: &SearchResults) -> Markup {
     let query = view.param("q");
     let catalog = page.router.servers.catalog();
-    let taught = page.router.searcher.tools_learned_for(query);
+    let marked = page.router.searcher.tools_marked_for(query);
+    let learned = page.router.searcher.tools_learned_for(query);
+    let tag = |tool: &Tool| {
+        html! {
+            @if marked.contains(&tool.id()) { " " span.tag.good { (view.t("marked", "已标记")) } }
+            @else if learned.contains(&tool.id()) { " " span.tag.good { (view.t("learned", "已学习")) } }
+        }
+    };
     let teach = |tool: &Tool| {
+        let id = tool.id();
         html! {
             form method="post" {
                 (action("teach", &tool.name)) input type="hidden" name="text" value=(query);
-                @if taught.contains(&tool.id()) { button name="choice" value="forget" { (view.t("Forget", "忘记")) } }
-                @else { button { (view.t("This is right", "就是它")) } }
+                @if marked.first() != Some(&id) { button { (view.t("This is right", "就是它")) } " " }
+                @if marked.contains(&id) || learned.contains(&id) { button name="choice" value="forget" { (view.t("Forget", "忘记")) } }
             }
         }
     };
-    let unranked = taught.iter().filter(|id| found.hits.iter().all(|hit| hit.tool.id() != **id));
+    let taught: BTreeSet<_> = marked.iter().chain(&learned).collect();
+    let unranked = taught.into_iter().filter(|id| found.hits.iter().all(|hit| hit.tool.id() != **id));
     let best =
         found.hits.iter().filter(|hit| hit.evidence.is_some()).map(|hit| hit.score).fold(0.5, f32::max);
     let other = view.t("The right tool's name, if it is not above", "若上面没有，输入正确工具的名称");
@@ -80,7 +88,7 @@ fn results(page: &Page, view: &View, reply: &str, found: &SearchResults) -> Mark
                     @for hit in &found.hits {
                         li.card #{ "hit-" (hit.tool.name) } {
                             .heading {
-                                h3 { code { (hit.tool.label()) } @if taught.contains(&hit.tool.id()) { " " span.tag.good { (view.t("learned", "已学习")) } } }
+                                h3 { code { (hit.tool.label()) } (tag(&hit.tool)) }
                                 (teach(&hit.tool))
                             }
                             p.muted { (page.without_secrets(&hit.tool.summary(160))) }
@@ -89,7 +97,7 @@ fn results(page: &Page, view: &View, reply: &str, found: &SearchResults) -> Mark
                     }
                 }
                 @for tool in unranked.filter_map(|id| catalog.with_id(id)) {
-                    .card.heading { span { code { (tool.label()) } " " span.tag.good { (view.t("learned", "已学习")) } } (teach(tool)) }
+                    .card.heading { span { code { (tool.label()) } (tag(tool)) } (teach(tool)) }
                 }
                 form #other.grow method="post" {
                     input type="hidden" name="action" value="teach"; input type="hidden" name="text" value=(query);
@@ -107,6 +115,9 @@ fn results(page: &Page, view: &View, reply: &str, found: &SearchResults) -> Mark
 
 /// Renders a hit's score as a bar and as the sum of its ranking signals. A score of `best` fills the bar.
 fn evidence(view: &View, hit: &ToolHit, best: f32) -> Markup {
+    if hit.is_marked {
+        return html! { p.signals { (view.t("You marked it as right for this request.", "你已将它标记为该请求的正确工具。")) } };
+    }
     let Some(evidence) = hit.evidence else {
         return html! { p.signals { (view.t("The request names it.", "请求中直接写出了它的名称。")) } };
     };

@@ -7,6 +7,7 @@
 //!
 //! - A *timestamp* is an `i64` count of milliseconds since 1970.
 //! - A *catalog key* is the hash of a server's config entry, under which the server's data is stored.
+//! - A *request key* is a hash of a search query that ignores case and spacing. See [`request_key`].
 //! - A *run* is a piece of work that may outlive its request. See [`Run`].
 //! - A *grant* is a standing approval. See [`Grant`].
 //! - To *seal* a text is to replace each secret in the text with a hash of the secret. Only a process that knows
@@ -22,6 +23,7 @@ mod database;
 mod grants;
 mod health;
 mod learning;
+mod marks;
 mod pairs;
 mod phrasings;
 mod rates;
@@ -51,7 +53,8 @@ pub use audit_queries::{AuditFilter, AuditTally};
 use database::{Database, NotSent, Postgres, Sqlite};
 pub use grants::{Grant, NEVER_EXPIRES, Origin};
 pub use health::{RUNNING_TTL, StoredHealth};
-pub use learning::{LearnedQueries, ShownTool};
+pub use learning::{HitStrength, LearnedQueries, ShownHit, ShownTool, request_key};
+pub use marks::Mark;
 pub use pairs::{PairCounts, UsedWith};
 use parking_lot::Mutex;
 pub use phrasings::{StoredPhrasings, ToolPhrasings};

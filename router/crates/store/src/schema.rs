@@ -140,6 +140,14 @@ const MIGRATIONS: &[&[&str]] = &[
         "DROP TABLE approvals",
         "CREATE TABLE written_entries (written TEXT PRIMARY KEY, key TEXT NOT NULL)",
         "ALTER TABLE catalogs ADD COLUMN replaced TEXT NOT NULL DEFAULT '{}'",
+        "CREATE TABLE marks (
+        server TEXT NOT NULL, tool TEXT NOT NULL, request TEXT NOT NULL, query TEXT NOT NULL,
+        marked_at BIGINT NOT NULL, PRIMARY KEY (server, tool, request))",
+        "CREATE TABLE unconfirmed_lessons (
+        server TEXT NOT NULL, tool TEXT NOT NULL, request TEXT NOT NULL, expires BIGINT NOT NULL,
+        PRIMARY KEY (server, tool, request))",
+        "ALTER TABLE shown ADD COLUMN shortfall BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE shown ADD COLUMN score BIGINT NOT NULL DEFAULT 0",
     ],
 ];
 
@@ -147,10 +155,12 @@ pub const VERSION: usize = MIGRATIONS.len();
 
 /// The tables that `copy-store` copies. The list omits the store's own bookkeeping, the list of running servers,
 /// the local page's cache, and the local copy of the MCP Registry.
-pub const DATA_TABLES: [&str; 14] = [
+pub const DATA_TABLES: [&str; 16] = [
     "catalogs",
     "vectors",
     "lessons",
+    "unconfirmed_lessons",
+    "marks",
     "usage",
     "audit",
     "known_tools",

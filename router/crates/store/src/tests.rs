@@ -95,6 +95,9 @@ on_both!(
     each_update_reaches_other_processes_once,
     a_failed_transaction_leaves_nothing,
     a_call_is_paired_with_the_last_search_before_it,
+    a_call_is_paired_with_the_search_that_it_answers_best,
+    a_repeated_request_is_learned_across_processes,
+    marks_come_back_newest_first_and_are_announced,
     expired_rows_are_deleted,
     a_copy_is_complete_and_can_be_repeated,
 );
@@ -156,6 +159,14 @@ fn shown(expires: i64) -> ShownTool {
     ShownTool { who: "ann".into(), id: id("t"), expires }
 }
 
+fn hit(query: &str, shortfall: i64, score: i64) -> ShownHit {
+    ShownHit { query: query.into(), strength: HitStrength { shortfall, score } }
+}
+
+fn mark(tool: &str) -> Mark {
+    Mark { id: id(tool), request: request_key(ODD), query: ODD.into() }
+}
+
 /// Writes rows into every table that `copy-store` copies. `assert_filled` checks those rows.
 fn fill(store: &Store) {
     let entries: Vec<_> = (0..1_200).map(|at| entry(at, "t")).collect();
@@ -168,7 +179,7 @@ fn fill(store: &Store) {
     store.learn(&id("t"), ODD).unwrap();
     store.save_result("r", "ann", &["one", ODD], &[]).unwrap();
     store.spend("ann", hourly(1), 1).unwrap();
-    store.save_shown(&BTreeMap::from([(shown(i64::MAX), ODD.into())])).unwrap();
+    store.save_shown(&BTreeMap::from([(shown(i64::MAX), hit(ODD, 0, 0))])).unwrap();
     fill_what_the_first_schema_lacks(store);
 }
 
@@ -176,6 +187,8 @@ fn fill_what_the_first_schema_lacks(store: &Store) {
     store.grant(&grant("g", NEVER_EXPIRES), "").unwrap();
     store.database.execute("DELETE FROM audit WHERE outcome = 'granted'", &[]).unwrap();
     store.save_phrasings("k", &vec![vec![ODD.into()]]).unwrap();
+    store.save_mark(&mark("t")).unwrap();
+    store.learn_if_repeated(&id("once"), ODD).unwrap();
     store.save_shape("ann", &id("t"), ODD).unwrap();
     let pairs = [("t", 8), (ODD, 4), ("seldom", 3)].map(|(other, times)| ((id("t"), id(other)), times));
     store.count_pairs(&pairs.into()).unwrap();
@@ -233,7 +246,8 @@ fn assert_filled(store: &Store) {
     assert_eq!(store.shape("ann", &id("t")).unwrap().unwrap(), ODD);
     assert_eq!(store.steps(&script(ODD, 0).id).unwrap()[0].details, ODD);
     assert!(store.spend("ann", hourly(1), 1).unwrap().is_some());
-    assert_eq!(store.take_shown(&shown(i64::MAX)).unwrap().unwrap(), ODD);
+    assert_eq!(store.take_shown(&shown(i64::MAX)).unwrap().unwrap().query, ODD);
+    assert_eq!(store.marks().unwrap(), [mark("t")]);
 }
 
 fn count(store: &Store, table: &str) -> i64 {
@@ -256,6 +270,10 @@ fn migrating_the_first_schema_loses_nothing(db: &TestDb) {
     for undo in [
         "DROP TABLE phrasings",
         "DROP TABLE runs",
+        "DROP TABLE marks",
+        "DROP TABLE unconfirmed_lessons",
+        "ALTER TABLE shown DROP COLUMN shortfall",
+        "ALTER TABLE shown DROP COLUMN score",
         "DROP TABLE written_entries",
         "ALTER TABLE catalogs DROP COLUMN replaced",
         "CREATE TABLE approvals (fingerprint TEXT, state TEXT, who TEXT, name TEXT, arguments TEXT, expires BIGINT)",
@@ -469,9 +487,47 @@ fn a_call_is_paired_with_the_last_search_before_it(db: &TestDb) {
     let store = db.open();
     let time = now() + 600_000;
     let searches = [(1, "expired"), (time - 2, "earlier"), (time - 1, "last"), (time + 1, "after")];
-    store.save_shown(&searches.map(|(expires, query)| (shown(expires), query.into())).into()).unwrap();
+    store.save_shown(&searches.map(|(expires, query)| (shown(expires), hit(query, 0, 0))).into()).unwrap();
     let queries = [1, time, time].map(|expires| store.take_shown(&shown(expires)).unwrap());
-    assert_eq!(queries, [None, Some("last".into()), None]);
+    assert_eq!(queries, [None, Some(hit("last", 0, 0)), None]);
+}
+
+fn a_call_is_paired_with_the_search_that_it_answers_best(db: &TestDb) {
+    let store = db.open();
+    let time = now() + 600_000;
+    let searches = [
+        (shown(1), hit("expired", 0, 999)),
+        (shown(time - 3), hit("best", 0, 800)),
+        (shown(time - 2), hit("first among weak hits", 0, 500)),
+        (shown(time - 1), hit("behind another tool", 100, 900)),
+    ];
+    store.save_shown(&searches.into()).unwrap();
+    let taken = [time, time].map(|expires| store.take_shown(&shown(expires)).unwrap());
+    assert_eq!(taken, [Some(hit("best", 0, 800)), None]);
+}
+
+fn a_repeated_request_is_learned_across_processes(db: &TestDb) {
+    for (tool, query) in [("t", "Show it"), ("other", "show it"), ("t", "hide it"), ("t", "show  it")] {
+        db.open().learn_if_repeated(&id(tool), query).unwrap();
+    }
+    assert_eq!(
+        db.open().learned_queries().unwrap(),
+        LearnedQueries::from([(id("t"), vec!["show  it".into()])])
+    );
+}
+
+fn marks_come_back_newest_first_and_are_announced(db: &TestDb) {
+    let writer = db.open();
+    let reader = db.open();
+    for tool in ["b", "a", "c", "b"] {
+        writer.save_mark(&mark(tool)).unwrap();
+    }
+    assert_eq!(reader.marks().unwrap(), ["b", "c", "a"].map(mark));
+    let (updates, version) = reader.updates_since(0).unwrap();
+    assert_eq!(updates, [Update::Marks]);
+    writer.forget_mark(&id("c"), &request_key(ODD)).unwrap();
+    assert_eq!(reader.marks().unwrap(), ["b", "a"].map(mark));
+    assert_eq!(reader.updates_since(version).unwrap().0, [Update::Marks]);
 }
 
 fn expired_rows_are_deleted(db: &TestDb) {

@@ -22,6 +22,8 @@ pub enum Update {
     Catalog(String),
     /// The learned queries of this tool have changed.
     LearnedQueries(ToolId),
+    /// The user has added or forgotten a mark.
+    Marks,
     /// The user has accepted a tool's changed definition.
     Accepted,
     Phrasings,
@@ -43,6 +45,7 @@ impl Store {
         let (kind, subject, tool) = match update {
             Update::Catalog(key) => ("catalog", &**key, ""),
             Update::LearnedQueries(id) => ("lessons", &*id.server, &*id.tool),
+            Update::Marks => ("marks", "", ""),
             Update::Accepted => ("accepted", "", ""),
             Update::Phrasings => ("phrasings", "", ""),
             Update::Pairs => ("pairs", "", ""),
@@ -72,6 +75,7 @@ impl Store {
             match row.text(0)? {
                 "catalog" if row.text(3)? != self.process_id => row.string(1).map(Update::Catalog),
                 "lessons" => row.tool_id(1).map(Update::LearnedQueries),
+                "marks" => Some(Update::Marks),
                 "accepted" => Some(Update::Accepted),
                 "phrasings" => Some(Update::Phrasings),
                 "pairs" => Some(Update::Pairs),

@@ -8,10 +8,11 @@ use crate::database::Param::{Bytes, Int};
 /// The SQL condition that a row's expiry time is earlier than the timestamp `$1`.
 const EXPIRED: &str = "expires < $1";
 /// Each table whose rows expire, with the SQL condition that selects the rows to delete at the timestamp `$1`.
-const EXPIRING_TABLES: [(&str, &str); 7] = [
+const EXPIRING_TABLES: [(&str, &str); 8] = [
     ("runs", runs::EXPIRED),
     ("pages", EXPIRED),
     ("shown", EXPIRED),
+    ("unconfirmed_lessons", EXPIRED),
     ("shapes", EXPIRED),
     ("pairs", EXPIRED),
     ("grants", EXPIRED),

@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use parking_lot::Mutex;
 use toolsift_protocol::tool::ToolId;
-use toolsift_store::{POLL_INTERVAL, ShownTool, Store, now};
+use toolsift_store::{HitStrength, POLL_INTERVAL, ShownHit, ShownTool, Store, now};
 
-use super::learning::ATTRIBUTION_WINDOW;
+use super::{attribution::Lesson, learning::ATTRIBUTION_WINDOW};
 
 /// The most search hits that are queued between two polls of the store. Further hits are not learned from.
 const MAX_HITS: usize = 1_000;
@@ -22,7 +22,7 @@ const MAX_CALLS: usize = 100;
 #[derive(Default)]
 pub struct ReplicaQueue {
     /// Each tool that a search showed to a client, with the query of that search.
-    hits: Mutex<BTreeMap<ShownTool, String>>,
+    hits: Mutex<BTreeMap<ShownTool, ShownHit>>,
     /// Each call, recorded as the newest search hit that could have led to the call.
     calls: Mutex<Vec<ShownTool>>,
 }
@@ -32,10 +32,12 @@ fn shown_now(client: &str, id: ToolId) -> ShownTool {
 }
 
 impl ReplicaQueue {
-    pub fn add_search(&self, client: &str, query: &str, tools: impl Iterator<Item = ToolId>) {
+    pub fn add_search(&self, client: &str, query: &str, tools: impl Iterator<Item = (ToolId, HitStrength)>) {
         let mut hits = self.hits.lock();
         let free = MAX_HITS.saturating_sub(hits.len());
-        hits.extend(tools.take(free).map(|id| (shown_now(client, id), query.to_owned())));
+        for (id, strength) in tools.take(free) {
+            hits.insert(shown_now(client, id), ShownHit { query: query.to_owned(), strength });
+        }
     }
 
     pub fn add_call(&self, client: &str, id: ToolId) {
@@ -45,8 +47,8 @@ impl ReplicaQueue {
         }
     }
 
-    /// Stores the queued search hits, and stores a learned query for each queued call that matches a stored
-    /// hit. Blocks on the store.
+    /// Stores the queued search hits, and learns from each queued call that matches a stored hit.
+    /// Blocks on the store.
     pub fn flush(&self, store: &Store) -> Result<()> {
         let hits = std::mem::take(&mut *self.hits.lock());
         // A call stays queued for two poll intervals, so that the replica that served the search has stored
@@ -55,8 +57,8 @@ impl ReplicaQueue {
         let calls: Vec<_> = self.calls.lock().extract_if(.., |call| call.expires <= due).collect();
         store.save_shown(&hits)?;
         for call in calls {
-            if let Some(query) = store.take_shown(&call)? {
-                store.learn(&call.id, &query)?;
+            if let Some(hit) = store.take_shown(&call)? {
+                Lesson::from_hit(hit).save(store, &call.id)?;
             }
         }
         Ok(())

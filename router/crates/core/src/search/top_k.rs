@@ -14,9 +14,9 @@ pub const DEFAULT_LIMIT: usize = 5;
 /// client's request never changes another client's list.
 pub const LIST_TTL: Duration = Duration::from_secs(10 * 60);
 
-/// The tool names of top-k lists, keyed by the catalog's generation, the view's scope, the query and the
-/// limit.
-pub type TopKCache = moka::sync::Cache<(u64, ViewScope, Option<String>, usize), Vec<String>>;
+/// The tool names of top-k lists, keyed by the catalog's generation, the view's scope, the query, the tools
+/// that are marked for the query, and the limit.
+pub type TopKCache = moka::sync::Cache<(u64, ViewScope, Option<String>, Vec<ToolId>, usize), Vec<String>>;
 
 impl SearchResults {
     /// Returns the names of the best `limit` hits that are not pinned. Pinned tools are always listed anyway.
@@ -39,7 +39,8 @@ impl Searcher {
         query: Option<&str>,
         limit: usize,
     ) -> Result<Vec<String>, SearchError> {
-        let key = (catalog.generation, catalog.scope.clone(), query.map(str::to_owned), limit);
+        let marked = query.map(|query| self.tools_marked_for(query)).unwrap_or_default();
+        let key = (catalog.generation, catalog.scope.clone(), query.map(str::to_owned), marked, limit);
         if let Some(names) = self.top_k_lists.get(&key) {
             return Ok(names);
         }
