@@ -2,6 +2,7 @@
 
 mod discovery;
 mod inputs;
+mod instructions;
 mod resources_and_prompts;
 mod restrictions;
 

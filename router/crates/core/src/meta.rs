@@ -6,6 +6,7 @@
 mod definitions;
 mod describe;
 mod directory;
+mod instructions;
 mod invoke;
 pub(crate) mod read;
 mod readables;

@@ -78,6 +78,9 @@ pub struct ClientState {
     /// True once the client has answered an approval request, which proves that the client shows such
     /// requests to its user.
     pub shows_questions: bool,
+    /// For each server whose instructions a search has given the client: a hash of the whole instructions, and
+    /// how many bytes of them the search gave.
+    pub given_instructions: HashMap<String, (u64, usize)>,
 }
 
 fn next_id() -> u64 {
@@ -161,6 +164,14 @@ pub struct Caller {
 impl Caller {
     pub fn era(&self) -> Era {
         Era::from_revision(&self.revision)
+    }
+
+    /// Returns true if the request belongs to a session, which a client starts with the `initialize` handshake.
+    /// Protocol 2026-07-28 has no sessions, not even on stdio.
+    pub fn has_session(&self) -> bool {
+        self.era() == Era::Legacy
+            && self.client.kind != ClientKind::Request
+            && self.client.state.lock().revision.is_some()
     }
 
     /// Returns the owner of the data stored for this request: the access token's name, or an empty string.

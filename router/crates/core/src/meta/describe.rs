@@ -8,10 +8,7 @@ use toolsift_util::{
     text::{one_line, printable_json},
 };
 
-use super::{
-    UsageError,
-    search::{instructions, returns},
-};
+use super::{UsageError, instructions::instructions, search::returns};
 use crate::{
     call::CallError,
     catalog::{Server, Tool},

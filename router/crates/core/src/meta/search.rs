@@ -18,7 +18,7 @@ use toolsift_protocol::{
 };
 use toolsift_util::text::{self, excerpt};
 
-use super::{Handled, UsageError, directory, readables, verdict::verdict};
+use super::{Handled, UsageError, directory, instructions::Briefing, readables, verdict::verdict};
 use crate::{
     catalog::{Catalog, Server, Tool},
     router::Router,
@@ -40,6 +40,8 @@ const IN_FULL: usize = 3;
 const READABLE_BYTES: usize = 600;
 const SHAPE_BYTES: usize = 300;
 const INSTRUCTION_BYTES: usize = 600;
+/// The most bytes of a server's instructions that follow the list of that server's tools.
+const LISTED_INSTRUCTION_BYTES: usize = 4 * INSTRUCTION_BYTES;
 /// The most tools that the reply to an empty query lists for one server.
 const MAX_LISTED: usize = 200;
 
@@ -51,6 +53,7 @@ struct Extras {
     shapes: HashMap<String, Value>,
     /// The section that lists matching resources and prompts.
     readables: String,
+    briefing: Briefing,
 }
 
 pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result<Handled, UsageError> {
@@ -87,8 +90,10 @@ async fn answer(
     searched: CompletedSearch,
 ) -> (String, Option<SearchResults>) {
     let CompletedSearch { catalog, query, limit, server, found, notes } = searched;
+    let briefing = Briefing::of(caller);
     let Some(mut found) = found else {
-        let list = server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, &server));
+        let list =
+            server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, &server, &briefing));
         return (list + &footer(&notes), None);
     };
     let further = found.hits.split_off(limit.unwrap_or(DEFAULT_LIMIT).min(found.hits.len()));
@@ -97,7 +102,8 @@ async fn answer(
         if catalog.settings.scripts { router.shapes.for_tools(caller, &best).await } else { HashMap::new() };
     let server = server.as_ref().map(|server| server.name.as_str());
     let readables = router.searcher.readables(&catalog, &query, server).await;
-    let extras = Extras { notes, shapes, readables: readables::section(&readables, READABLE_BYTES) };
+    let extras =
+        Extras { notes, shapes, readables: readables::section(&readables, READABLE_BYTES), briefing };
     (reply(&catalog, &found, &further, &extras), Some(found))
 }
 
@@ -118,7 +124,7 @@ fn list_servers(catalog: &Catalog) -> String {
     )
 }
 
-fn list_tools(catalog: &Catalog, server: &Server) -> String {
+fn list_tools(catalog: &Catalog, server: &Server, briefing: &Briefing) -> String {
     let tools: Vec<_> = catalog.tools_of(server).collect();
     let name = directory::name(server);
     let mut text = format!("Server {name} has {} tools. {DESCRIBE} gives their arguments.\n", tools.len());
@@ -128,7 +134,9 @@ fn list_tools(catalog: &Catalog, server: &Server) -> String {
     }
     let own = catalog.readables().iter().filter(|item| item.server.name == server.name);
     text += &readables::section(&own.take(MAX_LISTED).cloned().collect::<Vec<_>>(), 8 * READABLE_BYTES);
-    text + &instructions(server, 4 * INSTRUCTION_BYTES)
+    text += &briefing.section(&[server], LISTED_INSTRUCTION_BYTES);
+    briefing.record(&[server], LISTED_INSTRUCTION_BYTES);
+    text
 }
 
 fn footer(notes: &[String]) -> String {
@@ -154,7 +162,7 @@ fn names(hits: &[ToolHit], bytes: usize) -> String {
 /// Writes the reply to a search, with as much detail as fits the budget. The tools in `further` are only
 /// named.
 fn reply(catalog: &Catalog, found: &SearchResults, further: &[ToolHit], extras: &Extras) -> String {
-    let Extras { notes, shapes, readables } = extras;
+    let Extras { notes, shapes, readables, briefing } = extras;
     let tools: Vec<&Tool> = found.hits.iter().map(|hit| &*hit.tool).collect();
     let (head, readables) = match found.confident || readables.is_empty() {
         true => (verdict(catalog, found), readables.as_str()),
@@ -168,6 +176,12 @@ fn reply(catalog: &Catalog, found: &SearchResults, further: &[ToolHit], extras: 
     let help: String = suppliers(catalog, best).into_iter().map(supplied).collect();
     let help = if help.is_empty() { help } else { format!("\n{help}") };
 
+    let detailed_servers = |full: &[String]| {
+        let detailed = tools[..full.len().max(1)].iter();
+        let servers: IndexMap<_, _> = detailed.map(|tool| (&tool.server.name, &*tool.server)).collect();
+        servers.into_values().collect::<Vec<_>>()
+    };
+
     // The one-line entries are cached by summary length, because each parses a schema and the reply is
     // assembled many times until it fits.
     let lines = RefCell::new(HashMap::<_, Vec<_>>::new());
@@ -180,13 +194,15 @@ fn reply(catalog: &Catalog, found: &SearchResults, further: &[ToolHit], extras: 
         } else {
             format!("\nMore, with their required arguments ({DESCRIBE} gives the rest):\n{rest}")
         };
-        let detailed = &tools[..full.len().max(1)];
-        let servers: IndexMap<_, _> = detailed.iter().map(|tool| (&tool.server.name, &tool.server)).collect();
-        let instructions: String =
-            servers.values().map(|server| instructions(server, INSTRUCTION_BYTES)).collect();
+        let instructions = briefing.section(&detailed_servers(full), INSTRUCTION_BYTES);
         let text =
             format!("{head}{}{more}{names}{help}{readables}{instructions}{}", full.concat(), footer(notes));
         text.trim_end().to_owned()
+    };
+    let finish = |full: &[String], sizes| {
+        let text = assemble(full, sizes);
+        briefing.record(&detailed_servers(full), INSTRUCTION_BYTES);
+        text
     };
     let budget = BUDGET + BUDGET_PER_EXTRA_HIT * tools.len().saturating_sub(DEFAULT_LIMIT);
     // The reply is measured as a JSON string, because that is how the host receives it.
@@ -202,7 +218,7 @@ fn reply(catalog: &Catalog, found: &SearchResults, further: &[ToolHit], extras: 
     let Some((detail, sizes)) = attempts.find(|(detail, sizes)| fits(&[in_full(best, *detail)], *sizes))
     else {
         let sizes = [NAMES_BYTES, 0].into_iter().flat_map(size_options).find(|sizes| fits(&[], *sizes));
-        return assemble(&[], sizes.unwrap_or((0, 0)));
+        return finish(&[], sizes.unwrap_or((0, 0)));
     };
     let mut full = vec![in_full(best, detail)];
     for tool in tools.iter().take(if found.confident { IN_FULL } else { 1 }).skip(1) {
@@ -212,7 +228,7 @@ fn reply(catalog: &Catalog, found: &SearchResults, further: &[ToolHit], extras: 
         let Some(longer) = longer.find(|longer| fits(longer, sizes)) else { break };
         full = longer;
     }
-    assemble(&full, sizes)
+    finish(&full, sizes)
 }
 
 /// Returns the line that shows the structure of a tool's result, as a script would receive it.
@@ -231,15 +247,4 @@ fn one_line(tool: &Tool, summary_bytes: usize) -> String {
     let line = format!("- {}({parameters}) {}", tool.name, how_to_call(tool));
     let summary = if summary_bytes > 0 { tool.summary(summary_bytes) } else { String::new() };
     format!("{line} {summary}").trim_end().to_owned() + "\n"
-}
-
-/// Returns a server's instructions, cut to `bytes`, under a heading. Returns an empty string if the server
-/// has none.
-pub fn instructions(server: &Server, bytes: usize) -> String {
-    let text = excerpt(&server.listing.instructions, bytes);
-    if text.is_empty() {
-        return text;
-    }
-    let cut = if text.ends_with('…') { format!(" ({DESCRIBE} gives all)") } else { String::new() };
-    format!("\nInstructions from server {}: {text}{cut}\n", directory::name(server))
 }

@@ -11,15 +11,15 @@ use toolsift_protocol::{
 use toolsift_util::limits;
 
 use super::{
-    super::verdict::nothing_fits, CompletedSearch, IN_FULL, INSTRUCTION_BYTES, SHAPE_BYTES, footer,
-    instructions, list_servers, request, returns,
+    super::{instructions::instructions, verdict::nothing_fits},
+    CompletedSearch, IN_FULL, INSTRUCTION_BYTES, SHAPE_BYTES, footer, list_servers, request, returns,
 };
 use crate::{catalog::Tool, router::Router};
 
 /// The fewest and the most hits that a search without a `limit` offers as tools.
 const OFFERED: RangeInclusive<usize> = 3..=8;
-/// The fraction of the best score that a hit needs in order to be offered beyond the minimum.
-const NEAR_BEST: f32 = 0.8;
+/// How far a hit may be behind the best hit and still be offered beyond the minimum.
+const MAX_SHORTFALL: f32 = 0.2;
 /// How many tools a search without a `limit` ranks. Hits that are not offered as tools are only named.
 const DEPTH: usize = 12;
 /// The most companions that are offered with the best hit. A companion is a tool that the hit needs, for
@@ -102,7 +102,7 @@ async fn choose(router: &Router, searched: &CompletedSearch) -> Vec<Arc<Tool>> {
         let own = server.iter().flat_map(|server| catalog.tools_of(server));
         return own.take(limit.unwrap_or(usize::MAX).min(limits::SEARCH_HITS)).cloned().collect();
     };
-    let near_best = found.hits.iter().take_while(|hit| hit.score >= NEAR_BEST * found.hits[0].score).count();
+    let near_best = found.hits.iter().take_while(|hit| found.shortfall(hit) <= MAX_SHORTFALL).count();
     let offered = found.hits.iter().take(limit.unwrap_or(near_best.clamp(*OFFERED.start(), *OFFERED.end())));
     let mut tools: Vec<_> = offered.map(|hit| hit.tool.clone()).collect();
     // Companions are left out if the model gave a limit, so that it gets no more tools than it asked for.
