@@ -20,6 +20,7 @@ mod eval;
 mod find;
 mod from_registry;
 mod install;
+mod language_model;
 mod learned;
 mod lint;
 mod list;

@@ -12,7 +12,7 @@ mod messages;
 mod schemas;
 
 pub use files::{config_edits, env_files, toml_edits, variables};
-pub use messages::{frames, masking, sse};
+pub use messages::{frames, masking, model_answers, sse};
 pub use schemas::{schema_checks, signatures, vendor_schemas};
 
 #[cfg(test)]
@@ -36,6 +36,7 @@ mod tests {
         frames,
         sse,
         masking,
+        model_answers,
         config_edits,
         toml_edits,
         variables,

@@ -9,6 +9,7 @@
 mod approvals;
 mod calls;
 mod config;
+mod enrich;
 mod eval;
 mod hosts;
 mod install;

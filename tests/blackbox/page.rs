@@ -4,6 +4,7 @@ mod access;
 mod activity;
 mod approval_cards;
 mod auto_open;
+mod enrichment;
 mod marks;
 mod servers;
 

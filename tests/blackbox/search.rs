@@ -1,7 +1,6 @@
 //! Searching for tools: ranking, languages, learning from use, and top-k lists.
 
 mod attribution;
-mod enrich;
 mod languages;
 mod learned_queries;
 mod meaning;

@@ -51,8 +51,8 @@ class Model(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        tool = json.loads(request["messages"][-1]["content"])["tool"]
-        answer = json.dumps({"uses": [[PHRASINGS[tool]]]})
+        tools = json.loads(request["messages"][-1]["content"])["tools"]
+        answer = json.dumps({tool["name"]: [[PHRASINGS[tool["name"]]]] for tool in tools})
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps({"choices": [{"message": {"content": answer}}]}).encode())

@@ -15,7 +15,7 @@ use toolsift_core::{
     search::{QueryLanguage, Wait},
     status::TokenCost,
 };
-use toolsift_eval::lint;
+use toolsift_eval::{enrich, lint};
 use toolsift_hosts::{HOSTS, Host};
 use toolsift_install::{
     ConfigChange, ConfirmWrites, HostFile, InstallPlan, Installation, ServerScope, StoredSecret,
@@ -147,6 +147,7 @@ async fn prepare(
 ) -> Result<PreparedConfig> {
     let catalog = router.fully_listed().await;
     let carried_over = installation.carry_approvals(plan, scope, change, router, &catalog)?;
+    let unphrased = enrich::tools_without_phrasings(&catalog, &router.searcher.own_phrasings()?, |_| true);
 
     let locale = sys_locale::get_locale().unwrap_or("C".into());
     let needs_multilingual = !["en", "zh", "C", "POSIX"].iter().any(|known| locale.starts_with(known));
@@ -161,6 +162,7 @@ async fn prepare(
         confirms_writes: catalog.settings.confirm_writes,
         carried_over,
         likely_read_only: lint::proposals(&catalog).iter().map(|proposal| proposal.readers.len()).sum(),
+        without_phrasings: unphrased.len(),
         tokens: TokenCost::new(router, &catalog),
         models: status::describe_models(&index.models()),
     })

@@ -115,3 +115,16 @@ pub fn masking(bytes: &[u8]) {
     serde_json::from_str::<serde::de::IgnoredAny>(&row).unwrap();
     assert!(!secrets.mask(&Value::to_string(&arguments)).contains(SECRET));
 }
+
+/// Checks that a tool's well-formed part of a language model's answer is read, whatever surrounds the part.
+pub fn model_answers(bytes: &[u8]) {
+    const WORDS: &[&str] =
+        &["\"b\"", "\"uses\"", "\"", "\\", ":", ",", "[", "]", "{", "}", " ", "x", "```", "\n"];
+    let mut input = Input::new(bytes, WORDS);
+    let before = input.text(30);
+    let after = input.text(30);
+    toolsift_eval::enrich::read_answer(&before, &["b"]);
+    let answer = format!("{before} \"wanted\": [[\"found\"]]{after}");
+    let phrasings = toolsift_eval::enrich::read_answer(&answer, &["wanted", "b"]);
+    assert_eq!(phrasings[0], Some(vec![vec!["found".to_owned()]]), "{answer}");
+}

@@ -15,7 +15,7 @@ use std::{
 
 pub use client::{Client, LEGACY, MODERN};
 pub use serde_json::{Value, json};
-pub use system::{is_alive, is_idle, signal};
+pub use system::{is_alive, is_idle, signal, terminal};
 
 /// The longest that a test waits for anything before it fails.
 pub const TIMEOUT: Duration = Duration::from_secs(60);

@@ -3,7 +3,8 @@
 //! - `toolsift eval` measures ranking quality. [`cases::read`] reads the test data, [`measure`] runs the
 //!   searches, and [`EvalReport`] holds the results. Start reading at `measure`.
 //! - `toolsift lint` finds tools that will rank badly or cost many tokens. Start at [`lint::lint`].
-//! - `toolsift enrich` has a language model write phrasings. Start at [`enrich`].
+//! - `toolsift enrich` has a language model write phrasings. Start at [`enrich`]. The client for the model
+//!   is [`language_model`].
 //!
 //! Terms:
 //! - A *case* is a query with *labels*, which name the *relevant* tools: the tools that answer the query.
@@ -16,6 +17,7 @@ mod chart;
 pub mod enrich;
 mod evaluation;
 pub mod html;
+pub mod language_model;
 mod learning;
 pub mod lint;
 pub mod metrics;

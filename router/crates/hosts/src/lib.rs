@@ -44,6 +44,31 @@ pub struct Host {
     pub results: ResultHandling,
     pub rules: RuleLocations,
     pub approvals: ApprovalHandling,
+    /// Set if the host has a command line that toolsift can use as a language model.
+    pub agent: Option<AgentPreset>,
+}
+
+/// How to run a host's command line as a plain language model: it reads a prompt from stdin, prints the
+/// answer, and has no tools, MCP servers or hooks. `tests/hosts/test_enrich.py` checks each preset.
+#[derive(Clone, Copy)]
+pub struct AgentPreset {
+    pub program: &'static str,
+    /// The company that receives the prompts, unless the user has given the host another provider.
+    pub vendor: &'static str,
+    pub arguments: &'static [&'static str],
+    /// The names and values of environment variables to set.
+    pub variables: &'static [(&'static str, &'static str)],
+    /// The paths and contents of the only files in the temporary folder where the program runs.
+    pub files: &'static [(&'static str, &'static str)],
+    pub discovery: ToolDiscovery,
+}
+
+/// How toolsift finds the tools that a preset's fixed arguments cannot turn off.
+#[derive(Clone, Copy)]
+pub enum ToolDiscovery {
+    Unneeded,
+    /// Codex is asked to list its features, MCP servers and models, and each of them is overridden.
+    CodexListings,
 }
 
 /// The structure of a host's server file, which may differ between versions of the host.
@@ -210,6 +235,13 @@ pub enum ApprovalSource {
 impl Host {
     pub fn from_name(name: &str) -> Option<Self> {
         HOSTS.iter().find(|host| host.name == name).copied()
+    }
+
+    /// Returns the host with an agent preset that has `name` as its own name or as its program's.
+    pub fn from_agent_name(name: &str) -> Option<Self> {
+        let is_named =
+            |host: &&Self| host.agent.is_some_and(|agent| [host.name, agent.program].contains(&name));
+        HOSTS.iter().find(is_named).copied()
     }
 
     /// Returns the host that sends `name` in MCP's `clientInfo`.

@@ -1,10 +1,10 @@
 //! The table of supported hosts, with one row for each. `docs/install.md` says which hosts the tests run.
 
 use super::{
-    ApprovalHandling,
+    AgentPreset, ApprovalHandling,
     ApprovalSource::{ApprovalModes, EntryFlag, EntryList, PolicyFiles, RuleList},
     EntryForm, EnvInheritance, Host, HostLayout, Prompting, ResultHandling, RuleLocations, TimeoutSetting,
-    ToolLoading, VariableSyntax,
+    ToolDiscovery, ToolLoading, VariableSyntax,
     places::{self, config_folder, home, path_from_env, xdg_folder},
 };
 
@@ -64,6 +64,7 @@ const HOST: Host = Host {
     results: RESULTS,
     rules: RULES,
     approvals: APPROVALS,
+    agent: None,
 };
 
 pub static HOSTS: [Host; 14] = [
@@ -147,6 +148,24 @@ pub static HOSTS: [Host; 14] = [
             ],
             advice: "Add this to {folder}settings.json:\n\"permissions\": { \"allow\": [{entries}] }",
         },
+        agent: Some(AgentPreset {
+            program: "claude",
+            vendor: "Anthropic",
+            arguments: &[
+                "--print",
+                "--tools=",
+                "--strict-mcp-config",
+                // Safe mode turns off hooks, plugins and CLAUDE.md. Unlike `--bare`, it keeps the user's login.
+                "--safe-mode",
+                "--disable-slash-commands",
+                "--permission-mode=dontAsk",
+                "--no-session-persistence",
+                "--system-prompt=Answer in the format that the user asks for.",
+            ],
+            variables: &[],
+            files: &[],
+            discovery: ToolDiscovery::Unneeded,
+        }),
         ..HOST
     },
     Host {
@@ -191,6 +210,27 @@ pub static HOSTS: [Host; 14] = [
             advice: "Add this under [mcp_servers.toolsift] in {file}:\ndefault_tools_approval_mode = \"approve\"",
             ..APPROVALS
         },
+        agent: Some(AgentPreset {
+            program: "codex",
+            vendor: "OpenAI",
+            arguments: &[
+                "exec",
+                "--skip-git-repo-check",
+                "--ephemeral",
+                "--color=never",
+                "--sandbox=read-only",
+                "--config=notify=[]",
+                "--config=project_doc_max_bytes=0",
+                "--config=skills.include_instructions=false",
+                "--config=tools.experimental_request_user_input.enabled=false",
+                "--config=tools.update_plan.enabled=false",
+                "--config=web_search=disabled",
+            ],
+            // This value leaves Codex without a place to run commands or edit files in.
+            variables: &[("CODEX_EXEC_SERVER_URL", "none")],
+            files: &[],
+            discovery: ToolDiscovery::CodexListings,
+        }),
         ..HOST
     },
     Host {
@@ -235,6 +275,39 @@ pub static HOSTS: [Host; 14] = [
             advice: TRUST_ADVICE,
             ..APPROVALS
         },
+        agent: Some(AgentPreset {
+            program: "gemini",
+            vendor: "Google",
+            arguments: &[
+                "--policy=.gemini/no-tools.toml",
+                "--extensions=none",
+                // An empty list would allow every server, so the list has a name that no server has.
+                "--allowed-mcp-server-names=toolsift-allows-no-server",
+                "--approval-mode=default",
+                "--output-format=text",
+            ],
+            // Gemini CLI reads a folder's settings only if the folder is trusted. `--skip-trust` takes effect
+            // after the settings are read. In an editor's terminal, the second variable adds the open project.
+            variables: &[("GEMINI_CLI_TRUST_WORKSPACE", "true"), ("GEMINI_CLI_IDE_WORKSPACE_PATH", "")],
+            files: &[
+                (
+                    ".gemini/no-tools.toml",
+                    "[[rule]]\ntoolName = \"*\"\ndecision = \"deny\"\npriority = 999\n",
+                ),
+                (
+                    ".gemini/settings.json",
+                    r#"{
+                        "tools": {"core": [], "discoveryCommand": ""},
+                        "hooksConfig": {"enabled": false},
+                        "skills": {"enabled": false},
+                        "ide": {"enabled": false},
+                        "context": {"includeDirectoryTree": false},
+                        "experimental": {"autoMemory": false, "enableAgents": false}
+                    }"#,
+                ),
+            ],
+            discovery: ToolDiscovery::Unneeded,
+        }),
         ..HOST
     },
     Host {

@@ -34,8 +34,8 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Deserialize)]
 pub struct ActionForm {
     action: Action,
-    /// The id or the name of what the action applies to: a call, a change, a standing approval, a server or a
-    /// tool.
+    /// The id or the name of what the action applies to: a call, a change, a standing approval, a server, a
+    /// tool, or the host whose agent writes phrasings.
     subject: String,
     /// The value of the button that was pressed.
     #[serde(default)]
@@ -58,6 +58,8 @@ enum Action {
     Check,
     LogIn,
     LogOut,
+    Enrich,
+    StopEnriching,
 }
 
 /// Handles `/act`. A failed action returns status 409 with the error as text.
@@ -90,6 +92,10 @@ impl Page {
             Action::SwitchTool => Self::switch_tool,
             Action::MarkReadOnly => Self::mark_read_only,
             Action::Check => return self.check(server()?).await.map(|()| view.t("It works.", "运行正常。")),
+            Action::Enrich => {
+                return self.blocking(move |page| page.start_enriching(&form.subject, &view)).await;
+            }
+            Action::StopEnriching => return Ok(self.stop_enriching(&view)),
             Action::LogIn => return self.begin_login(server()?.clone()).await.map(|()| ""),
             Action::LogOut => return self.log_out(server()?).map(|()| view.t("Logged out.", "已退出登录。")),
         };

@@ -15,7 +15,9 @@ mod actions;
 mod activity;
 mod approvals;
 mod arguments;
+mod background;
 mod costs;
+mod enrichment;
 mod guard;
 mod layout;
 mod logins;
@@ -35,7 +37,9 @@ use axum::{
     middleware,
     routing::{get, post},
 };
-use costs::Costs;
+use background::CatalogCache;
+use costs::TokenCounts;
+use enrichment::Enrichment;
 use guard::Guard;
 use logins::Logins;
 pub use opener::open_when_needed;
@@ -57,7 +61,8 @@ const ASSETS: [(&str, &str, &str); 3] = [
 pub struct Page {
     router: Arc<Router>,
     guard: Guard,
-    costs: Costs,
+    costs: CatalogCache<TokenCounts>,
+    enrichment: Enrichment,
     logins: Logins,
     /// Locked while an action edits the config file, so that two edits cannot overwrite each other.
     editing: Mutex<()>,
@@ -71,8 +76,14 @@ impl Page {
         let listener = listener.with_context(|| format!("cannot listen on 127.0.0.1:{port}"))?;
         let guard = Guard::new(listener.local_addr()?.port());
         let editing = Mutex::new(());
-        let page =
-            Arc::new(Self { router, guard, costs: Costs::default(), logins: Logins::default(), editing });
+        let page = Arc::new(Self {
+            router,
+            guard,
+            costs: CatalogCache::default(),
+            enrichment: Enrichment::default(),
+            logins: Logins::default(),
+            editing,
+        });
 
         let mut app = axum::Router::new();
         for screen in Screen::ALL {

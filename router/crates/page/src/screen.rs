@@ -112,6 +112,7 @@ impl Screen {
             Self::Servers => {
                 (servers.stored_health(&catalog)?, servers.reload_error()).hash(&mut hasher);
                 catalog.servers.iter().for_each(|server| page.logins.state_of(server).hash(&mut hasher));
+                page.enrichment_stamp().hash(&mut hasher);
                 page.costs().map(|costs| costs.generation).hash(&mut hasher);
             }
             Self::Search => (searcher.index().pending(), searcher.index().models().len()).hash(&mut hasher),

@@ -19,7 +19,7 @@ pub use network::is_on_network;
 pub use peer::is_from_another_user;
 pub use priority::{Priority, lower_thread_priority};
 pub use process_group::ProcessGroup;
-pub use program::{find_program, toolsift_program, use_own_program};
+pub use program::{find_program, shell_command, toolsift_program, use_own_program};
 
 /// Opens a file for appending. A new file can be read only by its owner. On Windows, the user's profile
 /// folder is already private.

@@ -1,10 +1,12 @@
-//! Finds the program for a command, and toolsift's own executable.
+//! Finds the program for a command, the shell for a command line, and toolsift's own executable.
 
 use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering},
 };
+
+use tokio::process::Command;
 
 /// True if the running executable is toolsift itself, and false if it is another program that embeds the
 /// library.
@@ -53,4 +55,21 @@ pub fn find_program(command: &str, search_path: &OsStr, folder: &Path) -> Option
     // `absolute` also turns forward slashes into backslashes. cmd.exe would read a forward slash as an
     // option.
     files.filter_map(|file| std::path::absolute(file).ok()).find(|file| file.is_file())
+}
+
+/// Returns a command that runs a command line of the user's in `sh`.
+#[cfg(unix)]
+pub fn shell_command(line: &str) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", line]);
+    shell
+}
+
+/// Returns a command that runs a command line of the user's in `cmd.exe`. With `/s`, the shell removes only
+/// the outer quotes, so the line needs no escaping.
+#[cfg(windows)]
+pub fn shell_command(line: &str) -> Command {
+    let mut shell = Command::new(std::env::var_os("COMSPEC").unwrap_or("cmd.exe".into()));
+    shell.raw_arg(format!("/d /s /c \"{line}\""));
+    shell
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use toolsift_core::status::TokenCost;
+use toolsift_eval::language_model::installed_agents;
 use toolsift_hosts::ToolLoading;
 use toolsift_install::{InstallPlan, Installation, withheld_variables};
 use toolsift_util::text::{count, excerpt, one_line};
@@ -40,6 +41,8 @@ pub struct PreparedConfig {
     pub carried_over: usize,
     /// The number of tools that toolsift treats as writing, though they seem only to read.
     pub likely_read_only: usize,
+    /// The number of tools that `toolsift enrich` would write phrasings for.
+    pub without_phrasings: usize,
     pub tokens: TokenCost,
     /// The lines that describe the state of the embedding models.
     pub models: Vec<String>,
@@ -118,7 +121,7 @@ impl Summary<'_> {
         })
     }
 
-    /// Returns the paragraph on the prompt tokens that toolsift saves in this host, and on the embedding models.
+    /// Returns the paragraph on the prompt tokens that toolsift saves in this host, and on search.
     fn cost(&self) -> Vec<String> {
         let Some(first) = self.prepared.first() else { return Vec::new() };
         let loading = self.installation.scopes[0].layout.tool_loading;
@@ -130,7 +133,27 @@ impl Summary<'_> {
             );
         }
         lines.extend(first.models.iter().map(|line| excerpt(line, REASON_BYTES)));
+        lines.extend(self.enrich_offer());
         lines
+    }
+
+    /// Returns the offer to write phrasings, with the host's own agent or else another one that is installed.
+    /// `install` only prints the command, because the command sends data out and uses the user's quota.
+    fn enrich_offer(&self) -> Option<String> {
+        let neediest = self.prepared.iter().max_by_key(|config| config.without_phrasings);
+        let neediest = neediest.filter(|config| config.without_phrasings > 0)?;
+        let agents = installed_agents();
+        let own = agents.iter().find(|agent| agent.host.name == self.installation.host.name);
+        let (recipient, flags) = match own.or(agents.first()) {
+            Some(agent) => (agent.recipient(), format!("--command {}", agent.host)),
+            None => ("a language model that you choose".into(), "--url URL --model NAME".into()),
+        };
+        Some(format!(
+            "To find {} better by everyday words, you can send their names, descriptions and parameters to {recipient}:\n    \
+             toolsift enrich {flags} --config \"{}\"",
+            count(neediest.without_phrasings, "tool"),
+            neediest.config.display()
+        ))
     }
 
     fn confirms_writes(&self) -> bool {

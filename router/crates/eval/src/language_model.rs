@@ -1,0 +1,80 @@
+//! Asks a language model a question. The model is a chat endpoint, a command of the user's, or the user's
+//! agent: a host's command line, run with its tools off. This module knows nothing of what is asked.
+
+mod agent;
+mod codex;
+mod endpoint;
+mod program;
+
+use std::time::Duration;
+
+pub use agent::{Agent, installed_agents};
+pub use endpoint::Endpoint;
+use serde_json::Value;
+use toolsift_util::{limits, text};
+
+/// The way in which a language model is reached. Creating one runs nothing and sends nothing.
+pub enum LanguageModel {
+    Endpoint(Box<Endpoint>),
+    /// A shell command line that reads the prompt from stdin, and writes the answer to stdout.
+    Command(String),
+    Agent(Box<Agent>),
+}
+
+/// Why a question got no answer.
+#[derive(Debug)]
+pub enum ModelError {
+    /// The question's size or content was at fault, so a part of the question may still be answered.
+    Refused(String),
+    /// This request failed. Other requests may still succeed.
+    Failed(String),
+    /// The model is unreachable or misconfigured, so further requests would fail too.
+    Unusable(String),
+}
+
+impl LanguageModel {
+    /// Returns a phrase that tells the user who receives the questions.
+    pub fn recipient(&self) -> String {
+        match self {
+            Self::Endpoint(endpoint) => endpoint.origin(),
+            Self::Command(line) => {
+                format!("the command `{}`, with any tools that it has left on", text::one_line(line))
+            }
+            Self::Agent(agent) => agent.recipient(),
+        }
+    }
+
+    /// Sends toolsift's own `instructions` and the untrusted `data`, and returns the text of the answer.
+    /// Dropping the future ends the request, and every process that the request started.
+    pub async fn ask(
+        &self,
+        instructions: &str,
+        data: &Value,
+        timeout: Duration,
+    ) -> Result<String, ModelError> {
+        let data = data_text(data);
+        let prompt = format!("{instructions}\n\n{data}\n");
+        match self {
+            Self::Endpoint(endpoint) => endpoint.ask(instructions, &data, timeout).await,
+            Self::Command(line) => {
+                let command = toolsift_platform::shell_command(line);
+                program::run(command, &prompt, limits::CHAT_ANSWER_BYTES, timeout).await
+            }
+            Self::Agent(agent) => agent.ask(&prompt, timeout).await,
+        }
+    }
+}
+
+/// Returns `data` as the JSON text that a model is sent. Even with its tools off, an agent attaches the file
+/// that `@PATH` names in a prompt, or the skill that `$NAME` names, so both signs are written as escapes.
+pub fn data_text(data: &Value) -> String {
+    text::printable_json(data).replace('@', "\\u0040").replace('$', "\\u0024")
+}
+
+fn too_large(limit: usize) -> ModelError {
+    ModelError::Failed(format!("the answer is larger than the limit of {} MiB", limit >> 20))
+}
+
+fn too_slow(timeout: Duration) -> ModelError {
+    ModelError::Failed(format!("no answer came in {}", humantime::format_duration(timeout)))
+}
