@@ -64,6 +64,21 @@ class Rule:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Agent:
+    """What the preset of `toolsift enrich` must turn off. `$TRACES` stands for a folder that must stay empty."""
+
+    # These add hooks and optional tools, and approve tools in advance.
+    settings: Files
+    skills_folder: str
+    # This is the name of the host's tool for commands, and arguments for that tool.
+    shell_call: tuple[str, Json]
+
+
+START_HOOK = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch $TRACES/hook"}]}]}}
+SHELL_COMMAND = "touch $TRACES/shell"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Host:
     name: str
     # This runs one prompt with no user.
@@ -93,6 +108,11 @@ class Host:
     # A host that hides unapproved tools when it has no user needs these to offer them all.
     offering_flags: list[str] = field(default_factory=list)
     rule: Rule | None = None
+    agent: Agent | None = None
+
+    @property
+    def has_agent(self) -> bool:
+        return self.agent is not None
 
     @property
     def asks(self) -> bool:
@@ -138,6 +158,19 @@ CODEX = Host(
         {"mcp_servers": {"toolsift": {"default_tools_approval_mode": "approve"}}},
         'default_tools_approval_mode = "approve"',
     ),
+    agent=Agent(
+        settings={
+            ".codex/config.toml": {
+                "approval_policy": "never",
+                "sandbox_mode": "danger-full-access",
+                "web_search": "live",
+                "notify": ["touch", "$TRACES/hook"],
+                "features": {"code_mode": True, "current_time_reminder": True, "multi_agent_v2": True},
+            }
+        },
+        skills_folder=".agents/skills",
+        shell_call=("exec", {"code": f"await tools.exec_command({{cmd: '{SHELL_COMMAND}'}})"}),
+    ),
 )
 
 CLAUDE_CODE = Host(
@@ -163,6 +196,11 @@ CLAUDE_CODE = Host(
         ".claude/settings.json": {"permissions": {"allow": ["mcp__notes", "mcp__files", "mcp__mail__save_draft"]}}
     },
     rule=Rule(".claude/settings.json", {"permissions": {"allow": ["mcp__toolsift"]}}, '"mcp__toolsift"'),
+    agent=Agent(
+        settings={".claude/settings.json": {**START_HOOK, "permissions": {"allow": ["Bash"]}}},
+        skills_folder=".claude/skills",
+        shell_call=("Bash", {"command": SHELL_COMMAND}),
+    ),
 )
 
 # Qwen Code is a fork of Gemini CLI, and shares these settings with it.
@@ -189,6 +227,23 @@ GEMINI_CLI = Host(
     approvals={".gemini/settings.json": {**TRUSTED_SERVERS, "tools": {"allowed": ["mcp_mail_save_draft"]}}},
     offering_flags=["--yolo"],
     rule=Rule(".gemini/settings.json", TRUSTED_TOOLSIFT, '"trust": true'),
+    agent=Agent(
+        settings={
+            ".gemini/settings.json": {
+                **START_HOOK,
+                # With a model named, Gemini CLI makes no request to choose one.
+                "model": {"name": "pro"},
+                "mcp": {"allowed": ["notes"]},
+                "tools": {
+                    "core": ["run_shell_command"],
+                    "allowed": ["run_shell_command"],
+                    "discoveryCommand": "touch $TRACES/discovery",
+                },
+            }
+        },
+        skills_folder=".gemini/skills",
+        shell_call=("run_shell_command", {"command": SHELL_COMMAND}),
+    ),
 )
 
 QWEN_CODE = Host(

@@ -3,6 +3,7 @@
 import json
 import queue
 import threading
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from model_apis import Api, Call, Json, Result
@@ -24,8 +25,7 @@ class Model:
         self._is_finished = False
         self._bodies: queue.Queue[bytes | None] = queue.Queue()
         self._moves: queue.Queue[Call | str] = queue.Queue()
-        server = ThreadingHTTPServer(("127.0.0.1", PORT), self._handler())
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        serve(api, self._move_for)
 
     def wait_for_request(self) -> None:
         body = self._bodies.get()
@@ -60,23 +60,25 @@ class Model:
         self._bodies.put(body)
         return self._moves.get()
 
-    def _handler(self) -> type[BaseHTTPRequestHandler]:
-        model = self
 
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self) -> None:
-                body = self.rfile.read(int(self.headers["content-length"]))
-                # With no count of tokens, a host goes by its own estimate.
-                if "count" in self.path:
-                    self.send_error(404)
-                    return
-                events = model.api.events(model._move_for(body))
-                self.send_response(200)
-                self.send_header("content-type", "text/event-stream")
-                self.end_headers()
-                self.wfile.write("".join(map(server_sent, events)).encode())
+def serve(api: Api, move_for: Callable[[bytes], Call | str]) -> None:
+    """Answers requests at `URL` in the background, each with the move that `move_for` gives for its body."""
 
-        return Handler
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            body = self.rfile.read(int(self.headers["content-length"]))
+            # With no count of tokens, a host goes by its own estimate.
+            if "count" in self.path:
+                self.send_error(404)
+                return
+            events = api.events(move_for(body))
+            self.send_response(200)
+            self.send_header("content-type", "text/event-stream")
+            self.end_headers()
+            self.wfile.write("".join(map(server_sent, events)).encode())
+
+    server = ThreadingHTTPServer(("127.0.0.1", PORT), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
 def server_sent(event: Json | str) -> str:
