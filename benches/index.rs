@@ -15,7 +15,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use toolsift_index::{
     Document, GraphFile, Index, Options, Query, Space, Vector,
-    embed::{ENGLISH_MODEL, Embedder, LocalModel},
+    embed::{DEFAULT_MODEL, Embedder, LocalModel},
 };
 
 fn main() -> Result<()> {
@@ -24,7 +24,7 @@ fn main() -> Result<()> {
     let documents = documents(&serde_json::from_slice(&read("catalog.json")?)?);
     let queries: Vec<String> = serde_json::from_slice(&read("queries.json")?)?;
     let store = Connection::open_with_flags(folder.join("toolsift.db"), OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    let model = LocalModel::new(ENGLISH_MODEL, None).load()?;
+    let model = LocalModel::new(DEFAULT_MODEL, None).load()?;
     let vectors = model.embed(&queries.iter().map(String::as_str).collect::<Vec<_>>())?;
 
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
@@ -68,7 +68,7 @@ fn main() -> Result<()> {
         let exact = stored_space(&index, None, &store, &*model)?;
         // This name refers to the graph that toolsift built during `benches/million.py`.
         let config = folder.join("million/config.json").canonicalize()?;
-        let name = format!("{} {ENGLISH_MODEL}", config.display());
+        let name = format!("{} {DEFAULT_MODEL}", config.display());
         let file = GraphFile::new(&folder.join("graphs"), &name, &format!("{}\n", model.id()));
         let mut hnsw = exact.clone();
         hnsw.attach(Some(Arc::new(file.open().context("run benches/million.py again")?)));
@@ -93,8 +93,7 @@ fn documents(catalog: &Value) -> Vec<Document> {
     documents
 }
 
-/// Moves every tenth tool to another server. Each moved tool gets a new vector, made from texts whose vectors
-/// are already stored.
+/// Moves every tenth tool to another server, which gives the tool a new text and so a new vector.
 fn with_a_tenth_changed(documents: &[Document]) -> Vec<Document> {
     let mut changed = documents.to_vec();
     for (position, document) in changed.iter_mut().enumerate().step_by(10) {
@@ -103,7 +102,8 @@ fn with_a_tenth_changed(documents: &[Document]) -> Vec<Document> {
     changed
 }
 
-/// Builds the [`Space`] of `index` from the vectors in toolsift's store, without running the model.
+/// Builds the [`Space`] of `index` from the vectors in toolsift's store. The model embeds only the texts
+/// that the store lacks.
 fn stored_space(
     index: &Index,
     earlier: Option<&Space>,
@@ -116,11 +116,12 @@ fn stored_space(
         let bytes: Vec<u8> = select.query_row([&key[..20]], |row| row.get(0)).ok()?;
         Some(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect::<Vector>())
     };
-    let mut space = Space::new(index, earlier);
+    let mut vector = |text: &&str| stored(text).or_else(|| Some(model.embed(&[text]).ok()?.pop()?.into()));
+    let mut space = earlier.map_or_else(|| Space::for_model(index, model), |_| Space::new(index, earlier));
     for gaps in space.gaps().chunks(512) {
-        space.fill(index, gaps, |texts| anyhow::Ok(texts.iter().map(&mut stored).collect()))?;
+        space.fill(index, gaps, |texts| anyhow::Ok(texts.iter().map(&mut vector).collect()))?;
     }
-    ensure!(space.gaps().is_empty(), "vectors are missing; run benches/scale.py with the built-in engine");
+    ensure!(space.gaps().is_empty(), "the model failed to embed some tools");
     Ok(space)
 }
 

@@ -106,7 +106,8 @@ def main() -> int:
     for name in names:
         recipe = json.loads((RECIPES / f"{name}.json").read_text())
         try:
-            with tempfile.TemporaryDirectory() as scratch:
+            # A server's own children may still be writing to the folder as it is deleted.
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
                 listing = list_tools(recipe, install(recipe, Path(scratch, "package")), Path(scratch))
         except (OSError, ValueError, subprocess.CalledProcessError) as error:
             print(f"{name}: {error}")

@@ -1,4 +1,4 @@
-//! Defines the searchable form of a tool, and the texts from which the tool's vector is made.
+//! Defines the searchable form of a tool, and the text from which the tool's vector is made.
 
 use std::sync::Arc;
 
@@ -6,6 +6,9 @@ use crate::terms::words;
 
 /// The most bytes of a text that are passed to an embedding model. No supported model reads further.
 const MAX_EMBEDDED_BYTES: usize = 2_000;
+/// The most bytes of a document's text that are embedded. The start of the text says what the tool is for,
+/// and the time to embed a text grows with its length.
+const MAX_DOCUMENT_BYTES: usize = 400;
 
 /// One searchable tool.
 #[derive(Debug, Clone, Default, PartialEq, Hash)]
@@ -25,23 +28,24 @@ pub struct Document {
 }
 
 impl Document {
-    /// Returns the texts, with weights, whose vectors are summed into the document's vector. The first
-    /// sentence says what the tool is for, the whole text adds detail, and the name and the group give
-    /// context. The group is left out unless the index has several groups, as `group_count` tells.
+    /// Returns the text that is embedded for the document, as `group: name. description | parameters`. The
+    /// group is left out unless the index has several groups, as `group_count` tells.
     ///
-    /// Cached graphs hold these sums, so any change here must increment `graph::FORMAT`.
-    pub(crate) fn views(&self, group_count: usize) -> Vec<(String, f32)> {
-        let name = words(&self.name).join(" ");
-        let description = self.description.split_whitespace().collect::<Vec<_>>().join(" ");
-        let whole = format!("{name}: {description} {}", self.parameters);
-        let lead = if description.is_empty() { &name } else { first_sentence(&description) };
-        let mut views = vec![(clip(lead), 1.0), (clip(&whole), 1.0), (clip(&name), 0.6)];
+    /// The adapter is trained on this form, in `training/texts.py`. Cached graphs hold the texts' vectors, so
+    /// any change here must increment `graph::FORMAT`.
+    pub(crate) fn embedded_text(&self, group_count: usize) -> String {
+        let mut text = String::new();
         if group_count > 1 {
-            let group = format!("{}: {}", words(&self.group).join(" "), self.group_description);
-            views.push((clip(group.trim_end_matches([':', ' '])), 0.6));
+            text += &format!("{}: ", words(&self.group).join(" "));
         }
-        views.retain(|(text, _)| !text.is_empty());
-        views
+        text += &format!("{}.", words(&self.name).join(" "));
+        for word in self.description.split_whitespace().take(MAX_DOCUMENT_BYTES) {
+            text.extend([" ", word]);
+        }
+        if !self.parameters.is_empty() {
+            text.extend([" | ", &self.parameters]);
+        }
+        text[..text.floor_char_boundary(MAX_DOCUMENT_BYTES)].trim().to_owned()
     }
 
     #[cfg(test)]
@@ -53,10 +57,4 @@ impl Document {
 /// Truncates `text` to the length that an embedding model reads, and trims the result.
 pub(crate) fn clip(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_EMBEDDED_BYTES)].trim().to_owned()
-}
-
-fn first_sentence(text: &str) -> &str {
-    let ends =
-        [". ", "! ", "? ", "。"].into_iter().filter_map(|end| Some(text.find(end)? + end.trim_end().len()));
-    &text[..ends.min().unwrap_or(text.len())]
 }

@@ -1,6 +1,6 @@
 //! Turns text into vectors.
 //!
-//! Three engines implement [`Embedder`]: a built-in BERT encoder, fastembed on ONNX Runtime, and a remote
+//! Three engines implement [`Embedder`]: a built-in encoder, fastembed on ONNX Runtime, and a remote
 //! [`Endpoint`]. [`LocalModel`] downloads a model and chooses between the first two engines.
 
 /// Returns early with an [`Error`] whose message is formatted from the arguments.
@@ -12,26 +12,32 @@ mod adapter;
 mod attention;
 mod bert;
 mod builtin;
+mod busy;
+mod encoder;
 mod endpoint;
-mod english;
 mod folder;
 mod hub;
 mod integrity;
 mod kernel;
 mod linear;
 mod local;
+mod modern_bert;
 mod onnx;
 mod tokenizer;
 mod weights;
 
 pub use endpoint::Endpoint;
+#[cfg(test)]
+pub(crate) use local::tests::downloaded;
 pub use local::{LocalModel, Progress};
 
-/// The default embedding model, which is small and fast. It runs with an adapter that is trained for finding
-/// tools, and reads English and, through a glossary, Chinese.
+/// The default embedding model, which reads many languages. It runs with an adapter that is trained for
+/// finding tools.
+pub const DEFAULT_MODEL: &str = "ibm-granite/granite-embedding-97m-multilingual-r2";
+/// The revision of the default model that the adapter was trained on.
+const DEFAULT_REVISION: &str = "d0638e6c9b1f30388df3fd3187951b547c422883";
+/// A smaller and faster model, which reads only English and finds tools less well.
 pub const ENGLISH_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
-/// The embedding model for text in languages other than English and Chinese.
-pub const MULTILINGUAL_MODEL: &str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
 
 /// Turns texts into vectors. The methods block, so do not call them on async threads.
 pub trait Embedder: Send + Sync {

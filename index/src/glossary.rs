@@ -1,4 +1,4 @@
-//! Translates Chinese into English term by term, so that the English embedding model can read Chinese text.
+//! Translates Chinese into English term by term, so that keyword search can match the two languages.
 
 use std::{borrow::Cow, collections::HashMap, sync::LazyLock};
 

@@ -21,7 +21,7 @@ use crate::{
 
 /// The version of a cached graph's format. Increment it when the file's sections change, or when a document's
 /// vector is made from different texts.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// The cache section with the fingerprint of each node's document. Nodes are sorted by fingerprint, which
 /// puts them in effectively random order.

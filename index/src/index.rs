@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::HashMap};
 
 use crate::{
-    Document, Query,
+    Document, Query, Weights,
     bm25::Bm25,
     boilerplate, deprecation,
     document::clip,
@@ -12,7 +12,7 @@ use crate::{
     phrasebook,
     product_index::{self, ProductIndex},
     spelling,
-    terms::{Keyword, keywords, stem},
+    terms::{keywords, stem},
 };
 
 /// The sources of an index's phrasings. A phrasing is an example request, written in advance, that a document
@@ -36,23 +36,20 @@ pub struct Index {
     /// The documents, with their boilerplate removed.
     pub(crate) documents: Vec<Document>,
     pub(crate) bm25: Bm25,
-    /// For each document, the number of its group.
-    pub(crate) groups: Vec<usize>,
     pub(crate) group_count: usize,
     /// How many documents are not in English.
     pub(crate) foreign_count: usize,
-    /// The positions of the documents that are in neither English nor Chinese, in ascending order.
-    pub(crate) multilingual: Vec<usize>,
     /// The use cases of each document that has phrasings, by document position.
     pub(crate) use_cases: HashMap<usize, Vec<UseCase>>,
     pub(crate) products: ProductIndex,
     /// Maps the position of each deprecated document to the position of its successor, if it names one.
     pub(crate) deprecated: HashMap<usize, Option<usize>>,
-    /// Every distinct keyword that occurs in a document's name.
-    pub(crate) name_words: Vec<Keyword>,
-    /// For each document, the keywords of its name as positions in `name_words`, each with a weight. A name's
-    /// weights sum to one, and rarer words weigh more.
+    /// Maps the stem of each keyword in a document's name to a number.
+    pub(crate) name_stems: HashMap<String, usize>,
+    /// For each document, the keywords of its name as numbers from `name_stems`, each with a share. A name's
+    /// shares sum to one, and rarer words have larger shares.
     pub(crate) names: Vec<Box<[(u32, f32)]>>,
+    pub(crate) weights: Weights,
 }
 
 impl Index {
@@ -66,19 +63,13 @@ impl Index {
     pub fn with_phrasings(mut documents: Vec<Document>, phrasings: Phrasings) -> Self {
         let mut group_ids = HashMap::new();
         let mut members = Vec::new();
-        let mut groups = Vec::with_capacity(documents.len());
         let mut foreign_count = 0;
-        let mut multilingual = Vec::new();
         for (position, document) in documents.iter().enumerate() {
             let group = intern(&mut group_ids, document.group.clone());
-            groups.push(group);
             members.resize(group_ids.len(), Vec::new());
             members[group].push(position);
             let language = Language::detect(&format!("{} {}", document.name, clip(&document.description)));
             foreign_count += usize::from(language != Language::English);
-            if language == Language::Other {
-                multilingual.push(position);
-            }
         }
 
         let mut use_cases = HashMap::<_, Vec<UseCase>>::new();
@@ -106,20 +97,19 @@ impl Index {
         let phrasings = |document| use_cases.get(&document).map(|cases| cases.join("\n")).unwrap_or_default();
         let bm25 = Bm25::new(&documents, phrasings);
 
-        let mut name_words = Vec::new();
-        let names = weigh_names(&documents, &bm25, &mut name_words);
+        let mut name_stems = HashMap::new();
+        let names = weigh_names(&documents, &bm25, &mut name_stems);
         let group_count = members.len();
         Self {
             documents,
             bm25,
-            groups,
             group_count,
             foreign_count,
-            multilingual,
             use_cases,
             products,
             deprecated,
-            name_words,
+            name_stems,
+            weights: Weights::default(),
             names,
         }
     }
@@ -134,15 +124,9 @@ impl Index {
         self.documents.is_empty()
     }
 
-    /// Returns how many documents need the multilingual model, because they are in neither English nor
-    /// Chinese.
-    pub fn multilingual_count(&self) -> usize {
-        self.multilingual.len()
-    }
-
-    /// Returns true if the document at this position is in neither English nor Chinese.
-    pub(crate) fn needs_multilingual(&self, document: usize) -> bool {
-        self.multilingual.binary_search(&document).is_ok()
+    /// Replaces the built-in weights of the ranking signals, so that other weights can be tried.
+    pub fn set_weights(&mut self, weights: Weights) {
+        self.weights = weights;
     }
 
     /// Returns true if the document at this position has phrasings.
@@ -152,7 +136,7 @@ impl Index {
 
     /// Returns `query` with its typos corrected to words that occur in the documents.
     pub fn correct_typos(&self, query: Query) -> Query {
-        if query.needs_multilingual() {
+        if query.is_in_other_language() {
             return query;
         }
         spelling::correct(&query.original, &self.bm25).map_or(query, |text| Query::new(&text))
@@ -162,22 +146,28 @@ impl Index {
     /// documents.
     pub fn is_jargon(&self, query: &Query) -> bool {
         let unknown = query.keywords.iter().filter(|keyword| !spelling::is_known(&keyword.word, &self.bm25));
-        !query.needs_multilingual() && 2 * unknown.count() >= query.keywords.len().max(1)
+        !query.is_in_other_language() && 2 * unknown.count() >= query.keywords.len().max(1)
     }
 }
 
-/// Returns the weighted keywords of each document's name, and collects the distinct keywords in `words`.
-fn weigh_names(documents: &[Document], bm25: &Bm25, words: &mut Vec<Keyword>) -> Vec<Box<[(u32, f32)]>> {
-    let mut word_ids = HashMap::new();
+/// Returns the weighted keywords of each document's name, and numbers the keywords' stems in `stems`.
+fn weigh_names(
+    documents: &[Document],
+    bm25: &Bm25,
+    stems: &mut HashMap<String, usize>,
+) -> Vec<Box<[(u32, f32)]>> {
+    // Stemming dominates the cost and most words repeat, so each word's number and rarity are cached.
+    let mut known_words = HashMap::new();
     let weigh = |document: &Document| {
         let mut shares: Vec<(u32, f32)> = Vec::new();
         for word in keywords(&gloss(&clip(&document.name))) {
-            let id = intern(&mut word_ids, word.clone());
-            if id == words.len() {
-                words.push(Keyword { stem: stem(&word), word });
-            }
-            if shares.iter().all(|(known, _)| *known as usize != id) {
-                shares.push((id as u32, bm25.idf(&words[id].stem)));
+            let share = *known_words.entry(word).or_insert_with_key(|word| {
+                let stem = stem(word);
+                let idf = bm25.idf(&stem);
+                (intern(stems, stem) as u32, idf)
+            });
+            if !shares.contains(&share) {
+                shares.push(share);
             }
         }
         let total: f32 = shares.iter().map(|(_, idf)| idf).sum();

@@ -1,8 +1,5 @@
-//! Detects whether a text is in English, Chinese or another language, which decides the embedding model to
-//! use.
-//!
-//! Doubtful text counts as English, because a wrong guess makes an English-only user download the large
-//! multilingual model.
+//! Detects whether a text is in English, Chinese or another language. Typo correction and the lists of words
+//! apply only to English and, through the glossary, to Chinese. Doubtful text counts as English.
 
 use crate::{
     glossary::is_han,
@@ -24,13 +21,12 @@ const FOREIGN_WORDS: &[&str] = &[
 /// Common characters whose forms occur in Japanese but not in Chinese.
 const JAPANESE_FORMS: &str = "気検読図駅円売発変関実広転対県続択録単様歴覧権処帰";
 
-/// The language of a text, as far as the choice of embedding model depends on it.
+/// The language of a text, as far as keyword search depends on it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Language {
     English,
-    /// Chinese, which the English model reads through the glossary.
+    /// Chinese, which keyword search also matches in English, through the glossary.
     Chinese,
-    /// Any other language, which needs the multilingual model.
     Other,
 }
 

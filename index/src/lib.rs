@@ -43,7 +43,7 @@
 //! # async fn main() -> Result<(), Error> {
 //! # let tool = |name: &str, text: &str| Document { name: name.into(), description: text.into(), ..Document::default() };
 //! # let index = Index::new(vec![tool("readFile", "Opens a file"), tool("git_log", "Shows commits")]);
-//! let model = LocalModel::new(ENGLISH_MODEL, None);
+//! let model = LocalModel::new(DEFAULT_MODEL, None);
 //! if !model.is_on_disk() {
 //!     model.download(Arc::new(Quiet)).await?;
 //! }
@@ -59,7 +59,6 @@
 
 #![warn(missing_docs)]
 
-mod actions;
 mod bm25;
 mod boilerplate;
 mod cache;
@@ -86,7 +85,8 @@ pub use document::Document;
 pub use graph::{Graph, GraphFile};
 pub use index::{Index, Phrasings};
 pub use language::is_foreign;
+pub use phrasebook::phrasebook_vectors;
 pub use query::Query;
-pub use rank::{Hit, NamedProduct, Options, Ranking, ScoreBreakdown};
-pub use space::{EmbeddedQuery, Gap, Space, Vector};
+pub use rank::{FitSignals, Hit, NamedProduct, Options, RankSignals, Ranking, ScoreBreakdown, Weights};
+pub use space::{EmbeddedQuery, Space, Vector};
 pub use terms::{keywords, words};

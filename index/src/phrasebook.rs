@@ -1,8 +1,12 @@
 //! The built-in phrasebooks, which hold example requests for the tools of well-known servers, and the
 //! matching of a server to its phrasebooks.
 
+mod vectors;
+
 use std::{collections::HashMap, sync::LazyLock};
 
+pub(crate) use vectors::PreparedVectors;
+pub use vectors::phrasebook_vectors;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::terms::words;
@@ -119,8 +123,8 @@ mod tests {
 
     #[test]
     fn every_phrasebook_has_a_header_and_complete_rows() {
-        assert!(PHRASEBOOKS.len() >= 80);
-        assert!(PHRASEBOOKS.iter().map(|book| book.tools.len()).sum::<usize>() >= 4_000);
+        assert!(PHRASEBOOKS.len() >= 300);
+        assert!(PHRASEBOOKS.iter().map(|book| book.tools.len()).sum::<usize>() >= 7_000);
         for (file, book) in FILES.iter().zip(&*PHRASEBOOKS) {
             assert!(file.starts_with(KNOWN_AS) && !book.known_as.is_empty(), "{file:.200}");
             for row in file.lines().skip(1) {

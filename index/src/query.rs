@@ -14,8 +14,7 @@ use crate::{
 };
 
 const MAX_CLAUSES: usize = 8;
-/// The most distinct keywords that are taken from a query. Each new keyword costs one run of the embedding
-/// model.
+/// The most distinct keywords that are taken from a query.
 const MAX_KEYWORDS: usize = 64;
 const MAX_PRODUCTS: usize = 8;
 
@@ -135,8 +134,8 @@ impl Query {
         &self.parts[0].text
     }
 
-    /// Returns true if the query needs the multilingual model, because it is in neither English nor Chinese.
-    pub fn needs_multilingual(&self) -> bool {
+    /// Returns true if the query is in neither English nor Chinese.
+    pub(crate) fn is_in_other_language(&self) -> bool {
         self.language == Language::Other
     }
 }

@@ -1,59 +1,36 @@
 //! Combines vector similarity, keyword matches and smaller signals into one ranking. `docs/ranking.md`
 //! describes the signals.
 
-use std::collections::HashMap;
-
 mod fit;
 mod named;
+mod weights;
 
+pub use fit::FitSignals;
 pub use named::NamedProduct;
+pub use weights::{RankSignals, ScoreBreakdown, Weights};
 
 use crate::{
     EmbeddedQuery, Index, Query,
     bm25::Bm25Query,
+    product_index::Relation,
     simd::dot,
     space::{is_allowed, top_k},
 };
 
-/// The most that keyword matches can add to a score.
-const WORDS_WEIGHT: f32 = 0.55;
 /// BM25 scores are divided by the best BM25 score plus this value, so that a weak best match does not get the
 /// full weight.
-const WORDS_DAMPING: f32 = 14.0;
-/// What a document's name adds to its score when the query contains all the name's words, or their synonyms.
-const NAME_WEIGHT: f32 = 0.12;
-/// The cosine below which two words count as unrelated.
-const MIN_WORD_COSINE: f32 = 0.25;
+const WORDS_DAMPING: f32 = 45.0;
 /// The fraction of the gap to the strongest clause that is added to a weaker clause's scores, so that every
 /// clause of a query gets a tool into the results.
 const CLAUSE_LIFT: f32 = 0.5;
-/// In a query with several clauses, the fraction of a score that comes from the document's best clause. The
-/// rest comes from the whole query.
-const CLAUSE_SHARE: f32 = 0.55;
-/// The fraction of a group's best score that is added to each document in the group, because tools of one
-/// server tend to be used together.
-const GROUP_WEIGHT: f32 = 0.2;
-/// The weight of a document's mean cosine with all documents. A tool that is typical of its catalog is
-/// requested more often than an outlier.
-const TYPICAL_WEIGHT: f32 = 0.1;
 /// If a query is nearer to a document's learned queries than to the document, this fraction of the difference
 /// is added to the score.
 const LEARNED_WEIGHT: f32 = 0.5;
 /// The most that learned queries can add to a score.
 const MAX_LEARNED: f32 = 0.3;
-/// The fraction of its lead over the mean cosine that a document with phrasings keeps. Phrasings bring a
-/// document nearer to any request, right or wrong, so without a discount such documents would crowd out the
-/// rest.
-const PHRASED_MEANING: f32 = 0.87;
-/// The fraction of its keyword score that a document with phrasings keeps, since phrasings add matches for
-/// any request.
-const PHRASED_WORDS: f32 = 0.75;
 /// The weight of an untranslated Chinese term, relative to an English term, when all documents are in
 /// English.
 const CHINESE_WEIGHT: f32 = 0.3;
-/// The factor that puts the multilingual model's cosines on the English model's scale. `docs/ranking.md` says
-/// how it was measured.
-const MULTILINGUAL_SCALE: f32 = 1.08;
 /// What is subtracted from the score of a deprecated document.
 const DEPRECATED_PENALTY: f32 = 0.1;
 /// How many candidate documents each signal contributes for exact scoring.
@@ -83,9 +60,11 @@ impl Default for Options<'_> {
 pub struct Ranking {
     /// The highest-ranked documents, best first.
     pub hits: Vec<Hit>,
-    /// An estimate of how well the best document serves the query, on the embedding model's own scale. `None`
-    /// if the search used no model.
+    /// The log-odds that some document serves the query. The value is calibrated only for the default
+    /// embedding model, and is `None` if the search used no model.
     pub fit: Option<f32>,
+    /// The unweighted signals that make up `fit`.
+    pub fit_signals: Option<FitSignals>,
     /// The fraction of the query's terms that occur in at least one document.
     pub known_words: f32,
 }
@@ -97,40 +76,13 @@ pub struct Hit {
     pub document: usize,
     /// The sum of all signals. Scores are comparable only within one ranking.
     pub score: f32,
+    /// The probability that this document is the right one, given that some document is. The value is
+    /// calibrated only for the default embedding model.
+    pub probability: f32,
     /// What each signal added to the score.
     pub evidence: ScoreBreakdown,
-}
-
-/// What each ranking signal added to a document's score.
-#[derive(Debug, Clone, Copy, Default, serde::Serialize)]
-#[non_exhaustive]
-pub struct ScoreBreakdown {
-    /// The cosine of the query's vector and the document's vector.
-    pub meaning: f32,
-    /// The bonus for keywords that the query and the document share.
-    pub words: f32,
-    /// The bonus for words of the document's name that the query contains, literally or as synonyms.
-    pub name: f32,
-    /// The bonus for similarity to past queries that led to this document.
-    pub learned: f32,
-    /// In a query with several clauses, the bonus for matching one clause well, or the penalty for matching
-    /// none.
-    pub clause: f32,
-    /// The bonus for belonging to a group whose best document scores well.
-    pub group: f32,
-    /// The bonus for being similar to the catalog as a whole.
-    pub typical: f32,
-    /// The bonus for serving or mentioning a product that the query names.
-    pub product: f32,
-    /// The penalty for being deprecated, or the bonus for replacing a deprecated document.
-    pub deprecated: f32,
-}
-
-impl ScoreBreakdown {
-    fn total(&self) -> f32 {
-        let Self { meaning, words, name, learned, clause, group, typical, product, deprecated } = self;
-        meaning + words + name + learned + clause + group + typical + product + deprecated
-    }
+    /// The signals before they were weighted.
+    pub signals: RankSignals,
 }
 
 /// The keyword query for one part of a query, and the highest score that the keyword query gives any
@@ -140,27 +92,37 @@ struct WordScores<'a> {
     max_score: f32,
 }
 
-/// For each word of a document's name, the word's similarity to each keyword of the query. Filled on demand.
-type SimilarityCache = HashMap<u32, Vec<f32>>;
+/// A candidate document's signals for a query, or for one part of a query.
+#[derive(Clone, Copy)]
+struct Evidence {
+    signals: RankSignals,
+    /// The bonus for the document's learned queries.
+    learned: f32,
+}
+
+impl Evidence {
+    fn weigh(&self, weights: &Weights) -> ScoreBreakdown {
+        ScoreBreakdown { learned: self.learned, ..self.signals.weigh(&weights.ranking) }
+    }
+}
 
 /// The inputs of one search.
 struct Ranker<'a> {
     index: &'a Index,
     query: &'a Query,
-    meanings: &'a [EmbeddedQuery<'a>],
+    meaning: Option<&'a EmbeddedQuery<'a>>,
     options: &'a Options<'a>,
 }
 
 impl Index {
-    /// Ranks the documents for `query`. `meanings` holds the query as embedded by each model, and with no
-    /// `meanings` only keywords decide. Each document is scored by the first model that has a vector for it.
-    /// The last model is the main one, which also decides the ranking's fit.
+    /// Ranks the documents for `query`. `meaning` holds the query as embedded by [`crate::Space::interpret`],
+    /// or is empty to rank by keywords alone. Only its last item is used.
     ///
     /// # Panics
     ///
-    /// Panics if one of `meanings` was made for another query, or from a space of another index.
-    pub fn search(&self, query: &Query, meanings: &[EmbeddedQuery], options: &Options) -> Ranking {
-        Ranker { index: self, query, meanings, options }.run()
+    /// Panics if `meaning` was made for another query, or from a space of another index.
+    pub fn search(&self, query: &Query, meaning: &[EmbeddedQuery], options: &Options) -> Ranking {
+        Ranker { index: self, query, meaning: meaning.last(), options }.run()
     }
 
     /// Returns the terms of `query` that occur in `document`.
@@ -173,22 +135,35 @@ impl Index {
 impl Ranker<'_> {
     fn run(&self) -> Ranking {
         let (words, candidates) = self.gather_candidates();
-        let mut cache = SimilarityCache::new();
-        let score_part = |part| self.score_part(part, &words[part], &candidates, &mut cache);
-        let by_part: Vec<_> = (0..words.len()).map(score_part).collect();
+        let by_part: Vec<_> =
+            (0..words.len()).map(|part| self.score_part(part, &words[part], &candidates)).collect();
         let mut evidence = by_part[0].clone();
-        add_clauses(&mut evidence, &by_part[1..]);
-        self.add_typicality(&mut evidence, &candidates);
+        self.add_clauses(&mut evidence, &by_part[1..]);
         self.add_products(&mut evidence, &candidates);
-        self.add_groups(&mut evidence, &candidates);
-        self.add_deprecation(&mut evidence, &candidates);
+        let mut scores: Vec<_> =
+            evidence.iter().map(|evidence| evidence.weigh(&self.index.weights)).collect();
+        self.add_deprecation(&mut scores, &candidates);
 
+        let ranked = top_k(scores.iter().map(ScoreBreakdown::total).enumerate().collect(), usize::MAX);
+        let best_score = ranked.first().map_or(0.0, |(_, score)| *score);
+        let odds = |score: f32| ((score - best_score) / self.index.weights.temperature).exp();
+        let total_odds: f32 = ranked.iter().map(|(_, score)| odds(*score)).sum();
+        let hit = |&(i, score): &(usize, f32)| Hit {
+            document: candidates[i],
+            score,
+            probability: odds(score) / total_odds,
+            evidence: scores[i],
+            signals: evidence[i].signals,
+        };
+        let hits: Vec<_> = ranked.iter().take(self.options.limit).map(hit).collect();
         let known_words = self.known_words();
-        let fit = self.fit(&by_part[0], &candidates, known_words);
-        let ranked =
-            top_k(evidence.iter().map(ScoreBreakdown::total).enumerate().collect(), self.options.limit);
-        let hit = |(i, score): (usize, f32)| Hit { document: candidates[i], score, evidence: evidence[i] };
-        Ranking { hits: ranked.into_iter().map(hit).collect(), fit, known_words }
+        let fit_signals = self.meaning.and(hits.first()).map(|best| self.fit_signals(best, known_words));
+        let fit = fit_signals.map(|signals| self.fit(&hits[0], &signals));
+        Ranking { hits, fit, fit_signals, known_words }
+    }
+
+    fn total(&self, evidence: &Evidence) -> f32 {
+        evidence.weigh(&self.index.weights).total()
     }
 
     /// Returns the weight of a query term. Chinese is matched both as written and in English translation. A
@@ -196,7 +171,7 @@ impl Ranker<'_> {
     /// with Chinese descriptions would win every Chinese query.
     fn term_weight(&self, term: &str) -> f32 {
         let foreign = self.index.foreign_count as f32 / self.index.len().max(1) as f32;
-        if term.starts_with(crate::glossary::is_han) && !self.query.needs_multilingual() {
+        if term.starts_with(crate::glossary::is_han) && !self.query.is_in_other_language() {
             CHINESE_WEIGHT + (1.0 - CHINESE_WEIGHT) * foreign
         } else {
             1.0
@@ -218,14 +193,9 @@ impl Ranker<'_> {
             let query = self.index.bm25.query(terms, |term| self.term_weight(term));
             let mut found = query.top_k(count, self.options.allowed);
             words.push(WordScores { query, max_score: found.first().map_or(0.0, |(_, score)| *score) });
-            for EmbeddedQuery { space, parts, is_multilingual_only, .. } in self.meanings {
+            if let Some(EmbeddedQuery { space, parts }) = self.meaning {
                 let vector = &parts[position];
-                if *is_multilingual_only {
-                    let documents = self.index.multilingual.iter().copied();
-                    found.extend(space.scan(vector, count, documents.filter(|&other| self.allows(other))));
-                } else {
-                    found.extend(space.nearest_allowed(vector, count, self.options.allowed));
-                }
+                found.extend(space.nearest_allowed(vector, count, self.options.allowed));
                 let learned = space.learned.iter().filter(|(document, _)| self.allows(**document));
                 let cosines = learned.map(|(document, learned)| (*document, dot(vector, learned)));
                 found.extend(top_k(cosines.collect(), count / 4));
@@ -240,83 +210,73 @@ impl Ranker<'_> {
     }
 
     /// Scores each candidate against one part of the query, by meaning, keywords, name and learned queries.
-    fn score_part(
-        &self,
-        part: usize,
-        words: &WordScores,
-        candidates: &[usize],
-        cache: &mut SimilarityCache,
-    ) -> Vec<ScoreBreakdown> {
-        let cosines: Vec<_> = candidates.iter().map(|&document| self.cosines(part, document)).collect();
-        let best_cosine = max_or_zero(cosines.iter().flatten().map(|(cosine, _)| *cosine));
-        let evidence = |((&document, bm25), cosines): ((&usize, f32), Option<(f32, f32)>)| {
+    fn score_part(&self, part: usize, words: &WordScores, candidates: &[usize]) -> Vec<Evidence> {
+        let by_meaning: Vec<_> =
+            candidates.iter().map(|&document| self.score_meaning(part, document)).collect();
+        let best_cosine = max_or_zero(by_meaning.iter().flatten().map(|evidence| evidence.signals.meaning));
+        let name_stems = self.name_stems(part);
+        let evidence = |((&document, bm25), by_meaning): ((&usize, f32), Option<Evidence>)| {
             // For a document that is not embedded yet, the cosine is estimated from the keyword score.
-            let estimate = best_cosine * bm25 / words.max_score.max(f32::EPSILON);
-            let (meaning, learned_cosine) = cosines.unwrap_or((estimate, 0.0));
-            let discount = if self.index.has_phrasings(document) { PHRASED_WORDS } else { 1.0 };
-            let words = WORDS_WEIGHT * bm25 / (words.max_score + WORDS_DAMPING) * discount;
-            let name = if self.options.words { self.name_score(part, document, cache) } else { 0.0 };
-            let learned = (LEARNED_WEIGHT * (learned_cosine - meaning.max(0.0))).clamp(0.0, MAX_LEARNED);
-            ScoreBreakdown { meaning, words, name, learned, ..ScoreBreakdown::default() }
+            let meaning = best_cosine * bm25 / words.max_score.max(f32::EPSILON);
+            let estimate =
+                Evidence { signals: RankSignals { meaning, ..RankSignals::default() }, learned: 0.0 };
+            let mut evidence = by_meaning.unwrap_or(estimate);
+            let signals = &mut evidence.signals;
+            signals.words = bm25 / (words.max_score + WORDS_DAMPING);
+            signals.phrased_words = if self.index.has_phrasings(document) { signals.words } else { 0.0 };
+            let covered = self.index.names[document].iter().filter(|(stem, _)| name_stems.contains(stem));
+            signals.name = covered.fold(0.0, |sum, (_, share)| sum + share);
+            evidence
         };
-        candidates.iter().zip(words.query.scores(candidates)).zip(cosines).map(evidence).collect()
+        candidates.iter().zip(words.query.scores(candidates)).zip(by_meaning).map(evidence).collect()
     }
 
-    /// Scores how much of a document's name is covered by the keywords of one part of the query.
-    fn name_score(&self, part: usize, document: usize, cache: &mut SimilarityCache) -> f32 {
-        let covered = |&(word, share): &(u32, f32)| {
-            let similarity = cache.entry(word).or_insert_with(|| self.similarity(word as usize));
-            share * max_or_zero(self.query.parts[part].keywords.iter().map(|&keyword| similarity[keyword]))
-        };
-        // Adding zero turns the -0.0 of an empty sum into 0.0.
-        NAME_WEIGHT * self.index.names[document].iter().map(covered).sum::<f32>() + 0.0
+    /// Returns the keywords of one part of the query that occur in documents' names, as the numbers of their
+    /// stems.
+    fn name_stems(&self, part: usize) -> Vec<u32> {
+        let keywords = self.query.parts[part].keywords.iter().filter(|_| self.options.words);
+        let numbers =
+            keywords.filter_map(|&keyword| self.index.name_stems.get(&self.query.keywords[keyword].stem));
+        numbers.map(|&number| number as u32).collect()
     }
 
-    /// Returns the cosine of one part of the query with a document, and with the document's learned queries.
-    /// Returns `None` if no model has a vector for the document.
-    fn cosines(&self, part: usize, document: usize) -> Option<(f32, f32)> {
-        let applies = |meaning: &&EmbeddedQuery| {
-            !meaning.is_multilingual_only || self.index.needs_multilingual(document)
-        };
-        self.meanings.iter().filter(applies).find_map(|meaning| {
-            let EmbeddedQuery { space, mean_cosines, .. } = meaning;
-            let query = &meaning.parts[part];
-            let learned = space.learned.get(&document).map_or(0.0, |learned| dot(query, learned));
-            let cosine = match space.phrased.get(&document) {
-                Some(phrased) => {
-                    let nearest = max_or_zero(phrased.use_cases.iter().map(|vector| dot(query, vector)));
-                    let both = (nearest + dot(query, &phrased.text)) / 2.0;
-                    mean_cosines[part] + PHRASED_MEANING * (both - mean_cosines[part])
-                }
-                None => dot(query, &space.vector(document)?),
-            };
-            let scale = if meaning.is_multilingual_only { MULTILINGUAL_SCALE } else { 1.0 };
-            Some((scale * cosine, scale * learned))
-        })
+    /// Compares the vector of one part of the query with the vectors of a document. Returns `None` if either
+    /// has no vector.
+    fn score_meaning(&self, part: usize, document: usize) -> Option<Evidence> {
+        let EmbeddedQuery { space, parts } = self.meaning?;
+        let query = &parts[part];
+        let mut signals = RankSignals::default();
+        if let Some(phrased) = space.phrased.get(&document) {
+            signals.meaning = dot(query, &phrased.text);
+            let nearest = max_or_zero(phrased.use_cases.iter().map(|vector| dot(query, vector)));
+            signals.phrasings = nearest - signals.meaning;
+        } else {
+            signals.meaning = dot(query, &space.vector(document)?);
+        }
+        let learned_cosine = space.learned.get(&document).map_or(0.0, |learned| dot(query, learned));
+        let learned = (LEARNED_WEIGHT * (learned_cosine - signals.meaning.max(0.0))).clamp(0.0, MAX_LEARNED);
+        Some(Evidence { signals, learned })
     }
 
-    /// Returns the similarity, from 0 to 1, of a `word` from a document's name to each keyword of the query.
-    fn similarity(&self, word: usize) -> Vec<f32> {
-        let cosine = |keyword: usize| {
-            let main = self.meanings.last()?;
-            Some(dot(main.space.words[word].as_ref()?, &main.keywords[keyword]))
-        };
-        let rescale = |cosine: f32| ((cosine - MIN_WORD_COSINE) / (1.0 - MIN_WORD_COSINE)).max(0.0);
-        let is_same = |keyword: usize| self.query.keywords[keyword].stem == self.index.name_words[word].stem;
-        let similarity = |keyword| if is_same(keyword) { 1.0 } else { cosine(keyword).map_or(0.0, rescale) };
-        (0..self.query.keywords.len()).map(similarity).collect()
-    }
-
-    /// Adds to each candidate a bonus for being similar to the catalog as a whole.
-    fn add_typicality(&self, evidence: &mut [ScoreBreakdown], candidates: &[usize]) {
-        // In a small catalog, a tool's similarity to the mean vector is mostly its similarity to itself.
-        const MIN_DOCUMENTS: usize = 100;
-        let Some(main) = self.meanings.last().filter(|_| self.index.len() >= MIN_DOCUMENTS) else {
+    /// Compares each candidate's score for the `whole` query with the candidate's score for its best clause.
+    fn add_clauses(&self, whole: &mut [Evidence], clauses: &[Vec<Evidence>]) {
+        if clauses.is_empty() {
             return;
-        };
-        for (evidence, &document) in evidence.iter_mut().zip(candidates) {
-            let cosine = main.space.vector(document).map_or(0.0, |vector| main.space.mean_cosine(&vector));
-            evidence.typical = TYPICAL_WEIGHT * cosine;
+        }
+        let top = |clause: &Vec<Evidence>| max_or_zero(clause.iter().map(|evidence| self.total(evidence)));
+        let tops: Vec<_> = clauses.iter().map(top).collect();
+        let strongest = max_or_zero(tops.iter().copied());
+        for (i, evidence) in whole.iter_mut().enumerate() {
+            let lifted =
+                |clause: usize| self.total(&clauses[clause][i]) + CLAUSE_LIFT * (strongest - tops[clause]);
+            evidence.signals.clause = max_or_zero((0..clauses.len()).map(lifted)) - self.total(evidence);
+        }
+    }
+
+    /// Notes which candidates are tools for a product that the query names.
+    fn add_products(&self, evidence: &mut [Evidence], candidates: &[usize]) {
+        for (evidence, &document) in evidence.iter_mut().zip(candidates).filter(|_| self.options.words) {
+            evidence.signals.product = f32::from(self.closest_relation(document) == Relation::Serves);
         }
     }
 
@@ -330,32 +290,6 @@ impl Ranker<'_> {
             }
             evidence[i].deprecated = -DEPRECATED_PENALTY;
         }
-    }
-
-    /// Adds to each candidate a fraction of the best score in its group.
-    fn add_groups(&self, evidence: &mut [ScoreBreakdown], candidates: &[usize]) {
-        if self.index.group_count < 2 {
-            return;
-        }
-        let groups = || candidates.iter().map(|&document| self.index.groups[document]);
-        let mut best_in_group = vec![0.0f32; self.index.group_count];
-        for (group, evidence) in groups().zip(&*evidence) {
-            best_in_group[group] = best_in_group[group].max(evidence.total());
-        }
-        for (group, evidence) in groups().zip(evidence) {
-            evidence.group = GROUP_WEIGHT * best_in_group[group];
-        }
-    }
-}
-
-/// Moves each candidate's score for the `whole` query toward the candidate's score for its best clause.
-fn add_clauses(whole: &mut [ScoreBreakdown], clauses: &[Vec<ScoreBreakdown>]) {
-    let tops: Vec<_> =
-        clauses.iter().map(|clause| max_or_zero(clause.iter().map(ScoreBreakdown::total))).collect();
-    let strongest = max_or_zero(tops.iter().copied());
-    for (i, evidence) in whole.iter_mut().enumerate().filter(|_| !clauses.is_empty()) {
-        let lifted = |clause: usize| clauses[clause][i].total() + CLAUSE_LIFT * (strongest - tops[clause]);
-        evidence.clause = CLAUSE_SHARE * (max_or_zero((0..clauses.len()).map(lifted)) - evidence.total());
     }
 }
 

@@ -171,6 +171,13 @@ pub(crate) fn gelu(x: f32) -> f32 {
     0.5 * (x + x.abs() * erf)
 }
 
+/// Returns the SiLU activation, x / (1 + e^-x).
+#[inline(always)]
+pub(crate) fn silu(x: f32) -> f32 {
+    let decay = exp_negative(-x.abs());
+    x * (if x < 0.0 { decay } else { 1.0 }) / (1.0 + decay)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -183,6 +190,11 @@ mod tests {
             prop_assert!((dot(&values, &values) - values.iter().map(|x| x * x).sum::<f32>()).abs() < 1e-4);
             prop_assert!((fold(&values, 0.0, |a, b| a + b) - values.iter().sum::<f32>()).abs() < 1e-4);
             prop_assert_eq!(fold(&values, f32::MAX, lesser), values.iter().copied().fold(f32::MAX, f32::min));
+        }
+
+        #[test]
+        fn silu_equals_its_definition(x in -50.0..50.0f32) {
+            prop_assert!((silu(x) - x / (1.0 + (-x).exp())).abs() < 1e-4);
         }
 
         #[test]

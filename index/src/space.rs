@@ -14,6 +14,7 @@ use crate::{
     Graph, Index, Query,
     embed::{Embedder, Error},
     graph::AttachedGraph,
+    phrasebook::PreparedVectors,
     query::embedded_text,
     simd::{add_scaled, dot, normalize},
 };
@@ -44,12 +45,8 @@ pub struct Space {
     /// A hash of each document's content. The hashes match documents to the vectors of an earlier space, and
     /// to the nodes of a graph.
     pub(crate) fingerprints: Arc<[u64]>,
-    /// The vector of each word in [`Index::name_words`], at the same position.
-    pub(crate) words: Vec<Option<Vector>>,
-    /// Maps a word's spelling to its position in `words`.
-    word_ids: Arc<HashMap<String, usize>>,
-    /// The sum of all document vectors, from which mean cosines are computed.
-    sum: Vec<f32>,
+    /// The vectors of the phrasebook's use cases, if the space's model has them made beforehand.
+    prepared: Option<PreparedVectors>,
     /// How many documents have a vector.
     filled: usize,
     /// The mean vector of each document's learned queries, by document position.
@@ -57,30 +54,19 @@ pub struct Space {
     graph: Option<Arc<AttachedGraph>>,
 }
 
-/// A vector that a [`Space`] still lacks, for a document or for a word of a document's name.
-#[derive(Debug, Clone, Copy)]
-pub struct Gap(GapKind);
-
-#[derive(Debug, Clone, Copy)]
-enum GapKind {
-    Document(usize),
-    Word(usize),
+/// How one vector of a document is obtained.
+enum Recipe {
+    Prepared(Vector),
+    MeanOf(Vec<String>),
 }
 
-impl Gap {
-    /// Returns the groups of weighted texts that must be embedded to fill this gap. Each group is blended
-    /// into one vector. The first group is for the document or word itself, and each later group is for one
-    /// use case.
-    fn texts(self, index: &Index) -> Vec<Vec<(String, f32)>> {
-        let document = match self.0 {
-            GapKind::Document(document) => document,
-            GapKind::Word(word) => return vec![vec![(index.name_words[word].word.clone(), 1.0)]],
-        };
-        let mut groups = vec![index.documents[document].views(index.group_count)];
-        for case in index.use_cases.get(&document).into_iter().flatten() {
-            groups.push(case.split('\t').map(|phrasing| (embedded_text(phrasing), 1.0)).collect());
+impl Recipe {
+    /// Returns the texts that must be embedded.
+    fn texts(&self) -> &[String] {
+        match self {
+            Self::Prepared(_) => &[],
+            Self::MeanOf(texts) => texts,
         }
-        groups
     }
 }
 
@@ -89,31 +75,23 @@ pub struct EmbeddedQuery<'a> {
     pub(crate) space: &'a Space,
     /// The vector of each part of the query: the whole query, and then its clauses.
     pub(crate) parts: Vec<Vector>,
-    pub(crate) keywords: Vec<Vector>,
-    /// For each part of the query, its mean cosine with all documents.
-    pub(crate) mean_cosines: Vec<f32>,
-    /// True if these vectors score only the documents that need the multilingual model.
-    pub(crate) is_multilingual_only: bool,
-}
-
-impl EmbeddedQuery<'_> {
-    /// Restricts these vectors to scoring the documents that [need the multilingual
-    /// model](Index::multilingual_count). Another model must score the rest.
-    pub fn for_multilingual_documents(self) -> Self {
-        Self { is_multilingual_only: true, ..self }
-    }
 }
 
 impl Space {
     /// Embeds all documents of `index` with `model` in one batch, and returns the complete space.
     pub fn embed(index: &Index, model: &dyn Embedder) -> Result<Self, Error> {
-        let mut space = Self::new(index, None);
+        let mut space = Self::for_model(index, model);
         let to_shared = |vectors: Vec<Vec<f32>>| vectors.into_iter().map(|v| Some(v.into())).collect();
         space.fill(index, &space.gaps(), |texts| model.embed(texts).map(to_shared))?;
         Ok(space)
     }
 
-    /// Creates a space for `index` without embedding anything. Vectors of unchanged documents and words are
+    /// Creates an empty space for `index`, which is to be filled by `model`.
+    pub fn for_model(index: &Index, model: &dyn Embedder) -> Self {
+        Self { prepared: PreparedVectors::for_model(model.id()), ..Self::new(index, None) }
+    }
+
+    /// Creates a space for `index` without embedding anything. Vectors of unchanged documents are
     /// reused from an `earlier` space, which must belong to the same model.
     pub fn new(index: &Index, earlier: Option<&Self>) -> Self {
         let fingerprint = |(position, document)| {
@@ -121,15 +99,12 @@ impl Space {
             (document, index.use_cases.get(&position), index.group_count > 1).hash(&mut hasher);
             hasher.finish()
         };
-        let words = || index.name_words.iter().map(|keyword| &keyword.word);
         let mut space = Self {
             vectors: vec![None; index.len()],
             with_phrasings: Arc::new(index.use_cases.keys().copied().collect()),
             phrased: HashMap::new(),
             fingerprints: index.documents.iter().enumerate().map(fingerprint).collect(),
-            words: words().map(|word| earlier?.word(word)).collect(),
-            word_ids: Arc::new(words().cloned().zip(0..).collect()),
-            sum: Vec::new(),
+            prepared: earlier.and_then(|earlier| earlier.prepared),
             filled: 0,
             learned: HashMap::new(),
             graph: None,
@@ -145,33 +120,17 @@ impl Space {
             }
         }
         space.graph = earlier.graph.as_ref().map(|attached| space.match_nodes(attached.graph.clone()));
-        space.recompute_sum();
+        space.recount();
         space
     }
 
-    fn word(&self, word: &str) -> Option<Vector> {
-        self.words[*self.word_ids.get(word)?].clone()
-    }
-
     fn set_vector(&mut self, document: usize, vector: Vector) {
-        self.sum.resize(vector.len(), 0.0);
-        add_scaled(&mut self.sum, &vector, 1.0);
         self.filled += 1;
         self.vectors[document] = Some(vector);
     }
 
-    /// Recomputes `sum` and `filled` from all document vectors.
-    fn recompute_sum(&mut self) {
-        let mut sum = Vec::new();
-        let mut buffer = Vec::new();
-        self.filled = 0;
-        for document in 0..self.vectors.len() {
-            let Some(vector) = self.vector_with_buffer(document, &mut buffer) else { continue };
-            sum.resize(vector.len(), 0.0);
-            add_scaled(&mut sum, vector, 1.0);
-            self.filled += 1;
-        }
-        self.sum = sum;
+    fn recount(&mut self) {
+        self.filled = (0..self.vectors.len()).filter(|&document| self.has_vector(document)).count();
     }
 
     fn match_nodes(&self, graph: Arc<Graph>) -> Arc<AttachedGraph> {
@@ -211,53 +170,56 @@ impl Space {
         self.filled
     }
 
-    /// Returns the missing vectors, most useful first: documents come before the words of their names.
-    pub fn gaps(&self) -> Vec<Gap> {
-        let documents = (0..self.vectors.len()).filter(|&document| !self.has_vector(document));
-        let words = (0..self.words.len()).filter(|&word| self.words[word].is_none());
-        documents.map(GapKind::Document).chain(words.map(GapKind::Word)).map(Gap).collect()
+    /// Returns the positions of the documents that have no vector yet.
+    pub fn gaps(&self) -> Vec<usize> {
+        (0..self.vectors.len()).filter(|&document| !self.has_vector(document)).collect()
     }
 
-    /// Returns the missing vectors of the documents that [need the multilingual
-    /// model](Index::multilingual_count).
-    pub fn multilingual_gaps(&self, index: &Index) -> Vec<Gap> {
-        let missing = index.multilingual.iter().copied().filter(|&document| !self.has_vector(document));
-        missing.map(GapKind::Document).map(Gap).collect()
-    }
-
-    /// Fills `gaps` with vectors from `source`, which is called once with the distinct texts that are needed.
-    /// A gap stays open if `source` returns `None` for any of its texts.
+    /// Gives vectors to the documents at the positions `gaps`. `source` is called once, with the distinct
+    /// texts that are needed. A gap stays open if `source` returns `None` for any of its texts.
     pub fn fill<E>(
         &mut self,
         index: &Index,
-        gaps: &[Gap],
+        gaps: &[usize],
         source: impl FnOnce(&[&str]) -> Result<Vec<Option<Vector>>, E>,
     ) -> Result<(), E> {
-        let blends: Vec<_> = gaps.iter().map(|gap| gap.texts(index)).collect();
-        let mut texts: Vec<_> = blends.iter().flatten().flatten().map(|(text, _)| text.as_str()).collect();
+        let recipes: Vec<_> = gaps.iter().map(|&document| self.recipes(index, document)).collect();
+        let mut texts: Vec<_> =
+            recipes.iter().flatten().flat_map(Recipe::texts).map(String::as_str).collect();
         texts.sort_unstable();
         texts.dedup();
         let vectors: HashMap<_, _> = texts.iter().copied().zip(source(&texts)?).collect();
-        let blended = |texts: &Vec<(String, f32)>| {
-            let found = texts.iter().map(|(text, weight)| Some((vectors.get(&**text)?.as_ref()?, *weight)));
-            found.collect::<Option<Vec<_>>>().map(blend)
+        let follow = |recipe: &Recipe| match recipe {
+            Recipe::Prepared(vector) => Some(vector.clone()),
+            Recipe::MeanOf(texts) => {
+                let found: Option<Vec<_>> = texts.iter().map(|text| vectors.get(&**text)?.clone()).collect();
+                Some(mean(&found?))
+            }
         };
-        for (Gap(gap), blends) in gaps.iter().zip(&blends) {
-            let Some(mut use_cases) = blends.iter().map(blended).collect::<Option<Vec<_>>>() else {
-                continue;
-            };
+        for (&document, recipes) in gaps.iter().zip(&recipes) {
+            let made: Option<Vec<_>> = recipes.iter().map(follow).collect();
+            let Some(mut use_cases) = made.filter(|_| !self.has_vector(document)) else { continue };
             let text = use_cases.remove(0);
-            match *gap {
-                GapKind::Word(word) => self.words[word] = Some(text),
-                GapKind::Document(document) if self.has_vector(document) => {}
-                GapKind::Document(document) if use_cases.is_empty() => self.set_vector(document, text),
-                GapKind::Document(document) => {
-                    self.set_vector(document, blend(vec![(&text, 1.0), (&mean(&use_cases), 1.0)]));
-                    self.phrased.insert(document, Arc::new(PhrasedVectors { text, use_cases }));
-                }
+            if use_cases.is_empty() {
+                self.set_vector(document, text);
+            } else {
+                self.set_vector(document, mean(&[text.clone(), mean(&use_cases)]));
+                self.phrased.insert(document, Arc::new(PhrasedVectors { text, use_cases }));
             }
         }
         Ok(())
+    }
+
+    /// Returns how to make each vector of `document`: first that of its own text, and then that of each use
+    /// case.
+    fn recipes(&self, index: &Index, document: usize) -> Vec<Recipe> {
+        let mut recipes =
+            vec![Recipe::MeanOf(vec![index.documents[document].embedded_text(index.group_count)])];
+        for use_case in index.use_cases.get(&document).into_iter().flatten() {
+            let prepared = self.prepared.and_then(|table| table.get(use_case));
+            recipes.push(prepared.map_or_else(|| Recipe::MeanOf(phrasing_texts(use_case)), Recipe::Prepared));
+        }
+        recipes
     }
 
     /// Replaces the learned queries of `document` with the vectors in `queries`. Searches that resemble those
@@ -276,16 +238,10 @@ impl Space {
         query: &Query,
         source: impl FnOnce(&[&str]) -> Result<Vec<V>, E>,
     ) -> Result<EmbeddedQuery<'_>, E> {
-        let known: Vec<_> = query.keywords.iter().map(|keyword| self.word(&keyword.word)).collect();
-        let unknown = query.keywords.iter().zip(&known).filter(|(_, vector)| vector.is_none());
-        let mut texts: Vec<_> = query.parts.iter().map(|part| part.text.as_str()).collect();
-        texts.extend(unknown.map(|(keyword, _)| keyword.word.as_str()));
-        let mut vectors = source(&texts)?.into_iter().map(Into::into);
-        let mut next = || vectors.next().unwrap_or_default();
-        let parts: Vec<_> = query.parts.iter().map(|_| next()).collect();
-        let mean_cosines = parts.iter().map(|part| self.mean_cosine(part)).collect();
-        let keywords = known.into_iter().map(|vector| vector.unwrap_or_else(&mut next)).collect();
-        Ok(EmbeddedQuery { space: self, parts, keywords, mean_cosines, is_multilingual_only: false })
+        let texts: Vec<_> = query.parts.iter().map(|part| part.text.as_str()).collect();
+        let mut parts: Vec<Vector> = source(&texts)?.into_iter().map(Into::into).collect();
+        parts.resize(texts.len(), Vector::default());
+        Ok(EmbeddedQuery { space: self, parts })
     }
 
     /// Returns true if the space has no graph, or if too many documents have changed since its
@@ -318,12 +274,7 @@ impl Space {
                 self.vectors[document] = Some(graph.vector(node).into());
             }
         }
-        self.recompute_sum();
-    }
-
-    /// Returns the mean cosine of `query` with all embedded documents.
-    pub(crate) fn mean_cosine(&self, query: &[f32]) -> f32 {
-        dot(query, &self.sum) / self.filled.max(1) as f32
+        self.recount();
     }
 
     /// Returns the `count` documents nearest to `query`, nearest first, with their cosines.
@@ -342,7 +293,7 @@ impl Space {
     }
 
     /// Returns the `count` of `documents` that are nearest to `query`, by computing every cosine.
-    pub(crate) fn scan(&self, query: &[f32], count: usize, documents: impl Iterator<Item = usize>) -> Scores {
+    fn scan(&self, query: &[f32], count: usize, documents: impl Iterator<Item = usize>) -> Scores {
         let mut buffer = Vec::new();
         let cosine = |document| Some((document, dot(query, self.vector_with_buffer(document, &mut buffer)?)));
         top_k(documents.filter_map(cosine).collect(), count)
@@ -365,15 +316,16 @@ pub(crate) fn top_k(mut scored: Scores, count: usize) -> Scores {
     scored
 }
 
-fn mean(vectors: &[Vector]) -> Vector {
-    blend(vectors.iter().map(|vector| (vector, 1.0)).collect())
+/// Returns the text that is embedded for each phrasing of `use_case`.
+pub(crate) fn phrasing_texts(use_case: &str) -> Vec<String> {
+    use_case.split('\t').map(embedded_text).collect()
 }
 
-/// Returns the weighted sum of vectors, scaled to length one.
-fn blend(weighted: Vec<(&Vector, f32)>) -> Vector {
-    let mut sum = vec![0.0; weighted.first().map_or(0, |(vector, _)| vector.len())];
-    for (vector, weight) in weighted {
-        add_scaled(&mut sum, vector, weight);
+/// Returns the mean of `vectors`, scaled to length one.
+pub(crate) fn mean(vectors: &[Vector]) -> Vector {
+    let mut sum = vec![0.0; vectors.first().map_or(0, |vector| vector.len())];
+    for vector in vectors {
+        add_scaled(&mut sum, vector, 1.0);
     }
     normalize(&mut sum);
     sum.into()

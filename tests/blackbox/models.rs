@@ -5,7 +5,7 @@ mod caches;
 mod endpoints;
 mod files;
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use axum::{
     Json,
@@ -15,7 +15,10 @@ use axum::{
 
 use crate::support::*;
 
-const MODEL: &str = "models--sentence-transformers--all-MiniLM-L6-v2";
+/// The name of the default model's folder in a Hugging Face cache.
+const MODEL: &str = "models--ibm-granite--granite-embedding-97m-multilingual-r2";
+/// The commit that the default model is pinned to.
+const REVISION: &str = "d0638e6c9b1f30388df3fd3187951b547c422883";
 
 /// Starts a mock embedding endpoint, and returns its runtime and the `embedding` settings that point to it.
 /// If `refuse` returns a response for a request's texts, the endpoint sends that response. Otherwise, texts
@@ -33,8 +36,8 @@ pub fn mock_embedding_endpoint(
     (runtime, json!({"url": origin, "model": "zoo"}))
 }
 
-/// Returns the English model's folder in the user's Hugging Face cache, and the commit that is cached there.
-fn cached_model() -> (PathBuf, String) {
+/// Returns the folder with the default model's files in the user's Hugging Face cache.
+fn cached_model() -> PathBuf {
     let variable = |name, rest| Some(PathBuf::from(std::env::var_os(name)?).join(rest));
     let places = [
         ("HF_HUB_CACHE", ""),
@@ -44,8 +47,7 @@ fn cached_model() -> (PathBuf, String) {
         ("USERPROFILE", ".cache/huggingface/hub"),
     ];
     let folder = places.into_iter().find_map(|(name, rest)| variable(name, rest)).unwrap().join(MODEL);
-    let commit = fs::read_to_string(folder.join("refs/main")).unwrap();
-    (folder, commit)
+    folder.join("snapshots").join(REVISION)
 }
 
 /// Configures a weather tool and a payment tool, and returns the JSON of a search that only a model can

@@ -22,13 +22,19 @@ def over_stdio(world: World) -> StdioServerParameters:
     return StdioServerParameters(command=TOOLSIFT, args=["serve"], env=world.env)
 
 
+def test_only_a_model_that_the_user_names_runs_on_onnx_runtime(world: World) -> None:
+    world.env["ORT_DYLIB_PATH"] = str(next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.*")))
+    servers = world.reference_servers()
+    for settings, engine in [({}, "built-in"), ({"embedding": {"model": "Xenova/all-MiniLM-L6-v2"}}, "fastembed")]:
+        world.configure(servers, **settings)
+        assert [model["engine"] for model in world.status()["models"]] == [engine]
+        found = json.loads(world.run(TOOLSIFT, "search", "--json", "what hour is it now in Tokyo"))
+        assert (found["tools"][0]["name"], found.get("degraded")) == ("time__get_current_time", None)
+
+
 @pytest.mark.anyio
-@pytest.mark.parametrize("engine", ["built-in", "fastembed"])
-async def test_a_tool_is_found_by_meaning_and_called(world: World, engine: str) -> None:
-    if engine == "fastembed":
-        world.env["ORT_DYLIB_PATH"] = str(next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.*")))
+async def test_a_tool_is_found_by_meaning_and_called(world: World) -> None:
     world.configure(world.reference_servers())
-    assert [model["engine"] for model in world.status()["models"]] == [engine]
     entity = {"name": "Ada", "entityType": "person", "observations": []}
     # Odd words, since the phrasebook has the usual ones and only the model is under test.
     cases: list[tuple[str, str, dict[str, Any], str]] = [

@@ -10,7 +10,6 @@ import tarfile
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import mean
 from typing import Any
 
 import pytest
@@ -133,16 +132,15 @@ def test_the_wheel_needs_onnxruntime_only_where_that_has_wheels() -> None:
     assert marker and [marker.evaluate(mac | other) for other in [{}, *others]] == [True, False, False, False]
 
 
-def cosines(world: World, toolsift: Path) -> dict[str, float]:
-    search = ("search", "--json", "--explain", "--limit", "50", "--catalog", ROOT / "examples/catalog.json")
-    found = json.loads(world.run(toolsift, *search, "who broke the build"))
-    return {tool["name"]: tool["explain"]["signals"]["meaning"] for tool in found["tools"]}
+def search(world: World, toolsift: Path) -> Any:
+    catalog = ROOT / "examples/catalog.json"
+    return json.loads(world.run(toolsift, "search", "--json", "--explain", "--catalog", catalog, "is it going to rain"))
 
 
 @pytest.mark.anyio
 @pytest.mark.usefixtures("keep_the_binary_under_test")
-@pytest.mark.parametrize(("package", "engine"), [("wheel", "fastembed"), ("git", "built-in"), ("npm", "built-in")])
-async def test_install_then_serve(world: World, package: str, engine: str) -> None:
+@pytest.mark.parametrize("package", ["wheel", "git", "npm"])
+async def test_install_then_serve(world: World, package: str) -> None:
     toolsift = {"wheel": from_wheel, "git": from_git, "npm": from_npm}[package](world)
     home = world.home / "home"
     (home / ".cursor").mkdir(parents=True)
@@ -150,7 +148,7 @@ async def test_install_then_serve(world: World, package: str, engine: str) -> No
     (home / ".cursor/permissions.json").write_text(json.dumps({"mcpAllowlist": ["filesystem:create_directory"]}))
     world.env = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "HF_HOME", "ORT_"))}
     world.env["HOME"] = str(home)
-    assert f"({engine} engine)" in world.run(toolsift, "install", "cursor")
+    assert "(built-in engine)" in world.run(toolsift, "install", "cursor")
     shutil.rmtree(world.home / "_npx", ignore_errors=True)
 
     [entry] = json.loads((home / ".cursor/mcp.json").read_text())["mcpServers"].values()
@@ -162,7 +160,11 @@ async def test_install_then_serve(world: World, package: str, engine: str) -> No
         arguments = {"path": str(world.files / "made")}
         await client.call_tool("call_tool", {"name": "filesystem__create_directory", "arguments": arguments})
     assert (world.files / "made").is_dir()
-    if engine == "fastembed":
-        # Without the adapter, 8-bit cosines would be several times further from the built-in engine's.
-        own, built_in = cosines(world, toolsift), cosines(world, world.home / "kept")
-        assert mean(abs(own[name] - built_in[name]) for name in own) < 0.02
+    found = search(world, toolsift)
+    assert found["confident"] and found == search(world, world.home / "kept")
+    if package == "wheel":
+        # The wheel brings ONNX Runtime for the models that a user names.
+        named = {"mcpServers": {}, "toolsift": {"embedding": {"model": "Xenova/all-MiniLM-L6-v2"}}}
+        (config := world.home / "named.json").write_text(json.dumps(named))
+        status = world.run(toolsift, "status", "--config", config, "--catalog", ROOT / "examples/catalog.json")
+        assert "(fastembed engine)" in status

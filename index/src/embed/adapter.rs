@@ -1,13 +1,13 @@
-//! The adapter: a low-rank (LoRA) update of the English model's linear layers, which `training/` trains on
-//! the phrasebook.
+//! The adapter: a low-rank (LoRA) update of the default model's linear layers, which `training/` trains to
+//! find tools.
 
 use safetensors::SafeTensors;
 
 use super::{Context, Error};
 use crate::simd::add_scaled;
 
-/// A hash of the adapter and the glossary, which `build.rs` computes.
-pub(super) const VERSION: &str = env!("DATA_VERSION");
+/// A hash of the adapter, which `build.rs` computes.
+pub(super) const VERSION: &str = env!("ADAPTER_VERSION");
 const FILE: &[u8] = include_bytes!("../../data/adapter.safetensors");
 
 pub(super) struct Adapter(SafeTensors<'static>);

@@ -2,9 +2,12 @@
 
 use crate::simd::{COLUMNS, ROWS, exp_negative, fold, greater, matmul, vectorized};
 
+/// The reach of a layer in which every token attends to every other token.
+pub(super) const GLOBAL: usize = usize::MAX;
+
 /// Appends the attention output, `width` values for each token, to `output`. `tokens` holds each token's
-/// query, key and value in turn, each of `width` values.
-pub(super) fn attend(tokens: &[f32], width: usize, heads: usize, output: &mut Vec<f32>) {
+/// query, key and value in turn, each of `width` values. A token attends to `reach` tokens on either side.
+pub(super) fn attend(tokens: &[f32], width: usize, heads: usize, reach: usize, output: &mut Vec<f32>) {
     let len = tokens.len() / (3 * width);
     let depth = width / heads;
     let start = output.len();
@@ -27,8 +30,9 @@ pub(super) fn attend(tokens: &[f32], width: usize, heads: usize, output: &mut Ve
             values[token * value_columns..][..depth].copy_from_slice(value);
         }
         matmul(&queries, &keys, columns, &mut weights);
-        for scores in weights.chunks_exact_mut(columns).take(len) {
-            scores[len..].fill(f32::MIN);
+        for (token, scores) in weights.chunks_exact_mut(columns).take(len).enumerate() {
+            scores[..token.saturating_sub(reach)].fill(f32::MIN);
+            scores[len.min((token + 1).saturating_add(reach))..].fill(f32::MIN);
             softmax(&mut scores[..len.next_multiple_of(COLUMNS / 2)], (depth as f32).sqrt().recip());
         }
         matmul(&weights, &values, value_columns, &mut mixed);
@@ -62,17 +66,18 @@ mod tests {
 
     proptest! {
         #[test]
-        fn equals_the_plain_formula(len in 1..40usize, heads in 1..4usize, depth in 1..40usize) {
+        fn equals_the_plain_formula(len in 1..40usize, heads in 1..4usize, depth in 1..40usize, reach in prop_oneof![0..9usize, Just(GLOBAL)]) {
             let width = heads * depth;
             let mut output = Vec::new();
             let tokens: Vec<_> = (0..3 * width * len).map(|i| (i as f32 * 0.7).sin()).collect();
-            attend(&tokens, width, heads, &mut output);
+            attend(&tokens, width, heads, reach, &mut output);
             prop_assert_eq!(output.len(), len * width);
             let part = |token: usize, part: usize, head: usize| &tokens[(3 * token + part) * width + head * depth..][..depth];
             for (at, found) in output.chunks(depth).enumerate() {
                 let (token, head) = (at / heads, at % heads);
                 let score = |other| part(token, 0, head).iter().zip(part(other, 1, head)).map(|(q, k)| q * k).sum::<f32>();
-                let weights: Vec<_> = (0..len).map(|other| (score(other) / (depth as f32).sqrt()).exp()).collect();
+                let weight = |other| if token.abs_diff(other) > reach { 0.0 } else { (score(other) / (depth as f32).sqrt()).exp() };
+                let weights: Vec<_> = (0..len).map(weight).collect();
                 for (feature, found) in found.iter().enumerate() {
                     let sum: f32 = (0..len).map(|other| weights[other] * part(other, 2, head)[feature]).sum();
                     prop_assert!((found - sum / weights.iter().sum::<f32>()).abs() < 1e-4);

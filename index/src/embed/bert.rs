@@ -1,6 +1,4 @@
 //! The forward pass of a BERT encoder.
-//!
-//! The sequences of a batch are laid end to end, so there is no padding to compute or to mask.
 
 mod packed;
 
@@ -12,14 +10,16 @@ use serde::Deserialize;
 
 use super::{
     Error,
-    attention::attend,
+    attention::{GLOBAL, attend},
+    encoder::{Encoder, Scratch, WordTable, layer_norm, pool},
+    folder::Pooling,
     kernel::Kernel,
     linear::TOKENS_PER_CHUNK,
-    weights::{Tensor, TensorFile},
+    weights::TensorFile,
 };
 use crate::{
     cache::MappedCache,
-    simd::{add_scaled, dot, fold, gelu, vectorized},
+    simd::{add_scaled, gelu, vectorized},
 };
 
 /// The fields of a model's `config.json` that the built-in engine uses.
@@ -52,7 +52,7 @@ impl Config {
             return Ok(());
         };
         bail!(
-            "the built-in engine runs BERT and RoBERTa encoders, not a model {unsupported}; use its ONNX form or an embedding endpoint"
+            "the built-in engine runs BERT, RoBERTa and ModernBERT encoders, not a model {unsupported}; use its ONNX form or an embedding endpoint"
         )
     }
 
@@ -66,20 +66,8 @@ impl Config {
 pub(super) struct Bert {
     config: Config,
     kernel: Kernel,
-    /// The model's file, from which rows of the word table are read as needed. The table is not loaded whole,
-    /// because it is most of a multilingual model's size.
-    weights: TensorFile,
-    words: Tensor,
+    words: WordTable,
     cache: Arc<MappedCache>,
-}
-
-/// Buffers that are reused from one forward pass to the next.
-#[derive(Default)]
-pub(super) struct Scratch {
-    states: Vec<f32>,
-    wide: Vec<f32>,
-    attended: Vec<f32>,
-    change: Vec<f32>,
 }
 
 impl Bert {
@@ -90,47 +78,22 @@ impl Bert {
         weights: TensorFile,
         cache: Arc<MappedCache>,
     ) -> Result<Self, Error> {
-        let words = weights.tensor("embeddings.word_embeddings.weight", None, config.hidden_size)?;
-        Ok(Self { config, kernel, weights, words, cache })
+        let words = WordTable::new(weights, "embeddings.word_embeddings.weight", config.hidden_size)?;
+        Ok(Self { config, kernel, words, cache })
     }
 
-    pub fn width(&self) -> usize {
-        self.config.hidden_size
-    }
-
-    pub fn max_tokens(&self) -> usize {
-        self.positions().len() / self.width()
-    }
-
-    /// Runs the encoder, and returns the final hidden state of every token of every sequence, in order.
-    pub fn forward<'a>(&self, sequences: &[Vec<u32>], scratch: &'a mut Scratch) -> Result<&'a [f32], Error> {
-        scratch.states.clear();
-        for tokens in sequences {
-            let start = scratch.states.len();
-            for &token in tokens {
-                self.weights.append_row(&self.words, token, &mut scratch.states)?;
-            }
-            add_scaled(&mut scratch.states[start..], self.positions(), 1.0);
-        }
-        self.layer_norm(&mut scratch.states, self.cache.section(packed::FIRST_NORM));
-        for layer in self.layers() {
-            self.run_layer(&layer, sequences, scratch);
-        }
-        Ok(&scratch.states)
-    }
-
-    fn run_layer(&self, layer: &EncoderLayer, sequences: &[Vec<u32>], scratch: &mut Scratch) {
-        let Scratch { states, wide, attended, change } = scratch;
-        let width = self.width();
+    fn run_layer(&self, layer: &EncoderLayer, lengths: &[usize], scratch: &mut Scratch) {
+        let Scratch { states, wide, attended, change, .. } = scratch;
+        let width = self.config.hidden_size;
         let chunk = TOKENS_PER_CHUNK * width;
         wide.clear();
         for states in states.chunks(chunk) {
             layer.query_key_value.apply(states, width, wide);
         }
         attended.clear();
-        for len in sequences.iter().map(Vec::len) {
+        for len in lengths {
             let own = &wide[3 * attended.len()..][..3 * len * width];
-            attend(own, width, self.config.num_attention_heads, attended);
+            attend(own, width, self.config.num_attention_heads, GLOBAL, attended);
         }
         for (states, attended) in states.chunks_mut(chunk).zip(attended.chunks(chunk)) {
             change.clear();
@@ -157,22 +120,36 @@ impl Bert {
 
     /// Applies layer normalisation to each token's state. `norm` holds the scales followed by the shifts.
     fn layer_norm(&self, states: &mut [f32], norm: &[f32]) {
-        let (scale, shift) = norm.split_at(self.width());
-        vectorized(
-            #[inline(always)]
-            || {
-                for row in states.chunks_mut(self.width()) {
-                    let mean = fold(row, 0.0, |a, b| a + b) / row.len() as f32;
-                    for x in row.iter_mut() {
-                        *x -= mean;
-                    }
-                    let variance = dot(row, row) / row.len() as f32;
-                    let inverse_deviation = (variance + self.config.layer_norm_eps).sqrt().recip();
-                    for ((x, scale), shift) in row.iter_mut().zip(scale).zip(shift) {
-                        *x = *x * inverse_deviation * scale + shift;
-                    }
-                }
-            },
-        );
+        let (scale, shift) = norm.split_at(self.config.hidden_size);
+        layer_norm(states, scale, self.config.layer_norm_eps);
+        for state in states.chunks_mut(shift.len()) {
+            add_scaled(state, shift, 1.0);
+        }
+    }
+}
+
+impl Encoder for Bert {
+    fn max_tokens(&self) -> usize {
+        self.positions().len() / self.config.hidden_size
+    }
+
+    fn encode(
+        &self,
+        sequences: &[Vec<u32>],
+        pooling: Pooling,
+        scratch: &mut Scratch,
+    ) -> Result<Vec<Vec<f32>>, Error> {
+        let lengths: Vec<_> = sequences.iter().map(Vec::len).collect();
+        scratch.states.clear();
+        for tokens in sequences {
+            let start = scratch.states.len();
+            self.words.append(tokens, &mut scratch.states)?;
+            add_scaled(&mut scratch.states[start..], self.positions(), 1.0);
+        }
+        self.layer_norm(&mut scratch.states, self.cache.section(packed::FIRST_NORM));
+        for layer in self.layers() {
+            self.run_layer(&layer, &lengths, scratch);
+        }
+        Ok(pool(&scratch.states, self.config.hidden_size, &lengths, pooling))
     }
 }

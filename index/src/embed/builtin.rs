@@ -1,26 +1,25 @@
-//! The built-in embedding engine, which runs a BERT model in 8 bits and needs no other software.
+//! The built-in embedding engine, which runs a BERT or ModernBERT model in 8 bits and needs no other software.
 
 use std::sync::Arc;
 
 use super::{
     Context, Embedder, Error,
     adapter::{self, Adapter},
-    bert::{self, Bert, Config, Scratch},
+    bert::{self, Bert},
     cannot_read,
+    encoder::{Encoder, Scratch},
     folder::{ModelFolder, Pooling},
     hub, integrity,
     kernel::Kernel,
     linear,
+    modern_bert::{self, ModernBert},
     tokenizer::{self, Tokenizer},
     weights::TensorFile,
 };
-use crate::{
-    cache::CacheLocation,
-    simd::{add_scaled, normalize},
-};
+use crate::cache::{CacheLocation, MappedCache};
 
 /// The version of a packed model's format. Increment it whenever the sections of the cache file change.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 /// How many tokens are gathered for one forward pass: enough that the weights are seldom reread, and few
 /// enough that the hidden states stay in the CPU cache.
 const TOKENS_PER_PASS: usize = 2 * linear::TOKENS_PER_CHUNK;
@@ -28,7 +27,7 @@ const TOKENS_PER_PASS: usize = 2 * linear::TOKENS_PER_CHUNK;
 pub(super) struct BuiltIn {
     id: String,
     tokenizer: Tokenizer,
-    bert: Bert,
+    encoder: Box<dyn Encoder>,
     pooling: Pooling,
 }
 
@@ -36,43 +35,51 @@ impl BuiltIn {
     /// Loads the model in `folder`. The first load packs the vocabulary and the 8-bit layers into a cache
     /// file, and later loads only map that file.
     pub fn load(id: &str, folder: &ModelFolder, adapter: Option<&Adapter>) -> Result<Self, Error> {
-        let kind: serde_json::Value = folder.json("config.json")?;
-        let config: Config = serde_json::from_value(kind.clone())
-            .context(format_args!("the built-in engine cannot run a model of type {}", kind["model_type"]))?;
-        config.check()?;
+        let config: serde_json::Value = folder.json("config.json")?;
+        let unsupported = format!("the built-in engine cannot run a model of type {}", config["model_type"]);
         let kernel = Kernel::fastest();
         let location = cache_location(folder, kernel, adapter);
-        let weights = TensorFile::open(&folder.path(folder.weights))?;
-        let cache = Arc::new(match location.open() {
-            Some(cache) => cache,
-            None => {
-                let mut sections = Vec::from(tokenizer::pack(&folder.read("tokenizer.json")?));
-                sections.extend(bert::pack(&config, kernel, &weights, adapter)?);
-                // Another process may have written the file meanwhile. Using that file lets both processes
-                // share its memory.
-                location.open().unwrap_or_else(|| location.store(&sections))
-            }
-        });
-        let bert = Bert::new(config, kernel, weights, cache.clone())?;
-        let max_tokens = folder.max_tokens()?.min(bert.max_tokens());
+        let open_weights = || TensorFile::open(&folder.path(folder.weights));
+        let (cache, encoder): (_, Box<dyn Encoder>) = if config["model_type"] == "modernbert" {
+            let config: modern_bert::Config = serde_json::from_value(config).context(unsupported)?;
+            config.check()?;
+            let weights = open_weights()?;
+            let cache =
+                open_or_pack(&location, folder, || modern_bert::pack(&config, kernel, &weights, adapter))?;
+            (cache.clone(), Box::new(ModernBert::new(config, kernel, weights, cache)?))
+        } else {
+            let config: bert::Config = serde_json::from_value(config).context(unsupported)?;
+            config.check()?;
+            let weights = open_weights()?;
+            let cache = open_or_pack(&location, folder, || bert::pack(&config, kernel, &weights))?;
+            (cache.clone(), Box::new(Bert::new(config, kernel, weights, cache)?))
+        };
+        let max_tokens = folder.max_tokens()?.min(encoder.max_tokens());
         let unreadable = |error| Error(format!("{}: {error}", cannot_read(&folder.path("tokenizer.json"))));
         let tokenizer = Tokenizer::new(cache, max_tokens).map_err(unreadable)?;
-        Ok(Self { id: format!("{id}/8"), tokenizer, bert, pooling: folder.pooling()? })
+        // The id includes the adapter's hash, because another adapter gives other vectors.
+        let id = adapter.map_or_else(|| format!("{id}/8"), |_| format!("{id}/8+{}", adapter::VERSION));
+        // The adapter is trained on the first token, and a copy of the model may lack the optional file that says so.
+        let pooling = if adapter.is_some() { Pooling::FirstToken } else { folder.pooling()? };
+        Ok(Self { id, tokenizer, encoder, pooling })
     }
+}
 
-    /// Pools the hidden states of one text's tokens into the text's unit vector.
-    fn pool(&self, states: &[f32]) -> Vec<f32> {
-        let mut vector = vec![0.0; self.bert.width()];
-        let tokens = match self.pooling {
-            Pooling::Mean => usize::MAX,
-            Pooling::FirstToken => 1,
-        };
-        for state in states.chunks(vector.len()).take(tokens) {
-            add_scaled(&mut vector, state, 1.0);
-        }
-        normalize(&mut vector);
-        vector
+/// Maps the packed model at `location`. If there is none, first packs the tokenizer in `folder`, followed by
+/// the sections that `pack_encoder` returns.
+fn open_or_pack(
+    location: &CacheLocation,
+    folder: &ModelFolder,
+    pack_encoder: impl FnOnce() -> Result<Vec<Vec<u8>>, Error>,
+) -> Result<Arc<MappedCache>, Error> {
+    if let Some(cache) = location.open() {
+        return Ok(Arc::new(cache));
     }
+    let mut sections = Vec::from(tokenizer::pack(&folder.read("tokenizer.json")?));
+    sections.extend(pack_encoder()?);
+    // Another process may have written the file meanwhile. Using that file lets both processes share its
+    // memory.
+    Ok(Arc::new(location.open().unwrap_or_else(|| location.store(&sections))))
 }
 
 /// Returns where the packed form of the model in `folder` is cached.
@@ -108,12 +115,7 @@ impl Embedder for BuiltIn {
         let mut vectors = Vec::with_capacity(texts.len());
         let mut scratch = Scratch::default();
         for pass in passes {
-            let mut rest = self.bert.forward(pass, &mut scratch)?;
-            for tokens in pass {
-                let (own, later) = rest.split_at(tokens.len() * self.bert.width());
-                vectors.push(self.pool(own));
-                rest = later;
-            }
+            vectors.extend(self.encoder.encode(pass, self.pooling, &mut scratch)?);
         }
         Ok(vectors)
     }

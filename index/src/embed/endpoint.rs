@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use reqwest::{blocking::Response, header::RETRY_AFTER};
+use reqwest::blocking::Response;
 use serde::Deserialize;
 
 use super::{Context, Embedder, Error, integrity::is_usable};
@@ -23,10 +23,6 @@ const RETRY_FULL_BATCH_AFTER: usize = 32;
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REPLY_BYTES: u64 = 64 << 20;
 const MAX_ERROR_CHARS: usize = 300;
-/// The delay before each retry of a request to a busy service, in milliseconds. A `Retry-After` header
-/// replaces the delay.
-const RETRY_DELAYS_MS: [u64; 5] = [250, 1_000, 2_000, 5_000, 20_000];
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(20);
 /// A text that any model accepts. If the service refuses this text too, the service is at fault and not the
 /// other texts.
 const PROBE_TEXT: &str = "hello";
@@ -92,7 +88,7 @@ impl Endpoint {
 
     /// Posts `texts` to the service, and retries while the service reports that it is busy.
     fn send(&self, texts: &[&str]) -> Result<Response, Error> {
-        let mut delays = RETRY_DELAYS_MS.into_iter().map(Duration::from_millis);
+        let mut retries = 0;
         loop {
             let mut request = self.client.post(self.url.clone());
             if let Some(key) = &self.api_key {
@@ -102,11 +98,11 @@ impl Endpoint {
             // The URL is removed from errors because it may contain an API key.
             let response =
                 response.map_err(reqwest::Error::without_url).context("the embedding endpoint failed")?;
-            let is_busy = matches!(response.status().as_u16(), 429 | 502..=504);
-            let Some(delay) = delays.next().filter(|_| is_busy) else { return Ok(response) };
-            let seconds =
-                response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            std::thread::sleep(seconds.map_or(delay, Duration::from_secs).min(MAX_RETRY_DELAY));
+            let Some(delay) = super::busy::retry_delay(response.status(), response.headers(), retries) else {
+                return Ok(response);
+            };
+            std::thread::sleep(delay);
+            retries += 1;
         }
     }
 

@@ -14,9 +14,9 @@ pub(super) const LENGTH: &str = "sentence_bert_config.json";
 
 /// The most tokens of a text that are embedded. A tool's first words say what it does, and the cost of
 /// attention grows with the square of the length.
-const MAX_TOKENS: usize = 256;
+pub(super) const MAX_TOKENS: usize = 256;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Pooling {
     Mean,
     FirstToken,

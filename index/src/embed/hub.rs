@@ -13,7 +13,7 @@ use std::{
 
 use reqwest::{Client, ClientBuilder, Method, Response, StatusCode, Url, header, redirect::Policy};
 
-use super::{Progress, integrity};
+use super::{DEFAULT_MODEL, DEFAULT_REVISION, Progress, busy, integrity};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -23,6 +23,8 @@ const MAX_REDIRECTS: usize = 10;
 /// A model repository on the hub, and its folder in the local cache.
 pub(super) struct Repo {
     name: String,
+    /// The commit that must be used, or `None` to use the branch `main`.
+    pinned: Option<&'static str>,
     folder: PathBuf,
 }
 
@@ -67,12 +69,14 @@ impl Repo {
     }
 
     fn within(cache: &Path, name: &str) -> Self {
-        Self { name: name.to_owned(), folder: cache.join(format!("models--{}", name.replace('/', "--"))) }
+        let folder = cache.join(format!("models--{}", name.replace('/', "--")));
+        Self { name: name.to_owned(), pinned: (name == DEFAULT_MODEL).then_some(DEFAULT_REVISION), folder }
     }
 
-    /// Returns the folder of the most recently downloaded revision.
+    /// Returns the folder of the pinned revision, or else of the most recently downloaded revision.
     pub fn snapshot(&self) -> Option<PathBuf> {
-        let commit = fs::read_to_string(self.folder.join("refs/main")).ok()?;
+        let latest = || fs::read_to_string(self.folder.join("refs/main")).ok();
+        let commit = self.pinned.map(str::to_owned).or_else(latest)?;
         Some(self.folder.join("snapshots").join(commit.trim()))
     }
 }
@@ -98,7 +102,8 @@ impl<'a> Hub<'a> {
     /// Downloads the files of `repo` that are not cached yet, resuming any interrupted download. If the hub
     /// lacks a `required` file, fails without downloading anything.
     pub async fn fetch(&self, repo: &Repo, required: &[&str], optional: &[&str]) -> Result<()> {
-        let url = |file| self.endpoint.join(&format!("{}/resolve/main/{file}", repo.name));
+        let revision = repo.pinned.unwrap_or("main");
+        let url = |file| self.endpoint.join(&format!("{}/resolve/{revision}/{file}", repo.name));
         let mut files = Vec::new();
         for file in optional.iter().chain(required) {
             let head = self.send(Method::HEAD, url(file)?, 0).await?;
@@ -107,6 +112,9 @@ impl<'a> Hub<'a> {
             }
         }
         let Some((_, FileInfo { commit, .. })) = files.last() else { return Ok(()) };
+        if repo.pinned.is_some_and(|pinned| pinned != commit) {
+            return Err(format!("the answer is for the revision {commit}, and not for {revision}").into());
+        }
         let snapshot = repo.folder.join("snapshots").join(commit);
         for (file, info) in &files {
             let path = snapshot.join(file);
@@ -114,6 +122,9 @@ impl<'a> Hub<'a> {
                 self.progress.start(file, info.bytes);
                 self.fetch_file(url(file)?, &path, info).await?;
             }
+        }
+        if repo.pinned.is_some() {
+            return Ok(());
         }
         // `refs/main` is replaced by a rename, since another process may be reading it.
         let refs = repo.folder.join("refs");
@@ -171,9 +182,22 @@ impl<'a> Hub<'a> {
         Ok(())
     }
 
+    /// Sends a request, and repeats the request after a pause while the hub is busy.
+    async fn send(&self, method: Method, url: Url, from_byte: u64) -> Result<Response> {
+        let mut retries = 0;
+        loop {
+            let response = self.send_once(method.clone(), url.clone(), from_byte).await?;
+            let Some(delay) = busy::retry_delay(response.status(), response.headers(), retries) else {
+                return Ok(response);
+            };
+            tokio::time::sleep(delay).await;
+            retries += 1;
+        }
+    }
+
     /// Sends a request and follows redirects. A HEAD request stops at the hub's own response, because the CDN
     /// that the hub redirects to does not report the commit.
-    async fn send(&self, method: Method, mut url: Url, from_byte: u64) -> Result<Response> {
+    async fn send_once(&self, method: Method, mut url: Url, from_byte: u64) -> Result<Response> {
         for _ in 0..MAX_REDIRECTS {
             let client = if toolsift_http::is_loopback(&url) { &self.unproxied } else { &self.client };
             let mut request = client.request(method.clone(), url.clone());

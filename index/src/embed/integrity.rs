@@ -12,24 +12,11 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use super::{Context, Embedder, Error, cannot_read};
+use super::{Context, DEFAULT_REVISION, Embedder, Error, cannot_read};
 
-/// The SHA-256 checksums of the default models' weights, by commit and file. They verify copies that came
-/// without a recorded checksum.
-const PUBLISHED: [(&str, &str); 3] = [
-    (
-        "1110a243fdf4706b3f48f1d95db1a4f5529b4d41/model.safetensors",
-        "53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
-    ),
-    (
-        "e8f8c211226b894fcb81acc59f3b34ba3efd5f42/model.safetensors",
-        "eaa086f0ffee582aeb45b36e34cdd1fe2d6de2bef61f8a559a1bbc9bd955917b",
-    ),
-    (
-        "751bff37182d3f1213fa05d7196b954e230abad9/onnx/model_quantized.onnx",
-        "afdb6f1a0e45b715d0bb9b11772f032c399babd23bfc31fed1c170afc848bdb1",
-    ),
-];
+/// The SHA-256 checksum of the default model's weights. It verifies a copy that came from a mirror, or without
+/// a recorded checksum.
+const DEFAULT_SHA256: &str = "f3ea88b230492811046145513710e76b4cc8c2ad49e8708da0e7247e548903be";
 const RECORD_EXTENSION: &str = "checked";
 /// A weights file that ends with this many zero bytes counts as damaged. No real model ends that way, but an
 /// interrupted write can.
@@ -93,11 +80,12 @@ impl VerifiedWeights {
         let (recorded, recorded_stamp) = record.split_once(' ').unwrap_or_default();
         // The hub's own clients store a symbolic link to a file whose name is its checksum.
         let link = fs::read_link(path).unwrap_or_default();
-        let published = PUBLISHED.iter().find(|(file, _)| path.ends_with(file)).map(|(_, sum)| *sum);
+        let published =
+            path.parent().filter(|folder| folder.ends_with(DEFAULT_REVISION)).map(|_| DEFAULT_SHA256);
         let sums = [published, link.file_name().and_then(|name| name.to_str()), Some(recorded)];
         match sums.into_iter().flatten().find(|sum| is_sha256(sum) && origin == Origin::Hub) {
             None if weights.ends_in_zeros() => return Err(weights.damaged("it ends in zeros")),
-            Some(sum) if recorded_stamp != stamp(&metadata) => {
+            Some(sum) if recorded != sum || recorded_stamp != stamp(&metadata) => {
                 if sha256(path).context(cannot_read(path))? != sum {
                     return Err(weights.damaged("its checksum is not the published one"));
                 }

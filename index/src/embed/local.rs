@@ -3,10 +3,9 @@
 use std::{path::Path, sync::Arc, time::UNIX_EPOCH};
 
 use super::{
-    Context, ENGLISH_MODEL, Embedder, Error, MULTILINGUAL_MODEL,
+    Context, DEFAULT_MODEL, Embedder, Error,
     adapter::Adapter,
     builtin::BuiltIn,
-    english::English,
     folder::{self, ModelFolder},
     hub::{Hub, Repo},
     integrity::{Guarded, Origin, VerifiedWeights},
@@ -78,7 +77,7 @@ impl ModelVariant {
             folder.root.file_name().unwrap_or_default().to_string_lossy().chars().take(12).collect()
         };
         let engine: Box<dyn Embedder> = if self.is_onnx() {
-            Box::new(Onnx::load(format!("fastembed {}@{revision}", self.repo), folder, adapter)?)
+            Box::new(Onnx::load(format!("fastembed {}@{revision}", self.repo), folder)?)
         } else {
             Box::new(BuiltIn::load(&format!("built-in {}@{revision}", self.repo), folder, adapter)?)
         };
@@ -89,19 +88,12 @@ impl ModelVariant {
 impl LocalModel {
     /// Refers to the model called `name`, without loading it. If `onnx_runtime` is the path of the ONNX
     /// Runtime library and the model has an ONNX variant, fastembed will run the model. Otherwise the
-    /// built-in engine will.
+    /// built-in engine will, which always runs the default model.
     pub fn new(name: &str, onnx_runtime: Option<&Path>) -> Self {
-        let onnx = match name {
-            ENGLISH_MODEL => Some(("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")),
-            // ONNX Runtime would hold this model's 384 MB word table in memory, whereas the built-in engine
-            // reads single rows.
-            MULTILINGUAL_MODEL => None,
-            _ => Some((name, "onnx/model.onnx")),
-        };
         let mut variants = vec![ModelVariant { repo: name.into(), weights: SAFETENSORS }];
-        if let Some(((repo, weights), library)) = onnx.zip(onnx_runtime) {
+        if let Some(library) = onnx_runtime.filter(|_| name != DEFAULT_MODEL) {
             match onnx::load_runtime(library) {
-                Ok(()) => variants.insert(0, ModelVariant { repo: repo.into(), weights }),
+                Ok(()) => variants.insert(0, ModelVariant { repo: name.into(), weights: "onnx/model.onnx" }),
                 Err(error) => tracing::warn!(%error, "using the built-in engine"),
             }
         }
@@ -110,10 +102,7 @@ impl LocalModel {
 
     /// Returns true if [`load`](Self::load) can be called without a [`download`](Self::download) first.
     pub fn is_on_disk(&self) -> bool {
-        // Only the default model is known to have an ONNX variant that is worth downloading when another
-        // variant is on disk.
-        let enough = if self.name == ENGLISH_MODEL { &self.variants[..1] } else { &self.variants };
-        enough.iter().any(|variant| variant.folder().is_some())
+        self.variants.iter().any(|variant| variant.folder().is_some())
     }
 
     /// Downloads the model into the Hugging Face cache, resuming any interrupted download. For a local
@@ -148,12 +137,10 @@ impl LocalModel {
     pub fn load(&self) -> Result<Box<dyn Embedder>, Error> {
         let found = self.variants.iter().find_map(|variant| Some((variant, variant.folder()?)));
         let Some((variant, folder)) = found else { bail!("{} is not on disk", self.name) };
-        if self.name != ENGLISH_MODEL {
-            return variant.load(&folder, None);
-        }
-        Ok(Box::new(English::new(variant.load(&folder, Some(&Adapter::built_in()?))?)))
+        let adapter = (self.name == DEFAULT_MODEL).then(Adapter::built_in).transpose()?;
+        variant.load(&folder, adapter.as_ref())
     }
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

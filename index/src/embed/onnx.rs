@@ -1,7 +1,5 @@
 //! The fastembed engine, which runs a model on an ONNX Runtime library that is loaded at run time.
 
-mod merge;
-
 use std::path::Path;
 
 use fastembed::{InitOptionsUserDefined, TextEmbedding, TokenizerFiles, UserDefinedEmbeddingModel};
@@ -9,7 +7,6 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     Context, Embedder, Error,
-    adapter::Adapter,
     folder::{ModelFolder, Pooling},
 };
 
@@ -26,17 +23,14 @@ pub(super) fn load_runtime(library: &Path) -> Result<(), Error> {
 }
 
 impl Onnx {
-    pub fn load(id: String, folder: &ModelFolder, adapter: Option<&Adapter>) -> Result<Self, Error> {
+    pub fn load(id: String, folder: &ModelFolder) -> Result<Self, Error> {
         let tokenizer = TokenizerFiles {
             tokenizer_file: folder.read("tokenizer.json")?,
             config_file: folder.read("config.json")?,
             special_tokens_map_file: folder.read("special_tokens_map.json")?,
             tokenizer_config_file: folder.read("tokenizer_config.json")?,
         };
-        let mut model = folder.read(folder.weights)?;
-        if let Some(adapter) = adapter {
-            merge::merge(&mut model, adapter)?;
-        }
+        let model = folder.read(folder.weights)?;
         let pooling = match folder.pooling()? {
             Pooling::Mean => fastembed::Pooling::Mean,
             Pooling::FirstToken => fastembed::Pooling::Cls,
@@ -58,8 +52,7 @@ impl Embedder for Onnx {
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, Error> {
         let mut vectors = Vec::with_capacity(texts.len());
         // Texts are embedded one at a time, because an 8-bit model quantises a whole batch together and a
-        // vector
-        // would then depend on the other texts.
+        // vector would then depend on the other texts.
         for text in texts {
             let mut model = self.model.lock();
             vectors.extend(model.embed([text], None).context("the ONNX model failed")?);

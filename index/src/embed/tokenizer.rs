@@ -4,6 +4,7 @@
 //! given a `tokenizer.json` without the vocabulary and does every other step, while words are split into
 //! tokens by a finite-state automaton in a cache file.
 
+mod byte_pairs;
 mod vocabulary;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -45,8 +46,10 @@ fn split(file: &[u8]) -> Option<[Vec<u8>; SECTIONS]> {
     // The library finds the ids of added tokens, such as [CLS], in its vocabulary, so it gets a small
     // vocabulary of only those tokens.
     let added: Vec<AddedToken> = serde_json::from_str(fields.get("added_tokens")?.get()).ok()?;
-    let ids = added.iter().map(|token| Some((&token.content, automaton.get(&token.content)?.value())));
-    let ids: BTreeMap<_, _> = ids.collect::<Option<_>>()?;
+    // Like the library, this code numbers the added tokens that the vocabulary lacks from the vocabulary's end.
+    let mut new_ids = automaton.len() as u64..;
+    let mut id_of = |text| automaton.get(text).map(|id| id.value()).or_else(|| new_ids.next());
+    let ids: BTreeMap<_, _> = added.iter().map(|token| (&token.content, id_of(&token.content))).collect();
     let model = json!({"type": "WordLevel", "vocab": ids, "unk_token": ""});
     let model = serde_json::value::to_raw_value(&model).ok()?;
     fields.insert("model".into(), &model);

@@ -50,7 +50,7 @@ impl TensorFile {
     /// that many rows.
     pub fn tensor(&self, name: &str, rows: Option<usize>, width: usize) -> Result<Tensor, Error> {
         let find = |prefix| self.metadata.info(&format!("{prefix}{name}"));
-        let info = ["", "bert.", "roberta."].into_iter().find_map(find);
+        let info = ["", "bert.", "roberta.", "model."].into_iter().find_map(find);
         let Some(info) = info else { bail!("the model has no tensor {name}") };
         let len: usize = info.shape.iter().product();
         if len == 0 || info.shape.last() != Some(&width) || rows.is_some_and(|rows| rows != len / width) {

@@ -100,7 +100,6 @@ fn assert_same_vectors(a: &Space, b: &Space) {
     for tool in 0..a.embedded_count() {
         let (a_row, b_row) = (a.vector(tool).unwrap(), b.vector(tool).unwrap());
         assert!(a_row.len() == b_row.len() && a_row.iter().zip(&*b_row).all(|(a, b)| (a - b).abs() < 1e-5));
-        assert!((a.mean_cosine(&a_row) - b.mean_cosine(&a_row)).abs() < 1e-4);
     }
 }
 
@@ -185,12 +184,7 @@ fn changing_the_embedded_texts_needs_a_new_format_version() {
         group_description: "Files".into(),
         ..Document::example("readFile", "Opens it.  Then reads")
     };
-    let views = [
-        ("Opens it.", 1.0),
-        ("read file: Opens it. Then reads path", 1.0),
-        ("read file", 0.6),
-        ("my disk: Files", 0.6),
-    ];
-    assert_eq!(document.views(2), views.map(|(text, weight)| (text.to_owned(), weight)));
-    assert_eq!(FORMAT, 1);
+    assert_eq!(document.embedded_text(2), "my disk: read file. Opens it. Then reads | path");
+    assert_eq!(document.embedded_text(1), "read file. Opens it. Then reads | path");
+    assert_eq!(FORMAT, 2);
 }

@@ -1,28 +1,58 @@
-//! Estimates the fit of a ranking: how well the best document serves the query. A low fit means that probably
-//! no tool does.
+//! Estimates the fit of a ranking: the log-odds that any document serves the query. The estimate is a logistic
+//! regression on signals of the query and of its best hit.
 
-use super::{MAX_LEARNED, Ranker, ScoreBreakdown, max_or_zero};
-use crate::{actions, product_index::Relation, products::Demand};
+use serde::{Deserialize, Serialize};
 
-/// The weight of a document's keyword score in the fit.
-const WORDS_WEIGHT: f32 = 0.5;
-/// What is added to the fit if every term of the query occurs in the catalog.
-const KNOWN_WORDS_WEIGHT: f32 = 0.15;
-/// The fraction of its lead over the mean cosine that a document with phrasings loses in the fit. Such a
-/// document is near any request that sounds like its phrasings, whether or not it can serve the request.
-const PHRASED_DISCOUNT: f32 = 0.2;
-/// The fraction of its lead over the mean cosine that a document for the named product loses in the fit. Such
-/// a document is near any request that names the product, whether or not it can serve the request.
-const PRODUCT_DISCOUNT: f32 = 0.15;
-/// The fit penalty for a document that is unrelated to a product which the query surely wants.
-const WRONG_CERTAIN_PRODUCT: f32 = 0.7;
-/// The fit penalty for a document that is unrelated to a product which the query may want.
-const WRONG_POSSIBLE_PRODUCT: f32 = 0.25;
-/// The fit penalty for a document that mentions the wanted product but is not a tool for it.
-const ONLY_MENTIONS: f32 = 0.1;
-/// The fit penalty for a document that has no word for the operation, such as deleting, that the query asks
-/// for.
-const WRONG_ACTION: f32 = 0.4;
+use super::{Hit, LEARNED_WEIGHT, MAX_LEARNED, Ranker};
+use crate::{product_index::Relation, products::Demand};
+
+/// The highest fit of a best hit that is unrelated to a product which the query surely wants. The same
+/// operation for another product is very near in meaning, and is still the wrong tool.
+const MAX_FIT_FOR_ANOTHER_PRODUCT: f32 = -1.0;
+
+/// The unweighted signals of a ranking's fit, or a weight for each signal. A yes-or-no signal is 1 or 0.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct FitSignals {
+    constant: f32,
+    /// The best hit's similarity in meaning to the query, including its learned queries.
+    meaning: f32,
+    /// The best hit has phrasings, which bring a document nearer to any request.
+    has_phrasings: f32,
+    /// The best hit's keyword signal.
+    words: f32,
+    /// The weighted fraction of the query's terms that occur in at least one document.
+    known_words: f32,
+    /// No word of the query occurs in the documents, and most are not everyday words either. A model puts such
+    /// words near any vague text.
+    jargon: f32,
+    /// The logarithm of the number of documents. A larger catalog has closer matches by chance.
+    size: f32,
+    /// The query has several clauses, so that no one document is near all of it.
+    has_clauses: f32,
+    /// The best hit is unrelated to a product that the query asks for.
+    wrong_product: f32,
+}
+
+impl FitSignals {
+    fn values(&self) -> [f32; 9] {
+        [
+            self.constant,
+            self.meaning,
+            self.has_phrasings,
+            self.words,
+            self.known_words,
+            self.jargon,
+            self.size,
+            self.has_clauses,
+            self.wrong_product,
+        ]
+    }
+
+    /// Returns the fit that these signals give under `weights`.
+    fn weigh(&self, weights: &Self) -> f32 {
+        self.values().iter().zip(weights.values()).map(|(signal, weight)| signal * weight).sum()
+    }
+}
 
 impl Ranker<'_> {
     /// Returns the weighted fraction of the query's terms that occur in at least one document.
@@ -35,49 +65,38 @@ impl Ranker<'_> {
         known / all.max(f32::EPSILON)
     }
 
-    /// Returns the ranking's fit, or `None` without an embedding model. `evidence` holds each candidate's
-    /// scores for the whole query.
-    pub(super) fn fit(
-        &self,
-        evidence: &[ScoreBreakdown],
-        candidates: &[usize],
-        known_words: f32,
-    ) -> Option<f32> {
-        let mean = self.meanings.last()?.mean_cosines[0];
-        let mut demand = self.query.demanded_products().map(|named| named.demand).max();
-        let is_nonsense = known_words == 0.0 && self.index.is_jargon(self.query);
-        let action = actions::required_terms(self.query.keywords.iter().map(|keyword| keyword.word.as_str()));
-        // If the named product has tools, only those tools can do the operation. For "delete a Slack
-        // message", another server's delete tool is no help.
-        let serves = |&document: &usize| self.closest_relation(document) == Relation::Serves;
-        if demand.is_some() && action.is_some() && candidates.iter().any(serves) {
-            demand = Some(Demand::Certain);
+    /// Returns the signals of the fit of a ranking that was made with an embedding model.
+    pub(super) fn fit_signals(&self, best: &Hit, known_words: f32) -> FitSignals {
+        let asks_for_product = self.query.demanded_products().next().is_some();
+        let is_wrong_product = asks_for_product && self.closest_relation(best.document) == Relation::None;
+        let is_jargon = known_words == 0.0 && self.index.is_jargon(self.query);
+        let size = self.options.allowed.map_or(self.index.len(), <[usize]>::len);
+        FitSignals {
+            constant: 1.0,
+            meaning: best.evidence.meaning + best.evidence.learned / LEARNED_WEIGHT,
+            has_phrasings: f32::from(self.index.has_phrasings(best.document)),
+            words: best.signals.words,
+            known_words,
+            jargon: f32::from(is_jargon && !is_learned(best)),
+            size: (size as f32).ln(),
+            has_clauses: f32::from(self.query.parts.len() > 1),
+            wrong_product: f32::from(is_wrong_product),
         }
-        let fit = |(evidence, &document): (&ScoreBreakdown, &usize)| {
-            let lead = (evidence.meaning - mean).max(0.0);
-            let phrased = if self.index.has_phrasings(document) { PHRASED_DISCOUNT * lead } else { 0.0 };
-            let product = match (demand, self.closest_relation(document)) {
-                (None, _) => 0.0,
-                (_, Relation::Serves) => PRODUCT_DISCOUNT * lead,
-                (_, Relation::Mentions) => ONLY_MENTIONS,
-                (Some(Demand::Certain), Relation::None) => WRONG_CERTAIN_PRODUCT,
-                (_, Relation::None) => WRONG_POSSIBLE_PRODUCT,
-            };
-            // A document in another language may name the operation with a word that the English list lacks.
-            let has = |term: &String| self.index.bm25.document_has_term(document, term);
-            let lacks = |terms: &[String]| !self.index.needs_multilingual(document) && !terms.iter().any(has);
-            let action = if action.is_some_and(lacks) { WRONG_ACTION } else { 0.0 };
-            // A model puts unknown words near any vague text, so their cosine counts only if learned queries
-            // support the match.
-            let is_chance = is_nonsense && evidence.learned < MAX_LEARNED / 2.0;
-            let meaning = if is_chance { 0.0 } else { evidence.meaning };
-            meaning + evidence.learned + WORDS_WEIGHT * evidence.words - phrased - product - action
-        };
-        // A query that is near the catalog as a whole is more likely to be meant for this catalog. But a
-        // query that shares no word with the catalog, such as "now the same for Berlin", may be near only
-        // because it is vague.
-        let nearness = if known_words == 0.0 { mean / 2.0 } else { mean };
-        let best = max_or_zero(evidence.iter().zip(candidates).map(fit));
-        Some(best + nearness + KNOWN_WORDS_WEIGHT * known_words)
     }
+
+    /// Returns the fit that `signals` give a ranking with this `best` hit.
+    pub(super) fn fit(&self, best: &Hit, signals: &FitSignals) -> f32 {
+        let fit = signals.weigh(&self.index.weights.fit);
+        let is_certain = self.query.products.iter().any(|named| named.demand == Demand::Certain);
+        if is_certain && signals.wrong_product > 0.0 && !is_learned(best) {
+            return fit.min(MAX_FIT_FOR_ANOTHER_PRODUCT);
+        }
+        fit
+    }
+}
+
+/// Returns true if the query was learned for `hit`. The hit then serves the query, whatever the query's words
+/// suggest.
+fn is_learned(hit: &Hit) -> bool {
+    hit.evidence.learned > MAX_LEARNED / 2.0
 }

@@ -1,14 +1,9 @@
 //! Uses the products that a query names, such as Slack, to choose candidates and to score them.
 
-use super::{Ranker, ScoreBreakdown};
+use super::Ranker;
 use crate::{
     Index, Query, product_index::Relation, products::Demand, query::QueryProduct, space::is_allowed,
 };
-
-/// The score bonus for a document that is a tool for a product which the query names.
-const SERVES_WEIGHT: f32 = 0.15;
-/// The score bonus for a document whose description only mentions a product which the query names.
-const MENTIONS_WEIGHT: f32 = 0.05;
 
 /// A product that a query asks for.
 #[derive(Debug, Clone)]
@@ -55,22 +50,12 @@ impl Ranker<'_> {
     /// Returns the `count` tools of the named products that are nearest to the query. These tools become
     /// candidates even if many other documents are nearer.
     pub(super) fn nearest_of_products(&self, count: usize) -> Vec<usize> {
-        let Some(main) = self.meanings.last() else { return Vec::new() };
+        let Some(meaning) = self.meaning else { return Vec::new() };
         let serving = |named| self.index.serving(named, self.options.allowed);
         let mut serving: Vec<_> = self.query.products.iter().flat_map(serving).collect();
         serving.sort();
         serving.dedup();
-        let nearest = main.space.nearest_allowed(&main.parts[0], count, Some(&serving));
+        let nearest = meaning.space.nearest_allowed(&meaning.parts[0], count, Some(&serving));
         nearest.into_iter().map(|(document, _)| document).collect()
-    }
-
-    pub(super) fn add_products(&self, evidence: &mut [ScoreBreakdown], candidates: &[usize]) {
-        for (evidence, &document) in evidence.iter_mut().zip(candidates).filter(|_| self.options.words) {
-            evidence.product = match self.closest_relation(document) {
-                Relation::Serves => SERVES_WEIGHT,
-                Relation::Mentions => MENTIONS_WEIGHT,
-                Relation::None => 0.0,
-            };
-        }
     }
 }

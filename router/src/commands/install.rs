@@ -10,11 +10,7 @@ use clap::{
     builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
 };
 use summary::{PlainTextKeys, PreparedConfig, Summary};
-use toolsift_core::{
-    router::Router,
-    search::{QueryLanguage, Wait},
-    status::TokenCost,
-};
+use toolsift_core::{router::Router, search::Wait, status::TokenCost};
 use toolsift_eval::{enrich, lint};
 use toolsift_hosts::{HOSTS, Host};
 use toolsift_install::{
@@ -136,7 +132,7 @@ fn changed_scopes<'a>(
     installation.scopes.iter().zip(&plan.changes).filter(|(_, change)| change.changes_config())
 }
 
-/// Carries the host's tool approvals over to toolsift. Then downloads the embedding models and indexes the
+/// Carries the host's tool approvals over to toolsift. Then downloads the embedding model and indexes the
 /// tools, so that the host's first search need not wait.
 async fn prepare(
     installation: &Installation,
@@ -149,13 +145,8 @@ async fn prepare(
     let carried_over = installation.carry_approvals(plan, scope, change, router, &catalog)?;
     let unphrased = enrich::tools_without_phrasings(&catalog, &router.searcher.own_phrasings()?, |_| true);
 
-    let locale = sys_locale::get_locale().unwrap_or("C".into());
-    let needs_multilingual = !["en", "zh", "C", "POSIX"].iter().any(|known| locale.starts_with(known));
     let index = router.searcher.index();
-    with_progress(router, index.ready(QueryLanguage::EnglishOrChinese, Wait::ForFullIndex)).await;
-    if needs_multilingual {
-        with_progress(router, index.ready(QueryLanguage::Other, Wait::ForFullIndex)).await;
-    }
+    with_progress(router, index.ready(Wait::ForFullIndex)).await;
     Ok(PreparedConfig {
         config: scope.config.clone(),
         entry: scope.entry_name,
@@ -164,7 +155,7 @@ async fn prepare(
         likely_read_only: lint::proposals(&catalog).iter().map(|proposal| proposal.readers.len()).sum(),
         without_phrasings: unphrased.len(),
         tokens: TokenCost::new(router, &catalog),
-        models: status::describe_models(&index.models()),
+        models: status::describe_models(index.model_report().as_slice()),
     })
 }
 

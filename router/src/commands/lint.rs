@@ -8,7 +8,7 @@ use serde_json::json;
 use toolsift_core::{
     catalog::{Catalog, Tool},
     router::Router,
-    search::{QueryLanguage, Wait},
+    search::Wait,
 };
 use toolsift_eval::{lint, lint::Proposal};
 use toolsift_util::text;
@@ -32,9 +32,8 @@ impl LintCommand {
             return propose_read_only(router, &catalog);
         }
         let index = router.searcher.index();
-        let snapshot =
-            with_progress(router, index.ready(QueryLanguage::EnglishOrChinese, Wait::ForFullIndex)).await;
-        if snapshot.main_space().is_none() && !catalog.tools.is_empty() {
+        let snapshot = with_progress(router, index.ready(Wait::ForFullIndex)).await;
+        if snapshot.complete_space().is_none() && !catalog.tools.is_empty() {
             tracing::warn!("without a model, tools that are hard to tell apart cannot be found");
         }
         let findings = lint::lint(&catalog, &snapshot);

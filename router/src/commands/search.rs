@@ -74,6 +74,9 @@ impl SearchCommand {
         if self.json {
             let tools: Vec<_> = found.hits.iter().map(|hit| self.hit_json(hit)).collect();
             let mut line = json!({"query": query, "confident": found.confident, "tools": tools});
+            if found.is_narrow {
+                line["narrow"] = true.into();
+            }
             if let Some(reason) = &found.degraded {
                 line["degraded"] = reason.to_string().into();
             }
@@ -90,6 +93,9 @@ impl SearchCommand {
         }
         if let Some(reason) = &found.no_match_reason {
             say(reason)?;
+        }
+        if found.is_narrow {
+            say("No sure match. The nearest tools are:")?;
         }
         if !found.confident {
             let servers: Vec<_> = catalog.servers.iter().map(|server| server.name.as_str()).collect();
@@ -123,8 +129,7 @@ fn plain_table(found: &SearchResults) -> String {
 fn signal_table(found: &SearchResults) -> String {
     let row = |hit: &ToolHit| {
         let e = hit.evidence.unwrap_or_default();
-        let parts =
-            [e.meaning, e.words, e.name, e.learned, e.clause, e.group, e.typical, e.product, e.deprecated];
+        let parts = [e.meaning, e.words, e.name, e.learned, e.clause, e.product, e.deprecated];
         let numbers = [hit.score].into_iter().chain(parts).map(|x| format!("{x:.3}"));
         let matched = match hit.evidence {
             Some(_) => hit.matched.join(" "),
@@ -133,8 +138,7 @@ fn signal_table(found: &SearchResults) -> String {
         };
         [hit.tool.label()].into_iter().chain(numbers).chain([matched]).collect()
     };
-    let parts =
-        ["meaning", "words", "name", "learned", "clause", "server", "typical", "product", "deprecated"];
+    let parts = ["meaning", "words", "name", "learned", "clause", "product", "deprecated"];
     let header = ["tool", "score ="].into_iter().chain(parts).chain(["matched terms"]);
     grid(header.map(str::to_owned).collect(), found.hits.iter().map(row))
 }

@@ -19,7 +19,7 @@ use super::{
 
 #[derive(Args)]
 pub struct StatusCommand {
-    /// Check only these servers, and not the embedding models
+    /// Check only these servers, and not the embedding model
     #[arg(value_name = "SERVER", conflicts_with = "catalog")]
     servers: Vec<String>,
     /// Print the report as JSON
@@ -43,7 +43,7 @@ impl StatusCommand {
     }
 }
 
-/// Starts the named servers and reports their state. With no names, checks every server and the embedding models.
+/// Starts the named servers and reports their state. With no names, checks every server and the embedding model.
 pub async fn check(options: &GlobalOptions, servers: &[String]) -> Result<StatusReport> {
     let router = options.router_for_servers(servers)?;
     let report = if servers.is_empty() {

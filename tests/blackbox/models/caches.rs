@@ -25,10 +25,10 @@ fn only_new_or_changed_texts_are_embedded_at_a_later_start() {
     let tools = |last| json!({"tools": [tool("read", "Reads a file"), tool("write", "Writes a file"), tool("send", last)]});
     let world = World::with_model().with_upstream(tools("Sends mail"), json!({}));
     let embedded = || world.run(&["status", "--json"]).json()["models"].clone();
-    let model = |embedded| json!([{"name": "sentence-transformers/all-MiniLM-L6-v2", "engine": "built-in", "embedded": embedded}]);
-    assert_eq!([embedded(), embedded()], [model(9), model(0)]);
+    let model = |embedded| json!([{"name": "ibm-granite/granite-embedding-97m-multilingual-r2", "engine": "built-in", "embedded": embedded}]);
+    assert_eq!([embedded(), embedded()], [model(3), model(0)]);
     world.upstream("a", tools("Sends letters"));
-    assert_eq!(embedded(), model(2));
+    assert_eq!(embedded(), model(1));
 }
 
 #[test]
@@ -65,8 +65,8 @@ fn the_cached_graph_supplies_the_vectors_unless_it_is_damaged_or_from_other_sett
         (embedded, only_file(&world.path("graphs")))
     };
     let (all, graph) = start(&embedding);
-    // With the graph cached, only one text is embedded again: a word from a tool's name.
-    assert!(all > 100 && start(&embedding) == (1, graph.clone()), "{all}");
+    // With the graph cached, no tool's text is embedded again.
+    assert!(all == 41 && start(&embedding) == (0, graph.clone()), "{all}");
     damage(&graph);
     let (again, rebuilt) = start(&embedding);
     assert!(again == all && rebuilt != graph);

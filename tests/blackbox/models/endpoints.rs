@@ -18,7 +18,7 @@ fn an_endpoint_ranks_the_tools_and_words_take_over_when_it_is_down() {
     let embed = async |headers: HeaderMap, Json(body): Json<Value>| {
         assert!(headers["authorization"] == "Bearer sesame" && body["model"] == "zoo");
         let item = |(index, text): (usize, &Value)| {
-            let animal = ["q: pet", "d: feeds"]
+            let animal = ["q: pet", "d: cat. feeds"]
                 .iter()
                 .any(|start| text.as_str().unwrap().to_lowercase().starts_with(start));
             json!({"index": index, "embedding": if animal { [3.0, 0.0] } else { [0.0, 3.0] }})

@@ -9,18 +9,14 @@ use std::{
 
 use axum::{extract::Path, http::StatusCode, response::IntoResponse, routing};
 
-use super::{MODEL, cached_model, search_for_rain};
+use super::{MODEL, REVISION, cached_model, search_for_rain};
 use crate::support::*;
 
-/// Copies a file, or a folder with all that it contains.
-fn copy(from: &std::path::Path, to: &std::path::Path) {
-    if from.is_file() {
-        return fs::copy(from, to).map(drop).unwrap();
-    }
-    fs::create_dir_all(to).unwrap();
-    for entry in from.read_dir().unwrap() {
-        let entry = entry.unwrap();
-        copy(&entry.path(), &to.join(entry.file_name()));
+/// Copies the default model to `folder`, without its optional files.
+fn copy_required_files(folder: &std::path::Path) {
+    fs::create_dir_all(folder).unwrap();
+    for file in ["config.json", "tokenizer.json", "model.safetensors"] {
+        fs::copy(cached_model().join(file), folder.join(file)).unwrap();
     }
 }
 
@@ -28,9 +24,9 @@ fn copy(from: &std::path::Path, to: &std::path::Path) {
 fn damaged_weights_are_reported_and_no_vectors_are_stored() {
     let expected = search_for_rain(&World::with_model());
     let world = World::new();
-    let (model, commit) = cached_model();
-    copy(&model, &PathBuf::from(world.path("no-models")).join(MODEL));
-    let path = world.path(&format!("no-models/{MODEL}/snapshots/{commit}/model.safetensors"));
+    let folder = PathBuf::from(world.path(&format!("no-models/{MODEL}/snapshots/{REVISION}")));
+    copy_required_files(&folder);
+    let path = folder.join("model.safetensors");
     let weights = fs::File::options().read(true).write(true).open(path).unwrap();
     let seek_to = |offset| (&weights).seek(SeekFrom::Start(offset)).map(|_| &weights).unwrap();
     let length = weights.metadata().unwrap().len();
@@ -51,18 +47,17 @@ fn only_a_404_from_the_hub_means_that_a_model_lacks_a_file() {
     static IS_BUSY: AtomicBool = AtomicBool::new(true);
     let expected = search_for_rain(&World::with_model());
     let mut world = World::new();
-    let hub = async |Path((_, _, file)): Path<(String, String, String)>| {
-        let (model, commit) = cached_model();
-        match fs::read(model.join("snapshots").join(&commit).join(&file)) {
+    let hub =
+        async |Path((_, _, file)): Path<(String, String, String)>| match fs::read(cached_model().join(&file))
+        {
             _ if file.contains("Pooling") && IS_BUSY.load(Ordering::SeqCst) => {
-                StatusCode::TOO_MANY_REQUESTS.into_response()
+                (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "0")]).into_response()
             }
-            Ok(bytes) => ([("x-repo-commit", commit)], bytes).into_response(),
+            Ok(bytes) => ([("x-repo-commit", REVISION)], bytes).into_response(),
             Err(_) => StatusCode::NOT_FOUND.into_response(),
-        }
-    };
-    let (_hub, origin) =
-        mock(axum::Router::new().route("/{owner}/{name}/resolve/main/{*file}", routing::get(hub)));
+        };
+    let route = format!("/{{owner}}/{{name}}/resolve/{REVISION}/{{*file}}");
+    let (_hub, origin) = mock(axum::Router::new().route(&route, routing::get(hub)));
     world.env.extend([
         ("HF_HUB_OFFLINE", "0".into()),
         ("HF_ENDPOINT", origin),
@@ -75,12 +70,11 @@ fn only_a_404_from_the_hub_means_that_a_model_lacks_a_file() {
 
 #[test]
 fn a_fault_in_a_local_model_folder_is_reported_without_suggesting_a_download() {
-    // The test copies the English model, so the model must be in the user's cache first.
+    // The test copies the default model, so the model must be in the user's cache first.
     World::with_model();
     let world = World::new();
-    let (model, commit) = cached_model();
     let folder = PathBuf::from(world.path("own"));
-    copy(&model.join("snapshots").join(commit), &folder);
+    copy_required_files(&folder);
     let world = world.with_upstream(
         json!({"tools": [tool("pay", "Sends money")]}),
         json!({"embedding": {"model": folder}}),

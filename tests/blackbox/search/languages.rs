@@ -16,11 +16,10 @@ fn a_word_in_a_chinese_or_japanese_description_is_found_without_a_model() {
         ["天气", "ファイル", "猫"].map(|word| client.found_tools(word)),
         [["a__a"], ["a__b"], ["a__c"]]
     );
-    assert_has(&client.search("ファイル"), &["degraded", "multilingual model"]);
+    assert_has(&client.search("ファイル"), &["degraded", "embedding model"]);
 }
 
 #[test]
-#[ignore = "downloads the 470 MB multilingual model"]
 fn other_languages_work_without_configuration() {
     let world = World::with_model();
     for query in [

@@ -1,4 +1,4 @@
-//! Ranking by meaning, with the real English model.
+//! Ranking by meaning, with the real default model.
 
 use std::{io::Write, net::TcpListener, process::Stdio};
 

@@ -7,7 +7,7 @@ mod reply_size;
 
 use crate::support::*;
 
-/// Returns a world with the English model. `servers` maps each server's name to its list of tools.
+/// Returns a world with the default model. `servers` maps each server's name to its list of tools.
 fn world_with_servers(servers: Value) -> World {
     let world = World::with_model();
     let entry =

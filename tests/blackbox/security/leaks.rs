@@ -51,7 +51,7 @@ fn requests_to_loopback_never_go_through_a_network_proxy() {
     }
     world.run(&["login", "b"]);
     let seen = seen.lock().unwrap().join("\n");
-    assert_has(&seen, &["target /embeddings", "target /mcp", "target /.well-known", "/resolve/main/"]);
+    assert_has(&seen, &["target /embeddings", "target /mcp", "target /.well-known", "/config.json"]);
     assert!(!seen.contains("proxy"), "{seen}");
 }
 

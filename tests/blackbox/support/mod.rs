@@ -199,7 +199,7 @@ impl World {
         world
     }
 
-    /// Returns a world with the English embedding model, which is downloaded if it is not cached.
+    /// Returns a world with the default embedding model, which is downloaded if it is not cached.
     pub fn with_model() -> Self {
         static FETCH: Once = Once::new();
         let world = || Self { env: Vec::new(), ..Self::new() };

@@ -3,7 +3,7 @@
 
 use super::{Bert, Config};
 use crate::{
-    embed::{Error, adapter::Adapter, kernel::Kernel, linear::Linear, tokenizer, weights::TensorFile},
+    embed::{Error, kernel::Kernel, linear::Linear, tokenizer, weights::TensorFile},
     simd::add_scaled,
 };
 
@@ -24,14 +24,8 @@ pub(super) struct EncoderLayer<'a> {
     pub output_norm: &'a [f32],
 }
 
-/// Quantises the model, with the `adapter` merged in, and returns the cache sections that follow the
-/// tokenizer's sections.
-pub fn pack(
-    config: &Config,
-    kernel: Kernel,
-    weights: &TensorFile,
-    adapter: Option<&Adapter>,
-) -> Result<Vec<Vec<u8>>, Error> {
+/// Quantises the model, and returns the cache sections that follow the tokenizer's sections.
+pub fn pack(config: &Config, kernel: Kernel, weights: &TensorFile) -> Result<Vec<Vec<u8>>, Error> {
     let (hidden, inner) = (config.hidden_size, config.intermediate_size);
     let read = |name: &str, rows, width| weights.read(&weights.tensor(name, rows, width)?);
     let bytes = |values: &[f32]| bytemuck::cast_slice(values).to_vec();
@@ -59,11 +53,7 @@ pub fn pack(
         ] {
             let (mut rows, mut bias) = (Vec::new(), Vec::new());
             for name in parts.iter().map(|part| format!("{layer}.{part}")) {
-                let mut weight = read(&format!("{name}.weight"), Some(outputs), inputs)?;
-                if let Some(adapter) = adapter {
-                    adapter.layer(&name, outputs, inputs)?.add_to(&mut weight);
-                }
-                rows.extend(weight);
+                rows.extend(read(&format!("{name}.weight"), Some(outputs), inputs)?);
                 bias.extend(read(&format!("{name}.bias"), Some(1), outputs)?);
             }
             sections.extend(Linear::pack(kernel, &rows, &bias));

@@ -3,7 +3,10 @@
 use std::{
     io::{BufRead, BufReader},
     net::TcpListener,
-    sync::mpsc::{Receiver, channel},
+    sync::{
+        atomic::{AtomicUsize, Ordering},
+        mpsc::{Receiver, channel},
+    },
 };
 
 use super::*;
@@ -107,5 +110,35 @@ async fn the_token_does_not_follow_a_file_to_another_host() -> Result<()> {
     assert_eq!(weights(&hub, cache.path()).await?, "abc");
     let with_token = |seen: Receiver<String>| Vec::from_iter(seen.try_iter().map(|r| r.contains("secret")));
     assert_eq!((with_token(at_hub), with_token(at_cdn)), (vec![true; 3], vec![false]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_busy_hub_is_asked_again_but_not_for_ever() -> Result<()> {
+    for (refusals, expected_requests) in [(2, 3), (usize::MAX, 6)] {
+        let count = AtomicUsize::new(0);
+        let (url, requests) = server(move |_| match count.fetch_add(1, Ordering::SeqCst) < refusals {
+            true => "429 Busy\nretry-after: 0\n\n".into(),
+            false => "200 OK\n\n".into(),
+        });
+        let response = Hub::new(&url, None, &Silent)?.send(Method::HEAD, url.parse()?, 0).await?;
+        assert_eq!(response.status().is_success(), refusals == 2);
+        assert_eq!(requests.try_iter().count(), expected_requests);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_default_model_is_fetched_only_at_its_pinned_revision() -> Result<()> {
+    for commit in [DEFAULT_REVISION, "c0ffee"] {
+        let (url, requests) =
+            server(move |_| format!("200 OK\nx-linked-size: 3\nx-repo-commit: {commit}\n\nabc"));
+        let cache = tempfile::tempdir()?;
+        let repo = Repo::within(cache.path(), DEFAULT_MODEL);
+        let fetched = Hub::new(&url, None, &Silent)?.fetch(&repo, &["weights"], &[]).await;
+        assert!(requests.recv()?.contains(&format!("/resolve/{DEFAULT_REVISION}/weights ")));
+        assert_eq!(fetched.is_ok(), commit == DEFAULT_REVISION);
+        assert_eq!(repo.snapshot().is_some_and(|folder| folder.join("weights").exists()), fetched.is_ok());
+    }
     Ok(())
 }

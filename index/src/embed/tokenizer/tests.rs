@@ -39,7 +39,18 @@ fn unigram_takes_the_likeliest_split_and_joins_unknown_characters() {
     let vocab = Vec::from_iter(tokens.into_iter().zip(scores));
     let model = json!({"type": "Unigram", "unk_id": 0, "vocab": vocab});
     assert!(check_against_library(&file(model.clone(), "<unk>"), "([abcdé猫 ]|<unk>){0,30}"));
-    assert!(!check_against_library(&file(model, "<new>"), "([ab ]|<new>){0,9}"));
+}
+
+#[test]
+fn byte_pairs_are_mapped_only_if_the_vocabulary_implies_the_merges() {
+    let is_mapped = |merges: Value| {
+        let vocab = json!({"a": 0, "b": 1, "c": 2, "bc": 3, "ab": 4, "abc": 5});
+        let model = json!({"type": "BPE", "ignore_merges": true, "vocab": vocab, "merges": merges});
+        check_against_library(&file(model, "<new>"), "([abcx ]|<new>){0,20}")
+    };
+    assert!(is_mapped(json!([["b", "c"], ["a", "b"], ["a", "bc"], ["ab", "c"]])));
+    assert!(!is_mapped(json!([["a", "b"], ["b", "c"], ["a", "bc"], ["ab", "c"]])));
+    assert!(!is_mapped(json!([["b", "c"], ["a", "b"], ["ab", "c"]])));
 }
 
 #[test]

@@ -1,10 +1,12 @@
-//! Splits one word into tokens, with BERT's WordPiece algorithm or SentencePiece's Unigram algorithm.
+//! Splits one word into tokens, with BERT's WordPiece, SentencePiece's Unigram, or byte-pair encoding.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use fst::raw::{Fst, Output};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+
+use super::byte_pairs;
 
 /// How far below the rarest token's log probability SentencePiece scores an unknown character.
 const UNKNOWN_PENALTY: f64 = 10.0;
@@ -15,6 +17,7 @@ const UNKNOWN_PENALTY: f64 = 10.0;
 pub(super) enum Scheme {
     WordPiece { unknown: u32, prefix: String, longest_word: usize },
     Unigram { unknown: u32 },
+    BytePairs,
 }
 
 /// The `model` object of a `tokenizer.json`.
@@ -28,23 +31,35 @@ struct ModelJson<'a> {
     unk_id: Option<u32>,
     #[serde(default)]
     byte_fallback: bool,
+    #[serde(borrow)]
+    merges: Option<&'a RawValue>,
+    #[serde(default)]
+    ignore_merges: bool,
 }
 
 /// Parses the `model` object of a `tokenizer.json` into its algorithm, an automaton from token text to id,
-/// and the tokens' scores. Returns `None` unless the model is WordPiece or Unigram. The algorithm is inferred
+/// and the tokens' scores. Returns `None` for a model that no [`Scheme`] fits. The algorithm is inferred
 /// from the fields, because older files do not name it.
 pub(super) fn pack(model: &str) -> Option<(Scheme, Fst<Vec<u8>>, Vec<f64>)> {
     let model: ModelJson =
         serde_json::from_str(model).ok().filter(|model: &ModelJson| !model.byte_fallback)?;
-    let (scheme, ids, scores) = match model.unk_id {
-        Some(unknown) => {
+    let (scheme, ids, scores) = match (model.merges, model.unk_id) {
+        (Some(merges), _) => {
+            let ids: HashMap<String, u32> = serde_json::from_str(model.vocab.get()).ok()?;
+            let is_plain = model.ignore_merges && model.unk_token.is_none();
+            if !is_plain || !byte_pairs::merges_are_implied(merges.get(), &ids) {
+                return None;
+            }
+            (Scheme::BytePairs, ids.into_iter().collect(), Vec::new())
+        }
+        (None, Some(unknown)) => {
             let tokens: Vec<(String, f64)> = serde_json::from_str(model.vocab.get()).ok()?;
             let mut scores: Vec<_> = tokens.iter().map(|(_, score)| *score).collect();
             // The last score is the score of an unknown character.
             scores.push(scores.iter().copied().reduce(f64::min)? - UNKNOWN_PENALTY);
             (Scheme::Unigram { unknown }, tokens.into_iter().map(|(text, _)| text).zip(0..).collect(), scores)
         }
-        None => {
+        (None, None) => {
             let (prefix, longest_word) = (model.continuing_subword_prefix?, model.max_input_chars_per_word?);
             let ids: BTreeMap<String, u32> = serde_json::from_str(model.vocab.get()).ok()?;
             let unknown = *ids.get(&model.unk_token?)?;
@@ -68,6 +83,9 @@ impl Vocabulary<'_> {
                 ids.unwrap_or_else(|| vec![*unknown])
             }
             Scheme::Unigram { unknown } => self.likeliest(word, *unknown),
+            Scheme::BytePairs => {
+                byte_pairs::tokenize(word, |text| Some(self.automaton.get(text)?.value() as u32))
+            }
         }
     }
 

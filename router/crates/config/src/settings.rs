@@ -275,8 +275,7 @@ pub enum Instances {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Embedding {
-    /// The embedding model's name or folder. Without this setting, the language of the text chooses the
-    /// model.
+    /// The embedding model's name or folder. Without this setting, the default model is used.
     pub model: Option<String>,
     pub url: Option<SecretString>,
     pub api_key: Option<SecretString>,

@@ -35,7 +35,7 @@ use arc_swap::ArcSwap;
 use indexmap::IndexMap;
 pub(crate) use learning::Learning;
 use live_index::Ranked;
-pub use live_index::{Degraded, LiveIndex, ModelReport, QueryLanguage, Signals, Snapshot, Wait};
+pub use live_index::{Degraded, LiveIndex, ModelReport, Signals, Snapshot, Wait};
 use moka::sync::Cache;
 use named::named_tools;
 pub use no_match::NoMatchReason;
@@ -43,7 +43,7 @@ pub use select::{Conversation, SelectionOptions};
 pub use suppliers::suppliers;
 use tokio::time::timeout;
 use toolsift_config::Settings;
-use toolsift_index::{Query, ScoreBreakdown};
+use toolsift_index::{Hit, Query, ScoreBreakdown};
 use toolsift_store::Update;
 use toolsift_util::limits;
 pub use top_k::DEFAULT_LIMIT;
@@ -80,6 +80,9 @@ impl<'a> SearchRequest<'a> {
     }
 }
 
+/// The lowest fit at which the best hit is presented without a reservation.
+const SURE_FIT: f32 = 2.5;
+
 /// The tools that a search found, and how well they match the query.
 #[derive(Default)]
 pub struct SearchResults {
@@ -87,9 +90,14 @@ pub struct SearchResults {
     pub hits: Vec<ToolHit>,
     /// True if the query has a mark or names a tool, or if the best hit is good enough to count as a match.
     pub confident: bool,
+    /// True if the search is confident, but only narrowly. The best hit is then right about half of the time.
+    pub is_narrow: bool,
     /// The reason why the ranking is worse than usual, such as an embedding model that is still loading.
     pub degraded: Option<Degraded>,
-    /// How well the catalog matches the query, on the embedding model's own scale. None if no model was used.
+    /// True if the hits' probabilities can be trusted: the ranking is not degraded, and was made with the model
+    /// that the weights are fitted for.
+    pub is_calibrated: bool,
+    /// The log-odds that some tool serves the query. None if no model was used.
     pub fit: Option<f32>,
     /// The likely reason why no tool matches. It is known only if the query names a well-known product.
     pub no_match_reason: Option<NoMatchReason>,
@@ -108,6 +116,8 @@ impl SearchResults {
 pub struct ToolHit {
     pub tool: Arc<Tool>,
     pub score: f32,
+    /// The probability that this tool is the right one, given that some tool is.
+    pub probability: f32,
     /// The components of the hit's score. None if the tool was put first because of a mark, or because the
     /// query names it.
     pub evidence: Option<ScoreBreakdown>,
@@ -128,7 +138,7 @@ pub enum SearchError {
     Crashed(tokio::task::JoinError),
 }
 
-/// The part of the router that searches. It owns the index, the embedding models and the learned queries.
+/// The part of the router that searches. It owns the index, the embedding model and the learned queries.
 pub struct Searcher {
     /// The search index. The index is replaced when the config's embedding settings change.
     index: ArcSwap<LiveIndex>,
@@ -230,7 +240,7 @@ impl Searcher {
         let began = std::time::Instant::now();
         let query = Query::new(text);
         let index = self.index();
-        let snapshot = index.ready(QueryLanguage::from_query(&query), wait).await;
+        let snapshot = index.ready(wait).await;
         let query = Arc::new(snapshot.index.correct_typos(query));
         let visible = self.visible_tools.positions(&snapshot.catalog, catalog, server);
 
@@ -265,6 +275,7 @@ impl Searcher {
         let placed_hits = placed.values().map(|&tool| ToolHit {
             tool: tool.clone(),
             score,
+            probability: 1.0,
             evidence: None,
             is_marked: marked.contains(&tool.id()),
             matched: Vec::new(),
@@ -274,7 +285,8 @@ impl Searcher {
             let tool = admit(&snapshot.catalog.tools[hit.document]).filter(is_unplaced)?.clone();
             let terms = snapshot.index.matched_terms(&query, hit.document);
             let matched = terms.into_iter().map(str::to_owned).collect();
-            Some(ToolHit { tool, score: hit.score, evidence: Some(hit.evidence), is_marked: false, matched })
+            let Hit { score, probability, evidence, .. } = *hit;
+            Some(ToolHit { tool, score, probability, evidence: Some(evidence), is_marked: false, matched })
         });
         let confident = confident || !placed.is_empty();
         let fit = if confident { "fit" } else { "no-fit" };
@@ -289,6 +301,18 @@ impl Searcher {
         };
         let hits = placed_hits.chain(ranked_hits).take(limit).collect();
         let is_jargon = snapshot.index.is_jargon(&query);
-        Ok(SearchResults { hits, confident, degraded, fit: ranking.fit, no_match_reason: doubt, is_jargon })
+        let fit = ranking.fit;
+        let is_calibrated = degraded.is_none() && fit.is_some() && index.has_default_model();
+        let is_narrow = confident && is_calibrated && placed.is_empty() && fit < Some(SURE_FIT);
+        Ok(SearchResults {
+            hits,
+            confident,
+            is_narrow,
+            degraded,
+            is_calibrated,
+            fit,
+            no_match_reason: doubt,
+            is_jargon,
+        })
     }
 }

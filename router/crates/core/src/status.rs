@@ -1,4 +1,4 @@
-//! Gathers the status report: the state of the servers and the embedding models, the token cost, and
+//! Gathers the status report: the state of the servers and the embedding model, the token cost, and
 //! warnings.
 
 use std::{collections::HashMap, sync::Arc};
@@ -15,7 +15,7 @@ use crate::{
     catalog::{Catalog, Server, Tool},
     meta,
     router::Router,
-    search::{ModelReport, QueryLanguage, Wait},
+    search::{ModelReport, Wait},
     servers::Health,
     tokens,
 };
@@ -100,18 +100,18 @@ impl std::fmt::Display for TokenCost {
 }
 
 impl StatusReport {
-    /// Connects to every server of the config, and reports on the servers, the models, the rules and the store.
+    /// Connects to every server of the config, and reports on the servers, the model, the rules and the store.
     pub async fn gather(router: &Router) -> Self {
         let catalog = router.servers.freshly_listed(&router.local).await;
         let index = router.searcher.index();
-        index.ready(QueryLanguage::EnglishOrChinese, Wait::ForFullIndex).await;
+        index.ready(Wait::ForFullIndex).await;
         let mut report = Self::new(router, &catalog, router.check_store().await);
         report.warnings.extend_from_slice(&router.servers.catalog().unmatched_rules);
-        report.models = index.models();
+        report.models = Vec::from_iter(index.model_report());
         report
     }
 
-    /// Reports on a router that has only some of the config's servers, and so leaves out the models and the
+    /// Reports on a router that has only some of the config's servers, and so leaves out the model and the
     /// rules that match no tool. Each server gets its whole `startTimeout`.
     pub async fn gather_servers(router: &Router) -> Self {
         let catalog = router.servers.listed_without_timeout(&router.local).await;

@@ -8,10 +8,9 @@ use toolsift_core::{
     catalog::Catalog,
     meta,
     router::Router,
-    search::{QueryLanguage, SearchRequest, SearchResults, Signals, Wait},
+    search::{SearchRequest, SearchResults, Signals, Wait},
     tokens,
 };
-use toolsift_index::Query;
 use toolsift_protocol::wire::Json;
 use toolsift_util::text;
 
@@ -89,12 +88,8 @@ pub async fn measure(
     EvalOptions { k, call, learning }: EvalOptions,
 ) -> Result<SetReport> {
     let evaluator = Evaluator { router, catalog, depth: DEPTH.max(k) };
-    // The indexes that the queries need are built first, so that indexing does not count as search latency.
-    for language in [QueryLanguage::EnglishOrChinese, QueryLanguage::Other] {
-        if cases.iter().any(|case| QueryLanguage::from_query(&Query::new(&case.query)) == language) {
-            router.searcher.index().ready(language, Wait::ForFullIndex).await;
-        }
-    }
+    // The index is built first, so that indexing does not count as search latency.
+    router.searcher.index().ready(Wait::ForFullIndex).await;
     let reply_depth = evaluator.depth.max(meta::DEFAULT_DEPTH);
     let mut results = Vec::new();
     let mut millis = Vec::new();
@@ -102,7 +97,7 @@ pub async fn measure(
         let began = Instant::now();
         let mut found = evaluator.search_to(reply_depth, case, Signals::Fused).await?;
         millis.push(began.elapsed().as_secs_f64() * 1e3);
-        let reply = meta::default_reply(catalog, &mut found);
+        let reply = meta::default_reply(catalog, &found);
         found.hits.truncate(evaluator.depth);
         results.push(CaseResult { case, found, reply });
     }

@@ -115,7 +115,9 @@ impl Screen {
                 page.enrichment_stamp().hash(&mut hasher);
                 page.costs().map(|costs| costs.generation).hash(&mut hasher);
             }
-            Self::Search => (searcher.index().pending(), searcher.index().models().len()).hash(&mut hasher),
+            Self::Search => {
+                (searcher.index().pending(), searcher.index().model_report().is_some()).hash(&mut hasher)
+            }
             Self::Activity => {
                 let (_, _, period, _) = activity::range(view);
                 (history.stamp()?, history.running()?, toolsift_store::now() / period).hash(&mut hasher);

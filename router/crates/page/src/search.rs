@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use toolsift_core::{
     catalog::Tool,
     meta,
-    search::{QueryLanguage, SearchResults, ToolHit, Wait},
+    search::{SearchResults, ToolHit, Wait},
     tokens,
 };
 
@@ -24,10 +24,10 @@ pub async fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
             // Start loading the embedding model now, so that the model is ready by the time the user has
             // typed a query.
             let index = page.router.searcher.index();
-            tokio::spawn(async move { index.ready(QueryLanguage::EnglishOrChinese, Wait::Briefly).await });
+            tokio::spawn(async move { index.ready(Wait::Briefly).await });
             let prompt = view.t(
-                "Type a request as you would to your model, in English or Chinese.",
-                "像对模型说话那样输入请求，中文或英文均可。",
+                "Type a request as you would to your model, in any language.",
+                "像对模型说话那样输入请求，任何语言均可。",
             );
             empty(prompt)
         }
@@ -127,8 +127,6 @@ fn evidence(view: &View, hit: &ToolHit, best: f32) -> Markup {
         (view.t("name", "名称"), "name", evidence.name),
         (view.t("learned", "学习所得"), "learned", evidence.learned),
         (view.t("clause", "分句"), "other", evidence.clause),
-        (view.t("server", "所属服务器"), "other", evidence.group),
-        (view.t("typical", "典型性"), "other", evidence.typical),
         (view.t("product", "产品名"), "other", evidence.product),
         (view.t("deprecated", "已弃用"), "other", evidence.deprecated),
     ];

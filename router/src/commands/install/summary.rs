@@ -44,7 +44,7 @@ pub struct PreparedConfig {
     /// The number of tools that `toolsift enrich` would write phrasings for.
     pub without_phrasings: usize,
     pub tokens: TokenCost,
-    /// The lines that describe the state of the embedding models.
+    /// The lines that describe the state of the embedding model.
     pub models: Vec<String>,
 }
 

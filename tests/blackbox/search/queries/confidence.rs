@@ -25,9 +25,25 @@ fn the_server_of_a_suite_counts_for_the_products_in_the_suite() {
     assert_eq!(suite.run(&["search", "--json", "create an issue in Jira"]).json()["confident"], true);
 }
 
+/// Returns a world with `servers`, and with unrelated servers of the example catalog that give it a usual size.
+fn world_of_usual_size(mut servers: Value) -> World {
+    let examples = std::fs::read_to_string(crate::search::example_catalog()).unwrap();
+    let examples: Value = serde_json::from_str(&examples).unwrap();
+    for name in ["calendar", "finance", "git", "tracker", "weather"] {
+        servers[name] = examples["servers"][name]["tools"].clone();
+    }
+    world_with_servers(servers)
+}
+
+/// Returns true if a search for `query` presents its best hit without any doubt.
+fn is_sure(world: &World, query: &str) -> bool {
+    let found = world.run(&["search", "--json", query]).json();
+    found["confident"] == true && found["narrow"].is_null()
+}
+
 #[test]
-fn a_tool_fits_only_if_it_matches_both_the_subject_and_the_operation() {
-    let world = world_with_servers(json!({
+fn a_match_is_sure_only_if_it_has_both_the_subject_and_the_operation() {
+    let world = world_of_usual_size(json!({
         "slack": [tool("post_message", "Posts a message to a channel"), tool("channels", "Lists the channels")],
         "notes": [tool("trash_note", "Puts a note in the trash"), tool("t2", "查询两个城市之间的火车票")],
     }));
@@ -37,10 +53,10 @@ fn a_tool_fits_only_if_it_matches_both_the_subject_and_the_operation() {
         ("删除这条 Slack 消息", false),
         ("rename the Slack channel", false),
         ("delete a note", true),
-        ("asdf qwer", false),
     ] {
-        assert_eq!(world.run(&["search", "--json", query]).json()["confident"], fits, "{query}");
+        assert_eq!(is_sure(&world, query), fits, "{query}");
     }
+    assert_eq!(world.run(&["search", "--json", "asdf qwer"]).json()["confident"], false);
 }
 
 #[test]
@@ -54,4 +70,24 @@ fn an_incomplete_search_never_claims_that_no_tool_fits() {
         assert_has(&reply, &["The search is incomplete"]);
         assert!(!reply.contains("no tool can") && !reply.contains("No server here"), "{reply}");
     }
+}
+
+#[test]
+fn a_tool_that_shares_only_the_verb_of_a_query_is_doubted() {
+    let world = world_of_usual_size(json!({
+        "gitlab": [tool("merge_merge_request", "Merges a merge request in a GitLab project")],
+        "playwright": [tool("browser_resize", "Resizes the browser window")],
+    }));
+    for (query, fits) in [
+        ("merge two PDF files", false),
+        ("resize an image", false),
+        ("merge my merge request", true),
+        ("resize the browser", true),
+        ("is it going to rain", true),
+    ] {
+        assert_eq!(is_sure(&world, query), fits, "{query}");
+    }
+    let mut client = world.serve();
+    eventually("the model is loaded", || !client.search("commits").contains("degraded"));
+    assert_has(&client.search("resize an image"), &["No sure match", "playwright__browser_resize"]);
 }

@@ -15,7 +15,7 @@ fn world_with_renamed_slack() -> World {
 }
 
 #[test]
-fn chinese_and_domain_names_need_no_multilingual_model() {
+fn chinese_and_english_queries_find_tools_in_either_language() {
     let world = world_with_servers(json!({"a": [
         tool("read_file", "Reads a file"),
         tool("git_log", "Shows the commit history"),
@@ -29,15 +29,7 @@ fn chinese_and_domain_names_need_no_multilingual_model() {
         ("find railway tickets", "a__t3"),
         ("compare prices amazon.com ebay.com", "a__shop"),
     ] {
-        // The debug log names every model that toolsift tries to load, even a model that is not on disk.
-        let output =
-            CommandOutput::capture(world.command(&["search", "--json", query]).env("TOOLSIFT_LOG", "debug"));
-        assert_eq!(output.json()["tools"][0]["name"], expected, "{query}");
-        assert!(
-            output.stderr.contains("all-MiniLM") && !output.stderr.contains("multilingual"),
-            "{}",
-            output.stderr
-        );
+        assert_eq!(world.top_tool(query), expected, "{query}");
     }
 }
 

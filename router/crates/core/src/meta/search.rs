@@ -1,11 +1,13 @@
 //! The meta-tool `search_tools`, which writes a ranking of tools as text that fits a byte budget.
 
+mod layout;
 mod request;
 pub mod shortlist;
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
 use indexmap::IndexMap;
+use layout::Layout;
 use request::CompletedSearch;
 use serde_json::Value;
 use toolsift_protocol::{
@@ -26,16 +28,16 @@ use crate::{
     signature::{how_to_call, in_full},
 };
 
+/// The most hits that get a line of their own in the reply to a search without a `limit`.
 const DEFAULT_LIMIT: usize = 10;
-/// How many tools a search without a `limit` ranks. The tools after the first `DEFAULT_LIMIT` are shown by
-/// name only.
+/// How many tools a search without a `limit` ranks. Hits that get no line of their own may still be named.
 pub const DEFAULT_DEPTH: usize = 40;
 /// The most bytes that a reply spends on the tools that it shows by name only.
 const NAMES_BYTES: usize = 1_400;
 /// The most bytes of a search's reply as JSON, with the default limit. This is about 1,200 tokens.
 const BUDGET: usize = 4_850;
 const BUDGET_PER_EXTRA_HIT: usize = 250;
-/// How many of the top hits are shown with all their arguments, if the budget allows.
+/// The most hits that are shown with all their arguments.
 const IN_FULL: usize = 3;
 const READABLE_BYTES: usize = 600;
 const SHAPE_BYTES: usize = 300;
@@ -96,25 +98,23 @@ async fn answer(
             server.map_or_else(|| list_servers(&catalog), |server| list_tools(&catalog, &server, &briefing));
         return (list + &footer(&notes), None);
     };
-    let further = found.hits.split_off(limit.unwrap_or(DEFAULT_LIMIT).min(found.hits.len()));
-    let best: Vec<_> = found.hits.iter().take(IN_FULL).map(|hit| &*hit.tool).collect();
+    let layout = Layout::new(&found, limit);
+    let best: Vec<_> = found.hits.iter().take(layout.in_full).map(|hit| &*hit.tool).collect();
     let shapes =
         if catalog.settings.scripts { router.shapes.for_tools(caller, &best).await } else { HashMap::new() };
     let server = server.as_ref().map(|server| server.name.as_str());
     let readables = router.searcher.readables(&catalog, &query, server).await;
     let extras =
         Extras { notes, shapes, readables: readables::section(&readables, READABLE_BYTES), briefing };
-    (reply(&catalog, &found, &further, &extras), Some(found))
+    let text = reply(&catalog, &found, layout, &extras);
+    found.hits.truncate(limit.unwrap_or(DEFAULT_LIMIT));
+    (text, Some(found))
 }
 
 /// Returns the reply of a search without a `limit`. `found` must have been ranked to at least
 /// [`DEFAULT_DEPTH`].
-pub fn default_reply(catalog: &Catalog, found: &mut SearchResults) -> String {
-    let mut further = found.hits.split_off(DEFAULT_LIMIT.min(found.hits.len()));
-    let named = &further[..further.len().min(DEFAULT_DEPTH - DEFAULT_LIMIT)];
-    let text = reply(catalog, found, named, &Extras::default());
-    found.hits.append(&mut further);
-    text
+pub fn default_reply(catalog: &Catalog, found: &SearchResults) -> String {
+    reply(catalog, found, Layout::new(found, None), &Extras::default())
 }
 
 fn list_servers(catalog: &Catalog) -> String {
@@ -159,11 +159,11 @@ fn names(hits: &[ToolHit], bytes: usize) -> String {
     if lines.is_empty() { lines } else { format!("\nLess likely, by server:{lines}\n") }
 }
 
-/// Writes the reply to a search, with as much detail as fits the budget. The tools in `further` are only
-/// named.
-fn reply(catalog: &Catalog, found: &SearchResults, further: &[ToolHit], extras: &Extras) -> String {
+/// Writes the reply to a search, with as much of the detail in `layout` as fits the budget.
+fn reply(catalog: &Catalog, found: &SearchResults, layout: Layout, extras: &Extras) -> String {
     let Extras { notes, shapes, readables, briefing } = extras;
-    let tools: Vec<&Tool> = found.hits.iter().map(|hit| &*hit.tool).collect();
+    let (listed, further) = found.hits[..layout.named].split_at(layout.listed);
+    let tools: Vec<&Tool> = listed.iter().map(|hit| &*hit.tool).collect();
     let (head, readables) = match found.confident || readables.is_empty() {
         true => (verdict(catalog, found), readables.as_str()),
         false => (format!("No tool fits this well, but something to read may.\n{readables}"), ""),
@@ -221,7 +221,7 @@ fn reply(catalog: &Catalog, found: &SearchResults, further: &[ToolHit], extras: 
         return finish(&[], sizes.unwrap_or((0, 0)));
     };
     let mut full = vec![in_full(best, detail)];
-    for tool in tools.iter().take(if found.confident { IN_FULL } else { 1 }).skip(1) {
+    for tool in tools.iter().take(layout.in_full).skip(1) {
         let mut longer = SignatureDetail::LEVELS[..3]
             .iter()
             .map(|detail| [full.as_slice(), &[in_full(tool, *detail)]].concat());

@@ -7,6 +7,10 @@ use crate::{
 };
 
 pub fn verdict(catalog: &Catalog, found: &SearchResults) -> String {
+    if found.is_narrow {
+        return "No sure match, so check that a tool does what is asked. To run one, use the call tool in brackets.\n"
+            .into();
+    }
     if found.confident {
         return "Best match first. To run one, pass its name and arguments to the call tool in brackets.\n"
             .into();

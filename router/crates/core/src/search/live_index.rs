@@ -1,5 +1,4 @@
-//! Keeps a search index of the catalog up to date, and chooses the embedding models that a query's language
-//! needs.
+//! Keeps a search index of the catalog, and the vectors of its tools, up to date.
 //!
 //! A background thread (`indexer.rs`) publishes immutable [`Snapshot`]s. A search waits for a usable snapshot
 //! in [`LiveIndex::ready`], and `ranking.rs` then ranks the snapshot's tools.
@@ -26,64 +25,44 @@ use std::{
 use indexer::{Indexer, Message};
 pub use model::ModelReport;
 use model::{Model, State};
-use parking_lot::Mutex;
 pub use ranking::{Degraded, Ranked};
 use tokio::sync::watch;
 use toolsift_config::{Embedding, Mode, Purpose, Settings};
-use toolsift_index::{
-    Index, Options, Query, Space,
-    embed::{ENGLISH_MODEL, MULTILINGUAL_MODEL},
-};
+use toolsift_index::{Index, Options, Query, Space, embed::DEFAULT_MODEL};
 use toolsift_store::{LearnedQueries, StoredPhrasings, log_failure};
 use toolsift_util::Metrics;
 
 use crate::{catalog::Catalog, shared::Shared};
 
-/// The slot of the main embedding model, which is the English model or the model that the config names.
-const MAIN: usize = 0;
-/// The slot of the multilingual embedding model. The slot is empty if the config names a model.
-const MULTILINGUAL: usize = 1;
-/// A client's search waits for embedding to finish only if fewer than this many vectors remain to be
-/// computed.
-const NEARLY_DONE: usize = 400;
+/// A client's search waits for embedding to finish only if fewer than this many tools remain to be embedded.
+const NEARLY_DONE: usize = 200;
+/// From this many tools, a client's search does not wait for the index of a changed catalog.
+const HUGE_CATALOG: usize = 4_000;
 /// The longest time that a client's search waits for the embedding model to load and for tools to be
 /// embedded.
 const READY_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// Which of the index's documents an embedding model must embed.
-#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub enum Coverage {
-    Nothing,
-    /// Only the documents in a language that the English model cannot read.
-    Foreign,
-    All,
-}
 
 /// An immutable search index with its vectors and the catalog that the index was built from.
 pub struct Snapshot {
     pub catalog: Arc<Catalog>,
     pub index: Arc<Index>,
-    /// The vectors of each embedding model, by the model's slot.
-    vectors: [Option<Vectors>; 2],
+    /// The tools' vectors, once the embedding model is loaded.
+    vectors: Option<Vectors>,
     /// The latest [`Message::Version`] that the indexer had handled when this snapshot was published.
     version: u64,
 }
 
 impl Snapshot {
     /// Returns a vector space that holds every tool, apart from tools whose text the embedding model refused.
-    /// Returns None if no space is complete yet.
-    pub fn main_space(&self) -> Option<&Space> {
-        let is_complete = |vectors: &&Vectors| {
-            vectors.space.embedded_count() == self.index.len()
-                || (vectors.coverage == Coverage::All && vectors.pending == 0)
-        };
-        self.vectors.iter().flatten().find(is_complete).map(|vectors| &vectors.space)
+    /// Returns None if tools remain to be embedded.
+    pub fn complete_space(&self) -> Option<&Space> {
+        self.vectors.as_ref().filter(|vectors| vectors.missing == 0).map(|vectors| &vectors.space)
     }
 
     /// Pairs each tool with its most similar other tool, if their cosine similarity is at least `min_cosine`.
     /// Returns the two tools' positions and the cosine, most similar pair first.
     pub fn similar_pairs(&self, min_cosine: f32) -> Vec<(usize, usize, f32)> {
-        let Some(mut space) = self.main_space().cloned() else { return Vec::new() };
+        let Some(mut space) = self.complete_space().cloned() else { return Vec::new() };
         // Without a graph, finding every tool's nearest neighbour takes quadratic time.
         if self.index.len() >= graphs::MIN_TOOLS_FOR_GRAPH && space.needs_graph() {
             space.attach(Some(Arc::new(space.build_graph())));
@@ -100,30 +79,21 @@ impl Snapshot {
     }
 }
 
-/// One embedding model's vectors for the documents of an index, and how complete the vectors are.
+/// The vectors of an index's documents, and how complete the vectors are.
 struct Vectors {
     space: Space,
-    /// The documents that the model has been asked to embed.
-    coverage: Coverage,
-    /// The number of vectors that remain to be computed, plus one until the learned queries have been added to
-    /// the vectors.
-    pending: usize,
+    /// The number of documents that remain to be embedded.
+    missing: usize,
+    /// True if the learned queries have not been added to the space yet.
+    awaits_queries: bool,
     /// True if the config demands an HNSW graph and the graph has not been built yet.
     awaits_graph: bool,
 }
 
-/// The language of a query, which decides the embedding model that the query needs.
-#[derive(Clone, Copy, PartialEq)]
-pub enum QueryLanguage {
-    /// The English model can read the query, with the help of the glossary if the query is in Chinese.
-    EnglishOrChinese,
-    /// Only the multilingual model can read the query.
-    Other,
-}
-
-impl QueryLanguage {
-    pub fn from_query(query: &Query) -> Self {
-        if query.needs_multilingual() { Self::Other } else { Self::EnglishOrChinese }
+impl Vectors {
+    /// Returns how many steps of work remain: one for each missing document, and one for the learned queries.
+    fn pending(&self) -> usize {
+        self.missing + usize::from(self.awaits_queries)
     }
 }
 
@@ -155,10 +125,7 @@ pub enum Signals {
 
 /// A search index that a background thread keeps up to date with the catalog.
 pub struct LiveIndex {
-    /// The embedding models, by slot.
-    models: Vec<Arc<Model>>,
-    /// The documents that each embedding model has been asked to embed, by the model's slot.
-    wanted: Mutex<[Coverage; 2]>,
+    model: Arc<Model>,
     snapshot: watch::Sender<Arc<Snapshot>>,
     readables: readables::ReadableIndexes,
     indexer: mpsc::Sender<Message>,
@@ -174,7 +141,7 @@ pub struct LiveIndex {
 }
 
 impl LiveIndex {
-    /// Creates an empty index and starts its indexer thread. No embedding model is loaded until one is
+    /// Creates an empty index and starts its indexer thread. The embedding model is not loaded until it is
     /// needed.
     pub(super) fn start(
         settings: &Settings,
@@ -183,14 +150,11 @@ impl LiveIndex {
         shared: &Shared,
     ) -> Arc<Self> {
         let (indexer, inbox) = mpsc::channel();
-        let configured = settings.embedding.model.as_deref();
-        let names = configured.map_or(vec![ENGLISH_MODEL, MULTILINGUAL_MODEL], |name| vec![name]);
-        let new_model = |name| Model::new(name, &settings.embedding, shared, indexer.clone());
+        let name = settings.embedding.model.as_deref().unwrap_or(DEFAULT_MODEL);
         let index = Arc::new(Index::new(Vec::new()));
-        let empty = Snapshot { catalog: Arc::default(), index, vectors: [None, None], version: 0 };
+        let empty = Snapshot { catalog: Arc::default(), index, vectors: None, version: 0 };
         let live = Arc::new(Self {
-            models: names.into_iter().map(new_model).collect(),
-            wanted: Mutex::new([Coverage::Nothing; 2]),
+            model: Model::new(name, &settings.embedding, shared, indexer.clone()),
             snapshot: watch::Sender::new(Arc::new(empty)),
             readables: Default::default(),
             indexer,
@@ -209,12 +173,12 @@ impl LiveIndex {
 
     /// Returns true if this index was started with these embedding settings.
     pub(super) fn is_for(&self, settings: &Embedding) -> bool {
-        self.models[MAIN].settings == *settings
+        self.model.settings == *settings
     }
 
-    /// Returns a report on each embedding model that is loaded or has failed.
-    pub fn models(&self) -> Vec<ModelReport> {
-        self.models.iter().filter_map(|model| model.report()).collect()
+    /// Returns a report on the embedding model, if the model is loaded or has failed.
+    pub fn model_report(&self) -> Option<ModelReport> {
+        self.model.report()
     }
 
     pub(super) fn set_catalog(&self, catalog: Arc<Catalog>) {
@@ -246,57 +210,23 @@ impl LiveIndex {
         let _ = self.indexer.send(Message::Version(self.version.fetch_add(1, Ordering::SeqCst) + 1));
     }
 
-    /// Returns the slot of each embedding model that a query needs, with the documents that the model must
-    /// embed. The model that covers all documents comes last.
-    fn needed_models(&self, index: &Index, language: QueryLanguage) -> Vec<(usize, Coverage)> {
-        let foreign = index.multilingual_count();
-        if index.is_empty() {
-            Vec::new()
-        } else if self.models.len() == 1 {
-            vec![(MAIN, Coverage::All)]
-        } else if language == QueryLanguage::Other || 2 * foreign > index.len() {
-            vec![(MULTILINGUAL, Coverage::All)]
-        } else if foreign >= 5 || 50 * foreign >= index.len() {
-            // Each tool is scored by the model that can read its language. Fewer foreign tools than this
-            // would not be worth downloading the multilingual model for.
-            vec![(MULTILINGUAL, Coverage::Foreign), (MAIN, Coverage::All)]
-        } else {
-            vec![(MAIN, Coverage::All)]
-        }
-    }
-
-    /// Starts loading the embedding models in `needs`, and has the indexer embed the documents that each
-    /// model must cover.
-    fn request_models(&self, needs: &[(usize, Coverage)]) {
-        for &(slot, coverage) in needs {
-            self.models[slot].start_loading();
-            let wanted = &mut self.wanted.lock()[slot];
-            if *wanted < coverage {
-                *wanted = coverage;
-                let _ = self.indexer.send(Message::ModelChanged);
-            }
-        }
-    }
-
-    /// Starts the embedding models that a query needs, waits for the index as long as `wait` allows, and
-    /// returns the snapshot to search.
-    pub async fn ready(&self, language: QueryLanguage, wait: Wait) -> Arc<Snapshot> {
+    /// Starts loading the embedding model, waits for the index as long as `wait` allows, and returns the
+    /// snapshot to search.
+    pub async fn ready(&self, wait: Wait) -> Arc<Snapshot> {
         let generation = self.generation.load(Ordering::SeqCst);
         let version = self.version.load(Ordering::SeqCst);
         let mut has_requested = false;
         let is_ready = |snapshot: &Snapshot| {
             // Indexing a huge catalog is slow, so a client's search uses the previous catalog's index
             // meanwhile.
-            let may_lag = wait == Wait::Briefly && snapshot.index.len() > 10 * NEARLY_DONE;
+            let may_lag = wait == Wait::Briefly && snapshot.index.len() > HUGE_CATALOG;
             if snapshot.catalog.generation < generation && !may_lag {
                 return false;
             }
-            let needs = self.needed_models(&snapshot.index, language);
-            if !std::mem::replace(&mut has_requested, true) {
-                self.request_models(&needs);
+            if !snapshot.index.is_empty() && !std::mem::replace(&mut has_requested, true) {
+                self.model.start_loading();
             }
-            snapshot.version >= version
-                && !needs.iter().any(|need| self.is_worth_waiting(snapshot, *need, wait))
+            snapshot.version >= version && !self.is_worth_waiting(snapshot, wait)
         };
         let _ = tokio::time::timeout(wait.cap(READY_TIMEOUT), self.wait_until(is_ready)).await;
         // The wait for the first index of words has no timeout, because there is nothing to search without
@@ -317,25 +247,30 @@ impl LiveIndex {
         }
     }
 
-    /// Returns true if the model in `slot` is not done yet, and can be done within the time that `wait`
-    /// allows.
-    fn is_worth_waiting(&self, snapshot: &Snapshot, (slot, coverage): (usize, Coverage), wait: Wait) -> bool {
-        let vectors = snapshot.vectors[slot].as_ref().filter(|vectors| vectors.coverage >= coverage);
-        match (&*self.models[slot].state.borrow(), vectors) {
+    /// Returns true if the vectors of `snapshot` are not complete yet, and can be completed within the time
+    /// that `wait` allows.
+    fn is_worth_waiting(&self, snapshot: &Snapshot, wait: Wait) -> bool {
+        match (&*self.model.state.borrow(), &snapshot.vectors) {
+            _ if snapshot.index.is_empty() => false,
             (State::Failed { .. } | State::Unloaded, _) => false,
             (State::Downloading(_), _) => wait == Wait::ForFullIndex,
             (State::Loading, _) | (State::Ready(_), None) => true,
-            (_, Some(vectors)) if wait == Wait::Briefly => (1..NEARLY_DONE).contains(&vectors.pending),
-            (_, Some(vectors)) => vectors.pending > 0 || vectors.awaits_graph,
+            (_, Some(vectors)) if wait == Wait::Briefly => (1..NEARLY_DONE).contains(&vectors.pending()),
+            (_, Some(vectors)) => vectors.pending() > 0 || vectors.awaits_graph,
         }
     }
 
-    /// Returns the number of vectors that remain to be computed, over all embedding models.
-    pub fn pending(&self) -> usize {
-        self.snapshot.borrow().vectors.iter().flatten().map(|vectors| vectors.pending).sum()
+    /// Returns true if the index uses the embedding model that the ranking's weights are fitted for.
+    pub(super) fn has_default_model(&self) -> bool {
+        self.model.is_default()
     }
 
-    /// Ranks the tools of `snapshot` with whichever embedding models are ready. `among` limits the ranking to
+    /// Returns the number of tools that remain to be embedded.
+    pub fn pending(&self) -> usize {
+        self.snapshot.borrow().vectors.as_ref().map_or(0, |vectors| vectors.missing)
+    }
+
+    /// Ranks the tools of `snapshot`, by meaning too if the embedding model is ready. `among` limits the ranking to
     /// the tools at those positions. Blocks while the query is embedded.
     pub(super) fn rank(
         &self,
@@ -345,13 +280,10 @@ impl LiveIndex {
         among: Option<&[usize]>,
         signals: Signals,
     ) -> Ranked {
-        let needs = match signals {
-            Signals::WordsOnly => Vec::new(),
-            _ => self.needed_models(&snapshot.index, QueryLanguage::from_query(query)),
-        };
-        let input =
-            |(slot, needed): (usize, _)| (&*self.models[slot], snapshot.vectors[slot].as_ref(), needed);
         let options = Options { limit, allowed: among, words: signals != Signals::MeaningOnly };
-        ranking::rank(&snapshot.index, query, &options, needs.into_iter().map(input))
+        if signals == Signals::WordsOnly || snapshot.index.is_empty() {
+            return ranking::rank_by_words(&snapshot.index, query, &options);
+        }
+        ranking::rank(&snapshot.index, query, &options, &self.model, snapshot.vectors.as_ref())
     }
 }

@@ -71,7 +71,10 @@ struct MessageResults {
 
 impl MessageResults {
     fn scored(&self) -> impl Iterator<Item = Scored> {
-        self.found.hits.iter().map(|hit| (hit.score * TURN_DECAY.powi(self.age as i32), hit.tool.clone()))
+        self.found
+            .hits
+            .iter()
+            .map(|hit| (hit.score.max(0.0) * TURN_DECAY.powi(self.age as i32), hit.tool.clone()))
     }
 }
 
@@ -109,7 +112,11 @@ impl Searcher {
         // The best hits for the newest messages go before the tools that were already called, so that those
         // tools cannot fill the selection. One slot stays free for the most recently called tool.
         let newest = messages.iter().filter(|message| message.age == 0 && message.found.confident);
-        let best: Vec<_> = newest.filter_map(|message| Some(&message.found.hits.first()?.tool)).collect();
+        // A narrow match may be a follow-up that describes no tool, so the best tool of all turns goes before it.
+        let is_narrow = newest.clone().any(|message| message.found.is_narrow);
+        let overall = ranked.first().filter(|_| is_narrow).map(|(_, tool)| tool);
+        let newest_best = newest.filter_map(|message| Some(&message.found.hits.first()?.tool));
+        let best: Vec<_> = overall.into_iter().chain(newest_best).collect();
         let (first, later) = best.split_at(best.len().min(limit - usize::from(!used.is_empty())));
         let used = used.iter().filter(|tool| tool.pinned || !conversation.found.contains(&tool.name));
         let by_priority =
@@ -122,7 +129,7 @@ impl Searcher {
 
         // A follow-up such as "and for Berlin" describes no tool, so it must not become a learned query.
         if let Some(latest) = messages.first()
-            && (latest.found.confident || conversation.turns.len() == 1)
+            && ((latest.found.confident && !latest.found.is_narrow) || conversation.turns.len() == 1)
         {
             self.remember_search(caller, request, &latest.found);
         }

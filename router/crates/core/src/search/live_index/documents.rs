@@ -1,18 +1,18 @@
 //! Ranks a one-off list of documents that are not tools, such as a Registry's servers, with the same
-//! embedding models as the catalog.
+//! embedding model as the catalog.
 
 use anyhow::Result;
 use toolsift_index::{Document, Index, Options, Query};
 
-use super::{Coverage, Degraded, MAIN, MULTILINGUAL, Ranked, State, ranking};
+use super::{Degraded, Ranked, State, ranking};
 use crate::search::Searcher;
 
-/// The number of vectors that are computed between two progress reports.
+/// The number of documents that are embedded between two progress reports.
 const BATCH_SIZE: usize = 256;
 
 impl Searcher {
     /// Ranks `documents` for `query`, after waiting for the embedding model and for every document's vector.
-    /// `progress` receives the number of vectors computed so far and the total number.
+    /// `progress` receives the number of documents embedded so far and the total number.
     pub async fn rank_documents(
         &self,
         documents: Vec<Document>,
@@ -21,9 +21,7 @@ impl Searcher {
         progress: impl Fn(usize, usize) + Send + 'static,
     ) -> Result<Ranked> {
         let query = Query::new(query);
-        let live = self.index();
-        let slot = if query.needs_multilingual() && live.models.len() > 1 { MULTILINGUAL } else { MAIN };
-        let model = live.models[slot].clone();
+        let model = self.index().model.clone();
         model.start_loading();
         let has_settled = |state: &State| !matches!(state, State::Loading | State::Downloading(_));
         let state = model.state.subscribe().wait_for(has_settled).await?.clone();
@@ -32,15 +30,13 @@ impl Searcher {
             let query = index.correct_typos(query);
             let options = Options { limit, ..Options::default() };
             let State::Ready(embedder) = state else {
-                let reason = model.report().and_then(|report| report.error).unwrap_or_default();
-                let degraded = Some(Degraded::Unavailable("embedding model", reason));
-                return Ok(Ranked { degraded, ..ranking::rank(&index, &query, &options, None) });
+                return Ok(ranking::rank(&index, &query, &options, &model, None));
             };
             let vectors = model.embed_index(&embedder, &index, BATCH_SIZE, |done, total| {
                 progress(done, total);
                 Ok(())
             })?;
-            match ranking::rank(&index, &query, &options, [(&*model, Some(&vectors), Coverage::All)]) {
+            match ranking::rank(&index, &query, &options, &model, Some(&vectors)) {
                 Ranked { degraded: Some(Degraded::Failed(error)), .. } => Err(error),
                 ranked => Ok(ranked),
             }

@@ -4,7 +4,7 @@
 use std::{path::Path, sync::Arc};
 
 use toolsift_config::IndexKind;
-use toolsift_index::{Gap, Graph, GraphFile, Index, Space, embed::Embedder};
+use toolsift_index::{Graph, GraphFile, Index, Space, embed::Embedder};
 use toolsift_platform::{Priority, lower_thread_priority};
 use toolsift_store::{TextKind, log_failure};
 
@@ -65,7 +65,7 @@ pub fn renew_vectors(mut unfilled: Space, index: Arc<Index>, model: Arc<Model>) 
         lower_thread_priority(Priority::Low);
         let gaps = unfilled.gaps();
         // `fill` is called only to learn the texts of the gaps, so it is given no vectors.
-        let mut with_texts = |gaps: &[Gap], read: &mut dyn FnMut(&[String]) -> anyhow::Result<()>| {
+        let mut with_texts = |gaps: &[usize], read: &mut dyn FnMut(&[String]) -> anyhow::Result<()>| {
             let prefixed = |texts: &[&str]| model.prefixed(texts, TextKind::Document);
             unfilled.fill(&index, gaps, |texts| read(&prefixed(texts)).map(|()| Vec::new()))
         };

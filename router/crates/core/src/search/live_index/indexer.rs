@@ -12,17 +12,15 @@ use std::{
 
 use anyhow::Result;
 use toolsift_config::IndexKind;
-use toolsift_index::{Gap, Graph, Index, Phrasings, Query, Space, embed::Embedder};
+use toolsift_index::{Graph, Index, Phrasings, Query, Space, embed::Embedder};
 use toolsift_store::{LearnedQueries, Store, StoredPhrasings, TextKind};
 
-use super::{
-    Coverage, LiveIndex, Model, NEARLY_DONE, QueryLanguage, Snapshot, Vectors, graphs, workers::Pace,
-};
+use super::{LiveIndex, Model, NEARLY_DONE, Snapshot, Vectors, graphs, workers::Pace};
 use crate::catalog::Catalog;
 
-/// The number of missing vectors that the indexer computes before it checks for messages again.
-const GAPS_PER_STEP: usize = 24;
-/// The number of missing vectors that the indexer looks up in the store at once.
+/// The number of tools that the indexer embeds before it checks for messages again.
+const GAPS_PER_STEP: usize = 16;
+/// The number of tools whose vectors the indexer looks up in the store at once.
 const GAPS_PER_LOOK_UP: usize = 64;
 /// How long after a tool call the indexer expects more calls, and so leaves one CPU core free.
 const CALL_QUIET_TIME: Duration = Duration::from_secs(2);
@@ -40,9 +38,9 @@ pub enum Message {
     /// A marker that the indexer copies into its snapshots. A snapshot with this version reflects all earlier
     /// messages.
     Version(u64),
-    /// An HNSW graph is ready for the embedding model in this slot.
-    Graph(usize, Arc<Graph>),
-    /// An embedding model's state has changed, or the model must embed more documents than before.
+    /// A new HNSW graph is ready.
+    Graph(Arc<Graph>),
+    /// The embedding model's state has changed.
     ModelChanged,
 }
 
@@ -60,17 +58,18 @@ pub struct Indexer {
     /// True if an index or a vector space has been built or replaced since free memory was last returned to
     /// the operating system.
     has_garbage: bool,
-    /// The vector space that is being built for each embedding model, by the model's slot.
-    builds: [Option<SpaceBuild>; 2],
+    /// The vector space that is being built, once the embedding model is loaded.
+    build: Option<SpaceBuild>,
 }
 
-/// One embedding model's vector space, and the work that remains to complete the space.
+/// A vector space, and the work that remains to complete the space.
 struct SpaceBuild {
     space: Space,
-    coverage: Coverage,
-    /// The vectors that remain to be computed, with the most useful last, because batches are taken from the
-    /// end.
-    gaps: Vec<Gap>,
+    /// The positions of the tools that remain to be embedded, in reverse order, because batches are taken from
+    /// the end.
+    gaps: Vec<usize>,
+    /// True if the store has been searched for the vectors of the gaps.
+    has_read_store: bool,
     /// The example queries and learned queries that have been applied to the space, by document position.
     applied_queries: HashMap<usize, Vec<String>>,
     /// True if the example queries or learned queries may differ from those that have been applied to the
@@ -82,9 +81,9 @@ struct SpaceBuild {
 impl SpaceBuild {
     fn new(space: Space) -> Self {
         Self {
+            gaps: space.gaps(),
             space,
-            coverage: Coverage::Nothing,
-            gaps: Vec::new(),
+            has_read_store: false,
             applied_queries: HashMap::new(),
             has_new_queries: true,
             is_building_graph: false,
@@ -105,7 +104,7 @@ impl Indexer {
             without_phrasebook: false,
             version: 0,
             has_garbage: false,
-            builds: [None, None],
+            build: None,
         };
         std::thread::spawn(move || indexer.run(&live, &inbox));
     }
@@ -119,13 +118,11 @@ impl Indexer {
             let messages: Vec<_> = first.into_iter().chain(inbox.try_iter()).collect();
             let mut must_publish = !messages.is_empty();
             self.handle(messages, &live);
-            for slot in 0..live.models.len() {
-                must_publish |= self.load_stored(slot, &live);
-            }
+            must_publish |= self.load_stored(&live.model);
             if must_publish {
                 self.publish(&live);
             }
-            is_busy = (0..live.models.len()).any(|slot| self.step(slot, &live));
+            is_busy = self.step(&live);
             if !is_busy || published_at.elapsed() > PUBLISH_INTERVAL {
                 self.publish(&live);
                 published_at = Instant::now();
@@ -152,12 +149,12 @@ impl Indexer {
                 Message::Version(version) => self.version = self.version.max(version),
                 Message::LearnedQueries(learned) => {
                     self.learned = learned;
-                    for build in self.builds.iter_mut().flatten() {
+                    if let Some(build) = &mut self.build {
                         build.has_new_queries = true;
                     }
                 }
-                Message::Graph(slot, graph) => {
-                    let Some(build) = &mut self.builds[slot] else { continue };
+                Message::Graph(graph) => {
+                    let Some(build) = &mut self.build else { continue };
                     build.space.attach(Some(graph));
                     build.is_building_graph = false;
                     self.has_garbage = true;
@@ -170,7 +167,7 @@ impl Indexer {
         }
     }
 
-    /// Rebuilds the word index from the catalog, and starts each vector space again from the vectors that are
+    /// Rebuilds the word index from the catalog, and starts the vector space again from the vectors that are
     /// still valid.
     fn reindex(&mut self, live: &LiveIndex) {
         let mut phrasings = Phrasings::default();
@@ -186,30 +183,26 @@ impl Indexer {
         let documents = self.catalog.tools.iter().map(|tool| tool.document()).collect();
         self.index = Arc::new(Index::with_phrasings(documents, phrasings));
         self.has_garbage = true;
-        for build in self.builds.iter_mut().flatten() {
+        if let Some(build) = &mut self.build {
             let space = Space::new(&self.index, Some(&build.space));
             *build = SpaceBuild { is_building_graph: build.is_building_graph, ..SpaceBuild::new(space) };
         }
-        if live.is_eager {
-            live.request_models(&live.needed_models(&self.index, QueryLanguage::EnglishOrChinese));
+        if live.is_eager && !self.index.is_empty() {
+            live.model.start_loading();
         }
     }
 
-    /// If the model in `slot` must now cover more documents than before, loads their stored vectors, notes
-    /// which vectors are missing, and returns true.
-    fn load_stored(&mut self, slot: usize, live: &LiveIndex) -> bool {
-        let model = &live.models[slot];
-        let wanted = live.wanted.lock()[slot];
+    /// If the index or the model is new, loads the stored vectors, notes which tools have none, and returns true.
+    fn load_stored(&mut self, model: &Arc<Model>) -> bool {
         let Some(embedder) = model.embedder() else { return false };
         let index = &self.index;
-        let build = self.builds[slot].get_or_insert_with(|| SpaceBuild::new(Space::new(index, None)));
-        if build.coverage >= wanted {
+        let build = self.build.get_or_insert_with(|| SpaceBuild::new(Space::for_model(index, &*embedder)));
+        if std::mem::replace(&mut build.has_read_store, true) {
             return false;
         }
         // A cached graph holds nearly every vector, and opening it is much faster than reading the vectors
         // from the store.
-        if wanted == Coverage::All
-            && graphs::is_used_for(&self.catalog)
+        if graphs::is_used_for(&self.catalog)
             && 2 * build.space.embedded_count() < index.len()
             && let Some(file) = graphs::cache_file(self.config.as_deref(), model, &*embedder)
             && let Some(graph) = file.open()
@@ -217,27 +210,22 @@ impl Indexer {
             graphs::renew_vectors(build.space.clone(), index.clone(), model.clone());
             build.space.attach(Some(Arc::new(graph)));
         }
-        let gaps_of = |space: &Space| {
-            if wanted == Coverage::All { space.gaps() } else { space.multilingual_gaps(index) }
-        };
         let look_up =
             |texts: &[&str]| self.store.vectors(embedder.id(), &model.prefixed(texts, TextKind::Document));
-        for batch in gaps_of(&build.space).chunks(GAPS_PER_LOOK_UP) {
+        for batch in build.space.gaps().chunks(GAPS_PER_LOOK_UP) {
             let _ = build.space.fill(index, batch, look_up);
         }
-        build.coverage = wanted;
-        build.gaps = gaps_of(&build.space);
+        build.gaps = build.space.gaps();
         build.gaps.reverse();
         self.has_garbage = true;
         true
     }
 
-    /// Does one short piece of the remaining work for the model in `slot`. Returns false if no work was left
-    /// or the model failed.
-    fn step(&mut self, slot: usize, live: &LiveIndex) -> bool {
-        let model = &live.models[slot];
+    /// Does one short piece of the remaining work. Returns false if no work was left or the model failed.
+    fn step(&mut self, live: &LiveIndex) -> bool {
+        let model = &live.model;
         let Some(embedder) = model.embedder() else { return false };
-        let Some(mut build) = self.builds[slot].take() else { return false };
+        let Some(mut build) = self.build.take_if(|build| build.has_read_store) else { return false };
         let has_work = !build.gaps.is_empty() || build.has_new_queries;
         let outcome = if !build.gaps.is_empty() {
             let rest = build.gaps.len().saturating_sub(GAPS_PER_STEP);
@@ -247,10 +235,10 @@ impl Indexer {
         } else if build.has_new_queries {
             self.apply_queries(&mut build, model, &embedder)
         } else {
-            self.update_graph(slot, &mut build, &*embedder, live);
+            self.update_graph(&mut build, &*embedder, live);
             Ok(())
         };
-        self.builds[slot] = Some(build);
+        self.build = Some(build);
         outcome.inspect_err(|error| model.fail(error)).is_ok() && has_work
     }
 
@@ -271,9 +259,7 @@ impl Indexer {
                 continue;
             }
             let queries: Vec<_> = requests.clone().map(|text| Query::new(text)).collect();
-            // The English model returns meaningless vectors for languages that it cannot read.
-            let can_read = |query: &&Query| !(query.needs_multilingual() && model.is_english_only());
-            let texts: Vec<_> = queries.iter().filter(can_read).map(Query::text).collect();
+            let texts: Vec<_> = queries.iter().map(Query::text).collect();
             let vectors = model.vectors(embedder, &texts, TextKind::Query, Pace::Awaited)?;
             build.space.set_learned_queries(position, &vectors.into_iter().flatten().collect::<Vec<_>>());
             build.applied_queries.insert(position, requests.cloned().collect());
@@ -284,17 +270,17 @@ impl Indexer {
 
     /// Starts building an HNSW graph if the space needs a new graph, or detaches the graph if the space
     /// should have none.
-    fn update_graph(&self, slot: usize, build: &mut SpaceBuild, embedder: &dyn Embedder, live: &LiveIndex) {
+    fn update_graph(&self, build: &mut SpaceBuild, embedder: &dyn Embedder, live: &LiveIndex) {
         // A command ends too soon for a graph to pay off, so a command builds one only if the config demands
         // it.
         let may_build = live.is_long_lived || self.catalog.settings.index == IndexKind::Hnsw;
-        if !graphs::is_used_for(&self.catalog) || build.coverage != Coverage::All {
+        if !graphs::is_used_for(&self.catalog) {
             build.space.attach(None);
         } else if may_build && !build.is_building_graph && build.space.needs_graph() {
             build.is_building_graph = true;
-            let file = graphs::cache_file(self.config.as_deref(), &live.models[slot], embedder);
+            let file = graphs::cache_file(self.config.as_deref(), &live.model, embedder);
             let inbox = live.indexer.clone();
-            let done = move |graph| drop(inbox.send(Message::Graph(slot, graph)));
+            let done = move |graph| drop(inbox.send(Message::Graph(graph)));
             graphs::build(build.space.clone(), file, done);
         }
     }
@@ -304,23 +290,23 @@ impl Indexer {
         let demands_graph = self.catalog.settings.index == IndexKind::Hnsw && !self.index.is_empty();
         let vectors = |build: &SpaceBuild| Vectors {
             space: build.space.clone(),
-            coverage: build.coverage,
-            pending: build.gaps.len() + usize::from(build.has_new_queries),
-            awaits_graph: demands_graph && build.coverage == Coverage::All && build.space.needs_graph(),
+            missing: build.gaps.len(),
+            awaits_queries: build.has_new_queries,
+            awaits_graph: demands_graph && build.space.needs_graph(),
         };
         live.snapshot.send_replace(Arc::new(Snapshot {
             catalog: self.catalog.clone(),
             index: self.index.clone(),
-            vectors: self.builds.each_ref().map(|build| build.as_ref().map(vectors)),
+            vectors: self.build.as_ref().map(vectors),
             version: self.version,
         }));
     }
 }
 
-/// Returns how much CPU the next batch of tools may take to embed, if `remaining` vectors are left after it.
+/// Returns how much CPU the next batch of tools may take to embed, if `remaining` tools are left after it.
 fn pace(live: &LiveIndex, remaining: usize) -> Pace {
     match live.metrics.last_call() {
-        // A command always waits for the vectors, and a client's search waits when few vectors remain.
+        // A command always waits for the vectors, and a client's search waits when few tools remain.
         _ if !live.is_long_lived || remaining <= NEARLY_DONE => Pace::Awaited,
         Some(call) if call.elapsed() < CALL_QUIET_TIME => Pace::BesideCalls,
         _ => Pace::Background,

@@ -1,4 +1,4 @@
-//! Downloads, loads and runs one embedding model. Query vectors are cached in memory, and tools' vectors in
+//! Downloads, loads and runs the embedding model. Query vectors are cached in memory, and tools' vectors in
 //! the store.
 
 use std::{
@@ -21,13 +21,13 @@ use tokio_util::sync::CancellationToken;
 use toolsift_config::Embedding;
 use toolsift_index::{
     Index, Space, Vector,
-    embed::{Embedder, Endpoint, LocalModel, Progress},
+    embed::{DEFAULT_MODEL, Embedder, Endpoint, LocalModel, Progress},
 };
 use toolsift_store::{Store, TextKind, log_failure};
 use toolsift_util::text;
 
 use super::{
-    Coverage, Message, Vectors,
+    Message, Vectors,
     workers::{Pace, Workers},
 };
 use crate::shared::Shared;
@@ -69,7 +69,7 @@ pub struct Model {
     indexer: Sender<Message>,
 }
 
-/// One embedding model's entry in the status report.
+/// The embedding model's entry in the status report.
 #[derive(Serialize)]
 pub struct ModelReport {
     pub name: String,
@@ -100,6 +100,13 @@ impl Model {
             stop: shared.tasks.stop.clone(),
             indexer,
         })
+    }
+
+    /// Returns true if this is the default model as the ranking's weights are fitted for it: run locally, with
+    /// its adapter and without prefixes.
+    pub fn is_default(&self) -> bool {
+        let Embedding { url, query_prefix, document_prefix, .. } = &self.settings;
+        self.name == DEFAULT_MODEL && url.is_none() && query_prefix.is_empty() && document_prefix.is_empty()
     }
 
     /// Returns the loaded model, or None if the model is not ready.
@@ -174,10 +181,7 @@ impl Model {
         let name = toolsift_platform::environment().expand_tilde(name);
         let local = spawn_blocking(move || LocalModel::new(&name, onnx_runtime.as_deref())).await?;
         if !local.is_on_disk() {
-            if let Err(error) = self.download(&local).await {
-                // The download failed, but the model may already be on disk in another format.
-                return spawn_blocking(move || local.load()).await?.map_err(|_| error);
-            }
+            self.download(&local).await?;
             self.set_state(State::Loading);
         }
         Ok(spawn_blocking(move || local.load()).await??)
@@ -228,7 +232,7 @@ impl Model {
         texts.iter().map(|text| format!("{prefix}{text}")).collect()
     }
 
-    /// Embeds every document of `index`, in batches. `before_batch` receives the number of vectors computed
+    /// Embeds every document of `index`, in batches. `before_batch` receives the number of documents embedded
     /// so far and the total number, and can stop the work by returning an error. Blocks.
     pub(super) fn embed_index(
         &self,
@@ -237,7 +241,7 @@ impl Model {
         batch_size: usize,
         before_batch: impl Fn(usize, usize) -> Result<()>,
     ) -> Result<Vectors> {
-        let mut space = Space::new(index, None);
+        let mut space = Space::for_model(index, &**embedder);
         let gaps = space.gaps();
         for (number, batch) in gaps.chunks(batch_size).enumerate() {
             before_batch(number * batch_size, gaps.len())?;
@@ -245,7 +249,7 @@ impl Model {
                 self.vectors(embedder, texts, TextKind::Document, Pace::Awaited)
             })?;
         }
-        Ok(Vectors { space, coverage: Coverage::All, pending: 0, awaits_graph: false })
+        Ok(Vectors { space, missing: 0, awaits_queries: false, awaits_graph: false })
     }
 
     /// Returns the vector of each text, or None for a text that the model refuses. Vectors that the store

@@ -16,12 +16,12 @@ use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::timeout};
 use toolsift_index::{Index, Options, Query};
 
-use super::{Coverage, LiveIndex, MAIN, Model, QueryLanguage, Vectors, ranking};
+use super::{LiveIndex, Model, Vectors, ranking};
 use crate::catalog::{Catalog, Tool, ViewScope};
 
 /// The most resources and prompts that are embedded. If a view has more, they are ranked by words alone.
 const MAX_EMBEDDED: usize = 2_000;
-/// The number of vectors that are computed between two checks of whether the index is still in use.
+/// The number of items that are embedded between two checks of whether the index is still in use.
 const BATCH_SIZE: usize = 64;
 /// How long a search waits for resources and prompts to be embedded before it ranks them by words alone.
 const EMBEDDING_TIMEOUT: Duration = Duration::from_secs(1);
@@ -41,8 +41,8 @@ pub type ReadableIndexes = Mutex<HashMap<ViewScope, (u64, SharedTask<ReadableInd
 pub struct ReadableIndex {
     items: Vec<Arc<Tool>>,
     index: Arc<Index>,
-    /// The items' vectors for each embedding model, by the model's slot. They are computed on first use.
-    vectors: [OnceLock<SharedTask<Vectors>>; 2],
+    /// The items' vectors, which are computed on first use.
+    vectors: OnceLock<SharedTask<Vectors>>,
 }
 
 fn spawn_shared<T: Send + Sync + 'static>(
@@ -62,12 +62,10 @@ impl LiveIndex {
     ) -> Option<Vec<Arc<Tool>>> {
         let readables = self.readable_index(view).await?;
         let query = Query::new(text);
-        let needs = self.needed_models(&self.snapshot.borrow().index, QueryLanguage::from_query(&query));
-        let slot = needs.last().map_or(MAIN, |(slot, _)| *slot);
-        let model = self.models[slot].clone();
+        let model = self.model.clone();
         let mut vectors = None;
-        if !needs.is_empty() && model.embedder().is_some() && readables.items.len() <= MAX_EMBEDDED {
-            let embedding = readables.vectors[slot].get_or_init(|| readables.embed(model.clone())).clone();
+        if model.embedder().is_some() && readables.items.len() <= MAX_EMBEDDED {
+            let embedding = readables.vectors.get_or_init(|| readables.embed(model.clone())).clone();
             vectors = timeout(EMBEDDING_TIMEOUT, embedding).await.ok().flatten();
         }
         let server = server.map(str::to_owned);
@@ -112,7 +110,7 @@ impl ReadableIndex {
         let among: Option<Vec<_>> =
             server.map(|name| positions.filter(|item| self.items[*item].server.name == name).collect());
         let options = Options { limit: MAX_HITS, allowed: among.as_deref(), words: true };
-        let ranked = ranking::rank(&self.index, query, &options, [(model, vectors, Coverage::All)]);
+        let ranked = ranking::rank(&self.index, query, &options, model, vectors);
         let Some(best) = ranked.ranking.hits.first().filter(|_| ranked.confident) else { return Vec::new() };
         let hits = ranked.ranking.hits.iter().filter(|hit| hit.score >= best.score - MARGIN);
         hits.map(|hit| self.items[hit.document].clone()).collect()
