@@ -1,4 +1,4 @@
-"""Compares builds of toolsift with each other, in turns, over the same stubs: calls, searches and first indexing."""
+"""Compares builds of toolsift with each other, in turns, over the same stubs: calls, searches, indexing and memory."""
 
 import os
 import subprocess
@@ -38,10 +38,10 @@ def main() -> None:
             time_use([direct, *builds], 60, 10, direct.command[0])
     read, write = median(direct.samples["read"]), median(direct.samples["write"])
     table(
-        ["Build", "added to a read, ms", "added to a write, ms", "new search, ms", "first indexing, s"],
+        ["Build", "added to a read, ms", "added to a write, ms", "new search, ms", "first indexing, s", "RSS, MiB"],
         (
             [one.name, one.figure("read", 3, read), one.figure("write", 3, write)]
-            + [one.figure(name, 2) for name in ("search", "index")]
+            + [one.figure(name, 2) for name in ("search", "index", "used")]
             for one in builds
         ),
     )

@@ -1,7 +1,7 @@
 """Search at a million tools, in turns with 100,000 and 1,000, through the binary. Run benches/scale.py first.
 
-Its 100,000 tools get 900,000 more, each with one's name and another's description. Of such a tool's texts only the
-whole is new. That is not embedded: its vector is the described tool's, moved by half the difference of the two names'.
+Its 100,000 tools get 900,000 more, each with one tool's name and another's description. Such a tool is not embedded.
+Its vector is a weighted mean of those two tools' vectors.
 """
 
 import hashlib
@@ -25,6 +25,8 @@ from stdio_client import connect
 from world import Json, World
 
 VARIANTS = 9
+# The share of an added tool's vector that comes from the tool whose name it has.
+NAME_SHARE = np.float32(0.35)
 Vector = NDArray[np.float32]
 
 
@@ -48,20 +50,16 @@ class Vectors:
             self.store.executemany("INSERT OR IGNORE INTO vectors (key, vector, used_at) VALUES (?, ?, ?)", rows)
 
 
-def spaced(tool: Json) -> str:
-    return str(tool["name"]).replace("_", " ")
-
-
-def whole(tool: Json) -> str:
-    return f"{spaced(tool)}: {tool['description']}"
+def text_of(server: str, tool: Json) -> str:
+    """Returns the text that toolsift embeds for a tool without parameters."""
+    return f"{server}: {tool['name'].replace('_', ' ')}. {tool['description']}"
 
 
 def derive(servers: Json, vectors: Vectors) -> Json:
     """Each server, with ten times its tools."""
-    tools = [tool for server in servers.values() for tool in server["tools"]]
-    found = [(tool, vectors.get(spaced(tool)), vectors.get(whole(tool))) for tool in tools]
-    real = [(tool, name, text) for tool, name, text in found if name is not None and text is not None]
-    if len(real) < 0.9 * len(tools):
+    found = [(tool, vectors.get(text_of(name, tool))) for name, server in servers.items() for tool in server["tools"]]
+    real = [(tool, vector) for tool, vector in found if vector is not None]
+    if len(real) < 0.9 * len(found):
         raise RuntimeError("vectors are missing; run benches/scale.py with the built-in engine")
     rng, larger = random.Random(0), {}
 
@@ -69,10 +67,10 @@ def derive(servers: Json, vectors: Vectors) -> Json:
         for server, own in servers.items():
             by_name = {tool["name"]: tool for tool in own["tools"]}
             while len(by_name) < (1 + VARIANTS) * TOOLS_PER_SERVER:
-                (named, new_name, _), (described, old_name, text) = rng.sample(real, 2)
+                (named, of_name), (described, of_description) = rng.sample(real, 2)
                 if named["name"] not in by_name:
                     tool = by_name[named["name"]] = described | {"name": named["name"]}
-                    yield whole(tool), text + np.float32(0.5) * (new_name - old_name)
+                    yield text_of(server, tool), NAME_SHARE * of_name + (1 - NAME_SHARE) * of_description
             larger[server] = {"tools": list(by_name.values())}
 
     vectors.add(crossed())

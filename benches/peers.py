@@ -71,18 +71,13 @@ def direct_connection(home: World) -> Contender:
 def contenders(home: World, venv: Path) -> list[Contender]:
     """The direct connection comes first."""
     env, config, found = dict(os.environ), str(home.config), [direct_connection(home)]
-    (runtime,) = world.ROOT.glob("target/ci/tests/lib/*/site-packages/onnxruntime/capi/libonnxruntime.so.*")
-    for engine, library in {"built-in": "", "fastembed": str(runtime)}.items():
-        (home.folder / engine).mkdir()
-        home.env = {**env, "TOOLSIFT_HOME": str(home.folder / engine), "ORT_DYLIB_PATH": library}
-        found.append(Contender(f"toolsift, {engine}", home.command("serve"), home.env, via_toolsift, True))
-        # The servers are listed first, so that only indexing is timed.
-        home.run("catalog")
-        before = os.times()
-        if engine not in (model := home.index()):
-            raise RuntimeError(f"not the {engine} engine: {model}")
-        found[-1].samples["index"].append(os.times().elapsed - before.elapsed)
-        found[-1].samples["index CPU"].append(os.times().children_user - before.children_user)
+    found.append(Contender("toolsift", home.command("serve"), home.env, via_toolsift, True))
+    # The servers are listed first, so that only indexing is timed.
+    home.run("catalog")
+    before = os.times()
+    home.index()
+    found[-1].samples["index"].append(os.times().elapsed - before.elapsed)
+    found[-1].samples["index CPU"].append(os.times().children_user - before.children_user)
     fastmcp = [str(venv / "bin/python"), str(Path(__file__).with_name("fastmcp_proxy.py")), config]
     return [
         *found,
