@@ -10,7 +10,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "index/data"
 CATALOGS = ROOT / "target/training/catalogs"
-# Of the servers in `phrasings/`, every so-manieth is held out of training.
+# One in this many of the sections in `phrasings/` is held out of training.
 HOLD_OUT_EVERY = 10
 
 Json = dict[str, Any]
@@ -60,4 +60,7 @@ def training_servers(catalog: Path) -> list[Server]:
 
 def held_out_servers(catalog: Path) -> list[Server]:
     """Returns servers that the adapter has never seen."""
-    return phrasebook_servers("held-out.txt") + further_servers(catalog)[::HOLD_OUT_EVERY]
+    # A server can have a file in the phrasebook and several sections in `phrasings/`, of which some are trained on.
+    seen = {case.server for server in training_servers(catalog) for case in server}
+    servers = phrasebook_servers("held-out.txt") + further_servers(catalog)[::HOLD_OUT_EVERY]
+    return [server for server in servers if server[0].server not in seen]

@@ -14,15 +14,15 @@ from torch import Tensor
 from torch.nn import functional
 from trials import Trial, drawn_trials, labelled_trial, search
 
-# Some signals are computed from the scores, so searching and fitting take turns.
+# The clause signal is computed from the weighted scores, so searching and fitting take turns.
 ROUNDS = 3
 # The share of each loss that comes from labelled data sets. They have whole tasks, which phrasings lack, but few
 # requests that no tool serves.
 LABELLED_SHARE_OF_RANKING = 0.4
 LABELLED_SHARE_OF_FIT = 0.1
-# The share of requests that no tool is assumed to serve. It sets the prior odds of the fit.
-UNSERVED_SHARE = 0.15
 WEIGHT_DECAY = 1e-5
+# The lowest fit of a sure match, as in router/crates/core/src/search/live_index/fit.rs.
+SURE_FIT = 2.5
 
 Loss = Callable[[Tensor], Tensor]
 
@@ -30,13 +30,14 @@ Loss = Callable[[Tensor], Tensor]
 @dataclass
 class Example:
     kind: str
+    unserved_share: float
     right_tools: list[int]
     ranking: Json
 
 
 def examples(trials: list[Trial], weights: Json) -> list[Example]:
     return [
-        Example(trial.kind, right_tools, ranking)
+        Example(trial.kind, trial.unserved_share, right_tools, ranking)
         for trial, rankings in zip(trials, search(trials, weights), strict=True)
         for (_, right_tools), ranking in zip(trial.queries, rankings, strict=True)
         if ranking["hits"]
@@ -76,7 +77,8 @@ def fit_loss(cases: list[Example], names: list[str]) -> Loss:
     signals = torch.tensor([[case.ranking["fit"][name] for name in names] for case in cases])
     is_served = torch.tensor([bool(case.right_tools) for case in cases])
     shares = balance([f"{case.kind} {bool(case.right_tools)}" for case in cases])
-    shares *= 2 * torch.where(is_served, 1 - UNSERVED_SHARE, UNSERVED_SHARE)
+    unserved_shares = torch.tensor([case.unserved_share for case in cases])
+    shares *= 2 * torch.where(is_served, 1 - unserved_shares, unserved_shares)
     return lambda weights: (functional.softplus(torch.where(is_served, -1, 1) * (signals @ weights)) * shares).sum()
 
 
@@ -110,10 +112,14 @@ def print_worth(title: str, loss: Loss, names: list[str]) -> None:
 def print_doubt(cases: list[Example], weights: dict[str, float]) -> None:
     for kind in dict.fromkeys(case.kind for case in cases):
         own = [case for case in cases if case.kind == kind]
-        flagged = torch.tensor([sum(case.ranking["fit"][name] * weights[name] for name in weights) < 0 for case in own])
+        fits = torch.tensor([sum(case.ranking["fit"][name] * weights[name] for name in weights) for case in own])
         is_served = torch.tensor([bool(case.right_tools) for case in own])
-        caught, wrong = flagged[~is_served].float().mean(), flagged[is_served].float().mean()
+        caught, wrong = (fits[~is_served] < 0).float().mean(), (fits[is_served] < 0).float().mean()
         print(f"{kind}: {caught:.1%} of unserved queries are caught, and {wrong:.1%} of the others are flagged")
+        is_right = torch.tensor([float(case.ranking["hits"][0][0] in case.right_tools) for case in own])
+        narrow = is_right[is_served & (fits >= 0) & (fits < SURE_FIT)].mean()
+        sure = is_right[is_served & (fits >= SURE_FIT)].mean()
+        print(f"  For served queries, the best hit is right in {narrow:.0%} of narrow and {sure:.0%} of sure matches")
 
 
 def mixed(on_drawn: Loss, on_labelled: Loss, labelled_share: float) -> Loss:

@@ -12,6 +12,8 @@ from texts import description_of, parameters_of
 
 # How many servers a catalog has, and how many catalogs of that size are drawn.
 CATALOG_SIZES = {1: 60, 3: 30, 8: 18, 24: 12}
+# The share of requests that no tool is assumed to serve, by the number of servers. It sets the prior odds of the fit.
+UNSERVED_SHARES = {1: 0.35, 3: 0.25, 8: 0.18, 24: 0.13}
 # The share of a catalog's servers that have phrasings. The catalogs take these values in turn.
 PHRASED_SHARES = [0.0, 0.5, 1.0, 0.0, 0.5, 0.0]
 QUERIES_PER_SIZE = 2400
@@ -29,6 +31,7 @@ class Trial:
 
     # Trials of one kind are weighted and reported together.
     kind: str
+    unserved_share: float
     tools: list[tuple[str, Json]]
     queries: list[tuple[str, list[int]]]
     phrasings: dict[int, list[list[str]]] = field(default_factory=dict)
@@ -43,7 +46,7 @@ def nonsense() -> str:
 def draw_trial(servers: list[Server], size: int, phrased_share: float, query_count: int) -> Trial:
     """Draws a catalog of `size` servers. One phrasing of each use case is kept out of the catalog, as a query."""
     shuffled = random.sample(servers, len(servers))
-    trial = Trial(f"{size} servers", [], [])
+    trial = Trial(f"{size} servers", UNSERVED_SHARES[size], [], [])
     served, of_removed_tools = [], []
     for cases in shuffled[:size]:
         is_phrased = random.random() < phrased_share
@@ -84,7 +87,7 @@ def labelled_trial(folder: Path) -> Trial:
     positions = {(server, tool["name"]): position for position, (server, tool) in enumerate(tools)}
     cases = [json.loads(line) for line in (folder / "queries.jsonl").read_text().strip().split("\n")]
     queries = [(case["query"], [positions[r["server"], r["tool"]] for r in case["relevant"]]) for case in cases]
-    return Trial(folder.name, tools, queries)
+    return Trial(folder.name, min(UNSERVED_SHARES.values()), tools, queries)
 
 
 def search(trials: list[Trial], weights: Json) -> list[list[Json]]:

@@ -20,6 +20,8 @@ use crate::{
 /// BM25 scores are divided by the best BM25 score plus this value, so that a weak best match does not get the
 /// full weight.
 const WORDS_DAMPING: f32 = 45.0;
+/// The damping in a search without an embedding model, where keyword scores must outweigh the smaller signals.
+const WORDS_ALONE_DAMPING: f32 = 6.0;
 /// The fraction of the gap to the strongest clause that is added to a weaker clause's scores, so that every
 /// clause of a query gets a tool into the results.
 const CLAUSE_LIFT: f32 = 0.5;
@@ -65,6 +67,9 @@ pub struct Ranking {
     pub fit: Option<f32>,
     /// The unweighted signals that make up `fit`.
     pub fit_signals: Option<FitSignals>,
+    /// True if the query surely wants a product to which the best hit is unrelated. The same operation for
+    /// another product gets a high `fit`, and is still the wrong tool.
+    pub is_for_another_product: bool,
     /// The fraction of the query's terms that occur in at least one document.
     pub known_words: f32,
 }
@@ -158,8 +163,10 @@ impl Ranker<'_> {
         let hits: Vec<_> = ranked.iter().take(self.options.limit).map(hit).collect();
         let known_words = self.known_words();
         let fit_signals = self.meaning.and(hits.first()).map(|best| self.fit_signals(best, known_words));
-        let fit = fit_signals.map(|signals| self.fit(&hits[0], &signals));
-        Ranking { hits, fit, fit_signals, known_words }
+        let fit = fit_signals.map(|signals| signals.weigh(&self.index.weights.fit));
+        let is_for_another_product =
+            self.meaning.and(hits.first()).is_some_and(|best| self.is_for_another_product(best));
+        Ranking { hits, fit, fit_signals, is_for_another_product, known_words }
     }
 
     fn total(&self, evidence: &Evidence) -> f32 {
@@ -215,6 +222,7 @@ impl Ranker<'_> {
             candidates.iter().map(|&document| self.score_meaning(part, document)).collect();
         let best_cosine = max_or_zero(by_meaning.iter().flatten().map(|evidence| evidence.signals.meaning));
         let name_stems = self.name_stems(part);
+        let damping = if self.meaning.is_some() { WORDS_DAMPING } else { WORDS_ALONE_DAMPING };
         let evidence = |((&document, bm25), by_meaning): ((&usize, f32), Option<Evidence>)| {
             // For a document that is not embedded yet, the cosine is estimated from the keyword score.
             let meaning = best_cosine * bm25 / words.max_score.max(f32::EPSILON);
@@ -222,8 +230,7 @@ impl Ranker<'_> {
                 Evidence { signals: RankSignals { meaning, ..RankSignals::default() }, learned: 0.0 };
             let mut evidence = by_meaning.unwrap_or(estimate);
             let signals = &mut evidence.signals;
-            signals.words = bm25 / (words.max_score + WORDS_DAMPING);
-            signals.phrased_words = if self.index.has_phrasings(document) { signals.words } else { 0.0 };
+            signals.words = bm25 / (words.max_score + damping);
             let covered = self.index.names[document].iter().filter(|(stem, _)| name_stems.contains(stem));
             signals.name = covered.fold(0.0, |sum, (_, share)| sum + share);
             evidence
@@ -240,8 +247,8 @@ impl Ranker<'_> {
         numbers.map(|&number| number as u32).collect()
     }
 
-    /// Compares the vector of one part of the query with the vectors of a document. Returns `None` if either
-    /// has no vector.
+    /// Compares the vector of one part of the query with the vectors of a document. Returns `None` if there
+    /// is no model, or if the document is not embedded yet.
     fn score_meaning(&self, part: usize, document: usize) -> Option<Evidence> {
         let EmbeddedQuery { space, parts } = self.meaning?;
         let query = &parts[part];
@@ -254,7 +261,8 @@ impl Ranker<'_> {
             signals.meaning = dot(query, &space.vector(document)?);
         }
         let learned_cosine = space.learned.get(&document).map_or(0.0, |learned| dot(query, learned));
-        let learned = (LEARNED_WEIGHT * (learned_cosine - signals.meaning.max(0.0))).clamp(0.0, MAX_LEARNED);
+        let similarity = signals.weigh(&self.index.weights.ranking).meaning;
+        let learned = (LEARNED_WEIGHT * (learned_cosine - similarity.max(0.0))).clamp(0.0, MAX_LEARNED);
         Some(Evidence { signals, learned })
     }
 

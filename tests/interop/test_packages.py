@@ -164,7 +164,8 @@ async def test_install_then_serve(world: World, package: str) -> None:
     assert found["confident"] and found == search(world, world.home / "kept")
     if package == "wheel":
         # The wheel brings ONNX Runtime for the models that a user names.
-        named = {"mcpServers": {}, "toolsift": {"embedding": {"model": "Xenova/all-MiniLM-L6-v2"}}}
+        servers = {"time": {"command": str(PYTHON_BIN / "mcp-server-time")}}
+        named = {"mcpServers": servers, "toolsift": {"embedding": {"model": "Xenova/all-MiniLM-L6-v2"}}}
         (config := world.home / "named.json").write_text(json.dumps(named))
-        status = world.run(toolsift, "status", "--config", config, "--catalog", ROOT / "examples/catalog.json")
+        status = world.run(toolsift, "status", "--config", config)
         assert "(fastembed engine)" in status

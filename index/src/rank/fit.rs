@@ -6,10 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::{Hit, LEARNED_WEIGHT, MAX_LEARNED, Ranker};
 use crate::{product_index::Relation, products::Demand};
 
-/// The highest fit of a best hit that is unrelated to a product which the query surely wants. The same
-/// operation for another product is very near in meaning, and is still the wrong tool.
-const MAX_FIT_FOR_ANOTHER_PRODUCT: f32 = -1.0;
-
 /// The unweighted signals of a ranking's fit, or a weight for each signal. A yes-or-no signal is 1 or 0.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct FitSignals {
@@ -27,8 +23,8 @@ pub struct FitSignals {
     jargon: f32,
     /// The logarithm of the number of documents. A larger catalog has closer matches by chance.
     size: f32,
-    /// The query has several clauses, so that no one document is near all of it.
-    has_clauses: f32,
+    /// The best hit's clause signal. No one document is near all of a query that has several clauses.
+    clause: f32,
     /// The best hit is unrelated to a product that the query asks for.
     wrong_product: f32,
 }
@@ -43,13 +39,13 @@ impl FitSignals {
             self.known_words,
             self.jargon,
             self.size,
-            self.has_clauses,
+            self.clause,
             self.wrong_product,
         ]
     }
 
     /// Returns the fit that these signals give under `weights`.
-    fn weigh(&self, weights: &Self) -> f32 {
+    pub(super) fn weigh(&self, weights: &Self) -> f32 {
         self.values().iter().zip(weights.values()).map(|(signal, weight)| signal * weight).sum()
     }
 }
@@ -79,19 +75,18 @@ impl Ranker<'_> {
             known_words,
             jargon: f32::from(is_jargon && !is_learned(best)),
             size: (size as f32).ln(),
-            has_clauses: f32::from(self.query.parts.len() > 1),
+            clause: best.signals.clause,
             wrong_product: f32::from(is_wrong_product),
         }
     }
 
-    /// Returns the fit that `signals` give a ranking with this `best` hit.
-    pub(super) fn fit(&self, best: &Hit, signals: &FitSignals) -> f32 {
-        let fit = signals.weigh(&self.index.weights.fit);
-        let is_certain = self.query.products.iter().any(|named| named.demand == Demand::Certain);
-        if is_certain && signals.wrong_product > 0.0 && !is_learned(best) {
-            return fit.min(MAX_FIT_FOR_ANOTHER_PRODUCT);
-        }
-        fit
+    /// Returns true if the query surely wants a product to which `best` is unrelated. In a query with several
+    /// clauses, `best` may serve a clause that does not name the product.
+    pub(super) fn is_for_another_product(&self, best: &Hit) -> bool {
+        self.query.parts.len() == 1
+            && self.query.products.iter().any(|named| named.demand == Demand::Certain)
+            && self.closest_relation(best.document) == Relation::None
+            && !is_learned(best)
     }
 }
 

@@ -34,8 +34,6 @@ pub struct RankSignals {
     pub(super) phrasings: f32,
     /// The document's BM25F score, relative to the best.
     pub(super) words: f32,
-    /// For a document with phrasings, `words` again, since phrasings add keyword matches for any request.
-    pub(super) phrased_words: f32,
     /// The fraction of the document's name that the query contains.
     pub(super) name: f32,
     /// How much better the document scores for its best clause of the query than for the whole query.
@@ -70,7 +68,7 @@ impl RankSignals {
     pub(super) fn weigh(&self, weights: &Self) -> ScoreBreakdown {
         ScoreBreakdown {
             meaning: self.meaning * weights.meaning + self.phrasings * weights.phrasings,
-            words: self.words * weights.words + self.phrased_words * weights.phrased_words,
+            words: self.words * weights.words,
             name: self.name * weights.name,
             clause: self.clause * weights.clause,
             product: self.product * weights.product,

@@ -1,6 +1,8 @@
 //! Searches the catalog. Every search in toolsift goes through [`Searcher::search`], so start reading there.
 //!
-//! - A search is *confident* if its best hit is good enough to count as a match.
+//! - A search is *confident* if its best hit is good enough to count as a match. That is decided by the
+//!   search's *fit*, the log-odds that some tool serves the query.
+//! - A match is *narrow* if its fit is only a little above even odds, and *sure* otherwise.
 //! - A ranking is *degraded* if it was made without all the vectors that it should have used.
 //! - A *learned query* is an earlier query that led to a successful call of a tool. Similar queries then rank
 //!   that tool higher.
@@ -80,9 +82,6 @@ impl<'a> SearchRequest<'a> {
     }
 }
 
-/// The lowest fit at which the best hit is presented without a reservation.
-const SURE_FIT: f32 = 2.5;
-
 /// The tools that a search found, and how well they match the query.
 #[derive(Default)]
 pub struct SearchResults {
@@ -90,7 +89,7 @@ pub struct SearchResults {
     pub hits: Vec<ToolHit>,
     /// True if the query has a mark or names a tool, or if the best hit is good enough to count as a match.
     pub confident: bool,
-    /// True if the search is confident, but only narrowly. The best hit is then right about half of the time.
+    /// True if the search is confident, but its match is narrow.
     pub is_narrow: bool,
     /// The reason why the ranking is worse than usual, such as an embedding model that is still loading.
     pub degraded: Option<Degraded>,
@@ -106,6 +105,11 @@ pub struct SearchResults {
 }
 
 impl SearchResults {
+    /// Returns true if the search is confident, and its match is not narrow.
+    pub fn is_sure(&self) -> bool {
+        self.confident && !self.is_narrow
+    }
+
     /// Returns how far `hit` is behind the best hit: 0 for the best hit, and about 1 for an unrelated tool.
     pub fn shortfall(&self, hit: &ToolHit) -> f32 {
         self.hits.first().map_or(0.0, |best| (best.score - hit.score) / best.score.max(f32::EPSILON))
@@ -252,7 +256,7 @@ impl Searcher {
                 span.in_scope(|| index.rank(&snapshot, &query, limit, visible.as_deref(), signals))
             })
         };
-        let Ranked { ranking, confident, degraded } =
+        let Ranked { ranking, confident, is_narrow, degraded } =
             match timeout(wait.cap(MODEL_TIMEOUT), rank(signals)).await {
                 Ok(Ok(ranked)) => ranked,
                 _ => {
@@ -303,7 +307,7 @@ impl Searcher {
         let is_jargon = snapshot.index.is_jargon(&query);
         let fit = ranking.fit;
         let is_calibrated = degraded.is_none() && fit.is_some() && index.has_default_model();
-        let is_narrow = confident && is_calibrated && placed.is_empty() && fit < Some(SURE_FIT);
+        let is_narrow = is_narrow && placed.is_empty();
         Ok(SearchResults {
             hits,
             confident,

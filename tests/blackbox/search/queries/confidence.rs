@@ -25,16 +25,6 @@ fn the_server_of_a_suite_counts_for_the_products_in_the_suite() {
     assert_eq!(suite.run(&["search", "--json", "create an issue in Jira"]).json()["confident"], true);
 }
 
-/// Returns a world with `servers`, and with unrelated servers of the example catalog that give it a usual size.
-fn world_of_usual_size(mut servers: Value) -> World {
-    let examples = std::fs::read_to_string(crate::search::example_catalog()).unwrap();
-    let examples: Value = serde_json::from_str(&examples).unwrap();
-    for name in ["calendar", "finance", "git", "tracker", "weather"] {
-        servers[name] = examples["servers"][name]["tools"].clone();
-    }
-    world_with_servers(servers)
-}
-
 /// Returns true if a search for `query` presents its best hit without any doubt.
 fn is_sure(world: &World, query: &str) -> bool {
     let found = world.run(&["search", "--json", query]).json();
@@ -43,7 +33,7 @@ fn is_sure(world: &World, query: &str) -> bool {
 
 #[test]
 fn a_match_is_sure_only_if_it_has_both_the_subject_and_the_operation() {
-    let world = world_of_usual_size(json!({
+    let world = world_with_servers(json!({
         "slack": [tool("post_message", "Posts a message to a channel"), tool("channels", "Lists the channels")],
         "notes": [tool("trash_note", "Puts a note in the trash"), tool("t2", "查询两个城市之间的火车票")],
     }));
@@ -74,7 +64,7 @@ fn an_incomplete_search_never_claims_that_no_tool_fits() {
 
 #[test]
 fn a_tool_that_shares_only_the_verb_of_a_query_is_doubted() {
-    let world = world_of_usual_size(json!({
+    let world = world_with_servers(json!({
         "gitlab": [tool("merge_merge_request", "Merges a merge request in a GitLab project")],
         "playwright": [tool("browser_resize", "Resizes the browser window")],
     }));
@@ -83,11 +73,48 @@ fn a_tool_that_shares_only_the_verb_of_a_query_is_doubted() {
         ("resize an image", false),
         ("merge my merge request", true),
         ("resize the browser", true),
-        ("is it going to rain", true),
     ] {
         assert_eq!(is_sure(&world, query), fits, "{query}");
     }
     let mut client = world.serve();
     eventually("the model is loaded", || !client.search("commits").contains("degraded"));
     assert_has(&client.search("resize an image"), &["No sure match", "playwright__browser_resize"]);
+
+    let (_proxy, url) = world.serve_http(&[]);
+    let call =
+        json!({"type": "tool_use", "id": "1", "name": "search_tools", "input": {"query": "resize an image"}});
+    let request = json!({"format": "anthropic", "calls": [call], "search": true});
+    eventually("the sidecar's search has the same doubt", || {
+        post(&url, "/v1/call", None, &request).1.to_string().contains("No sure match")
+    });
+}
+
+#[test]
+fn small_talk_is_no_sure_match_even_in_two_sentences() {
+    let world = world_with_servers(json!({"github": tracker_tools()}));
+    assert!(!is_sure(&world, "That looks great. Thanks very much"));
+}
+
+#[test]
+fn a_tool_for_another_product_is_no_match_with_any_model_unless_it_serves_another_clause() {
+    let world = World::with_model();
+    let servers = json!({"github": world.upstream("github", json!({"tools": tracker_tools()}))});
+    for settings in [json!({}), json!({"embedding": {"model": "sentence-transformers/all-MiniLM-L6-v2"}})] {
+        world.configure(servers.clone(), settings);
+        for (query, fits) in [
+            ("create an issue in Jira", false),
+            ("List the commits of a branch, then post them in Slack", true),
+        ] {
+            assert_eq!(world.run(&["search", "--json", query]).json()["confident"], fits, "{query}");
+        }
+    }
+}
+
+#[test]
+fn a_request_that_shares_no_word_with_its_tool_is_a_sure_match() {
+    let catalog = crate::search::example_catalog();
+    let found =
+        World::with_model().run(&["search", "--json", "--catalog", &catalog, "is it going to rain"]).json();
+    assert_eq!(found["tools"][0]["name"], "weather__get_forecast");
+    assert!(found["confident"] == true && found["narrow"].is_null(), "{found}");
 }

@@ -100,3 +100,14 @@ fn text_that_all_of_a_servers_tools_share_does_not_affect_the_ranking() {
     };
     assert_eq!(ranking("Create a login first. "), ranking(""));
 }
+
+#[test]
+fn without_a_model_a_deprecated_tool_that_matches_outranks_a_tool_that_barely_does() {
+    let tools = [
+        tool("export_pdf", "Deprecated. Exports a notebook as a PDF"),
+        tool("share", "Shares a page or a notebook"),
+        tool("ping", "Checks the connection"),
+    ];
+    let world = World::new().with_upstream(json!({"tools": tools}), json!({}));
+    assert_eq!(world.run(&["search", "--json", "pdf notebook"]).json()["tools"][0]["name"], "a__export_pdf");
+}

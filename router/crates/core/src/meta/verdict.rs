@@ -6,10 +6,11 @@ use crate::{
     search::{NoMatchReason, SearchResults},
 };
 
+pub const NARROW: &str = "No sure match, so check that a tool does what is asked.";
+
 pub fn verdict(catalog: &Catalog, found: &SearchResults) -> String {
     if found.is_narrow {
-        return "No sure match, so check that a tool does what is asked. To run one, use the call tool in brackets.\n"
-            .into();
+        return format!("{NARROW} To run one, use the call tool in brackets.\n");
     }
     if found.confident {
         return "Best match first. To run one, pass its name and arguments to the call tool in brackets.\n"

@@ -43,7 +43,7 @@ pub enum Lesson {
 
 impl RecentSearch {
     pub fn new(query: String, found: &SearchResults) -> Self {
-        let accepts_any_tool = found.is_jargon && !found.confident && found.no_match_reason.is_none();
+        let accepts_any_tool = found.is_jargon && !found.is_sure() && found.no_match_reason.is_none();
         Self { query, time: Instant::now(), candidates: found.candidates().collect(), accepts_any_tool }
     }
 }

@@ -116,7 +116,8 @@ impl Searcher {
         let is_narrow = newest.clone().any(|message| message.found.is_narrow);
         let overall = ranked.first().filter(|_| is_narrow).map(|(_, tool)| tool);
         let newest_best = newest.filter_map(|message| Some(&message.found.hits.first()?.tool));
-        let best: Vec<_> = overall.into_iter().chain(newest_best).collect();
+        let mut best: Vec<_> = overall.into_iter().chain(newest_best).collect();
+        best.dedup_by_key(|tool| tool.id());
         let (first, later) = best.split_at(best.len().min(limit - usize::from(!used.is_empty())));
         let used = used.iter().filter(|tool| tool.pinned || !conversation.found.contains(&tool.name));
         let by_priority =
@@ -129,7 +130,7 @@ impl Searcher {
 
         // A follow-up such as "and for Berlin" describes no tool, so it must not become a learned query.
         if let Some(latest) = messages.first()
-            && ((latest.found.confident && !latest.found.is_narrow) || conversation.turns.len() == 1)
+            && (latest.found.is_sure() || conversation.turns.len() == 1)
         {
             self.remember_search(caller, request, &latest.found);
         }

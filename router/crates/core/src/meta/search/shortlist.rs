@@ -11,7 +11,10 @@ use toolsift_protocol::{
 use toolsift_util::limits;
 
 use super::{
-    super::{instructions::instructions, verdict::nothing_fits},
+    super::{
+        instructions::instructions,
+        verdict::{NARROW, nothing_fits},
+    },
     CompletedSearch, IN_FULL, INSTRUCTION_BYTES, SHAPE_BYTES, footer, list_servers, request, returns,
 };
 use crate::{catalog::Tool, router::Router};
@@ -52,7 +55,13 @@ pub async fn run(
     let mut text = match &found {
         Some(found) => {
             router.searcher.remember_search(caller, &query, found);
-            if found.confident { String::new() } else { nothing_fits(&catalog, found) }
+            if found.is_narrow {
+                format!("{NARROW}\n")
+            } else if found.confident {
+                String::new()
+            } else {
+                nothing_fits(&catalog, found)
+            }
         }
         None if server.is_none() => list_servers(&catalog),
         None => String::new(),

@@ -14,6 +14,10 @@ const OFF_TOPIC: [&str; 5] = [
     "Velvet curtains faded long ago",
 ];
 
+/// The lowest fit of a sure match under the default model. `training/fit.py` prints how often the best hit is
+/// right on either side of this value.
+const SURE_FIT: f32 = 2.5;
+
 /// Returns the lowest [`Ranking::fit`] that counts as a match for this embedding model.
 pub fn threshold(model: &Model, index: &Index, space: &Space) -> Option<f32> {
     // The fit is calibrated for the default model, so that zero means even odds.
@@ -33,5 +37,11 @@ pub fn threshold(model: &Model, index: &Index, space: &Space) -> Option<f32> {
 /// than half of the query's words occur in the index.
 pub fn is_confident(ranking: &Ranking, threshold: Option<f32>) -> bool {
     !ranking.hits.is_empty()
+        && !ranking.is_for_another_product
         && ranking.fit.zip(threshold).map_or(ranking.known_words > 0.5, |(fit, threshold)| fit >= threshold)
+}
+
+/// Returns true if the default model made `ranking`, and its fit is too low for a sure match.
+pub fn is_unsure(ranking: &Ranking, model: &Model) -> bool {
+    model.is_default() && ranking.fit.is_some_and(|fit| fit < SURE_FIT)
 }
