@@ -22,7 +22,7 @@ LABELLED_SHARE_OF_RANKING = 0.4
 LABELLED_SHARE_OF_FIT = 0.1
 WEIGHT_DECAY = 1e-5
 # The lowest fit of a sure match, as in router/crates/core/src/search/live_index/fit.rs.
-SURE_FIT = 2.5
+SURE_FIT = 2.1
 
 Loss = Callable[[Tensor], Tensor]
 

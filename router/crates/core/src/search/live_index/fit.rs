@@ -16,7 +16,7 @@ const OFF_TOPIC: [&str; 5] = [
 
 /// The lowest fit of a sure match under the default model. `training/fit.py` prints how often the best hit is
 /// right on either side of this value.
-const SURE_FIT: f32 = 2.5;
+const SURE_FIT: f32 = 2.1;
 
 /// Returns the lowest [`Ranking::fit`] that counts as a match for this embedding model.
 pub fn threshold(model: &Model, index: &Index, space: &Space) -> Option<f32> {
