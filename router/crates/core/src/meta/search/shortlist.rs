@@ -22,7 +22,7 @@ use crate::{catalog::Tool, router::Router};
 /// The fewest and the most hits that a search without a `limit` offers as tools.
 const OFFERED: RangeInclusive<usize> = 3..=8;
 /// How far a hit may be behind the best hit and still be offered beyond the minimum.
-const MAX_SHORTFALL: f32 = 0.2;
+const MAX_SHORTFALL: f32 = 0.3;
 /// How many tools a search without a `limit` ranks. Hits that are not offered as tools are only named.
 const DEPTH: usize = 12;
 /// The most companions that are offered with the best hit. A companion is a tool that the hit needs, for
