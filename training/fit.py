@@ -117,9 +117,9 @@ def print_doubt(cases: list[Example], weights: dict[str, float]) -> None:
         caught, wrong = (fits[~is_served] < 0).float().mean(), (fits[is_served] < 0).float().mean()
         print(f"{kind}: {caught:.1%} of unserved queries are caught, and {wrong:.1%} of the others are flagged")
         is_right = torch.tensor([float(case.ranking["hits"][0][0] in case.right_tools) for case in own])
-        narrow = is_right[is_served & (fits >= 0) & (fits < SURE_FIT)].mean()
+        unsure = is_right[is_served & (fits >= 0) & (fits < SURE_FIT)].mean()
         sure = is_right[is_served & (fits >= SURE_FIT)].mean()
-        print(f"  For served queries, the best hit is right in {narrow:.0%} of narrow and {sure:.0%} of sure matches")
+        print(f"  For served queries, the best hit is right in {unsure:.0%} of unsure and {sure:.0%} of sure matches")
 
 
 def mixed(on_drawn: Loss, on_labelled: Loss, labelled_share: float) -> Loss:

@@ -10,7 +10,7 @@ use crate::{product_index::Relation, products::Demand};
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct FitSignals {
     constant: f32,
-    /// The best hit's similarity in meaning to the query, including its learned queries.
+    /// The best hit's similarity in meaning to the query, or that of its learned queries if they are much nearer.
     meaning: f32,
     /// The best hit has phrasings, which bring a document nearer to any request.
     has_phrasings: f32,
@@ -66,10 +66,12 @@ impl Ranker<'_> {
         let asks_for_product = self.query.demanded_products().next().is_some();
         let is_wrong_product = asks_for_product && self.closest_relation(best.document) == Relation::None;
         let is_jargon = known_words == 0.0 && self.index.is_jargon(self.query);
+        // A learned query that is only similar, such as another request about the same file, is no evidence.
+        let learned = if is_learned(best) { best.evidence.learned / LEARNED_WEIGHT } else { 0.0 };
         let size = self.options.allowed.map_or(self.index.len(), <[usize]>::len);
         FitSignals {
             constant: 1.0,
-            meaning: best.evidence.meaning + best.evidence.learned / LEARNED_WEIGHT,
+            meaning: best.evidence.meaning + learned,
             has_phrasings: f32::from(self.index.has_phrasings(best.document)),
             words: best.signals.words,
             known_words,

@@ -129,7 +129,7 @@ impl EnrichCommand {
             () = toolsift_platform::termination() => Err(anyhow!("interrupted")),
         };
         bar.finish_and_clear();
-        let rest = if stored < total { " Run it again for the rest." } else { "" };
+        let rest = if 0 < stored && stored < total { " Run it again for the rest." } else { "" };
         say(format!("Stored phrasings for {stored} of {total} tools.{rest}"))?;
         outcome.map(|()| exit_code(stored == total))
     }

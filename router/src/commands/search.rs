@@ -74,8 +74,8 @@ impl SearchCommand {
         if self.json {
             let tools: Vec<_> = found.hits.iter().map(|hit| self.hit_json(hit)).collect();
             let mut line = json!({"query": query, "confident": found.confident, "tools": tools});
-            if found.is_narrow {
-                line["narrow"] = true.into();
+            if found.is_unsure {
+                line["unsure"] = true.into();
             }
             if let Some(reason) = &found.degraded {
                 line["degraded"] = reason.to_string().into();
@@ -94,7 +94,7 @@ impl SearchCommand {
         if let Some(reason) = &found.no_match_reason {
             say(reason)?;
         }
-        if found.is_narrow {
+        if found.is_unsure {
             say("No sure match. The nearest tools are:")?;
         }
         if !found.confident {

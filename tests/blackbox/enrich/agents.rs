@@ -28,7 +28,7 @@ fn an_agent_runs_with_its_tools_off_in_a_folder_that_is_then_removed() {
 fn a_command_line_finds_its_program_on_the_path_and_is_announced_as_unconfined() {
     let world = world_with("claude");
     let output = world.run(&["enrich", "--command", "claude -p \"two words\"", "--yes"]);
-    assert_has(&output.stdout, &["any tools that it has left on", "3 of 3 tools"]);
+    assert_has(&output.stdout, &["whose own tools toolsift does not turn off", "3 of 3 tools"]);
     assert_has(&fs::read_to_string(world.path("ran")).unwrap(), &["-p", "two words"]);
 }
 

@@ -2,7 +2,7 @@
 //!
 //! - A search is *confident* if its best hit is good enough to count as a match. That is decided by the
 //!   search's *fit*, the log-odds that some tool serves the query.
-//! - A match is *narrow* if its fit is only a little above even odds, and *sure* otherwise.
+//! - A match is *unsure* if its fit is only a little above even odds, and *sure* otherwise.
 //! - A ranking is *degraded* if it was made without all the vectors that it should have used.
 //! - A *learned query* is an earlier query that led to a successful call of a tool. Similar queries then rank
 //!   that tool higher.
@@ -89,8 +89,8 @@ pub struct SearchResults {
     pub hits: Vec<ToolHit>,
     /// True if the query has a mark or names a tool, or if the best hit is good enough to count as a match.
     pub confident: bool,
-    /// True if the search is confident, but its match is narrow.
-    pub is_narrow: bool,
+    /// True if the search is confident, but its match is unsure.
+    pub is_unsure: bool,
     /// The reason why the ranking is worse than usual, such as an embedding model that is still loading.
     pub degraded: Option<Degraded>,
     /// True if the hits' probabilities can be trusted: the ranking is not degraded, and was made with the model
@@ -105,9 +105,9 @@ pub struct SearchResults {
 }
 
 impl SearchResults {
-    /// Returns true if the search is confident, and its match is not narrow.
+    /// Returns true if the search is confident, and its match is not unsure.
     pub fn is_sure(&self) -> bool {
-        self.confident && !self.is_narrow
+        self.confident && !self.is_unsure
     }
 
     /// Returns how far `hit` is behind the best hit: 0 for the best hit, and about 1 for an unrelated tool.
@@ -256,7 +256,7 @@ impl Searcher {
                 span.in_scope(|| index.rank(&snapshot, &query, limit, visible.as_deref(), signals))
             })
         };
-        let Ranked { ranking, confident, is_narrow, degraded } =
+        let Ranked { ranking, confident, is_unsure, degraded } =
             match timeout(wait.cap(MODEL_TIMEOUT), rank(signals)).await {
                 Ok(Ok(ranked)) => ranked,
                 _ => {
@@ -307,11 +307,11 @@ impl Searcher {
         let is_jargon = snapshot.index.is_jargon(&query);
         let fit = ranking.fit;
         let is_calibrated = degraded.is_none() && fit.is_some() && index.has_default_model();
-        let is_narrow = is_narrow && placed.is_empty();
+        let is_unsure = is_unsure && placed.is_empty();
         Ok(SearchResults {
             hits,
             confident,
-            is_narrow,
+            is_unsure,
             degraded,
             is_calibrated,
             fit,

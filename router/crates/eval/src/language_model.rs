@@ -38,7 +38,7 @@ impl LanguageModel {
         match self {
             Self::Endpoint(endpoint) => endpoint.origin(),
             Self::Command(line) => {
-                format!("the command `{}`, with any tools that it has left on", text::one_line(line))
+                format!("the command `{}`, whose own tools toolsift does not turn off", text::one_line(line))
             }
             Self::Agent(agent) => agent.recipient(),
         }

@@ -147,13 +147,13 @@ fn offer(view: &View, lacking: usize) -> Markup {
                 (action("enrich", host))
                 button { (view.t(format!("Write them with {host}"), format!("用 {host} 补写"))) }
                 span.muted { (view.t(
-                    format!("They go to {}.", agent.recipient()),
+                    format!("The descriptions go to {}.", agent.recipient()),
                     format!("内容会发往 {}，或你在 {host} 中设置的服务商。{host} 使用你的账号运行，其工具和 MCP 服务器均已关闭。", agent.preset.vendor),
                 )) }
             }
         }
         p.muted {
-            (view.t("To choose another model, or to see all that is sent first, use ", "要选用其他模型，或先查看将发送的全部内容，请使用 "))
+            (view.t("To use any other model, or to preview what is sent with --dry-run, run ", "要选用其他模型，或用 --dry-run 先查看将发送的全部内容，请使用 "))
             code { "toolsift enrich" }
         }
     }

@@ -80,7 +80,7 @@ fn results(page: &Page, view: &View, reply: &str, found: &SearchResults) -> Mark
         #verdict {
             @if let Some(reason) = &found.degraded { p.notice.warn { (view.t("Words alone rank for now: ", "暂时主要按字面匹配排序：")) (page.masked(&reason.to_string())) } }
             @else if !found.confident { p.notice.warn { (view.t("Nothing fits well, and the model is told so.", "没有很合适的工具，模型也会得知这一点。")) } }
-            @else if found.is_narrow { p.notice { (view.t("No tool is a sure match, and the model is told so.", "没有十分确定的匹配，模型也会得知这一点。")) } }
+            @else if found.is_unsure { p.notice { (view.t("No tool is a sure match, and the model is told so.", "没有十分确定的匹配，模型也会得知这一点。")) } }
         }
         .columns {
             section {

@@ -28,7 +28,7 @@ fn the_server_of_a_suite_counts_for_the_products_in_the_suite() {
 /// Returns true if a search for `query` presents its best hit without any doubt.
 fn is_sure(world: &World, query: &str) -> bool {
     let found = world.run(&["search", "--json", query]).json();
-    found["confident"] == true && found["narrow"].is_null()
+    found["confident"] == true && found["unsure"].is_null()
 }
 
 #[test]
@@ -116,5 +116,23 @@ fn a_request_that_shares_no_word_with_its_tool_is_a_sure_match() {
     let found =
         World::with_model().run(&["search", "--json", "--catalog", &catalog, "is it going to rain"]).json();
     assert_eq!(found["tools"][0]["name"], "weather__get_forecast");
-    assert!(found["confident"] == true && found["narrow"].is_null(), "{found}");
+    assert!(found["confident"] == true && found["unsure"].is_null(), "{found}");
+}
+
+#[test]
+fn a_learned_query_about_the_same_file_does_not_make_another_operation_a_sure_match() {
+    let world = world_with_servers(json!({"fs": [
+        tool("read_text_file", "Reads the contents of a text file"),
+        tool("list_directory", "Lists the files in a folder"),
+    ]}));
+    let fit =
+        || world.run(&["search", "--json", "--explain", "delete the file todo.txt"]).json()["fit"].clone();
+    let before = fit();
+    let mut client = world.serve();
+    eventually("the model is loaded", || !client.search("folder").contains("degraded"));
+    client.search("show me the contents of todo.txt");
+    client.call("fs__read_text_file", json!({}));
+    client.close();
+    assert_eq!(world.run(&["learned", "--json"]).json()["tool"], "read_text_file");
+    assert!(before.is_number() && fit() == before, "{} is not {before}", fit());
 }

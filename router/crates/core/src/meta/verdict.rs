@@ -6,11 +6,11 @@ use crate::{
     search::{NoMatchReason, SearchResults},
 };
 
-pub const NARROW: &str = "No sure match, so check that a tool does what is asked.";
+pub const UNSURE: &str = "No sure match, so check that a tool does what is asked.";
 
 pub fn verdict(catalog: &Catalog, found: &SearchResults) -> String {
-    if found.is_narrow {
-        return format!("{NARROW} To run one, use the call tool in brackets.\n");
+    if found.is_unsure {
+        return format!("{UNSURE} To run one, use the call tool in brackets.\n");
     }
     if found.confident {
         return "Best match first. To run one, pass its name and arguments to the call tool in brackets.\n"

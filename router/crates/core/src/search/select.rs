@@ -112,9 +112,9 @@ impl Searcher {
         // The best hits for the newest messages go before the tools that were already called, so that those
         // tools cannot fill the selection. One slot stays free for the most recently called tool.
         let newest = messages.iter().filter(|message| message.age == 0 && message.found.confident);
-        // A narrow match may be a follow-up that describes no tool, so the best tool of all turns goes before it.
-        let is_narrow = newest.clone().any(|message| message.found.is_narrow);
-        let overall = ranked.first().filter(|_| is_narrow).map(|(_, tool)| tool);
+        // An unsure match may be a follow-up that describes no tool, so the best tool of all turns goes before it.
+        let is_unsure = newest.clone().any(|message| message.found.is_unsure);
+        let overall = ranked.first().filter(|_| is_unsure).map(|(_, tool)| tool);
         let newest_best = newest.filter_map(|message| Some(&message.found.hits.first()?.tool));
         let mut best: Vec<_> = overall.into_iter().chain(newest_best).collect();
         best.dedup_by_key(|tool| tool.id());

@@ -13,7 +13,7 @@ use toolsift_util::limits;
 use super::{
     super::{
         instructions::instructions,
-        verdict::{NARROW, nothing_fits},
+        verdict::{UNSURE, nothing_fits},
     },
     CompletedSearch, IN_FULL, INSTRUCTION_BYTES, SHAPE_BYTES, footer, list_servers, request, returns,
 };
@@ -55,8 +55,8 @@ pub async fn run(
     let mut text = match &found {
         Some(found) => {
             router.searcher.remember_search(caller, &query, found);
-            if found.is_narrow {
-                format!("{NARROW}\n")
+            if found.is_unsure {
+                format!("{UNSURE}\n")
             } else if found.confident {
                 String::new()
             } else {

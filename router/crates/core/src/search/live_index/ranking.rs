@@ -10,8 +10,8 @@ pub struct Ranked {
     pub ranking: Ranking,
     /// True if the best hit is good enough to count as a match.
     pub confident: bool,
-    /// True if the ranking is confident, but its match is narrow.
-    pub is_narrow: bool,
+    /// True if the ranking is confident, but its match is unsure.
+    pub is_unsure: bool,
     pub degraded: Option<Degraded>,
 }
 
@@ -51,17 +51,17 @@ pub(super) fn rank(
     let ranking = index.search(query, &[meaning], options);
     if *missing > 0 {
         let degraded = Some(Degraded::Embedding { done: space.embedded_count(), all: index.len() });
-        return Ranked { confident: fit::is_confident(&ranking, None), is_narrow: false, ranking, degraded };
+        return Ranked { confident: fit::is_confident(&ranking, None), is_unsure: false, ranking, degraded };
     }
     let confident = fit::is_confident(&ranking, fit::threshold(model, index, space));
-    let is_narrow = confident && fit::is_unsure(&ranking, model);
-    Ranked { confident, is_narrow, ranking, degraded: None }
+    let is_unsure = confident && fit::is_unsure(&ranking, model);
+    Ranked { confident, is_unsure, ranking, degraded: None }
 }
 
 /// Ranks the documents of `index` for `query` without an embedding model.
 pub(super) fn rank_by_words(index: &Index, query: &Query, options: &Options) -> Ranked {
     let ranking = index.search(query, &[], options);
-    Ranked { confident: fit::is_confident(&ranking, None), is_narrow: false, ranking, degraded: None }
+    Ranked { confident: fit::is_confident(&ranking, None), is_unsure: false, ranking, degraded: None }
 }
 
 /// Embeds `query` for comparison with `vectors`, or returns the reason why the model cannot be used now.
