@@ -111,8 +111,7 @@ impl ReadableIndex {
             server.map(|name| positions.filter(|item| self.items[*item].server.name == name).collect());
         let options = Options { limit: MAX_HITS, allowed: among.as_deref(), words: true };
         let ranked = ranking::rank(&self.index, query, &options, model, vectors);
-        let is_sure = ranked.confident && !ranked.is_unsure;
-        let Some(best) = ranked.ranking.hits.first().filter(|_| is_sure) else { return Vec::new() };
+        let Some(best) = ranked.ranking.hits.first().filter(|_| ranked.confident) else { return Vec::new() };
         let hits = ranked.ranking.hits.iter().filter(|hit| hit.score >= best.score - MARGIN);
         hits.map(|hit| self.items[hit.document].clone()).collect()
     }
