@@ -160,7 +160,7 @@ async def test_install_then_serve(world: World, package: str) -> None:
         arguments = {"path": str(world.files / "made")}
         await client.call_tool("call_tool", {"name": "filesystem__create_directory", "arguments": arguments})
     assert (world.files / "made").is_dir()
-    found = search(world, toolsift)
+    found = search(world, Path(entry["command"]))
     assert found["confident"] and found == search(world, world.home / "kept")
     if package == "wheel":
         # The wheel brings ONNX Runtime for the models that a user names.

@@ -90,7 +90,7 @@ def answer_startup_selections(cluster: Cluster) -> None:
 
 
 def test_a_selection_on_one_replica_and_a_call_on_another_teach_the_third(cluster: Cluster) -> None:
-    (first, second, third), query = cluster.replicas, "ping Marguerite about the inbox"
+    (first, second, third), query = cluster.replicas, "reply to Marguerite from the inbox"
     answer_startup_selections(cluster)
     within(2, lambda: third.select(query, 1) == ["office__look"])
     # The call is repeated, because one call does not overturn a clear match.
