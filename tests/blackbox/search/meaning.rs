@@ -90,9 +90,17 @@ fn the_hnsw_graph_ranks_like_the_exact_scan() {
         .iter()
         .map(|(name, server)| (name.clone(), world.upstream(name, json!({"tools": server["tools"]}))));
     let servers: Value = servers.collect();
-    let rankings = ["exact", "hnsw"].map(|index| {
+    let [exact, graph] = ["exact", "hnsw"].map(|index| {
         world.configure(servers.clone(), json!({"index": index}));
-        world.run(&["search", "--json", "tell my team that the build broke"]).json()
+        world.run(&["search", "--json", "tell my team that the build broke"]).json()["tools"]
+            .as_array()
+            .unwrap()
+            .clone()
     });
-    assert_eq!((&rankings[0], rankings[0]["tools"].as_array().unwrap().len()), (&rankings[1], 10));
+    assert_eq!([exact.len(), graph.len()], [10; 2]);
+    for (exact, graph) in exact.iter().zip(&graph) {
+        // The graph keeps vectors in 16 bits, which can change the last digit of a score.
+        let difference = exact["score"].as_f64().unwrap() - graph["score"].as_f64().unwrap();
+        assert!(exact["name"] == graph["name"] && difference.abs() < 2e-4, "{exact} is not {graph}");
+    }
 }
