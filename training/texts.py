@@ -40,10 +40,6 @@ def join(server: str, name: str, description: str, parameters: str) -> str:
     return text.encode()[:MAX_BYTES].decode(errors="ignore").strip()
 
 
-def whole_text(server: str, tool: Json) -> str:
-    return join(server, tool["name"], description_of(tool), parameters_of(tool))
-
-
 def degraded_text(server: str, tool: Json) -> str:
     """Returns the tool's text with parts left out at random."""
     description = description_of(tool)
