@@ -86,6 +86,7 @@ pub use graph::{Graph, GraphFile};
 pub use index::{Index, Phrasings};
 pub use language::is_foreign;
 pub use phrasebook::phrasebook_vectors;
+pub use product_index::keeps_no_state;
 pub use query::Query;
 pub use rank::{FitSignals, Hit, NamedProduct, Options, RankSignals, Ranking, ScoreBreakdown, Weights};
 pub use space::{EmbeddedQuery, Space, Vector};

@@ -11,10 +11,20 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::terms::words;
 
-/// The contents of the phrasebook files, one for each server. A file's first line lists the server's names.
-/// Each later row is one use case: a tool's name and its phrasings, separated by tabs.
+/// The contents of the phrasebook files, one for each server. A file's first line lists the server's names,
+/// and ends with [`STATELESS`] if the server keeps no state. Each later row is one use case: a tool's name and its phrasings, separated by tabs.
 const FILES: &[&str] = include!(concat!(env!("OUT_DIR"), "/phrasebook.rs"));
 const KNOWN_AS: &str = "# known as:";
+const STATELESS: &str = "; stateless";
+/// The fraction of a server's tools that a stateless phrasebook must have for the server to count as
+/// stateless. The rest allows for the tools that a newer version of the server has added.
+const MIN_STATELESS_SHARE: f32 = 0.8;
+/// Words in a tool's name which suggest that the tool changes what the server's later calls do.
+#[rustfmt::skip]
+const STATE_WORDS: [&str; 14] = [
+    "activate", "auth", "authenticate", "configure", "connect", "context", "enable", "login", "open", "select",
+    "session", "set", "switch", "use",
+];
 /// The fraction of a server's tools, or of a phrasebook's tools if those are fewer, that the two must share
 /// in order to match.
 const MIN_OVERLAP: f32 = 0.6;
@@ -30,6 +40,8 @@ type ToolKey = u64;
 pub(crate) struct Phrasebook {
     /// The names that the server is known by.
     pub known_as: Vec<&'static str>,
+    /// True if the server keeps nothing between calls, like a wrapper of a web API.
+    is_stateless: bool,
     /// The use cases of each tool. A use case is a string of phrasings, separated by tabs.
     tools: HashMap<ToolKey, Box<[&'static str]>>,
 }
@@ -60,13 +72,15 @@ fn key(tool: &str) -> ToolKey {
 impl Phrasebook {
     fn parse(file: &'static str) -> Self {
         let mut lines = file.lines();
-        let names = lines.next().unwrap_or_default().trim_start_matches(KNOWN_AS).split(',');
+        let header = lines.next().unwrap_or_default();
+        let names = header.trim_start_matches(KNOWN_AS).trim_end_matches(STATELESS).split(',');
         let mut tools = HashMap::<_, Vec<_>>::new();
         for (tool, phrasings) in lines.filter_map(|row| row.split_once('\t')) {
             tools.entry(key(tool)).or_default().push(phrasings);
         }
         let tools = tools.into_iter().map(|(tool, use_cases)| (tool, Box::from(&use_cases[..]))).collect();
-        Self { known_as: names.map(str::trim).filter(|name| !name.is_empty()).collect(), tools }
+        let known_as = names.map(str::trim).filter(|name| !name.is_empty()).collect();
+        Self { known_as, is_stateless: header.ends_with(STATELESS), tools }
     }
 
     pub fn use_cases(&self, tool: &str) -> Option<&[&'static str]> {
@@ -113,6 +127,20 @@ pub(crate) fn find<'a>(
     books.into_iter().map(|(book, _)| book).collect()
 }
 
+/// Returns true if the phrasebook knows that the server with these `tools` keeps no state between calls, so
+/// that clients can share the server, and a restart loses nothing. `hint` compares the server's name.
+pub(crate) fn is_stateless(tools: &[&str], hint: impl Fn(&Phrasebook) -> NameHint) -> bool {
+    let books = find(tools.iter().copied(), hint);
+    let Some(best) = books.first().filter(|best| best.is_stateless) else { return false };
+    let unknown: Vec<_> = tools.iter().filter(|tool| best.use_cases(tool).is_none()).collect();
+    let may_keep_state = |tool: &&&str| {
+        books.iter().any(|book| !book.is_stateless && book.use_cases(tool).is_some())
+            || words(tool).iter().any(|word| STATE_WORDS.contains(&word.as_str()))
+    };
+    let known_share = (tools.len() - unknown.len()) as f32 / tools.len() as f32;
+    known_share >= MIN_STATELESS_SHARE && !unknown.iter().any(may_keep_state)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -131,6 +159,19 @@ mod tests {
                 assert_eq!(row.split('\t').filter(|field| !field.trim().is_empty()).count(), 5, "{row}");
             }
         }
+    }
+
+    #[test]
+    fn a_server_is_stateless_only_if_its_phrasebook_says_so_and_covers_it() {
+        let is_stateless = |tools: &[&str]| is_stateless(tools, |_| NameHint::Unknown);
+        let slack = ["slack_post_message", "slack_add_reaction", "slack_get_users", "slack_list_channels"];
+        assert!(is_stateless(&slack));
+        assert!(is_stateless(&[&slack[..], &["slack_pin_message"]].concat()));
+        assert!(!is_stateless(&[&slack[..], &["slack_switch_workspace"]].concat()));
+        assert!(!is_stateless(&[&slack[..], &["slack_pin_message", "slack_list_pins"]].concat()));
+        assert!(!is_stateless(&["sequentialthinking"]));
+        assert!(!is_stateless(&["frobnicate"]));
+        assert!(!is_stateless(&[]));
     }
 
     #[test]

@@ -79,6 +79,12 @@ pub(crate) fn name_hints(group: &str) -> impl Fn(&Phrasebook) -> NameHint {
     }
 }
 
+/// Returns true if the built-in phrasebook knows that the MCP server with this name and these tools keeps no
+/// state between calls. Clients can share such a server, and a restart loses nothing.
+pub fn keeps_no_state(server: &str, tools: &[&str]) -> bool {
+    crate::phrasebook::is_stateless(tools, name_hints(server))
+}
+
 impl ProductIndex {
     /// Adds the documents of one group, whose positions are `members`. Call [`finish`](Self::finish) after
     /// the last group.

@@ -15,6 +15,8 @@ mod approve;
 mod audit;
 mod call;
 mod copy;
+mod daemon;
+mod describe;
 mod enrich;
 mod eval;
 mod find;
@@ -26,11 +28,13 @@ mod lint;
 mod list;
 mod login;
 mod output;
+mod run;
 mod saving;
 mod search;
 mod secret;
 mod serve;
 mod servers;
+mod shell;
 mod stats;
 mod status;
 mod ui;
@@ -41,10 +45,14 @@ use std::{io, path::PathBuf, process::ExitCode, sync::Arc};
 use anyhow::{Result, anyhow};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use output::{finish, say};
+use tokio::runtime::Builder;
 use toolsift_config::{Config, Purpose};
 use toolsift_core::{router::Router, script};
+use toolsift_relay::{Address, DAEMON_ARGUMENT, LAUNCHER_ARGUMENT};
 use toolsift_store::Store;
+use toolsift_telemetry::LogFormat;
 use toolsift_util::text;
+use tracing::level_filters::LevelFilter;
 
 /// One MCP server in front of many: shows the model only the tools that fit, and forwards calls.
 #[derive(Parser)]
@@ -71,6 +79,9 @@ struct GlobalOptions {
     /// A postgres:// URL, for replicas [default: the config's, or SQLite in your data folder]
     #[arg(long, global = true, value_name = "URL", help_heading = "Source")]
     store: Option<String>,
+    /// Work in this process, even if the config turns the daemon on
+    #[arg(long, global = true, help_heading = "Source")]
+    no_daemon: bool,
 }
 
 #[derive(Subcommand)]
@@ -96,8 +107,15 @@ enum Command {
     Serve(serve::ServeCommand),
     /// Rank the tools for a query
     Search(search::SearchCommand),
-    /// Call a tool, and print its result as JSON
+    /// Show the descriptions and the arguments of tools
+    Describe(describe::DescribeCommand),
+    /// Call a tool, and print its result
     Call(call::CallCommand),
+    /// Run a script that calls tools, and print what it returns
+    Run(run::RunCommand),
+    /// Show or stop the background process that windows and commands share
+    #[command(subcommand)]
+    Daemon(daemon::DaemonCommand),
     /// Show the servers and their tools as last stored, starting nothing
     List(list::ListCommand),
     /// Connect to every server, index it, and show what is wrong
@@ -164,6 +182,11 @@ impl GlobalOptions {
         Ok(Config { profile: self.profile.clone(), ..config })
     }
 
+    /// Returns the address of the daemon that this process must use for `config`, if it must use one.
+    fn daemon_address(&self, config: &Config) -> Option<Address> {
+        if self.no_daemon { None } else { Address::for_config(config, self.store.as_deref()) }
+    }
+
     /// Opens the store that `--store` names, or else the store of `config`.
     fn store_for(&self, config: &Config) -> Result<Arc<Store>> {
         // The URL is parsed here, because clap's error would quote a wrong URL with its password.
@@ -177,7 +200,7 @@ impl GlobalOptions {
         if self.config.is_some() || self.config_path().exists() {
             self.config()
         } else {
-            Ok(Config::for_missing_file(self.config_path()))
+            Ok(Config::for_missing_file(self.config_path(), toolsift_platform::environment()))
         }
     }
 
@@ -234,7 +257,7 @@ impl GlobalOptions {
 async fn run(Cli { options, command }: Cli) -> Result<ExitCode> {
     match command {
         Command::Install(install) => install.run(&options).await,
-        Command::Uninstall(target) => uninstall::run(target, &options),
+        Command::Uninstall(target) => uninstall::run(target, &options).await,
         Command::Secret(secret) => secret.run(&options),
         Command::Find(find) => find.run(&options).await,
         Command::Add(add) => add.run(&options).await,
@@ -247,8 +270,11 @@ async fn run(Cli { options, command }: Cli) -> Result<ExitCode> {
             finish(text::from_bytes(script))
         }
         Command::Serve(serve) => serve.run(&options).await,
-        Command::Search(search) => options.with_router(async |router| search.run(router).await).await,
-        Command::Call(call) => options.with_router(async |router| call.run(router).await).await,
+        Command::Search(search) => search.run(&options).await,
+        Command::Describe(describe) => describe.run(&options).await,
+        Command::Call(call) => call.run(&options).await,
+        Command::Run(run) => run.run(&options).await,
+        Command::Daemon(daemon) => daemon.run(&options).await,
         Command::List(list) => list.run(&options).await,
         Command::Status(status) => status.run(&options).await,
         Command::Catalog => options.with_router(print_catalog).await,
@@ -284,10 +310,35 @@ pub fn main() -> ExitCode {
         return toolsift_sandbox::inside::main();
     }
     toolsift_platform::use_own_program();
+    let address = || Address::from_path(std::env::args_os().nth(2).unwrap_or_default().into());
+    if first_argument == LAUNCHER_ARGUMENT {
+        return toolsift_relay::run_launcher(&address());
+    }
+    if first_argument == DAEMON_ARGUMENT {
+        let _telemetry = toolsift_telemetry::start(LevelFilter::INFO, LogFormat::Text);
+        return run_to_end(Builder::new_current_thread(), daemon::serve(address()));
+    }
     let cli = Cli::parse();
     let _telemetry = output::start_telemetry(&cli.command);
+    let runtime = match &cli.command {
+        Command::Serve(serve) if serve.http.is_some() => Builder::new_multi_thread(),
+        // A few clients get the lowest latency from one thread, because no wake-up crosses cores.
+        _ => Builder::new_current_thread(),
+    };
+    run_to_end(runtime, run(cli))
+}
+
+/// Runs `command` on a new tokio runtime, and turns its outcome into the exit status.
+fn run_to_end(mut runtime: Builder, command: impl Future<Output = Result<ExitCode>>) -> ExitCode {
     toolsift_platform::raise_file_limit();
-    run_in_runtime(cli).unwrap_or_else(|error| {
+    let outcome = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command);
+        // A normal shutdown would wait for a pending read of stdin, which cannot be interrupted.
+        runtime.shutdown_background();
+        toolsift_platform::ProcessGroup::wait_for_spawn();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
         // A closed pipe is no failure: a reader such as `head` has all the output that it wants.
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
@@ -295,19 +346,4 @@ pub fn main() -> ExitCode {
         eprintln!("error: {error:#}");
         ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
     })
-}
-
-/// Builds the tokio runtime that suits the command, and runs the command to its end.
-fn run_in_runtime(cli: Cli) -> Result<ExitCode> {
-    let mut builder = match &cli.command {
-        Command::Serve(serve) if serve.http.is_some() => tokio::runtime::Builder::new_multi_thread(),
-        // A single client gets the lowest latency from one thread, because no wake-up crosses cores.
-        _ => tokio::runtime::Builder::new_current_thread(),
-    };
-    let runtime = builder.enable_all().build()?;
-    let outcome = runtime.block_on(run(cli));
-    // A normal shutdown would wait for a pending read of stdin, which cannot be interrupted.
-    runtime.shutdown_background();
-    toolsift_platform::ProcessGroup::wait_for_spawn();
-    outcome
 }

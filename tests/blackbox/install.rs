@@ -2,6 +2,7 @@
 //! commands that edit toolsift's config.
 
 mod adding_servers;
+mod daemon;
 mod environment;
 mod moving_servers;
 mod summary;

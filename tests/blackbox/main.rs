@@ -9,6 +9,7 @@
 mod approvals;
 mod calls;
 mod config;
+mod daemon;
 mod enrich;
 mod eval;
 mod hosts;
@@ -30,6 +31,7 @@ mod scripts;
 mod search;
 mod security;
 mod servers;
+mod shell;
 mod sidecar;
 mod simulation;
 mod store;

@@ -2,7 +2,12 @@
 
 mod summary;
 
-use std::{io::IsTerminal, path::PathBuf, process::ExitCode, sync::Arc};
+use std::{
+    io::IsTerminal,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+};
 
 use anyhow::{Context, Result};
 use clap::{
@@ -14,7 +19,7 @@ use toolsift_core::{router::Router, search::Wait, status::TokenCost};
 use toolsift_eval::{enrich, lint};
 use toolsift_hosts::{HOSTS, Host};
 use toolsift_install::{
-    ConfigChange, ConfirmWrites, HostFile, InstallPlan, Installation, ServerScope, StoredSecret,
+    ConfigChange, ConfirmWrites, HostFile, InstallPlan, Installation, ServerScope, SkillFile, StoredSecret,
 };
 use toolsift_platform::keychain;
 use toolsift_util::text::one_line;
@@ -58,11 +63,19 @@ pub struct InstallCommand {
     /// Move the servers' keys to the system's keychain, without asking
     #[arg(long, requires = "host")]
     keychain: bool,
+    /// Also put in place a skill that teaches an agent toolsift's shell commands; without a host, do only that
+    #[arg(long, conflicts_with = "dry_run")]
+    skill: bool,
 }
 
 impl InstallCommand {
     pub async fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
-        let Some(host) = self.target.host else { return list_hosts("install") };
+        let skill = self.skill.then(|| SkillFile::of(self.target.host)).transpose().map_err(usage_error)?;
+        skill.iter().try_for_each(SkillFile::ensure_replaceable).map_err(usage_error)?;
+        let Some(host) = self.target.host else {
+            let Some(skill) = skill else { return list_hosts("install") };
+            return write_skill(&skill, &options.config_path()).map(|()| ExitCode::SUCCESS);
+        };
         let installation = Installation::open(host, self.target.file.as_deref(), options.config.as_deref())
             .map_err(usage_error)?;
         let confirm_writes = if self.no_confirm { ConfirmWrites::Never } else { ConfirmWrites::AsHostDid };
@@ -74,7 +87,11 @@ impl InstallCommand {
         }
         let mut plan = installation.tested_plan(confirm_writes).map_err(usage_error)?;
         let keys = self.move_keys(&installation, &mut plan)?;
-        if !plan.changes.iter().any(ConfigChange::changes_config) {
+        let has_changes = plan.changes.iter().any(ConfigChange::changes_config);
+        if let Some(skill) = skill.filter(|_| has_changes || installation.is_installed()) {
+            write_skill(&skill, &installation.scopes[0].config)?;
+        }
+        if !has_changes {
             summary::staying_lines(&installation, &plan).iter().try_for_each(say)?;
             return nothing_to_move(&installation);
         }
@@ -123,6 +140,11 @@ impl InstallCommand {
     }
 }
 
+fn write_skill(skill: &SkillFile, config: &Path) -> Result<()> {
+    skill.write(config)?;
+    Ok(say(format!("Wrote the skill to {}.", skill.path().display()))?)
+}
+
 /// Returns each scope of the host (global, or one project) whose toolsift config `plan` changes, together
 /// with the change.
 fn changed_scopes<'a>(
@@ -151,6 +173,7 @@ async fn prepare(
         config: scope.config.clone(),
         entry: scope.entry_name,
         confirms_writes: catalog.settings.confirm_writes,
+        uses_daemon: catalog.settings.daemon,
         carried_over,
         likely_read_only: lint::proposals(&catalog).iter().map(|proposal| proposal.readers.len()).sum(),
         without_phrasings: unphrased.len(),

@@ -1,7 +1,7 @@
 //! Terminal input and output for the commands. Results go to stdout, and logs and progress go to stderr.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal, Read, Write},
     process::ExitCode,
     time::Duration,
 };
@@ -29,6 +29,32 @@ pub fn finish(line: impl std::fmt::Display) -> anyhow::Result<ExitCode> {
 /// Prints a value as one line of JSON, with unprintable characters escaped.
 pub fn say_json(value: &impl serde::Serialize) -> io::Result<()> {
     say(text::printable_json(value))
+}
+
+/// Prints a server's text, and ends it with a line feed unless it is empty. A pipe or a file gets the text as it
+/// is, and a terminal gets no control characters.
+pub fn say_untrusted(text: &str) -> io::Result<()> {
+    if text.is_empty() {
+        return Ok(());
+    }
+    let text = text.strip_suffix('\n').unwrap_or(text);
+    if io::stdout().is_terminal() { say(printable(text)) } else { say(text) }
+}
+
+/// Escapes the control characters of `text`, apart from line feeds and tabs.
+pub fn printable(text: &str) -> String {
+    text.replace("\r\n", "\n").split('\t').map(text::escape_unprintable).collect::<Vec<_>>().join("\t")
+}
+
+/// Reads all of stdin as text. Input of more than `limit` bytes is refused.
+pub fn read_stdin(limit: usize) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        bail_usage!("the input is larger than the limit of {} MiB", limit >> 20);
+    }
+    let Ok(text) = String::from_utf8(bytes) else { bail_usage!("the input is not UTF-8 text") };
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Prints `question` and returns the line that the user types, trimmed. Returns `None` at the end of the input.
@@ -105,9 +131,12 @@ pub fn start_telemetry(command: &Command) -> Telemetry {
     let level = match command {
         Command::Serve(_) => LevelFilter::INFO,
         // These commands report problems in their own output, so logged warnings would only repeat them.
-        Command::Status(_) | Command::Add(_) | Command::Call(_) | Command::Install(_) | Command::Ui(_) => {
-            LevelFilter::ERROR
-        }
+        Command::Status(_)
+        | Command::Add(_)
+        | Command::Call(_)
+        | Command::Run(_)
+        | Command::Install(_)
+        | Command::Ui(_) => LevelFilter::ERROR,
         _ => LevelFilter::WARN,
     };
     let format = match command {

@@ -1,29 +1,45 @@
 //! `toolsift search`, which ranks the tools for a query and prints them.
 
-use std::{num::NonZeroUsize, process::ExitCode, sync::Arc};
+use std::{num::NonZeroUsize, process::ExitCode};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Args;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use toolsift_core::{
-    catalog::Catalog,
+    catalog::{Catalog, Tool},
     router::Router,
     search::{SearchRequest, SearchResults, ToolHit, Wait},
     servers::Health,
 };
-use toolsift_protocol::wire::{Line, LineReader};
+use toolsift_protocol::{
+    tool::schema,
+    wire::{self, Line, LineReader, Payload},
+};
 use toolsift_util::{limits, text};
 
 use super::{
-    output::{grid, say, say_json, table, with_progress},
-    usage_error,
+    GlobalOptions,
+    output::{grid, say, table},
+    shell::{Reply, Request, SessionOption, Shell},
 };
+
+/// The most bytes that the table shows of one tool's arguments.
+const ARGUMENT_BYTES: usize = 120;
 
 #[derive(Args)]
 pub struct SearchCommand {
     /// What the tool must do; - reads one query per line from stdin
     #[arg(required = true)]
     query: Vec<String>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    session: SessionOption,
+}
+
+#[derive(Args, Clone, Copy, Serialize, Deserialize)]
+struct Format {
     /// How many tools to show
     #[arg(long, default_value = "10", value_name = "K")]
     limit: NonZeroUsize,
@@ -35,78 +51,106 @@ pub struct SearchCommand {
     explain: bool,
 }
 
-impl SearchCommand {
-    pub async fn run(self, router: &Router) -> Result<ExitCode> {
-        let catalog = router.fully_listed().await;
-        for Health { server, failure, .. } in router.servers.health(&catalog) {
-            if !server.is_listed && failure.is_none() {
-                tracing::warn!(server = server.name, "has not answered; its tools are missing");
-            }
-        }
-        if self.query != ["-"] {
-            self.answer(router, &catalog, &self.query.join(" ")).await?;
-            return Ok(ExitCode::SUCCESS);
-        }
-        let mut lines = LineReader::new(tokio::io::stdin(), 8 * limits::QUERY_CHARS);
-        while let Some(line) = lines.next().await {
-            let Line::Text(line) = line else {
-                bail_usage!("a query is longer than the limit of {} characters", limits::QUERY_CHARS);
-            };
-            let query = line.trim_start_matches('\u{feff}').trim_end_matches('\r');
-            if !query.trim().is_empty() {
-                self.answer(router, &catalog, query).await?;
-            }
-        }
-        Ok(ExitCode::SUCCESS)
-    }
+/// One query, and how its results are to be shown.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Search {
+    query: String,
+    format: Format,
+}
 
-    /// Searches for one query, and prints the results as a table or as a line of JSON.
-    async fn answer(&self, router: &Router, catalog: &Arc<Catalog>, query: &str) -> Result<()> {
+impl SearchCommand {
+    pub async fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
+        let Self { query, format, session } = self;
+        let search = async |shell: &mut Shell| {
+            if query != ["-"] {
+                return format.print(shell, &query.join(" ")).await;
+            }
+            let mut lines = LineReader::new(tokio::io::stdin(), 8 * limits::QUERY_CHARS);
+            while let Some(line) = lines.next().await {
+                let Line::Text(line) = line else {
+                    bail_usage!("a query is longer than the limit of {} characters", limits::QUERY_CHARS);
+                };
+                let query = line.trim_start_matches('\u{feff}').trim_end_matches('\r');
+                if query.trim().is_empty() {
+                    continue;
+                }
+                if !format.json {
+                    say(format!("> {}", text::one_line(query)))?;
+                }
+                format.print(shell, query).await?;
+            }
+            Ok(())
+        };
+        session.with_shell(options, search).await.map(|()| ExitCode::SUCCESS)
+    }
+}
+
+impl Search {
+    /// Searches, and returns the results as a table or as a line of JSON.
+    pub async fn answer(self, router: &Router) -> Result<Reply, String> {
+        let Self { query, format } = self;
+        let catalog = router.fully_listed().await;
+        let request = SearchRequest::new(&query, format.limit.get(), Wait::ForFullIndex);
+        let found = router.searcher.search(&catalog, request).await.map_err(|mistake| mistake.to_string())?;
+
+        let mut warnings = Vec::new();
+        for Health { server, failure, .. } in router.servers.health(&catalog) {
+            if !server.is_listed {
+                let problem = failure.map_or("it has not answered".into(), |reason| text::one_line(&reason));
+                warnings
+                    .push(format!("the tools of {} are missing: {problem}", text::one_line(&server.name)));
+            }
+        }
+        warnings.extend(found.degraded.iter().map(|reason| format!("ranking is degraded: {reason}")));
+        let text = if format.json { format.json_line(&query, &found) } else { format.text(&catalog, &found) };
+        Ok(Reply { result: Payload::text(text), warnings })
+    }
+}
+
+impl Format {
+    async fn print(self, shell: &mut Shell<'_>, query: &str) -> Result<()> {
         if query.trim().is_empty() {
             bail_usage!("the query is empty; say what the tool must do");
         }
-        let request = SearchRequest::new(query, self.limit.get(), Wait::ForFullIndex);
-        let search = router.searcher.search(catalog, request);
-        let found = with_progress(router, search).await.map_err(|mistake| usage_error(anyhow!(mistake)))?;
-        if let Some(reason) = &found.degraded {
-            tracing::warn!("ranking is degraded: {reason}");
-        }
-        if self.json {
-            let tools: Vec<_> = found.hits.iter().map(|hit| self.hit_json(hit)).collect();
-            let mut line = json!({"query": query, "confident": found.confident, "tools": tools});
-            if found.is_unsure {
-                line["unsure"] = true.into();
-            }
-            if let Some(reason) = &found.degraded {
-                line["degraded"] = reason.to_string().into();
-            }
-            if let Some(doubt) = &found.no_match_reason {
-                line["doubt"] = doubt.to_string().into();
-            }
-            if self.explain {
-                line["fit"] = json!(found.fit.map(rounded));
-            }
-            return Ok(say_json(&line)?);
-        }
-        if self.query == ["-"] {
-            say(format!("> {}", text::one_line(query)))?;
-        }
-        if let Some(reason) = &found.no_match_reason {
-            say(reason)?;
-        }
+        let result = shell.ask(Request::Search(Search { query: query.to_owned(), format: self })).await?;
+        Ok(say(result.joined_text())?)
+    }
+
+    fn json_line(self, query: &str, found: &SearchResults) -> String {
+        let tools: Vec<_> = found.hits.iter().map(|hit| self.hit_json(hit)).collect();
+        let mut line = json!({"query": query, "confident": found.confident, "tools": tools});
         if found.is_unsure {
-            say("No sure match. The nearest tools are:")?;
+            line["unsure"] = true.into();
+        }
+        if let Some(reason) = &found.degraded {
+            line["degraded"] = reason.to_string().into();
+        }
+        if let Some(doubt) = &found.no_match_reason {
+            line["doubt"] = doubt.to_string().into();
+        }
+        if self.explain {
+            line["fit"] = json!(found.fit.map(rounded));
+        }
+        text::printable_json(&line)
+    }
+
+    fn text(self, catalog: &Catalog, found: &SearchResults) -> String {
+        let mut lines: Vec<_> = found.no_match_reason.iter().map(ToString::to_string).collect();
+        if found.is_unsure {
+            lines.push("No sure match. The nearest tools are:".into());
         }
         if !found.confident {
             let servers: Vec<_> = catalog.servers.iter().map(|server| server.name.as_str()).collect();
-            say(format!("Nothing fits well. Servers: {}", text::excerpt(&servers.join(", "), 400)))?;
+            lines.push(format!("Nothing fits well. Servers: {}", text::excerpt(&servers.join(", "), 400)));
         }
-        Ok(say(if self.explain { signal_table(&found) } else { plain_table(&found) })?)
+        lines.push(if self.explain { signal_table(found) } else { plain_table(found) });
+        lines.join("\n")
     }
 
-    fn hit_json(&self, hit: &ToolHit) -> Value {
+    fn hit_json(self, hit: &ToolHit) -> Value {
         let tool = &hit.tool;
         let mut entry = json!({"name": tool.name, "server": tool.server.name, "tool": tool.definition.name, "score": rounded(hit.score)});
+        entry["arguments"] = arguments(tool).into();
         if self.explain {
             let is_named = hit.evidence.is_none() && !hit.is_marked;
             entry["explain"] = json!({"marked": hit.is_marked, "named": is_named, "signals": hit.evidence, "matched": hit.matched});
@@ -120,9 +164,21 @@ fn rounded(score: f32) -> f64 {
     (f64::from(score) * 1e4).round() / 1e4
 }
 
+/// Returns the names of a tool's arguments, with the required ones first and a `?` after each other one.
+fn arguments(tool: &Tool) -> Vec<String> {
+    let schema = tool.definition.schema();
+    let required: indexmap::IndexSet<_> = schema::required(&schema).collect();
+    let names = wire::fields(&schema["properties"]).map(|(name, _)| name.as_str());
+    let optional = names.filter(|name| !required.contains(name)).map(|name| format!("{name}?"));
+    required.iter().map(|name| (*name).to_owned()).chain(optional).collect()
+}
+
 fn plain_table(found: &SearchResults) -> String {
-    let row = |hit: &ToolHit| [format!("{:.2}", hit.score), hit.tool.label(), hit.tool.summary(70)];
-    table(["score", "tool", "description"], found.hits.iter().map(row))
+    let row = |ToolHit { score, tool, .. }: &ToolHit| {
+        let arguments = text::excerpt(&arguments(tool).join(", "), ARGUMENT_BYTES);
+        [format!("{score:.2}"), tool.label(), tool.summary(70), arguments]
+    };
+    table(["score", "tool", "description", "arguments"], found.hits.iter().map(row))
 }
 
 /// Formats the table for `--explain`, which shows what each ranking signal added to each tool's score.

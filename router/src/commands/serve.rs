@@ -1,15 +1,18 @@
-//! `toolsift serve`, which runs the proxy over stdio or HTTP.
+//! `toolsift serve`, which runs the proxy over stdio or HTTP, or relays stdio to the daemon.
 
 use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::{
     Args,
     builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
 };
 use tokio_util::task::AbortOnDropHandle;
-use toolsift_config::{Mode, Purpose};
+use toolsift_config::{Config, Mode, Purpose};
 use toolsift_core::router::Router;
+use toolsift_platform::local_socket::Stream;
+use toolsift_relay::{Address, Connection, Hello, Origin, WindowOptions};
+use toolsift_server::{ListOptions, daemon, stdio};
 
 use super::GlobalOptions;
 
@@ -52,29 +55,36 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 
 impl ServeCommand {
     pub async fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
-        let router = options.router(Purpose::Serve(self.mode))?;
-        let opener = AbortOnDropHandle::new(tokio::spawn(toolsift_page::open_when_needed(router.clone())));
-        let outcome = self.serve(router.clone(), options).await;
-        drop(opener);
-        router.shut_down().await;
-        outcome.map(|()| ExitCode::SUCCESS)
+        let window = self.window_options(options)?;
+        let purpose = Purpose::Serve(self.mode);
+        let config = if options.catalog.is_none() { Some(options.config()?) } else { None };
+        let router = match config {
+            None => options.router(purpose)?,
+            Some(config) => match options.daemon_address(&config).filter(|_| self.http.is_none()) {
+                Some(address) => return relay(options, config, address, window).await,
+                None => options.router_for_config(config, purpose)?,
+            },
+        };
+        let list_options = ListOptions::for_window(options.profile.clone(), window);
+        let served = with_opener(router.clone(), self.serve(router, list_options)).await;
+        served.map(|()| ExitCode::SUCCESS)
     }
 
-    async fn serve(self, router: Arc<Router>, options: &GlobalOptions) -> Result<()> {
+    fn window_options(&self, options: &GlobalOptions) -> Result<WindowOptions> {
         let asks_for_top_k = self.query.is_some() || self.limit.is_some();
         if asks_for_top_k && self.mode.is_some_and(|mode| mode != Mode::TopK) {
             bail_usage!("--query and --limit are for --mode top-k");
         }
         // `--mode` overrides a profile's mode only for `--profile`. A profile named in an HTTP URL keeps its mode.
-        let mode = asks_for_top_k.then_some(Mode::TopK).or(self.mode.filter(|_| options.profile.is_some()));
-        let list_options = toolsift_server::ListOptions {
-            profile: options.profile.clone(),
-            mode,
-            query: self.query.filter(|query| !query.trim().is_empty()),
-            limit: self.limit,
-        };
+        let forced_mode =
+            asks_for_top_k.then_some(Mode::TopK).or(self.mode.filter(|_| options.profile.is_some()));
+        let query = self.query.clone().filter(|query| !query.trim().is_empty());
+        Ok(WindowOptions { mode: self.mode, forced_mode, query, limit: self.limit })
+    }
+
+    async fn serve(self, router: Arc<Router>, list_options: ListOptions) -> Result<()> {
         let Some(address) = self.http else {
-            toolsift_server::stdio::serve(router, list_options).await;
+            stdio::serve(router, list_options).await;
             return Ok(());
         };
         if !address.ip().is_loopback() && router.servers.catalog().settings.http.tokens.is_empty() {
@@ -87,4 +97,48 @@ impl ServeCommand {
             .with_context(|| format!("cannot listen on {address}"))?;
         Ok(toolsift_server::http::serve(router, listener, list_options).await?)
     }
+}
+
+/// Awaits `serving` while the page is opened for approvals that need it, and then stops the router's servers.
+async fn with_opener<T>(router: Arc<Router>, serving: impl Future<Output = T>) -> T {
+    let opener = AbortOnDropHandle::new(tokio::spawn(toolsift_page::open_when_needed(router.clone())));
+    let outcome = serving.await;
+    drop(opener);
+    router.shut_down().await;
+    outcome
+}
+
+/// Relays stdio to the daemon at `address`, or serves from this process if the daemon cannot be used.
+async fn relay(
+    options: &GlobalOptions,
+    config: Config,
+    address: Address,
+    window: WindowOptions,
+) -> Result<ExitCode> {
+    let hello = Hello::Window(Origin::new(&config, options.store.clone()), window.clone());
+    let connect = async || {
+        let (connection, answer) =
+            Connection::open::<()>(&address, &config, options.store.as_deref(), &hello).await?;
+        answer.map_err(|refusal| anyhow!(refusal))?;
+        tracing::info!("connected to the daemon, whose log is {}", address.log().display());
+        Ok(connection)
+    };
+    let mut own_server = None;
+    let go_alone = || {
+        let router = options.router(Purpose::Serve(window.mode))?;
+        let list_options = ListOptions::for_window(options.profile.clone(), window.clone());
+        let (relay_end, server_end) = Stream::in_memory();
+        let serving = daemon::serve_alone(router.clone(), list_options, server_end);
+        own_server = Some(tokio::spawn(with_opener(router, serving)));
+        Ok(relay_end)
+    };
+    let (input, output) = stdio::pipes();
+    let outcome = tokio::select! {
+        outcome = toolsift_relay::relay(input, output, connect, go_alone) => outcome,
+        () = toolsift_platform::termination() => Ok(()),
+    };
+    if let Some(server) = own_server {
+        server.await?;
+    }
+    outcome.map(|()| ExitCode::SUCCESS)
 }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
+use serde_json::json;
 use toolsift_core::{
     approvals::ChangedTool,
     search::ModelReport,
@@ -30,13 +31,24 @@ pub struct StatusCommand {
 impl StatusCommand {
     pub async fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
         let report = check(options, &self.servers).await?;
+        let daemon = match options.catalog {
+            None => toolsift_relay::reports(Some(&options.config_path())).await,
+            Some(_) => Vec::new(),
+        };
         if self.json {
-            say_json(&report)?;
+            let mut json = serde_json::to_value(&report)?;
+            json["daemon"] =
+                json!({"enabled": report.uses_daemon, "running": !daemon.is_empty(), "daemons": daemon});
+            say_json(&json)?;
         } else {
             let config = options.catalog.is_none().then(|| options.config_path());
             let saving =
                 self.servers.is_empty().then(|| saving::under_config(config.as_deref(), &report.tokens));
             print(&report, saving)?;
+            if daemon.is_empty() && report.uses_daemon {
+                say("The daemon is not running. It starts when a window or a command needs it.")?;
+            }
+            daemon.iter().map(super::daemon::summary).try_for_each(say)?;
         }
         let has_failed_server = report.servers.iter().any(|server| server.state == ServerState::Failed);
         Ok(exit_code(report.store_error.is_none() && !has_failed_server))

@@ -38,7 +38,7 @@ impl UiCommand {
         page.prepare().await;
         let link = page.link("/".into());
         say(&link)?;
-        if !self.no_browser && toolsift_platform::has_desktop() {
+        if !self.no_browser && toolsift_platform::has_desktop(&router.servers.environment()) {
             let _ = open::that_detached(&link);
         }
         if std::io::stdin().is_terminal() {

@@ -5,7 +5,7 @@ use std::{path::Path, process::ExitCode};
 use anyhow::Result;
 use toolsift_config::KEYCHAIN_REFERENCE;
 use toolsift_core::approvals;
-use toolsift_install::Installation;
+use toolsift_install::{Installation, SkillFile};
 use toolsift_util::text::{count, one_line};
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
     usage_error,
 };
 
-pub fn run(target: HostTarget, options: &GlobalOptions) -> Result<ExitCode> {
+pub async fn run(target: HostTarget, options: &GlobalOptions) -> Result<ExitCode> {
     let Some(host) = target.host else { return list_hosts("uninstall") };
     let file = target.file.or_else(|| toolsift_install::installed_file(host));
     let installation =
@@ -34,6 +34,8 @@ pub fn run(target: HostTarget, options: &GlobalOptions) -> Result<ExitCode> {
         say(one_line(&format!("{host} has its own server called {name}, so toolsift's is not moved back.")))?;
     }
     for scope in installation.scopes.iter().filter(|scope| scope.is_installed && scope.config.exists()) {
+        // A shell session would keep the servers running beside the host's own.
+        toolsift_relay::stop(Some(&scope.config)).await;
         // The host must get its servers back even if toolsift's config or store is broken.
         if let Err(error) = revoke_carried_over(&scope.config, options) {
             say(format!(
@@ -43,6 +45,11 @@ pub fn run(target: HostTarget, options: &GlobalOptions) -> Result<ExitCode> {
     }
     for config in installation.undo(&restored)? {
         say(format!("{} is kept, but its settings no longer apply to {host}.", config.display()))?;
+    }
+    if let Ok(skill) = SkillFile::of(Some(host))
+        && skill.remove()?
+    {
+        say(format!("Removed the skill {}.", skill.path().display()))?;
     }
     if !restored.secrets.is_empty() {
         let keys = count(restored.secrets.len(), "key");

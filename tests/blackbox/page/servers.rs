@@ -108,3 +108,15 @@ fn the_switches_of_a_toml_config_say_that_they_cannot_edit_it() {
     let off = json!({"action": "switch-server", "subject": "a", "choice": "off"});
     assert_has(&visit.post(&off, &visit.credentials()).text().unwrap(), &["TOML"]);
 }
+
+#[test]
+fn the_page_shows_the_daemon_as_it_is() {
+    let world = World::new().with_upstream(runner(json!({})), json!({"daemon": true}));
+    let visit = Visit::new(&world);
+    assert_has(&visit.html("/servers"), &["Daemon", "not running"]);
+    world.run(&["call", "a__run", "--session", "<b>web"]);
+    let pid = format!("pid {}", world.daemons()[0]["pid"]);
+    assert_has(&visit.html("/servers"), &[&pid, "shell session &lt;b&gt;web"]);
+    world.run(&["daemon", "stop"]);
+    assert_has(&visit.html("/servers"), &["not running"]);
+}

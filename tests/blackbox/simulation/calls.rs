@@ -1,5 +1,6 @@
 //! Runs two proxies on one store, under a seeded mix of calls, idempotency keys, cancellations, crashes, lost
-//! sessions and config reloads. The upstreams' logs must show that no call ran twice or against a rule.
+//! sessions and config reloads, both without the daemon and with a daemon that is killed and frozen.
+//! The upstreams' logs must show that no call ran twice or against a rule.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -26,7 +27,15 @@ struct Proxy {
     waiting: Vec<(u64, usize)>,
 }
 
+/// Whether the proxies are processes of their own, or windows of a daemon.
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
+    Alone,
+    Daemon,
+}
+
 struct Simulation {
+    layout: Layout,
     random: fastrand::Rng,
     proxies: Vec<Proxy>,
     /// The process and URL of each HTTP upstream. The process is `None` only during a restart.
@@ -56,13 +65,20 @@ impl Proxy {
 }
 
 impl Simulation {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, layout: Layout) -> Self {
         let world = World::new();
         let random = fastrand::Rng::with_seed(seed);
         let remotes = SERVERS[1..].iter().map(|name| world.remote(name, spec(name)));
         let remotes = remotes.map(|(process, url)| (Some(process), url)).collect();
-        let mut this =
-            Self { random, proxies: Vec::new(), remotes, actions: Vec::new(), denies_toggled: false, world };
+        let mut this = Self {
+            layout,
+            random,
+            proxies: Vec::new(),
+            remotes,
+            actions: Vec::new(),
+            denies_toggled: false,
+            world,
+        };
         this.write_config();
         this.proxies = (0..2).map(|number| Proxy::start(&this.world, number)).collect();
         this
@@ -78,8 +94,11 @@ impl Simulation {
             servers[name] = json!({"url": url, "headers": {"X-Api-Key": secret()}});
         }
         let deny = &["*__denied", "*__toggled"][..1 + usize::from(self.denies_toggled)];
-        self.world
-            .configure(servers, json!({"deny": deny, "confirm": ["*__careful"], "pin": ["*__toggled"]}));
+        let settings = json!({
+            "deny": deny, "confirm": ["*__careful"], "pin": ["*__toggled"],
+            "daemon": self.layout == Layout::Daemon, "servers": {"[abd]": {"instances": "shared"}},
+        });
+        self.world.configure(servers, settings);
     }
 
     fn step(&mut self) {
@@ -104,6 +123,7 @@ impl Simulation {
             168 => self.restart_remote(),
             169 => self.reload(),
             170..173 => self.collect_replies(number),
+            173..175 => self.signal_daemon("-KILL"),
             _ => std::thread::sleep(Duration::from_millis(self.random.u64(..60))),
         }
     }
@@ -152,6 +172,12 @@ impl Simulation {
         let Proxy { client, waiting } = &mut self.proxies[proxy];
         for (id, action) in waiting.drain(..) {
             self.actions[action].results.push(client.reply(id)["result"].take());
+        }
+    }
+
+    fn signal_daemon(&self, name: &str) {
+        for daemon in self.world.daemons() {
+            signal(&daemon["pid"], name);
         }
     }
 
@@ -222,15 +248,29 @@ impl Simulation {
     }
 }
 
+fn simulate(seed: u64, layout: Layout) {
+    let mut simulation = Simulation::new(seed, layout);
+    // Windows take seconds to give up on a frozen daemon, so each simulation freezes it only once.
+    let freeze_at = simulation.random.usize(STEPS / 2..STEPS);
+    for step in 0..STEPS {
+        if step == freeze_at && cfg!(unix) {
+            // A window that has lost several daemons goes on alone, so a new window makes sure that one runs.
+            simulation.proxies[0] = Proxy::start(&simulation.world, 0);
+            simulation.signal_daemon("-STOP");
+        }
+        simulation.step();
+    }
+    let sent = simulation.actions.len();
+    let ran = simulation.check();
+    assert!(ran > sent / 10, "too few to show anything: {ran} of {sent} ran");
+}
+
 #[test]
 fn nothing_runs_twice_or_against_a_rule() {
-    for_each_seed(|seed| {
-        let mut simulation = Simulation::new(seed);
-        for _ in 0..STEPS {
-            simulation.step();
-        }
-        let sent = simulation.actions.len();
-        let ran = simulation.check();
-        assert!(ran > sent / 10, "too few to show anything: {ran} of {sent} ran");
-    });
+    for_each_seed(|seed| simulate(seed, Layout::Alone));
+}
+
+#[test]
+fn nothing_runs_twice_or_against_a_rule_while_the_daemon_is_killed_and_frozen() {
+    for_each_seed(|seed| simulate(seed, Layout::Daemon));
 }

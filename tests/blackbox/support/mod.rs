@@ -194,7 +194,8 @@ impl World {
     /// applies only on Linux.
     pub fn with_memory_cap() -> Self {
         let limits = if cfg!(target_os = "linux") { "ulimit -S -d 204800;" } else { "" };
-        let mut world = Self { limits: limits.into(), ..Self::new() };
+        let mut world = Self::new();
+        world.limits = limits.into();
         world.env.push(("TOKIO_WORKER_THREADS", "2".into()));
         world
     }
@@ -202,7 +203,7 @@ impl World {
     /// Returns a world with the default embedding model, which is downloaded if it is not cached.
     pub fn with_model() -> Self {
         static FETCH: Once = Once::new();
-        let world = || Self { env: Vec::new(), ..Self::new() };
+        let world = || Self { folder: tempfile::tempdir().unwrap(), env: Vec::new(), limits: String::new() };
         FETCH.call_once(|| {
             let found = world().run(&[
                 "search",
@@ -251,7 +252,11 @@ impl World {
     }
 
     /// Writes the config file, with `servers` as its `mcpServers` and `settings` as its `toolsift` object.
-    pub fn configure(&self, servers: Value, settings: Value) {
+    /// `TOOLSIFT_TEST_DAEMON=1` turns the daemon on in every such config, to try all features under the daemon.
+    pub fn configure(&self, servers: Value, mut settings: Value) {
+        if std::env::var_os("TOOLSIFT_TEST_DAEMON").is_some() && settings["daemon"].is_null() {
+            settings["daemon"] = true.into();
+        }
         self.write(
             "toolsift.json",
             serde_json::to_string_pretty(&json!({"mcpServers": servers, "toolsift": settings})).unwrap(),
@@ -351,7 +356,11 @@ impl World {
 
     /// Starts the proxy on stdio, and returns a client that has not done the handshake yet.
     pub fn start(&self, args: &[&str], revision: &'static str) -> Client {
-        let mut command = self.command(&[&["serve"], args].concat());
+        self.start_command(self.command(&[&["serve"], args].concat()), revision)
+    }
+
+    /// Like [`Self::start`], but runs `command`.
+    pub fn start_command(&self, mut command: Command, revision: &'static str) -> Client {
         let log = std::fs::OpenOptions::new().create(true).append(true).open(self.path("stderr")).unwrap();
         Client::over_stdio(
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn().unwrap(),
@@ -383,6 +392,11 @@ impl World {
         (process, url().unwrap())
     }
 
+    /// Returns the report of each daemon that is running in this world.
+    pub fn daemons(&self) -> Vec<Value> {
+        self.run(&["daemon", "status", "--all", "--json"]).json()["daemons"].as_array().unwrap().clone()
+    }
+
     /// Returns everything that this world's proxies have written to stderr.
     pub fn stderr(&self) -> String {
         let files = std::fs::read_dir(self.folder.path()).unwrap().map(|entry| entry.unwrap());
@@ -411,6 +425,15 @@ impl World {
             .lines()
             .map(|line| serde_json::from_str(line).unwrap())
             .collect()
+    }
+}
+
+/// Stops the world's daemons, which a shell session would keep running for half an hour.
+impl Drop for World {
+    fn drop(&mut self) {
+        if self.folder.path().join("daemon").is_dir() {
+            let _ = self.command(&["daemon", "stop", "--all"]).output();
+        }
     }
 }
 

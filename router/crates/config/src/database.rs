@@ -111,7 +111,7 @@ fn host_and_port(endpoint: &str) -> (&str, &str) {
 }
 
 impl PostgresUrl {
-    pub(super) fn password(&self) -> Option<&str> {
+    pub fn password(&self) -> Option<&str> {
         self.get("password")
     }
 

@@ -1,14 +1,17 @@
 //! The variables, keychain and folders that a config is read with.
 
-use std::{ffi::OsString, path::PathBuf};
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
 use super::expand::{self, EntryError};
 
+/// Environment variables, by name.
+pub type Variables = BTreeMap<OsString, OsString>;
+
 /// Everything outside a config's text that affects its meaning. This crate never reads the process's own
-/// environment variables, so the caller supplies them here.
+/// environment variables, because the daemon reads the config with those of each window.
+#[derive(Clone)]
 pub struct Environment {
-    /// The function that reads an environment variable by its name.
-    pub variable: fn(&str) -> Option<OsString>,
+    pub variables: Variables,
     /// The function that reads a secret from the keychain by its name. It returns `None` for an unknown name.
     pub keychain: fn(&str) -> anyhow::Result<Option<String>>,
     /// A file that changes whenever a secret in the keychain changes, so that the config is reloaded.
@@ -19,11 +22,24 @@ pub struct Environment {
     pub default_config: PathBuf,
 }
 
+impl Default for Environment {
+    fn default() -> Self {
+        Self::empty()
+    }
+}
+
+/// Leaves out the variables, which may hold secrets.
+impl std::fmt::Debug for Environment {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Environment").field("working_folder", &self.working_folder).finish_non_exhaustive()
+    }
+}
+
 impl Environment {
     /// Returns an environment with no variables, no secrets and no folders.
     pub fn empty() -> Self {
         Self {
-            variable: |_| None,
+            variables: Variables::new(),
             keychain: |_| Ok(None),
             keychain_marker: None,
             home: None,
@@ -32,9 +48,21 @@ impl Environment {
         }
     }
 
+    /// Returns the value of an environment variable. Windows ignores the case of the variable's name.
+    pub fn variable(&self, name: &str) -> Option<&OsString> {
+        if cfg!(windows) {
+            return self
+                .variables
+                .iter()
+                .find(|(key, _)| key.eq_ignore_ascii_case(name))
+                .map(|(_, value)| value);
+        }
+        self.variables.get(std::ffi::OsStr::new(name))
+    }
+
     /// Returns the value of an environment variable, if the variable is set and is valid Unicode.
     pub(super) fn text_of(&self, variable: &str) -> Option<String> {
-        (self.variable)(variable)?.into_string().ok()
+        self.variable(variable)?.to_str().map(str::to_owned)
     }
 
     /// Returns the value of `${name}`: a secret for `keychain:NAME`, and otherwise an environment variable.

@@ -105,7 +105,7 @@ impl<'a> Expander<'a> {
         // Gemini CLI's configs write `$NAME` without braces. Since passwords contain `$` too, that form
         // counts only as a whole value or bearer token, in capitals, and if the variable is set.
         let is_variable =
-            |name: &str| !name.contains(char::is_lowercase) && (self.environment.variable)(name).is_some();
+            |name: &str| !name.contains(char::is_lowercase) && self.environment.variable(name).is_some();
         let expanded = match text.split_once('$') {
             Some((prefix @ ("" | "Bearer "), variable)) if !name.is_empty() && is_variable(variable) => {
                 self.expand(&format!("{prefix}${{{variable}}}"))

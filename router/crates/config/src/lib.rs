@@ -18,10 +18,12 @@ mod environment;
 mod expand;
 mod expander;
 mod filters;
+mod inheritance;
 mod oauth;
 mod recursion;
 mod sandbox;
 mod server;
+mod server_globs;
 mod settings;
 mod settings_check;
 mod switches;
@@ -40,10 +42,11 @@ pub use edit::{JsoncFile, Member};
 use entries::{ListedEntry, read_entry};
 pub use entries::{Skipped, why_unusable};
 pub use env_file::parse as parse_env_file;
-pub use environment::Environment;
+pub use environment::{Environment, Variables};
 pub use expand::{KEYCHAIN_REFERENCE, expand, keychain_reference, variables_in};
 use filters::ToolFilters;
 pub use filters::{excluded_tools, is_filter, is_turned_off};
+pub use inheritance::Inherited;
 pub use oauth::OAuthSettings;
 pub use recursion::ANCESTORS;
 pub use sandbox::{NetworkHost, NetworkRule, NetworkTarget, Sandbox, SandboxSettings};
@@ -69,6 +72,10 @@ pub struct Config {
     pub profile: Option<String>,
     /// Each file that the config depends on, with the file's [`Self::stamp`] from just before it was read.
     pub stamps: Vec<(PathBuf, Option<u64>)>,
+    /// The variables and folders that the config was read with, and is reloaded with.
+    pub environment: Arc<Environment>,
+    /// True if the config refers to a secret in the system's keychain.
+    pub uses_keychain: bool,
 }
 
 impl Config {
@@ -90,13 +97,15 @@ impl Config {
     }
 
     /// Returns a config with no servers, which a running process reloads once a file appears at `path`.
-    pub fn for_missing_file(path: PathBuf) -> Self {
-        Self { stamps: vec![(path.clone(), None)], path: Some(path), ..Self::default() }
+    pub fn for_missing_file(path: PathBuf, environment: Environment) -> Self {
+        let stamps = vec![(path.clone(), None)];
+        Self { stamps, path: Some(path), environment: environment.into(), ..Self::default() }
     }
 
     /// Parses and checks the text of a config. `path` selects JSON or TOML, anchors relative paths, and is
     /// named in errors.
     pub fn parse(path: &Path, text: String, environment: &Environment) -> anyhow::Result<Self> {
+        let uses_keychain = text.contains(KEYCHAIN_REFERENCE);
         let mut document = ConfigDocument::new(path, text)?;
         let canonical = dunce::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         if recursion::ancestors(environment).contains(&canonical) {
@@ -106,7 +115,9 @@ impl Config {
         }
         // Reloads follow the path as it was given, because a deployment may update the file by moving a
         // symlink.
-        let mut config = Self { path: std::path::absolute(path).ok(), ..Self::default() };
+        let path = std::path::absolute(path).ok();
+        let mut config =
+            Self { path, environment: environment.clone().into(), uses_keychain, ..Self::default() };
         config.load(&mut document, &canonical, environment).map_err(|error| document.explain(&error))?;
         Ok(config)
     }
@@ -163,13 +174,19 @@ impl Config {
         path: &Path,
         environment: &Environment,
     ) -> Result<(), ConfigError> {
-        self.settings = settings_check::read(document, environment)?.into();
+        let mut settings = settings_check::read(document, environment)?;
         let entries = entries::list(document)?;
         let names: Vec<_> = entries.iter().map(|entry| entry.name).collect();
-        settings_check::check_references(&self.settings, &names)?;
+        settings_check::check_references(&settings, &names)?;
+        settings.servers = server_globs::resolve(&document.value["toolsift"]["servers"], &entries)?;
+        settings.embedding.anchor_folder(environment);
+        self.settings = settings.into();
 
         let mut used_variables = document.variables();
-        used_variables.retain(|name| (environment.variable)(name).is_some());
+        used_variables.retain(|name| environment.variable(name).is_some());
+        let basic = Arc::new(environment.basic_variables());
+        // The variables that the config refers to are withheld, because they may be other servers' secrets.
+        let further = Arc::new(environment.variables_except(&used_variables));
         let mut errors = Vec::new();
         for &ListedEntry { root, name, value } in &entries {
             let mut entry = dialect::common_form(value);
@@ -182,7 +199,8 @@ impl Config {
                     self.stamps.extend(server.env_file.take());
                     if let Ok(Transport::Stdio(child)) = &mut server.transport {
                         let inherits = self.settings.inherit_env.iter().any(|listed| listed == name);
-                        child.inherits_all_but = inherits.then(|| used_variables.clone());
+                        let further = if inherits { further.clone() } else { Arc::default() };
+                        child.inherited = Inherited { basic: basic.clone(), further };
                     }
                     self.servers.push(Arc::new(server));
                 }

@@ -11,7 +11,7 @@ pub const ANCESTORS: &str = "TOOLSIFT_ANCESTORS";
 /// Returns the config paths of the toolsift processes that started this process. These paths reveal the loops
 /// that [`is_this_proxy`] cannot see, such as a loop through a wrapper script.
 pub fn ancestors(environment: &Environment) -> Vec<PathBuf> {
-    (environment.variable)(ANCESTORS).map(|paths| std::env::split_paths(&paths).collect()).unwrap_or_default()
+    environment.variable(ANCESTORS).map(|paths| std::env::split_paths(&paths).collect()).unwrap_or_default()
 }
 
 /// Returns true if a server's command runs `toolsift serve` on `config`, or names no config or catalog at

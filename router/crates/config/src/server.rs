@@ -16,7 +16,7 @@ use toolsift_util::{fingerprint, sha256_hex};
 use url::Url;
 
 use super::{
-    ConfigError, Environment, OAuthSettings, Sandbox, ToolFilters, dialect, expand::EntryError,
+    ConfigError, Environment, Inherited, OAuthSettings, Sandbox, ToolFilters, dialect, expand::EntryError,
     expander::Expander, recursion,
 };
 
@@ -122,12 +122,11 @@ pub struct StdioConfig {
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub cwd: Option<String>,
-    /// `Some` if the server inherits toolsift's environment (`inheritEnv`). The list names the variables that
-    /// are still withheld, because the config refers to them and so they may be other servers' secrets.
-    pub inherits_all_but: Option<Vec<String>>,
+    pub inherited: Inherited,
     pub sandbox: Option<Arc<Sandbox>>,
-    /// toolsift's own working folder.
-    working_folder: Option<String>,
+    /// The working folder of the window or command that the server runs for. The path is empty if that folder
+    /// has been deleted.
+    pub working_folder: PathBuf,
     /// True if the entry has a relative path that exists in toolsift's working folder.
     uses_working_folder: bool,
     /// The value of `TOOLSIFT_ANCESTORS` for the child: this config's path, after those of any parent
@@ -149,9 +148,8 @@ pub struct RemoteConfig {
 
 impl StdioConfig {
     /// Returns the canonical path of the folder that the child process starts in.
-    fn start_folder(&self) -> PathBuf {
-        let folder = Path::new(self.working_folder.as_deref().unwrap_or_default());
-        let folder = self.cwd.as_ref().map_or(folder.to_owned(), |cwd| folder.join(cwd));
+    pub fn start_folder(&self) -> PathBuf {
+        let folder = self.working_folder.join(self.cwd.as_deref().unwrap_or_default());
         dunce::canonicalize(&folder).unwrap_or(folder)
     }
 }
@@ -254,6 +252,21 @@ impl ServerConfig {
         if let Ok(Transport::Remote(remote)) = &self.transport { Some(remote) } else { None }
     }
 
+    /// Returns true if one running server can stand in for both entries, because nothing that the server can
+    /// observe differs between them.
+    pub fn starts_like(&self, other: &Self) -> bool {
+        let has_same_transport = match (&self.transport, &other.transport) {
+            (Ok(Transport::Stdio(own)), Ok(Transport::Stdio(other))) => {
+                own.inherited == other.inherited
+                    && own.sandbox == other.sandbox
+                    && own.ancestors == other.ancestors
+            }
+            (Ok(own), Ok(other)) => own == other,
+            _ => false,
+        };
+        has_same_transport && self.identity == other.identity && self.filters == other.filters
+    }
+
     /// Returns the hash that the server's tool list and health are stored under. The hash is the same in
     /// every project, unless the entry names files in the working folder.
     pub fn catalog_key(&self) -> String {
@@ -263,7 +276,7 @@ impl ServerConfig {
         };
         let mut values = transport.expanded();
         if let Transport::Stdio(child) = transport {
-            values.push(json!(child.working_folder.as_ref().filter(|_| child.uses_working_folder)));
+            values.push(json!(child.uses_working_folder.then(|| child.working_folder.to_string_lossy())));
         }
         sha256_hex(Value::from(values).to_string())
     }
@@ -336,7 +349,7 @@ impl RawEntry {
     fn stdio(&self, command: &str, expander: &mut Expander) -> StdioConfig {
         let environment = expander.environment;
         let mut env = self.env_file.as_ref().map(|path| expander.read_env_file(path)).unwrap_or_default();
-        for name in self.env_vars.iter().filter(|name| (environment.variable)(name).is_some()) {
+        for name in self.env_vars.iter().filter(|name| environment.variable(name).is_some()) {
             env.insert(name.clone(), expander.expand_named(name, &format!("${{{name}}}")));
         }
         for (name, value) in self.env.iter().flatten() {
@@ -368,7 +381,7 @@ impl RawEntry {
         let uses_working_folder = cwd
             .as_ref()
             .map_or_else(|| is_in_folder(&command) || args.iter().any(is_in_folder), is_in_folder);
-        let working_folder = folder.map(|path| path.display().to_string());
+        let working_folder = folder.cloned().unwrap_or_default();
         let ancestors = recursion::ancestors(environment).into_iter().chain([expander.config.to_owned()]);
         let ancestors = std::env::join_paths(ancestors).unwrap_or_default();
         StdioConfig {

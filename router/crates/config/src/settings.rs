@@ -10,7 +10,7 @@ use toolsift_protocol::wire::{self, Era, Object};
 use toolsift_util::Globs;
 
 use super::{
-    PostgresUrl, SandboxSettings,
+    Environment, PostgresUrl, SandboxSettings,
     values::{IpRange, PageLines, PageSize, Rate, SecretString, TimeSpan},
 };
 
@@ -24,7 +24,9 @@ pub struct Settings {
     pub deny: Globs,
     pub hide: Globs,
     pub tools: IndexMap<String, ToolSettings>,
+    /// The settings of each server, by its name. Loading a config resolves the keys that are globs.
     pub servers: IndexMap<String, ServerSettings>,
+    pub daemon: bool,
     pub index: IndexKind,
     pub embedding: Embedding,
     pub learn: bool,
@@ -56,6 +58,7 @@ impl Default for Settings {
             hide: Globs::default(),
             tools: IndexMap::new(),
             servers: IndexMap::new(),
+            daemon: false,
             index: IndexKind::default(),
             embedding: Embedding::default(),
             learn: true,
@@ -97,9 +100,9 @@ impl Settings {
     }
 
     /// Returns how long a call may run before it is answered with a job's handle. A command never answers
-    /// with a handle, because its process exits with the call.
+    /// with a handle, because it prints the result and exits.
     pub fn call_wait_for(&self, purpose: Purpose) -> Option<Duration> {
-        self.call_wait.filter(|_| purpose != Purpose::Command).map(|wait| wait.0)
+        self.call_wait.filter(|_| !purpose.is_for_commands()).map(|wait| wait.0)
     }
 
     /// Returns a server's settings, or the defaults if the config has none for that server.
@@ -124,7 +127,7 @@ pub struct Profile {
 }
 
 /// The choice of tools that toolsift lists in reply to `tools/list`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     /// Lists the meta-tools and the pinned tools.
@@ -136,15 +139,24 @@ pub enum Mode {
     All,
 }
 
-/// The reason that a toolsift process was started.
+/// The reason that a router was created.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// The process serves clients until it is stopped. A mode here overrides the config's mode.
+    /// The router serves clients until it is stopped. A mode here overrides the config's mode.
     Serve(Option<Mode>),
-    /// The process shows the local web page, and serves no client.
+    /// The router shows the local web page, and serves no client.
     Page,
-    /// The process runs one command and exits.
+    /// The router runs one command, and its process then exits.
     Command,
+    /// The router is in the daemon, and runs the commands of one shell session.
+    Shell,
+}
+
+impl Purpose {
+    /// Returns true if the router's results are printed by a command, and not read by an MCP client.
+    pub fn is_for_commands(self) -> bool {
+        matches!(self, Self::Command | Self::Shell)
+    }
 }
 
 /// The way that tool vectors are searched: through an HNSW graph, by an exact scan, or as toolsift chooses.
@@ -226,7 +238,8 @@ pub struct ServerSettings {
     pub start_timeout: TimeSpan,
     pub idle_timeout: Option<TimeSpan>,
     pub health_interval: TimeSpan,
-    pub instances: Instances,
+    /// Without this setting, HTTP clients share the server, and the daemon's windows do not.
+    pub instances: Option<Instances>,
     pub max_instances: std::num::NonZeroUsize,
     pub era: Option<Era>,
     pub sandbox: Option<SandboxSettings>,
@@ -255,7 +268,7 @@ impl Default for ServerSettings {
             start_timeout: TimeSpan(Duration::from_secs(3 * 60)),
             idle_timeout: None,
             health_interval: TimeSpan(Duration::from_secs(30)),
-            instances: Instances::Shared,
+            instances: None,
             max_instances: const { std::num::NonZeroUsize::new(16).unwrap() },
             era: None,
             sandbox: None,
@@ -281,6 +294,21 @@ pub struct Embedding {
     pub api_key: Option<SecretString>,
     pub query_prefix: String,
     pub document_prefix: String,
+}
+
+impl Embedding {
+    /// Makes `model` absolute if it is a relative path to a folder, because the daemon has another working
+    /// folder than its windows.
+    pub(super) fn anchor_folder(&mut self, environment: &Environment) {
+        let (Some(model), Some(folder), None) = (&mut self.model, &environment.working_folder, &self.url)
+        else {
+            return;
+        };
+        let path = folder.join(&model);
+        if let Some(absolute) = path.to_str().filter(|_| path.is_dir()) {
+            *model = absolute.to_owned();
+        }
+    }
 }
 
 /// The settings that control who may connect to toolsift over HTTP.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use toolsift_protocol::wire;
-use toolsift_util::text;
+use toolsift_util::{Globs, text};
 
 use super::{ConfigDocument, ConfigError, Environment, Settings, document, expand};
 
@@ -62,7 +62,7 @@ pub fn check_references(settings: &Settings, servers: &[&str]) -> Result<(), Con
         }
         fail(keys, &format!("no {kind} has this name{}", text::did_you_mean(name, known.iter().copied())))
     };
-    for name in settings.servers.keys() {
+    for name in settings.servers.keys().filter(|key| Globs::is_literal(key)) {
         check_name("server", name, servers, &["servers", name])?;
     }
     for (profile, rules) in &settings.profiles {

@@ -45,7 +45,7 @@ pub const HOLDS_SECRET: &str =
 /// Lists and decides waiting calls, standing approvals and changed tools.
 pub struct Approvals {
     servers: Arc<Servers>,
-    /// The config file and working folder of this process. The `host` field is empty, and is filled in for
+    /// The config file and working folder of this router. The `host` field is empty, and is filled in for
     /// each call.
     origin: Origin,
     runs: Arc<Runs>,
@@ -78,7 +78,7 @@ impl Approvals {
     pub(crate) fn new(servers: Arc<Servers>, runs: Arc<Runs>, shared: Shared) -> Self {
         let origin = Origin {
             config: servers.config_path().as_deref().map(real_path).unwrap_or_default(),
-            folder: real_path(".".as_ref()),
+            folder: servers.environment().working_folder.as_deref().map(real_path).unwrap_or_default(),
             host: String::new(),
         };
         Self { servers, origin, runs, changes: Mutex::default(), unseen: broadcast::Sender::new(16), shared }

@@ -68,6 +68,8 @@ pub enum Via {
     Name,
     /// A model passed a possibly inexact name to `call_read_only_tool`, so the tool must be read-only.
     ReadOnlyName,
+    /// A person runs a script with `toolsift run`, which works even if the config offers no `run_script`.
+    ScriptFile,
 }
 
 impl Call {

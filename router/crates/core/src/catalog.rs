@@ -24,7 +24,10 @@ mod view;
 use std::{
     collections::{HashMap, HashSet},
     ops::Range,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use indexmap::IndexMap;
@@ -100,7 +103,8 @@ pub enum WithheldReason {
 /// An immutable snapshot of the servers and their permitted tools, or one client's view of that snapshot.
 #[derive(Default)]
 pub struct Catalog {
-    /// The catalog's version number. Each rebuilt catalog has the previous catalog's number plus one.
+    /// The catalog's version number. A catalog that is built later has a higher number, even in another
+    /// router of the same process.
     pub generation: u64,
     pub settings: Arc<Settings>,
     /// The config's top-level rules, in the form of a profile so that the same code can apply both.
@@ -139,8 +143,9 @@ impl Catalog {
         previous: &Self,
         is_held: impl Fn(&Arc<Definition>) -> bool,
     ) -> Self {
+        static NEXT_GENERATION: AtomicU64 = AtomicU64::new(1);
         let mut catalog = Self {
-            generation: previous.generation + 1,
+            generation: NEXT_GENERATION.fetch_add(1, Ordering::Relaxed),
             settings: settings.clone(),
             top_level_rules: Arc::new(rules::top_level(&settings)),
             secrets,
@@ -298,6 +303,23 @@ impl Catalog {
     pub fn positions_of(&self, server: &Server) -> Range<usize> {
         let start = self.tools.partition_point(|tool| tool.server.position < server.position);
         start..start + self.tools[start..].partition_point(|tool| std::ptr::eq(&*tool.server, server))
+    }
+
+    /// Returns true if a search index of `other` also serves this catalog, because the two agree in all that is
+    /// indexed, and in the order of their tools.
+    pub(crate) fn is_indexed_like(&self, other: &Self) -> bool {
+        let is_alike = |(own, other): (&Arc<Tool>, &Arc<Tool>)| {
+            own.name == other.name
+                && (Arc::ptr_eq(&own.definition, &other.definition) || own.definition == other.definition)
+                && own.settings == other.settings
+                && own.server.name == other.server.name
+                && own.server.indexed_description == other.server.indexed_description
+        };
+        self.settings.embedding == other.settings.embedding
+            && self.settings.index == other.settings.index
+            && self.settings.learn == other.settings.learn
+            && self.tools.len() == other.tools.len()
+            && self.tools.iter().zip(&other.tools).all(is_alike)
     }
 
     /// Returns true if the tool list of every server is known.

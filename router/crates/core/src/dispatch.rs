@@ -80,7 +80,9 @@ async fn run(router: &Arc<Router>, caller: &Caller, call: Call) -> ClientReply {
 async fn perform(router: &Router, caller: &Caller, call: Call, id: String) -> ClientReply {
     let via = call.via;
     let limit = router.result_limit(caller).filter(|_| !is_from_app(router, caller, &call));
-    let (result, checked) = if call.name == RUN_SCRIPT && router.servers.catalog().settings.scripts {
+    let is_script =
+        via == Via::ScriptFile || (call.name == RUN_SCRIPT && router.servers.catalog().settings.scripts);
+    let (result, checked) = if is_script {
         let outcome = Box::pin(meta::script::run(router, caller, call, &id)).await;
         (outcome.unwrap_or_else(UsageError::into_result), None)
     } else {

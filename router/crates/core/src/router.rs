@@ -1,16 +1,19 @@
 //! [`Router`] creates and holds the parts that the MCP server, the sidecar, the page and the commands all
 //! use.
 
+mod commons;
 mod rates;
 mod upkeep;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+pub use commons::Commons;
+use parking_lot::Mutex;
 use rates::Rates;
 use toolsift_config::{Config, Mode, Purpose, Settings};
 use toolsift_protocol::client::{Caller, Client, ClientKind};
 use toolsift_store::{Store, log_failure};
-use toolsift_util::{Gauges, Tasks};
+use toolsift_util::Gauges;
 
 use crate::{
     approvals::Approvals,
@@ -22,7 +25,7 @@ use crate::{
     results::{LongResults, PageLimit},
     runs::Runs,
     script::Scripts,
-    search::{Learning, Searcher},
+    search::{Indexes, Learning, Searcher},
     servers::Servers,
     shapes::Shapes,
     shared::Shared,
@@ -45,6 +48,9 @@ pub struct Router {
     /// questions such as approval forms.
     pub local: Caller,
     runs: Arc<Runs>,
+    /// The version of the last update in the store that this router reflects.
+    seen_version: Mutex<i64>,
+    _commons: Option<Arc<Commons>>,
     shared: Shared,
 }
 
@@ -52,18 +58,34 @@ impl Router {
     /// Creates a router for the servers in `config`, from their tool lists in the store. No server is started
     /// yet.
     pub fn new(config: Config, store: Arc<Store>, purpose: Purpose) -> Arc<Self> {
-        // The version is read first, so that anything written to the store while the router loads is later
-        // seen as an update.
-        let version = store.version().unwrap_or(0);
-        let router = Self::assemble(config, None, store, purpose);
+        Self::assemble(config, None, None, Shared::new(store, purpose)).start()
+    }
+
+    /// Like [`Self::new`], but creates one of the daemon's routers, which have their `commons` in common.
+    pub fn in_daemon(config: Config, commons: Arc<Commons>, purpose: Purpose) -> Arc<Self> {
+        let metrics = commons.shared.metrics.clone();
+        let shared = Shared { metrics, ..Shared::new(commons.shared.store.new_handle(), purpose) };
+        Self::assemble(config, None, Some(commons), shared).start()
+    }
+
+    /// Starts the background tasks that the router's purpose needs.
+    fn start(self: Arc<Self>) -> Arc<Self> {
+        let purpose = self.shared.purpose;
+        // Each command of a shell session brings the config with it.
+        if !purpose.is_for_commands() {
+            self.servers.follow_config();
+        }
         if purpose != Purpose::Command {
-            router.servers.follow_config();
-            upkeep::start(&router, version);
+            upkeep::start(&self);
         }
-        if let Purpose::Serve(_) = purpose {
-            router.servers.report_running();
+        if self.reports_running() {
+            self.servers.report_running();
         }
-        router
+        self
+    }
+
+    fn reports_running(&self) -> bool {
+        matches!(self.shared.purpose, Purpose::Serve(_) | Purpose::Shell)
     }
 
     /// Creates a router for a catalog that was saved to a file. The router ignores learned usage, so its
@@ -74,24 +96,30 @@ impl Router {
         store: Arc<Store>,
         purpose: Purpose,
     ) -> anyhow::Result<Arc<Self>> {
-        Ok(Self::assemble(Config { settings, ..Config::default() }, Some(saved::read(path)?), store, purpose))
+        let config = Config { settings, ..Config::default() };
+        Ok(Self::assemble(config, Some(saved::read(path)?), None, Shared::new(store, purpose)))
     }
 
     fn assemble(
         config: Config,
         saved: Option<Vec<ServerSource>>,
-        store: Arc<Store>,
-        purpose: Purpose,
+        commons: Option<Arc<Commons>>,
+        shared: Shared,
     ) -> Arc<Self> {
-        let shared =
-            Shared { store: store.clone(), metrics: Arc::default(), tasks: Tasks::default(), purpose };
+        let store = shared.store.clone();
+        // The version is read first, so that anything written to the store while the router loads is later
+        // seen as an update.
+        let seen_version = store.version().unwrap_or(0).into();
         let local = Client::new(ClientKind::Sole, None, config.profile.clone()).caller();
-        let learning = if saved.is_none() { Learning::load(&store) } else { Learning::disabled() };
-        let searcher = Searcher::new(&config.settings, config.path.as_deref(), learning, shared.clone());
-        let searcher = Arc::new(searcher);
+        let indexes = commons.as_ref().map(|commons| commons.indexes.clone()).unwrap_or_else(|| {
+            let learning = if saved.is_none() { Learning::load(&store) } else { Learning::disabled() };
+            Indexes::new(config.path.as_deref(), learning, shared.clone())
+        });
+        let searcher = Arc::new(Searcher::new(&config.settings, indexes, shared.clone()));
         let follower = searcher.clone();
         let on_catalog = move |catalog| follower.set_catalog(catalog);
-        let servers = Servers::new(config, saved.unwrap_or_default(), on_catalog, shared.clone());
+        let common = commons.as_ref().map(|commons| commons.servers.clone());
+        let servers = Servers::new(config, saved.unwrap_or_default(), on_catalog, common, shared.clone());
         let runs = Runs::new(shared.clone());
         let approvals = Arc::new(Approvals::new(servers.clone(), runs.clone(), shared.clone()));
         let shapes = Arc::new(Shapes::new(shared.clone()));
@@ -117,6 +145,8 @@ impl Router {
             shapes,
             local,
             runs,
+            seen_version,
+            _commons: commons,
             shared,
         })
     }
@@ -138,7 +168,7 @@ impl Router {
     /// whole results.
     pub(crate) fn result_limit(&self, caller: &Caller) -> Option<PageLimit> {
         let limit = PageLimit::new(&self.servers.catalog().settings, caller.result_handling());
-        limit.filter(|_| self.shared.purpose != Purpose::Command)
+        limit.filter(|_| !self.shared.purpose.is_for_commands())
     }
 
     /// Returns the local caller's catalog once every server has listed its tools. See
@@ -167,13 +197,28 @@ impl Router {
         })
     }
 
+    /// Applies what other processes have changed in the store since the last call. Blocks on the store.
+    pub fn apply_updates(&self) {
+        let mut seen = self.seen_version.lock();
+        let applied = self.shared.store.updates_since(*seen).and_then(|(updates, version)| {
+            self.searcher.apply_updates(&updates)?;
+            self.servers.apply_updates(&updates).map(|()| *seen = version)
+        });
+        log_failure("read the store's updates", applied);
+    }
+
+    /// Waits until the runs and the audit entries of all calls that have ended are in the store.
+    pub async fn flush(&self) {
+        self.runs.flush().await;
+        self.calls.flush().await;
+    }
+
     /// Stops every server, and finishes pending writes.
     pub async fn shut_down(&self) {
         self.jobs.shut_down().await;
         tokio::join!(self.shared.tasks.shut_down(), self.servers.shut_down());
-        self.runs.flush().await;
-        self.calls.flush().await;
-        if let Purpose::Serve(_) = self.shared.purpose {
+        self.flush().await;
+        if self.reports_running() {
             log_failure("note what runs", self.shared.store.run(|store| store.save_running(&[])).await);
         }
         // A user who only runs commands has no serving process that would delete expired rows, so each

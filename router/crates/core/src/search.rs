@@ -13,6 +13,7 @@
 
 mod attribution;
 mod companions;
+mod indexes;
 mod learning;
 mod live_index;
 mod marks;
@@ -27,24 +28,22 @@ mod suppliers;
 mod top_k;
 mod visible_tools;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use arc_swap::ArcSwap;
+use indexes::IndexedCatalog;
+pub(crate) use indexes::Indexes;
 use indexmap::IndexMap;
 pub(crate) use learning::Learning;
-use live_index::Ranked;
 pub use live_index::{Degraded, LiveIndex, ModelReport, Signals, Snapshot, Wait};
+use live_index::{Ranked, ReadableIndexes};
 use moka::sync::Cache;
 use named::named_tools;
 pub use no_match::NoMatchReason;
+use parking_lot::Mutex;
 pub use select::{Conversation, SelectionOptions};
 pub use suppliers::suppliers;
 use tokio::time::timeout;
-use toolsift_config::Settings;
+use toolsift_config::{Mode, Purpose, Settings};
 use toolsift_index::{Hit, Query, ScoreBreakdown};
 use toolsift_store::Update;
 use toolsift_util::limits;
@@ -142,71 +141,69 @@ pub enum SearchError {
     Crashed(tokio::task::JoinError),
 }
 
-/// The part of the router that searches. It owns the index, the embedding model and the learned queries.
+/// The part of the router that searches.
 pub struct Searcher {
-    /// The search index. The index is replaced when the config's embedding settings change.
-    index: ArcSwap<LiveIndex>,
-    config_path: Option<PathBuf>,
+    /// The index of this router's catalog, which is one of `indexes`.
+    index: Mutex<Arc<IndexedCatalog>>,
+    indexes: Arc<Indexes>,
+    readables: ReadableIndexes,
     visible_tools: VisibleTools,
     top_k_lists: top_k::TopKCache,
     companions: companions::CompanionCache,
-    learning: Learning,
     shared: Shared,
 }
 
 impl Searcher {
-    /// Creates a searcher with an empty index.
-    pub(crate) fn new(
-        settings: &Settings,
-        config_path: Option<&Path>,
-        learning: Learning,
-        shared: Shared,
-    ) -> Self {
-        let learned_queries = learning.with_marks(&learning.queries.lock());
+    /// Creates a searcher, which needs [`Self::set_catalog`] before its first search.
+    pub(crate) fn new(settings: &Settings, indexes: Arc<Indexes>, shared: Shared) -> Self {
         Self {
-            index: LiveIndex::start(settings, config_path, learned_queries, &shared).into(),
-            config_path: config_path.map(Into::into),
+            index: indexes.any_for(&settings.embedding).into(),
+            indexes,
+            readables: ReadableIndexes::default(),
             visible_tools: VisibleTools::default(),
             top_k_lists: Cache::builder().max_capacity(1_024).time_to_live(top_k::LIST_TTL).build(),
             companions: Cache::new(4_096),
-            learning,
             shared,
         }
     }
 
     pub fn index(&self) -> Arc<LiveIndex> {
-        self.index.load_full()
+        self.index.lock().index.clone()
     }
 
-    /// Starts indexing `catalog` in the background, with a new index if the embedding settings have changed.
+    fn learning(&self) -> &Learning {
+        &self.indexes.learning
+    }
+
+    /// Starts indexing `catalog` in the background, unless an index of a like catalog exists.
     pub fn set_catalog(&self, catalog: Arc<Catalog>) {
         let settings = &catalog.settings;
-        if !self.index.load().is_for(&settings.embedding) {
-            // The lock is held until the new index is in place, so that the index misses no learned query.
-            let learned = self.learning.queries.lock();
-            let queries = self.learning.with_marks(&learned);
-            let index = LiveIndex::start(settings, self.config_path.as_deref(), queries, &self.shared);
-            self.index.store(index);
+        self.learning().apply_settings(settings);
+        self.indexes.follow(&self.index, catalog.clone());
+        // A client that is offered `search_tools` will search, so the tools are embedded before it does.
+        let will_search =
+            matches!(self.shared.purpose, Purpose::Serve(mode) if mode.unwrap_or(settings.mode) != Mode::All);
+        if will_search && !catalog.tools.is_empty() {
+            self.index().start_loading_model();
         }
-        self.learning.apply_settings(settings);
-        self.index.load().set_catalog(catalog);
     }
 
     /// Reloads the phrasings, the co-use counts, the learned queries and the marks that `updates` report as
     /// changed. Blocks on the store.
     pub fn apply_updates(&self, updates: &[Update]) -> anyhow::Result<()> {
         if updates.contains(&Update::Phrasings) {
-            self.index.load().set_phrasings(self.shared.store.phrasings()?);
+            self.index().set_phrasings(self.shared.store.phrasings()?);
         }
-        if updates.contains(&Update::Pairs) && self.learning.is_allowed {
-            self.learning.pairs.load(&self.shared.store)?;
+        if updates.contains(&Update::Pairs) && self.learning().is_allowed {
+            self.learning().pairs.load(&self.shared.store)?;
         }
         self.reload_learned(updates)
     }
 
     /// Returns the few resources and prompts of `view` that match `query`, best first.
     pub async fn readables(&self, view: &Arc<Catalog>, query: &str, server: Option<&str>) -> Vec<Arc<Tool>> {
-        let found = timeout(READABLES_TIMEOUT, self.index().readables(view, query, server)).await;
+        let found =
+            timeout(READABLES_TIMEOUT, self.index().readables(&self.readables, view, query, server)).await;
         let mut found = found.ok().flatten().unwrap_or_default();
         // The index may have been built from a newer catalog, with items that the caller's view lacks.
         found.retain(|item| view.readable(&item.name).is_some());
@@ -244,6 +241,7 @@ impl Searcher {
         let began = std::time::Instant::now();
         let query = Query::new(text);
         let index = self.index();
+        let generation = index.generation();
         let snapshot = index.ready(wait).await;
         let query = Arc::new(snapshot.index.correct_typos(query));
         let visible = self.visible_tools.positions(&snapshot.catalog, catalog, server);
@@ -264,7 +262,7 @@ impl Searcher {
                     Ranked { degraded: Some(Degraded::TimedOut), ..ranked }
                 }
             };
-        let is_behind = snapshot.catalog.generation < catalog.generation;
+        let is_behind = snapshot.catalog.generation < generation;
         let degraded = degraded.or(is_behind.then_some(Degraded::Behind));
 
         // Put the marked tools first, and then the tools that the query names. The index and the marks may hold

@@ -4,6 +4,7 @@
 mod changed;
 mod reload;
 mod running;
+mod sharing;
 mod stored;
 mod waiting;
 
@@ -17,8 +18,9 @@ use arc_swap::ArcSwap;
 pub use changed::ChangedDefinition;
 use futures::future::join_all;
 use parking_lot::Mutex;
+pub(crate) use sharing::SharedServers;
 use tokio::{sync::broadcast, time::Instant};
-use toolsift_config::{Config, Skipped};
+use toolsift_config::{Config, Environment, Skipped};
 use toolsift_protocol::{
     client::{Caller, Client},
     tool::Definition,
@@ -52,14 +54,17 @@ pub struct Servers {
     /// True once a search has waited for the stored listings to be checked against the servers. Only one
     /// search waits for that check.
     has_awaited_checks: AtomicBool,
+    /// What this router has in common with the daemon's other routers. It is `None` outside the daemon.
+    common: Option<Arc<SharedServers>>,
     shared: Shared,
 }
 
-/// The published catalog and the upstreams that the catalog was built from. Both are replaced together.
+/// The published catalog, with the upstreams and the config that it was built from. All are replaced together.
 #[derive(Default)]
 struct Current {
     catalog: Arc<Catalog>,
     upstreams: HashMap<String, Arc<Upstream>>,
+    config: Config,
 }
 
 /// Everything that a catalog is built from.
@@ -99,10 +104,11 @@ pub struct Health {
 impl Servers {
     /// Builds the first catalog from the stored listings of the servers in `config`, plus the servers of a
     /// `saved` catalog. No server is started.
-    pub fn new(
+    pub(crate) fn new(
         config: Config,
         saved: Vec<ServerSource>,
         on_catalog: impl Fn(Arc<Catalog>) + Send + Sync + 'static,
+        common: Option<Arc<SharedServers>>,
         shared: Shared,
     ) -> Arc<Self> {
         let servers = Arc::new(Self {
@@ -114,6 +120,7 @@ impl Servers {
             unsaved: Mutex::default(),
             needs_rebuild: false.into(),
             has_awaited_checks: false.into(),
+            common,
             shared,
         });
         servers.apply(config);
@@ -188,12 +195,17 @@ impl Servers {
     }
 
     pub fn config_path(&self) -> Option<PathBuf> {
-        self.setup.lock().config.path.clone()
+        self.current.load().config.path.clone()
+    }
+
+    /// Returns the variables and the working folder of the window or command that this router serves.
+    pub fn environment(&self) -> Arc<Environment> {
+        self.current.load().config.environment.clone()
     }
 
     /// Returns the name of each config entry that is not used, with the reason.
     pub fn skipped(&self) -> Vec<(String, Skipped)> {
-        self.setup.lock().config.skipped.clone()
+        self.current.load().config.skipped.clone()
     }
 
     pub async fn roots_changed(&self, client: &Arc<Client>) {
@@ -206,8 +218,11 @@ impl Servers {
         }
     }
 
+    /// Stops every server that no other router uses.
     pub async fn shut_down(&self) {
-        join_all(self.upstreams(&self.catalog()).iter().map(|upstream| upstream.shut_down())).await;
+        let mut upstreams = self.upstreams(&self.catalog());
+        upstreams.retain(|upstream| self.release(upstream));
+        join_all(upstreams.iter().map(|upstream| upstream.shut_down())).await;
     }
 
     /// Builds a new catalog from `setup`, publishes the catalog, and notifies subscribers.
@@ -233,7 +248,8 @@ impl Servers {
         }
         (self.on_catalog)(catalog.clone());
         let upstreams = setup.upstreams.iter().map(|upstream| (upstream.name().to_owned(), upstream.clone()));
-        self.current.store(Arc::new(Current { catalog, upstreams: upstreams.collect() }));
+        let config = setup.config.clone();
+        self.current.store(Arc::new(Current { catalog, upstreams: upstreams.collect(), config }));
         let _ = self.changes.send(Change::Catalog);
     }
 }

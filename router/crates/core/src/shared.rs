@@ -12,12 +12,16 @@ pub struct Shared {
     pub store: Arc<Store>,
     pub metrics: Arc<Metrics>,
     pub tasks: Tasks,
-    /// What this process was started for: serving clients, serving the local page, or running one command.
+    /// What the router was created for: serving clients, serving the local page, or running commands.
     pub purpose: Purpose,
 }
 
 impl Shared {
-    /// Returns true if this process runs `toolsift serve`.
+    pub(crate) fn new(store: Arc<Store>, purpose: Purpose) -> Self {
+        Self { store, metrics: Arc::default(), tasks: Tasks::default(), purpose }
+    }
+
+    /// Returns true if the router serves MCP clients.
     pub(crate) fn is_serving(&self) -> bool {
         matches!(self.purpose, Purpose::Serve(_))
     }

@@ -33,6 +33,9 @@ pub struct StatusReport {
     /// The reason why the store cannot be used, with advice on how to recover.
     #[serde(rename = "storeError", skip_serializing_if = "Option::is_none")]
     pub store_error: Option<String>,
+    /// True if the config turns the daemon on.
+    #[serde(skip)]
+    pub uses_daemon: bool,
 }
 
 /// One server's line in the status report.
@@ -45,6 +48,9 @@ pub struct ServerReport {
     pub tokens: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// True if the phrasebook knows that the server keeps no state between calls.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stateless: bool,
 }
 
 #[derive(Debug, Serialize, PartialEq)]
@@ -130,7 +136,7 @@ impl StatusReport {
         for (name, reason) in router.servers.skipped() {
             let is_disabled = matches!(reason, Skipped::Disabled);
             let state = if is_disabled { ServerState::Disabled } else { ServerState::Skipped };
-            servers.push(ServerReport { name, state, tools: 0, tokens: 0, error: None });
+            servers.push(ServerReport { name, state, tools: 0, tokens: 0, error: None, stateless: false });
         }
         let from_store = store_check
             .and_then(|()| Ok((blocked_hosts(router, catalog)?, router.approvals.changed_tools()?)));
@@ -146,6 +152,7 @@ impl StatusReport {
             warnings,
             changed,
             store_error,
+            uses_daemon: catalog.settings.daemon,
         }
     }
 }
@@ -182,6 +189,8 @@ impl ServerReport {
         };
         let tools = catalog.tools_of(server);
         let tokens = tools.clone().map(|tool| tokens::of_tool(tool)).sum();
-        Self { name: server.name.clone(), state, tools: tools.count(), tokens, error }
+        let names: Vec<_> = server.listing.tools.iter().map(|tool| tool.name.as_str()).collect();
+        let stateless = toolsift_index::keeps_no_state(&server.name, &names);
+        Self { name: server.name.clone(), state, tools: tools.count(), tokens, error, stateless }
     }
 }

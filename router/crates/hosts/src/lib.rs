@@ -46,6 +46,8 @@ pub struct Host {
     pub approvals: ApprovalHandling,
     /// Set if the host has a command line that toolsift can use as a language model.
     pub agent: Option<AgentPreset>,
+    /// Returns the folder of the user's Agent Skills, if the host is known to read skills.
+    pub skills_folder: Option<fn() -> PathBuf>,
 }
 
 /// How to run a host's command line as a plain language model: it reads a prompt from stdin, prints the

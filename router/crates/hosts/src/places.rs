@@ -22,6 +22,11 @@ pub(crate) fn xdg_folder() -> PathBuf {
     path_from_env("XDG_CONFIG_HOME").unwrap_or(home().join(".config"))
 }
 
+/// Returns the folder of Agent Skills that several hosts read.
+pub fn shared_skills_folder() -> PathBuf {
+    home().join(".agents/skills")
+}
+
 /// Returns the existing paths that match `pattern`. Within a path component, `*` matches any text.
 pub fn matching(pattern: &Path) -> Vec<PathBuf> {
     let mut paths = vec![PathBuf::new()];

@@ -50,6 +50,7 @@ const APPROVALS: ApprovalHandling = ApprovalHandling {
 };
 const HOST: Host = Host {
     name: "",
+    skills_folder: None,
     aliases: &[],
     client_name: None,
     files: Vec::new,
@@ -76,6 +77,7 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "cursor",
+        skills_folder: Some(|| home().join(".cursor/skills")),
         files: || vec![home().join(".cursor/mcp.json")],
         layouts: &[HostLayout { tool_loading: ToolLoading::Names, ..LAYOUT }],
         env_inheritance: EnvInheritance::All,
@@ -109,6 +111,7 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "claude-code",
+        skills_folder: Some(|| places::claude_code_folders()[0].join("skills")),
         files: || vec![path_from_env("CLAUDE_CONFIG_DIR").unwrap_or_else(home).join(".claude.json")],
         layouts: &[HostLayout {
             extra: r#"{"type": "stdio", "alwaysLoad": true}"#,
@@ -182,6 +185,7 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "codex",
+        skills_folder: Some(places::shared_skills_folder),
         files: || vec![path_from_env("CODEX_HOME").unwrap_or(home().join(".codex")).join("config.toml")],
         is_toml: true,
         layouts: &[HostLayout {
@@ -235,6 +239,7 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "gemini-cli",
+        skills_folder: Some(|| home().join(".gemini/skills")),
         aliases: &["gemini"],
         client_name: Some("gemini-cli-mcp-client"),
         files: || vec![path_from_env("GEMINI_CLI_HOME").unwrap_or_else(home).join(".gemini/settings.json")],
@@ -312,6 +317,7 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "qwen-code",
+        skills_folder: Some(|| home().join(".qwen/skills")),
         aliases: &["qwen"],
         files: || vec![path_from_env("QWEN_HOME").unwrap_or(home().join(".qwen")).join("settings.json")],
         layouts: &[HostLayout {
@@ -403,6 +409,7 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "opencode",
+        skills_folder: Some(|| xdg_folder().join("opencode/skills")),
         client_name: Some("opencode"),
         files: || ["json", "jsonc"].map(|end| xdg_folder().join(format!("opencode/opencode.{end}"))).into(),
         layouts: &[

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use toolsift_config::{JsoncFile, Member, Settings, TimeSpan, dialect, keychain_reference};
 use toolsift_hosts::EnvInheritance;
 use toolsift_protocol::{wire, wire::Object};
+use toolsift_util::Globs;
 
 use super::{
     HostFile, Installation, SERVERS, ServerScope, StoredSecret,
@@ -17,7 +18,8 @@ use super::{
     program,
     rule_files::RuleFiles,
     rules::HostRules,
-    secrets, trial,
+    secrets,
+    trial::{self, Finding},
 };
 
 /// The choice of whether a config that `install` creates has `confirmWrites` on.
@@ -51,6 +53,8 @@ pub struct ConfigChange {
     pub after: JsoncFile,
     /// The host's entries that move into the config, as the host has them.
     pub servers: Vec<Member>,
+    /// The names of the moving servers that keep no state, and that windows will therefore share.
+    pub stateless: Vec<String>,
 }
 
 impl ConfigChange {
@@ -64,20 +68,26 @@ impl ConfigChange {
     }
 }
 
-/// The error of each server that did not start in the trial, by the index of its scope and by its name.
-type TrialFailures = HashMap<(usize, String), String>;
+/// What the trial has shown about each server, by the index of its scope and by its name.
+type Findings = HashMap<(usize, String), Finding>;
+
+/// Returns the settings that `install` gives a server which keeps no state: windows share it, and it stops when
+/// it is idle.
+pub(super) fn stateless_settings() -> Object {
+    wire::object(json!({"instances": "shared", "idleTimeout": "15m"}))
+}
 
 impl Installation {
     /// Plans the installation without starting any server, as `--dry-run` does.
     pub fn plan(&self, confirm: ConfirmWrites) -> Result<InstallPlan> {
-        self.plan_without(&TrialFailures::new(), confirm)
+        self.plan_with(&Findings::new(), confirm)
     }
 
     /// Starts each movable server behind toolsift as a trial, and plans to move only the servers that
     /// started.
     pub fn tested_plan(&self, confirm: ConfirmWrites) -> Result<InstallPlan> {
         let plan = self.plan(confirm)?;
-        let mut failures = TrialFailures::new();
+        let mut findings = Findings::new();
         program::copy_out_of_cache()?;
         for (index, (scope, planned)) in self.scopes.iter().zip(&plan.changes).enumerate() {
             if planned.servers.is_empty() {
@@ -89,18 +99,20 @@ impl Installation {
             std::fs::write(&draft, &planned.after.0)?;
             let entry = toolsift_entry(self.host, scope.layout, &draft, &planned.after.members(SERVERS)?)?;
             let folder = scope.project.clone().map_or_else(std::env::current_dir, Ok)?;
-            for (name, error) in trial::failures(self.host, &entry, &draft, &planned.names(), &folder)? {
+            for (name, mut finding) in trial::run(self.host, &entry, &draft, &planned.names(), &folder)? {
                 // An error may suggest `toolsift login --config DRAFT`, but the draft is about to be deleted.
                 // The host's file works instead, because a login is stored under the server's name and URL.
-                let error = error.replace(&*draft.to_string_lossy(), &self.file.to_string_lossy());
-                failures.insert((index, name), format!("behind toolsift it does not start: {error}"));
+                if let Finding::Failed(error) = &mut finding {
+                    *error = error.replace(&*draft.to_string_lossy(), &self.file.to_string_lossy());
+                }
+                findings.insert((index, name), finding);
             }
         }
-        self.plan_without(&failures, confirm)
+        self.plan_with(&findings, confirm)
     }
 
-    /// Plans to move every server that can move, apart from the servers in `failures`.
-    fn plan_without(&self, failures: &TrialFailures, confirm: ConfirmWrites) -> Result<InstallPlan> {
+    /// Plans to move every server that can move, apart from the servers that `findings` shows to have failed.
+    fn plan_with(&self, findings: &Findings, confirm: ConfirmWrites) -> Result<InstallPlan> {
         let files = self.rule_files()?;
         let names = self.scopes.iter().map(|scope| self.server_names(scope)).collect::<Result<Vec<_>>>()?;
         let user_names = &names[0];
@@ -126,8 +138,10 @@ impl Installation {
                 after: before.clone(),
                 before,
                 servers: Vec::new(),
+                stateless: Vec::new(),
             };
             for server in scope.servers(&self.before)? {
+                let finding = findings.get(&(index, server.key.clone()));
                 let reason_to_stay = if in_config.iter().any(|other| other.key == server.key) {
                     Some("toolsift's config has a server of this name".to_owned())
                 } else if in_other_scopes.contains(&server.key) {
@@ -140,7 +154,12 @@ impl Installation {
                     rules
                         .obstacle(&server, &self.file)
                         .or_else(|| rules.obstacle_to_toolsift(scope.entry_name, &own_entry))
-                        .or_else(|| failures.get(&(index, server.key.clone())).cloned())
+                        .or_else(|| match finding? {
+                            Finding::Failed(error) => {
+                                Some(format!("behind toolsift it does not start: {error}"))
+                            }
+                            Finding::Stateless => None,
+                        })
                 };
                 if let Some(reason) = reason_to_stay {
                     plan.stayed.push((server.key, reason));
@@ -149,6 +168,13 @@ impl Installation {
                 plan.host_file.remove(&scope.root(), &server.key)?;
                 let converted = for_toolsift(self.host, &server, &files.host_file);
                 self.add_server(scope, &converted, &rules, &mut planned.after)?;
+                if let Some(Finding::Stateless) = finding {
+                    let mut settings = stateless_settings();
+                    let given = planned.after.get(&["toolsift"], "servers")?.unwrap_or_default();
+                    settings.retain(|key, _| !is_set_for(&given, &server.key, key));
+                    planned.stateless.extend(settings.contains_key("instances").then(|| server.key.clone()));
+                    add_missing(&mut planned.after, &["toolsift", "servers", &server.key], settings)?;
+                }
                 planned.servers.push(server);
             }
             if planned.changes_config() {
@@ -157,10 +183,9 @@ impl Installation {
                     if confirm == ConfirmWrites::Never || !plan.host_approvals.asks_per_tool {
                         settings.shift_remove("confirmWrites");
                     }
-                    for (key, value) in settings {
-                        planned.after.insert(&["toolsift"], &Member::new(&key, value))?;
-                    }
+                    add_missing(&mut planned.after, &["toolsift"], settings)?;
                 }
+                add_missing(&mut planned.after, &["toolsift"], wire::object(json!({"daemon": true})))?;
                 self.write_own_entry(scope, &planned.after, &mut plan.host_file)?;
             }
             plan.changes.push(planned);
@@ -185,6 +210,7 @@ impl Installation {
             settings.shift_remove("scripts");
         }
         settings.insert("confirmWrites".into(), true.into());
+        settings.insert("daemon".into(), true.into());
         settings
     }
 
@@ -306,6 +332,25 @@ fn merge_variables(old: &Value, mut new: Object) -> Value {
 fn is_missing_program(command: &Value) -> bool {
     let program = command.as_str().or(command[0].as_str()).map(Path::new);
     program.is_some_and(|program| program.is_absolute() && !program.exists())
+}
+
+/// Returns true if a name or a glob in `given`, the object `toolsift.servers`, sets `setting` for `server`.
+fn is_set_for(given: &Value, server: &str, setting: &str) -> bool {
+    let matches = |key: &String| {
+        key == server
+            || Globs::try_from(vec![key.clone()]).is_ok_and(|glob| glob.matches(&[server.to_owned()]))
+    };
+    wire::fields(given).any(|(key, settings)| settings.get(setting).is_some() && matches(key))
+}
+
+/// Adds each of `settings` to the object at `path`, unless the user has set it there.
+fn add_missing(config: &mut JsoncFile, path: &[&str], settings: Object) -> Result<()> {
+    for (key, value) in settings {
+        if config.get(path, &key)?.is_none() {
+            config.insert(path, &Member::new(&key, value))?;
+        }
+    }
+    Ok(())
 }
 
 /// Adds `items` to a list in the config's `toolsift` object, skipping the items that the list already has.

@@ -3,12 +3,15 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use serde_json::Value;
 use toolsift_config::{JsoncFile, Member, keychain_reference};
+use toolsift_protocol::wire;
 use toolsift_util::fingerprint;
 
 use super::{
     HostFile, Installation, Receipt, SERVERS, ServerScope, StoredSecret, backup_folder,
     entry::{for_toolsift, in_form},
+    plan::stateless_settings,
     secrets,
 };
 
@@ -88,8 +91,12 @@ impl Installation {
     /// Returns true if a toolsift config holds nothing but servers and the settings that `install` turned on.
     fn has_only_initial_settings(&self, scope: &ServerScope, config: &JsoncFile) -> Result<bool> {
         let initial = self.initial_settings(scope);
-        let is_initial =
-            |Member { key, value, .. }: &Member| key == "inheritEnv" || initial.get(key) == Some(value);
+        let stateless = Value::from(stateless_settings());
+        let is_initial = |Member { key, value, .. }: &Member| match key.as_str() {
+            "inheritEnv" => true,
+            "servers" => wire::fields(value).all(|(_, settings)| *settings == stateless),
+            _ => initial.get(key) == Some(value),
+        };
         let is_known = |member: &Member| ["mcpServers", "toolsift"].contains(&member.key.as_str());
         Ok(config.members(&["toolsift"])?.iter().all(is_initial) && config.members(&[])?.iter().all(is_known))
     }

@@ -46,24 +46,35 @@ pub fn check_keychain(host: Host, entry: &Value) -> Result<()> {
     Ok(())
 }
 
-/// Starts the `servers` behind toolsift, and returns the error of each server that fails. Fails if toolsift
+/// What the trial has shown about one server.
+pub enum Finding {
+    /// The server does not start, for this reason.
+    Failed(String),
+    /// The server starts, and the phrasebook knows that it keeps no state.
+    Stateless,
+}
+
+/// Starts the `servers` behind toolsift, and returns the findings by the servers' names. Fails if toolsift
 /// itself does not answer a handshake. `entry` is toolsift's entry for `config`, in the common form.
-pub fn failures(
+pub fn run(
     host: Host,
     entry: &Value,
     config: &Path,
     servers: &[String],
     folder: &Path,
-) -> Result<HashMap<String, String>> {
+) -> Result<HashMap<String, Finding>> {
     let cannot_start = || format!("toolsift does not start as {host} would start it");
     let mut status = command(host, entry, folder);
     status.args(["status", "--json", "--config"]).arg(config).arg("--").args(servers);
     let output = status.output().with_context(cannot_start)?;
     let report: Value = serde_json::from_slice(&output.stdout)
         .with_context(|| format!("{}: {}", cannot_start(), text::from_bytes(output.stderr)))?;
-    let failure =
-        |server: &Value| Some((server["name"].as_str()?.to_owned(), server["error"].as_str()?.to_owned()));
-    let failures: HashMap<_, _> = wire::items(&report["servers"]).filter_map(failure).collect();
+    let finding = |server: &Value| {
+        let failed = server["error"].as_str().map(|error| Finding::Failed(error.to_owned()));
+        let finding = failed.or((server["stateless"] == true).then_some(Finding::Stateless))?;
+        Some((server["name"].as_str()?.to_owned(), finding))
+    };
+    let findings = wire::items(&report["servers"]).filter_map(finding).collect();
 
     let params = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": wire::identity()});
     let request = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params});
@@ -71,8 +82,9 @@ pub fn failures(
     serde_json::to_writer(&mut input, &request)?;
     std::io::Seek::rewind(&mut input)?;
     let args = toolsift_config::dialect::strings(&entry["args"]);
-    let output = command(host, entry, folder).args(args).stdin(input).output().with_context(cannot_start)?;
+    let mut serve = command(host, entry, folder);
+    let output = serve.args(args).arg("--no-daemon").stdin(input).output().with_context(cannot_start)?;
     let has_answered = text::from_bytes(output.stdout).contains("\"serverInfo\"");
     ensure!(has_answered, "{}: {}", cannot_start(), text::from_bytes(output.stderr));
-    Ok(failures)
+    Ok(findings)
 }

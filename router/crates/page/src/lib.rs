@@ -17,6 +17,7 @@ mod approvals;
 mod arguments;
 mod background;
 mod costs;
+mod daemon;
 mod enrichment;
 mod guard;
 mod layout;

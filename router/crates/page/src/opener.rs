@@ -2,6 +2,7 @@
 //! not see.
 
 use std::{
+    process::Stdio,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -9,6 +10,7 @@ use std::{
 use anyhow::Result;
 use futures::{StreamExt, future::ready, stream};
 use tokio::sync::{OnceCell, broadcast::error::RecvError};
+use toolsift_config::Environment;
 use toolsift_core::{approvals::UnseenRequest, router::Router};
 
 use super::{Page, approvals};
@@ -20,11 +22,13 @@ const AFTER_OPENING: Duration = Duration::from_secs(10 * 60);
 const AFTER_A_POLL: Duration = Duration::from_secs(75);
 /// The most approval requests that are watched at the same time.
 const MAX_WATCHED: usize = 64;
+/// How long a browser's launcher has to fail, before the next launcher would be tried.
+const LAUNCH_TIME: Duration = Duration::from_secs(1);
 
 /// Watches for approval requests that the user has not seen, and opens the page for them. Dropping the future
 /// also stops the page that the future started.
 pub async fn open_when_needed(router: Arc<Router>) {
-    if !toolsift_platform::has_desktop() {
+    if !toolsift_platform::has_desktop(&router.servers.environment()) {
         return;
     }
     let started = OnceCell::new();
@@ -43,7 +47,7 @@ pub async fn open_when_needed(router: Arc<Router>) {
         if is_due.await?? {
             let (page, _) = started.get_or_try_init(|| Page::start(router.clone(), 0)).await?;
             let link = page.link(path);
-            tokio::task::spawn_blocking(|| open::that_detached(link)).await??;
+            open_in_browser(link, &router.servers.environment()).await?;
         }
         anyhow::Ok(())
     };
@@ -59,6 +63,26 @@ pub async fn open_when_needed(router: Arc<Router>) {
             tracing::warn!("could not open the page for an approval; run `toolsift ui`");
         }
     }
+}
+
+/// Opens `link` on the desktop of the window that has this `environment`. On Linux, variables decide the desktop
+/// and the browser, and those of the daemon may be another window's.
+async fn open_in_browser(link: String, environment: &Environment) -> Result<()> {
+    if !cfg!(target_os = "linux") {
+        return Ok(tokio::task::spawn_blocking(|| open::that_detached(link)).await??);
+    }
+    for mut launcher in open::commands(&link) {
+        launcher.env_clear().envs(&environment.variables);
+        launcher.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        let Ok(mut child) = toolsift_platform::spawn_detached(&mut launcher) else { continue };
+        let (exited, exit) = tokio::sync::oneshot::channel();
+        std::thread::spawn(move || exited.send(child.wait().is_ok_and(|status| status.success())));
+        // Some launchers run for as long as the browser does, so only a quick failure counts.
+        if !matches!(tokio::time::timeout(LAUNCH_TIME, exit).await, Ok(Ok(false))) {
+            return Ok(());
+        }
+    }
+    anyhow::bail!("no launcher has worked")
 }
 
 /// Opens the marker file through which all of this user's toolsift processes coordinate. No process opens a

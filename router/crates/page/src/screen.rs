@@ -18,7 +18,7 @@ use toolsift_server::http::header_text;
 use super::{
     Page, activity,
     approvals::{self, ApprovalsData},
-    layout, opener, search, servers,
+    daemon, layout, opener, search, servers,
     view::{Params, View},
 };
 
@@ -112,6 +112,7 @@ impl Screen {
             Self::Servers => {
                 (servers.stored_health(&catalog)?, servers.reload_error()).hash(&mut hasher);
                 catalog.servers.iter().for_each(|server| page.logins.state_of(server).hash(&mut hasher));
+                daemon::reports(page).hash(&mut hasher);
                 page.enrichment_stamp().hash(&mut hasher);
                 page.costs().map(|costs| costs.generation).hash(&mut hasher);
             }

@@ -13,7 +13,7 @@ use toolsift_util::{sha256_hex, text};
 use super::{
     Page,
     costs::TokenCounts,
-    enrichment,
+    daemon, enrichment,
     logins::LoginState,
     tools,
     view::{Switch, View, action, number, query, time},
@@ -75,7 +75,7 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
         } @else if !shows_tools {
             (first_steps(page, view))
         }
-        @if shows_tools { (tools::render(&context)) } @else { (enrichment::render(page, view)?) }
+        @if shows_tools { (tools::render(&context)) } @else { (daemon::render(page, view)) (enrichment::render(page, view)?) }
         @if let Some(path) = config_path.filter(|path| path.exists()) {
             p #config.muted {
                 @if can_edit { (view.t("The switches edit ", "开关会修改 ")) }

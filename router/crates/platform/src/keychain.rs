@@ -6,7 +6,7 @@ use std::{
     io::IsTerminal,
     path::PathBuf,
     sync::{
-        atomic::{AtomicBool, AtomicUsize, Ordering},
+        atomic::{AtomicUsize, Ordering},
         mpsc,
     },
     time::Duration,
@@ -27,8 +27,9 @@ const LOCKED: &str = "the keychain is locked; unlock it, and try again";
 /// The number of keychain reads that have timed out and are still blocked.
 static ABANDONED_READS: AtomicUsize = AtomicUsize::new(0);
 
-/// True if the config should be read again, because a key that could not be read may be available now.
-static IS_RETRY_WANTED: AtomicBool = AtomicBool::new(false);
+/// How often a reload of the config has been requested, because a key that could not be read may be
+/// available now.
+static RETRY_REQUESTS: AtomicUsize = AtomicUsize::new(0);
 /// The keys that this process has read. They are reused while the keychain is locked, so that a config reload
 /// stops no server.
 static KNOWN_KEYS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
@@ -149,12 +150,12 @@ pub fn names() -> Result<Vec<String>> {
 /// Requests a config reload, to retry a key that could not be read. A locked keychain shows a dialog at each
 /// read, so the retry happens when a key is needed and not on a timer.
 pub fn request_retry() {
-    IS_RETRY_WANTED.store(true, Ordering::SeqCst);
+    RETRY_REQUESTS.fetch_add(1, Ordering::SeqCst);
 }
 
-/// Returns true if [`request_retry`] has been called since the last call to this function.
-pub fn take_retry_request() -> bool {
-    IS_RETRY_WANTED.swap(false, Ordering::SeqCst)
+/// Returns how often [`request_retry`] has been called in this process.
+pub fn retry_requests() -> usize {
+    RETRY_REQUESTS.load(Ordering::SeqCst)
 }
 
 /// Returns the path of a file that is rewritten whenever toolsift changes a key. Running processes watch the

@@ -1,11 +1,13 @@
 //! The code that differs between operating systems: folders, environment variables, the keychain, child
-//! processes, signals, thread priorities and resource limits.
+//! processes, local sockets, signals, thread priorities and resource limits.
 //!
 //! The modules are independent of each other. [`environment()`] gathers what the config needs, and
-//! [`ProcessGroup`] starts every child process.
+//! [`ProcessGroup`] starts every child process but the daemon.
 
+mod detach;
 mod environment;
 pub mod keychain;
+pub mod local_socket;
 mod network;
 mod peer;
 mod priority;
@@ -14,7 +16,8 @@ mod program;
 
 use std::{fs::File, path::Path};
 
-pub use environment::{data_folder, environment, inherited_variables, search_path};
+pub use detach::spawn_detached;
+pub use environment::{data_folder, environment, search_path};
 pub use network::is_on_network;
 pub use peer::is_from_another_user;
 pub use priority::{Priority, lower_thread_priority};
@@ -56,9 +59,9 @@ pub async fn termination() {
     }
 }
 
-/// Returns true if a person is likely to see a browser that this process opens.
-pub fn has_desktop() -> bool {
-    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+/// Returns true if a person is likely to see a browser that is opened in `environment`.
+pub fn has_desktop(environment: &toolsift_config::Environment) -> bool {
+    let is_set = |name: &&str| environment.variable(name).is_some_and(|value| !value.is_empty());
     match cfg!(any(windows, target_os = "macos")) {
         true => !["SSH_CONNECTION", "CI"].iter().any(is_set),
         false => ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(is_set),

@@ -7,8 +7,9 @@ mod roots;
 
 use std::{
     collections::HashMap,
+    hash::{BuildHasher, RandomState},
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -51,7 +52,7 @@ pub struct Client {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ClientKind {
-    /// The only client of this process: a host on stdio, a command, or a user of the library.
+    /// The only client of its router: a host on stdio, a command, or a user of the library.
     Sole,
     /// An HTTP client with a session.
     Session,
@@ -86,6 +87,14 @@ pub struct ClientState {
 fn next_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// Returns the id for a request to a client. The ids start at a random number, because a client outlives the
+/// daemon that asked, and its late answer must not match a question of the next daemon.
+fn next_question_id() -> u64 {
+    // The start leaves room below 2^31, because some clients keep ids in 32 bits.
+    static START: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()) % (1 << 30));
+    *START + next_id()
 }
 
 impl Client {
@@ -267,7 +276,7 @@ impl Caller {
         if let Some(job) = self.job.as_ref().filter(|_| self.asks_for_task) {
             wire::set_meta(&mut params, wire::tasks::RELATED, json!({"taskId": job.id}));
         }
-        let question = PendingQuestion { client: &self.client, outbox, id: next_id() };
+        let question = PendingQuestion { client: &self.client, outbox, id: next_question_id() };
         let (reply, answer) = oneshot::channel();
         self.client.questions.lock().insert(question.id, reply);
         let request =

@@ -45,7 +45,7 @@ pub fn is_shell(program: &Path) -> bool {
 impl LaunchSpec {
     /// Returns the working folder that the program would have without a sandbox.
     pub(super) fn start_folder(&self) -> PathBuf {
-        let folder = self.cwd.as_deref().unwrap_or(Path::new("."));
+        let folder = self.cwd.as_ref().unwrap_or(&self.default_cwd);
         folder.canonicalize().unwrap_or_else(|_| folder.to_owned())
     }
 

@@ -72,7 +72,7 @@ impl Launcher {
         own.retain(|name, _| is_one_of(name, &MIRROR_VARIABLES) || is_one_of(name, &["PATH", "UV_PYTHON"]));
         LaunchSpec {
             args,
-            env: toolsift_platform::inherited_variables().chain(own).collect(),
+            env: EnvVars::clone(&server.basic_env).into_iter().chain(own).collect(),
             ..server.clone()
         }
     }
@@ -114,7 +114,7 @@ mod tests {
         ] {
             let mut args: Vec<_> = line.split(' ').map(str::to_owned).collect();
             let env = ["UV_PUBLISH_TOKEN", "UV_DEFAULT_INDEX"].map(|name| (name.into(), "k".into())).into();
-            let launch = LaunchSpec { program: args.remove(0).into(), args, env, cwd: None };
+            let launch = LaunchSpec { program: args.remove(0).into(), args, env, ..LaunchSpec::default() };
             let installer = Launcher::parse(&launch).map(|launcher| launcher.installer(&launch));
             assert_eq!(installer.as_ref().map(|it| it.args.join(" ")).as_deref(), expected, "{line}");
             let has = |name: &str| installer.iter().any(|it| it.env.contains_key(&OsString::from(name)));

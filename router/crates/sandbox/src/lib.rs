@@ -45,7 +45,7 @@ mod storage;
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 mod unsupported;
 
-use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
+use std::{collections::BTreeMap, ffi::OsString, path::PathBuf, sync::Arc};
 
 pub use filter::{NetworkFilter, OnBlocked, advice_on_blocked, is_allowed};
 pub use own_ports::OwnPort;
@@ -60,13 +60,18 @@ pub use unsupported::{check, prepare};
 pub type EnvVars = BTreeMap<OsString, OsString>;
 
 /// A program to start, with its arguments, environment and working folder. It may run with or without a sandbox.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct LaunchSpec {
     pub program: PathBuf,
     pub args: Vec<String>,
     /// The program's complete environment. The program inherits no other variables from toolsift.
     pub env: EnvVars,
+    /// The working folder that the server's entry names, as an absolute path.
     pub cwd: Option<PathBuf>,
+    /// The folder that the program starts in if it has no `cwd`.
+    pub default_cwd: PathBuf,
+    /// The part of `env` that every child process inherits, before the server's entry has changed it.
+    pub basic_env: Arc<EnvVars>,
 }
 
 impl LaunchSpec {
@@ -74,9 +79,7 @@ impl LaunchSpec {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.args).env_clear().envs(&self.env);
-        if let Some(cwd) = &self.cwd {
-            command.current_dir(cwd);
-        }
+        command.current_dir(self.cwd.as_ref().unwrap_or(&self.default_cwd));
         command
     }
 }

@@ -21,8 +21,17 @@ const SYSTEM_FOLDERS: &[&str] = if cfg!(target_os = "macos") {
 const CERTIFICATE_VARIABLES: [&str; 5] =
     ["SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"];
 /// The names, without extensions, of the files and folders that toolsift keeps in its config and data folders.
-const OWN_NAMES: [&str; 7] =
-    ["toolsift", "logins", "backups", "installs", "bin", storage::FOLDER, own_ports::FOLDER];
+const OWN_NAMES: [&str; 9] = [
+    "toolsift",
+    "logins",
+    "backups",
+    "installs",
+    "bin",
+    "daemon",
+    "media",
+    storage::FOLDER,
+    own_ports::FOLDER,
+];
 /// The most symbolic links that are followed while resolving one path.
 const MAX_LINKS: usize = 64;
 
@@ -98,9 +107,12 @@ impl Paths {
         }
         paths.add_listed(sandbox)?;
 
-        // The variables are read from toolsift's own environment, because an untrusted author may have written the
+        // The variables are read from the inherited environment, because an untrusted author may have written the
         // server's config entry.
-        let certificates = CERTIFICATE_VARIABLES.iter().filter_map(std::env::var_os).map(PathBuf::from);
+        let certificates = CERTIFICATE_VARIABLES
+            .iter()
+            .filter_map(|name| launch.basic_env.get(std::ffi::OsStr::new(name)))
+            .map(PathBuf::from);
         let program =
             program::find(launch, |path| paths.is_writable(path) || paths.check_links(path).is_err());
         for path in SYSTEM_FOLDERS.iter().map(PathBuf::from).chain(program.paths).chain(certificates) {

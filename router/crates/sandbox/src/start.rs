@@ -14,7 +14,7 @@ use super::bubblewrap::confine;
 #[cfg(target_os = "macos")]
 use super::seatbelt::confine;
 use super::{
-    EnvVars, LaunchSpec, NetworkFilter, SandboxHandle, advice_on_set_up,
+    LaunchSpec, NetworkFilter, SandboxHandle, advice_on_set_up,
     command_line::CommandLine,
     home,
     launcher::{self, Launcher},
@@ -26,7 +26,8 @@ use super::{
 /// Checks that this system can run sandboxes, by running a no-op command in an empty sandbox. The error says why not.
 pub async fn check() -> Result<()> {
     let args = vec!["-c".into(), ":".into()];
-    let launch = LaunchSpec { program: "/bin/sh".into(), args, env: EnvVars::new(), cwd: Some("/".into()) };
+    let launch =
+        LaunchSpec { program: "/bin/sh".into(), args, cwd: Some("/".into()), ..LaunchSpec::default() };
     let paths = Paths::new(&launch, &Sandbox::default(), &[])?;
     run_to_end(launch, &paths, Vec::new()).await
 }

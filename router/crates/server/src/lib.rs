@@ -2,7 +2,8 @@
 //! `toolsift_core`'s router does the work.
 //!
 //! Terms:
-//! - A *transport* carries messages: [`stdio`] for one client, or [`http`] for many.
+//! - A *transport* carries messages: [`stdio`] for one client, [`http`] for many, or the [`daemon`]'s local
+//!   socket for many windows.
 //! - The *sidecar* is a plain HTTP API for agents that have no MCP client.
 //! - A *frame* is one JSON-RPC message, and an *outbox* is the queue of frames on their way to a client.
 //! - A *legacy* client uses a protocol revision before 2026-07-28, and starts with an `initialize` handshake.
@@ -16,6 +17,7 @@
 
 mod access;
 mod apps;
+pub mod daemon;
 mod dialect;
 pub mod http;
 mod lists;
@@ -30,6 +32,7 @@ pub mod stdio;
 
 use serde_json::Value;
 use toolsift_config::Mode;
+use toolsift_relay::WindowOptions;
 use toolsift_util::limits;
 
 /// The options that decide which tools a client's `tools/list` returns. They come from the command line or
@@ -42,6 +45,13 @@ pub struct ListOptions {
     pub query: Option<String>,
     /// In top-k mode, how many tools to list.
     pub limit: Option<usize>,
+}
+
+impl ListOptions {
+    /// Returns the list options that the command line of `toolsift serve` gives.
+    pub fn for_window(profile: Option<String>, options: WindowOptions) -> Self {
+        Self { profile, mode: options.forced_mode, query: options.query, limit: options.limit }
+    }
 }
 
 /// The error for a top-k limit that is not a whole number in the allowed range.

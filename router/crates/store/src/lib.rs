@@ -74,15 +74,15 @@ const MAX_THREADS: usize = 64;
 /// How long a store operation waits for a blocking thread before the operation fails.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// One process's handle on the shared database.
+/// One router's handle on the shared database.
 pub struct Store {
-    database: Database,
+    database: Arc<Database>,
     /// The database's file path or URL, without credentials, for use in messages.
     pub location: String,
-    /// A random id that distinguishes the rows that this process writes from those of other processes.
+    /// A random id that distinguishes the rows that this handle writes from those of other handles and processes.
     process_id: String,
     /// The keys of the vectors that this process has read and whose last-used timestamp needs updating.
-    vectors_to_renew: Mutex<Vec<Vec<u8>>>,
+    vectors_to_renew: Arc<Mutex<Vec<Vec<u8>>>>,
     threads: Arc<Semaphore>,
     /// The config's secrets. The store replaces them with hashes in every result that it saves.
     secrets: ArcSwap<Secrets>,
@@ -116,12 +116,24 @@ impl Store {
         store
     }
 
+    /// Returns another handle on the same connections, with its own secrets and its own rows of running servers.
+    pub fn new_handle(&self) -> Arc<Self> {
+        Arc::new(Self {
+            database: self.database.clone(),
+            location: self.location.clone(),
+            process_id: uuid::Uuid::new_v4().to_string(),
+            vectors_to_renew: self.vectors_to_renew.clone(),
+            threads: self.threads.clone(),
+            secrets: ArcSwap::default(),
+        })
+    }
+
     fn new(database: Database, location: String) -> Arc<Self> {
         Arc::new(Self {
-            database,
+            database: database.into(),
             location,
             process_id: uuid::Uuid::new_v4().to_string(),
-            vectors_to_renew: Mutex::default(),
+            vectors_to_renew: Arc::default(),
             threads: Semaphore::new(MAX_THREADS).into(),
             secrets: ArcSwap::default(),
         })

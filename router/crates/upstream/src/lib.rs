@@ -50,7 +50,10 @@ use tokio::{
 };
 use toolsift_config::{NetworkTarget, ServerConfig, ServerSettings};
 pub use toolsift_http::client_for as http_client_for;
-use toolsift_protocol::{client::Caller, tool::Listing};
+use toolsift_protocol::{
+    client::{Caller, Client, ClientKind},
+    tool::Listing,
+};
 use toolsift_sandbox::OnBlocked;
 use toolsift_util::{Tasks, limits};
 pub use transport::{
@@ -82,10 +85,20 @@ pub trait Observer: Send + Sync {
     fn list_announced(&self, method: &'static str);
 }
 
+/// Which routers use an upstream.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sharing {
+    /// The upstream belongs to one router.
+    Private,
+    /// The daemon's windows share the upstream. Each window has its own router, and is that router's only client.
+    AmongWindows,
+}
+
 /// One configured server, with its listing, its running instances and its record of failures.
 pub struct Upstream {
     pub config: Arc<ServerConfig>,
     pub settings: ServerSettings,
+    pub sharing: Sharing,
     status: watch::Sender<UpstreamStatus>,
     pool: Mutex<supervise::pool::Pool>,
     /// One permit for each call that may be in flight to the server at the same time.
@@ -149,17 +162,23 @@ impl Upstream {
     pub fn new(
         config: Arc<ServerConfig>,
         settings: ServerSettings,
+        sharing: Sharing,
         status: UpstreamStatus,
         observer: Weak<dyn Observer>,
         tasks: Tasks,
     ) -> Arc<Self> {
         let status = watch::Sender::new(status);
         let calls = Arc::new(Semaphore::new(limits::CALLS_PER_SERVER));
-        Arc::new(Self { config, settings, status, pool: Mutex::default(), calls, observer, tasks })
+        Arc::new(Self { config, settings, sharing, status, pool: Mutex::default(), calls, observer, tasks })
     }
 
     pub fn name(&self) -> &str {
         &self.config.name
+    }
+
+    /// Returns true if `client` is the only client that can ever use this upstream.
+    pub fn is_only_for(&self, client: &Client) -> bool {
+        client.kind == ClientKind::Sole && self.sharing == Sharing::Private
     }
 
     pub fn status(&self) -> UpstreamStatus {

@@ -97,6 +97,7 @@ impl InstanceLease {
             return attempt.follow(caller, parked).await.0;
         }
         request.client = Some(caller.client.clone());
+        request.has_server_alone = self.upstream.is_only_for(&caller.client);
         let mut retries = if self.link.is_child() && request.is_large() { 0 } else { 2 };
         let delivery = request.delivery.clone();
         let is_call = request.method == "tools/call";
@@ -158,7 +159,9 @@ impl InstanceLease {
         request: UpstreamRequest,
         time_limit: TimeSpan,
     ) -> (Result<Payload, RequestError>, Option<Self>) {
-        let request = Arc::new(UpstreamRequest { client: Some(caller.client.clone()), ..request });
+        let has_server_alone = self.upstream.is_only_for(&caller.client);
+        let request =
+            Arc::new(UpstreamRequest { client: Some(caller.client.clone()), has_server_alone, ..request });
         let exchange = self.link.send(request.clone()).await;
         Attempt { exchange, lease: self, request, time_limit }.follow(caller, &ParkedCalls::default()).await
     }

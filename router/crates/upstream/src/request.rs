@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use toolsift_protocol::{
-    client::{Client, ClientKind, JobQuestion},
+    client::{Client, JobQuestion},
     wire::{self, Json, Object, Payload, RpcError},
 };
 use toolsift_util::{Reservation, text};
@@ -25,6 +25,8 @@ pub struct UpstreamRequest {
     pub headers: HeaderMap,
     /// The client on whose behalf the request is sent, or `None` for toolsift's own requests.
     pub client: Option<Arc<Client>>,
+    /// True if no other client uses the server, so that reading from the server may wait for `client`.
+    pub has_server_alone: bool,
     pub delivery: Delivery,
     /// True if the tool must be called as an MCP task when the server is on protocol 2025-11-25.
     pub needs_task: bool,
@@ -136,7 +138,7 @@ impl InFlight {
     }
 
     /// Queues a notification or a question for the client. The event is dropped if the client's backlog is
-    /// full, because waiting would delay other clients. The process's only client loses no events:
+    /// full, because waiting would delay other clients. A server's only client loses no events:
     /// [`Self::wait_for_client`] slows the reader instead.
     pub fn emit(&self, event: RequestEvent) {
         let Some(client) = &self.request.client else { return };
@@ -146,20 +148,19 @@ impl InFlight {
             RequestEvent::Done(_) => return,
         };
         if let Some(events) = self.events.lock().as_ref()
-            && (client.kind == ClientKind::Sole || !client.backlog.is_full())
+            && (self.request.has_server_alone || !client.backlog.is_full())
         {
             let held = client.backlog.reserve(size_of::<RequestEvent>() + wire::object_memory_size(params));
             let _ = events.send((event, Some(held)));
         }
     }
 
-    /// If the request's client is the process's only client, waits until that client's queues have space
+    /// If the request's client is the server's only client, waits until that client's queues have space
     /// again.
     pub async fn wait_for_client(&self) {
-        let Some(client) = &self.request.client else { return };
-        if client.kind != ClientKind::Sole {
+        let Some(client) = self.request.client.as_ref().filter(|_| self.request.has_server_alone) else {
             return;
-        }
+        };
         client.backlog.wait().await;
         let outbox = client.state.lock().outbox.clone();
         if let Some(outbox) = outbox {

@@ -17,7 +17,7 @@ use toolsift_protocol::{
 };
 use toolsift_util::limits;
 
-use super::{InstanceLease, Purpose, RequestError, Upstream, link::ServerLink};
+use super::{InstanceLease, RequestError, Upstream, link::ServerLink};
 
 /// The pause before each attempt to renew a subscription whose instance has ended.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
@@ -88,7 +88,7 @@ impl Upstream {
         caller: &Caller,
         uri: &str,
     ) -> Result<Subscription, RequestError> {
-        let lease = self.lease(caller, Purpose::Requests).await?;
+        let lease = self.lease_for_requests(caller).await?;
         let link = lease.link.clone();
         let subscribers = &lease.hold.0.subscribers;
         let updates = subscribers.updates.subscribe();

@@ -68,6 +68,10 @@ pub const UNTRACKED_WRITE_TIME: Duration = Duration::from_secs(1);
 pub const IDEMPOTENCY_KEY_BYTES: usize = 256;
 pub const SESSIONS_PER_TOKEN: usize = 4_096;
 pub const SESSION_IDLE_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+/// The most shell sessions that one daemon keeps.
+pub const SHELL_SESSIONS: usize = 256;
+/// How long the daemon keeps a shell session's running servers after the session's last command.
+pub const SHELL_SESSION_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// The most calls that may be in flight to one server at once.
 pub const CALLS_PER_SERVER: usize = 1_024;
 /// The most requests that one client may have in flight at once.

@@ -37,6 +37,7 @@ pub struct PreparedConfig {
     /// The name of the entry in the host's file that starts toolsift with this config.
     pub entry: &'static str,
     pub confirms_writes: bool,
+    pub uses_daemon: bool,
     /// The number of tools whose approvals were carried over from the host.
     pub carried_over: usize,
     /// The number of tools that toolsift treats as writing, though they seem only to read.
@@ -78,6 +79,7 @@ impl Summary<'_> {
             let projects = count(others, "more project");
             lines.push(format!("Moved the servers of {projects} to their own configs."));
         }
+        lines.extend(self.daemon());
         lines.extend(staying_lines(self.installation, self.plan));
         if let shared @ [_, ..] = &self.installation.shared_project_servers()[..] {
             lines.push(format!("Left in .mcp.json, which the project shares: {}.", name_list(shared)));
@@ -95,6 +97,17 @@ impl Summary<'_> {
         }
         lines.extend(self.keys());
         lines
+    }
+
+    fn daemon(&self) -> Option<String> {
+        let stateless: Vec<_> =
+            self.plan.changes.iter().flat_map(|change| change.stateless.clone()).collect();
+        let sharing = match stateless.is_empty() {
+            true => "Each window has its own servers.".to_owned(),
+            false => format!("They share the servers that keep no state: {}.", name_list(&stateless)),
+        };
+        let is_on = self.prepared.iter().any(|config| config.uses_daemon);
+        is_on.then(|| format!("All windows use one background process. {sharing}"))
     }
 
     fn keys(&self) -> Option<String> {

@@ -81,7 +81,7 @@ impl CallError {
     }
 
     /// Returns the error for a name that matches no tool, or several tools.
-    pub(crate) fn unresolved(catalog: &Catalog, name: &str, matches: &[&Arc<Tool>]) -> Self {
+    pub fn unresolved(catalog: &Catalog, name: &str, matches: &[&Arc<Tool>]) -> Self {
         if !matches.is_empty() {
             let candidates = matches.iter().take(20).map(|tool| tool.label()).collect();
             return Self::Ambiguous { name: name.to_owned(), candidates };

@@ -58,7 +58,7 @@ pub async fn run(router: &Router, caller: &Caller, call: Call, job: &str) -> Res
     }
     let caller = &Caller { progress_token: None, ..caller.clone() };
     let catalog = router.servers.catalog();
-    let output_bytes = if catalog.settings.pages_results() {
+    let output_bytes = if catalog.settings.pages_results() || call.via == Via::ScriptFile {
         limits::PAGED_SCRIPT_OUTPUT_BYTES
     } else {
         limits::SCRIPT_OUTPUT_BYTES

@@ -13,9 +13,8 @@ use super::Router;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(10 * 60);
 
-/// Starts the background tasks. `seen` is the version of the last update in the store that the router already
-/// reflects.
-pub fn start(router: &Arc<Router>, mut seen: i64) {
+/// Starts the background tasks.
+pub fn start(router: &Arc<Router>) {
     let mut swept: Option<Instant> = None;
     router.shared.tasks.every(POLL_INTERVAL, router, move |router| {
         router.shared.store.recover();
@@ -30,11 +29,7 @@ pub fn start(router: &Arc<Router>, mut seen: i64) {
         if router.shared.store.is_for_replicas() { toolsift_store::POLL_INTERVAL } else { POLL_INTERVAL };
     router.shared.tasks.every(period, router, move |router| {
         router.searcher.learn_from_queued();
-        let applied = router.shared.store.updates_since(seen).and_then(|(updates, version)| {
-            router.searcher.apply_updates(&updates)?;
-            router.servers.apply_updates(&updates).map(|()| seen = version)
-        });
-        log_failure("read the store's updates", applied);
+        router.apply_updates();
     });
 }
 

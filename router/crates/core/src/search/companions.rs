@@ -31,7 +31,7 @@ impl Searcher {
     /// fraction of `tool`'s score that it should get.
     pub async fn companions(&self, catalog: &Arc<Catalog>, tool: &Arc<Tool>) -> Companions {
         let implied = self.implied_companions(catalog, Some(tool.clone())).await;
-        let ids = self.learning.pairs.used_with(&tool.id());
+        let ids = self.learning().pairs.used_with(&tool.id());
         let used_with = ids.iter().filter_map(|id| Some((USED_WITH_WEIGHT, catalog.with_id(id)?.clone())));
         with_decay(used_with.take(MAX_USED_WITH).chain(implied))
     }

@@ -111,11 +111,11 @@ impl Searcher {
     /// Reloads the marks and the learned queries that `updates` report as changed, and passes any changes to
     /// the index. Blocks on the store.
     pub(super) fn reload_learned(&self, updates: &[Update]) -> anyhow::Result<()> {
-        if !self.learning.is_allowed {
+        if !self.learning().is_allowed {
             return Ok(());
         }
         // The store is read under the lock, so that an older list of queries cannot replace a newer list.
-        let mut learned = self.learning.queries.lock();
+        let mut learned = self.learning().queries.lock();
         let mut changed = Vec::new();
         for update in updates {
             let Update::LearnedQueries(id) = update else { continue };
@@ -126,11 +126,11 @@ impl Searcher {
         }
         let has_new_marks = updates.contains(&Update::Marks);
         if has_new_marks {
-            self.learning.marks.store(self.shared.store.marks()?.into());
+            self.learning().marks.store(self.shared.store.marks()?.into());
         }
         if has_new_marks || !changed.is_empty() {
             learned.extend(changed);
-            self.index.load().set_learned_queries(self.learning.with_marks(&learned));
+            self.indexes.publish(&learned);
         }
         Ok(())
     }
@@ -138,8 +138,8 @@ impl Searcher {
     /// Stores which tools were called together, and learns from the calls whose searches may have gone to
     /// other replicas. Blocks on the store.
     pub fn learn_from_queued(&self) {
-        log_failure("learn", self.learning.pairs.save(&self.shared.store));
-        log_failure("learn", self.learning.replica_queue.flush(&self.shared.store));
+        log_failure("learn", self.learning().pairs.save(&self.shared.store));
+        log_failure("learn", self.learning().replica_queue.flush(&self.shared.store));
     }
 
     /// Returns the part of `query` that is stored, or None if the query may contain a secret.
@@ -154,7 +154,7 @@ impl Searcher {
     /// Returns each learned query that equals `query` apart from case and spacing, with the query's tool.
     pub(super) fn learned_as(&self, query: &str) -> Vec<(ToolId, String)> {
         let request = request_key(&text::excerpt(query, MAX_QUERY_BYTES));
-        let learned = self.learning.queries.lock();
+        let learned = self.learning().queries.lock();
         let all = learned.iter().flat_map(|(id, queries)| queries.iter().map(move |query| (id, query)));
         let equal = all.filter(|(_, query)| request_key(query) == request);
         equal.map(|(id, query)| (id.clone(), query.clone())).collect()
@@ -163,7 +163,7 @@ impl Searcher {
     /// Returns the tools that have learned `query` from calls. Returns no tool while learning is off, because
     /// learned queries then have no effect.
     pub fn tools_learned_for(&self, query: &str) -> Vec<ToolId> {
-        if !self.learning.is_enabled.load(Ordering::Relaxed) {
+        if !self.learning().is_enabled.load(Ordering::Relaxed) {
             return Vec::new();
         }
         self.learned_as(query).into_iter().map(|(id, _)| id).collect()
@@ -174,15 +174,15 @@ impl Searcher {
         // A query that names tools shows nothing about what words mean, and a marked query already has the
         // user's own answer. So neither is learned.
         let is_ranked = found.hits.iter().all(|hit| hit.evidence.is_some());
-        if !is_ranked || !self.learning.is_enabled.load(Ordering::Relaxed) {
+        if !is_ranked || !self.learning().is_enabled.load(Ordering::Relaxed) {
             return;
         }
         let Some(query) = self.storable(query) else { return };
         let client = caller.client.identity().unwrap_or_default();
         if self.may_switch_replica(caller) {
-            return self.learning.replica_queue.add_search(&client, &query, found.candidates());
+            return self.learning().replica_queue.add_search(&client, &query, found.candidates());
         }
-        let searches = self.learning.searches.get_with(client, Arc::default);
+        let searches = self.learning().searches.get_with(client, Arc::default);
         let mut searches = searches.lock();
         searches.truncate(MAX_RECENT_SEARCHES - 1);
         searches.push_front(RecentSearch::new(query, found));
@@ -192,13 +192,13 @@ impl Searcher {
     pub fn learn_from(self: &Arc<Self>, caller: &Caller, tool: &Tool) {
         let client = caller.client.identity().unwrap_or_default();
         let id = tool.id();
-        if self.learning.is_enabled.load(Ordering::Relaxed) {
-            self.learning.pairs.add_call(&client, id.clone());
+        if self.learning().is_enabled.load(Ordering::Relaxed) {
+            self.learning().pairs.add_call(&client, id.clone());
             if self.may_switch_replica(caller) {
-                return self.learning.replica_queue.add_call(&client, id);
+                return self.learning().replica_queue.add_call(&client, id);
             }
         }
-        let Some(searches) = self.learning.searches.get(&client) else { return };
+        let Some(searches) = self.learning().searches.get(&client) else { return };
         let Some(lesson) = attribute(&mut searches.lock(), caller, tool) else { return };
         let searcher = self.clone();
         self.shared.tasks.tracker.spawn_blocking(move || {

@@ -26,8 +26,9 @@ use indexer::{Indexer, Message};
 pub use model::ModelReport;
 use model::{Model, State};
 pub use ranking::{Degraded, Ranked};
+pub use readables::ReadableIndexes;
 use tokio::sync::watch;
-use toolsift_config::{Embedding, Mode, Purpose, Settings};
+use toolsift_config::{Embedding, Purpose};
 use toolsift_index::{Index, Options, Query, Space, embed::DEFAULT_MODEL};
 use toolsift_store::{LearnedQueries, StoredPhrasings, log_failure};
 use toolsift_util::Metrics;
@@ -127,14 +128,12 @@ pub enum Signals {
 pub struct LiveIndex {
     model: Arc<Model>,
     snapshot: watch::Sender<Arc<Snapshot>>,
-    readables: readables::ReadableIndexes,
-    indexer: mpsc::Sender<Message>,
+    /// The indexer's inbox. The indexer thread ends when this value is dropped.
+    indexer: Arc<mpsc::Sender<Message>>,
     /// The generation of the latest catalog that was sent to the indexer.
     generation: AtomicU64,
     /// The number of messages sent to the indexer whose effect a search must wait for.
     version: AtomicU64,
-    /// True if tools are embedded as soon as they are indexed, without waiting for the first search.
-    is_eager: bool,
     /// True if this process serves clients or the local page, whose requests take priority over indexing.
     is_long_lived: bool,
     metrics: Arc<Metrics>,
@@ -142,25 +141,28 @@ pub struct LiveIndex {
 
 impl LiveIndex {
     /// Creates an empty index and starts its indexer thread. The embedding model is not loaded until it is
-    /// needed.
+    /// needed. A `sibling` is an index with the same `embedding` settings, whose model is used.
     pub(super) fn start(
-        settings: &Settings,
+        embedding: &Embedding,
+        sibling: Option<&Self>,
         config: Option<&Path>,
         learned: Arc<LearnedQueries>,
         shared: &Shared,
     ) -> Arc<Self> {
         let (indexer, inbox) = mpsc::channel();
-        let name = settings.embedding.model.as_deref().unwrap_or(DEFAULT_MODEL);
+        let indexer = Arc::new(indexer);
+        let name = embedding.model.as_deref().unwrap_or(DEFAULT_MODEL);
+        let model =
+            sibling.map_or_else(|| Model::new(name, embedding, shared), |sibling| sibling.model.clone());
+        model.add_indexer(&indexer);
         let index = Arc::new(Index::new(Vec::new()));
         let empty = Snapshot { catalog: Arc::default(), index, vectors: None, version: 0 };
         let live = Arc::new(Self {
-            model: Model::new(name, &settings.embedding, shared, indexer.clone()),
+            model,
             snapshot: watch::Sender::new(Arc::new(empty)),
-            readables: Default::default(),
             indexer,
             generation: 0.into(),
             version: 0.into(),
-            is_eager: matches!(shared.purpose, Purpose::Serve(mode) if mode.unwrap_or(settings.mode) != Mode::All),
             is_long_lived: shared.purpose != Purpose::Command,
             metrics: shared.metrics.clone(),
         });
@@ -179,6 +181,15 @@ impl LiveIndex {
     /// Returns a report on the embedding model, if the model is loaded or has failed.
     pub fn model_report(&self) -> Option<ModelReport> {
         self.model.report()
+    }
+
+    pub(super) fn start_loading_model(&self) {
+        self.model.start_loading();
+    }
+
+    /// Returns the generation of the latest catalog that this index was given.
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.load(Ordering::SeqCst)
     }
 
     pub(super) fn set_catalog(&self, catalog: Arc<Catalog>) {
@@ -213,7 +224,7 @@ impl LiveIndex {
     /// Starts loading the embedding model, waits for the index as long as `wait` allows, and returns the
     /// snapshot to search.
     pub async fn ready(&self, wait: Wait) -> Arc<Snapshot> {
-        let generation = self.generation.load(Ordering::SeqCst);
+        let generation = self.generation();
         let version = self.version.load(Ordering::SeqCst);
         let mut has_requested = false;
         let is_ready = |snapshot: &Snapshot| {

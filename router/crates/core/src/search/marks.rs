@@ -9,7 +9,7 @@ use super::Searcher;
 impl Searcher {
     /// Marks the tool `id` as the right one for `query`. Blocks on the store.
     pub fn mark(&self, id: ToolId, query: &str) -> Result<()> {
-        ensure!(self.learning.is_allowed, "A saved catalog is searched without marks, so none is stored.");
+        ensure!(self.learning().is_allowed, "A saved catalog is searched without marks, so none is stored.");
         let request = request_key(query);
         let query = self
             .storable(query)
@@ -32,7 +32,7 @@ impl Searcher {
     /// to see all of these tools.
     pub fn tools_marked_for(&self, query: &str) -> Vec<ToolId> {
         let request = request_key(query);
-        let marks = self.learning.marks.load();
+        let marks = self.learning().marks.load();
         marks.iter().filter(|mark| mark.request == request).map(|mark| mark.id.clone()).collect()
     }
 }

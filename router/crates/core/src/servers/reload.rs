@@ -3,7 +3,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use toolsift_config::Config;
+use toolsift_config::{Config, ServerConfig, ServerSettings};
+use toolsift_platform::keychain;
+use toolsift_upstream::{Sharing, Upstream};
 
 use super::Servers;
 
@@ -11,23 +13,46 @@ use super::Servers;
 /// renames and writes to network folders.
 const POLL: Duration = Duration::from_millis(400);
 
+/// Returns true if `upstream` can go on running for a config that has this `entry` and these `settings`.
+fn is_unaffected(upstream: &Upstream, entry: &ServerConfig, settings: &ServerSettings) -> bool {
+    let is_same_entry = match upstream.sharing {
+        Sharing::Private => *upstream.config == *entry,
+        Sharing::AmongWindows => upstream.config.starts_like(entry),
+    };
+    is_same_entry && upstream.settings.has_same_lifecycle(settings)
+}
+
 impl Servers {
+    /// Returns true if [`Self::apply`] would change nothing for `config`.
+    pub fn has_config(&self, config: &Config) -> bool {
+        let current = &self.current.load().config;
+        current.stamps == config.stamps
+            && current.servers == config.servers
+            && current.settings.embedding == config.settings.embedding
+    }
+
+    /// Returns the names of the running servers that [`Self::apply`] would replace for `config`.
+    pub fn replaced_by(&self, config: &Config) -> Vec<String> {
+        let is_replaced = |upstream: &Arc<Upstream>| {
+            let entry = config.servers.iter().find(|entry| entry.name == upstream.name());
+            entry.is_some_and(|entry| !is_unaffected(upstream, entry, &config.settings.server(&entry.name)))
+        };
+        self.running().into_iter().filter(is_replaced).map(|upstream| upstream.name().to_owned()).collect()
+    }
+
     /// Puts `config` into effect: keeps the upstreams whose entries are unchanged, creates the new upstreams,
-    /// and stops the rest once their calls have ended.
-    pub(super) fn apply(self: &Arc<Self>, config: Config) {
+    /// and stops the rest once their calls have ended. Blocks on the store.
+    pub fn apply(self: &Arc<Self>, config: Config) {
         let mut setup = self.setup.lock();
         self.shared.store.set_secrets(config.secrets());
         let mut unused = std::mem::take(&mut setup.upstreams);
         let mut added = Vec::new();
         for entry in &config.servers {
             let settings = config.settings.server(&entry.name);
-            match unused
-                .iter()
-                .position(|old| old.config == *entry && old.settings.has_same_lifecycle(&settings))
-            {
+            match unused.iter().position(|old| is_unaffected(old, entry, &settings)) {
                 Some(unchanged) => setup.upstreams.push(unused.swap_remove(unchanged)),
                 None => {
-                    let upstream = self.new_upstream(entry, settings);
+                    let upstream = self.acquire(entry, settings);
                     added.push(upstream.clone());
                     setup.upstreams.push(upstream);
                 }
@@ -39,7 +64,7 @@ impl Servers {
         drop(setup);
         let is_configured = |name: &String| self.current.load().upstreams.contains_key(name);
         self.unsaved.lock().retain(|name, lock| is_configured(name) || Arc::strong_count(lock) > 1);
-        for old in unused {
+        for old in unused.into_iter().filter(|old| self.release(old)) {
             let stop = self.shared.tasks.stop.clone();
             self.shared.tasks.tracker.spawn(async move {
                 stop.run_until_cancelled(old.drain()).await;
@@ -56,13 +81,15 @@ impl Servers {
     pub fn follow_config(self: &Arc<Self>) {
         let Some(path) = self.config_path() else { return };
         let mut seen = self.setup.lock().config.stamps.clone();
+        let mut retries = keychain::retry_requests();
         self.shared.tasks.every(POLL, self, move |servers| {
             let now = seen.iter().map(|(file, _)| (file.clone(), Config::stamp(file))).collect();
             let is_unchanged = std::mem::replace(&mut seen, now) == seen;
-            if !toolsift_platform::keychain::take_retry_request() && is_unchanged {
+            let earlier_retries = std::mem::replace(&mut retries, keychain::retry_requests());
+            if retries == earlier_retries && is_unchanged {
                 return;
             }
-            match Config::read(&path, &toolsift_platform::environment()) {
+            match Config::read(&path, &servers.environment()) {
                 Ok(config) => {
                     tracing::info!("config reloaded");
                     if config.settings.store != servers.catalog().settings.store {

@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::Result;
 use toolsift_store::{RUNNING_TTL, StoredHealth, log_failure};
+use toolsift_upstream::Upstream;
 
 use super::Servers;
 use crate::catalog::{Catalog, Server};
@@ -15,13 +16,22 @@ use crate::catalog::{Catalog, Server};
 const POLL: Duration = Duration::from_secs(1);
 
 impl Servers {
+    /// Returns the upstreams that have a running instance.
+    pub fn running(&self) -> Vec<Arc<Upstream>> {
+        self.upstreams(&self.catalog()).into_iter().filter(|upstream| upstream.is_running()).collect()
+    }
+
     /// Starts a background task that stores the set of running servers whenever the set changes, and again
     /// before the stored set expires.
     pub fn report_running(self: &Arc<Self>) {
         let mut reported = Vec::new();
         let mut reported_at = Instant::now();
         self.shared.tasks.every(POLL, self, move |servers| {
-            let running = servers.upstreams(&servers.catalog()).into_iter().filter(|one| one.is_running());
+            // A shared server runs once, so only the first of its routers reports it.
+            let is_own = |upstream: &_| {
+                servers.sharers(upstream).first().is_none_or(|first| Arc::ptr_eq(first, servers))
+            };
+            let running = servers.running().into_iter().filter(is_own);
             let entries: Vec<_> = running.map(|upstream| upstream.config.clone()).collect();
             if entries != reported || (!entries.is_empty() && reported_at.elapsed() > RUNNING_TTL / 3) {
                 let keys: Vec<_> = entries.iter().map(|entry| entry.catalog_key()).collect();

@@ -8,27 +8,25 @@ use std::{
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use toolsift_config::{NetworkTarget, Purpose, ServerConfig, ServerSettings};
+use toolsift_config::{NetworkTarget, Purpose, ServerConfig};
 use toolsift_store::{AuditEntry, AuditOutcome, Grant, Update, log_failure};
 use toolsift_upstream::{Observer, Upstream, UpstreamStatus};
 
 use super::{Change, Servers};
 
 impl Servers {
-    /// Creates the upstream for `entry`, with the server's stored listing if there is one. The server is not
-    /// started.
-    pub(super) fn new_upstream(
-        self: &Arc<Self>,
-        entry: &Arc<ServerConfig>,
-        settings: ServerSettings,
-    ) -> Arc<Upstream> {
-        let stored = self.shared.store.catalog(&self.stored_key(entry), &entry.secrets);
+    /// Returns the status that a new upstream for `entry` starts with, which has the server's stored listing if
+    /// there is one.
+    pub(super) fn stored_status(&self, entry: &ServerConfig) -> UpstreamStatus {
+        let key = self.stored_key(entry);
+        let stored = self.shared.store.catalog(&key, &entry.secrets);
         let stored = stored.inspect_err(|error| tracing::warn!(%error, "stored catalog unreadable"));
-        let status =
-            stored.ok().flatten().map(|stored| UpstreamStatus::from_stored(stored.listing, stored.age));
-        let observer = Arc::<Self>::downgrade(self);
-        let tasks = self.shared.tasks.child();
-        Upstream::new(entry.clone(), settings, status.unwrap_or_default(), observer, tasks)
+        let Some(stored) = stored.ok().flatten() else { return UpstreamStatus::default() };
+        let mut status = UpstreamStatus::from_stored(stored.listing, stored.age);
+        if let Some(common) = &self.common {
+            status.listing = status.listing.map(|listing| common.intern(key, listing));
+        }
+        status
     }
 
     /// Returns the store key that a host's toolsift process uses for `entry`. Returns None unless this
@@ -91,13 +89,27 @@ impl Servers {
         log_failure("store a catalog", saved);
     }
 
+    pub(super) fn rebuild_for_new_listing(&self) {
+        // All listings that arrive while a catalog is being built are covered by a single further rebuild.
+        self.needs_rebuild.store(true, Ordering::SeqCst);
+        let setup = self.setup.lock();
+        if self.needs_rebuild.swap(false, Ordering::SeqCst) {
+            self.rebuild(&setup);
+        }
+    }
+
+    pub(super) fn store_new_listing(&self, upstream: &Upstream) {
+        self.note_key(&upstream.config);
+        self.save_listing(upstream, &mut self.unsaved_flag(upstream).lock());
+    }
+
     /// Rebuilds the catalog if other processes have stored new listings or accepted changed tools.
     pub fn apply_updates(&self, updates: &[Update]) -> Result<()> {
         let catalog = self.catalog();
         let mut listings = Vec::new();
-        // Only replicas and the local page adopt listings. One desktop host's tool list must not change
-        // because of another host's servers.
-        let adopts_listings = self.shared.store.is_for_replicas() || self.shared.purpose == Purpose::Page;
+        // A window does not adopt listings, because one host's tool list must not change because of another
+        // host's servers.
+        let adopts_listings = self.shared.store.is_for_replicas() || !self.shared.is_serving();
         if adopts_listings && updates.iter().any(|update| matches!(update, Update::Catalog(_))) {
             for upstream in self.upstreams(&catalog) {
                 let key = self.stored_key(&upstream.config);
@@ -109,7 +121,12 @@ impl Servers {
         }
         let mut is_stale = catalog.settings.hold_changed_tools && updates.contains(&Update::Accepted);
         for (upstream, listing) in listings {
-            is_stale |= upstream.adopt_listing(listing);
+            if upstream.adopt_listing(listing) {
+                is_stale = true;
+                for sharer in self.sharers(&upstream) {
+                    sharer.rebuild_for_new_listing();
+                }
+            }
         }
         if is_stale {
             self.rebuild(&self.setup.lock());
@@ -155,15 +172,8 @@ impl Observer for Servers {
     }
 
     fn listing_changed(&self, upstream: &Upstream) {
-        self.note_key(&upstream.config);
-        // All listings that arrive while a catalog is being built are covered by a single further rebuild.
-        self.needs_rebuild.store(true, Ordering::SeqCst);
-        let setup = self.setup.lock();
-        if self.needs_rebuild.swap(false, Ordering::SeqCst) {
-            self.rebuild(&setup);
-        }
-        drop(setup);
-        self.save_listing(upstream, &mut self.unsaved_flag(upstream).lock());
+        self.rebuild_for_new_listing();
+        self.store_new_listing(upstream);
     }
 
     fn list_announced(&self, method: &'static str) {

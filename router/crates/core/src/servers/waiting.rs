@@ -7,8 +7,7 @@ use std::{
 
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use toolsift_config::Purpose;
-use toolsift_protocol::client::{Caller, ClientKind};
+use toolsift_protocol::client::Caller;
 use toolsift_upstream::{FIRST_START_TIMEOUT, ListingPart, Upstream, UpstreamStatus};
 
 use super::Servers;
@@ -51,7 +50,7 @@ impl Servers {
     pub(super) fn list_soon(&self, upstreams: Vec<Arc<Upstream>>, caller: &Caller) {
         let is_serving = self.shared.is_serving();
         for upstream in &upstreams {
-            if is_serving && caller.client.kind == ClientKind::Sole {
+            if is_serving && upstream.is_only_for(&caller.client) {
                 upstream.invalidate_listing_unless_for(caller);
             }
             upstream.list_in_background(caller.clone());
@@ -92,7 +91,7 @@ impl Servers {
     /// Checks the stored listings against the servers now, and returns true if the catalog has changed. A
     /// search with no good match calls this function, and only the first call in a process waits.
     pub async fn recheck(&self, caller: &Caller, view: &Catalog) -> bool {
-        if self.shared.purpose == Purpose::Command || self.has_awaited_checks.swap(true, Ordering::Relaxed) {
+        if self.shared.purpose.is_for_commands() || self.has_awaited_checks.swap(true, Ordering::Relaxed) {
             return false;
         }
         let check = async |upstream: Arc<Upstream>| {

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | One legacy client | By that client, at once |
 //! | One client on protocol 2026-07-28 | With roots obtained during the client's first call. A change is announced |
-//! | Any HTTP client | With the first caller's roots. A caller with other roots gets another instance |
+//! | Any HTTP client, or any of the daemon's windows | With the first caller's roots. A caller with other roots gets another instance |
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +16,7 @@ use toolsift_protocol::{
 };
 use toolsift_util::limits;
 
-use crate::{InstanceLease, Purpose, RequestError, Unavailable, Upstream, link::roots::GivenRoots};
+use crate::{InstanceLease, Purpose, RequestError, Sharing, Unavailable, Upstream, link::roots::GivenRoots};
 
 /// How long after its handshake a server has to ask for roots. Most servers never ask, so their first call
 /// waits this long.
@@ -29,6 +29,7 @@ const TIME_TO_ASK_AGAIN: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(40);
 const PAUSES: usize = 5;
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
+const ROOTS_REFUSED: &str = "it could not be given this client's roots; try again";
 
 impl Upstream {
     /// Leases an instance that suits `caller`, and takes one of the server's permits for calls in flight.
@@ -36,16 +37,36 @@ impl Upstream {
         let at_limit =
             |_| Unavailable(format!("it is at the limit of {} calls in flight", limits::CALLS_PER_SERVER));
         let permit = self.calls.clone().try_acquire_owned().map_err(at_limit)?;
-        let mut lease = self.lease(caller, Purpose::Requests).await?;
+        let mut lease = self.lease_for_requests(caller).await?;
         if lease.wants_roots(caller).await {
             lease = Box::pin(self.with_roots(lease, caller)).await?;
         }
         Ok(InstanceLease { _permit: Some(permit), ..lease })
     }
 
+    /// Leases an instance for `caller`'s requests. Windows share an instance only if their roots are equal, even
+    /// if the server has not asked for roots yet, because the server may ask during a call and keep the answer.
+    pub(crate) async fn lease_for_requests(
+        self: &Arc<Self>,
+        caller: &Caller,
+    ) -> Result<InstanceLease, Unavailable> {
+        if self.sharing == Sharing::Private {
+            return self.lease(caller, Purpose::Requests).await;
+        }
+        let roots = if caller.declares_roots() { caller.roots().await } else { None }.unwrap_or_default();
+        // The first instance may have been started only to be listed, and have missed its roots.
+        for _ in 0..2 {
+            let lease = self.lease(caller, Purpose::RequestsWithRoots(&roots)).await?;
+            if lease.offer_roots(caller, &roots).await {
+                return Ok(lease);
+            }
+        }
+        Err(Unavailable(ROOTS_REFUSED.into()))
+    }
+
     /// Returns an `input_required` result that asks a modern client for its roots, if the server needs them
     /// and they are unknown. Starts the server, because only a running server shows whether it asks for
-    /// roots.
+    /// roots. A server that windows share always needs them.
     pub async fn roots_question(
         self: &Arc<Self>,
         caller: &Caller,
@@ -54,11 +75,14 @@ impl Upstream {
         if caller.era() == Era::Legacy || !caller.declares_roots() {
             return Ok(None);
         }
-        let lease = self.lease(caller, Purpose::Requests).await?;
-        let is_needed =
-            lease.wants_roots(caller).await && lease.takes_roots_of(caller) && !lease.link.roots.is_direct();
-        if !is_needed {
-            return Ok(None);
+        if self.sharing == Sharing::Private {
+            let lease = self.lease(caller, Purpose::Requests).await?;
+            let is_needed = lease.wants_roots(caller).await
+                && lease.takes_roots_of(caller)
+                && !lease.link.roots.is_direct();
+            if !is_needed {
+                return Ok(None);
+            }
         }
         caller.roots_question(params).await.map_err(|unknown| Unavailable(unknown.to_string()))
     }
@@ -72,9 +96,9 @@ impl Upstream {
     ) -> Result<InstanceLease, Unavailable> {
         if !lease.link.roots.is_direct() {
             let roots = if lease.takes_roots_of(caller) { caller.roots().await } else { None };
-            // The process's only client may keep using the roots that it gave earlier. Any other client must
+            // The server's only client may keep using the roots that it gave earlier. Any other client must
             // never work in another client's roots.
-            if roots.is_none() && caller.client.kind == ClientKind::Sole && caller.declares_roots() {
+            if roots.is_none() && self.is_only_for(&caller.client) && caller.declares_roots() {
                 return Ok(lease);
             }
             let roots = roots.unwrap_or_default();
@@ -82,7 +106,7 @@ impl Upstream {
                 drop(lease);
                 lease = self.lease(caller, Purpose::RequestsWithRoots(&roots)).await?;
                 if !lease.offer_roots(caller, &roots).await {
-                    return Err(Unavailable("it could not be given this client's roots; try again".into()));
+                    return Err(Unavailable(ROOTS_REFUSED.into()));
                 }
                 // This server is known to ask for roots, so the new instance gets longer to ask.
                 let time = if caller.declares_roots() { TIME_TO_ASK_AGAIN } else { Duration::ZERO };

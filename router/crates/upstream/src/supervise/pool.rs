@@ -124,11 +124,11 @@ impl Upstream {
         let client = &caller.client;
         let for_client = purpose.is_for_client();
         let roots = purpose.roots();
-        let is_per_client = matches!(self.settings.instances, Instances::PerClient);
+        let is_per_client = self.settings.instances == Some(Instances::PerClient);
         let needs_own = is_per_client && for_client && client.kind != ClientKind::Sole;
         let identity = || client.identity().ok_or_else(|| Unavailable(NO_IDENTITY.into()));
         let owner = if needs_own { Some(identity()?) } else { None };
-        let exclusive = owner.is_some() || client.kind == ClientKind::Sole;
+        let exclusive = owner.is_some() || self.is_only_for(client);
         let capabilities = if exclusive { forwardable(&caller.capabilities) } else { every_capability() };
 
         let mut pool = self.pool.lock();

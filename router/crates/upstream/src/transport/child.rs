@@ -62,11 +62,14 @@ impl Child {
         on_blocked: OnBlocked,
     ) -> Result<(Self, Pipe), TransportError> {
         let cannot_start = |error| format!("cannot start \"{}\": {error}", config.command);
+        let env = variables(config);
         let launch = LaunchSpec {
-            program: find_program(config)?,
+            program: find_program(config, &env)?,
             args: config.args.clone(),
-            env: variables(config),
-            cwd: config.cwd.clone().map(PathBuf::from),
+            env,
+            cwd: config.cwd.as_ref().map(|cwd| config.working_folder.join(cwd)),
+            default_cwd: config.working_folder.clone(),
+            basic_env: config.inherited.basic.clone(),
         };
         let (mut command, sandbox) = match &config.sandbox {
             None => (launch.command(), None),
@@ -171,27 +174,23 @@ impl Child {
 /// Builds the child's environment: the variables inherited from toolsift, overridden by the `env` of the
 /// server's entry.
 fn variables(config: &toolsift_config::StdioConfig) -> EnvVars {
-    let is_inherited = |name: &OsStr| match &config.inherits_all_but {
-        Some(withheld) => !withheld.iter().any(|withheld| name.eq_ignore_ascii_case(withheld)),
-        None => false,
-    };
-    let inherited = std::env::vars_os().filter(|(name, _)| is_inherited(name));
+    let inherited = config.inherited.iter().map(|(name, value)| (name.clone(), value.clone()));
     let own = config.env.iter().map(|(name, value)| (name.into(), value.into()));
-    let all = inherited.chain(toolsift_platform::inherited_variables()).chain(own);
+    let all = inherited.chain(own);
     // Of several variables with one name, the last wins. Windows ignores case when it compares the names.
     let key = |name: &OsString| if cfg!(windows) { name.to_ascii_uppercase() } else { name.clone() };
     let last: HashMap<_, _> = all.map(|pair| (key(&pair.0), pair)).collect();
     last.into_values().chain([(toolsift_config::ANCESTORS.into(), config.ancestors.clone())]).collect()
 }
 
-/// Finds the program for the entry's `command`, on the PATH that the child will have.
-fn find_program(config: &toolsift_config::StdioConfig) -> Result<PathBuf, TransportError> {
-    let cwd = config.cwd.as_deref().unwrap_or(".");
-    let folder = std::path::absolute(cwd).ok().filter(|folder| folder.is_dir());
-    let folder = folder.ok_or_else(|| format!("its cwd \"{cwd}\" is not a folder"))?;
-    let is_path = |name: &&String| *name == "PATH" || (cfg!(windows) && name.eq_ignore_ascii_case("PATH"));
-    let own = config.env.keys().rfind(is_path).map(|name| config.env[name].clone());
-    let path = own.unwrap_or_else(toolsift_platform::search_path);
+/// Finds the program for the entry's `command`, on the PATH in the child's environment `env`.
+fn find_program(config: &toolsift_config::StdioConfig, env: &EnvVars) -> Result<PathBuf, TransportError> {
+    let folder = config.start_folder();
+    if !folder.is_absolute() || !folder.is_dir() {
+        return Err(format!("its cwd \"{}\" is not a folder", config.cwd.as_deref().unwrap_or(".")).into());
+    }
+    let is_path = |name: &OsStr| name == "PATH" || (cfg!(windows) && name.eq_ignore_ascii_case("PATH"));
+    let path = env.iter().find(|(name, _)| is_path(name)).map(|(_, path)| path.clone()).unwrap_or_default();
     let not_found = || match config.command.split_once(' ') {
         Some((program, _)) if !program.contains(['/', '\\']) => {
             format!(
@@ -201,9 +200,13 @@ fn find_program(config: &toolsift_config::StdioConfig) -> Result<PathBuf, Transp
         _ if config.command.contains(['/', '\\']) => {
             format!("command \"{}\" was not found, or is not executable", config.command)
         }
-        _ => format!("command \"{}\" was not found; give its full path. PATH is {path}", config.command),
+        _ => format!(
+            "command \"{}\" was not found; give its full path. PATH is {}",
+            config.command,
+            path.display()
+        ),
     };
-    Ok(toolsift_platform::find_program(&config.command, path.as_ref(), &folder).ok_or_else(not_found)?)
+    Ok(toolsift_platform::find_program(&config.command, &path, &folder).ok_or_else(not_found)?)
 }
 
 async fn read_frames(stdout: ChildStdout, pipe: Pipe) {

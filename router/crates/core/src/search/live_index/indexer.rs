@@ -117,7 +117,7 @@ impl Indexer {
             let Some(live) = live.upgrade().filter(|_| is_busy || first.is_some()) else { return };
             let messages: Vec<_> = first.into_iter().chain(inbox.try_iter()).collect();
             let mut must_publish = !messages.is_empty();
-            self.handle(messages, &live);
+            self.handle(messages);
             must_publish |= self.load_stored(&live.model);
             if must_publish {
                 self.publish(&live);
@@ -137,11 +137,14 @@ impl Indexer {
     }
 
     /// Applies a batch of messages, and rebuilds the word index at most once for the whole batch.
-    fn handle(&mut self, messages: Vec<Message>, live: &LiveIndex) {
+    fn handle(&mut self, messages: Vec<Message>) {
         let mut must_reindex = false;
         for message in messages {
-            must_reindex |=
-                matches!(message, Message::Catalog(_) | Message::Phrasings(_) | Message::NoPhrasebook);
+            must_reindex |= match &message {
+                // Each router that shares the index passes on the same phrasings.
+                Message::Phrasings(phrasings) => *phrasings != self.phrasings,
+                other => matches!(other, Message::Catalog(_) | Message::NoPhrasebook),
+            };
             match message {
                 Message::Catalog(catalog) => self.catalog = catalog,
                 Message::Phrasings(phrasings) => self.phrasings = phrasings,
@@ -163,13 +166,13 @@ impl Indexer {
             }
         }
         if must_reindex {
-            self.reindex(live);
+            self.reindex();
         }
     }
 
     /// Rebuilds the word index from the catalog, and starts the vector space again from the vectors that are
     /// still valid.
-    fn reindex(&mut self, live: &LiveIndex) {
+    fn reindex(&mut self) {
         let mut phrasings = Phrasings::default();
         phrasings.without_phrasebook = self.without_phrasebook;
         // A phrasings key is a hash of the tool's text, so keys are computed only if any phrasings are
@@ -186,9 +189,6 @@ impl Indexer {
         if let Some(build) = &mut self.build {
             let space = Space::new(&self.index, Some(&build.space));
             *build = SpaceBuild { is_building_graph: build.is_building_graph, ..SpaceBuild::new(space) };
-        }
-        if live.is_eager && !self.index.is_empty() {
-            live.model.start_loading();
         }
     }
 

@@ -5,7 +5,7 @@ use std::{
     io::IsTerminal,
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering},
         mpsc::Sender,
     },
@@ -65,8 +65,8 @@ pub struct Model {
     workers: Workers,
     runtime: Handle,
     stop: CancellationToken,
-    /// The indexer's inbox, which is notified when the model's state changes.
-    indexer: Sender<Message>,
+    /// The inboxes of the indexers that use the model, which are notified when the model's state changes.
+    indexers: Mutex<Vec<Weak<Sender<Message>>>>,
 }
 
 /// The embedding model's entry in the status report.
@@ -86,7 +86,7 @@ pub struct ModelReport {
 }
 
 impl Model {
-    pub fn new(name: &str, settings: &Embedding, shared: &Shared, indexer: Sender<Message>) -> Arc<Self> {
+    pub fn new(name: &str, settings: &Embedding, shared: &Shared) -> Arc<Self> {
         Arc::new(Self {
             name: name.to_owned(),
             state: watch::Sender::new(State::Unloaded),
@@ -98,8 +98,14 @@ impl Model {
             workers: Workers::default(),
             runtime: Handle::current(),
             stop: shared.tasks.stop.clone(),
-            indexer,
+            indexers: Mutex::default(),
         })
+    }
+
+    pub fn add_indexer(&self, inbox: &Arc<Sender<Message>>) {
+        let mut indexers = self.indexers.lock();
+        indexers.retain(|inbox| inbox.strong_count() > 0);
+        indexers.push(Arc::downgrade(inbox));
     }
 
     /// Returns true if this is the default model as the ranking's weights are fitted for it: run locally, with
@@ -158,7 +164,9 @@ impl Model {
 
     fn set_state(&self, state: State) {
         self.state.send_replace(state);
-        let _ = self.indexer.send(Message::ModelChanged);
+        for inbox in self.indexers.lock().iter().filter_map(Weak::upgrade) {
+            let _ = inbox.send(Message::ModelChanged);
+        }
     }
 
     /// Logs `reason` and marks the model as failed, so that searches use words alone until the model is

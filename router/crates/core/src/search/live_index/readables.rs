@@ -56,11 +56,12 @@ impl LiveIndex {
     /// the view has no resources or prompts.
     pub(in crate::search) async fn readables(
         &self,
+        indexes: &ReadableIndexes,
         view: &Arc<Catalog>,
         text: &str,
         server: Option<&str>,
     ) -> Option<Vec<Arc<Tool>>> {
-        let readables = self.readable_index(view).await?;
+        let readables = Self::readable_index(indexes, view).await?;
         let query = Query::new(text);
         let model = self.model.clone();
         let mut vectors = None;
@@ -74,8 +75,8 @@ impl LiveIndex {
 
     /// Returns the index of the resources and prompts of `view`, and starts building the index if it does not
     /// exist yet.
-    fn readable_index(&self, view: &Arc<Catalog>) -> SharedTask<ReadableIndex> {
-        let mut indexes = self.readables.lock();
+    fn readable_index(indexes: &ReadableIndexes, view: &Arc<Catalog>) -> SharedTask<ReadableIndex> {
+        let mut indexes = indexes.lock();
         indexes.retain(|_, (generation, _)| *generation >= view.generation);
         let catalog = view.clone();
         let build = move || {

@@ -1,0 +1,188 @@
+//! Shell sessions, which keep a router and its servers from one command to the next.
+
+use std::{ffi::OsString, sync::Arc, time::Duration};
+
+use anyhow::{Result, ensure};
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{OnceCell, RwLock},
+    task::spawn_blocking,
+    time::Instant,
+};
+use toolsift_config::{Config, Purpose};
+use toolsift_core::router::Router;
+use toolsift_protocol::wire::Line;
+use toolsift_relay::{ClientStatus, Origin, to_line};
+use toolsift_util::{limits, text};
+
+use super::{Daemon, Peer, describe};
+
+/// How long a session that runs no server is kept, for the sake of its catalog and its index.
+const IDLE_WITHOUT_SERVERS: Duration = Duration::from_secs(5 * 60);
+
+#[derive(Default)]
+pub struct ShellSessions(Mutex<IndexMap<SessionKey, Arc<ShellSession>>>);
+
+#[derive(PartialEq, Eq, Hash)]
+struct SessionKey {
+    name: Option<String>,
+    /// The working folder that an unnamed session belongs to.
+    folder: Option<OsString>,
+    profile: Option<String>,
+}
+
+/// One session. Only its commands and [`ShellSessions`] hold this value, so its reference count shows whether a
+/// command is running.
+struct ShellSession {
+    /// The working folder of the session's first command, in which all of the session's servers run.
+    folder: Option<OsString>,
+    router: OnceCell<Arc<Router>>,
+    /// Commands share this lock, and a change of the config takes it alone. So each command runs with its own
+    /// variables, even beside a command that has other variables.
+    turn: RwLock<()>,
+    last_used: Mutex<Instant>,
+}
+
+impl ShellSessions {
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
+    /// Returns the session `name`, or else the session of the command's folder. A missing session is created.
+    fn get(&self, origin: &Origin, name: Option<String>) -> Result<Arc<ShellSession>> {
+        let folder = origin.folder.clone();
+        let key = SessionKey {
+            folder: folder.clone().filter(|_| name.is_none()),
+            name,
+            profile: origin.profile.clone(),
+        };
+        let mut sessions = self.0.lock();
+        ensure!(
+            sessions.len() < limits::SHELL_SESSIONS || sessions.contains_key(&key),
+            "the daemon is at its limit of {} sessions; `toolsift daemon stop` ends them",
+            limits::SHELL_SESSIONS
+        );
+        let last_used = Instant::now().into();
+        let new =
+            || ShellSession { folder, router: OnceCell::new(), turn: RwLock::default(), last_used }.into();
+        Ok(sessions.entry(key).or_insert_with(new).clone())
+    }
+
+    /// Removes the sessions for which `has_ended` returns true, and returns their routers.
+    fn take(&self, has_ended: impl Fn(&SessionKey, &Arc<ShellSession>) -> bool) -> Vec<Arc<Router>> {
+        let mut sessions = self.0.lock();
+        let ended = sessions.extract_if(.., |key, session| has_ended(key, session));
+        ended.filter_map(|(_, session)| session.router.get().cloned()).collect()
+    }
+
+    pub fn take_all(&self) -> Vec<Arc<Router>> {
+        self.take(|_, _| true)
+    }
+
+    pub fn take_named(&self, name: &str) -> Vec<Arc<Router>> {
+        self.take(|key, _| key.name.as_deref() == Some(name))
+    }
+
+    pub fn take_expired(&self) -> Vec<Arc<Router>> {
+        self.take(|_, session| Arc::strong_count(session) == 1 && session.has_expired())
+    }
+
+    pub fn statuses(&self) -> Vec<ClientStatus> {
+        let status = |(key, session): (&SessionKey, &Arc<ShellSession>)| {
+            Some(ClientStatus { name: key.name.clone(), ..describe(session.router.get()?) })
+        };
+        self.0.lock().iter().filter_map(status).collect()
+    }
+}
+
+impl ShellSession {
+    fn has_expired(&self) -> bool {
+        let Some(router) = self.router.get() else { return true };
+        let idle = self.last_used.lock().elapsed();
+        idle > limits::SHELL_SESSION_IDLE_TIMEOUT
+            || (idle > IDLE_WITHOUT_SERVERS && router.servers.running().is_empty())
+    }
+
+    /// Runs `work` while the router has the command's `config`, and knows all that other processes have stored.
+    async fn run<T>(
+        &self,
+        router: &Arc<Router>,
+        config: &Config,
+        work: impl Future<Output = T>,
+    ) -> Result<T> {
+        let mut turn = self.turn.read().await;
+        if !router.servers.has_config(config) {
+            drop(turn);
+            let alone = self.turn.write().await;
+            let (servers, config) = (router.servers.clone(), config.clone());
+            spawn_blocking(move || servers.apply(config)).await?;
+            turn = alone.downgrade();
+        }
+        let updated = router.clone();
+        spawn_blocking(move || updated.apply_updates()).await?;
+        let outcome = work.await;
+        // The next command may be one that reads the audit log.
+        router.flush().await;
+        drop(turn);
+        Ok(outcome)
+    }
+}
+
+/// A command's use of a session. Dropping it restarts the session's idle time, however the command ends.
+struct Visit(Arc<ShellSession>);
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        *self.0.last_used.lock() = Instant::now();
+    }
+}
+
+impl Daemon {
+    /// Serves one command, which may make several requests. The greeting is answered with notes for the user.
+    pub(super) async fn serve_shell(
+        self: &Arc<Self>,
+        mut peer: Peer,
+        mut origin: Origin,
+        name: Option<String>,
+    ) {
+        let mut notes = Vec::new();
+        let opened = async {
+            let visit = Visit(self.sessions.get(&origin, name)?);
+            if origin.folder != visit.0.folder {
+                origin.folder.clone_from(&visit.0.folder);
+                let folder = origin.folder.clone().unwrap_or_default();
+                notes.push(format!("this session's servers run in {}, where it began", folder.display()));
+            }
+            let config = self.read_config(&origin).await?;
+            let router =
+                visit.0.router.get_or_try_init(|| self.new_router(&origin, config.clone(), Purpose::Shell));
+            let router = router.await?.clone();
+            anyhow::Ok((visit, router, config))
+        };
+        let (visit, router, config) = match opened.await {
+            Ok(opened) => opened,
+            Err(refusal) => return peer.answer(&Err::<(), _>(refusal)).await,
+        };
+        for server in router.servers.replaced_by(&config) {
+            let server = text::one_line(&server);
+            notes.push(format!(
+                "server {server} starts afresh, because its entry or its variables have changed"
+            ));
+        }
+        peer.answer(&Ok(notes)).await;
+
+        while let Some(line) = peer.lines.next().await {
+            let Line::Text(request) = line else {
+                return peer.write(&to_line(&Err::<(), _>(limits::message_too_large()))).await;
+            };
+            let work = (self.hooks.answer_command)(router.clone(), request);
+            // A command sends nothing while it waits, so a read ends only if the command has been interrupted.
+            let reply = tokio::select! {
+                reply = visit.0.run(&router, &config, work) => reply,
+                _ = peer.lines.next() => return,
+            };
+            peer.write(&reply.unwrap_or_else(|error| to_line(&Err::<(), _>(error.to_string())))).await;
+        }
+    }
+}
