@@ -1,6 +1,7 @@
 """Compares toolsift with a direct connection, FastMCP and mcp-compressor, in turns, over the same upstreams.
 
-Calls, searches and memory are measured on stubs, and starts on real servers. Both of toolsift's engines are measured.
+Calls, searches and memory are measured on stubs, and starts on real servers.
+toolsift runs both without the daemon and with it. The daemon is already running when a start is timed.
 """
 
 import os
@@ -30,6 +31,8 @@ class Contender:
     env: dict[str, str]
     route: Route
     searches: bool
+    # Returns the ids of the proxy's processes that are not its children.
+    daemons: Callable[[], list[int]] = list
     samples: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def call(self, client: Client, tool: str) -> float:
@@ -46,6 +49,9 @@ class Contender:
         started = time.perf_counter()
         client.search(query)
         return (time.perf_counter() - started) * 1000
+
+    def memory(self, client: Client, stub: str) -> float:
+        return sum(proxy_memory(pid, stub) for pid in [client.pid, *self.daemons()])
 
     def figure(self, name: str, digits: int, less: float = 0) -> str:
         return f"{median(self.samples[name]) - less:.{digits}f}" if self.samples[name] else "-"
@@ -71,7 +77,7 @@ def direct_connection(home: World) -> Contender:
 def contenders(home: World, venv: Path) -> list[Contender]:
     """The direct connection comes first."""
     env, config, found = dict(os.environ), str(home.config), [direct_connection(home)]
-    found.append(Contender("toolsift", home.command("serve"), home.env, via_toolsift, True))
+    found.append(Contender("toolsift", home.command("serve", "--no-daemon"), home.env, via_toolsift, True))
     # The servers are listed first, so that only indexing is timed.
     home.run("catalog")
     before = os.times()
@@ -81,6 +87,7 @@ def contenders(home: World, venv: Path) -> list[Contender]:
     fastmcp = [str(venv / "bin/python"), str(Path(__file__).with_name("fastmcp_proxy.py")), config]
     return [
         *found,
+        Contender("toolsift, daemon", home.command("serve"), home.env, via_toolsift, True, home.daemon_pids),
         Contender("FastMCP", fastmcp, {**env, "FASTMCP_CHECK_FOR_UPDATES": "off"}, via_fastmcp, True),
         Contender("mcp-compressor", [str(venv / "bin/mcp-compressor"), "--config", config], env, via_compressor, False),
     ]
@@ -111,7 +118,7 @@ def time_use(everyone: list[Contender], rounds: int, burst: int, stub: str) -> N
             client.request("tools/list", {})
             one.call(client, "read")
             procfs.wait_for_rechecks(client.pid)
-            one.samples["idle"].append(proxy_memory(client.pid, stub))
+            one.samples["idle"].append(one.memory(client, stub))
         for one, client in running:
             if one.searches:
                 client.search("warm up")
@@ -124,7 +131,7 @@ def time_use(everyone: list[Contender], rounds: int, burst: int, stub: str) -> N
                 if one.searches:
                     one.samples["search"].append(one.search(client, query))
         for one, client in running:
-            one.samples["used"].append(proxy_memory(client.pid, stub))
+            one.samples["used"].append(one.memory(client, stub))
 
 
 def main() -> None:
@@ -137,13 +144,13 @@ def main() -> None:
     with world.temporary(args.bin_dir) as home:
         home.replay(args.catalog)
         home.stub("probe", PROBES)
-        home.configure()
+        home.configure(daemon=True)
         direct, *proxies = contenders(home, args.peers_venv)
         time_use([direct, *proxies], args.rounds, args.burst, direct.command[0])
     with world.temporary(args.bin_dir) as home:
         home.real_servers()
         home.stub("probe", PROBES)
-        home.configure()
+        home.configure(daemon=True)
         _, *starters = contenders(home, args.peers_venv)
         for _, query in zip(range(args.starts), queries.fresh(), strict=False):
             for proxy in starters:

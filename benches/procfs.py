@@ -52,6 +52,11 @@ def children(pid: int) -> list[int]:
     return found
 
 
+def family(pid: int) -> list[int]:
+    """The process and all of its descendants."""
+    return [pid, *(descendant for child in children(pid) for descendant in family(child))]
+
+
 def command_line(pid: int) -> list[str]:
     """Empty for a process that has ended."""
     try:

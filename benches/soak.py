@@ -125,16 +125,18 @@ class Soak:
             self.sample("recovered")
             return seconds
 
-    def check_logs(self) -> None:
-        runs: Counter[str] = Counter()
-        for server in SERVERS:
-            with (self.home.folder / f"{server}.log").open() as log:
-                for line in log:
-                    with suppress(json.JSONDecodeError):  # A kill can cut a line short.
-                        if (message := json.loads(line)).get("method") == "tools/call":
-                            runs[message["params"]["arguments"]["id"]] += 1
-        self.violations += [f"{key} ran {count} times" for key, count in runs.items() if count > 1]
-        self.violations += [f"{key} succeeded without running" for key in self.succeeded - runs.keys()]
+
+def check_logs(home: World, succeeded: set[str]) -> list[str]:
+    """Returns a line for each call that ran twice, or that succeeded without reaching its upstream."""
+    runs: Counter[str] = Counter()
+    for server in SERVERS:
+        with (home.folder / f"{server}.log").open() as log:
+            for line in log:
+                with suppress(json.JSONDecodeError):  # A kill can cut a line short.
+                    if (message := json.loads(line)).get("method") == "tools/call":
+                        runs[message["params"]["arguments"]["id"]] += 1
+    repeated = [f"{key} ran {count} times" for key, count in runs.items() if count > 1]
+    return repeated + [f"{key} succeeded without running" for key in succeeded - runs.keys()]
 
 
 async def open_session(connection: Connection) -> None:
@@ -163,7 +165,7 @@ def main() -> None:
             finally:
                 for server in SERVERS:
                     soak.signal_upstream(server, signal.SIGCONT)
-        soak.check_logs()
+        soak.violations += check_logs(home, soak.succeeded)
     failed = sum(soak.errors.values())
     faults = ", ".join(f"{fault} {count}" for fault, count in soak.faults.items())
     table(

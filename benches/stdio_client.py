@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 from world import Json
@@ -56,11 +57,13 @@ class Client:
 
 
 @contextmanager
-def connect(command: Sequence[str], env: Mapping[str, str]) -> Iterator[Client]:
+def connect(command: Sequence[str], env: Mapping[str, str], folder: Path | None = None) -> Iterator[Client]:
     """Spawns a server and shakes hands with it."""
     with tempfile.TemporaryFile() as stderr:
         spawned = time.perf_counter()
-        process = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr)
+        process = subprocess.Popen(
+            command, env=env, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr
+        )
         try:
             client = Client(process, stderr, spawned)
             client.request("initialize", HELLO)

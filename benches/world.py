@@ -102,6 +102,13 @@ class World:
                 return line
         raise RuntimeError(f"the model is not ready:\n{status.stdout}{status.stderr}")
 
+    def daemon_pids(self) -> list[int]:
+        """Returns the process id of each running daemon, including one that does not answer."""
+        status = subprocess.run(
+            self.command("daemon", "status", "--json"), env=self.env, capture_output=True, check=False
+        )
+        return [daemon["pid"] for daemon in json.loads(status.stdout)["daemons"] if daemon["pid"]]
+
     @contextmanager
     def serve_http(self) -> Iterator[tuple[int, int]]:
         """Runs the proxy on a free loopback port, and gives its pid and that port."""
@@ -123,4 +130,9 @@ class World:
 @contextmanager
 def temporary(bin_dir: Path) -> Iterator[World]:
     with tempfile.TemporaryDirectory(prefix="toolsift-bench-") as folder:
-        yield World(Path(folder), bin_dir)
+        home = World(Path(folder), bin_dir)
+        try:
+            yield home
+        finally:
+            if (home.folder / "daemon").exists():
+                home.run("daemon", "stop", "--all")

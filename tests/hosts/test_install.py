@@ -12,6 +12,11 @@ def test_install_prints_the_rule_for_the_meta_tools(host: Host, visit: Visit) ->
     assert host.rule.text in visit.install_output
 
 
+def test_the_host_uses_the_daemon_after_install(visit: Visit) -> None:
+    assert visit.settings["daemon"] is True
+    assert "a window has opened" in visit.daemon_log, visit.daemon_log
+
+
 def test_install_prints_one_screen(visit: Visit) -> None:
     assert len(visit.install_output.splitlines()) <= 24, visit.install_output
 

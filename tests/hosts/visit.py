@@ -26,6 +26,8 @@ class Visit:
     write_without_rule: Step
     after: Errand
     waits: Waits
+    # This is all that the daemons logged while the host used toolsift.
+    daemon_log: str
     restored_file: HostFile
 
 
@@ -55,6 +57,7 @@ def visit_host(home: Home) -> Visit:
         write_without_rule=write_without_rule,
         after=after,
         waits=waits,
+        daemon_log="".join(log.read_text() for log in home.path.glob(".local/share/toolsift/daemon/*.log")),
         restored_file=host_file(home),
     )
 

@@ -32,7 +32,7 @@ pub enum DaemonCommand {
         /// Stop the daemons of all configs
         #[arg(long)]
         all: bool,
-        /// End only the shell session of this name
+        /// End only the shell session of this name; . is the working folder's session
         #[arg(long, value_name = "NAME", conflicts_with = "all")]
         session: Option<String>,
     },
@@ -57,6 +57,7 @@ impl DaemonCommand {
                 Ok(exit_code(reports.iter().all(|report| report.answers)))
             }
             Self::Stop { session: Some(name), .. } => {
+                let name = if name == "." { std::env::current_dir()?.display().to_string() } else { name };
                 ensure!(toolsift_relay::end_session(&path, &name).await, "there is no session called {name}");
                 finish(format!("Ended the session {name}."))
             }

@@ -167,7 +167,8 @@ fn rounded(score: f32) -> f64 {
 /// Returns the names of a tool's arguments, with the required ones first and a `?` after each other one.
 fn arguments(tool: &Tool) -> Vec<String> {
     let schema = tool.definition.schema();
-    let required: indexmap::IndexSet<_> = schema::required(&schema).collect();
+    let has_no_default = |name: &&str| schema["properties"][name].get("default").is_none();
+    let required: indexmap::IndexSet<_> = schema::required(&schema).filter(has_no_default).collect();
     let names = wire::fields(&schema["properties"]).map(|(name, _)| name.as_str());
     let optional = names.filter(|name| !required.contains(name)).map(|name| format!("{name}?"));
     required.iter().map(|name| (*name).to_owned()).chain(optional).collect()

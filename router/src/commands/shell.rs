@@ -29,6 +29,8 @@ use super::{
 
 /// How long a command waits for the daemon before a terminal shows a spinner.
 const SPINNER_DELAY: Duration = Duration::from_millis(500);
+const AFTER_LOST_SCRIPT: &str = "`toolsift audit` shows the script's calls. If you run the same command again, \
+    no write is repeated: the script resumes under its key, or stops and gives the key to resume with.";
 
 #[derive(Args)]
 pub struct SessionOption {
@@ -70,8 +72,14 @@ impl Request {
         })
     }
 
-    fn may_have_effects(&self) -> bool {
-        matches!(self, Self::Call { .. } | Self::Script { .. })
+    /// Returns the result of a request that was in flight when the daemon was lost, or `None` if the request may
+    /// simply be made again.
+    fn result_if_lost(&self) -> Option<Payload> {
+        match self {
+            Self::Search(_) | Self::Describe(_) => None,
+            Self::Call { .. } => Some(Payload::error(UNKNOWN_OUTCOME)),
+            Self::Script { .. } => Some(Payload::error(format!("{UNKNOWN_OUTCOME}\n{AFTER_LOST_SCRIPT}"))),
+        }
     }
 }
 
@@ -148,8 +156,10 @@ impl Shell<'_> {
                 Backend::Alone(router) => break with_progress(router, request.answer(router)).await,
                 Backend::Daemon(connection) => match with_spinner(connection.ask(&request)).await {
                     Err(error) if !error.is::<Lost>() => return Err(error),
-                    Err(_) if request.may_have_effects() => return Ok(Payload::error(UNKNOWN_OUTCOME)),
-                    Err(_) => self.backend = Backend::Alone(self.options.router(Purpose::Command)?),
+                    Err(_) => match request.result_if_lost() {
+                        Some(result) => return Ok(result),
+                        None => self.backend = Backend::Alone(self.options.router(Purpose::Command)?),
+                    },
                     Ok(reply) => break reply,
                 },
             }

@@ -4,8 +4,9 @@ use super::*;
 
 /// Starts a call that never ends, and waits until it has reached the upstream. Returns the call's id.
 fn start_endless_call(world: &World, window: &mut Client) -> u64 {
+    let earlier = endless_calls(world);
     let id = window.send("tools/call", Client::perform_params(json!({"until": world.path("never")})));
-    eventually("the call arrives", || endless_calls(world) > 0);
+    eventually("the call arrives", || endless_calls(world) > earlier);
     id
 }
 
@@ -131,6 +132,7 @@ fn a_window_that_crashes_takes_only_its_own_servers_with_it() {
     // The first window has started the daemon and the shared server.
     let (mut first, mut second) = (world.serve(), world.serve());
     let shared = report(&first.call("b__run", json!({})))["pid"].clone();
+    second.call("b__run", json!({}));
     let own = [server_pid(&mut first), server_pid(&mut second)];
     start_endless_call(&world, &mut first);
     drop(first);
@@ -171,10 +173,34 @@ fn windows_and_commands_go_on_alone_if_no_daemon_can_start() {
 fn a_window_that_keeps_losing_the_daemon_goes_on_alone() {
     let world = world(json!({}));
     let mut window = world.start(&[], LEGACY).handshake(json!({"elicitation": {}}));
+    // A daemon that the user stops between requests does not count.
     for _ in 0..3 {
-        signal(&world.daemons()[0]["pid"], "-KILL");
+        assert_has(&world.run(&["daemon", "stop"]).stdout, &["Stopped 1 daemon"]);
         window.listed_tools();
+    }
+    for _ in 0..3 {
+        let id = start_endless_call(&world, &mut window);
+        signal(&world.daemons()[0]["pid"], "-KILL");
+        window.reply(id);
     }
     assert!(report(&window.perform(json!({})))["capabilities"]["elicitation"].is_object());
     assert!(world.daemons().is_empty());
+}
+
+#[test]
+fn a_script_that_the_daemon_took_with_it_repeats_no_write_when_it_is_run_again() {
+    let world = world(json!({}));
+    let code = format!(
+        "await call('a__run', {{n: 1}}); await call('a__run', {})",
+        json!({"do": {"until": world.path("never")}})
+    );
+    let script = world.write("script.js", code);
+    std::thread::scope(|scope| {
+        let command = scope.spawn(|| world.run(&["run", &script]));
+        eventually("the second call arrives", || endless_calls(&world) > 0);
+        signal(&world.daemons()[0]["pid"], "-KILL");
+        assert_has(&command.join().unwrap().stderr, &["unknown", "toolsift audit"]);
+    });
+    assert_has(&world.run(&["run", &script]).stderr, &["did not run", "--idempotency-key"]);
+    assert_eq!(world.received("a", "tools/call").len(), 2);
 }

@@ -22,6 +22,7 @@ fn the_daemon_ends_by_itself_after_its_last_window() {
     let world = world(json!({"instances": "shared"}));
     let (mut first, mut second) = (world.serve(), world.serve());
     let pid = server_pid(&mut first);
+    assert_eq!(server_pid(&mut second), pid);
     first.close();
     assert_eq!(server_pid(&mut second), pid);
     second.close();

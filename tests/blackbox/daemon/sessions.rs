@@ -35,6 +35,35 @@ fn a_session_belongs_to_its_folder_or_else_to_its_name() {
     assert_eq!(world.run(&["daemon", "stop", "--session", "web"]).code, 1);
     assert_eq!(memory("one", &["--session", "web"], json!({})), Value::Null);
     assert_eq!(memory("one", &[], json!({})), "in one");
+    CommandOutput::capture(
+        world.command(&["daemon", "stop", "--session", "."]).current_dir(world.path("one")),
+    );
+    assert_eq!(memory("one", &[], json!({})), Value::Null);
+}
+
+#[test]
+fn an_inherited_variable_restarts_a_server_only_if_it_may_choose_an_account() {
+    let world = World::new().with_upstream(runner(json!({})), json!({"daemon": true, "inheritEnv": ["a"]}));
+    call(&world, "", &[], &[], json!({"remember": "kept"}));
+    let output = call(&world, "", &[("VIRTUAL_ENV", ".venv")], &[], json!({}));
+    assert_eq!(report(&output.json())["memory"], "kept");
+    assert_has(&output.stderr, &["keeps running, with its earlier value of VIRTUAL_ENV"]);
+    let output = call(&world, "", &[("AWS_PROFILE", "production")], &[], json!({"env": true}));
+    assert_eq!(report(&output.json())["env"]["AWS_PROFILE"], "production");
+    assert_has(&output.stderr, &["starts afresh, for the new value of AWS_PROFILE"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_folder_that_is_made_anew_gets_a_new_server() {
+    for settings in [json!({}), json!({"instances": "shared"})] {
+        let world = world(settings);
+        for _ in 0..2 {
+            let cwd = report(&call(&world, "clone", &[], &[], json!({"env": true})).json())["cwd"].take();
+            assert!(cwd.as_str().unwrap().ends_with("clone"), "{cwd}");
+            std::fs::remove_dir(world.path("clone")).unwrap();
+        }
+    }
 }
 
 #[test]
@@ -88,4 +117,26 @@ fn an_interrupted_command_cancels_its_call_and_keeps_the_session() {
     eventually("the call is cancelled", || !world.received("a", "notifications/cancelled").is_empty());
     let script = world.write("script.js", "return (await call('a__run', {do: {}})).memory");
     assert_eq!(world.run(&["run", &script]).stdout, "kept\n");
+}
+
+#[test]
+fn a_mended_server_works_in_the_next_command() {
+    let world = world(json!({}));
+    world.run(&["status"]);
+    world.upstream("a", json!({"die_saying": "no licence"}));
+    for _ in 0..6 {
+        assert_has(error_text(&world.run(&["call", "a__run"]).json()), &["no licence"]);
+    }
+    world.upstream("a", runner(json!({})));
+    assert_eq!(world.run(&["call", "a__run"]).code, 0);
+}
+
+#[test]
+fn a_slow_call_does_not_hold_up_a_command_after_an_edit_of_the_rules() {
+    let world = world(json!({}));
+    let arguments = json!({"do": {"until": world.path("never")}}).to_string();
+    let _slow = Process(world.command(&["call", "a__run", &arguments]).spawn().unwrap());
+    eventually("the call arrives", || !world.received("a", "tools/call").is_empty());
+    let world = world.with_upstream(runner(json!({})), json!({"daemon": true, "pin": ["*"]}));
+    assert_eq!(world.run(&["call", "a__run"]).code, 0);
 }

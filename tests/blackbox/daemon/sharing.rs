@@ -123,3 +123,38 @@ fn an_approval_request_names_its_own_windows_folder() {
     let shown = world.approve("");
     assert!(shown.contains("second-project") && !shown.contains("first-project"), "{shown}");
 }
+
+#[test]
+fn a_shared_servers_late_question_and_stderr_reach_no_other_window() {
+    let world = world(json!({"instances": "shared"}));
+    let [mut first, mut second] =
+        [(); 2].map(|()| world.start(&[], LEGACY).handshake(json!({"elicitation": {}})));
+    let (ask, end) = (world.path("ask"), world.path("end"));
+    let abandoned =
+        first.send("tools/call", Client::perform_params(json!({"until": ask, "ask": question()})));
+    let other =
+        second.send("tools/call", Client::perform_params(json!({"until": end, "exit": "a private word"})));
+    eventually("both calls arrive", || world.received("a", "tools/call").len() == 2);
+    first.notify("notifications/cancelled", json!({"requestId": abandoned}));
+    eventually("the call is cancelled", || !world.received("a", "notifications/cancelled").is_empty());
+    world.write("ask", "");
+    let log = || std::fs::read_to_string(world.path("a.log")).unwrap();
+    eventually("the question is declined", || log().contains("unclear whose call is asking"));
+
+    world.write("end", "");
+    assert!(!error_text(&second.reply(other)["result"]).contains("a private word"));
+    assert!(
+        second.backlog.iter().all(|frame| frame["method"] != "elicitation/create"),
+        "{:?}",
+        second.backlog
+    );
+}
+
+#[test]
+fn a_shared_instance_stops_with_the_last_window_that_used_it() {
+    let world = world(json!({"instances": "shared"}));
+    let (mut user, _bystander) = (world.serve(), world.serve());
+    let pid = server_pid(&mut user);
+    user.close();
+    eventually("the server stops", || !is_alive(&pid));
+}

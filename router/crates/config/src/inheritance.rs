@@ -1,6 +1,7 @@
 //! Decides which of toolsift's environment variables a local server inherits.
 
 use std::{
+    collections::BTreeSet,
     ffi::{OsStr, OsString},
     path::Path,
     sync::Arc,
@@ -44,6 +45,21 @@ const INCIDENTAL: &[&str] = &[
     "CODEX_THREAD_ID", "OPENCODE_PID",
 ];
 
+/// Parts of a variable's name which suggest that the variable chooses an account or what a server acts on.
+#[rustfmt::skip]
+const SELECTORS: &[&str] = &[
+    "ACCOUNT", "AUTH", "CERT", "CLUSTER", "CONFIG", "CONTEXT", "CREDENTIAL", "DATABASE", "DB", "DIR", "DSN",
+    "ENDPOINT", "FILE", "HOME", "HOST", "KEY", "NAMESPACE", "ORG", "PASS", "PORT", "PROFILE", "PROJECT", "PROXY",
+    "REGION", "REPO", "SECRET", "SERVER", "STAGE", "SUBSCRIPTION", "TEAM", "TENANT", "TOKEN", "URI", "URL", "USER",
+    "WORKSPACE",
+];
+
+/// Returns true if the variable `name` may choose an account or what a server acts on, as `AWS_PROFILE` does.
+pub fn is_selector(name: &str) -> bool {
+    let name = name.to_uppercase();
+    SELECTORS.iter().any(|part| name.contains(part))
+}
+
 /// The variables that a local server inherits. Two values are equal if they differ only in incidental
 /// variables, such as the id of a terminal.
 #[derive(Clone, Default)]
@@ -59,12 +75,19 @@ impl Inherited {
     pub fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
         self.further.iter().chain(&*self.basic)
     }
+
+    /// Returns the names of the variables that differ from those of `other`, apart from incidental ones.
+    pub fn differences(&self, other: &Self) -> BTreeSet<String> {
+        let (own, other): (BTreeSet<_>, BTreeSet<_>) = (self.iter().collect(), other.iter().collect());
+        let names =
+            own.symmetric_difference(&other).map(|(name, _)| name).filter(|name| !is_incidental(name));
+        names.map(|name| name.to_string_lossy().into_owned()).collect()
+    }
 }
 
 impl PartialEq for Inherited {
     fn eq(&self, other: &Self) -> bool {
-        let own = self.iter().filter(|(name, _)| !is_incidental(name));
-        own.eq(other.iter().filter(|(name, _)| !is_incidental(name)))
+        (self.basic == other.basic && self.further == other.further) || self.differences(other).is_empty()
     }
 }
 

@@ -1,7 +1,7 @@
 //! One server's entry: its fields as the config writes them, and the checked [`ServerConfig`] made from them.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     path::{Path, PathBuf},
     sync::Arc,
@@ -127,6 +127,9 @@ pub struct StdioConfig {
     /// The working folder of the window or command that the server runs for. The path is empty if that folder
     /// has been deleted.
     pub working_folder: PathBuf,
+    /// The inode of the folder that the server starts in. A server must not go on in a folder that has been
+    /// deleted and made anew.
+    start_folder_inode: Option<u64>,
     /// True if the entry has a relative path that exists in toolsift's working folder.
     uses_working_folder: bool,
     /// The value of `TOOLSIFT_ANCESTORS` for the child: this config's path, after those of any parent
@@ -152,6 +155,17 @@ impl StdioConfig {
         let folder = self.working_folder.join(self.cwd.as_deref().unwrap_or_default());
         dunce::canonicalize(&folder).unwrap_or(folder)
     }
+}
+
+#[cfg(unix)]
+fn inode(folder: &Path) -> Option<u64> {
+    folder.metadata().ok().map(|folder| std::os::unix::fs::MetadataExt::ino(&folder))
+}
+
+/// Returns `None`, because Windows deletes no folder that a process works in.
+#[cfg(not(unix))]
+fn inode(_: &Path) -> Option<u64> {
+    None
 }
 
 impl Transport {
@@ -258,6 +272,7 @@ impl ServerConfig {
         let has_same_transport = match (&self.transport, &other.transport) {
             (Ok(Transport::Stdio(own)), Ok(Transport::Stdio(other))) => {
                 own.inherited == other.inherited
+                    && own.start_folder_inode == other.start_folder_inode
                     && own.sandbox == other.sandbox
                     && own.ancestors == other.ancestors
             }
@@ -265,6 +280,19 @@ impl ServerConfig {
             _ => false,
         };
         has_same_transport && self.identity == other.identity && self.filters == other.filters
+    }
+
+    /// Returns the names of the inherited variables in which two entries of a local server differ. Returns `None`
+    /// if the entries differ in anything else.
+    pub fn inherited_differences(&self, other: &Self) -> Option<BTreeSet<String>> {
+        let mut alike = other.clone();
+        let (Ok(Transport::Stdio(own)), Ok(Transport::Stdio(child))) =
+            (&self.transport, &mut alike.transport)
+        else {
+            return None;
+        };
+        let inherited = std::mem::replace(&mut child.inherited, own.inherited.clone());
+        (*self == alike).then(|| own.inherited.differences(&inherited))
     }
 
     /// Returns the hash that the server's tool list and health are stored under. The hash is the same in
@@ -381,10 +409,12 @@ impl RawEntry {
         let uses_working_folder = cwd
             .as_ref()
             .map_or_else(|| is_in_folder(&command) || args.iter().any(is_in_folder), is_in_folder);
-        let working_folder = folder.cloned().unwrap_or_default();
+        let working_folder: PathBuf = folder.cloned().unwrap_or_default();
         let ancestors = recursion::ancestors(environment).into_iter().chain([expander.config.to_owned()]);
         let ancestors = std::env::join_paths(ancestors).unwrap_or_default();
+        let start_folder_inode = inode(&working_folder.join(cwd.as_deref().unwrap_or_default()));
         StdioConfig {
+            start_folder_inode,
             command,
             args,
             env,

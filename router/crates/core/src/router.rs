@@ -216,6 +216,7 @@ impl Router {
     /// Stops every server, and finishes pending writes.
     pub async fn shut_down(&self) {
         self.jobs.shut_down().await;
+        self.servers.client_left(&self.local.client);
         tokio::join!(self.shared.tasks.shut_down(), self.servers.shut_down());
         self.flush().await;
         if self.reports_running() {

@@ -208,6 +208,13 @@ impl Servers {
         self.current.load().config.skipped.clone()
     }
 
+    /// Lets every failing server be started again at once, as a new process would.
+    pub fn allow_restarts(&self) {
+        for upstream in self.current.load().upstreams.values() {
+            upstream.allow_restart();
+        }
+    }
+
     pub async fn roots_changed(&self, client: &Arc<Client>) {
         join_all(self.upstreams(&self.catalog()).iter().map(|upstream| upstream.roots_changed(client))).await;
     }

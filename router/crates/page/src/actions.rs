@@ -205,7 +205,10 @@ impl Page {
         let path =
             self.router.servers.config_path().context(view.t("There is no config.", "没有配置文件。"))?;
         ensure!(!is_toml(&path), view.t("The page cannot edit a TOML config.", "本页无法修改 TOML 配置。"));
-        files::replace(&path, JsoncFile::read_and_edit(&path, &toolsift_platform::environment(), change)?.0)?;
+        files::replace(
+            &path,
+            JsoncFile::read_and_edit(&path, &self.router.servers.environment(), change)?.0,
+        )?;
         Ok(view.t("Saved in the config.", "已保存到配置文件。"))
     }
 }

@@ -20,7 +20,12 @@ pub const LAUNCHER_ARGUMENT: &str = "--launch-daemon";
 pub const DAEMON_ARGUMENT: &str = "--daemon";
 
 fn own_command(argument: &str, address: &Address) -> io::Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
+    // The file's own path gives the process its name, but an upgrade may have replaced that file.
+    let program = std::env::current_exe()
+        .ok()
+        .filter(|path| path.exists())
+        .or_else(toolsift_platform::toolsift_program);
+    let mut command = Command::new(program.ok_or(io::ErrorKind::NotFound)?);
     command.arg(argument).arg(address.path()).stdin(Stdio::null());
     Ok(command)
 }

@@ -196,6 +196,10 @@ impl Ledger {
         frames
     }
 
+    pub fn has_request_in_flight(&self) -> bool {
+        self.pending.values().any(|pending| !matches!(pending, Pending::Listening(_)))
+    }
+
     /// Returns true if the host is waiting for a reply that only another daemon can give.
     pub fn awaits_reply(&self) -> bool {
         self.pending.values().any(|pending| matches!(pending, Pending::Repeatable(_)))

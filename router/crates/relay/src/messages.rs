@@ -24,7 +24,7 @@ pub enum Hello {
     /// The daemon is to answer with its [`DaemonStatus`].
     Status,
     Stop,
-    /// The daemon is to end the shell session with this name, and to answer whether there was one.
+    /// The daemon is to end the shell session with this name or of this folder, and to answer whether there was one.
     EndSession(String),
 }
 

@@ -14,8 +14,8 @@ use toolsift_util::limits;
 
 use super::{Connection, Lost, connection::Lines, ledger::Ledger};
 
-/// A window that loses this many daemons within [`LOSS_PERIOD`] goes on alone, because something that it sends
-/// may be the cause.
+/// A window that loses this many daemons within [`LOSS_PERIOD`], each during one of its requests, goes on alone,
+/// because something that it sends may be the cause.
 const MAX_LOSSES: usize = 3;
 const LOSS_PERIOD: Duration = Duration::from_secs(60);
 
@@ -47,7 +47,12 @@ pub async fn relay(
         };
         let Some(lost) = relay.run(connection).await else { return Ok(()) };
         tracing::warn!("{lost}");
-        losses.push(Instant::now());
+        if relay.ledger.get_mut().has_request_in_flight() {
+            losses.push(Instant::now());
+        }
+        if relay.report_loss().await.is_none() {
+            return Ok(());
+        }
         // Waiting for the host's next message keeps a daemon that the user has stopped from starting again at once.
         if !relay.ledger.get_mut().awaits_reply() && !relay.host.wait().await {
             return Ok(());
@@ -103,9 +108,17 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Relay<R, W> {
             lost = receive_from_daemon(&mut lines, ledger, &output) => lost?,
             lost = send => lost,
         };
-        let failures = ledger.get_mut().lose_daemon();
-        output.send(&failures).await?;
-        (!has_input_ended.get()).then_some(lost)
+        if !has_input_ended.get() {
+            return Some(lost);
+        }
+        self.report_loss().await;
+        None
+    }
+
+    /// Fails the requests that the lost connection will never answer. Returns `None` if the host no longer reads.
+    async fn report_loss(&mut self) -> Option<()> {
+        let failures = self.ledger.get_mut().lose_daemon();
+        HostOutput(&self.output).send(&failures).await
     }
 }
 

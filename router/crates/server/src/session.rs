@@ -212,7 +212,7 @@ impl Session {
         self.in_flight.lock().drain().for_each(|(_, request)| request.cancel());
         self.subscriptions.lock().clear();
         self.client.state.lock().outbox = None;
-        if self.client.kind == ClientKind::Session {
+        if self.client.kind != ClientKind::Request {
             self.router.servers.client_left(&self.client);
         }
     }

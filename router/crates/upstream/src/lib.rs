@@ -200,6 +200,16 @@ impl Upstream {
         }
     }
 
+    /// Lets a failing server be started again at once, because the user may have mended the cause.
+    pub fn allow_restart(&self) {
+        self.status.send_if_modified(|status| {
+            if let Some(failing) = &mut status.failing {
+                failing.retry_at = Instant::now();
+            }
+            false
+        });
+    }
+
     /// Waits until no call to the server is in flight.
     pub async fn drain(&self) {
         let _ = self.calls.acquire_many(limits::CALLS_PER_SERVER as u32).await;

@@ -33,7 +33,9 @@ use toolsift_sandbox::OnBlocked;
 use toolsift_util::text;
 
 use super::{
-    Unavailable, masking,
+    Unavailable,
+    audience::Party,
+    masking,
     request::{InFlight, RequestError, RequestEvent, RequestEvents, UpstreamRequest},
     tap::{Listener, Tap},
     transport::{TransportError, child::Child},
@@ -161,10 +163,10 @@ impl ServerLink {
         self.tap.handshake_result()["capabilities"][feature][flag] == true
     }
 
-    /// Masks the secrets in `reason`, and adds a child's last stderr lines if the holder of `token` may read
-    /// them. Pass `None` as the token for a message that any client may see.
-    pub async fn explain(&self, reason: &str, token: &Option<String>) -> String {
-        explain(&self.server, self.child.as_ref(), reason, || self.tap.audience.lock().may_read(token)).await
+    /// Masks the secrets in `reason`, and adds a child's last stderr lines if `party` may read them.
+    /// Pass [`Party::Anonymous`] for a message that any client may see.
+    pub async fn explain(&self, reason: &str, party: &Party) -> String {
+        explain(&self.server, self.child.as_ref(), reason, || self.tap.audience.lock().may_read(party)).await
     }
 
     /// Appends a note about the sandbox to a failed `outcome`. The note names the network hosts that were
@@ -173,7 +175,7 @@ impl ServerLink {
         &self,
         outcome: &mut Result<Payload, RequestError>,
         since: Instant,
-        token: &Option<String>,
+        party: &Party,
     ) {
         let Some(child) = self.child.as_ref().filter(|_| self.server.sandbox().is_some()) else { return };
         let error_text = match &*outcome {
@@ -183,8 +185,8 @@ impl ServerLink {
         };
         let is_about_path = PATH_ERRORS.iter().any(|phrase| error_text.contains(phrase));
         let on_paths = if is_about_path { child.advice_on_paths() } else { None };
-        // Like stderr, the name of a blocked host may reveal something about another access token's call.
-        let blocked = child.blocked(Some(since)).filter(|_| self.tap.audience.lock().may_read(token));
+        // Like stderr, the name of a blocked host may reveal something about another party's call.
+        let blocked = child.blocked(Some(since)).filter(|_| self.tap.audience.lock().may_read(party));
         let Some(note) = blocked.or(on_paths) else { return };
         match outcome {
             Ok(result) if result.is_error() => result.append_text(&note),
@@ -262,7 +264,7 @@ impl ServerLink {
 
     /// Returns a child's last stderr lines if they are withheld from clients, and so must be logged instead.
     pub fn withheld_stderr(&self) -> Option<String> {
-        self.child.as_ref().filter(|_| !self.tap.audience.lock().may_read(&None))?.last_stderr()
+        self.child.as_ref().filter(|_| !self.tap.audience.lock().may_read(&Party::Anonymous))?.last_stderr()
     }
 
     /// Fails the calls in flight, ends the session and stops the child.
@@ -369,7 +371,7 @@ impl Drop for Exchange {
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             if self.call.request.client.is_some() {
-                self.link.tap.audience.lock().note_abandoned(self.call.token());
+                self.link.tap.audience.lock().note_abandoned(&self.call.request.party);
                 *self.link.abandoned.lock() = Some(Instant::now());
             }
             runtime.spawn(handle.cancel(None));

@@ -71,6 +71,7 @@ impl InstanceLease {
         parked: &ParkedCalls,
     ) -> Result<Payload, RequestError> {
         let link = self.link.clone();
+        let party = self.upstream.party_of(&caller.client);
         let began = std::time::Instant::now();
         let span =
             info_span!("upstream", server = self.upstream.name(), method = request.method, outcome = Empty);
@@ -78,7 +79,7 @@ impl InstanceLease {
         let sending = std::pin::pin!(self.send_until_done(caller, request, time_limit, parked));
         let mut outcome = sending.instrument(span.clone()).await;
         span.record("outcome", if outcome.is_ok() { "ok" } else { "error" });
-        link.add_sandbox_note(&mut outcome, began, &caller.client.token);
+        link.add_sandbox_note(&mut outcome, began, &party);
         outcome
     }
 
@@ -96,8 +97,7 @@ impl InstanceLease {
             request.delivery.count_copy();
             return attempt.follow(caller, parked).await.0;
         }
-        request.client = Some(caller.client.clone());
-        request.has_server_alone = self.upstream.is_only_for(&caller.client);
+        request.set_client(&caller.client, &self.upstream);
         let mut retries = if self.link.is_child() && request.is_large() { 0 } else { 2 };
         let delivery = request.delivery.clone();
         let is_call = request.method == "tools/call";
@@ -156,12 +156,11 @@ impl InstanceLease {
     pub(super) async fn exchange(
         self,
         caller: &Caller,
-        request: UpstreamRequest,
+        mut request: UpstreamRequest,
         time_limit: TimeSpan,
     ) -> (Result<Payload, RequestError>, Option<Self>) {
-        let has_server_alone = self.upstream.is_only_for(&caller.client);
-        let request =
-            Arc::new(UpstreamRequest { client: Some(caller.client.clone()), has_server_alone, ..request });
+        request.set_client(&caller.client, &self.upstream);
+        let request = Arc::new(request);
         let exchange = self.link.send(request.clone()).await;
         Attempt { exchange, lease: self, request, time_limit }.follow(caller, &ParkedCalls::default()).await
     }
@@ -223,7 +222,7 @@ impl Attempt {
         let link = &self.lease.link;
         let outcome = match outcome {
             Err(RequestError::Lost(reason) | RequestError::NotSent(reason)) => {
-                let mut reason = link.explain(&reason, &caller.client.token).await;
+                let mut reason = link.explain(&reason, &self.request.party).await;
                 if link.is_child() && self.request.is_large() {
                     reason += ". The arguments may be larger than it can take";
                 }

@@ -12,7 +12,7 @@ use toolsift_protocol::{
 };
 use toolsift_util::{Reservation, text};
 
-use super::{Delivery, transport::NeverArrived};
+use super::{Delivery, Upstream, audience::Party, transport::NeverArrived};
 
 /// A JSON-RPC request to send to a server.
 #[derive(Clone, Default)]
@@ -25,6 +25,8 @@ pub struct UpstreamRequest {
     pub headers: HeaderMap,
     /// The client on whose behalf the request is sent, or `None` for toolsift's own requests.
     pub client: Option<Arc<Client>>,
+    /// The party that `client` belongs to.
+    pub party: Party,
     /// True if no other client uses the server, so that reading from the server may wait for `client`.
     pub has_server_alone: bool,
     pub delivery: Delivery,
@@ -38,6 +40,13 @@ pub struct UpstreamRequest {
 impl UpstreamRequest {
     pub fn new(method: &'static str, params: Object) -> Self {
         Self { method, params, ..Self::default() }
+    }
+
+    /// Marks the request as one that `client` makes of `upstream`.
+    pub(crate) fn set_client(&mut self, client: &Arc<Client>, upstream: &Upstream) {
+        self.client = Some(client.clone());
+        self.party = upstream.party_of(client);
+        self.has_server_alone = upstream.is_only_for(client);
     }
 
     /// Returns true if the arguments exceed 4 MiB. Some SDKs exit when they read so long a line, and
@@ -130,11 +139,6 @@ impl InFlight {
         let events = Mutex::new(Some(sender));
         let call = Self { request, ended: CancellationToken::new(), events, stage: Stage::Queued.into() };
         (Arc::new(call), receiver)
-    }
-
-    /// Returns the name of the access token of the client that made the request.
-    pub fn token(&self) -> &Option<String> {
-        self.request.client.as_ref().map_or(&None, |client| &client.token)
     }
 
     /// Queues a notification or a question for the client. The event is dropped if the client's backlog is

@@ -254,7 +254,7 @@ impl Tap {
     /// Returns true if `call` may receive a message that names no call. A message in the call's own HTTP
     /// response is always allowed.
     fn may_receive(&self, call: &InFlight, origin: Option<&Arc<InFlight>>) -> bool {
-        origin.is_some() || self.audience.lock().may_read(call.token())
+        origin.is_some() || self.audience.lock().may_read(&call.request.party)
     }
 
     /// Fails the call whose reply exceeded the size limit. `id` is the reply's id, if it could be found.

@@ -3,15 +3,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use toolsift_config::{Config, ServerConfig, ServerSettings};
+use toolsift_config::{Config, ServerConfig, ServerSettings, is_selector};
 use toolsift_platform::keychain;
 use toolsift_upstream::{Sharing, Upstream};
+use toolsift_util::text;
 
 use super::Servers;
 
 /// How often the config's files are checked for edits. Polling detects every way of saving a file, including
 /// renames and writes to network folders.
 const POLL: Duration = Duration::from_millis(400);
+const NOTE_BYTES: usize = 200;
 
 /// Returns true if `upstream` can go on running for a config that has this `entry` and these `settings`.
 fn is_unaffected(upstream: &Upstream, entry: &ServerConfig, settings: &ServerSettings) -> bool {
@@ -27,17 +29,44 @@ impl Servers {
     pub fn has_config(&self, config: &Config) -> bool {
         let current = &self.current.load().config;
         current.stamps == config.stamps
-            && current.servers == config.servers
+            && self.has_entries_of(config)
             && current.settings.embedding == config.settings.embedding
     }
 
-    /// Returns the names of the running servers that [`Self::apply`] would replace for `config`.
-    pub fn replaced_by(&self, config: &Config) -> Vec<String> {
-        let is_replaced = |upstream: &Arc<Upstream>| {
-            let entry = config.servers.iter().find(|entry| entry.name == upstream.name());
-            entry.is_some_and(|entry| !is_unaffected(upstream, entry, &config.settings.server(&entry.name)))
-        };
-        self.running().into_iter().filter(is_replaced).map(|upstream| upstream.name().to_owned()).collect()
+    /// Returns true if every server of this router has the same expanded entry in `config`, and inherits the
+    /// same variables.
+    pub fn has_entries_of(&self, config: &Config) -> bool {
+        self.current.load().config.servers == config.servers
+    }
+
+    /// Edits the `config` of a shell command, so that applying it restarts no server of the session's own merely
+    /// because of a variable that selects nothing, such as `PATH`. Returns a note for the user on each running
+    /// server that keeps its old variables or will be replaced.
+    pub fn keep_running(&self, config: &mut Config) -> Vec<String> {
+        let mut notes = Vec::new();
+        for upstream in self.running() {
+            let Some(entry) = config.servers.iter_mut().find(|entry| entry.name == upstream.name()) else {
+                continue;
+            };
+            let settings = config.settings.server(&entry.name);
+            // A shared server keeps no state, so its restart is of no interest.
+            if is_unaffected(&upstream, entry, &settings) || upstream.sharing == Sharing::AmongWindows {
+                continue;
+            }
+            let changed = upstream.config.inherited_differences(entry).unwrap_or_default();
+            let (selectors, others): (Vec<_>, Vec<_>) =
+                changed.into_iter().partition(|name| is_selector(name));
+            let outcome = if !selectors.is_empty() {
+                format!("starts afresh, for the new value of {}", selectors.join(", "))
+            } else if others.is_empty() || !upstream.settings.has_same_lifecycle(&settings) {
+                "starts afresh, because its entry or its folder has changed".to_owned()
+            } else {
+                *entry = upstream.config.clone();
+                format!("keeps running, with its earlier value of {}", others.join(", "))
+            };
+            notes.push(text::excerpt(&format!("server {} {outcome}", upstream.name()), NOTE_BYTES));
+        }
+        notes
     }
 
     /// Puts `config` into effect: keeps the upstreams whose entries are unchanged, creates the new upstreams,

@@ -76,6 +76,7 @@ impl Servers {
         });
         let (upstream, users) = &upstreams[position];
         users.0.lock().push(Arc::downgrade(self));
+        upstream.allow_restart();
         upstream.clone()
     }
 

@@ -105,7 +105,7 @@ pub async fn connect(path: &Path) -> io::Result<Stream> {
 }
 
 /// Creates one instance of the pipe `name`, which only this user may open, and only from this machine.
-fn create_instance(name: &str, options: &mut ServerOptions) -> io::Result<NamedPipeServer> {
+fn create_instance(name: &str) -> io::Result<NamedPipeServer> {
     let access_list = format!("D:P(A;;GA;;;{})\0", user_of(std::process::id())?);
     let access_list: Vec<u16> = access_list.encode_utf16().collect();
     let mut attributes =
@@ -120,8 +120,9 @@ fn create_instance(name: &str, options: &mut ServerOptions) -> io::Result<NamedP
             descriptor,
             null_mut(),
         ))?;
-        options.reject_remote_clients(true);
-        let pipe = options.create_with_security_attributes_raw(name, (&raw mut attributes).cast());
+        let pipe = ServerOptions::new()
+            .reject_remote_clients(true)
+            .create_with_security_attributes_raw(name, (&raw mut attributes).cast());
         LocalFree(attributes.lpSecurityDescriptor);
         pipe
     }
@@ -135,17 +136,18 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Creates the pipe for `path`. Fails if any other process has created that pipe.
+    /// Creates the pipe for `path`. The name may still exist, because a client of an earlier listener holds it.
+    /// If another user has made the name, the checks of the peer refuse every connection with that user.
     pub fn bind(path: &Path) -> io::Result<Self> {
         let name = pipe_name(path);
-        let next = create_instance(&name, ServerOptions::new().first_pipe_instance(true))?;
+        let next = create_instance(&name)?;
         Ok(Self { name, next })
     }
 
     /// Waits for the next connection. Cancelling the future loses no connection.
     pub async fn accept(&mut self) -> io::Result<Stream> {
         let connected = self.next.connect().await;
-        let pipe = std::mem::replace(&mut self.next, create_instance(&self.name, &mut ServerOptions::new())?);
+        let pipe = std::mem::replace(&mut self.next, create_instance(&self.name)?);
         connected?;
         let peer = check_peer(&pipe, GetNamedPipeClientProcessId)?;
         Ok(Stream::new(pipe, Some(peer)))

@@ -14,12 +14,14 @@ use toolsift_config::{Config, Purpose};
 use toolsift_core::router::Router;
 use toolsift_protocol::wire::Line;
 use toolsift_relay::{ClientStatus, Origin, to_line};
-use toolsift_util::{limits, text};
+use toolsift_util::limits;
 
 use super::{Daemon, Peer, describe};
 
 /// How long a session that runs no server is kept, for the sake of its catalog and its index.
 const IDLE_WITHOUT_SERVERS: Duration = Duration::from_secs(5 * 60);
+/// The number of sessions above which those that run no server are not kept at all.
+const CROWDED: usize = 16;
 
 #[derive(Default)]
 pub struct ShellSessions(Mutex<IndexMap<SessionKey, Arc<ShellSession>>>);
@@ -38,9 +40,9 @@ struct ShellSession {
     /// The working folder of the session's first command, in which all of the session's servers run.
     folder: Option<OsString>,
     router: OnceCell<Arc<Router>>,
-    /// Commands share this lock, and a change of the config takes it alone. So each command runs with its own
+    /// Commands share this lock, and a change of the servers' entries takes it alone. So each command runs with its own
     /// variables, even beside a command that has other variables.
-    turn: RwLock<()>,
+    turn: Arc<RwLock<()>>,
     last_used: Mutex<Instant>,
 }
 
@@ -64,8 +66,7 @@ impl ShellSessions {
             limits::SHELL_SESSIONS
         );
         let last_used = Instant::now().into();
-        let new =
-            || ShellSession { folder, router: OnceCell::new(), turn: RwLock::default(), last_used }.into();
+        let new = || ShellSession { folder, router: OnceCell::new(), turn: Arc::default(), last_used }.into();
         Ok(sessions.entry(key).or_insert_with(new).clone())
     }
 
@@ -80,12 +81,19 @@ impl ShellSessions {
         self.take(|_, _| true)
     }
 
+    /// Removes the sessions that have this name, or that belong to the folder at this path.
     pub fn take_named(&self, name: &str) -> Vec<Arc<Router>> {
-        self.take(|key, _| key.name.as_deref() == Some(name))
+        // A session that is still creating its router stays, because nobody would stop that router.
+        let is_named = |key: &SessionKey| {
+            key.name.as_deref() == Some(name) || key.folder.as_deref() == Some(name.as_ref())
+        };
+        self.take(|key, session| is_named(key) && session.router.initialized())
     }
 
     pub fn take_expired(&self) -> Vec<Arc<Router>> {
-        self.take(|_, session| Arc::strong_count(session) == 1 && session.has_expired())
+        let is_crowded = self.0.lock().len() > CROWDED;
+        let idle_without_servers = if is_crowded { Duration::ZERO } else { IDLE_WITHOUT_SERVERS };
+        self.take(|_, session| Arc::strong_count(session) == 1 && session.has_expired(idle_without_servers))
     }
 
     pub fn statuses(&self) -> Vec<ClientStatus> {
@@ -97,11 +105,11 @@ impl ShellSessions {
 }
 
 impl ShellSession {
-    fn has_expired(&self) -> bool {
+    fn has_expired(&self, idle_without_servers: Duration) -> bool {
         let Some(router) = self.router.get() else { return true };
         let idle = self.last_used.lock().elapsed();
         idle > limits::SHELL_SESSION_IDLE_TIMEOUT
-            || (idle > IDLE_WITHOUT_SERVERS && router.servers.running().is_empty())
+            || (idle > idle_without_servers && router.servers.running().is_empty())
     }
 
     /// Runs `work` while the router has the command's `config`, and knows all that other processes have stored.
@@ -111,16 +119,31 @@ impl ShellSession {
         config: &Config,
         work: impl Future<Output = T>,
     ) -> Result<T> {
-        let mut turn = self.turn.read().await;
-        if !router.servers.has_config(config) {
-            drop(turn);
-            let alone = self.turn.write().await;
-            let (servers, config) = (router.servers.clone(), config.clone());
-            spawn_blocking(move || servers.apply(config)).await?;
-            turn = alone.downgrade();
-        }
-        let updated = router.clone();
-        spawn_blocking(move || updated.apply_updates()).await?;
+        let (updated, config) = (router.clone(), config.clone());
+        let shared_turn = self.turn.clone().read_owned().await;
+        let has_same_entries = router.servers.has_entries_of(&config);
+        let update = move || {
+            if !updated.servers.has_config(&config) {
+                updated.servers.apply(config);
+            }
+            updated.servers.allow_restarts();
+            updated.apply_updates();
+        };
+        // The lock moves to the blocking thread, which goes on even if the command is interrupted.
+        let turn = if has_same_entries {
+            spawn_blocking(move || {
+                update();
+                shared_turn
+            })
+        } else {
+            drop(shared_turn);
+            let sole_turn = self.turn.clone().write_owned().await;
+            spawn_blocking(move || {
+                update();
+                sole_turn.downgrade()
+            })
+        };
+        let turn = turn.await?;
         let outcome = work.await;
         // The next command may be one that reads the audit log.
         router.flush().await;
@@ -160,15 +183,15 @@ impl Daemon {
             let router = router.await?.clone();
             anyhow::Ok((visit, router, config))
         };
-        let (visit, router, config) = match opened.await {
+        let (visit, router, mut config) = match opened.await {
             Ok(opened) => opened,
             Err(refusal) => return peer.answer(&Err::<(), _>(refusal)).await,
         };
-        for server in router.servers.replaced_by(&config) {
-            let server = text::one_line(&server);
-            notes.push(format!(
-                "server {server} starts afresh, because its entry or its variables have changed"
-            ));
+        notes.extend(router.servers.keep_running(&mut config));
+        if !router.servers.has_entries_of(&config) && visit.0.turn.try_write().is_err() {
+            notes.push(
+                "waiting for this session's other commands, which run with other variables or entries".into(),
+            );
         }
         peer.answer(&Ok(notes)).await;
 

@@ -30,6 +30,7 @@ impl Daemon {
         drop(origin);
         let registration = Arc::downgrade(&router);
         self.windows.lock().push((registration.clone(), peer.pid));
+        tracing::info!(pid = peer.pid, "a window has opened");
         peer.answer(&Ok(())).await;
 
         let beside = AbortOnDropHandle::new(tokio::spawn((self.hooks.beside_window)(router.clone())));

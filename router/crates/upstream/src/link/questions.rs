@@ -88,7 +88,8 @@ impl QuestionRouter {
             return client.caller().ask(&method, params).await;
         }
         let asker = tokio::time::timeout(TIMEOUT, self.find_asker(candidates)).await.ok().flatten();
-        let asker = asker.filter(|asker| is_certain || tap.audience.lock().may_be_asked(asker.token()));
+        let asker =
+            asker.filter(|asker| is_certain || tap.audience.lock().may_be_asked(&asker.request.party));
         let asker = asker.ok_or_else(|| internal_error(AMBIGUOUS))?;
         let (reply, answer) = oneshot::channel();
         asker.emit(RequestEvent::Question(JobQuestion { method, params, reply }));

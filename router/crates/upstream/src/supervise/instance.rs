@@ -2,6 +2,7 @@
 //! it is idle or has failed.
 
 use std::{
+    collections::HashSet,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -21,6 +22,7 @@ use toolsift_protocol::{
 use super::{fetch, pool::Purpose};
 use crate::{
     ListingPart, RequestError, Unavailable, Upstream,
+    audience::Party,
     link::{LinkOptions, ServerLink, handshake::EraPreference, roots::InstanceRoots},
     masking,
     subscription::Subscribers,
@@ -90,6 +92,8 @@ pub struct Activity {
     /// state.
     pub served: bool,
     pub closing: bool,
+    /// The client ids of the open windows and shell sessions that have used the instance, if they share it.
+    pub windows: HashSet<u64>,
 }
 
 impl Activity {
@@ -119,7 +123,14 @@ impl Instance {
         let IntendedClients { owner, sole_client: caller, purpose } = clients;
         let roots = purpose.roots();
         let served = purpose.is_for_client();
-        let activity = Activity { era, holders: 1, last_used: Instant::now(), served, closing: false };
+        let activity = Activity {
+            era,
+            holders: 1,
+            last_used: Instant::now(),
+            served,
+            closing: false,
+            windows: HashSet::new(),
+        };
         let sole_client = caller.map(|caller| Arc::downgrade(&caller.client)).unwrap_or_default();
         let direct = caller.is_some_and(Caller::can_always_be_asked).then(|| sole_client.clone());
         Arc::new(Self {
@@ -196,7 +207,7 @@ impl Instance {
                 };
                 self.activity.lock().closing = true;
                 let failure = match failure {
-                    Some(reason) => Some(Unavailable(link.explain(&reason, &None).await)),
+                    Some(reason) => Some(Unavailable(link.explain(&reason, &Party::Anonymous).await)),
                     None => None,
                 };
                 if let Some(lines) = link.withheld_stderr().filter(|_| failure.is_some()) {

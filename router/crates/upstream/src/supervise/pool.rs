@@ -11,7 +11,7 @@ use toolsift_protocol::{
 };
 
 use super::instance::{Instance, InstanceState, IntendedClients};
-use crate::{Failing, Unavailable, Upstream, link::ServerLink, relay::forwardable};
+use crate::{Failing, Sharing, Unavailable, Upstream, link::ServerLink, relay::forwardable};
 
 /// The longest restart delay that a caller waits for. If the delay is longer, the caller gets an error at
 /// once.
@@ -102,7 +102,7 @@ impl Upstream {
                 InstanceState::Running(link) if attempt == 0 && link.is_stale() && hold.close_if_alone() => {}
                 InstanceState::Running(link) if !link.tap.retired.is_cancelled() => {
                     if purpose.is_for_client() {
-                        link.tap.audience.lock().note_served(&caller.client.token);
+                        link.tap.audience.lock().note_served(self.party_of(&caller.client));
                     }
                     return Ok(InstanceLease { upstream: self.clone(), link, hold, _permit: None });
                 }
@@ -131,6 +131,8 @@ impl Upstream {
         let exclusive = owner.is_some() || self.is_only_for(client);
         let capabilities = if exclusive { forwardable(&caller.capabilities) } else { every_capability() };
 
+        let window = (for_client && self.sharing == Sharing::AmongWindows).then_some(client.id);
+
         let mut pool = self.pool.lock();
         let era = self.settings.era.or(pool.only_era).unwrap_or(caller.era());
         let mut others = 0;
@@ -143,11 +145,16 @@ impl Upstream {
             if !activity.closing && (suits || !for_client) {
                 activity.holders += 1;
                 activity.served |= for_client;
+                activity.windows.extend(window);
                 return Ok(Hold(instance.clone()));
             }
             others += usize::from(activity.is_serving());
         }
-        if (owner.is_some() || roots.is_some()) && others >= self.settings.max_instances.get() {
+        // Without the daemon each window would have an instance, so windows are not limited.
+        if (owner.is_some() || roots.is_some())
+            && window.is_none()
+            && others >= self.settings.max_instances.get()
+        {
             return Err(Unavailable(format!("it is at its maxInstances limit of {others}; try again later")));
         }
         let failing = self.status().failing;
@@ -166,6 +173,7 @@ impl Upstream {
             pool.instances.iter().filter(|instance| instance.activity.lock().closing).cloned().collect();
         let clients = IntendedClients { owner, sole_client: exclusive.then_some(caller), purpose };
         let instance = Instance::new(clients, era, capabilities);
+        instance.activity.lock().windows.extend(window);
         pool.instances.push(instance.clone());
         let not_before = failing.map(|failing| failing.retry_at);
         self.tasks.tracker.spawn(instance.clone().run(self.clone(), predecessors, not_before));
@@ -179,9 +187,19 @@ impl Upstream {
         pool.instances.iter().filter(|instance| instance.sole_client.ptr_eq(&client)).cloned().collect()
     }
 
-    /// Stops the instances that served only `client`, whose session has ended.
+    /// Stops the instances that no longer serve anyone, now that the session of `client` has ended.
     pub fn client_left(&self, client: &Arc<Client>) {
-        self.instances_of(client).iter().for_each(|instance| instance.close());
+        if client.kind == ClientKind::Session {
+            self.instances_of(client).iter().for_each(|instance| instance.close());
+        }
+        for instance in &self.pool.lock().instances {
+            let mut activity = instance.activity.lock();
+            let was_last_window = activity.windows.remove(&client.id) && activity.windows.is_empty();
+            drop(activity);
+            if was_last_window {
+                instance.close();
+            }
+        }
     }
 
     /// Tells the legacy instances that serve only `client` that the client's roots have changed.

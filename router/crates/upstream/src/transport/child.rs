@@ -63,8 +63,11 @@ impl Child {
     ) -> Result<(Self, Pipe), TransportError> {
         let cannot_start = |error| format!("cannot start \"{}\": {error}", config.command);
         let env = variables(config);
+        // A folder on a network may hang, which must not hold up the process's other clients.
+        let (entry, search_env) = (config.clone(), env.clone());
+        let program = tokio::task::spawn_blocking(move || find_program(&entry, &search_env)).await;
         let launch = LaunchSpec {
-            program: find_program(config, &env)?,
+            program: program.map_err(|error| error.to_string())??,
             args: config.args.clone(),
             env,
             cwd: config.cwd.as_ref().map(|cwd| config.working_folder.join(cwd)),
