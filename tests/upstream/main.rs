@@ -59,6 +59,8 @@ struct Spec {
     /// The HTTP status for an unknown session, by default 404. With 200, the body is a JSON-RPC error.
     lost_session_status: Option<u16>,
     ignores_ping: bool,
+    /// If true, a call goes on after the client has cancelled it.
+    ignores_cancellation: bool,
     /// If set, the server requests roots this many milliseconds after the handshake and after each change of
     /// roots. Each call's report then includes the roots.
     asks_for_roots: Option<u64>,

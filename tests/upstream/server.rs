@@ -93,6 +93,7 @@ impl Server {
         let session = message["session"].clone();
         match message["method"].as_str() {
             None => drop(self.questions.lock().unwrap().remove(&id).map(|question| question.send(message))),
+            Some("notifications/cancelled") if self.spec.ignores_cancellation => {}
             Some("notifications/cancelled") => self.abort(&json!([session, message["params"]["requestId"]])),
             Some("notifications/initialized" | "notifications/roots/list_changed") => {
                 tokio::spawn(self.clone().follow_roots(out));

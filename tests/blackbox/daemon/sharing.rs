@@ -126,7 +126,8 @@ fn an_approval_request_names_its_own_windows_folder() {
 
 #[test]
 fn a_shared_servers_late_question_and_stderr_reach_no_other_window() {
-    let world = world(json!({"instances": "shared"}));
+    let settings = json!({"daemon": true, "servers": {"a": {"instances": "shared"}}});
+    let world = World::new().with_upstream(runner(json!({"ignores_cancellation": true})), settings);
     let [mut first, mut second] =
         [(); 2].map(|()| world.start(&[], LEGACY).handshake(json!({"elicitation": {}})));
     let (ask, end) = (world.path("ask"), world.path("end"));

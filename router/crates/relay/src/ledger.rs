@@ -8,7 +8,7 @@ use std::{borrow::Cow, collections::HashSet};
 
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 use toolsift_protocol::wire::{self, Frame, Object, Payload, meta};
 
 /// The message for a call that was in flight when the daemon was lost.
@@ -37,10 +37,17 @@ pub struct Ledger {
     questions: HashSet<Value>,
 }
 
+/// A request as the host sent it. It stays text, because parsed JSON can take a hundred times the memory.
 #[derive(Clone)]
 struct Request {
     method: String,
-    params: Object,
+    text: String,
+}
+
+impl Request {
+    fn uri(&self) -> Value {
+        field(&params(&self.text), "uri")
+    }
 }
 
 enum Pending {
@@ -57,16 +64,21 @@ enum Pending {
 /// The fields of a frame that decide how it is tracked. The rest, which may be huge, is skipped.
 #[derive(Deserialize)]
 struct Head<'a> {
-    #[serde(default)]
-    id: Value,
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
     #[serde(borrow)]
     method: Option<Cow<'a, str>>,
 }
 
-/// Returns each readable frame of a line, with its head. Only a batch has several frames.
-fn frames(line: &str) -> impl Iterator<Item = (Head<'_>, &str)> {
+/// Returns the id, the method and the text of each readable frame of a line. Only a batch has several frames. The
+/// id is null unless it is a number or a string.
+fn frames(line: &str) -> impl Iterator<Item = (Value, Option<Cow<'_, str>>, &str)> {
     let texts = Frame::split_batch(line).ok().flatten().unwrap_or_else(|| vec![line]);
-    texts.into_iter().filter_map(|text| Some((serde_json::from_str(text).ok()?, text)))
+    texts.into_iter().filter_map(|text| {
+        let Head { id, method } = serde_json::from_str(text).ok()?;
+        let id = id.map(RawValue::get).filter(|id| !id.starts_with(['[', '{', 't', 'f']));
+        Some((id.and_then(|id| serde_json::from_str(id).ok()).unwrap_or_default(), method, text))
+    })
 }
 
 fn params(text: &str) -> Object {
@@ -91,7 +103,7 @@ fn resource_updated(uri: &Value) -> Frame {
 impl Ledger {
     /// Records a line that the host has sent, before the line goes to the daemon.
     pub fn note_from_host(&mut self, line: &str) {
-        for (Head { id, method }, text) in frames(line) {
+        for (id, method, text) in frames(line) {
             let pending = match method.as_deref() {
                 None => {
                     self.questions.remove(&id);
@@ -101,10 +113,10 @@ impl Ledger {
                     self.pending.shift_remove(&field(&params(text), "requestId"));
                     continue;
                 }
-                Some(_) if !id.is_number() && !id.is_string() => continue,
+                Some(_) if id.is_null() => continue,
                 Some("tools/call") => Pending::Call,
                 Some(method) if REPEATABLE.contains(&method) || method.ends_with("/list") => {
-                    Pending::Repeatable(Request { method: method.to_owned(), params: params(text) })
+                    Pending::Repeatable(Request { method: method.to_owned(), text: text.to_owned() })
                 }
                 Some(_) => Pending::Forwarded,
             };
@@ -116,7 +128,7 @@ impl Ledger {
     /// or `None` if the host must get the line itself.
     pub fn note_from_daemon(&mut self, line: &str) -> Option<Vec<Frame>> {
         let mut replacement = None;
-        for (Head { id, method }, text) in frames(line) {
+        for (id, method, text) in frames(line) {
             match method.as_deref() {
                 None => replacement = self.note_reply(&id, text),
                 Some(ACKNOWLEDGED) => replacement = self.note_acknowledgement(&params(text)),
@@ -130,20 +142,19 @@ impl Ledger {
 
     fn note_reply(&mut self, id: &Value, text: &str) -> Option<Vec<Frame>> {
         match self.pending.shift_remove(id)? {
-            Pending::Replayed(Request { method, params }) => Some(match method.as_str() {
+            Pending::Replayed(request) => Some(match request.method.as_str() {
                 INITIALIZE => LISTS.map(list_changed).into(),
-                SUBSCRIBE => vec![resource_updated(&field(&params, "uri"))],
+                SUBSCRIBE => vec![resource_updated(&request.uri())],
                 _ => Vec::new(),
             }),
             Pending::Repeatable(request) => {
-                let uri = field(&request.params, "uri");
                 let has_succeeded =
                     || matches!(Frame::parse(text), Ok(Frame::Response { outcome: Ok(_), .. }));
                 match request.method.as_str() {
                     INITIALIZE | SET_LEVEL | SUBSCRIBE if has_succeeded() => {
-                        self.setup.insert((request.method.clone(), uri), request);
+                        self.setup.insert((request.method.clone(), request.uri()), request);
                     }
-                    UNSUBSCRIBE => _ = self.setup.shift_remove(&(SUBSCRIBE.to_owned(), uri)),
+                    UNSUBSCRIBE => _ = self.setup.shift_remove(&(SUBSCRIBE.to_owned(), request.uri())),
                     _ => {}
                 }
                 None
@@ -216,7 +227,7 @@ impl Ledger {
             if let Pending::Repeatable(request) | Pending::Listening(request) | Pending::Replayed(request) =
                 pending
             {
-                lines.extend(Frame::request_line(id, &request.method, &request.params, None));
+                lines.extend(Frame::request_line(id, &request.method, &params(&request.text), None));
             }
         }
         lines
@@ -239,7 +250,7 @@ mod tests {
 
     fn heads(lines: &[u8]) -> Vec<(Value, String)> {
         let frames = str::from_utf8(lines).unwrap().lines().flat_map(frames);
-        frames.map(|(head, _)| (head.id, head.method.unwrap().into_owned())).collect()
+        frames.map(|(id, method, _)| (id, method.unwrap().into_owned())).collect()
     }
 
     #[derive(Debug, Clone)]

@@ -183,6 +183,17 @@ impl LiveIndex {
         self.model.report()
     }
 
+    /// Lets the next search try again to load a model that has failed, as a new process would.
+    pub fn allow_retry(&self) {
+        self.model.state.send_if_modified(|state| {
+            let has_failed = matches!(state, State::Failed { .. });
+            if has_failed {
+                *state = State::Unloaded;
+            }
+            has_failed
+        });
+    }
+
     pub(super) fn start_loading_model(&self) {
         self.model.start_loading();
     }

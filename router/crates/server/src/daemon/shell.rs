@@ -127,6 +127,7 @@ impl ShellSession {
                 updated.servers.apply(config);
             }
             updated.servers.allow_restarts();
+            updated.searcher.index().allow_retry();
             updated.apply_updates();
         };
         // The lock moves to the blocking thread, which goes on even if the command is interrupted.
