@@ -52,7 +52,10 @@ def stdio(home: World, *flags: str) -> Iterator[Interface]:
 
 
 def call_body(name: str) -> Json:
-    return {"format": "openai", "calls": [{"id": "1", "type": "function", "function": {"name": name, "arguments": "{}"}}]}
+    return {
+        "format": "openai",
+        "calls": [{"id": "1", "type": "function", "function": {"name": name, "arguments": "{}"}}],
+    }
 
 
 @contextmanager

@@ -24,7 +24,8 @@ STATELESS_SERVERS = Path(__file__).with_name("stateless-servers.json")
 
 def own_memory(home: World) -> list[float]:
     """Returns toolsift's total with one window, with two, and so on. Each window is in a folder of its own."""
-    totals, pids = [], []
+    totals: list[float] = []
+    pids: list[int] = []
     with ExitStack() as stack:
         for _ in range(WINDOWS):
             folder = home.folder / f"project{len(pids)}"

@@ -172,6 +172,8 @@ mod tests {
         assert!(!is_stateless(&["sequentialthinking"]));
         assert!(!is_stateless(&["frobnicate"]));
         assert!(!is_stateless(&[]));
+        assert!(crate::keeps_no_state("mcp-server-fetch", &["fetch"]));
+        assert!(!crate::keeps_no_state("warehouse", &["fetch"]));
     }
 
     #[test]

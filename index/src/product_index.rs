@@ -82,7 +82,16 @@ pub(crate) fn name_hints(group: &str) -> impl Fn(&Phrasebook) -> NameHint {
 /// Returns true if the built-in phrasebook knows that the MCP server with this name and these tools keeps no
 /// state between calls. Clients can share such a server, and a restart loses nothing.
 pub fn keeps_no_state(server: &str, tools: &[&str]) -> bool {
-    crate::phrasebook::is_stateless(tools, name_hints(server))
+    let distinctive =
+        |name: &str| Vec::from_iter(words(name).into_iter().filter(|word| word != "mcp" && word != "server"));
+    let own_name = distinctive(server);
+    let by_product = name_hints(server);
+    // A plain name such as "fetch" is no product's, and yet it identifies the server.
+    let hint = |book: &Phrasebook| match book.known_as.iter().any(|name| distinctive(name) == own_name) {
+        true => NameHint::SameProduct,
+        false => by_product(book),
+    };
+    crate::phrasebook::is_stateless(tools, hint)
 }
 
 impl ProductIndex {

@@ -85,6 +85,9 @@ class Home:
     def call_wait(self, duration: str) -> AbstractContextManager[None]:
         return settings_files.edited(self.toolsift_config, {"toolsift": {"callWait": duration}})
 
+    def shared(self, server: str) -> AbstractContextManager[None]:
+        return settings_files.edited(self.toolsift_config, {"toolsift": {"servers": {server: {"instances": "shared"}}}})
+
     def toolsift(self, *arguments: str) -> str:
         return self.run([str(TOOLSIFT), *arguments])
 

@@ -4,6 +4,7 @@ Usage: server.py CATALOG NAME FOLDER
 """
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -11,9 +12,10 @@ from typing import Any
 
 Json = dict[str, Any]
 
-# These two are in FOLDER. A call of `count_words` ends only once the gate exists.
+# These three are in FOLDER. A call of `count_words` ends only once the gate exists.
 LOG = "calls.jsonl"
 GATE = "gate"
+VARIABLES = "{name}-variables.json"
 
 NOTE = 'Buy oranges, 橙子 and a "crème brûlée".'
 WORD_COUNT = "The notebook has 7351 words."
@@ -59,6 +61,7 @@ def answer(request: Json, tools: list[Json], folder: Path) -> Json:
 
 def main() -> None:
     catalog, name, folder = sys.argv[1:]
+    Path(folder, VARIABLES.format(name=name)).write_text(json.dumps(dict(os.environ)))
     tools = json.loads(Path(catalog).read_text())["servers"][name]["tools"]
     for request in map(json.loads, sys.stdin):
         if "id" in request:

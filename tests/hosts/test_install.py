@@ -17,6 +17,11 @@ def test_the_host_uses_the_daemon_after_install(visit: Visit) -> None:
     assert "a window has opened" in visit.daemon_log, visit.daemon_log
 
 
+def test_no_variable_of_the_host_keeps_its_windows_from_sharing_a_server(visit: Visit) -> None:
+    first, second = visit.shared_variables
+    assert first == second
+
+
 def test_install_prints_one_screen(visit: Visit) -> None:
     assert len(visit.install_output.splitlines()) <= 24, visit.install_output
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import server
 import settings_files
 from errand import Errand, Step, Waits, do_errand, do_waits, save_draft, send_mail
 from home import Home
@@ -28,6 +29,8 @@ class Visit:
     waits: Waits
     # This is all that the daemons logged while the host used toolsift.
     daemon_log: str
+    # These are the variables that a shared server got in each of two runs of the host.
+    shared_variables: list[Json]
     restored_file: HostFile
 
 
@@ -41,11 +44,13 @@ def visit_host(home: Home) -> Visit:
     settings = settings_files.read(home.toolsift_config)["toolsift"]
     write_without_rule = converse(home, save_draft)
     # A write that is wrongly held fails its own test after this wait, where five minutes would end the whole run.
-    with home.rule_added(), home.call_wait("45s"):
+    with home.rule_added(), home.call_wait("45s"), home.shared("notes"):
         after = converse(home, do_errand)
+    shared_variables = [variables_of(home, "notes")]
     # Only this run has so short a wait, since any call may outlast it on a busy machine.
-    with home.rule_added(), home.call_wait("2s"):
+    with home.rule_added(), home.call_wait("2s"), home.shared("notes"):
         waits = converse(home, do_waits)
+    shared_variables.append(variables_of(home, "notes"))
 
     home.toolsift("uninstall", host.name)
     return Visit(
@@ -57,9 +62,14 @@ def visit_host(home: Home) -> Visit:
         write_without_rule=write_without_rule,
         after=after,
         waits=waits,
+        shared_variables=shared_variables,
         daemon_log="".join(log.read_text() for log in home.path.glob(".local/share/toolsift/daemon/*.log")),
         restored_file=host_file(home),
     )
+
+
+def variables_of(home: Home, name: str) -> Json:
+    return settings_files.read(home.path / server.VARIABLES.format(name=name))
 
 
 def host_file(home: Home) -> HostFile:

@@ -37,8 +37,9 @@ fn a_shared_server_is_split_by_whatever_it_could_observe() {
     let entry = with(world.upstream("a", runner(json!({}))), json!({"env": {"MY_KEY": "${KEY:-none}"}}));
     let settings = json!({"daemon": true, "inheritEnv": ["a"], "servers": {"*": {"instances": "shared"}}});
     world.configure(json!({"a": entry}), settings);
-    let mut first = window_in(&world, "one", &[]);
+    let mut first = window_in(&world, "one", &[("CLAUDE_CODE_MESSAGING_TOKEN", "the first window's")]);
     let pid = server_pid(&mut first);
+    assert!(!text(&first.perform(json!({"env": true}))).contains("the first window's"));
     let is_shared = |folder, variable| server_pid(&mut window_in(&world, folder, &[variable])) == pid;
     assert!(is_shared("one", ("TERM_SESSION_ID", "another terminal")));
     assert!(!is_shared("two", ("TERM_SESSION_ID", "another terminal")));

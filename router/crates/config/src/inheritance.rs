@@ -40,9 +40,10 @@ const INCIDENTAL: &[&str] = &[
     "WEZTERM_PANE", "ALACRITTY_*", "GNOME_TERMINAL_*", "KONSOLE_*", "SSH_TTY", "SSH_CLIENT", "SSH_CONNECTION",
     "XDG_SESSION_ID", "XDG_ACTIVATION_TOKEN", "DESKTOP_STARTUP_ID", "SECURITYSESSIONID", "INVOCATION_ID",
     "JOURNAL_STREAM", "SYSTEMD_EXEC_PID",
-    // Hosts set these variables.
+    // Hosts set these variables. `tests/hosts` finds any that a new version of a host adds.
     "VSCODE_*", "CURSOR_TRACE_ID", "CLAUDE_PID", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_SSE_PORT",
-    "CODEX_THREAD_ID", "OPENCODE_PID",
+    "CLAUDE_CODE_MESSAGING_*", "CLAUDE_CODE_LAUNCHED_BY_SESSION_IDS", "CLAUDE_CODE_CHILD_NOTES_DIR",
+    "CODEX_THREAD_ID", "OPENCODE_PID", "QWEN_CODE_SESSION_ID", "QWEN_CODE_LAUNCHER_PID",
 ];
 
 /// Parts of a variable's name which suggest that the variable chooses an account or what a server acts on.
@@ -74,6 +75,13 @@ impl Inherited {
     /// Returns every inherited variable. If a name occurs twice, the later value must win.
     pub fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
         self.further.iter().chain(&*self.basic)
+    }
+
+    /// Removes the incidental variables, which belong to one window and so must not reach a shared server.
+    pub fn remove_incidental(&mut self) {
+        for variables in [&mut self.basic, &mut self.further] {
+            Arc::make_mut(variables).retain(|name, _| !is_incidental(name));
+        }
     }
 
     /// Returns the names of the variables that differ from those of `other`, apart from incidental ones.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use toolsift_config::{Instances, NetworkTarget, ServerConfig, ServerSettings};
+use toolsift_config::{Instances, NetworkTarget, ServerConfig, ServerSettings, Transport};
 use toolsift_protocol::tool::Listing;
 use toolsift_upstream::{Observer, Sharing, Upstream};
 use toolsift_util::Tasks;
@@ -69,8 +69,14 @@ impl Servers {
             let observer = Arc::<Users>::downgrade(&users);
             let tasks = common.tasks.child();
             let settings = settings.clone();
-            let upstream =
-                Upstream::new(entry.clone(), settings, Sharing::AmongWindows, status, observer, tasks);
+            let upstream = Upstream::new(
+                for_any_window(entry),
+                settings,
+                Sharing::AmongWindows,
+                status,
+                observer,
+                tasks,
+            );
             upstreams.push((upstream, users));
             upstreams.len() - 1
         });
@@ -105,6 +111,15 @@ impl Servers {
         let shared = upstreams.iter().find(|(other, _)| Arc::ptr_eq(other, upstream));
         shared.map(|(_, users)| users.all()).unwrap_or_default()
     }
+}
+
+/// Returns `entry` without the variables that belong to one window alone.
+fn for_any_window(entry: &ServerConfig) -> Arc<ServerConfig> {
+    let mut entry = entry.clone();
+    if let Ok(Transport::Stdio(child)) = &mut entry.transport {
+        child.inherited.remove_incidental();
+    }
+    entry.into()
 }
 
 impl Users {
