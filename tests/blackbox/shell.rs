@@ -1,6 +1,8 @@
 //! The commands through which a shell uses tools: `search`, `describe`, `call` and `run`. Each test runs with the
 //! daemon and without it.
 
+use std::process::Stdio;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use crate::support::*;
@@ -116,6 +118,24 @@ fn run_prints_the_return_value_and_resumes_only_with_its_key() {
         let resumed = world.run(&["run", &mended, "--idempotency-key", key]);
         assert_eq!((resumed.code, resumed.json()), (0, json!({"n": 1})));
         assert_eq!(world.received("a", "tools/call").len(), 1);
+        let silent = world.run(&["run", &world.write("silent.js", "1 + 1")]);
+        assert_eq!((silent.code, silent.stdout.as_str()), (0, ""));
         assert_eq!(world.run(&["run", "missing.js"]).code, 2);
+    }
+}
+
+#[test]
+fn a_reader_that_leaves_early_costs_neither_the_files_nor_the_exit_status() {
+    let image = json!({"type": "image", "mimeType": "image/png", "data": STANDARD.encode("pixels")});
+    let result =
+        json!({"content": [{"type": "text", "text": "line\n".repeat(100_000)}, image], "isError": true});
+    for world in worlds() {
+        let arguments = std::fs::File::open(world.write("arguments", replying(result.clone()))).unwrap();
+        let mut command = world.command(&["call", "a__run", "-", "--text", "--save", "out"]);
+        let mut child =
+            command.stdin(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        drop(child.stdout.take());
+        assert_eq!(child.wait().unwrap().code(), Some(1));
+        assert_eq!(std::fs::read_dir(world.path("out")).unwrap().count(), 1);
     }
 }

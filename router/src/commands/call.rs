@@ -13,7 +13,7 @@ use toolsift_util::{limits, text};
 
 use super::{
     GlobalOptions,
-    output::{exit_code, read_stdin, say_json, say_untrusted},
+    output::{exit_code, read_stdin, say_json, say_untrusted, unless_pipe_closed},
     shell::{Request, SessionOption, Shell},
     usage_error,
 };
@@ -52,31 +52,22 @@ impl CallCommand {
         let request = Request::Call { name: self.name, arguments, key: self.idempotency_key };
         let print = |result: &Payload| match &chosen_folder {
             folder if self.text => print_text(result, folder.as_ref()),
-            Some(folder) => Ok(say_json(&folder.with_paths(result))?),
-            None => Ok(say_json(result)?),
+            Some(folder) => say_json(&folder.with_paths(result)),
+            None => say_json(result),
         };
         let call = async |shell: &mut Shell| {
             let result = shell.ask(request).await?;
-            print(&result)?;
+            unless_pipe_closed(print(&result))?;
             Ok(exit_code(!result.is_error()))
         };
         self.session.with_shell(options, call).await
     }
 }
 
-/// Prints a result's text to stdout, and says on stderr what became of the rest.
-fn print_text(result: &Payload, chosen_folder: Option<&MediaFolder>) -> Result<()> {
+/// Says on stderr what becomes of the parts of a result that are not text, and then prints the text to stdout.
+/// The files are saved first, because a reader such as `head` may close stdout.
+fn print_text(result: &Payload, chosen_folder: Option<&MediaFolder>) -> std::io::Result<()> {
     let blocks = result.blocks();
-    let text = result.joined_text();
-    match result.structured_unless_repeated(&blocks) {
-        Some(structured) if text.is_empty() => say_untrusted(&structured)?,
-        structured => {
-            say_untrusted(&text)?;
-            if let Some(structured) = structured {
-                eprintln!("The result also has this structured content: {}", text::one_line(&structured));
-            }
-        }
-    }
     let is_text = |block: &&Value| block["text"].is_string() || block["resource"]["text"].is_string();
     for block in blocks.iter().filter(|block| !is_text(block)) {
         match media::save(block, chosen_folder) {
@@ -86,5 +77,13 @@ fn print_text(result: &Payload, chosen_folder: Option<&MediaFolder>) -> Result<(
             None => eprintln!("The result also has: {}", text::printable_json(block)),
         }
     }
-    Ok(())
+    let text = result.joined_text();
+    match result.structured_unless_repeated(&blocks) {
+        Some(structured) if text.is_empty() => return say_untrusted(&structured),
+        Some(structured) => {
+            eprintln!("The result also has this structured content: {}", text::one_line(&structured))
+        }
+        None => {}
+    }
+    say_untrusted(&text)
 }

@@ -74,7 +74,7 @@ impl InstallCommand {
         skill.iter().try_for_each(SkillFile::ensure_replaceable).map_err(usage_error)?;
         let Some(host) = self.target.host else {
             let Some(skill) = skill else { return list_hosts("install") };
-            return write_skill(&skill, &options.config_path()).map(|()| ExitCode::SUCCESS);
+            return write_skill(&skill, &[(&options.config_path(), None)]).map(|()| ExitCode::SUCCESS);
         };
         let installation = Installation::open(host, self.target.file.as_deref(), options.config.as_deref())
             .map_err(usage_error)?;
@@ -88,15 +88,18 @@ impl InstallCommand {
         let mut plan = installation.tested_plan(confirm_writes).map_err(usage_error)?;
         let keys = self.move_keys(&installation, &mut plan)?;
         let has_changes = plan.changes.iter().any(ConfigChange::changes_config);
-        if let Some(skill) = skill.filter(|_| has_changes || installation.is_installed()) {
-            write_skill(&skill, &installation.scopes[0].config)?;
+        let backup = has_changes.then(|| installation.apply(&plan)).transpose()?;
+        let in_use =
+            installation.scopes.iter().zip(&plan.changes).filter(|(scope, change)| scope.is_in_use(change));
+        let configs: Vec<_> = in_use.map(|(scope, _)| (&*scope.config, scope.project.as_deref())).collect();
+        if let Some(skill) = skill.filter(|_| !configs.is_empty()) {
+            write_skill(&skill, &configs)?;
         }
-        if !has_changes {
+        let Some(backup) = backup else {
             summary::staying_lines(&installation, &plan).iter().try_for_each(say)?;
             return nothing_to_move(&installation);
-        }
+        };
 
-        let backup = installation.apply(&plan)?;
         let mut prepared = Vec::new();
         let mut failure = None;
         for (scope, change) in changed_scopes(&installation, &plan) {
@@ -140,8 +143,8 @@ impl InstallCommand {
     }
 }
 
-fn write_skill(skill: &SkillFile, config: &Path) -> Result<()> {
-    skill.write(config)?;
+fn write_skill(skill: &SkillFile, configs: &[(&Path, Option<&Path>)]) -> Result<()> {
+    skill.write(configs)?;
     Ok(say(format!("Wrote the skill to {}.", skill.path().display()))?)
 }
 

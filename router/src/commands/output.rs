@@ -41,6 +41,11 @@ pub fn say_untrusted(text: &str) -> io::Result<()> {
     if io::stdout().is_terminal() { say(printable(text)) } else { say(text) }
 }
 
+/// Ignores the error of a closed stdout, so that a command can still exit with the status of its call.
+pub fn unless_pipe_closed(printed: io::Result<()>) -> io::Result<()> {
+    printed.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
 /// Escapes the control characters of `text`, apart from line feeds and tabs.
 pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n").split('\t').map(text::escape_unprintable).collect::<Vec<_>>().join("\t")

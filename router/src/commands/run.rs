@@ -8,7 +8,7 @@ use toolsift_util::{limits, text};
 
 use super::{
     GlobalOptions,
-    output::{exit_code, printable, read_stdin, say_untrusted},
+    output::{exit_code, printable, read_stdin, say_untrusted, unless_pipe_closed},
     shell::{Request, SessionOption, Shell},
     usage_error,
 };
@@ -42,7 +42,7 @@ impl RunCommand {
             let mut texts = blocks.iter().filter_map(|block| block["text"].as_str());
             // Only the script's return value goes to stdout, so that it can be piped.
             if !result.is_error() {
-                say_untrusted(texts.next().unwrap_or_default())?;
+                unless_pipe_closed(say_untrusted(texts.next().unwrap_or_default()))?;
             }
             for note in texts {
                 eprintln!("{}", printable(&note.replace("\"idempotency_key\": ", "--idempotency-key ")));

@@ -130,7 +130,10 @@ impl SessionOption {
         }
         let Some(config) = config else { return Ok(Backend::Alone(options.router(Purpose::Command)?)) };
         if let Some(address) = address {
-            let hello = Hello::Shell(Origin::new(&config, options.store.clone()), self.session);
+            let hello = Hello::Shell(
+                Origin::new(&config, options.store.clone()),
+                self.session.filter(|name| name != "."),
+            );
             match Connection::open::<Vec<String>>(&address, &config, options.store.as_deref(), &hello).await {
                 Ok((connection, notes)) => {
                     notes

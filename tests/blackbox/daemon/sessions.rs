@@ -42,15 +42,16 @@ fn a_session_belongs_to_its_folder_or_else_to_its_name() {
 }
 
 #[test]
-fn an_inherited_variable_restarts_a_server_only_if_it_may_choose_an_account() {
+fn a_command_with_another_inherited_variable_gets_it_and_ends_no_server() {
     let world = World::new().with_upstream(runner(json!({})), json!({"daemon": true, "inheritEnv": ["a"]}));
     call(&world, "", &[], &[], json!({"remember": "kept"}));
-    let output = call(&world, "", &[("VIRTUAL_ENV", ".venv")], &[], json!({}));
-    assert_eq!(report(&output.json())["memory"], "kept");
-    assert_has(&output.stderr, &["keeps running, with its earlier value of VIRTUAL_ENV"]);
-    let output = call(&world, "", &[("AWS_PROFILE", "production")], &[], json!({"env": true}));
-    assert_eq!(report(&output.json())["env"]["AWS_PROFILE"], "production");
-    assert_has(&output.stderr, &["starts afresh, for the new value of AWS_PROFILE"]);
+    let output = call(&world, "", &[("MY_STAND", "production")], &[], json!({"env": true}));
+    assert_eq!(report(&output.json())["env"]["MY_STAND"], "production");
+    assert_has(&output.stderr, &["servers of its own, because it has another MY_STAND"]);
+    for variables in [&[][..], &[("VIRTUAL_ENV", ".venv"), ("SHLVL", "9")]] {
+        let output = call(&world, "", variables, &["--session", "."], json!({}));
+        assert_eq!((&report(&output.json())["memory"], output.stderr.as_str()), (&json!("kept"), ""));
+    }
 }
 
 #[cfg(unix)]
@@ -135,7 +136,9 @@ fn a_mended_server_works_in_the_next_command() {
 fn a_slow_call_does_not_hold_up_a_command_after_an_edit_of_the_rules() {
     let world = world(json!({}));
     let arguments = json!({"do": {"until": world.path("never")}}).to_string();
-    let _slow = Process(world.command(&["call", "a__run", &arguments]).spawn().unwrap());
+    let _slow = Process(
+        world.command(&["call", "a__run", &arguments]).stdout(std::process::Stdio::null()).spawn().unwrap(),
+    );
     eventually("the call arrives", || !world.received("a", "tools/call").is_empty());
     let world = world.with_upstream(runner(json!({})), json!({"daemon": true, "pin": ["*"]}));
     assert_eq!(world.run(&["call", "a__run"]).code, 0);

@@ -68,3 +68,29 @@ fn the_skill_is_written_only_on_request_and_an_edited_one_is_left_alone() {
     assert_eq!(world.run(&["install", "--skill"]).code, 2);
     assert_eq!(fs::read_to_string(&shared).unwrap(), edited);
 }
+
+#[test]
+fn a_shared_server_can_be_deleted_from_the_config_by_hand() {
+    let world = world_with_home();
+    claude_code(&world);
+    world.run(&["install", "claude-code"]);
+    let mut config = read_jsonc(&world.path("toolsift.json"));
+    config["mcpServers"].as_object_mut().unwrap().remove("clock");
+    world.write("toolsift.json", config.to_string());
+    assert_eq!(world.run(&["list"]).code, 0);
+}
+
+#[test]
+fn the_skill_names_the_config_of_a_projects_servers() {
+    let world = world_with_home();
+    let project = json!({"mcpServers": {"a": world.upstream("a", runner(json!({})))}});
+    write_nested(&world, "claude/.claude.json", &json!({"projects": {world.path(""): project}}).to_string());
+    assert_eq!(world.run(&["install", "claude-code", "--skill"]).code, 0);
+    let skill = fs::read_to_string(world.path("claude/skills/toolsift/SKILL.md")).unwrap();
+    let listed: Vec<_> = skill
+        .lines()
+        .filter(|line| line.contains("`, only in `") || line.ends_with("in any folder"))
+        .collect();
+    let [line] = listed[..] else { panic!("{skill}") };
+    assert_has(&world.run(&["list", "--config", line.split('`').nth(1).unwrap()]).stdout, &["a__run"]);
+}

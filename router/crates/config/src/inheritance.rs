@@ -9,7 +9,7 @@ use std::{
 
 use toolsift_util::wildcard_matches;
 
-use super::{Environment, Variables};
+use super::{Config, Environment, Transport, Variables};
 
 /// The variables that every child process inherits: only those that it needs to run and to reach the network.
 #[rustfmt::skip]
@@ -46,20 +46,14 @@ const INCIDENTAL: &[&str] = &[
     "CODEX_THREAD_ID", "OPENCODE_PID", "QWEN_CODE_SESSION_ID", "QWEN_CODE_LAUNCHER_PID",
 ];
 
-/// Parts of a variable's name which suggest that the variable chooses an account or what a server acts on.
+/// Patterns for the variables that change how a program starts or prints, and not whose account or which data
+/// it acts on. A shell changes them often, as when it activates a virtual environment.
 #[rustfmt::skip]
-const SELECTORS: &[&str] = &[
-    "ACCOUNT", "AUTH", "CERT", "CLUSTER", "CONFIG", "CONTEXT", "CREDENTIAL", "DATABASE", "DB", "DIR", "DSN",
-    "ENDPOINT", "FILE", "HOME", "HOST", "KEY", "NAMESPACE", "ORG", "PASS", "PORT", "PROFILE", "PROJECT", "PROXY",
-    "REGION", "REPO", "SECRET", "SERVER", "STAGE", "SUBSCRIPTION", "TEAM", "TENANT", "TOKEN", "URI", "URL", "USER",
-    "WORKSPACE",
+const HARMLESS: &[&str] = &[
+    "PATH", "Path", "MANPATH", "TMPDIR", "TEMP", "TMP", "LANG", "LANGUAGE", "LC_*", "TERM", "COLORTERM", "NO_COLOR",
+    "FORCE_COLOR", "CLICOLOR*", "LS_COLORS", "PS1", "PROMPT*", "HIST*", "PAGER", "*_PAGER", "EDITOR", "*_EDITOR",
+    "VISUAL", "VIRTUAL_ENV*", "_OLD_VIRTUAL_*", "CONDA_*", "NVM_*", "DIRENV_*", "TOOLSIFT_LOG",
 ];
-
-/// Returns true if the variable `name` may choose an account or what a server acts on, as `AWS_PROFILE` does.
-pub fn is_selector(name: &str) -> bool {
-    let name = name.to_uppercase();
-    SELECTORS.iter().any(|part| name.contains(part))
-}
 
 /// The variables that a local server inherits. Two values are equal if they differ only in incidental
 /// variables, such as the id of a terminal.
@@ -83,25 +77,51 @@ impl Inherited {
             Arc::make_mut(variables).retain(|name, _| !is_incidental(name));
         }
     }
-
-    /// Returns the names of the variables that differ from those of `other`, apart from incidental ones.
-    pub fn differences(&self, other: &Self) -> BTreeSet<String> {
-        let (own, other): (BTreeSet<_>, BTreeSet<_>) = (self.iter().collect(), other.iter().collect());
-        let names =
-            own.symmetric_difference(&other).map(|(name, _)| name).filter(|name| !is_incidental(name));
-        names.map(|name| name.to_string_lossy().into_owned()).collect()
-    }
 }
 
 impl PartialEq for Inherited {
     fn eq(&self, other: &Self) -> bool {
-        (self.basic == other.basic && self.further == other.further) || self.differences(other).is_empty()
+        (self.basic == other.basic && self.further == other.further)
+            || changed_names(self.iter(), other.iter()).is_empty()
     }
 }
 
-fn is_incidental(name: &OsStr) -> bool {
+fn matches_any(patterns: &[&str], name: &OsStr) -> bool {
     let name = name.to_string_lossy();
-    INCIDENTAL.iter().any(|pattern| wildcard_matches(pattern, &name))
+    patterns.iter().any(|pattern| wildcard_matches(pattern, &name))
+}
+
+fn is_incidental(name: &OsStr) -> bool {
+    matches_any(INCIDENTAL, name)
+}
+
+impl Config {
+    /// Returns the names of the inherited variables whose values differ between two readings of a config, and
+    /// that may make a server act as someone else or on something else.
+    pub fn conflicting_variables(&self, other: &Self) -> Vec<String> {
+        let is_inherited = |name: &OsString| {
+            self.servers.iter().chain(&other.servers).any(|server| match &server.transport {
+                Ok(Transport::Stdio(child)) => {
+                    child.inherited.basic.contains_key(name) || child.inherited.further.contains_key(name)
+                }
+                _ => false,
+            })
+        };
+        let changed = changed_names(self.environment.variables.iter(), other.environment.variables.iter());
+        let conflicting =
+            changed.into_iter().filter(|name| !matches_any(HARMLESS, name) && is_inherited(name));
+        conflicting.map(|name| name.to_string_lossy().into_owned()).collect()
+    }
+}
+
+/// Returns the names that have another value, or none, in one of two lists of variables. Incidental variables
+/// are left out.
+fn changed_names<'a>(
+    first: impl Iterator<Item = (&'a OsString, &'a OsString)>,
+    second: impl Iterator<Item = (&'a OsString, &'a OsString)>,
+) -> BTreeSet<&'a OsString> {
+    let (first, second): (BTreeSet<_>, BTreeSet<_>) = (first.collect(), second.collect());
+    first.symmetric_difference(&second).map(|(name, _)| *name).filter(|name| !is_incidental(name)).collect()
 }
 
 impl Environment {

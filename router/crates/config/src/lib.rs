@@ -46,7 +46,7 @@ pub use environment::{Environment, Variables};
 pub use expand::{KEYCHAIN_REFERENCE, expand, keychain_reference, variables_in};
 use filters::ToolFilters;
 pub use filters::{excluded_tools, is_filter, is_turned_off};
-pub use inheritance::{Inherited, is_selector};
+pub use inheritance::Inherited;
 pub use oauth::OAuthSettings;
 pub use recursion::ANCESTORS;
 pub use sandbox::{NetworkHost, NetworkRule, NetworkTarget, Sandbox, SandboxSettings};

@@ -1,7 +1,7 @@
 //! One server's entry: its fields as the config writes them, and the checked [`ServerConfig`] made from them.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     ffi::OsString,
     path::{Path, PathBuf},
     sync::Arc,
@@ -282,17 +282,15 @@ impl ServerConfig {
         has_same_transport && self.identity == other.identity && self.filters == other.filters
     }
 
-    /// Returns the names of the inherited variables in which two entries of a local server differ. Returns `None`
-    /// if the entries differ in anything else.
-    pub fn inherited_differences(&self, other: &Self) -> Option<BTreeSet<String>> {
+    /// Returns true if two entries of a local server are equal apart from the variables that they inherit.
+    pub fn differs_only_in_inheritance(&self, other: &Self) -> bool {
         let mut alike = other.clone();
-        let (Ok(Transport::Stdio(own)), Ok(Transport::Stdio(child))) =
+        if let (Ok(Transport::Stdio(own)), Ok(Transport::Stdio(child))) =
             (&self.transport, &mut alike.transport)
-        else {
-            return None;
-        };
-        let inherited = std::mem::replace(&mut child.inherited, own.inherited.clone());
-        (*self == alike).then(|| own.inherited.differences(&inherited))
+        {
+            child.inherited = own.inherited.clone();
+        }
+        *self == alike
     }
 
     /// Returns the hash that the server's tool list and health are stored under. The hash is the same in

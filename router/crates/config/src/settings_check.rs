@@ -4,7 +4,9 @@ use serde_json::Value;
 use toolsift_protocol::wire;
 use toolsift_util::{Globs, text};
 
-use super::{ConfigDocument, ConfigError, Environment, Settings, document, expand};
+use super::{
+    ConfigDocument, ConfigError, Environment, Instances, ServerSettings, Settings, document, expand,
+};
 
 /// The settings that restrict or guard tools. They are refused outside the `toolsift` object, where they
 /// would otherwise be taken for a host's keys and silently ignored.
@@ -62,8 +64,13 @@ pub fn check_references(settings: &Settings, servers: &[&str]) -> Result<(), Con
         }
         fail(keys, &format!("no {kind} has this name{}", text::did_you_mean(name, known.iter().copied())))
     };
-    for name in settings.servers.keys().filter(|key| Globs::is_literal(key)) {
-        check_name("server", name, servers, &["servers", name])?;
+    for (name, given) in settings.servers.iter().filter(|(key, _)| Globs::is_literal(key)) {
+        // `install` writes these two settings, and a user who deletes the server need not know of them. They
+        // guard nothing, so ignoring them is safe.
+        let (instances, idle_timeout) = (Some(Instances::Shared), given.idle_timeout);
+        if *given != (ServerSettings { instances, idle_timeout, ..ServerSettings::default() }) {
+            check_name("server", name, servers, &["servers", name])?;
+        }
     }
     for (profile, rules) in &settings.profiles {
         for (index, name) in rules.servers.iter().flatten().enumerate() {

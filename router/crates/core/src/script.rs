@@ -107,6 +107,12 @@ pub(crate) struct Ended {
     progress: ScriptProgress,
 }
 
+impl Ended {
+    pub fn has_returned_nothing(&self) -> bool {
+        matches!(self.end, End::Returned(None))
+    }
+}
+
 /// The outcome of trying to claim a script's idempotency key.
 enum Claim {
     /// This attempt may run the script.

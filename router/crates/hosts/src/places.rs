@@ -53,6 +53,10 @@ pub(crate) fn claude_desktop() -> Vec<PathBuf> {
     packaged.iter().flat_map(|pattern| matching(pattern)).chain([config_folder().join(FILE)]).collect()
 }
 
+pub(crate) fn codex_folder() -> PathBuf {
+    path_from_env("CODEX_HOME").unwrap_or(home().join(".codex"))
+}
+
 pub(crate) fn cline() -> Vec<PathBuf> {
     let data = path_from_env("CLINE_DATA_DIR")
         .unwrap_or(path_from_env("CLINE_DIR").unwrap_or(home().join(".cline")).join("data"));

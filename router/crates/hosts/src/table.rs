@@ -185,8 +185,8 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "codex",
-        skills_folder: Some(places::shared_skills_folder),
-        files: || vec![path_from_env("CODEX_HOME").unwrap_or(home().join(".codex")).join("config.toml")],
+        skills_folder: Some(|| places::codex_folder().join("skills")),
+        files: || vec![places::codex_folder().join("config.toml")],
         is_toml: true,
         layouts: &[HostLayout {
             root: &["mcp_servers"],

@@ -45,16 +45,19 @@ impl SkillFile {
         text.rsplit_once(SEAL).is_some_and(|(body, _)| text == sealed(body))
     }
 
-    /// Writes the skill. It tells the agent to name `config`, unless that is the default config.
-    pub fn write(&self, config: &Path) -> Result<()> {
+    /// Writes the skill. `configs` are the toolsift configs that the agent may use, each with the project that it
+    /// belongs to, if any. The skill names them, unless the only one is the default config.
+    pub fn write(&self, configs: &[(&Path, Option<&Path>)]) -> Result<()> {
         self.ensure_replaceable()?;
         let mut text = format!("{SKILL}\n");
-        if config != toolsift_platform::environment().default_config {
-            let config = std::path::absolute(config)?;
-            text += &format!(
-                "## Config\n\nGive every command this file as `--config`: `{}`\n\n",
-                config.display()
-            );
+        if configs != [(&*toolsift_platform::environment().default_config, None)] {
+            text += "## Config\n\nGive every command `--config FILE`. Each of these files has its own servers:\n\n";
+            for (config, project) in configs {
+                let scope = project
+                    .map_or("in any folder".into(), |folder| format!("only in `{}`", folder.display()));
+                text += &format!("- `{}`, {scope}\n", std::path::absolute(config)?.display());
+            }
+            text += "\n";
         }
         files::replace(&self.0, sealed(&text))
     }

@@ -68,7 +68,13 @@ pub async fn run(router: &Router, caller: &Caller, call: Call, job: &str) -> Res
     let ended = router.scripts.run(&backend, catalog, script).await.map_err(reply::not_started)?;
     let resume_intro =
         if backend.was_declined.into_inner() { reply::RESUME_INTRO_IF_DECLINED } else { reply::RESUME_INTRO };
+    let needs_empty_value = call.via == Via::ScriptFile && ended.has_returned_nothing();
     let mut result = reply::ended(ended, &code, resume_intro);
+    // `toolsift run` prints the first block as the script's value, and the other blocks as notes.
+    if needs_empty_value {
+        let note = std::mem::replace(&mut result, Payload::text("")).joined_text();
+        result.append_text(&note);
+    }
     for (tool, blocks) in backend.left_out.into_inner() {
         result.append_text(&format!(
             "call() gave the script only the structured content of {tool}. Beside it was: {blocks}"

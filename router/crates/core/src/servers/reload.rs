@@ -3,17 +3,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use toolsift_config::{Config, ServerConfig, ServerSettings, is_selector};
+use toolsift_config::{Config, ServerConfig, ServerSettings};
 use toolsift_platform::keychain;
 use toolsift_upstream::{Sharing, Upstream};
-use toolsift_util::text;
 
 use super::Servers;
 
 /// How often the config's files are checked for edits. Polling detects every way of saving a file, including
 /// renames and writes to network folders.
 const POLL: Duration = Duration::from_millis(400);
-const NOTE_BYTES: usize = 200;
 
 /// Returns true if `upstream` can go on running for a config that has this `entry` and these `settings`.
 fn is_unaffected(upstream: &Upstream, entry: &ServerConfig, settings: &ServerSettings) -> bool {
@@ -40,33 +38,22 @@ impl Servers {
     }
 
     /// Edits the `config` of a shell command, so that applying it restarts no server of the session's own merely
-    /// because of a variable that selects nothing, such as `PATH`. Returns a note for the user on each running
-    /// server that keeps its old variables or will be replaced.
+    /// for its inherited variables, which within a session differ only harmlessly. Returns the names of the
+    /// session's own running servers that will be replaced all the same.
     pub fn keep_running(&self, config: &mut Config) -> Vec<String> {
-        let mut notes = Vec::new();
-        for upstream in self.running() {
+        let mut replaced = Vec::new();
+        for upstream in self.running().into_iter().filter(|upstream| upstream.sharing == Sharing::Private) {
             let Some(entry) = config.servers.iter_mut().find(|entry| entry.name == upstream.name()) else {
                 continue;
             };
-            let settings = config.settings.server(&entry.name);
-            // A shared server keeps no state, so its restart is of no interest.
-            if is_unaffected(&upstream, entry, &settings) || upstream.sharing == Sharing::AmongWindows {
-                continue;
-            }
-            let changed = upstream.config.inherited_differences(entry).unwrap_or_default();
-            let (selectors, others): (Vec<_>, Vec<_>) =
-                changed.into_iter().partition(|name| is_selector(name));
-            let outcome = if !selectors.is_empty() {
-                format!("starts afresh, for the new value of {}", selectors.join(", "))
-            } else if others.is_empty() || !upstream.settings.has_same_lifecycle(&settings) {
-                "starts afresh, because its entry or its folder has changed".to_owned()
-            } else {
+            if upstream.config.differs_only_in_inheritance(entry) {
                 *entry = upstream.config.clone();
-                format!("keeps running, with its earlier value of {}", others.join(", "))
-            };
-            notes.push(text::excerpt(&format!("server {} {outcome}", upstream.name()), NOTE_BYTES));
+            }
+            if !is_unaffected(&upstream, entry, &config.settings.server(&entry.name)) {
+                replaced.push(entry.name.clone());
+            }
         }
-        notes
+        replaced
     }
 
     /// Puts `config` into effect: keeps the upstreams whose entries are unchanged, creates the new upstreams,

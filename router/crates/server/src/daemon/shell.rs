@@ -3,7 +3,6 @@
 use std::{ffi::OsString, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use indexmap::IndexMap;
 use parking_lot::Mutex;
 use tokio::{
     sync::{OnceCell, RwLock},
@@ -14,7 +13,7 @@ use toolsift_config::{Config, Purpose};
 use toolsift_core::router::Router;
 use toolsift_protocol::wire::Line;
 use toolsift_relay::{ClientStatus, Origin, to_line};
-use toolsift_util::limits;
+use toolsift_util::{limits, text};
 
 use super::{Daemon, Peer, describe};
 
@@ -22,11 +21,15 @@ use super::{Daemon, Peer, describe};
 const IDLE_WITHOUT_SERVERS: Duration = Duration::from_secs(5 * 60);
 /// The number of sessions above which those that run no server are not kept at all.
 const CROWDED: usize = 16;
+/// The most bytes of variables' names that a note shows.
+const NAMES_BYTES: usize = 200;
 
+/// The sessions, oldest first. One key has several sessions if its commands' inherited variables conflict, so
+/// that each command runs with its own variables, and yet none ends another's servers.
 #[derive(Default)]
-pub struct ShellSessions(Mutex<IndexMap<SessionKey, Arc<ShellSession>>>);
+pub struct ShellSessions(Mutex<Vec<Arc<ShellSession>>>);
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq)]
 struct SessionKey {
     name: Option<String>,
     /// The working folder that an unnamed session belongs to.
@@ -37,8 +40,9 @@ struct SessionKey {
 /// One session. Only its commands and [`ShellSessions`] hold this value, so its reference count shows whether a
 /// command is running.
 struct ShellSession {
-    /// The working folder of the session's first command, in which all of the session's servers run.
-    folder: Option<OsString>,
+    key: SessionKey,
+    /// The config as the session's first command read it. All of the session's servers run in that command's folder.
+    first_config: Config,
     router: OnceCell<Arc<Router>>,
     /// Commands share this lock, and a change of the servers' entries takes it alone. So each command runs with its own
     /// variables, even beside a command that has other variables.
@@ -51,34 +55,49 @@ impl ShellSessions {
         self.0.lock().is_empty()
     }
 
-    /// Returns the session `name`, or else the session of the command's folder. A missing session is created.
-    fn get(&self, origin: &Origin, name: Option<String>) -> Result<Arc<ShellSession>> {
-        let folder = origin.folder.clone();
-        let key = SessionKey {
-            folder: folder.clone().filter(|_| name.is_none()),
-            name,
-            profile: origin.profile.clone(),
-        };
+    /// Returns the folder in which the session with this `key` began, if there is such a session.
+    fn folder_of(&self, key: &SessionKey) -> Option<OsString> {
+        let sessions = self.0.lock();
+        let first = sessions.iter().find(|session| session.key == *key)?;
+        first.first_config.environment.working_folder.clone().map(Into::into)
+    }
+
+    /// Returns the session for a command that has read `config`, and creates it if it is missing. If the command's
+    /// variables keep it from an earlier session with the same `key`, also returns their names.
+    fn get(&self, key: SessionKey, config: &Config) -> Result<(Arc<ShellSession>, Vec<String>)> {
         let mut sessions = self.0.lock();
+        let mut conflicts = Vec::new();
+        for session in sessions.iter().filter(|session| session.key == key) {
+            match session.first_config.conflicting_variables(config) {
+                none if none.is_empty() => return Ok((session.clone(), none)),
+                names => conflicts = names,
+            }
+        }
         ensure!(
-            sessions.len() < limits::SHELL_SESSIONS || sessions.contains_key(&key),
+            sessions.len() < limits::SHELL_SESSIONS,
             "the daemon is at its limit of {} sessions; `toolsift daemon stop` ends them",
             limits::SHELL_SESSIONS
         );
-        let last_used = Instant::now().into();
-        let new = || ShellSession { folder, router: OnceCell::new(), turn: Arc::default(), last_used }.into();
-        Ok(sessions.entry(key).or_insert_with(new).clone())
+        let session = Arc::new(ShellSession {
+            key,
+            first_config: config.clone(),
+            router: OnceCell::new(),
+            turn: Arc::default(),
+            last_used: Instant::now().into(),
+        });
+        sessions.push(session.clone());
+        Ok((session, conflicts))
     }
 
     /// Removes the sessions for which `has_ended` returns true, and returns their routers.
-    fn take(&self, has_ended: impl Fn(&SessionKey, &Arc<ShellSession>) -> bool) -> Vec<Arc<Router>> {
+    fn take(&self, has_ended: impl Fn(&Arc<ShellSession>) -> bool) -> Vec<Arc<Router>> {
         let mut sessions = self.0.lock();
-        let ended = sessions.extract_if(.., |key, session| has_ended(key, session));
-        ended.filter_map(|(_, session)| session.router.get().cloned()).collect()
+        let ended = sessions.extract_if(.., |session| has_ended(session));
+        ended.filter_map(|session| session.router.get().cloned()).collect()
     }
 
     pub fn take_all(&self) -> Vec<Arc<Router>> {
-        self.take(|_, _| true)
+        self.take(|_| true)
     }
 
     /// Removes the sessions that have this name, or that belong to the folder at this path.
@@ -87,18 +106,18 @@ impl ShellSessions {
         let is_named = |key: &SessionKey| {
             key.name.as_deref() == Some(name) || key.folder.as_deref() == Some(name.as_ref())
         };
-        self.take(|key, session| is_named(key) && session.router.initialized())
+        self.take(|session| is_named(&session.key) && session.router.initialized())
     }
 
     pub fn take_expired(&self) -> Vec<Arc<Router>> {
         let is_crowded = self.0.lock().len() > CROWDED;
         let idle_without_servers = if is_crowded { Duration::ZERO } else { IDLE_WITHOUT_SERVERS };
-        self.take(|_, session| Arc::strong_count(session) == 1 && session.has_expired(idle_without_servers))
+        self.take(|session| Arc::strong_count(session) == 1 && session.has_expired(idle_without_servers))
     }
 
     pub fn statuses(&self) -> Vec<ClientStatus> {
-        let status = |(key, session): (&SessionKey, &Arc<ShellSession>)| {
-            Some(ClientStatus { name: key.name.clone(), ..describe(session.router.get()?) })
+        let status = |session: &Arc<ShellSession>| {
+            Some(ClientStatus { name: session.key.name.clone(), ..describe(session.router.get()?) })
         };
         self.0.lock().iter().filter_map(status).collect()
     }
@@ -172,13 +191,24 @@ impl Daemon {
     ) {
         let mut notes = Vec::new();
         let opened = async {
-            let visit = Visit(self.sessions.get(&origin, name)?);
-            if origin.folder != visit.0.folder {
-                origin.folder.clone_from(&visit.0.folder);
-                let folder = origin.folder.clone().unwrap_or_default();
+            let folder = origin.folder.clone().filter(|_| name.is_none());
+            let key = SessionKey { name, folder, profile: origin.profile.clone() };
+            if let Some(folder) =
+                self.sessions.folder_of(&key).filter(|folder| origin.folder.as_ref() != Some(folder))
+            {
                 notes.push(format!("this session's servers run in {}, where it began", folder.display()));
+                origin.folder = Some(folder);
             }
             let config = self.read_config(&origin).await?;
+            let (session, conflicts) = self.sessions.get(key, &config)?;
+            let visit = Visit(session);
+            if !conflicts.is_empty() {
+                let names = text::excerpt(&conflicts.join(", "), NAMES_BYTES);
+                notes.push(format!(
+                    "this command gets servers of its own, because it has another {names}; the earlier servers keep \
+                     running for commands with the earlier values"
+                ));
+            }
             let router =
                 visit.0.router.get_or_try_init(|| self.new_router(&origin, config.clone(), Purpose::Shell));
             let router = router.await?.clone();
@@ -188,7 +218,10 @@ impl Daemon {
             Ok(opened) => opened,
             Err(refusal) => return peer.answer(&Err::<(), _>(refusal)).await,
         };
-        notes.extend(router.servers.keep_running(&mut config));
+        for server in router.servers.keep_running(&mut config) {
+            let server = text::one_line(&server);
+            notes.push(format!("server {server} starts afresh, because its entry or its folder has changed"));
+        }
         if !router.servers.has_entries_of(&config) && visit.0.turn.try_write().is_err() {
             notes.push(
                 "waiting for this session's other commands, which run with other variables or entries".into(),
