@@ -74,7 +74,7 @@ mod imp {
 
 #[cfg(windows)]
 mod imp {
-    use std::io;
+    use std::{io, sync::LazyLock};
 
     use tokio::process::{Child, Command};
     use win32job::{ExtendedLimitInfo, Job};
@@ -92,6 +92,32 @@ mod imp {
 
     /// A Windows job object. Windows kills the job's processes when the last handle to the job closes.
     pub struct ProcessGroup(Job);
+
+    /// A job that holds this process, and that is never closed before this process exits. It is `None` if Windows
+    /// refuses the job.
+    static OWN_JOB: LazyLock<Option<Job>> = LazyLock::new(|| {
+        let job = Job::create_with_limit_info(&own_limits()).ok()?;
+        job.assign_current_process().ok()?;
+        Some(job)
+    });
+
+    /// Returns the usual limits of [`OWN_JOB`], which a new process does not join. A browser or the daemon can
+    /// therefore outlive this process.
+    fn own_limits() -> ExtendedLimitInfo {
+        let mut limits = ExtendedLimitInfo::new();
+        limits.limit_kill_on_job_close().limit_breakaway_ok().limit_silent_breakaway_ok();
+        limits
+    }
+
+    /// Spawns `child` inside [`OWN_JOB`], so that it dies with this process even before it has a job of its own.
+    /// The standard library cannot create a process directly in another job.
+    fn spawn_in_own_job(child: &mut Command) -> io::Result<Child> {
+        let Some(job) = &*OWN_JOB else { return child.spawn() };
+        job.set_extended_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close().limit_breakaway_ok())?;
+        let spawned = child.spawn();
+        job.set_extended_limit_info(&own_limits())?;
+        spawned
+    }
 
     /// Resumes the threads of a suspended process. They are looked up, because the standard library does not
     /// expose the handle of a child's first thread.
@@ -127,8 +153,8 @@ mod imp {
         /// escape the job.
         pub(super) fn spawn_now(child: &mut Command) -> io::Result<(Self, Child)> {
             let job = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
-            let child =
-                child.creation_flags(CREATE_NO_WINDOW | CREATE_SUSPENDED).kill_on_drop(true).spawn()?;
+            child.creation_flags(CREATE_NO_WINDOW | CREATE_SUSPENDED).kill_on_drop(true);
+            let child = spawn_in_own_job(child)?;
             let (handle, id) = child.raw_handle().zip(child.id()).ok_or(io::ErrorKind::NotFound)?;
             job.assign_process(handle as isize)?;
             resume(id)?;
@@ -140,6 +166,23 @@ mod imp {
 
         pub async fn kill(self) {
             drop(self.0);
+        }
+    }
+
+    #[cfg(test)]
+    mod tests {
+        use super::*;
+
+        #[tokio::test]
+        async fn only_a_supervised_child_is_born_in_the_job_that_dies_with_this_process() {
+            let mut command = Command::new("cmd");
+            command.creation_flags(CREATE_SUSPENDED).kill_on_drop(true);
+            let supervised = spawn_in_own_job(&mut command).unwrap();
+            let other = command.spawn().unwrap();
+
+            let members = OWN_JOB.as_ref().unwrap().query_process_id_list().unwrap();
+            assert!(members.contains(&(supervised.id().unwrap() as usize)));
+            assert!(!members.contains(&(other.id().unwrap() as usize)));
         }
     }
 }
