@@ -20,7 +20,8 @@ use super::{Address, HEARTBEAT, Hello, address::daemon_variables, launch::launch
 const MAX_MISSED_HEARTBEATS: usize = 7;
 /// How long a client tries to reach or start a daemon. An old daemon may first have to stop its servers.
 const START_TIMEOUT: Duration = Duration::from_secs(6);
-const RETRY_PAUSE: Duration = Duration::from_millis(5);
+/// The pause before a socket or a lock that was not free is tried again.
+pub const RETRY_PAUSE: Duration = Duration::from_millis(5);
 /// How many daemons a client greets before it gives up. A daemon may end just as it is greeted.
 const ATTEMPTS: usize = 3;
 

@@ -3,20 +3,19 @@
 use std::{path::Path, time::Duration};
 
 use futures::future::join_all;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
     io::AsyncWriteExt,
     time::{sleep, timeout},
 };
 use toolsift_platform::local_socket;
 
-use super::{Address, Connection, DaemonStatus, Hello, to_line};
+use super::{Address, Connection, DaemonStatus, Hello, RETRY_PAUSE, to_line};
 
 /// How long a daemon has to report its state.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a daemon has to stop its servers and exit, before it is killed.
 const STOP_TIMEOUT: Duration = Duration::from_secs(7);
-const POLL: Duration = Duration::from_millis(5);
 
 /// One running daemon.
 #[derive(Clone, Hash, Serialize)]
@@ -41,9 +40,15 @@ async fn connect(address: &Address) -> Option<Connection> {
         if let Ok(stream) = local_socket::connect(&address.socket()).await {
             return Some(Connection::new(stream));
         }
-        sleep(POLL).await;
+        sleep(RETRY_PAUSE).await;
     }
     None
+}
+
+/// Sends a greeting, and returns its answer. Returns `None` if the daemon refuses it or is lost.
+async fn greet<T: DeserializeOwned>(connection: &mut Connection, hello: &Hello) -> Option<T> {
+    let answer: Result<T, String> = connection.ask(hello).await.ok()?;
+    answer.ok()
 }
 
 /// Reports on each running daemon of the config at `config`, or else of all configs.
@@ -53,7 +58,7 @@ pub async fn reports(config: Option<&Path>) -> Vec<DaemonReport> {
         let ask = async {
             let mut connection = connect(&address).await?;
             pid = connection.lines.peer;
-            connection.ask::<Result<DaemonStatus, String>>(&Hello::Status).await.ok()?.ok()
+            greet::<DaemonStatus>(&mut connection, &Hello::Status).await
         };
         let status = timeout(STATUS_TIMEOUT, ask).await.ok().flatten();
         let log = address.log().display().to_string();
@@ -72,7 +77,7 @@ pub async fn stop(config: Option<&Path>) -> Vec<bool> {
 async fn stop_one(address: &Address) -> bool {
     let exit = async || {
         while address.is_held() {
-            sleep(POLL).await;
+            sleep(RETRY_PAUSE).await;
         }
     };
     let Ok(connection) = timeout(STOP_TIMEOUT, connect(address)).await else { return false };
@@ -91,7 +96,7 @@ async fn stop_one(address: &Address) -> bool {
 pub async fn end_session(config: &Path, name: &str) -> bool {
     let end = async |address: Address| {
         let mut connection = timeout(STATUS_TIMEOUT, connect(&address)).await.ok()??;
-        connection.ask::<Result<bool, String>>(&Hello::EndSession(name.to_owned())).await.ok()?.ok()
+        greet(&mut connection, &Hello::EndSession(name.to_owned())).await
     };
     join_all(running(Some(config)).into_iter().map(end)).await.contains(&Some(true))
 }

@@ -18,7 +18,7 @@ mod messages;
 mod window;
 
 pub use address::{Address, build_id};
-pub use connection::{Connection, Lost};
+pub use connection::{Connection, Lost, RETRY_PAUSE};
 pub use control::{DaemonReport, end_session, reports, stop};
 pub use launch::{DAEMON_ARGUMENT, LAUNCHER_ARGUMENT, announce_ready, run_launcher};
 pub use ledger::UNKNOWN_OUTCOME;

@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use toolsift_config::{Config, Purpose};
 use toolsift_core::router::{Commons, Router};
 use toolsift_platform::local_socket::{Listener, Stream};
-use toolsift_relay::{Address, ClientStatus, DaemonStatus, Hello, Origin};
+use toolsift_relay::{Address, ClientStatus, DaemonStatus, Hello, Origin, RETRY_PAUSE};
 use toolsift_store::Store;
 use toolsift_upstream::Sharing;
 use toolsift_util::Tasks;
@@ -39,7 +39,6 @@ const LINGER: Duration = Duration::from_secs(10);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(6);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
-const RETRY_PAUSE: Duration = Duration::from_millis(5);
 /// The size at which the daemon's log is emptied.
 const MAX_LOG_BYTES: u64 = 4 << 20;
 
@@ -151,12 +150,12 @@ impl Daemon {
             Hello::Shell(origin, name) => {
                 _ = self.stopping().run_until_cancelled(self.serve_shell(peer, origin, name)).await
             }
-            Hello::Status => peer.answer(&Ok(self.status())).await,
+            Hello::Status => peer.answer(&self.status()).await,
             Hello::EndSession(name) => {
                 let ended = self.sessions.take_named(&name);
                 let has_ended_any = !ended.is_empty();
                 self.clients.tracker.track_future(join_all(ended.into_iter().map(close))).await;
-                peer.answer(&Ok(has_ended_any)).await;
+                peer.answer(&has_ended_any).await;
             }
             Hello::Stop => {
                 self.stopping().cancel();

@@ -49,9 +49,14 @@ impl Peer {
         serde_json::from_str(&line).ok()
     }
 
-    /// Sends the outcome of the client's greeting.
-    pub async fn answer(&self, outcome: &anyhow::Result<impl Serialize>) {
-        self.write(&to_line(&outcome.as_ref().map_err(|error| format!("{error:#}")))).await;
+    /// Refuses the client's greeting or request.
+    pub async fn refuse(&self, reason: impl std::fmt::Display) {
+        self.write(&to_line(&Err::<(), _>(format!("{reason:#}")))).await;
+    }
+
+    /// Accepts the client's greeting.
+    pub async fn answer(&self, answer: &impl Serialize) {
+        self.write(&to_line(&Ok::<_, ()>(answer))).await;
     }
 
     /// Writes a line. A failure is ignored, because the next read shows that the client has left.

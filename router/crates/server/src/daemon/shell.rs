@@ -12,7 +12,7 @@ use tokio::{
 use toolsift_config::{Config, Purpose};
 use toolsift_core::router::Router;
 use toolsift_protocol::wire::Line;
-use toolsift_relay::{ClientStatus, Origin, to_line};
+use toolsift_relay::{ClientStatus, Origin};
 use toolsift_util::{limits, text};
 
 use super::{Daemon, Peer, describe};
@@ -135,7 +135,7 @@ impl ShellSession {
     async fn run<T>(
         &self,
         router: &Arc<Router>,
-        config: &Config,
+        config: &Arc<Config>,
         work: impl Future<Output = T>,
     ) -> Result<T> {
         let (updated, config) = (router.clone(), config.clone());
@@ -143,7 +143,7 @@ impl ShellSession {
         let has_same_entries = router.servers.has_entries_of(&config);
         let update = move || {
             if !updated.servers.has_config(&config) {
-                updated.servers.apply(config);
+                updated.servers.apply(Config::clone(&config));
             }
             updated.servers.allow_restarts();
             updated.searcher.index().allow_retry();
@@ -216,7 +216,7 @@ impl Daemon {
         };
         let (visit, router, mut config) = match opened.await {
             Ok(opened) => opened,
-            Err(refusal) => return peer.answer(&Err::<(), _>(refusal)).await,
+            Err(refusal) => return peer.refuse(refusal).await,
         };
         for server in router.servers.keep_running(&mut config) {
             let server = text::one_line(&server);
@@ -227,11 +227,12 @@ impl Daemon {
                 "waiting for this session's other commands, which run with other variables or entries".into(),
             );
         }
-        peer.answer(&Ok(notes)).await;
+        peer.answer(&notes).await;
+        let config = Arc::new(config);
 
         while let Some(line) = peer.lines.next().await {
             let Line::Text(request) = line else {
-                return peer.write(&to_line(&Err::<(), _>(limits::message_too_large()))).await;
+                return peer.refuse(limits::message_too_large()).await;
             };
             let work = (self.hooks.answer_command)(router.clone(), request);
             // A command sends nothing while it waits, so a read ends only if the command has been interrupted.
@@ -239,7 +240,10 @@ impl Daemon {
                 reply = visit.0.run(&router, &config, work) => reply,
                 _ = peer.lines.next() => return,
             };
-            peer.write(&reply.unwrap_or_else(|error| to_line(&Err::<(), _>(error.to_string())))).await;
+            match reply {
+                Ok(reply) => peer.write(&reply).await,
+                Err(error) => peer.refuse(error).await,
+            }
         }
     }
 }

@@ -24,14 +24,14 @@ impl Daemon {
         };
         let router = match opened.await {
             Ok(router) => router,
-            Err(refusal) => return peer.answer(&Err::<(), _>(refusal)).await,
+            Err(refusal) => return peer.refuse(refusal).await,
         };
         let list_options = ListOptions::for_window(origin.profile.clone(), options);
         drop(origin);
         let registration = Arc::downgrade(&router);
         self.windows.lock().push((registration.clone(), peer.pid));
         tracing::info!(pid = peer.pid, "a window has opened");
-        peer.answer(&Ok(())).await;
+        peer.answer(&()).await;
 
         let beside = AbortOnDropHandle::new(tokio::spawn((self.hooks.beside_window)(router.clone())));
         let Peer { lines, writer, .. } = peer;
