@@ -21,7 +21,7 @@ pub struct Document {
     pub parameters: String,
     /// Requests that the tool is known to serve. Keyword search weighs their words like the description's.
     pub examples: Vec<String>,
-    /// The name of the server, or other group, that the tool belongs to.
+    /// The name of the server, or other group, that the tool belongs to. May be empty.
     pub group: Arc<str>,
     /// The description of the tool's group.
     pub group_description: Arc<str>,
@@ -35,7 +35,7 @@ impl Document {
     /// any change here must increment `graph::FORMAT`.
     pub(crate) fn embedded_text(&self, group_count: usize) -> String {
         let mut text = String::new();
-        if group_count > 1 {
+        if group_count > 1 && !self.group.is_empty() {
             text += &format!("{}: ", words(&self.group).join(" "));
         }
         text += &format!("{}.", words(&self.name).join(" "));

@@ -36,6 +36,7 @@ pub struct Index {
     /// The documents, with their boilerplate removed.
     pub(crate) documents: Vec<Document>,
     pub(crate) bm25: Bm25,
+    /// How many groups have a name.
     pub(crate) group_count: usize,
     /// How many documents are not in English.
     pub(crate) foreign_count: usize,
@@ -99,7 +100,7 @@ impl Index {
 
         let mut name_stems = HashMap::new();
         let names = weigh_names(&documents, &bm25, &mut name_stems);
-        let group_count = members.len();
+        let group_count = group_ids.keys().filter(|name| !name.is_empty()).count();
         Self {
             documents,
             bm25,

@@ -124,6 +124,16 @@ impl Space {
         space
     }
 
+    /// Takes over the vectors, the learned queries and the graph of `base`, which must belong to the same model.
+    /// This space's index must consist of the documents of `base`'s index, followed by documents without a group.
+    pub fn adopt(&mut self, base: &Self) {
+        self.vectors[..base.vectors.len()].clone_from_slice(&base.vectors);
+        self.phrased.extend(base.phrased.clone());
+        self.learned = base.learned.clone();
+        self.graph = base.graph.as_ref().map(|attached| self.match_nodes(attached.graph.clone()));
+        self.recount();
+    }
+
     fn set_vector(&mut self, document: usize, vector: Vector) {
         self.filled += 1;
         self.vectors[document] = Some(vector);

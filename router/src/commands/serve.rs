@@ -7,14 +7,15 @@ use clap::{
     Args,
     builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
 };
+use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 use toolsift_config::{Config, Mode, Purpose};
 use toolsift_core::router::Router;
 use toolsift_platform::local_socket::Stream;
 use toolsift_relay::{Address, Connection, Hello, Origin, WindowOptions};
-use toolsift_server::{ListOptions, daemon, stdio};
+use toolsift_server::{ListOptions, daemon, http, stdio};
 
-use super::GlobalOptions;
+use super::{GlobalOptions, output::say};
 
 #[derive(Args)]
 pub struct ServeCommand {
@@ -31,8 +32,11 @@ pub struct ServeCommand {
     #[arg(long)]
     pub log_json: bool,
     /// Serve Streamable HTTP at /mcp on this address or port, instead of stdio
-    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    #[arg(long, value_name = "ADDR", value_parser = parse_address, default_value_if("private", "true", "0"))]
     pub http: Option<SocketAddr>,
+    /// Serve HTTP to the calling program alone: print a URL and a token as JSON, and stop when stdin closes
+    #[arg(long, conflicts_with = "http")]
+    private: bool,
 }
 
 /// Parses `--mode` as the config parses its `mode`, and describes each value in `--help`.
@@ -57,7 +61,12 @@ impl ServeCommand {
     pub async fn run(self, options: &GlobalOptions) -> Result<ExitCode> {
         let window = self.window_options(options)?;
         let purpose = Purpose::Serve(self.mode);
-        let config = if options.catalog.is_none() { Some(options.config()?) } else { None };
+        let config = match (&options.catalog, self.http) {
+            (Some(_), _) => None,
+            // The sidecar needs no server to rank its clients' own tools.
+            (None, Some(_)) => Some(options.config_if_any()?),
+            (None, None) => Some(options.config()?),
+        };
         let router = match config {
             None => options.router(purpose)?,
             Some(config) => match options.daemon_address(&config).filter(|_| self.http.is_none()) {
@@ -95,7 +104,11 @@ impl ServeCommand {
         let listener = tokio::net::TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address}"))?;
-        Ok(toolsift_server::http::serve(router, listener, list_options).await?)
+        let owner = self.private.then(http::Owner::of_stdin);
+        if let Some(owner) = &owner {
+            say(json!({"url": format!("http://{}", listener.local_addr()?), "token": owner.token}))?;
+        }
+        Ok(http::serve(router, listener, list_options, owner).await?)
     }
 }
 

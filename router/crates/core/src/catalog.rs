@@ -6,6 +6,7 @@
 //! - A tool's *spellings* are all the names by which a rule in the config can refer to the tool.
 //! - A *withheld* tool is listed by its server, but the rules keep it from clients.
 //! - A *view* is a catalog narrowed to what one client's profile and access token permit.
+//! - An *own tool* is a tool that a client runs itself. It is only in that client's view.
 //! - A *readable* is a resource or a prompt that is presented to a model as a read-only tool.
 
 mod about;
@@ -13,6 +14,7 @@ mod app_calls;
 mod apps;
 mod names;
 mod overrides;
+mod own_tools;
 mod readable;
 mod resolve;
 mod resources;
@@ -25,7 +27,7 @@ use std::{
     collections::{HashMap, HashSet},
     ops::Range,
     sync::{
-        Arc, OnceLock,
+        Arc, OnceLock, Weak,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -38,7 +40,10 @@ pub use resources::{Offering, Offerings};
 pub use tool::{Tool, ToolKind};
 use toolsift_config::{Profile, ServerConfig, ServerSettings, Settings};
 use toolsift_index::{Boilerplate, Document};
-use toolsift_protocol::tool::{Definition, Listing, meta_names};
+use toolsift_protocol::{
+    client::{OwnTools, PerOwnTools},
+    tool::{Definition, Listing, meta_names},
+};
 use toolsift_secrets::Secrets;
 pub use view::ViewScope;
 
@@ -124,6 +129,11 @@ pub struct Catalog {
     pub scope: ViewScope,
     /// The cached views of this catalog, one for each combination of client restrictions.
     views: parking_lot::Mutex<HashMap<ViewScope, Arc<Self>>>,
+    /// The list of own tools that `tools` ends with, if any. The reference is weak, so that the list's cache
+    /// decides how long the list and this view live.
+    own_tools: Weak<OwnTools>,
+    /// The cached views that add a list of own tools to this view.
+    with_own_tools: PerOwnTools<Arc<Self>>,
     secrets: Arc<Secrets>,
     /// A warning for each rule or override in the config that matches no tool and so is probably a typo.
     pub unmatched_rules: Vec<String>,
@@ -229,6 +239,11 @@ impl Catalog {
     /// Returns every permitted tool, including the tools that only MCP Apps may call.
     pub fn all_tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
         self.tools.iter().chain(&self.app_tools)
+    }
+
+    /// Returns the text of `tools`, in the form that the search index takes.
+    pub fn documents(&self) -> Vec<Document> {
+        self.tools.iter().map(|tool| tool.document()).collect()
     }
 
     /// Returns the position in `tools` of the tool with this exposed name.

@@ -35,7 +35,7 @@ pub(crate) use indexes::Indexes;
 use indexmap::IndexMap;
 pub(crate) use learning::Learning;
 pub use live_index::{Degraded, LiveIndex, ModelReport, Signals, Snapshot, Wait};
-use live_index::{Ranked, ReadableIndexes};
+use live_index::{JointIndexes, Ranked, ReadableIndexes};
 use moka::sync::Cache;
 use named::named_tools;
 pub use no_match::NoMatchReason;
@@ -138,7 +138,7 @@ pub enum SearchError {
     )]
     TooLong,
     #[error("The search failed: {0}")]
-    Crashed(tokio::task::JoinError),
+    Crashed(Arc<tokio::task::JoinError>),
 }
 
 /// The part of the router that searches.
@@ -147,6 +147,7 @@ pub struct Searcher {
     index: Mutex<Arc<IndexedCatalog>>,
     indexes: Arc<Indexes>,
     readables: ReadableIndexes,
+    joint_indexes: JointIndexes,
     visible_tools: VisibleTools,
     top_k_lists: top_k::TopKCache,
     companions: companions::CompanionCache,
@@ -160,6 +161,7 @@ impl Searcher {
             index: indexes.any_for(&settings.embedding).into(),
             indexes,
             readables: ReadableIndexes::default(),
+            joint_indexes: JointIndexes::default(),
             visible_tools: VisibleTools::default(),
             top_k_lists: Cache::builder().max_capacity(1_024).time_to_live(top_k::LIST_TTL).build(),
             companions: Cache::new(4_096),
@@ -242,7 +244,10 @@ impl Searcher {
         let query = Query::new(text);
         let index = self.index();
         let generation = index.generation();
-        let snapshot = index.ready(wait).await;
+        let mut snapshot = index.ready(wait).await;
+        if let Some(own) = catalog.own_tools() {
+            snapshot = index.with_own_tools(&self.joint_indexes, snapshot, &own).await?;
+        }
         let query = Arc::new(snapshot.index.correct_typos(query));
         let visible = self.visible_tools.positions(&snapshot.catalog, catalog, server);
 
@@ -258,7 +263,8 @@ impl Searcher {
             match timeout(wait.cap(MODEL_TIMEOUT), rank(signals)).await {
                 Ok(Ok(ranked)) => ranked,
                 _ => {
-                    let ranked = rank(Signals::WordsOnly).await.map_err(SearchError::Crashed)?;
+                    let ranked =
+                        rank(Signals::WordsOnly).await.map_err(|error| SearchError::Crashed(error.into()))?;
                     Ranked { degraded: Some(Degraded::TimedOut), ..ranked }
                 }
             };
@@ -268,7 +274,8 @@ impl Searcher {
         // Put the marked tools first, and then the tools that the query names. The index and the marks may hold
         // tools that the caller's catalog lacks, so each tool is looked up in that catalog.
         let admit = |tool: &Arc<Tool>| {
-            catalog.visible(&tool.name).filter(|tool| server.is_none_or(|server| tool.server.name == server))
+            let same = catalog.visible(&tool.name).filter(|same| same.is_own() == tool.is_own());
+            same.filter(|tool| server.is_none_or(|server| tool.server.name == server))
         };
         let marked = self.tools_marked_for(text);
         let placed = marked.iter().filter_map(|id| catalog.with_id(id)).chain(named_tools(catalog, text));

@@ -40,7 +40,7 @@ pub fn tools_without_phrasings(
     written: &StoredPhrasings,
     is_wanted: impl Fn(&Tool) -> bool,
 ) -> Vec<usize> {
-    let index = Index::new(catalog.tools.iter().map(|tool| tool.document()).collect());
+    let index = Index::new(catalog.documents());
     let mut keys: HashSet<_> = written.keys().cloned().collect();
     let lacks = |(position, tool): &(usize, &Arc<Tool>)| {
         is_wanted(tool) && !index.has_phrasings(*position) && keys.insert(catalog.phrasings_key(tool))

@@ -3,19 +3,21 @@
 
 mod job;
 mod outbox;
+mod own_tools;
 mod roots;
 
 use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
     sync::{
-        Arc, LazyLock,
+        Arc, LazyLock, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
 };
 
 pub use job::{JobLink, JobQuestion};
 pub use outbox::{Outbox, OutboxReceiver};
+pub use own_tools::{OwnTools, PerOwnTools};
 use parking_lot::Mutex;
 use roots::KnownRoots;
 pub use roots::{LIST_ROOTS, ROOTS_TIMEOUT, Roots};
@@ -42,6 +44,8 @@ pub struct Client {
     pub token: Option<String>,
     /// The config profile that the client asked for.
     pub profile: Option<String>,
+    /// The tools that the client runs itself, if it is a sidecar request that lists any.
+    pub own_tools: OnceLock<Arc<OwnTools>>,
     pub state: Mutex<ClientState>,
     /// Bounds the bytes that servers have sent during this client's calls, and that are not yet passed on
     /// to the client.
@@ -104,6 +108,7 @@ impl Client {
             kind,
             token,
             profile,
+            own_tools: OnceLock::new(),
             state: Mutex::default(),
             backlog: ByteBudget::default(),
             questions: Mutex::default(),

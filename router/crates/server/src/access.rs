@@ -94,6 +94,11 @@ impl HttpServer {
     /// Checks a request's address, site and access token against the current config, and returns who made the
     /// request.
     fn admit(&self, peer: SocketAddr, headers: &HeaderMap) -> Result<Principal, HttpError> {
+        if let Some(token) = &self.private_token {
+            let is_owner = bearer_token(headers).is_some_and(|given| is_same_token(given, token));
+            let refusal = || HttpError::new(StatusCode::UNAUTHORIZED, "this server is private");
+            return is_owner.then(Principal::default).ok_or_else(refusal);
+        }
         let catalog = self.router.servers.catalog();
         let settings = &catalog.settings.http;
         // Only the socket's address is checked, because a client can forge `X-Forwarded-For`.
@@ -196,11 +201,19 @@ fn check_origin(settings: &Http, headers: &HeaderMap) -> Result<(), HttpError> {
 /// Returns the name and the settings of the access token in the `Authorization` header, if the config has
 /// that token.
 fn presented_token<'a>(settings: &'a Http, headers: &HeaderMap) -> Option<(&'a String, &'a TokenSettings)> {
-    let (scheme, given) = header_text(headers, "authorization")?.split_once(' ')?;
-    // Digests have equal lengths and every token is compared, so the time taken reveals nothing about a
-    // token.
-    let given = Sha256::digest(given.trim());
-    let is_given = |token: &TokenSettings| bool::from(Sha256::digest(&token.token.0)[..].ct_eq(&given));
-    let matches: Vec<_> = settings.tokens.iter().filter(|(_, token)| is_given(token)).collect();
-    matches.first().copied().filter(|_| scheme.eq_ignore_ascii_case("bearer"))
+    let given = bearer_token(headers)?;
+    // Every token is compared, so the time taken does not reveal which token matched.
+    let is_given = |(_, token): &(&String, &TokenSettings)| is_same_token(given, &token.token.0);
+    let matches: Vec<_> = settings.tokens.iter().filter(is_given).collect();
+    matches.first().copied()
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = header_text(headers, "authorization")?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+/// Compares two tokens by their digests, which have equal lengths, so that the time taken reveals nothing about them.
+fn is_same_token(given: &str, token: &str) -> bool {
+    Sha256::digest(given)[..].ct_eq(&Sha256::digest(token)).into()
 }

@@ -4,6 +4,7 @@ mod body;
 pub mod connections;
 mod mcp;
 mod monitoring;
+mod owner;
 mod reply;
 
 use std::{
@@ -18,6 +19,7 @@ use axum::{
     routing::{get, post},
 };
 pub(crate) use body::JsonBody;
+pub use owner::Owner;
 use parking_lot::Mutex;
 pub(crate) use reply::{HttpError, PendingRequest};
 use tokio::net::TcpListener;
@@ -38,7 +40,10 @@ pub(crate) struct HttpServer {
     pub is_loopback: bool,
     /// True once the config has had an access token, even if an edit has removed the token since.
     pub has_had_tokens: AtomicBool,
+    /// The only token that a private server accepts.
+    pub private_token: Option<String>,
     sessions: Sessions,
+    pub own_tools: sidecar::OwnToolCache,
     /// For each access token, the budget for the bytes of its requests in flight, over all its sessions and
     /// connections.
     budgets: Mutex<HashMap<Option<String>, ByteBudget>>,
@@ -61,11 +66,12 @@ pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 /// Serves MCP and the sidecar until the process is asked to stop, and then waits for the calls in flight to
-/// end.
+/// end. A server with an `owner` serves only that program.
 pub async fn serve(
     router: Arc<Router>,
     listener: TcpListener,
     list_options: ListOptions,
+    owner: Option<Owner>,
 ) -> std::io::Result<()> {
     let address = listener.local_addr()?;
     router.servers.start_listing(&Client::new(ClientKind::Request, None, None).caller());
@@ -74,7 +80,9 @@ pub async fn serve(
         list_options,
         is_loopback: address.ip().is_loopback(),
         has_had_tokens: AtomicBool::default(),
+        private_token: owner.as_ref().map(|owner| owner.token.clone()),
         sessions: Sessions::default(),
+        own_tools: sidecar::OwnToolCache::default(),
         budgets: Mutex::default(),
         tasks: TaskTracker::new(),
         closing: CancellationToken::new(),
@@ -101,7 +109,11 @@ pub async fn serve(
         server.router.jobs.drain().await;
     };
     let stopped_waiting = async {
-        toolsift_platform::termination().await;
+        let has_left = owner.map(|owner| owner.has_left).unwrap_or_default();
+        tokio::select! {
+            () = toolsift_platform::termination() => {}
+            () = has_left.cancelled() => {}
+        }
         tracing::info!("draining");
         server.closing.cancel();
         // A second signal ends the wait at once.

@@ -7,10 +7,12 @@ mod definitions;
 mod format;
 mod images;
 mod model_call;
+mod own_tools;
 mod results;
 mod tool_lists;
 
 pub use call::call;
+pub use own_tools::OwnToolCache;
 use serde::de::DeserializeOwned;
 pub use tool_lists::{select, tools};
 

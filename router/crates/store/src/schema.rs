@@ -149,6 +149,12 @@ const MIGRATIONS: &[&[&str]] = &[
         "ALTER TABLE shown ADD COLUMN shortfall BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE shown ADD COLUMN score BIGINT NOT NULL DEFAULT 0",
     ],
+    &[
+        "CREATE INDEX own_tool_vectors ON vectors (used_at) WHERE is_query = 2",
+        "CREATE TABLE observed (
+        query TEXT NOT NULL, server TEXT NOT NULL, tool TEXT NOT NULL, times BIGINT NOT NULL,
+        expires BIGINT NOT NULL, PRIMARY KEY (query, server, tool))",
+    ],
 ];
 
 pub const VERSION: usize = MIGRATIONS.len();

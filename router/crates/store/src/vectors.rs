@@ -12,9 +12,31 @@ type Vector = Arc<[f32]>;
 
 /// Says whether an embedded text is a query or a document. Some embedding models need a different prefix for each kind.
 #[derive(Clone, Copy, PartialEq)]
-pub enum TextKind {
+pub enum TextKind<'a> {
     Query,
     Document,
+    /// A document that a sidecar's client sent as one of its own tools, under the access token with this name.
+    OwnTool(&'a str),
+}
+
+impl TextKind<'_> {
+    /// Returns the id under which `model`'s vectors of this kind are stored. Each access token has its own vectors,
+    /// so that the time of a request does not reveal whether another token has sent the same tool.
+    pub fn model_id(self, model: &str) -> String {
+        match self {
+            Self::OwnTool(token) => format!("{model}\nfor {token}"),
+            Self::Query | Self::Document => model.to_owned(),
+        }
+    }
+
+    /// Returns the value of the column `is_query`.
+    fn number(self) -> i64 {
+        match self {
+            Self::Document => 0,
+            Self::Query => 1,
+            Self::OwnTool(_) => 2,
+        }
+    }
 }
 
 /// How many vectors are read or renewed in one batch. Small batches keep tool calls from waiting long for the
@@ -91,13 +113,24 @@ impl Store {
         self.database.execute("DELETE FROM vectors WHERE is_query = 1", &[]).map(drop)
     }
 
+    /// Deletes all but the newest `keep` vectors of clients' own tools.
+    pub fn trim_own_tool_vectors(&self, keep: i64) -> Result<()> {
+        let sql = "DELETE FROM vectors WHERE is_query = 2 AND key NOT IN
+                   (SELECT key FROM vectors WHERE is_query = 2 ORDER BY used_at DESC LIMIT $1)";
+        let count = self.database.int("SELECT count(*) FROM vectors WHERE is_query = 2", &[])?;
+        if count > Some(keep) {
+            self.database.execute(sql, &[Int(keep)])?;
+        }
+        Ok(())
+    }
+
     /// Saves pairs of a text and its vector.
     pub fn save_vectors(&self, model: &str, vectors: &[(&str, Vector)], kind: TextKind) -> Result<()> {
         let encode = |vector: &Vector| vector.iter().flat_map(|x| x.to_le_bytes()).collect::<Vec<u8>>();
         let mut rows =
             Vec::from_iter(vectors.iter().map(|(text, vector)| (key(model, text), encode(vector))));
         rows.sort_unstable();
-        let is_query = Int((kind == TextKind::Query).into());
+        let is_query = Int(kind.number());
         let sets = rows.iter().map(|(key, vector)| [Bytes(key), Bytes(vector), Int(now()), is_query]);
         let sql = "INSERT INTO vectors (key, vector, used_at, is_query) VALUES ($1, $2, $3, $4)
                    ON CONFLICT (key) DO UPDATE SET vector = excluded.vector, used_at = excluded.used_at";

@@ -49,6 +49,16 @@ pub const REGISTRY_PAGE_BYTES: usize = 16 << 20;
 pub const TOP_K: usize = 128;
 /// The most tools that a sidecar selection keeps from the conversation's earlier searches.
 pub const FOUND_TOOLS: usize = 100;
+/// The most own tools in one sidecar request.
+pub const OWN_TOOLS: usize = 5_000;
+/// The most lists of own tools that stay indexed in memory.
+pub const OWN_TOOL_LISTS: u32 = 64;
+/// The most tools in the indexes of all cached lists of own tools. Each index also holds the catalog's tools.
+pub const OWN_TOOLS_INDEXED: u32 = 40_000;
+/// The most vectors of own tools that the store keeps.
+pub const OWN_TOOL_VECTORS: i64 = 20_000;
+/// The most pairs of a search and a call that the store keeps for `toolsift eval --export`.
+pub const OBSERVED_CALLS: i64 = 10_000;
 /// How many of a conversation's latest searches contribute tools to a sidecar selection.
 pub const PAST_SEARCHES: usize = 16;
 /// The most tool calls in one sidecar request.

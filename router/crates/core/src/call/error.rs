@@ -26,6 +26,8 @@ pub enum CallError {
     Unknown { name: String, nearest: Vec<String>, withheld: Option<(WithheldReason, Arc<Tool>)> },
     /// An inexact name matches several tools.
     Ambiguous { name: String, candidates: Vec<String> },
+    /// The tool is one of the client's own tools, which toolsift cannot run.
+    OwnTool(String),
     /// The idempotency key is too long, or contains a NUL.
     BadKey,
     /// The idempotency key was first used with another tool or other arguments.
@@ -70,6 +72,7 @@ impl CallError {
         match self {
             Self::Unknown { withheld: Some(_), .. } => AuditOutcome::Denied,
             Self::Unknown { .. } | Self::Ambiguous { .. } | Self::Invalid { .. } => AuditOutcome::Invalid,
+            Self::OwnTool(_) => AuditOutcome::Invalid,
             Self::BadKey | Self::KeyReused | Self::KeyOfOtherServer => AuditOutcome::Refused,
             Self::KeyOutcomeUnknown | Self::NotReadOnly(_) | Self::Store { .. } => AuditOutcome::Refused,
             Self::NeedsApproval(_) | Self::Declined { .. } => AuditOutcome::Unconfirmed,
@@ -117,6 +120,7 @@ impl fmt::Display for CallError {
             Self::Unknown { name, nearest, .. } if nearest.is_empty() => write!(f, "There is no tool \"{}\". Find one with {SEARCH}.", short(name)),
             Self::Unknown { name, nearest, .. } => write!(f, "There is no tool \"{}\". Nearest names: {}. Or find one with {SEARCH}.", short(name), nearest.join(", ")),
             Self::Ambiguous { name, candidates } => write!(f, "Several tools are called \"{}\". Use one of: {}.", short(name), candidates.join(", ")),
+            Self::OwnTool(name) => write!(f, "{} did not run: it is the application's own tool. Call it directly, by exactly that name.", short(name)),
             Self::BadKey => f.write_str("The idempotency_key is past the limit of 256 bytes, or is not text."),
             Self::KeyReused => f.write_str("This idempotency_key was used with another tool or other arguments, so this call did not run. \
                  The first one may have. Use a new key only for a new action."),

@@ -24,6 +24,9 @@ pub async fn resolve(
     loop {
         let before = servers.catalog();
         let found = look_up(servers, caller, name, via).await;
+        if let Some(tool) = found.as_ref().ok().filter(|tool| tool.is_own()) {
+            return Err(CallError::OwnTool(tool.name.clone()));
+        }
         if found.is_ok() || !before.servers.iter().any(is_replaced) {
             return found;
         }

@@ -19,7 +19,7 @@ pub struct ViewScope {
 
 impl Catalog {
     /// Returns the part of this catalog that the client's profile and access token permit under the current
-    /// config.
+    /// config, with the client's own tools.
     pub fn view(self: &Arc<Self>, client: &Client) -> Arc<Self> {
         let token = client.token.as_ref().map(|name| self.settings.http.tokens.get(name));
         let bound = token.flatten().and_then(|token| token.profile.as_ref());
@@ -29,23 +29,33 @@ impl Catalog {
             revoked: matches!(token, Some(None))
                 || bound.zip(client.profile.as_ref()).is_some_and(|(bound, asked)| bound != asked),
         };
-        if scope == ViewScope::default() {
-            return self.clone();
+        let view = if scope == ViewScope::default() {
+            self.clone()
+        } else {
+            self.views.lock().entry(scope).or_insert_with_key(|scope| Arc::new(self.narrow(scope))).clone()
+        };
+        match client.own_tools.get() {
+            Some(own) => view.view_with(own),
+            None => view,
         }
-        self.views.lock().entry(scope).or_insert_with_key(|scope| Arc::new(self.narrow(scope))).clone()
     }
 
-    /// Builds the view for `scope`. The view starts from the tools that the top-level rules permit, so a
-    /// profile can remove tools but never add any.
-    fn narrow(&self, scope: &ViewScope) -> Self {
-        let mut view = Self {
+    /// Returns a view of this catalog that has no servers and no tools yet.
+    pub(super) fn empty_view(&self, scope: &ViewScope) -> Self {
+        Self {
             generation: self.generation,
             settings: self.settings.clone(),
             top_level_rules: self.top_level_rules.clone(),
             secrets: self.secrets.clone(),
             scope: scope.clone(),
             ..Self::default()
-        };
+        }
+    }
+
+    /// Builds the view for `scope`. The view starts from the tools that the top-level rules permit, so a
+    /// profile can remove tools but never add any.
+    fn narrow(&self, scope: &ViewScope) -> Self {
+        let mut view = self.empty_view(scope);
         if scope.revoked || (scope.profile.is_some() && view.profile().is_none()) {
             return view;
         }

@@ -12,6 +12,7 @@ use crate::{
 
 const BLURB_BYTES: usize = 160;
 const NAME_BYTES: usize = 60;
+const OWN_TOOLS: &str = "this application's own tools.";
 /// Words that are common in tool names and reveal nothing about a server's subject.
 const GENERIC: [&str; 14] = [
     "get", "list", "create", "update", "delete", "set", "add", "remove", "api", "mcp", "tool", "new",
@@ -56,6 +57,14 @@ fn as_sentence(text: String) -> String {
 /// Lists the servers on one line that takes at most `bytes` as a JSON string. To fit, descriptions are
 /// shortened first, and then servers are left out.
 pub fn brief(catalog: &Catalog, bytes: usize) -> String {
+    match catalog.own_tools() {
+        None => brief_servers(catalog, bytes),
+        Some(_) if catalog.servers.is_empty() => format!("none, only {OWN_TOOLS}"),
+        Some(_) => format!("{} There are also {OWN_TOOLS}", brief_servers(catalog, bytes)),
+    }
+}
+
+fn brief_servers(catalog: &Catalog, bytes: usize) -> String {
     // A server whose tools are all denied is left out, because searching it would find nothing.
     let useful =
         |server: &&Server| server.listing.tools.is_empty() || catalog.tools_of(server).next().is_some();

@@ -78,7 +78,8 @@ impl SearchResults {
         // best hit is a writing tool.
         let may_answer =
             move |hit: &&ToolHit| best.is_some_and(|best| is_lookup(&best.tool) || !is_lookup(&hit.tool));
-        let hits = self.hits.iter().filter(may_answer).map(|hit| (hit.tool.id(), self.strength(hit)));
+        let hits = self.hits.iter().filter(may_answer).filter(|hit| !hit.tool.is_own());
+        let hits = hits.map(|hit| (hit.tool.id(), self.strength(hit)));
         hits.filter(|(_, strength)| strength.shortfall <= MAX_PLAUSIBLE_SHORTFALL)
     }
 

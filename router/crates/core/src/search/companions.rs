@@ -23,8 +23,9 @@ const DECAY: f32 = 0.95;
 type Companions = Vec<(f32, Arc<Tool>)>;
 
 /// The weights and names of the companions that tool definitions imply. The key is the catalog's generation,
-/// the view's scope and the tool's name. A key without a name stands for any request that names a folder.
-pub type CompanionCache = moka::sync::Cache<(u64, ViewScope, Option<String>), Arc<[(f32, String)]>>;
+/// the view's scope, the id of its own tools and the tool's name. A key without a name stands for any request that names a folder.
+pub type CompanionCache =
+    moka::sync::Cache<(u64, ViewScope, Option<u64>, Option<String>), Arc<[(f32, String)]>>;
 
 impl Searcher {
     /// Returns the tools that are likely to be needed together with `tool`, most certain first, each with the
@@ -48,7 +49,8 @@ impl Searcher {
     /// Returns the companions that the tool definitions imply for `tool`, or for a folder path if `tool` is
     /// None.
     async fn implied_companions(&self, catalog: &Arc<Catalog>, tool: Option<Arc<Tool>>) -> Companions {
-        let key = (catalog.generation, catalog.scope.clone(), tool.as_ref().map(|tool| tool.name.clone()));
+        let name = tool.as_ref().map(|tool| tool.name.clone());
+        let key = (catalog.generation, catalog.scope.clone(), catalog.own_tools_id(), name);
         let companions = match self.companions.get(&key) {
             Some(cached) => cached,
             // Finding companions reads every tool of a server, which is too slow for an async thread.

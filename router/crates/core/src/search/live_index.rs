@@ -8,6 +8,7 @@ mod fit;
 mod graphs;
 mod indexer;
 mod model;
+mod own_tools;
 mod ranking;
 mod readables;
 mod workers;
@@ -25,6 +26,7 @@ use std::{
 use indexer::{Indexer, Message};
 pub use model::ModelReport;
 use model::{Model, State};
+pub use own_tools::JointIndexes;
 pub use ranking::{Degraded, Ranked};
 pub use readables::ReadableIndexes;
 use tokio::sync::watch;
@@ -47,6 +49,8 @@ const READY_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Snapshot {
     pub catalog: Arc<Catalog>,
     pub index: Arc<Index>,
+    /// The phrasings that `toolsift enrich` has stored.
+    phrasings: Arc<StoredPhrasings>,
     /// The tools' vectors, once the embedding model is loaded.
     vectors: Option<Vectors>,
     /// The latest [`Message::Version`] that the indexer had handled when this snapshot was published.
@@ -156,7 +160,8 @@ impl LiveIndex {
             sibling.map_or_else(|| Model::new(name, embedding, shared), |sibling| sibling.model.clone());
         model.add_indexer(&indexer);
         let index = Arc::new(Index::new(Vec::new()));
-        let empty = Snapshot { catalog: Arc::default(), index, vectors: None, version: 0 };
+        let empty =
+            Snapshot { catalog: Arc::default(), index, phrasings: Arc::default(), vectors: None, version: 0 };
         let live = Arc::new(Self {
             model,
             snapshot: watch::Sender::new(Arc::new(empty)),

@@ -27,6 +27,7 @@ impl NoMatchReason {
         if !absent.is_empty() {
             return Some(Self::NoServer(absent));
         }
-        Some(Self::NoTool { server: snapshot.catalog.tools[products.first()?.document?].server.name.clone() })
+        let tool = &snapshot.catalog.tools[products.first()?.document?];
+        (!tool.is_own()).then(|| Self::NoTool { server: tool.server.name.clone() })
     }
 }

@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, ViewScope};
 
-/// The positions of a view's tools in the index, with the generations of the view and of the indexed catalog.
-type CachedPositions = ((u64, u64), Arc<[usize]>);
+/// The positions of a view's tools in the index, with the generations of the view and of the indexed catalog,
+/// and the id of the view's own tools.
+type CachedPositions = ((u64, u64, Option<u64>), Arc<[usize]>);
 
 /// Caches which indexed tools each view may see, because working that out takes longer than searching a large
 /// catalog.
@@ -28,7 +29,7 @@ impl VisibleTools {
         if view.tools.len() >= indexed.tools.len() {
             return None;
         }
-        let generations = (view.generation, indexed.generation);
+        let generations = (view.generation, indexed.generation, view.own_tools_id());
         let cached = self.0.lock().get(&view.scope).filter(|(cached, _)| *cached == generations).cloned();
         if let Some((_, positions)) = cached {
             return Some(positions);

@@ -1,6 +1,7 @@
 //! Works with a tool's JSON Schema: checks arguments against the schema, and converts the schema for
 //! models, model vendors and the search index.
 
+mod chat;
 mod check;
 mod infer;
 mod inline;
@@ -10,6 +11,7 @@ mod repair;
 mod signature;
 mod vendor;
 
+pub use chat::chat_function;
 pub use check::{Accepted, SchemaChecker};
 pub use infer::{ArrayLengths, infer, merge, outline};
 pub use inline::without_references;

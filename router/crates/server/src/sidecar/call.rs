@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use toolsift_core::{
     call::{Call, Via},
+    catalog::Tool,
     dispatch,
     meta::shortlist,
     router::Router,
@@ -18,12 +19,14 @@ use toolsift_protocol::{
     wire,
     wire::{Json, JsonError, Object, Payload},
 };
-use toolsift_util::{limits, sha256_hex};
+use toolsift_util::{limits, sha256_hex, text::excerpt};
 use tracing::Instrument;
 
 use super::{
+    definitions::{deferred, listed},
     format::{Format, real_name},
-    model_call::ModelCall,
+    model_call::{CallLabel, ModelCall},
+    own_tools::GivenTools,
     results::CallOutcome,
 };
 use crate::{
@@ -48,11 +51,27 @@ struct CallRequest {
     idempotency_key: Option<String>,
     search: Option<bool>,
     defer: Option<bool>,
+    /// The client's own tools.
+    tools: Option<Json>,
 }
 
 #[derive(Serialize)]
 pub struct CallResponse {
     results: Vec<Payload>,
+    /// The calls that the client must run itself. Present if the request lists the client's own tools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    own_calls: Option<Vec<OwnCall>>,
+}
+
+/// A call of one of the client's own tools.
+#[derive(Serialize)]
+struct OwnCall {
+    /// The call's position in the request's `calls`.
+    index: usize,
+    id: Value,
+    name: String,
+    /// The arguments exactly as the model gave them, which for OpenAI's APIs is a string.
+    arguments: Json,
 }
 
 /// The form in which a search returns the tools that it found.
@@ -72,10 +91,10 @@ enum SearchReply {
 pub async fn call(
     State(server): State<Arc<HttpServer>>,
     Extension(principal): Extension<Principal>,
-    given: HeaderMap,
+    headers: HeaderMap,
     JsonBody(body, reservation): JsonBody,
 ) -> Result<axum::Json<CallResponse>, HttpError> {
-    let CallRequest { calls, format, profile, idempotency_key, search, defer } =
+    let CallRequest { calls, format, profile, idempotency_key, search, defer, tools } =
         super::parse(&wire::without_lone_surrogates(&body))?;
     drop(body);
     let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
@@ -93,22 +112,38 @@ pub async fn call(
         _ if search == Some(true) => SearchReply::Names,
         _ => SearchReply::Full,
     };
-    let calls: Vec<_> = items.into_iter().filter_map(|item| ModelCall::read(item, format)).collect();
-    if let Some(fault) = calls.iter().find_map(|call| call.fault(format)) {
+    let calls: Vec<_> = items
+        .into_iter()
+        .enumerate()
+        .filter_map(|(index, item)| Some((index, ModelCall::read(item, format)?)))
+        .collect();
+    if let Some(fault) = calls.iter().find_map(|(_, call)| call.fault(format)) {
         return Err(HttpError::bad_request(fault));
     }
     server.charge(&principal, calls.len()).await?;
-    let shared_key = idempotency_key.as_deref().or(header_text(&given, "idempotency-key"));
+    let lists_own_tools = tools.is_some();
+    if !lists_own_tools {
+        check_no_own_tool(&server, &caller, calls.iter().map(|(_, call)| call.label.name.as_str()))?;
+    }
+    let catalog_size = server.router.servers.catalog().tools.len();
+    let given = server.own_tools.attach(&caller.client, tools, catalog_size).await?;
+    let shared_key = idempotency_key.as_deref().or(header_text(&headers, "idempotency-key"));
     let shared_key = shared_key.filter(|key| !key.is_empty());
     let reservation = Arc::new(reservation);
     // Each call runs in a task of its own, which outlives the connection. So a client that times out and
     // retries with the same idempotency key gets the first call's result.
     let mut tasks = Vec::new();
-    for (position, mut call) in calls.into_iter().enumerate() {
+    let mut own_calls = Vec::new();
+    for (position, (index, mut call)) in calls.into_iter().enumerate() {
+        if given.has(&call.label.name) && !call.is_tool_search {
+            let CallLabel { id, name } = call.label;
+            own_calls.push(OwnCall { index, id, name, arguments: call.arguments });
+            continue;
+        }
         call.key = call.key.or_else(|| Some(key_at(shared_key?, position)));
         let label = call.label.clone();
         let reservation = reservation.clone();
-        let work = run(server.router.clone(), caller.clone(), call, format, reply);
+        let work = run(server.router.clone(), caller.clone(), given.clone(), call, format, reply);
         tasks.push((label, server.tasks.spawn(work.inspect(|_| drop(reservation)).in_current_span())));
     }
     let mut outcomes = Vec::new();
@@ -116,7 +151,29 @@ pub async fn call(
         let crashed = |_| CallOutcome::error("toolsift failed while it ran this call".into());
         outcomes.push((label, task.await.unwrap_or_else(crashed)));
     }
-    Ok(axum::Json(CallResponse { results: format.results(outcomes) }))
+    Ok(axum::Json(CallResponse {
+        results: format.results(outcomes),
+        own_calls: lists_own_tools.then_some(own_calls),
+    }))
+}
+
+/// Refuses a request without `tools` that calls a tool which the client has lately listed as its own. Otherwise a call
+/// of the client's `read_file` could be taken for an inexact name of a server's `files__read_file`.
+fn check_no_own_tool<'a>(
+    server: &HttpServer,
+    caller: &Caller,
+    mut names: impl Iterator<Item = &'a str>,
+) -> Result<(), HttpError> {
+    let view = server.router.servers.view(caller);
+    let is_own =
+        |name: &&str| view.visible(name).is_none() && server.own_tools.has_seen(&caller.client, name);
+    match names.find(is_own) {
+        Some(name) => Err(HttpError::bad_request(format!(
+            "\"{}\" is one of your own tools, so nothing ran; send \"tools\" to /v1/call as you do to /v1/select",
+            excerpt(name, 100)
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Derives the idempotency key of the call at `position` from the key that the whole batch shares.
@@ -132,6 +189,7 @@ fn key_at(shared: &str, position: usize) -> String {
 async fn run(
     router: Arc<Router>,
     caller: Caller,
+    given: Arc<GivenTools>,
     call: ModelCall,
     format: Format,
     reply: SearchReply,
@@ -141,7 +199,7 @@ async fn run(
     let is_search = name == SEARCH;
     let reply = if is_tool_search { SearchReply::Definitions } else { reply };
     if is_search && reply != SearchReply::Full {
-        return search(&router, &caller, &arguments, format, reply).await;
+        return search(&router, &caller, &given, &arguments, format, reply).await;
     }
     // The tool's schema may have had parameters renamed for the model API, so the arguments get their
     // original names back.
@@ -163,6 +221,7 @@ async fn run(
 async fn search(
     router: &Router,
     caller: &Caller,
+    given: &GivenTools,
     arguments: &Json,
     format: Format,
     reply: SearchReply,
@@ -183,7 +242,7 @@ async fn search(
             values.flat_map(|value| wire::items(value).chain([value])).filter_map(Value::as_str).collect();
         arguments.insert("query".into(), json!(texts));
     }
-    let spell = |name: &str| format.name(name);
+    let spell = |name: &str| if given.has(name) { name.to_owned() } else { format.name(name) };
     let mut found = shortlist::run(router, caller, &arguments, spell).await;
     // A `tool_search_output` cannot carry an error about a wrong server or limit, so the search is repeated
     // with only the query.
@@ -196,8 +255,12 @@ async fn search(
     }
     // Pinned tools are left out, because the model has their definitions already.
     found.tools.retain(|tool| !tool.pinned);
+    let definition = |tool: &Arc<Tool>| match given.definition(tool).and_then(|own| own.to_value().ok()) {
+        Some(own) => deferred(own),
+        None => format.deferred_tool(listed(tool)),
+    };
     match reply {
-        SearchReply::Definitions => CallOutcome::Loaded(found.tools),
+        SearchReply::Definitions => CallOutcome::Loaded(found.tools.iter().map(definition).collect()),
         SearchReply::References if !found.tools.is_empty() => CallOutcome::Referred(found.tools),
         _ => CallOutcome::Result(found.reply),
     }

@@ -9,7 +9,6 @@ use toolsift_protocol::wire::Payload;
 use toolsift_util::text;
 
 use super::{
-    definitions::listed,
     format::Format,
     images::{self, Image, ImageBudget},
     model_call::CallLabel,
@@ -23,8 +22,8 @@ const BLOCK_BYTES: usize = 32;
 /// What one of a model's calls produced.
 pub enum CallOutcome {
     Result(Payload),
-    /// The tools that a `tool_search_call` of the Responses API found. Their whole definitions are returned.
-    Loaded(Vec<Arc<Tool>>),
+    /// The tools that a `tool_search_call` of the Responses API found, as whole definitions.
+    Loaded(Vec<Value>),
     /// The deferred tools that a search found. They are returned as Anthropic's `tool_reference` blocks.
     Referred(Vec<Arc<Tool>>),
 }
@@ -66,7 +65,6 @@ impl Format {
             CallOutcome::Result(result) if self == Self::Mcp => result,
             CallOutcome::Result(result) => Payload::from_value(writer.result(id, &name, &result)),
             CallOutcome::Loaded(tools) => {
-                let tools: Vec<_> = tools.iter().map(|tool| self.deferred_tool(listed(tool))).collect();
                 Payload::from_value(json!({"type": "tool_search_output", "call_id": id, "execution": "client", "status": "completed", "tools": tools}))
             }
             // Anthropic allows no text block in a result that has tool references.

@@ -44,6 +44,8 @@ struct SelectRequest {
     profile: Option<String>,
     search: Option<bool>,
     companions: Option<bool>,
+    /// The client's own tools. They stay unparsed JSON, because the same list comes with every request.
+    tools: Option<Json>,
 }
 
 #[derive(Deserialize)]
@@ -81,7 +83,7 @@ pub async fn select(
     Extension(principal): Extension<Principal>,
     JsonBody(body, _reservation): JsonBody,
 ) -> Result<axum::Json<ToolList>, HttpError> {
-    let SelectRequest { query, messages, limit, format, profile, search, companions } = parse(&body)?;
+    let SelectRequest { query, messages, limit, format, profile, search, companions, tools } = parse(&body)?;
     let router = &server.router;
     let format = format.unwrap_or_default();
     let search = search == Some(true);
@@ -98,7 +100,9 @@ pub async fn select(
     }
     let mut conversation = transcript.conversation;
     let limit = limit.as_ref().map_or(Ok(DEFAULT_LIMIT), read_top_k).map_err(HttpError::bad_request)?;
-    let catalog = router.servers.settled(&caller, ListingNeed::List(ListingPart::Tools)).await;
+    router.servers.settled(&caller, ListingNeed::List(ListingPart::Tools)).await;
+    let given = server.own_tools.attach(&caller.client, tools, router.servers.catalog().tools.len()).await?;
+    let catalog = router.servers.view(&caller);
     if search {
         conversation.found = found_by_searches(router, &caller, &catalog, &transcript.searches).await;
     }
@@ -109,14 +113,20 @@ pub async fn select(
     let settings = &catalog.settings;
     let reads = search || settings.scripts || settings.call_wait.is_some() || !conversation.used.is_empty();
     let finder = search.then(|| meta::sidecar_search_definition(&catalog));
-    let own: Vec<_> = if reads { own_tools(&catalog).collect() } else { Vec::new() };
-    let room = format.max_tools() - own.len() - usize::from(search);
+    let is_unreplaced = |tool: &Value| !given.has(tool["name"].as_str().unwrap_or_default());
+    let meta: Vec<_> = meta_tools(&catalog).filter(|tool| reads && is_unreplaced(tool)).collect();
+    let room = format.max_tools().saturating_sub(meta.len() + given.built_in.len() + usize::from(search));
     let wanted = SelectionOptions { limit, max_tools: room, companions: companions != Some(false) };
     let selection = router.searcher.select(&catalog, &caller, &conversation, wanted).await;
     let selection = selection.map_err(HttpError::bad_request)?;
-    let tools = finder.into_iter().chain(selection.tools.iter().map(listed)).chain(own);
+    let convert = |tool| Json::new(&format.tool(tool));
+    // A server's tool gives way to a built-in tool of the same name, as it does to any other of the client's tools.
+    let selected = selection.tools.iter().filter(|tool| tool.is_own() || !given.has(&tool.name));
+    let selected =
+        selected.map(|tool| given.definition(tool).cloned().unwrap_or_else(|| convert(listed(tool))));
+    let tools = finder.map(convert).into_iter().chain(selected).chain(meta.into_iter().map(convert));
     Ok(axum::Json(ToolList {
-        tools: format.tool_list(tools.map(|tool| format.tool(tool))),
+        tools: format.tool_list(tools, &given.built_in),
         confident: Some(selection.confident),
         degraded: selection.degraded.map(|reason| reason.to_string()),
         omitted: Some(selection.omitted + forgotten).filter(|omitted| *omitted > 0),
@@ -125,7 +135,7 @@ pub async fn select(
 
 /// Returns the definitions of the meta-tools `run_script` and `read_result`, each only if the config enables
 /// it.
-fn own_tools(catalog: &Catalog) -> impl Iterator<Item = Value> {
+fn meta_tools(catalog: &Catalog) -> impl Iterator<Item = Value> {
     meta::run_script_definition(catalog).into_iter().chain(meta::read_result_definition(catalog))
 }
 
@@ -178,9 +188,9 @@ fn check_count(count: usize, max: usize) -> Result<(), HttpError> {
 }
 
 fn all_tools(catalog: &Catalog, format: Format) -> Result<Json, HttpError> {
-    check_count(catalog.tools.len() + own_tools(catalog).count(), format.max_tools())?;
-    let tools = catalog.tools.iter().map(listed).chain(own_tools(catalog));
-    Ok(format.tool_list(tools.map(|tool| format.tool(tool))))
+    check_count(catalog.tools.len() + meta_tools(catalog).count(), format.max_tools())?;
+    let tools = catalog.tools.iter().map(listed).chain(meta_tools(catalog));
+    Ok(format.tool_list(tools.map(|tool| format.tool(tool)), &[]))
 }
 
 /// Returns the tool list for a model API's own tool search. The list changes only when the catalog does, so
@@ -188,25 +198,25 @@ fn all_tools(catalog: &Catalog, format: Format) -> Result<Json, HttpError> {
 fn deferred_tools(catalog: &Catalog, format: Format, messages: &[Value]) -> Result<Json, HttpError> {
     let (pins, others): (Vec<_>, Vec<_>) = catalog.tools.iter().partition(|tool| tool.pinned);
     let finder = meta::sidecar_search_definition(catalog);
-    let loaded = pins.into_iter().map(listed).chain(own_tools(catalog)).map(|tool| format.tool(tool));
+    let loaded = pins.into_iter().map(listed).chain(meta_tools(catalog)).map(|tool| format.tool(tool));
     match format {
         // The Responses API gets the unpinned tools' definitions in each search's result instead.
-        Format::OpenaiResponses => Ok(format.tool_list(once(tool_search(&finder)).chain(loaded))),
+        Format::OpenaiResponses => Ok(format.tool_list(once(tool_search(&finder)).chain(loaded), &[])),
         Format::Anthropic => {
             // Anthropic refuses a conversation that refers to a tool missing from the list, so each tool that
             // has gone gets a placeholder.
-            let own: Vec<_> = own_tools(catalog).chain([finder.clone()]).collect();
-            let is_own = |name: &str| own.iter().any(|tool| tool["name"] == name);
+            let meta: Vec<_> = meta_tools(catalog).chain([finder.clone()]).collect();
+            let is_meta = |name: &str| meta.iter().any(|tool| tool["name"] == name);
             let searches = conversation::read(messages).searches;
             let mut gone: IndexSet<_> = searches.iter().flat_map(|search| &search.references).collect();
-            gone.retain(|name| catalog.visible(name).is_none() && !is_own(name));
+            gone.retain(|name| catalog.visible(name).is_none() && !is_meta(name));
             check_count(others.len() + gone.len(), MAX_DEFERRED_TOOLS)?;
             let placeholders = gone.into_iter().map(|name| {
                 json!({"name": name, "description": "No longer available.", "inputSchema": {"type": "object"}})
             });
             let others = others.into_iter().map(listed).chain(placeholders);
             let deferred = others.map(|tool| format.deferred_tool(tool));
-            Ok(format.tool_list(once(format.tool(finder)).chain(loaded).chain(deferred)))
+            Ok(format.tool_list(once(format.tool(finder)).chain(loaded).chain(deferred), &[]))
         }
         _ => Err(super::no_tool_search()),
     }

@@ -52,7 +52,7 @@ pub struct Indexer {
     catalog: Arc<Catalog>,
     index: Arc<Index>,
     learned: Arc<LearnedQueries>,
-    phrasings: StoredPhrasings,
+    phrasings: Arc<StoredPhrasings>,
     without_phrasebook: bool,
     version: u64,
     /// True if an index or a vector space has been built or replaced since free memory was last returned to
@@ -100,7 +100,7 @@ impl Indexer {
             catalog: Arc::default(),
             index: Arc::new(Index::new(Vec::new())),
             learned: Arc::default(),
-            phrasings: StoredPhrasings::new(),
+            phrasings: Arc::default(),
             without_phrasebook: false,
             version: 0,
             has_garbage: false,
@@ -142,12 +142,12 @@ impl Indexer {
         for message in messages {
             must_reindex |= match &message {
                 // Each router that shares the index passes on the same phrasings.
-                Message::Phrasings(phrasings) => *phrasings != self.phrasings,
+                Message::Phrasings(phrasings) => *phrasings != *self.phrasings,
                 other => matches!(other, Message::Catalog(_) | Message::NoPhrasebook),
             };
             match message {
                 Message::Catalog(catalog) => self.catalog = catalog,
-                Message::Phrasings(phrasings) => self.phrasings = phrasings,
+                Message::Phrasings(phrasings) => self.phrasings = phrasings.into(),
                 Message::NoPhrasebook => self.without_phrasebook = true,
                 Message::Version(version) => self.version = self.version.max(version),
                 Message::LearnedQueries(learned) => {
@@ -173,18 +173,9 @@ impl Indexer {
     /// Rebuilds the word index from the catalog, and starts the vector space again from the vectors that are
     /// still valid.
     fn reindex(&mut self) {
-        let mut phrasings = Phrasings::default();
+        let mut phrasings = stored_phrasings(&self.catalog, &self.phrasings);
         phrasings.without_phrasebook = self.without_phrasebook;
-        // A phrasings key is a hash of the tool's text, so keys are computed only if any phrasings are
-        // stored.
-        if !self.phrasings.is_empty() {
-            for (position, tool) in self.catalog.tools.iter().enumerate() {
-                let stored = self.phrasings.get(&self.catalog.phrasings_key(tool));
-                phrasings.custom.extend(stored.map(|uses| (position, uses.clone())));
-            }
-        }
-        let documents = self.catalog.tools.iter().map(|tool| tool.document()).collect();
-        self.index = Arc::new(Index::with_phrasings(documents, phrasings));
+        self.index = Arc::new(Index::with_phrasings(self.catalog.documents(), phrasings));
         self.has_garbage = true;
         if let Some(build) = &mut self.build {
             let space = Space::new(&self.index, Some(&build.space));
@@ -297,10 +288,24 @@ impl Indexer {
         live.snapshot.send_replace(Arc::new(Snapshot {
             catalog: self.catalog.clone(),
             index: self.index.clone(),
+            phrasings: self.phrasings.clone(),
             vectors: self.build.as_ref().map(vectors),
             version: self.version,
         }));
     }
+}
+
+/// Returns those of the `stored` phrasings that belong to tools of `catalog`.
+pub(super) fn stored_phrasings(catalog: &Catalog, stored: &StoredPhrasings) -> Phrasings {
+    let mut phrasings = Phrasings::default();
+    // A phrasings key is a hash of the tool's text, so keys are computed only if any phrasings are stored.
+    if !stored.is_empty() {
+        for (position, tool) in catalog.tools.iter().enumerate() {
+            let uses = stored.get(&catalog.phrasings_key(tool));
+            phrasings.custom.extend(uses.map(|uses| (position, uses.clone())));
+        }
+    }
+    phrasings
 }
 
 /// Returns how much CPU the next batch of tools may take to embed, if `remaining` tools are left after it.

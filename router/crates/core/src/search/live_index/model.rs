@@ -270,6 +270,7 @@ impl Model {
         pace: Pace,
     ) -> Result<Vec<Option<Vector>>> {
         let texts = self.prefixed(texts, kind);
+        let id = kind.model_id(embedder.id());
         // An idle-priority thread could keep SQLite locked for a long time, so this thread uses the store
         // itself. While calls are running, it uses small batches and yields between them, so that no call
         // waits long for the store.
@@ -278,11 +279,11 @@ impl Model {
         let yield_to_calls = || shares_store.then(std::thread::yield_now);
         let look_up = |batch: &[String]| {
             yield_to_calls();
-            self.store.vectors(embedder.id(), batch).unwrap_or_else(|_| vec![None; batch.len()])
+            self.store.vectors(&id, batch).unwrap_or_else(|_| vec![None; batch.len()])
         };
         let save = |batch: &[(&str, Vector)]| {
             yield_to_calls();
-            self.store.save_vectors(embedder.id(), batch, kind)
+            self.store.save_vectors(&id, batch, kind)
         };
         let stored = texts.chunks(batch_size).flat_map(look_up).collect();
         fill_missing(&texts.iter().map(String::as_str).collect::<Vec<_>>(), stored, |missing| {
