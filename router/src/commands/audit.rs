@@ -96,7 +96,7 @@ impl AuditCommand {
                     &entry.detail,
                     &millis,
                 ];
-                sheet.write_record(cells.map(|cell| escape_formula(cell)))?;
+                sheet.write_record(cells.map(|cell| text::escape_formula(cell)))?;
             }
             sheet.flush()?;
         } else {
@@ -146,10 +146,4 @@ impl AuditCommand {
         entries.reverse();
         Ok(entries)
     }
-}
-
-/// Escapes a CSV cell, so that no spreadsheet runs the cell as a formula.
-fn escape_formula(cell: &str) -> String {
-    let cell = text::one_line(cell);
-    if cell.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell }
 }

@@ -1,28 +1,24 @@
 //! `toolsift enrich`, which has a language model write phrasings (example requests) for tools that have none.
 
-use std::{
-    io::{IsTerminal, stderr, stdin},
-    process::ExitCode,
-    sync::Arc,
-};
+use std::{process::ExitCode, sync::Arc};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::{Args, builder::RangedU64ValueParser};
 use indexmap::IndexMap;
-use indicatif::{ProgressBar, ProgressStyle};
 use toolsift_core::{
     catalog::{Catalog, Tool},
     router::Router,
 };
 use toolsift_eval::{
-    enrich::{self, Batch, Pace, Progress},
+    batch::{self, Batch, Pace},
+    enrich,
     language_model::{LanguageModel, data_text},
 };
 use toolsift_util::text;
 
 use super::{
-    language_model::{self, ModelOptions},
-    output::{confirm, exit_code, finish, say},
+    language_model::{self, Meter, ModelOptions, SendingOptions, until_interrupted},
+    output::{exit_code, finish, say, warn_of_unlisted},
 };
 
 #[derive(Args)]
@@ -36,18 +32,11 @@ pub struct EnrichCommand {
     /// How many tools to describe in one request
     #[arg(long, default_value_t = enrich::BATCH_TOOLS, value_name = "N", value_parser = RangedU64ValueParser::<usize>::from(1..=100))]
     batch: usize,
-    /// How many requests to have in flight at once
-    #[arg(long, default_value_t = Pace::DEFAULT.jobs, value_name = "N", value_parser = RangedU64ValueParser::<usize>::from(1..=64))]
-    jobs: usize,
-    /// How long one request may take
-    #[arg(long, default_value_t = Pace::DEFAULT.timeout.into(), value_name = "DURATION")]
-    timeout: humantime::Duration,
+    #[command(flatten)]
+    sending: SendingOptions,
     /// Print all that would be sent, and send nothing
     #[arg(long)]
     dry_run: bool,
-    /// Do not ask before sending; needed where there is no terminal
-    #[arg(long, short)]
-    yes: bool,
     /// Forget the phrasings that were written for these tools
     #[arg(long, conflicts_with_all = ["dry_run", "language_model"])]
     reset: bool,
@@ -71,24 +60,20 @@ impl EnrichCommand {
             let count = router.searcher.forget_phrasings(&keys)?;
             return finish(format!("Forgot the phrasings of {count} tools."));
         }
-        for server in catalog.servers.iter().filter(|server| !server.is_listed) {
-            tracing::warn!(server = server.name, "has not listed its tools, and is left out");
-        }
+        warn_of_unlisted(&catalog);
         let lacking = enrich::tools_without_phrasings(&catalog, &router.searcher.own_phrasings()?, is_wanted);
         if lacking.is_empty() {
             return finish("No tool lacks phrasings, so there is nothing to send.");
         }
-        let batches = enrich::batches(&catalog, &lacking, self.batch);
+        let batches = batch::batches(&catalog, &lacking, self.batch);
         say(announcement(&catalog, &lacking, &batches, model.as_ref()))?;
         let Some(model) = model.filter(|_| !self.dry_run) else {
             say(format!("\nWith each request:\n{}\n\nThe requests:", enrich::INSTRUCTIONS))?;
             batches.iter().try_for_each(|batch| say(data_text(&batch.data())))?;
             return Ok(ExitCode::SUCCESS);
         };
-        if !self.yes && !stdin().is_terminal() {
-            bail_usage!("there is no terminal to ask on, so nothing was sent; add --yes to send them");
-        }
-        if !self.yes && !confirm("Send them?")? {
+        self.sending.require_terminal_or_yes()?;
+        if !self.sending.is_agreed()? {
             return Ok(ExitCode::FAILURE);
         }
         self.write(router, &model, batches, lacking.len()).await
@@ -102,33 +87,11 @@ impl EnrichCommand {
         batches: Vec<Batch>,
         total: usize,
     ) -> Result<ExitCode> {
-        let bar = ProgressBar::new(total as u64)
-            .with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} tools, {eta} left")?);
-        bar.tick();
-        let mut stored = 0;
-        let report = |progress: Progress| {
-            match progress {
-                Progress::Stored(count) => {
-                    stored += count;
-                    bar.inc(count as u64);
-                }
-                Progress::Failed(tools, problem) => {
-                    bar.suspend(|| tracing::warn!(tool = text::excerpt(&tools.join(", "), 200), "{problem}"));
-                    bar.inc(tools.len() as u64);
-                }
-            }
-            // Without a terminal the progress bar is hidden, so a line takes its place.
-            if !stderr().is_terminal() {
-                eprintln!("{}/{total} tools", bar.position());
-            }
-        };
-        let pace = Pace { jobs: self.jobs, timeout: self.timeout.into() };
-        let outcome = tokio::select! {
-            outcome = enrich::write_phrasings(router, model, batches, pace, report) => outcome,
-            // The signal is caught so that an agent's temporary folder is removed.
-            () = toolsift_platform::termination() => Err(anyhow!("interrupted")),
-        };
-        bar.finish_and_clear();
+        let meter = Meter::new(total, "tools")?;
+        let pace = self.sending.pace(Pace::DEFAULT.jobs);
+        let work = enrich::write_phrasings(router, model, batches, pace, |progress| meter.report(progress));
+        let outcome = until_interrupted(work).await;
+        let stored = meter.finish();
         let rest = if 0 < stored && stored < total { " Run it again for the rest." } else { "" };
         say(format!("Stored phrasings for {stored} of {total} tools.{rest}"))?;
         outcome.map(|()| exit_code(stored == total))

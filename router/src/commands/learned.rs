@@ -34,7 +34,8 @@ impl LearnedCommand {
         let marked = marks.iter().map(|mark| &mark.id);
         let ids: BTreeSet<_> =
             learned.keys().chain(used_with.keys()).filter(is_meant).chain(marked).collect();
-        if let Some(name) = self.tool.as_ref().filter(|_| ids.is_empty()) {
+        let observed = if self.reset { store.forget_observed(|_, id| is_meant(&id))? } else { 0 };
+        if let Some(name) = self.tool.as_ref().filter(|_| ids.is_empty() && observed == 0) {
             bail_usage!("nothing has been learned for {name}; `toolsift learned` shows all");
         }
         let queries = |id| learned.get(id).cloned().unwrap_or_default();

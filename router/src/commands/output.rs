@@ -20,6 +20,13 @@ pub fn say(line: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout().lock(), "{line}")
 }
 
+/// Warns of each server whose tools a command leaves out, because the server has never listed them.
+pub fn warn_of_unlisted(catalog: &toolsift_core::catalog::Catalog) {
+    for server in catalog.servers.iter().filter(|server| !server.is_listed) {
+        tracing::warn!(server = server.name, "has not listed its tools, and is left out");
+    }
+}
+
 /// Prints a command's last line, and returns the exit status for success.
 pub fn finish(line: impl std::fmt::Display) -> anyhow::Result<ExitCode> {
     say(line)?;
@@ -66,8 +73,7 @@ pub fn read_stdin(limit: usize) -> anyhow::Result<String> {
 pub fn prompt(question: &str) -> io::Result<Option<String>> {
     write!(io::stdout(), "{question} ")?;
     io::stdout().flush()?;
-    let mut answer = String::new();
-    Ok((io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().to_owned()))
+    read_answer()
 }
 
 /// Prints `question` and reads a line without echoing it, as for a password.
@@ -79,8 +85,22 @@ pub fn prompt_hidden(question: &str) -> io::Result<String> {
 
 /// Asks a yes-or-no question, where the default is no.
 pub fn confirm(question: &str) -> io::Result<bool> {
-    let answer = prompt(&format!("{question} [y/N]"))?.unwrap_or_default();
-    Ok(["y", "yes"].contains(&answer.to_lowercase().as_str()))
+    prompt(&format!("{question} [y/N]")).map(is_yes)
+}
+
+/// Like [`confirm`], for a command whose stdout may be going to a file.
+pub fn confirm_on_stderr(question: &str) -> io::Result<bool> {
+    eprint!("{question} [y/N] ");
+    read_answer().map(is_yes)
+}
+
+fn read_answer() -> io::Result<Option<String>> {
+    let mut answer = String::new();
+    Ok((io::stdin().read_line(&mut answer)? > 0).then(|| answer.trim().to_owned()))
+}
+
+fn is_yes(answer: Option<String>) -> bool {
+    answer.is_some_and(|answer| ["y", "yes"].contains(&answer.to_lowercase().as_str()))
 }
 
 pub fn exit_code(succeeded: bool) -> ExitCode {

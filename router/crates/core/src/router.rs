@@ -10,7 +10,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 pub use commons::Commons;
 use parking_lot::Mutex;
 use rates::Rates;
-use toolsift_config::{Config, Mode, Purpose, Settings};
+use toolsift_config::{Config, IndexKind, Mode, Purpose, Settings};
 use toolsift_protocol::client::{Caller, Client, ClientKind};
 use toolsift_store::{Store, log_failure};
 use toolsift_util::Gauges;
@@ -30,6 +30,13 @@ use crate::{
     shapes::Shapes,
     shared::Shared,
 };
+
+/// Whether a router's ranking uses the marks and the learned queries in the store, and adds to them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Usage {
+    Learned,
+    Ignored,
+}
 
 /// All the parts of a running toolsift. Each part keeps its fields private, and is used through its methods.
 pub struct Router {
@@ -58,14 +65,32 @@ impl Router {
     /// Creates a router for the servers in `config`, from their tool lists in the store. No server is started
     /// yet.
     pub fn new(config: Config, store: Arc<Store>, purpose: Purpose) -> Arc<Self> {
-        Self::assemble(config, None, None, Shared::new(store, purpose)).start()
+        Self::assemble(config, Vec::new(), Usage::Learned, None, Shared::new(store, purpose)).start()
+    }
+
+    /// Creates a router for `toolsift eval`, which ranks the `saved` servers if there are any, and else those of `config`.
+    pub fn for_evaluation(
+        mut config: Config,
+        saved: Option<Vec<ServerSource>>,
+        usage: Usage,
+        store: Arc<Store>,
+    ) -> Arc<Self> {
+        if saved.is_some() {
+            config.servers.clear();
+            config.skipped.clear();
+        }
+        // Otherwise the figures would depend on whether another process has cached an approximate graph.
+        if config.settings.index == IndexKind::Auto {
+            Arc::make_mut(&mut config.settings).index = IndexKind::Exact;
+        }
+        Self::assemble(config, saved.unwrap_or_default(), usage, None, Shared::new(store, Purpose::Command))
     }
 
     /// Like [`Self::new`], but creates one of the daemon's routers, which have their `commons` in common.
     pub fn in_daemon(config: Config, commons: Arc<Commons>, purpose: Purpose) -> Arc<Self> {
         let metrics = commons.shared.metrics.clone();
         let shared = Shared { metrics, ..Shared::new(commons.shared.store.new_handle(), purpose) };
-        Self::assemble(config, None, Some(commons), shared).start()
+        Self::assemble(config, Vec::new(), Usage::Learned, Some(commons), shared).start()
     }
 
     /// Starts the background tasks that the router's purpose needs.
@@ -97,12 +122,13 @@ impl Router {
         purpose: Purpose,
     ) -> anyhow::Result<Arc<Self>> {
         let config = Config { settings, ..Config::default() };
-        Ok(Self::assemble(config, Some(saved::read(path)?), None, Shared::new(store, purpose)))
+        Ok(Self::assemble(config, saved::read(path)?, Usage::Ignored, None, Shared::new(store, purpose)))
     }
 
     fn assemble(
         config: Config,
-        saved: Option<Vec<ServerSource>>,
+        saved: Vec<ServerSource>,
+        usage: Usage,
         commons: Option<Arc<Commons>>,
         shared: Shared,
     ) -> Arc<Self> {
@@ -112,14 +138,15 @@ impl Router {
         let seen_version = store.version().unwrap_or(0).into();
         let local = Client::new(ClientKind::Sole, None, config.profile.clone()).caller();
         let indexes = commons.as_ref().map(|commons| commons.indexes.clone()).unwrap_or_else(|| {
-            let learning = if saved.is_none() { Learning::load(&store) } else { Learning::disabled() };
+            let learning =
+                if usage == Usage::Learned { Learning::load(&store) } else { Learning::disabled() };
             Indexes::new(config.path.as_deref(), learning, shared.clone())
         });
         let searcher = Arc::new(Searcher::new(&config.settings, indexes, shared.clone()));
         let follower = searcher.clone();
         let on_catalog = move |catalog| follower.set_catalog(catalog);
         let common = commons.as_ref().map(|commons| commons.servers.clone());
-        let servers = Servers::new(config, saved.unwrap_or_default(), on_catalog, common, shared.clone());
+        let servers = Servers::new(config, saved, on_catalog, common, shared.clone());
         let runs = Runs::new(shared.clone());
         let approvals = Arc::new(Approvals::new(servers.clone(), runs.clone(), shared.clone()));
         let shapes = Arc::new(Shapes::new(shared.clone()));

@@ -12,6 +12,9 @@ use toolsift_util::text;
 
 use super::spreadsheet;
 
+/// The `source` of a case whose labels a language model chose.
+pub const MODEL_LABELLED: &str = "model-labelled";
+
 /// A query, and the tools in the catalog that answer the query.
 pub struct Case {
     /// The case's file and line number, for messages.
@@ -19,6 +22,11 @@ pub struct Case {
     pub query: String,
     /// The exposed names of the tools that answer the query. Empty if no tool should fit the query.
     pub relevant: Vec<String>,
+    /// The labels as the file has them, sorted. With the query, they identify the case in another run.
+    pub labels: Vec<String>,
+    /// How many labels match no tool, or several tools.
+    pub unknown_labels: usize,
+    pub is_model_labelled: bool,
     /// The user's name for the kind of query, by which the report groups cases. May be empty.
     pub style: String,
     /// The arguments with which `toolsift eval --call` calls the first relevant tool.
@@ -32,6 +40,8 @@ pub(crate) struct BadLine(pub usize, pub String);
 #[derive(Default)]
 pub struct Cases {
     pub cases: Vec<Case>,
+    /// The cases that have labels, of which none matches a tool.
+    pub unscored: Vec<Case>,
     /// A message for each label that matches no tool, or several tools.
     pub unknown_labels: Vec<String>,
 }
@@ -45,6 +55,8 @@ pub(crate) struct RawCase {
     pub relevant: ToolLabels,
     #[serde(default)]
     pub style: Value,
+    #[serde(default)]
+    pub source: Value,
     pub arguments: Option<Value>,
 }
 
@@ -80,7 +92,7 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
     let raw_cases = raw_cases.map_err(|BadLine(line, problem)| anyhow!("{file}:{line}: {problem}"))?;
     let by_id: HashMap<_, _> = catalog.tools.iter().map(|tool| (tool.id(), tool)).collect();
     let mut all = Cases::default();
-    for RawCase { line, query, relevant, style, arguments } in raw_cases {
+    for RawCase { line, query, relevant, style, source, arguments } in raw_cases {
         let location = format!("{file}:{line}");
         let query = query.trim().to_owned();
         ensure!(!query.is_empty(), "{location}: the query is empty");
@@ -94,11 +106,14 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
             ToolLabels::One(label) => vec![label],
         };
         let mut relevant = Vec::new();
+        let mut written = Vec::new();
+        let unknown_before = all.unknown_labels.len();
         for label in &labels {
             let (name, matches) = match label {
                 ToolLabel::Name(name) => (name.clone(), catalog.matching(name)),
                 ToolLabel::Exact(id) => (id.to_string(), by_id.get(id).copied().into_iter().collect()),
             };
+            written.push(name.clone());
             match matches[..] {
                 [tool] if relevant.contains(&tool.name) => {}
                 [tool] => relevant.push(tool.name.clone()),
@@ -113,11 +128,20 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
                 }
             }
         }
-        // A case whose labels all failed to match is dropped. Otherwise it would be scored as a query that no
+        written.sort();
+        // A case whose labels all failed to match is set aside. Otherwise it would be scored as a query that no
         // tool should fit.
-        if labels.is_empty() || !relevant.is_empty() {
-            all.cases.push(Case { location, query, relevant, style, arguments });
-        }
+        let list = if labels.is_empty() || !relevant.is_empty() { &mut all.cases } else { &mut all.unscored };
+        list.push(Case {
+            location,
+            query,
+            relevant,
+            labels: written,
+            unknown_labels: all.unknown_labels.len() - unknown_before,
+            is_model_labelled: source == MODEL_LABELLED,
+            style,
+            arguments,
+        });
     }
     if all.cases.is_empty() {
         let unknown: String = all.unknown_labels.iter().take(10).map(|label| format!("\n{label}")).collect();

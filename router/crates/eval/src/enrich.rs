@@ -1,20 +1,25 @@
 //! The logic of `toolsift enrich`, in which a language model writes phrasings for the tools that have none.
 //!
-//! [`tools_without_phrasings`] chooses the tools, [`batches`] groups them into requests, and
+//! [`tools_without_phrasings`] chooses the tools, [`batch::batches`] groups them into requests, and
 //! [`write_phrasings`] sends the requests and stores the answers.
 
 mod answer;
-mod batch;
-mod writing;
 
 use std::{collections::HashSet, sync::Arc};
 
 pub use answer::read_answer;
-pub use batch::{Batch, batches};
-use toolsift_core::catalog::{Catalog, Tool};
+use anyhow::Result;
+use toolsift_core::{
+    catalog::{Catalog, Tool},
+    router::Router,
+};
 use toolsift_index::Index;
-use toolsift_store::StoredPhrasings;
-pub use writing::{Pace, Progress, write_phrasings};
+use toolsift_store::{StoredPhrasings, ToolPhrasings};
+
+use crate::{
+    batch::{self, Batch, BatchTool, Pace, Progress, Task},
+    language_model::LanguageModel,
+};
 
 /// The instructions that are sent with every batch.
 pub const INSTRUCTIONS: &str = "\
@@ -46,4 +51,38 @@ pub fn tools_without_phrasings(
         is_wanted(tool) && !index.has_phrasings(*position) && keys.insert(catalog.phrasings_key(tool))
     };
     catalog.tools.iter().enumerate().filter(lacks).map(|(position, _)| position).collect()
+}
+
+/// Has `model` write phrasings for `batches`, and stores each answer as it arrives. Returns an error if the work
+/// stopped before every tool had its turn.
+pub async fn write_phrasings(
+    router: &Arc<Router>,
+    model: &LanguageModel,
+    batches: Vec<Batch>,
+    pace: Pace,
+    report: impl FnMut(Progress),
+) -> Result<()> {
+    let catalog = router.servers.catalog();
+    batch::send(&Enrichment(router.clone()), model, batches, pace, catalog.secrets(), report).await
+}
+
+struct Enrichment(Arc<Router>);
+
+impl Task for Enrichment {
+    type Written = ToolPhrasings;
+
+    fn instructions(&self) -> &str {
+        INSTRUCTIONS
+    }
+
+    fn read(&self, answer: &str, names: &[&str]) -> Vec<Option<ToolPhrasings>> {
+        read_answer(answer, names)
+    }
+
+    async fn keep(&self, written: Vec<(&BatchTool, ToolPhrasings)>) -> Result<()> {
+        let written: Vec<_> = written.into_iter().map(|(tool, uses)| (tool.key.clone(), uses)).collect();
+        let searcher = self.0.searcher.clone();
+        let save = move || written.iter().try_for_each(|(key, uses)| searcher.save_phrasings(key, uses));
+        tokio::task::spawn_blocking(save).await?
+    }
 }

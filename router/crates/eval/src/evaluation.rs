@@ -16,24 +16,25 @@ use toolsift_util::text;
 
 use super::{
     cases::{Case, Cases},
+    choice::{ChoiceReport, Chooser},
     learning,
-    metrics::{CaseRanks, Quality, mean, quantile},
-    report::{CallCounts, Confusion, Latency, Miss, NoFit, Rankings, SetReport, TokenCosts},
+    metrics::{CaseRanks, DEPTH, Latency, Quality, mean},
+    record::CaseRecord,
+    report::{CallCounts, Confusion, Miss, NoFit, Rankings, SetReport, TokenCosts},
     styles,
 };
 
-/// How many hits of each search are scored, unless `k` is larger.
-const DEPTH: usize = 20;
-
 /// The options of an evaluation.
 #[derive(Clone, Copy)]
-pub struct EvalOptions {
+pub struct EvalOptions<'a> {
     /// The rank cut-off for hit@k, nDCG@k and recall@k.
     pub k: usize,
     /// True to also call the labelled tool of each case that has arguments.
     pub call: bool,
     /// True to also simulate learning from use.
     pub learning: bool,
+    /// The language model that also chooses a tool for each case, if any.
+    pub chooser: Option<Chooser<'a>>,
 }
 
 /// A case, with the hits and the `search_tools` reply that a client would get for its query.
@@ -52,13 +53,11 @@ impl CaseResult<'_> {
         CaseRanks::new(self.case, &self.found)
     }
 
-    /// Describes the case as a miss, if its first hit is wrong or the first `k` hits lack a relevant tool
-    /// that they had room for.
-    fn miss(&self, k: usize) -> Option<Miss> {
+    /// Describes the case as a miss, if its first hit is not a relevant tool.
+    fn miss(&self) -> Option<Miss> {
         let Case { location, query, relevant, .. } = self.case;
         let ranks = self.ranks().ranks;
-        let within_k = ranks.iter().flatten().filter(|rank| **rank <= k).count();
-        let is_miss = !ranks.contains(&Some(1)) || within_k < ranks.len().min(k);
+        let is_miss = !ranks.contains(&Some(1));
         let mut names = self.found.hits.iter().map(|hit| &hit.tool.name);
         let won = names.find(|name| !relevant.contains(name)).cloned();
         is_miss.then(|| Miss {
@@ -84,12 +83,12 @@ pub async fn measure(
     name: String,
     router: &Arc<Router>,
     catalog: &Arc<Catalog>,
-    Cases { cases, unknown_labels }: Cases,
-    EvalOptions { k, call, learning }: EvalOptions,
+    Cases { cases, unscored, unknown_labels }: Cases,
+    EvalOptions { k, call, learning, chooser }: EvalOptions<'_>,
 ) -> Result<SetReport> {
     let evaluator = Evaluator { router, catalog, depth: DEPTH.max(k) };
     // The index is built first, so that indexing does not count as search latency.
-    router.searcher.index().ready(Wait::ForFullIndex).await;
+    let snapshot = router.searcher.index().ready(Wait::ForFullIndex).await;
     let reply_depth = evaluator.depth.max(meta::DEFAULT_DEPTH);
     let mut results = Vec::new();
     let mut millis = Vec::new();
@@ -104,12 +103,25 @@ pub async fn measure(
     let (answerable, unanswerable): (Vec<_>, Vec<_>) = results.iter().partition(|one| one.is_answerable());
     let scored: Vec<_> = answerable.iter().map(|result| result.case).collect();
     let ranks: Vec<_> = answerable.iter().map(|result| result.ranks()).collect();
-    let misses: Vec<_> = answerable.iter().filter_map(|result| result.miss(k)).collect();
+    let misses: Vec<_> = answerable.iter().filter_map(|result| result.miss()).collect();
     let caught = styles::flagged(&unanswerable);
+    let choices = match chooser {
+        Some(chooser) => chooser.run(router, catalog, &cases, k).await?,
+        None => Vec::new(),
+    };
+    let choice = chooser.map(|_| ChoiceReport::new(&choices));
+    let mut choices = choices.into_iter();
+    let records =
+        results.iter().map(|result| CaseRecord::new(result.case, Some(&result.found), choices.next()));
+    let records = records.chain(unscored.iter().map(|case| CaseRecord::new(case, None, None))).collect();
     Ok(SetReport {
         name,
         tools: catalog.tools.len(),
+        enriched_tools: snapshot.enriched_count(),
         answerable: answerable.len(),
+        model_labelled: cases.iter().filter(|case| case.is_model_labelled).count(),
+        choice,
+        cases: records,
         rankings: Rankings {
             fused: Quality::new(&ranks, k, evaluator.depth),
             words: evaluator.quality(&scored, Signals::WordsOnly, k).await?,
@@ -118,7 +130,7 @@ pub async fn measure(
         named_in_reply: styles::named_in_reply(&answerable),
         styles: styles::by_style(&results, k),
         no_fit: NoFit { cases: unanswerable.len(), caught, wrongly_flagged: styles::flagged(&answerable) },
-        latency_ms: Latency { p50: quantile(&mut millis, 0.5), p95: quantile(&mut millis, 0.95) },
+        latency_ms: Latency::new(&mut millis),
         calls: if call { Some(evaluator.call(&scored).await) } else { None },
         learning: if learning { learning::simulate(&evaluator, &scored).await? } else { None },
         confused: confusions(&misses),
@@ -188,7 +200,7 @@ impl Evaluator<'_> {
 /// Returns the 20 most frequent pairs of an expected tool and the wrong tool that ranked first instead.
 fn confusions(misses: &[Miss]) -> Vec<Confusion> {
     let mut counts = BTreeMap::new();
-    for miss in misses.iter().filter(|miss| !miss.ranks.contains(&Some(1))) {
+    for miss in misses {
         let best = miss.expected.iter().zip(&miss.ranks).min_by_key(|(_, rank)| rank.unwrap_or(usize::MAX));
         if let (Some((expected, _)), Some(won)) = (best, &miss.won) {
             *counts.entry((expected.clone(), won.clone())).or_insert(0) += 1;

@@ -5,9 +5,11 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use toolsift_util::text::excerpt;
 
 use super::{
+    baseline::Comparison,
     chart::{Series, recall_chart},
     metrics::{self, Quality},
     report::{EvalReport, Rankings, SetReport},
+    table::Table,
 };
 
 /// Renders the HTML document of a report.
@@ -25,6 +27,7 @@ pub fn page(report: &EvalReport) -> String {
             body {
                 h1 { "Selection quality" }
                 p { "Scores are over the queries that some tool answers, with 95% intervals. Clients get the fused ranking." }
+                @if let Some(comparison) = &report.baseline { (against_baseline(comparison)) }
                 @if report.sets.len() > 1 {
                     (scores(report.k, "set", report.sets.iter().map(|set| (set.name.as_str(), &set.rankings.fused)).chain([("mean", &report.mean.fused)])))
                     div.charts { (against_k("Mean recall against k", &report.mean)) }
@@ -53,6 +56,39 @@ fn scores<'a>(k: usize, heading: &str, rows: impl Iterator<Item = (&'a str, &'a 
     }
 }
 
+fn text_table(Table { heading, rows }: &Table) -> Markup {
+    html! {
+        table {
+            tr { @for cell in heading { th { (cell) } } }
+            @for row in rows { tr { @for cell in row { td { (cell) } } } }
+        }
+    }
+}
+
+fn against_baseline(comparison: &Comparison) -> Markup {
+    html! {
+        h2 { "Against " (comparison.file) }
+        ul { @for fact in comparison.facts() { li { (fact) } } }
+        (text_table(&comparison.table()))
+        @for (title, changes) in [("Worse", &comparison.worse), ("Better", &comparison.better)] {
+            details open[(1..=30).contains(&changes.len())] {
+                summary { (title) " (" (changes.len()) ")" }
+                table {
+                    tr { th { "query" } th { "expected" } th { "baseline" } th { "this run" } }
+                    @for change in changes {
+                        tr {
+                            td title=(change.at) { (excerpt(&change.query, 600)) }
+                            td { @for label in &change.expected { div { code { (label) } } } }
+                            td { (change.before) }
+                            td { (change.after) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
 fn against_k(title: &str, rankings: &Rankings) -> Markup {
     let series = rankings.named().map(|(name, quality)| Series {
         name,
@@ -68,12 +104,7 @@ fn section(set: &SetReport, k: usize) -> Markup {
         h2 { (set.name) }
         ul { @for fact in set.facts(k) { li { (fact) } } }
         (scores(k, "ranking", set.rankings.named().into_iter()))
-        @if let Some((heading, rows)) = super::styles::table(&set.styles) {
-            table {
-                tr { @for cell in heading { th { (cell) } } }
-                @for row in rows { tr { @for cell in row { td { (cell) } } } }
-            }
-        }
+        @for table in set.tables() { (text_table(&table)) }
         div.charts {
             (against_k("Recall against k", &set.rankings))
             (recall_chart("Recall against tokens", &format!("tokens of the tools shown (all of them: {})", set.tokens.all_tools), &[by_tokens]))

@@ -1,16 +1,19 @@
 //! Asks a language model a question. The model is a chat endpoint, a command of the user's, or the user's
-//! agent: a host's command line, run with its tools off. This module knows nothing of what is asked.
+//! agent: a host's command line, run with its tools off.
 
 mod agent;
 mod codex;
 mod endpoint;
 mod program;
+mod tool_choice;
 
 use std::time::Duration;
 
 pub use agent::{Agent, installed_agents};
 pub use endpoint::Endpoint;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use tool_choice::ToolCall;
 use toolsift_util::{limits, text};
 
 /// The way in which a language model is reached. Creating one runs nothing and sends nothing.
@@ -32,7 +35,23 @@ pub enum ModelError {
     Unusable(String),
 }
 
+impl std::fmt::Display for ModelError {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let (Self::Refused(problem) | Self::Failed(problem) | Self::Unusable(problem)) = self;
+        f.write_str(problem)
+    }
+}
+
 impl LanguageModel {
+    /// Returns true if toolsift itself would send the questions off this machine, or spend the user's plan with a vendor.
+    pub fn is_remote(&self) -> bool {
+        match self {
+            Self::Endpoint(endpoint) => !endpoint.is_local(),
+            Self::Command(_) => false,
+            Self::Agent(_) => true,
+        }
+    }
+
     /// Returns a phrase that tells the user who receives the questions.
     pub fn recipient(&self) -> String {
         match self {
@@ -69,6 +88,19 @@ impl LanguageModel {
 /// that `@PATH` names in a prompt, or the skill that `$NAME` names, so both signs are written as escapes.
 pub fn data_text(data: &Value) -> String {
     text::printable_json(data).replace('@', "\\u0040").replace('$', "\\u0024")
+}
+
+/// Returns what follows the reasoning that some models put before their answer.
+pub(crate) fn without_reasoning(answer: &str) -> &str {
+    answer.rsplit("</think>").next().unwrap_or(answer)
+}
+
+/// Parses the JSON value at the start of `text`. Also returns the text from the next character that is not
+/// white space.
+pub(crate) fn leading_json<T: DeserializeOwned>(text: &str) -> Option<(T, &str)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    let value = values.next()?.ok()?;
+    Some((value, text[values.byte_offset()..].trim_start()))
 }
 
 fn too_large(limit: usize) -> ModelError {

@@ -6,6 +6,8 @@ use toolsift_core::search::SearchResults;
 
 use super::cases::Case;
 
+/// How many hits of each search are scored, unless `k` is larger.
+pub(crate) const DEPTH: usize = 20;
 const RESAMPLES: usize = 1_000;
 /// The cut-off of the second recall metric: about how many one-line hits a model reads.
 const DEEP: usize = 15;
@@ -39,8 +41,9 @@ impl CaseRanks {
         let gain = |rank: usize| (rank as f64 + 1.0).log2().recip();
         self.within(k).map(gain).sum::<f64>() / (1..=k.min(self.ranks.len())).map(gain).sum::<f64>()
     }
+
     /// Returns this case's value of a metric, given one of the [`names`].
-    fn score(&self, metric: &str) -> f64 {
+    pub fn score(&self, metric: &str) -> f64 {
         match metric.split_once('@').and_then(|(kind, k)| Some((kind, k.parse().ok()?))) {
             Some(("hit", k)) => self.hit(k),
             Some(("ndcg", k)) => self.ndcg(k),
@@ -62,6 +65,12 @@ pub struct Estimate {
     resampled: Vec<f64>,
 }
 
+impl std::fmt::Display for Estimate {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{:.3} ({:.2}-{:.2})", self.value, self.low, self.high)
+    }
+}
+
 impl Estimate {
     fn new(value: f64, resampled: Vec<f64>) -> Self {
         let mut sorted = resampled.clone();
@@ -70,7 +79,7 @@ impl Estimate {
 
     /// Estimates the mean of `values` by resampling. The seed is fixed, so the same values always give the
     /// same interval.
-    fn bootstrap(values: &[f64]) -> Self {
+    pub(crate) fn bootstrap(values: &[f64]) -> Self {
         let mut random = fastrand::Rng::with_seed(values.len() as u64);
         let mut resample =
             || mean(values.iter().map(|_| values[random.usize(..values.len())])).unwrap_or(0.0);
@@ -120,6 +129,18 @@ impl Quality {
         let metrics = first.metrics.keys().map(estimate).collect();
         let recall = |index: usize| over_sets(&|set| set.recall_curve[index]);
         Self { metrics, recall_curve: (0..first.recall_curve.len()).map(recall).collect() }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Latency {
+    pub p50: f64,
+    pub p95: f64,
+}
+
+impl Latency {
+    pub(crate) fn new(millis: &mut [f64]) -> Self {
+        Self { p50: quantile(millis, 0.5), p95: quantile(millis, 0.95) }
     }
 }
 

@@ -4,7 +4,15 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{learning::Gains, metrics::Quality, styles::Style};
+use super::{
+    baseline::Comparison,
+    choice::ChoiceReport,
+    learning::Gains,
+    metrics::{Latency, Quality},
+    record::CaseRecord,
+    styles::Style,
+    table::Table,
+};
 
 /// The results of all sets of cases.
 #[derive(Serialize)]
@@ -13,6 +21,8 @@ pub struct EvalReport {
     pub sets: Vec<SetReport>,
     /// The mean of the sets' metrics, with equal weight for each set.
     pub mean: Rankings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Comparison>,
 }
 
 /// The quality of the ranking that clients get (`fused`), of keyword search alone (`words`), and of embedding
@@ -30,8 +40,12 @@ pub struct Rankings {
 pub struct SetReport {
     pub name: String,
     pub tools: usize,
+    /// The number of tools that have phrasings from `toolsift enrich`, which another machine may lack.
+    pub enriched_tools: usize,
     /// The number of cases that some tool answers. The ranking metrics cover only these cases.
     pub answerable: usize,
+    /// The number of cases that are still marked as labelled by a language model.
+    pub model_labelled: usize,
     pub rankings: Rankings,
     /// The share of the answerable cases for which the default reply of `search_tools` names a relevant tool.
     pub named_in_reply: Option<f64>,
@@ -43,10 +57,13 @@ pub struct SetReport {
     pub calls: Option<CallCounts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub learning: Option<Gains>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub choice: Option<ChoiceReport>,
     pub misses: Vec<Miss>,
     pub confused: Vec<Confusion>,
     /// A message for each label that matches no tool, or several tools. Such labels are not scored.
     pub unknown_labels: Vec<String>,
+    pub cases: Vec<CaseRecord>,
 }
 
 /// How well toolsift recognises the queries that no tool fits.
@@ -59,12 +76,6 @@ pub struct NoFit {
     pub caught: Option<f64>,
     /// The share of the answerable cases for which toolsift wrongly says that nothing fits.
     pub wrongly_flagged: Option<f64>,
-}
-
-#[derive(Serialize)]
-pub struct Latency {
-    pub p50: f64,
-    pub p95: f64,
 }
 
 /// How many prompt tokens each way of offering the tools takes.
@@ -87,7 +98,7 @@ pub struct CallCounts {
     pub failures: Vec<String>,
 }
 
-/// A case whose first hit is wrong, or that has a relevant tool outside the first `k` hits.
+/// A case whose first hit is wrong.
 #[derive(Serialize)]
 pub struct Miss {
     /// The case's file and line number.
@@ -114,7 +125,7 @@ impl EvalReport {
         let scored = sets.iter().filter(|set| set.answerable > 0).map(|set| set.rankings.named());
         let mean = |index: usize| Quality::mean(&scored.clone().map(|all| all[index].1).collect::<Vec<_>>());
         let [fused, words, meaning] = std::array::from_fn(mean);
-        Self { k, sets, mean: Rankings { fused, words, meaning } }
+        Self { k, sets, mean: Rankings { fused, words, meaning }, baseline: None }
     }
 }
 
@@ -126,6 +137,11 @@ impl Rankings {
 }
 
 impl SetReport {
+    /// Returns the tables that follow the scores: that of the styles, and that of the model's choices.
+    pub fn tables(&self) -> impl Iterator<Item = Table> {
+        super::styles::table(&self.styles).into_iter().chain(self.choice.as_ref().map(ChoiceReport::table))
+    }
+
     /// Returns the sentences that summarise the set, for both the terminal and the HTML report.
     pub fn facts(&self, k: usize) -> Vec<String> {
         let Self { tools, answerable, no_fit, latency_ms, tokens, .. } = self;
@@ -150,6 +166,14 @@ impl SetReport {
                 tokens.all_tools, tokens.search_mode
             ),
         ];
+        if self.model_labelled > 0 {
+            facts.push(format!("{} of the cases are model-labelled.", self.model_labelled));
+        }
+        if self.enriched_tools > 0 {
+            facts
+                .push(format!("{} of the tools have phrasings from `toolsift enrich`.", self.enriched_tools));
+        }
+        facts.extend(self.choice.iter().flat_map(ChoiceReport::facts));
         if let Some(calls) = &self.calls {
             facts.push(format!("Calls: {} of {} succeeded.", calls.succeeded, calls.made));
             facts.extend(calls.failures.iter().map(|failure| format!("Failed: {failure}")));

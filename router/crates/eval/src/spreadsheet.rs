@@ -2,6 +2,7 @@
 //! delimiter, the header row and the columns are detected.
 
 use toolsift_core::catalog::Catalog;
+use toolsift_util::text::unescape_formula;
 
 use super::cases::{BadLine, RawCase, ToolLabel, ToolLabels};
 
@@ -49,8 +50,9 @@ pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<RawCase>, BadLine> {
     });
     let headings = rows[..first_row].last().map_or(&[][..], |(_, cells)| cells);
     let style = headings.iter().position(|cell| STYLE_HEADINGS.contains(&cell.to_lowercase().as_str()));
+    let source = headings.iter().position(|cell| cell.eq_ignore_ascii_case("source"));
     let case = |&(line, ref cells): &CsvRow| {
-        let cell = |column: usize| cells.get(column).map_or("", String::as_str);
+        let cell = |column: usize| cells.get(column).map_or("", |cell| unescape_formula(cell));
         if cells.iter().skip(width).any(|cell| !cell.is_empty()) {
             let problem = format!("expected {width} columns and found {}", cells.len());
             return Err(BadLine(line, problem + "; put quotes around a cell that holds the delimiter"));
@@ -62,7 +64,8 @@ pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<RawCase>, BadLine> {
         let relevant =
             ToolLabels::Many(labels(cell(tools)).map(|name| ToolLabel::Name(name.into())).collect());
         let style = style.map(cell).into();
-        Ok(RawCase { line, query: cell(query).to_owned(), relevant, style, arguments: None })
+        let source = source.map(cell).into();
+        Ok(RawCase { line, query: cell(query).to_owned(), relevant, style, source, arguments: None })
     };
     rows[first_row..].iter().filter(|(_, cells)| cells != headings).map(case).collect()
 }

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::{evaluation::CaseResult, metrics::mean};
+use super::{evaluation::CaseResult, metrics::mean, table::Table};
 
 /// The results of the cases that have one style.
 #[derive(Serialize)]
@@ -49,8 +49,8 @@ pub(crate) fn by_style(results: &[CaseResult], k: usize) -> IndexMap<String, Sty
     styles.into_iter().map(|(style, results)| (style, summary(results))).collect()
 }
 
-/// Returns the heading and the rows of the table of styles, or `None` if no case has a style.
-pub fn table(styles: &IndexMap<String, Style>) -> Option<(Vec<String>, Vec<Vec<String>>)> {
+/// Returns the table of styles, or `None` if no case has a style.
+pub fn table(styles: &IndexMap<String, Style>) -> Option<Table> {
     let hits = styles.first()?.1.hits.keys().map(String::as_str);
     let heading = ["style", "cases"].into_iter().chain(hits).chain(["named in reply", "nothing fits"]);
     let row = |(name, style): (&String, &Style)| {
@@ -58,5 +58,5 @@ pub fn table(styles: &IndexMap<String, Style>) -> Option<(Vec<String>, Vec<Vec<S
         let shares = shares.map(|share| share.map_or(String::new(), |share| format!("{share:.3}")));
         [name.clone(), style.cases.to_string()].into_iter().chain(shares).collect()
     };
-    Some((heading.map(str::to_owned).collect(), styles.iter().map(row).collect()))
+    Some(Table::new(heading, styles.iter().map(row)))
 }

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use toolsift_core::catalog::Catalog;
 use toolsift_eval::{
-    enrich::{self, Batch, Pace, Progress},
+    batch::{self, Batch, Pace, Progress},
+    enrich,
     language_model::{LanguageModel, installed_agents},
 };
 use toolsift_store::StoredPhrasings;
@@ -59,7 +60,7 @@ impl Page {
         let catalog = self.router.servers.view(&self.router.local);
         let lacking =
             enrich::tools_without_phrasings(&catalog, &self.router.searcher.own_phrasings()?, |_| true);
-        let batches = enrich::batches(&catalog, &lacking, enrich::BATCH_TOOLS);
+        let batches = batch::batches(&catalog, &lacking, enrich::BATCH_TOOLS);
 
         let mut latest = self.enrichment.latest.lock();
         let is_running = latest.as_ref().is_some_and(|attempt| attempt.is_running);
@@ -79,7 +80,7 @@ impl Page {
     async fn enrich(self: Arc<Self>, model: LanguageModel, batches: Vec<Batch>, stop: CancellationToken) {
         let report = |progress: Progress| {
             self.update_attempt(|attempt| match progress {
-                Progress::Stored(count) => attempt.stored += count,
+                Progress::Written(count) => attempt.stored += count,
                 Progress::Failed(_, problem) => attempt.last_problem = Some(problem.to_owned()),
             });
         };

@@ -98,12 +98,12 @@ impl Store {
         self.trim_queries(id, MAX_QUERIES_PER_TOOL).map(drop)
     }
 
-    /// Deletes the learned queries and marks that contain one of the config's secrets, and returns how many were
+    /// Deletes the learned queries, marks and observed calls that contain one of the config's secrets, and returns how many were
     /// deleted. A secret may have been added to the config after the query was stored.
     pub fn forget_secret_queries(&self) -> Result<u64> {
         let secrets = self.secrets();
         let holds_secret = |query: &str| !secrets.distinctive_spans(query).is_empty();
-        let mut forgotten = 0;
+        let mut forgotten = self.forget_observed(|query, _| holds_secret(query))?;
         for (id, queries) in self.learned_queries()? {
             for query in queries.iter().filter(|query| holds_secret(query)) {
                 self.forget_query(&id, query)?;

@@ -24,6 +24,7 @@ mod grants;
 mod health;
 mod learning;
 mod marks;
+mod observed;
 mod pairs;
 mod phrasings;
 mod rates;

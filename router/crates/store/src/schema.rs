@@ -161,12 +161,13 @@ pub const VERSION: usize = MIGRATIONS.len();
 
 /// The tables that `copy-store` copies. The list omits the store's own bookkeeping, the list of running servers,
 /// the local page's cache, and the local copy of the MCP Registry.
-pub const DATA_TABLES: [&str; 16] = [
+pub const DATA_TABLES: [&str; 17] = [
     "catalogs",
     "vectors",
     "lessons",
     "unconfirmed_lessons",
     "marks",
+    "observed",
     "usage",
     "audit",
     "known_tools",

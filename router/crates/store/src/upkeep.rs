@@ -8,11 +8,12 @@ use crate::database::Param::{Bytes, Int};
 /// The SQL condition that a row's expiry time is earlier than the timestamp `$1`.
 const EXPIRED: &str = "expires < $1";
 /// Each table whose rows expire, with the SQL condition that selects the rows to delete at the timestamp `$1`.
-const EXPIRING_TABLES: [(&str, &str); 8] = [
+const EXPIRING_TABLES: [(&str, &str); 9] = [
     ("runs", runs::EXPIRED),
     ("pages", EXPIRED),
     ("shown", EXPIRED),
     ("unconfirmed_lessons", EXPIRED),
+    ("observed", EXPIRED),
     ("shapes", EXPIRED),
     ("pairs", EXPIRED),
     ("grants", EXPIRED),
@@ -22,7 +23,7 @@ const EXPIRING_TABLES: [(&str, &str); 8] = [
 impl Store {
     /// Deletes the rows that have expired, and returns how many rows were deleted.
     pub fn sweep(&self) -> Result<u64> {
-        let mut deleted = 0;
+        let mut deleted = self.trim_observed(toolsift_util::limits::OBSERVED_CALLS)?;
         for (table, is_expired) in EXPIRING_TABLES {
             let rows = format!("FROM {table} WHERE {is_expired}");
             // Checking with a SELECT first avoids taking the write lock when there is nothing to delete.

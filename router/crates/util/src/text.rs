@@ -24,6 +24,20 @@ pub fn one_line(text: &str) -> String {
     excerpt(text, usize::MAX)
 }
 
+/// The characters with which a spreadsheet's formula can start.
+const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
+
+/// Escapes a CSV cell, so that no spreadsheet runs the cell as a formula.
+pub fn escape_formula(cell: &str) -> String {
+    let cell = one_line(cell);
+    if cell.starts_with(FORMULA_STARTS) { format!("'{cell}") } else { cell }
+}
+
+/// Removes the quote that [`escape_formula`] adds.
+pub fn unescape_formula(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS)).unwrap_or(cell)
+}
+
 /// Serializes `value` as compact JSON with every unprintable character escaped. The JSON parses back to the
 /// same value.
 pub fn printable_json(value: &impl serde::Serialize) -> String {

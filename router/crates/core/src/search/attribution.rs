@@ -20,6 +20,8 @@ const MAX_PLAUSIBLE_SHORTFALL: i64 = 200;
 /// The largest shortfall, in thousandths, at which a tool is tied with the best hit. A tool that is further
 /// behind has lost to a clear match, which one call must not overturn.
 const MAX_TIED_SHORTFALL: i64 = 50;
+/// How many of a search's hits are remembered, to recognise the call that follows the search.
+const REMEMBERED_HITS: usize = 12;
 /// The verbs that, in a tool's name, show that the tool only looks things up.
 const LOOKUP_VERBS: [&str; 5] = ["find", "get", "list", "read", "search"];
 
@@ -31,6 +33,8 @@ pub struct RecentSearch {
     candidates: BTreeMap<ToolId, HitStrength>,
     /// True if the query's words were unknown, so that whichever tool is called next may be the answer.
     accepts_any_tool: bool,
+    /// The search's first hits, or None once a call has followed the search.
+    unfollowed_hits: Option<Vec<ToolId>>,
 }
 
 /// The query that a call teaches its tool.
@@ -39,12 +43,22 @@ pub enum Lesson {
     Certain(String),
     /// The call may be a mistake or a coincidence, so the query is learned only if the call is repeated.
     Doubtful(String),
+    /// The call followed the search, but does not plausibly answer it. It is only recorded, for evaluation.
+    Observed(String),
 }
 
 impl RecentSearch {
     pub fn new(query: String, found: &SearchResults) -> Self {
         let accepts_any_tool = found.is_jargon && !found.is_sure() && found.no_match_reason.is_none();
-        Self { query, time: Instant::now(), candidates: found.candidates().collect(), accepts_any_tool }
+        let unfollowed_hits =
+            Some(found.hits.iter().take(REMEMBERED_HITS).map(|hit| hit.tool.id()).collect());
+        Self {
+            query,
+            time: Instant::now(),
+            candidates: found.candidates().collect(),
+            accepts_any_tool,
+            unfollowed_hits,
+        }
     }
 }
 
@@ -55,7 +69,10 @@ impl Lesson {
 
     /// Stores the lesson for the tool `id`. Blocks on the store.
     pub fn save(&self, store: &Store, id: &ToolId) -> anyhow::Result<()> {
+        let (Self::Certain(query) | Self::Doubtful(query) | Self::Observed(query)) = self;
+        store.observe(id, query)?;
         match self {
+            Self::Observed(_) => Ok(()),
             Self::Certain(query) => store.learn(id, query),
             Self::Doubtful(query) => store.learn_if_repeated(id, query),
         }
@@ -101,14 +118,17 @@ pub fn attribute(searches: &mut VecDeque<RecentSearch>, caller: &Caller, tool: &
     let answered = oldest_first.filter_map(|search| Some((search.candidates.remove(&id)?, search)));
     if let Some((strength, search)) = answered.max_by_key(|(strength, _)| strength.sort_key()) {
         search.accepts_any_tool = false;
+        search.unfollowed_hits = None;
         return Some(Lesson::from_hit(ShownHit { query: search.query.clone(), strength }));
     }
     // A pinned tool is called without any search. And without a session, the latest search may be another
     // user's.
     let may_follow = !tool.pinned && caller.client.kind != ClientKind::Request;
-    let latest = searches.front_mut().filter(|latest| latest.accepts_any_tool && may_follow)?;
-    latest.accepts_any_tool = false;
-    Some(Lesson::Doubtful(latest.query.clone()))
+    let latest = searches.front_mut()?;
+    latest.unfollowed_hits.take_if(|hits| may_follow || hits.contains(&id))?;
+    let is_plausible = std::mem::take(&mut latest.accepts_any_tool) && may_follow;
+    let query = latest.query.clone();
+    Some(if is_plausible { Lesson::Doubtful(query) } else { Lesson::Observed(query) })
 }
 
 fn is_tied_with_best(strength: HitStrength) -> bool {

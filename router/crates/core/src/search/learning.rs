@@ -50,7 +50,7 @@ pub fn recent_by_client<T: Send + 'static>() -> RecentByClient<T> {
 
 /// The learned queries, and the recent searches and calls from which more are learned.
 pub struct Learning {
-    /// False if the router uses a saved catalog, which never learns, whatever the config says.
+    /// False if the router ignores usage whatever the config says, as it does for a saved catalog.
     pub is_allowed: bool,
     /// True if learning is allowed and the config's `learn` setting is on.
     is_enabled: AtomicBool,

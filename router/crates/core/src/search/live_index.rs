@@ -58,6 +58,11 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Returns how many tools have phrasings that `toolsift enrich` stored.
+    pub fn enriched_count(&self) -> usize {
+        indexer::stored_phrasings(&self.catalog, &self.phrasings).custom.len()
+    }
+
     /// Returns a vector space that holds every tool, apart from tools whose text the embedding model refused.
     /// Returns None if tools remain to be embedded.
     pub fn complete_space(&self) -> Option<&Space> {

@@ -22,6 +22,10 @@ impl Searcher {
     /// Blocks on the store.
     pub fn forget(&self, id: ToolId, query: &str) -> Result<()> {
         self.shared.store.forget_mark(&id, &request_key(query))?;
+        let request = request_key(query);
+        self.shared
+            .store
+            .forget_observed(|observed, tool| *tool == id && request_key(observed) == request)?;
         for (_, learned) in self.learned_as(query).iter().filter(|(tool, _)| *tool == id) {
             self.shared.store.forget_query(&id, learned)?;
         }

@@ -1,12 +1,14 @@
-//! Reads the phrasings in a language model's answer. The answer is not parsed as a whole: each tool's part is
-//! found by the tool's name and parsed alone, so prose, a malformed part or a cut-off end costs no other tool.
+//! Reads the phrasings in a language model's answer.
 
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use toolsift_store::ToolPhrasings;
 use toolsift_util::text::excerpt;
 
 use super::INSTRUCTIONS;
+use crate::{
+    batch::parts,
+    language_model::{leading_json, without_reasoning},
+};
 
 /// The most uses that are kept from the model's answer about one tool. A use is a group of phrasings for one
 /// purpose.
@@ -17,47 +19,13 @@ const PHRASING_BYTES: usize = 200;
 /// How many brackets are tried as the start of an answer that names no tool.
 const MAX_STARTS: usize = 8;
 
-/// A place where an answer names a tool, followed by the tool's uses.
-struct Heading {
-    /// The tool's index among the names that were asked about.
-    tool: usize,
-    start: usize,
-    uses_start: usize,
-}
-
 /// Returns the phrasings of each of `names`, in the same order, with `None` for a tool that got none.
 pub fn read_answer(answer: &str, names: &[&str]) -> Vec<Option<ToolPhrasings>> {
-    let answer = answer.rsplit("</think>").next().unwrap_or(answer);
-    let headings = headings(answer, names);
-    if headings.is_empty() && names.len() == 1 {
-        return vec![unnamed_uses(answer)];
+    match parts(answer, names, uses_in) {
+        Some(phrasings) => phrasings,
+        None if names.len() == 1 => vec![unnamed_uses(without_reasoning(answer))],
+        None => vec![None; names.len()],
     }
-    let mut phrasings = vec![None; names.len()];
-    let ends = headings.iter().skip(1).map(|next| next.start).chain([answer.len()]);
-    for (heading, end) in headings.iter().zip(ends) {
-        if phrasings[heading.tool].is_none() {
-            let part = answer.get(heading.uses_start..end).unwrap_or_default();
-            phrasings[heading.tool] = leading_json(part).and_then(|(value, _)| uses_in(&value));
-        }
-    }
-    phrasings
-}
-
-/// Finds each `"NAME":` in `answer`, and each `"NAME", "uses":` of a model that answers with a list.
-fn headings(answer: &str, names: &[&str]) -> Vec<Heading> {
-    // Skipping escaped quotes keeps the work linear, because each string is then read only once.
-    let quotes = answer.match_indices('"').filter(|(start, _)| !answer[..*start].ends_with('\\'));
-    let heading_at = |start: usize| {
-        let (name, rest) = leading_json::<String>(&answer[start..])?;
-        let tool = names.iter().position(|wanted| *wanted == name)?;
-        let rest = match rest.strip_prefix(',') {
-            Some(next_field) => next_field.trim_start().strip_prefix("\"uses\"")?.trim_start(),
-            None => rest,
-        };
-        let uses = rest.strip_prefix(':')?;
-        Some(Heading { tool, start, uses_start: answer.len() - uses.len() })
-    };
-    quotes.filter_map(|(start, _)| heading_at(start)).collect()
 }
 
 /// Reads an answer about a single tool that leaves out the tool's name: a list, or an object with `uses`.
@@ -66,14 +34,6 @@ fn unnamed_uses(answer: &str) -> Option<ToolPhrasings> {
     let mut values = starts.filter_map(|(start, _)| leading_json::<Value>(&answer[start..]));
     let (value, _) = values.find(|(value, _)| uses_in(value).is_some())?;
     uses_in(if value.is_array() { &value } else { &value["uses"] })
-}
-
-/// Parses the JSON value at the start of `text`. Also returns the text from the next character that is not
-/// white space.
-fn leading_json<T: DeserializeOwned>(text: &str) -> Option<(T, &str)> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter();
-    let value = values.next()?.ok()?;
-    Some((value, text[values.byte_offset()..].trim_start()))
 }
 
 fn uses_in(value: &Value) -> Option<ToolPhrasings> {

@@ -19,7 +19,7 @@ const ERROR_RETRY_SECONDS: &[u64] = &[2, 4, 8];
 /// The longest `Retry-After` that is waited for. A longer one means that a quota per hour or day is spent.
 const MAX_RETRY_SECONDS: u64 = 300;
 /// The fields of a request that toolsift depends on.
-const OWN_FIELDS: [&str; 3] = ["model", "messages", "stream"];
+const OWN_FIELDS: [&str; 4] = ["model", "messages", "stream", "tools"];
 
 /// A chat model at an endpoint.
 pub struct Endpoint {
@@ -69,6 +69,10 @@ impl Endpoint {
         self.url.origin().ascii_serialization()
     }
 
+    pub(super) fn is_local(&self) -> bool {
+        toolsift_http::is_loopback(&self.url)
+    }
+
     /// Sends a system prompt and a user message, and returns the text of the model's answer.
     pub(super) async fn ask(
         &self,
@@ -78,16 +82,21 @@ impl Endpoint {
     ) -> Result<String, ModelError> {
         let messages =
             json!([{"role": "system", "content": instructions}, {"role": "user", "content": data}]);
-        let mut request = self.fields.clone();
-        request.insert("messages".into(), messages);
+        let reply = self.complete(json!({"messages": messages}), timeout).await?;
+        let answer = content_text(&reply["choices"][0]["message"]["content"]);
+        answer.ok_or_else(|| ModelError::Refused("the model gave no text".into()))
+    }
+
+    /// Sends a request with `fields`, which the user's own fields override, and returns the whole completion.
+    pub(super) async fn complete(&self, fields: Value, timeout: Duration) -> Result<Value, ModelError> {
+        let mut request = toolsift_protocol::wire::object(fields);
+        request.extend(self.fields.clone());
         let reply = self.post_with_retries(&request, timeout).await?;
-        let answer = content_text(&reply.json["choices"][0]["message"]["content"]);
-        if let Some(answer) = answer.filter(|_| reply.status.is_success()) {
-            return Ok(answer);
+        if reply.status.is_success() && reply.json["choices"].is_array() {
+            return Ok(reply.json);
         }
         let problem = self.describe(&reply);
         Err(match reply.status.as_u16() {
-            200 if reply.json["choices"].is_array() => ModelError::Refused("the model gave no text".into()),
             400 | 422 => ModelError::Refused(format!(
                 "{problem}; if the model needs a parameter, add --param NAME=VALUE"
             )),

@@ -1,14 +1,13 @@
-//! Sends batches to a language model, several at a time, and stores the phrasings as they arrive.
+//! Sends batches to a language model, several at a time, and hands over each answer as it arrives.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, stream::FuturesUnordered};
-use toolsift_core::router::Router;
-use toolsift_store::ToolPhrasings;
+use toolsift_secrets::Secrets;
 use toolsift_util::text;
 
-use super::{Batch, INSTRUCTIONS, read_answer};
+use super::{Batch, BatchTool};
 use crate::language_model::{LanguageModel, ModelError};
 
 /// How many batches in a row may fail whole, before the model is blamed and the work stops.
@@ -29,26 +28,37 @@ impl Pace {
 
 /// What became of some tools.
 pub enum Progress<'a> {
-    /// This number of tools now have phrasings.
-    Stored(usize),
-    /// The tools with these names got no phrasings, for this reason.
+    /// This number of tools have got what was asked for.
+    Written(usize),
+    /// The tools with these names got nothing, for this reason.
     Failed(&'a [&'a str], &'a str),
 }
 
-/// Has `model` write phrasings for `batches`. Each answer is stored as it arrives, so dropping the future
-/// loses only the requests in flight. Returns an error if the work stopped before every tool had its turn.
-pub async fn write_phrasings(
-    router: &Arc<Router>,
+/// What a language model is asked to write for each tool, and what becomes of it.
+pub trait Task {
+    /// What is written for one tool.
+    type Written;
+    fn instructions(&self) -> &str;
+    /// Returns what the answer has for each of `names`, in the same order.
+    fn read(&self, answer: &str, names: &[&str]) -> Vec<Option<Self::Written>>;
+    fn keep(&self, written: Vec<(&BatchTool, Self::Written)>) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// Has `model` do `task` for `batches`. Each answer is kept as it arrives, so dropping the future loses only the
+/// requests in flight. Returns an error if the work stopped before every tool had its turn. `secrets` are masked in
+/// error messages.
+pub async fn send(
+    task: &impl Task,
     model: &LanguageModel,
     mut batches: Vec<Batch>,
     pace: Pace,
+    secrets: &Secrets,
     mut report: impl FnMut(Progress),
 ) -> Result<()> {
     // In a fixed order, a few batches that always fail could stop every attempt before the others' turn.
     if batches.len() > GIVE_UP_AFTER {
         fastrand::shuffle(&mut batches);
     }
-    let catalog = router.servers.catalog();
     let mut waiting = VecDeque::from(batches);
     let mut in_flight = FuturesUnordered::new();
     let mut failures_in_a_row = 0;
@@ -56,13 +66,13 @@ pub async fn write_phrasings(
         while in_flight.len() < pace.jobs
             && let Some(batch) = waiting.pop_front()
         {
-            in_flight.push(ask(model, batch, pace.timeout));
+            in_flight.push(ask(task, model, batch, pace.timeout));
         }
         let Some((batch, outcome)) = in_flight.next().await else { return Ok(()) };
         match outcome {
-            Ok(phrasings) => {
+            Ok(parts) => {
                 failures_in_a_row = 0;
-                store(router, &batch, phrasings, &mut report).await?;
+                keep(task, &batch, parts, &mut report).await?;
             }
             // The batch may be too long for the model, or one of its tools may have caused the refusal.
             Err(ModelError::Refused(_)) if batch.tools.len() > 1 => {
@@ -71,7 +81,7 @@ pub async fn write_phrasings(
                 waiting.push_front(first);
             }
             Err(ModelError::Refused(problem) | ModelError::Failed(problem)) => {
-                let problem = catalog.secrets().mask(&problem);
+                let problem = secrets.mask(&problem);
                 let names: Vec<_> = batch.tools.iter().map(|tool| tool.full_name.as_str()).collect();
                 report(Progress::Failed(&names, &problem));
                 failures_in_a_row += 1;
@@ -79,49 +89,47 @@ pub async fn write_phrasings(
                     bail!("{failures_in_a_row} requests in a row failed. The last one: {problem}");
                 }
             }
-            Err(ModelError::Unusable(problem)) => bail!(catalog.secrets().mask(&problem)),
+            Err(ModelError::Unusable(problem)) => bail!(secrets.mask(&problem)),
         }
     }
 }
 
-/// Asks about one batch. A successful outcome has an item for each tool, and phrasings for at least one.
-async fn ask(
+/// Asks about one batch. A successful outcome has an item for each tool, and a part for at least one.
+async fn ask<T: Task>(
+    task: &T,
     model: &LanguageModel,
     batch: Batch,
     timeout: Duration,
-) -> (Batch, Result<Vec<Option<ToolPhrasings>>, ModelError>) {
-    let answer = model.ask(INSTRUCTIONS, &batch.data(), timeout).await;
-    let names: Vec<_> = batch.tools.iter().map(|tool| tool.name.as_str()).collect();
+) -> (Batch, Result<Vec<Option<T::Written>>, ModelError>) {
+    let answer = model.ask(task.instructions(), &batch.data(), timeout).await;
     let outcome = answer.and_then(|answer| {
-        let phrasings = read_answer(&answer, &names);
-        if phrasings.iter().all(Option::is_none) {
+        let parts = task.read(&answer, &batch.names());
+        if parts.iter().all(Option::is_none) {
             let excerpt = text::excerpt(&answer, 100);
             return Err(ModelError::Refused(format!("the answer has no list of requests: {excerpt}")));
         }
-        Ok(phrasings)
+        Ok(parts)
     });
     (batch, outcome)
 }
 
-async fn store(
-    router: &Arc<Router>,
+async fn keep<T: Task>(
+    task: &T,
     batch: &Batch,
-    phrasings: Vec<Option<ToolPhrasings>>,
+    parts: Vec<Option<T::Written>>,
     report: &mut impl FnMut(Progress),
 ) -> Result<()> {
     let mut written = Vec::new();
     let mut missing = Vec::new();
-    for (tool, uses) in batch.tools.iter().zip(phrasings) {
-        match uses {
-            Some(uses) => written.push((tool.key.clone(), uses)),
+    for (tool, part) in batch.tools.iter().zip(parts) {
+        match part {
+            Some(part) => written.push((tool, part)),
             None => missing.push(tool.full_name.as_str()),
         }
     }
     let count = written.len();
-    let router = router.clone();
-    let save = move || written.iter().try_for_each(|(key, uses)| router.searcher.save_phrasings(key, uses));
-    tokio::task::spawn_blocking(save).await??;
-    report(Progress::Stored(count));
+    task.keep(written).await?;
+    report(Progress::Written(count));
     if !missing.is_empty() {
         report(Progress::Failed(&missing, "its part of the answer is missing, malformed or cut off"));
     }
