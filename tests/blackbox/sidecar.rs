@@ -6,6 +6,8 @@ mod definitions;
 mod gemini;
 mod images;
 mod operation;
+mod own_tools;
+mod private;
 mod selection;
 mod tool_search;
 

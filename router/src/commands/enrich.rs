@@ -18,7 +18,7 @@ use toolsift_util::text;
 
 use super::{
     language_model::{self, Meter, ModelOptions, SendingOptions, until_interrupted},
-    output::{exit_code, finish, say, warn_of_unlisted},
+    output::{confirm, exit_code, finish, say, warn_of_unlisted},
 };
 
 #[derive(Args)]
@@ -73,7 +73,7 @@ impl EnrichCommand {
             return Ok(ExitCode::SUCCESS);
         };
         self.sending.require_terminal_or_yes()?;
-        if !self.sending.is_agreed()? {
+        if !self.sending.is_agreed(confirm)? {
             return Ok(ExitCode::FAILURE);
         }
         self.write(router, &model, batches, lacking.len()).await

@@ -27,7 +27,7 @@ use toolsift_eval::{
 use super::{
     GlobalOptions,
     language_model::{self, Meter, ModelOptions, SendingOptions, until_interrupted},
-    output::{exit_code, say_json, warn_of_unlisted, with_progress},
+    output::{confirm_on_stderr, exit_code, say_json, warn_of_unlisted, with_progress},
     usage_error,
 };
 
@@ -141,7 +141,7 @@ impl EvalCommand {
         if model.is_remote() {
             self.sending.require_terminal_or_yes()?;
         }
-        self.sending.is_agreed()
+        self.sending.is_agreed(confirm_on_stderr)
     }
 
     async fn evaluate(&self, options: &GlobalOptions, model: Option<&LanguageModel>) -> Result<ExitCode> {

@@ -16,7 +16,7 @@ use toolsift_eval::{
 use toolsift_hosts::Host;
 use toolsift_util::text;
 
-use super::{output::confirm_on_stderr, usage_error};
+use super::usage_error;
 
 #[derive(Args)]
 #[group(id = "language_model")]
@@ -102,9 +102,9 @@ impl SendingOptions {
         Ok(())
     }
 
-    /// Returns false if the user, asked at a terminal, does not agree to sending.
-    pub fn is_agreed(&self) -> Result<bool> {
-        Ok(self.yes || !stdin().is_terminal() || confirm_on_stderr("Send them?")?)
+    /// Returns false if the user, whom `confirm` asks at a terminal, does not agree to sending.
+    pub fn is_agreed(&self, confirm: fn(&str) -> std::io::Result<bool>) -> Result<bool> {
+        Ok(self.yes || !stdin().is_terminal() || confirm("Send them?")?)
     }
 }
 
