@@ -2,12 +2,13 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,11 @@ ROOT = HERE.parent.parent
 TOOLSIFT = os.environ.get("TOOLSIFT_BINARY", str(ROOT / "target/debug/toolsift"))
 NODE_BIN = HERE / "node_modules/.bin"
 PYTHON_BIN = Path(sys.executable).parent
+# Unoptimised builds in the usual target folder: the packaging is under test, not the optimiser.
+SHARED_TARGET = ("--target-dir", ROOT / "target")
+
+# test_python.py runs these tests in an environment that has the wheel.
+collect_ignore = ["installed"]
 
 
 class World:
@@ -70,6 +76,13 @@ class World:
         wait_for_port(port, self.start(*command, str(port)))
         return f"http://127.0.0.1:{port}"
 
+    def use_scripted_model(self) -> None:
+        """Points every vendor's SDK at scripted_model.py."""
+        model = self.listen(sys.executable, HERE / "scripted_model.py")
+        self.env |= {"OPENAI_BASE_URL": f"{model}/v1", "ANTHROPIC_BASE_URL": model, "GOOGLE_GEMINI_BASE_URL": model}
+        self.env |= {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none", "GEMINI_API_KEY": "none"}
+        self.env |= {"MODEL": "scripted"}
+
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -84,6 +97,30 @@ def wait_for_port(port: int, process: subprocess.Popen[bytes]) -> None:
                 return
         time.sleep(0.1)
     raise TimeoutError(f"{process.args!r} does not listen")
+
+
+@contextmanager
+def keeping_the_binary_under_test(folder: Path) -> Iterator[None]:
+    """A package's build replaces it, and `cargo install` then moves it away."""
+    kept = shutil.copy2(TOOLSIFT, folder / "kept")
+    try:
+        yield
+    finally:
+        Path(TOOLSIFT).unlink(missing_ok=True)
+        shutil.move(kept, TOOLSIFT)
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The wheel that TOOLSIFT_WHEEL names, or else one that is built once for all tests."""
+    if built := os.environ.get("TOOLSIFT_WHEEL"):
+        return Path(built).resolve()
+    folder = tmp_path_factory.mktemp("wheel")
+    with keeping_the_binary_under_test(folder):
+        build = [PYTHON_BIN / "maturin", "build", "--profile", "dev", "--out", folder, *SHARED_TARGET]
+        subprocess.run(build, cwd=ROOT, check=True)
+    [path] = folder.glob("*.whl")
+    return path
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def response(request: Json) -> Json:
     called = [item.get("name", SEARCH) for item in items if item.get("type", "").endswith("_call")]
     item = {"id": "1", "call_id": f"call_{len(called)}", "status": "completed"}
     match next_move(offered, called, items):
-        case (name, arguments) if name == SEARCH:
+        case (name, arguments) if name == SEARCH and of_type("tool_search", request["tools"]):
             output: Json = item | {"type": "tool_search_call", "execution": "client", "arguments": arguments}
         case (name, arguments):
             output = item | {"type": "function_call", "name": name, "arguments": json.dumps(arguments)}

@@ -13,28 +13,21 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from conftest import PYTHON_BIN, ROOT, TOOLSIFT, World
+from conftest import PYTHON_BIN, ROOT, SHARED_TARGET, TOOLSIFT, World, keeping_the_binary_under_test
 from mcp import Client, StdioServerParameters
 from packaging.requirements import Requirement
-
-# Unoptimised builds in the usual target folder: the packaging is under test, not the optimiser.
-SHARED_TARGET = ("--target-dir", ROOT / "target")
 
 
 @pytest.fixture
 def keep_the_binary_under_test(tmp_path: Path) -> Iterator[None]:
-    """Both builds replace it, and `cargo install` then moves it away."""
-    kept = shutil.copy2(TOOLSIFT, tmp_path / "kept")
-    yield
-    Path(TOOLSIFT).unlink(missing_ok=True)
-    shutil.move(kept, TOOLSIFT)
+    with keeping_the_binary_under_test(tmp_path):
+        yield
 
 
-def from_wheel(world: World) -> Path:
-    wheels, environment = world.home / "wheels", world.home / "venv"
-    world.run(PYTHON_BIN / "maturin", "build", "--profile", "dev", "--out", wheels, *SHARED_TARGET, cwd=ROOT)
+def from_wheel(world: World, wheel: Path) -> Path:
+    environment = world.home / "venv"
     world.run(sys.executable, "-m", "venv", environment)
-    world.run(environment / "bin/pip", "install", *wheels.iterdir())
+    world.run(environment / "bin/pip", "install", wheel)
     return environment / "bin/toolsift"
 
 
@@ -140,8 +133,11 @@ def search(world: World, toolsift: Path) -> Any:
 @pytest.mark.anyio
 @pytest.mark.usefixtures("keep_the_binary_under_test")
 @pytest.mark.parametrize("package", ["wheel", "git", "npm"])
-async def test_install_then_serve(world: World, package: str) -> None:
-    toolsift = {"wheel": from_wheel, "git": from_git, "npm": from_npm}[package](world)
+async def test_install_then_serve(world: World, package: str, request: pytest.FixtureRequest) -> None:
+    if package == "wheel":
+        toolsift = from_wheel(world, request.getfixturevalue("wheel"))
+    else:
+        toolsift = {"git": from_git, "npm": from_npm}[package](world)
     home = world.home / "home"
     (home / ".cursor").mkdir(parents=True)
     (home / ".cursor/mcp.json").write_text(json.dumps({"mcpServers": world.reference_servers()}))

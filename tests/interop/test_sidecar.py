@@ -3,13 +3,12 @@
 import json
 import os
 import random
-import sys
 from pathlib import Path
 from typing import Any
 from urllib.request import Request, urlopen
 
 import pytest
-from conftest import HERE, NODE_BIN, ROOT, TOOLSIFT, World
+from conftest import NODE_BIN, ROOT, TOOLSIFT, World
 from openapi_spec_validator import validate
 from vendor_rules import TOOL_TYPES, check_messages, check_tools
 
@@ -28,7 +27,6 @@ def fetch(url: str, **body: Any) -> Any:
         ("openai", "What time is it in Tokyo?", 1),
         ("anthropic", "What time is it in Tokyo?", 1),
         ("gemini", "What time is it in Tokyo?", 1),
-        ("langchain", "东京现在几点？", 1),
         ("openai_tool_search", "What time is it in Tokyo?", 2),
         ("anthropic_tool_search", "What time is it in Tokyo?", 2),
         ("langchain_mcp", "东京现在几点？", 0),
@@ -39,9 +37,8 @@ def test_an_example_selects_searches_calls_and_answers(
 ) -> None:
     world.configure(world.reference_servers())
     world.run(TOOLSIFT, "search", question)
-    sidecar, model = world.listen(TOOLSIFT, "serve", "--http"), world.listen(sys.executable, HERE / "scripted_model.py")
-    world.env |= {"OPENAI_BASE_URL": f"{model}/v1", "ANTHROPIC_BASE_URL": model, "GOOGLE_GEMINI_BASE_URL": model}
-    world.env |= {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none", "GEMINI_API_KEY": "none", "MODEL": "scripted"}
+    sidecar = world.listen(TOOLSIFT, "serve", "--http")
+    world.use_scripted_model()
     # LangChain's adapter needs an older `mcp` package, so the examples have their own environment.
     answer = world.run(os.environ["EXAMPLES_PYTHON"], ROOT / f"examples/agents/with_{example}.py", sidecar, question)
     assert answer.startswith(f"After {searches} searches") and "+09:00" in answer
