@@ -6,7 +6,9 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use toolsift_protocol::client::Caller;
 
-use super::{Degraded, SearchError, SearchRequest, SearchResults, Searcher, live_index::Wait, steps::steps};
+use super::{
+    Degraded, SearchError, SearchRequest, SearchResults, Searcher, ToolHit, live_index::Wait, steps::steps,
+};
 use crate::catalog::{Catalog, Tool};
 
 /// The factor by which a hit's score shrinks for each user turn since its message. The factor is high enough
@@ -19,6 +21,10 @@ const MAX_LEADERS: usize = 8;
 const LAST_USED_WEIGHT: f32 = 0.9;
 /// The fraction of the best score that the best tool for one step of a multi-step request gets.
 const STEP_WEIGHT: f32 = 0.9;
+/// How many times its shortfall a step's second hit loses, so that only a close second is selected.
+const RUNNER_UP_PENALTY: f32 = 2.0;
+/// The fewest hits that are ranked for a message. Those beyond the limit help to choose among companions.
+const MIN_DEPTH: usize = 40;
 /// The number of the user's latest turns that are searched.
 const MAX_TURNS: usize = 3;
 /// The number of selected tools that are kept even if pinned tools alone would fill a model API's tool limit.
@@ -101,7 +107,9 @@ impl Searcher {
                 promote(&mut ranked, for_steps, limit / 2);
             }
             let leaders = &ranked[..ranked.len().min(limit / 2).min(MAX_LEADERS)];
-            let companions = self.scored_companions(catalog, request, leaders, used.first().copied()).await;
+            let hits = messages.first().map_or(&[][..], |latest| &latest.found.hits);
+            let companions =
+                self.scored_companions(catalog, request, hits, leaders, used.first().copied()).await;
             promote(&mut ranked, companions, limit / 2);
         }
         // The hits for the assistant's reply get no companions, which would crowd out the tools for the
@@ -147,7 +155,7 @@ impl Searcher {
         conversation: &Conversation,
         limit: usize,
     ) -> Result<Vec<MessageResults>, SearchError> {
-        let depth = limit + catalog.pins().len();
+        let depth = MIN_DEPTH.max(limit + catalog.pins().len());
         let search = |text| self.search(catalog, SearchRequest::new(text, depth, Wait::Briefly));
         let mut messages = Vec::new();
         for (age, text) in conversation.turns.iter().rev().take(MAX_TURNS).enumerate() {
@@ -163,7 +171,7 @@ impl Searcher {
         Ok(messages)
     }
 
-    /// Searches for each step of a multi-step `request`, and returns the best tool of each step that has a
+    /// Searches for each step of a multi-step `request`, and returns the best two tools of each step that has a
     /// good match.
     async fn best_for_steps(
         &self,
@@ -174,8 +182,10 @@ impl Searcher {
         let score = ranked.first().map_or(0.0, |(best, _)| STEP_WEIGHT * best);
         let mut best = Vec::new();
         for step in steps(request) {
-            let found = self.search(catalog, SearchRequest::new(step, 1, Wait::Briefly)).await?;
-            best.extend(found.hits.into_iter().filter(|_| found.confident).map(|hit| (score, hit.tool)));
+            let found = self.search(catalog, SearchRequest::new(step, 2, Wait::Briefly)).await?;
+            let scored =
+                |hit: &ToolHit| (score * (1.0 - RUNNER_UP_PENALTY * found.shortfall(hit)), hit.tool.clone());
+            best.extend(found.hits.iter().filter(|_| found.confident).map(scored));
         }
         Ok(best)
     }
@@ -186,6 +196,7 @@ impl Searcher {
         &self,
         catalog: &Arc<Catalog>,
         request: &str,
+        hits: &[ToolHit],
         leaders: &[Scored],
         last_used: Option<&Arc<Tool>>,
     ) -> Vec<Scored> {
@@ -194,7 +205,7 @@ impl Searcher {
         let scale_by = |score: f32| move |(weight, tool): Scored| (weight * score, tool);
         let mut scored = Vec::new();
         for (score, tool) in leaders.iter().chain(&last_used) {
-            scored.extend(self.companions(catalog, tool).await.into_iter().map(scale_by(*score)));
+            scored.extend(self.companions(catalog, tool, hits).await.into_iter().map(scale_by(*score)));
         }
         scored.extend(self.folder_companions(catalog, request).await.into_iter().map(scale_by(*best)));
         scored

@@ -116,7 +116,7 @@ async fn choose(router: &Router, searched: &CompletedSearch) -> Vec<Arc<Tool>> {
     let mut tools: Vec<_> = offered.map(|hit| hit.tool.clone()).collect();
     // Companions are left out if the model gave a limit, so that it gets no more tools than it asked for.
     if let Some(best) = tools.first().filter(|_| found.confident && limit.is_none()) {
-        let mut companions = router.searcher.companions(catalog, best).await;
+        let mut companions = router.searcher.companions(catalog, best, &found.hits).await;
         companions.retain(|(_, companion)| tools.iter().all(|tool| tool.name != companion.name));
         tools.extend(companions.into_iter().take(MAX_COMPANIONS).map(|(_, tool)| tool));
     }

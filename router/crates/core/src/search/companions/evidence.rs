@@ -15,15 +15,15 @@ use crate::catalog::{Catalog, Tool};
 
 /// Besides [`ID_WORDS`], the last words of parameter names that refer to an existing object, as in
 /// `branch_name`.
-const KEY_WORDS: [&str; 6] = ["name", "names", "number", "iid", "key", "token"];
+pub const KEY_WORDS: [&str; 6] = ["name", "names", "number", "iid", "key", "token"];
 /// The last words of parameter names that take a file path.
 const PATH_WORDS: [&str; 5] = ["path", "paths", "filepath", "filename", "source"];
 /// The nouns in the names of tools that list files, in order of preference.
 const FOLDER_NOUNS: [&str; 4] = ["directory", "dir", "folder", "file"];
-const CREATING_VERBS: [&str; 7] = ["create", "add", "new", "send", "post", "write", "generate"];
-const CHANGING_VERBS: [&str; 7] = ["edit", "update", "patch", "modify", "replace", "move", "rename"];
+pub const CREATING_VERBS: [&str; 7] = ["create", "add", "new", "send", "post", "write", "generate"];
+pub const CHANGING_VERBS: [&str; 7] = ["edit", "update", "patch", "modify", "replace", "move", "rename"];
 /// The verbs in the names of tools that read one object, in order of preference.
-const READING_VERBS: [&str; 5] = ["read", "get", "retrieve", "describe", "fetch"];
+pub const READING_VERBS: [&str; 5] = ["read", "get", "retrieve", "describe", "fetch"];
 /// The words which, in a sentence of a description that names another tool, show that the other tool is a
 /// further step and not an alternative.
 const STEP_WORDS: [&str; 7] = ["first", "before", "after", "then", "obtained", "returned", "from"];
@@ -40,8 +40,8 @@ const NEEDED: f32 = 0.97;
 const LIKELY: f32 = 0.95;
 
 /// Returns the weight and the name of each tool that `tool` appears to need, most certain first.
-pub fn for_tool(catalog: &Catalog, tool: &Tool) -> Arc<[(f32, String)]> {
-    let schema = tool.definition.schema();
+pub fn for_tool(catalog: &Catalog, tool: &Tool) -> Vec<(f32, String)> {
+    let schema = schema::without_references(&tool.definition.schema());
     let required = required_parameters(&schema);
     let subject = Subject { catalog, tool, name: words(&tool.definition.name), required };
     let needed = [subject.finders(), subject.mentioned_steps(), subject.well_known_sources()];
@@ -53,7 +53,7 @@ pub fn for_tool(catalog: &Catalog, tool: &Tool) -> Arc<[(f32, String)]> {
 
 /// Returns the weights and names of the tool that lists a folder on disk and of the tool that reads the
 /// folder's files.
-pub fn for_folder(catalog: &Catalog) -> Arc<[(f32, String)]> {
+pub fn for_folder(catalog: &Catalog) -> Vec<(f32, String)> {
     let lister = catalog.tools.iter().filter(|tool| tool.definition.name.contains("list")).find(|tool| {
         let name = words(&tool.definition.name);
         ["directory", "dir"].iter().any(|folder| verb_applied_to(&name, &["list"], folder).is_some())
@@ -75,7 +75,7 @@ pub fn names_a_folder(text: &str) -> bool {
 
 /// Returns the name and schema of each required parameter. The required fields of a required object are
 /// included, because tools generated from a web API often keep their ids there.
-fn required_parameters(schema: &Value) -> Vec<(&str, &Value)> {
+pub fn required_parameters(schema: &Value) -> Vec<(&str, &Value)> {
     fn direct(schema: &Value) -> impl Iterator<Item = (&str, &Value)> {
         schema::required(schema).map(|name| (name, &schema["properties"][name]))
     }
