@@ -1,7 +1,7 @@
 //! Selects the upstream tools that an agent should put in its next request to its model, from the
 //! conversation so far.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use indexmap::IndexSet;
 use toolsift_protocol::client::Caller;
@@ -23,6 +23,10 @@ const LAST_USED_WEIGHT: f32 = 0.9;
 const STEP_WEIGHT: f32 = 0.9;
 /// How many times its shortfall a step's second hit loses, so that only a close second is selected.
 const RUNNER_UP_PENALTY: f32 = 2.0;
+/// The most that a tool's score loses because the request is unlikely to be for the tool's server.
+const SERVER_PENALTY: f32 = 0.1;
+/// The difference in score at which a tool counts `e` times less as evidence for its server.
+const SERVER_TEMPERATURE: f32 = 0.08;
 /// The fewest hits that are ranked for a message. Those beyond the limit help to choose among companions.
 const MIN_DEPTH: usize = 40;
 /// The number of the user's latest turns that are searched.
@@ -106,6 +110,7 @@ impl Searcher {
                 let for_steps = self.best_for_steps(catalog, request, &ranked).await?;
                 promote(&mut ranked, for_steps, limit / 2);
             }
+            favour_likely_servers(&mut ranked);
             let leaders = &ranked[..ranked.len().min(limit / 2).min(MAX_LEADERS)];
             let hits = messages.first().map_or(&[][..], |latest| &latest.found.hits);
             let companions =
@@ -215,6 +220,22 @@ impl Searcher {
 /// Sorts tools by descending score, and keeps the order of tools with equal scores.
 fn sort(scored: &mut [Scored]) {
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+}
+
+/// Lowers the scores of the tools whose servers have few good hits, because a task's tools come from few servers.
+/// `ranked` is sorted before and after.
+fn favour_likely_servers(ranked: &mut [Scored]) {
+    let Some(&(best, _)) = ranked.first() else { return };
+    let mut evidence = HashMap::<_, f32>::new();
+    let mut seen = IndexSet::new();
+    for (score, tool) in ranked.iter().filter(|(_, tool)| seen.insert(&tool.name)) {
+        *evidence.entry(tool.server.name.clone()).or_default() += ((score - best) / SERVER_TEMPERATURE).exp();
+    }
+    let strongest = evidence.values().copied().fold(0.0, f32::max);
+    for (score, tool) in ranked.iter_mut() {
+        *score -= SERVER_PENALTY * (1.0 - (evidence[&tool.server.name] / strongest).sqrt());
+    }
+    sort(ranked);
 }
 
 /// Inserts the best `limit` of `candidates` into `ranked`. A candidate is skipped if it is pinned, or is
