@@ -80,7 +80,7 @@ class Client:
         idempotency_key: str | None = None,
     ) -> CallResults:
         """Runs a model's tool calls, except those of the caller's own `tools`. Give the same options as to `select`."""
-        fields = {"calls": calls, "format": format, "tools": tools, "search": search}
+        fields = {"calls": calls or [], "format": format, "tools": tools, "search": search}
         reply = self._post("/v1/call", **fields, idempotency_key=idempotency_key)
         own = [
             OwnCall(call["index"], call["id"], call["name"], call["arguments"]) for call in reply.get("own_calls", ())

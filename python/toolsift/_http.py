@@ -39,7 +39,7 @@ def plain(value: Any) -> Any:
     """Converts a message or a call from a vendor's SDK, all of which are Pydantic models, to plain data."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", exclude_none=True)
-    raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
+    raise TypeError(f"a {type(value).__name__} cannot be sent as JSON; send its definition as a dict")
 
 
 def refusal(status: int, reply: bytes) -> ToolsiftError:

@@ -49,8 +49,10 @@ def forward_log(stream: IO[str], last_lines: deque[str]) -> None:
 
 def stop(process: "subprocess.Popen[str]") -> None:
     assert process.stdin
-    process.stdin.close()
-    if sys.platform != "win32":
+    # The sidecar is told only once, because a second signal would cut its calls off.
+    if sys.platform == "win32":
+        process.stdin.close()
+    else:
         # A forked copy of Python may still hold the other end of stdin open.
         process.terminate()
     try:
@@ -58,6 +60,7 @@ def stop(process: "subprocess.Popen[str]") -> None:
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()
+    process.stdin.close()
 
 
 def spawn(arguments: Sequence[str]) -> "subprocess.Popen[str]":

@@ -7,6 +7,7 @@ from typing import Any
 
 from ._async_client import AsyncClient
 from ._client import Client
+from ._process import logger
 
 SEARCH = "search_tools"
 
@@ -104,11 +105,15 @@ class Sifter:
         self.client = client.sync if isinstance(client, AsyncClient) else client or default_client()
         self.limit = limit
         self.keep = {keep} if isinstance(keep, str) else set(keep)
+        self._unchecked = set(self.keep)
 
     def select(self, events: Iterable[Event], own: Sequence[Function], forced: Collection[str]) -> list[Function]:
         """Returns the functions to offer, which include every one that is `forced`."""
         # The sidecar keeps the tools that a conversation has called, so a forced tool is presented as its last call.
         own_names = {function.name for function in own}
+        for name in sorted(self._unchecked - own_names):
+            logger.warning("keep names %r, which is not one of the agent's tools; pin a server's tool instead", name)
+        self._unchecked = set()
         calls = [Called(None, name, None) for name in forced if name not in own_names and name != SEARCH]
         messages = list(as_messages([*events, *calls]))
         # Chat Completions has the tightest limits on a definition, so these definitions suit any model.

@@ -52,8 +52,10 @@ class ToolsiftMiddleware(AgentMiddleware[Any, Any]):
         own = {tool.name: tool for tool in ranked(request.tools)}
         events = read([request.system_message, *request.messages])
         selected = self._sifter.select(events, describe(own.values()), list(names_in(request.tool_choice)))
-        tools = [own.get(function.name) or SidecarTool.of(function, self._sifter) for function in selected]
         unranked = [tool for tool in request.tools if isinstance(tool, dict) or tool.name not in own]
+        taken = {tool.get("name") if isinstance(tool, dict) else tool.name for tool in unranked}
+        selected = [function for function in selected if function.name not in taken]
+        tools = [own.get(function.name) or SidecarTool.of(function, self._sifter) for function in selected]
         messages = request.messages
         # Only OpenAI's models have this attribute. Unless it is set, they may use Chat Completions.
         if not getattr(request.model, "use_responses_api", True):

@@ -3,13 +3,14 @@
 The SDK shows a turn's conversation and its tools together only to the model, so the adapter wraps the model.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from agents import (
     Agent,
     FunctionTool,
+    Handoff,
     Model,
     ModelProvider,
     ModelResponse,
@@ -32,6 +33,9 @@ from ._client import Client
 from ._sifter import Called, Event, Function, Returned, Said, Sifter
 
 __all__ = ["ToolsiftModel", "add_toolsift"]
+
+# The runner answers a call of this name itself, for a model that gives structured output as a tool call.
+STRUCTURED_OUTPUT = "json_tool_call"
 
 
 def add_toolsift(
@@ -86,11 +90,17 @@ class ToolsiftModel(Model):
         input: str | list[TResponseInputItem],
         model_settings: ModelSettings,
         tools: list[Tool],
+        output_schema: Any,
+        handoffs: list[Handoff],
         *args: Any,
         **kwargs: Any,
     ) -> ModelResponse:
         offered = await self._select(system_instructions, input, model_settings, tools, kwargs)
-        return await self.wrapped.get_response(system_instructions, input, model_settings, offered, *args, **kwargs)
+        response = await self.wrapped.get_response(
+            system_instructions, input, model_settings, offered, output_schema, handoffs, *args, **kwargs
+        )
+        self._admit_unoffered(response.output, tools, handoffs)
+        return response
 
     async def stream_response(
         self,
@@ -98,13 +108,19 @@ class ToolsiftModel(Model):
         input: str | list[TResponseInputItem],
         model_settings: ModelSettings,
         tools: list[Tool],
+        output_schema: Any,
+        handoffs: list[Handoff],
         *args: Any,
         **kwargs: Any,
     ) -> AsyncIterator[TResponseStreamEvent]:
         offered = await self._select(system_instructions, input, model_settings, tools, kwargs)
-        events = self.wrapped.stream_response(system_instructions, input, model_settings, offered, *args, **kwargs)
+        events = self.wrapped.stream_response(
+            system_instructions, input, model_settings, offered, output_schema, handoffs, *args, **kwargs
+        )
         try:
             async for event in events:
+                if event.type == "response.completed":
+                    self._admit_unoffered(event.response.output, tools, handoffs)
                 yield event
         finally:
             if isinstance(events, AsyncGenerator):
@@ -126,14 +142,24 @@ class ToolsiftModel(Model):
             )
         # A retry of the request finds the tools that its first attempt added.
         given = [tool for tool in tools if not isinstance(tool, SidecarTool)]
-        own = {tool.name: tool for tool in given if isinstance(tool, FunctionTool) and is_ranked(tool)}
-        functions = [Function(tool.name, tool.description, tool.params_json_schema) for tool in own.values()]
+        own = ranked(given)
+        functions = describe(own.values())
         forced = [settings.tool_choice] if isinstance(settings.tool_choice, str) else []
         selected = await in_thread(self.sifter.select, read(instructions, input), functions, forced)
+        taken = {tool.name for tool in given}.difference(own)
+        selected = [function for function in selected if function.name not in taken]
         offered = [own.get(function.name) or self._sidecar_tool(function, functions) for function in selected]
         # The runner makes this list anew for each turn of each run, and looks the model's calls up in it.
         tools[:] = [*given, *(tool for tool in offered if isinstance(tool, SidecarTool))]
         return [*offered, *(tool for tool in given if own.get(tool.name) is not tool)]
+
+    def _admit_unoffered(self, output: Iterable[Any], tools: list[Tool], handoffs: list[Handoff]) -> None:
+        """Leaves each call of an unknown tool to the sidecar, because the runner would end the run at such a call."""
+        known = {tool.name for tool in tools} | {handoff.tool_name for handoff in handoffs}
+        called = {item.name for item in output if item.type == "function_call" and not item.namespace}
+        for name in called - known - {STRUCTURED_OUTPUT}:
+            function = Function(name, "", {"type": "object", "properties": {}})
+            tools.append(self._sidecar_tool(function, describe(ranked(tools).values())))
 
     def _sidecar_tool(self, function: Function, own: list[Function]) -> SidecarTool:
         async def invoke(context: ToolContext[Any], arguments: str) -> str | list[ToolOutputText | ToolOutputImage]:
@@ -171,9 +197,14 @@ class ToolsiftModel(Model):
         await self.wrapped.close()
 
 
-def is_ranked(tool: FunctionTool) -> bool:
-    """A tool that is deferred or in a namespace is left to OpenAI's own tool search."""
-    return not tool.defer_loading and tool.qualified_name == tool.name
+def ranked(tools: Iterable[Tool]) -> dict[str, FunctionTool]:
+    """Returns the agent's own functions by name. One that is deferred or in a namespace is left to OpenAI's search."""
+    functions = (tool for tool in tools if isinstance(tool, FunctionTool) and not isinstance(tool, SidecarTool))
+    return {tool.name: tool for tool in functions if not tool.defer_loading and tool.qualified_name == tool.name}
+
+
+def describe(tools: Iterable[FunctionTool]) -> list[Function]:
+    return [Function(tool.name, tool.description, tool.params_json_schema) for tool in tools]
 
 
 def read(instructions: str | None, input: str | list[Any]) -> Iterator[Event]:

@@ -170,7 +170,7 @@ impl EvalCommand {
         if sets.is_empty() {
             bail_usage!("there is nothing to measure");
         }
-        let mut report = EvalReport::new(k, sets);
+        let mut report = EvalReport::new(k, self.describe(options), sets);
         if let Some(baseline) = baseline {
             let cases: Vec<_> = report.sets.iter().flat_map(|set| &set.cases).collect();
             report.baseline = Some(baseline.compare(&cases, k).map_err(usage_error)?);
@@ -189,6 +189,27 @@ impl EvalCommand {
             eprintln!("error: {failure}");
         }
         Ok(exit_code(failures.is_empty()))
+    }
+
+    /// Returns the paths and the options that affect the figures. A command line or a URL may hold a key, so those
+    /// are left out.
+    fn describe(&self, options: &GlobalOptions) -> String {
+        let path = |path: &PathBuf| path.display().to_string();
+        let values = [
+            ("--config", options.config.as_ref().map(path)),
+            ("--catalog", options.catalog.as_ref().map(path)),
+            ("--profile", options.profile.clone()),
+            ("--model", self.model.model.clone()),
+        ];
+        let switches = [
+            ("--no-phrasebook", self.no_phrasebook),
+            ("--with-learned", self.with_learned),
+            ("--choose", self.choose),
+        ];
+        let mut words: Vec<_> = self.paths.iter().map(path).collect();
+        words.extend(values.into_iter().filter_map(|(flag, value)| Some(format!("{flag} {}", value?))));
+        words.extend(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| flag.to_owned()));
+        words.join(" ")
     }
 
     /// Creates the router for the data set folder or the file of cases at `path`. A folder brings its own tools, and

@@ -46,7 +46,10 @@ fn a_better_run_passes_and_lists_its_gains() {
     save_baseline(&world);
     deny(&world, 0);
     let output = compare(&world, &[]);
-    assert_has(&output.stdout, &["significantly better", "better: how many otters"]);
+    assert_has(
+        &output.stdout,
+        &["The baseline is from: eval cases.csv", "significantly better", "better: how many otters"],
+    );
     assert_eq!(output.code, 0);
 }
 

@@ -66,3 +66,15 @@ fn a_case_that_expects_an_unknown_tool_is_reported_and_not_scored() {
     );
     assert_eq!(eval_file(&world, "d.csv", typo, &["--fail-under", "mrr=0.1"]).code, 1);
 }
+
+#[test]
+fn a_further_right_tool_may_stand_in_a_further_column_but_a_prediction_is_no_label() {
+    let world = super::zoo();
+    for (header, labels) in
+        [("", 2), ("query,tool\n", 2), ("query,tool 1,tool 2\n", 2), ("query,tool,predicted tool\n", 1)]
+    {
+        world.write("cases.csv", format!("{header}count the otters,a__count_wolves,a__count_otters\n"));
+        let report = world.run(&["eval", "cases.csv", "--json"]).json();
+        assert_eq!(report["sets"][0]["cases"][0]["labels"].as_array().unwrap().len(), labels, "{header}");
+    }
+}

@@ -76,3 +76,13 @@ fn a_program_gets_the_tools_in_its_prompt_and_may_choose_none() {
         &["Counts the wolves", "\"required\""],
     );
 }
+
+#[cfg(unix)]
+#[test]
+fn an_unreadable_answer_is_not_scored_and_costs_no_earlier_answer() {
+    let command = r#"grep -q 'many penguins' && echo '{"name": null}' || echo 'rate limit reached'"#;
+    let report = zoo().run(&["eval", "cases.csv", "--json", "--choose", "--command", command]).json();
+    let selection = &report["sets"][0]["choice"]["selection"];
+    assert_eq!([&selection["answered"], &selection["unanswered"]], [1, 7]);
+    assert_has(selection["error"].as_str().unwrap(), &["rate limit reached"]);
+}

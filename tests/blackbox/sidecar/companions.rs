@@ -81,3 +81,27 @@ fn tools_that_are_often_called_together_are_selected_together() {
     world.run(&["learned", "--reset"]);
     eventually("it is forgotten", || select() == ["b__mail"]);
 }
+
+#[test]
+fn a_finder_is_recognised_whatever_the_order_of_its_words() {
+    let wrapped = json!({"inputSchema": {
+        "properties": {"params": {"$ref": "#/$defs/Params"}},
+        "required": ["params"],
+        "$defs": {"Params": {"type": "object", "required": ["job_id"]}},
+    }});
+    let tools = [
+        tool_with_parameters("crm_history", "Plots a graph", &["itemids"]),
+        tool("crm_item_get", ""),
+        tool("crm_lead_convert", "Promotes"),
+        tool("crm_lead_archive", ""),
+        tool("crm_search_leads", ""),
+        with(tool("crm_stop", "Halts"), wrapped),
+        tool("crm_list_jobs", ""),
+    ];
+    let world = World::new().with_upstream(json!({"tools": tools}), json!({}));
+    let (_proxy, url) = world.serve_http(&[]);
+    for (query, finder) in [("plots", "item_get"), ("promotes", "search_leads"), ("halts", "list_jobs")] {
+        let selected = selected_tools(&url, json!({"query": query}));
+        assert_eq!(selected[1..], [format!("a__crm_{finder}")], "{query}");
+    }
+}

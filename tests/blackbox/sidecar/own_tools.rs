@@ -101,13 +101,16 @@ fn a_servers_namesake_never_runs_in_place_of_an_own_tool() {
         tool_definitions(&reply).into_iter().filter(|tool| tool["name"] == "b__fire").collect();
     assert_eq!(fires, [&tools[1]]);
 
-    let indirect = json!([
-        {"name": "call_tool", "arguments": {"name": "mail"}},
-        {"name": "run_script", "arguments": {"code": "await call('b__fire', {})"}},
-    ]);
-    let reply = post(&url, "/v1/call", None, &json!({"calls": indirect, "tools": tools})).1;
-    for result in reply["results"].as_array().unwrap() {
-        assert_has(&texts(result), &["the application's own tool"]);
+    for (call, complaint) in [
+        (
+            json!({"name": "run_script", "arguments": {"code": "await call('b__fire', {})"}}),
+            "the application's own tool",
+        ),
+        (json!({"name": "call_tool", "arguments": {"name": "b__mail"}}), "There is no tool"),
+        (json!({"name": "functions.b__mail"}), "There is no tool"),
+    ] {
+        let reply = post(&url, "/v1/call", None, &json!({"calls": [call], "tools": tools})).1;
+        assert_has(&texts(&reply["results"][0]), &[complaint]);
     }
     let (status, refusal) = post(&url, "/v1/call", None, &json!({"calls": [{"name": "mail"}]}));
     assert_eq!(status, 400, "{refusal}");
@@ -211,5 +214,19 @@ fn a_wrong_list_is_refused_with_the_place_and_the_cause() {
     ] {
         let (status, reply) = post(&url, "/v1/select", None, &json!({"query": "x", "tools": tools}));
         assert!(status == 400 && reply.to_string().contains(complaint), "{reply}");
+    }
+}
+
+#[test]
+fn a_call_of_a_custom_tool_is_handed_back() {
+    let world = World::new();
+    let (_proxy, url) = world.serve_http(&[]);
+    let chat = json!({"type": "custom", "custom": {"name": "patch", "input": "+1"}, "id": "1"});
+    let responses = json!({"type": "custom_tool_call", "name": "patch", "input": "+1", "call_id": "1"});
+    let tools = json!([{"type": "custom", "name": "patch"}]);
+    for (format, call) in [("openai", chat), ("openai-responses", responses)] {
+        let reply =
+            post(&url, "/v1/call", None, &json!({"format": format, "calls": [call], "tools": tools})).1;
+        assert_eq!(reply["own_calls"], json!([{"index": 0, "id": "1", "name": "patch", "arguments": "+1"}]));
     }
 }

@@ -16,6 +16,8 @@ class PlannedModel(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.plans: dict[str, tuple[Turn, ...]] = {}
         self.requests: dict[str, list[Json]] = {}
+        # The names that the model may call without having been offered them.
+        self.guesses: set[str] = set()
 
     def plan(self, question: str, *turns: Turn) -> list[Json]:
         """Each turn maps tools to their arguments. Returns the list in which the requests will be recorded."""
@@ -27,7 +29,8 @@ class PlannedModel(ThreadingHTTPServer):
         number = len(self.requests[question])
         self.requests[question].append(request)
         turn = (*self.plans[question], {})[number]
-        assert turn.keys() <= set(offered(request)), f"{list(turn)} is not among {offered(request)}"
+        unoffered = turn.keys() - offered(request) - self.guesses
+        assert not unoffered, f"{list(turn)} is not among {offered(request)}"
         return [
             {"call_id": f"call_{number}_{name}", "name": name, "arguments": json.dumps(arguments)}
             for name, arguments in turn.items()

@@ -58,6 +58,19 @@ def test_own_and_servers_tools_are_selected_found_and_run(
 
 
 @every_framework
+@pytest.mark.parametrize("way", ["run", "stream"])
+def test_a_tool_that_was_not_offered_runs_only_by_its_exact_name(
+    client: Client, model: PlannedModel, framework: Any, way: str
+) -> None:
+    model.guesses = {"get_current_time", "call_tool", "memory__read_graph"}
+    [[clock, zone]] = CLOCK.items()
+    turn = {"get_current_time": zone, "call_tool": {"name": clock, "arguments": zone}, "memory__read_graph": {}}
+    requests = model.plan(PARCEL, turn)
+    assert asyncio.run(getattr(framework(Setup(client, {"limit": 1})), way)(PARCEL)) == "Done."
+    assert "relations" in results(requests[1]) and "+09:00" not in results(requests[1])
+
+
+@every_framework
 def test_concurrent_runs_of_one_agent_get_their_own_tools(client: Client, model: PlannedModel, framework: Any) -> None:
     plans = {TIME: CLOCK, PARCEL: TRACK, "I want a pizza": {"order_pizza": {}}, "Add 2 and 3": {"all__get-sum": {}}}
     requests = [model.plan(question, turn) for question, turn in plans.items()]

@@ -173,6 +173,11 @@ impl Searcher {
         self.index.lock().index.clone()
     }
 
+    /// Frees the index of each list of own tools that is no longer cached.
+    pub fn release_own_tool_indexes(&self) {
+        self.joint_indexes.prune();
+    }
+
     fn learning(&self) -> &Learning {
         &self.indexes.learning
     }

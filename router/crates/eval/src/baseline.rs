@@ -25,12 +25,15 @@ const CHOSEN: &str = "chosen right";
 /// The cases of an earlier report.
 pub struct Baseline {
     file: String,
+    options: String,
     cases: Vec<CaseRecord>,
 }
 
 #[derive(Deserialize)]
 struct SavedReport {
     k: usize,
+    #[serde(default)]
+    options: String,
     sets: Vec<SavedSet>,
 }
 
@@ -44,6 +47,8 @@ struct SavedSet {
 #[serde(rename_all = "camelCase")]
 pub struct Comparison {
     pub file: String,
+    /// The options that the baseline was made with.
+    pub options: String,
     /// How many cases have the same query and labels in both runs. Only these are compared.
     pub paired: usize,
     pub only_in_baseline: usize,
@@ -61,7 +66,7 @@ pub struct Comparison {
 pub struct Change {
     pub at: String,
     pub query: String,
-    pub expected: Vec<String>,
+    pub expected: String,
     pub before: String,
     pub after: String,
 }
@@ -80,7 +85,7 @@ impl Baseline {
         let sets: Option<Vec<_>> = report.sets.into_iter().map(|set| set.cases).collect();
         let sets =
             sets.with_context(|| format!("{file} does not list its cases; make it again with this version"))?;
-        Ok(Self { file, cases: sets.into_iter().flatten().collect() })
+        Ok(Self { file, options: report.options, cases: sets.into_iter().flatten().collect() })
     }
 
     /// Compares a run's `cases` with this baseline, at the cut-off `k`. Fails if the two have no case in common.
@@ -118,6 +123,7 @@ impl Baseline {
         };
         Ok(Comparison {
             file: self.file.clone(),
+            options: self.options.clone(),
             paired,
             only_in_baseline: self.cases.len() - paired,
             only_in_this_run: cases.len() - paired,
@@ -149,11 +155,11 @@ fn gain(before: &CaseRecord, after: &CaseRecord, k: usize) -> f64 {
 
 impl Change {
     fn new(before: &CaseRecord, after: &CaseRecord) -> Self {
-        let CaseRecord { at, query, labels, .. } = after;
+        let CaseRecord { at, query, .. } = after;
         Self {
             at: at.clone(),
             query: query.clone(),
-            expected: labels.clone(),
+            expected: after.expected(),
             before: outcome(before),
             after: outcome(after),
         }
@@ -199,9 +205,10 @@ impl Comparison {
     /// Returns the sentences that summarise the comparison, for both the terminal and the HTML report.
     pub fn facts(&self) -> Vec<String> {
         let Self { paired, only_in_baseline, only_in_this_run, .. } = self;
-        let mut facts: Vec<_> = self.deciding.iter().map(|name| self.conclusion(name)).collect();
+        let mut facts = vec![format!("The baseline is from: eval {}", self.options)];
+        facts.extend(self.deciding.iter().map(|name| self.conclusion(name)));
         facts.push(format!(
-            "Of {}, {} got better and {} worse.",
+            "Of {}, {} got better and {} worse, counting those that no tool fits.",
             text::count(*paired, "case"),
             self.better.len(),
             self.worse.len()

@@ -102,24 +102,25 @@ impl Chooser<'_> {
             }
             selections.push(definitions.offer(&selection.tools));
         }
-        let from_selection = match self.ask_each(catalog, cases.iter().zip(&selections)).await {
-            (choices, None) => choices,
-            (_, Some(problem)) => bail!("the language model cannot choose: {problem}"),
-        };
+        let from_selection = self.ask_each(catalog, cases.iter().zip(&selections)).await;
+        let problems: Option<Vec<_>> = from_selection.iter().map(|choice| choice.error.as_ref()).collect();
+        if let Some([problem, ..]) = problems.as_deref() {
+            bail!("the language model cannot choose: {problem}");
+        }
         // The requests with all tools follow each other, so that the model's prompt cache works as it would in use.
         let everything = definitions.offer(&catalog.tools);
-        let (from_all, problem) = self.ask_each(catalog, cases.iter().map(|case| (case, &everything))).await;
-        let unasked = std::iter::repeat(Choice { error: problem, ..Choice::default() });
-        let both = from_selection.into_iter().zip(from_all.into_iter().chain(unasked));
+        let from_all = self.ask_each(catalog, cases.iter().map(|case| (case, &everything))).await;
+        let both = from_selection.into_iter().zip(from_all);
         Ok(both.map(|(selection, all)| Choices { selection, all }).collect())
     }
 
-    /// Asks about each case in order. If too many requests fail, stops early and also returns the last problem.
+    /// Asks about each case in order. If too many requests fail, the remaining cases get the last failure.
     async fn ask_each<'a>(
         &self,
         catalog: &Catalog,
-        questions: impl Iterator<Item = (&'a Case, &'a Offer<'a>)>,
-    ) -> (Vec<Choice>, Option<String>) {
+        questions: impl ExactSizeIterator<Item = (&'a Case, &'a Offer<'a>)>,
+    ) -> Vec<Choice> {
+        let count = questions.len();
         let mut answers = stream::iter(questions)
             .map(|(case, offer)| self.ask(catalog, case, offer))
             .buffered(self.pace.jobs);
@@ -132,9 +133,8 @@ impl Chooser<'_> {
             failures_in_a_row = if choice.error.is_some() { failures_in_a_row + 1 } else { 0 };
             choices.push(choice);
         }
-        let has_failed = failures_in_a_row >= GIVE_UP_AFTER.min(choices.len());
-        let problem = choices.last().filter(|_| has_failed).and_then(|last| last.error.clone());
-        (choices, problem)
+        choices.resize(count, choices.last().cloned().unwrap_or_default());
+        choices
     }
 
     async fn ask(&self, catalog: &Catalog, case: &Case, offer: &Offer<'_>) -> Choice {

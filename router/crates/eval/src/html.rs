@@ -26,6 +26,7 @@ pub fn page(report: &EvalReport) -> String {
             }
             body {
                 h1 { "Selection quality" }
+                p { code { "toolsift eval " (report.options) } }
                 p { "Scores are over the queries that some tool answers, with 95% intervals. Clients get the fused ranking." }
                 @if let Some(comparison) = &report.baseline { (against_baseline(comparison)) }
                 @if report.sets.len() > 1 {
@@ -78,7 +79,7 @@ fn against_baseline(comparison: &Comparison) -> Markup {
                     @for change in changes {
                         tr {
                             td title=(change.at) { (excerpt(&change.query, 600)) }
-                            td { @for label in &change.expected { div { code { (label) } } } }
+                            td { code { (change.expected) } }
                             td { (change.before) }
                             td { (change.after) }
                         }
@@ -104,7 +105,20 @@ fn section(set: &SetReport, k: usize) -> Markup {
         h2 { (set.name) }
         ul { @for fact in set.facts(k) { li { (fact) } } }
         (scores(k, "ranking", set.rankings.named().into_iter()))
-        @for table in set.tables() { (text_table(&table)) }
+        @if let Some(table) = set.style_table() { (text_table(&table)) }
+        @if let Some(choice) = &set.choice {
+            h3 { "The model's choices" }
+            (text_table(&choice.table()))
+            ul { @for fact in choice.facts() { li { (fact) } } }
+            details {
+                summary { "Wrong choices from the selection (" (set.wrong_choices().count()) ")" }
+                table {
+                    @for (case, choice) in set.wrong_choices() {
+                        tr { td title=(case.at) { (excerpt(&case.query, 600)) } td { code { (case.expected()) } } td { (choice) } }
+                    }
+                }
+            }
+        }
         div.charts {
             (against_k("Recall against k", &set.rankings))
             (recall_chart("Recall against tokens", &format!("tokens of the tools shown (all of them: {})", set.tokens.all_tools), &[by_tokens]))

@@ -91,6 +91,11 @@ impl Difference {
             Verdict::Better => format!("significantly better ({p})"),
             Verdict::Worse => format!("significantly worse ({p})"),
             Verdict::Same => format!("the same, to within {NEGLIGIBLE} ({p})"),
+            Verdict::TooFewCases if better + worse == 0 => {
+                format!(
+                    "unchanged in all {cases} cases, though those are too few cases to tell that no other would change"
+                )
+            }
             Verdict::TooFewCases => format!(
                 "undecided: there are too few cases to tell, as {better} of {cases} got better and {worse} worse ({p}). \
                  It would take about {} cases",

@@ -23,6 +23,11 @@ pub struct CaseRecord {
 }
 
 impl CaseRecord {
+    /// Returns the labels as a phrase.
+    pub fn expected(&self) -> String {
+        if self.labels.is_empty() { "no tool".into() } else { self.labels.join(", ") }
+    }
+
     pub(crate) fn new(case: &Case, found: Option<&SearchResults>, choices: Option<Choices>) -> Self {
         let mut ranks = found.map(|found| CaseRanks::new(case, found).ranks).unwrap_or_default();
         ranks.extend(std::iter::repeat_n(None, case.unknown_labels));

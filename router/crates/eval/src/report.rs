@@ -14,10 +14,15 @@ use super::{
     table::Table,
 };
 
+/// The most labels that match no tool which a summary lists.
+const SHOWN_LABELS: usize = 10;
+
 /// The results of all sets of cases.
 #[derive(Serialize)]
 pub struct EvalReport {
     pub k: usize,
+    /// The options of the run that affect its figures, as they would be typed.
+    pub options: String,
     pub sets: Vec<SetReport>,
     /// The mean of the sets' metrics, with equal weight for each set.
     pub mean: Rankings,
@@ -121,11 +126,11 @@ pub struct Confusion {
 }
 
 impl EvalReport {
-    pub fn new(k: usize, sets: Vec<SetReport>) -> Self {
+    pub fn new(k: usize, options: String, sets: Vec<SetReport>) -> Self {
         let scored = sets.iter().filter(|set| set.answerable > 0).map(|set| set.rankings.named());
         let mean = |index: usize| Quality::mean(&scored.clone().map(|all| all[index].1).collect::<Vec<_>>());
         let [fused, words, meaning] = std::array::from_fn(mean);
-        Self { k, sets, mean: Rankings { fused, words, meaning }, baseline: None }
+        Self { k, options, sets, mean: Rankings { fused, words, meaning }, baseline: None }
     }
 }
 
@@ -137,9 +142,17 @@ impl Rankings {
 }
 
 impl SetReport {
-    /// Returns the tables that follow the scores: that of the styles, and that of the model's choices.
-    pub fn tables(&self) -> impl Iterator<Item = Table> {
-        super::styles::table(&self.styles).into_iter().chain(self.choice.as_ref().map(ChoiceReport::table))
+    pub fn style_table(&self) -> Option<Table> {
+        super::styles::table(&self.styles)
+    }
+
+    /// Returns each case for which the language model chose wrongly from the selection, with what it did.
+    pub fn wrong_choices(&self) -> impl Iterator<Item = (&CaseRecord, String)> {
+        self.cases.iter().filter_map(|case| {
+            let choice = &case.choices.as_ref()?.selection;
+            let excuse = if choice.was_possible { "" } else { ", and the selection had no right tool" };
+            (choice.score() == Some(0.0)).then(|| (case, format!("the model {}{excuse}", choice.describe())))
+        })
     }
 
     /// Returns the sentences that summarise the set, for both the terminal and the HTML report.
@@ -173,7 +186,6 @@ impl SetReport {
             facts
                 .push(format!("{} of the tools have phrasings from `toolsift enrich`.", self.enriched_tools));
         }
-        facts.extend(self.choice.iter().flat_map(ChoiceReport::facts));
         if let Some(calls) = &self.calls {
             facts.push(format!("Calls: {} of {} succeeded.", calls.succeeded, calls.made));
             facts.extend(calls.failures.iter().map(|failure| format!("Failed: {failure}")));
@@ -182,7 +194,15 @@ impl SetReport {
             let parts = format!("{used_tools:+.1} for used tools, {unused_tools:+.1} for the others");
             facts.push(format!("Learning moves hit@1 by {all:+.1} points: {parts}."));
         }
-        facts.extend(self.unknown_labels.iter().map(|label| format!("Not scored: {label}")));
+        facts.extend(
+            self.unknown_labels.iter().take(SHOWN_LABELS).map(|label| format!("Not scored: {label}")),
+        );
+        if self.unknown_labels.len() > SHOWN_LABELS {
+            facts.push(format!(
+                "Not scored: {} more labels; --json lists all.",
+                self.unknown_labels.len() - SHOWN_LABELS
+            ));
+        }
         facts
     }
 }

@@ -9,6 +9,8 @@ use super::cases::{BadLine, RawCase, ToolLabel, ToolLabels};
 const QUERY_HEADINGS: [&str; 9] =
     ["query", "queries", "question", "questions", "prompt", "request", "问题", "查询", "提问"];
 const TOOL_HEADINGS: [&str; 7] = ["tool", "tools", "工具", "expected", "relevant", "label", "answer"];
+const FURTHER_HEADINGS: [&str; 7] =
+    ["other", "also", "alternative", "alternatives", "second", "其他工具", "备选"];
 const STYLE_HEADINGS: [&str; 2] = ["style", "风格"];
 /// The words that mark a column of row numbers, such as "Question ID". Such a column is the last choice for
 /// queries or tools.
@@ -53,7 +55,13 @@ pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<RawCase>, BadLine> {
     let source = headings.iter().position(|cell| cell.eq_ignore_ascii_case("source"));
     let case = |&(line, ref cells): &CsvRow| {
         let cell = |column: usize| cells.get(column).map_or("", |cell| unescape_formula(cell));
-        if cells.iter().skip(width).any(|cell| !cell.is_empty()) {
+        // A further right tool may stand in a further column, unless that column's heading says something else.
+        let has_further_tools = |column: &usize| {
+            let is_for_tools = headings.get(*column).is_none_or(|heading| heads_further_tools(heading));
+            *column > tools && is_for_tools && names_tools(&cells[tools]) && names_tools(&cells[*column])
+        };
+        let further: Vec<_> = (0..cells.len()).filter(has_further_tools).collect();
+        if (width..cells.len()).any(|column| !cells[column].is_empty() && !further.contains(&column)) {
             let problem = format!("expected {width} columns and found {}", cells.len());
             return Err(BadLine(line, problem + "; put quotes around a cell that holds the delimiter"));
         }
@@ -61,13 +69,20 @@ pub fn rows(content: &str, catalog: &Catalog) -> Result<Vec<RawCase>, BadLine> {
             let advice = "for a query that no tool fits, end the line with the delimiter";
             return Err(BadLine(line, format!("the tool's column is missing; {advice}")));
         }
-        let relevant =
-            ToolLabels::Many(labels(cell(tools)).map(|name| ToolLabel::Name(name.into())).collect());
+        let names = [tools].into_iter().chain(further).flat_map(|column| labels(cell(column)));
+        let relevant = ToolLabels::Many(names.map(|name| ToolLabel::Name(name.into())).collect());
         let style = style.map(cell).into();
         let source = source.map(cell).into();
         Ok(RawCase { line, query: cell(query).to_owned(), relevant, style, source, arguments: None })
     };
     rows[first_row..].iter().filter(|(_, cells)| cells != headings).map(case).collect()
+}
+
+/// Returns true if `heading` is blank, or is like "tool 2" or "other tools".
+fn heads_further_tools(heading: &str) -> bool {
+    let heading = heading.to_lowercase();
+    let mut words = heading.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty());
+    words.all(|word| TOOL_HEADINGS.contains(&word) || FURTHER_HEADINGS.contains(&word))
 }
 
 /// Splits a cell into the tool names that the cell lists.

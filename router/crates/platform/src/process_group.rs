@@ -110,7 +110,8 @@ mod imp {
     }
 
     /// Spawns `child` inside [`OWN_JOB`], so that it dies with this process even before it has a job of its own.
-    /// The standard library cannot create a process directly in another job.
+    /// The standard library cannot create a process directly in another job. A browser that another thread
+    /// opens in the same instant joins the job too.
     fn spawn_in_own_job(child: &mut Command) -> io::Result<Child> {
         let Some(job) = &*OWN_JOB else { return child.spawn() };
         job.set_extended_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close().limit_breakaway_ok())?;

@@ -127,6 +127,8 @@ pub async fn serve(
             if !server.is_open(&catalog.settings.http) && catalog.settings.http.tokens.is_empty() {
                 tracing::warn!("no token is left, so every request is refused");
             }
+            server.own_tools.expire();
+            server.router.searcher.release_own_tool_indexes();
             server.sessions.expire(|token| catalog.settings.http.tokens.contains_key(token));
             let _ = tokio::time::timeout(Duration::from_secs(60), changes.recv()).await;
         }

@@ -1,7 +1,7 @@
 //! Prints the report of `toolsift eval` for a terminal.
 
 use anyhow::Result;
-use toolsift_eval::{EvalReport, baseline::Comparison, metrics, table::Table};
+use toolsift_eval::{EvalReport, SetReport, baseline::Comparison, metrics, table::Table};
 use toolsift_util::text;
 
 use crate::commands::output::{grid, say};
@@ -24,7 +24,7 @@ pub fn print(report: &EvalReport, lists_all: bool) -> Result<()> {
         set.facts(report.k).iter().try_for_each(|fact| say(text::one_line(fact)))?;
         say("")?;
         scores("ranking", &mut set.rankings.named().into_iter())?;
-        set.tables().try_for_each(print_table)?;
+        set.style_table().map_or(Ok(()), print_table)?;
         for miss in set.misses.iter().take(shown) {
             let expected = miss.expectations().collect::<Vec<_>>().join(", ");
             let query = text::excerpt(&miss.query, 160);
@@ -34,6 +34,7 @@ pub fn print(report: &EvalReport, lists_all: bool) -> Result<()> {
         if set.misses.len() > shown {
             say(format!("\n{} more misses; --misses lists all.", set.misses.len() - shown))?;
         }
+        print_choices(set, shown)?;
         say("")?;
     }
     if report.sets.len() > 1 {
@@ -52,12 +53,21 @@ fn print_table(Table { heading, rows }: Table) -> Result<()> {
     Ok(say(format!("\n{}", grid(heading, rows.into_iter())))?)
 }
 
+fn print_choices(set: &SetReport, shown: usize) -> Result<()> {
+    let Some(choice) = &set.choice else { return Ok(()) };
+    for (case, choice) in set.wrong_choices().take(shown) {
+        let outcome = text::one_line(&format!("expected {}; {choice}", case.expected()));
+        say(format!("\nwrong choice: {}\n  {outcome}", text::excerpt(&case.query, 160)))?;
+    }
+    print_table(choice.table())?;
+    Ok(choice.facts().iter().try_for_each(|fact| say(text::one_line(fact)))?)
+}
+
 fn print_comparison(comparison: &Comparison, shown: usize) -> Result<()> {
     say(format!("== against {}", comparison.file))?;
     for (title, changes) in [("worse", &comparison.worse), ("better", &comparison.better)] {
         for change in changes.iter().take(shown) {
-            let expected =
-                if change.expected.is_empty() { "no tool".into() } else { change.expected.join(", ") };
+            let expected = &change.expected;
             say(format!("\n{title}: {}", text::excerpt(&change.query, 160)))?;
             let outcomes = format!("expected {expected}; was: {}; now: {}", change.before, change.after);
             say(format!("  {}", text::one_line(&outcomes)))?;
@@ -68,5 +78,5 @@ fn print_comparison(comparison: &Comparison, shown: usize) -> Result<()> {
     }
     print_table(comparison.table())?;
     say("")?;
-    Ok(comparison.facts().iter().try_for_each(say)?)
+    Ok(comparison.facts().iter().try_for_each(|fact| say(text::one_line(fact)))?)
 }

@@ -118,8 +118,17 @@ pub fn default_reply(catalog: &Catalog, found: &SearchResults) -> String {
 }
 
 fn list_servers(catalog: &Catalog) -> String {
+    let own: Vec<_> =
+        catalog.tools.iter().filter(|tool| tool.is_own()).map(|tool| tool.name.as_str()).collect();
+    let own = match own.is_empty() {
+        true => String::new(),
+        false => format!("This application's own tools: {}\n", excerpt(&own.join(", "), NAMES_BYTES)),
+    };
+    if catalog.servers.is_empty() && !own.is_empty() {
+        return own + "Search with a query, or for a tool's name.\n";
+    }
     format!(
-        "Servers:\n{}Search with a query, or list one server's tools with {{\"query\": \"\", \"server\": \"…\"}}.\n",
+        "{own}Servers:\n{}Search with a query, or list one server's tools with {{\"query\": \"\", \"server\": \"…\"}}.\n",
         directory::full(catalog)
     )
 }

@@ -26,6 +26,8 @@ pub fn nothing_fits(catalog: &Catalog, found: &SearchResults) -> String {
         _ if found.degraded.is_some() || !catalog.has_every_listing() => {
             "The search is incomplete (see the note), so a tool may well exist. Try other words, or again shortly."
         }
+        // An application's user does not manage toolsift's servers.
+        _ if catalog.own_tools().is_some() => "Try other words; if that finds nothing, no tool can do it.",
         Some(NoMatchReason::NoServer(_)) => {
             "If it is only the subject, a tool below may still do; if not, no tool can do it. The user can look for a server with `toolsift find`."
         }

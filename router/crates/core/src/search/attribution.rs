@@ -50,8 +50,10 @@ pub enum Lesson {
 impl RecentSearch {
     pub fn new(query: String, found: &SearchResults) -> Self {
         let accepts_any_tool = found.is_jargon && !found.is_sure() && found.no_match_reason.is_none();
-        let unfollowed_hits =
-            Some(found.hits.iter().take(REMEMBERED_HITS).map(|hit| hit.tool.id()).collect());
+        // toolsift never sees the call of an own tool, so a later call must not be taken for the answer.
+        let is_for_own_tool = found.hits.first().is_some_and(|best| best.tool.is_own());
+        let first_hits = found.hits.iter().take(REMEMBERED_HITS).map(|hit| hit.tool.id());
+        let unfollowed_hits = (!is_for_own_tool).then(|| first_hits.collect());
         Self {
             query,
             time: Instant::now(),
@@ -70,12 +72,12 @@ impl Lesson {
     /// Stores the lesson for the tool `id`. Blocks on the store.
     pub fn save(&self, store: &Store, id: &ToolId) -> anyhow::Result<()> {
         let (Self::Certain(query) | Self::Doubtful(query) | Self::Observed(query)) = self;
-        store.observe(id, query)?;
         match self {
-            Self::Observed(_) => Ok(()),
-            Self::Certain(query) => store.learn(id, query),
-            Self::Doubtful(query) => store.learn_if_repeated(id, query),
+            Self::Certain(_) => store.learn(id, query)?,
+            Self::Doubtful(_) => store.learn_if_repeated(id, query)?,
+            Self::Observed(_) => {}
         }
+        store.observe(id, query)
     }
 }
 
@@ -90,7 +92,7 @@ impl SearchResults {
         // Few searches are confident without an embedding model, so one matching word is enough in that case.
         let is_match =
             |best: &&ToolHit| self.confident || (self.degraded.is_some() && !best.matched.is_empty());
-        let best = self.hits.first().filter(is_match);
+        let best = self.hits.first().filter(is_match).filter(|best| !best.tool.is_own());
         // A model often looks things up before it writes, so a look-up tool does not answer a search whose
         // best hit is a writing tool.
         let may_answer =

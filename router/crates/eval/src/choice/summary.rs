@@ -59,7 +59,7 @@ impl ChoiceReport {
         [("the selection", &self.selection), ("all tools", &self.all)]
     }
 
-    pub(crate) fn facts(&self) -> Vec<String> {
+    pub fn facts(&self) -> Vec<String> {
         let compared = self.selection_against_all.iter().map(|difference| {
             format!(
                 "Against all tools, the model's choice from the selection is {}.",

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use toolsift_protocol::wire::Json;
+use toolsift_util::text::excerpt;
 
 use super::{LanguageModel, ModelError};
 
@@ -59,20 +60,32 @@ impl LanguageModel {
                 json!([{"role": "system", "content": SYSTEM_PROMPT}, {"role": "user", "content": request}]);
             let fields = json!({"messages": messages, "tools": functions, "temperature": 0});
             let reply = endpoint.complete(fields, timeout).await?;
-            let call = ToolCall::read(&reply["choices"][0]["message"]["tool_calls"][0]["function"]);
+            let choice = &reply["choices"][0];
+            let call = ToolCall::read(&choice["message"]["tool_calls"][0]["function"]);
+            if call.is_none() && choice["finish_reason"] == "length" {
+                return Err(ModelError::Failed("the answer was cut off before any call".into()));
+            }
+            if !choice["message"].is_object() {
+                return Err(ModelError::Failed("the reply has no message".into()));
+            }
             return Ok(ToolChoice { call, prompt_tokens: reply["usage"]["prompt_tokens"].as_u64() });
         }
         let tools: Vec<_> = functions.iter().map(|function| &function["function"]).collect();
         let answer = self.ask(INSTRUCTIONS, &json!({"tools": tools, "request": request}), timeout).await?;
-        Ok(ToolChoice { call: call_in(&answer), prompt_tokens: None })
+        let unreadable =
+            || ModelError::Failed(format!("the answer has no JSON with a name: {}", excerpt(&answer, 100)));
+        Ok(ToolChoice {
+            call: ToolCall::read(&choice_in(&answer).ok_or_else(unreadable)?),
+            prompt_tokens: None,
+        })
     }
 }
 
-/// Returns the call in the first JSON object of `answer` that has a `name`.
-fn call_in(answer: &str) -> Option<ToolCall> {
+/// Returns the first JSON object of `answer` that has a `name`.
+fn choice_in(answer: &str) -> Option<Value> {
     let answer = super::without_reasoning(answer);
     let starts = answer.match_indices('{').take(MAX_STARTS);
     let mut objects = starts.filter_map(|(start, _)| super::leading_json::<Value>(&answer[start..]));
     let (object, _) = objects.find(|(object, _)| object.get("name").is_some())?;
-    ToolCall::read(&object)
+    Some(object)
 }

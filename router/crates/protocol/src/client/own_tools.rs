@@ -32,6 +32,11 @@ impl<T> Default for PerOwnTools<T> {
 }
 
 impl<T: Clone> PerOwnTools<T> {
+    /// Drops the values whose lists have been dropped.
+    pub fn prune(&self) {
+        self.0.lock().retain(|(list, _)| list.strong_count() > 0);
+    }
+
     /// Returns the value for `own`. If there is none that `is_current` accepts, `make` creates it.
     pub fn get(&self, own: &Arc<OwnTools>, is_current: impl Fn(&T) -> bool, make: impl FnOnce() -> T) -> T {
         let own = Arc::downgrade(own);

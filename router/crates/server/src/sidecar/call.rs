@@ -7,18 +7,23 @@ use futures::FutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use toolsift_core::{
-    call::{Call, Via},
-    catalog::Tool,
+    call::{Call, CallError, Via},
+    catalog::{Catalog, Tool},
     dispatch,
     meta::shortlist,
     router::Router,
+    servers::ListingNeed,
 };
 use toolsift_protocol::{
     client::{Caller, ClientKind},
-    tool::{meta_names::SEARCH, schema},
+    tool::{
+        meta_names::{READ_RESULT, RUN_SCRIPT, SEARCH},
+        schema,
+    },
     wire,
     wire::{Json, JsonError, Object, Payload},
 };
+use toolsift_upstream::ListingPart;
 use toolsift_util::{limits, sha256_hex, text::excerpt};
 use tracing::Instrument;
 
@@ -112,21 +117,21 @@ pub async fn call(
         _ if search == Some(true) => SearchReply::Names,
         _ => SearchReply::Full,
     };
+    let catalog_size = server.router.servers.catalog().tools.len();
+    let given = server.own_tools.attach(&caller.client, tools, catalog_size).await?;
     let calls: Vec<_> = items
         .into_iter()
         .enumerate()
         .filter_map(|(index, item)| Some((index, ModelCall::read(item, format)?)))
+        .filter(|(_, call)| !call.is_custom || given.has(&call.label.name))
         .collect();
     if let Some(fault) = calls.iter().find_map(|(_, call)| call.fault(format)) {
         return Err(HttpError::bad_request(fault));
     }
     server.charge(&principal, calls.len()).await?;
-    let lists_own_tools = tools.is_some();
-    if !lists_own_tools {
+    if !given.is_listed {
         check_no_own_tool(&server, &caller, calls.iter().map(|(_, call)| call.label.name.as_str()))?;
     }
-    let catalog_size = server.router.servers.catalog().tools.len();
-    let given = server.own_tools.attach(&caller.client, tools, catalog_size).await?;
     let shared_key = idempotency_key.as_deref().or(header_text(&headers, "idempotency-key"));
     let shared_key = shared_key.filter(|key| !key.is_empty());
     let reservation = Arc::new(reservation);
@@ -153,7 +158,7 @@ pub async fn call(
     }
     Ok(axum::Json(CallResponse {
         results: format.results(outcomes),
-        own_calls: lists_own_tools.then_some(own_calls),
+        own_calls: given.is_listed.then_some(own_calls),
     }))
 }
 
@@ -165,8 +170,11 @@ fn check_no_own_tool<'a>(
     mut names: impl Iterator<Item = &'a str>,
 ) -> Result<(), HttpError> {
     let view = server.router.servers.view(caller);
-    let is_own =
-        |name: &&str| view.visible(name).is_none() && server.own_tools.has_seen(&caller.client, name);
+    let is_own = |name: &&str| {
+        view.visible(name).is_none()
+            && !view.matching(name).is_empty()
+            && server.own_tools.has_seen(&caller.client, name)
+    };
     match names.find(is_own) {
         Some(name) => Err(HttpError::bad_request(format!(
             "\"{}\" is one of your own tools, so nothing ran; send \"tools\" to /v1/call as you do to /v1/select",
@@ -194,12 +202,17 @@ async fn run(
     format: Format,
     reply: SearchReply,
 ) -> CallOutcome {
-    let ModelCall { label, mut arguments, key, is_tool_search } = call;
+    let ModelCall { label, mut arguments, key, is_tool_search, .. } = call;
     let name = real_name(&label.name).to_owned();
     let is_search = name == SEARCH;
     let reply = if is_tool_search { SearchReply::Definitions } else { reply };
     if is_search && reply != SearchReply::Full {
         return search(&router, &caller, &given, &arguments, format, reply).await;
+    }
+    if given.is_listed
+        && let Err(error) = check_exact(&router, &caller, &name).await
+    {
+        return CallOutcome::error(error.to_string());
     }
     // The tool's schema may have had parameters renamed for the model API, so the arguments get their
     // original names back.
@@ -215,6 +228,21 @@ async fn run(
         result = Payload::text(format!("{}\n\n{CALL_DIRECTLY}", result.joined_text()));
     }
     CallOutcome::Result(result)
+}
+
+/// Fails unless `name` is exactly a name that a selection can offer. A client with tools of its own may have further
+/// functions, and may check each call by its name, so no other name may lead to a server's tool.
+async fn check_exact(router: &Router, caller: &Caller, name: &str) -> Result<(), CallError> {
+    let settings = router.servers.catalog().settings.clone();
+    let is_meta_tool = name == SEARCH
+        || (name == RUN_SCRIPT && settings.scripts)
+        || (name == READ_RESULT && settings.needs_read_result());
+    let is_exact = |view: &Catalog| view.visible(name).is_some() || view.readable(name).is_some();
+    if is_meta_tool || is_exact(&router.servers.view(caller)) {
+        return Ok(());
+    }
+    let view = router.servers.settled(caller, ListingNeed::List(ListingPart::Tools)).await;
+    if is_exact(&view) { Ok(()) } else { Err(CallError::unresolved(&view, name, &[])) }
 }
 
 /// Runs a search whose reply is names, references or definitions, and not the full text of `search_tools`.

@@ -7,9 +7,12 @@ use super::format::Format;
 
 /// The fields in which some APIs nest a call's name and arguments. Gemini's SDKs use both camel case and
 /// snake case.
-pub const CALL_FIELDS: [&str; 4] = ["function", "params", "functionCall", "function_call"];
+pub const CALL_FIELDS: [&str; 5] = ["function", "custom", "params", "functionCall", "function_call"];
 /// The fields in which the APIs put a call's arguments.
 pub const ARGUMENT_FIELDS: [&str; 3] = ["arguments", "input", "args"];
+
+/// The types of a call of one of OpenAI's custom tools, whose input is free text.
+const CUSTOM_TYPES: [&str; 2] = ["custom", "custom_tool_call"];
 
 /// The id and the tool name of a call. A result repeats them, so that the model API can match the result to
 /// the call.
@@ -28,12 +31,16 @@ pub struct ModelCall {
     /// True if the call is a `tool_search_call` of OpenAI's Responses API. The label's name is then
     /// `search_tools`.
     pub is_tool_search: bool,
+    /// True if the call is of one of OpenAI's custom tools, which only a client can have.
+    pub is_custom: bool,
 }
 
 /// Returns true if an item of a model's output with this `type` may be a tool call, and is not text,
 /// reasoning or the like.
 pub fn is_call(kind: Option<&str>) -> bool {
-    kind.is_none_or(|kind| ["function", "function_call", "tool_use", "tool_call"].contains(&kind))
+    kind.is_none_or(|kind| {
+        ["function", "function_call", "tool_use", "tool_call"].contains(&kind) || CUSTOM_TYPES.contains(&kind)
+    })
 }
 
 impl ModelCall {
@@ -64,6 +71,7 @@ impl ModelCall {
             arguments: ARGUMENT_FIELDS.iter().find_map(|field| call.remove(field)).unwrap_or_default(),
             key,
             is_tool_search,
+            is_custom: kind.is_some_and(|kind| CUSTOM_TYPES.contains(&kind.as_str())),
         })
     }
 

@@ -37,6 +37,8 @@ const BYTES_PER_TOOL: usize = 2 << 10;
 /// The `tools` of a request.
 #[derive(Default)]
 pub struct GivenTools {
+    /// False if the request has no `tools`.
+    pub is_listed: bool,
     /// The tools that are ranked. None if there are none.
     ranked: Option<Arc<OwnTools>>,
     /// Each ranked tool exactly as it was given, by name.
@@ -106,6 +108,11 @@ impl OwnToolCache {
         Ok(given)
     }
 
+    /// Drops the lists that have gone unused for too long.
+    pub fn expire(&self) {
+        self.0.run_pending_tasks();
+    }
+
     /// Returns true if a cached list of the client's access token has a tool with this name.
     pub fn has_seen(&self, client: &Client, name: &str) -> bool {
         self.0.iter().any(|(key, given)| key.0 == client.token && given.has(name))
@@ -120,7 +127,11 @@ fn read(text: &str, token: &Option<String>, catalog_size: usize) -> Result<Given
     let Reader { given, ranked } = reader;
     let size = u32::try_from(catalog_size + ranked.len() + text.len() / BYTES_PER_TOOL).unwrap_or(u32::MAX);
     let all = limits::OWN_TOOLS_INDEXED;
+    if given.has(SEARCH) {
+        return Err(format!("tools: {SEARCH} is toolsift's name; leave it out, and send \"search\": true"));
+    }
     Ok(GivenTools {
+        is_listed: true,
         weight: size.clamp(all / limits::OWN_TOOL_LISTS, all / MIN_LISTS),
         ranked: (!ranked.is_empty()).then(|| OwnTools::new(token.clone(), ranked)),
         ..given
@@ -197,9 +208,6 @@ impl Reader {
     fn add_described(&mut self, tool: Json, mut fields: Payload) -> Result<(), String> {
         let name =
             fields.get::<String>("name").filter(|name| !name.is_empty()).ok_or("the tool has no name")?;
-        if name == SEARCH {
-            return Err(format!("{SEARCH} is toolsift's name; leave it out, and send \"search\": true"));
-        }
         if !self.given.names.insert(name.clone()) {
             return Err(format!("two tools are called \"{}\"", excerpt(&name, 100)));
         }
