@@ -18,9 +18,11 @@ pub use tool_lists::{select, tools};
 
 use super::http::HttpError;
 
-/// Parses a request's body. An error names the path of the field that is wrong.
+/// Parses a request's body. An error names the path of the field that is wrong. A field that may be large must stay
+/// unparsed JSON in `T`, because no limit is checked here.
 fn parse<T: DeserializeOwned>(body: &str) -> Result<T, HttpError> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(body))
+    let body = toolsift_protocol::wire::without_lone_surrogates(body);
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&body))
         .map_err(HttpError::bad_request)
 }
 

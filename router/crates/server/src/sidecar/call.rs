@@ -99,8 +99,7 @@ pub async fn call(
     headers: HeaderMap,
     JsonBody(body, reservation): JsonBody,
 ) -> Result<axum::Json<CallResponse>, HttpError> {
-    let CallRequest { calls, format, profile, idempotency_key, search, defer, tools } =
-        super::parse(&wire::without_lone_surrogates(&body))?;
+    let CallRequest { calls, format, profile, idempotency_key, search, defer, tools } = super::parse(&body)?;
     drop(body);
     let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
     let unreadable = |why| match why {

@@ -27,6 +27,7 @@ use super::{
     conversation::{self, PastSearch},
     definitions::{listed, tool_search},
     format::{Format, MAX_DEFERRED_TOOLS},
+    parse,
 };
 use crate::{
     access::Principal,
@@ -38,8 +39,8 @@ use crate::{
 #[serde(deny_unknown_fields)]
 struct SelectRequest {
     query: Option<String>,
-    messages: Option<Vec<Value>>,
-    limit: Option<Value>,
+    messages: Option<Json>,
+    limit: Option<Json>,
     format: Option<Format>,
     profile: Option<String>,
     search: Option<bool>,
@@ -54,7 +55,7 @@ struct ToolsRequest {
     format: Option<Format>,
     profile: Option<String>,
     defer: Option<bool>,
-    messages: Option<Vec<Value>>,
+    messages: Option<Json>,
 }
 
 #[derive(Default, Serialize)]
@@ -71,10 +72,10 @@ pub struct ToolList {
     omitted: Option<usize>,
 }
 
-/// Parses a request's body, after checking the body against the limits on parsed JSON.
-fn parse<T: DeserializeOwned>(body: &str) -> Result<T, HttpError> {
-    let unreadable = |why| HttpError::bad_request(format!("the body cannot be read: {why}"));
-    super::parse(&wire::prepare_for_parsing(body).map_err(unreadable)?)
+/// Parses one field of a request's body, within the limits on parsed JSON.
+fn parse_field<T: DeserializeOwned>(name: &str, field: Option<Json>) -> Result<Option<T>, HttpError> {
+    let parsed = field.map(|field| wire::parse_json(field.text())).transpose();
+    parsed.map_err(|why| HttpError::bad_request(format!("{name}: {why}")))
 }
 
 /// Handles `/v1/select`: returns the tools that fit a query or a conversation.
@@ -84,6 +85,9 @@ pub async fn select(
     JsonBody(body, _reservation): JsonBody,
 ) -> Result<axum::Json<ToolList>, HttpError> {
     let SelectRequest { query, messages, limit, format, profile, search, companions, tools } = parse(&body)?;
+    drop(body);
+    let messages: Option<Vec<Value>> = parse_field("messages", messages)?;
+    let limit: Option<Value> = parse_field("limit", limit)?;
     let router = &server.router;
     let format = format.unwrap_or_default();
     let search = search == Some(true);
@@ -167,6 +171,7 @@ pub async fn tools(
     JsonBody(body, _reservation): JsonBody,
 ) -> Result<axum::Json<ToolList>, HttpError> {
     let ToolsRequest { format, profile, defer, messages } = parse(&body)?;
+    let messages: Option<Vec<Value>> = parse_field("messages", messages)?;
     let format = format.unwrap_or_default();
     let caller = server.client(ClientKind::Request, &principal, profile)?.caller();
     server.charge(&principal, 1).await?;
