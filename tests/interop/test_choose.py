@@ -21,7 +21,17 @@ def serve_model(world: World) -> str:
     """Its context holds a selection, but not all tools."""
     file = world.home / "model.gguf"
     world.run(sys.executable, HERE / "to_gguf.py", MODEL, file)
-    options = ["--ctx-size", "2048", "--parallel", "1", "--jinja", "--chat-template-file", HERE / "tools.jinja"]
+    options = [
+        "--ctx-size",
+        "2048",
+        "--parallel",
+        "1",
+        "--threads",
+        "1",
+        "--jinja",
+        "--chat-template-file",
+        HERE / "tools.jinja",
+    ]
     url = world.listen(os.environ["LLAMA_SERVER"], "--model", file, *options, "--port")
     while True:
         try:
@@ -36,8 +46,7 @@ def test_a_real_models_calls_are_scored_and_a_list_past_its_context_is_reported(
     world.configure(world.reference_servers())
     cases = world.home / "cases.csv"
     cases.write_text("".join(f"{query},{tool}\n" for query, tool in CASES))
-    model = ["--url", f"{serve_model(world)}/v1", "--model", "small", "--param", "max_tokens=200"]
-    model += ["--param", "tool_choice=required"]
+    model = ["--url", f"{serve_model(world)}/v1", "--model", "small", "--param", "max_tokens=80"]
     [report] = json.loads(world.run(TOOLSIFT, "eval", cases, "--json", "--k", "2", "--choose", *model))["sets"]
 
     selection = report["choice"]["selection"]
