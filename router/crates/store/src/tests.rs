@@ -189,6 +189,7 @@ fn fill_what_the_first_schema_lacks(store: &Store) {
     store.save_phrasings("k", &vec![vec![ODD.into()]]).unwrap();
     store.save_mark(&mark("t")).unwrap();
     store.learn_if_repeated(&id("once"), ODD).unwrap();
+    store.observe(&id("t"), ODD).unwrap();
     store.save_shape("ann", &id("t"), ODD).unwrap();
     let pairs = [("t", 8), (ODD, 4), ("seldom", 3)].map(|(other, times)| ((id("t"), id(other)), times));
     store.count_pairs(&pairs.into()).unwrap();
@@ -235,6 +236,7 @@ fn assert_filled(store: &Store) {
     assert_eq!(store.vectors("m", &["other", ODD]).unwrap(), [None, Some([0.5, -0.0].into())]);
     assert_eq!(store.learned_queries().unwrap(), LearnedQueries::from([(id("t"), vec![ODD.into()])]));
     assert_eq!(store.used_with().unwrap(), UsedWith::from([(id("t"), vec![id(ODD)])]));
+    assert_eq!(store.observed().unwrap(), [(ODD.to_owned(), id("t"))]);
     assert_eq!(store.phrasings().unwrap()["k"], [[ODD]]);
     let call = store.runs_in(RunKind::Call, RunState::Waiting).unwrap().remove(0);
     let arguments = store.waiting_arguments(&call.id).unwrap().unwrap();
@@ -268,6 +270,8 @@ fn migrating_the_first_schema_loses_nothing(db: &TestDb) {
     let first = db.open();
     fill(&first);
     for undo in [
+        "DROP TABLE observed",
+        "DROP INDEX own_tool_vectors",
         "DROP TABLE phrasings",
         "DROP TABLE runs",
         "DROP TABLE marks",
