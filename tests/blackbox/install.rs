@@ -5,6 +5,7 @@ mod adding_servers;
 mod daemon;
 mod environment;
 mod moving_servers;
+mod skills;
 mod summary;
 mod undoing;
 

@@ -34,6 +34,7 @@ mod servers;
 mod shell;
 mod sidecar;
 mod simulation;
+mod skills;
 mod store;
 mod support;
 mod telemetry;

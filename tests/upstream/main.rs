@@ -29,6 +29,10 @@ struct Spec {
     prompts: Vec<Value>,
     resources: Vec<Value>,
     templates: Vec<Value>,
+    /// The entries of `skills/list`. If there are any, the server declares the Skills extension.
+    skills: Vec<Value>,
+    /// The text of each resource that has one of its own, by URI.
+    files: Value,
     instructions: Option<String>,
     /// The server's `serverInfo`. The default has a name that tells search nothing.
     info: Option<Value>,

@@ -172,9 +172,12 @@ impl Server {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         let era = if params["_meta"][REVISION].is_string() { Era::Modern } else { Era::Legacy };
-        let capabilities = json!({
+        let mut capabilities = json!({
             "tools": {"listChanged": true}, "prompts": {}, "resources": {"subscribe": true}, "completions": {}, "logging": {},
         });
+        if !spec.skills.is_empty() {
+            capabilities["extensions"] = json!({"io.modelcontextprotocol/skills": {}});
+        }
         let info = spec.info.clone().unwrap_or_else(|| json!({"name": "mcp-server", "version": "1"}));
         let mut result = match method {
             "server/discover" if spec.on_probe == "ignore" => std::future::pending().await,
@@ -204,6 +207,14 @@ impl Server {
             "prompts/get" => json!({"messages": [], "asked": params, "pid": std::process::id()}),
             "resources/read" if params["uri"].as_str().unwrap().contains("missing") => {
                 return Err(error(-32002, "Resource not found"));
+            }
+            "skills/list" if era == Era::Modern => json!({"skills": spec.skills}),
+            "skills/get" => match spec.skills.iter().find(|skill| skill["uri"] == params["uri"]) {
+                Some(skill) => json!({"skill": skill}),
+                None => return Err(error(-32602, "Unknown skill")),
+            },
+            "resources/read" if spec.files[params["uri"].as_str().unwrap()].is_string() => {
+                json!({"contents": [{"uri": params["uri"], "text": spec.files[params["uri"].as_str().unwrap()]}]})
             }
             "resources/read" => json!({"contents": [{"uri": params["uri"], "text": spec.instructions}]}),
             "completion/complete" => json!({"completion": {"values": [params["ref"].to_string()]}}),

@@ -63,7 +63,7 @@ impl Describe {
         let mut servers = IndexMap::new();
         let mut warnings = Vec::new();
         for name in &self.names {
-            let matches = catalog.matching(name);
+            let matches = catalog.matching_tools_or_skills(name);
             let tool = if let [tool] = matches[..] { Some(tool.clone()) } else { catalog.readable(name) };
             let Some(tool) = tool else {
                 let problem = CallError::unresolved(&catalog, name, &matches).to_string();

@@ -28,6 +28,7 @@ use super::{
     GlobalOptions,
     language_model::{self, Meter, ModelOptions, SendingOptions, until_interrupted},
     output::{confirm_on_stderr, exit_code, say_json, warn_of_unlisted, with_progress},
+    search::Kind,
     usage_error,
 };
 
@@ -76,6 +77,9 @@ pub struct EvalCommand {
     /// Rank as if the built-in phrasebook did not know these servers
     #[arg(long)]
     no_phrasebook: bool,
+    /// Rank tools, or the config's skills
+    #[arg(long, default_value = "tool", conflicts_with_all = ["draft", "export", "choose"])]
+    kind: Kind,
     /// Rank with the marks and the learned queries in your store
     #[arg(long)]
     with_learned: bool,
@@ -205,6 +209,7 @@ impl EvalCommand {
             ("--no-phrasebook", self.no_phrasebook),
             ("--with-learned", self.with_learned),
             ("--choose", self.choose),
+            ("--kind skill", self.kind == Kind::Skill),
         ];
         let mut words: Vec<_> = self.paths.iter().map(path).collect();
         words.extend(values.into_iter().filter_map(|(flag, value)| Some(format!("{flag} {}", value?))));
@@ -245,6 +250,7 @@ impl EvalCommand {
         }
         let catalog = router.fully_listed().await;
         warn_of_unlisted(&catalog);
+        let catalog = if self.kind == Kind::Skill { catalog.skills_or_none() } else { catalog };
         let cases = cases::read(cases_file, &catalog).map_err(usage_error)?;
         let absolute = std::path::absolute(path)?;
         let name = absolute.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();

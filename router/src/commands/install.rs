@@ -1,5 +1,6 @@
 //! `toolsift install`, which moves a host's servers into a toolsift config and points the host at toolsift.
 
+mod skills;
 mod summary;
 
 use std::{
@@ -66,6 +67,9 @@ pub struct InstallCommand {
     /// Also put in place a skill that teaches an agent toolsift's shell commands; without a host, do only that
     #[arg(long, conflicts_with = "dry_run")]
     skill: bool,
+    /// Let toolsift search the application's skills, without asking
+    #[arg(long, requires = "host", conflicts_with = "dry_run")]
+    index_skills: bool,
 }
 
 impl InstallCommand {
@@ -95,9 +99,22 @@ impl InstallCommand {
         if let Some(skill) = skill.filter(|_| !configs.is_empty()) {
             write_skill(&skill, &configs)?;
         }
+        // The skills are the user's own, so they go into the config of the user's own servers.
+        let offer_skills = async || match configs.iter().any(|(_, project)| project.is_none()) {
+            true => skills::offer(&installation, self.index_skills, options).await,
+            false if self.index_skills => {
+                bail_usage!(
+                    "no skill was indexed, because toolsift is not among {host}'s own servers; add `toolsift serve` to them, \
+                     and list the skills' folders under \"skills\" in toolsift's config"
+                )
+            }
+            false => Ok(()),
+        };
         let Some(backup) = backup else {
             summary::staying_lines(&installation, &plan).iter().try_for_each(say)?;
-            return nothing_to_move(&installation);
+            let code = nothing_to_move(&installation)?;
+            offer_skills().await?;
+            return Ok(code);
         };
 
         let mut prepared = Vec::new();
@@ -115,6 +132,7 @@ impl InstallCommand {
         // The servers have already moved, so the summary is printed even if preparing a config failed.
         let summary = Summary { installation: &installation, plan: &plan, backup, keys, prepared };
         summary.lines()?.iter().try_for_each(say)?;
+        offer_skills().await?;
         failure
             .map_or(Ok(ExitCode::SUCCESS), Err)
             .context("the servers have moved, but indexing them or carrying over their approvals failed")

@@ -144,7 +144,7 @@ pub async fn with_progress<T>(router: &Router, work: impl Future<Output = T>) ->
             bar.finish_and_clear();
             return value;
         }
-        if let left @ 2.. = router.searcher.index().pending() {
+        if let left @ 2.. = router.searcher.pending() {
             bar.set_message(format!("Embedding, once: {left} to go"));
             bar.tick();
         }

@@ -3,11 +3,11 @@
 use std::{num::NonZeroUsize, process::ExitCode};
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use toolsift_core::{
-    catalog::{Catalog, Tool},
+    catalog::{Catalog, Skill, Tool},
     router::Router,
     search::{SearchRequest, SearchResults, ToolHit, Wait},
     servers::Health,
@@ -49,6 +49,15 @@ struct Format {
     /// Show what each signal added to each score
     #[arg(long)]
     explain: bool,
+    /// Rank only tools, or only skills [default: tools, and the few skills that fit]
+    #[arg(long)]
+    kind: Option<Kind>,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Kind {
+    Tool,
+    Skill,
 }
 
 /// One query, and how its results are to be shown.
@@ -90,8 +99,18 @@ impl Search {
     pub async fn answer(self, router: &Router) -> Result<Reply, String> {
         let Self { query, format } = self;
         let catalog = router.fully_listed().await;
-        let request = SearchRequest::new(&query, format.limit.get(), Wait::ForFullIndex);
-        let found = router.searcher.search(&catalog, request).await.map_err(|mistake| mistake.to_string())?;
+        let ranked =
+            if format.kind == Some(Kind::Skill) { catalog.skills_or_none() } else { catalog.clone() };
+        let request = || SearchRequest::new(&query, format.limit.get(), Wait::ForFullIndex);
+        let mut found =
+            router.searcher.search(&ranked, request()).await.map_err(|mistake| mistake.to_string())?;
+        let skills = match format.kind {
+            Some(Kind::Skill) => Some(std::mem::take(&mut found.hits)),
+            None if catalog.skills.is_some() => {
+                Some(router.searcher.fitting_skills(&catalog, request(), &found).await)
+            }
+            _ => None,
+        };
 
         let mut warnings = Vec::new();
         for Health { server, failure, .. } in router.servers.health(&catalog) {
@@ -102,7 +121,11 @@ impl Search {
             }
         }
         warnings.extend(found.degraded.iter().map(|reason| format!("ranking is degraded: {reason}")));
-        let text = if format.json { format.json_line(&query, &found) } else { format.text(&catalog, &found) };
+        let text = if format.json {
+            format.json_line(&query, &found, skills.as_deref())
+        } else {
+            format.text(&catalog, &found, &skills.unwrap_or_default())
+        };
         Ok(Reply { result: Payload::text(text), warnings })
     }
 }
@@ -116,9 +139,12 @@ impl Format {
         Ok(say(result.joined_text())?)
     }
 
-    fn json_line(self, query: &str, found: &SearchResults) -> String {
+    fn json_line(self, query: &str, found: &SearchResults, skills: Option<&[ToolHit]>) -> String {
         let tools: Vec<_> = found.hits.iter().map(|hit| self.hit_json(hit)).collect();
         let mut line = json!({"query": query, "confident": found.confident, "tools": tools});
+        if let Some(skills) = skills {
+            line["skills"] = skills.iter().filter_map(skill_json).collect();
+        }
         if found.is_unsure {
             line["unsure"] = true.into();
         }
@@ -134,17 +160,50 @@ impl Format {
         text::printable_json(&line)
     }
 
-    fn text(self, catalog: &Catalog, found: &SearchResults) -> String {
+    fn text(self, catalog: &Catalog, found: &SearchResults, skills: &[ToolHit]) -> String {
+        if self.kind == Some(Kind::Skill) {
+            return match (skills.is_empty(), found.confident) {
+                (true, _) => {
+                    "No skill was found. \"skills\" in the config names the folders that hold them.".into()
+                }
+                (_, true) => self.skill_table(skills),
+                (_, false) => format!("No skill fits well. The nearest are:\n{}", self.skill_table(skills)),
+            };
+        }
         let mut lines: Vec<_> = found.no_match_reason.iter().map(ToString::to_string).collect();
         if found.is_unsure {
             lines.push("No sure match. The nearest tools are:".into());
         }
         if !found.confident {
             let servers: Vec<_> = catalog.servers.iter().map(|server| server.name.as_str()).collect();
-            lines.push(format!("Nothing fits well. Servers: {}", text::excerpt(&servers.join(", "), 400)));
+            lines.push(format!(
+                "{} fits well. Servers: {}",
+                if skills.is_empty() { "Nothing" } else { "No tool" },
+                text::excerpt(&servers.join(", "), 400)
+            ));
         }
-        lines.push(if self.explain { signal_table(found) } else { plain_table(found) });
+        lines.push(if self.explain { signal_table(&found.hits) } else { plain_table(found) });
+        if !skills.is_empty() {
+            lines.push(format!("\n{}", self.skill_table(skills)));
+        }
         lines.join("\n")
+    }
+
+    fn skill_table(self, skills: &[ToolHit]) -> String {
+        let row = |ToolHit { score, tool, .. }: &ToolHit| {
+            [
+                format!("{score:.2}"),
+                tool.name.clone(),
+                tool.skill_summary(70),
+                tool.skill_source().unwrap_or_default(),
+            ]
+        };
+        let table = if self.explain {
+            signal_table(skills)
+        } else {
+            table(["score", "skill", "description", "from"], skills.iter().map(row))
+        };
+        table + "\nRead a skill with `toolsift call NAME --text`."
     }
 
     fn hit_json(self, hit: &ToolHit) -> Value {
@@ -157,6 +216,16 @@ impl Format {
         }
         entry
     }
+}
+
+fn skill_json(ToolHit { tool, score, .. }: &ToolHit) -> Option<Value> {
+    let skill = tool.skill.as_deref()?;
+    let (field, location) = skill.location();
+    let mut entry = json!({"name": tool.definition.name, "call": tool.name, field: location, "description": tool.description(), "score": rounded(*score)});
+    if let Skill::Served { .. } = skill {
+        entry["server"] = tool.server.name.as_str().into();
+    }
+    Some(entry)
 }
 
 /// Rounds a score to four decimal places, for JSON output.
@@ -183,7 +252,7 @@ fn plain_table(found: &SearchResults) -> String {
 }
 
 /// Formats the table for `--explain`, which shows what each ranking signal added to each tool's score.
-fn signal_table(found: &SearchResults) -> String {
+fn signal_table(hits: &[ToolHit]) -> String {
     let row = |hit: &ToolHit| {
         let e = hit.evidence.unwrap_or_default();
         let parts = [e.meaning, e.words, e.name, e.learned, e.clause, e.product, e.deprecated];
@@ -197,5 +266,5 @@ fn signal_table(found: &SearchResults) -> String {
     };
     let parts = ["meaning", "words", "name", "learned", "clause", "product", "deprecated"];
     let header = ["tool", "score ="].into_iter().chain(parts).chain(["matched terms"]);
-    grid(header.map(str::to_owned).collect(), found.hits.iter().map(row))
+    grid(header.map(str::to_owned).collect(), hits.iter().map(row))
 }

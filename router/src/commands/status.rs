@@ -86,6 +86,9 @@ fn print(report: &StatusReport, saving: Option<String>) -> Result<()> {
         [name.clone(), format!("{state:?}").to_lowercase(), tools.to_string(), tokens.to_string()]
     };
     say(table(["server", "state", "tools", "tokens"], report.servers.iter().map(row)))?;
+    if report.skills > 0 {
+        say(format!("\nA search can find {}.", text::count(report.skills, "skill")))?;
+    }
     if let Some(saving) = saving {
         say(format!("\n{saving}"))?;
     }

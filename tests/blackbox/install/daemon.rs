@@ -6,7 +6,7 @@ use super::{read_jsonc, world_with_home, write_nested};
 use crate::support::*;
 
 /// Writes Claude Code's file, with a time server, which keeps no state, and two servers that may keep some.
-fn claude_code(world: &World) -> String {
+pub fn claude_code(world: &World) -> String {
     let server = |name, tools: &[&str]| {
         world.upstream(name, json!({"tools": tools.iter().map(|name| tool(name, "")).collect::<Vec<_>>()}))
     };

@@ -193,7 +193,7 @@ impl JsoncFile {
     }
 
     /// Appends a string to the list under `key`, and creates the list if it is missing.
-    pub(super) fn push_item(&mut self, path: &[&str], key: &str, item: &str) -> Result<()> {
+    pub fn push_item(&mut self, path: &[&str], key: &str, item: &str) -> Result<()> {
         match self.find_list(path, key)? {
             Some(list) => self.append(&list, &json!(item).to_string()),
             None => self.set(path, key, json!([item]))?,

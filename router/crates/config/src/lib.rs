@@ -180,6 +180,10 @@ impl Config {
         settings_check::check_references(&settings, &names)?;
         settings.servers = server_globs::resolve(&document.value["toolsift"]["servers"], &entries)?;
         settings.embedding.anchor_folder(environment);
+        for folder in &mut settings.skills {
+            *folder =
+                path.with_file_name("").join(environment.expand_tilde(folder.to_string_lossy().into_owned()));
+        }
         self.settings = settings.into();
 
         let mut used_variables = document.variables();

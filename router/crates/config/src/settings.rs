@@ -2,7 +2,7 @@
 //!
 //! Unknown keys are refused, because a misspelt rule that was ignored would guard nothing.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use indexmap::{IndexMap, IndexSet};
 use serde::Deserialize;
@@ -27,6 +27,8 @@ pub struct Settings {
     /// The settings of each server, by its name. Loading a config resolves the keys that are globs.
     pub servers: IndexMap<String, ServerSettings>,
     pub daemon: bool,
+    /// The folders that hold skills. Loading a config makes their paths absolute.
+    pub skills: Vec<PathBuf>,
     pub index: IndexKind,
     pub embedding: Embedding,
     pub learn: bool,
@@ -59,6 +61,7 @@ impl Default for Settings {
             tools: IndexMap::new(),
             servers: IndexMap::new(),
             daemon: false,
+            skills: Vec::new(),
             index: IndexKind::default(),
             embedding: Embedding::default(),
             learn: true,
@@ -81,6 +84,9 @@ impl Default for Settings {
         }
     }
 }
+
+/// The name by which rules and profiles refer to the local skills, as if those were a server's.
+pub const LOCAL_SKILLS: &str = "skill";
 
 impl Settings {
     /// Returns the recommended settings that keep long results out of the prompt. They are not defaults,

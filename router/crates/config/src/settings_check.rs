@@ -5,7 +5,8 @@ use toolsift_protocol::wire;
 use toolsift_util::{Globs, text};
 
 use super::{
-    ConfigDocument, ConfigError, Environment, Instances, ServerSettings, Settings, document, expand,
+    ConfigDocument, ConfigError, Environment, Instances, LOCAL_SKILLS, ServerSettings, Settings, document,
+    expand,
 };
 
 /// The settings that restrict or guard tools. They are refused outside the `toolsift` object, where they
@@ -32,6 +33,14 @@ pub fn read(document: &mut ConfigDocument, environment: &Environment) -> Result<
         return Err(ConfigError::at(&[key], MISPLACED));
     }
     let Some(settings) = document.value.get_mut("toolsift") else { return Ok(Settings::default()) };
+    let is_blank = |folder: &Value| folder.as_str().is_some_and(|path| path.trim().is_empty());
+    let blank = wire::items(&settings["skills"]).position(is_blank);
+    if let Some(index) = blank {
+        return Err(ConfigError::at(
+            &["toolsift", "skills", &index.to_string()],
+            "the folder's path is empty",
+        ));
+    }
     let settings = expand_secrets(settings, environment).and_then(|()| document::deserialize(settings));
     settings.map_err(|error| error.inside(&["toolsift"]))
 }
@@ -73,7 +82,9 @@ pub fn check_references(settings: &Settings, servers: &[&str]) -> Result<(), Con
         }
     }
     for (profile, rules) in &settings.profiles {
-        for (index, name) in rules.servers.iter().flatten().enumerate() {
+        for (index, name) in
+            rules.servers.iter().flatten().enumerate().filter(|(_, name)| *name != LOCAL_SKILLS)
+        {
             check_name("server", name, servers, &["profiles", profile, "servers", &index.to_string()])?;
         }
     }

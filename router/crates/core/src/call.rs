@@ -9,6 +9,7 @@ mod permit;
 mod readable;
 mod record;
 mod resolve;
+mod skill;
 mod tracking;
 mod validate;
 
@@ -156,7 +157,7 @@ impl Calls {
             record.discard();
             return Ok((tool, question));
         }
-        let mut lease = self.forwarder.connect(caller, &tool.server).await?;
+        let mut lease = self.forwarder.connect_for(caller, &tool).await?;
 
         // Permit. Starting the server may have replaced its cached tool list, so the access rules are applied
         // to the current list.
@@ -183,7 +184,7 @@ impl Calls {
                 Consent::Given(how) => record.set_approval(how),
             }
             confirmation.check_unchanged()?;
-            lease = self.forwarder.connect(caller, &tool.server).await?;
+            lease = self.forwarder.connect_for(caller, &tool).await?;
             confirmation.check_unchanged()?;
         }
 

@@ -7,6 +7,7 @@
 //! - A *withheld* tool is listed by its server, but the rules keep it from clients.
 //! - A *view* is a catalog narrowed to what one client's profile and access token permit.
 //! - An *own tool* is a tool that a client runs itself. It is only in that client's view.
+//! - A *skill* is instructions for one kind of task. The skills are a second catalog, with the same rules and search.
 //! - A *readable* is a resource or a prompt that is presented to a model as a read-only tool.
 
 mod about;
@@ -20,11 +21,14 @@ mod resolve;
 mod resources;
 mod rules;
 pub mod saved;
+mod served_skills;
+mod skill;
+mod skills;
 mod tool;
 mod view;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     ops::Range,
     sync::{
         Arc, OnceLock, Weak,
@@ -37,6 +41,8 @@ pub use names::{may_come_from, record_label};
 use overrides::Overrides;
 pub use readable::PROMPT_PREFIX;
 pub use resources::{Offering, Offerings};
+pub use served_skills::SkillRoute;
+pub use skill::Skill;
 pub use tool::{Tool, ToolKind};
 use toolsift_config::{Profile, ServerConfig, ServerSettings, Settings};
 use toolsift_index::{Boilerplate, Document};
@@ -45,6 +51,7 @@ use toolsift_protocol::{
     tool::{Definition, Listing, meta_names},
 };
 use toolsift_secrets::Secrets;
+use toolsift_skills::Library;
 pub use view::ViewScope;
 
 /// The data about one server from which a catalog is built.
@@ -79,9 +86,29 @@ pub struct Server {
     boilerplate: OnceLock<Boilerplate>,
     /// The URIs of this server's MCP Apps that need an alias, usually because an earlier server uses them.
     clashing_apps: HashSet<String>,
+    /// The URIs of the folders of this server's skills, decoded and in lower case, computed on first use.
+    skill_roots: OnceLock<HashSet<String>>,
 }
 
 impl Server {
+    /// Creates a server that stands for something other than an entry of the config.
+    fn stand_in(name: &str, position: usize, listing: Arc<Listing>) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.to_owned(),
+            description: Arc::default(),
+            indexed_description: Arc::default(),
+            settings: ServerSettings::default(),
+            entry: None,
+            listing,
+            is_listed: true,
+            short_description: Arc::default(),
+            position,
+            boilerplate: OnceLock::new(),
+            skill_roots: OnceLock::new(),
+            clashing_apps: HashSet::new(),
+        })
+    }
+
     /// Returns the prefix of the exposed names of this server's tools. It defaults to the server's name.
     pub fn prefix(&self) -> &str {
         self.settings.prefix.as_deref().unwrap_or(&self.name)
@@ -117,6 +144,12 @@ pub struct Catalog {
     pub servers: Vec<Arc<Server>>,
     /// The tools that a model may find and call. The search index of this catalog has the same order.
     pub tools: Vec<Arc<Tool>>,
+    /// The skills that a model may find and read, as the tools of another catalog. None if there is no skill at all.
+    pub skills: Option<Arc<Self>>,
+    /// True if this catalog is the `skills` of another.
+    pub(crate) is_of_skills: bool,
+    /// Every skill of every server, whatever the rules say, by the URI of its folder as clients see it.
+    served_skills: Arc<BTreeMap<String, Arc<Tool>>>,
     /// The tools that only MCP Apps may call.
     pub app_tools: Vec<Arc<Tool>>,
     /// The position in `tools` of each exposed name.
@@ -148,6 +181,7 @@ impl Catalog {
     /// rules. `is_held` returns true for a changed definition that the user has not accepted yet.
     pub fn build(
         sources: &[ServerSource],
+        library: &Library,
         settings: Arc<Settings>,
         secrets: Arc<Secrets>,
         previous: &Self,
@@ -187,6 +221,7 @@ impl Catalog {
             }
             catalog.servers.push(server);
         }
+        all_spellings.extend(catalog.add_skills(library, &mut namer, &overrides, is_held));
         // Resources and prompts can be numerous, so their names are collected only if a rule matches no tool.
         if !catalog.find_unmatched_rules(&overrides, &all_spellings).is_empty() {
             all_spellings.extend(Offerings::new(&catalog.servers).spellings());
@@ -219,6 +254,7 @@ impl Catalog {
                 .unwrap_or_default(),
             position,
             boilerplate: OnceLock::new(),
+            skill_roots: OnceLock::new(),
             clashing_apps: apps::clashing_uris(&listing, app_uris),
             settings: server_settings,
             listing,
@@ -262,7 +298,7 @@ impl Catalog {
     }
 
     fn withhold(&mut self, tool: &Arc<Tool>, reason: WithheldReason) {
-        self.withheld.extend(tool.spellings().map(|spelling| (spelling, (reason, tool.clone()))));
+        self.withheld.extend(tool.spellings().into_iter().map(|spelling| (spelling, (reason, tool.clone()))));
     }
 
     /// Returns true if `name` is a name of a tool that the rules keep from clients.
@@ -278,7 +314,11 @@ impl Catalog {
 
     /// Returns the withheld tool that `name` refers to, and the reason why the tool is kept from clients.
     pub fn withheld(&self, name: &str) -> Option<&(WithheldReason, Arc<Tool>)> {
-        self.withheld.get(name).or_else(|| self.withheld.values().find(|(_, tool)| tool.answers_to(name)))
+        let tool = self
+            .withheld
+            .get(name)
+            .or_else(|| self.withheld.values().find(|(_, tool)| tool.answers_to(name)));
+        tool.or_else(|| self.skills.as_ref()?.withheld(name))
     }
 
     /// Returns all the secret values of the config.
@@ -327,6 +367,8 @@ impl Catalog {
             own.name == other.name
                 && (Arc::ptr_eq(&own.definition, &other.definition) || own.definition == other.definition)
                 && own.settings == other.settings
+                && own.skill.as_ref().map(|skill| skill.body())
+                    == other.skill.as_ref().map(|skill| skill.body())
                 && own.server.name == other.server.name
                 && own.server.indexed_description == other.server.indexed_description
         };

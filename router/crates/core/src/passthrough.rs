@@ -1,4 +1,6 @@
-//! Routes requests for prompts, resources, subscriptions and completions to the server that owns the item.
+//! Routes requests for prompts, resources, skills, subscriptions and completions to the server that owns the item.
+
+mod skills;
 
 use std::sync::Arc;
 
@@ -41,7 +43,11 @@ impl Passthrough {
             let mut params = params.clone();
             let asked = params.insert("uri".into(), uri.as_str().into()).unwrap_or_default();
             outcome = self.forward(caller, &server, UpstreamRequest::new("resources/read", params)).await;
-            if asked != uri && asked.as_str().is_some_and(|asked| asked.starts_with("ui://")) {
+            if asked != uri
+                && asked.as_str().is_some_and(|asked| {
+                    asked.starts_with("ui://") || self.servers.view(caller).skill_route(asked).is_some()
+                })
+            {
                 outcome = outcome.map(|page| with_uri(page, &uri, &asked));
             }
             if outcome.is_ok() {
@@ -112,18 +118,23 @@ impl Passthrough {
     }
 
     /// Returns the servers to try for a resource URI, likeliest first, leaving out those on which a rule
-    /// hides the resource.
+    /// hides the resource or withholds its skill.
     async fn resource_routes(&self, caller: &Caller, uri: Option<&Value>) -> Result<Vec<Route>, RpcError> {
         let uri =
             uri.and_then(Value::as_str).ok_or_else(|| wire::invalid_params("\"uri\" must be a string"))?;
         let mut routes = self.possible_routes(caller, uri).await;
         let catalog = self.servers.view(caller);
-        routes.retain(|(server, own)| !catalog.hides(&server.spellings_of("", uri, own)));
+        routes.retain(|(server, own)| {
+            !catalog.hides(&server.spellings_of("", uri, own)) && !catalog.withholds_skill_at(server, own)
+        });
         Ok(routes)
     }
 
     async fn possible_routes(&self, caller: &Caller, uri: &str) -> Vec<Route> {
         let owners = |catalog: &Catalog| {
+            if let Some(route) = catalog.skill_route(uri) {
+                return Some(vec![(route.server.clone(), route.to_server(uri))]);
+            }
             if let Some((server, own)) = catalog.app(uri) {
                 return Some(vec![(server.clone(), own.to_owned())]);
             }
@@ -149,7 +160,7 @@ impl Passthrough {
 }
 
 /// Replaces the server's `own` URI in a resource's contents with the URI that the host `asked` for, because
-/// the host finds an MCP App's page by that URI.
+/// the host finds an MCP App's page or a skill's file by that URI.
 fn with_uri(mut result: Payload, own: &str, asked: &Value) -> Payload {
     if let Some(mut contents) = result.get::<Vec<Payload>>("contents") {
         for page in contents.iter_mut().filter(|item| item.get::<String>("uri").is_some_and(|uri| uri == own))

@@ -102,6 +102,7 @@ impl Router {
         }
         if purpose != Purpose::Command {
             upkeep::start(&self);
+            self.servers.follow_skills();
         }
         if self.reports_running() {
             self.servers.report_running();

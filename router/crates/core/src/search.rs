@@ -23,12 +23,16 @@ mod pairs;
 mod phrasings;
 mod replica_queue;
 mod select;
+mod skills;
 mod steps;
 mod suppliers;
 mod top_k;
 mod visible_tools;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use indexes::IndexedCatalog;
 pub(crate) use indexes::Indexes;
@@ -145,6 +149,9 @@ pub enum SearchError {
 pub struct Searcher {
     /// The index of this router's catalog, which is one of `indexes`.
     index: Mutex<Arc<IndexedCatalog>>,
+    /// The index of the catalog's skills, once there have been any. Skills have an index of their own, so that they
+    /// never change a tool's rank.
+    skill_index: OnceLock<Mutex<Arc<IndexedCatalog>>>,
     indexes: Arc<Indexes>,
     readables: ReadableIndexes,
     joint_indexes: JointIndexes,
@@ -159,6 +166,7 @@ impl Searcher {
     pub(crate) fn new(settings: &Settings, indexes: Arc<Indexes>, shared: Shared) -> Self {
         Self {
             index: indexes.any_for(&settings.embedding).into(),
+            skill_index: OnceLock::new(),
             indexes,
             readables: ReadableIndexes::default(),
             joint_indexes: JointIndexes::default(),
@@ -171,6 +179,20 @@ impl Searcher {
 
     pub fn index(&self) -> Arc<LiveIndex> {
         self.index.lock().index.clone()
+    }
+
+    /// Returns the index that searches of `catalog` use, which may be a catalog of skills.
+    pub fn index_for(&self, catalog: &Catalog) -> Arc<LiveIndex> {
+        let index = self.skill_index.get().filter(|_| catalog.is_of_skills).unwrap_or(&self.index);
+        index.lock().index.clone()
+    }
+
+    /// Returns the number of tools and skills that remain to be embedded.
+    pub fn pending(&self) -> usize {
+        std::iter::once(&self.index)
+            .chain(self.skill_index.get())
+            .map(|index| index.lock().index.pending())
+            .sum()
     }
 
     /// Frees the index of each list of own tools that is no longer cached.
@@ -187,10 +209,11 @@ impl Searcher {
         let settings = &catalog.settings;
         self.learning().apply_settings(settings);
         self.indexes.follow(&self.index, catalog.clone());
+        self.follow_skills(&catalog);
         // A client that is offered `search_tools` will search, so the tools are embedded before it does.
         let will_search =
             matches!(self.shared.purpose, Purpose::Serve(mode) if mode.unwrap_or(settings.mode) != Mode::All);
-        if will_search && !catalog.tools.is_empty() {
+        if will_search && (!catalog.tools.is_empty() || catalog.skills.is_some()) {
             self.index().start_loading_model();
         }
     }
@@ -247,7 +270,7 @@ impl Searcher {
         // Wait for the index, and correct the query's typos against the indexed words.
         let began = std::time::Instant::now();
         let query = Query::new(text);
-        let index = self.index();
+        let index = self.index_for(catalog);
         let generation = index.generation();
         let mut snapshot = index.ready(wait).await;
         if let Some(own) = catalog.own_tools() {
@@ -304,7 +327,11 @@ impl Searcher {
         });
         let confident = confident || !placed.is_empty();
         let fit = if confident { "fit" } else { "no-fit" };
-        self.shared.metrics.record_search(if degraded.is_some() { "degraded" } else { fit }, began.elapsed());
+        if !catalog.is_of_skills {
+            self.shared
+                .metrics
+                .record_search(if degraded.is_some() { "degraded" } else { fit }, began.elapsed());
+        }
 
         // Only a full-quality search of every server's tools can show that a tool does not exist.
         let is_exhaustive = degraded.is_none() && server.is_none() && catalog.has_every_listing();

@@ -5,6 +5,7 @@ mod changed;
 mod reload;
 mod running;
 mod sharing;
+mod skills;
 mod stored;
 mod waiting;
 
@@ -26,11 +27,12 @@ use toolsift_protocol::{
     tool::Definition,
     wire::{Object, Payload},
 };
+use toolsift_skills::Library;
 use toolsift_upstream::{InstanceLease, Unavailable, Upstream, UpstreamStatus};
 pub use waiting::ListingNeed;
 
 use crate::{
-    catalog::{Catalog, Server, ServerSource},
+    catalog::{Catalog, Server, ServerSource, SkillRoute},
     shared::Shared,
 };
 
@@ -65,6 +67,7 @@ struct Current {
     catalog: Arc<Catalog>,
     upstreams: HashMap<String, Arc<Upstream>>,
     config: Config,
+    library: Arc<Library>,
 }
 
 /// Everything that a catalog is built from.
@@ -74,6 +77,8 @@ struct Setup {
     upstreams: Vec<Arc<Upstream>>,
     /// The servers that were read from a saved catalog file.
     saved: Vec<ServerSource>,
+    /// The skills in the config's folders.
+    library: Arc<Library>,
     /// The error that kept the latest edit of the config file from taking effect.
     broken_edit: Option<String>,
 }
@@ -243,11 +248,15 @@ impl Servers {
             Some(Ok(changed)) => changed.iter().any(|changed| Arc::ptr_eq(&changed.definition, tool)),
             // While the store is down, only the definitions in the previous catalog are known to be accepted.
             Some(Err(_)) => {
+                let is_known_skill =
+                    |route: SkillRoute| route.is_permitted && route.skill.definition == *tool;
                 !previous.tools.iter().any(|old| old.definition.name == tool.name && old.definition == *tool)
+                    && !previous.skill_routes().any(is_known_skill)
             }
             None => false,
         };
-        let catalog = Arc::new(Catalog::build(&sources, settings, store.secrets(), &previous, is_held));
+        let catalog =
+            Arc::new(Catalog::build(&sources, &setup.library, settings, store.secrets(), &previous, is_held));
         if catalog.has_every_listing() && self.shared.is_serving() {
             for warning in &catalog.unmatched_rules {
                 tracing::warn!("{warning}");
@@ -256,7 +265,12 @@ impl Servers {
         (self.on_catalog)(catalog.clone());
         let upstreams = setup.upstreams.iter().map(|upstream| (upstream.name().to_owned(), upstream.clone()));
         let config = setup.config.clone();
-        self.current.store(Arc::new(Current { catalog, upstreams: upstreams.collect(), config }));
+        self.current.store(Arc::new(Current {
+            catalog,
+            upstreams: upstreams.collect(),
+            config,
+            library: setup.library.clone(),
+        }));
         let _ = self.changes.send(Change::Catalog);
     }
 }

@@ -25,6 +25,8 @@ use crate::{
 pub struct StatusReport {
     pub servers: Vec<ServerReport>,
     pub tools: usize,
+    /// The number of skills that a model may find.
+    pub skills: usize,
     pub tokens: TokenCost,
     pub models: Vec<ModelReport>,
     pub warnings: Vec<String>,
@@ -111,8 +113,12 @@ impl StatusReport {
         let catalog = router.servers.freshly_listed(&router.local).await;
         let index = router.searcher.index();
         index.ready(Wait::ForFullIndex).await;
+        router.searcher.index_for(&catalog.skills_or_none()).ready(Wait::ForFullIndex).await;
         let mut report = Self::new(router, &catalog, router.check_store().await);
         report.warnings.extend_from_slice(&router.servers.catalog().unmatched_rules);
+        report.warnings.extend(
+            router.servers.library().faults.iter().map(|fault| format!("a skill is left out: {fault}")),
+        );
         report.models = Vec::from_iter(index.model_report());
         report
     }
@@ -133,6 +139,15 @@ impl StatusReport {
             servers.push(ServerReport::new(catalog, server, health.get(&server.name).copied()));
             warnings.extend(server.listing.faults.values().map(|fault| format!("{}: {fault}", server.name)));
         }
+        for route in catalog
+            .skill_routes()
+            .filter(|route| catalog.settings.hold_changed_tools && route.skill.files.is_none())
+        {
+            let (server, uri) = (&route.server.name, route.skill.uri());
+            warnings.push(format!(
+                "{server}: {uri} is held back, because it has no digests that would show a change"
+            ));
+        }
         for (name, reason) in router.servers.skipped() {
             let is_disabled = matches!(reason, Skipped::Disabled);
             let state = if is_disabled { ServerState::Disabled } else { ServerState::Skipped };
@@ -147,6 +162,7 @@ impl StatusReport {
         Self {
             servers,
             tools: catalog.tools.len(),
+            skills: catalog.skills_or_none().tools.len(),
             tokens,
             models: Vec::new(),
             warnings,

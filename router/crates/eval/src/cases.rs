@@ -110,7 +110,10 @@ pub fn read(path: &Path, catalog: &Catalog) -> Result<Cases> {
         let unknown_before = all.unknown_labels.len();
         for label in &labels {
             let (name, matches) = match label {
-                ToolLabel::Name(name) => (name.clone(), catalog.matching(name)),
+                ToolLabel::Name(name) => (
+                    name.clone(),
+                    catalog.at_location(name).map_or_else(|| catalog.matching(name), |skill| vec![skill]),
+                ),
                 ToolLabel::Exact(id) => (id.to_string(), by_id.get(id).copied().into_iter().collect()),
             };
             written.push(name.clone());

@@ -88,7 +88,7 @@ pub async fn measure(
 ) -> Result<SetReport> {
     let evaluator = Evaluator { router, catalog, depth: DEPTH.max(k) };
     // The index is built first, so that indexing does not count as search latency.
-    let snapshot = router.searcher.index().ready(Wait::ForFullIndex).await;
+    let snapshot = router.searcher.index_for(catalog).ready(Wait::ForFullIndex).await;
     let reply_depth = evaluator.depth.max(meta::DEFAULT_DEPTH);
     let mut results = Vec::new();
     let mut millis = Vec::new();

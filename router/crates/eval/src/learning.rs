@@ -36,7 +36,7 @@ pub async fn simulate(evaluator: &Evaluator<'_>, cases: &[&Case]) -> Result<Opti
     if cases.len() < 2 * USES {
         return Ok(None);
     }
-    let index = evaluator.router.searcher.index();
+    let index = evaluator.router.searcher.index_for(evaluator.catalog);
     index.set_learned_queries(LearnedQueries::new().into());
     let mut before = Vec::new();
     for case in cases {

@@ -8,7 +8,8 @@ use super::cases::{BadLine, RawCase, ToolLabel, ToolLabels};
 
 const QUERY_HEADINGS: [&str; 9] =
     ["query", "queries", "question", "questions", "prompt", "request", "问题", "查询", "提问"];
-const TOOL_HEADINGS: [&str; 7] = ["tool", "tools", "工具", "expected", "relevant", "label", "answer"];
+const TOOL_HEADINGS: [&str; 10] =
+    ["tool", "tools", "工具", "skill", "skills", "技能", "expected", "relevant", "label", "answer"];
 const FURTHER_HEADINGS: [&str; 7] =
     ["other", "also", "alternative", "alternatives", "second", "其他工具", "备选"];
 const STYLE_HEADINGS: [&str; 2] = ["style", "风格"];

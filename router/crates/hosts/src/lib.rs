@@ -46,8 +46,27 @@ pub struct Host {
     pub approvals: ApprovalHandling,
     /// Set if the host has a command line that toolsift can use as a language model.
     pub agent: Option<AgentPreset>,
-    /// Returns the folder of the user's Agent Skills, if the host is known to read skills.
-    pub skills_folder: Option<fn() -> PathBuf>,
+    /// Set if the host is known to read Agent Skills.
+    pub skills: Option<SkillHandling>,
+}
+
+/// Where a host finds the user's Agent Skills, and how it treats them.
+#[derive(Clone, Copy)]
+pub struct SkillHandling {
+    /// Returns the user's folders of skills, starting with the host's own.
+    pub folders: fn() -> Vec<PathBuf>,
+    /// The locations of the settings that turn a skill off, or make the host ask before it is used.
+    pub restrictions: &'static [SettingLocation],
+    pub budget: Option<SkillBudget>,
+}
+
+/// How much of its skills' names and descriptions a host shows its model by default.
+#[derive(Clone, Copy)]
+pub struct SkillBudget {
+    pub characters: usize,
+    pub characters_per_skill: usize,
+    /// What `characters` assumes, as a phrase for the user.
+    pub basis: &'static str,
 }
 
 /// How to run a host's command line as a plain language model: it reads a prompt from stdin, prints the

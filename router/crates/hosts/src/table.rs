@@ -3,8 +3,8 @@
 use super::{
     AgentPreset, ApprovalHandling,
     ApprovalSource::{ApprovalModes, EntryFlag, EntryList, PolicyFiles, RuleList},
-    EntryForm, EnvInheritance, Host, HostLayout, Prompting, ResultHandling, RuleLocations, TimeoutSetting,
-    ToolDiscovery, ToolLoading, VariableSyntax,
+    EntryForm, EnvInheritance, Host, HostLayout, Prompting, ResultHandling, RuleLocations, SkillBudget,
+    SkillHandling, TimeoutSetting, ToolDiscovery, ToolLoading, VariableSyntax,
     places::{self, config_folder, home, path_from_env, xdg_folder},
 };
 
@@ -50,7 +50,7 @@ const APPROVALS: ApprovalHandling = ApprovalHandling {
 };
 const HOST: Host = Host {
     name: "",
-    skills_folder: None,
+    skills: None,
     aliases: &[],
     client_name: None,
     files: Vec::new,
@@ -77,7 +77,18 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "cursor",
-        skills_folder: Some(|| home().join(".cursor/skills")),
+        skills: Some(SkillHandling {
+            folders: || {
+                vec![
+                    home().join(".cursor/skills"),
+                    places::shared_skills_folder(),
+                    home().join(".claude/skills"),
+                    home().join(".codex/skills"),
+                ]
+            },
+            restrictions: &[],
+            budget: None,
+        }),
         files: || vec![home().join(".cursor/mcp.json")],
         layouts: &[HostLayout { tool_loading: ToolLoading::Names, ..LAYOUT }],
         env_inheritance: EnvInheritance::All,
@@ -111,7 +122,21 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "claude-code",
-        skills_folder: Some(|| places::claude_code_folders()[0].join("skills")),
+        skills: Some(SkillHandling {
+            folders: || vec![places::claude_code_folders()[0].join("skills")],
+            restrictions: &[
+                "settings*.json#/skillOverrides",
+                "settings*.json#/permissions/deny",
+                "settings*.json#/permissions/ask",
+                "managed-settings.json#/permissions/deny",
+                "managed-settings.json#/permissions/ask",
+            ],
+            budget: Some(SkillBudget {
+                characters: 8_000,
+                characters_per_skill: 1_536,
+                basis: "1% of a context of 200,000 tokens",
+            }),
+        }),
         files: || vec![path_from_env("CLAUDE_CONFIG_DIR").unwrap_or_else(home).join(".claude.json")],
         layouts: &[HostLayout {
             extra: r#"{"type": "stdio", "alwaysLoad": true}"#,
@@ -185,7 +210,15 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "codex",
-        skills_folder: Some(|| places::codex_folder().join("skills")),
+        skills: Some(SkillHandling {
+            folders: || vec![places::codex_folder().join("skills"), places::shared_skills_folder()],
+            restrictions: &["#/skills/config"],
+            budget: Some(SkillBudget {
+                characters: 16_000,
+                characters_per_skill: 1_024,
+                basis: "2% of a context of 200,000 tokens",
+            }),
+        }),
         files: || vec![places::codex_folder().join("config.toml")],
         is_toml: true,
         layouts: &[HostLayout {
@@ -239,7 +272,11 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "gemini-cli",
-        skills_folder: Some(|| home().join(".gemini/skills")),
+        skills: Some(SkillHandling {
+            folders: || vec![home().join(".gemini/skills"), places::shared_skills_folder()],
+            restrictions: &["#/skills/disabled"],
+            budget: None,
+        }),
         aliases: &["gemini"],
         client_name: Some("gemini-cli-mcp-client"),
         files: || vec![path_from_env("GEMINI_CLI_HOME").unwrap_or_else(home).join(".gemini/settings.json")],
@@ -317,7 +354,11 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "qwen-code",
-        skills_folder: Some(|| home().join(".qwen/skills")),
+        skills: Some(SkillHandling {
+            folders: || vec![home().join(".qwen/skills"), places::shared_skills_folder()],
+            restrictions: &["#/permissions/deny", "#/permissions/ask"],
+            budget: None,
+        }),
         aliases: &["qwen"],
         files: || vec![path_from_env("QWEN_HOME").unwrap_or(home().join(".qwen")).join("settings.json")],
         layouts: &[HostLayout {
@@ -409,7 +450,17 @@ pub static HOSTS: [Host; 14] = [
     },
     Host {
         name: "opencode",
-        skills_folder: Some(|| xdg_folder().join("opencode/skills")),
+        skills: Some(SkillHandling {
+            folders: || {
+                vec![
+                    xdg_folder().join("opencode/skills"),
+                    home().join(".claude/skills"),
+                    places::shared_skills_folder(),
+                ]
+            },
+            restrictions: &["#/permission/skill", "#/tools/skill"],
+            budget: None,
+        }),
         client_name: Some("opencode"),
         files: || ["json", "jsonc"].map(|end| xdg_folder().join(format!("opencode/opencode.{end}"))).into(),
         layouts: &[

@@ -12,6 +12,7 @@
 mod approvals;
 mod entry;
 mod file;
+mod host_skills;
 mod plan;
 mod policy;
 mod program;
@@ -31,6 +32,7 @@ use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 pub use entry::{in_form_for_root, withheld_variables};
 pub use file::HostFile;
+pub use host_skills::HostSkills;
 pub use plan::{ConfigChange, ConfirmWrites, InstallPlan};
 use receipt::Receipt;
 pub use receipt::{configs_in_use, host_using, installed_file};

@@ -19,7 +19,8 @@ impl SkillFile {
     pub fn of(host: Option<Host>) -> Result<Self> {
         let folder = match host {
             Some(host) => {
-                host.skills_folder.with_context(|| format!("{host} is not known to read skills"))?()
+                let skills = host.skills.with_context(|| format!("{host} is not known to read skills"))?;
+                (skills.folders)().remove(0)
             }
             None => places::shared_skills_folder(),
         };

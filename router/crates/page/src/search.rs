@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use toolsift_core::{
     catalog::Tool,
     meta,
-    search::{SearchResults, ToolHit, Wait},
+    search::{SearchRequest, SearchResults, ToolHit, Wait},
     tokens,
 };
 
@@ -33,8 +33,14 @@ pub async fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
         }
         _ => match meta::preview(&page.router, query).await {
             Ok((reply, found)) => {
+                let catalog = page.router.servers.view(&page.router.local);
+                let skills = page
+                    .router
+                    .searcher
+                    .fitting_skills(&catalog, SearchRequest::new(query, 1, Wait::Briefly), &found)
+                    .await;
                 let view = view.clone();
-                page.blocking(move |page| Ok(results(page, &view, &reply, &found))).await?
+                page.blocking(move |page| Ok(results(page, &view, &reply, &found, &skills))).await?
             }
             Err(error) => html! { p.notice.bad { (error) } },
         },
@@ -50,7 +56,7 @@ pub async fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
     })
 }
 
-fn results(page: &Page, view: &View, reply: &str, found: &SearchResults) -> Markup {
+fn results(page: &Page, view: &View, reply: &str, found: &SearchResults, skills: &[ToolHit]) -> Markup {
     let query = view.param("q");
     let catalog = page.router.servers.catalog();
     let marked = page.router.searcher.tools_marked_for(query);
@@ -84,6 +90,16 @@ fn results(page: &Page, view: &View, reply: &str, found: &SearchResults) -> Mark
         }
         .columns {
             section {
+                @if !skills.is_empty() {
+                    h2 { (view.t("Skills", "技能")) }
+                    @for ToolHit { tool, .. } in skills {
+                        .card #{ "hit-" (tool.name) } {
+                            h3 { code { (tool.name) } }
+                            p.muted { (page.without_secrets(&tool.summary(160))) }
+                            @if let Some(skill) = &tool.skill { p.signals { (page.without_secrets(&skill.location().1)) } }
+                        }
+                    }
+                }
                 h2 { (view.t("Ranking", "匹配结果")) }
                 ol.hits {
                     @for hit in &found.hits {

@@ -62,7 +62,11 @@ pub fn render(page: &Arc<Page>, view: &View) -> Result<Markup> {
         @if let Some(error) = servers.reload_error() {
             p #broken.notice.bad { (view.t("The last edit of the config is not in force: ", "配置文件的最近一次修改未生效：")) (page.masked(&error)) }
         }
-        @if !shows_tools { (totals(&context)) }
+        @if !shows_tools {
+            (totals(&context))
+            @if let Some(skills) = &catalog.skills { p #skills.muted { (view.t("Skills that a search can find: ", "可搜索到的技能数：")) (skills.tools.len()) } }
+            @for fault in servers.library().faults.iter().take(10) { p.notice.warn { (view.t("A skill is left out: ", "有一个技能未能加载：")) (page.masked(fault)) } }
+        }
         @if !rows.is_empty() {
             #servers.scroll { table {
                 thead { tr {

@@ -4,9 +4,11 @@ mod definition;
 mod listing;
 pub mod meta_names;
 pub mod schema;
+mod skill;
 
 pub use definition::Definition;
 pub use listing::Listing;
+pub use skill::{ServedSkill, SkillFile, is_plain_path};
 
 /// Identifies a tool by its server's name in the config and the name that the server gives the tool.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]

@@ -28,6 +28,7 @@ use serde_json::Value;
 
 pub type Object = serde_json::Map<String, Value>;
 
+pub const SKILLS_EXTENSION: &str = "io.modelcontextprotocol/skills";
 pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
 /// The error code with which a server asks the user to visit a URL. The host must act on this error, so the
 /// error is not turned into a result for the model.

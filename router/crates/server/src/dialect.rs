@@ -13,13 +13,16 @@ use toolsift_protocol::{
 use toolsift_util::text;
 
 /// The methods whose results must carry cache hints on protocol 2026-07-28.
-const CACHEABLE: [&str; 6] = [
+const CACHEABLE: [&str; 9] = [
     "server/discover",
     "tools/list",
     "prompts/list",
     "resources/list",
     "resources/templates/list",
     "resources/read",
+    "resources/directory/read",
+    "skills/list",
+    "skills/get",
 ];
 
 /// Parses a protocol revision's name. Returns `None` unless toolsift supports the revision.

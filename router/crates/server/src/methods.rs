@@ -56,6 +56,9 @@ impl Session {
             }
             ("prompts/get", _) => self.router.passthrough.get_prompt(caller, params).await,
             ("resources/read", _) => self.router.passthrough.read_resource(caller, params).await,
+            ("skills/list", _) => self.router.passthrough.list_skills(caller, &params).await,
+            ("skills/get", _) => self.router.passthrough.get_skill(caller, params).await,
+            ("resources/directory/read", _) => self.router.passthrough.read_directory(caller, params).await,
             ("completion/complete", _) => self.router.passthrough.complete_argument(caller, params).await,
             ("subscriptions/listen", Era::Modern) => self.listen(caller, id, &field("notifications")).await,
             ("ping", Era::Legacy) => Ok(Payload::default()),
@@ -114,6 +117,7 @@ impl Session {
         });
         if caller.era() == Era::Modern {
             result["capabilities"]["extensions"][wire::tasks::EXTENSION] = json!({});
+            result["capabilities"]["extensions"][wire::SKILLS_EXTENSION] = json!({"directoryRead": true});
         } else if dialect::has_legacy_tasks(&caller.revision) {
             result["capabilities"]["tasks"] = json!({"cancel": {}, "requests": {"tools": {"call": {}}}});
         }

@@ -74,10 +74,10 @@ impl Store {
         let Some(old) = self.catalog(&key, &entry.secrets)?.and_then(|stored| stored.listing) else {
             return Ok(());
         };
-        let new: HashMap<_, _> = listing.tools.iter().map(|tool| (&tool.name, tool)).collect();
+        let new: HashMap<_, _> = listing.reviewed().map(|tool| (&tool.name, tool)).collect();
         let accepted = self.accepted(&entry.name)?;
         let mut replaced = self.replaced(&key)?;
-        for tool in old.tools.iter().filter(|tool| new.get(&tool.name) != Some(tool)) {
+        for tool in old.reviewed().filter(|tool| new.get(&tool.name) != Some(tool)) {
             if accepted.get(&tool.name).is_some_and(|hashes| hashes.contains(&tool.hash())) {
                 replaced.insert(tool.name.clone(), tool.hash());
             }

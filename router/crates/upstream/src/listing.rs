@@ -14,6 +14,8 @@ use super::{FIRST_START_TIMEOUT, ListingPart, Purpose, Unavailable, Upstream, Up
 
 /// How long a request waits for a list to be fetched after the server has announced a change to it.
 const RELIST_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a request waits for a server's first list of skills, which may need a second start of the server.
+const FIRST_SKILLS_TIMEOUT: Duration = Duration::from_secs(20);
 /// The delays between attempts to list a server that has no listing yet: 2 s, doubling up to 10 minutes.
 const LISTING_BACK_OFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_secs(2))
@@ -34,7 +36,12 @@ impl Upstream {
     /// Waits briefly for `part` to be fetched again, if the server has announced that it changed.
     pub async fn wait_for_announced(&self, part: ListingPart) {
         let fetched = self.wait_until(|status| status.refreshing[part as usize] == 0);
-        let _ = timeout(RELIST_TIMEOUT, fetched).await;
+        let lacks_skills =
+            |listing: &Listing| listing.skills_extension().is_some() && listing.skills.is_empty();
+        let awaits_first_skills = part == ListingPart::PromptsAndResources
+            && self.status.borrow().listing.as_deref().is_some_and(lacks_skills);
+        let _ =
+            timeout(if awaits_first_skills { FIRST_SKILLS_TIMEOUT } else { RELIST_TIMEOUT }, fetched).await;
     }
 
     /// Lists the server in the background if its listing is missing or outdated. A missing listing is retried
@@ -133,10 +140,15 @@ impl Upstream {
     /// Adopts a listing that another replica fetched, and returns true if the listing changed. If an instance
     /// is serving calls in this process, that instance is listed again instead, because calls go there.
     pub fn adopt_listing(&self, listing: Listing) -> bool {
+        !self.list_again() && self.replace_listing(|_| listing)
+    }
+
+    /// Has each instance that is serving calls fetch the listing again. Returns false if there is no such instance.
+    pub fn list_again(&self) -> bool {
         let mut in_use = self.pool.lock().instances.clone();
         in_use.retain(|instance| instance.activity.lock().is_serving());
         in_use.iter().for_each(|instance| instance.list_again(self));
-        in_use.is_empty() && self.replace_listing(|_| listing)
+        !in_use.is_empty()
     }
 }
 

@@ -4,3 +4,4 @@ mod connect;
 pub mod fetch;
 pub mod instance;
 pub mod pool;
+mod skills;

@@ -61,6 +61,16 @@ pub const OWN_TOOL_VECTORS: i64 = 20_000;
 pub const OBSERVED_CALLS: i64 = 10_000;
 /// How many of a conversation's latest searches contribute tools to a sidecar selection.
 pub const PAST_SEARCHES: usize = 16;
+/// The most bytes of one file of a skill, which is the Skills extension's limit for a whole skill.
+pub const SKILL_FILE_BYTES: u64 = 16 << 20;
+/// The most files that a served skill may have, and that are listed of a local skill.
+pub const SKILL_FILES: usize = 4_096;
+/// The most bytes of a skill's frontmatter.
+pub const FRONTMATTER_BYTES: usize = 64 << 10;
+/// The most skills that are loaded from the config's folders.
+pub const LOCAL_SKILLS: usize = 10_000;
+/// The most folders that are searched for skills below each of the config's folders.
+pub const SKILL_FOLDERS: usize = 50_000;
 /// The most tool calls in one sidecar request.
 pub const CALLS_PER_BATCH: usize = 256;
 /// The most bytes of the `grep` pattern in a `read_result` call.

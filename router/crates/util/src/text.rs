@@ -149,10 +149,15 @@ pub fn did_you_mean<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a s
 /// Reads a text file that a user saved, in UTF-8 or in UTF-16 with a byte-order mark.
 pub fn read_file(path: &Path) -> anyhow::Result<String> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    decode_file(&bytes)
+        .or_else(|line| bail!("{}:{line}: this is not UTF-8 text; save the file as UTF-8", path.display()))
+}
+
+/// Decodes a text file as [`read_file`] does. An error is the number of the first line that is not text.
+pub fn decode_file(bytes: &[u8]) -> Result<String, usize> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed || text.contains('\0') {
-        let line = text.lines().position(|line| line.contains(['\u{fffd}', '\0'])).unwrap_or(0) + 1;
-        bail!("{}:{line}: this is not UTF-8 text; save the file as UTF-8", path.display());
+        return Err(text.lines().position(|line| line.contains(['\u{fffd}', '\0'])).unwrap_or(0) + 1);
     }
     Ok(text.into_owned())
 }

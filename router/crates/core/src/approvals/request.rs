@@ -120,8 +120,10 @@ impl Prompt {
     }
 }
 
+/// A standing approval is bound to a tool's definition. A skill gets none, because its files can change while its
+/// definition stays the same.
 fn allows_standing_approval(tool: &Tool) -> bool {
-    tool.confirm && !tool.definition.needs_user
+    tool.confirm && !tool.definition.needs_user && tool.skill.is_none()
 }
 
 /// Returns the tools that an approval "for this script" covers: the `called` tool, then the other tools that

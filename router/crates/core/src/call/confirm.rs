@@ -202,7 +202,10 @@ impl Confirmation<'_> {
     /// approve.
     pub fn check_unchanged(&self) -> Result<(), CallError> {
         let changed = || CallError::ChangedMeanwhile(self.tool.name.clone());
-        self.calls.servers.upstream(&self.tool.server).ok_or_else(changed)?;
+        // A local skill belongs to no configured server.
+        if self.tool.server.entry.is_some() {
+            self.calls.servers.upstream(&self.tool.server).ok_or_else(changed)?;
+        }
         let view = self.calls.servers.view(self.caller);
         let current = &permit(&view, &self.tool, &self.tool.name, self.via)?.definition;
         let shown = &self.tool.definition;

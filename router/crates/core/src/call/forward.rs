@@ -8,9 +8,9 @@ use toolsift_protocol::{
 };
 use toolsift_upstream::{Delivery, InstanceLease, ParkedCalls, UpstreamRequest};
 
-use super::{CallError, readable};
+use super::{CallError, readable, skill};
 use crate::{
-    catalog::{Server, Tool, ToolKind},
+    catalog::{Server, Skill, Tool, ToolKind},
     servers::Servers,
 };
 
@@ -44,20 +44,61 @@ impl Forwarder {
         self.servers.connect(caller, server).await.map_err(|reason| CallError::from_failure(server, reason))
     }
 
-    /// Sends a call's request, and returns the reply as a tool result, even if the request read a resource or
-    /// a prompt.
+    /// Returns a connection to the server of `tool`, or None for a local skill, which has no server.
+    pub async fn connect_for(&self, caller: &Caller, tool: &Tool) -> Result<Option<InstanceLease>> {
+        match tool.skill.as_deref() {
+            Some(Skill::Local(_)) => Ok(None),
+            _ => self.connect(caller, &tool.server).await.map(Some),
+        }
+    }
+
+    /// Sends a call's request, and returns the reply as a tool result, even if the request read a resource, a
+    /// prompt or a skill.
     pub async fn send(
         &self,
-        lease: InstanceLease,
+        lease: Option<InstanceLease>,
         caller: &Caller,
         tool: &Tool,
-        request: UpstreamRequest,
+        mut request: UpstreamRequest,
     ) -> Result<Payload> {
-        caller.client.state.lock().last_server = Some(tool.server.name.clone());
-        let outcome = lease.relay(caller, request, tool.timeout(), &self.parked).await;
-        let result = outcome.map_err(|failure| CallError::from_failure(&tool.server, failure))?;
-        let is_tool_result = tool.kind == ToolKind::Tool || result.needs_input();
-        Ok(if is_tool_result { result } else { readable::as_tool_result(&result) })
+        let relay = async |request| {
+            let lease = match lease {
+                Some(lease) => lease,
+                None => self.connect(caller, &tool.server).await?,
+            };
+            caller.client.state.lock().last_server = Some(tool.server.name.clone());
+            let outcome = lease.relay(caller, request, tool.timeout(), &self.parked).await;
+            outcome.map_err(|failure| CallError::from_failure(&tool.server, failure))
+        };
+        let Some(origin) = tool.skill.as_deref() else {
+            let result = relay(request).await?;
+            let is_tool_result = tool.kind == ToolKind::Tool || result.needs_input();
+            return Ok(if is_tool_result { result } else { readable::as_tool_result(&result) });
+        };
+        let reading = skill::Reading::new(tool, request.arguments.take());
+        match origin {
+            Skill::Local(local) => Ok(reading.local(caller, local).await),
+            Skill::Served { skill, .. } => {
+                let uri = match reading.uri_in(skill) {
+                    Ok(uri) => uri,
+                    Err(refusal) => return Ok(refusal),
+                };
+                if let Some(cause) = self.servers.view(caller).why_unreadable(&tool.server, skill, &uri) {
+                    return Ok(reading.refusal(cause));
+                }
+                request.params.insert("uri".into(), uri.as_str().into());
+                let result = relay(request).await?;
+                if result.needs_input() {
+                    return Ok(result);
+                }
+                // A mismatch most often means that the listing is out of date.
+                let checked = reading.served(skill, &uri, &result);
+                if checked.is_error() {
+                    self.servers.list_skills_again(&tool.server).await;
+                }
+                Ok(checked)
+            }
+        }
     }
 
     /// Sends a request that needs none of a tool call's checks, such as `prompts/get`, and returns the
@@ -82,6 +123,13 @@ impl Forwarder {
 
 /// Builds the upstream request for a call of `tool`, which may also be a resource or a prompt.
 pub fn request(tool: &Tool, arguments: Json, mut params: Object, delivery: Delivery) -> UpstreamRequest {
+    if tool.kind == ToolKind::Skill {
+        return UpstreamRequest {
+            arguments: Some(arguments),
+            delivery,
+            ..UpstreamRequest::new("resources/read", params)
+        };
+    }
     if tool.kind != ToolKind::Tool {
         return UpstreamRequest { delivery, ..readable::request(tool, &arguments, params) };
     }

@@ -47,7 +47,7 @@ pub fn as_tool_result(read: &Payload) -> Payload {
 
 /// Converts one item of a resource's contents into a text or image block if possible, because many hosts show
 /// a model no other kind of block.
-fn block(mut content: Value) -> Value {
+pub fn block(mut content: Value) -> Value {
     const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
     if content["text"].is_string() {
         json!({"type": "text", "text": content["text"].take()})

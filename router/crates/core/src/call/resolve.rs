@@ -85,14 +85,18 @@ async fn look_up(servers: &Servers, caller: &Caller, name: &str, via: Via) -> Re
     // appears.
     let mut changes = servers.changes();
     let appears = async { while exact().is_none() && changes.recv().await.is_ok() {} };
-    let part = if name.contains(':') { ListingPart::PromptsAndResources } else { ListingPart::Tools };
+    let may_be_readable = name.contains(':') || may_come_from(name, toolsift_config::LOCAL_SKILLS);
+    let part = if may_be_readable { ListingPart::PromptsAndResources } else { ListingPart::Tools };
     tokio::select! {
         _ = servers.settled(caller, ListingNeed::List(part)) => {}
         () = appears => {}
     }
     let view = servers.view(caller);
-    let matches =
-        if via == Via::List { Vec::from_iter(view.called_by_app(name)) } else { view.matching(name) };
+    let matches = if via == Via::List {
+        Vec::from_iter(view.called_by_app(name))
+    } else {
+        view.matching_tools_or_skills(name)
+    };
     match (exact(), matches.as_slice()) {
         (Some(tool), _) => Ok(tool),
         (None, [tool]) => Ok((*tool).clone()),

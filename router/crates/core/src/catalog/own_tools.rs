@@ -47,22 +47,12 @@ impl Catalog {
         let mut joint = Self {
             servers: self.servers.clone(),
             withheld: self.withheld.clone(),
+            skills: self.skills.clone(),
+            served_skills: self.served_skills.clone(),
             own_tools: Arc::downgrade(own),
             ..self.empty_view(&self.scope)
         };
-        let server = Arc::new(Server {
-            name: String::new(),
-            description: Arc::default(),
-            indexed_description: Arc::default(),
-            settings: Default::default(),
-            entry: None,
-            listing: own.listing.clone(),
-            is_listed: true,
-            short_description: Arc::default(),
-            position: POSITION,
-            boilerplate: Default::default(),
-            clashing_apps: HashSet::new(),
-        });
+        let server = Server::stand_in("", POSITION, own.listing.clone());
         for tool in tools {
             joint.add(tool.clone());
         }

@@ -22,9 +22,12 @@ impl Catalog {
         })
     }
 
-    /// Returns the resource or prompt that a model means by `name`, as a read-only tool. `name` may also be a
+    /// Returns the skill, resource or prompt that a model means by `name`, as a read-only tool. `name` may also be a
     /// URI that fills in a resource template.
     pub fn readable(&self, name: &str) -> Option<Arc<Tool>> {
+        if let Some(skill) = self.skill(name.trim()) {
+            return Some(skill.clone());
+        }
         let name = Some(name.trim()).filter(|name| name.contains(':'))?;
         let all = self.offerings();
         let prompt = all.prompts.iter().find(|item| name.strip_prefix(PROMPT_PREFIX) == Some(&item.exposed));
@@ -49,7 +52,11 @@ impl Catalog {
         let spellings = server.spellings_of(prefix, exposed, original);
         let is_for_user =
             listed["annotations"]["audience"] == json!(["user"]) || original.starts_with("ui://");
-        if is_for_user || !self.permits_reading(server, original, &spellings) {
+        // A skill's files are read through the skill, so that they are checked and the skill's rules apply.
+        if is_for_user
+            || server.skill_root_of(original).is_some()
+            || !self.permits_reading(server, original, &spellings)
+        {
             return None;
         }
         let definition = tool_definition(item, &format!("{prefix}{original}"))?;

@@ -50,12 +50,14 @@ impl Tool {
     pub(super) fn apply_rules(&mut self, rules: &Profile, spellings: &[String]) -> Option<WithheldReason> {
         let is_read_only = self.is_read_only();
         let original = &self.definition.name;
-        self.pinned = rules.pin.as_ref().map_or(self.pinned, |pin| pin.matches(spellings));
+        self.pinned =
+            self.skill.is_none() && rules.pin.as_ref().map_or(self.pinned, |pin| pin.matches(spellings));
         self.confirm |= rules.confirm.matches(spellings)
             || (rules.confirm_writes && !is_read_only)
             || self.definition.needs_user
             || self.host_would_ask();
-        if !permits(rules, &self.server, original, spellings) {
+        let is_hidden = self.skill.is_some() && rules.hide.matches(spellings);
+        if is_hidden || !permits(rules, &self.server, original, spellings) {
             return Some(WithheldReason::Denied);
         }
         (!is_read_only && (rules.read_only || self.server.settings.read_only))
@@ -73,6 +75,11 @@ impl Catalog {
     /// from models.
     pub fn hides(&self, spellings: &[String]) -> bool {
         self.rule_sets().any(|rules| rules.hide.matches(spellings))
+    }
+
+    /// Returns true if a `hide` or `deny` rule matches one of `spellings`.
+    pub(super) fn hides_or_denies(&self, spellings: &[String]) -> bool {
+        self.hides(spellings) || self.rule_sets().any(|rules| rules.deny.matches(spellings))
     }
 
     /// Returns true if the rules let a model read a resource or prompt of `server`.

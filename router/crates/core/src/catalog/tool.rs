@@ -11,9 +11,12 @@ use toolsift_protocol::{
 };
 use toolsift_util::{fingerprint, sha256_hex, text};
 
-use super::{Server, names};
+use super::{Server, Skill, names};
 
-/// What a [`Tool`] stands for. Resources and prompts are presented to a model as read-only tools.
+/// The most bytes of a skill's description in the definition that offers the skill as a tool.
+const SKILL_DESCRIPTION_BYTES: usize = 600;
+
+/// What a [`Tool`] stands for. Resources, prompts and skills are presented to a model as read-only tools.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ToolKind {
     Tool,
@@ -21,6 +24,7 @@ pub enum ToolKind {
     /// A resource template, which cannot be read until the variables in its URI are filled in.
     Template,
     Prompt,
+    Skill,
 }
 
 /// A server's tool, or a resource or prompt presented as a tool, with the config's rules and overrides
@@ -36,6 +40,8 @@ pub struct Tool {
     pub pinned: bool,
     /// True if the user must approve each call of the tool.
     pub confirm: bool,
+    /// The skill that this tool reads, if its kind is [`ToolKind::Skill`].
+    pub skill: Option<Arc<Skill>>,
     /// The overrides for this tool from the config's `tools` object, if any match.
     pub(super) settings: Option<Box<ToolSettings>>,
 }
@@ -47,7 +53,7 @@ impl Tool {
         server: Arc<Server>,
         definition: Arc<Definition>,
     ) -> Self {
-        Self { name, kind, server, definition, pinned: false, confirm: false, settings: None }
+        Self { name, kind, server, definition, pinned: false, confirm: false, skill: None, settings: None }
     }
 
     /// Returns the server's name and the tool's original name, which together identify the tool in the store.
@@ -119,11 +125,16 @@ impl Tool {
             || corrected.is_some_and(|hints| hints.read_only_hint.or(hints.destructive_hint).is_some())
     }
 
-    /// Returns the three names by which a rule can refer to the tool: the exposed name, `SERVER__ORIGINAL`
-    /// and `PREFIX__ORIGINAL`.
-    pub fn spellings(&self) -> [String; 3] {
+    /// Returns the names by which a rule can refer to the tool: the exposed name, `SERVER__ORIGINAL` and
+    /// `PREFIX__ORIGINAL`. A served skill also has `skill__SERVER__ORIGINAL`, even if its exposed name is shortened.
+    pub fn spellings(&self) -> Vec<String> {
         let original = |prefix| names::join(prefix, &self.definition.name);
-        [self.name.clone(), original(&self.server.name), original(self.server.prefix())]
+        let mut spellings =
+            vec![self.name.clone(), original(&self.server.name), original(self.server.prefix())];
+        if let Some(Skill::Served { .. }) = self.skill.as_deref() {
+            spellings.push(names::join(toolsift_config::LOCAL_SKILLS, &spellings[1]));
+        }
+        spellings
     }
 
     pub fn timeout(&self) -> TimeSpan {
@@ -158,12 +169,27 @@ impl Tool {
             let description = format!("({real}) {}", self.description());
             definition.insert("description".into(), description.trim_end().into());
         }
+        if let Some(source) = self.skill_source() {
+            let description = text::excerpt(self.description(), SKILL_DESCRIPTION_BYTES);
+            let description =
+                format!("Reads a skill from {source}, which has instructions for this: {description}");
+            definition.insert("description".into(), description.into());
+        }
         self.server.apply_app_alias(&mut definition);
         definition
     }
 
     /// Returns the tool's text in the form that the search index takes.
     pub fn document(&self) -> Document {
+        if let Some(skill) = &self.skill {
+            return Document {
+                name: self.definition.name.clone(),
+                description: self.description().to_owned(),
+                parameters: skill.body().to_owned(),
+                examples: self.examples().to_vec(),
+                ..Document::default()
+            };
+        }
         Document {
             name: self.definition.name.clone(),
             description: self.description().to_owned(),

@@ -48,6 +48,7 @@ impl Catalog {
             top_level_rules: self.top_level_rules.clone(),
             secrets: self.secrets.clone(),
             scope: scope.clone(),
+            is_of_skills: self.is_of_skills,
             ..Self::default()
         }
     }
@@ -64,6 +65,8 @@ impl Catalog {
         view.servers = self.servers.clone();
         view.servers.retain(|server| rules::includes_server(&profile, server));
         view.withheld = self.withheld.clone();
+        view.skills = self.skills.as_ref().map(|skills| Arc::new(skills.narrow(scope)));
+        view.served_skills = self.served_skills.clone();
         for tool in self.all_tools() {
             let mut narrowed = Tool::clone(tool);
             match narrowed.apply_rules(&profile, &tool.spellings()) {

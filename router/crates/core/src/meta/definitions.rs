@@ -33,7 +33,8 @@ pub fn definitions(catalog: &Catalog) -> [Value; 4] {
             "description": format!(
                 "Finds the right tool among the many that the servers below provide. Search before you say that \
                  something cannot be done, or do it a harder way. The reply has each tool's name and arguments; \
-                 then run it with the call tool shown beside it. Tools found earlier need no new search.\n\nServers: {}",
+                 then run it with the call tool shown beside it. Tools found earlier need no new search.{}\n\nServers: {}",
+                about_skills(catalog),
                 directory::brief(catalog, DIRECTORY_BYTES - if catalog.settings.scripts { SCRIPT_BYTES } else { 0 }),
             ),
             "inputSchema": {
@@ -77,6 +78,16 @@ pub fn definitions(catalog: &Catalog) -> [Value; 4] {
     definitions.map(|definition| hidden_from_apps(with_tasks(definition, catalog), catalog))
 }
 
+/// Returns the sentence that tells a model of the skills, if there are any. It has no count, which would often change.
+fn about_skills(catalog: &Catalog) -> &'static str {
+    match catalog.skills.as_ref().is_some_and(|skills| !skills.tools.is_empty()) {
+        true => {
+            " It also finds skills, which are instructions for tasks, so search before a task that may have one."
+        }
+        false => "",
+    }
+}
+
 /// Returns the sidecar's definition of `search_tools`. The sidecar's agents receive found tools as real
 /// tools, so the description mentions no call tool.
 pub fn sidecar_search_definition(catalog: &Catalog) -> Value {
@@ -87,7 +98,8 @@ pub fn sidecar_search_definition(catalog: &Catalog) -> Value {
         "name": SEARCH,
         "description": format!(
             "Finds more tools to call. You see only a few, so search whenever you lack one, and before you say \
-             that something cannot be done. Servers: {}",
+             that something cannot be done.{} Servers: {}",
+            about_skills(catalog),
             directory::brief(catalog, directory_bytes),
         ),
         "inputSchema": {

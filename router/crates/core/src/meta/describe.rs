@@ -32,7 +32,7 @@ pub async fn run(router: &Router, caller: &Caller, arguments: &Object) -> Result
     let mut text = String::new();
     let mut servers = Vec::<&Server>::new();
     for name in names {
-        let matches = catalog.matching(&name);
+        let matches = catalog.matching_tools_or_skills(&name);
         if let [tool] = matches[..] {
             text.push_str(&describe(tool));
             if catalog.settings.scripts && !tool.definition.has_output_schema {

@@ -1,4 +1,4 @@
-//! Writes the section on resources and prompts in a reply of `search_tools`.
+//! Writes the sections on skills, resources and prompts in a reply of `search_tools`.
 
 use std::sync::Arc;
 
@@ -10,6 +10,8 @@ use toolsift_util::text::{excerpt, one_line};
 
 use crate::catalog::{Tool, ToolKind};
 
+const SKILL_DESCRIPTION_BYTES: usize = 220;
+
 /// Lists as many of the resources and prompts in `items` as fit in `bytes`, under a heading.
 pub fn section(items: &[Arc<Tool>], bytes: usize) -> String {
     let mut remaining = bytes;
@@ -19,6 +21,21 @@ pub fn section(items: &[Arc<Tool>], bytes: usize) -> String {
         return lines;
     }
     format!("\nTo read, by passing the name to {CALL_READ_ONLY}:\n{lines}")
+}
+
+/// Lists `skills` under a heading, each with its source.
+pub fn skills_section<'a>(skills: impl Iterator<Item = &'a Arc<Tool>>) -> String {
+    let line = |skill: &Arc<Tool>| {
+        let source = skill.skill_source().unwrap_or_default();
+        format!("* {} (from {source}) {}\n", skill.name, skill.skill_summary(SKILL_DESCRIPTION_BYTES))
+    };
+    let lines: String = skills.map(line).collect();
+    if lines.is_empty() {
+        return lines;
+    }
+    format!(
+        "\nSkills, which are instructions for a task. If one fits, read it first by passing its name to {CALL_READ_ONLY}:\n{lines}"
+    )
 }
 
 fn line(item: &Tool) -> String {

@@ -46,6 +46,7 @@ const INSTRUCTION_BYTES: usize = 600;
 const LISTED_INSTRUCTION_BYTES: usize = 4 * INSTRUCTION_BYTES;
 /// The most tools that the reply to an empty query lists for one server.
 const MAX_LISTED: usize = 200;
+const MAX_LISTED_SKILLS: usize = 20;
 
 /// The parts of a search's reply other than the ranking.
 #[derive(Default)]
@@ -55,6 +56,8 @@ struct Extras {
     shapes: HashMap<String, Value>,
     /// The section that lists matching resources and prompts.
     readables: String,
+    /// The section that lists matching skills. It comes on top of the budget, so that it takes nothing from the tools.
+    skills: String,
     briefing: Briefing,
 }
 
@@ -104,8 +107,11 @@ async fn answer(
         if catalog.settings.scripts { router.shapes.for_tools(caller, &best).await } else { HashMap::new() };
     let server = server.as_ref().map(|server| server.name.as_str());
     let readables = router.searcher.readables(&catalog, &query, server).await;
+    let request = SearchRequest { server, ..SearchRequest::new(&query, DEFAULT_LIMIT, Wait::Briefly) };
+    let skills = router.searcher.fitting_skills(&catalog, request, &found).await;
+    let skills = readables::skills_section(skills.iter().map(|hit| &hit.tool));
     let extras =
-        Extras { notes, shapes, readables: readables::section(&readables, READABLE_BYTES), briefing };
+        Extras { notes, shapes, skills, readables: readables::section(&readables, READABLE_BYTES), briefing };
     let text = reply(&catalog, &found, layout, &extras);
     found.hits.truncate(limit.unwrap_or(DEFAULT_LIMIT));
     (text, Some(found))
@@ -141,6 +147,8 @@ fn list_tools(catalog: &Catalog, server: &Server, briefing: &Briefing) -> String
     if tools.len() > MAX_LISTED {
         text.push_str(&format!("… and {} more. Give a query to find them.\n", tools.len() - MAX_LISTED));
     }
+    let skills = catalog.skills.iter().flat_map(|skills| skills.tools_of(server));
+    text += &readables::skills_section(skills.take(MAX_LISTED_SKILLS));
     let own = catalog.readables().iter().filter(|item| item.server.name == server.name);
     text += &readables::section(&own.take(MAX_LISTED).cloned().collect::<Vec<_>>(), 8 * READABLE_BYTES);
     text += &briefing.section(&[server], LISTED_INSTRUCTION_BYTES);
@@ -170,14 +178,15 @@ fn names(hits: &[ToolHit], bytes: usize) -> String {
 
 /// Writes the reply to a search, with as much of the detail in `layout` as fits the budget.
 fn reply(catalog: &Catalog, found: &SearchResults, layout: Layout, extras: &Extras) -> String {
-    let Extras { notes, shapes, readables, briefing } = extras;
+    let Extras { notes, shapes, readables, skills, briefing } = extras;
     let (listed, further) = found.hits[..layout.named].split_at(layout.listed);
     let tools: Vec<&Tool> = listed.iter().map(|hit| &*hit.tool).collect();
+    let readables = format!("{skills}{readables}");
     let (head, readables) = match found.confident || readables.is_empty() {
         true => (verdict(catalog, found), readables.as_str()),
         false => (format!("No tool fits this well, but something to read may.\n{readables}"), ""),
     };
-    let Some(best) = tools.first() else { return head + &footer(notes) };
+    let Some(best) = tools.first() else { return head + readables + &footer(notes) };
     let in_full = |tool: &Tool, detail| in_full(tool, detail) + &returns(shapes.get(&tool.name), SHAPE_BYTES);
     let supplied = |(id, tool): (String, &Arc<Tool>)| {
         format!("To get {} for {}:\n{}", schema::quote_name(&id), best.name, one_line(tool, 90))
@@ -214,6 +223,7 @@ fn reply(catalog: &Catalog, found: &SearchResults, layout: Layout, extras: &Extr
         text
     };
     let budget = BUDGET + BUDGET_PER_EXTRA_HIT * tools.len().saturating_sub(DEFAULT_LIMIT);
+    let budget = budget + if skills.is_empty() { 0 } else { text::printable_json(skills).len() };
     // The reply is measured as a JSON string, because that is how the host receives it.
     let fits = |full: &[String], sizes| text::printable_json(&assemble(full, sizes)).len() <= budget;
 

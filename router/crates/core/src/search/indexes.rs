@@ -28,6 +28,13 @@ pub(super) struct IndexedCatalog {
     catalog: Mutex<Arc<Catalog>>,
 }
 
+impl IndexedCatalog {
+    /// Returns true if this index already serves `catalog`.
+    pub fn serves(&self, catalog: &Catalog) -> bool {
+        self.catalog.lock().is_indexed_like(catalog)
+    }
+}
+
 impl Indexes {
     pub fn new(config_path: Option<&Path>, learning: Learning, shared: Shared) -> Arc<Self> {
         Arc::new(Self {
@@ -54,7 +61,7 @@ impl Indexes {
         let current = own.lock().clone();
         let mut candidates = self.all();
         candidates.retain(|other| !(is_alone && Arc::ptr_eq(other, &current)));
-        if let Some(alike) = candidates.iter().find(|other| other.catalog.lock().is_indexed_like(&catalog)) {
+        if let Some(alike) = candidates.iter().find(|other| other.serves(&catalog)) {
             *own.lock() = alike.clone();
             return;
         }

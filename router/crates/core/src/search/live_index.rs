@@ -9,6 +9,7 @@ mod graphs;
 mod indexer;
 mod model;
 mod own_tools;
+mod passages;
 mod ranking;
 mod readables;
 mod workers;

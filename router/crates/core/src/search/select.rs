@@ -1,7 +1,10 @@
 //! Selects the upstream tools that an agent should put in its next request to its model, from the
 //! conversation so far.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use indexmap::IndexSet;
 use toolsift_protocol::client::Caller;
@@ -60,7 +63,7 @@ pub struct SelectionOptions {
 
 /// The tools selected for an agent's next request to its model.
 pub struct ToolSelection {
-    /// The pinned tools, and then the selected tools in the catalog's order. So the same set of tools always
+    /// The pinned tools, and then the selected tools in the catalog's order, and then any skills. So the same set of tools always
     /// gives the same list.
     pub tools: Vec<Arc<Tool>>,
     /// The number of tools that were left out to stay within the maximum number of tools.
@@ -139,7 +142,13 @@ impl Searcher {
         let chosen: IndexSet<_> = chosen.into_iter().map(|tool| &tool.name).collect();
         let names = conversation.found.iter().chain(chosen.into_iter().take(limit));
         let names = names.chain(pins.iter().map(|pin| &pin.name)).collect();
-        let (tools, omitted) = within_limit(catalog, &names, max_tools);
+        let (mut tools, mut omitted) = within_limit(catalog, &names, max_tools);
+        let skills = match messages.first() {
+            Some(latest) => self.select_skills(catalog, conversation, &latest.found).await,
+            None => Vec::new(),
+        };
+        omitted += (tools.len() + skills.len()).saturating_sub(max_tools);
+        tools.extend(skills.into_iter().take(max_tools.saturating_sub(tools.len())));
 
         // A follow-up such as "and for Berlin" describes no tool, so it must not become a learned query.
         if let Some(latest) = messages.first()
@@ -150,6 +159,23 @@ impl Searcher {
         let confident = messages.iter().any(|message| message.found.confident);
         let degraded = messages.into_iter().find_map(|message| message.found.degraded);
         Ok(ToolSelection { tools, omitted, confident, degraded })
+    }
+
+    /// Returns the skills that fit the user's latest message, and those that the model has read or found, by name.
+    async fn select_skills(
+        &self,
+        catalog: &Catalog,
+        conversation: &Conversation,
+        tools: &SearchResults,
+    ) -> Vec<Arc<Tool>> {
+        let request = conversation.turns.last().map_or("", String::as_str);
+        let fitting =
+            self.fitting_skills(catalog, SearchRequest::new(request, MIN_DEPTH, Wait::Briefly), tools).await;
+        let known =
+            conversation.used.iter().chain(&conversation.found).filter_map(|name| catalog.skill(name));
+        let skills: BTreeMap<_, _> =
+            fitting.iter().map(|hit| &hit.tool).chain(known).map(|skill| (&skill.name, skill)).collect();
+        skills.into_values().filter(|skill| catalog.visible(&skill.name).is_none()).cloned().collect()
     }
 
     /// Searches for each of the user's latest messages, newest first, and then for the assistant's latest

@@ -14,7 +14,7 @@ type CachedPositions = ((u64, u64, Option<u64>), Arc<[usize]>);
 /// Caches which indexed tools each view may see, because working that out takes longer than searching a large
 /// catalog.
 #[derive(Default)]
-pub struct VisibleTools(Mutex<HashMap<ViewScope, CachedPositions>>);
+pub struct VisibleTools(Mutex<HashMap<(ViewScope, bool), CachedPositions>>);
 
 impl VisibleTools {
     /// Returns the positions in `indexed` of the tools that are also in `view` and, if `server` is given,
@@ -30,12 +30,13 @@ impl VisibleTools {
             return None;
         }
         let generations = (view.generation, indexed.generation, view.own_tools_id());
-        let cached = self.0.lock().get(&view.scope).filter(|(cached, _)| *cached == generations).cloned();
+        let key = (view.scope.clone(), view.is_of_skills);
+        let cached = self.0.lock().get(&key).filter(|(cached, _)| *cached == generations).cloned();
         if let Some((_, positions)) = cached {
             return Some(positions);
         }
         let positions = visible(0..indexed.tools.len());
-        self.0.lock().insert(view.scope.clone(), (generations, positions.clone()));
+        self.0.lock().insert(key, (generations, positions.clone()));
         Some(positions)
     }
 }

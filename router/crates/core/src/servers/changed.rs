@@ -22,7 +22,7 @@ pub fn find(sources: &[ServerSource], store: &Store) -> Result<Vec<ChangedDefini
     for source in sources {
         let (Some(entry), Some(listing)) = (&source.entry, &source.listing) else { continue };
         let accepted = store.accepted(&entry.name)?;
-        for tool in listing.tools.iter() {
+        for tool in listing.reviewed() {
             if accepted.get(&tool.name).is_some_and(|hashes| !hashes.contains(&tool.hash())) {
                 changed.push(ChangedDefinition { entry: entry.clone(), definition: tool.clone() });
             }

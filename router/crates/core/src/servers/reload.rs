@@ -74,6 +74,9 @@ impl Servers {
                 }
             }
         }
+        if setup.library.folders != config.settings.skills {
+            setup.library = self.scan_skills(&config.settings.skills);
+        }
         setup.config = config;
         setup.broken_edit = None;
         self.rebuild(&setup);

@@ -80,7 +80,8 @@ impl Servers {
             grant.server == entry.name && same_name.any(|tool| tool.hash() != grant.definition)
         };
         // Each write is attempted even if an earlier write has failed.
-        let mut saved = store.accept_new(&entry.name, &entry.secrets, &listing.tools);
+        let mut saved =
+            store.accept_new(&entry.name, &entry.secrets, &Vec::from_iter(listing.reviewed().cloned()));
         saved = store.save_replaced(entry, &listing).and(saved);
         saved = store.save_catalog(&entry.catalog_key(), &listing, &entry.secrets).and(saved);
         saved =

@@ -8,6 +8,9 @@ use serde_json::{Value, json, value::RawValue};
 use super::schema::SchemaChecker;
 use crate::wire::{self, Era, JsonError, Object};
 
+/// The field that holds a served skill's entry, in a definition that stands for the skill.
+pub(super) const SKILL_FIELD: &str = "toolsift/skill";
+
 /// A tool as its server defines it. The definition is kept as JSON text, which takes a tenth of the memory
 /// of parsed JSON, and only the fields that toolsift often reads are extracted.
 #[derive(Deserialize)]
@@ -100,6 +103,13 @@ impl Definition {
             if let Some(value) = tool.shift_remove(key) {
                 fields[key] = value;
             }
+        }
+        // A skill's `_meta` is left out, because it may differ from one listing to the next.
+        if let Some(skill) = tool.get(SKILL_FIELD) {
+            fields["frontmatter"] = skill["frontmatter"].clone();
+            let digest =
+                |file: &Value| (file["uri"].as_str().unwrap_or_default().to_owned(), file["digest"].clone());
+            fields["files"] = wire::items(&skill["resources"]).map(digest).collect();
         }
         fields.sort_all_objects();
         fields

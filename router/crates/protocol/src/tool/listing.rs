@@ -8,8 +8,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-use super::{Definition, definition::DefinitionError};
-use crate::wire::APPS_EXTENSION;
+use super::{Definition, ServedSkill, definition::DefinitionError, skill::MAIN_FILE};
+use crate::wire::{APPS_EXTENSION, SKILLS_EXTENSION};
 
 /// Everything that one server offers. This struct is also saved in the store as JSON, so a new field needs
 /// a default, and no field may be renamed.
@@ -25,6 +25,9 @@ pub struct Listing {
     pub prompts: Arc<[Value]>,
     pub resources: Arc<[Value]>,
     pub templates: Arc<[Value]>,
+    pub skills: Arc<[Arc<ServedSkill>]>,
+    /// The folders of the skills whose entries are malformed. Their files cannot be checked, so no model reads them.
+    pub malformed_skills: Vec<String>,
     /// The client capabilities that were declared when the tools were listed. The server may list fewer
     /// tools to a client that lacks any of these capabilities.
     pub listed_for: BTreeSet<String>,
@@ -36,6 +39,42 @@ impl Listing {
     /// Returns true if the server declares `capability`, such as `prompts`.
     pub fn has(&self, capability: &str) -> bool {
         self.capabilities[capability].is_object()
+    }
+
+    /// Returns the server's settings for the Skills extension, if it has the extension.
+    pub fn skills_extension(&self) -> Option<&Value> {
+        self.capabilities["extensions"].get(SKILLS_EXTENSION)
+    }
+
+    /// Returns the definitions whose changes a user reviews: those of the tools, and those that stand for skills.
+    pub fn reviewed(&self) -> impl Iterator<Item = &Arc<Definition>> {
+        self.tools.iter().chain(self.skills.iter().map(|skill| &skill.definition))
+    }
+
+    /// Sets the server's skills. An invalid or duplicate entry is left out, and the first reason is recorded in `faults`.
+    pub fn set_skills(&mut self, entries: &[Value]) {
+        let mut roots = HashSet::new();
+        let mut skills = Vec::new();
+        let mut problems = Vec::new();
+        self.malformed_skills.clear();
+        for entry in entries {
+            match ServedSkill::try_from(entry.clone()) {
+                Ok(skill) if roots.insert(skill.root.clone()) => skills.push(Arc::new(skill)),
+                Ok(_) => {}
+                Err(why) => {
+                    let root = entry["uri"].as_str().and_then(|uri| uri.strip_suffix(MAIN_FILE));
+                    self.malformed_skills.extend(root.filter(|root| root.ends_with('/')).map(str::to_owned));
+                    problems.push(format!("{}: {why}", toolsift_util::text::json_excerpt(&entry["uri"], 200)))
+                }
+            }
+        }
+        self.skills = skills.into();
+        if !problems.is_empty() {
+            let count = problems.len();
+            problems.truncate(5);
+            let fault = format!("{count} of its skills are left out: {}", problems.join("; "));
+            self.faults.entry("skills/list".into()).or_insert(fault);
+        }
     }
 
     /// Records that the tools were listed to a client with these `capabilities`. If an `earlier` listing

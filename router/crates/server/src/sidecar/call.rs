@@ -215,7 +215,7 @@ async fn run(
     }
     // The tool's schema may have had parameters renamed for the model API, so the arguments get their
     // original names back.
-    if let Some(tool) = router.servers.view(&caller).visible(&name).filter(|_| format != Format::Mcp) {
+    if let Some(tool) = router.servers.view(&caller).tool_or_skill(&name).filter(|_| format != Format::Mcp) {
         arguments = arguments.string().and_then(|text| Json::parse(&text).ok()).unwrap_or(arguments);
         if let Some(fields) = arguments.fields() {
             arguments = Json::new(&schema::restore_names(&tool.definition.checker().schema, fields));

@@ -155,7 +155,7 @@ async fn found_by_searches(
     let mut found = IndexSet::new();
     for search in searches.iter().rev().take(limits::PAST_SEARCHES) {
         let mut tools: Vec<_> =
-            search.names.iter().filter_map(|name| catalog.visible(name)).cloned().collect();
+            search.names.iter().filter_map(|name| catalog.tool_or_skill(name)).cloned().collect();
         if tools.is_empty() {
             tools = shortlist::repeat(router, caller, &search.arguments).await;
         }
@@ -201,7 +201,9 @@ fn all_tools(catalog: &Catalog, format: Format) -> Result<Json, HttpError> {
 /// Returns the tool list for a model API's own tool search. The list changes only when the catalog does, so
 /// the API's prompt cache stays valid.
 fn deferred_tools(catalog: &Catalog, format: Format, messages: &[Value]) -> Result<Json, HttpError> {
-    let (pins, others): (Vec<_>, Vec<_>) = catalog.tools.iter().partition(|tool| tool.pinned);
+    let skills = catalog.skills_or_none();
+    let (pins, others): (Vec<_>, Vec<_>) =
+        catalog.tools.iter().chain(&skills.tools).partition(|tool| tool.pinned);
     let finder = meta::sidecar_search_definition(catalog);
     let loaded = pins.into_iter().map(listed).chain(meta_tools(catalog)).map(|tool| format.tool(tool));
     match format {
@@ -214,7 +216,7 @@ fn deferred_tools(catalog: &Catalog, format: Format, messages: &[Value]) -> Resu
             let is_meta = |name: &str| meta.iter().any(|tool| tool["name"] == name);
             let searches = conversation::read(messages).searches;
             let mut gone: IndexSet<_> = searches.iter().flat_map(|search| &search.references).collect();
-            gone.retain(|name| catalog.visible(name).is_none() && !is_meta(name));
+            gone.retain(|name| catalog.tool_or_skill(name).is_none() && !is_meta(name));
             check_count(others.len() + gone.len(), MAX_DEFERRED_TOOLS)?;
             let placeholders = gone.into_iter().map(|name| {
                 json!({"name": name, "description": "No longer available.", "inputSchema": {"type": "object"}})

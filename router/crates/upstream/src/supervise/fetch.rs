@@ -1,4 +1,4 @@
-//! Fetches a server's tools, prompts and resources, page by page and within limits.
+//! Fetches a server's tools, prompts, resources and skills, page by page and within limits.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -11,6 +11,7 @@ use toolsift_util::{limits, text};
 
 use crate::{link::ServerLink, request::RequestError};
 
+pub const LIST_SKILLS: &str = "skills/list";
 /// The most bytes that are fetched for all the pages of one list.
 const MAX_LIST_BYTES: usize = 4 * limits::MESSAGE_BYTES;
 /// The most bytes of memory for one list of prompts or resources, which, unlike tools, are kept as parsed
@@ -32,14 +33,14 @@ impl ListingPart {
     /// instance may have updated it meanwhile.
     pub(crate) fn merge(self, fetched: Listing, current: Listing) -> Listing {
         let (tools, rest) = if self == Self::Tools { (fetched, current) } else { (current, fetched) };
-        let Listing { prompts, resources, templates, mut faults, .. } = rest;
+        let Listing { prompts, resources, templates, skills, malformed_skills, mut faults, .. } = rest;
         faults.remove("tools/list");
         faults.extend(tools.faults.into_iter().filter(|(method, _)| method == "tools/list"));
-        Listing { prompts, resources, templates, faults, ..tools }
+        Listing { prompts, resources, templates, skills, malformed_skills, faults, ..tools }
     }
 }
 
-/// Replaces one `part` of `listing` with what the server lists now.
+/// Replaces one `part` of `listing` with what the server lists now, except for the skills.
 pub async fn refresh(
     listing: &mut Listing,
     part: ListingPart,
@@ -57,6 +58,13 @@ pub async fn refresh(
     fetcher.listing.templates =
         fetcher.items("resources/templates/list", "resourceTemplates", "uriTemplate", templates).await;
     Ok(())
+}
+
+/// Replaces the skills in `listing` with those that the server lists now.
+pub async fn refresh_skills(listing: &mut Listing, link: &Arc<ServerLink>, time_limit: Duration) {
+    let old = listing.skills.iter().map(|skill| skill.entry()).collect();
+    let skills = Fetcher { listing, link, time_limit }.items(LIST_SKILLS, "skills", "uri", old).await;
+    listing.set_skills(&skills);
 }
 
 struct Fetcher<'a> {
@@ -84,7 +92,7 @@ impl Fetcher<'_> {
         Ok(())
     }
 
-    /// Fetches a list of prompts or resources, and keeps the items that have the `id` field. Returns `old` if
+    /// Fetches a list of prompts, resources or skills, and keeps the items that have the `id` field. Returns `old` if
     /// the request fails.
     async fn items(
         &mut self,
@@ -93,7 +101,11 @@ impl Fetcher<'_> {
         id: &str,
         old: Arc<[Value]>,
     ) -> Arc<[Value]> {
-        if !self.listing.has(method.split('/').next().unwrap_or_default()) {
+        let is_offered = match method.split('/').next().unwrap_or_default() {
+            "skills" => self.listing.skills_extension().is_some(),
+            capability => self.listing.has(capability),
+        };
+        if !is_offered {
             return Arc::default();
         }
         match self.all_pages(method, field).await {

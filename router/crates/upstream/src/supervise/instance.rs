@@ -19,7 +19,7 @@ use toolsift_protocol::{
     wire::{Era, Frame, Object},
 };
 
-use super::{fetch, pool::Purpose};
+use super::{fetch, pool::Purpose, skills};
 use crate::{
     ListingPart, RequestError, Unavailable, Upstream,
     audience::Party,
@@ -419,8 +419,13 @@ impl Instance {
         };
         let mut listing = upstream.status().listing.map(Arc::unwrap_or_clone).unwrap_or_default();
         let outcome = fetch::refresh(&mut listing, part, link, upstream.settings.start_timeout.0).await;
-        if part == ListingPart::Tools {
-            listing.note_capabilities(&self.capabilities, upstream.status().listing.as_deref());
+        match part {
+            ListingPart::Tools => {
+                listing.note_capabilities(&self.capabilities, upstream.status().listing.as_deref());
+            }
+            ListingPart::PromptsAndResources => {
+                skills::refresh(&mut listing, upstream, link).await;
+            }
         }
         if outcome.is_ok() {
             upstream.publish(listing, part).await;

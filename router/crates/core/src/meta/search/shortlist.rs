@@ -17,7 +17,11 @@ use super::{
     },
     CompletedSearch, IN_FULL, INSTRUCTION_BYTES, SHAPE_BYTES, footer, list_servers, request, returns,
 };
-use crate::{catalog::Tool, router::Router};
+use crate::{
+    catalog::Tool,
+    router::Router,
+    search::{SearchRequest, Wait},
+};
 
 /// The fewest and the most hits that a search without a `limit` offers as tools.
 const OFFERED: RangeInclusive<usize> = 3..=8;
@@ -57,7 +61,7 @@ pub async fn run(
             router.searcher.remember_search(caller, &query, found);
             if found.is_unsure {
                 format!("{UNSURE}\n")
-            } else if found.confident {
+            } else if found.confident || tools.iter().any(|tool| tool.skill.is_some()) {
                 String::new()
             } else {
                 nothing_fits(&catalog, found)
@@ -106,7 +110,7 @@ pub async fn repeat(router: &Router, caller: &Caller, arguments: &Object) -> Vec
 /// Chooses the tools to offer: the top hits and the best hit's companions or, for an empty query, the tools
 /// of the requested server.
 async fn choose(router: &Router, searched: &CompletedSearch) -> Vec<Arc<Tool>> {
-    let CompletedSearch { catalog, server, found, limit, .. } = searched;
+    let CompletedSearch { catalog, query, server, found, limit, .. } = searched;
     let Some(found) = found else {
         let own = server.iter().flat_map(|server| catalog.tools_of(server));
         return own.take(limit.unwrap_or(usize::MAX).min(limits::SEARCH_HITS)).cloned().collect();
@@ -120,6 +124,12 @@ async fn choose(router: &Router, searched: &CompletedSearch) -> Vec<Arc<Tool>> {
         companions.retain(|(_, companion)| tools.iter().all(|tool| tool.name != companion.name));
         tools.extend(companions.into_iter().take(MAX_COMPANIONS).map(|(_, tool)| tool));
     }
+    let server = server.as_ref().map(|server| server.name.as_str());
+    let request = SearchRequest { server, ..SearchRequest::new(query, DEPTH, Wait::Briefly) };
+    let skills = router.searcher.fitting_skills(catalog, request, found).await;
+    // If no tool fits, a skill is the answer, so it goes first.
+    let place = if found.confident { tools.len() } else { 0 };
+    tools.splice(place..place, skills.into_iter().map(|hit| hit.tool));
     tools
 }
 
@@ -128,6 +138,7 @@ async fn choose(router: &Router, searched: &CompletedSearch) -> Vec<Arc<Tool>> {
 pub fn names_in(reply: &str) -> impl Iterator<Item = &str> {
     reply.lines().filter_map(|line| match line.strip_prefix("- ") {
         Some(rest) => rest.split('(').next(),
+        None if line.starts_with("* skill__") => line.split(' ').nth(1),
         None => Some(line.split_once(" [call_")?.0),
     })
 }

@@ -18,6 +18,7 @@ pub const MIN_TOOLS_FOR_GRAPH: usize = 10_000;
 /// Returns true if searches of `catalog` should use an HNSW graph instead of an exact scan.
 pub fn is_used_for(catalog: &Catalog) -> bool {
     match catalog.settings.index {
+        _ if catalog.is_of_skills => false,
         IndexKind::Auto => catalog.tools.len() >= MIN_TOOLS_FOR_GRAPH,
         IndexKind::Hnsw => !catalog.tools.is_empty(),
         IndexKind::Exact => false,

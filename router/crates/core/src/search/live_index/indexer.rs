@@ -15,7 +15,7 @@ use toolsift_config::IndexKind;
 use toolsift_index::{Graph, Index, Phrasings, Query, Space, embed::Embedder};
 use toolsift_store::{LearnedQueries, Store, StoredPhrasings, TextKind};
 
-use super::{LiveIndex, Model, NEARLY_DONE, Snapshot, Vectors, graphs, workers::Pace};
+use super::{LiveIndex, Model, NEARLY_DONE, Snapshot, Vectors, graphs, passages, workers::Pace};
 use crate::catalog::Catalog;
 
 /// The number of tools that the indexer embeds before it checks for messages again.
@@ -174,7 +174,11 @@ impl Indexer {
     /// still valid.
     fn reindex(&mut self) {
         let mut phrasings = stored_phrasings(&self.catalog, &self.phrasings);
-        phrasings.without_phrasebook = self.without_phrasebook;
+        phrasings.without_phrasebook = self.without_phrasebook || self.catalog.is_of_skills;
+        if self.catalog.is_of_skills {
+            phrasings.custom =
+                self.catalog.tools.iter().map(|skill| passages::of_skill(skill)).enumerate().collect();
+        }
         self.index = Arc::new(Index::with_phrasings(self.catalog.documents(), phrasings));
         self.has_garbage = true;
         if let Some(build) = &mut self.build {
