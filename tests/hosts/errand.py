@@ -71,6 +71,14 @@ def send_mail(session: Session) -> Step:
     return write(session, "mail", "send", MAIL)
 
 
+def use_skill(session: Session) -> list[Result]:
+    """Searches for the skill `baking`, and reads its main file and one other."""
+    search = session.meta_tool("search_tools", {"query": "bake sourdough bread"})
+    reads: list[Json] = [{}, {"file": "ovens.md"}]
+    calls = [{"name": "skill__baking", "arguments": arguments} for arguments in reads]
+    return [search, *(session.meta_tool("call_read_only_tool", call) for call in calls)]
+
+
 @dataclass
 class Errand:
     first_request: str
