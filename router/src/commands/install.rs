@@ -131,8 +131,10 @@ impl InstallCommand {
         }
         // The servers have already moved, so the summary is printed even if preparing a config failed.
         let summary = Summary { installation: &installation, plan: &plan, backup, keys, prepared };
+        // The offer comes first, so that the output ends with what to do next.
+        let offered = offer_skills().await;
         summary.lines()?.iter().try_for_each(say)?;
-        offer_skills().await?;
+        offered?;
         failure
             .map_or(Ok(ExitCode::SUCCESS), Err)
             .context("the servers have moved, but indexing them or carrying over their approvals failed")

@@ -13,6 +13,7 @@ fn a_hosts_skills_are_counted_and_indexed_only_on_request_and_its_restrictions_c
     for number in 0..12 {
         write_nested(&world, &format!("claude/skills/s{number}/SKILL.md"), &text);
     }
+    write_nested(&world, "claude/skills/.system/built-in/SKILL.md", &text);
     let settings =
         json!({"skillOverrides": {"s0": "off", "s1": "on"}, "permissions": {"deny": ["Skill(s2 *)"]}});
     write_nested(&world, "claude/settings.json", &settings.to_string());

@@ -12,8 +12,9 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::{LocalSkill, MAIN_FILE, skill::CODEX_POLICY};
 
-/// The folders that hold other people's files, or copies, and are not searched.
-const SKIPPED: [&str; 5] = [".git", "node_modules", ".venv", "__pycache__", ".Trash"];
+/// The folders that hold other people's files, or copies, and are not searched. Codex keeps its built-in skills in
+/// `.system`.
+const SKIPPED: [&str; 6] = [".git", "node_modules", ".venv", "__pycache__", ".Trash", ".system"];
 
 const MAIN_FILE_SPELLINGS: [&str; 4] = [MAIN_FILE, "skill.md", "Skill.md", "SKILL.MD"];
 

@@ -24,8 +24,9 @@ pub async fn offer(installation: &Installation, is_wanted: bool, options: &Globa
     };
     let HostSkills { folders, count, over_budget, restricted, .. } = &skills;
     let folders: Vec<_> = folders.iter().map(|folder| folder.display().to_string()).collect();
-    say(format!("\n{host} has {} in {}.", text::count(*count, "skill"), folders.join(" and ")))?;
+    say(format!("{host} has {} in {}.", text::count(*count, "skill"), folders.join(" and ")))?;
     say(match over_budget.zip(host.skills.and_then(|skills| skills.budget)) {
+        Some((0, _)) => "They fit in its budget for their descriptions.".into(),
         Some((over, budget)) => format!(
             "About {over} of them exceed its budget for their descriptions, which is {} characters at {}.",
             budget.characters, budget.basis
